@@ -1,0 +1,70 @@
+"""Follows an input's values through the operators that only move them about, and into subgraphs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import onnx
+
+from hypothesis_onnx.graph import Graph
+
+_MOVES_FIRST_OPERAND = {
+    *("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Transpose", "Tile"),
+    *("Slice", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Compress", "ReduceMax", "ReduceMin", "Abs"),
+    *("OptionalGetElement", "SequenceAt", "ConcatFromSequence", "SplitToSequence", "Floor", "Ceil", "Round"),
+}
+
+
+class Use(NamedTuple):
+    """A node receives `scale * value + offset` at one of its operands."""
+
+    node: onnx.NodeProto
+    position: int
+    scale: float
+    offset: float
+
+    def operand(self, position: int) -> str:
+        return self.node.input[position] if 0 <= position < len(self.node.input) else ""
+
+    @property
+    def other(self) -> str:
+        """The other operand of a binary operator."""
+        return self.operand(1 - self.position)
+
+    def undo(self, received: float) -> float:
+        """The input value that makes the node receive this."""
+        return (received - self.offset) / self.scale
+
+
+def uses_of(name: str, graph: Graph) -> Iterator[Use]:
+    seen = {name}
+    pending = [(name, 1.0, 0.0)]
+    while pending:
+        value, scale, offset = pending.pop(0)
+        onward = [(alias, scale, offset) for alias in graph.aliases.get(value, ())]
+        for node, position in graph.consumers.get(value, ()):
+            use = Use(node, position, scale, offset)
+            yield use
+            if step := _step(use, graph):
+                onward += [(output, *step) for output in node.output]
+        for reached in onward:
+            if reached[0] not in seen:
+                seen.add(reached[0])
+                pending.append(reached)
+
+
+def _step(use: Use, graph: Graph) -> tuple[float, float] | None:
+    """The scale and offset of a node's outputs, or None when the values do not survive it."""
+    op, scale, offset = use.node.op_type, use.scale, use.offset
+    if (op in _MOVES_FIRST_OPERAND and use.position == 0) or op == "Concat" or (op == "Where" and use.position):
+        return scale, offset
+    constant = graph.scalar(use.other) if op in ("Add", "Sub", "Mul", "Div") else None
+    if constant is None or not abs(constant) < 1e9:
+        return None
+    if op == "Add":
+        return scale, offset + constant
+    if op == "Sub":
+        return (-scale, constant - offset) if use.position else (scale, offset - constant)
+    if not constant or (op == "Div" and use.position):
+        return None
+    factor = constant if op == "Mul" else 1 / constant
+    return (scale * factor, offset * factor) if 1e-12 < abs(scale * factor) < 1e12 else None

@@ -1,0 +1,147 @@
+"""An index over a model whose node and value names are unique (see naming.py)."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+Array = NDArray[Any]
+# The If, Loop and Scan nodes around a node, outermost first, each with the attribute that holds the subgraph.
+Scope = tuple[tuple[str, str], ...]
+
+# Constants up to this many elements steer the graph (sizes, axes, thresholds); larger ones are weights.
+SMALL_CONSTANT = 16
+_KEEPS_VALUES = {"Identity", "Cast", "CastLike", "Unsqueeze", "Squeeze", "Reshape"}
+
+
+def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
+    return [(held.name, held.g) for held in node.attribute if held.HasField("g")]
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for _, inner in subgraphs(node):
+            yield from graphs_in(inner)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """The values that a node uses, with everything that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for _, inner in subgraphs(node):
+        names += [name for child in inner.node for name in reads(child)]
+        names += [output.name for output in inner.output]
+    return names
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    for held in node.attribute:
+        if held.name == name and held.type:
+            return onnx.helper.get_attribute_value(held)
+    return default
+
+
+def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    if node.op_type != "Constant" or not node.attribute or not node.output:
+        return None
+    held = node.attribute[0]
+    if held.HasField("t"):
+        return held.t
+    dtype = {"value_int": "int64", "value_ints": "int64", "value_float": "float32", "value_floats": "float32"}
+    if held.name not in dtype or not held.type:
+        return None
+    try:
+        return numpy_helper.from_array(np.array(attribute(node, held.name), dtype[held.name]))
+    except (ValueError, TypeError):
+        return None
+
+
+class Graph:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        self.nodes: dict[str, onnx.NodeProto] = {}
+        self.scope: dict[str, Scope] = {}
+        self.producer: dict[str, onnx.NodeProto] = {}
+        self.consumers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
+        self.tensors: dict[str, onnx.TensorProto] = {}
+        # Values that cross into or out of a subgraph under another name.
+        self.aliases: dict[str, list[str]] = defaultdict(list)
+        self._index(model.graph, ())
+        self.ops = {node.op_type for node in self.nodes.values()}
+
+    def _index(self, graph: onnx.GraphProto, scope: Scope) -> None:
+        self.tensors.update((tensor.name, tensor) for tensor in graph.initializer)
+        for node in graph.node:
+            self.nodes[node.name], self.scope[node.name] = node, scope
+            self.producer.update((name, node) for name in node.output if name)
+            for position, name in enumerate(node.input):
+                self.consumers[name].append((node, position))
+            if (tensor := constant_tensor(node)) is not None:
+                self.tensors[node.output[0]] = tensor
+            for held, inner in subgraphs(node):
+                self._index(inner, (*scope, (node.name, held)))
+                first_input, first_output = (2, 1) if node.op_type == "Loop" else (0, 0)
+                for outer, declared in zip(node.input[first_input:], inner.input[first_input:], strict=False):
+                    self.aliases[outer].append(declared.name)
+                for declared, outer in zip(inner.output[first_output:], node.output, strict=False):
+                    self.aliases[declared.name].append(outer)
+
+    def constant(self, name: str) -> Array | None:
+        """The flattened numbers of a small constant, seen through casts and reshapes."""
+        while name not in self.tensors:
+            node = self.producer.get(name)
+            if node is None or node.op_type not in _KEEPS_VALUES or not node.input:
+                return None
+            name = node.input[0]
+        tensor = self.tensors[name]
+        if math.prod(tensor.dims) > SMALL_CONSTANT or tensor.external_data:
+            return None
+        try:
+            values = numpy_helper.to_array(tensor).ravel()
+        except (ValueError, TypeError, KeyError):
+            return None
+        return values if values.dtype.kind in "biuf" else None
+
+    def scalar(self, name: str) -> float | None:
+        values = self.constant(name)
+        return values[0].item() if values is not None and values.size == 1 else None
+
+    def ancestors(self, values: Iterable[str]) -> set[str]:
+        """These values, and every value that they are computed from."""
+        seen: set[str] = set()
+        pending = list(values)
+        while pending:
+            name = pending.pop()
+            if name not in seen:
+                seen.add(name)
+                if name in self.producer:
+                    pending += reads(self.producer[name])
+        return seen
+
+    def descendants(self, values: Iterable[str]) -> set[str]:
+        """These values, and every value that is computed from them."""
+        reached = set(values)
+        pending = list(reached)
+        while pending:
+            name = pending.pop()
+            onward = list(self.aliases.get(name, ()))
+            for node, _ in self.consumers.get(name, ()):
+                onward += node.output
+            for value in onward:
+                if value and value not in reached:
+                    reached.add(value)
+                    pending.append(value)
+        return reached
+
+    def outermost(self, name: str) -> onnx.NodeProto:
+        """The node itself, or the top-level node whose subgraph holds it."""
+        scope = self.scope[name]
+        return self.nodes[scope[0][0] if scope else name]
+
+    def describe(self, name: str) -> str:
+        return f"{self.nodes[name].op_type} {name!r}"

@@ -1,0 +1,46 @@
+"""A recipe: the small value that stands for one whole feed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A size for each free dim, a value pattern for each input, and a seed. Never changed in place."""
+
+    sizes: Mapping[str, int]
+    patterns: Mapping[str, str]
+    seed: int = 0
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.sizes.items()), frozenset(self.patterns.items()), self.seed))
+
+    def resized(self, sizes: Mapping[str, int]) -> "Recipe":
+        return Recipe({**self.sizes, **sizes}, self.patterns, self.seed)
+
+    def refilled(self, patterns: Mapping[str, str]) -> "Recipe":
+        return Recipe(self.sizes, {**self.patterns, **patterns}, self.seed)
+
+    def reseeded(self, seed: int) -> "Recipe":
+        return Recipe(self.sizes, self.patterns, seed)
+
+    def sizes_unlike(self, other: "Recipe") -> dict[str, int]:
+        return {name: size for name, size in self.sizes.items() if other.sizes[name] != size}
+
+    def patterns_unlike(self, other: "Recipe") -> dict[str, str]:
+        return {name: pattern for name, pattern in self.patterns.items() if other.patterns[name] != pattern}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"sizes": dict(self.sizes), "patterns": dict(self.patterns), "seed": self.seed}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Recipe":
+        match data:
+            case {"sizes": dict(sizes), "patterns": dict(patterns), "seed": int(seed)} if (
+                seed >= 0
+                and all(isinstance(size, int) and size >= 0 for size in sizes.values())
+                and all(isinstance(pattern, str) for pattern in patterns.values())
+            ):
+                return cls(sizes, patterns, seed)
+        raise ValueError("a recipe needs 'sizes', 'patterns' and 'seed'")

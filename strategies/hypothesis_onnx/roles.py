@@ -1,0 +1,171 @@
+"""What an input's values mean, and which value patterns follow from that.
+
+A pattern is a name, or a name and an argument: `normal`, `fill=5`, `spike=77`, `sample=0`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Kind = Literal[
+    "real",  # any floats: pixels, audio, features
+    "positive",  # floats that reach a Log, a Sqrt or a divisor
+    "knob",  # a few floats such as a speed or a temperature
+    "index",
+    "position",
+    "mask",
+    "padding",  # a mask in which 1 hides a position
+    "length",
+    "count",
+    "size",  # becomes part of a shape, so only a guess is possible
+    "divisor",
+    "selector",
+    "quantised",  # 8- or 16-bit data
+    "text",
+    "unknown",
+    "range",  # given by the user
+    "choice",  # given by the user
+]
+
+EXTREME = "extreme magnitudes"
+_GUESSED = "a guessed value"
+# For each kind: the ordinary patterns, default first; then the others, with what makes them unusual.
+_PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
+    "real": (
+        ("normal", "blank", "image", "fill=0.5", "fill=1", "sparse", "uneven", "small"),
+        {"pixels": EXTREME, "large": EXTREME},
+    ),
+    "positive": (("image", "fill=0.5", "fill=1"), {"blank": "a zero"}),
+    "knob": (("fill=1", "random"), {"fill=0": "a zero"}),
+    "index": (("random", "lowest", "highest"), {}),
+    "position": (("count", "random", "lowest", "highest"), {}),
+    "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", "left-padded": "a left-padded mask"}),
+    "padding": (("fill=0", "padding"), {"fill=1": "a mask that hides everything"}),
+    "length": (("highest", "ragged"), {"lowest": "a length far below its dim", "fill=0": "a zero length"}),
+    "count": (("lowest", "highest", "random"), {"fill=0": "a zero count"}),
+    "size": (("highest",), {"lowest": _GUESSED, "fill=0": "a zero size"}),
+    "divisor": (("random", "lowest"), {"fill=0": "a zero divisor"}),
+    "selector": ((), {}),
+    "quantised": (("random", "blank", "highest", "uneven"), {}),
+    "text": (("words",), {"blank": "an empty string", "unknown-words": "words outside its vocabulary"}),
+    "unknown": (("binary", "fill=1"), {"fill=0": _GUESSED}),
+    "range": (("random", "lowest", "highest"), {}),
+    "choice": ((), {}),
+}
+_FREE_IN_RANGE = {"index", "position", "selector", "range", "knob", "count", "divisor", "quantised", "real"}
+_MOST_LANDMARKS = 8
+
+
+def split(pattern: str) -> tuple[str, str]:
+    name, _, argument = pattern.partition("=")
+    return name, argument
+
+
+def number(text: str) -> float:
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def fill(value: float | str) -> str:
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return f"fill={int(value) if whole else value}"
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Kind
+    reason: str
+    low: float = 0
+    high: float = 1
+    # A dim that bounds the values as well: they reach at most its size plus `dim_offset`.
+    dim: str | None = None
+    dim_offset: int = 0
+    # Values that the graph compares the input with; for a selector, choice or text, the values to use.
+    landmarks: tuple[float | str, ...] = ()
+    # Nodes that use the values as they are.
+    users: frozenset[str] = frozenset()
+    optional: bool = False
+    samples: tuple[int, ...] = ()
+    # Set when running showed that only these patterns are sure to be valid.
+    trusted: tuple[str, ...] = ()
+
+    @cached_property
+    def usual(self) -> tuple[str, ...]:
+        """The ordinary patterns, default first."""
+        patterns = [f"sample={index}" for index in self.samples]
+        if self.trusted:
+            patterns += self.trusted
+        elif not (self.samples and self.is_guess):
+            patterns += [*_PATTERNS[self.kind][0], *self._landmark_patterns()]
+        return tuple(dict.fromkeys([*patterns, *["absent"] * self.optional]))
+
+    def _landmark_patterns(self) -> list[str]:
+        if self.kind == "choice":
+            return [*map(fill, self.landmarks), *["any"] * (len(self.landmarks) > 1)]
+        if self.kind in ("selector", "knob"):
+            return [*map(fill, self.landmarks)]
+        if self.kind in ("index", "position"):
+            return [f"spike={value}" for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
+        return []
+
+    @cached_property
+    def unusual(self) -> Mapping[str, str]:
+        distrusted = dict.fromkeys(_PATTERNS[self.kind][0], "values unlike those that passed")
+        both = {**distrusted, **_PATTERNS[self.kind][1]}
+        return {pattern: why for pattern, why in both.items() if pattern not in self.usual}
+
+    @cached_property
+    def patterns(self) -> tuple[str, ...]:
+        return (*self.usual, *self.unusual)
+
+    @property
+    def is_guess(self) -> bool:
+        return self.kind in ("unknown", "size")
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether any number between `low` and `high` is an ordinary value."""
+        return self.kind in _FREE_IN_RANGE and not self.trusted
+
+    @property
+    def branches(self) -> tuple[str, ...]:
+        """Patterns that may each send the model down another path."""
+        if self.kind in ("selector", "choice") or (self.kind == "knob" and self.landmarks):
+            return tuple(pattern for pattern in self.usual if pattern not in ("random", "any"))
+        return (self.usual[0], "absent") if self.optional else ()
+
+    def allows(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def accepts(self, pattern: str) -> bool:
+        if pattern in self.patterns:
+            return True
+        name, argument = split(pattern)
+        try:
+            return name in ("fill", "spike") and self.takes_numbers and self.allows(number(argument))
+        except ValueError:
+            return False
+
+    def __str__(self) -> str:
+        span = f"{self.low:g}..{self.high:g}" if isinstance(self.high, float) else f"{self.low}..{self.high}"
+        if self.dim:
+            span = f"{self.low}..{self.dim}" + (f" - {-self.dim_offset}" if self.dim_offset else "")
+        listed = ", ".join(split(fill(value))[1] for value in self.landmarks[:_MOST_LANDMARKS])
+        words = {
+            "real": "any floats",
+            "positive": "positive floats",
+            "knob": "near 1" + (f", and {listed}" if listed else ""),
+            "mask": "a 0/1 mask",
+            "padding": "a 0/1 mask in which 1 hides",
+            "selector": f"one of {listed}",
+            "choice": f"one of {listed}",
+            "text": "words",
+            "unknown": "0 or 1",
+            "range": span,
+            "quantised": span,
+            "index": f"indices {span}",
+        }
+        return words.get(self.kind, f"{self.kind}s {span}")

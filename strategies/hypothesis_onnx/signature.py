@@ -1,0 +1,118 @@
+"""What a model declares about its inputs and outputs."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.errors import InputError
+
+# A declared dim: a fixed size, a name, or None when it is dynamic and has no meaningful name.
+Declared = int | str | None
+HIGHEST_RANK = 32
+# The index of the "axis" that counts the tensors in a sequence.
+ITEMS = -1
+
+_NO_NAME = re.compile(r"[\s?*_]*|-1|none|null|unk|unknown|dynamic|dyn|any", re.IGNORECASE)
+
+
+class Axis(NamedTuple):
+    input: str
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.input}:{'items' if self.position == ITEMS else self.position}"
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output. For a container, the type and shape are those of its tensors."""
+
+    name: str
+    element_type: int
+    shape: tuple[Declared, ...] | None
+    container: Literal["tensor", "sequence", "map"] = "tensor"
+    optional: bool = False
+    key_type: int = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self.element_type))
+
+    @property
+    def type_name(self) -> str:
+        if self.element_type == onnx.TensorProto.STRING:
+            return "string"
+        return self.dtype.name if self.element_type in onnx.helper.get_all_tensor_dtypes() else "?"
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type_name or "complex" in self.type_name
+
+    @property
+    def fixed_count(self) -> int | None:
+        """The number of elements, where the signature fixes it."""
+        fixed = [size for size in self.shape or () if isinstance(size, int)]
+        return math.prod(fixed) if self.shape is not None and len(fixed) == len(self.shape) else None
+
+    def dynamic_axes(self) -> list[tuple[Axis, str | None]]:
+        declared = [(Axis(self.name, position), size) for position, size in enumerate(self.shape or ())]
+        items = [(Axis(self.name, ITEMS), None)] if self.container == "sequence" else []
+        return [*((axis, size) for axis, size in declared if not isinstance(size, int)), *items]
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
+        text = f"{self.type_name}[{', '.join(sizes)}]"
+        text = text if self.container == "tensor" else f"{self.container} of {text}"
+        return f"optional {text}" if self.optional else text
+
+
+def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:
+    def declared(dim: onnx.TensorShapeProto.Dimension) -> Declared:
+        if dim.HasField("dim_value"):
+            return dim.dim_value if dim.dim_value >= 0 else None
+        name = str(dim.dim_param)
+        if name.isascii() and name.isdigit() and len(name) < 10:
+            return int(name)
+        return None if _NO_NAME.fullmatch(name) else name
+
+    return tuple(map(declared, tensor.shape.dim)) if tensor.HasField("shape") else None
+
+
+def port_of(value: onnx.ValueInfoProto) -> Port:
+    kind = value.type
+    if optional := kind.HasField("optional_type"):
+        kind = kind.optional_type.elem_type
+    if kind.HasField("map_type"):
+        element_type = kind.map_type.value_type.tensor_type.elem_type
+        return Port(value.name, element_type, (), "map", optional, kind.map_type.key_type)
+    if kind.HasField("sequence_type"):
+        tensor = kind.sequence_type.elem_type.tensor_type
+        return Port(value.name, tensor.elem_type, declared_shape(tensor), "sequence", optional)
+    return Port(value.name, kind.tensor_type.elem_type, declared_shape(kind.tensor_type), "tensor", optional)
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Initializers that are listed as inputs stay weights."""
+    weights = {tensor.name for tensor in graph.initializer} | {held.values.name for held in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def read_inputs(model: onnx.ModelProto, title: str) -> tuple[Port, ...]:
+    ports = tuple(map(port_of, fed_inputs(model.graph)))
+    seen = set()
+    for port in ports:
+        if port.type_name == "?":
+            raise InputError(
+                f"{title}: input {port.name!r} has no type that can be fed. Declare it as a tensor, "
+                "or as a sequence, map or optional of tensors."
+            )
+        if len(port.shape or ()) > HIGHEST_RANK:
+            raise InputError(f"{title}: input {port.name!r} has more than {HIGHEST_RANK} axes. Export it with fewer.")
+        if port.name in seen:
+            raise InputError(f"{title} has two inputs called {port.name!r}. Export it with distinct names.")
+        seen.add(port.name)
+    return ports

@@ -1,0 +1,110 @@
+"""Ties between dims: those that their names spell, and those that the graph demands."""
+
+import dataclasses
+from collections import Counter
+
+from hypothesis_onnx import formulas
+from hypothesis_onnx.dim_kinds import names_an_extent
+from hypothesis_onnx.dim_rules import RULES, Meeting, dim_at
+from hypothesis_onnx.formulas import Formula
+from hypothesis_onnx.graph import Graph, attribute
+from hypothesis_onnx.signature import Port
+from hypothesis_onnx.sizes import SizeSet
+from hypothesis_onnx.space import Dim, Space
+from hypothesis_onnx.symbolic import Shapes, SymbolicShapes
+
+# Each tie lets inference see further into the graph; real models settle within three rounds.
+_MOST_ROUNDS = 6
+
+
+def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
+    labels = {axis: name or str(axis) for port in inputs for axis, name in port.dynamic_axes()}
+    anything = SizeSet.of(min_dim)
+    space = Space(inputs, labels, {label: Dim(anything) for label in labels.values()})
+    spelt = {label: formula for label in space.dims if isinstance(formula := formulas.parse(label), tuple)}
+    uses = Counter(name for formula in spelt.values() for name in formulas.variables(formula))
+    declared = set(space.dims)
+    for label, formula in spelt.items():
+        names = formulas.variables(formula)
+        hidden = [name for name in names if name not in declared]
+        if hidden and "-" in label and " " not in label and "*" not in label:
+            continue  # a hyphenated name such as batch-size
+        if hidden == names and all(uses[name] == 1 for name in names):
+            if len(names) == 1 and (stepped := _multiples(formula, names[0], min_dim)):
+                space = dataclasses.replace(space, dims={**space.dims, label: Dim(stepped)})
+            continue
+        dims = {**dict.fromkeys(hidden, Dim(anything)), **space.dims}
+        space = dataclasses.replace(space, dims=dims).tie(label, formula, "its name says so")
+    return space
+
+
+def _multiples(formula: Formula, name: str, min_dim: int) -> SizeSet | None:
+    first, second, third = (formulas.evaluate(formula, {name: size}) for size in (0, 1, 2))
+    step = second - first
+    if step < 1 or third - second != step:
+        return None
+    return SizeSet.of(first + max(0, -((first - min_dim) // step)) * step, step=step)
+
+
+def tie_by_graph(space: Space, graph: Graph) -> tuple[Space, Shapes]:
+    symbolic = SymbolicShapes(graph)
+    shapes = symbolic.infer(space)
+    for _ in range(_MOST_ROUNDS):
+        before, space = space, _one_round(space, graph, shapes)
+        if space.ties == before.ties:
+            break
+        shapes = symbolic.infer(space)
+    return space, shapes
+
+
+def _one_round(space: Space, graph: Graph, shapes: Shapes) -> Space:
+    sums: dict[str, Formula] = {}
+    for node in graph.nodes.values():
+        if node.op_type not in RULES or not node.output:
+            continue
+        operands = [shapes.get(name) for name in node.input]
+        if node.op_type == "Concat":
+            axis = attribute(node, "axis", 0)
+            terms = [dim_at(operands, index, axis) for index in range(len(operands))]
+            known = [sums.get(str(term), term) for term in terms if term is not None]
+            joined = dim_at([shapes.get(node.output[0])], 0, axis)
+            if isinstance(joined, str) and len(known) == len(terms) > 1:
+                sums[joined] = formulas.total(known)
+        for meeting in RULES[node.op_type](node, operands):
+            if meeting.left != meeting.right:
+                space = _apply(space, meeting, sums, graph.describe(node.name))
+    return space
+
+
+def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], node: str) -> Space:
+    labels = {*space.dims, *space.ties}
+    for own, other in ((meeting.right, meeting.left), (meeting.left, meeting.right)):
+        if not isinstance(own, str) or own not in labels or other is None:
+            continue
+        root = space.formula(own)
+        label = root if isinstance(root, str) else own
+        if label in space.ties and (space.ties[label].stated or isinstance(root, int)):
+            continue
+        if isinstance(other, int):
+            return _meet_number(space, label, other, meeting.channels and own == meeting.left, node)
+        wanted = formulas.substitute(sums.get(other, other), {name: tie.formula for name, tie in space.ties.items()})
+        names = formulas.variables(wanted)
+        if wanted == root or label in names or not set(names) <= set(space.dims):
+            continue
+        if label in space.ties and (other not in sums or set(names) == set(formulas.variables(root))):
+            continue
+        # Two dims of one input that must be equal are a fault to report, not a constraint to obey.
+        if not any(space.inputs_of(label) & space.inputs_of(name) for name in names):
+            return space.tie(label, wanted, f"they meet at {node}")
+    return space
+
+
+def _meet_number(space: Space, label: str, size: int, channels: bool, node: str) -> Space:
+    dim = space.dims.get(label)
+    if dim is None or size in dim.hints:
+        return space
+    first_axis = any(axis.position == 0 for axis in space.axes_of(label))
+    is_chw = any(len(port.shape or ()) == 3 for port in space.inputs) and size <= 4
+    if channels and not dim.stated and not names_an_extent(label) and (is_chw or not first_axis):
+        return space.tie(label, size, f"the weight of {node} fixes it")
+    return dataclasses.replace(space, dims={**space.dims, label: dataclasses.replace(dim, hints=(*dim.hints, size))})
