@@ -114,7 +114,7 @@ def make_array(
     values = np.asarray(values)
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.writeable:
         return values
-    if dtype.kind == "V" or "float8" in dtype.name:  # the narrow types turn an overflow into NaN
+    if port.is_float and dtype.itemsize == 1:  # the narrow types turn an overflow into NaN
         values = np.clip(values.astype(np.float32), -200, 200)
     return values.astype(dtype, order="C")
 

@@ -12,10 +12,12 @@ from hypothesis_onnx.symbolic import Shapes
 _BATCH = re.compile(r"(?!.*(\*|\+| x )).*batch.*|n|b|bs|bsz", re.IGNORECASE)
 _SIDE = re.compile(r".*(height|width).*|h|w|rows|cols", re.IGNORECASE)
 _TIME = re.compile(r".*(seq|len|time|frame|step|token|samples).*|t|l", re.IGNORECASE)
-_CACHE = re.compile(r"(?!.*(enc|\+)).*(past|cache).*", re.IGNORECASE)
+# The cache of cross-attention holds the encoder's output, so it is never empty.
+_CACHE = re.compile(r"(?!.*(encoder|(?<![a-z])enc|cross|\+|plus|total)).*(past|cache).*", re.IGNORECASE)
 _SPATIAL_OPS = {"Conv", "ConvInteger", "QLinearConv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool"}
 _ROW_WISE_OPS = {"LinearClassifier", "LinearRegressor", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 _ROW_WISE_OPS |= {"SVMClassifier", "SVMRegressor", "TreeEnsemble", "BatchNormalization"}
+_ROW_WISE_OPS |= {"ZipMap", "Scaler", "Normalizer", "Imputer"}
 # Graph networks pass messages between rows, so their first axis counts nodes and is no batch.
 _MESSAGE_PASSING_OPS = {"ScatterElements", "ScatterND", "Scatter"}
 

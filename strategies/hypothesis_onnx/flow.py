@@ -1,5 +1,6 @@
 """Follows an input's values through the operators that only move them about, and into subgraphs."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,9 +38,9 @@ class Use(NamedTuple):
 
 def uses_of(name: str, graph: Graph) -> Iterator[Use]:
     seen = {name}
-    pending = [(name, 1.0, 0.0)]
+    pending = deque([(name, 1.0, 0.0)])
     while pending:
-        value, scale, offset = pending.pop(0)
+        value, scale, offset = pending.popleft()
         onward = [(alias, scale, offset) for alias in graph.aliases.get(value, ())]
         for node, position in graph.consumers.get(value, ()):
             use = Use(node, position, scale, offset)

@@ -78,9 +78,10 @@ def evaluate(formula: Formula, sizes: Mapping[str, int]) -> int:
         return _UNARY[part[0]](operands[0]) if part[0] in _UNARY else functools.reduce(_BINARY[part[0]], operands)
 
     try:
-        return int(math.floor(exact(formula)))
+        size: int = math.floor(exact(formula))
     except ZeroDivisionError:
         return -1
+    return size
 
 
 def show(formula: Formula, nested: bool = False) -> str:

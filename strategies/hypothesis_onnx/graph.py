@@ -51,7 +51,8 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
         return None
     held = node.attribute[0]
     if held.HasField("t"):
-        return held.t
+        tensor: onnx.TensorProto = held.t
+        return tensor
     dtype = {"value_int": "int64", "value_ints": "int64", "value_float": "float32", "value_floats": "float32"}
     if held.name not in dtype or not held.type:
         return None

@@ -8,7 +8,7 @@ from hypothesis_onnx.dim_kinds import classify_dims
 from hypothesis_onnx.flow import uses_of
 from hypothesis_onnx.graph import Graph, attribute
 from hypothesis_onnx.landmarks import find_landmarks
-from hypothesis_onnx.overrides import Overrides, apply_dims, apply_samples, apply_values
+from hypothesis_onnx.overrides import Overrides, apply_dims, apply_samples, apply_values, require_some_size
 from hypothesis_onnx.role_inference import infer_roles
 from hypothesis_onnx.signature import Port, read_inputs
 from hypothesis_onnx.space import Space
@@ -23,7 +23,10 @@ def infer_space(graph: Graph, overrides: Overrides, title: str) -> Space:
     space, shapes = tie_by_graph(space, graph)
     space = infer_roles(classify_dims(space, graph, shapes), graph, shapes)
     space = dataclasses.replace(space, landmarks=find_landmarks(space, graph, shapes))
-    return apply_samples(apply_values(space, overrides.values, title), overrides.samples, overrides.min_dim)
+    space = apply_samples(apply_values(space, overrides.values, title), overrides.samples, overrides.min_dim)
+    if overrides.dims:
+        require_some_size(space)
+    return space
 
 
 def _with_rank(port: Port, graph: Graph, overrides: Overrides) -> Port:

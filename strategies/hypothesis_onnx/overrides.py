@@ -1,7 +1,9 @@
 """The user's say about dims and values, which outranks whatever was inferred."""
 
 import dataclasses
+import itertools
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -15,6 +17,8 @@ from hypothesis_onnx.space import Dim, Feed, Space, axis_size, measure
 
 _DIM_FORMS = "Write sizes such as 1..32, 1.., 1,8 or 32..1024:32, or a formula of other dims such as past+new."
 _STATED = "you said so"
+_ENDLESS = 10**12
+_MOST_DIMS_CHECKED = 8
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def _label(name: str, space: Space, title: str) -> str:
     known = list(dict.fromkeys([*space.labels.values(), *space.dims]))
     if name in known:
         return name
-    if (axis := find_axis(name, space.inputs)) in space.labels:
+    if (axis := find_axis(name, space.inputs)) and axis in space.labels:
         return space.labels[axis]
     if axis:
         raise InputError(f"{title}: axis {name} has a fixed size. To vary it on a copy, use --relax {name}.")
@@ -62,9 +66,11 @@ def apply_dims(space: Space, specs: Mapping[str, str], title: str) -> Space:
 
 def _restrict(space: Space, label: str, sizes: SizeSet) -> Space:
     root = space.formula(label)
-    if not isinstance(root, str):
+    if not isinstance(root, str) or (root != label and space.dims[root].stated):
         return dataclasses.replace(space, limits={**space.limits, label: sizes})
     was = space.dims[root]
+    if was.stated and (earlier := next((tied for tied in space.ties if space.formula(tied) == root), None)):
+        space = dataclasses.replace(space, limits={earlier: was.sizes, **space.limits})
     if not was.stated and was.sizes.spans[0].step > 1:  # what its name says still holds inside the user's range
         grid = was.sizes.spans[0]
         spans = [
@@ -80,11 +86,14 @@ def _restrict(space: Space, label: str, sizes: SizeSet) -> Space:
 def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
     # Labels such as x:2 are no identifiers, so they stand in under plain names while the formula is parsed.
     written = {*space.labels.values(), *map(str, space.labels)}
+    for port in space.inputs:
+        rank = len(port.shape or ())
+        written.update(f"{port.name}:{position}" for position in range(-rank, rank))
     awkward = sorted((text for text in written if not text.isidentifier()), key=lambda text: (-len(text), text))
     text, meanings = spec, {}
     for index, other in enumerate(awkward):
-        if other in text and formulas.parse(other) is None:
-            text, meanings[f"dim_{index}_"] = text.replace(other, f"dim_{index}_"), other
+        if other in text and (other == spec.strip() or formulas.parse(other) is None):
+            text, meanings[f"dim_{index}_"] = re.sub(rf"(?<!\w){re.escape(other)}(?!\w)", f"dim_{index}_", text), other
     formula = formulas.parse(text)
     if formula is None or not formulas.variables(formula):
         raise InputError(f"dim {name}={spec}: {spec!r} is no range of sizes. {_DIM_FORMS}")
@@ -96,6 +105,22 @@ def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
     if any(label in formulas.variables(space.formula(other)) for other in labels.values()):
         raise InputError(f"dim {name}={spec}: it defines {name!r} by itself. Use other dims, or INPUT:AXIS for one.")
     return space.tie(label, formula, _STATED, stated=True)
+
+
+def require_some_size(space: Space) -> None:
+    """Refuse a tie whose formula cannot reach the sizes that its label may have."""
+    for label, tie in space.ties.items():
+        names, shown = formulas.variables(tie.formula), formulas.show(tie.formula)
+        if "%" in shown or len(names) > _MOST_DIMS_CHECKED:
+            continue  # a remainder's extremes are not at the ends
+        ranges = [space.dims[name].sizes for name in names]
+        ends = [(sizes.low, sizes.nearest(1), sizes.nearest(_ENDLESS)) for sizes in ranges]
+        corners = (dict(zip(names, corner, strict=True)) for corner in itertools.product(*ends))
+        reach = [formulas.evaluate(tie.formula, corner) for corner in corners]
+        allowed = space.limits.get(label, SizeSet.of(0))
+        if not min(reach) <= allowed.nearest((min(reach) + max(reach) + 1) // 2) <= max(reach):
+            given = "".join(f" and {name}={sizes}" for name, sizes in zip(names, ranges, strict=True))
+            raise InputError(f"dim {label}={allowed} contradicts {label} = {shown} ({tie.reason}){given}. Change one.")
 
 
 def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
@@ -149,9 +174,8 @@ def apply_samples(space: Space, samples: tuple[Feed, ...], min_dim: int) -> Spac
         sizes = measure(space.labels, sample)
         for axis, label in space.labels.items():
             formula = space.formula(label)
-            if {label, *formulas.variables(formula)} <= set(sizes) and formulas.evaluate(formula, sizes) != sizes[
-                label
-            ]:
+            measured = {label, *formulas.variables(formula)} <= set(sizes)
+            if measured and formulas.evaluate(formula, sizes) != sizes[label]:
                 space = space.detach(axis, SizeSet.of(min_dim))
     for name, role in space.roles.items():
         if role.reason != _STATED:

@@ -1,8 +1,8 @@
 """Weighs the clues about each input into one role."""
 
 import dataclasses
+import itertools
 import math
-import os
 import re
 
 import numpy as np
@@ -156,11 +156,15 @@ def _selector(port: Port, marks: list[float], node: str) -> Role:
     return Role("selector", f"compared in {node}", min(0, *values), max(values), landmarks=values)
 
 
+def _shared_prefix(left: str, right: str) -> int:
+    return sum(itertools.takewhile(bool, (a == b for a, b in zip(left, right, strict=False))))
+
+
 def measured_dim(port: Port, space: Space) -> str | None:
     """The dim that a lengths input most likely measures: the last long axis of the input with the closest name."""
     own = {space.formula(label) for axis, label in space.labels.items() if axis.input == port.name}
     candidates = [
-        (len(os.path.commonprefix([axis.input, port.name])), -order, axis.position, label)
+        (_shared_prefix(axis.input, port.name), -order, axis.position, label)
         for order, other in enumerate(space.inputs)
         for axis, label in space.labels.items()
         if axis.input == other.name != port.name and axis.position != ITEMS

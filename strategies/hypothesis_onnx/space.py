@@ -80,11 +80,14 @@ class Space:
         if (was := dims.pop(label, None)) and isinstance(formula, str):
             kept = dims[formula]
             stricter = was if was.stated and not kept.stated else kept
-            kind = was.kind if was.kind == "cache" else kept.kind
+            kinds = (was.kind, kept.kind)
+            kind: DimKind = "batch" if "batch" in kinds else "cache" if "cache" in kinds else kept.kind
             dims[formula] = Dim(stricter.sizes, kind, stricter.stated, (*kept.hints, *was.hints))
         if was and was.stated:
             limits[label] = was.sizes
-        return dataclasses.replace(self, dims=dims, limits=limits, ties=ties | {label: Tie(formula, reason, stated)})
+        batch = self.batch if self.batch != label else formula if isinstance(formula, str) else None
+        ties[label] = Tie(formula, reason, stated)
+        return dataclasses.replace(self, dims=dims, limits=limits, ties=ties, batch=batch)
 
     def detach(self, axis: Axis, sizes: SizeSet) -> "Space":
         """Make one axis a free dim of its own, whatever its name says."""
