@@ -115,7 +115,7 @@ def make_array(
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.writeable:
         return values
     if port.is_float and dtype.itemsize == 1:  # the narrow types turn an overflow into NaN
-        values = np.clip(values.astype(np.float32), -200, 200)
+        values = np.asarray(np.clip(values.astype(np.float32), -200, 200))
     return values.astype(dtype, order="C")
 
 

@@ -14,6 +14,8 @@ _SIDE = re.compile(r".*(height|width).*|h|w|rows|cols", re.IGNORECASE)
 _TIME = re.compile(r".*(seq|len|time|frame|step|token|samples).*|t|l", re.IGNORECASE)
 # The cache of cross-attention holds the encoder's output, so it is never empty.
 _CACHE = re.compile(r"(?!.*(encoder|(?<![a-z])enc|cross|\+|plus|total)).*(past|cache).*", re.IGNORECASE)
+# PyTorch names a dim after its input when the user gave it no name.
+_MADE_UP = re.compile(r".*_dynamic_axes_\d+")
 _SPATIAL_OPS = {"Conv", "ConvInteger", "QLinearConv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool"}
 _ROW_WISE_OPS = {"LinearClassifier", "LinearRegressor", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 _ROW_WISE_OPS |= {"SVMClassifier", "SVMRegressor", "TreeEnsemble", "BatchNormalization"}
@@ -24,7 +26,8 @@ _MESSAGE_PASSING_OPS = {"ScatterElements", "ScatterND", "Scatter"}
 
 def names_an_extent(label: str) -> bool:
     """Whether a name promises a size that varies, which no weight should fix."""
-    return ":" not in label and any(pattern.fullmatch(label) for pattern in (_BATCH, _SIDE, _TIME))
+    meant = ":" not in label and not _MADE_UP.fullmatch(label)
+    return meant and any(pattern.fullmatch(label) for pattern in (_BATCH, _SIDE, _TIME))
 
 
 def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
@@ -47,7 +50,11 @@ def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
 
 def _names(space: Space, label: str) -> list[str]:
     """The names that the signature gives a dim; a label made from an input's name says nothing."""
-    return [space.labels[axis] for axis in space.axes_of(label) if space.labels[axis] != str(axis)]
+    return [space.labels[axis] for axis in space.axes_of(label) if _is_named(space, axis)]
+
+
+def _is_named(space: Space, axis: Axis) -> bool:
+    return space.labels[axis] != str(axis) and not _MADE_UP.fullmatch(space.labels[axis])
 
 
 def _find_batch(space: Space, graph: Graph, shapes: Shapes) -> str | None:
@@ -92,7 +99,9 @@ def _kind_by_place(space: Space, axis: Axis, port: Port, graph: Graph, batch: st
     if axis.position == ITEMS:
         return "items"
     label, shape = space.labels[axis], port.shape or ()
-    named = label != str(axis)
+    named = _is_named(space, axis)
+    if named and len(label) > 1 and _BATCH.fullmatch(label):
+        return "batch"  # a second one, as in a model of texts and images
     if named and _SIDE.fullmatch(label):
         return "side"
     if batch is None and axis.position == 0 and len(shape) > 1 and not (named and _TIME.fullmatch(label)):

@@ -102,6 +102,12 @@ def recurrent(node: onnx.NodeProto, shapes: Operands) -> Iterator[Meeting]:
         yield Meeting(dim_at(shapes, state, 2), dim_at(shapes, 2, 2), channels=True)
 
 
+@rule("EmbedLayerNormalization", "QEmbedLayerNormalization")
+def fused_embedding(node: onnx.NodeProto, shapes: Operands) -> Iterator[Meeting]:
+    for segments_or_mask, axis in itertools.product((1, 7), (0, 1)):
+        yield Meeting(dim_at(shapes, 0, axis), dim_at(shapes, segments_or_mask, axis))
+
+
 @rule("Einsum")
 def einsum(node: onnx.NodeProto, shapes: Operands) -> Iterator[Meeting]:
     terms = attribute(node, "equation", b"").replace(b" ", b"").split(b"->")[0].split(b",")

@@ -1,17 +1,20 @@
 """Follows an input's values through the operators that only move them about, and into subgraphs."""
 
+import bisect
+import itertools
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import onnx
 
-from hypothesis_onnx.graph import Graph
+from hypothesis_onnx.graph import Graph, attribute
 
 _MOVES_FIRST_OPERAND = {
     *("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Transpose", "Tile"),
     *("Slice", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Compress", "ReduceMax", "ReduceMin", "Abs"),
     *("OptionalGetElement", "SequenceAt", "ConcatFromSequence", "SplitToSequence", "Floor", "Ceil", "Round"),
+    "ArrayFeatureExtractor",
 }
 
 
@@ -45,12 +48,26 @@ def uses_of(name: str, graph: Graph) -> Iterator[Use]:
         for node, position in graph.consumers.get(value, ()):
             use = Use(node, position, scale, offset)
             yield use
-            if step := _step(use, graph):
+            if (step := _step(use, graph)) and not _picks_other_columns(use, name, graph):
                 onward += [(output, *step) for output in node.output]
         for reached in onward:
             if reached[0] not in seen:
                 seen.add(reached[0])
                 pending.append(reached)
+
+
+def _picks_other_columns(use: Use, name: str, graph: Graph) -> bool:
+    """Whether a node reads a table that was joined from inputs, and takes nothing that came from this one."""
+    joined = graph.producer.get(use.operand(0))
+    if use.node.op_type not in ("Gather", "ArrayFeatureExtractor") or joined is None or joined.op_type != "Concat":
+        return False
+    picked = graph.constant(use.operand(1))
+    axes = {attribute(joined, "axis"), attribute(use.node, "axis", 0 if use.node.op_type == "Gather" else 1)}
+    widths = [graph.columns.get(part, 0) for part in joined.input]
+    if picked is None or not axes <= {1, -1} or name not in joined.input or not all(widths):
+        return False
+    ends = list(itertools.accumulate(widths))
+    return all(joined.input[bisect.bisect(ends, column % ends[-1])] != name for column in picked.tolist())
 
 
 def _step(use: Use, graph: Graph) -> tuple[float, float] | None:

@@ -72,6 +72,13 @@ class Graph:
         self.tensors: dict[str, onnx.TensorProto] = {}
         # Values that cross into or out of a subgraph under another name.
         self.aliases: dict[str, list[str]] = defaultdict(list)
+        # The width of each input that is a table with a fixed number of columns.
+        self.columns: dict[str, int] = {
+            value.name: dims[1].dim_value
+            for value in model.graph.input
+            if len(dims := value.type.tensor_type.shape.dim) == 2 and dims[1].dim_value > 0
+        }
+        self._copy_of: dict[str, str] = {}
         self._index(model.graph, ())
         self.ops = {node.op_type for node in self.nodes.values()}
 
@@ -82,6 +89,8 @@ class Graph:
             self.producer.update((name, node) for name in node.output if name)
             for position, name in enumerate(node.input):
                 self.consumers[name].append((node, position))
+            if node.op_type in _KEEPS_VALUES and node.input and node.output:
+                self._copy_of[node.output[0]] = self._copy_of.get(node.input[0], node.input[0])
             if (tensor := constant_tensor(node)) is not None:
                 self.tensors[node.output[0]] = tensor
             for held, inner in subgraphs(node):
@@ -94,13 +103,8 @@ class Graph:
 
     def constant(self, name: str) -> Array | None:
         """The flattened numbers of a small constant, seen through casts and reshapes."""
-        while name not in self.tensors:
-            node = self.producer.get(name)
-            if node is None or node.op_type not in _KEEPS_VALUES or not node.input:
-                return None
-            name = node.input[0]
-        tensor = self.tensors[name]
-        if math.prod(tensor.dims) > SMALL_CONSTANT or tensor.external_data:
+        tensor = self.tensors.get(self._copy_of.get(name, name))
+        if tensor is None or math.prod(tensor.dims) > SMALL_CONSTANT or tensor.external_data:
             return None
         try:
             values = numpy_helper.to_array(tensor).ravel()

@@ -12,7 +12,7 @@ from hypothesis_onnx.overrides import Overrides, apply_dims, apply_samples, appl
 from hypothesis_onnx.role_inference import infer_roles
 from hypothesis_onnx.signature import Port, read_inputs
 from hypothesis_onnx.space import Space
-from hypothesis_onnx.ties import space_from_names, tie_by_graph
+from hypothesis_onnx.ties import space_from_names, tie_by_graph, tie_totals
 
 _USUAL_RANK = 2
 
@@ -21,7 +21,7 @@ def infer_space(graph: Graph, overrides: Overrides, title: str) -> Space:
     inputs = tuple(_with_rank(port, graph, overrides) for port in read_inputs(graph.model, title))
     space = apply_dims(space_from_names(inputs, overrides.min_dim), overrides.dims, title)
     space, shapes = tie_by_graph(space, graph)
-    space = infer_roles(classify_dims(space, graph, shapes), graph, shapes)
+    space = infer_roles(tie_totals(classify_dims(space, graph, shapes)), graph, shapes)
     space = dataclasses.replace(space, landmarks=find_landmarks(space, graph, shapes))
     space = apply_samples(apply_values(space, overrides.values, title), overrides.samples, overrides.min_dim)
     if overrides.dims:

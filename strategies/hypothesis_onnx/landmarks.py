@@ -1,5 +1,7 @@
 """The sizes worth trying: small ones, customary ones, and those around the graph's own constants."""
 
+import math
+
 from hypothesis_onnx.dim_rules import BROADCASTING
 from hypothesis_onnx.graph import Graph, attribute
 from hypothesis_onnx.space import DimKind, Space
@@ -24,7 +26,7 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
     """Rows of tables that positions index, then numbers in comparisons, then other sizes in the graph."""
     fed = graph.descendants(port.name for port in space.inputs)
     users = {name for role in space.roles.values() for name in role.users}
-    tables: list[object] = []
+    tables: list[object] = [*_sizes_before_strides(graph, shapes, fed)]
     compared: list[object] = []
     others: list[object] = []
     for node in graph.nodes.values():
@@ -41,6 +43,25 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
                     others += shapes.get(name, ())[:-1]
     sizes = [size for size in (*tables, *compared, *others) if isinstance(size, int) and 4 < size <= _REACH["samples"]]
     return tuple(dict.fromkeys(sizes))[:_MOST_LANDMARKS]
+
+
+def _sizes_before_strides(graph: Graph, shapes: Shapes, fed: set[str]) -> list[int]:
+    """The input sizes that give as many frames or patches as a table that is added to them has rows."""
+    sizes = []
+    strides: dict[str, tuple[int, int]] = {}  # how much a value was reduced, and along how many axes
+    for node in graph.nodes.values():
+        stride, axes = max((strides.get(name, (1, 0)) for name in node.input), default=(1, 0))
+        if node.op_type in ("Conv", "ConvInteger", "MaxPool", "AveragePool") and (steps := attribute(node, "strides")):
+            stride, axes = stride * steps[0], len(steps)
+        if not 1 < stride <= _REACH["samples"]:
+            continue
+        strides.update(dict.fromkeys(filter(None, node.output), (stride, axes)))
+        for name in node.input if node.op_type == "Add" else ():
+            match shapes.get(name):
+                case (int(rows), int(width)) | (1, int(rows), int(width)) if name not in fed and min(rows, width) > 1:
+                    # The root drops the few class tokens that go with a square of patches.
+                    sizes.append(stride * (math.isqrt(rows) if axes == 2 else rows))
+    return sizes
 
 
 def graph_sizes(space: Space, label: str) -> list[int]:

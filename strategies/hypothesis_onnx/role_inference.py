@@ -21,6 +21,7 @@ _FEW = 4
 _SMALL_COUNT = 8
 _UNBOUNDED = 2**31 - 1
 _NAME = "going by its name"
+_COUNTER = re.compile("past|cache|processed|offset")
 
 Clues = dict[Kind, list[tuple[Clue, str]]]
 
@@ -57,6 +58,16 @@ def _marks(clues: Clues, kind: Kind) -> tuple[float | str, ...]:
     return tuple(dict.fromkeys(mark for clue, _ in clues.get(kind, ()) for mark in clue.landmarks))
 
 
+def _is_per_row(port: Port) -> bool:
+    return (port.shape or ())[1:] in ((), (1,))
+
+
+def _named_lengths(port: Port) -> bool:
+    name = port.name.lower()
+    named = re.search(r"(?<![a-z])len(s|gths?)?$", name) and not re.search("max|min|past", name)
+    return bool(named) and _is_per_row(port)
+
+
 def _decide(port: Port, clues: Clues, space: Space) -> Role:
     few = port.fixed_count is not None and port.fixed_count <= _FEW
     marks = [float(mark) for mark in _marks(clues, "selector")]
@@ -65,6 +76,9 @@ def _decide(port: Port, clues: Clues, space: Space) -> Role:
     if port.container == "map":
         keys = _marks(clues, "text") or _marks(clues, "choice")
         return Role("real" if port.is_float else "unknown", "its type", landmarks=keys)
+    summed = [node for clue, node in clues.get("mask", ()) if clue.low == 1]
+    if summed and "index" not in clues and (len(port.shape or ()) > 1 or "mask" in port.name.lower()):
+        return Role("mask", f"summed into a length by {summed[0]}", trusted=("fill=1",))
     if port.type_name == "bool":
         if port.fixed_count == 1:
             return Role("selector", "its type", landmarks=(0, 1))
@@ -73,7 +87,7 @@ def _decide(port: Port, clues: Clues, space: Space) -> Role:
         return _index(port, clues, space, marks)
     if "range" in clues and few:
         return Role("range", f"a threshold of {clues['range'][0][1]}", 0.0, 1.0)
-    if port.is_float:
+    if port.is_float and not ("length" in clues and _named_lengths(port)):
         return _float(port, clues, space, few, marks)
     return _integer(port, clues, space, few, marks)
 
@@ -96,6 +110,10 @@ def _float(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]
             return Role(kind, f"used as one by {clues[kind][0][1]}")
     if "mask" in clues and few:
         return Role("selector", f"read as true or false by {clues['mask'][0][1]}", landmarks=(1, 0))
+    if re.search("mask(?!ed)", port.name, re.IGNORECASE) and "positive" not in clues:
+        return Role("selector", _NAME, landmarks=(1, 0)) if port.fixed_count == 1 else Role("mask", _NAME)
+    if _named_lengths(port) and not few:
+        return Role("knob", _NAME, 0.5, 1.0, trusted=("fill=1",))  # often each row's share of the longest
     sets_size = clues.get("knob") or clues.get("size")
     if "size" in clues and re.search("size|shape", port.name, re.IGNORECASE):
         return Role("size", f"sets a size in {clues['size'][0][1]}", 1, _SMALL_COUNT)
@@ -110,15 +128,15 @@ def _float(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]
 
 
 def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]) -> Role:
-    name, shape = port.name.lower(), port.shape or ()
-    per_row = len(shape) <= 1 or (len(shape) == 2 and shape[1] == 1)
-    named_length = per_row and re.search(r"(?<![a-z])len(s|gths?)?$", name) and not re.search("max|min|past", name)
-    if "length" in clues or named_length:
+    name, per_row = port.name.lower(), _is_per_row(port)
+    if "length" in clues or _named_lengths(port):
         clue, node = clues["length"][0] if "length" in clues else (Clue("length"), "")
         reason = f"compared with positions in {node}" if node else _NAME
         if math.isfinite(clue.high):
             return Role("length", reason, 1, int(clue.high))
-        if dim := clue.dim if clue.dim in space.labels.values() else measured_dim(port, space):
+        # A stream's counters measure what came before, which is no dim of this call.
+        guess = None if _COUNTER.search(name) else measured_dim(port, space)
+        if dim := clue.dim if clue.dim in space.labels.values() else guess:
             return Role("length", reason, 1, _UNBOUNDED, dim)
     if "count" in clues:
         clue, node = min(clues["count"], key=lambda found: found[0].high)

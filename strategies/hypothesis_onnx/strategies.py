@@ -17,6 +17,7 @@ from hypothesis_onnx.loading import read_model
 from hypothesis_onnx.naming import normalise
 from hypothesis_onnx.overrides import Overrides
 from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.roles import Role
 from hypothesis_onnx.samples import conform, read_samples
 from hypothesis_onnx.signature import read_inputs
 from hypothesis_onnx.space import Space
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # Keeps one example to a few megabytes, however many large sizes were drawn together.
 MOST_ELEMENTS = 2**20
 _SEEDS = 2**16
+_HIGHEST_CEILING = 2**40
 
 
 def from_model(
@@ -41,6 +43,7 @@ def from_model(
 
     `dims` and `values` take the forms of the command line, as in `{"batch": "1..32"}` and `{"ids": "0..99"}`.
     A sample is a file or a feed. Examples shrink towards sizes of 1 and plain values.
+    bfloat16 and float8 come as `ml_dtypes` arrays, which ONNX Runtime takes only when wrapped in an `OrtValue`.
     """
     if isinstance(model, onnx.ModelProto):
         title, proto = "the model", onnx.ModelProto()
@@ -69,11 +72,19 @@ def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recip
 
     def sizes_of(label: str) -> SearchStrategy[int]:
         allowed, planned = space.dims[label].sizes, sizes_to_try(space, label)
-        early = st.sampled_from((1, 2, 0, 32, 3))
         anywhere = st.integers(1, max(1, planned[-1]))
-        return st.one_of(early, st.integers(1, 16), st.integers(1, 70), st.sampled_from(planned), anywhere).map(
-            allowed.nearest
-        )
+        if space.dims[label].kind == "batch":
+            # No st.just here: it would count as simpler than 1, and failures would shrink to it.
+            likely = [st.sampled_from((1, 2, 3)), st.sampled_from((0, 32)), st.sampled_from((32, 0))]
+        else:
+            likely = [st.sampled_from((1, 2, 0, 32, 3)), st.integers(1, 16), st.integers(1, 70)]
+        picked = st.one_of(*likely, st.sampled_from(planned), anywhere)
+        # The ceiling seldom binds when drawn, but lets a size from a list shrink through the sizes between.
+        return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(allowed.nearest)
+
+    def patterns_of(role: Role) -> SearchStrategy[str]:
+        usual = role.usual + ("absent",) * (role.optional * len(role.usual) // 2)
+        return st.sampled_from(usual if ordinary_values else usual * 2 + role.patterns)
 
     sizes = st.fixed_dictionaries({label: sizes_of(label) for label in space.dims})
     # Inputs of one role share a draw, so that dozens of cache tensors cost one choice and shrink as one.
@@ -81,9 +92,7 @@ def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recip
     for name, role in space.roles.items():
         groups.setdefault(role.patterns if role.kind == "real" and len(space.roles) > 4 else name, []).append(name)
     roles = [space.roles[names[0]] for names in groups.values()]
-    patterns = st.tuples(
-        *(st.sampled_from(role.usual if ordinary_values else role.usual * 2 + role.patterns) for role in roles)
-    )
+    patterns = st.tuples(*map(patterns_of, roles))
 
     def build(drawn: dict[str, int], chosen: tuple[str, ...], seed: int) -> Recipe:
         by_input = {name: pattern for names, pattern in zip(groups.values(), chosen, strict=True) for name in names}

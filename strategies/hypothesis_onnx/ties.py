@@ -1,6 +1,7 @@
 """Ties between dims: those that their names spell, and those that the graph demands."""
 
 import dataclasses
+import re
 from collections import Counter
 
 from hypothesis_onnx import formulas
@@ -15,6 +16,8 @@ from hypothesis_onnx.symbolic import Shapes, SymbolicShapes
 
 # Each tie lets inference see further into the graph; real models settle within three rounds.
 _MOST_ROUNDS = 6
+_TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
+_OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
 
 
 def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
@@ -55,6 +58,22 @@ def tie_by_graph(space: Space, graph: Graph) -> tuple[Space, Shapes]:
             break
         shapes = symbolic.infer(space)
     return space, shapes
+
+
+def tie_totals(space: Space) -> Space:
+    """A length named as a total is the cache plus the new tokens. Fused attention hides that sum from the graph."""
+    caches = [label for label, dim in space.dims.items() if dim.kind == "cache"]
+    lengths = [label for label, dim in space.dims.items() if dim.kind == "length" and space.axes_of(label)]
+    totals = [label for label in lengths if _TOTAL.search(label)]
+    new = [label for label in lengths if not _TOTAL.search(label) and not _OTHER_SEQUENCE.search(label)]
+    # The new tokens come first; a length that only later inputs have is that of some other sequence.
+    if len(caches) != 1 or len(new) != 1 or space.inputs[0].name not in space.inputs_of(new[0]):
+        return space
+    # Exporters write "past + 1" even where the model takes several new tokens.
+    totals += [label for label, tie in space.ties.items() if tie.formula == ("+", (*caches, 1)) and not tie.stated]
+    for label in totals:
+        space = space.tie(label, formulas.total([*caches, *new]), "going by its name")
+    return space
 
 
 def _one_round(space: Space, graph: Graph, shapes: Shapes) -> Space:

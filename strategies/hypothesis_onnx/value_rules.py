@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hypothesis_onnx.dim_rules import RECURRENT, dim_at
-from hypothesis_onnx.flow import Use
+from hypothesis_onnx.flow import Use, uses_of
 from hypothesis_onnx.graph import Graph, attribute
 from hypothesis_onnx.roles import Kind
 from hypothesis_onnx.signature import Declared, Port
 from hypothesis_onnx.symbolic import Shapes
 
 _BOOL = 9
+_MASK_OPERANDS = {"Attention": 3, "MultiHeadAttention": 4, "QAttention": 5}
+_INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
@@ -94,23 +96,38 @@ def image_index(use: Use, context: Context) -> Clue | None:
     return _index_below(use, context.dim(use.operand(0), 0)) if use.position == 2 else None
 
 
-@rule("EmbedLayerNormalization")
+@rule("EmbedLayerNormalization", "QEmbedLayerNormalization")
 def fused_embedding(use: Use, context: Context) -> Clue | None:
-    if table := {0: 2, 1: 4, 8: 3}.get(use.position):
+    if table := {0: 2, 1: 4, 8: 0 if use.node.op_type.startswith("Q") else 3}.get(use.position):
         return _index_below(use, context.dim(use.operand(table), 0))
     return Clue("mask") if use.position == 7 else None
 
 
-@rule("RotaryEmbedding")
+@rule("RotaryEmbedding", "GroupQueryAttention")
 def rotary_position(use: Use, context: Context) -> Clue | None:
     position, table = (1, 2) if use.node.domain == "com.microsoft" else (3, 1)
+    if use.node.op_type == "GroupQueryAttention":
+        position, table = 9, 7
     return _index_below(use, context.dim(use.operand(table), 0)) if use.position == position else None
 
 
-@rule("Attention", "MultiHeadAttention")
+@rule(*_MASK_OPERANDS)
 def attention_mask(use: Use, context: Context) -> Clue | None:
-    is_mask = use.position == (3 if use.node.op_type == "Attention" else 4) and not context.port.is_float
+    is_mask = use.position == _MASK_OPERANDS[use.node.op_type] and not context.port.is_float
     return Clue("mask") if is_mask and len(context.port.shape or ()) > 1 else None
+
+
+@rule("ReduceSum", "CumSum")
+def summed_into_a_length(use: Use, context: Context) -> Clue | None:
+    """A mask whose sum must be long enough for what it measures, so that only a full one is sure to be valid."""
+    if use.position or (use.scale, use.offset) != (1, 0) or context.port.is_float or not use.node.output:
+        return None
+    for later in uses_of(use.node.output[0], context.graph):
+        op = later.node.op_type
+        runs_off_the_start = op in _INDEXING and later.position == 1 and later.scale + later.offset < 0
+        if runs_off_the_start or (op, later.position) == ("GroupQueryAttention", 5):
+            return Clue("mask", low=1)
+    return None
 
 
 @rule("Mul")
