@@ -1,0 +1,79 @@
+"""Small models for the tests of hypothesis_onnx, written in ONNX's text syntax."""
+
+import math
+import os
+
+import numpy as np
+import onnx
+import onnx.parser
+from hypothesis import HealthCheck, given, settings
+
+from hypothesis_onnx import formulas, from_model
+from hypothesis_onnx.graph import Graph
+from hypothesis_onnx.inference import infer_space
+from hypothesis_onnx.naming import normalise
+from hypothesis_onnx.overrides import Overrides
+
+HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
+SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+def build(inputs, body, outputs="y", **weights):
+    """A weight is a shape in a tuple, to be filled with floats, or else its own values."""
+    model = onnx.parser.parse_model(f"{HEADER} g ({inputs}) => ({outputs}) {{ {body} }}")
+    for name, value in weights.items():
+        if isinstance(value, tuple):
+            value = np.linspace(0.1, 1, math.prod(value), dtype=np.float32).reshape(value)
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def space_of(model, **overrides):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    normalise(copy, "m.onnx")
+    return infer_space(Graph(copy), Overrides(**overrides), "m.onnx")
+
+
+def ties_of(space):
+    return {label: formulas.show(tie.formula) for label, tie in space.ties.items()}
+
+
+def runner(model):
+    """A function that runs a feed on ONNX Runtime and returns the outputs."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+    def wrap(value):
+        if isinstance(value, np.ndarray) and value.dtype.name.startswith(("bfloat", "float8")):
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value, element_type)
+        return value
+
+    return lambda feed: session.run(None, {name: wrap(value) for name, value in feed.items()})
+
+
+def draw(model, count=20, **options):
+    feeds = []
+
+    @settings(SEEDED, max_examples=count)
+    @given(from_model(model, **options))
+    def collect(feed):
+        feeds.append(feed)
+
+    collect()
+    return feeds
+
+
+def assert_accepted(model, count=12, **options):
+    """ONNX Runtime runs every non-empty feed that is drawn, and gives finite numbers."""
+    run, feeds = runner(model), draw(model, count, **{"min_dim": 1, **options})
+    assert feeds
+    for feed in feeds:
+        for output in run(feed):
+            assert not (isinstance(output, np.ndarray) and output.dtype.kind == "f") or np.isfinite(output).all()
+    return feeds
