@@ -1,0 +1,162 @@
+"""Does a sample's result depend on its neighbours, or on its place in the batch?
+
+The batch is filled with copies of one sample. Every row of the result must then be what that sample got among its
+real neighbours. The shape stays the same, so the same kernels run and round alike.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.signature import Port
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks import numbers
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.graphs.tracing import Trace, Tracer, walk_back
+from shapefuzz.runtime.outcome import Outcome
+
+KIND = "batch_mixing"
+COSTLY = True
+QUANTISED = "dynamic quantisation takes one scale from the whole batch, by design"
+_FLOAT32_TOLERANCE = (1e-5, 1e-4)
+# Rows get into each other's places through these, though their values only meet later.
+_LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
+
+
+def skip_reason(subject: Subject) -> str | None:
+    if not subject.batch_axes:
+        return "no input has a dynamic axis that is known to be the batch"
+    if all(port.name in subject.random_values for port in subject.outputs):
+        return "every output depends on a random operator"
+    return None
+
+
+def _rows(subject: Subject, feed: Feed, rows: Sequence[int]) -> Feed:
+    def take(value: object, axis: int) -> object:
+        if isinstance(value, list):
+            return [take(item, axis) for item in value]
+        return value.take(rows, axis) if isinstance(value, np.ndarray) else value
+
+    axes = subject.batch_axes
+    return {name: take(value, axes[name]) if name in axes else value for name, value in feed.items()}
+
+
+def _batch_size(subject: Subject, feed: Feed) -> int:
+    values = [(feed.get(name), axis) for name, axis in subject.batch_axes.items()]
+    arrays = [(value[0] if isinstance(value, list) and value else value, axis) for value, axis in values]
+    sizes = {array.shape[axis] for array, axis in arrays if isinstance(array, np.ndarray)}
+    return sizes.pop() if len(sizes) == 1 else 0
+
+
+def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    if (size := _batch_size(subject, feed)) < 2:
+        return
+    limit = numbers.tolerance(subject, *_FLOAT32_TOLERANCE)
+    for row in (0, size - 1):
+        copies = subject.run(_rows(subject, feed, [row] * size), data=True).outputs
+        for name, value in outcome.outputs.items():
+            other = copies.get(name)
+            # Another shape means that rows are padded to the longest, which shifts their values too.
+            if other is None or other.shape != value.shape or name in subject.random_values:
+                continue
+            if size not in (value.shape or ()) or not (numbers.is_array(value) and numbers.is_array(other)):
+                continue
+            expected = {
+                axis: value.data.take([row] * size, axis)
+                for axis, length in enumerate(value.shape or ())
+                if length == size
+            }
+            differing = [axis for axis, rows in expected.items() if limit.exceeded(rows, other.data)]
+            if len(differing) < len(expected) or (axis := _batch_axis(subject, feed, name, size, differing)) is None:
+                continue
+            moved = numbers.gap(expected[axis], other.data)
+            if not numbers.is_noise(subject, feed, name, value, moved):
+                message = f"row {row} of output {name!r} moves by {moved:.2g} when its neighbours or its place change"
+                detail = {"inputs": dict(subject.batch_axes), "axis": axis, "row": row, "tolerance": tuple(limit)}
+                yield Symptom(KIND, message, name, detail=detail)
+
+
+def _batch_axis(subject: Subject, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
+    """The one axis of an output that grows with the batch, if it has exactly one."""
+    names = {(port.shape or ())[subject.batch_axes[port.name]] for port in subject.inputs if _is_batched(subject, port)}
+    declared = next(port.shape or () for port in subject.outputs if port.name == output)
+    named = [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
+    if named:
+        return named[0] if len(named) == 1 and named[0] in candidates else None
+    larger = subject.run(_rows(subject, feed, [*range(size), 0])).outputs.get(output)
+    grown = [axis for axis in candidates if larger and (larger.shape or ())[axis : axis + 1] == (size + 1,)]
+    # An axis that counts detections can grow by one as well, but not for every sample alike.
+    if len(grown) == 1 and not _depends_on_values(subject, output):
+        return grown[0]
+    return None
+
+
+def _is_batched(subject: Subject, port: Port) -> bool:
+    return port.name in subject.batch_axes and subject.batch_axes[port.name] < len(port.shape or ())
+
+
+def _depends_on_values(subject: Subject, output: str) -> bool:
+    producers = subject.graph.producer
+    ops = {producers[name].op_type for name in subject.graph.ancestors([output]) if name in producers}
+    return not ops.isdisjoint({"NonZero", "NonMaxSuppression", "Compress", "Unique"})
+
+
+def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+    assert symptom.output is not None
+    size, row = _batch_size(subject, feed), symptom.detail["row"]
+    limit = numbers.Tolerance(*symptom.detail["tolerance"])
+    other = (row + 1) % size
+    orders = [
+        range(size),
+        [row] * size,
+        [other if place == row else place for place in range(size)],
+        [*range(1, size), 0],
+    ]
+    tracer = Tracer(subject, [symptom.output], only_fed=True)
+    traces = [tracer(_rows(subject, feed, list(order)), data=True) or {} for order in orders]
+    node = None
+    if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
+        node = walk_back(subject, symptom.output, lambda name: _is_mixed(name, traces, limit))
+    if node is None:
+        quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(subject.graph.ops)
+        return dataclasses.replace(symptom, caveat=QUANTISED if quantised else None)
+    if node.op_type in numbers.DYNAMIC_QUANTISERS:
+        return dataclasses.replace(symptom, node=_first_quantiser(subject, node), caveat=QUANTISED)
+    if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
+        return None
+    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node))
+
+
+def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
+    """Whatever a tensor's layout, it is mixed if an element follows two samples, or if turning the batch changes it."""
+    values = [trace[name] for trace in traces if name in trace and numbers.is_array(trace[name])]
+    if len(values) < len(traces) or values[0].dtype == "string":
+        return False
+    if len({value.shape for value in values}) > 1:
+        return values[0].shape != values[3].shape
+    real, alone, replaced, turned = (value.data.astype(np.float64) for value in values)
+    with np.errstate(invalid="ignore"):
+        finite = np.abs(real[np.isfinite(real)])
+        bound = limit.absolute + limit.relative * finite.max(initial=0) if values[0].is_float else 0
+        follows_both = (np.abs(real - alone) > bound) & (np.abs(real - replaced) > bound)
+        return bool(follows_both.any() or (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any())
+
+
+def _rounds_differently(node: onnx.NodeProto, traces: list[Trace]) -> bool:
+    real, turned = traces[0], traces[3]
+    floats = [name for name in node.input if name in real and real[name].is_float and numbers.is_array(real[name])]
+    return any(not np.array_equal(np.sort(real[name].data, None), np.sort(turned[name].data, None)) for name in floats)
+
+
+def _first_quantiser(subject: Subject, node: onnx.NodeProto) -> str:
+    """Which one shows it depends on the values, and they are all one cause."""
+    nodes = subject.graph.nodes.values()
+    return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in subject.fed_values), node.name)
+
+
+def _layout_origin(subject: Subject, node: onnx.NodeProto) -> str | None:
+    feeders = [subject.graph.producer.get(name) for name in node.input if name in subject.fed_values]
+    return next((feeder.name for feeder in feeders if feeder and feeder.op_type in _LAYOUT_OPS), None)

@@ -1,0 +1,62 @@
+"""Runs a feed and puts every check to it."""
+
+import dataclasses
+from collections.abc import Collection, Hashable
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks import batch_mixing, empty_output, nonfinite, optimizer_mismatch, output_shape, raised
+from shapefuzz.checks.symptom import Check, Symptom
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.graphs.tracing import unfold
+from shapefuzz.runtime import messages
+from shapefuzz.runtime.outcome import Outcome
+
+_ALL: tuple[Check, ...] = (output_shape, nonfinite, empty_output, batch_mixing, optimizer_mismatch)
+CHECKS = {check.KIND: check for check in _ALL}
+COSTLY_KINDS = frozenset(check.KIND for check in _ALL if check.COSTLY)
+
+
+class Examiner:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        wanted = {kind: check for kind, check in CHECKS.items() if kind in subject.lab.settings.checks}
+        reasons = {kind: check.skip_reason(subject) for kind, check in wanted.items()}
+        self.skipped = {kind: reason for kind, reason in reasons.items() if reason}
+        self.kinds = frozenset(kind for kind in wanted if kind not in self.skipped)
+        self._places: dict[Hashable, Symptom | None] = {}
+
+    def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0) -> Outcome:
+        return self.subject.run(feed, data=not COSTLY_KINDS.isdisjoint(kinds), timeout=timeout)
+
+    def raised(self, feed: Feed, outcome: Outcome, situation: Hashable, timeout: float) -> Symptom:
+        """Finding a node can take many runs, so it is done once for each situation; None means this feed alone."""
+        if named := raised.as_named(self.subject, feed, outcome):
+            return named
+        key = (outcome.status, _gist(outcome.message), situation)
+        if situation is None or key not in self._places:
+            self._places[key] = raised.by_bisection(self.subject, feed, outcome, timeout)
+        found = self._places[key]
+        return Symptom(outcome.status, messages.essence(outcome.message), node=found.node if found else None)
+
+    def silent(self, feed: Feed, outcome: Outcome, kinds: Collection[str], situation: Hashable) -> list[Symptom]:
+        """For each kind, the symptoms up to the first that is more than a warning."""
+        symptoms = []
+        unfolded = None
+        for kind, check in CHECKS.items():
+            for seen in check.detect(self.subject, feed, outcome) if kind in kinds and kind in self.kinds else ():
+                key = (seen.output, _gist(seen.message), seen.detail.get("dim"), situation)
+                if situation is None or key not in self._places:
+                    unfolded = unfolded or unfold(self.subject, feed)
+                    self._places[key] = check.locate(unfolded, feed, seen)
+                if (place := self._places[key]) is None:
+                    continue
+                nodes = self.subject.graph.nodes
+                node, origin = (name if name in nodes else None for name in (place.node, place.origin))
+                symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
+                if place.caveat is None or kind in COSTLY_KINDS:
+                    break
+        return symptoms
+
+
+def _gist(message: str) -> str:
+    return "".join(filter(str.isalpha, message))

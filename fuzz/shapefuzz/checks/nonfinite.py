@@ -1,0 +1,58 @@
+"""Do finite inputs give NaN or infinity?"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.graphs.tracing import Tracer, walk_back
+from shapefuzz.runtime.outcome import Outcome
+
+KIND = "nonfinite"
+COSTLY = False
+
+
+def skip_reason(subject: Subject) -> str | None:
+    return None
+
+
+def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    odd = {name: value for name, value in outcome.outputs.items() if value.has_nan or value.has_inf}
+    if odd and all(map(_is_finite, feed.values())):
+        for name, value in odd.items():
+            what = "NaN" if value.has_nan else "infinity"
+            yield Symptom(KIND, f"output {name!r} holds {what}", name, detail={"nan": value.has_nan})
+
+
+def _is_finite(value: object) -> bool:
+    return not isinstance(value, np.ndarray) or value.dtype.kind not in "fV" or bool(np.isfinite(value).all())
+
+
+def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+    assert symptom.output is not None
+    tracer = Tracer(subject, [symptom.output])
+    for optimise in (False, True):
+        trace = tracer(feed, optimise=optimise) or {}
+        if (seen := trace.get(symptom.output)) and (seen.has_nan or seen.has_inf):
+            break
+    else:
+        return symptom if symptom.output in subject.fed_values else None
+    flagged = {name for name, value in trace.items() if (value.has_nan if seen.has_nan else value.has_inf)}
+    node = walk_back(subject, symptom.output, flagged.__contains__)
+    if node is None or _passes_on_a_constant(subject, node, seen.has_nan):
+        return None
+    infinite = {name for name, value in trace.items() if value.has_inf}
+    sources = [walk_back(subject, name, infinite.__contains__) for name in node.input if name in infinite]
+    return dataclasses.replace(symptom, node=node.name, origin=sources[0].name if sources and sources[0] else None)
+
+
+def _passes_on_a_constant(subject: Subject, node: onnx.NodeProto, nan: bool) -> bool:
+    """Whether the model's author wrote the value down, as with -inf for a forbidden token."""
+    if node.op_type in ("Constant", "ConstantOfShape") or subject.fed_values.isdisjoint(node.output):
+        return True
+    constants = (subject.weight(name) for name in node.input if name in subject.graph.tensors)
+    return any(array.dtype.kind == "f" and (np.isnan if nan else np.isinf)(array).any() for array in constants)

@@ -1,0 +1,99 @@
+"""When are two results different, and not just differently rounded?"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.graph import Array
+from hypothesis_onnx.space import Feed
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.runtime.outcome import Value
+
+# The relative tolerance of a graph that computes in a narrow type anywhere.
+_NARROW_RTOL = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.BFLOAT16: 1e-1}
+_NARROW_RTOL |= dict.fromkeys((onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.FLOAT8E5M2), 0.3)
+_CONTROL_NOISE = 1e-6
+# A difference must be this many times what the control's noise causes.
+_CONTROL_MARGIN = 10
+# These turn a difference in the last digit into any difference at all.
+_JUMPING_OPS = {"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Unique", "Hardmax", "Compress"}
+_JUMPING_OPS |= {"Round", "Floor", "Ceil", "Sign", "Mod", "Cast", "CastLike", "QuantizeLinear", "Atan", "Tan"}
+_JUMPING_OPS |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Shrink"}
+_JUMPING_OPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer"}
+DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
+
+class Tolerance(NamedTuple):
+    absolute: float
+    # A share of the largest magnitude in the tensor, since small elements inherit the rounding of large ones.
+    relative: float
+
+    def exceeded(self, left: Array, right: Array) -> bool:
+        if left.dtype.kind in "biuO":
+            return not np.array_equal(left, right)
+        magnitudes = np.abs(left.astype(np.float64))
+        largest = float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
+        return gap(left, right) > self.absolute + self.relative * largest
+
+    def differ(self, left: Value, right: Value) -> bool:
+        if left.shape != right.shape:
+            return True
+        return is_array(left) and is_array(right) and self.exceeded(left.data, right.data)
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value.data, np.ndarray)
+
+
+def gap(left: Array, right: Array) -> float:
+    """The largest difference. NaN and infinity are left to the check that is about them."""
+    if left.dtype.kind == "O":
+        return float(np.any(left != right))
+    with np.errstate(all="ignore"):
+        gaps = np.abs(left.astype(np.float64) - right.astype(np.float64))
+    return float(gaps[np.isfinite(gaps)].max(initial=0))
+
+
+def tolerance(subject: Subject, absolute: float, relative: float) -> Tolerance:
+    """The float32 tolerance given, widened for the graph's narrowest float type, unless the user set one."""
+    lab = subject.lab
+    narrow = max((rtol for kind, rtol in _NARROW_RTOL.items() if kind in lab.working.element_types), default=0)
+    return Tolerance(
+        max(absolute, narrow / 10) if lab.settings.atol is None else lab.settings.atol,
+        max(relative, narrow) if lab.settings.rtol is None else lab.settings.rtol,
+    )
+
+
+def jiggled(feed: Feed) -> Feed:
+    """The feed with noise in its last digits: a control for models that amplify rounding."""
+    random = np.random.default_rng(0)
+
+    def jiggle(array: Array) -> Array:
+        size = max(_CONTROL_NOISE, float(np.finfo(array.dtype).eps))
+        # An array of whole numbers is a mask, a count or a flat image, and only the last may move.
+        if array.ndim < 3 and np.array_equal(array, np.round(array)):
+            return array
+        return np.asarray(array + size * np.maximum(1, abs(array)) * random.uniform(-1, 1, array.shape), array.dtype)
+
+    return {
+        name: jiggle(value) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
+        for name, value in feed.items()
+    }
+
+
+def is_noise(subject: Subject, feed: Feed, output: str, value: Value, difference: float) -> bool:
+    """Whether a second run, or noise in the inputs' last digits, moves an output about as much."""
+    for control in (feed, jiggled(feed)):
+        again = subject.run(control, data=True).outputs.get(output)
+        if again is None or again.shape != value.shape or not is_array(again):
+            return True
+        if (moved := gap(value.data, again.data)) and moved * _CONTROL_MARGIN >= difference:
+            return True
+    return False
+
+
+def jumps(node: onnx.NodeProto, trace: Mapping[str, Value]) -> bool:
+    """Whether rounding in a node's float inputs is enough to change its result."""
+    return node.op_type in _JUMPING_OPS and any(name in trace and trace[name].is_float for name in node.input)

@@ -1,0 +1,82 @@
+"""Do results differ between graph optimisation off and on?"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import onnx
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks import numbers
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs import surgery
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.graphs.tracing import Tracer, walk_back
+from shapefuzz.runtime.outcome import Outcome
+
+KIND = "optimizer_mismatch"
+COSTLY = True
+_FLOAT32_TOLERANCE = (1e-4, 1e-3)
+_QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul", "MatMulNBits"}
+_QUANTISED_OPS |= {"DequantizeLinear", *numbers.DYNAMIC_QUANTISERS}
+
+
+def skip_reason(subject: Subject) -> str | None:
+    if subject.lab.settings.target.runtime != "onnxruntime":
+        return "only ONNX Runtime can turn its optimisation off"
+    if not _QUANTISED_OPS.isdisjoint(subject.graph.ops):
+        return "the model is quantised, and fused kernels round it differently by design"
+    if all(port.name in subject.random_values for port in subject.outputs):
+        return "every output depends on a random operator"
+    if not subject.runner.load(subject.program(optimise=False)).ok:
+        return "the model does not load with optimisation off"
+    return None
+
+
+def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    limit = numbers.tolerance(subject, *_FLOAT32_TOLERANCE)
+    for name, plain in subject.run(feed, data=True, optimise=False).outputs.items():
+        value = outcome.outputs[name]
+        if name in subject.random_values or not numbers.is_array(value) or not limit.differ(plain, value):
+            continue
+        if plain.shape == value.shape:
+            moved = numbers.gap(plain.data, value.data)
+            message = f"output {name!r} moves by {moved:.2g} when optimisation is turned off"
+        else:
+            moved = float("inf")
+            message = f"output {name!r} is {list(value.shape or ())}, but {list(plain.shape or ())} unoptimised"
+        if not numbers.is_noise(subject, feed, name, value, moved):
+            yield Symptom(KIND, message, name, detail={"tolerance": tuple(limit)})
+
+
+def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+    assert symptom.output is not None
+    limit = numbers.Tolerance(*symptom.detail["tolerance"])
+    tracer = Tracer(subject, [symptom.output], only_fed=True)
+    plain, optimised = (tracer(feed, data=True, optimise=level) or {} for level in (False, True))
+
+    def differs(name: str) -> bool:
+        return name in plain and name in optimised and limit.differ(plain[name], optimised[name])
+
+    # Returning every value keeps nodes from being fused, which hides a fault that lies in a fusion.
+    found = differs(symptom.output)
+    node = walk_back(subject, symptom.output, differs) if found else _first_bad_fusion(subject, feed, symptom, limit)
+    if node is not None and numbers.jumps(node, plain):
+        return None
+    return dataclasses.replace(symptom, node=node.name if node else None)
+
+
+def _first_bad_fusion(
+    subject: Subject, feed: Feed, symptom: Symptom, limit: numbers.Tolerance
+) -> onnx.NodeProto | None:
+    model = surgery.with_outputs(subject.model, [symptom.output or ""])
+    nodes = [node for node in model.graph.node if not subject.fed_values.isdisjoint(node.output)]
+    good, bad = -1, len(nodes) - 1
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        part = subject.variant(surgery.with_outputs(model, filter(None, nodes[middle].output)))
+        plain, optimised = (part.run(feed, data=True, optimise=level).outputs for level in (False, True))
+        if any(limit.differ(value, optimised[name]) for name, value in plain.items() if name in optimised):
+            bad = middle
+        else:
+            good = middle
+    return nodes[bad] if nodes else None

@@ -1,0 +1,46 @@
+"""What a check sees in one run."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.runtime.outcome import Outcome
+
+# A fault's kind and its node. Node names are unique in the working copy, so the branch is implied.
+Identity = tuple[str, str | None]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: str
+    message: str
+    output: str | None = None
+    node: str | None = None
+    origin: str | None = None
+    # Makes it a warning whatever the input, and says why.
+    caveat: str | None = None
+    # What repro.py needs to see it again, in built-in types.
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> Identity:
+        return self.kind, self.node
+
+
+class Check(Protocol):
+    """Each check is a module with these names."""
+
+    KIND: str
+    # It runs the model again, so the search spends it on fewer cases.
+    COSTLY: bool
+
+    def skip_reason(self, subject: Subject) -> str | None:
+        """Why the check says nothing about this model, if it does not."""
+
+    def detect(self, subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+        """Symptoms of a run that raised nothing, without their nodes. This must be quick."""
+
+    def locate(self, subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+        """The symptom with its node, or None when a closer look shows no fault. If nodes are already unfolded."""

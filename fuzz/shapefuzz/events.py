@@ -1,0 +1,31 @@
+"""What the engine says while it works. It prints nothing; the terminal and the reports listen."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from shapefuzz.results import ModelReport
+
+
+@dataclass(frozen=True)
+class Started:
+    model: str
+    inputs: Mapping[str, str]
+    target: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    model: str
+    activity: str
+    cases: int
+    findings: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    report: ModelReport
+
+
+Event = Started | Progress | Finished
+Listener = Callable[[Event], None]

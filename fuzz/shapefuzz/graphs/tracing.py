@@ -1,0 +1,91 @@
+"""Looks inside a model while it runs."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.graph import reads
+from hypothesis_onnx.space import Feed
+from shapefuzz.graphs import surgery
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.runtime.outcome import Value
+from shapefuzz.runtime.worker.wire import dtype_name
+
+Trace = Mapping[str, Value]
+
+
+class Tracer:
+    """A variant that returns every value on the way to some values of the main graph."""
+
+    def __init__(self, subject: Subject, ends: Iterable[str], only_fed: bool = False) -> None:
+        upstream = subject.graph.ancestors(ends)
+        names = [
+            name
+            for node in subject.model.graph.node
+            if node.op_type != "Constant"
+            for name in node.output
+            if name in upstream and (name in subject.fed_values or not only_fed)
+        ]
+        self._variant = subject.variant(surgery.with_outputs(subject.model, names)) if names else None
+
+    def __call__(self, feed: Feed, data: bool = False, optimise: bool = False) -> Trace | None:
+        """The inputs are in the trace too. None when the run fails."""
+        given = {
+            name: Value(array.shape, dtype_name(array.dtype), False, False, array)
+            for name, array in feed.items()
+            if isinstance(array, np.ndarray)
+        }
+        if self._variant is None:
+            return given
+        outcome = self._variant.run(feed, data, optimise)
+        return {**given, **outcome.outputs} if outcome.ok else None
+
+
+def values_of(subject: Subject, names: list[str], feed: Feed) -> Trace | None:
+    outcome = subject.variant(surgery.with_outputs(subject.model, names)).run(feed, data=True, optimise=False)
+    return outcome.outputs if outcome.ok else None
+
+
+def taken_branches(subject: Subject, ifs: list[onnx.NodeProto], feed: Feed) -> dict[str, str]:
+    """The branch that each of these If nodes of the main graph takes; nothing when the run fails before them."""
+    values = values_of(subject, [node.input[0] for node in ifs], feed)
+    if values is None:
+        return {}
+    return {node.name: "then_branch" if np.all(values[node.input[0]].data) else "else_branch" for node in ifs}
+
+
+def unfold(subject: Subject, feed: Feed) -> Subject:
+    """The model with each If replaced by the branch that this feed takes."""
+    while ifs := [node for node in subject.model.graph.node if node.op_type == "If"]:
+        if not (taken := taken_branches(subject, ifs, feed)):
+            break
+        subject = subject.variant(surgery.inline_branches(subject.model, taken))
+    return subject
+
+
+def surface(subject: Subject, node: str) -> Subject:
+    """The model with the branches and bodies around a node opened, so that it is in the main graph."""
+    for holder, held in subject.graph.scope[node]:
+        if subject.graph.nodes[holder].op_type == "If":
+            subject = subject.variant(surgery.inline_branches(subject.model, {holder: held}))
+        elif subject.graph.nodes[holder].op_type in ("Loop", "Scan"):
+            subject = subject.variant(surgery.lift_body(subject.model, holder))
+        if node not in subject.graph.nodes:
+            break
+    return subject
+
+
+def walk_back(subject: Subject, value: str, is_bad: Callable[[str], bool]) -> onnx.NodeProto | None:
+    """Follow bad values upstream, to the node that made one out of good ones."""
+    node = subject.graph.producer.get(value)
+    while node is not None:
+        bad = [name for name in reads(node) if name in subject.graph.producer and is_bad(name)]
+        if not bad:
+            break
+        node = subject.graph.producer[bad[0]]
+    return node
+
+
+def first_emptier(subject: Subject, value: str, trace: Trace) -> onnx.NodeProto | None:
+    return walk_back(subject, value, lambda name: name in trace and trace[name].is_empty and name in subject.fed_values)

@@ -1,0 +1,120 @@
+"""What a test of a model found, as plain data. Every report is made from these."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shapefuzz.version import __version__
+
+REPORT_FORMAT = 1
+Severity = Literal["failure", "warning"]
+Ranges = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A finding in plain words. Only the first two are always there."""
+
+    headline: str
+    symptom: str
+    cause: str | None = None
+    source: str | None = None
+    fix: str | None = None
+    # Flags under which the finding no longer counts.
+    accept: str | None = None
+    # Why it is only a warning.
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    kind: str
+    severity: Severity
+    node: str | None
+    op: str | None
+    origin: str | None
+    message: str
+    shapes: Mapping[str, tuple[int, ...]]
+    empty_input: bool
+    diagnosis: Diagnosis
+    # The subgraphs around the node, as in "If_0/then_branch".
+    branch: str | None = None
+    known: bool = False
+    known_reason: str | None = None
+    case: str | None = None
+    found_after_seconds: float = 0.0
+    # The dims whose sizes bring it on.
+    dims: tuple[str, ...] = ()
+    # The id of an earlier finding with the same cause.
+    same_cause_as: str | None = None
+    flaky: bool = False
+    minimal: bool = False
+    case_nodes: int | None = None
+    case_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class DimReport:
+    passed: Ranges = ()
+    failed: Ranges = ()
+    multiple_of: int | None = None
+    # The formula that this dim follows, if it is tied to others.
+    tied_to: str | None = None
+    # Where branches differ: the sizes that pass under each setting, such as "sr=16000".
+    branches: Mapping[str, Ranges] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Pairs of sizes of two dims that were run with ordinary values, and whether each passed."""
+
+    across: str
+    down: str
+    cells: tuple[tuple[int, int, bool], ...]
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    model: str
+    status: Literal["passed", "failed", "untested"]
+    cases: int = 0
+    passed: int = 0
+    skipped: int = 0
+    seconds: float = 0.0
+    findings: tuple[Finding, ...] = ()
+    dims: Mapping[str, DimReport] = field(default_factory=dict)
+    grid: Grid | None = None
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    nodes: int = 0
+    target: str = ""
+    seed: int = 0
+    notes: tuple[str, ...] = ()
+    skipped_checks: Mapping[str, str] = field(default_factory=dict)
+    # Why the model is untested, with the way out.
+    error: str | None = None
+    interrupted: bool = False
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """The failures that are not known."""
+        return tuple(finding for finding in self.findings if finding.severity == "failure" and not finding.known)
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        """The warnings that are not known."""
+        return tuple(finding for finding in self.findings if finding.severity == "warning" and not finding.known)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def report_json(reports: list[ModelReport]) -> dict[str, Any]:
+    return {"format": REPORT_FORMAT, "shapefuzz": __version__, "models": [report.to_json() for report in reports]}
+
+
+def exit_status(reports: list[ModelReport]) -> int:
+    if any(report.interrupted for report in reports):
+        return 130
+    return max(({"passed": 0, "failed": 1, "untested": 2}[report.status] for report in reports), default=0)

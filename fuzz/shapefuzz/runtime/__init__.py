@@ -1,0 +1,1 @@
+"""Runs models in worker processes, and turns whatever happens there into an Outcome."""

@@ -1,0 +1,69 @@
+"""Reads the runtimes' error messages."""
+
+import re
+
+_NODE_PATTERNS = [
+    r"while running \S+ node\. Name:'(.*?)' Status Message:",
+    r"Node \((.*?)\) Op \(",
+    r"Node:(.*?) (?:Output:|\[|Graph attribute)",
+    r'In Node, \("(.*?)", ',
+    r"in node \((.*?)\) is invalid",
+    r"node with name '(.*?)'",
+    r"node name: (.*?)\):",
+    r"Node ?\((.*?)\) (?:has|output|input|with)",
+]
+_NOISE = [
+    r"^.*Status Message:",
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ :",
+    r"Load model from .*? failed:",
+    r"This is an invalid model\.",
+    r"Exception during initialization:",
+    # A place in the runtime's source, with the C++ function that follows it.
+    r"\S+\.(?:cc|h|cpp|hpp|cu):\d+ (?:[^()]*?::[^()]*?\(.*?\)(?: const)?(?: \[with .*?\])?(?=\s)|\w+(?= ))",
+    r"^.* was false\.(?= +\S)",
+]
+_OUT_OF_MEMORY = re.compile(r"Failed to allocate memory|bad_alloc|bad allocation|MemoryError|out of memory", re.I)
+_CANNOT_LOAD_HERE = [
+    (
+        r"Current official support for domain|Unsupported model IR version|only \*guarantees\* support",
+        "Export it with an older opset and IR version, or upgrade the runtime.",
+    ),
+    (
+        r"is not a registered function/op",
+        "Name the library that holds this operator with --custom-ops LIB.",
+    ),
+    (
+        r"Could not find an implementation for",
+        "This runtime has no kernel for that operator and type. Try another --target, or export with other types.",
+    ),
+    (
+        r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE",
+        "Put the weights file itself beside the model, or download both again.",
+    ),
+    (r"INVALID_PROTOBUF", "Export or download it again."),
+]
+LONGEST_MESSAGE = 400
+
+
+def named_nodes(message: str) -> list[str]:
+    """The nodes that a message names, the innermost first."""
+    found = [match for pattern in _NODE_PATTERNS for match in re.finditer(pattern, message, re.DOTALL)]
+    return [match[1] for match in sorted(found, key=lambda match: -match.start())]
+
+
+def essence(message: str) -> str:
+    """What a message says, without its wrapping and its C++ source locations."""
+    text = " ".join(message.split())
+    for pattern in _NOISE:
+        text = re.sub(pattern, "", text).strip()
+    text = " ".join(text.split()) or " ".join(message.split())
+    return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]}..."
+
+
+def is_out_of_memory(message: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(message))
+
+
+def way_to_load(message: str) -> str | None:
+    """For a model that is sound but cannot be loaded here, what to do about it."""
+    return next((way for pattern, way in _CANNOT_LOAD_HERE if re.search(pattern, message)), None)

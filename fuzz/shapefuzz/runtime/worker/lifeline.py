@@ -1,0 +1,39 @@
+"""Makes the worker end with its parent, even in the middle of a kernel that never returns."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import time
+
+_POLL_SECONDS = 0.2
+_SYNCHRONIZE = 0x00100000
+_FOR_EVER = 0xFFFFFFFF
+
+
+def die_with(parent: int) -> None:
+    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(parent: int) -> None:
+    if sys.platform == "win32":
+        kernel = ctypes.windll.kernel32
+        kernel.OpenProcess.restype = ctypes.c_void_p
+        kernel.WaitForSingleObject(ctypes.c_void_p(kernel.OpenProcess(_SYNCHRONIZE, False, parent)), _FOR_EVER)
+    else:
+        while _is_alive(parent):
+            time.sleep(_POLL_SECONDS)
+    os._exit(1)
+
+
+_FIRST_PARENT = os.getppid()
+
+
+def _is_alive(parent: int) -> bool:
+    try:
+        os.kill(parent, 0)  # `--python` may name a wrapper script, which then stands between the two
+    except OSError:
+        return False
+    return os.getppid() == _FIRST_PARENT

@@ -1,0 +1,81 @@
+"""What a case should cost, going by the cases that ran. It tells a hang from a case that is merely big."""
+
+import math
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.space import Space
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.settings import Settings
+
+# A feed is copied twice on its way to the worker, and the main process should stay small.
+_MOST_FEED_BYTES = 96 * 2**20
+# Shorter runs are mostly overhead, and say little about larger ones.
+_TELLING_SECONDS = 0.02
+# How far out of line a case must be with its neighbours to be a fault.
+_OUT_OF_LINE = 10
+_SHORTEST_TIMEOUT = 0.25
+# No kernel fills memory faster than this, so a run's time bounds its memory.
+_BYTES_PER_SECOND = 4 * 2**30
+_MOST_REFERENCES = 400
+
+
+def feed_bytes(space: Space, recipe: Recipe) -> int:
+    shapes = space.shapes(recipe)
+    return sum(math.prod(shapes[port.name]) * port.dtype.itemsize for port in space.inputs)
+
+
+class Costs:
+    def __init__(self, space: Space, settings: Settings, bases: list[Recipe]) -> None:
+        # Once a hang is known, the next ones are not waited out in full.
+        self.hangs = False
+        self._space = space
+        self._settings = settings
+        self._most_bytes = max([_MOST_FEED_BYTES, *(2 * feed_bytes(space, base) for base in bases)])
+        self._seconds: dict[tuple[int, ...], float] = {}
+        self._slow: dict[tuple[int, ...], float] = {}
+
+    def _sizes(self, recipe: Recipe) -> tuple[int, ...]:
+        return tuple(max(1, recipe.sizes[name]) for name in self._space.dims)
+
+    def note(self, recipe: Recipe, seconds: float) -> None:
+        if self._space.empty_dims(recipe):
+            return
+        for known in (self._seconds, self._slow) if seconds >= _TELLING_SECONDS else (self._seconds,):
+            if len(known) < _MOST_REFERENCES:
+                sizes = self._sizes(recipe)
+                known[sizes] = min(seconds, known.get(sizes, seconds))
+
+    def _estimate(self, recipe: Recipe, known: dict[tuple[int, ...], float], power: int) -> float | None:
+        wanted = self._sizes(recipe)
+        return min(
+            (
+                seconds * math.prod(max(1, new / old) for new, old in zip(wanted, sizes, strict=True)) ** power
+                for sizes, seconds in known.items()
+            ),
+            default=None,
+        )
+
+    def too_large(self, recipe: Recipe) -> bool:
+        return feed_bytes(self._space, recipe) > min(self._most_bytes, self._settings.memory)
+
+    def too_costly(self, recipe: Recipe, seconds_left: float) -> bool:
+        """Whether it would run into a limit. A search with no time limit skips nothing, and so is repeatable."""
+        if not self._slow or math.isinf(seconds_left):
+            return False
+        quick = self._estimate(recipe, self._seconds, 1) or 0
+        return quick > min(self._settings.timeout / 2, max(1.0, seconds_left / 2))
+
+    def timeout(self, recipe: Recipe) -> float:
+        slowest = self._estimate(recipe, self._seconds, 2) if self.hangs else None
+        if slowest is None:
+            return self._settings.timeout
+        return min(self._settings.timeout, max(_SHORTEST_TIMEOUT, 2 * _OUT_OF_LINE * slowest))
+
+    def explains(self, recipe: Recipe, outcome: Outcome) -> bool:
+        """Whether a case's size is reason enough for its running out of time or memory."""
+        slowest = self._estimate(recipe, self._seconds, 2)  # attention grows with the square of a length
+        if slowest is None:
+            return False
+        if outcome.status == "hang":
+            return slowest * _OUT_OF_LINE > outcome.seconds
+        return slowest * _OUT_OF_LINE * _BYTES_PER_SECOND > self._settings.memory

@@ -1,0 +1,170 @@
+"""Finds a first input that runs, and corrects what the graph suggested by what running shows."""
+
+import contextlib
+import dataclasses
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.graph import reads
+from hypothesis_onnx.inference import infer_space
+from hypothesis_onnx.overrides import Overrides
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.sizes import SizeSet
+from hypothesis_onnx.space import Space
+from shapefuzz.checks import raised
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.runtime import messages
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.search import calibration, guesses, ties
+from shapefuzz.search.budget import Budget
+from shapefuzz.search.costs import feed_bytes
+from shapefuzz.stopping import OutOfTime
+
+_MOST_ATTEMPTS = 1500
+_MOST_ATTEMPTS_PER_BRANCH = 150
+_MOST_BRANCHES = 8
+_MOST_TIMEOUTS = 4
+_LARGEST_GUESS_BYTES = 32 * 2**20
+_RANKS = (1, 2, 3, 4, 0, 5)
+
+
+@dataclass(frozen=True)
+class Probed:
+    space: Space
+    # A small recipe that runs, for each setting of the inputs that select branches. Empty when nothing ran.
+    bases: list[Recipe]
+    # When nothing ran, a recipe with the commonest error.
+    commonest: Recipe | None = None
+
+
+def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Callable[[], None]) -> Probed:
+    prober = _Prober(subject, budget, on_case)
+    spaces = _spaces(subject, overrides)
+    first = next(spaces)
+    _require_room(subject, first)
+    with contextlib.suppress(OutOfTime):
+        for space in itertools.chain([first], spaces):
+            samples = [space.sample_recipe(index) for index in range(len(space.samples))]
+            starts = [*itertools.islice(guesses.openings(space), 2), *samples, *guesses.openings(space)]
+            if base := prober.climb(space, starts, _MOST_ATTEMPTS if space is first else _MOST_ATTEMPTS // 4):
+                return prober.refine(space, base)
+    errors = Counter(message for space, _, message in prober.failures if space is first)
+    wanted = errors.most_common(1)[0][0] if errors else None
+    return Probed(first, [], next((recipe for _, recipe, message in prober.failures if message == wanted), None))
+
+
+def _spaces(subject: Subject, overrides: Overrides) -> Iterator[Space]:
+    """What the graph suggests, then looser readings of it."""
+    title = str(subject.lab.working.path)
+    space = infer_space(subject.graph, overrides, title)
+    yield space
+    if unranked := [port.name for port in subject.inputs if port.shape is None]:
+        for rank in _RANKS:
+            yield infer_space(subject.graph, dataclasses.replace(overrides, ranks=dict.fromkeys(unranked, rank)), title)
+    loose = space
+    for axis, label in space.labels.items():
+        root = space.formula(label)
+        stated = label in space.limits or (label in space.ties and space.ties[label].stated)
+        if not stated and not (isinstance(root, str) and (root == space.batch or space.dims[root].stated)):
+            loose = loose.detach(axis, SizeSet.of(overrides.min_dim))
+    if len(loose.dims) > len(space.dims):
+        yield loose
+
+
+def _require_room(subject: Subject, space: Space) -> None:
+    smallest = space.recipe({})
+    if (needed := feed_bytes(space, smallest)) > subject.lab.settings.memory:
+        shapes = space.shapes(smallest)
+        name = max(shapes, key=lambda other: max(shapes[other], default=0))
+        raise InputError(
+            f"{subject.lab.working.path}: input {name!r} is at least {list(shapes[name])}, so one feed takes "
+            f"{needed / 2**30:,.2f} GiB, which is over the memory limit. Raise the limit with --memory."
+        )
+
+
+class _Prober:
+    def __init__(self, subject: Subject, budget: Budget, on_case: Callable[[], None]) -> None:
+        self.failures: list[tuple[Space, Recipe, str]] = []
+        self._subject = subject
+        self._budget = budget
+        self._on_case = on_case
+        self._outcomes: dict[object, Outcome] = {}
+        self._timeouts = 0
+        self._order = {name: place for place, name in enumerate(subject.graph.nodes)}
+
+    def run(self, space: Space, recipe: Recipe) -> Outcome:
+        key = (tuple(space.shapes(recipe).values()), tuple(space.all_sizes(recipe).values()), *recipe.patterns.items())
+        if key not in self._outcomes:
+            limit = max(_LARGEST_GUESS_BYTES, 2 * feed_bytes(space, space.recipe({})))
+            if not space.admits(recipe) or (feed_bytes(space, recipe) > limit and not space.samples):
+                return Outcome("error")
+            if self._timeouts >= _MOST_TIMEOUTS:
+                raise OutOfTime
+            self._budget.spend()
+            self._outcomes[key] = self._subject.run(space.feed(recipe))
+            self._timeouts += self._outcomes[key].status == "hang"
+            self._on_case()
+        return self._outcomes[key]
+
+    def passes(self, space: Space, recipe: Recipe) -> bool:
+        return self.run(space, recipe).ok
+
+    def climb(self, space: Space, starts: Iterable[Recipe], attempts: int) -> Recipe | None:
+        """Always go on from the input that got furthest into the graph."""
+        seen: set[Recipe] = set()
+        frontier: list[tuple[int, int, Iterator[Recipe]]] = [(-len(self._order), 0, iter(starts))]
+        reached: Counter[int] = Counter()
+        while frontier and len(seen) < attempts:
+            if (recipe := next(frontier[0][2], None)) is None:
+                heapq.heappop(frontier)
+            elif recipe not in seen:
+                seen.add(recipe)
+                if (outcome := self.run(space, recipe)).ok:
+                    return recipe
+                if not outcome.message:
+                    continue
+                symptom = raised.as_named(self._subject, space.feed(recipe), outcome)
+                node = symptom.node if symptom else None
+                said = symptom.message if symptom else messages.essence(outcome.message)
+                self.failures.append((space, recipe, node or said))
+                depth = self._order.get(node or "", -1)
+                reached[depth] += 1
+                if reached[depth] <= 3:
+                    onward = guesses.neighbours(space, recipe, said, self._inputs_behind(node))
+                    heapq.heappush(frontier, (-depth, len(seen), onward))
+        return None
+
+    def _inputs_behind(self, node: str | None) -> set[str]:
+        graph = self._subject.graph
+        names = {port.name for port in self._subject.inputs}
+        return names & graph.ancestors(reads(graph.outermost(node))) or names if node else names
+
+    def refine(self, space: Space, base: Recipe) -> Probed:
+        """Whatever is learnt before the time runs out is kept."""
+        probed = Probed(space, [base])
+        self._budget.seconds += self._budget.elapsed + 10  # an unseen tie would be a false alarm, which costs more
+        with contextlib.suppress(OutOfTime):
+            space, base = calibration.calibrate(space, base, self.run)
+            probed = Probed(space, [base])
+            space, base = ties.discover(space, base, self.passes)
+            probed = Probed(space, [self._lean(space, base)])
+            settings = [(name, pattern) for name, role in space.roles.items() for pattern in role.branches]
+            for name, pattern in [setting for setting in settings if setting not in base.patterns.items()]:
+                starts = [recipe.refilled({name: pattern}) for recipe in (base, *probed.bases)]
+                if len(probed.bases) < _MOST_BRANCHES and (found := self.climb(space, starts, _MOST_ATTEMPTS_PER_BRANCH)):
+                    before = space
+                    space, found = ties.discover(space, found, self.passes)
+                    bases = [*probed.bases, self._lean(space, found)]
+                    base = ties.carry_over(before, space, base)
+                    probed = Probed(space, [ties.carry_over(before, space, other) for other in bases[:-1]] + bases[-1:])
+        return probed
+
+    def _lean(self, space: Space, base: Recipe) -> Recipe:
+        """One sample is the cheapest to vary the other dims on."""
+        single = base.resized({name: dim.sizes.nearest(1) for name, dim in space.dims.items() if dim.kind == "batch"})
+        shapes = [[len(value.shape or ()) for value in self.run(space, r).outputs.values()] for r in (base, single)]
+        return single if self.passes(space, single) and shapes[0] == shapes[1] else base

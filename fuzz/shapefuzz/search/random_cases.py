@@ -1,0 +1,73 @@
+"""An endless, seeded stream of recipes. Hypothesis draws some, and each is then crossed with others."""
+
+import itertools
+import random
+import threading
+from collections.abc import Iterator
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.strategies import recipes, within
+from shapefuzz.search.explorer import Explorer
+
+_DRAWS = 40
+# A draw costs many times what a small model takes to run; a cross costs next to nothing.
+_CROSSES_PER_DRAW = 9
+# Most cases are at most this many times the base's size, and one in so many may be as large as it was drawn.
+_USUAL_GROWTH = 32
+_ONE_LARGE_IN = 16
+_drawing = threading.Lock()
+
+
+def random_recipes(explorer: Explorer, seed: int) -> Iterator[Recipe]:
+    space = explorer.space
+    chance = random.Random(seed)
+    usual_elements = _USUAL_GROWTH * space.elements(explorer.bases[0])
+    counter = itertools.count(1)
+    while True:
+        drawn = _draw(explorer, chance.getrandbits(64)) or explorer.bases
+        for _ in range(_CROSSES_PER_DRAW + 1):
+            for recipe in drawn:
+                recipe = _steer(explorer, recipe, chance)
+                yield recipe if next(counter) % _ONE_LARGE_IN == 0 else within(space, recipe, usual_elements)
+            drawn = [_cross(recipe, chance.choice(drawn), chance) for recipe in drawn]
+
+
+def _draw(explorer: Explorer, seed: int) -> list[Recipe]:
+    import hypothesis  # slow to import, and a run that ends in its boundaries never needs it
+
+    drawn: list[Recipe] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=_DRAWS,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(recipes(explorer.space))
+    def collect(recipe: Recipe) -> None:
+        drawn.append(recipe)
+
+    with _drawing:
+        try:
+            collect()
+        except hypothesis.errors.Unsatisfiable:  # the user's limits on tied dims leave little room
+            return []
+    return drawn
+
+
+def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
+    sizes = {name: size if chance.random() < 0.6 else second.sizes[name] for name, size in first.sizes.items()}
+    return Recipe(sizes, first.patterns if chance.random() < 0.5 else second.patterns, chance.getrandbits(16))
+
+
+def _steer(explorer: Explorer, recipe: Recipe, chance: random.Random) -> Recipe:
+    """Mostly keep to sizes that have passed, since a known fault hides whatever lies behind it."""
+    if not explorer.has_failures:
+        return recipe
+    base = explorer.base_for(recipe) or recipe
+    unproven = [name for name, size in recipe.sizes.items() if (name, size) not in explorer.passed_features]
+    return recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})

@@ -1,0 +1,53 @@
+"""Is a symptom on this input a failure, or only a warning?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.roles import split
+from hypothesis_onnx.space import EMPTY, Space
+from shapefuzz.checks.symptom import Symptom
+
+if TYPE_CHECKING:
+    from shapefuzz.search.explorer import Explorer
+
+_NEEDS = "it needs "
+NEEDS_EMPTY = _NEEDS + EMPTY
+
+
+def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
+    """Why it is only a warning; None for a failure."""
+    space = explorer.space
+    if symptom.caveat or symptom.kind == "crash" or is_sample(space, recipe):
+        return symptom.caveat
+    oddity = space.oddity(recipe)
+    if oddity == EMPTY and symptom.kind == "hang":
+        return None
+    if oddity:
+        return _NEEDS + oddity
+    for name, role in space.roles.items():
+        if role.is_guess and not role.samples and symptom.node in role.users and symptom.kind == "error":
+            return f"the values of {name!r} are only a guess; state them with --values or --sample"
+    if symptom.kind == "nonfinite" and _follows_magnitudes(explorer, recipe, symptom):
+        return "it goes away with smaller values"
+    return None
+
+
+def is_sample(space: Space, recipe: Recipe) -> bool:
+    return any(recipe == space.sample_recipe(index) for index in range(len(space.samples)))
+
+
+def _follows_magnitudes(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:
+    """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values."""
+
+    def shows(other: Recipe) -> bool:
+        return bool(explorer.examine(other, [symptom.kind]).shows(symptom.identity))
+
+    floats = [name for name, role in explorer.space.roles.items() if role.kind == "real"]
+    varied = [name for name in floats if split(recipe.patterns[name])[0] not in ("blank", "fill", "absent")]
+    if not varied or shows(recipe.refilled(dict.fromkeys(varied, "small"))):
+        return False
+    base = explorer.base_for(recipe)
+    by_chance = not all(shows(recipe.reseeded(recipe.seed + step)) for step in (1, 2, 3))
+    return by_chance or base is None or shows(recipe.resized(base.sizes)) or recipe.patterns != base.patterns

@@ -1,0 +1,75 @@
+"""Runs the sizes of each dim that pin down its edges, its holes and its period."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from hypothesis_onnx.landmarks import sizes_to_try
+from hypothesis_onnx.recipe import Recipe
+from shapefuzz.search.boundaries import resized
+from shapefuzz.search.envelope import Envelope, Window
+from shapefuzz.search.explorer import Explorer
+
+# The recipe that tries one size of a dim.
+Line = Callable[[int], Recipe]
+# Up to here every size is run once passing proves not to be monotonic: four periods of 32.
+_DENSE = 130
+
+
+def sweep(explorer: Explorer) -> None:
+    for base, label in itertools.product(Envelope(explorer).bases, explorer.space.dims):
+        _sweep_dim(explorer, base, label)
+
+
+def _sweep_dim(explorer: Explorer, base: Recipe, label: str) -> None:
+    window = _follow(explorer, label, lambda size: base.resized({label: size}), base.sizes[label])
+    doubts = [size for pair in window.edges for size in pair if size and not window.verdicts[size]]
+    doubts = [*doubts[:2], *doubts[-1:]]
+    for line in _other_lines(explorer, base, label):
+        # A size has not failed if it passes with other sizes of the other dims.
+        with contextlib.suppress(StopIteration):
+            rescued = next(size for size in doubts if _verdict(explorer, Envelope(explorer), label, line(size)))
+            _follow(explorer, label, line, rescued)
+
+
+def _other_lines(explorer: Explorer, base: Recipe, label: str) -> Iterator[Line]:
+    space = explorer.space
+    others = [name for name in space.dims if name != label and space.dims[name].kind != "batch"]
+    if not others:
+        return
+    smallest = resized(space, base, {name: int(space.dims[name].kind != "cache") for name in others})
+    yield lambda size: smallest.resized({label: size})
+    siblings = [name for name in others if not space.inputs_of(name).isdisjoint(space.inputs_of(label))]
+    if siblings and space.dims[label].kind != "batch":
+        yield lambda size: resized(space, base, dict.fromkeys([label, *siblings], size))
+
+
+def _verdict(explorer: Explorer, envelope: Envelope, label: str, recipe: Recipe) -> bool | None:
+    return envelope.verdict(label, recipe, explorer.attempt(recipe, envelope.thorough))
+
+
+def _follow(explorer: Explorer, label: str, line: Line, start: int) -> Window:
+    allowed = explorer.space.dims[label].sizes
+    envelope = Envelope(explorer)
+    window = Window({})
+    tried: set[int] = set()
+
+    def run(sizes: list[int]) -> bool:
+        fresh = [size for size in dict.fromkeys(map(allowed.nearest, sizes)) if size not in tried]
+        for size in fresh:
+            tried.add(size)
+            if (verdict := _verdict(explorer, envelope, label, line(size))) is not None:
+                window.verdicts[size] = verdict
+        return bool(fresh)
+
+    run([start, *sizes_to_try(explorer.space, label)])
+    if len([edge for edge in window.edges if edge[0]]) > 2:
+        run(list(range(1, _DENSE + 1)))
+    while period := window.period_candidate():
+        first = next(size for size in sorted(window.verdicts) if size and size % period == 0 and window.verdicts[size])
+        if not run([first + period * step + offset for step in range(5) for offset in (0, 1)]):
+            break
+    # A period explains every edge inside it, so only the last is worth finding.
+    while run([(low + high) // 2 for low, high in ([] if window.period else window.edges)]):
+        pass
+    return window

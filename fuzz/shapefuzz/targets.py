@@ -1,0 +1,24 @@
+"""Where a model runs: a runtime, one of its providers, and the interpreter that has them."""
+
+from dataclasses import dataclass
+
+_CPU = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Target:
+    runtime: str = "onnxruntime"
+    provider: str = _CPU
+    options: tuple[tuple[str, str], ...] = ()
+    python: str | None = None
+
+    def __str__(self) -> str:
+        """As it is written after --target."""
+        return "cpu"
+
+    def title(self, version: str) -> str:
+        return f"ONNX Runtime {version}, {self.provider.removesuffix('ExecutionProvider')}"
+
+    def how_to_install(self, problem: str) -> str:
+        where = self.python or "this Python"
+        return f"{where} cannot start ONNX Runtime ({problem}). Install numpy and onnxruntime there."
