@@ -95,6 +95,7 @@ class ModelReport:
     # Why the model is untested, with the way out.
     error: str | None = None
     interrupted: bool = False
+    strict: bool = False
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -108,6 +109,41 @@ class ModelReport:
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """What became of one saved case."""
+
+    case: str
+    # "skipped" is a case outside the configured ranges, and "unusable" one that could not be run.
+    outcome: Literal["reproduced", "fixed", "changed", "skipped", "unusable"]
+    detail: str = ""
+    id: str | None = None
+    headline: str = ""
+    model: str | None = None
+    # Of what shows now.
+    severity: Severity | None = None
+    known: bool = False
+    # It turns the exit status to 1.
+    fails: bool = False
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a search would feed a model, and why."""
+
+    model: str
+    nodes: int
+    # Each input's type, its values, and the reason for those.
+    inputs: Mapping[str, tuple[str, str, str]]
+    outputs: Mapping[str, str]
+    # Each tie between dims, with its reason.
+    ties: list[tuple[str, str]]
+    sizes: Mapping[str, list[int]]
+    batch: str | None
+    passing: Mapping[str, tuple[int, ...]] | None
+    note: str | None
 
 
 def report_json(reports: list[ModelReport]) -> dict[str, Any]:

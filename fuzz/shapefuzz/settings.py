@@ -45,6 +45,8 @@ class Settings:
     memory: int = 4 * 2**30
     jobs: int = 1
     crashes: Path = Path("crashes")
+    # A model's cases are filed under its path from here.
+    project: Path = Path()
     # The reason for each accepted finding, by id.
     known: Mapping[str, str] = field(default_factory=dict)
 

@@ -1,6 +1,8 @@
 """Where a model runs: a runtime, one of its providers, and the interpreter that has them."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 _CPU = "CPUExecutionProvider"
 
@@ -22,3 +24,14 @@ class Target:
     def how_to_install(self, problem: str) -> str:
         where = self.python or "this Python"
         return f"{where} cannot start ONNX Runtime ({problem}). Install numpy and onnxruntime there."
+
+    def to_json(self) -> dict[str, Any]:
+        """The interpreter is left out, since it is a path on one machine."""
+        return {"runtime": self.runtime, "provider": self.provider, "options": dict(self.options)}
+
+    @classmethod
+    def from_json(cls, data: Any, case: Path) -> "Target":
+        match data:
+            case {"runtime": "onnxruntime", "provider": str(provider), "options": dict(options)}:
+                return cls("onnxruntime", provider, tuple((key, str(value)) for key, value in options.items()))
+        raise ValueError("a target needs 'runtime', 'provider' and 'options'")

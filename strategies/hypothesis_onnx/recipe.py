@@ -31,6 +31,10 @@ class Recipe:
     def patterns_unlike(self, other: "Recipe") -> dict[str, str]:
         return {name: pattern for name, pattern in self.patterns.items() if other.patterns[name] != pattern}
 
+    @property
+    def uses_sample(self) -> bool:
+        return any(pattern.startswith("sample=") for pattern in self.patterns.values())
+
     def to_json(self) -> dict[str, Any]:
         return {"sizes": dict(self.sizes), "patterns": dict(self.patterns), "seed": self.seed}
 

@@ -17,9 +17,9 @@ COSTLY_KINDS = frozenset(check.KIND for check in _ALL if check.COSTLY)
 
 
 class Examiner:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, kinds: Collection[str]) -> None:
         self.subject = subject
-        wanted = {kind: check for kind, check in CHECKS.items() if kind in subject.lab.settings.checks}
+        wanted = {kind: check for kind, check in CHECKS.items() if kind in kinds}
         reasons = {kind: check.skip_reason(subject) for kind, check in wanted.items()}
         self.skipped = {kind: reason for kind, reason in reasons.items() if reason}
         self.kinds = frozenset(kind for kind in wanted if kind not in self.skipped)
@@ -28,11 +28,18 @@ class Examiner:
     def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0) -> Outcome:
         return self.subject.run(feed, data=not COSTLY_KINDS.isdisjoint(kinds), timeout=timeout)
 
+    def symptoms(self, feed: Feed, timeout: float = 0) -> list[Symptom]:
+        """Everything that one feed shows, with its nodes found afresh."""
+        outcome = self.run(feed, self.kinds, timeout)
+        if outcome.ok:
+            return self.silent(feed, outcome, self.kinds, None)
+        return [self.raised(feed, outcome, None, timeout)]
+
     def raised(self, feed: Feed, outcome: Outcome, situation: Hashable, timeout: float) -> Symptom:
         """Finding a node can take many runs, so it is done once for each situation; None means this feed alone."""
         if named := raised.as_named(self.subject, feed, outcome):
             return named
-        key = (outcome.status, _gist(outcome.message), situation)
+        key = (outcome.status, messages.gist(outcome.message), situation)
         if situation is None or key not in self._places:
             self._places[key] = raised.by_bisection(self.subject, feed, outcome, timeout)
         found = self._places[key]
@@ -44,7 +51,7 @@ class Examiner:
         unfolded = None
         for kind, check in CHECKS.items():
             for seen in check.detect(self.subject, feed, outcome) if kind in kinds and kind in self.kinds else ():
-                key = (seen.output, _gist(seen.message), seen.detail.get("dim"), situation)
+                key = (seen.output, messages.gist(seen.message), seen.detail.get("dim"), situation)
                 if situation is None or key not in self._places:
                     unfolded = unfolded or unfold(self.subject, feed)
                     self._places[key] = check.locate(unfolded, feed, seen)
@@ -56,7 +63,3 @@ class Examiner:
                 if place.caveat is None or kind in COSTLY_KINDS:
                     break
         return symptoms
-
-
-def _gist(message: str) -> str:
-    return "".join(filter(str.isalpha, message))

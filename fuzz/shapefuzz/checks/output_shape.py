@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx import formulas
 from hypothesis_onnx.signature import Port
@@ -35,14 +35,17 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
             continue
         if len(value.shape) != len(port.shape):
             # Several exporters write an empty shape where they mean an unknown one.
-            caveat = None if port.shape else "the output is declared as a scalar, which may mean that its rank is unknown"
+            caveat = (
+                None if port.shape else "the output is declared as a scalar, which may mean that its rank is unknown"
+            )
             yield _symptom(port, value.shape, caveat, {"rank": len(port.shape)})
             continue
         for position, (declared, size) in enumerate(zip(port.shape, value.shape, strict=True)):
             expected = {declared} if isinstance(declared, int) else _sizes_of(declared, sizes)
             if expected and size not in expected:
                 caveat = STALE if isinstance(declared, int) else None
-                yield _symptom(port, value.shape, caveat, {"rank": len(port.shape), "axis": position, "dim": declared})
+                detail = {"rank": len(port.shape), "axis": position, "dim": declared, "expected": sorted(expected)}
+                yield _symptom(port, value.shape, caveat, detail)
 
 
 def _sizes_of(declared: str | None, sizes: dict[str, set[int]]) -> set[int]:
@@ -57,7 +60,7 @@ def _sizes_of(declared: str | None, sizes: dict[str, set[int]]) -> set[int]:
     return {size} if size >= 0 else set()
 
 
-def _symptom(port: Port, shape: tuple[int, ...], caveat: str | None, detail: dict[str, object]) -> Symptom:
+def _symptom(port: Port, shape: tuple[int, ...], caveat: str | None, detail: Mapping[str, object]) -> Symptom:
     declared = str(port).removeprefix("optional ").removeprefix(port.type_name)
     message = f"output {port.name!r} is declared {declared} and comes back as {list(shape)}"
     return Symptom(KIND, message, port.name, caveat=caveat, detail=detail)
@@ -70,7 +73,9 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         return None
     trace = Tracer(subject, [symptom.output], only_fed=True)(feed) or {}
     wrong = trace.get(symptom.output)
-    node = walk_back(subject, symptom.output, lambda name: bool(wrong and name in trace and trace[name].shape == wrong.shape))
+    node = walk_back(
+        subject, symptom.output, lambda name: bool(wrong and name in trace and trace[name].shape == wrong.shape)
+    )
     return dataclasses.replace(symptom, node=node.name if node else None)
 
 

@@ -135,3 +135,9 @@ def lift_body(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     graph.value_info.extend(body.value_info)
     made = {value for node in body.node for value in node.output}
     return with_outputs(lifted, [value.name for value in body.output if value.name in made])
+
+
+def element_type(dtype: str) -> int:
+    """The TensorProto type of a NumPy or ml_dtypes name."""
+    types = {np.dtype(helper.tensor_dtype_to_np_dtype(kind)).name: kind for kind in helper.get_all_tensor_dtypes()}
+    return int(types["object" if dtype == "string" else dtype])

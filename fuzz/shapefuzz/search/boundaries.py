@@ -56,8 +56,8 @@ def _sizes(space: Space, base: Recipe) -> Iterator[Recipe]:
         for sizes in ((2, 2), (5, 5), (2, 3), (3, 2), (0, 1), (1, 0)):
             yield resized(space, base, dict(zip((first, second), sizes, strict=True)))
     if len(pair := grid_dims(space)) == 2:
-        for sizes in itertools.product(_GRID_SIZES, repeat=2):
-            yield resized(space, base, dict(zip(pair, sizes, strict=True)))
+        for cell in itertools.product(_GRID_SIZES, repeat=2):
+            yield resized(space, base, dict(zip(pair, cell, strict=True)))
     if len(space.sides) > 1:
         for size in sizes_to_try(space, space.sides[0]):
             yield resized(space, base, dict.fromkeys(space.sides, size))

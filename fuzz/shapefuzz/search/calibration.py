@@ -57,5 +57,7 @@ def _corrected(role: Role, pattern: str, base: Recipe, gave_nan: bool) -> Role:
         return dataclasses.replace(renamed, kind="padding" if role.kind == "mask" else "mask")
     measured = [label for label, size in base.sizes.items() if size > 2 and fill(size) == pattern]
     if role.is_guess and measured:
-        return dataclasses.replace(renamed, kind="length", low=1, high=_UNBOUNDED, dim=measured[0], trusted=("highest",))
+        return dataclasses.replace(
+            renamed, kind="length", low=1, high=_UNBOUNDED, dim=measured[0], trusted=("highest",)
+        )
     return dataclasses.replace(renamed, trusted=(pattern,))

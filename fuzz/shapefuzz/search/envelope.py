@@ -8,6 +8,7 @@ from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
 from hypothesis_onnx.space import EMPTY
 from shapefuzz.checks.examiner import COSTLY_KINDS
+from shapefuzz.checks.symptom import Identity
 from shapefuzz.results import DimReport, Grid, Ranges
 from shapefuzz.search.boundaries import grid_dims
 from shapefuzz.search.explorer import Explorer, Result
@@ -29,6 +30,12 @@ class Window:
 
     def sizes(self, verdict: bool) -> list[int]:
         return sorted(size for size, passed in self.verdicts.items() if passed == verdict)
+
+    def covers(self, size: int) -> bool:
+        """Whether a size passed, or lies between two neighbours that did."""
+        if size in self.verdicts:
+            return self.verdicts[size]
+        return any(low < size < high for low, high in self.ranges(True))
 
     def period_candidate(self, gaps: int = 1) -> int | None:
         """The least number whose multiples all pass, between the smallest and the largest size that does."""
@@ -111,7 +118,7 @@ class Envelope:
         lenient = self._space.oddity(recipe) not in (None, EMPTY)
         return None if lenient and not faults & self._failures() else False
 
-    def _failures(self) -> set[tuple[str, str | None]]:
+    def _failures(self) -> set[Identity]:
         return {suspect.symptom.identity for suspect in self._explorer.suspects if suspect.caveat is None}
 
     def window(self, label: str, base: Recipe) -> Window:
@@ -122,6 +129,9 @@ class Envelope:
             if recipe.resized({label: base.sizes[label]}) == base
         }
         return Window({size: verdict for size, verdict in verdicts.items() if verdict is not None})
+
+    def showing(self, identity: Identity) -> list[Recipe]:
+        return [recipe for recipe, result in self._explorer.results.items() if result.shows(identity)]
 
     def base_for(self, recipe: Recipe) -> Recipe | None:
         return next((b for b in self.bases if self._explorer.branch(b) == self._explorer.branch(recipe)), None)
@@ -149,7 +159,7 @@ class Envelope:
         verdicts: dict[int, bool] = {}
         windows = [self.window(label, base) for base in self.bases]
         for size in {size for window in windows for size in window.verdicts}:
-            verdicts[size] = any(_covers(window, size) for window in windows)
+            verdicts[size] = any(window.covers(size) for window in windows)
         plain = [base.patterns for base in self.bases]
         for recipe, result in self._explorer.results.items():
             if (recipe.patterns in plain or not self.thorough) and self.verdict(label, recipe, result):
@@ -180,10 +190,3 @@ class Envelope:
             if result.status != "skipped" and recipe.resized({n: self.bases[0].sizes[n] for n in pair}) == self.bases[0]
         }
         return Grid(pair[1], pair[0], tuple(sorted(cells)))
-
-
-def _covers(window: Window, size: int) -> bool:
-    """Whether a size passed, or lies between two neighbours that did, though only another branch ran it."""
-    if size in window.verdicts:
-        return window.verdicts[size]
-    return any(low < size < high for low, high in window.ranges(True))

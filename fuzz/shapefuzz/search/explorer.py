@@ -57,7 +57,7 @@ class Explorer:
         # A small recipe that runs, for each setting of the inputs that select branches.
         self.bases = bases
         self.budget = budget
-        self.examiner = Examiner(subject)
+        self.examiner = Examiner(subject, subject.lab.settings.checks)
         self.costs = Costs(space, subject.lab.settings, bases)
         self.results: dict[Recipe, Result] = {}
         self.passed = self.skipped = 0
@@ -131,11 +131,11 @@ class Explorer:
 
     def suspect(self, recipe: Recipe, symptom: Symptom) -> None:
         """Keep the smallest recipe of each fault."""
-        rivals = [self._suspects.get((symptom.identity, is_failure)) for is_failure in (False, True)]
-        if rivals[True] and self.space.elements(rivals[True].recipe) <= self.space.elements(recipe):
+        failure = self._suspects.get((symptom.identity, True))
+        if failure and self.space.elements(failure.recipe) <= self.space.elements(recipe):
             return
         caveat = severity.caveat(self, recipe, symptom)
-        rival = rivals[caveat is None]
+        rival = self._suspects.get((symptom.identity, caveat is None))
         if rival is None or self._rank(recipe) < self._rank(rival.recipe):
             found_after = rival.found_after if rival else self.budget.elapsed
             self._suspects[symptom.identity, caveat is None] = Suspect(recipe, symptom, caveat, found_after)

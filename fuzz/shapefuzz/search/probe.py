@@ -57,14 +57,18 @@ def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Calla
     return Probed(first, [], next((recipe for _, recipe, message in prober.failures if message == wanted), None))
 
 
+def read_space(subject: Subject, overrides: Overrides) -> Space:
+    """What the graph suggests, before anything has run."""
+    return infer_space(subject.graph, overrides, str(subject.lab.working.path))
+
+
 def _spaces(subject: Subject, overrides: Overrides) -> Iterator[Space]:
     """What the graph suggests, then looser readings of it."""
-    title = str(subject.lab.working.path)
-    space = infer_space(subject.graph, overrides, title)
+    space = read_space(subject, overrides)
     yield space
     if unranked := [port.name for port in subject.inputs if port.shape is None]:
         for rank in _RANKS:
-            yield infer_space(subject.graph, dataclasses.replace(overrides, ranks=dict.fromkeys(unranked, rank)), title)
+            yield read_space(subject, dataclasses.replace(overrides, ranks=dict.fromkeys(unranked, rank)))
     loose = space
     for axis, label in space.labels.items():
         root = space.formula(label)
@@ -155,7 +159,9 @@ class _Prober:
             settings = [(name, pattern) for name, role in space.roles.items() for pattern in role.branches]
             for name, pattern in [setting for setting in settings if setting not in base.patterns.items()]:
                 starts = [recipe.refilled({name: pattern}) for recipe in (base, *probed.bases)]
-                if len(probed.bases) < _MOST_BRANCHES and (found := self.climb(space, starts, _MOST_ATTEMPTS_PER_BRANCH)):
+                if len(probed.bases) < _MOST_BRANCHES and (
+                    found := self.climb(space, starts, _MOST_ATTEMPTS_PER_BRANCH)
+                ):
                     before = space
                     space, found = ties.discover(space, found, self.passes)
                     bases = [*probed.bases, self._lean(space, found)]

@@ -187,10 +187,14 @@ class _Shrinker:
             allowed, failing = self._space.dims[label].sizes, pair.failing.sizes[label]
             steps = itertools.chain.from_iterable((failing - step, failing + step) for step in (1, 2, 3))
             for size in steps:
-                nearer = 0 < size and abs(size - failing) < abs(pair.passing.sizes[label] - failing)
+                nearer = size > 0 and abs(size - failing) < abs(pair.passing.sizes[label] - failing)
                 if nearer and size in allowed and self._adopt(pair.failing, pair.passing.resized({label: size})):
                     break
             bad = failing
-            while (middle := allowed.nearest((bad + pair.passing.sizes[label]) // 2)) not in (0, bad, pair.passing.sizes[label]):
+            while (middle := allowed.nearest((bad + pair.passing.sizes[label]) // 2)) not in (
+                0,
+                bad,
+                pair.passing.sizes[label],
+            ):
                 if not self._adopt(pair.failing, pair.passing.resized({label: middle})):
                     bad = middle

@@ -84,7 +84,7 @@ class _Session:
 
 
 def _narrow_in(tensor: Raw) -> Any:
-    elements = np.frombuffer(tensor.content, np.uint16 if tensor.dtype == "bfloat16" else np.uint8).copy()
+    elements: Any = np.frombuffer(tensor.content, np.uint16 if tensor.dtype == "bfloat16" else np.uint8).copy()
     if tensor.dtype in _TWO_TO_A_BYTE:  # the runtime reads the packed values from the leading bytes
         nibbles = np.append(elements & 15, np.zeros(elements.size % 2, np.uint8))
         elements[: nibbles.size // 2] = nibbles[::2] | nibbles[1::2] << 4

@@ -64,7 +64,7 @@ def main(runtime: str, parent: str) -> None:
 def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
     """For each output: its shape, its type, whether it holds NaN or infinity, and its data if there is room."""
     fits = sum(getattr(value, "nbytes", 0) for value in outputs.values()) <= most_bytes if most_bytes else False
-    summaries = {}
+    summaries: dict[str, Any] = {}
     for name, value in outputs.items():
         if isinstance(value, wire.Raw):
             summaries[name] = (value.shape, value.dtype, False, False, wire.pack(value))

@@ -1,0 +1,3 @@
+from shapefuzz.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The saved case: its name, its files, and reading it back."""

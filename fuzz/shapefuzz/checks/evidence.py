@@ -1,0 +1,15 @@
+"""A fault in hand: a model, a feed that shows it, and the nearest feed that does not."""
+
+from dataclasses import dataclass
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs.subject import Subject
+
+
+@dataclass(frozen=True)
+class Evidence:
+    subject: Subject
+    symptom: Symptom
+    failing: Feed
+    passing: Feed | None

@@ -1,0 +1,70 @@
+"""The `shapefuzz` command, and the one place where errors become exit statuses."""
+
+import os
+import sys
+import tempfile
+
+import click
+
+from shapefuzz.cli.inspect import inspect
+from shapefuzz.cli.minimize import minimize
+from shapefuzz.cli.replay import replay
+from shapefuzz.cli.run import run
+from shapefuzz.stopping import Interrupted
+from shapefuzz.version import __version__
+
+_COULD_NOT_TEST = 2
+_INTERRUPTED = 130
+
+
+class _InGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InGivenOrder,
+    commands=[run, replay, minimize, inspect],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit status: 0 no failure, 1 a failure that is not known, 2 could not test, 130 interrupted.",
+)
+@click.version_option(__version__, prog_name="shapefuzz")
+def shapefuzz() -> None:
+    """Find the input shapes and values that break an ONNX model.
+
+    Start with: shapefuzz run model.onnx
+    """
+
+
+def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
+    # Hypothesis would otherwise leave a .hypothesis folder in the user's project.
+    with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        status = _status()
+    sys.exit(status)
+
+
+def _status() -> int:
+    try:
+        return int(shapefuzz.main(prog_name="shapefuzz", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return _COULD_NOT_TEST
+    except (click.Abort, Interrupted, KeyboardInterrupt):
+        return _INTERRUPTED
+    except Exception as error:
+        from hypothesis_onnx.errors import InputError
+        from shapefuzz.reports.terminal import show_error
+
+        if isinstance(error, InputError):
+            show_error(str(error))
+        elif isinstance(error, OSError):
+            show_error(
+                f"{error.filename or 'a file'} cannot be used: {error.strerror}. Check the path and the free space."
+            )
+        else:
+            sys.excepthook(type(error), error, error.__traceback__)
+            show_error("this is a bug in shapefuzz, and no verdict on the model. Please report it with the text above.")
+        return _COULD_NOT_TEST

@@ -1,0 +1,65 @@
+"""The shapes along the graph under a failing input, beside those under its nearest passing one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+
+from hypothesis_onnx.graph import reads
+from shapefuzz.checks.evidence import Evidence
+from shapefuzz.graphs.tracing import Trace, Tracer, surface
+from shapefuzz.settings import RAISED_KINDS
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Cause:
+    # The node that a person would fix. It may be the one that shows the symptom.
+    node: str
+    text: str
+    fix: str | None = None
+    # The values emptied a tensor, as when a detector finds nothing.
+    found_nothing: bool = False
+
+
+class Contrast:
+    def __init__(self, evidence: Evidence, node: str) -> None:
+        self.evidence = evidence
+        self.subject = surface(evidence.subject, node)
+        self.graph = self.subject.graph
+        self.node = self.graph.nodes.get(node) or evidence.subject.graph.nodes[node]
+        ends = reads(self.node) if evidence.symptom.kind in RAISED_KINDS else list(self.node.output)
+        self._upstream = self.graph.ancestors([*ends, *self.node.output])
+        tracer = Tracer(self.subject, ends)
+        self.bad: Trace = tracer(evidence.failing) or {}
+        self.good: Trace = (evidence.passing is not None and tracer(evidence.passing)) or {}
+
+    def is_fed(self, value: str) -> bool:
+        return value in self.subject.fed_values
+
+    def shape(self, value: str, trace: Trace | None = None) -> Shape | None:
+        """Under the failing input, unless another trace is given."""
+        if value in self.graph.tensors:
+            return tuple(self.graph.tensors[value].dims)
+        seen = (self.bad if trace is None else trace).get(value)
+        return seen.shape if seen else None
+
+    def numbers(self, value: str, trace: Trace | None = None) -> list[int] | None:
+        """The contents of a tensor of a few whole numbers."""
+        seen = (self.bad if trace is None else trace).get(value)
+        data = seen.data if seen and seen.shape is not None else self.graph.constant(value)
+        return data.ravel().tolist() if data is not None and data.dtype.kind in "iu" else None
+
+    def upstream(self, *ops: str) -> Iterator[onnx.NodeProto]:
+        """The node itself and those that it depends on, the nearest first."""
+        for node in reversed(self.subject.model.graph.node):
+            if (not ops or node.op_type in ops) and not self._upstream.isdisjoint(node.output):
+                yield node
+
+    def name(self, node: onnx.NodeProto) -> str:
+        return f"{node.op_type} {self.subject.lab.working.user_name(node.name)!r}"
+
+
+def show(shape: Shape | list[int] | None) -> str:
+    return "?" if shape is None else str(list(shape))

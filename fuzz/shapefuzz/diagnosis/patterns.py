@@ -1,0 +1,162 @@
+"""When does a fault show? Read from the envelope, and from what sets the failing input apart."""
+
+import shlex
+from dataclasses import dataclass
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.roles import split
+from hypothesis_onnx.sizes import SizeSet, Span
+from hypothesis_onnx.space import Space
+from shapefuzz.search.envelope import Envelope, Window
+from shapefuzz.search.shrinking import Pair
+
+_MOST_SPANS = 3
+_VALUES = {
+    "blank": "is blank",
+    "absent": "is left out",
+    "lowest": "holds its lowest values",
+    "highest": "holds its highest values",
+    "large": "holds huge values",
+    "pixels": "holds values up to 255",
+    "sample": "is your sample",
+}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    # Follows a symptom, as in "the process dies at batch 0".
+    when: str
+    # Stands alone, as in "batch works only at 1".
+    limit: str | None = None
+    accept: str | None = None
+
+
+def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bool) -> Pattern:
+    if empty := space.empty_dims(pair.failing):
+        needed = [label for label in empty if label in pair.dims] or empty
+        return Pattern(f"at {_sizes(pair.failing, needed)}", None, _flag("--dim", needed[0], "1.."))
+    if pair.passing is None:
+        return Pattern("on every input tried")
+    if found_nothing:
+        return Pattern("only when nothing is detected")
+    if pair.dims:
+        return _of_sizes(space, envelope, pair)
+    if pair.inputs:
+        return Pattern("when " + " and ".join(_values(space, name, pair.failing) for name in pair.inputs[:2]))
+    return Pattern("on some values")
+
+
+def _sizes(recipe: Recipe, labels: list[str]) -> str:
+    return " and ".join(f"{label} {recipe.sizes[label]}" for label in labels)
+
+
+def _flag(flag: str, name: str, spec: object) -> str:
+    return f"{flag} {shlex.quote(f'{name}={spec}')}"
+
+
+def _values(space: Space, name: str, recipe: Recipe) -> str:
+    pattern, argument = split(recipe.patterns[name])
+    port = next(port for port in space.inputs if port.name == name)
+    if pattern == "fill":
+        value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
+        return f"{name!r} is {value}" if port.fixed_count == 1 else f"{name!r} is all {value}"
+    return f"{name!r} " + (
+        f"holds {argument}" if pattern == "spike" else _VALUES.get(pattern, f"holds {pattern} values")
+    )
+
+
+def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
+    assert pair.passing
+    failing, label = pair.failing, pair.dims[0]
+    base = envelope.base_for(failing)
+    window = envelope.window(label, base) if base else Window({})
+    others = [name for name in space.dims if name != label]
+    plain = Pattern(
+        f"at {_sizes(failing, pair.dims)}, but not at {' and '.join(str(pair.passing.sizes[n]) for n in pair.dims)}"
+    )
+    if base is None or len(pair.dims) > 1 or len(window.verdicts) < 4:
+        return plain
+    passed = [size for size in window.sizes(True) if size]
+    for other in others:
+        if _fails_when_equal(envelope, pair, label, other):
+            return Pattern(f"when {label} equals {other}")
+        along = [base.sizes[other]] == [size for size in passed if size > 1] and envelope.overall(label).sizes(
+            True
+        ) != passed
+        if along and pair.passing.sizes[other] == pair.passing.sizes[label]:
+            first, second = sorted((label, other), key=list(space.dims).index)
+            return Pattern(
+                f"unless {first} equals {second}", f"{first} must equal {second}", _flag("--dim", second, first)
+            )
+    if not passed or (
+        window.verdicts.get(failing.sizes[label]) is not False and failing.sizes[label] in passing_sizes(window)
+    ):
+        joint = [label, *(name for name in others if failing.sizes[name] > 1)]
+        return Pattern(f"at {_sizes(failing, joint)} together") if len(joint) > 1 else plain
+    alike = [name for name in space.sides if label in space.sides and _same_limit(envelope.window(name, base), window)]
+    labels = alike or [label]
+    when, limit = _describe(labels, window)
+    if branches := envelope.branch_windows(label):
+        parts = [f"{_window_text(part)} when {setting}" for setting, part in branches.items()]
+        limit = f"{label} works at {', and at '.join(parts)}"
+    shared = common_window(list(branches.values())) if branches else window
+    accept = (
+        " ".join(_flag("--dim", name, passing_sizes(shared)) for name in labels) if any(shared.sizes(True)) else None
+    )
+    return Pattern(when, limit, accept)
+
+
+def _fails_when_equal(envelope: Envelope, pair: Pair, label: str, other: str) -> bool:
+    cases = [recipe.sizes for recipe in envelope.showing(pair.symptom.identity)]
+    return len({sizes[label] for sizes in cases}) > 1 and all(sizes[label] == sizes[other] for sizes in cases)
+
+
+def _same_limit(first: Window, second: Window) -> bool:
+    return any(first.sizes(True)) and _describe([""], first) == _describe([""], second)
+
+
+def _window_text(window: Window) -> str:
+    return str(passing_sizes(window)) if any(window.sizes(True)) else "no size"
+
+
+def common_window(windows: list[Window]) -> Window:
+    """The sizes that pass in every branch."""
+    sizes = {size for window in windows for size in window.verdicts}
+    return Window({size: all(window.covers(size) for window in windows) for size in sizes})
+
+
+def passing_sizes(window: Window) -> SizeSet:
+    """The sizes above 0 that pass, left open where no limit was seen. At least one must pass."""
+    passed = [size for size in window.sizes(True) if size]
+    if period := window.period:
+        multiples = [size for size in passed if size % period == 0]
+        limited = any(size > multiples[-1] and size % period == 0 for size in window.sizes(False))
+        return SizeSet.of(multiples[0], multiples[-1] if limited else None, period)
+    largest = max(window.verdicts)
+    return SizeSet(
+        tuple(Span(max(1, low), None if high == largest else high) for low, high in window.ranges(True) if high)
+    )
+
+
+def _describe(labels: list[str], window: Window) -> tuple[str, str]:
+    """The words for a window, after a symptom and alone."""
+    name, (works, needs, be) = (
+        " and ".join(labels),
+        ("works", "needs", "is") if len(labels) == 1 else ("work", "need", "are"),
+    )
+    spans = passing_sizes(window).spans
+    failed = [size for size in window.sizes(False) if size]
+    low, high, step = spans[0]
+    if step > 1:
+        multiple = f"a multiple of {step}" if len(labels) == 1 else f"multiples of {step}"
+        return f"unless {name} {be} {multiple}", f"{name} must be {multiple}" + (f", up to {high}" if high else "")
+    if len(failed) == 1 and spans[-1].high is None:
+        return f"at {name} {failed[0]}", f"{name} {works} at every size but {failed[0]}"
+    if len(spans) > 1:
+        listed = ", ".join(map(str, spans[:_MOST_SPANS])) + (" and a few more" if len(spans) > _MOST_SPANS else "")
+        return f"unless {name} {be} {listed}", f"{name} {works} only at {listed}"
+    if high is None:
+        return f"when {name} {be} under {low}", f"{name} {needs} to be at least {low}"
+    if low == 1 and high > 1:
+        return f"when {name} {be} over {high}", f"{name} {works} up to {high}"
+    return f"unless {name} {be} {spans[0]}", f"{name} {works} only at {spans[0]}"

@@ -1,0 +1,127 @@
+"""Reshape targets with a size baked in, and the target that would work."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from hypothesis_onnx.graph import graphs_in
+from shapefuzz.checks.examiner import Examiner
+from shapefuzz.diagnosis.contrast import Cause, Contrast, Shape, show
+from shapefuzz.graphs import surgery
+
+_MOST_SUSPECTS = 3
+
+
+def two_wildcards(contrast: Contrast) -> Cause | None:
+    node = contrast.node
+    target = contrast.numbers(node.input[1]) if node.op_type == "Reshape" and len(node.input) > 1 else None
+    if not target or target.count(-1) < 2:
+        return None
+    shape = contrast.shape(node.input[0]) or ()
+    first, last = target.index(-1), len(target) - 1 - target[::-1].index(-1)
+    copied = [0 if size == -1 and axis < last else size for axis, size in enumerate(target)]
+    targets = [copied]
+    if shape and first == 0 and target.count(-1) == 2 and _has_one_dynamic_dim(contrast):
+        rest = math.prod(shape[1:]) // max(1, math.prod(size for size in target if size > 0))
+        targets.insert(0, [rest if axis == last else size for axis, size in enumerate(target)])
+    working = next((new for new in targets if _remaining(contrast, node, new) == []), None)
+    text = f"{contrast.name(node)} has the target {target}, and only one size may be -1"
+    return Cause(node.name, text, f"make that target {working}" if working else "write out all sizes but one")
+
+
+def baked_target(contrast: Contrast) -> Cause | None:
+    for node in itertools.islice(
+        filter(lambda other: _is_suspect(contrast, other), contrast.upstream("Reshape")), _MOST_SUSPECTS
+    ):
+        target = contrast.numbers(node.input[1]) or []
+        for axis, new in _repairs(contrast, node):
+            left = _remaining(contrast, node, new)
+            if left == [] or (node is contrast.node and node.name not in left):
+                more = ", and check the nodes after it" if left else ""
+                fix = f"make that target {new}{more}, or export again with that size dynamic"
+                return Cause(node.name, _describe(contrast, node, target, axis), fix)
+        if node is contrast.node and 0 not in (shape := contrast.shape(node.input[0]) or ()):
+            return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
+    return None
+
+
+def ambiguous_wildcard(contrast: Contrast) -> Cause | None:
+    node = contrast.node
+    if node.op_type != "Reshape" or len(node.input) < 2 or 0 not in (contrast.shape(node.input[0]) or ()):
+        return None
+    if -1 not in (target := contrast.numbers(node.input[1]) or []) or 0 not in target:
+        return None
+    text = f"{contrast.name(node)} cannot work out the -1 in {target} for an empty tensor"
+    return Cause(node.name, text, "write that size out in place of the -1")
+
+
+def _is_suspect(contrast: Contrast, node: onnx.NodeProto) -> bool:
+    """Its input changed, and its target did not follow."""
+    if len(node.input) < 2 or not (target := contrast.numbers(node.input[1])):
+        return False
+    bad, good = contrast.shape(node.input[0]), contrast.shape(node.input[0], contrast.good)
+    if bad is None or good is None or bad == good:
+        return False
+    changed = {was for was, now in zip(good, bad, strict=False) if was != now}
+    unmoved = target == contrast.numbers(node.input[1], contrast.good)
+    return node is contrast.node or (unmoved and not changed.isdisjoint(target))
+
+
+def _resolved(target: list[int], shape: Shape) -> list[int]:
+    sizes = [shape[axis] if size == 0 and axis < len(shape) else size for axis, size in enumerate(target)]
+    rest = math.prod(shape) // max(1, math.prod(size for size in sizes if size != -1))
+    return [rest if size == -1 else size for size in sizes]
+
+
+def _repairs(contrast: Contrast, node: onnx.NodeProto) -> Iterator[tuple[int, list[int]]]:
+    """An axis whose size is baked in, with a target in which it follows the input."""
+    bad, good = contrast.shape(node.input[0]) or (), contrast.shape(node.input[0], contrast.good) or ()
+    target, before = contrast.numbers(node.input[1]) or [], contrast.numbers(node.input[1], contrast.good) or []
+    if len(bad) != len(good) or len(target) != len(before) or 0 in bad:
+        return
+    sizes = _resolved(before, good)
+    changed = [axis for axis in range(len(bad)) if bad[axis] != good[axis]]
+    wanted = {*(good[axis] for axis in changed), math.prod(good[axis] for axis in changed)}
+    baked = [axis for axis, size in enumerate(target) if size > 0 and size == before[axis]]
+    baked = [axis for axis in baked if sizes[axis] in wanted]
+    for axis in sorted(baked, key=lambda other: abs(other - changed[0]))[:2]:
+        free = [-1 if place == axis else sizes[place] if size == -1 else size for place, size in enumerate(target)]
+        copied = [[0 if place == axis else size for place, size in enumerate(target)]] * (axis in changed)
+        # Writing out the old -1 is only safe when no other dim can change it.
+        safe = -1 not in target or _has_one_dynamic_dim(contrast)
+        yield from ((axis, new) for new in ([free, *copied] if safe else [*copied, free]))
+
+
+def _has_one_dynamic_dim(contrast: Contrast) -> bool:
+    axes = [name or str(axis) for port in contrast.subject.inputs for axis, name in port.dynamic_axes()]
+    return len(set(axes)) <= 1
+
+
+def _describe(contrast: Contrast, node: onnx.NodeProto, target: list[int], axis: int) -> str:
+    if contrast.is_fed(node.input[1]):
+        return f"{contrast.name(node)} has the size {target[axis]} baked into its target {target}"
+    folds = axis == 0 and target[0] == 1 and -1 in target
+    effect = (
+        "folds the batch into one row" if folds else f"does not follow its input {show(contrast.shape(node.input[0]))}"
+    )
+    return f"{contrast.name(node)} has the constant target {target}, which {effect}"
+
+
+def _remaining(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> list[str | None]:
+    """The nodes that still fail once this Reshape has the new target."""
+    evidence = contrast.evidence
+    model = surgery.copy_of(evidence.subject.model)
+    name = f"{node.name}/repaired target"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(target, np.int64), name))
+    for graph in graphs_in(model.graph):
+        del graph.value_info[:]
+        for other in graph.node:
+            if other.name == node.name:
+                other.input[1] = name
+                del other.attribute[:]  # allowzero would change what a 0 means
+    examiner = Examiner(evidence.subject.variant(model), [evidence.symptom.kind])
+    return [symptom.node for symptom in examiner.symptoms(evidence.failing)]

@@ -1,0 +1,70 @@
+"""Joins a pattern, a symptom and a cause into a diagnosis."""
+
+import numpy as np
+
+from hypothesis_onnx.space import Feed
+from shapefuzz.checks.evidence import Evidence
+from shapefuzz.diagnosis.contrast import Cause
+from shapefuzz.diagnosis.patterns import Pattern
+from shapefuzz.diagnosis.sources import source_line
+from shapefuzz.results import Diagnosis
+
+# For each kind: what the model does, and what the node does.
+_WORDS = {
+    "load_error": ("the model does not load", "is refused"),
+    "error": ("the model fails", "fails"),
+    "crash": ("the process dies", "crashes"),
+    "hang": ("the model hangs", "does not return"),
+    "out_of_memory": ("memory runs out", "exhausts the memory"),
+    "output_shape": ("an output breaks its declared shape", "sets the shape"),
+    "nonfinite": ("an output holds NaN or infinity", "makes the first one"),
+    "batch_mixing": ("samples in a batch affect each other", "mixes rows"),
+    "optimizer_mismatch": ("optimisation changes the result", "is the first to differ"),
+    "empty_output": ("an output comes back empty", "is the first to be empty"),
+    "target_mismatch": ("the two targets disagree", "is the first to differ"),
+    "interface": ("the two targets have different interfaces", "is where they part"),
+}
+_WHATEVER_THE_INPUT = ("load_error", "interface")
+_MOST_INPUTS_SHOWN = 3
+
+
+def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+
+
+def _inputs_text(evidence: Evidence) -> str:
+    """The inputs whose shapes differ from the passing ones come first."""
+    shapes, passing = shapes_of(evidence.failing), shapes_of(evidence.passing or {})
+    names = [name for name in shapes if shapes[name] != passing.get(name)] or list(shapes)
+    shown = ", ".join(f"{name}{list(shapes[name])}" for name in names[:_MOST_INPUTS_SHOWN])
+    return shown + (f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else "")
+
+
+def _headline(kind: str, pattern: Pattern) -> str:
+    what = _WORDS[kind][0]
+    if kind in _WHATEVER_THE_INPUT:
+        return what
+    if kind == "error" and pattern.limit:
+        return pattern.limit
+    # That mixing takes two samples goes without saying.
+    return what if kind == "batch_mixing" and " equals " not in pattern.when else f"{what} {pattern.when}"
+
+
+def diagnose(evidence: Evidence, pattern: Pattern, cause: Cause | None, caveat: str | None) -> Diagnosis:
+    symptom, working = evidence.symptom, evidence.subject.lab.working
+    inputs = "" if symptom.kind in _WHATEVER_THE_INPUT else _inputs_text(evidence)
+    place = f" at {inputs}" if inputs else ""
+    if symptom.node:
+        said = f"{working.describe(symptom.node)} {_WORDS[symptom.kind][1]}{place}: {symptom.message}"
+    else:
+        said = symptom.message + place
+    blamed = [name for name in (cause.node if cause else symptom.origin, symptom.node) if name]
+    return Diagnosis(
+        headline=_headline(symptom.kind, pattern),
+        symptom=said,
+        cause=cause.text if cause else None,
+        source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),
+        fix=cause.fix if cause else None,
+        accept=None if symptom.kind in _WHATEVER_THE_INPUT else pattern.accept,
+        caveat=caveat,
+    )

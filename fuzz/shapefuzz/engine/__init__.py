@@ -1,0 +1,1 @@
+"""Carries out each command. It emits events and returns reports, and prints nothing."""

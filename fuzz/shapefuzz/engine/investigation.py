@@ -1,0 +1,138 @@
+"""From a suspect to a finding: shrink it, confirm it, explain it, reduce it and save it."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.cases import naming
+from shapefuzz.cases.record import Case, NewerFormat, read_case
+from shapefuzz.cases.writer import Contents, save_case
+from shapefuzz.checks.empty_output import has_empty_input
+from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.diagnosis.causes import find_cause
+from shapefuzz.diagnosis.contrast import Cause
+from shapefuzz.diagnosis.patterns import find_pattern
+from shapefuzz.diagnosis.wording import diagnose, shapes_of
+from shapefuzz.graphs.subject import Lab
+from shapefuzz.reduce.reducer import reduce
+from shapefuzz.results import Finding, Severity
+from shapefuzz.search.budget import Budget
+from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.explorer import Explorer, Suspect
+from shapefuzz.search.shrinking import Pair, shrink
+from shapefuzz.stopping import Interrupted
+
+_CONFIRMATIONS = 3
+# Shrinking the input decides what the finding says, so it gets this long even when --reduce-time is shorter.
+_LEAST_SHRINK_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Explained:
+    finding: Finding
+    pair: Pair
+    evidence: Evidence
+    cause: Cause | None
+
+
+def identify(lab: Lab, symptom: Symptom, severity: Severity) -> str:
+    node = symptom.node
+    return naming.finding_id(
+        symptom.kind, severity, node and lab.working.user_name(node), node and lab.working.branch_of(node)
+    )
+
+
+def model_cases(lab: Lab) -> Path:
+    return lab.settings.crashes / naming.model_folder(lab.working.path, lab.settings.project)
+
+
+def explain(explorer: Explorer, suspect: Suspect) -> Explained:
+    subject, space = explorer.subject, explorer.space
+    lab, working = subject.lab, subject.lab.working
+    pair = shrink(explorer, suspect, Budget(lab, max(_LEAST_SHRINK_SECONDS, lab.settings.reduce_time / 2)))
+    cause, flaky = None, False
+    with contextlib.suppress(Interrupted):
+        flaky = not _confirm(explorer, pair)
+    if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
+        pair.caveat = pair.caveat or "no generated input gives finite results; try --sample"
+    passing = space.feed(pair.passing) if pair.passing else None
+    evidence = Evidence(subject, pair.symptom, space.feed(pair.failing), passing)
+    with contextlib.suppress(Interrupted):
+        cause = find_cause(evidence)
+    pattern = find_pattern(space, Envelope(explorer), pair, bool(cause and cause.found_nothing))
+    symptom, node = pair.symptom, pair.symptom.node
+    origin = cause.node if cause else symptom.origin
+    severity: Severity = "warning" if pair.caveat else "failure"
+    identifier = identify(lab, symptom, severity)
+    finding = Finding(
+        id=identifier,
+        kind=symptom.kind,
+        severity=severity,
+        node=node and working.user_name(node),
+        op=node and working.graph.nodes[node].op_type,
+        origin=working.user_name(origin) if origin and origin != node else None,
+        message=symptom.message,
+        shapes=shapes_of(evidence.failing),
+        empty_input=has_empty_input(evidence.failing),
+        diagnosis=diagnose(evidence, pattern, cause, pair.caveat),
+        branch=node and working.branch_of(node),
+        known=identifier in lab.settings.known,
+        known_reason=lab.settings.known.get(identifier),
+        found_after_seconds=round(suspect.found_after, 3),
+        dims=tuple(pair.dims),
+        flaky=flaky,
+    )
+    return Explained(finding, pair, evidence, cause)
+
+
+def _confirm(explorer: Explorer, pair: Pair) -> bool:
+    """Whether the shrunk input shows the fault in a fresh worker. Its node is found afresh, for this very input."""
+    kind = pair.symptom.kind
+    for _ in range(_CONFIRMATIONS):
+        explorer.subject.runner.restart()
+        result = explorer.examine(pair.failing, [kind], exact=True)
+        alike = [symptom for symptom in result.symptoms if symptom.kind == kind]
+        if alike:
+            pair.symptom = result.shows(pair.symptom.identity) or alike[0]
+            return True
+    return False
+
+
+def preserve(explained: Explained, runtime_version: str) -> Finding:
+    """The finding with its case. Raises OSError when the case cannot be written."""
+    finding, evidence = explained.finding, explained.evidence
+    lab = evidence.subject.lab
+    folder = model_cases(lab) / finding.id
+    saved: Case | None = None
+    try:
+        saved = read_case(folder)
+    except NewerFormat:
+        return dataclasses.replace(finding, case=naming.relative(folder))
+    except InputError:
+        pass
+    same_model = saved is not None and saved.model_hash == lab.working.digest
+    same_input = saved is not None and saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
+    if not (saved and saved.minimal and same_model and same_input):
+        cause = explained.cause.node if explained.cause else None
+        recipe = explained.pair.failing
+        reduced = reduce(evidence, cause, recipe.uses_sample, Budget(lab, lab.settings.reduce_time))
+        # Once the model has changed, a case with another input may no longer show anything.
+        is_outdated = not (same_model or same_input) or not (saved and saved.model.exists())
+        if (
+            saved is None
+            or is_outdated
+            or (*reduced.reproducer.complexity, not reduced.minimal) < (*saved.complexity, not saved.minimal)
+        ):
+            save_case(folder, Contents(finding, evidence, recipe, reduced, runtime_version))
+            best = reduced.reproducer
+            return _with_case(finding, folder, best.nodes, best.size, reduced.minimal)
+    return _with_case(finding, folder, saved.nodes, saved.size, saved.minimal)
+
+
+def _with_case(finding: Finding, folder: Path, nodes: int, size: int, minimal: bool) -> Finding:
+    return dataclasses.replace(
+        finding, case=naming.relative(folder), case_nodes=nodes, case_bytes=size, minimal=minimal
+    )

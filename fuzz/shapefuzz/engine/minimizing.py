@@ -1,0 +1,22 @@
+"""`shapefuzz minimize`: a reproducer for a failure that the user already has, with no search."""
+
+import math
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.engine.trial import Trial
+from shapefuzz.search.explorer import Explorer
+
+
+def examine_samples(trial: Trial, explorer: Explorer) -> None:
+    space = explorer.space
+    if not space.samples:
+        raise InputError(f"{trial.name} loads, so its failure needs an input. Give it with --input FILE.")
+    explorer.budget.seconds = math.inf
+    for index in range(len(space.samples)):
+        recipe = space.sample_recipe(index)
+        if explorer.attempt(recipe, thorough=True).status == "skipped":
+            raise InputError(
+                f"{trial.name}: that input lies outside --dim or the limits. Widen them, or raise --memory."
+            )
+    if not explorer.suspects:
+        trial.notes.append("That input passes every check, so there is nothing to minimise.")

@@ -1,0 +1,31 @@
+"""Orders findings by how likely they are to bite, and links those that share a cause."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+
+from shapefuzz.results import Finding
+from shapefuzz.settings import SILENT_KINDS
+
+
+def _likelihood(finding: Finding) -> tuple[object, ...]:
+    """Ordinary inputs before empty ones, silent faults before loud ones, and small inputs before large ones."""
+    elements = sum(map(math.prod, finding.shapes.values()))
+    loud = finding.kind not in SILENT_KINDS
+    unexplained = finding.diagnosis.cause is None
+    return finding.severity != "failure", finding.known, finding.empty_input, loud, unexplained, elements, finding.id
+
+
+def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    leaders: dict[tuple[object, ...], str] = {}
+    linked = []
+    for finding in sorted(findings, key=_likelihood):
+        group = (finding.kind, finding.severity, finding.known)
+        keys: list[tuple[object, ...]] = [(*group, "origin", finding.origin or finding.node, finding.branch)]
+        if finding.diagnosis.accept:  # the same limit, wherever it shows
+            keys.append((*group, "limit", finding.diagnosis.headline))
+        leader = next((leaders[key] for key in keys if key in leaders), finding.id)
+        for key in keys:
+            leaders.setdefault(key, leader)
+        linked.append(dataclasses.replace(finding, same_cause_as=None if leader == finding.id else leader))
+    return tuple(linked)

@@ -1,0 +1,233 @@
+"""The test of one model, from loading it to its report. Each command brings its own search."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.overrides import Overrides
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.samples import read_samples
+from shapefuzz.cases.record import Case, case_folders, read_case
+from shapefuzz.checks.symptom import Identity
+from shapefuzz.engine.investigation import explain, model_cases, preserve
+from shapefuzz.engine.ordering import ordered
+from shapefuzz.events import Finished, Listener, Progress, Started
+from shapefuzz.graphs import surgery
+from shapefuzz.graphs.subject import Subject, open_subject
+from shapefuzz.results import Finding, ModelReport
+from shapefuzz.runtime import messages
+from shapefuzz.search.budget import Budget
+from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.explorer import Explorer, Suspect
+from shapefuzz.search.phases import DEFAULT_SECONDS
+from shapefuzz.search.probe import probe, read_space
+from shapefuzz.settings import Settings
+from shapefuzz.stopping import Interrupted, OutOfTime
+
+_PROGRESS_SECONDS = 0.1
+_LEAST_PROBE_SECONDS = 10
+_NOTHING_PASSED = "no generated input passed"
+
+
+def overrides_of(subject: Subject) -> Overrides:
+    settings = subject.lab.settings
+    return Overrides(
+        settings.dims, settings.values, settings.min_dim, read_samples(list(settings.samples), subject.inputs)
+    )
+
+
+class Trial:
+    def __init__(self, subject: Subject, listener: Listener) -> None:
+        self.subject = subject
+        self.settings = subject.lab.settings
+        self.listener = listener
+        self.name = str(subject.lab.working.path)
+        self.notes: list[str] = []
+        self.findings: dict[str, Finding] = {}
+        self.explorer: Explorer | None = None
+        # Cases and time count from when the model is loaded.
+        self.budget = Budget(subject.lab)
+        self.overrides = overrides_of(subject)
+        self._version = ""
+        self._seconds: float | None = None
+        self._error: str | None = None
+        self._activity = "loading"
+        self._said_at = 0.0
+        self._settled: set[tuple[Identity, bool]] = set()
+
+    def announce(self, activity: str) -> None:
+        self._activity, self._said_at = activity, 0
+        self.show_progress()
+
+    def show_progress(self) -> None:
+        if (now := time.monotonic()) - self._said_at > _PROGRESS_SECONDS:
+            self._said_at = now
+            found = len(self.explorer.suspects) if self.explorer else 0
+            self.listener(Progress(self.name, self._activity, self.budget.cases, found, self.budget.elapsed))
+
+    def saved_cases(self) -> list[Case]:
+        cases = []
+        for folder in case_folders([model_cases(self.subject.lab)]):
+            try:
+                cases.append(read_case(folder))
+            except InputError as error:
+                self.notes.append(str(error))
+        return cases
+
+    def saved_recipes(self) -> list[Recipe]:
+        """Those that still lie inside what is tested."""
+        assert self.explorer
+        space = self.explorer.space
+        pairs = [
+            (case.recipe, space.recipe(case.recipe.sizes, case.recipe.patterns, case.recipe.seed))
+            for case in self.saved_cases()
+        ]
+        return [now for was, now in pairs if all(was.sizes.get(name, size) == size for name, size in now.sizes.items())]
+
+    def prepare(self) -> Explorer | None:
+        """Load the model and find an input that runs. Without one, there is nothing to search."""
+        subject = self.subject
+        self._version = subject.runner.version
+        self.listener(Started(self.name, self._inputs(), self.settings.target.title(self._version)))
+        self.announce("loading")
+        if not (loaded := subject.runner.load(subject.program())).ok:
+            self._report_load_failure(loaded.message)
+            return None
+        self.budget = Budget(subject.lab, max(_LEAST_PROBE_SECONDS, min(self.settings.time or DEFAULT_SECONDS, 300)))
+        self.announce("probing")
+        probed = probe(subject, self.overrides, self.budget, self.show_progress)
+        subject.batch_axes = probed.space.batch_axes
+        self.explorer = Explorer(subject, probed.space, probed.bases, self.budget)
+        self.explorer.on_case = self.show_progress
+        if not probed.bases:
+            self._report_nothing_passed(self.explorer, probed.commonest)
+            return None
+        if self.settings.max_cases:
+            self.budget.cases, self.budget.most_cases = 0, self.settings.max_cases
+        if not probed.space.labels and subject.inputs:
+            first = next((port.name for port in subject.inputs if port.shape), None)
+            advice = f" To learn what would stop a dynamic batch, add --relax {first}:0." if first else ""
+            self.notes.append(f"All shapes are fixed, so only values were varied.{advice}")
+        return self.explorer
+
+    def _report_load_failure(self, message: str) -> None:
+        if way := messages.way_to_load(message):
+            raise InputError(f"{self.name} cannot be loaded here: {messages.essence(message).rstrip('.')}. {way}")
+        space = read_space(self.subject, self.overrides)
+        self.explorer = Explorer(self.subject, space, [], self.budget)
+        recipe = space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in space.dims.items()})
+        outcome = self.subject.run(feed := space.feed(recipe))
+        symptom = self.explorer.examiner.raised(feed, outcome, None, 0)
+        self.investigate(Suspect(recipe, symptom, None, 0))
+
+    def _report_nothing_passed(self, explorer: Explorer, commonest: Recipe | None) -> None:
+        self.budget.seconds = float("inf")
+        samples = [explorer.space.sample_recipe(index) for index in range(len(explorer.space.samples))]
+        for recipe in samples:
+            for symptom in explorer.examine(recipe, ()).symptoms:
+                explorer.suspect(recipe, symptom)
+        if explorer.has_failures:
+            self.notes.append("Your sample fails, and no other input passed.")
+            return
+        self._error = (
+            f"{self.name}: {_NOTHING_PASSED}, so the model is untested. "
+            "Give a real input with --sample FILE, or state its sizes with --dim."
+        )
+        for symptom in explorer.examine(commonest, ()).symptoms if commonest else ():
+            assert commonest
+            self.investigate(Suspect(commonest, symptom, f"{_NOTHING_PASSED}, and this is the commonest error", 0))
+
+    def end_search(self) -> None:
+        if self._seconds is None:
+            self._seconds = self.budget.elapsed
+
+    def settle(self) -> list[Finding]:
+        """Investigate every suspect that has no finding yet, and return the new findings."""
+        suspects = sorted(self.explorer.suspects, key=lambda suspect: bool(suspect.caveat)) if self.explorer else []
+        fresh = [suspect for suspect in suspects if (suspect.symptom.identity, not suspect.caveat) not in self._settled]
+        return list(filter(None, map(self.investigate, fresh)))
+
+    def investigate(self, suspect: Suspect) -> Finding | None:
+        assert self.explorer
+        self._settled.add((suspect.symptom.identity, not suspect.caveat))
+        where = suspect.symptom.node and f" at {self.subject.lab.working.describe(suspect.symptom.node)}"
+        self.announce(f"reducing the {suspect.symptom.kind.replace('_', ' ')}{where or ''}")
+        explained = explain(self.explorer, suspect)
+        finding = explained.finding
+        if finding.id in self.findings:
+            return None
+        try:
+            finding = preserve(explained, self._version)
+        except OSError as error:
+            note = f"Cases cannot be saved in {self.settings.crashes}: {error.strerror}. Use --crashes DIR."
+            self.notes += [note] * (note not in self.notes)
+        self.findings[finding.id] = finding
+        return finding
+
+    def _inputs(self) -> dict[str, str]:
+        return {port.name: str(port) for port in self.subject.inputs}
+
+    def report(self) -> ModelReport:
+        self.end_search()
+        explorer, settings = self.explorer, self.settings
+        places = {(f.kind, f.node, f.branch) for f in self.findings.values() if f.severity == "failure"}
+        findings = [
+            f for f in self.findings.values() if f.severity == "failure" or (f.kind, f.node, f.branch) not in places
+        ]
+        envelope = Envelope(explorer) if explorer and explorer.bases else None
+        report = ModelReport(
+            model=self.name,
+            status="untested",
+            cases=self.budget.cases,
+            passed=explorer.passed if explorer else 0,
+            skipped=explorer.skipped if explorer else 0,
+            seconds=round(self._seconds or 0, 3),
+            findings=ordered(findings),
+            dims=envelope.dims() if envelope else {},
+            grid=envelope.grid() if envelope else None,
+            inputs=self._inputs(),
+            nodes=surgery.node_count(self.subject.model),
+            target=settings.target.title(self._version) if self._version else "",
+            seed=settings.seed,
+            notes=tuple(self.notes),
+            skipped_checks=explorer.examiner.skipped if explorer and explorer.bases else {},
+            error=self._error,
+            interrupted=self.subject.runner.stop.is_set(),
+            strict=settings.strict,
+        )
+        if self._error or not (findings or report.passed):
+            return dataclasses.replace(report, error=self._error or self._why_nothing_passed(report))
+        return dataclasses.replace(
+            report, status="failed" if report.failures or (settings.strict and report.warnings) else "passed"
+        )
+
+    def _why_nothing_passed(self, report: ModelReport) -> str:
+        if report.interrupted:
+            return f"{self.name}: it was stopped before any case passed."
+        return (
+            f"{self.name}: no case passed within the limits. Raise --time, --timeout or --memory, or add --sample FILE."
+        )
+
+
+Search = Callable[[Trial, Explorer], None]
+
+
+def run_trial(path: Path, settings: Settings, search: Search, listener: Listener, stop: threading.Event) -> ModelReport:
+    """Whatever a user can put right becomes an untested report, so that other models still run."""
+    try:
+        with open_subject(path, settings, stop) as subject:
+            trial = Trial(subject, listener)
+            with contextlib.suppress(Interrupted, OutOfTime):
+                if explorer := trial.prepare():
+                    search(trial, explorer)
+            trial.end_search()
+            trial.settle()
+            report = trial.report()
+    except InputError as error:
+        report = ModelReport(str(path), "untested", error=str(error), seed=settings.seed)
+    listener(Finished(report))
+    return report

@@ -1,0 +1,185 @@
+"""Passes that replace the top of the graph by the values that it computed.
+
+A lone Gemm that is fed a wrong shape proves nothing. So a new input must vary just as the old ones did, unless it is
+the only one that varies and lies above a known cause. Whatever was computed from a varying shape stays computed.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from hypothesis_onnx.graph import reads
+from hypothesis_onnx.signature import fed_inputs, port_of
+from shapefuzz.graphs import surgery
+from shapefuzz.graphs.tracing import values_of
+from shapefuzz.reduce.reduction import Reduction
+
+# One axis's size under the failing feed and under the passing one.
+Sizes = tuple[int, int]
+_MOST_SINGLE_CUTS = 12
+_MOST_EXAMINED = 400
+
+
+class _Survey:
+    """What two instrumented runs say about each value of the best reproducer."""
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.best = best = reduction.best
+        self.bad, self.good = reduction.traces()
+        self.fed = reduction.subject(best).fed_values
+        self.inputs = [port_of(value) for value in fed_inputs(best.model.graph)]
+        self.data = {port.name for port in self.inputs}
+        for node in best.model.graph.node:
+            if node.op_type not in ("Shape", "Size") and not self.data.isdisjoint(reads(node)):
+                self.data.update(node.output)
+        kept = [best.graph.outermost(name) for name in reduction.protected]
+        self.below = best.graph.descendants(name for node in kept for name in node.output)
+        self.dim_names: dict[Sizes, str] = {}
+        for port in self.inputs:
+            for declared, sizes in zip(port.shape or (), self.sizes(port.name) or (), strict=False):
+                if sizes[0] != sizes[1]:
+                    self.dim_names.setdefault(sizes, declared if isinstance(declared, str) else "n")
+
+    def sizes(self, name: str) -> list[Sizes] | None:
+        bad, good = (trace[name].shape if name in trace else None for trace in (self.bad, self.good))
+        return None if bad is None or good is None or len(bad) != len(good) else list(zip(bad, good, strict=True))
+
+    def varying(self, name: str) -> set[Sizes]:
+        return {sizes for sizes in self.sizes(name) or () if sizes[0] != sizes[1]}
+
+    def is_constant(self, name: str) -> bool:
+        if name not in self.fed or name in self.data or self.best.passing is None:
+            return name not in self.fed
+        bad, good = self.bad[name].data, self.good[name].data
+        return bad is not None and np.array_equal(bad, good)
+
+    def can_cut(self, name: str) -> bool:
+        if name in self.below or name not in self.best.graph.producer or self.sizes(name) is None:
+            return False
+        return name in self.data or self.is_constant(name)
+
+    def follows_inputs(self, name: str) -> bool:
+        return self.can_cut(name) and self.varying(name) <= self.dim_names.keys()
+
+    def frontier(self, is_cut: Collection[str]) -> list[str]:
+        """Walking up from the outputs, the values at which the walk stops."""
+        seen: set[str] = set()
+        stops, pending = [], [value.name for value in self.best.model.graph.output]
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                if name in is_cut or name not in self.best.graph.producer:
+                    stops.append(name)
+                else:
+                    pending += reads(self.best.graph.producer[name])
+        return stops
+
+    def made_values(self) -> list[str]:
+        """The latest first."""
+        return [name for node in reversed(self.best.model.graph.node) for name in node.output if name in self.bad]
+
+
+def cut_above(reduction: Reduction) -> None:
+    survey = _Survey(reduction)
+    cuttable = set(filter(survey.follows_inputs, survey.made_values()))
+    nearest = [name for name in survey.frontier(cuttable) if name in cuttable]
+    if nearest and not _cut(reduction, survey, nearest):
+        constants = set(filter(survey.is_constant, cuttable))
+        _cut(reduction, survey, [name for name in survey.frontier(constants) if name in constants])
+        for name in [name for name in survey.made_values() if name in cuttable - constants][:_MOST_SINGLE_CUTS]:
+            if name in reduction.best.graph.producer:
+                _cut(reduction, survey, [name])
+
+
+def cut_at_a_waist(reduction: Reduction) -> None:
+    """Start the graph at the last tensor through which everything that varies passes."""
+    if not reduction.knows_cause:
+        return
+    survey = _Survey(reduction)
+    values = (name for name in survey.made_values()[:_MOST_EXAMINED] if survey.can_cut(name) and survey.varying(name))
+    waists = (name for name in values if list(filter(survey.varying, survey.frontier([name]))) == [name])
+    any(_cut(reduction, survey, [name]) for name in itertools.islice(waists, _MOST_SINGLE_CUTS))
+
+
+def _cut(reduction: Reduction, survey: _Survey, names: list[str]) -> bool:
+    best = reduction.best
+    if not names:
+        return False
+    reduction.budget.spend()
+    bad, good = (
+        feed is not None and values_of(reduction.subject(best), names, feed) for feed in (best.failing, best.passing)
+    )
+    good = bad if best.passing is None else good
+    if (
+        not bad
+        or not good
+        or any(not isinstance(seen[name].data, np.ndarray) for seen in (bad, good) for name in names)
+    ):
+        return False
+    model = surgery.copy_of(best.model)
+    graph = model.graph
+    for node in graph.node:
+        node.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
+    batch_axes = dict(best.batch_axes)
+    fresh = [name for name in names if not survey.is_constant(name)]
+    for name in names:
+        array = bad[name].data
+        if name in fresh:
+            shape = _declared_shape(survey, name)
+            graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
+            batch_axes |= _batch_axis(survey, name)
+        else:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+    surgery.prune(model)
+    candidate = dataclasses.replace(
+        best,
+        failing=best.failing | {name: bad[name].data for name in fresh},
+        passing=None if best.passing is None else best.passing | {name: good[name].data for name in fresh},
+        batch_axes=batch_axes,
+        private_inputs=best.private_inputs.union(fresh),
+    )
+    return reduction.accept(candidate.with_model(model))
+
+
+def _declared_shape(survey: _Survey, name: str) -> list[int | str]:
+    """An axis keeps the name of the input dim that it follows."""
+    shape: list[int | str] = []
+    for position, sizes in enumerate(survey.sizes(name) or ()):
+        alike = [
+            declared
+            for port in survey.inputs
+            if port.shape and isinstance(declared := port.shape[position] if position < len(port.shape) else None, str)
+            if (survey.sizes(port.name) or [])[position : position + 1] == [sizes]
+        ]
+        if sizes[0] == sizes[1]:
+            shape.append(alike[0] if alike and position == 0 else sizes[0])
+        else:
+            shape.append(alike[0] if alike else survey.dim_names.get(sizes, f"size_{position}"))
+    return shape
+
+
+def _batch_axis(survey: _Survey, name: str) -> dict[str, int]:
+    batches = [(survey.sizes(other) or [])[axis : axis + 1] for other, axis in survey.best.batch_axes.items()]
+    axes = [axis for axis, sizes in enumerate(survey.sizes(name) or ()) if [sizes] in batches]
+    return {name: axes[0]} if axes else {}
+
+
+def lift_constants(reduction: Reduction) -> None:
+    """Constant nodes of the main graph become initializers, which read as one line each."""
+    best = reduction.best
+    model = surgery.copy_of(best.model)
+    results = {value.name for value in model.graph.output}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "Constant" and node.output[0] in best.graph.tensors and node.output[0] not in results:
+            tensor: onnx.TensorProto = model.graph.initializer.add()
+            tensor.CopyFrom(best.graph.tensors[node.output[0]])
+            tensor.name = node.output[0]
+        else:
+            nodes.append(node)
+    surgery.refill(model.graph.node, nodes)
+    reduction.accept(best.with_model(model))

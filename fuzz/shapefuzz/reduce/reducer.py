@@ -1,0 +1,109 @@
+"""Runs the passes until none helps or the time is spent."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+import onnx
+from onnx import helper
+
+from hypothesis_onnx.graph import graphs_in
+from hypothesis_onnx.weights import tensors_in
+from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs import surgery
+from shapefuzz.reduce import blanking, cutting, pruning
+from shapefuzz.reduce.reduction import Reduction
+from shapefuzz.reduce.reproducer import Reproducer
+from shapefuzz.search.budget import Budget
+from shapefuzz.stopping import Interrupted, OutOfTime
+
+# The passes that one run informs come before those that must try node by node.
+_PASSES = (
+    pruning.cut_below,
+    pruning.open_subgraphs,
+    cutting.cut_above,
+    cutting.cut_at_a_waist,
+    pruning.bypass_idle_nodes,
+    blanking.shrink_fixed_sizes,
+    pruning.bypass_any_node,
+)
+_LAST_PASSES = (cutting.lift_constants, blanking.blank_weights, blanking.blank_inputs, blanking.generate_large_weights)
+# The share of the time that is kept for taking the user's numbers out.
+_LAST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Reduced:
+    reproducer: Reproducer
+    symptom: Symptom
+    # No pass could make it simpler, as opposed to the time running out.
+    minimal: bool
+
+
+def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
+    subject = evidence.subject
+    private = frozenset(evidence.failing if from_sample else ())
+    start = Reproducer(
+        _anonymous(subject.model), evidence.failing, evidence.passing, subject.batch_axes, frozenset(), private
+    )
+    reduction = Reduction(evidence, start, cause, budget)
+    minimal = False
+    seconds, budget.seconds = budget.seconds, budget.seconds * (1 - _LAST_SHARE)
+    with contextlib.suppress(Interrupted):
+        with contextlib.suppress(OutOfTime):
+            _until_settled(reduction)
+            minimal = True
+        settled, minimal, budget.seconds = minimal, False, seconds
+        with contextlib.suppress(OutOfTime):
+            for last in _LAST_PASSES:
+                last(reduction)
+            minimal = settled
+        budget.seconds = math.inf
+        _declare_outputs(reduction)
+    return Reduced(reduction.best, reduction.symptom, minimal)
+
+
+def _until_settled(reduction: Reduction) -> None:
+    idle = 0
+    while True:
+        for reducing in _PASSES:
+            before = reduction.best
+            reducing(reduction)
+            idle = idle + 1 if reduction.best is before else 0
+            if idle == len(_PASSES):
+                return
+
+
+def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without doc strings and metadata, which often hold local paths."""
+    bare = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, producer_name="shapefuzz")
+    bare.graph.CopyFrom(model.graph)
+    bare.graph.name = "reproducer"
+    called = {(node.domain, node.op_type) for graph in graphs_in(model.graph) for node in graph.node}
+    if any((function.domain, function.name) in called for function in model.functions):
+        bare.functions.extend(model.functions)
+    parts = [*tensors_in(bare), *bare.functions, *(node for function in bare.functions for node in function.node)]
+    for graph in graphs_in(bare.graph):
+        graph.ClearField("quantization_annotation")
+        parts += [graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for part in parts:
+        part.ClearField("doc_string")
+        part.ClearField("metadata_props")
+    return bare
+
+
+def _declare_outputs(reduction: Reduction) -> None:
+    """Give the outputs that cuts made a type and a rank, which onnx's checker asks for."""
+    best = reduction.best
+    if best.size > 2**30 or all(value.HasField("type") for value in best.model.graph.output):
+        return
+    model = surgery.copy_of(best.model)
+    ran = reduction.subject(best).run(best.passing).outputs if best.passing is not None else {}
+    for value in model.graph.output:
+        seen = ran.get(value.name)
+        if not value.HasField("type") and seen and seen.shape is not None:
+            value.type.CopyFrom(
+                helper.make_tensor_type_proto(surgery.element_type(seen.dtype), [None] * len(seen.shape))
+            )
+    reduction.accept(best.with_model(model), simpler=False)

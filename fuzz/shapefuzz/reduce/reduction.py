@@ -1,0 +1,103 @@
+"""Holds the simplest reproducer so far, and asks each candidate the one question."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from hypothesis_onnx.graph import reads
+from shapefuzz.checks import raised
+from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks.examiner import CHECKS, Examiner
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.graphs.tracing import Trace, Tracer
+from shapefuzz.reduce.reproducer import Reproducer
+from shapefuzz.runtime import messages
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.search.budget import Budget
+
+Item = TypeVar("Item")
+# A hang is believed once the failing input has taken this many times as long as the passing one.
+_HANG_FACTOR = 50
+_SHORTEST_HANG = 0.2
+
+
+class Reduction:
+    def __init__(self, evidence: Evidence, start: Reproducer, cause: str | None, budget: Budget) -> None:
+        self.best = start
+        # As the best reproducer shows it, which may be in another output than at first.
+        self.symptom = evidence.symptom
+        self.node = evidence.symptom.node
+        # With the cause in hand, whatever lies above it can go.
+        self.knows_cause = cause is not None
+        self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
+        self.budget = budget
+        self._lab = evidence.subject.lab
+        self._traced: tuple[Reproducer, Trace, Trace] | None = None
+
+    def subject(self, reproducer: Reproducer) -> Subject:
+        return Subject(reproducer.model, self._lab, reproducer.batch_axes)
+
+    def accept(self, candidate: Reproducer, simpler: bool = True) -> bool:
+        """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes."""
+        if not candidate.model.graph.output or not self.protected <= candidate.graph.nodes.keys():
+            return False
+        if simpler and candidate.complexity >= self.best.complexity:
+            return False
+        self.budget.spend()
+        if (symptom := self._symptom(candidate)) is None:
+            return False
+        self.best, self.symptom = candidate, symptom
+        return True
+
+    def accept_most(self, items: Sequence[Item], edit: Callable[[Reproducer, Sequence[Item]], Reproducer]) -> None:
+        """Make an edit for as many of the items as will do: all at once, or else half by half."""
+        if items and not self.accept(edit(self.best, items)) and len(items) > 1:
+            self.accept_most(items[: len(items) // 2], edit)
+            self.accept_most(items[len(items) // 2 :], edit)
+
+    def traces(self) -> tuple[Trace, Trace]:
+        """The best reproducer's values under its two feeds, as far as the failing one gets."""
+        best = self.best
+        if self._traced is None or self._traced[0] is not best:
+            self.budget.spend()
+            ends = [value.name for value in best.model.graph.output]
+            if self.symptom.kind not in CHECKS and self.node:
+                ends = reads(best.graph.outermost(self.node))
+            tracer = Tracer(self.subject(best), ends)
+            bad = tracer(best.failing) or {}
+            self._traced = best, bad, bad if best.passing is None else tracer(best.passing) or {}
+        return self._traced[1:]
+
+    def _symptom(self, candidate: Reproducer) -> Symptom | None:
+        subject, kind = self.subject(candidate), self.symptom.kind
+        passed = Outcome("ok")
+        if candidate.passing is not None:
+            passed = subject.run(candidate.passing, data=kind in CHECKS)
+            if not passed.ok or (kind in CHECKS and any(CHECKS[kind].detect(subject, candidate.passing, passed))):
+                return None
+        if kind in CHECKS:
+            outcome = subject.run(candidate.failing, data=True)
+            seen = Examiner(subject, [kind]).silent(candidate.failing, outcome, [kind], None) if outcome.ok else []
+            return next(filter(self._is_alike, seen), None)
+        quick = kind == "hang" and candidate.passing is not None
+        outcome = subject.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
+        if outcome.status != kind:
+            return None
+        named = raised.as_named(subject, candidate.failing, outcome)
+        symptom = named or Symptom(kind, messages.essence(outcome.message), node=self.node)
+        if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
+            return symptom
+        return None
+
+    def _is_alike(self, symptom: Symptom) -> bool:
+        first = self.symptom
+        return (symptom.node, symptom.caveat, symptom.detail.get("nan")) == (
+            self.node,
+            first.caveat,
+            first.detail.get("nan"),
+        )
+
+    def _says_the_same(self, symptom: Symptom, candidate: Reproducer) -> bool:
+        if candidate.passing is None and symptom.kind != "crash":  # nothing else shows that an edit made no new fault
+            return symptom.message == self.symptom.message
+        return messages.gist(symptom.message) == messages.gist(self.symptom.message)

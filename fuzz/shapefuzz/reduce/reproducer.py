@@ -1,0 +1,73 @@
+"""A model with a feed that fails and one that passes, and the one order of "simpler"."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx
+
+from hypothesis_onnx.graph import Graph
+from hypothesis_onnx.signature import fed_inputs
+from hypothesis_onnx.space import Feed
+from hypothesis_onnx.weights import byte_size, is_external, tensors_in
+from shapefuzz.graphs import surgery
+
+# A reader would rather have one more node than so many more bytes.
+BYTES_PER_NODE = 64 * 1024
+# Their constant inputs are settings, such as scales and thresholds, and nothing that was learnt.
+_TAKE_SETTINGS = {"Resize", "Upsample", "Range", "Clip", "Pad", "NonMaxSuppression", "OneHot", "ConstantOfShape"}
+_STEERING_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    model: onnx.ModelProto
+    failing: Feed
+    passing: Feed | None
+    batch_axes: Mapping[str, int]
+    # Weights that were given made-up values.
+    blanked: frozenset[str] = frozenset()
+    # Inputs that come from the user's sample, or were computed with the user's weights.
+    private_inputs: frozenset[str] = field(default_factory=frozenset)
+
+    def with_model(self, model: onnx.ModelProto) -> "Reproducer":
+        names = [value.name for value in fed_inputs(model.graph)]
+        return dataclasses.replace(
+            self,
+            model=model,
+            failing={name: self.failing.get(name) for name in names},
+            passing=None if self.passing is None else {name: self.passing.get(name) for name in names},
+            batch_axes={name: axis for name, axis in self.batch_axes.items() if name in names},
+            private_inputs=self.private_inputs.intersection(names),
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.model)
+
+    @cached_property
+    def nodes(self) -> int:
+        return surgery.node_count(self.model)
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.model.ByteSize()) + sum(map(byte_size, filter(is_external, tensors_in(self.model))))
+
+    @cached_property
+    def original_weights(self) -> dict[str, int]:
+        """The number of values in each tensor that still holds what the user's model learnt."""
+        return {
+            name: math.prod(tensor.dims)
+            for name, tensor in self.graph.tensors.items()
+            if name not in self.blanked and tensor.data_type not in _STEERING_TYPES and math.prod(tensor.dims) > 1
+            if not all(node.op_type in _TAKE_SETTINGS for node, _ in self.graph.consumers.get(name, ()))
+        }
+
+    @cached_property
+    def complexity(self) -> tuple[int, int, int]:
+        """Nodes first, since a reader has to understand each; then what cannot be shared; then bytes."""
+        private = sum(self.original_weights.values()) + len(self.private_inputs)
+        fed = sum(getattr(value, "nbytes", 0) for value in self.failing.values())
+        return self.nodes + self.size // BYTES_PER_NODE, private, self.size + fed

@@ -1,0 +1,67 @@
+"""Phrases that the terminal and the report files share."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+
+from shapefuzz.results import DimReport, Finding, ModelReport, Ranges
+from shapefuzz.text import byte_size, count
+
+_MOST_RANGES = 6
+
+
+def ranges_text(ranges: Ranges) -> str:
+    parts = [str(low) if low == high else f"{low}..{high}" for low, high in ranges]
+    if len(parts) > _MOST_RANGES:
+        parts[_MOST_RANGES - 2 : -1] = ["..."]
+    return ", ".join(parts) or "-"
+
+
+def dim_texts(dim: DimReport) -> tuple[str, str]:
+    """The sizes that passed and those that failed."""
+    period = f" (every multiple of {dim.multiple_of})" if dim.multiple_of else ""
+    return ranges_text(dim.passed) + period, ranges_text(dim.failed)
+
+
+def causes(report: ModelReport) -> list[tuple[Finding, list[Finding]]]:
+    """Each cause once: its first finding, and the others that share it."""
+    leaders = [finding for finding in report.findings if finding.same_cause_as is None]
+    return [(leader, [other for other in report.findings if other.same_cause_as == leader.id]) for leader in leaders]
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.op} {finding.node!r}" if finding.node else "the model"
+
+
+def case_size(finding: Finding, report: ModelReport) -> str:
+    if finding.case_nodes is None or finding.case_bytes is None:
+        return ""
+    doubt = "" if finding.minimal else ", perhaps not minimal"
+    return f"{finding.case_nodes:,} of {count(report.nodes, 'node')}, {byte_size(finding.case_bytes)}{doubt}"
+
+
+def replay_command(finding: Finding) -> str:
+    words = ["shapefuzz", "replay", finding.case or ""]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:
+    shown = [f"{name}: {declared}" for name, declared in inputs.items()]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more inputs" if len(shown) > most else "")
+
+
+def summary(report: ModelReport) -> str:
+    leaders = [leader for leader, _ in causes(report)]
+    failures = sum(finding.severity == "failure" and not finding.known for finding in leaders)
+    warnings = sum(finding.severity == "warning" and not finding.known for finding in leaders)
+    known = sum(finding.known for finding in leaders)
+    parts = [count(failures, "failure") if failures else "no failure"]
+    parts += [count(warnings, "warning")] * bool(warnings) + [f"{known} known"] * bool(known)
+    skipped = f" ({report.skipped:,} too large to run)" if report.skipped else ""
+    searched = (
+        f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s, seed {report.seed}"
+        if report.cases
+        else ""
+    )
+    return ", ".join(parts) + searched + (", interrupted" if report.interrupted else "")

@@ -1,0 +1,137 @@
+"""A run as the terminal shows it: live progress, then each model's findings and envelope."""
+
+import time
+from collections import Counter
+
+from rich.text import Text
+
+from shapefuzz.events import Event, Finished, Progress
+from shapefuzz.reports import phrases
+from shapefuzz.reports.screen import Screen, table
+from shapefuzz.results import Finding, ModelReport
+from shapefuzz.text import count, printable
+
+# In a log, a line now and then shows that a long run is alive.
+_LOG_SECONDS = 15
+_MOST_PLACES = 4
+_MOST_TIED_DIMS = 4
+
+
+class TerminalReport:
+    def __init__(self, screen: Screen | None = None) -> None:
+        self.screen = screen or Screen()
+        self._running: dict[str, str] = {}
+        self._logged_at = time.monotonic()
+        self._shown = 0
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self._progress(event)
+        elif isinstance(event, Finished):
+            self._running.pop(event.report.model, None)
+            self.screen.status(list(self._running.values()))
+            self._finished(event.report)
+
+    def _progress(self, event: Progress) -> None:
+        figures = f"{count(event.cases, 'case')}, {event.findings} found, {event.seconds:.0f} s"
+        line = f"{event.model}: {event.activity}, {figures}"
+        self._running[event.model] = line
+        self.screen.status(list(self._running.values()))
+        if not self.screen.is_terminal and time.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            self.screen.show([Text(printable(line))])
+
+    def _finished(self, report: ModelReport) -> None:
+        if report.target and (report.findings or not report.error):
+            self.screen.show([Text()] * bool(self._shown) + self._lines(report))
+            self._shown += 1
+        if report.error:
+            show_error(report.error)
+
+    def close(self, reports: list[ModelReport]) -> None:
+        self.screen.status([])
+        if len(reports) > 1:
+            statuses = Counter(report.status for report in reports)
+            parts = ", ".join(
+                f"{statuses[status]} {status}" for status in ("failed", "untested", "passed") if statuses[status]
+            )
+            self.screen.show([Text(), Text(f"{count(len(reports), 'model')}: {parts}", "bold")])
+
+    def _lines(self, report: ModelReport) -> list[Text]:
+        about = printable(f"   {phrases.inputs_text(report.inputs)}   {report.target}")
+        blocks = [[Text.assemble((printable(report.model), "bold"), (about, "dim"))]]
+        brief: list[Text] = []
+        for finding, others in phrases.causes(report):
+            counts = finding.severity == "failure" or report.strict or report.status == "untested"
+            if counts and not finding.known:
+                blocks.append(self._in_full(finding, others, report))
+            else:
+                brief += self._in_brief(finding, others)
+        notes = [*report.notes, *(f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items())]
+        blocks += [
+            brief,
+            _envelope(report),
+            [line for note in notes for line in self.screen.field("  note  ", note, "dim")],
+        ]
+        if report.status != "untested":
+            blocks.append([Text(phrases.summary(report), "bold green" if report.status == "passed" else "bold red")])
+        return [line for block in filter(None, blocks) for line in (Text(), *block)][1:]
+
+    def _in_full(self, finding: Finding, others: list[Finding], report: ModelReport) -> list[Text]:
+        field, diagnosis = self.screen.field, finding.diagnosis
+        colour = "bold red" if finding.severity == "failure" else "bold yellow"
+        lines = field(f"{finding.severity.upper()}  ", diagnosis.headline, colour)
+        for line in lines:
+            line.stylize("bold")
+        lines += field("  ", diagnosis.symptom)
+        also = [f"{phrases.place(other)}" for other in others]
+        places = list(dict.fromkeys(also))
+        more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
+        listed = None if finding.kind == "load_error" else f"list {finding.id} as known in shapefuzz.toml"
+        rows = {
+            "inside": finding.branch,
+            "cause": diagnosis.cause,
+            "source": diagnosis.source,
+            "also at": ", ".join(places[:_MOST_PLACES]) + more,
+            "note": diagnosis.caveat or ("flaky: it did not show again in a fresh process" if finding.flaky else None),
+            "fix": diagnosis.fix,
+            "accept": None if report.status == "untested" else diagnosis.accept or listed,
+        }
+        for label, text in rows.items():
+            lines += field(f"  {label:8}", text, "dim") if text else []
+        if finding.case:
+            size = phrases.case_size(finding, report)
+            lines += field("  saved   ", finding.case + (f"   ({size})" if size else ""), "dim", wrap=False)
+            lines += field("  replay  ", phrases.replay_command(finding), "dim", wrap=False)
+        return lines
+
+    def _in_brief(self, finding: Finding, others: list[Finding]) -> list[Text]:
+        diagnosis = finding.diagnosis
+        if finding.known:
+            return self.screen.field(
+                "known    ", f"{diagnosis.headline}: {finding.known_reason} [{finding.id}]", "cyan"
+            )
+        where = phrases.place(finding) + (f" and {len(others)} more" if others else "")
+        if finding.empty_input and diagnosis.accept:
+            return self.screen.field("warning  ", f"{diagnosis.headline}, in {where} [{finding.id}]", "yellow")
+        what = finding.message if finding.kind in ("empty_output", "output_shape") else f"in {where}"
+        return self.screen.field(
+            "warning  ", f"{diagnosis.headline}: {what}; {diagnosis.caveat} [{finding.id}]", "yellow"
+        )
+
+
+def _envelope(report: ModelReport) -> list[Text]:
+    rows = []
+    for label, dim in report.dims.items():
+        if dim.tied_to is None:
+            rows.append((label, *phrases.dim_texts(dim)))
+            rows += [(f"  {setting}", phrases.ranges_text(passed), "") for setting, passed in dim.branches.items()]
+    tied = [(label, f"= {dim.tied_to}", "") for label, dim in report.dims.items() if dim.tied_to]
+    if len(tied) > _MOST_TIED_DIMS:
+        tied[_MOST_TIED_DIMS - 1 :] = [(f"{len(tied) - _MOST_TIED_DIMS + 1} more", "tied, as inspect shows", "")]
+    return table([("dim", "passed", "failed"), *rows, *tied], ("", "green", "red")) if rows else []
+
+
+def show_error(message: str) -> None:
+    screen = Screen(errors=True)
+    screen.show(screen.field("error: ", message, "bold red"))
