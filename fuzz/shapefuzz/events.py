@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from shapefuzz.results import ModelReport
+from shapefuzz.results import Finding, ModelReport
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,17 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Found:
+    """A finding has been reduced and saved."""
+
+    model: str
+    finding: Finding
+
+
+@dataclass(frozen=True)
 class Finished:
     report: ModelReport
 
 
-Event = Started | Progress | Finished
+Event = Started | Progress | Found | Finished
 Listener = Callable[[Event], None]

@@ -96,6 +96,8 @@ class ModelReport:
     error: str | None = None
     interrupted: bool = False
     strict: bool = False
+    # What a fuzz run reached; see docs/formats.md.
+    coverage: Mapping[str, Any] | None = None
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -35,3 +35,10 @@ class Target:
             case {"runtime": "onnxruntime", "provider": str(provider), "options": dict(options)}:
                 return cls("onnxruntime", provider, tuple((key, str(value)) for key, value in options.items()))
         raise ValueError("a target needs 'runtime', 'provider' and 'options'")
+
+
+def parse_target(text: str, python: str | None = None, folder: Path = Path()) -> Target:
+    """A target as it is written after --target. A file in it is relative to the folder. Raises ValueError."""
+    if text != "cpu":
+        raise ValueError(f"{text!r} is no target. Write cpu.")
+    return Target(python=python)

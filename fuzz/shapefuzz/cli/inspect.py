@@ -8,14 +8,15 @@ from shapefuzz.cli import options
 
 @click.command(short_help="Show what a model would be fed, and why.")
 @click.argument("model", type=options.PATH)
-@options.together(options.ranges, options.samples, options.runtime)
+@options.together(options.ranges, options.samples, options.relax, options.runtime)
 def inspect(model: Path, **flags: Any) -> int:
     """Show MODEL's inputs, the constraints on them with their reasons, and the sizes that will be tried."""
+    from shapefuzz.cli.testing import plan_models
     from shapefuzz.engine.inspection import inspect_model
     from shapefuzz.reports.inspections import show_inspection
     from shapefuzz.reports.screen import Screen
     from shapefuzz.stopping import stop_on_signals
 
     with stop_on_signals() as stop:
-        show_inspection(Screen(), inspect_model(model, options.settings_from(flags), stop))
+        show_inspection(Screen(), inspect_model(model, plan_models([model], flags)[0][1], stop))
     return 0

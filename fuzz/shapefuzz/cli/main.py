@@ -6,6 +6,8 @@ import tempfile
 
 import click
 
+from shapefuzz.cli.fuzz import fuzz
+from shapefuzz.cli.init import init
 from shapefuzz.cli.inspect import inspect
 from shapefuzz.cli.minimize import minimize
 from shapefuzz.cli.replay import replay
@@ -24,7 +26,7 @@ class _InGivenOrder(click.Group):
 
 @click.group(
     cls=_InGivenOrder,
-    commands=[run, replay, minimize, inspect],
+    commands=[run, fuzz, replay, minimize, inspect, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit status: 0 no failure, 1 a failure that is not known, 2 could not test, 130 interrupted.",
 )

@@ -8,7 +8,7 @@ import click
 
 from shapefuzz import quantities
 from shapefuzz.settings import Settings
-from shapefuzz.targets import Target
+from shapefuzz.targets import parse_target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -86,6 +86,8 @@ samples = _repeated(
     type=PATH,
 )
 runtime = together(
+    click.option("--target", metavar="T", help="cpu (the default), cuda, any provider's name, or openvino."),
+    click.option("--python", metavar="EXE", help="Run the target in this interpreter's environment."),
     _repeated("--custom-ops", "custom_ops", "LIB", tuple, "A library of custom operators.", type=PATH),
     _duration("--timeout", "Time limit of one case.  [default: 10s]"),
     click.option(
@@ -95,7 +97,10 @@ runtime = together(
         help="Memory limit of one case.  [default: 4G]",
     ),
 )
+relax = _repeated("--relax", "relax", "INPUT:AXIS", tuple, "Treat a fixed axis as dynamic, to learn what stops it.")
 verdicts = together(
+    click.option("--compare", metavar="T", help="Run each case here too: a target, or litert:FILE."),
+    click.option("--compare-python", metavar="EXE", help="Run the compared target in this interpreter's environment."),
     _repeated("--checks", "checks", "KIND,...", quantities.parse_checks, "Report only these kinds of finding."),
     click.option("--strict/--no-strict", default=None, help="Warnings fail too."),
     click.option("--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance when results are compared."),
@@ -112,4 +117,11 @@ report_files = together(
 
 def settings_from(flags: Mapping[str, Any]) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None and not name.startswith("report_")}
-    return Settings(**{"target": Target(), **given})
+    python, other_python = given.pop("python", None), given.pop("compare_python", None)
+    try:
+        given["target"] = parse_target(given.get("target", "cpu"), python)
+        if "compare" in given or other_python:
+            given["compare"] = parse_target(given.get("compare", "cpu"), other_python)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    return Settings(**given)

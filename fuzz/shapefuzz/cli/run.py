@@ -8,7 +8,7 @@ from shapefuzz.cli import options
 
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL...")
-@options.together(options.budget, options.ranges, options.samples, options.verdicts)
+@options.together(options.budget, options.ranges, options.samples, options.relax, options.verdicts)
 @options.together(options.runtime, options.saving, options.report_files)
 def run(models: tuple[Path, ...], **flags: Any) -> int:
     """Smoke-test each MODEL, or the models in a folder, and save a reproducer for each finding.

@@ -10,11 +10,16 @@ from shapefuzz.engine.trial import Search
 from shapefuzz.reports import files
 from shapefuzz.reports.terminal import TerminalReport
 from shapefuzz.results import ModelReport, exit_status
+from shapefuzz.settings import Settings
 from shapefuzz.stopping import stop_on_signals
 
 
+def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[Path, Settings]]:
+    return [(path, settings_from(flags)) for path in find_models(models)]
+
+
 def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Search) -> int:
-    plans = [(path, settings_from(flags)) for path in find_models(models)]
+    plans = plan_models(models, flags)
     terminal = TerminalReport()
     reports: list[ModelReport] = []
     try:

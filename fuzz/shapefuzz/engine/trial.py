@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.overrides import Overrides
@@ -15,7 +16,7 @@ from shapefuzz.cases.record import Case, case_folders, read_case
 from shapefuzz.checks.symptom import Identity
 from shapefuzz.engine.investigation import explain, model_cases, preserve
 from shapefuzz.engine.ordering import ordered
-from shapefuzz.events import Finished, Listener, Progress, Started
+from shapefuzz.events import Finished, Found, Listener, Progress, Started
 from shapefuzz.graphs import surgery
 from shapefuzz.graphs.subject import Subject, open_subject
 from shapefuzz.results import Finding, ModelReport
@@ -49,6 +50,7 @@ class Trial:
         self.notes: list[str] = []
         self.findings: dict[str, Finding] = {}
         self.explorer: Explorer | None = None
+        self.coverage: Mapping[str, Any] | None = None
         # Cases and time count from when the model is loaded.
         self.budget = Budget(subject.lab)
         self.overrides = overrides_of(subject)
@@ -166,6 +168,7 @@ class Trial:
             note = f"Cases cannot be saved in {self.settings.crashes}: {error.strerror}. Use --crashes DIR."
             self.notes += [note] * (note not in self.notes)
         self.findings[finding.id] = finding
+        self.listener(Found(self.name, finding))
         return finding
 
     def _inputs(self) -> dict[str, str]:
@@ -198,6 +201,7 @@ class Trial:
             error=self._error,
             interrupted=self.subject.runner.stop.is_set(),
             strict=settings.strict,
+            coverage=self.coverage,
         )
         if self._error or not (findings or report.passed):
             return dataclasses.replace(report, error=self._error or self._why_nothing_passed(report))

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command(hidden=True)
+def fuzz() -> int:
+    raise click.UsageError("fuzz is not built yet.")
