@@ -16,7 +16,9 @@ def _digest(*parts: str | None) -> str:
 
 def finding_id(kind: str, severity: str, node: str | None, branch: str | None) -> str:
     """The severity is part of it, so that a known warning never covers a failure."""
-    words = re.sub(r"[^A-Za-z0-9_]+", "-", node or "")[-_LONGEST_NODE:].strip("-")
+    words = re.sub(r"[^A-Za-z0-9_]+", "-", node or "").strip("-")
+    if len(words) > _LONGEST_NODE:  # the end of a name says most, from the first whole word on
+        words = words[-_LONGEST_NODE - 1 :].split("-", 1)[-1][-_LONGEST_NODE:]
     return f"{kind}-{words or 'model'}-{_digest(kind, severity, node, branch)}"
 
 

@@ -5,6 +5,7 @@ real neighbours. The shape stays the same, so the same kernels run and round ali
 """
 
 import dataclasses
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -116,7 +117,8 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         [*range(1, size), 0],
     ]
     tracer = Tracer(subject, [symptom.output], only_fed=True)
-    traces = [tracer(_rows(subject, feed, list(order)), data=True) or {} for order in orders]
+    feeds = [_rows(subject, feed, list(order)) for order in orders]
+    traces = [tracer(rows, data=True) or tracer(rows, data=True, optimise=True) or {} for rows in feeds]
     node = None
     if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
         node = walk_back(subject, symptom.output, lambda name: _is_mixed(name, traces, limit))
@@ -127,7 +129,7 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         return dataclasses.replace(symptom, node=_first_quantiser(subject, node), caveat=QUANTISED)
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
-    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node))
+    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node, traces[0]))
 
 
 def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
@@ -157,6 +159,16 @@ def _first_quantiser(subject: Subject, node: onnx.NodeProto) -> str:
     return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in subject.fed_values), node.name)
 
 
-def _layout_origin(subject: Subject, node: onnx.NodeProto) -> str | None:
-    feeders = [subject.graph.producer.get(name) for name in node.input if name in subject.fed_values]
-    return next((feeder.name for feeder in feeders if feeder and feeder.op_type in _LAYOUT_OPS), None)
+def _layout_origin(subject: Subject, node: onnx.NodeProto, trace: Trace) -> str | None:
+    """The layout operator just before a node, seen through whatever keeps the shape."""
+    pending = deque(name for name in node.input if name in trace)
+    seen = set(pending)
+    while pending:
+        value = pending.popleft()
+        if feeder := subject.graph.producer.get(value):
+            if feeder.op_type in _LAYOUT_OPS:
+                return feeder.name
+            alike = [name for name in feeder.input if name in trace and trace[name].shape == trace[value].shape]
+            pending += [name for name in alike if name not in seen]
+            seen.update(alike)
+    return None

@@ -11,7 +11,7 @@ from shapefuzz.runtime.outcome import Outcome
 
 KIND = "empty_output"
 COSTLY = False
-_CAVEAT = "an empty tensor is valid, though some language bindings refuse one"
+_CAVEAT = "that is valid, but some language bindings refuse an empty tensor"
 
 
 def skip_reason(subject: Subject) -> str | None:

@@ -13,3 +13,5 @@ class Evidence:
     symptom: Symptom
     failing: Feed
     passing: Feed | None
+    # The passing feed with larger sizes in the dims that make no difference, which a proposed fix must leave alone.
+    roomy: Feed | None = None

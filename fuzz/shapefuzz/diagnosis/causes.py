@@ -159,7 +159,18 @@ def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
     def is_alike(name: str) -> bool:
         return contrast.is_fed(name) and (contrast.shape(name) or ())[kept] == shape[kept]
 
-    return walk_back(contrast.subject, value, is_alike)
+    node = contrast.graph.producer.get(value)
+    while node and node.op_type not in _SIZING_OPS and (source := next(filter(is_alike, node.input), None)):
+        node = contrast.graph.producer.get(source)
+    return node
+
+
+def _moved_batch(contrast: Contrast) -> Cause | None:
+    symptom = contrast.evidence.symptom
+    if symptom.kind != "batch_mixing" or (mover := contrast.graph.nodes.get(symptom.origin or "")) is None:
+        return None
+    text = f"{contrast.name(mover)} puts the batch on an axis that {contrast.name(contrast.node)} works along"
+    return Cause(mover.name, text)
 
 
 def _stale_output(contrast: Contrast) -> Cause | None:
@@ -183,6 +194,7 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _baked_operand,
     _operands_disagree,
     _stale_output,
+    _moved_batch,
 )
 
 

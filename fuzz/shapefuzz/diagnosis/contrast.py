@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx
 
 from hypothesis_onnx.graph import reads
+from hypothesis_onnx.space import Feed
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.graphs.tracing import Trace, Tracer, surface
 from shapefuzz.settings import RAISED_KINDS
@@ -31,9 +33,15 @@ class Contrast:
         self.node = self.graph.nodes.get(node) or evidence.subject.graph.nodes[node]
         ends = reads(self.node) if evidence.symptom.kind in RAISED_KINDS else list(self.node.output)
         self._upstream = self.graph.ancestors([*ends, *self.node.output])
-        tracer = Tracer(self.subject, ends)
-        self.bad: Trace = tracer(evidence.failing) or {}
-        self.good: Trace = (evidence.passing is not None and tracer(evidence.passing)) or {}
+        self._tracer = Tracer(self.subject, ends)
+        self.bad, self.good = self._trace(evidence.failing), self._trace(evidence.passing)
+
+    def _trace(self, feed: Feed | None) -> Trace:
+        return (feed is not None and self._tracer(feed)) or {}
+
+    @cached_property
+    def roomy(self) -> Trace:
+        return self._trace(self.evidence.roomy)
 
     def is_fed(self, value: str) -> bool:
         return value in self.subject.fed_values

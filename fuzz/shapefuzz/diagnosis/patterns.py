@@ -11,6 +11,8 @@ from shapefuzz.search.envelope import Envelope, Window
 from shapefuzz.search.shrinking import Pair
 
 _MOST_SPANS = 3
+# With fewer sizes run than this, as after minimize, a window says nothing.
+_FEWEST_VERDICTS = 4
 _VALUES = {
     "blank": "is blank",
     "absent": "is left out",
@@ -38,7 +40,8 @@ def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bo
     if pair.passing is None:
         return Pattern("on every input tried")
     if found_nothing:
-        return Pattern("only when nothing is detected")
+        blank = any(pair.failing.patterns[name] == "blank" for name in pair.inputs)
+        return Pattern("only when nothing is detected" + ", as on a blank input" * blank)
     if pair.dims:
         return _of_sizes(space, envelope, pair)
     if pair.inputs:
@@ -47,7 +50,7 @@ def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bo
 
 
 def _sizes(recipe: Recipe, labels: list[str]) -> str:
-    return " and ".join(f"{label} {recipe.sizes[label]}" for label in labels)
+    return " and ".join(f"{label}{' ' if label.isidentifier() else ' = '}{recipe.sizes[label]}" for label in labels)
 
 
 def _flag(flag: str, name: str, spec: object) -> str:
@@ -70,53 +73,75 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
     failing, label = pair.failing, pair.dims[0]
     base = envelope.base_for(failing)
     window = envelope.window(label, base) if base else Window({})
-    others = [name for name in space.dims if name != label]
-    plain = Pattern(
-        f"at {_sizes(failing, pair.dims)}, but not at {' and '.join(str(pair.passing.sizes[n]) for n in pair.dims)}"
-    )
-    if base is None or len(pair.dims) > 1 or len(window.verdicts) < 4:
+    passes_at = " and ".join(str(pair.passing.sizes[name]) for name in pair.dims)
+    plain = Pattern(f"at {_sizes(failing, pair.dims)}, but not at {passes_at}")
+    if base is None or len(window.verdicts) < _FEWEST_VERDICTS or pair.symptom.caveat:
         return plain
-    passed = [size for size in window.sizes(True) if size]
-    for other in others:
-        if _fails_when_equal(envelope, pair, label, other):
-            return Pattern(f"when {label} equals {other}")
-        along = [base.sizes[other]] == [size for size in passed if size > 1] and envelope.overall(label).sizes(
-            True
-        ) != passed
-        if along and pair.passing.sizes[other] == pair.passing.sizes[label]:
-            first, second = sorted((label, other), key=list(space.dims).index)
+    if relation := len(pair.dims) == 1 and _relation(space, envelope, pair, window, base):
+        return relation
+    labels = [name for name in space.sides if label in space.sides and _same_limit(envelope.window(name, base), window)]
+    labels = labels or [label]
+    if not _explains(space, envelope, pair, base):
+        joint = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
+        return Pattern(f"at {_sizes(failing, joint)} together") if len(joint) > 1 else plain
+    when, limit = _describe(labels, window)
+    if branches := envelope.branch_windows(label):
+        limit = _by_branch(labels, branches)
+        when += f", with {envelope.setting(base)}"
+        window = common_window(list(branches.values()))
+    if not _passes_somewhere(window):
+        return Pattern(when, limit)
+    return Pattern(when, limit, " ".join(_flag("--dim", name, passing_sizes(window)) for name in labels))
+
+
+def _passes_somewhere(window: Window) -> bool:
+    return any(window.sizes(True))
+
+
+def _explains(space: Space, envelope: Envelope, pair: Pair, base: Recipe) -> bool:
+    """Whether every case with this fault has a size that fails by itself too."""
+    windows = {name: envelope.window(name, base) for name in space.dims}
+    allowed = {name: passing_sizes(window) for name, window in windows.items() if _passes_somewhere(window)}
+    if pair.dims[0] not in allowed or pair.failing.sizes[pair.dims[0]] in allowed[pair.dims[0]]:
+        return False
+    cases = [case for case in envelope.showing(pair.symptom.identity) if case.patterns == base.patterns]
+    return all(any(case.sizes[name] not in sizes for name, sizes in allowed.items()) for case in cases)
+
+
+def _relation(space: Space, envelope: Envelope, pair: Pair, window: Window, base: Recipe) -> Pattern | None:
+    """Two dims that must be equal, or must not be."""
+    assert pair.passing
+    label = pair.dims[0]
+    cases = [recipe.sizes for recipe in (pair.failing, *envelope.showing(pair.symptom.identity))]
+    passed = [size for size in window.sizes(True) if size > 1]
+    for other in (name for name in space.dims if name != label):
+        first, second = sorted((label, other), key=list(space.dims).index)
+        if len({sizes[label] for sizes in cases}) > 1 and all(sizes[label] == sizes[other] for sizes in cases):
+            return Pattern(f"when {first} equals {second}")
+        moves_along = passed == [base.sizes[other]] and len(envelope.overall(label).sizes(True)) > 3
+        if moves_along and pair.passing.sizes[other] == pair.passing.sizes[label]:
             return Pattern(
                 f"unless {first} equals {second}", f"{first} must equal {second}", _flag("--dim", second, first)
             )
-    if not passed or (
-        window.verdicts.get(failing.sizes[label]) is not False and failing.sizes[label] in passing_sizes(window)
-    ):
-        joint = [label, *(name for name in others if failing.sizes[name] > 1)]
-        return Pattern(f"at {_sizes(failing, joint)} together") if len(joint) > 1 else plain
-    alike = [name for name in space.sides if label in space.sides and _same_limit(envelope.window(name, base), window)]
-    labels = alike or [label]
-    when, limit = _describe(labels, window)
-    if branches := envelope.branch_windows(label):
-        parts = [f"{_window_text(part)} when {setting}" for setting, part in branches.items()]
-        limit = f"{label} works at {', and at '.join(parts)}"
-    shared = common_window(list(branches.values())) if branches else window
-    accept = (
-        " ".join(_flag("--dim", name, passing_sizes(shared)) for name in labels) if any(shared.sizes(True)) else None
-    )
-    return Pattern(when, limit, accept)
-
-
-def _fails_when_equal(envelope: Envelope, pair: Pair, label: str, other: str) -> bool:
-    cases = [recipe.sizes for recipe in envelope.showing(pair.symptom.identity)]
-    return len({sizes[label] for sizes in cases}) > 1 and all(sizes[label] == sizes[other] for sizes in cases)
+    return None
 
 
 def _same_limit(first: Window, second: Window) -> bool:
-    return any(first.sizes(True)) and _describe([""], first) == _describe([""], second)
+    return all(map(_passes_somewhere, (first, second))) and passing_sizes(first) == passing_sizes(second)
 
 
-def _window_text(window: Window) -> str:
-    return str(passing_sizes(window)) if any(window.sizes(True)) else "no size"
+def _by_branch(labels: list[str], branches: dict[str, Window]) -> str:
+    """The limit of each branch that has one."""
+    settings: dict[str, list[str]] = {}
+    for setting, window in branches.items():
+        if any(window.sizes(False)):
+            limit = _describe(labels, window)[1] if _passes_somewhere(window) else "nothing works"
+            settings.setdefault(limit, []).append(setting)
+    parts = [f"{limit} when {' or '.join(names)}" for limit, names in settings.items()]
+    name = " and ".join(labels)
+    return ", and ".join(
+        [*parts[:1], *(part.removeprefix(f"{name} works ").removeprefix(f"{name} ") for part in parts[1:])]
+    )
 
 
 def common_window(windows: list[Window]) -> Window:

@@ -34,17 +34,21 @@ def two_wildcards(contrast: Contrast) -> Cause | None:
 
 
 def baked_target(contrast: Contrast) -> Cause | None:
-    for node in itertools.islice(
-        filter(lambda other: _is_suspect(contrast, other), contrast.upstream("Reshape")), _MOST_SUSPECTS
-    ):
-        target = contrast.numbers(node.input[1]) or []
-        for axis, new in _repairs(contrast, node):
+    suspects = (node for node in contrast.upstream("Reshape") if _is_suspect(contrast, node))
+    for node in itertools.islice(suspects, _MOST_SUSPECTS):
+        target, is_failing = contrast.numbers(node.input[1]) or [], node.name == contrast.node.name
+        # With a -1 it fails only on a count that does not divide, which may well be meant.
+        for axis, new in () if is_failing and -1 in target else _repairs(contrast, node):
             left = _remaining(contrast, node, new)
-            if left == [] or (node is contrast.node and node.name not in left):
-                more = ", and check the nodes after it" if left else ""
-                fix = f"make that target {new}{more}, or export again with that size dynamic"
+            if left == [] or (is_failing and node.name not in left):
+                is_computed = contrast.is_fed(node.input[1])
+                change = (
+                    f"put {new[axis]} in place of that {target[axis]}" if is_computed else f"make that target {new}"
+                )
+                more = " and check the nodes after it" if left else ""
+                fix = f"{change}{more}, or export again with that size dynamic"
                 return Cause(node.name, _describe(contrast, node, target, axis), fix)
-        if node is contrast.node and 0 not in (shape := contrast.shape(node.input[0]) or ()):
+        if is_failing and 0 not in (shape := contrast.shape(node.input[0]) or ()):
             return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
     return None
 
@@ -68,7 +72,7 @@ def _is_suspect(contrast: Contrast, node: onnx.NodeProto) -> bool:
         return False
     changed = {was for was, now in zip(good, bad, strict=False) if was != now}
     unmoved = target == contrast.numbers(node.input[1], contrast.good)
-    return node is contrast.node or (unmoved and not changed.isdisjoint(target))
+    return node.name == contrast.node.name or (unmoved and not changed.isdisjoint(target))
 
 
 def _resolved(target: list[int], shape: Shape) -> list[int]:
@@ -91,9 +95,15 @@ def _repairs(contrast: Contrast, node: onnx.NodeProto) -> Iterator[tuple[int, li
     for axis in sorted(baked, key=lambda other: abs(other - changed[0]))[:2]:
         free = [-1 if place == axis else sizes[place] if size == -1 else size for place, size in enumerate(target)]
         copied = [[0 if place == axis else size for place, size in enumerate(target)]] * (axis in changed)
-        # Writing out the old -1 is only safe when no other dim can change it.
-        safe = -1 not in target or _has_one_dynamic_dim(contrast)
-        yield from ((axis, new) for new in ([free, *copied] if safe else [*copied, free]))
+        yield from ((axis, new) for new in (free, *copied) if _keeps_what_worked(contrast, node, new))
+
+
+def _keeps_what_worked(contrast: Contrast, node: onnx.NodeProto, new: list[int]) -> bool:
+    """Writing out the old -1 is only safe when no other dim can change it."""
+    shape, old = contrast.shape(node.input[0], contrast.roomy), contrast.numbers(node.input[1], contrast.roomy)
+    if shape is None or old is None or (contrast.is_fed(node.input[1]) and -1 not in old):
+        return True
+    return _resolved(new, shape) == _resolved(old, shape)
 
 
 def _has_one_dynamic_dim(contrast: Contrast) -> bool:

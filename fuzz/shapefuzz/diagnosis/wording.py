@@ -4,6 +4,7 @@ import numpy as np
 
 from hypothesis_onnx.space import Feed
 from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks.symptom import Symptom
 from shapefuzz.diagnosis.contrast import Cause
 from shapefuzz.diagnosis.patterns import Pattern
 from shapefuzz.diagnosis.sources import source_line
@@ -40,8 +41,11 @@ def _inputs_text(evidence: Evidence) -> str:
     return shown + (f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else "")
 
 
-def _headline(kind: str, pattern: Pattern) -> str:
-    what = _WORDS[kind][0]
+def _headline(symptom: Symptom, pattern: Pattern) -> str:
+    kind = symptom.kind
+    what = symptom.message if kind == "empty_output" else _WORDS[kind][0]
+    if kind == "output_shape" and symptom.caveat:
+        return symptom.message
     if kind in _WHATEVER_THE_INPUT:
         return what
     if kind == "error" and pattern.limit:
@@ -60,7 +64,7 @@ def diagnose(evidence: Evidence, pattern: Pattern, cause: Cause | None, caveat: 
         said = symptom.message + place
     blamed = [name for name in (cause.node if cause else symptom.origin, symptom.node) if name]
     return Diagnosis(
-        headline=_headline(symptom.kind, pattern),
+        headline=_headline(symptom, pattern),
         symptom=said,
         cause=cause.text if cause else None,
         source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),

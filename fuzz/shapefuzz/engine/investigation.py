@@ -58,8 +58,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         flaky = not _confirm(explorer, pair)
     if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
         pair.caveat = pair.caveat or "no generated input gives finite results; try --sample"
-    passing = space.feed(pair.passing) if pair.passing else None
-    evidence = Evidence(subject, pair.symptom, space.feed(pair.failing), passing)
+    evidence = _evidence(explorer, pair)
     with contextlib.suppress(Interrupted):
         cause = find_cause(evidence)
     pattern = find_pattern(space, Envelope(explorer), pair, bool(cause and cause.found_nothing))
@@ -86,6 +85,15 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         flaky=flaky,
     )
     return Explained(finding, pair, evidence, cause)
+
+
+def _evidence(explorer: Explorer, pair: Pair) -> Evidence:
+    feed, base = explorer.space.feed, explorer.base_for(pair.failing)
+    if pair.passing is None or base is None:
+        return Evidence(explorer.subject, pair.symptom, feed(pair.failing), None)
+    roomy = pair.passing.resized({name: size for name, size in base.sizes.items() if name not in pair.dims})
+    roomy = roomy if explorer.space.admits(roomy) else pair.passing
+    return Evidence(explorer.subject, pair.symptom, feed(pair.failing), feed(pair.passing), feed(roomy))
 
 
 def _confirm(explorer: Explorer, pair: Pair) -> bool:

@@ -33,9 +33,13 @@ class _Survey:
         self.fed = reduction.subject(best).fed_values
         self.inputs = [port_of(value) for value in fed_inputs(best.model.graph)]
         self.data = {port.name for port in self.inputs}
+        self._wary = not reduction.knows_cause and reduction.symptom.kind == "error"
+        self._inherited = {name: self.varying(name) for name in self.data}
         for node in best.model.graph.node:
-            if node.op_type not in ("Shape", "Size") and not self.data.isdisjoint(reads(node)):
+            if node.op_type not in ("Shape", "Size") and (sources := self.data.intersection(reads(node))):
                 self.data.update(node.output)
+                inherited = {sizes for name in sources for sizes in self._inherited[name]}
+                self._inherited |= dict.fromkeys(node.output, inherited)
         kept = [best.graph.outermost(name) for name in reduction.protected]
         self.below = best.graph.descendants(name for node in kept for name in node.output)
         self.dim_names: dict[Sizes, str] = {}
@@ -63,7 +67,10 @@ class _Survey:
         return name in self.data or self.is_constant(name)
 
     def follows_inputs(self, name: str) -> bool:
-        return self.can_cut(name) and self.varying(name) <= self.dim_names.keys()
+        if not self.can_cut(name) or not self.varying(name) <= self.dim_names.keys():
+            return False
+        # With no known cause, a tensor that stopped following its input may be the whole story.
+        return not self._wary or name not in self.data or self.varying(name) >= self._inherited[name]
 
     def frontier(self, is_cut: Collection[str]) -> list[str]:
         """Walking up from the outputs, the values at which the walk stops."""

@@ -48,7 +48,7 @@ def replay_command(finding: Finding) -> str:
 
 def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:
     shown = [f"{name}: {declared}" for name, declared in inputs.items()]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more inputs" if len(shown) > most else "")
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def summary(report: ModelReport) -> str:

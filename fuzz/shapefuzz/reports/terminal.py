@@ -84,10 +84,10 @@ class TerminalReport:
         for line in lines:
             line.stylize("bold")
         lines += field("  ", diagnosis.symptom)
-        also = [f"{phrases.place(other)}" for other in others]
-        places = list(dict.fromkeys(also))
+        places = list(dict.fromkeys(map(phrases.place, others)))
         more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
-        listed = None if finding.kind == "load_error" else f"list {finding.id} as known in shapefuzz.toml"
+        ids = ", ".join(other.id for other in (finding, *others))
+        listed = None if finding.kind == "load_error" else f"list {ids} as known in shapefuzz.toml"
         rows = {
             "inside": finding.branch,
             "cause": diagnosis.cause,
@@ -111,13 +111,13 @@ class TerminalReport:
             return self.screen.field(
                 "known    ", f"{diagnosis.headline}: {finding.known_reason} [{finding.id}]", "cyan"
             )
-        where = phrases.place(finding) + (f" and {len(others)} more" if others else "")
-        if finding.empty_input and diagnosis.accept:
-            return self.screen.field("warning  ", f"{diagnosis.headline}, in {where} [{finding.id}]", "yellow")
-        what = finding.message if finding.kind in ("empty_output", "output_shape") else f"in {where}"
-        return self.screen.field(
-            "warning  ", f"{diagnosis.headline}: {what}; {diagnosis.caveat} [{finding.id}]", "yellow"
-        )
+        where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
+        where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
+        is_obvious = finding.empty_input or (diagnosis.caveat or "").startswith("it needs a")
+        why = "" if is_obvious else f"; {diagnosis.caveat}"
+        lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
+        lines[-1].highlight_words([f"[{finding.id}]"], "dim")
+        return lines
 
 
 def _envelope(report: ModelReport) -> list[Text]:

@@ -14,12 +14,14 @@ _NODE_PATTERNS = [
 ]
 _NOISE = [
     r"^.*Status Message:",
-    r"^\[ONNXRuntimeError\] : \d+ : \w+ :",
+    r"\[ONNXRuntimeError\] : \d+ : \w+ :",
     r"Load model from .*? failed:",
     r"This is an invalid model\.",
     r"Exception during initialization:",
     # A place in the runtime's source, with the C++ function that follows it.
     r"\S+\.(?:cc|h|cpp|hpp|cu):\d+ (?:[^()]*?::[^()]*?\(.*?\)(?: const)?(?: \[with .*?\])?(?=\s)|\w+(?= ))",
+    r"^Node \(.*?\) Op \(\w+\) (?:\[\w+Error\])?",
+    r"Validate usage of dim_value.*",
     r"^.* was false\.(?= +\S)",
 ]
 _OUT_OF_MEMORY = re.compile(r"Failed to allocate memory|bad_alloc|bad allocation|MemoryError|out of memory", re.I)

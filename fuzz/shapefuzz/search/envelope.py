@@ -111,7 +111,8 @@ class Envelope:
         if result.status == "skipped" or set(self._space.empty_dims(recipe)) - {label}:
             return None
         if result.status == "passed":
-            return True if result.thorough or not self.thorough else None
+            was_compared = result.thorough and self._space.oddity(recipe) in (None, EMPTY)
+            return True if was_compared or not self.thorough else None
         faults = {symptom.identity for symptom in result.symptoms if not symptom.caveat}
         if recipe.sizes[label] and faults and faults <= self._of_values:
             return None

@@ -61,7 +61,7 @@ class Explorer:
         self.costs = Costs(space, subject.lab.settings, bases)
         self.results: dict[Recipe, Result] = {}
         self.passed = self.skipped = 0
-        self.passed_features: set[Feature] = set()
+        self.passed_features: Counter[Feature] = Counter()
         self.on_case: Callable[[], None] = lambda: None
         self._suspects: dict[tuple[Identity, bool], Suspect] = {}
         self._deaths: Counter[Feature] = Counter()
@@ -152,7 +152,7 @@ class Explorer:
         return next(same_branch, self.bases[0] if self.bases else None)
 
     def is_deadly(self, recipe: Recipe) -> bool:
-        """Whether it has a size or a pattern that has killed workers and never passed."""
+        """Whether it has a size or a pattern that has mostly killed workers, which are slow to start again."""
         return bool(self._deaths) and any(
-            self._deaths[feature] > 1 and feature not in self.passed_features for feature in features(recipe)
+            self._deaths[feature] > 1 + self.passed_features[feature] for feature in features(recipe)
         )

@@ -14,6 +14,7 @@ from shapefuzz.search.explorer import Explorer
 Line = Callable[[int], Recipe]
 # Up to here every size is run once passing proves not to be monotonic: four periods of 32.
 _DENSE = 130
+_LARGER = 3
 
 
 def sweep(explorer: Explorer) -> None:
@@ -39,6 +40,8 @@ def _other_lines(explorer: Explorer, base: Recipe, label: str) -> Iterator[Line]
         return
     smallest = resized(space, base, {name: int(space.dims[name].kind != "cache") for name in others})
     yield lambda size: smallest.resized({label: size})
+    larger = resized(space, base, {name: _LARGER * base.sizes[name] for name in others})
+    yield lambda size: larger.resized({label: size})
     siblings = [name for name in others if not space.inputs_of(name).isdisjoint(space.inputs_of(label))]
     if siblings and space.dims[label].kind != "batch":
         yield lambda size: resized(space, base, dict.fromkeys([label, *siblings], size))
