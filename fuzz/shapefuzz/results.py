@@ -25,6 +25,8 @@ class Diagnosis:
     accept: str | None = None
     # Why it is only a warning.
     caveat: str | None = None
+    # What else stops this input once the fix is made, each with its own fix.
+    then: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from hypothesis_onnx.weights import is_external, tensors_in
 from shapefuzz.graphs import surgery
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.results import Finding
+from shapefuzz.runtime.worker import providers
 from shapefuzz.settings import RAISED_KINDS, Settings
 from shapefuzz.text import printable
 
@@ -76,7 +77,20 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         has_passing=reduced.reproducer.passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
         has_narrow_types=any(port.dtype.kind == "V" or port.type_name == "float8_e5m2" for port in ports),
-        seconds=max(_HANG_SECONDS, settings.timeout) if symptom.kind == "hang" else None,
+        seconds=max(_HANG_SECONDS, settings.timeout)
+        if "hang" in (symptom.kind, symptom.detail.get("outcome"))
+        else None,
+        inputs=[port.name for port in ports],
+        outputs=[value.name for value in model.graph.output],
+        declared=next(
+            (
+                str(port_of(v))
+                for v in (*model.graph.input, *model.graph.output)
+                if v.name == symptom.detail.get("port")
+            ),
+            None,
+        ),
+        provider_options=providers.with_defaults,
         memory=settings.memory,
     )
 

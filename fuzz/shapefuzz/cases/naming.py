@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from shapefuzz.results import Finding
+
 _LONGEST_NODE = 40
 _LONGEST_FOLDER = 100
 
@@ -20,6 +22,14 @@ def finding_id(kind: str, severity: str, node: str | None, branch: str | None) -
     if len(words) > _LONGEST_NODE:  # the end of a name says most, from the first whole word on
         words = words[-_LONGEST_NODE - 1 :].split("-", 1)[-1][-_LONGEST_NODE:]
     return f"{kind}-{words or 'model'}-{_digest(kind, severity, node, branch)}"
+
+
+def cause_keys(finding: Finding) -> list[str]:
+    """Findings that have one of these in common share a cause: the same origin, or the same limit."""
+    keys = [f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"]
+    if finding.diagnosis.accept:
+        keys.append(f"limit-{_digest(finding.kind, finding.severity, finding.diagnosis.headline)}")
+    return keys
 
 
 def model_folder(model: Path, project: Path) -> str:

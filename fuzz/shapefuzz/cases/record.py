@@ -29,6 +29,8 @@ class Case:
     node: str | None
     branch: str | None
     headline: str
+    # Cases that have one of these in common share a cause.
+    causes: tuple[str, ...]
     shapes: Mapping[str, list[int]]
     recipe: Recipe
     model: Path
@@ -37,6 +39,9 @@ class Case:
     target: Target
     compare: Target | None
     custom_ops: tuple[Path, ...]
+    relax: tuple[str, ...]
+    timeout: float
+    memory: int
     atol: float | None
     rtol: float | None
     reduced_batch_axes: Mapping[str, int]
@@ -98,6 +103,7 @@ def _case(data: Any, folder: Path) -> Case:
         node=_field(data, "finding.node", str, nothing),
         branch=_field(data, "finding.branch", str, nothing),
         headline=_field(data, "finding.headline", str),
+        causes=tuple(_all(_field(data, "finding.causes", list), "finding.causes", str)),
         shapes=_all(_field(data, "finding.shapes", dict), "finding.shapes", list),
         recipe=Recipe.from_json(_field(data, "recipe", dict)),
         model=folder / _field(data, "model.path", str),
@@ -106,6 +112,9 @@ def _case(data: Any, folder: Path) -> Case:
         target=Target.from_json(_field(data, "target", dict), folder),
         compare=None if compare is None else Target.from_json(compare, folder),
         custom_ops=tuple(folder / path for path in _all(_field(data, "custom_ops", list), "custom_ops", str)),
+        relax=tuple(_all(_field(data, "relax", list), "relax", str)),
+        timeout=_field(data, "timeout", float, int),
+        memory=_field(data, "memory", int),
         atol=_field(data, "atol", float, int, nothing),
         rtol=_field(data, "rtol", float, int, nothing),
         reduced_batch_axes=_all(_field(data, "reduced.batch_axes", dict), "reduced.batch_axes", int),

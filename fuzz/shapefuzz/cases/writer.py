@@ -1,6 +1,7 @@
 """Writes a case's files, and puts the folder in place whole or not at all."""
 
 import contextlib
+import hashlib
 import json
 import platform
 import shutil
@@ -20,19 +21,32 @@ from hypothesis_onnx.signature import fed_inputs, port_of
 from hypothesis_onnx.weights import Extent, is_external, load_into, set_extent, tensors_in
 from shapefuzz.cases import documents
 from shapefuzz.cases.feeds import write_feed
-from shapefuzz.cases.naming import relative
+from shapefuzz.cases.naming import cause_keys, relative
 from shapefuzz.cases.record import CASE_FORMAT, RECORD
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.graphs import surgery
 from shapefuzz.graphs.working import WorkingModel
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.results import Finding
+from shapefuzz.settings import COMPARED_KINDS
+from shapefuzz.targets import CONVERTED, Target
 from shapefuzz.version import __version__
 
 # Heavier weights go to a file beside the model, one tensor at a time.
 _MOST_INLINE_BYTES = 64 * 2**20
+_MOST_COPIED_BYTES = 16 * 2**20
 _WEIGHTS = "model.onnx.data"
-_OWN_FILES = {RECORD, "model.onnx", _WEIGHTS, "repro.py", "README.md", "test_data_set_0", "passing", "original"}
+_OWN_FILES = {
+    RECORD,
+    CONVERTED,
+    "model.onnx",
+    _WEIGHTS,
+    "repro.py",
+    "README.md",
+    "test_data_set_0",
+    "passing",
+    "original",
+}
 _DRAFT = ".draft-"
 # A draft this old was left by a run that was killed.
 _ABANDONED_SECONDS = 3600
@@ -44,7 +58,8 @@ class Contents:
     evidence: Evidence
     recipe: Recipe
     reduced: Reduced
-    runtime_version: str
+    # The runtimes and their versions, in words.
+    targets: str
 
 
 def save_case(folder: Path, contents: Contents) -> None:
@@ -114,13 +129,27 @@ def _write_model(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) 
     return model
 
 
+def _write_compared(folder: Path, target: Target | None) -> dict[str, Any] | None:
+    if target is None or target.file is None:
+        return target.to_json() if target else None
+    is_small = target.file.stat().st_size <= _MOST_COPIED_BYTES
+    if is_small:
+        shutil.copyfile(target.file, folder / CONVERTED)
+    with target.file.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return target.to_json() | {
+        "file": {"path": relative(target.file, folder), "sha256": digest, "copy": CONVERTED if is_small else None}
+    }
+
+
 def _record(folder: Path, contents: Contents) -> dict[str, Any]:
     finding, subject, reproducer = contents.finding, contents.evidence.subject, contents.reduced.reproducer
     settings, working = subject.lab.settings, subject.lab.working
     fields = ("id", "kind", "severity", "node", "op", "origin", "branch", "message", "shapes", "empty_input", "flaky")
     return {
         "format": CASE_FORMAT,
-        "finding": {name: getattr(finding, name) for name in fields} | {"headline": finding.diagnosis.headline},
+        "finding": {name: getattr(finding, name) for name in fields}
+        | {"headline": finding.diagnosis.headline, "causes": cause_keys(finding)},
         "recipe": contents.recipe.to_json(),
         "model": {
             "path": relative(working.path, folder),
@@ -128,7 +157,10 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "batch_axes": dict(subject.batch_axes),
         },
         "target": settings.target.to_json(),
-        "compare": settings.compare and settings.compare.to_json(),
+        "compare": _write_compared(folder, settings.compare) if finding.kind in COMPARED_KINDS else None,
+        "relax": list(settings.relax),
+        "timeout": settings.timeout,
+        "memory": settings.memory,
         "custom_ops": [relative(library, folder) for library in settings.custom_ops],
         "atol": settings.atol,
         "rtol": settings.rtol,
@@ -143,7 +175,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "original_holds_sample": contents.recipe.uses_sample,
         },
         "versions": {
-            "runtime": settings.target.title(contents.runtime_version),
+            "runtime": contents.targets,
             "onnx": onnx.__version__,
             "numpy": np.__version__,
             "python": platform.python_version(),

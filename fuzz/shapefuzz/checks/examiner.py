@@ -4,29 +4,53 @@ import dataclasses
 from collections.abc import Collection, Hashable
 
 from hypothesis_onnx.space import Feed
-from shapefuzz.checks import batch_mixing, empty_output, nonfinite, optimizer_mismatch, output_shape, raised
+from shapefuzz.checks import (
+    batch_mixing,
+    empty_output,
+    interface,
+    nonfinite,
+    optimizer_mismatch,
+    output_shape,
+    raised,
+    target_mismatch,
+)
 from shapefuzz.checks.symptom import Check, Symptom
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.graphs.tracing import unfold
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.settings import COMPARED_KINDS
 
-_ALL: tuple[Check, ...] = (output_shape, nonfinite, empty_output, batch_mixing, optimizer_mismatch)
+_ALL: tuple[Check, ...] = (
+    output_shape,
+    nonfinite,
+    empty_output,
+    batch_mixing,
+    optimizer_mismatch,
+    interface,
+    target_mismatch,
+)
 CHECKS = {check.KIND: check for check in _ALL}
 COSTLY_KINDS = frozenset(check.KIND for check in _ALL if check.COSTLY)
+# These compare numbers, so they need whole outputs, and inputs of ordinary size.
+COMPARING_KINDS = COSTLY_KINDS | {target_mismatch.KIND}
 
 
 class Examiner:
     def __init__(self, subject: Subject, kinds: Collection[str]) -> None:
         self.subject = subject
-        wanted = {kind: check for kind, check in CHECKS.items() if kind in kinds}
+        wanted = {
+            kind: check
+            for kind, check in CHECKS.items()
+            if kind in kinds and (subject.lab.other or kind not in COMPARED_KINDS)
+        }
         reasons = {kind: check.skip_reason(subject) for kind, check in wanted.items()}
         self.skipped = {kind: reason for kind, reason in reasons.items() if reason}
         self.kinds = frozenset(kind for kind in wanted if kind not in self.skipped)
         self._places: dict[Hashable, Symptom | None] = {}
 
     def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0) -> Outcome:
-        return self.subject.run(feed, data=not COSTLY_KINDS.isdisjoint(kinds), timeout=timeout)
+        return self.subject.run(feed, data=not COMPARING_KINDS.isdisjoint(kinds), timeout=timeout)
 
     def symptoms(self, feed: Feed, timeout: float = 0) -> list[Symptom]:
         """Everything that one feed shows, with its nodes found afresh."""
@@ -60,6 +84,6 @@ class Examiner:
                 nodes = self.subject.graph.nodes
                 node, origin = (name if name in nodes else None for name in (place.node, place.origin))
                 symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
-                if place.caveat is None or kind in COSTLY_KINDS:
+                if (place.caveat is None or kind in COSTLY_KINDS) and kind != interface.KIND:
                     break
         return symptoms

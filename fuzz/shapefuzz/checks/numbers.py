@@ -23,6 +23,8 @@ _JUMPING_OPS |= {"Round", "Floor", "Ceil", "Sign", "Mod", "Cast", "CastLike", "Q
 _JUMPING_OPS |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Shrink"}
 _JUMPING_OPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer"}
 DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul", "MatMulNBits"}
+QUANTISED_OPS |= {"DequantizeLinear", *DYNAMIC_QUANTISERS}
 
 
 class Tolerance(NamedTuple):

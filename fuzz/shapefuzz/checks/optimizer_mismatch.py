@@ -3,27 +3,22 @@
 import dataclasses
 from collections.abc import Iterator
 
-import onnx
-
 from hypothesis_onnx.space import Feed
 from shapefuzz.checks import numbers
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs import surgery
 from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Tracer, walk_back
+from shapefuzz.graphs.tracing import Tracer, first_node_where, walk_back
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "optimizer_mismatch"
 COSTLY = True
 _FLOAT32_TOLERANCE = (1e-4, 1e-3)
-_QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul", "MatMulNBits"}
-_QUANTISED_OPS |= {"DequantizeLinear", *numbers.DYNAMIC_QUANTISERS}
 
 
 def skip_reason(subject: Subject) -> str | None:
     if subject.lab.settings.target.runtime != "onnxruntime":
         return "only ONNX Runtime can turn its optimisation off"
-    if not _QUANTISED_OPS.isdisjoint(subject.graph.ops):
+    if not numbers.QUANTISED_OPS.isdisjoint(subject.graph.ops):
         return "the model is quantised, and fused kernels round it differently by design"
     if all(port.name in subject.random_values for port in subject.outputs):
         return "every output depends on a random operator"
@@ -57,26 +52,17 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
     def differs(name: str) -> bool:
         return name in plain and name in optimised and limit.differ(plain[name], optimised[name])
 
+    def part_differs(part: Subject) -> bool:
+        off, on = (part.run(feed, data=True, optimise=level).outputs for level in (False, True))
+        return any(limit.differ(value, on[name]) for name, value in off.items() if name in on)
+
     # Returning every value keeps nodes from being fused, which hides a fault that lies in a fusion.
     found = differs(symptom.output)
-    node = walk_back(subject, symptom.output, differs) if found else _first_bad_fusion(subject, feed, symptom, limit)
+    node = (
+        walk_back(subject, symptom.output, differs)
+        if found
+        else first_node_where(subject, [symptom.output], part_differs)
+    )
     if node is not None and numbers.jumps(node, plain):
         return None
     return dataclasses.replace(symptom, node=node.name if node else None)
-
-
-def _first_bad_fusion(
-    subject: Subject, feed: Feed, symptom: Symptom, limit: numbers.Tolerance
-) -> onnx.NodeProto | None:
-    model = surgery.with_outputs(subject.model, [symptom.output or ""])
-    nodes = [node for node in model.graph.node if not subject.fed_values.isdisjoint(node.output)]
-    good, bad = -1, len(nodes) - 1
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        part = subject.variant(surgery.with_outputs(model, filter(None, nodes[middle].output)))
-        plain, optimised = (part.run(feed, data=True, optimise=level).outputs for level in (False, True))
-        if any(limit.differ(value, optimised[name]) for name, value in plain.items() if name in optimised):
-            bad = middle
-        else:
-            good = middle
-    return nodes[bad] if nodes else None

@@ -10,6 +10,8 @@ from shapefuzz.runtime.outcome import Outcome
 
 # A fault's kind and its node. Node names are unique in the working copy, so the branch is implied.
 Identity = tuple[str, str | None]
+# Kinds that no input brings on or avoids.
+WHATEVER_THE_INPUT = ("load_error", "interface")
 
 
 @dataclass(frozen=True)

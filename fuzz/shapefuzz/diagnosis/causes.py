@@ -1,5 +1,6 @@
 """Rules that read a cause off a contrast. The first that speaks is believed."""
 
+import re
 from collections.abc import Callable
 
 import onnx
@@ -8,9 +9,10 @@ from hypothesis_onnx.graph import attribute, reads
 from hypothesis_onnx.signature import port_of
 from shapefuzz.checks.empty_output import has_empty_input
 from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks.symptom import Symptom
 from shapefuzz.diagnosis import reshapes
 from shapefuzz.diagnosis.contrast import Cause, Contrast, show
-from shapefuzz.graphs.tracing import first_emptier, walk_back
+from shapefuzz.graphs.tracing import Trace, first_emptier, walk_back
 from shapefuzz.settings import COMPARED_KINDS
 
 _SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
@@ -42,11 +44,14 @@ def _stale_annotation(contrast: Contrast) -> Cause | None:
 def _emptied(contrast: Contrast) -> Cause | None:
     if has_empty_input(contrast.evidence.failing):
         return None
-    empty = [name for name in (*contrast.node.output, *reads(contrast.node)) if contrast.is_fed(name)]
-    empty = [name for name in empty if 0 in (contrast.shape(name) or ())]
-    if not empty:  # a reduction over nothing leaves a full tensor behind
-        nearest = (node for node in contrast.upstream(*_SELECTING_OPS) if 0 in (contrast.shape(node.output[0]) or ()))
-        empty = [node.output[0] for node in nearest if 0 not in (contrast.shape(node.output[0], contrast.good) or (0,))]
+
+    def is_empty(name: str, trace: Trace | None = None) -> bool:
+        return contrast.is_fed(name) and 0 in (contrast.shape(name, trace) or ())
+
+    # A reduction over nothing leaves a full tensor behind, so the trail of empty ones can break.
+    idle = [node.output[0] for node in contrast.upstream(*_SELECTING_OPS) if is_empty(node.output[0])]
+    empty = [name for name in reversed(idle) if contrast.good and not is_empty(name, contrast.good)]
+    empty += filter(is_empty, (*contrast.node.output, *reads(contrast.node)))
     if not empty or (node := first_emptier(contrast.subject, empty[0], contrast.bad)) is None:
         return None
     made = show(contrast.shape(node.output[0]))
@@ -198,8 +203,24 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
 )
 
 
+def _interface_cause(symptom: Symptom, node: str, op: str) -> Cause | None:
+    name, aspect = symptom.detail["port"], symptom.detail["aspect"]
+    if aspect == "name" and op in ("Dropout", "Identity"):
+        return Cause(node, f"the runtime removes the {op} next to it, and the name goes too", f"take that {op} out")
+    if aspect == "layout":
+        spelt = re.sub(r"\W", "_", name.replace(":", "__"))
+        missed = f"; it respells the name as {spelt!r}, so an option that names {name!r} can miss" * (spelt != name)
+        fix = "convert again with that layout kept (onnx2tf: -kat)" + ", under a name without punctuation" * bool(
+            missed
+        )
+        return Cause(node, f"the converter moves axis 1 of each input to the end{missed}", fix)
+    return None
+
+
 def find_cause(evidence: Evidence) -> Cause | None:
     symptom = evidence.symptom
+    if symptom.node and symptom.kind == "interface":
+        return _interface_cause(symptom, symptom.node, evidence.subject.graph.nodes[symptom.node].op_type)
     if symptom.node is None or symptom.kind in COMPARED_KINDS:
         return None
     contrast = Contrast(evidence, symptom.node)

@@ -23,6 +23,8 @@ class Cause:
     fix: str | None = None
     # The values emptied a tensor, as when a detector finds nothing.
     found_nothing: bool = False
+    # The model with the fix made.
+    repaired: onnx.ModelProto | None = None
 
 
 class Contrast:

@@ -42,6 +42,8 @@ def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bo
     if found_nothing:
         blank = any(pair.failing.patterns[name] == "blank" for name in pair.inputs)
         return Pattern("only when nothing is detected" + ", as on a blank input" * blank)
+    if pair.caveat and "sides" in pair.caveat:
+        return Pattern(f"at {_sizes(pair.failing, space.sides)}")
     if pair.dims:
         return _of_sizes(space, envelope, pair)
     if pair.inputs:

@@ -45,9 +45,10 @@ def baked_target(contrast: Contrast) -> Cause | None:
                 change = (
                     f"put {new[axis]} in place of that {target[axis]}" if is_computed else f"make that target {new}"
                 )
-                more = " and check the nodes after it" if left else ""
-                fix = f"{change}{more}, or export again with that size dynamic"
-                return Cause(node.name, _describe(contrast, node, target, axis), fix)
+                fix = f"{change}, or export again with that size dynamic"
+                return Cause(
+                    node.name, _describe(contrast, node, target, axis), fix, repaired=_repaired(contrast, node, new)
+                )
         if is_failing and 0 not in (shape := contrast.shape(node.input[0]) or ()):
             return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
     return None
@@ -124,7 +125,12 @@ def _describe(contrast: Contrast, node: onnx.NodeProto, target: list[int], axis:
 def _remaining(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> list[str | None]:
     """The nodes that still fail once this Reshape has the new target."""
     evidence = contrast.evidence
-    model = surgery.copy_of(evidence.subject.model)
+    examiner = Examiner(evidence.subject.variant(_repaired(contrast, node, target)), [evidence.symptom.kind])
+    return [symptom.node for symptom in examiner.symptoms(evidence.failing)]
+
+
+def _repaired(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> onnx.ModelProto:
+    model = surgery.copy_of(contrast.evidence.subject.model)
     name = f"{node.name}/repaired target"
     model.graph.initializer.append(numpy_helper.from_array(np.array(target, np.int64), name))
     for graph in graphs_in(model.graph):
@@ -133,5 +139,4 @@ def _remaining(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> l
             if other.name == node.name:
                 other.input[1] = name
                 del other.attribute[:]  # allowzero would change what a 0 means
-    examiner = Examiner(evidence.subject.variant(model), [evidence.symptom.kind])
-    return [symptom.node for symptom in examiner.symptoms(evidence.failing)]
+    return model

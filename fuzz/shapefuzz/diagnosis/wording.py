@@ -4,7 +4,7 @@ import numpy as np
 
 from hypothesis_onnx.space import Feed
 from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
 from shapefuzz.diagnosis.contrast import Cause
 from shapefuzz.diagnosis.patterns import Pattern
 from shapefuzz.diagnosis.sources import source_line
@@ -23,9 +23,8 @@ _WORDS = {
     "optimizer_mismatch": ("optimisation changes the result", "is the first to differ"),
     "empty_output": ("an output comes back empty", "is the first to be empty"),
     "target_mismatch": ("the two targets disagree", "is the first to differ"),
-    "interface": ("the two targets have different interfaces", "is where they part"),
+    "interface": ("the compared target has another interface", ""),
 }
-_WHATEVER_THE_INPUT = ("load_error", "interface")
 _MOST_INPUTS_SHOWN = 3
 
 
@@ -46,7 +45,7 @@ def _headline(symptom: Symptom, pattern: Pattern) -> str:
     what = symptom.message if kind == "empty_output" else _WORDS[kind][0]
     if kind == "output_shape" and symptom.caveat:
         return symptom.message
-    if kind in _WHATEVER_THE_INPUT:
+    if kind in WHATEVER_THE_INPUT:
         return what
     if kind == "error" and pattern.limit:
         return pattern.limit
@@ -54,11 +53,13 @@ def _headline(symptom: Symptom, pattern: Pattern) -> str:
     return what if kind == "batch_mixing" and " equals " not in pattern.when else f"{what} {pattern.when}"
 
 
-def diagnose(evidence: Evidence, pattern: Pattern, cause: Cause | None, caveat: str | None) -> Diagnosis:
+def diagnose(
+    evidence: Evidence, pattern: Pattern, cause: Cause | None, caveat: str | None, blockers: list[str]
+) -> Diagnosis:
     symptom, working = evidence.symptom, evidence.subject.lab.working
-    inputs = "" if symptom.kind in _WHATEVER_THE_INPUT else _inputs_text(evidence)
+    inputs = "" if symptom.kind in WHATEVER_THE_INPUT else _inputs_text(evidence)
     place = f" at {inputs}" if inputs else ""
-    if symptom.node:
+    if symptom.node and symptom.kind != "interface":
         said = f"{working.describe(symptom.node)} {_WORDS[symptom.kind][1]}{place}: {symptom.message}"
     else:
         said = symptom.message + place
@@ -69,6 +70,7 @@ def diagnose(evidence: Evidence, pattern: Pattern, cause: Cause | None, caveat: 
         cause=cause.text if cause else None,
         source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),
         fix=cause.fix if cause else None,
-        accept=None if symptom.kind in _WHATEVER_THE_INPUT else pattern.accept,
+        accept=None if symptom.kind in WHATEVER_THE_INPUT else pattern.accept,
         caveat=caveat,
+        then=tuple(blockers),
     )

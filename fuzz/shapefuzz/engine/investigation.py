@@ -12,6 +12,7 @@ from shapefuzz.cases.writer import Contents, save_case
 from shapefuzz.checks.empty_output import has_empty_input
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.checks.symptom import Symptom
+from shapefuzz.diagnosis.blockers import later_blockers
 from shapefuzz.diagnosis.causes import find_cause
 from shapefuzz.diagnosis.contrast import Cause
 from shapefuzz.diagnosis.patterns import find_pattern
@@ -52,8 +53,9 @@ def model_cases(lab: Lab) -> Path:
 def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     subject, space = explorer.subject, explorer.space
     lab, working = subject.lab, subject.lab.working
-    pair = shrink(explorer, suspect, Budget(lab, max(_LEAST_SHRINK_SECONDS, lab.settings.reduce_time / 2)))
-    cause, flaky = None, False
+    seconds = max(_LEAST_SHRINK_SECONDS, lab.settings.reduce_time / 2)
+    pair = shrink(explorer, suspect, Budget(lab, seconds))
+    cause, flaky, blockers = None, False, []
     with contextlib.suppress(Interrupted):
         flaky = not _confirm(explorer, pair)
     if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
@@ -61,6 +63,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     evidence = _evidence(explorer, pair)
     with contextlib.suppress(Interrupted):
         cause = find_cause(evidence)
+        blockers = later_blockers(evidence, cause, Budget(lab, seconds)) if cause and not pair.caveat else []
     pattern = find_pattern(space, Envelope(explorer), pair, bool(cause and cause.found_nothing))
     symptom, node = pair.symptom, pair.symptom.node
     origin = cause.node if cause else symptom.origin
@@ -76,7 +79,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         message=symptom.message,
         shapes=shapes_of(evidence.failing),
         empty_input=has_empty_input(evidence.failing),
-        diagnosis=diagnose(evidence, pattern, cause, pair.caveat),
+        diagnosis=diagnose(evidence, pattern, cause, pair.caveat, blockers),
         branch=node and working.branch_of(node),
         known=identifier in lab.settings.known,
         known_reason=lab.settings.known.get(identifier),
@@ -109,7 +112,7 @@ def _confirm(explorer: Explorer, pair: Pair) -> bool:
     return False
 
 
-def preserve(explained: Explained, runtime_version: str) -> Finding:
+def preserve(explained: Explained, targets: str) -> Finding:
     """The finding with its case. Raises OSError when the case cannot be written."""
     finding, evidence = explained.finding, explained.evidence
     lab = evidence.subject.lab
@@ -134,7 +137,7 @@ def preserve(explained: Explained, runtime_version: str) -> Finding:
             or is_outdated
             or (*reduced.reproducer.complexity, not reduced.minimal) < (*saved.complexity, not saved.minimal)
         ):
-            save_case(folder, Contents(finding, evidence, recipe, reduced, runtime_version))
+            save_case(folder, Contents(finding, evidence, recipe, reduced, targets))
             best = reduced.reproducer
             return _with_case(finding, folder, best.nodes, best.size, reduced.minimal)
     return _with_case(finding, folder, saved.nodes, saved.size, saved.minimal)

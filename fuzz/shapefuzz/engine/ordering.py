@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 
+from shapefuzz.cases.naming import cause_keys
 from shapefuzz.results import Finding
 from shapefuzz.settings import SILENT_KINDS
 
@@ -17,13 +18,10 @@ def _likelihood(finding: Finding) -> tuple[object, ...]:
 
 
 def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    leaders: dict[tuple[object, ...], str] = {}
+    leaders: dict[tuple[str, bool], str] = {}
     linked = []
     for finding in sorted(findings, key=_likelihood):
-        group = (finding.kind, finding.severity, finding.known)
-        keys: list[tuple[object, ...]] = [(*group, "origin", finding.origin or finding.node, finding.branch)]
-        if finding.diagnosis.accept:  # the same limit, wherever it shows
-            keys.append((*group, "limit", finding.diagnosis.headline))
+        keys = [(key, finding.known) for key in cause_keys(finding)]
         leader = next((leaders[key] for key in keys if key in leaders), finding.id)
         for key in keys:
             leaders.setdefault(key, leader)

@@ -16,11 +16,11 @@ from shapefuzz.cases.record import Case, case_folders, read_case
 from shapefuzz.checks.symptom import Identity
 from shapefuzz.engine.investigation import explain, model_cases, preserve
 from shapefuzz.engine.ordering import ordered
+from shapefuzz.engine.targeting import load_on_targets, target_notes, targets_title
 from shapefuzz.events import Finished, Found, Listener, Progress, Started
 from shapefuzz.graphs import surgery
 from shapefuzz.graphs.subject import Subject, open_subject
 from shapefuzz.results import Finding, ModelReport
-from shapefuzz.runtime import messages
 from shapefuzz.search.budget import Budget
 from shapefuzz.search.envelope import Envelope
 from shapefuzz.search.explorer import Explorer, Suspect
@@ -54,7 +54,7 @@ class Trial:
         # Cases and time count from when the model is loaded.
         self.budget = Budget(subject.lab)
         self.overrides = overrides_of(subject)
-        self._version = ""
+        self._target = ""
         self._seconds: float | None = None
         self._error: str | None = None
         self._activity = "loading"
@@ -93,12 +93,13 @@ class Trial:
     def prepare(self) -> Explorer | None:
         """Load the model and find an input that runs. Without one, there is nothing to search."""
         subject = self.subject
-        self._version = subject.runner.version
-        self.listener(Started(self.name, self._inputs(), self.settings.target.title(self._version)))
+        self._target = targets_title(subject)
+        self.listener(Started(self.name, self._inputs(), self._target))
         self.announce("loading")
-        if not (loaded := subject.runner.load(subject.program())).ok:
-            self._report_load_failure(loaded.message)
+        if not load_on_targets(subject).ok:
+            self._report_load_failure()
             return None
+        self.notes += target_notes(subject)
         self.budget = Budget(subject.lab, max(_LEAST_PROBE_SECONDS, min(self.settings.time or DEFAULT_SECONDS, 300)))
         self.announce("probing")
         probed = probe(subject, self.overrides, self.budget, self.show_progress)
@@ -108,6 +109,9 @@ class Trial:
         if not probed.bases:
             self._report_nothing_passed(self.explorer, probed.commonest)
             return None
+        if "interface" in self.explorer.examiner.kinds:
+            for symptom in self.explorer.examine(probed.bases[0], ["interface"], exact=True).symptoms:
+                self.explorer.suspect(probed.bases[0], symptom)
         if self.settings.max_cases:
             self.budget.cases, self.budget.most_cases = 0, self.settings.max_cases
         if not probed.space.labels and subject.inputs:
@@ -116,9 +120,7 @@ class Trial:
             self.notes.append(f"All shapes are fixed, so only values were varied.{advice}")
         return self.explorer
 
-    def _report_load_failure(self, message: str) -> None:
-        if way := messages.way_to_load(message):
-            raise InputError(f"{self.name} cannot be loaded here: {messages.essence(message).rstrip('.')}. {way}")
+    def _report_load_failure(self) -> None:
         space = read_space(self.subject, self.overrides)
         self.explorer = Explorer(self.subject, space, [], self.budget)
         recipe = space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in space.dims.items()})
@@ -163,7 +165,7 @@ class Trial:
         if finding.id in self.findings:
             return None
         try:
-            finding = preserve(explained, self._version)
+            finding = preserve(explained, self._target)
         except OSError as error:
             note = f"Cases cannot be saved in {self.settings.crashes}: {error.strerror}. Use --crashes DIR."
             self.notes += [note] * (note not in self.notes)
@@ -194,7 +196,7 @@ class Trial:
             grid=envelope.grid() if envelope else None,
             inputs=self._inputs(),
             nodes=surgery.node_count(self.subject.model),
-            target=settings.target.title(self._version) if self._version else "",
+            target=self._target,
             seed=settings.seed,
             notes=tuple(self.notes),
             skipped_checks=explorer.examiner.skipped if explorer and explorer.bases else {},

@@ -1,6 +1,7 @@
 """A model that can be run: the user's own, or a variant of it."""
 
 import contextlib
+import dataclasses
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,13 +13,15 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
+from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.graph import Array, Graph
 from hypothesis_onnx.signature import Port, fed_inputs, port_of
 from hypothesis_onnx.weights import load_into
 from shapefuzz.graphs.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import Program, Runner
-from shapefuzz.settings import Settings
+from shapefuzz.settings import COMPARED_KINDS, Settings
+from shapefuzz.targets import Target
 
 _RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 
@@ -32,10 +35,13 @@ class Lab:
     # Variants get a worker of their own, so that they neither evict the user's model nor take it down with them.
     main: Runner
     side: Runner
+    # The compared target, and the converted file that it runs in place of the model.
+    other: Runner | None = None
+    converted: Program | None = None
 
     @property
     def waited(self) -> float:
-        return self.main.waited + self.side.waited
+        return self.main.waited + self.side.waited + (self.other.waited if self.other else 0)
 
 
 class Subject:
@@ -74,11 +80,15 @@ class Subject:
         return Subject(model, self.lab, self.batch_axes)
 
     def program(self, optimise: bool = True) -> Program:
+        optimise = optimise or self.runner.target.runtime != "onnxruntime"  # only there can it be turned off
         if optimise not in self._programs:
             working = self.lab.working
             as_given = optimise and self.is_original and working.runs_as_given
             model = str(working.path.absolute()) if as_given else self.model.SerializeToString()
-            self._programs[optimise] = Program(model, working.folder, optimise, working.weight_bytes)
+            inputs, outputs = (tuple(port.name for port in ports) for ports in (self.inputs, self.outputs))
+            self._programs[optimise] = Program(
+                model, working.folder.absolute(), optimise, working.weight_bytes, inputs, outputs
+            )
         return self._programs[optimise]
 
     def run(self, feed: Mapping[str, Any], data: bool = False, optimise: bool = True, timeout: float = 0) -> Outcome:
@@ -96,11 +106,35 @@ class Subject:
 @contextlib.contextmanager
 def open_subject(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Subject]:
     """The user's model with its workers, which end with the block."""
-    with (
-        tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(Runner(settings.target, settings, stop)) as main,
-        contextlib.closing(Runner(settings.target, settings, stop)) as side,
-    ):
-        main.start()
-        working = open_model(path, Path(scratch))
-        yield Subject(working.graph.model, Lab(working, settings, main, side), {})
+    settings = _with_usable_targets(settings)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True))
+
+        def runner(target: Target) -> Runner:
+            return stack.enter_context(contextlib.closing(Runner(target, settings, stop)))
+
+        main, side = runner(settings.target), runner(settings.target)
+        other = runner(settings.compare) if settings.compare else None
+        for early in filter(None, (main, other)):
+            early.start()
+        working = open_model(path, Path(scratch), settings.relax)
+        file = settings.compare and settings.compare.file
+        converted = Program(str(file.absolute()), file.parent.absolute()) if file else None
+        yield Subject(working.graph.model, Lab(working, settings, main, side, other, converted), {})
+
+
+def _with_usable_targets(settings: Settings) -> Settings:
+    target, compare = settings.target, settings.compare
+    if target.file:
+        if compare and compare.file and compare.file.resolve() != target.file.resolve():
+            raise InputError(
+                "two converted files cannot be compared with each other. Compare each with the ONNX model."
+            )
+        # A converted file cannot be cut or traced, so it is held against the ONNX model, which can.
+        target, compare = compare if compare and not compare.file else Target(), target
+    if compare == target:
+        raise InputError(f"both targets are {target} in one interpreter. Name the other one with --compare-python EXE.")
+    if compare and compare.file and not compare.file.is_file():
+        raise InputError(f"the converted file {compare.file} does not exist. Name it with --compare litert:FILE.")
+    checks = settings.checks if compare else settings.checks - set(COMPARED_KINDS)
+    return dataclasses.replace(settings, target=target, compare=compare, checks=checks)

@@ -1,5 +1,6 @@
 """Looks inside a model while it runs."""
 
+import bisect
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -89,3 +90,13 @@ def walk_back(subject: Subject, value: str, is_bad: Callable[[str], bool]) -> on
 
 def first_emptier(subject: Subject, value: str, trace: Trace) -> onnx.NodeProto | None:
     return walk_back(subject, value, lambda name: name in trace and trace[name].is_empty and name in subject.fed_values)
+
+
+def first_node_where(subject: Subject, ends: list[str], is_bad: Callable[[Subject], bool]) -> onnx.NodeProto | None:
+    """Bisect for the first node such that the model cut off after it is bad. Unlike a trace, this keeps fusions."""
+    model = surgery.with_outputs(subject.model, ends)
+    places = [place for place, node in enumerate(model.graph.node) if not subject.fed_values.isdisjoint(node.output)]
+    first = bisect.bisect_left(
+        places[:-1], True, key=lambda place: is_bad(subject.variant(surgery.prefix(model, place + 1)))
+    )
+    return model.graph.node[places[first]] if places else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from hypothesis_onnx.graph import Graph, attribute
 from hypothesis_onnx.loading import TEXT_SUFFIXES, read_model
 from hypothesis_onnx.naming import normalise
 from hypothesis_onnx.weights import Extent, byte_size, extent_of, is_external, set_extent, tensors_in
+from shapefuzz.graphs.relaxing import relax
 
 # Smaller tensors stay inside the copy, where shape inference can read them.
 _SMALLEST_SPILLED = 16 * 1024
@@ -31,6 +33,8 @@ class WorkingModel:
     runs_as_given: bool
     weight_files: tuple[Path, ...]
     weight_bytes: int
+    # The size that each dim had before --relax made it dynamic.
+    relaxed: dict[str, int]
 
     def user_name(self, node: str) -> str:
         return self.user_names.get(node, node)
@@ -59,7 +63,7 @@ class WorkingModel:
         return digest.hexdigest()
 
 
-def open_model(path: Path, scratch: Path) -> WorkingModel:
+def open_model(path: Path, scratch: Path, relaxed_axes: Iterable[str] = ()) -> WorkingModel:
     model = read_model(path)
     weight_bytes = sum(map(byte_size, tensors_in(model)))
     if files := tuple(dict.fromkeys(extent_of(t).location for t in tensors_in(model) if is_external(t))):
@@ -72,8 +76,9 @@ def open_model(path: Path, scratch: Path) -> WorkingModel:
         _unlist_weights(model)
     user_names = normalise(model, str(path))
     weight_files = tuple(path.parent / name for name in files)
-    runs_as_given = path.suffix not in TEXT_SUFFIXES
-    return WorkingModel(path, Graph(model), folder, user_names, runs_as_given, weight_files, weight_bytes)
+    relaxed = relax(model, relaxed_axes, str(path)) if relaxed_axes else {}
+    runs_as_given = path.suffix not in TEXT_SUFFIXES and not relaxed
+    return WorkingModel(path, Graph(model), folder, user_names, runs_as_given, weight_files, weight_bytes, relaxed)
 
 
 def _follow_links(model: onnx.ModelProto, home: Path) -> Path:

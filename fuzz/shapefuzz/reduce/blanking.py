@@ -81,7 +81,7 @@ def _blank(
 
 def shrink_fixed_sizes(reduction: Reduction) -> None:
     """Make a width such as 384 into 1 or 2, wherever it stands."""
-    sizes = _fixed_sizes(reduction.best)
+    sizes = _fixed_sizes(reduction.best) if reduction.symptom.kind != "interface" else []
     if not sizes or reduction.best.size > _MOST_BYTES or reduction.accept(_shrunk(reduction, dict.fromkeys(sizes, 1))):
         return
     for size in sizes:

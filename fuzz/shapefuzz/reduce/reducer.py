@@ -48,6 +48,10 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
         _anonymous(subject.model), evidence.failing, evidence.passing, subject.batch_axes, frozenset(), private
     )
     reduction = Reduction(evidence, start, cause, budget)
+    if (
+        subject.lab.converted and evidence.symptom.kind == "target_mismatch"
+    ):  # the converted file cannot be cut to match
+        return Reduced(start, evidence.symptom, True)
     minimal = False
     seconds, budget.seconds = budget.seconds, budget.seconds * (1 - _LAST_SHARE)
     with contextlib.suppress(Interrupted):

@@ -91,6 +91,10 @@ class Reduction:
 
     def _is_alike(self, symptom: Symptom) -> bool:
         first = self.symptom
+        if symptom.kind == "interface":
+            return symptom.message == first.message
+        if symptom.detail.get("outcome") != first.detail.get("outcome"):
+            return False
         return (symptom.node, symptom.caveat, symptom.detail.get("nan")) == (
             self.node,
             first.caveat,

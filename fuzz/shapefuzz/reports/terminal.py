@@ -99,6 +99,8 @@ class TerminalReport:
         }
         for label, text in rows.items():
             lines += field(f"  {label:8}", text, "dim") if text else []
+            for blocker in diagnosis.then if label == "fix" else ():
+                lines += field("  then    ", blocker, "dim")
         if finding.case:
             size = phrases.case_size(finding, report)
             lines += field("  saved   ", finding.case + (f"   ({size})" if size else ""), "dim", wrap=False)

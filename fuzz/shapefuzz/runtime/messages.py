@@ -22,9 +22,15 @@ _NOISE = [
     r"\S+\.(?:cc|h|cpp|hpp|cu):\d+ (?:[^()]*?::[^()]*?\(.*?\)(?: const)?(?: \[with .*?\])?(?=\s)|\w+(?= ))",
     r"^Node \(.*?\) Op \(\w+\) (?:\[\w+Error\])?",
     r"Validate usage of dim_value.*",
+    r"Exception from src/\S+:\d+:|Check '.*?' failed at src/\S+:\d+:",
     r"^.* was false\.(?= +\S)",
 ]
-_OUT_OF_MEMORY = re.compile(r"Failed to allocate memory|bad_alloc|bad allocation|MemoryError|out of memory", re.I)
+_OUT_OF_MEMORY = re.compile(
+    r"Failed to allocate memory|bad_alloc|bad allocation|MemoryError|out of memory"
+    r"|ALLOC_FAILED|Available memory of \d+ is smaller",
+    re.I,
+)
+_DEVICE_ERROR = re.compile(r"\b(?:CUDA|CUDNN|CUBLAS|CUFFT|CURAND|HIP|MIOPEN) (?:failure|error)|\bcudaError")
 _CANNOT_LOAD_HERE = [
     (
         r"Current official support for domain|Unsupported model IR version|only \*guarantees\* support",
@@ -35,7 +41,8 @@ _CANNOT_LOAD_HERE = [
         "Name the library that holds this operator with --custom-ops LIB.",
     ),
     (
-        r"Could not find an implementation for",
+        r"Could not find an implementation for|No conversion rule found|OpenVINO does not support"
+        r"|[Uu]nsupported (?:op|data|type)|src/frontends/",
         "This runtime has no kernel for that operator and type. Try another --target, or export with other types.",
     ),
     (
@@ -69,6 +76,10 @@ def gist(message: str) -> str:
 
 def is_out_of_memory(message: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(message))
+
+
+def is_device_error(message: str) -> bool:
+    return bool(_DEVICE_ERROR.search(message))
 
 
 def way_to_load(message: str) -> str | None:

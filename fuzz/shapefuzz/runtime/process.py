@@ -31,6 +31,8 @@ importlib.import_module("shapefuzz_worker.serve").main(*sys.argv[2:])
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
+    # Kernels run one at a time, so that a CUDA error shows in the case and the node that caused it.
+    "CUDA_LAUNCH_BLOCKING": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONFAULTHANDLER": "",
 }

@@ -1,6 +1,7 @@
 """The supervisor: keeps a worker alive, loads models into it as they are needed, and runs them."""
 
 import itertools
+import os
 import sys
 import threading
 import time
@@ -40,6 +41,9 @@ class Program:
     folder: Path
     optimise: bool = True
     weight_bytes: int = 0
+    # For runtimes that may lose these names.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
     key: int = field(default_factory=lambda: next(_keys))
 
 
@@ -68,7 +72,7 @@ class Runner:
                 self._spare = self._spawn()
 
     def _spawn(self) -> WorkerProcess:
-        python = self.target.python or sys.executable
+        python = os.path.expanduser(self.target.python or sys.executable)
         try:
             return WorkerProcess(python, self.target.runtime, self.stop)
         except OSError as error:
@@ -110,6 +114,8 @@ class Runner:
             "optimise": program.optimise,
             "threads": self._settings.threads,
             "custom_ops": [str(library.absolute()) for library in self._settings.custom_ops],
+            "inputs": program.inputs,
+            "outputs": program.outputs,
             "provider": self.target.provider,
             "provider_options": dict(self.target.options),
         }
@@ -131,6 +137,15 @@ class Runner:
 
     def run(self, program: Program, feed: Mapping[str, Any], data: bool = False, timeout: float = 0) -> Outcome:
         """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES."""
+        outcome = self._run(program, feed, data, timeout)
+        if not outcome.ok and messages.is_device_error(outcome.message):
+            # Such an error spoils the process for good, and may be left over from an earlier case. Ask a fresh one.
+            self.restart()
+            if messages.is_device_error((outcome := self._run(program, feed, data, timeout)).message):
+                self.restart()
+        return outcome
+
+    def _run(self, program: Program, feed: Mapping[str, Any], data: bool, timeout: float) -> Outcome:
         if not (loaded := self.load(program)).ok:
             return loaded
         request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data)

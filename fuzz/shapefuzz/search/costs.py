@@ -1,6 +1,7 @@
 """What a case should cost, going by the cases that ran. It tells a hang from a case that is merely big."""
 
 import math
+import operator
 
 from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.space import Space
@@ -76,6 +77,10 @@ class Costs:
         slowest = self._estimate(recipe, self._seconds, 2)  # attention grows with the square of a length
         if slowest is None:
             return False
+        if outcome.status == "out_of_memory" and self._settings.target.is_accelerated:
+            # A device's memory is shared and unknown, so only a case no larger than one that ran is out of line.
+            wanted = self._sizes(recipe)
+            return not any(all(map(operator.le, wanted, sizes)) for sizes in self._seconds)
         if outcome.status == "hang":
             return slowest * _OUT_OF_LINE > outcome.seconds
         return slowest * _OUT_OF_LINE * _BYTES_PER_SECOND > self._settings.memory

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import Space
-from shapefuzz.checks.examiner import COSTLY_KINDS, Examiner
+from hypothesis_onnx.space import EMPTY, Space
+from shapefuzz.checks.examiner import COMPARING_KINDS, COSTLY_KINDS, Examiner
 from shapefuzz.checks.symptom import Identity, Symptom
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.runtime.outcome import Outcome
@@ -87,7 +87,7 @@ class Explorer:
         if not self.space.admits(recipe):
             return Result("skipped")
         self.budget.spend()
-        kinds = self.examiner.kinds if thorough else self.examiner.kinds - COSTLY_KINDS
+        kinds = self.examiner.kinds - {"interface"} - (frozenset() if thorough else COSTLY_KINDS)
         too_costly = self.costs.too_costly(recipe, self.budget.left)
         result = Result("skipped") if too_costly else self.examine(recipe, kinds)
         result = result._replace(thorough=thorough)
@@ -110,7 +110,7 @@ class Explorer:
         feed = self.space.feed(recipe)
         oddity = self.space.oddity(recipe)
         if oddity or self.space.empty_dims(recipe):  # noise grows with the values, so compare only ordinary ones
-            kinds = set(kinds) - COSTLY_KINDS
+            kinds = set(kinds) - (COSTLY_KINDS if oddity in (None, EMPTY) else COMPARING_KINDS)
         outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe))
         situation = None if exact else (oddity, self.branch(recipe), tuple(self.space.empty_dims(recipe)))
         if outcome.ok:

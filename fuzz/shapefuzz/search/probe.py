@@ -49,7 +49,13 @@ def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Calla
     with contextlib.suppress(OutOfTime):
         for space in itertools.chain([first], spaces):
             samples = [space.sample_recipe(index) for index in range(len(space.samples))]
-            starts = [*itertools.islice(guesses.openings(space), 2), *samples, *guesses.openings(space)]
+            relaxed = subject.lab.working.relaxed
+            as_exported = [
+                recipe.resized({name: size for name, size in relaxed.items() if name in space.dims})
+                for recipe in guesses.openings(space)
+                if relaxed
+            ]
+            starts = [*as_exported, *itertools.islice(guesses.openings(space), 2), *samples, *guesses.openings(space)]
             if base := prober.climb(space, starts, _MOST_ATTEMPTS if space is first else _MOST_ATTEMPTS // 4):
                 return prober.refine(space, base)
     errors = Counter(message for space, _, message in prober.failures if space is first)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
 from shapefuzz.search import severity
 from shapefuzz.search.boundaries import resized
 from shapefuzz.search.budget import Budget
@@ -41,7 +41,8 @@ class Pair:
 def shrink(explorer: Explorer, suspect: Suspect, budget: Budget) -> Pair:
     shrinker = _Shrinker(explorer, suspect, budget)
     with contextlib.suppress(OutOfTime, Interrupted):
-        shrinker.run()
+        if suspect.symptom.kind not in WHATEVER_THE_INPUT:
+            shrinker.run()
     return shrinker.pair
 
 

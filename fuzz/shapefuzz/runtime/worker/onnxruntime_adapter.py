@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from . import providers
 from .adapter import Unavailable
 from .wire import Raw
 
@@ -15,7 +16,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the API switch comes too late for t
 
 import onnxruntime as ort
 
-_CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 # Types that NumPy lacks: ONNX Runtime's name, then ml_dtypes' name and the number in TensorProto.
 _NARROW_TYPES = {
@@ -31,6 +31,13 @@ _NARROW_TYPES = {
 }
 _TYPE_NUMBERS = dict(_NARROW_TYPES.values())
 _TWO_TO_A_BYTE = ("uint4", "int4", "float4_e2m1fn")
+
+# The model `(float[1] x) => (float[1] y) { y = Relu(x) }`, serialised, since the worker has no onnx.
+_ONE_RELU = bytes.fromhex(
+    "08073a330a0c0a0178120179220452656c751201675a0f0a0178120a0a080801 "
+    "12040a020801620f0a0179120a0a08080112040a0208014202100d"
+)
+_started: set[str] = set()
 
 ort.set_default_logger_severity(_FATAL_ONLY)
 ort.disable_telemetry_events()
@@ -57,7 +64,24 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
             settings.register_custom_ops_library(library)
         except Exception as error:
             raise Unavailable(f"{library} is no library of custom ops that can be loaded here: {error}") from None
-    return _Session(ort.InferenceSession(model, settings, providers=[_CPU], enable_fallback=0))
+    provider = options["provider"]
+    chosen = providers.choose(ort, provider, options["provider_options"])
+    if provider != providers.CPU:
+        _require_start(provider, chosen)
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return _Session(ort.InferenceSession(model, settings, providers=chosen, enable_fallback=0))
+
+
+def _require_start(provider: str, chosen: list[Any]) -> None:
+    """Tried on a model that cannot be at fault, so that a missing device is never blamed on the user's."""
+    if provider not in _started:
+        try:
+            used = ort.InferenceSession(_ONE_RELU, providers=chosen, enable_fallback=0).get_providers()
+        except Exception as error:
+            raise providers.cannot_start(provider, str(error)) from None
+        if provider not in used:
+            raise providers.cannot_start(provider, "")
+        _started.add(provider)
 
 
 class _Session:
@@ -67,7 +91,8 @@ class _Session:
         self._has_narrow_outputs = any(output.type in _NARROW_TYPES for output in session.get_outputs())
 
     def describe(self) -> dict[str, Any]:
-        return {}
+        on_cpu_alone = self._session.get_providers() == [providers.CPU]
+        return {} if on_cpu_alone else {"left_to_cpu": providers.left_to_cpu(self._session)}
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         given = {name: _narrow_in(value) if isinstance(value, Raw) else value for name, value in feed.items()}

@@ -1,0 +1,64 @@
+"""What a user should know about the targets before any case runs."""
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.checks import interface, target_mismatch
+from shapefuzz.graphs.counterpart import Compared
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.runtime import messages
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.text import count
+
+_MOST_NODES_NAMED = 5
+
+
+def targets_title(subject: Subject) -> str:
+    runners = filter(None, (subject.runner, subject.lab.other))
+    return " against ".join(runner.target.title(runner.version) for runner in runners)
+
+
+def load_on_targets(subject: Subject) -> Outcome:
+    """Raises InputError where the model is sound but a target cannot take it, since that is no fault."""
+    name = subject.lab.working.path
+    if not (loaded := subject.runner.load(subject.program())).ok:
+        if way := messages.way_to_load(loaded.message):
+            raise InputError(f"{name} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
+    elif subject.lab.other and not (theirs := subject.lab.other.load(Compared(subject).program)).ok:
+        target = subject.lab.other.target
+        said = messages.essence(theirs.message).rstrip(".")
+        raise InputError(
+            f"{target.name} cannot load {target.file or name}, so nothing can be compared: {said}. "
+            "Run it without --compare."
+        )
+    return loaded
+
+
+def target_notes(subject: Subject) -> list[str]:
+    notes = _placement(subject.runner, subject.program())
+    if subject.lab.other:
+        compared = Compared(subject)
+        notes += _placement(compared.runner, compared.program)
+        if moved := interface.moved_channels(subject):
+            notes.append(
+                f"The converted file has its channels last ({', '.join(moved)}). That is usual, and was mapped."
+            )
+        if not target_mismatch.compares_values(compared):
+            notes.append(
+                "The model is quantised, so the targets were compared in outcome and shapes, and not in values."
+            )
+    return notes
+
+
+def _placement(runner: Runner, program: Program) -> list[str]:
+    if not runner.target.is_accelerated:
+        return []
+    provider, left = runner.target.provider, runner.describe(program).get("left_to_cpu")
+    if left is None:
+        return [
+            f"ONNX Runtime {runner.version} does not say which nodes {provider} left to the CPU; 1.24 and newer do."
+        ]
+    if not left:
+        return [f"{provider} left no node to the CPU."]
+    named = ", ".join(f"{op} {name!r}" for op, name in left[:_MOST_NODES_NAMED])
+    more = f" and {len(left) - _MOST_NODES_NAMED} more" if len(left) > _MOST_NODES_NAMED else ""
+    return [f"{provider} left {count(len(left), 'node')} to the CPU: {named}{more}."]
