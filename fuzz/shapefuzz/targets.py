@@ -42,6 +42,11 @@ class Target:
         return self.provider != _CPU
 
     @property
+    def remembers_errors(self) -> bool:
+        """After an error OpenVINO keeps that case's shapes, and fails the next case with them."""
+        return self.runtime == "openvino" or self.provider == f"OpenVINO{_SUFFIX}"
+
+    @property
     def name(self) -> str:
         return self.provider if self.is_accelerated else _TITLES[self.runtime]
 

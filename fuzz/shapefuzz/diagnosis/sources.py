@@ -9,7 +9,7 @@ _FRAMES = (
     re.compile(r'File "(?P<file>[^"\n]+)", line (?P<line>\d+), in \S+(?:\n +(?!File ")(?P<code>\S[^\n]*))?'),
     re.compile(r"^(?P<file>[^\n()]+\.py)\((?P<line>\d+)\): \S+(?P<code>)", re.MULTILINE),
 )
-_FRAMEWORK = re.compile(r"[\\/]torch[\\/]")
+_FRAMEWORK = re.compile(r"(?:^|[\\/])torch[\\/]")
 
 
 def source_line(node: onnx.NodeProto) -> str | None:

@@ -23,6 +23,8 @@ _NOISE = [
     r"^Node \(.*?\) Op \(\w+\) (?:\[\w+Error\])?",
     r"Validate usage of dim_value.*",
     r"Exception from src/\S+:\d+:|Check '.*?' failed at src/\S+:\d+:",
+    r"\[OpenVINO-EP\] In Error Couldn't start Inference:|Caught exception:|\[CPU\] \w+ node with name '.*?'",
+    r"While validating node '.*' with friendly_name '.*?':",
     r"^.* was false\.(?= +\S)",
 ]
 _OUT_OF_MEMORY = re.compile(

@@ -107,9 +107,7 @@ class Runner:
             self._loaded[program.key] = self._loaded.pop(program.key)
             return Outcome("ok")
         worker = self._live_worker()
-        drop = list(self._loaded)[: 1 - _MOST_SESSIONS]
-        for key in drop:
-            del self._loaded[key]
+        self._loaded = dict(list(self._loaded.items())[1 - _MOST_SESSIONS :])
         options = {
             "optimise": program.optimise,
             "threads": self._settings.threads,
@@ -119,7 +117,7 @@ class Runner:
             "provider": self.target.provider,
             "provider_options": dict(self.target.options),
         }
-        request = ("load", program.key, program.model, str(program.folder), options, drop)
+        request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
         try:
             answer, said = worker.ask(request, seconds, worker.memory() + 0.9 * psutil.virtual_memory().available)
@@ -159,6 +157,8 @@ class Runner:
         except WorkerGone as gone:
             return self._death(gone, time.perf_counter() - started)
         if answer != "ok":
+            if self.target.remembers_errors:
+                del self._loaded[program.key]
             status: Status = "out_of_memory" if messages.is_out_of_memory(said) else "error"
             return Outcome(status, said, seconds=time.perf_counter() - started)
         return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])

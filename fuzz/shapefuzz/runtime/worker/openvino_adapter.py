@@ -54,11 +54,7 @@ class _Session:
         return {"inputs": list(map(_port, self._compiled.inputs)), "outputs": list(map(_port, self._compiled.outputs))}
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
-        try:
-            # With one thread, infer() swallows errors and returns the previous result.
-            self._request.start_async([np.array(feed[name]) for name in self._inputs])
-            self._request.wait()
-        except Exception:
-            self._request = self._compiled.create_infer_request()
-            raise
+        # With one thread, infer() swallows errors and returns the previous result.
+        self._request.start_async([np.array(feed[name]) for name in self._inputs])
+        self._request.wait()
         return {name: self._request.get_output_tensor(place).data.copy() for place, name in enumerate(self._outputs)}

@@ -33,8 +33,8 @@ def main(runtime: str, parent: str) -> None:
     wire.send(replies, ("ok", adapter.version()))
     sessions: dict[int, Session] = {}
 
-    def load(key: int, model: str | bytes, folder: str, options: dict[str, Any], drop: list[int]) -> Any:
-        for old in drop:
+    def load(key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
+        for old in set(sessions).difference(keep):
             del sessions[old]
         os.chdir(folder)
         sessions[key] = adapter.load(model, options)
