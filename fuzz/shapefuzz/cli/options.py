@@ -1,14 +1,12 @@
-"""The flags that commands share. Each is named after the field of Settings that it sets, and is None when not given."""
+"""The flags that commands share. A setting's flag is named after its field, and is None when not given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from shapefuzz import quantities
-from shapefuzz.settings import Settings
-from shapefuzz.targets import parse_target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -76,6 +74,8 @@ ranges = together(
         "--min-dim", type=click.IntRange(0), metavar="N", help="Smallest size of any other dim.  [default: 0]"
     ),
     _repeated("--values", "values", "INPUT=SPEC", _pairs("ids=0..99"), "Values of an input: 0..99, 8000,16000, 1.0."),
+    click.option("--config", type=PATH, metavar="FILE", help="Read this file.  [default: the nearest shapefuzz.toml]"),
+    click.option("--no-config", is_flag=True, help="Read no shapefuzz.toml."),
 )
 samples = _repeated(
     "--sample",
@@ -110,18 +110,10 @@ verdicts = together(
 )
 crashes = click.option("--crashes", type=PATH, metavar="DIR", help="Where cases are saved.  [default: crashes]")
 saving = together(_duration("--reduce-time", "Time to reduce each finding.  [default: 20s]"), crashes)
-report_files = together(
+report_data = together(
     click.option("--report-json", type=PATH, metavar="FILE", help="Write a JSON report."),
+    click.option("--report-junit", type=PATH, metavar="FILE", help="Write a JUnit XML report."),
 )
-
-
-def settings_from(flags: Mapping[str, Any]) -> Settings:
-    given = {name: value for name, value in flags.items() if value is not None and not name.startswith("report_")}
-    python, other_python = given.pop("python", None), given.pop("compare_python", None)
-    try:
-        given["target"] = parse_target(given.get("target", "cpu"), python)
-        if "compare" in given or other_python:
-            given["compare"] = parse_target(given.get("compare", "cpu"), other_python)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
-    return Settings(**given)
+report_files = together(
+    report_data, click.option("--report-html", type=PATH, metavar="FILE", help="Write a report as one HTML page.")
+)

@@ -1,16 +1,23 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from shapefuzz.cli import options
+from shapefuzz.settings import Settings
 
 
 @click.command(short_help="Run saved cases against the model as it is today.")
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH...]")
-@click.option("--model", type=options.PATH, metavar="FILE", help="Run the cases against this model.")
+@click.option(
+    "--model",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Run the cases against this model.",
+)
 @click.option("--reduced", is_flag=True, help="Run each case's own reduced model.")
-@options.together(options.ranges, options.verdicts, options.runtime, options.crashes)
+@options.together(options.ranges, options.verdicts, options.runtime, options.crashes, options.report_data)
 def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: Any) -> int:
     """Run the cases in each PATH, or all of crashes/, against the model as it is today.
 
@@ -20,23 +27,38 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
 
     from hypothesis_onnx.errors import InputError
     from shapefuzz.cases.record import case_folders
+    from shapefuzz.cli.testing import open_project, write_asked_for
     from shapefuzz.engine.replaying import replay_cases
+    from shapefuzz.reports import files, github, junit
     from shapefuzz.reports.replays import show_replay_summary, show_replayed
     from shapefuzz.reports.screen import Screen
     from shapefuzz.stopping import stop_on_signals
 
     if model and reduced:
         raise click.UsageError("--model and --reduced each name the model to run. Keep one.")
-    settings, screen = options.settings_from(flags), Screen()
-    if empty := next((path for path in paths if not case_folders([path]) and path != settings.crashes), None):
+    project, screen = open_project(flags), Screen()
+    all_cases = project.crashes.resolve()
+    if empty := next((path for path in paths if not case_folders([path]) and path.resolve() != all_cases), None):
         raise InputError(f"{empty} holds no saved case. Name a folder that has a case.json in or under it.")
-    if not (folders := case_folders(paths or [settings.crashes])):
-        screen.show([Text(f"There are no saved cases in {settings.crashes}.")])
-        return 0
+    folders = case_folders(paths or [project.crashes])
+    # A model that the config does not list is held to the contract of the model that it stands in for.
+    listed = model if model and project.lists(model) else None
+
+    def settings_for(own: Path, company: Sequence[Path], base: Settings) -> Settings:
+        return project.settings_for(listed or own, company, base)
+
     results = []
-    with stop_on_signals() as stop:
-        for replayed in replay_cases(folders, model, reduced, lambda _: settings, stop):
+    with github.commands_off(), stop_on_signals() as stop:
+        for replayed in replay_cases(folders, model, reduced, settings_for, stop):
             show_replayed(screen, replayed)
             results.append(replayed)
-    show_replay_summary(screen, results)
+    if results:
+        show_replay_summary(screen, results)
+    else:
+        screen.show([Text(f"There are no saved cases in {project.crashes}.")])
+    github.publish_replays(results)
+    write_asked_for(
+        {"report_json": lambda: files.replays_json_text(results), "report_junit": lambda: junit.replays_xml(results)},
+        flags,
+    )
     return 2 if any(r.outcome == "unusable" for r in results) else int(any(r.fails for r in results))

@@ -7,15 +7,16 @@ from shapefuzz.cli import options
 
 
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
-@click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL...")
+@click.argument("models", nargs=-1, type=options.PATH, metavar="[MODEL...]")
 @options.together(options.budget, options.ranges, options.samples, options.relax, options.verdicts)
 @options.together(options.runtime, options.saving, options.report_files)
 def run(models: tuple[Path, ...], **flags: Any) -> int:
     """Smoke-test each MODEL, or the models in a folder, and save a reproducer for each finding.
 
+    With no MODEL, it tests those that shapefuzz.toml lists.
     With no flags a small model takes a couple of seconds, and none is searched for over 30.
     """
     from shapefuzz.cli.testing import test_models
     from shapefuzz.engine.smoke import smoke_search
 
-    return test_models(models, flags, smoke_search)
+    return test_models(models, flags, smoke_search, note_stale=True)

@@ -1,36 +1,75 @@
 """What the commands that test models have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shapefuzz.cli.options import settings_from
-from shapefuzz.engine.many import find_models, run_trials
+from hypothesis_onnx.errors import InputError
+from shapefuzz.config.document import Config, find_config, read_config
+from shapefuzz.config.keys import Layer
+from shapefuzz.config.project import Project
+from shapefuzz.engine.many import run_trials
 from shapefuzz.engine.trial import Search
-from shapefuzz.reports import files
+from shapefuzz.reports import files, github, junit
 from shapefuzz.reports.terminal import TerminalReport
 from shapefuzz.results import ModelReport, exit_status
 from shapefuzz.settings import Settings
 from shapefuzz.stopping import stop_on_signals
 
+_NO_SETTINGS = ("config", "no_config", "report_json", "report_junit", "report_html")
+
+
+def flag_layer(flags: Mapping[str, Any]) -> Layer:
+    return Layer("", {name: value for name, value in flags.items() if value is not None and name not in _NO_SETTINGS})
+
+
+def open_project(flags: Mapping[str, Any]) -> Project:
+    path, ignored = flags.get("config"), flags.get("no_config")
+    if path and ignored:
+        raise InputError("--config names a file to read, and --no-config says to read none. Keep one.")
+    return Project(read_config(path) if path else Config() if ignored else find_config(), flag_layer(flags))
+
 
 def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[Path, Settings]]:
-    return [(path, settings_from(flags)) for path in find_models(models)]
+    """No models mean those that the config lists."""
+    return open_project(flags).plan(models)
 
 
-def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Search) -> int:
+def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Search, note_stale: bool = False) -> int:
     plans = plan_models(models, flags)
     terminal = TerminalReport()
     reports: list[ModelReport] = []
-    try:
-        with stop_on_signals() as stop:
-            reports = run_trials(plans, search, terminal, stop)
-    finally:
-        terminal.close(reports)
+    with github.commands_off():
+        try:
+            with stop_on_signals() as stop:
+                reports = run_trials(plans, search, terminal, stop, note_stale)
+        finally:
+            terminal.close(reports)
     write_reports(reports, flags)
     return exit_status(reports)
 
 
 def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
-    if path := flags.get("report_json"):
-        files.write_report(path, files.json_text(reports))
+    github.publish_models(reports)
+    makers = {"report_json": files.json_text, "report_junit": junit.models_xml, "report_html": _html_page}
+    write_asked_for({flag: partial(make, reports) for flag, make in makers.items()}, flags)
+
+
+def _html_page(reports: list[ModelReport]) -> str:
+    from shapefuzz.reports.html.page import html_page
+
+    return html_page(reports)
+
+
+def write_asked_for(makers: Mapping[str, Callable[[], str]], flags: Mapping[str, Any]) -> None:
+    """A report that cannot be written does not cost the others."""
+    problems = []
+    for flag, make in makers.items():
+        try:
+            if path := flags.get(flag):
+                files.write_report(path, make())
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError(" ".join(problems))

@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,35 +12,44 @@ import numpy as np
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.overrides import Overrides
 from hypothesis_onnx.samples import read_samples
-from hypothesis_onnx.space import Feed, measure
+from hypothesis_onnx.space import Feed
 from shapefuzz.cases import naming
 from shapefuzz.cases.record import Case, read_case
 from shapefuzz.checks.empty_output import has_empty_input
 from shapefuzz.checks.examiner import Examiner
 from shapefuzz.checks.symptom import Symptom
 from shapefuzz.engine.investigation import identify
+from shapefuzz.engine.ranges import is_empty_by_choice, outside_ranges
 from shapefuzz.graphs.subject import Subject, open_subject
 from shapefuzz.results import Replayed, Severity
 from shapefuzz.runtime import messages
 from shapefuzz.search.probe import read_space
 from shapefuzz.settings import Settings
 
-# The settings that apply to a model: the flags, over whatever is configured for it.
-SettingsFor = Callable[[Path], Settings]
+# The settings for a model, given all the models that are replayed and what holds where the user says nothing.
+SettingsFor = Callable[[Path, Sequence[Path], Settings], Settings]
+# These are failures whatever the input.
+_FATAL = ("load_error", "crash")
 
 
 def replay_cases(
     folders: list[Path], model: Path | None, reduced: bool, settings_for: SettingsFor, stop: threading.Event
 ) -> Iterator[Replayed]:
     """A case that cannot be used is named, and the others still run."""
-    plans = []
+    cases = []
     for folder in folders:
         try:
-            case = read_case(folder)
-            today = model or Path(naming.relative(Path(os.path.normpath(case.model))))
-            plans.append((case, folder / "model.onnx" if reduced else today, _settings(case, settings_for(today))))
+            cases.append(read_case(folder))
         except InputError as error:
             yield Replayed(naming.relative(folder), "unusable", str(error))
+    company = list(dict.fromkeys(map(_own_model, cases)))
+    plans = []
+    for case in cases:
+        settings = settings_for(_own_model(case), company, _recorded(case))
+        if reduced:
+            plans.append((case, case.folder / "model.onnx", dataclasses.replace(settings, relax=())))
+        else:
+            plans.append((case, model or _own_model(case), settings))
     for (path, settings), group in itertools.groupby(plans, key=lambda plan: plan[1:]):
         with contextlib.ExitStack() as stack:
             subject = None
@@ -49,52 +57,60 @@ def replay_cases(
                 blank = Replayed(naming.relative(case.folder), "unusable", "", case.id, case.headline, str(path))
                 try:
                     if not (reduced or model or path.exists()):
-                        raise InputError(f"its model {path} is gone. Name the model with --model, or use --reduced.")
+                        raise InputError(
+                            f"its model {path} is gone. Name the model with --model, use --reduced, or delete the case."
+                        )
                     subject = subject or stack.enter_context(open_subject(path, settings, stop))
                     yield _replay(case, subject, reduced, blank)
                 except InputError as error:
                     yield dataclasses.replace(blank, detail=str(error))
 
 
-def _settings(case: Case, given: Settings) -> Settings:
-    """What the case recorded fills in for whatever the user left open."""
-    default = Settings()
-    unchosen = dataclasses.replace(given.target, python=None) == default.target
-    return dataclasses.replace(
-        given,
-        target=dataclasses.replace(case.target, python=given.target.python) if unchosen else given.target,
-        compare=given.compare or case.compare,
-        custom_ops=given.custom_ops or case.custom_ops,
-        atol=case.atol if given.atol is None else given.atol,
-        rtol=case.rtol if given.rtol is None else given.rtol,
+def _own_model(case: Case) -> Path:
+    return Path(naming.relative(case.model))
+
+
+def _recorded(case: Case) -> Settings:
+    return Settings(
+        target=case.target, compare=case.compare, custom_ops=case.custom_ops, atol=case.atol, rtol=case.rtol
     )
 
 
 def _replay(case: Case, subject: Subject, reduced: bool, blank: Replayed) -> Replayed:
     settings = subject.lab.settings
+    if case.kind not in settings.checks:
+        return dataclasses.replace(blank, outcome="skipped", detail=f"{case.kind} is not among the checks")
     if not (loaded := subject.runner.load(subject.program())).ok and (way := messages.way_to_load(loaded.message)):
         raise InputError(f"{blank.model} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
+    if case.kind == "load_error" and loaded.ok:  # its input was only a guess, and never ran
+        return dataclasses.replace(blank, outcome="fixed")
     feed = _saved_feed(case.folder / ("test_data_set_0" if reduced else "original"), subject)
+    ordinary = case.severity == "failure"
     if not reduced and loaded.ok:
         if misfit := _misfit(subject, feed):
             return dataclasses.replace(
                 blank, outcome="fixed", detail=f"the model no longer claims to take it: {misfit}"
             )
-        if outside := _outside_ranges(subject, feed):
-            return dataclasses.replace(blank, outcome="skipped", detail=outside)
+        if settings.dims or settings.values or settings.min_dim:
+            space = read_space(subject, Overrides(settings.dims, settings.values, settings.min_dim))
+            if outside := outside_ranges(space, settings, feed):
+                return dataclasses.replace(blank, outcome="skipped", detail=outside)
+            ordinary = ordinary or is_empty_by_choice(space, case.recipe, feed)
     axes = case.reduced_batch_axes if reduced else case.batch_axes
-    subject.batch_axes = {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(feed.get(name, ()))}
-    kinds = {case.kind, *(() if reduced or case.severity != "failure" or has_empty_input(feed) else settings.checks)}
-    symptoms = Examiner(subject, kinds).symptoms(feed)
-    same = next((symptom for symptom in symptoms if _is_same(case, subject, symptom)), None)
+    tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
+    subject.batch_axes = {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
+    # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
+    kinds = {case.kind, *(settings.checks if ordinary and not reduced and not has_empty_input(feed) else ())}
+    symptoms = [symptom for symptom in Examiner(subject, kinds).symptoms(feed) if symptom.kind in settings.checks]
+    same = next((symptom for symptom in symptoms if _is_same(case, subject, symptom, reduced)), None)
     symptom = same or next((symptom for symptom in symptoms if not symptom.caveat), None)
     if symptom is None:
         return dataclasses.replace(blank, outcome="fixed")
-    is_failure = symptom.kind == "crash" or (case.severity == "failure" and not symptom.caveat)
-    if case.severity == "failure" and case.kind in ("crash", "hang") and not same and has_empty_input(feed):
-        is_failure = symptom.kind in ("crash", "hang")  # a clean error is all that an empty input can ask for
-    severity: Severity = "failure" if is_failure else "warning"
-    known = (case.id if same else identify(subject.lab, symptom, severity)) in settings.known
+    if has_empty_input(feed) and (symptom.kind == "hang" or (case.kind in ("crash", "hang") and not same)):
+        ordinary = symptom.kind == "hang"  # a clean error is all that an empty input can ask for
+    severity: Severity = "failure" if symptom.kind in _FATAL or (ordinary and not symptom.caveat) else "warning"
+    identifier = case.id if same and severity == case.severity else identify(subject.lab, symptom, severity)
+    known = identifier in settings.known
     place = f" at {subject.lab.working.describe(symptom.node)}" if symptom.node else ""
     return dataclasses.replace(
         blank,
@@ -102,7 +118,7 @@ def _replay(case: Case, subject: Subject, reduced: bool, blank: Replayed) -> Rep
         detail=f"{symptom.kind}{place}: {symptom.message}",
         severity=severity,
         known=known,
-        fails=not known and (is_failure or settings.strict),
+        fails=not known and (severity == "failure" or settings.strict),
     )
 
 
@@ -127,36 +143,9 @@ def _misfit(subject: Subject, feed: Feed) -> str | None:
     return None
 
 
-def _outside_ranges(subject: Subject, feed: Feed) -> str | None:
-    settings = subject.lab.settings
-    if not (settings.dims or settings.values or settings.min_dim):
-        return None
-    space = read_space(subject, Overrides(settings.dims, settings.values, settings.min_dim))
-    sizes = measure(space.labels, feed)
-    recipe = space.recipe(sizes).resized({name: sizes[name] for name in space.dims if name in sizes})
-    expected = space.all_sizes(recipe)
-    for label, size in sizes.items():
-        allowed = space.dims[label].sizes if label in space.dims else space.limits.get(label)
-        if (
-            allowed
-            and size not in allowed
-            and (label not in space.dims or space.dims[label].stated or size < settings.min_dim)
-        ):
-            return f"{label} {size} is outside {allowed}"
-        if label in space.ties and space.ties[label].stated and size != expected[label]:
-            return f"{label} is {size} where the ranges make it {expected[label]}"
-    for name in settings.values:
-        role, values = space.roles[name], np.asarray(feed.get(name, ()))
-        inside = (
-            np.isin(values, np.array(role.landmarks, values.dtype))
-            if role.kind == "choice"
-            else (role.low <= values) & (values <= role.high)
-        )
-        if feed.get(name) is not None and not inside.all():
-            return f"{name!r} holds values outside {settings.values[name]}"
-    return None
-
-
-def _is_same(case: Case, subject: Subject, symptom: Symptom) -> bool:
-    node = symptom.node and subject.lab.working.user_name(symptom.node)
-    return symptom.kind == case.kind and (node == case.node or case.node is None)
+def _is_same(case: Case, subject: Subject, symptom: Symptom, reduced: bool) -> bool:
+    """Reduction may have lifted the node out of its branch."""
+    working = subject.lab.working
+    if symptom.kind != case.kind or case.node is None or symptom.node is None:
+        return symptom.kind == case.kind
+    return working.user_name(symptom.node) == case.node and (reduced or working.branch_of(symptom.node) == case.branch)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from rich.text import Text
 
+from shapefuzz.reports.plain import replay_lines
 from shapefuzz.reports.screen import Screen
 from shapefuzz.results import Replayed
 from shapefuzz.text import count
@@ -16,9 +17,7 @@ def show_replayed(screen: Screen, replayed: Replayed) -> None:
     style = _STYLES.get(replayed.outcome, "bold red" if replayed.fails else "yellow")
     mark = "   (known)" if replayed.known else "   (warning)" if replayed.severity == "warning" else ""
     lines = screen.field(f"{replayed.outcome:12}", replayed.case + mark, style, wrap=False)
-    was = replayed.headline if replayed.outcome == "reproduced" else replayed.headline and f"was: {replayed.headline}"
-    now = f"now: {replayed.detail}" if replayed.outcome == "changed" else replayed.detail
-    for text in filter(None, (was, now)):
+    for text in replay_lines(replayed):
         lines += screen.field(_INDENT, text)
     screen.show(lines)
 

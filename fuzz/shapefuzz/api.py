@@ -1,0 +1,63 @@
+"""The Python API. pytest imports this module at every start, so the engine is imported only when it is used."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from shapefuzz.results import ModelReport
+
+# Hypothesis has one home for the whole process, so calls from several threads take turns.
+_moving_home = threading.Lock()
+
+
+def check(
+    model: str | os.PathLike[str], *, config: str | os.PathLike[str] | bool = True, **settings: object
+) -> ModelReport:
+    """Test one model as `shapefuzz run` does, and return the report. Nothing is printed.
+
+    The settings are the keys of shapefuzz.toml, with _ for -, and outrank the file. `config` names that file; True
+    means the nearest, and False none. A bad setting raises ValueError. A model that cannot be tested does not
+    raise: its report's status is "untested".
+    """
+    from hypothesis_onnx.errors import InputError
+    from shapefuzz.config.document import Config, find_config, read_config
+    from shapefuzz.config.keys import read_layer
+    from shapefuzz.config.project import Project
+    from shapefuzz.engine.many import run_trials
+    from shapefuzz.engine.smoke import smoke_search
+
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"check() takes the path of a model, not a {type(model).__name__}. Save it first.")
+    if os.path.isdir(model):
+        raise InputError(f"{model} is a folder. Call check() for each model in it.")
+    table = {name.replace("_", "-"): value for name, value in settings.items() if value is not None}
+    found = find_config() if config is True else read_config(Path(config)) if config else Config()
+    plans = Project(found, read_layer(table, "shapefuzz.check()", Path())).plan([Path(model)])
+    with _hypothesis_elsewhere():
+        return run_trials(plans, smoke_search, lambda event: None, threading.Event(), note_stale=True)[0]
+
+
+@contextlib.contextmanager
+def _hypothesis_elsewhere() -> Iterator[None]:
+    """Hypothesis would leave a .hypothesis folder in the caller's project."""
+    from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
+
+    with _moving_home, tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
+        home = storage_directory(intent_to_write=False)
+        set_hypothesis_home_dir(scratch)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(home if isinstance(home, Path) else home.path)  # older releases give a Path
+
+
+def assert_passed(report: ModelReport) -> None:
+    """Raise AssertionError, with each finding in full, unless `shapefuzz run` would exit 0 on this report."""
+    __tracebackhide__ = True
+    if report.status != "passed":
+        from shapefuzz.reports.plain import verdict_text
+
+        raise AssertionError(verdict_text(report))

@@ -1,0 +1,1 @@
+"""shapefuzz.toml: reading it, joining it with flags, and writing a contract into it."""

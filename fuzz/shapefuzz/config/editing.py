@@ -1,0 +1,134 @@
+"""Adds a model's contract to a config. Whatever the file already says stays as it is, comments too."""
+
+import os
+import textwrap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.cases.naming import relative
+from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, encoding_of, parse_config
+from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
+from shapefuzz.engine.contracts import Clause, Contract
+from shapefuzz.text import printable
+
+_OPENING = f"""\
+# What these models support. `shapefuzz run` tests them, and fails only for what is new.
+# Edit it freely: `shapefuzz init` adds lines, and changes none.
+format = {CONFIG_FORMAT}
+"""
+_COMMENT_WIDTH = 110
+# These flags say how hard to measure, not what the model supports.
+_UNRECORDED = ("time", "max-cases", "seed", "reduce-time", *SHARED_KEYS)
+
+
+def require_no_conflict(table: Layer, flags: Layer) -> None:
+    """A contract that was measured under a flag would not hold under a line that says otherwise."""
+    for key, value in flags.values.items():
+        if (written := key.replace("_", "-")) in _UNRECORDED or key not in table.values:
+            continue
+        was = table.values[key]
+        pairs = (
+            [(n, was.get(n, spec), spec) for n, spec in value.items()]
+            if isinstance(value, dict)
+            else [(written, was, value)]
+        )
+        if names := [name for name, old, new in pairs if old != new]:
+            raise InputError(
+                f"{table.place} already sets {names[0]!r}, and init changes no line. Edit it there, and drop the flag."
+            )
+
+
+def with_contract(content: bytes, path: Path, name: str, contract: Contract, flags: Mapping[str, Any]) -> bytes:
+    """The file with the table of this name completed. The flags that the contract rests on go in too."""
+    encoding = encoding_of(content)
+    text = content.decode(encoding)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = text.replace("\r\n", "\n").removesuffix("\n") + "\n" if text.strip() else _OPENING
+    given = _as_written(flags, path.parent)
+    tables = {
+        "dims": [*_stated(given.pop("dims", {})), *contract.dims],
+        "values": _stated(given.pop("values", {})),
+        "known": list(contract.known),
+    }
+    route = [*(("tool", "shapefuzz") if path.name == PYPROJECT else ()), "models", name]
+    try:
+        if _table_at(tomlkit.parse(text), route) is None and not text.endswith("\n\n"):
+            text += "\n"
+        if given or not any(tables.values()):
+            text = _complete(text, route, given, ())
+        for key, clauses in tables.items():
+            text = _complete(text, [*route, key], {}, clauses) if clauses else text
+        edited = text.replace("\n", newline).encode(encoding)
+        parse_config(edited, path)
+    except (TOMLKitError, ValueError):
+        raise InputError(
+            f"{path}: the contract of {name} cannot be added to its tables as they are written. "
+            f"Give each a heading, as in [{tomlkit.key(route).as_string()}], and run init again."
+        ) from None
+    return edited
+
+
+def _stated(specs: Mapping[str, str]) -> list[Clause]:
+    return [Clause(name, spec, "") for name, spec in specs.items()]
+
+
+def _as_written(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def written(key: str, value: Any) -> Any:
+        if isinstance(value, tuple | frozenset):
+            return [written(key, item) for item in (sorted(value) if isinstance(value, frozenset) else value)]
+        if isinstance(value, Path):
+            return relative(value, folder)
+        if key.endswith("python") and os.path.dirname(value) and not os.path.isabs(value):
+            return os.path.join(os.curdir, relative(Path(value), folder))
+        if key in ("target", "compare") and value.startswith("litert:"):
+            return "litert:" + relative(Path(value.removeprefix("litert:")), folder)
+        return f"{value // 2**20}M" if key == "memory" else value
+
+    given = {key: flags.get(key.replace("-", "_")) for key in KEYS if key not in _UNRECORDED}
+    return {key: written(key, value) for key, value in given.items() if value is not None}
+
+
+def _table_at(table: Any, route: list[str]) -> Any:
+    for key in route:
+        table = None if table is None else table.get(key)
+    return table
+
+
+def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: Iterable[Clause]) -> str:
+    """Add what the table at the end of this route lacks."""
+    document = tomlkit.parse(text)
+    table = _table_at(document, route)
+    old_lines = table.as_string() if isinstance(table, Table) else ""
+    fresh = {key: value for key, value in values.items() if key not in (table or ())}
+    clauses = [c for c in clauses if c.name not in (table or ()) and (c.accepted or _offer(c) not in old_lines)]
+    if table is None:  # at the end, so that no comment is parted from the table that it stands above
+        added = tomlkit.table()
+        _fill(added, fresh, clauses)
+        return f"{text}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
+    _fill(table, fresh, clauses)
+    return tomlkit.dumps(document)
+
+
+def _offer(clause: Clause) -> str:
+    """How the line of a clause that is commented out begins."""
+    return f"# {tomlkit.key(clause.name).as_string()} = "
+
+
+def _fill(table: Any, values: Mapping[str, Any], clauses: Iterable[Clause]) -> None:
+    table.update(values)
+    takes_comments = isinstance(table, Table)
+    for clause in clauses:
+        value, comment = tomlkit.string(clause.value), printable(clause.comment)
+        if clause.accepted:
+            table[clause.name] = value
+            if comment and takes_comments:
+                value.comment(comment).trivia.comment_ws = "  "
+        elif takes_comments:
+            for line in (*textwrap.wrap(comment, _COMMENT_WIDTH), _offer(clause)[2:] + value.as_string()):
+                table.add(tomlkit.comment(line))

@@ -1,0 +1,26 @@
+"""What `shapefuzz init` wrote, as the terminal shows it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from shapefuzz.engine.contracts import Contract
+from shapefuzz.reports.screen import Screen, table
+from shapefuzz.text import printable
+
+
+def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], changed: bool) -> None:
+    lines = [Text(), Text(printable(f"Wrote {path}" if changed else f"{path} needs no change"), "bold")]
+    rows = []
+    for contract in contracts:
+        added = [(clause, f"{clause.name} = {clause.value}") for clause in contract.dims]
+        added += [(clause, f"known {clause.name}") for clause in contract.known]
+        for index, (clause, text) in enumerate(added):
+            rows.append(("" if index else contract.report.model, text if clause.accepted else f"# {text}"))
+    lines += table([("model", "contract"), *rows]) if rows and changed else []
+    if any(contract.report.status == "failed" for contract in contracts):
+        advice = f"A failure remains. Repair the model, or accept it by taking the # off its line in {path}."
+    else:
+        advice = "Commit it, and `shapefuzz run` fails only for what is new."
+    screen.show([*lines, Text(), *screen.field("", advice)])

@@ -1,0 +1,113 @@
+"""Under GitHub Actions: an annotation for each finding, and a job summary. Elsewhere these do nothing."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from shapefuzz.cases.naming import relative
+from shapefuzz.reports import phrases, plain
+from shapefuzz.reports.screen import Screen
+from shapefuzz.results import ModelReport, Replayed
+from shapefuzz.text import printable
+
+# GitHub drops a step's summary whole when it is over 1 MiB.
+_MOST_SUMMARY_BYTES = 900_000
+_MARKS = {"passed": ":white_check_mark:", "failed": ":x:", "untested": ":warning:"}
+
+
+def _is_active() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _say(lines: Sequence[str]) -> None:
+    if lines:
+        Screen().show(map(Text, lines))
+
+
+@contextlib.contextmanager
+def commands_off() -> Iterator[None]:
+    """The runner obeys commands in the log, and names from a model could spell one."""
+    tokens = [secrets.token_hex(16)] if _is_active() else []
+    _say([f"::stop-commands::{token}" for token in tokens])
+    try:
+        yield
+    finally:
+        _say([f"::{token}::" for token in tokens])
+
+
+def publish_models(reports: list[ModelReport]) -> None:
+    if not _is_active():
+        return
+    lines = []
+    for report in reports:
+        if report.error:
+            lines.append(_annotation("error", report.model, "the model is untested", printable(report.error)))
+        for finding, others in phrases.causes(report):
+            if not finding.known:
+                level = "error" if plain.fails(finding, report) else "warning"
+                text = plain.finding_text(finding, others)
+                lines.append(_annotation(level, report.model, finding.diagnosis.headline, text))
+    _say(lines)
+    _add_to_summary(["## shapefuzz", *(block for report in reports for block in _model_blocks(report))])
+
+
+def publish_replays(results: list[Replayed]) -> None:
+    if not (_is_active() and results):
+        return
+    bad = [replayed for replayed in results if replayed.fails or replayed.outcome == "unusable"]
+    _say([_annotation("error", r.model, f"{r.outcome}: {r.case}", "\n".join(plain.replay_lines(r))) for r in bad])
+    rows = [(r.outcome + " (known)" * r.known, r.case, "; ".join(plain.replay_lines(r))) for r in results]
+    _add_to_summary(["## shapefuzz replay", _table(("outcome", "case", "finding"), rows)])
+
+
+def _annotation(level: str, file: str | None, title: str, message: str) -> str:
+    properties = {"title": title}
+    if file:
+        properties["file"] = relative(Path(file), Path(os.environ.get("GITHUB_WORKSPACE", "")))
+    listed = ",".join(f"{name}={_escaped(printable(text), ':,')}" for name, text in properties.items())
+    return f"::{level} {listed}::{_escaped(message, '')}"
+
+
+def _escaped(text: str, more: str) -> str:
+    return re.sub(f"[%\r\n{more}]", lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def _code(text: str) -> str:
+    """Only inside a code span does GitHub make no link, mention or picture of a text."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}"
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = [[_code(cell).replace("|", "\\|") if cell else "" for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *cells))
+
+
+def _model_blocks(report: ModelReport) -> Iterator[str]:
+    yield f"### {_MARKS[report.status]} {_code(report.model)}"
+    yield _code(report.error) if report.error else phrases.summary(report)
+    for finding, others in phrases.causes(report):
+        yield f"**{plain.standing(finding).capitalize()}** {_code(finding.diagnosis.headline)}"
+        if plain.fails(finding, report):
+            text = plain.finding_text(finding, others)
+            yield "\n".join(f"    {line}" for line in text.split("\n"))
+    if rows := plain.dim_rows(report):
+        yield _table(("dim", "passed", "failed"), rows)
+    yield from (f"Note: {_code(note)}" for note in plain.notes(report))
+
+
+def _add_to_summary(blocks: Iterable[str]) -> None:
+    """The verdict does not depend on it, so a summary that cannot be written is no error."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with contextlib.suppress(OSError), open(path, "ab") as file:
+            for block in blocks:
+                content = f"{block}\n\n".encode()
+                if file.tell() + len(content) > _MOST_SUMMARY_BYTES:
+                    file.write(b"The rest is in the log.\n\n")
+                    break
+                file.write(content)

@@ -1,0 +1,138 @@
+"""A saved case's reduced model as boxes: what each node is, and the shape that it makes."""
+
+import contextlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.graph import SMALL_CONSTANT, Graph, reads
+from hypothesis_onnx.loading import read_model
+from hypothesis_onnx.naming import normalise
+from hypothesis_onnx.samples import read_samples
+from hypothesis_onnx.signature import declared_shape, fed_inputs, port_of
+from shapefuzz.results import Finding
+from shapefuzz.settings import RAISED_KINDS
+
+_MOST_NODES = 30
+_MOST_VALUES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Box:
+    title: str
+    name: str
+    role: Literal["input", "node", "origin", "symptom"]
+    # The constants that it reads.
+    constants: str
+    # Its output's shape on the failing input, and on the passing one where that differs.
+    shape: str
+    passing_shape: str
+    # The places of the boxes that feed it, all of which come before it.
+    sources: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CaseGraph:
+    boxes: list[Box]
+    left_out: int
+
+
+def read_case_graph(finding: Finding) -> CaseGraph | None:
+    """None when there is no case, or it cannot be read."""
+    if finding.case is None:
+        return None
+    folder = Path(finding.case)
+    try:
+        model = read_model(folder / "model.onnx")
+        user_names = normalise(model, str(folder))
+    except InputError:
+        return None
+    graph = Graph(model)
+    symptom, origin = (
+        next((graph.outermost(name).name for name in graph.nodes if user_names.get(name, name) == wanted), None)
+        for wanted in (finding.node, finding.origin)
+    )
+    nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+    shown = _nearest(nodes, [name for name in (symptom, origin) if name])
+    failing, passing = (_shapes(model, folder / name) for name in ("test_data_set_0", "passing"))
+    # What a node that raised would have made is only inference's guess.
+    never_made = graph.descendants(graph.nodes[symptom].output) if symptom and finding.kind in RAISED_KINDS else set()
+
+    def shapes(value: str) -> tuple[str, str]:
+        shape = "" if value in never_made else failing.get(value, "")
+        return shape, "" if passing.get(value) == shape else passing.get(value, "")
+
+    used = {name for node in shown for name in reads(node)}
+    ports = [port_of(value) for value in fed_inputs(model.graph) if value.name in used or not nodes]
+    boxes = [Box(port.name, str(port), "input", "", *shapes(port.name), ()) for port in ports]
+    places = {port.name: place for place, port in enumerate(ports)}
+    for node in shown:
+        role: Literal["node", "origin", "symptom"] = "node"
+        if node.name in (symptom, origin):
+            role = "symptom" if node.name == symptom else "origin"
+        constants = "  ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
+        sources = tuple(dict.fromkeys(places[name] for name in reads(node) if name in places))
+        places |= dict.fromkeys(filter(None, node.output), len(boxes))
+        made = shapes(next(filter(None, node.output), ""))
+        boxes.append(Box(node.op_type, user_names.get(node.name, node.name), role, constants, *made, sources))
+    return CaseGraph(boxes, len(nodes) - len(shown)) if boxes else None
+
+
+def _nearest(nodes: list[onnx.NodeProto], marked: list[str]) -> list[onnx.NodeProto]:
+    """As many nodes as fit a page, from around the marked ones."""
+    if len(nodes) <= _MOST_NODES or not marked:
+        return nodes[-_MOST_NODES:]
+    makers = {value: node.name for node in nodes for value in node.output}
+    neighbours = defaultdict(list)
+    for node in nodes:
+        for maker in (makers[value] for value in reads(node) if value in makers):
+            neighbours[node.name].append(maker)
+            neighbours[maker].append(node.name)
+    reached = list(dict.fromkeys(marked))
+    for name in reached:
+        reached += [other for other in dict.fromkeys(neighbours[name]) if other not in reached]
+        if len(reached) >= _MOST_NODES:
+            break
+    return [node for node in nodes if node.name in reached[:_MOST_NODES]]
+
+
+def _constant_text(graph: Graph, name: str) -> str:
+    """Small whole numbers steer the graph, so they are shown. Of a weight only the shape is."""
+    values, dims = graph.constant(name), list(graph.tensors[name].dims)
+    if values is not None and values.dtype.kind in "iu" and values.size <= _MOST_VALUES_SHOWN:
+        return str(values.tolist() if dims else values.item())
+    return "weight " + ("\u00d7".join(map(str, dims)) or "scalar")
+
+
+def _shapes(model: onnx.ModelProto, folder: Path) -> dict[str, str]:
+    """What shape inference can tell of each value under a saved input. Nothing is run."""
+    try:
+        feed = read_samples([folder], tuple(map(port_of, fed_inputs(model.graph))))[0]
+    except InputError:
+        return {}
+    tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
+    concrete = onnx.ModelProto()
+    concrete.CopyFrom(model)
+    graph = concrete.graph
+    graph.ClearField("value_info")
+    graph.ClearField("output")  # a declared shape may be the very thing that is wrong
+    for value in graph.input:
+        if (array := tensors.get(value.name)) is not None and value.type.HasField("tensor_type"):
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, array.shape))
+            if array.dtype == np.int64 and math.prod(array.shape) <= SMALL_CONSTANT:  # it may be a shape
+                graph.initializer.append(numpy_helper.from_array(array, value.name))
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        graph = onnx.shape_inference.infer_shapes(concrete, data_prop=True).graph
+    declared = {value.name: declared_shape(value.type.tensor_type) for value in (*graph.input, *graph.value_info)}
+    return {
+        name: "[" + ", ".join(str(size) if isinstance(size, int) else "?" for size in shape) + "]"
+        for name, shape in declared.items()
+        if shape is not None and (not shape or any(isinstance(size, int) for size in shape))
+    }

@@ -1,0 +1,137 @@
+"""Places a graph's boxes in rows, with a lane of its own for each edge that passes a row."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from shapefuzz.reports.html.case_graph import Box
+from shapefuzz.text import printable
+
+BOX_WIDTH = 250
+_LANE_WIDTH = 8
+_GAP = 18
+_ROW_GAP = 30
+_LINE_HEIGHT = 17
+_PADDING = 9
+_MARGIN = 12
+_MOST_CHARACTERS = 31
+
+# A box by its place, or an edge by its two ends.
+Slot = int | tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Line:
+    style: str
+    text: str
+    y: int
+
+
+@dataclass(frozen=True)
+class Placed:
+    box: Box
+    x: float
+    y: int
+    height: int
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    width: float
+    height: int
+    boxes: list[Placed]
+    # SVG paths.
+    edges: list[str]
+
+
+def draw(boxes: list[Box]) -> Drawing:
+    levels = _levels(boxes)
+    rows: list[list[Slot]] = [[] for _ in range(max(levels) + 1)]
+    for place, box in enumerate(boxes):
+        rows[levels[place]].append(place)
+        for source in box.sources:
+            for level in range(levels[source] + 1, levels[place]):
+                rows[level].append((source, place))
+    centres = _centres(rows, boxes)
+    lines = [_lines(box) for box in boxes]
+    heights = [2 * _PADDING + _LINE_HEIGHT * len(own) for own in lines]
+    row_heights = [max((heights[slot] for slot in row if isinstance(slot, int)), default=0) for row in rows]
+    tops = list(itertools.accumulate((height + _ROW_GAP for height in row_heights), initial=_MARGIN))
+    edges = []
+    for place, box in enumerate(boxes):
+        last = levels[place]
+        arriving = sorted(box.sources, key=lambda s: centres[last - 1].get((s, place)) or centres[last - 1][s])
+        for order, source in enumerate(arriving):
+            x = centres[levels[source]][source]
+            path = f"M{x:g} {tops[levels[source]] + heights[source]}"
+            for level in range(levels[source] + 1, last + 1):
+                spread = BOX_WIDTH * ((order + 1) / (len(arriving) + 1) - 0.5)
+                to = round(centres[level][place] + spread if level == last else centres[level][source, place])
+                bend = tops[level] - _ROW_GAP * 0.6
+                path += f"V{tops[level] - _ROW_GAP}C{x:g} {bend:g} {to} {bend:g} {to} {tops[level] - 7}v6"
+                x = to
+            edges.append(path)
+    placed = [
+        Placed(box, centres[level][place] - BOX_WIDTH / 2, tops[level], heights[place], lines[place])
+        for place, (box, level) in enumerate(zip(boxes, levels, strict=True))
+    ]
+    width = max(x + _width(slot) / 2 for row in centres for slot, x in row.items()) + _MARGIN
+    return Drawing(width, tops[-1] - _ROW_GAP + _MARGIN, placed, edges)
+
+
+def _levels(boxes: list[Box]) -> list[int]:
+    """Each box stands just above the first one that it feeds."""
+    heights = [0] * len(boxes)
+    for place in reversed(range(len(boxes))):
+        for source in boxes[place].sources:
+            heights[source] = max(heights[source], heights[place] + 1)
+    return [max(heights) - height for height in heights]
+
+
+def _width(slot: Slot) -> int:
+    return BOX_WIDTH if isinstance(slot, int) else _LANE_WIDTH
+
+
+def _centres(rows: list[list[Slot]], boxes: list[Box]) -> list[dict[Slot, float]]:
+    """Each row is centred, and ordered by what its slots lead to in the row below."""
+    widths = [sum(_width(slot) + _GAP for slot in row) - _GAP for row in rows]
+    centres: list[dict[Slot, float]] = []
+    pulls: dict[Slot, list[float]] = {}
+    for row, width in zip(reversed(rows), reversed(widths), strict=True):
+        left = _MARGIN + (max(widths) - width) / 2
+        here: dict[Slot, float] = {}
+        for slot in sorted(row, key=lambda slot: statistics.fmean(pulls.get(slot) or [0])):
+            here[slot] = left + _width(slot) / 2
+            left += _width(slot) + _GAP
+        centres.insert(0, here)
+        pulls = defaultdict(list)
+        for slot, x in here.items():
+            edges = [(source, slot) for source in boxes[slot].sources] if isinstance(slot, int) else [slot]
+            for order, edge in enumerate(edges):
+                pulls[edge].append(x + order)
+                pulls[edge[0]].append(x + order)
+    return centres
+
+
+def _lines(box: Box) -> list[Line]:
+    texts = {
+        "op": box.title,
+        "name": box.name,
+        "constants": box.constants,
+        "shape": box.shape,
+        "passing": box.passing_shape,
+    }
+    shown = [
+        (style, _clipped(printable(text), keep_end=style == "name" and box.role != "input"))
+        for style, text in texts.items()
+        if text
+    ]
+    return [Line(style, text, _PADDING + _LINE_HEIGHT * row + 13) for row, (style, text) in enumerate(shown)]
+
+
+def _clipped(text: str, keep_end: bool) -> str:
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    return "\u2026" + text[1 - _MOST_CHARACTERS :] if keep_end else text[: _MOST_CHARACTERS - 1] + "\u2026"

@@ -1,0 +1,58 @@
+"""JUnit XML: a suite for each model, with a test for its search and one for each cause that was found."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from shapefuzz.reports import phrases, plain
+from shapefuzz.results import ModelReport, Replayed
+from shapefuzz.text import printable
+
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def models_xml(reports: list[ModelReport]) -> str:
+    root = Element("testsuites", name="shapefuzz")
+    for report in reports:
+        seconds = f"{report.seconds:.3f}"
+        suite = SubElement(root, "testsuite", name=printable(report.model), time=seconds)
+        search = _test(suite, "search", seconds)
+        if report.error or report.interrupted:
+            _mark(search, "error", report.error or "The search was interrupted.")
+        dims = [f"{label}: passed {passed}; failed {failed}" for label, passed, failed in plain.dim_rows(report)]
+        lines = [phrases.summary(report), *dims, *plain.notes(report)] if report.cases else []
+        SubElement(search, "system-out").text = "\n".join(map(printable, lines))
+        for finding, others in phrases.causes(report):
+            test, text = _test(suite, finding.id), plain.finding_text(finding, others)
+            if plain.fails(finding, report):
+                _mark(test, "failure", finding.diagnosis.headline, text).set("type", finding.kind)
+            else:
+                _mark(test, "skipped", f"{plain.standing(finding)}: {finding.diagnosis.headline}", text)
+    return _document(root)
+
+
+def replays_xml(results: list[Replayed]) -> str:
+    root = Element("testsuites", name="shapefuzz")
+    suite = SubElement(root, "testsuite", name="replay")
+    for replayed in results:
+        test, lines = _test(suite, replayed.case), plain.replay_lines(replayed)
+        if replayed.outcome != "fixed":
+            tag = "error" if replayed.outcome == "unusable" else "failure" if replayed.fails else "skipped"
+            _mark(test, tag, f"{replayed.outcome}: {replayed.detail}", "\n".join(lines))
+    return _document(root)
+
+
+def _test(suite: Element, name: str, seconds: str = "0") -> Element:
+    return SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=seconds)
+
+
+def _mark(test: Element, tag: str, message: str, text: str = "") -> Element:
+    mark = SubElement(test, tag, message=printable(message))
+    mark.text = text
+    return mark
+
+
+def _document(root: Element) -> str:
+    for element in (root, *root):
+        element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
+    del root.attrib["skipped"]  # the schema allows it only on a suite
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -1,0 +1,63 @@
+"""Results as plain text, for the reports that are not the terminal."""
+
+from textwrap import indent
+
+from shapefuzz.reports import phrases
+from shapefuzz.results import Finding, ModelReport, Replayed
+from shapefuzz.text import printable
+
+
+def fails(finding: Finding, report: ModelReport) -> bool:
+    return not finding.known and (finding.severity == "failure" or report.strict)
+
+
+def standing(finding: Finding) -> str:
+    return "known" if finding.known else finding.severity
+
+
+def details(finding: Finding, others: list[Finding]) -> dict[str, str]:
+    """What there is to say after the headline and the symptom, by label."""
+    diagnosis = finding.diagnosis
+    rows = {
+        "reason": finding.known_reason,
+        "inside": finding.branch,
+        "cause": diagnosis.cause,
+        "source": diagnosis.source,
+        "also at": ", ".join(dict.fromkeys(map(phrases.place, others))),
+        "note": diagnosis.caveat or ("it did not show again in a fresh process" if finding.flaky else None),
+        "fix": diagnosis.fix,
+        "accept": None if finding.known else diagnosis.accept,
+        "id": finding.id,
+        "replay": finding.case and phrases.replay_command(finding),
+    }
+    return {label: printable(text) for label, text in rows.items() if text}
+
+
+def finding_text(finding: Finding, others: list[Finding]) -> str:
+    rows = [f"{label}: {text}" for label, text in details(finding, others).items()]
+    return "\n".join([printable(finding.diagnosis.symptom), *rows])
+
+
+def notes(report: ModelReport) -> list[str]:
+    return [*report.notes, *(f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items())]
+
+
+def dim_rows(report: ModelReport) -> list[tuple[str, str, str]]:
+    """Each free dim, with the sizes that passed and those that failed."""
+    return [(label, *phrases.dim_texts(dim)) for label, dim in report.dims.items() if dim.tied_to is None]
+
+
+def replay_lines(replayed: Replayed) -> list[str]:
+    was = replayed.headline if replayed.outcome == "reproduced" else replayed.headline and f"was: {replayed.headline}"
+    now = f"now: {replayed.detail}" if replayed.outcome == "changed" else replayed.detail
+    return [printable(text) for text in (was, now) if text]
+
+
+def verdict_text(report: ModelReport) -> str:
+    """Why a model did not pass."""
+    blocks = [printable(report.error or f"{report.model}: {phrases.summary(report)}")]
+    for finding, others in phrases.causes(report):
+        if fails(finding, report):
+            headline = printable(finding.diagnosis.headline)
+            blocks.append(f"{finding.severity.upper()}  {headline}\n{indent(finding_text(finding, others), '  ')}")
+    return "\n\n".join(blocks)
