@@ -1,6 +1,63 @@
+import contextlib
+import importlib.util
+from pathlib import Path
+from typing import Any
+
 import click
 
+from shapefuzz.cli import options
+from shapefuzz.settings import Settings
 
-@click.command(hidden=True)
-def fuzz() -> int:
-    raise click.UsageError("fuzz is not built yet.")
+
+@click.command(short_help="Search for hours, guided by the graph; a later run resumes.")
+@click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL...")
+@options.budget
+@click.option("--scheduler", metavar="ADDRESS", help="Fuzz on this Dask cluster, as in tcp://HOST:8786.")
+@click.option(
+    "--engine",
+    type=click.Choice(["atheris", "builtin"]),
+    help="What picks the recipes to mutate.  [default: atheris, where it is installed]",
+)
+@options.together(options.ranges, options.samples, options.relax, options.verdicts)
+@options.together(options.runtime, options.saving, options.report_files)
+def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **flags: Any) -> int:
+    """Search each MODEL for the faults that a smoke test misses, until --time, --max-cases or Ctrl-C.
+
+    Inputs that reach a new branch, shape or near miss inside the graph are kept and mutated. They are stored under
+    .shapefuzz/, where the next run resumes. Each finding is reduced and saved at once, and the search goes on.
+    """
+    from shapefuzz.cli.testing import plan_models, write_reports
+    from shapefuzz.engine.cluster import connect
+    from shapefuzz.engine.fuzzing import FuzzSearch
+    from shapefuzz.engine.many import run_trials
+    from shapefuzz.reports.fuzz_status import FuzzStatus
+    from shapefuzz.results import ModelReport, exit_status
+    from shapefuzz.stopping import stop_on_signals
+
+    if engine == "atheris" and scheduler is None and not importlib.util.find_spec("atheris"):
+        raise click.UsageError("atheris is not installed here; it is made for Linux on x86-64. Use --engine builtin.")
+    plans = plan_models(models, flags)
+    jobs = max(settings.jobs for _, settings in plans)
+    _require_an_end(plans, jobs)
+    status = FuzzStatus()
+    reports: list[ModelReport] = []
+    try:
+        with (
+            stop_on_signals() as stop,
+            contextlib.nullcontext() if scheduler is None else connect(scheduler, stop) as cluster,
+        ):
+            search = FuzzSearch(max(1, jobs // len(plans)), jobs, engine, cluster)
+            reports = run_trials(plans, search, status, stop)
+    finally:
+        status.close(reports)
+    write_reports(reports, flags)
+    return exit_status(reports)
+
+
+def _require_an_end(plans: list[tuple[Path, Settings]], jobs: int) -> None:
+    endless = sum(not (settings.time or settings.max_cases) for _, settings in plans)
+    if len(plans) > jobs and endless:
+        raise click.UsageError(
+            f"with no limit, the last of these {len(plans)} models would never get its turn. "
+            f"Add --time T, which holds for each model, or --jobs {len(plans)}."
+        )

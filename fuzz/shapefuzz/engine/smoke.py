@@ -1,5 +1,6 @@
 """The bounded search of `shapefuzz run`."""
 
+from shapefuzz.engine.corpus import Corpus
 from shapefuzz.engine.trial import Trial
 from shapefuzz.search import phases
 from shapefuzz.search.explorer import Explorer
@@ -9,7 +10,9 @@ from shapefuzz.text import count
 def smoke_search(trial: Trial, explorer: Explorer) -> None:
     settings = trial.settings
     seconds = phases.search_seconds(settings)
-    if unreached := phases.map_model(explorer, trial.saved_recipes(), seconds, trial.announce):
+    corpus = Corpus(trial.subject.lab.working.path, settings, explorer.space)
+    first = [*trial.saved_recipes(), *corpus.quick_selection()]
+    if unreached := phases.map_model(explorer, first, seconds, trial.announce):
         flag = "--max-cases" if explorer.budget.cases >= explorer.budget.most_cases else "--time"
         trial.notes.append(f"The search ended with {count(unreached, 'boundary case')} still to run. Raise {flag}.")
     phases.search_randomly(explorer, seconds, trial.announce)

@@ -1,0 +1,79 @@
+"""What passes between a run and its scouts, the processes that fuzz for it one round at a time."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.space import Space
+from shapefuzz.checks.symptom import Identity
+from shapefuzz.guided.feedback import Feature
+from shapefuzz.guided.probes import Branch
+from shapefuzz.settings import Settings
+
+# A fault's identity, and whether it is a failure: a known warning does not cover one.
+Fault = tuple[Identity, bool]
+
+
+@dataclass(frozen=True)
+class Mission:
+    """What a scout is told once. The space and the bases spare it the probe."""
+
+    model: Path
+    settings: Settings
+    space: Space
+    bases: list[Recipe]
+    # None takes atheris where it is installed.
+    engine: str | None
+
+
+class Seed(NamedTuple):
+    recipe: Recipe
+    # It has been through the checks in this run, so only its features are wanted.
+    is_checked: bool
+
+
+class Entry(NamedTuple):
+    """A recipe of the corpus, with the features that it was first to show."""
+
+    recipe: Recipe
+    features: frozenset[Feature]
+
+
+class Lead(NamedTuple):
+    """A fault that a scout met, for the run to confirm."""
+
+    fault: Fault
+    recipe: Recipe
+    parent: Recipe
+
+
+@dataclass(frozen=True)
+class Order:
+    """One round. It holds all that the run knows, so any scout can take it, a new one too."""
+
+    seed: int
+    seconds: float
+    most_cases: float
+    seeds: tuple[Seed, ...]
+    corpus: tuple[Entry, ...]
+    reached: frozenset[Branch]
+    known: frozenset[Fault]
+
+
+@dataclass
+class Harvest:
+    engine: str
+    # Why the graph gives no feedback, if it does not.
+    problem: str | None
+    untried: list[Seed]
+    cases: int = 0
+    passed: int = 0
+    skipped: int = 0
+    entries: list[Entry] = field(default_factory=list)
+    reached: set[Branch] = field(default_factory=set)
+    leads: list[Lead] = field(default_factory=list)
+
+
+class RoundLost(Exception):
+    """A round gave no harvest. Its order can be given again."""

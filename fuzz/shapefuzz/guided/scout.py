@@ -1,0 +1,159 @@
+"""Fuzzes one model, round after round. An engine drives it: it picks the parents, and is told the features."""
+
+import functools
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+
+from hypothesis_onnx.recipe import Recipe
+from shapefuzz.checks.examiner import COSTLY_KINDS
+from shapefuzz.graphs.subject import Subject
+from shapefuzz.guided.aiming import Aimer, Line, Pursuit
+from shapefuzz.guided.feedback import Feature, Feedback, Readings
+from shapefuzz.guided.mutations import Mutator, graph_constants
+from shapefuzz.guided.pacing import Pacer
+from shapefuzz.guided.probes import Branch, branches_around
+from shapefuzz.guided.rounds import Entry, Fault, Harvest, Lead, Mission, Order
+from shapefuzz.search import severity
+from shapefuzz.search.budget import Budget
+from shapefuzz.search.explorer import Explorer, Result
+
+# Hands in the last round's harvest, if there was a round, and waits for the next order.
+Exchange = Callable[[Harvest | None], Order]
+
+# The costly checks see every case with a new feature, and one in so many of the others.
+_THOROUGH_EVERY = 6
+_TRIES_PER_PARENT = 4
+_MOST_REFUSALS = 200
+_MOST_CACHED_READINGS = 512
+
+
+class Scout:
+    def __init__(self, subject: Subject, mission: Mission, engine: str, exchange: Exchange) -> None:
+        subject.batch_axes = mission.space.batch_axes
+        self._space = space = mission.space
+        self._engine = engine
+        self._exchange = exchange
+        self.chance = random.Random()
+        self._explorer = Explorer(subject, space, mission.bases, Budget(subject.lab))
+        self._feedback = Feedback(subject, space)
+        self._parent_readings = functools.lru_cache(_MOST_CACHED_READINGS)(self._feedback.read)
+        self._mutator = Mutator(space, graph_constants(subject.graph), self.chance)
+        self._aimer = Aimer(self._feedback, self.chance)
+        self._pacer = Pacer(space, mission.bases, self.chance)
+        self._features: set[Feature] = set()
+        self._reached: set[Branch] = set()
+        self._known: set[Fault] = set()
+        self._corpus: list[Recipe] = []
+        # Entries from other scouts, which the engine has yet to hear of.
+        self._news: deque[Entry] = deque()
+        # The pursuit under way, with its next recipe and the one before.
+        self._pursuit: tuple[Pursuit, Recipe, Recipe] | None = None
+        self._refusals = 0
+        self._begin(exchange(None))
+        for base in mission.bases:  # they tell a hang from a case that is merely big
+            self._explorer.examine(base, ())
+
+    def step(self, parent: Recipe | None) -> tuple[Recipe, Collection[Feature]]:
+        """Try the next recipe, which is a mutant of the parent unless something else is waiting.
+
+        A recipe that comes back with no features is of no use as a parent.
+        """
+        harvest = self._harvest
+        if harvest.leads or harvest.cases >= self._most_cases or time.monotonic() > self._deadline:
+            harvest.reached = self._reached
+            self._begin(self._exchange(harvest))
+        if self._news:
+            return self._news.popleft()
+        if self._harvest.untried:
+            recipe, is_checked = self._harvest.untried.pop()
+            return recipe, self._try(recipe, recipe, is_checked)[0]
+        if self._pursuit:
+            pursuit, recipe, last = self._pursuit
+            allowed = self._space.admits(recipe) and self._pacer.allows(recipe, last, is_aimed=True)
+            features, readings = self._try(recipe, last) if allowed else ((), ())
+            self._advance(pursuit, recipe, readings)
+            return recipe, features
+        return self._try_mutant(parent or self.chance.choice(self._explorer.bases))
+
+    def _begin(self, order: Order) -> None:
+        self.chance.seed(order.seed)
+        self._harvest = Harvest(self._engine, self._feedback.problem, list(reversed(order.seeds)))
+        self._deadline = time.monotonic() + order.seconds
+        self._most_cases = order.most_cases
+        self._known = set(order.known)
+        self._reached = self._reached | order.reached
+        self._explorer.costs.hangs |= any(kind == "hang" for (kind, _), _ in order.known)
+        for entry in order.corpus:
+            if not entry.features <= self._features:
+                self._keep(entry)
+                self._news.append(entry)
+
+    def _keep(self, entry: Entry) -> None:
+        self._features |= entry.features
+        self._corpus.append(entry.recipe)
+
+    def _try_mutant(self, parent: Recipe) -> tuple[Recipe, Collection[Feature]]:
+        # The limits may leave so little room that refusing everything would stall the search.
+        is_stalled = self._refusals > _MOST_REFUSALS
+        for _ in range(_TRIES_PER_PARENT):
+            recipe = self._mutator.mutate(parent, self._corpus)
+            if is_stalled:
+                recipe = self.chance.choice(self._explorer.bases).reseeded(self.chance.getrandbits(16))
+            if is_stalled or (recipe != parent and self._space.admits(recipe) and self._pacer.allows(recipe, parent)):
+                break
+        else:
+            self._refusals += 1
+            return parent, ()
+        self._refusals = 0
+        features, readings = self._try(recipe, parent)
+        if readings and (line := Line(self._space, parent, recipe)).exists:
+            before = self._parent_readings(parent)
+            if before and (pursuit := self._aimer.pursue(line, before, readings, self._features, self._reached)):
+                self._advance(pursuit, recipe, None)
+        return recipe, features
+
+    def _advance(self, pursuit: Pursuit, last: Recipe, readings: Readings | None) -> None:
+        try:
+            self._pursuit = (pursuit, next(pursuit) if readings is None else pursuit.send(readings), last)
+        except StopIteration:
+            self._pursuit = None
+
+    def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[Collection[Feature], Readings]:
+        started, harvest = time.perf_counter(), self._harvest
+        kinds = self._explorer.examiner.kinds
+        thorough = is_checked or self.chance.randrange(_THOROUGH_EVERY) == 0
+        if is_checked:
+            result = Result("passed", ran=True)
+        else:
+            result = self._explorer.examine(recipe, kinds if thorough else kinds - COSTLY_KINDS)
+        # The copy has fewer nodes, so it may get through where the model raises. What kills one would kill both.
+        is_safe = result.ran or any(symptom.kind == "error" for symptom in result.symptoms)
+        readings = self._feedback.read(recipe) if is_safe else ()
+        self._reached |= self._feedback.taken(readings)
+        self._pacer.note(recipe, parent, result.ran, time.perf_counter() - started)
+        # The mutants of an odd recipe would be odd too, and could only give warnings.
+        is_fertile = result.ran and not self._space.oddity(recipe)
+        features = self._feedback.features(recipe, readings) if is_fertile else set()
+        if new := features - self._features:
+            self._keep(entry := Entry(recipe, frozenset(new)))
+            harvest.entries.append(entry)
+            if not thorough and kinds & COSTLY_KINDS:
+                result = self._explorer.examine(recipe, kinds)
+        if not is_checked:
+            self._count(recipe, parent, result)
+        return features, readings
+
+    def _count(self, recipe: Recipe, parent: Recipe, result: Result) -> None:
+        harvest = self._harvest
+        harvest.cases += 1
+        harvest.passed += result.status == "passed"
+        harvest.skipped += result.status == "skipped"
+        for symptom in result.symptoms:
+            if not result.ran:
+                self._reached |= branches_around(self._explorer.subject.graph, symptom.node)
+            if (symptom.identity, True) not in self._known:
+                fault = (symptom.identity, severity.caveat(self._explorer, recipe, symptom) is None)
+                if fault not in self._known:
+                    harvest.leads.append(Lead(fault, recipe, parent))

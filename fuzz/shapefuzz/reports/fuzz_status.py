@@ -1,0 +1,70 @@
+"""The terminal of a long run: a live status, a line for each finding as it is saved, then the usual report."""
+
+import threading
+import time
+
+from rich.text import Text
+
+from shapefuzz.engine.fuzzing import FuzzProgress
+from shapefuzz.events import Event, Finished, Found, Progress
+from shapefuzz.reports.screen import Screen
+from shapefuzz.reports.terminal import TerminalReport
+from shapefuzz.results import ModelReport
+from shapefuzz.text import count, printable
+
+# In a log the lines come ever more seldom, so that a night's run stays readable.
+_FIRST_LOG_SECONDS = 10
+_LONGEST_LOG_SECONDS = 300
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def status_lines(event: Progress) -> list[str]:
+    head = f"{event.model}: {event.activity}, {clock(event.seconds)}"
+    cases, found = count(event.cases, "case"), f"{event.findings} found"
+    if not isinstance(event, FuzzProgress):
+        return [f"{head}, {cases}, {found}"]
+    rate = f"{event.cases_per_second:,.{int(event.cases_per_second < 10)}f}/s"
+    reach = [f"{count(event.features, 'feature')} (last new {clock(event.seconds_since_new)} ago)"]
+    reach += [f"{event.branches_reached} of {event.branches} branches"] * bool(event.branches)
+    return [head, f"{cases} ({rate}), {found}", ", ".join(reach)]
+
+
+class FuzzStatus:
+    def __init__(self) -> None:
+        self._screen = Screen()
+        self._terminal = TerminalReport(self._screen)
+        self._lock = threading.Lock()
+        self._running: dict[str, list[str]] = {}
+        self._started = self._logged_at = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            if isinstance(event, Progress):
+                self._running[event.model] = status_lines(event)
+                self._show_status()
+            elif isinstance(event, Found):
+                finding = event.finding
+                label = "known" if finding.known else finding.severity
+                text = f"{label}: {finding.diagnosis.headline}; {finding.case or finding.id}"
+                self._screen.show(self._screen.field("found  ", text, "dim", wrap=False))
+            else:
+                if isinstance(event, Finished):
+                    self._running.pop(event.report.model, None)
+                self._terminal(event)
+
+    def _show_status(self) -> None:
+        if self._screen.is_terminal:
+            self._screen.status([line for lines in self._running.values() for line in lines])
+            return
+        now = time.monotonic()
+        if now - self._logged_at > min(max(_FIRST_LOG_SECONDS, (now - self._started) / 4), _LONGEST_LOG_SECONDS):
+            self._logged_at = now
+            self._screen.show(Text(printable(", ".join(lines))) for lines in self._running.values())
+
+    def close(self, reports: list[ModelReport]) -> None:
+        self._terminal.close(reports)
