@@ -1,0 +1,24 @@
+"""Which other runtimes the tests can reach. None is imported here, since importing one can send telemetry."""
+
+import os
+import shutil
+import subprocess
+from importlib.util import find_spec
+
+import pytest
+
+PROVIDER_PYTHON = os.environ.get("SHAPEFUZZ_TEST_PROVIDER_PYTHON")
+GPU_PYTHON = os.environ.get("SHAPEFUZZ_TEST_GPU_PYTHON")
+HAS_GPU = (
+    bool(shutil.which("nvidia-smi")) and b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
+)
+
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="the openvino extra is not installed")
+needs_litert = pytest.mark.skipif(not find_spec("ai_edge_litert"), reason="the litert extra is not installed")
+needs_provider = pytest.mark.skipif(
+    not PROVIDER_PYTHON, reason="SHAPEFUZZ_TEST_PROVIDER_PYTHON names no interpreter that has onnxruntime-openvino"
+)
+needs_gpu_wheel = pytest.mark.skipif(
+    not GPU_PYTHON, reason="SHAPEFUZZ_TEST_GPU_PYTHON names no interpreter that has onnxruntime-gpu"
+)
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="nvidia-smi shows no GPU")

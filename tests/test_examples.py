@@ -1,0 +1,77 @@
+"""Each command of examples/README.md tells the story that stands above it."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import EXAMPLES, run_script, shapefuzz
+from runtimes import needs_litert, needs_openvino
+
+_LINES = re.findall(r"^shapefuzz (.*)$", (EXAMPLES / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+COMMANDS = {Path(words[1]).stem: words for words in map(shlex.split, _LINES)}
+
+
+@pytest.fixture
+def example(tmp_path):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    return lambda name: shapefuzz(*COMMANDS[name], "--report-json", "report.json", cwd=tmp_path)
+
+
+def only_finding(ran, kind, severity="failure"):
+    (finding,) = ran.report["findings"]
+    assert (finding["kind"], finding["severity"]) == (kind, severity)
+    assert ran.status == (severity == "failure")
+    script = run_script(ran.folder / finding["case"])
+    assert (script.returncode, f"REPRODUCED: {kind}" in script.stdout) == (1, True), script
+    return finding
+
+
+def test_each_model_has_a_command_and_a_test():
+    models = {path.stem for path in EXAMPLES.glob("*.onnxtxt")}
+    assert models == set(COMMANDS)
+    assert {f"test_{name}" for name in models} <= set(globals())
+
+
+def test_baked_batch(example):
+    ran = example("baked_batch")
+    finding = only_finding(ran, "error")
+    assert (finding["node"], finding["origin"]) == ("classify", "flatten")
+    assert finding["shapes"] == {"image": [2, 3, 32, 32]}
+    assert ran.report["dims"]["batch"]["passed"] == [[1, 1]]
+    assert "batch works only at 1" in ran.out
+    assert "[-1, 4]" in ran.out
+
+
+def test_healthy(example):
+    ran = example("healthy")
+    assert (ran.status, ran.report["findings"], ran.report["dims"]["batch"]["failed"]) == (0, [], [])
+
+
+def test_empty_after_reduce_max(example):
+    ran = example("empty_after_reduce_max")
+    finding = only_finding(ran, "error")
+    assert (finding["node"], finding["origin"], finding["empty_input"]) == ("as_column", "keep", False)
+    assert "nothing is detected" in ran.out
+
+
+def test_no_detections(example):
+    ran = example("no_detections")
+    assert only_finding(ran, "empty_output", "warning")["node"] == "keep"
+    assert "[0, 4]" in ran.out
+
+
+@needs_openvino
+def test_lost_input_name(example):
+    ran = example("lost_input_name")
+    assert only_finding(ran, "interface")["node"] == "dropout"
+    assert "input 'features' is called 'dropped'" in ran.out
+
+
+@needs_litert
+def test_permuted_input(example):
+    ran = example("permuted_input")
+    only_finding(ran, "interface")
+    assert "permuted from [1, 24, 32, 3] to [1, 32, 3, 24]" in ran.out
