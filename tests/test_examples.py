@@ -10,7 +10,7 @@ import pytest
 from harness import EXAMPLES, run_script, shapefuzz
 from runtimes import needs_litert, needs_openvino
 
-_LINES = re.findall(r"^shapefuzz (.*)$", (EXAMPLES / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+_LINES = re.findall(r"```sh\nshapefuzz (.*)", (EXAMPLES / "README.md").read_text(encoding="utf-8"))
 COMMANDS = {Path(words[1]).stem: words for words in map(shlex.split, _LINES)}
 
 
