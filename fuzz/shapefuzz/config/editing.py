@@ -1,14 +1,15 @@
 """Adds a model's contract to a config. Whatever the file already says stays as it is, comments too."""
 
+import contextlib
 import os
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
+from tomlkit.items import Table, Whitespace
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.cases.naming import relative
@@ -111,8 +112,20 @@ def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: I
         added = tomlkit.table()
         _fill(added, fresh, clauses)
         return f"{text}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
-    _fill(table, fresh, clauses)
+    with _before_the_gap(table):
+        _fill(table, fresh, clauses)
     return tomlkit.dumps(document)
+
+
+@contextlib.contextmanager
+def _before_the_gap(table: Any) -> Iterator[None]:
+    """What follows a blank line at a table's end is about the next table, so additions go above it."""
+    body = table.value.body if isinstance(table, Table) else []
+    last_key = max((place for place, (key, _) in enumerate(body) if key is not None), default=-1)
+    gap = next((p for p in range(last_key + 1, len(body)) if isinstance(body[p][1], Whitespace)), len(body))
+    rest, body[gap:] = body[gap:], []
+    yield
+    body += rest
 
 
 def _offer(clause: Clause) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +20,12 @@ from shapefuzz.checks.examiner import Examiner
 from shapefuzz.checks.symptom import Symptom
 from shapefuzz.engine.investigation import identify
 from shapefuzz.engine.ranges import is_empty_by_choice, outside_ranges
+from shapefuzz.engine.targeting import load_on_targets
 from shapefuzz.graphs.subject import Subject, open_subject
 from shapefuzz.results import Replayed, Severity
-from shapefuzz.runtime import messages
 from shapefuzz.search.probe import read_space
-from shapefuzz.settings import Settings
+from shapefuzz.settings import COMPARED_KINDS, Settings
+from shapefuzz.targets import CONVERTED
 
 # The settings for a model, given all the models that are replayed and what holds where the user says nothing.
 SettingsFor = Callable[[Path, Sequence[Path], Settings], Settings]
@@ -47,7 +48,7 @@ def replay_cases(
     for case in cases:
         settings = settings_for(_own_model(case), company, _recorded(case))
         if reduced:
-            plans.append((case, case.folder / "model.onnx", dataclasses.replace(settings, relax=())))
+            plans.append((case, case.folder / "model.onnx", _for_reduced(case, settings)))
         else:
             plans.append((case, model or _own_model(case), settings))
     for (path, settings), group in itertools.groupby(plans, key=lambda plan: plan[1:]):
@@ -71,17 +72,40 @@ def _own_model(case: Case) -> Path:
 
 
 def _recorded(case: Case) -> Settings:
+    """A tight limit matters only to the fault that it brought out."""
     return Settings(
-        target=case.target, compare=case.compare, custom_ops=case.custom_ops, atol=case.atol, rtol=case.rtol
+        target=case.target,
+        compare=case.compare,
+        custom_ops=case.custom_ops,
+        relax=case.relax,
+        atol=case.atol,
+        rtol=case.rtol,
+        timeout=case.timeout if case.kind == "hang" else Settings.timeout,
+        memory=case.memory if case.kind == "out_of_memory" else Settings.memory,
     )
+
+
+def _for_reduced(case: Case, settings: Settings) -> Settings:
+    """The reduced model is relaxed already, and a converted file is compared as it was saved."""
+    compare = settings.compare if case.kind in COMPARED_KINDS else None
+    if compare and compare.file and (case.folder / CONVERTED).exists():
+        compare = dataclasses.replace(compare, file=case.folder / CONVERTED)
+    return dataclasses.replace(settings, relax=(), compare=compare)
+
+
+def _shares_a_known_cause(case: Case, known: Iterable[str]) -> bool:
+    for name in known:
+        with contextlib.suppress(InputError, ValueError):  # an id may be anything, and need not have a case
+            if not set(read_case(case.folder.with_name(name)).causes).isdisjoint(case.causes):
+                return True
+    return False
 
 
 def _replay(case: Case, subject: Subject, reduced: bool, blank: Replayed) -> Replayed:
     settings = subject.lab.settings
     if case.kind not in settings.checks:
         return dataclasses.replace(blank, outcome="skipped", detail=f"{case.kind} is not among the checks")
-    if not (loaded := subject.runner.load(subject.program())).ok and (way := messages.way_to_load(loaded.message)):
-        raise InputError(f"{blank.model} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
+    loaded = load_on_targets(subject)
     if case.kind == "load_error" and loaded.ok:  # its input was only a guess, and never ran
         return dataclasses.replace(blank, outcome="fixed")
     feed = _saved_feed(case.folder / ("test_data_set_0" if reduced else "original"), subject)
@@ -109,8 +133,10 @@ def _replay(case: Case, subject: Subject, reduced: bool, blank: Replayed) -> Rep
     if has_empty_input(feed) and (symptom.kind == "hang" or (case.kind in ("crash", "hang") and not same)):
         ordinary = symptom.kind == "hang"  # a clean error is all that an empty input can ask for
     severity: Severity = "failure" if symptom.kind in _FATAL or (ordinary and not symptom.caveat) else "warning"
-    identifier = case.id if same and severity == case.severity else identify(subject.lab, symptom, severity)
-    known = identifier in settings.known
+    if same and severity == case.severity:
+        known = case.id in settings.known or _shares_a_known_cause(case, settings.known)
+    else:
+        known = identify(subject.lab, symptom, severity) in settings.known
     place = f" at {subject.lab.working.describe(symptom.node)}" if symptom.node else ""
     return dataclasses.replace(
         blank,

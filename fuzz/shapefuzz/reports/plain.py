@@ -15,26 +15,27 @@ def standing(finding: Finding) -> str:
     return "known" if finding.known else finding.severity
 
 
-def details(finding: Finding, others: list[Finding]) -> dict[str, str]:
-    """What there is to say after the headline and the symptom, by label."""
+def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
+    """What there is to say after the headline and the symptom, each with its label."""
     diagnosis = finding.diagnosis
-    rows = {
-        "reason": finding.known_reason,
-        "inside": finding.branch,
-        "cause": diagnosis.cause,
-        "source": diagnosis.source,
-        "also at": ", ".join(dict.fromkeys(map(phrases.place, others))),
-        "note": diagnosis.caveat or ("it did not show again in a fresh process" if finding.flaky else None),
-        "fix": diagnosis.fix,
-        "accept": None if finding.known else diagnosis.accept,
-        "id": finding.id,
-        "replay": finding.case and phrases.replay_command(finding),
-    }
-    return {label: printable(text) for label, text in rows.items() if text}
+    rows = [
+        ("reason", finding.known_reason),
+        ("inside", finding.branch),
+        ("cause", diagnosis.cause),
+        ("source", diagnosis.source),
+        ("also at", ", ".join(dict.fromkeys(map(phrases.place, others)))),
+        ("note", diagnosis.caveat or ("it did not show again in a fresh process" if finding.flaky else None)),
+        ("fix", diagnosis.fix),
+        *(("then", blocker) for blocker in diagnosis.then),
+        ("accept", None if finding.known else diagnosis.accept),
+        ("id", finding.id),
+        ("replay", finding.case and phrases.replay_command(finding)),
+    ]
+    return [(label, printable(text)) for label, text in rows if text]
 
 
 def finding_text(finding: Finding, others: list[Finding]) -> str:
-    rows = [f"{label}: {text}" for label, text in details(finding, others).items()]
+    rows = [f"{label}: {text}" for label, text in details(finding, others)]
     return "\n".join([printable(finding.diagnosis.symptom), *rows])
 
 

@@ -16,7 +16,7 @@ from hypothesis_onnx.graph import SMALL_CONSTANT, Graph, reads
 from hypothesis_onnx.loading import read_model
 from hypothesis_onnx.naming import normalise
 from hypothesis_onnx.samples import read_samples
-from hypothesis_onnx.signature import declared_shape, fed_inputs, port_of
+from hypothesis_onnx.signature import Port, declared_shape, fed_inputs, port_of
 from shapefuzz.results import Finding
 from shapefuzz.settings import RAISED_KINDS
 
@@ -77,7 +77,7 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
         role: Literal["node", "origin", "symptom"] = "node"
         if node.name in (symptom, origin):
             role = "symptom" if node.name == symptom else "origin"
-        constants = "  ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
+        constants = " ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
         sources = tuple(dict.fromkeys(places[name] for name in reads(node) if name in places))
         places |= dict.fromkeys(filter(None, node.output), len(boxes))
         made = shapes(next(filter(None, node.output), ""))
@@ -108,7 +108,7 @@ def _constant_text(graph: Graph, name: str) -> str:
     values, dims = graph.constant(name), list(graph.tensors[name].dims)
     if values is not None and values.dtype.kind in "iu" and values.size <= _MOST_VALUES_SHOWN:
         return str(values.tolist() if dims else values.item())
-    return "weight " + ("\u00d7".join(map(str, dims)) or "scalar")
+    return str(Port(name, graph.tensors[name].data_type, tuple(dims))).replace(" ", "")
 
 
 def _shapes(model: onnx.ModelProto, folder: Path) -> dict[str, str]:

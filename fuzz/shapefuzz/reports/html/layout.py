@@ -16,6 +16,9 @@ _LINE_HEIGHT = 17
 _PADDING = 9
 _MARGIN = 12
 _MOST_CHARACTERS = 31
+# The first line is bold, and an operator shares it with a mark.
+_MOST_INPUT_CHARACTERS = 26
+_MOST_OP_CHARACTERS = 19
 
 # A box by its place, or an edge by its two ends.
 Slot = int | tuple[int, int]
@@ -116,22 +119,24 @@ def _centres(rows: list[list[Slot]], boxes: list[Box]) -> list[dict[Slot, float]
 
 
 def _lines(box: Box) -> list[Line]:
+    is_input = box.role == "input"
     texts = {
-        "op": box.title,
-        "name": box.name,
-        "constants": box.constants,
-        "shape": box.shape,
-        "passing": box.passing_shape,
+        "op": _end(box.title, _MOST_INPUT_CHARACTERS) if is_input else _start(box.title, _MOST_OP_CHARACTERS),
+        "name": (_start if is_input else _end)(box.name, _MOST_CHARACTERS),
+        "constants": box.constants and _start(f"with {box.constants}", _MOST_CHARACTERS),
+        "shape": box.shape and _start(f"\u2192 {box.shape}", _MOST_CHARACTERS),
+        "passing": box.passing_shape and _start(f"\u2713 {box.passing_shape}", _MOST_CHARACTERS),
     }
-    shown = [
-        (style, _clipped(printable(text), keep_end=style == "name" and box.role != "input"))
-        for style, text in texts.items()
-        if text
-    ]
+    shown = [(style, text) for style, text in texts.items() if text]
     return [Line(style, text, _PADDING + _LINE_HEIGHT * row + 13) for row, (style, text) in enumerate(shown)]
 
 
-def _clipped(text: str, keep_end: bool) -> str:
-    if len(text) <= _MOST_CHARACTERS:
-        return text
-    return "\u2026" + text[1 - _MOST_CHARACTERS :] if keep_end else text[: _MOST_CHARACTERS - 1] + "\u2026"
+def _start(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else text[: most - 1] + "\u2026"
+
+
+def _end(name: str, most: int) -> str:
+    """The end of a long name says most."""
+    name = printable(name)
+    return name if len(name) <= most else "\u2026" + name[1 - most :]
