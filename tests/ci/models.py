@@ -41,5 +41,9 @@ g (float[length] x, bool flag) => (float[4] y) <int64[1] four = {4}> {
         else_branch = no () => (float[4] b) { [right] b = Reshape(x, four) }
     >
 }"""
-# Works only where its two dims are equal.
-SQUARE = "g (float[rows, columns] x) => (float[n, m] y) { y = MatMul(x, x) }"
+# Works only on a square image.
+SQUARE = """
+g (float[1, 3, height, width] x) => (float[1, 6, n, m] y) {
+    turned = Transpose<perm = [0, 1, 3, 2]>(x)
+    y = Concat<axis = 1>(x, turned)
+}"""

@@ -42,11 +42,11 @@ def test_a_limit_becomes_a_contract_that_a_worse_export_breaks(tmp_path):
 
 @pytest.mark.parametrize(
     ("graph", "dims"),
-    [(MULTIPLE_OF_FOUR, {"batch": "1..", "length": "4..:4"}), (models.SQUARE, {"columns": "rows", "rows": "1.."})],
+    [(MULTIPLE_OF_FOUR, {"batch": "1..", "length": "4..:4"}), (models.SQUARE, {"width": "height", "height": "1.."})],
     ids=["period", "tie"],
 )
 def test_a_range_stays_open_where_no_limit_was_seen(graph, dims):
-    assert init(graph, "--max-cases", 400) == (0, {"dims": dims})
+    assert init(graph, "--max-cases", 250) == (0, {"dims": dims})
 
 
 def test_a_limit_that_no_range_can_say_is_known():

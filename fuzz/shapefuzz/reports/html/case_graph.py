@@ -66,7 +66,7 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
     never_made = graph.descendants(graph.nodes[symptom].output) if symptom and finding.kind in RAISED_KINDS else set()
 
     def shapes(value: str) -> tuple[str, str]:
-        shape = "" if value in never_made else failing.get(value, "")
+        shape = "no result" if value in never_made else failing.get(value, "")
         return shape, "" if passing.get(value) == shape else passing.get(value, "")
 
     used = {name for node in shown for name in reads(node)}

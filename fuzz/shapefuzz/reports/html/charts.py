@@ -1,5 +1,6 @@
 """The geometry of an envelope: a strip for one dim, and a grid for two."""
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -39,8 +40,10 @@ def strip(passed: Ranges, failed: Ranges, largest: int) -> Strip:
 
     bands = []
     for verdict, ranges in ((False, failed), (True, passed)):
-        for low, high in ranges:
-            width = max(_NARROWEST_BAND, round(place(high + 1) - place(low), 2))
+        for (low, high), following in itertools.zip_longest(ranges, ranges[1:]):
+            # A thin band is widened so that it shows, but never until it joins the next.
+            spare = (place(following[0]) - place(low)) / 2 if following else math.inf
+            width = round(max(min(_NARROWEST_BAND, spare), place(high + 1) - place(low)), 2)
             bands.append(Band(verdict, low, high, min(place(low), 100 - width), width))
     ends = [size for span in (*passed[:1], *passed[-1:], *passed[1:4]) for size in span]
     ticks: dict[int, float] = {}

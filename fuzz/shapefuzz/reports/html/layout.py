@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from shapefuzz.reports.html.case_graph import Box
 from shapefuzz.text import printable
 
-BOX_WIDTH = 250
+BOX_WIDTH = 264
 _LANE_WIDTH = 8
 _GAP = 18
 _ROW_GAP = 30
 _LINE_HEIGHT = 17
 _PADDING = 9
 _MARGIN = 12
-_MOST_CHARACTERS = 31
+_MOST_CHARACTERS = 33
 # The first line is bold, and an operator shares it with a mark.
 _MOST_INPUT_CHARACTERS = 26
 _MOST_OP_CHARACTERS = 19
