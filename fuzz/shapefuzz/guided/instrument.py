@@ -100,6 +100,8 @@ class _Instrumenter:
 
         if kind == "size":
             value = self._double(graph, self._add(graph, "Size", node.output[0]))
+        elif kind == "divisor":
+            value = self._double(graph, node.input[1])
         elif kind == "broadcast":
             value = minus(*(self._add(graph, "Size", operand) for operand in node.input))
         elif kind == "overrun":

@@ -61,7 +61,8 @@ class Mutator:
         # Dozens of cache tensors must not crowd out the one input that holds ids or a setting.
         self._numeric += [name for name in self._numeric if space.roles[name].kind != "real"] * 4
         self._changes: list[Callable[[Recipe], Recipe]] = [self._reseed]
-        self._changes += [self._step, self._step, self._scale, self._jump, self._to_constant] * bool(self._dims)
+        self._changes += [self._step, self._step, self._scale, self._jump] * bool(self._dims)
+        self._changes += [self._to_constant, self._step_by_constant] * bool(self._dims)
         self._changes += [self._match, self._step_two, self._factorise] * (len(self._dims) > 1)
         self._changes += [self._repattern] * 2 * bool(self._inputs)
         self._changes += [self._set_number, self._step_number] * bool(self._numeric)
@@ -110,6 +111,12 @@ class Mutator:
         first, second = chance.choice(self._whole), chance.choice(self._whole)
         size = chance.choice((first, first, first // 2, 2 * first, first * second, first + second, first // second))
         return self._resize(recipe, {chance.choice(self._dims): size + chance.choice((0, 0, 1, -1))})
+
+    def _step_by_constant(self, recipe: Recipe) -> Recipe:
+        """Keeps a remainder, which a condition may need."""
+        name = self._chance.choice(self._dims)
+        step = self._chance.choice(self._whole) * self._signed_step()
+        return self._resize(recipe, {name: recipe.sizes[name] + step}) if recipe.sizes[name] + step > 0 else recipe
 
     def _match(self, recipe: Recipe) -> Recipe:
         name, other = self._chance.sample(self._dims, 2)

@@ -36,10 +36,14 @@ class Pacer:
         elements = self._space.elements(recipe)
         if elements > min(self._ceiling * (4 if is_aimed else 1), self._highest_ceiling):
             return False
-        fair_share = sum(self._spent.values()) / max(1, len(self._spent))
-        if self._spent.get(_tier(elements), 0) > (4 if is_aimed else 2) * fair_share:
+        if self._spent.get(tier := _tier(elements), 0) > self._fair_share(tier) * (3 if is_aimed else 1.5):
             return False
         return self._chance.random() < min(map(self._promise, self._traits(recipe, parent)))
+
+    def _fair_share(self, tier: int) -> float:
+        """The larger the tier, the less of the time is its due."""
+        weights = {other: 1 / rank for rank, other in enumerate(sorted({*self._spent, tier}), 1)}
+        return sum(self._spent.values()) * weights[tier] / sum(weights.values())
 
     def note(self, recipe: Recipe, parent: Recipe, ran: bool, seconds: float) -> None:
         elements = self._space.elements(recipe)

@@ -21,17 +21,19 @@ Kind = Literal[
     "gap",  # left minus right, in a comparison
     "nearest",  # how near any pair of elements comes to being equal
     "overrun",  # how far an index or a slice reaches past the end of its table
+    "divisor",  # one that follows from shapes alone
     "size",  # the elements of a tensor
     "broadcast",  # how many more elements the left operand has than the right
 ]
 # Readings that mean most at zero.
-DISTANCES = ("gap", "nearest", "overrun")
+DISTANCES = ("gap", "nearest", "overrun", "divisor")
 
 # Each probe adds a few nodes to every run, and a deep network repeats the same ones in each layer.
 _MOST_OF_A_KIND = 24
 _MOST_DECISIVE = 96
 # The outcomes of so many comparisons behind one decision are told apart in every combination.
 _MOST_GUARDS = 5
+_READ_SHAPES = ("Shape", "Size")
 _SIZED_BY_VALUES = ("NonZero", "Compress", "NonMaxSuppression", "Unique", "TopK")
 _RESIZING = ("Slice", "Range", "Pad", "Resize", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "Split", "Tile")
 
@@ -74,7 +76,7 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
     pending = deque(decision.input)
     while pending and len(guards) < _MOST_GUARDS:
         node = graph.producer.get(pending.popleft())
-        if node is None or node.name in seen or node.op_type in ("Shape", "Size"):
+        if node is None or node.name in seen or node.op_type in _READ_SHAPES:
             continue
         seen.add(node.name)
         if node.op_type in COMPARISONS:
@@ -102,6 +104,8 @@ def choose_probes(subject: Subject) -> set[Probe]:
     ]
     lookups = [node for node in some("Gather", "GatherElements", "Slice") if _may_overrun(graph, node)]
     pairs = [node for node in some(*BROADCASTING) if len(node.input) == 2 and fed.issuperset(node.input)]
+    of_values = _follow_values(graph, [port.name for port in subject.inputs])
+    divisions = [node for node in some("Div", "Mod") if node.input[-1] in fed and node.input[-1] not in of_values]
     chosen: dict[Kind, Sequence[onnx.NodeProto]] = {
         "then_branch": (ifs := [node for node in nodes if node.op_type == "If"]),
         "else_branch": ifs,
@@ -109,10 +113,23 @@ def choose_probes(subject: Subject) -> set[Probe]:
         "gap": compared,
         "nearest": [node for node in compared if node.op_type == "Equal"],
         "overrun": _spread(lookups, _MOST_OF_A_KIND),
+        "divisor": _spread(divisions, _MOST_OF_A_KIND),
         "size": [*_spread(some(*_SIZED_BY_VALUES), _MOST_OF_A_KIND), *_spread(some(*_RESIZING), _MOST_OF_A_KIND)],
         "broadcast": _spread(pairs, _MOST_OF_A_KIND),
     }
     return {Probe(kind, node.name) for kind, watched in chosen.items() for node in watched}
+
+
+def _follow_values(graph: Graph, inputs: list[str]) -> set[str]:
+    """What is computed from the values of these inputs, and not merely from their shapes."""
+    reached, pending = set(inputs), list(inputs)
+    while pending:
+        name = pending.pop()
+        users = [node for node, _ in graph.consumers.get(name, ()) if node.op_type not in _READ_SHAPES]
+        onward = {*graph.aliases.get(name, ()), *(output for node in users for output in node.output)} - reached
+        reached |= onward
+        pending += onward
+    return reached
 
 
 def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:

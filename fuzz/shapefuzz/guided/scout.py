@@ -11,6 +11,7 @@ from shapefuzz.checks.examiner import COSTLY_KINDS
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.guided.aiming import Aimer, Line, Pursuit
 from shapefuzz.guided.feedback import Feature, Feedback, Readings
+from shapefuzz.guided.frontier import Frontier
 from shapefuzz.guided.mutations import Mutator, graph_constants
 from shapefuzz.guided.pacing import Pacer
 from shapefuzz.guided.probes import Branch, branches_around
@@ -24,6 +25,8 @@ Exchange = Callable[[Harvest | None], Order]
 
 # The costly checks see every case with a new feature, and one in so many of the others.
 _THOROUGH_EVERY = 6
+# So many parents come from the frontier, since an engine takes all features for equally promising.
+_FRONTIER_SHARE = 0.4
 _TRIES_PER_PARENT = 4
 _MOST_REFUSALS = 200
 _MOST_CACHED_READINGS = 512
@@ -42,6 +45,7 @@ class Scout:
         self._mutator = Mutator(space, graph_constants(subject.graph), self.chance)
         self._aimer = Aimer(self._feedback, self.chance)
         self._pacer = Pacer(space, mission.bases, self.chance)
+        self._frontier = Frontier(space, self.chance)
         self._features: set[Feature] = set()
         self._reached: set[Branch] = set()
         self._known: set[Fault] = set()
@@ -56,7 +60,7 @@ class Scout:
             self._explorer.examine(base, ())
 
     def step(self, parent: Recipe | None) -> tuple[Recipe, Collection[Feature]]:
-        """Try the next recipe, which is a mutant of the parent unless something else is waiting.
+        """Try the next recipe, which is mostly a mutant of the parent.
 
         A recipe that comes back with no features is of no use as a parent.
         """
@@ -75,6 +79,8 @@ class Scout:
             features, readings = self._try(recipe, last) if allowed else ((), ())
             self._advance(pursuit, recipe, readings)
             return recipe, features
+        if self.chance.random() < _FRONTIER_SHARE:
+            parent = self._frontier.pick() or parent
         return self._try_mutant(parent or self.chance.choice(self._explorer.bases))
 
     def _begin(self, order: Order) -> None:
@@ -88,6 +94,7 @@ class Scout:
         for entry in order.corpus:
             if not entry.features <= self._features:
                 self._keep(entry)
+                self._frontier.note(*entry)
                 self._news.append(entry)
 
     def _keep(self, entry: Entry) -> None:
@@ -136,6 +143,7 @@ class Scout:
         # The mutants of an odd recipe would be odd too, and could only give warnings.
         is_fertile = result.ran and not self._space.oddity(recipe)
         features = self._feedback.features(recipe, readings) if is_fertile else set()
+        self._frontier.note(recipe, features)
         if new := features - self._features:
             self._keep(entry := Entry(recipe, frozenset(new)))
             harvest.entries.append(entry)

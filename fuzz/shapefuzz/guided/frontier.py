@@ -1,0 +1,48 @@
+"""The recipes that stand at a decision of the graph, from which the next one is nearest."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable
+
+from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.space import Space
+from shapefuzz.guided.feedback import Feature
+from shapefuzz.guided.probes import DISTANCES, SIDES
+
+_CONTENDERS = 4
+# How readily a recipe gives way to another with the same feature.
+_DRIFT = 0.1
+_MOST_GROWTH = 4
+
+
+class Frontier:
+    """One recipe for each branch, each combination of outcomes and each distance of zero.
+
+    A corpus keeps only the first recipe with a feature. Here it drifts, and so explores what lies inside a branch.
+    """
+
+    def __init__(self, space: Space, chance: random.Random) -> None:
+        self._space = space
+        self._chance = chance
+        self._recipes: dict[Feature, Recipe] = {}
+        self._first_elements: dict[Feature, int] = {}
+        self._hits: Counter[Feature] = Counter()
+
+    def note(self, recipe: Recipe, features: Iterable[Feature]) -> None:
+        elements = self._space.elements(recipe)
+        for feature in filter(_is_decisive, features):
+            self._hits[feature] += 1
+            most = _MOST_GROWTH * self._first_elements.setdefault(feature, elements)
+            if feature not in self._recipes or (elements <= most and self._chance.random() < _DRIFT):
+                self._recipes[feature] = recipe
+
+    def pick(self) -> Recipe | None:
+        """The rarer a feature, the likelier its recipe."""
+        if not self._recipes:
+            return None
+        return self._recipes[min(self._chance.choices(list(self._recipes), k=_CONTENDERS), key=self._hits.__getitem__)]
+
+
+def _is_decisive(feature: Feature) -> bool:
+    kind, _, result = feature
+    return kind in SIDES or kind == "outcomes" or (kind in DISTANCES and result == 0)
