@@ -1,6 +1,6 @@
 """Models with one fault each, behind a condition that the boundaries do not meet.
 
-    python benchmarks/deep_models.py FOLDER    writes them there
+python benchmarks/deep_models.py FOLDER    writes them there
 """
 
 import sys

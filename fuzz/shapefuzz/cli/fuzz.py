@@ -10,7 +10,7 @@ from shapefuzz.settings import Settings
 
 
 @click.command(short_help="Search for hours, guided by the graph; a later run resumes.")
-@click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL...")
+@click.argument("models", nargs=-1, type=options.PATH, metavar="[MODEL...]")
 @options.budget
 @click.option("--scheduler", metavar="ADDRESS", help="Fuzz on this Dask cluster, as in tcp://HOST:8786.")
 @click.option(
@@ -25,11 +25,13 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
 
     Inputs that reach a new branch, shape or near miss inside the graph are kept and mutated. They are stored under
     .shapefuzz/, where the next run resumes. Each finding is reduced and saved at once, and the search goes on.
+    With no MODEL, it fuzzes those that shapefuzz.toml lists.
     """
     from shapefuzz.cli.testing import plan_models, write_reports
     from shapefuzz.engine.cluster import connect
     from shapefuzz.engine.fuzzing import FuzzSearch
     from shapefuzz.engine.many import run_trials
+    from shapefuzz.reports import github
     from shapefuzz.reports.fuzz_status import FuzzStatus
     from shapefuzz.results import ModelReport, exit_status
     from shapefuzz.stopping import stop_on_signals
@@ -41,15 +43,11 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
     _require_an_end(plans, jobs)
     status = FuzzStatus()
     reports: list[ModelReport] = []
-    try:
-        with (
-            stop_on_signals() as stop,
-            contextlib.nullcontext() if scheduler is None else connect(scheduler, stop) as cluster,
-        ):
-            search = FuzzSearch(max(1, jobs // len(plans)), jobs, engine, cluster)
-            reports = run_trials(plans, search, status, stop)
-    finally:
-        status.close(reports)
+    with github.commands_off(), contextlib.ExitStack() as stack:
+        stack.callback(lambda: status.close(reports))
+        stop = stack.enter_context(stop_on_signals())
+        cluster = None if scheduler is None else stack.enter_context(connect(scheduler, stop))
+        reports += run_trials(plans, FuzzSearch(max(1, jobs // len(plans)), jobs, engine, cluster), status, stop)
     write_reports(reports, flags)
     return exit_status(reports)
 

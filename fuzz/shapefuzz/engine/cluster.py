@@ -6,6 +6,7 @@ import logging
 import tempfile
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -18,9 +19,10 @@ from shapefuzz.guided.rounds import Harvest, Mission, Order, RoundLost
 from shapefuzz.guided.scout_pool import ScoutPool
 from shapefuzz.settings import core_count
 from shapefuzz.stopping import Interrupted
+from shapefuzz.targets import CONVERTED
 from shapefuzz.version import __version__
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 8
 _FIRST_WORKER_SECONDS = 30
 _HEADCOUNT_SECONDS = 1.0
 
@@ -32,7 +34,9 @@ def connect(address: str, stop: threading.Event) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'shapefuzz[dask]'") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # the report says what was lost
+    for name in ("distributed", "distributed.client"):  # they log tracebacks, where the report says what was lost
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Sending large graph")  # that is the model, which is sent once
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -83,6 +87,9 @@ class _Outpost:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         settings = dataclasses.replace(mission.settings, jobs=core_count())  # Dask gives each task one core
+        if settings.compare and settings.compare.file:
+            converted = dataclasses.replace(settings.compare, file=folder / CONVERTED)
+            settings = dataclasses.replace(settings, compare=converted)
         pool = ScoutPool(dataclasses.replace(mission, model=folder / mission.model.name, settings=settings))
         resources.callback(pool.close)
         return pool
@@ -96,6 +103,8 @@ class ClusterCrew:
         self._client = client
         paths = (mission.model, *weight_files)
         files = {path.relative_to(mission.model.parent).as_posix(): path.read_bytes() for path in paths}
+        if (compare := mission.settings.compare) and compare.file:
+            files[CONVERTED] = compare.file.read_bytes()
         # As a task, and not as scattered data, the scheduler can make it again when its worker is lost.
         self._outpost = client.submit(_Outpost, mission, files, __version__, pure=False)
         self._running: set[Any] = set()

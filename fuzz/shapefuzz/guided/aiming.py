@@ -82,10 +82,10 @@ class Aimer:
             return None
         (place,) = self._chance.choices(moved, weights)
         self._pursuits[place] += 1
-        return _secant(line, place, before[place], after[place], self._chance.choice((0, 0, 1, -1)))
+        return secant(line, place, before[place], after[place], self._chance.choice((0, 0, 1, -1)))
 
 
-def _secant(line: Line, place: int, before: float, after: float, target: int) -> Pursuit:
+def secant(line: Line, place: int, before: float, after: float, target: int) -> Pursuit:
     """A target of 1 or -1 is the first step past an edge."""
     last, here = 0.0, 1.0
     for _ in range(_MOST_STEPS):

@@ -12,10 +12,14 @@ from hypothesis_onnx.space import Space
 
 _MOST_CONSTANTS = 256
 _LARGEST_CONSTANT = 2**24
+# Constants up to here are mostly axes, and the small steps cover them anyway.
+_MOST_AXES = 4
 _WHOLE_KINDS = ("index", "position", "count", "selector")
 _STEPS = (1, 1, 1, 2, 2, 3, 4, 8, 16, 32)
 # Empty inputs and unusual values mostly give warnings, so they get this share of the draws.
 _ODD_SHARE = 0.04
+# These mutants get fresh values too. The others keep theirs, so that a reading shows the effect of the change alone.
+_RESEED_SHARE = 0.3
 
 
 def graph_constants(graph: Graph) -> list[float]:
@@ -53,7 +57,7 @@ class Mutator:
         self._space = space
         self._chance = chance
         self._constants = list(constants) or [1]
-        self._whole = [int(value) for value in constants if value > 1 and value == int(value)] or [2]
+        self._whole = [int(value) for value in constants if value > _MOST_AXES and value == int(value)] or [2]
         self._dims = list(space.dims)
         self._planned = {name: sizes_to_try(space, name) for name in space.dims}
         self._inputs = list(space.roles)
@@ -74,7 +78,7 @@ class Mutator:
             return self._cross(recipe, chance.choice(others))
         for _ in range(chance.choice((1, 1, 1, 1, 2, 3))):
             recipe = chance.choice(self._changes)(recipe)
-        return recipe
+        return self._reseed(recipe) if chance.random() < _RESEED_SHARE else recipe
 
     def _resize(self, recipe: Recipe, sizes: dict[str, float]) -> Recipe:
         """Up to twice the largest planned size. Only a reading leads further, as cost can grow with the square."""
@@ -83,6 +87,10 @@ class Mutator:
             most = max(2 * self._planned[name][-1], recipe.sizes[name] + _STEPS[-1])
             sizes[name] = min(max(size, 0 if self._space.dims[name].kind == "cache" else least), most)
         return with_sizes(self._space, recipe, sizes)
+
+    def _two_dims(self) -> list[str]:
+        sides = self._space.sides
+        return self._chance.sample(sides if len(sides) > 1 and self._chance.random() < 0.7 else self._dims, 2)
 
     def _signed_step(self) -> int:
         return self._chance.choice(_STEPS) * self._chance.choice((1, -1))
@@ -124,13 +132,13 @@ class Mutator:
 
     def _step_two(self, recipe: Recipe) -> Recipe:
         """Keeps the sum or the difference of two dims, which a condition may need."""
-        first, second = self._chance.sample(self._dims, 2)
+        first, second = self._two_dims()
         step, sign = self._signed_step(), self._chance.choice((1, -1))
         return self._resize(recipe, {first: recipe.sizes[first] + step, second: recipe.sizes[second] + sign * step})
 
     def _factorise(self, recipe: Recipe) -> Recipe:
         """Two dims whose product is a constant of the graph, or the product that they have now."""
-        first, second = self._chance.sample(self._dims, 2)
+        first, second = self._two_dims()
         area = self._chance.choice((self._chance.choice(self._whole), recipe.sizes[first] * recipe.sizes[second] or 1))
         side = self._chance.choice([side for side in range(1, math.isqrt(area) + 1) if area % side == 0])
         return self._resize(recipe, {first: side, second: area // side})

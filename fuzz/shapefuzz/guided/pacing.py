@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from hypothesis_onnx.recipe import Recipe
@@ -14,6 +14,9 @@ from shapefuzz.guided.feedback import size_class
 _MOST_ELEMENTS = 2**22
 # Inputs may grow until a case is likely to take this long.
 _LONGEST_SECONDS = 1.0
+# Cases that cost up to so many times the cheapest are always taken.
+_WORTH = 2
+_AIMED_WORTH = 16
 # Keeps the memory of a long run flat.
 _MOST_REMEMBERED = 10_000
 
@@ -24,42 +27,41 @@ class Pacer:
         self._chance = chance
         self._ceiling = 4.0 * max(1, *map(space.elements, bases))
         self._highest_ceiling = max(_MOST_ELEMENTS, self._ceiling)
-        # Seconds spent on each tier of sizes; one tier's inputs are four times as large as the last one's.
-        self._spent: dict[int, float] = defaultdict(float)
-        self._cases = 0
+        # What a case costs in each tier of sizes; one tier's inputs are four times as large as the last one's.
+        self._costs: dict[int, float] = {}
         self._proven: set[tuple[str, int]] = set()
         self._ran: Counter[Hashable] = Counter()
-        # In units of an average case, so that a crash or a hang counts for what it costs.
+        # In units of a cheap case, so that a crash or a hang counts for what it costs.
         self._wasted: dict[Hashable, float] = {}
 
     def allows(self, recipe: Recipe, parent: Recipe, is_aimed: bool = False) -> bool:
         elements = self._space.elements(recipe)
         if elements > min(self._ceiling * (4 if is_aimed else 1), self._highest_ceiling):
             return False
-        if self._spent.get(tier := _tier(elements), 0) > self._fair_share(tier) * (3 if is_aimed else 1.5):
-            return False
-        return self._chance.random() < min(map(self._promise, self._traits(recipe, parent)))
+        # A case that costs ten times as much is taken a tenth as often, so no size takes all the time.
+        worth = self._cheapest * (_AIMED_WORTH if is_aimed else _WORTH)
+        thrift = min(1, worth / self._costs.get(_tier(elements), worth))
+        return self._chance.random() < thrift * min(map(self._promise, self._traits(recipe, parent)))
 
-    def _fair_share(self, tier: int) -> float:
-        """The larger the tier, the less of the time is its due."""
-        weights = {other: 1 / rank for rank, other in enumerate(sorted({*self._spent, tier}), 1)}
-        return sum(self._spent.values()) * weights[tier] / sum(weights.values())
+    @property
+    def _cheapest(self) -> float:
+        return min((cost for tier, cost in self._costs.items() if tier), default=_LONGEST_SECONDS)
 
     def note(self, recipe: Recipe, parent: Recipe, ran: bool, seconds: float) -> None:
-        elements = self._space.elements(recipe)
-        self._spent[_tier(elements)] += seconds
-        self._cases += 1
         for remembered in (self._proven, self._wasted):
             if len(remembered) > _MOST_REMEMBERED:
                 remembered.clear()
         whole, *changes = self._traits(recipe, parent)
         if ran:
+            tier = _tier(elements := self._space.elements(recipe))
+            # It falls at once and rises slowly, since a case may have paid for loading a model or finding a node.
+            self._costs[tier] = min(seconds, 0.8 * self._costs.get(tier, seconds) + 0.2 * seconds)
             self._ran.update(changes)
             self._proven.update(recipe.sizes.items())
             room = math.sqrt(_LONGEST_SECONDS / seconds)  # attention grows with the square of a length
             self._ceiling = min(max(self._ceiling, elements * room), self._highest_ceiling)
         else:
-            cost = max(1.0, seconds * self._cases / sum(self._spent.values()))
+            cost = max(1.0, seconds / self._cheapest / _WORTH)
             for trait in (whole, *changes):
                 self._wasted[trait] = self._wasted.get(trait, 0) + cost
 
@@ -77,4 +79,5 @@ class Pacer:
 
 
 def _tier(elements: int) -> int:
-    return elements.bit_length() // 2
+    """Tier 0 is for empty inputs."""
+    return (elements.bit_length() + 1) // 2

@@ -129,7 +129,7 @@ class Scout:
 
     def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[Collection[Feature], Readings]:
         started, harvest = time.perf_counter(), self._harvest
-        kinds = self._explorer.examiner.kinds
+        kinds = self._explorer.examiner.kinds - {"interface"}  # no input changes the interface
         thorough = is_checked or self.chance.randrange(_THOROUGH_EVERY) == 0
         if is_checked:
             result = Result("passed", ran=True)
@@ -139,7 +139,8 @@ class Scout:
         is_safe = result.ran or any(symptom.kind == "error" for symptom in result.symptoms)
         readings = self._feedback.read(recipe) if is_safe else ()
         self._reached |= self._feedback.taken(readings)
-        self._pacer.note(recipe, parent, result.ran, time.perf_counter() - started)
+        if not is_checked:  # the copy alone says little about what a case costs
+            self._pacer.note(recipe, parent, result.ran, time.perf_counter() - started)
         # The mutants of an odd recipe would be odd too, and could only give warnings.
         is_fertile = result.ran and not self._space.oddity(recipe)
         features = self._feedback.features(recipe, readings) if is_fertile else set()
