@@ -49,6 +49,8 @@ class Finding:
     found_after_seconds: float = 0.0
     # The dims whose sizes bring it on.
     dims: tuple[str, ...] = ()
+    # It stops a size right next to one that passes, and so sets a limit.
+    sets_limit: bool = False
     # The id of an earlier finding with the same cause.
     same_cause_as: str | None = None
     flaky: bool = False

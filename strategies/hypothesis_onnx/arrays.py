@@ -12,6 +12,7 @@ from hypothesis_onnx.roles import Role, number, split
 from hypothesis_onnx.signature import Port
 
 _WORDS = ("the", "quick", "brown", "fox", "été", "two words")
+_FEW_IDS = 16
 
 
 @dataclass
@@ -34,6 +35,14 @@ class _Canvas:
         if self.is_float and self.role.kind not in ("index", "position", "count", "length", "size", "selector"):
             return np.asarray(self.random.uniform(self.low, self.high, self.shape))
         return np.asarray(self.random.integers(int(self.low), int(self.high), self.shape, endpoint=True))
+
+    def ordinary(self) -> Array:
+        """Without the ids that the graph looks for. A padding id, say, would make a limit on the length vary."""
+        values = np.array(self.in_range())
+        special = self.role.landmarks if self.role.kind == "index" and self.high - self.low > _FEW_IDS else ()
+        if special and (plain := next((n for n in range(int(self.high), int(self.low), -1) if n not in special), None)):
+            values[np.isin(values, special)] = plain
+        return values
 
     def full(self, value: Any) -> Array:
         return np.full(self.shape, value)
@@ -75,7 +84,7 @@ _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "large": lambda canvas: 1000 * canvas.normal(),
     "sparse": lambda canvas: canvas.normal() * (canvas.unit() < 0.1),
     "uneven": _Canvas.uneven,
-    "random": _Canvas.in_range,
+    "random": _Canvas.ordinary,
     "lowest": lambda canvas: canvas.full(canvas.low),
     "highest": lambda canvas: canvas.full(canvas.high),
     "count": lambda canvas: np.minimum(canvas.low + canvas.steps(), canvas.high),

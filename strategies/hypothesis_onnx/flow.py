@@ -34,6 +34,15 @@ class Use(NamedTuple):
         """The other operand of a binary operator."""
         return self.operand(1 - self.position)
 
+    @property
+    def only_moves(self) -> bool:
+        op = self.node.op_type
+        return (
+            (op in _MOVES_FIRST_OPERAND and self.position == 0)
+            or op == "Concat"
+            or (op == "Where" and self.position > 0)
+        )
+
     def undo(self, received: float) -> float:
         """The input value that makes the node receive this."""
         return (received - self.offset) / self.scale
@@ -73,7 +82,7 @@ def _picks_other_columns(use: Use, name: str, graph: Graph) -> bool:
 def _step(use: Use, graph: Graph) -> tuple[float, float] | None:
     """The scale and offset of a node's outputs, or None when the values do not survive it."""
     op, scale, offset = use.node.op_type, use.scale, use.offset
-    if (op in _MOVES_FIRST_OPERAND and use.position == 0) or op == "Concat" or (op == "Where" and use.position):
+    if use.only_moves:
         return scale, offset
     constant = graph.scalar(use.other) if op in ("Add", "Sub", "Mul", "Div") else None
     if constant is None or not abs(constant) < 1e9:

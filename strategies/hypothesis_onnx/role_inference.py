@@ -9,7 +9,7 @@ import numpy as np
 
 from hypothesis_onnx.flow import uses_of
 from hypothesis_onnx.graph import Graph
-from hypothesis_onnx.roles import Kind, Role
+from hypothesis_onnx.roles import BY_NAME, Kind, Role
 from hypothesis_onnx.signature import ITEMS, Port
 from hypothesis_onnx.space import Space
 from hypothesis_onnx.symbolic import Shapes
@@ -20,7 +20,6 @@ _FEW = 4
 # Counts and sizes cost time, so they stay small unless the graph shows a limit.
 _SMALL_COUNT = 8
 _UNBOUNDED = 2**31 - 1
-_NAME = "going by its name"
 _COUNTER = re.compile("past|cache|processed|offset")
 
 Clues = dict[Kind, list[tuple[Clue, str]]]
@@ -33,7 +32,8 @@ def infer_roles(space: Space, graph: Graph, shapes: Shapes) -> Space:
         clues: Clues = {}
         users = set()
         for use in uses_of(port.name, graph):
-            users.add(use.node.name)
+            if not use.only_moves:
+                users.add(use.node.name)
             for read in RULES.get(use.node.op_type, ()):
                 if clue := read(use, context):
                     clues.setdefault(clue.kind, []).append((clue, graph.describe(use.node.name)))
@@ -111,9 +111,9 @@ def _float(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]
     if "mask" in clues and few:
         return Role("selector", f"read as true or false by {clues['mask'][0][1]}", landmarks=(1, 0))
     if re.search("mask(?!ed)", port.name, re.IGNORECASE) and "positive" not in clues:
-        return Role("selector", _NAME, landmarks=(1, 0)) if port.fixed_count == 1 else Role("mask", _NAME)
+        return Role("selector", BY_NAME, landmarks=(1, 0)) if port.fixed_count == 1 else Role("mask", BY_NAME)
     if _named_lengths(port) and not few:
-        return Role("knob", _NAME, 0.5, 1.0, trusted=("fill=1",))  # often each row's share of the longest
+        return Role("knob", BY_NAME, 0.5, 1.0, trusted=("fill=1",))  # often each row's share of the longest
     sets_size = clues.get("knob") or clues.get("size")
     if "size" in clues and re.search("size|shape", port.name, re.IGNORECASE):
         return Role("size", f"sets a size in {clues['size'][0][1]}", 1, _SMALL_COUNT)
@@ -131,7 +131,7 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
     name, per_row = port.name.lower(), _is_per_row(port)
     if "length" in clues or _named_lengths(port):
         clue, node = clues["length"][0] if "length" in clues else (Clue("length"), "")
-        reason = f"compared with positions in {node}" if node else _NAME
+        reason = f"compared with positions in {node}" if node else BY_NAME
         if math.isfinite(clue.high):
             return Role("length", reason, 1, int(clue.high))
         # A stream's counters measure what came before, which is no dim of this call.
@@ -155,12 +155,12 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
         if kind in clues:
             reason = f"used as one by {clues[kind][0][1]}"
             return Role("selector", reason, landmarks=(1, 0)) if port.fixed_count == 1 else Role(kind, reason)
-    if "mask" in name:
-        return Role("mask", _NAME)
+    if re.search("mask(?!ed)", name):
+        return Role("mask", BY_NAME)
     if port.dtype.itemsize <= 2 and not few:
         return Role("quantised", "its type", *type_range(port))
     if "position" in name and not per_row:
-        return Role("position", _NAME, 0, 511)
+        return Role("position", BY_NAME, 0, 511)
     return Role("unknown", "the graph gives no clue")
 
 

@@ -28,6 +28,7 @@ Kind = Literal[
     "choice",  # given by the user
 ]
 
+BY_NAME = "going by its name"
 EXTREME = "extreme magnitudes"
 _GUESSED = "a guessed value"
 # For each kind: the ordinary patterns, default first; then the others, with what makes them unusual.
@@ -123,7 +124,7 @@ class Role:
 
     @property
     def is_guess(self) -> bool:
-        return self.kind in ("unknown", "size")
+        return self.kind in ("unknown", "size") or (self.kind, self.reason) == ("position", BY_NAME)
 
     @property
     def takes_numbers(self) -> bool:

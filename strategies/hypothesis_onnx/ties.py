@@ -9,6 +9,7 @@ from hypothesis_onnx.dim_kinds import names_an_extent
 from hypothesis_onnx.dim_rules import RULES, Meeting, dim_at
 from hypothesis_onnx.formulas import Formula
 from hypothesis_onnx.graph import Graph, attribute
+from hypothesis_onnx.roles import BY_NAME
 from hypothesis_onnx.signature import Port
 from hypothesis_onnx.sizes import SizeSet
 from hypothesis_onnx.space import Dim, Space
@@ -72,7 +73,7 @@ def tie_totals(space: Space) -> Space:
     # Exporters write "past + 1" even where the model takes several new tokens.
     totals += [label for label, tie in space.ties.items() if tie.formula == ("+", (*caches, 1)) and not tie.stated]
     for label in totals:
-        space = space.tie(label, formulas.total([*caches, *new]), "going by its name")
+        space = space.tie(label, formulas.total([*caches, *new]), BY_NAME)
     return space
 
 

@@ -32,7 +32,21 @@ def skip_reason(subject: Subject) -> str | None:
         return "no input has a dynamic axis that is known to be the batch"
     if all(port.name in subject.random_values for port in subject.outputs):
         return "every output depends on a random operator"
+    if all(port.name in _unjudged(subject) for port in subject.outputs):
+        return "every output depends on a second list of items as well"
     return None
+
+
+def _unjudged(subject: Subject) -> set[str]:
+    """Beside random values, those that meet another list, as images meet texts or offsets meet ids."""
+    shared = {name for port in subject.inputs if port.name in subject.batch_axes for _, name in port.dynamic_axes()}
+    lists = [
+        port.name
+        for port in subject.inputs
+        if port.name not in subject.batch_axes
+        if any(axis.position == 0 and (name is None or name not in shared) for axis, name in port.dynamic_axes())
+    ]
+    return subject.random_values | subject.graph.descendants(lists) if lists else subject.random_values
 
 
 def _rows(subject: Subject, feed: Feed, rows: Sequence[int]) -> Feed:
@@ -55,13 +69,13 @@ def _batch_size(subject: Subject, feed: Feed) -> int:
 def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
     if (size := _batch_size(subject, feed)) < 2:
         return
-    limit = numbers.tolerance(subject, *_FLOAT32_TOLERANCE)
+    limit, unjudged = numbers.tolerance(subject, *_FLOAT32_TOLERANCE), _unjudged(subject)
     for row in (0, size - 1):
         copies = subject.run(_rows(subject, feed, [row] * size), data=True).outputs
         for name, value in outcome.outputs.items():
             other = copies.get(name)
             # Another shape means that rows are padded to the longest, which shifts their values too.
-            if other is None or other.shape != value.shape or name in subject.random_values:
+            if other is None or other.shape != value.shape or name in unjudged:
                 continue
             if size not in (value.shape or ()) or not (numbers.is_array(value) and numbers.is_array(other)):
                 continue

@@ -49,8 +49,8 @@ class Examiner:
         self.kinds = frozenset(kind for kind in wanted if kind not in self.skipped)
         self._places: dict[Hashable, Symptom | None] = {}
 
-    def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0) -> Outcome:
-        return self.subject.run(feed, data=not COMPARING_KINDS.isdisjoint(kinds), timeout=timeout)
+    def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0, patience: float = 0) -> Outcome:
+        return self.subject.run(feed, data=not COMPARING_KINDS.isdisjoint(kinds), timeout=timeout, patience=patience)
 
     def symptoms(self, feed: Feed, timeout: float = 0) -> list[Symptom]:
         """Everything that one feed shows, with its nodes found afresh."""

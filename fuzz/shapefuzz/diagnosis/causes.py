@@ -180,8 +180,13 @@ def _moved_batch(contrast: Contrast) -> Cause | None:
 
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
-    if symptom.kind != "output_shape" or not isinstance(declared := symptom.detail.get("dim"), int):
+    if symptom.kind != "output_shape" or (declared := symptom.detail.get("dim")) is None:
         return None
+    if isinstance(declared, str):
+        text = (
+            f"axis {symptom.detail['axis']} of {symptom.output!r} is called {declared!r}, but does not follow that dim"
+        )
+        return Cause(contrast.node.name, text, "if that is meant, give the axis a name of its own when you export")
     text = f"the {declared} in the declared shape of {symptom.output!r} is left over from tracing"
     return Cause(contrast.node.name, text, f"give axis {symptom.detail['axis']} of that output a name when you export")
 

@@ -115,7 +115,7 @@ def _relation(space: Space, envelope: Envelope, pair: Pair, window: Window, base
     assert pair.passing
     label = pair.dims[0]
     cases = [recipe.sizes for recipe in (pair.failing, *envelope.showing(pair.symptom.identity))]
-    passed = [size for size in window.sizes(True) if size > 1]
+    passed = [size for size in window.sizes(True) if size > 1] or [1]
     for other in (name for name in space.dims if name != label):
         first, second = sorted((label, other), key=list(space.dims).index)
         if len({sizes[label] for sizes in cases}) > 1 and all(sizes[label] == sizes[other] for sizes in cases):

@@ -45,6 +45,7 @@ def _headline(symptom: Symptom, pattern: Pattern) -> str:
     what = symptom.message if kind == "empty_output" else _WORDS[kind][0]
     if kind == "output_shape" and symptom.caveat:
         return symptom.message
+    what = what.replace("an output", f"output {symptom.output!r}", 1) if what.startswith("an output") else what
     if kind in WHATEVER_THE_INPUT:
         return what
     if kind == "error" and pattern.limit:

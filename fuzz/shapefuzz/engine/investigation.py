@@ -64,7 +64,8 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     with contextlib.suppress(Interrupted):
         cause = find_cause(evidence)
         blockers = later_blockers(evidence, cause, Budget(lab, seconds)) if cause and not pair.caveat else []
-    pattern = find_pattern(space, Envelope(explorer), pair, bool(cause and cause.found_nothing))
+    envelope = Envelope(explorer)
+    pattern = find_pattern(space, envelope, pair, bool(cause and cause.found_nothing))
     symptom, node = pair.symptom, pair.symptom.node
     origin = cause.node if cause else symptom.origin
     severity: Severity = "warning" if pair.caveat else "failure"
@@ -85,6 +86,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         known_reason=lab.settings.known.get(identifier),
         found_after_seconds=round(suspect.found_after, 3),
         dims=tuple(pair.dims),
+        sets_limit=envelope.is_at_an_edge(symptom.identity),
         flaky=flaky,
     )
     return Explained(finding, pair, evidence, cause)

@@ -13,8 +13,8 @@ def _likelihood(finding: Finding) -> tuple[object, ...]:
     """Ordinary inputs before empty ones, silent faults before loud ones, and small inputs before large ones."""
     elements = sum(map(math.prod, finding.shapes.values()))
     loud = finding.kind not in SILENT_KINDS
-    unexplained = finding.diagnosis.cause is None
-    return finding.severity != "failure", finding.known, finding.empty_input, loud, unexplained, elements, finding.id
+    beyond_a_limit = bool(finding.dims) and not finding.sets_limit
+    return finding.severity != "failure", finding.known, finding.empty_input, loud, beyond_a_limit, elements, finding.id
 
 
 def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -57,6 +57,10 @@ def _placement(runner: Runner, program: Program) -> list[str]:
         return [
             f"ONNX Runtime {runner.version} does not say which nodes {provider} left to the CPU; 1.24 and newer do."
         ]
+    if not runner.describe(program).get("took_any", True):
+        raise InputError(
+            f"{provider} takes no node of this model, so it would run on the CPU alone. Check its device and options."
+        )
     if not left:
         return [f"{provider} left no node to the CPU."]
     named = ", ".join(f"{op} {name!r}" for op, name in left[:_MOST_NODES_NAMED])

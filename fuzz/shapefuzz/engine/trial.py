@@ -36,8 +36,13 @@ _NOTHING_PASSED = "no generated input passed"
 
 def overrides_of(subject: Subject) -> Overrides:
     settings = subject.lab.settings
+    # Stated, so that no weight is taken to fix them: whatever does is the answer that --relax asks for.
+    relaxed = dict.fromkeys(subject.lab.working.relaxed, f"{max(1, settings.min_dim)}..")
     return Overrides(
-        settings.dims, settings.values, settings.min_dim, read_samples(list(settings.samples), subject.inputs)
+        {**relaxed, **settings.dims},
+        settings.values,
+        settings.min_dim,
+        read_samples(list(settings.samples), subject.inputs),
     )
 
 

@@ -91,10 +91,17 @@ class Subject:
             )
         return self._programs[optimise]
 
-    def run(self, feed: Mapping[str, Any], data: bool = False, optimise: bool = True, timeout: float = 0) -> Outcome:
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        data: bool = False,
+        optimise: bool = True,
+        timeout: float = 0,
+        patience: float = 0,
+    ) -> Outcome:
         """Inputs that this variant no longer has are left out of the feed."""
         taken = {port.name: feed.get(port.name) for port in self.inputs}
-        return self.runner.run(self.program(optimise), taken, data, timeout)
+        return self.runner.run(self.program(optimise), taken, data, timeout, patience)
 
     def weight(self, name: str) -> Array:
         tensor = onnx.TensorProto()

@@ -64,7 +64,9 @@ class _Survey:
     def can_cut(self, name: str) -> bool:
         if name in self.below or name not in self.best.graph.producer or self.sizes(name) is None:
             return False
-        return name in self.data or self.is_constant(name)
+        # Computed indices are part of the story: a Gather that is handed a wrong one proves nothing either.
+        is_index = self.bad[name].dtype in ("int64", "int32") and self.best.passing is not None
+        return (name in self.data and not is_index) or self.is_constant(name)
 
     def follows_inputs(self, name: str) -> bool:
         if not self.can_cut(name) or not self.varying(name) <= self.dim_names.keys():

@@ -86,8 +86,7 @@ class TerminalReport:
         lines += field("  ", diagnosis.symptom)
         places = list(dict.fromkeys(map(phrases.place, others)))
         more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
-        ids = ", ".join(other.id for other in (finding, *others))
-        listed = None if finding.kind == "load_error" else f"list {ids} as known in shapefuzz.toml"
+        listed = None if finding.kind == "load_error" else f"list {finding.id} as known in shapefuzz.toml"
         rows = {
             "inside": finding.branch,
             "cause": diagnosis.cause,

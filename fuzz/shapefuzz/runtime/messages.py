@@ -67,7 +67,7 @@ def essence(message: str) -> str:
     text = " ".join(message.split())
     for pattern in _NOISE:
         text = re.sub(pattern, "", text).strip()
-    text = " ".join(text.split()) or " ".join(message.split())
+    text = " ".join(text.split()) or "the runtime gives no reason"
     return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]}..."
 
 
@@ -78,6 +78,10 @@ def gist(message: str) -> str:
 
 def is_out_of_memory(message: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(message))
+
+
+def was_abandoned(message: str) -> bool:
+    return "terminate flag" in message
 
 
 def is_device_error(message: str) -> bool:

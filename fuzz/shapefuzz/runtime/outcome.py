@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-Status = Literal["ok", "load_error", "error", "crash", "hang", "out_of_memory"]
+Status = Literal["ok", "load_error", "error", "crash", "hang", "out_of_memory", "abandoned"]
 
 
 class Value(NamedTuple):

@@ -80,6 +80,8 @@ class WorkerProcess:
         try:
             if request is not None:
                 wire.send(self._popen.stdin, request)
+            else:
+                any(line.endswith(wire.START) for line in self._popen.stdout)
             reply: tuple[str, Any] = wire.receive(self._popen.stdout)
         except (EOFError, OSError):
             raise self._cause_of_death(seconds) from None
@@ -128,10 +130,10 @@ class WorkerProcess:
             return WorkerGone("out_of_memory", "it went over the memory limit")
         if status == -9:
             return WorkerGone("out_of_memory", "the system killed the process, most likely for its memory")
-        how = _WINDOWS_DEATHS.get(status, f"exit status {status}")
+        how = f"died of {_WINDOWS_DEATHS[status]}" if status in _WINDOWS_DEATHS else f"ended with status {status}"
         with contextlib.suppress(ValueError):
-            how = signal.Signals(-status).name
-        return WorkerGone("crash", ": ".join([f"the process died of {how}", *map(str.strip, last_words)]))
+            how = f"died of {signal.Signals(-status).name}"
+        return WorkerGone("crash", ": ".join([f"the process {how}", *map(str.strip, last_words)]))
 
     def _kill(self) -> None:
         with contextlib.suppress(OSError, psutil.Error):

@@ -133,20 +133,25 @@ class Runner:
     def describe(self, program: Program) -> Mapping[str, Any]:
         return self._loaded[program.key] if self.load(program).ok else {}
 
-    def run(self, program: Program, feed: Mapping[str, Any], data: bool = False, timeout: float = 0) -> Outcome:
-        """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES."""
-        outcome = self._run(program, feed, data, timeout)
+    def run(
+        self, program: Program, feed: Mapping[str, Any], data: bool = False, timeout: float = 0, patience: float = 0
+    ) -> Outcome:
+        """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES.
+
+        After `timeout` the worker is killed. After `patience` the run is only abandoned, which keeps the model loaded.
+        """
+        outcome = self._run(program, feed, data, timeout, patience)
         if not outcome.ok and messages.is_device_error(outcome.message):
             # Such an error spoils the process for good, and may be left over from an earlier case. Ask a fresh one.
             self.restart()
-            if messages.is_device_error((outcome := self._run(program, feed, data, timeout)).message):
+            if messages.is_device_error((outcome := self._run(program, feed, data, timeout, patience)).message):
                 self.restart()
         return outcome
 
-    def _run(self, program: Program, feed: Mapping[str, Any], data: bool, timeout: float) -> Outcome:
+    def _run(self, program: Program, feed: Mapping[str, Any], data: bool, timeout: float, patience: float) -> Outcome:
         if not (loaded := self.load(program)).ok:
             return loaded
-        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data)
+        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data, patience)
         seconds = timeout or self._settings.timeout
         if self.stop.is_set():
             raise Interrupted
@@ -156,6 +161,8 @@ class Runner:
             answer, said = self._worker.ask(request, seconds, self._idle_memory + self._settings.memory)
         except WorkerGone as gone:
             return self._death(gone, time.perf_counter() - started)
+        if answer != "ok" and messages.was_abandoned(said):
+            return Outcome("abandoned", seconds=time.perf_counter() - started)
         if answer != "ok":
             if self.target.remembers_errors:
                 del self._loaded[program.key]

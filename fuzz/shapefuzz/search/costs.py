@@ -14,6 +14,8 @@ _MOST_FEED_BYTES = 96 * 2**20
 _TELLING_SECONDS = 0.02
 # How far out of line a case must be with its neighbours to be a fault.
 _OUT_OF_LINE = 10
+# A case that is too slow to finish still gets this long, since a size past a limit mostly fails in the first nodes.
+_GLANCE_SECONDS = 0.15
 _SHORTEST_TIMEOUT = 0.25
 # No kernel fills memory faster than this, so a run's time bounds its memory.
 _BYTES_PER_SECOND = 4 * 2**30
@@ -59,12 +61,19 @@ class Costs:
     def too_large(self, recipe: Recipe) -> bool:
         return feed_bytes(self._space, recipe) > min(self._most_bytes, self._settings.memory)
 
-    def too_costly(self, recipe: Recipe, seconds_left: float) -> bool:
-        """Whether it would run into a limit. A search with no time limit skips nothing, and so is repeatable."""
+    def patience(self, recipe: Recipe, seconds_left: float) -> float:
+        """When to abandon a slow case; 0 for never. A search with no time limit abandons none, and so is repeatable."""
         if not self._slow or math.isinf(seconds_left):
-            return False
-        quick = self._estimate(recipe, self._seconds, 1) or 0
-        return quick > min(self._settings.timeout / 2, max(1.0, seconds_left / 2))
+            return 0
+        expected = self._estimate(recipe, self._seconds, 1) or 0
+        cheapest = min(self._seconds.values())
+        if expected > 1.5 * cheapest and expected > min(self._settings.timeout / 2, max(1.0, seconds_left / 4)):
+            return max(_GLANCE_SECONDS, cheapest)
+        return (
+            seconds_left + _GLANCE_SECONDS
+            if expected > _TELLING_SECONDS and seconds_left < self._settings.timeout
+            else 0
+        )
 
     def timeout(self, recipe: Recipe) -> float:
         slowest = self._estimate(recipe, self._seconds, 2) if self.hangs else None

@@ -134,6 +134,16 @@ class Envelope:
     def showing(self, identity: Identity) -> list[Recipe]:
         return [recipe for recipe, result in self._explorer.results.items() if result.shows(identity)]
 
+    def is_at_an_edge(self, identity: Identity) -> bool:
+        """Whether a fault is what stops a size right next to one that passes."""
+        results = self._explorer.results
+        return any(
+            (result := results.get(base.resized({label: size}))) and result.shows(identity)
+            for base, label in itertools.product(self.bases, self._space.dims)
+            for edge in self.window(label, base).edges[-4:]
+            for size in edge
+        )
+
     def base_for(self, recipe: Recipe) -> Recipe | None:
         return next((b for b in self.bases if self._explorer.branch(b) == self._explorer.branch(recipe)), None)
 
@@ -163,7 +173,7 @@ class Envelope:
             verdicts[size] = any(window.covers(size) for window in windows)
         plain = [base.patterns for base in self.bases]
         for recipe, result in self._explorer.results.items():
-            if (recipe.patterns in plain or not self.thorough) and self.verdict(label, recipe, result):
+            if recipe.patterns in plain and self.verdict(label, recipe, result):
                 verdicts[recipe.sizes[label]] = True
         return Window(verdicts)
 

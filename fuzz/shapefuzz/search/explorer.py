@@ -64,6 +64,7 @@ class Explorer:
         self.passed_features: Counter[Feature] = Counter()
         self.on_case: Callable[[], None] = lambda: None
         self._suspects: dict[tuple[Identity, bool], Suspect] = {}
+        self._excused: set[Identity] = set()
         self._deaths: Counter[Feature] = Counter()
 
     @property
@@ -88,8 +89,7 @@ class Explorer:
             return Result("skipped")
         self.budget.spend()
         kinds = self.examiner.kinds - {"interface"} - (frozenset() if thorough else COSTLY_KINDS)
-        too_costly = self.costs.too_costly(recipe, self.budget.left)
-        result = Result("skipped") if too_costly else self.examine(recipe, kinds)
+        result = self.examine(recipe, kinds, patience=self.costs.patience(recipe, self.budget.left))
         result = result._replace(thorough=thorough)
         self.passed += (result.status == "passed") - bool(known and known.status == "passed")
         self.budget.cases -= known is not None
@@ -103,7 +103,7 @@ class Explorer:
         self.on_case()
         return result
 
-    def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False) -> Result:
+    def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, patience: float = 0) -> Result:
         """Run a recipe and judge it. With `exact`, nodes are found afresh and not taken from similar cases."""
         if self.costs.too_large(recipe):
             return Result("skipped")
@@ -111,12 +111,12 @@ class Explorer:
         oddity = self.space.oddity(recipe)
         if oddity or self.space.empty_dims(recipe):  # noise grows with the values, so compare only ordinary ones
             kinds = set(kinds) - (COSTLY_KINDS if oddity in (None, EMPTY) else COMPARING_KINDS)
-        outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe))
+        outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe), patience)
         situation = None if exact else (oddity, self.branch(recipe), tuple(self.space.empty_dims(recipe)))
         if outcome.ok:
             self.costs.note(recipe, outcome.seconds)
             symptoms = tuple(self.examiner.silent(feed, outcome, kinds, situation))
-            return Result("failed" if any(not seen.caveat for seen in symptoms) else "passed", symptoms, ran=True)
+            return Result(self._status(symptoms), symptoms, ran=True)
         if outcome.status in _DEADLY and len(self._deaths) < _MOST_REMEMBERED:
             self._deaths.update(features(recipe))
         if self._is_merely_big(recipe, outcome):
@@ -126,8 +126,26 @@ class Explorer:
         self.costs.hangs |= outcome.status == "hang"
         return Result("failed", (self.examiner.raised(feed, outcome, situation, self.costs.timeout(recipe)),))
 
+    def _status(self, symptoms: tuple[Symptom, ...]) -> Literal["passed", "failed"]:
+        return (
+            "failed" if any(not seen.caveat and seen.identity not in self._excused for seen in symptoms) else "passed"
+        )
+
+    def excuse_misdeclared_outputs(self) -> None:
+        """An output that breaks its declared shape on every input is a finding, but says nothing about any size."""
+        ran = {recipe: result for recipe, result in self.results.items() if result.ran}
+        full = [result for recipe, result in ran.items() if not self.space.empty_dims(recipe)]
+        seen = {
+            symptom.identity for result in full[:1] for symptom in result.symptoms if symptom.kind == "output_shape"
+        }
+        self._excused = {identity for identity in seen if all(result.shows(identity) for result in full)}
+        for recipe, result in ran.items() if self._excused else ():
+            self.results[recipe] = result._replace(status=self._status(result.symptoms))
+            self.passed += result.status != self.results[recipe].status
+
     def _is_merely_big(self, recipe: Recipe, outcome: Outcome) -> bool:
-        return outcome.status in ("hang", "out_of_memory") and self.costs.explains(recipe, outcome)
+        over_a_limit = outcome.status in ("hang", "out_of_memory")
+        return outcome.status == "abandoned" or (over_a_limit and self.costs.explains(recipe, outcome))
 
     def suspect(self, recipe: Recipe, symptom: Symptom) -> None:
         """Keep the smallest recipe of each fault."""

@@ -14,6 +14,7 @@ _OPENINGS: list[dict[DimKind, int]] = [
     {"batch": 2, "items": 2, "side": 32, "cache": 3, "length": 8, "samples": 512},
     {"batch": 1, "items": 1, "side": 32, "cache": 3, "length": 8, "samples": 512},
     {"batch": 1, "items": 1, "side": 224, "cache": 0, "length": 16, "samples": 16000},
+    {"batch": 2, "items": 2, "side": 32, "cache": 32, "length": 32, "samples": 32},
     {"batch": 1, "items": 1, "side": 64, "cache": 3, "length": 1, "samples": 1024},
     {"batch": 1, "items": 1, "side": 1, "cache": 1, "length": 1, "samples": 1},
 ]

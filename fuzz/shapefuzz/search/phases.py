@@ -53,6 +53,7 @@ def map_model(explorer: Explorer, first: Iterable[Recipe], seconds: float, annou
 
     with _until(explorer, max(seconds * _BOUNDARIES_SHARE, explorer.budget.elapsed + seconds / 4)):
         run_boundaries()
+    explorer.excuse_misdeclared_outputs()
     with _until(explorer, seconds):
         announce("envelope")
         sweep(explorer)

@@ -20,6 +20,7 @@ from shapefuzz.graphs.subject import Subject
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search import calibration, guesses, ties
+from shapefuzz.search.boundaries import resized
 from shapefuzz.search.budget import Budget
 from shapefuzz.search.costs import feed_bytes
 from shapefuzz.stopping import OutOfTime
@@ -28,6 +29,7 @@ _MOST_ATTEMPTS = 1500
 _MOST_ATTEMPTS_PER_BRANCH = 150
 _MOST_BRANCHES = 8
 _MOST_TIMEOUTS = 4
+_MOST_GROWN = 4
 _LARGEST_GUESS_BYTES = 32 * 2**20
 _RANKS = (1, 2, 3, 4, 0, 5)
 
@@ -158,6 +160,7 @@ class _Prober:
         probed = Probed(space, [base])
         self._budget.seconds += self._budget.elapsed + 10  # an unseen tie would be a false alarm, which costs more
         with contextlib.suppress(OutOfTime):
+            base = self._grow(space, base)
             space, base = calibration.calibrate(space, base, self.run)
             probed = Probed(space, [base])
             space, base = ties.discover(space, base, self.passes)
@@ -174,6 +177,15 @@ class _Prober:
                     base = ties.carry_over(before, space, base)
                     probed = Probed(space, [ties.carry_over(before, space, other) for other in bases[:-1]] + bases[-1:])
         return probed
+
+    def _grow(self, space: Space, base: Recipe) -> Recipe:
+        """A size of 1 can pass by broadcasting alone. What the model is meant for is then a size in its graph."""
+        tiny = [name for name, dim in space.dims.items() if dim.kind != "batch" and 0 < base.sizes[name] <= 2]
+        for group in dict.fromkeys([tuple(tiny), *((name,) for name in tiny[:_MOST_GROWN])]) if tiny else ():
+            sizes = (8, *space.dims[group[0]].hints, *space.landmarks) if base.sizes[group[0]] <= 2 else ()
+            grown = (resized(space, base, dict.fromkeys(group, size)) for size in sizes)
+            base = next((recipe for recipe in grown if self.passes(space, recipe)), base)
+        return base
 
     def _lean(self, space: Space, base: Recipe) -> Recipe:
         """One sample is the cheapest to vary the other dims on."""

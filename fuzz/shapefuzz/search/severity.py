@@ -27,7 +27,7 @@ def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
     if oddity:
         return _NEEDS + oddity
     for name, role in space.roles.items():
-        if role.is_guess and not role.samples and symptom.node in role.users and symptom.kind == "error":
+        if role.is_guess and not role.samples and _follows_a_guess(explorer, recipe, symptom, name):
             return f"the values of {name!r} are only a guess; state them with --values or --sample"
     if symptom.kind == "nonfinite" and _follows_magnitudes(explorer, recipe, symptom):
         return "it goes away with smaller values"
@@ -36,6 +36,14 @@ def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
 
 def is_sample(space: Space, recipe: Recipe) -> bool:
     return any(recipe == space.sample_recipe(index) for index in range(len(space.samples)))
+
+
+def _follows_a_guess(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> bool:
+    """Whether an error is at a node that takes an input's values, or goes away with other values."""
+    if symptom.kind != "error" or symptom.node in explorer.space.roles[name].users:
+        return symptom.kind == "error"
+    others = (recipe.refilled({name: pattern}) for pattern in ("fill=0", "fill=1") if pattern != recipe.patterns[name])
+    return any(explorer.subject.run(explorer.space.feed(other)).ok for other in others)
 
 
 def _follows_magnitudes(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:

@@ -74,7 +74,8 @@ class _Shrinker:
             if not self._space.admits(recipe):
                 return Result("skipped")
             self._budget.spend()
-            self._results[recipe] = self._explorer.examine(recipe, [self.pair.symptom.kind])
+            patience = self._explorer.costs.patience(recipe, self._budget.left)
+            self._results[recipe] = self._explorer.examine(recipe, [self.pair.symptom.kind], patience=patience)
         return self._results[recipe]
 
     def _passes(self, recipe: Recipe) -> bool:
@@ -111,6 +112,7 @@ class _Shrinker:
             return unfit, len(sizes) + 2 * len(failing.patterns_unlike(recipe)), ratio
 
         known = [recipe for recipe, result in self._explorer.results.items() if result.status == "passed"]
+        known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._explorer.bases)]
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
         yield from self._explorer.bases

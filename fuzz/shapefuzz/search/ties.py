@@ -85,6 +85,8 @@ def _cohorts(space: Space, base: Recipe, label: str) -> Iterator[list[str]]:
     cohorts = [alike, lone, *([other] for other in equal[:_MOST_PARTNERS])]
     yield from map(list, dict.fromkeys(map(tuple, filter(None, cohorts))))
     yield []
+    # One that is 1, or that an Expand stretches, passes at another size too.
+    yield from ([other] for other in [other for other in _partners(space, label) if other not in equal][:_FEW_DIMS])
 
 
 def _equal(space: Space, label: str, cohort: list[str]) -> Space:

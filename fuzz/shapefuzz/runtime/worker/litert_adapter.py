@@ -37,6 +37,9 @@ class _Session:
             self._inputs, self._outputs = signature.get_input_details(), signature.get_output_details()
             del signature  # while it lives, tensors cannot be resized
 
+    def abandon(self) -> None:
+        """It runs to its end."""
+
     def describe(self) -> dict[str, Any]:
         tensors = self._interpreter.get_tensor_details()
         return {

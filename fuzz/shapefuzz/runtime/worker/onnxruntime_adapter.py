@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import providers
-from .adapter import Unavailable
+from .adapter import ONE_RELU, Unavailable
 from .wire import Raw
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the API switch comes too late for the first event
@@ -32,11 +32,6 @@ _NARROW_TYPES = {
 _TYPE_NUMBERS = dict(_NARROW_TYPES.values())
 _TWO_TO_A_BYTE = ("uint4", "int4", "float4_e2m1fn")
 
-# The model `(float[1] x) => (float[1] y) { y = Relu(x) }`, serialised, since the worker has no onnx.
-_ONE_RELU = bytes.fromhex(
-    "08073a330a0c0a0178120179220452656c751201675a0f0a0178120a0a080801 "
-    "12040a020801620f0a0179120a0a08080112040a0208014202100d"
-)
 _started: set[str] = set()
 
 ort.set_default_logger_severity(_FATAL_ONLY)
@@ -76,10 +71,10 @@ def _require_start(provider: str, chosen: list[Any]) -> None:
     """Tried on a model that cannot be at fault, so that a missing device is never blamed on the user's."""
     if provider not in _started:
         try:
-            used = ort.InferenceSession(_ONE_RELU, providers=chosen, enable_fallback=0).get_providers()
+            session = ort.InferenceSession(ONE_RELU, providers=chosen, enable_fallback=0)
         except Exception as error:
             raise providers.cannot_start(provider, str(error)) from None
-        if provider not in used:
+        if provider not in session.get_providers():
             raise providers.cannot_start(provider, "")
         _started.add(provider)
 
@@ -87,14 +82,18 @@ def _require_start(provider: str, chosen: list[Any]) -> None:
 class _Session:
     def __init__(self, session: Any) -> None:
         self._session = session
+        self._options = ort.RunOptions()
         self._names = [output.name for output in session.get_outputs()]
         self._has_narrow_outputs = any(output.type in _NARROW_TYPES for output in session.get_outputs())
 
+    def abandon(self) -> None:
+        self._options.terminate = True
+
     def describe(self) -> dict[str, Any]:
-        on_cpu_alone = self._session.get_providers() == [providers.CPU]
-        return {} if on_cpu_alone else {"left_to_cpu": providers.left_to_cpu(self._session)}
+        return providers.placement(self._session)
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+        self._options.terminate = False
         given = {name: _narrow_in(value) if isinstance(value, Raw) else value for name, value in feed.items()}
         if self._has_narrow_outputs:
             wrapped = {
@@ -102,9 +101,11 @@ class _Session:
                 for name, value in given.items()
                 if value is not None
             }
-            results = [_narrow_out(value) for value in self._session.run_with_ort_values(self._names, wrapped)]
+            results = [
+                _narrow_out(value) for value in self._session.run_with_ort_values(self._names, wrapped, self._options)
+            ]
         else:
-            results = self._session.run(self._names, given)
+            results = self._session.run(self._names, given, self._options)
         return {name: results[index] for index, name in enumerate(self._names)}
 
 

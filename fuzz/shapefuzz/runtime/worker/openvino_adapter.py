@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .adapter import ONE_RELU, Unavailable
 from .wire import dtype_name
 
 # Importing OpenVINO sends an event, unless its telemetry package cannot be found.
@@ -29,7 +30,16 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
     chosen = dict(options["provider_options"])
     device = chosen.pop("device", "CPU")
     threads = {"INFERENCE_NUM_THREADS": options["threads"]} if device == "CPU" else {}
-    return _Session(_core.compile_model(_core.read_model(model), device, {**_ACCURATE, **threads, **chosen}), options)
+    properties = {**_ACCURATE, **threads, **chosen}
+    if options["provider_options"]:  # tried on a model that cannot be at fault
+        try:
+            _core.compile_model(_core.read_model(ONE_RELU), device, properties)
+        except RuntimeError as error:
+            said, devices = str(error).strip().splitlines()[-1], ", ".join(_core.available_devices)
+            raise Unavailable(
+                f"OpenVINO does not start with these options ({said}). Its devices are {devices}."
+            ) from None
+    return _Session(_core.compile_model(_core.read_model(model), device, properties), options)
 
 
 def _port(port: Any) -> dict[str, Any]:
@@ -49,6 +59,9 @@ class _Session:
             for place, port in enumerate(compiled.inputs)
         ]
         self._outputs = options["outputs"]
+
+    def abandon(self) -> None:
+        """It runs to its end."""
 
     def describe(self) -> dict[str, Any]:
         return {"inputs": list(map(_port, self._compiled.inputs)), "outputs": list(map(_port, self._compiled.outputs))}

@@ -66,9 +66,10 @@ def cannot_start(provider: str, said: str) -> Unavailable:
     return Unavailable(f"{provider} does not start ({reason}), and the CPU is never used in its place. Check {need}")
 
 
-def left_to_cpu(session: Any) -> list[tuple[str, str]] | None:
-    """The operator and name of each node that the provider refused. None where the runtime is too old to say."""
-    if not hasattr(session, "get_provider_graph_assignment_info"):
-        return None
+def placement(session: Any) -> dict[str, Any]:
+    """The nodes that the provider refused, and whether it took any. Nothing where the runtime is too old to say."""
+    if session.get_providers() == [CPU] or not hasattr(session, "get_provider_graph_assignment_info"):
+        return {}
     parts = session.get_provider_graph_assignment_info()
-    return [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+    left = [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+    return {"left_to_cpu": left, "took_any": not left or any(part.ep_name != CPU for part in parts)}

@@ -6,6 +6,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any, cast
 
@@ -23,8 +24,10 @@ def main(runtime: str, parent: str) -> None:
     die_with(int(parent))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides what Ctrl-C ends
     _forbid_core_dumps()
+    sys.stdout.flush()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
+    replies.write(wire.START)
     try:
         adapter = cast(Adapter, importlib.import_module(f".{runtime}_adapter", __package__))
     except ImportError as error:
@@ -40,10 +43,10 @@ def main(runtime: str, parent: str) -> None:
         sessions[key] = adapter.load(model, options)
         return sessions[key].describe()
 
-    def run(key: int, feed: Any, most_bytes: int) -> Any:
+    def run(key: int, feed: Any, most_bytes: int, patience: float) -> Any:
         given = wire.unpack(feed)
         started = time.perf_counter()
-        outputs = sessions[key].run(given)
+        outputs = _run_within(sessions[key], given, patience) if patience else sessions[key].run(given)
         return _summaries(outputs, most_bytes), time.perf_counter() - started
 
     verbs: dict[str, Any] = {"load": load, "run": run}
@@ -59,6 +62,16 @@ def main(runtime: str, parent: str) -> None:
         except Exception as error:
             reply = ("error", str(error) or type(error).__name__)
         wire.send(replies, reply)
+
+
+def _run_within(session: Session, feed: dict[str, Any], seconds: float) -> dict[str, Any]:
+    timer = threading.Timer(seconds, session.abandon)
+    timer.start()
+    try:
+        return session.run(feed)
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:

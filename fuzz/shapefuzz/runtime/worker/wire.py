@@ -9,6 +9,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 _LENGTH = struct.Struct("<Q")
+# The worker starts with this line, since a wrapper script or its interpreter may print others first.
+START = b"shapefuzz worker\n"
 _ARRAY = "\0array"
 _NUMERIC = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 _NUMERIC += ["float16", "float32", "float64", "complex64", "complex128"]
