@@ -58,6 +58,7 @@ def test_byte_order_marks_and_crlf_change_nothing(encoding):
         ("seed = 1\n[dims]\nbatch = 1..32", ["line 3", "batch = 1..32", "quotes"]),
         ("seed = 1\nseed = 2\n", ["line 2", "Keep only one"]),
         ('crashes = "C:\\cases"', ["line 1", "Write paths with /"]),
+        ("seed =\u00a01", ["special space"]),
         ("format = 2\nfuture = 1", ["format 2", "Upgrade"]),
         ('seed = "1"', ["seed", "'1'", "without quotes"]),
         ("seed = true", ["seed", "true"]),

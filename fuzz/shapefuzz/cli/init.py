@@ -16,7 +16,9 @@ def init(models: tuple[Path, ...], **flags: Any) -> int:
     the exit status is 1. Lines that the file already has are never changed.
     """
     from shapefuzz.cli.contracting import write_contracts
+    from shapefuzz.reports import github
 
     if flags["no_config"]:
         raise click.UsageError("init adds to a config, so it must read it. To start another, name it with --config.")
-    return write_contracts(models, flags)
+    with github.commands_off():
+        return write_contracts(models, flags)

@@ -22,6 +22,9 @@ _HINTS = {
     r"\\": "Write paths with / and not \\.",
     "[\u2018\u2019\u201c\u201d]": "Use straight quotes.",
     r"^\s*[\w.-]*[:/][^=]*=|^\s*\[[^\"']*[/*]": "Put the name in quotes.",
+    "[\u00a0\u200b]": "It has a special space, as from a web page. Type a plain one.",
+    r"\r.": "End the lines with LF or CRLF.",
+    "^```": "Remove that line.",
 }
 
 

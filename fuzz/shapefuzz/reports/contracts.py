@@ -19,8 +19,10 @@ def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], ch
         for index, (clause, text) in enumerate(added):
             rows.append(("" if index else contract.report.model, text if clause.accepted else f"# {text}"))
     lines += table([("model", "contract"), *rows]) if rows and changed else []
-    if any(contract.report.status == "failed" for contract in contracts):
+    if any(not clause.accepted for contract in contracts for clause in (*contract.dims, *contract.known)):
         advice = f"A failure remains. Repair the model, or accept it by taking the # off its line in {path}."
+    elif any(contract.report.status == "failed" for contract in contracts):
+        advice = "A failure remains, and no contract can accept it. Repair the model."
     else:
         advice = "Commit it, and `shapefuzz run` fails only for what is new."
     screen.show([*lines, Text(), *screen.field("", advice)])
