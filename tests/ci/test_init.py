@@ -22,6 +22,13 @@ g (float[length] x) => (float[1] y) <float[1] most = {40}> {
     room = Sub(most, size)
     y = Log(room)
 }"""
+# Fails when no value is above 0, which a short input meets by chance.
+NEEDS_A_HIT = """
+g (float[length] x) => (float[1] y) <float zero = {0}, int64[1] first = {0}> {
+    above = Greater(x, zero)
+    hits = Compress(x, above)
+    y = Gather(hits, first)
+}"""
 
 
 def init(graph, *words):
@@ -58,8 +65,11 @@ def test_a_limit_that_no_range_can_say_is_known():
 
 @pytest.mark.parametrize(
     ("graph", "left"),
-    [(models.BAKED, {"dims": {}}), (NAN_WHEN_LONG, {"dims": {"length": "1.."}, "known": {}})],
-    ids=["pinned", "wrong numbers"],
+    [
+        (models.BAKED, {"dims": {}}),
+        *((graph, {"dims": {"length": "1.."}, "known": {}}) for graph in (NAN_WHEN_LONG, NEEDS_A_HIT)),
+    ],
+    ids=["pinned", "wrong numbers", "values"],
 )
 def test_a_fault_is_offered_once_and_never_accepted(graph, left):
     assert init(graph, *ENOUGH) == (1, left)

@@ -25,6 +25,8 @@ from shapefuzz.settings import RAISED_KINDS, Settings
 _MOST_MEASUREMENTS = 3
 # A size that was baked in often lets 1 pass too, by broadcasting.
 _MOST_PINNED_SIZES = 2
+# There is no explorer when no input ran.
+Searched = tuple[ModelReport, Explorer | None]
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,11 @@ def draft_contract(path: Path, settings: Settings, listener: Listener, stop: thr
             break
         dims += ties
     if not report.interrupted:
-        report = with_known(run_trial(path, _under(settings, dims), smoke_search, quiet, stop), settings.known)
+        report, explorer = _search(path, _under(settings, dims), quiet, stop)
+        report = with_known(report, settings.known)
     pinned = {clause.name for clause in dims if not clause.accepted}
     known = [
-        _known(finding, pinned, settings.dims)
+        _known(finding, explorer, pinned, settings.dims)
         for finding in (*report.failures, *(report.warnings if settings.strict else ()))
         if finding.same_cause_as is None and finding.kind != "load_error" and pinned.isdisjoint(_limits(finding))
     ]
@@ -83,22 +86,23 @@ def _under(settings: Settings, dims: list[Clause]) -> Settings:
     return dataclasses.replace(settings, dims={**settings.dims, **_accepted(dims)})
 
 
-def _measure(
-    path: Path, settings: Settings, listener: Listener, stop: threading.Event
-) -> tuple[ModelReport, Explorer | None]:
-    """Only a loud fault may narrow a range, or the range would hide wrong numbers. No case is kept."""
+def _search(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Searched:
     explorers = []
 
     def search(trial: Trial, explorer: Explorer) -> None:
         explorers.append(explorer)
         smoke_search(trial, explorer)
 
+    return run_trial(path, settings, search, listener, stop), explorers[0] if explorers else None
+
+
+def _measure(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Searched:
+    """Only a loud fault may narrow a range, or the range would hide wrong numbers. No case is kept."""
     with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
         loud = dataclasses.replace(
             settings, checks=settings.checks & {*RAISED_KINDS}, crashes=Path(scratch), reduce_time=0, known={}
         )
-        report = run_trial(path, loud, search, listener, stop)
-    return report, explorers[0] if explorers else None
+        return _search(path, loud, listener, stop)
 
 
 def _limits(finding: Finding) -> dict[str, str]:
@@ -148,9 +152,24 @@ def _ranges(report: ModelReport, explorer: Explorer) -> list[Clause]:
     return clauses
 
 
-def _known(finding: Finding, pinned: set[str], stated: Mapping[str, str]) -> Clause:
-    diagnosis = finding.diagnosis
+def _is_limit(finding: Finding, explorer: Explorer) -> bool:
+    """A clean error that sizes bring on. One that other values avoid at the same sizes is a fault."""
     if finding.kind != "error" or finding.severity != "failure" or finding.flaky or not finding.dims:
+        return False
+    user_name = explorer.subject.lab.working.user_name
+    ran, failed = set(), set()
+    for recipe, result in explorer.results.items():
+        place = (frozenset(recipe.sizes.items()), explorer.branch(recipe))
+        if result.ran:
+            ran.add(place)
+        elif any((symptom.node and user_name(symptom.node)) == finding.node for symptom in result.symptoms):
+            failed.add(place)
+    return ran.isdisjoint(failed)
+
+
+def _known(finding: Finding, explorer: Explorer | None, pinned: set[str], stated: Mapping[str, str]) -> Clause:
+    diagnosis = finding.diagnosis
+    if not (explorer and _is_limit(finding, explorer)):
         doubt = "This is a fault, and no limit."
     elif not pinned.isdisjoint(finding.dims):
         doubt = "This may come from a pinned dim."
