@@ -1,5 +1,6 @@
 """The `shapefuzz` command, and the one place where errors become exit statuses."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -41,32 +42,41 @@ def shapefuzz() -> None:
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
-    # Hypothesis would otherwise leave a .hypothesis folder in the user's project.
-    with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
-        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
-        status = _status()
+    status = _status()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # into a closed pipe, Python's own last flush would change the exit status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
 
 
 def _status() -> int:
     try:
-        return int(shapefuzz.main(prog_name="shapefuzz", standalone_mode=False) or 0)
-    except click.ClickException as error:
-        error.show()
-        return _COULD_NOT_TEST
+        # Hypothesis would otherwise leave a .hypothesis folder in the user's project.
+        with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
+            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+            return int(shapefuzz.main(prog_name="shapefuzz", standalone_mode=False) or 0)
     except (click.Abort, Interrupted, KeyboardInterrupt):
         return _INTERRUPTED
     except Exception as error:
-        from hypothesis_onnx.errors import InputError
-        from shapefuzz.reports.terminal import show_error
-
-        if isinstance(error, InputError):
-            show_error(str(error))
-        elif isinstance(error, OSError):
-            show_error(
-                f"{error.filename or 'a file'} cannot be used: {error.strerror}. Check the path and the free space."
-            )
-        else:
-            sys.excepthook(type(error), error, error.__traceback__)
-            show_error("this is a bug in shapefuzz, and no verdict on the model. Please report it with the text above.")
+        with contextlib.suppress(OSError):
+            _explain(error)
         return _COULD_NOT_TEST
+
+
+def _explain(error: Exception) -> None:
+    if isinstance(error, click.ClickException):
+        error.show()
+        return
+    from hypothesis_onnx.errors import InputError
+    from shapefuzz.reports.terminal import show_error
+
+    if isinstance(error, InputError):
+        show_error(str(error))
+    elif isinstance(error, OSError):
+        what = f"{error.filename} cannot be used: " if error.filename else ""
+        show_error(f"{what}{error.strerror or error}. Check the path, free some space, or set TMPDIR.")
+    else:
+        sys.excepthook(type(error), error, error.__traceback__)
+        show_error("this is a bug in shapefuzz, and no verdict on the model. Please report it with the text above.")

@@ -144,4 +144,8 @@ def _with_usable_targets(settings: Settings) -> Settings:
     if compare and compare.file and not compare.file.is_file():
         raise InputError(f"the converted file {compare.file} does not exist. Name it with --compare litert:FILE.")
     checks = settings.checks if compare else settings.checks - set(COMPARED_KINDS)
+    if not checks:
+        raise InputError(
+            f"--checks {','.join(sorted(settings.checks))} needs a second target. Name one with --compare."
+        )
     return dataclasses.replace(settings, target=target, compare=compare, checks=checks)
