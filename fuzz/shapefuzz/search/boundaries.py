@@ -15,8 +15,6 @@ _SLIVERS = (200, 2048)
 _FEW_INPUTS = 4
 # A limit that stands in the graph is worth this many times its cost.
 _LIMIT_WORTH = 16
-# One past each of the graph's first sizes is tried before the value patterns, since it mostly fails at once.
-_LIKELIEST_LIMITS = 2
 
 
 def boundaries(space: Space, bases: list[Recipe]) -> list[Recipe]:
@@ -29,21 +27,18 @@ def boundaries(space: Space, bases: list[Recipe]) -> list[Recipe]:
                 recipes += _sizes(space, bases[0].refilled({name: pattern}))
     limits = {(label, size) for label in space.dims for size in graph_sizes(space, label)}
 
-    likeliest = {(label, size) for label in space.dims for size in graph_sizes(space, label)[2::3][:_LIKELIEST_LIMITS]}
-
     def cost(recipe: Recipe) -> float:
-        if likeliest & recipe.sizes_unlike(bases[0]).items() and len(recipe.sizes_unlike(bases[0])) == 1:
-            return min(space.elements(recipe), space.elements(bases[0]) - 0.5)
         return space.elements(recipe) / (_LIMIT_WORTH if limits & recipe.sizes.items() else 1)
 
-    # Under the smallest budget, each dim is still tried at the next size up and at 0.
-    first = [resized(space, bases[0], {label: size}) for label in space.dims for size in (bases[0].sizes[label] + 1, 0)]
-    return [
-        *samples,
-        *bases,
-        *filter(space.admits, first),
-        *sorted(filter(space.admits, dict.fromkeys(recipes)), key=cost),
-    ]
+    ordered = [*_likeliest(space, bases[0]), *sorted(dict.fromkeys(recipes), key=cost)]
+    return [*samples, *bases, *filter(space.admits, dict.fromkeys(ordered))]
+
+
+def _likeliest(space: Space, base: Recipe) -> Iterator[Recipe]:
+    """What even the smallest budget should see. A size of 0 or one past a table mostly fails at once."""
+    for label, dim in space.dims.items():
+        limits = graph_sizes(space, label)[2:3] if dim.kind in ("length", "cache") else []
+        yield from (resized(space, base, {label: size}) for size in (base.sizes[label] + 1, 0, *limits))
 
 
 def resized(space: Space, recipe: Recipe, sizes: dict[str, int]) -> Recipe:
