@@ -1,6 +1,8 @@
-"""Durations, sizes and lists of checks, as a user writes them. Each raises ValueError with the way out."""
+"""Durations, sizes, tolerances and lists of checks, as a user writes them. Each raises ValueError with the way out."""
 
+import contextlib
 import difflib
+import math
 import re
 from collections.abc import Iterable
 
@@ -23,6 +25,14 @@ def parse_bytes(text: str) -> int:
     if not match or match[2] not in _BYTES or float(match[1]) * _BYTES[match[2]] < 2**20:
         raise ValueError(f"{text!r} is no usable amount of memory. Write one such as 512M or 4G.")
     return int(float(match[1]) * _BYTES[match[2]])
+
+
+def parse_tolerance(text: str) -> float:
+    """NaN or infinity would turn every comparison off."""
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"{text[:40]!r} is no tolerance. Write a finite number from 0 up, such as 1e-3.")
 
 
 def parse_checks(words: Iterable[str]) -> frozenset[str]:

@@ -1,6 +1,9 @@
 import json
 from pathlib import Path
 
+import click
+import pytest
+
 from ci import models
 from ci.commands import FEW, command
 from harness import save
@@ -52,3 +55,9 @@ def test_findings_are_printed_when_cases_cannot_be_saved():
     assert ran.status == 1
     assert [words for words in ("'hidden'", "cannot be saved", "still to run") if words not in ran.out] == []
     assert "hidden" in Path("report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("tolerance", ["nan", "inf", "-1"])
+def test_a_tolerance_that_would_turn_comparisons_off_is_refused(tolerance):
+    with pytest.raises(click.BadParameter, match="no tolerance"):
+        command("run", "model.onnx", "--rtol", tolerance)

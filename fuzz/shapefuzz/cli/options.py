@@ -103,9 +103,17 @@ verdicts = together(
     click.option("--compare-python", metavar="EXE", help="Run the compared target in this interpreter's environment."),
     _repeated("--checks", "checks", "KIND,...", quantities.parse_checks, "Report only these kinds of finding."),
     click.option("--strict/--no-strict", default=None, help="Warnings fail too."),
-    click.option("--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance when results are compared."),
     click.option(
-        "--rtol", type=click.FloatRange(0), metavar="X", help="Tolerance as a share of a result's largest value."
+        "--atol",
+        callback=_parsed(quantities.parse_tolerance),
+        metavar="X",
+        help="Absolute tolerance when results are compared.",
+    ),
+    click.option(
+        "--rtol",
+        callback=_parsed(quantities.parse_tolerance),
+        metavar="X",
+        help="Tolerance as a share of a result's largest value.",
     ),
 )
 crashes = click.option("--crashes", type=PATH, metavar="DIR", help="Where cases are saved.  [default: crashes]")

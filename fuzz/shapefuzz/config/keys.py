@@ -49,9 +49,7 @@ def _whole(least: int) -> Callable[[Any], int]:
 
 
 def _tolerance(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _LARGEST_WHOLE:
-        raise _refuse(value, "a number such as 1e-3, without quotes")
-    return float(value)
+    return quantities.parse_tolerance(str(value))
 
 
 def _switch(value: Any) -> bool:
