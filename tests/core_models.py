@@ -15,13 +15,13 @@ import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
-from harness import ENVIRONMENT, save
+from harness import ENVIRONMENT, run_script, save
 from shapefuzz.engine.smoke import smoke_search
 from shapefuzz.engine.trial import run_trial
 from shapefuzz.results import ModelReport
 from shapefuzz.settings import Settings
 
-_LITERAL = re.compile(r"\$(\([^)]*\)|\[[^\]]*\]|[-\w.]+)")
+_LITERAL = re.compile(r"\$(\([^)]*\)|\[[^\]]*\]|[-+\w.]+)")
 
 
 def build(text, opset=18, constant_nodes=False, floats=np.float32, **tensors):
@@ -103,6 +103,13 @@ def try_by_default(folder, model):
     """As `shapefuzz run` does with no flags."""
     defaults = {name: getattr(Settings(), name) for name in ("max_cases", "reduce_time", "timeout")}
     return try_model(folder, model, **defaults)
+
+
+def run_both_inputs(case, kind):
+    """A case's repro.py must show the fault, and pass with the other input."""
+    failing, passing = run_script(case), run_script(case, "passing")
+    assert (failing.returncode, failing.stdout.partition("\n")[0]) == (1, f"REPRODUCED: {kind}"), failing
+    assert (passing.returncode, passing.stdout) == (0, "passed\n"), passing
 
 
 def read_feed(folder):
