@@ -16,7 +16,7 @@ from onnx import numpy_helper
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.graph import Array, Graph
 from hypothesis_onnx.signature import Port, fed_inputs, port_of
-from hypothesis_onnx.weights import load_into
+from hypothesis_onnx.weights import byte_size, load_into
 from shapefuzz.graphs.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import Program, Runner
@@ -86,8 +86,10 @@ class Subject:
             as_given = optimise and self.is_original and working.runs_as_given
             model = str(working.path.absolute()) if as_given else self.model.SerializeToString()
             inputs, outputs = (tuple(port.name for port in ports) for ports in (self.inputs, self.outputs))
+            weights = working.weight_bytes if self.is_original else sum(map(byte_size, self.model.graph.initializer))
+            brief = not (self.is_original and optimise)
             self._programs[optimise] = Program(
-                model, working.folder.absolute(), optimise, working.weight_bytes, inputs, outputs
+                model, working.folder.absolute(), optimise, weights, inputs, outputs, brief
             )
         return self._programs[optimise]
 

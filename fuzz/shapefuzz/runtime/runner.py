@@ -30,6 +30,8 @@ _START_SECONDS = 120
 _LOAD_TIMEOUTS = 6
 _LOAD_BYTES_PER_SECOND = 10 * 2**20
 _MOST_SESSIONS = 3
+# Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
+_HEAVY_BYTES = 16 * 2**20
 _keys = itertools.count()
 
 
@@ -44,6 +46,8 @@ class Program:
     # For runtimes that may lose these names.
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    # It will run only a few times, so loading it quickly matters more than running it quickly.
+    brief: bool = False
     key: int = field(default_factory=lambda: next(_keys))
 
 
@@ -112,6 +116,7 @@ class Runner:
             "optimise": program.optimise,
             "threads": self._settings.threads,
             "custom_ops": [str(library.absolute()) for library in self._settings.custom_ops],
+            "prepack": not (program.brief and program.weight_bytes > _HEAVY_BYTES),
             "inputs": program.inputs,
             "outputs": program.outputs,
             "provider": self.target.provider,

@@ -50,6 +50,8 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
     settings.enable_mem_pattern = False
     settings.enable_cpu_mem_arena = False
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not options["prepack"]:
+        settings.add_session_config_entry("session.disable_prepacking", "1")
     if not options["optimise"]:
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if isinstance(model, bytes):
