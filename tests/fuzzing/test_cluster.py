@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import onnx
 import psutil
@@ -14,6 +15,8 @@ import pytest
 
 from fuzzing.support import DEEP_LENGTH, HEALTHY, Running, gated, is_gone, scouts_under, wait_until
 from harness import ENVIRONMENT, parse, save, shapefuzz
+from hypothesis_onnx.errors import InputError
+from shapefuzz.engine.cluster import connect
 
 pytest.importorskip("distributed")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -94,6 +97,14 @@ def test_an_unreachable_scheduler_is_a_clear_error(tmp_path):
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         ran = shapefuzz("fuzz", "model.onnx", "--scheduler", address, cwd=tmp_path)
     assert ran.status == 2 and f"no Dask scheduler can be reached at '{address}'" in ran.err
+
+
+@pytest.mark.parametrize(
+    "address", ["", "127.0.0.1", "http://127.0.0.1:1", "tcp://127.0.0.1:99999", "tls://127.0.0.1:1"]
+)
+def test_an_address_that_cannot_work_is_refused_at_once(address):
+    with pytest.raises(InputError, match="--scheduler"), connect(address, threading.Event()):
+        pass
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path):

@@ -36,6 +36,7 @@ def test_finds_the_one_length_that_a_smoke_test_misses(tmp_path):
     assert (ran.status, finding["node"], finding["shapes"]) == (1, "fault", {"x": [1, DEEP_LENGTH]})
     assert "REPRODUCED: error" in run_script(tmp_path / finding["case"]).stdout
     assert ran.report["cases"] == 600 and ran.report["passed"] > 550
+    assert ran.report["dims"]["length"]["failed"] == [[DEEP_LENGTH, DEEP_LENGTH]]
     coverage = ran.report["coverage"]
     assert coverage["engine"] == ("atheris" if HAS_ATHERIS else "builtin")
     assert (coverage["branches_reached"], coverage["branches"], coverage["never_reached"]) == (2, 2, [])

@@ -84,13 +84,18 @@ class Campaign:
                 self.last_new_at = self._trial.budget.elapsed
 
     def confirm(self, lead: Lead) -> None:
-        """Run it again here, on the untouched model. Its parent gives the shrinker a near input that passes."""
+        """Run it again here, on the untouched model.
+
+        Its parent gives the shrinker a near input that passes, and its sizes one at a time go into the envelope.
+        """
         if lead.fault in self._known():
             return
         explorer, budget = self._explorer, self._trial.budget
         self._leads[lead.fault] += 1
         counted = budget.cases, explorer.passed, explorer.skipped  # by the scout
-        explorer.attempt(lead.parent, thorough=True)
+        base = explorer.base_for(lead.recipe) or lead.parent
+        for recipe in (lead.parent, *(base.resized({name: size}) for name, size in lead.recipe.sizes.items())):
+            explorer.attempt(recipe, thorough=True)
         result = explorer.attempt(lead.recipe, thorough=True)
         budget.cases, explorer.passed, explorer.skipped = counted
         if result.ran and not result.symptoms:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import tempfile
 import threading
 import time
@@ -22,6 +23,7 @@ from shapefuzz.stopping import Interrupted
 from shapefuzz.targets import CONVERTED
 from shapefuzz.version import __version__
 
+_ADDRESS = re.compile(r"(?:(tcp|tls)://)?(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 8
 _FIRST_WORKER_SECONDS = 30
 _HEADCOUNT_SECONDS = 1.0
@@ -34,6 +36,11 @@ def connect(address: str, stop: threading.Event) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'shapefuzz[dask]'") from None
+    # Dask takes long over a bad address, and ends with a traceback.
+    if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts[2]) < 2**16:
+        raise InputError(f"--scheduler {address!r} is no address. Write it as tcp://HOST:PORT or tls://HOST:PORT.")
+    if parts[1] == "tls" and not distributed.Security().tls_ca_file:
+        raise InputError(f"--scheduler {address} needs certificates. Name them under distributed.comm.tls for Dask.")
     for name in ("distributed", "distributed.client"):  # they log tracebacks, where the report says what was lost
         logging.getLogger(name).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # that is the model, which is sent once
