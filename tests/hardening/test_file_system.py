@@ -1,0 +1,105 @@
+"""Awkward paths, a full disk, a shared crashes/, and nothing left behind."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx.parser
+import pytest
+
+from harness import COMMAND, ENVIRONMENT, EXAMPLES, run_script, shapefuzz
+
+MODEL = EXAMPLES / "baked_batch.onnxtxt"
+FEW = ("--max-cases", "30", "--reduce-time", "600")
+CASE_FILES = {"README.md", "case.json", "model.onnx", "original", "passing", "repro.py", "test_data_set_0"}
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's file names and limits")
+
+
+def names_in(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def test_paths_with_spaces_and_accents_and_nothing_left_behind(tmp_path):
+    project, home, scratch = (tmp_path / name for name in ("mes modèles (v2)", "home", "tmp dé"))
+    for folder in (project, home, scratch):
+        folder.mkdir()
+    shutil.copy(MODEL, project / "réseau d'essai 模型.onnxtxt")
+    flags = ("--crashes", "cas échoués", "--report-json", "report.json", "--report-html", "é t.html")
+    env = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "TMPDIR": str(scratch), "PYTHONUTF8": "1"}
+    ran = shapefuzz("run", "réseau d'essai 模型.onnxtxt", *FEW, *flags, cwd=project, env=env)
+    assert ran.status == 1
+    assert names_in(project) == {"réseau d'essai 模型.onnxtxt", "cas échoués", "report.json", "é t.html"}
+    assert names_in(home) == names_in(scratch) == set()
+
+    case = project / ran.report["findings"][0]["case"]
+    assert "REPRODUCED: error" in run_script(case).stdout
+    assert names_in(case) == CASE_FILES
+    pasted = shlex.split(re.search(r"replay +shapefuzz (.*)", ran.out)[1])
+    again = shapefuzz(*pasted, cwd=project, env=env)
+    assert (again.status, "reproduced" in again.out) == (1, True), again
+
+
+@linux_only
+def test_a_file_name_that_is_not_utf_8(tmp_path):
+    name = os.fsdecode(b"mod\xe8le.onnx")
+    text = MODEL.read_text(encoding="utf-8")
+    (tmp_path / name).write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    reports = ("--report-json", "report.json", "--report-junit", "report.xml", "--report-html", "report.html")
+    ran = shapefuzz("run", name, *FEW, *reports, cwd=tmp_path)
+    assert (ran.status, [finding["node"] for finding in ran.report["findings"]]) == (1, ["classify"]), ran
+    assert shapefuzz("replay", cwd=tmp_path).status == 1
+
+
+def test_findings_are_shown_where_cases_cannot_be_saved(tmp_path):
+    (tmp_path / "crashes").write_text("A file stops root too, which permissions do not.")
+    ran = shapefuzz("run", MODEL, *FEW, "--report-json", "report.json", cwd=tmp_path)
+    assert (ran.status, ran.report["findings"][0]["case"]) == (1, None)
+    assert "batch works only at 1" in ran.out
+    assert "Cases cannot be saved in crashes" in ran.out
+
+
+def with_file_limit(folder, most_bytes, *words):
+    """A write past the limit fails as it would on a full disk, since Python ignores SIGXFSZ."""
+    limited = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes},) * 2); "
+    command = [sys.executable, "-c", limited + "os.execv(sys.argv[1], sys.argv[1:])", *COMMAND, *map(str, words)]
+    env = ENVIRONMENT | {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=300)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+@linux_only
+def test_a_disk_that_fills_leaves_no_half_written_case_or_report(tmp_path):
+    (tmp_path / "report.json").write_text("the last report")
+    done = with_file_limit(tmp_path, 500, "run", MODEL, *FEW, "--report-json", "report.json")
+    assert done.returncode == 2
+    assert "batch works only at 1" in done.stdout
+    assert "Cases cannot be saved" in done.stdout
+    assert "report.json cannot be written" in done.stderr
+    assert {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {
+        "report.json": "the last report"
+    }
+
+
+@linux_only
+def test_a_disk_with_no_room_even_for_a_temporary_file(tmp_path):
+    done = with_file_limit(tmp_path, 0, "run", MODEL, *FEW)
+    assert done.returncode == 2
+    assert re.search("TMPDIR|free space", done.stderr), done.stderr
+
+
+def test_two_runs_share_one_crashes_folder(tmp_path):
+    def run(seed):
+        return shapefuzz("run", MODEL, *FEW, "--seed", seed, cwd=tmp_path)
+
+    with ThreadPoolExecutor(2) as pool:
+        both = list(pool.map(run, [0, 1]))
+    assert [(ran.status, "cannot" in ran.out + ran.err) for ran in both] == [(1, False)] * 2
+    (case,) = tmp_path.glob("crashes/*/*")
+    assert all(case.name in ran.out for ran in both)
+    assert names_in(case) == CASE_FILES
+    assert shapefuzz("replay", cwd=tmp_path).status == 1
