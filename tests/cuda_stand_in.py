@@ -28,7 +28,7 @@ class _Session(ort.InferenceSession):
     def get_provider_graph_assignment_info(self):
         return []
 
-    def run(self, names, feed):
+    def run(self, names, feed, options=None):
         batch = len(next(iter(feed.values())))
         was_spoiled = _Session.spoiled
         _Session.spoiled |= batch == int(os.environ.get("STAND_IN_ILLEGAL_AT", -1))
@@ -37,7 +37,7 @@ class _Session(ort.InferenceSession):
             raise RuntimeError(_ILLEGAL)
         if batch >= float(os.environ.get("STAND_IN_FULL_FROM", "inf")):
             raise RuntimeError(_FULL)
-        return super().run(names, feed)
+        return super().run(names, feed, options)
 
 
 ort.InferenceSession = _Session

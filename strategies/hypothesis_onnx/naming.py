@@ -1,6 +1,7 @@
 """Puts a model in the form that analysis needs: sorted, free of functions, and with every name used once."""
 
 import graphlib
+import re
 from collections import ChainMap
 from collections.abc import MutableMapping
 
@@ -9,6 +10,9 @@ import onnx.inliner
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.graph import graphs_in, reads, subgraphs
+
+# The inliner numbers each call, and the user's file knows no such name.
+_CALL_NUMBER = re.compile(r"(.*)__\d+(?:_\d+)?", re.DOTALL)
 
 
 def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
@@ -47,13 +51,23 @@ def _inline_functions(model: onnx.ModelProto, title: str) -> None:
         graphlib.TopologicalSorter(calls).prepare()
     except graphlib.CycleError as error:
         raise InputError(f"{title}: its function {error.args[1][0][1]!r} calls itself. Export it again.") from None
-    for function in model.functions:
-        for node in function.node:
-            node.name = node.name or _default_name(node)
+    inner = [node for function in model.functions for node in function.node]
+    inner += [
+        child for node in inner for _, held in subgraphs(node) for graph in graphs_in(held) for child in graph.node
+    ]
+    for node in inner:
+        node.name = node.name or _default_name(node)
+    written = {node.name for node in inner}
+    outer = {node.name for graph in graphs_in(model.graph) for node in graph.node}
     try:
         model.CopyFrom(onnx.inliner.inline_local_functions(model))
     except (RuntimeError, ValueError, onnx.checker.ValidationError):
         return  # the calls stay whole, and are blamed whole
+    for node in (node for graph in graphs_in(model.graph) for node in graph.node if node.name not in outer):
+        name = node.name
+        while name not in written and (numbered := _CALL_NUMBER.fullmatch(name)):
+            name = numbered[1]
+        node.name = name
 
 
 def _sort(graph: onnx.GraphProto, title: str) -> None:

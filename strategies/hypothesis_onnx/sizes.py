@@ -1,5 +1,6 @@
 """Sets of sizes, as in `1..32`, `1..`, `1,8` and `32..1024:32`."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,17 @@ class Span(NamedTuple):
         if self.high is not None:
             steps = min(steps, (self.high - self.low) // self.step)
         return self.low + steps * self.step
+
+    def intersection(self, other: "Span") -> "Span | None":
+        step = math.lcm(self.step, other.step)
+        start = max(self.low, other.low)
+        start += (self.low - start) % self.step
+        shared = (size for size in range(start, start + step, self.step) if (size - other.low) % other.step == 0)
+        low = next(shared, None)
+        high = min((span.high for span in (self, other) if span.high is not None), default=None)
+        if low is None or (high is not None and high < low):
+            return None
+        return Span(low, None if high is None else high - (high - low) % step, step)
 
     def __str__(self) -> str:
         if self.low == self.high:
@@ -53,6 +65,10 @@ class SizeSet:
         if len(self.spans) == 1:
             return self.spans[0].nearest(size)
         return min((span.nearest(size) for span in self.spans), key=lambda near: (abs(near - size), -near))
+
+    def intersection(self, other: "SizeSet") -> "SizeSet | None":
+        spans = tuple(filter(None, (theirs.intersection(ours) for ours in self.spans for theirs in other.spans)))
+        return SizeSet(spans) if spans else None
 
     def __contains__(self, size: int) -> bool:
         return self.nearest(size) == size

@@ -152,7 +152,7 @@ class Space:
     def shapes(self, recipe: Recipe) -> dict[str, tuple[int, ...]]:
         sizes = self.all_sizes(recipe)
         return {
-            name: tuple([size if isinstance(size, int) else sizes[size] for size in layout])
+            name: tuple([size if isinstance(size, int) else max(0, sizes[size]) for size in layout])
             for name, layout in self._layouts.items()
         }
 

@@ -15,8 +15,10 @@ from hypothesis_onnx.sizes import SizeSet
 from hypothesis_onnx.space import Dim, Space
 from hypothesis_onnx.symbolic import Shapes, SymbolicShapes
 
-# Each tie lets inference see further into the graph; real models settle within three rounds.
-_MOST_ROUNDS = 6
+# Each tie lets inference see further into the graph. Most models settle within three rounds, but one whose caches
+# all have dims of their own takes a round for each, so the work is bounded in nodes visited.
+_FEWEST_ROUNDS = 6
+_MOST_NODES_VISITED = 300_000
 _TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
 _OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
 
@@ -53,7 +55,7 @@ def _multiples(formula: Formula, name: str, min_dim: int) -> SizeSet | None:
 def tie_by_graph(space: Space, graph: Graph) -> tuple[Space, Shapes]:
     symbolic = SymbolicShapes(graph)
     shapes = symbolic.infer(space)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(max(_FEWEST_ROUNDS, _MOST_NODES_VISITED // max(1, len(graph.nodes)))):
         before, space = space, _one_round(space, graph, shapes)
         if space.ties == before.ties:
             break
@@ -115,8 +117,19 @@ def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], node: str) 
             continue
         # Two dims of one input that must be equal are a fault to report, not a constraint to obey.
         if not any(space.inputs_of(label) & space.inputs_of(name) for name in names):
+            if (
+                isinstance(wanted, str)
+                and label in space.dims
+                and _prominence(space, label) < _prominence(space, wanted)
+            ):
+                label, wanted = wanted, label
             return space.tie(label, wanted, f"they meet at {node}")
     return space
+
+
+def _prominence(space: Space, label: str) -> tuple[bool, int]:
+    """Of two equal dims, reports speak of the one that has a name, and then of the one that comes first."""
+    return any(label == str(axis) for axis in space.labels), list(space.dims).index(label)
 
 
 def _meet_number(space: Space, label: str, size: int, channels: bool, node: str) -> Space:

@@ -61,7 +61,7 @@ def test_a_node_inside_a_body_is_blamed_and_lifted_out(tmp_path, text, branch):
 def test_a_node_inside_a_function_is_blamed_and_inlined(tmp_path):
     tried = try_model(tmp_path, IN_A_FUNCTION)
     assert tried.failure.op == "Gather"
-    assert tried.failure.node.endswith("inner")
+    assert tried.failure.node == "inner"
     assert (node_names(tried.reduced()), list(tried.reduced().functions)) == ([tried.failure.node], [])
 
 

@@ -78,7 +78,7 @@ def test_a_formula_in_an_outputs_name_is_held_to(tmp_path):
 def test_nan_on_a_blank_input_is_a_failure(tmp_path):
     tried = try_model(tmp_path, UNIT_LENGTH % 0.0)
     assert (tried.failure.kind, tried.failure.node) == ("nonfinite", "divide")
-    assert tried.failure.diagnosis.headline == "an output holds NaN or infinity when 'x' is blank"
+    assert tried.failure.diagnosis.headline == "output 'y' holds NaN or infinity when 'x' is blank"
     assert tried.report.dims["batch"].failed == ()
     run_both_inputs(tried.case(), "nonfinite")
 
@@ -154,8 +154,10 @@ def test_an_error_that_the_optimiser_turns_into_a_short_result_is_a_failure(tmp_
         positions = Range($0, size, $1)
         [lookup] y = Gather($(40,), positions)
     }"""
-    failure = try_model(tmp_path, text).failure
-    assert (failure.node, failure.shapes) == ("lookup", {"x": (41,)})
+    tried = try_model(tmp_path, text)
+    assert (tried.failure.node, tried.failure.shapes) == ("lookup", {"x": (41,)})
+    assert "table of 40 rows" in tried.failure.diagnosis.cause
+    run_both_inputs(tried.case(), tried.failure.kind)
 
 
 def test_an_empty_output_is_a_warning_that_shows_what_a_consumer_meets(tmp_path):

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from hypothesis_onnx import InputError, from_model
+from hypothesis_onnx.sizes import SizeSet
 from strategy_models import build, draw, space_of, ties_of
 
 MODEL = build(
@@ -93,3 +94,17 @@ def test_bad_overrides_say_what_is_wrong(option, specs, message):
 def test_stated_ranges_that_the_graph_ties_must_overlap():
     with pytest.raises(InputError, match=r"contradicts .*they meet at Add"):
         from_model(build("float[p] a, float[q] b", "y = Add(a, b)"), dims={"p": "2..4", "q": "8..9"})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        ("3..", "1..50", "3..50"),
+        ("40..", "32..1000:32", "64..992:32"),
+        ("4..:4", "3..:3", "12..:12"),
+        ("1..9", "1,8,16", "1,8"),
+        ("1..:2", "2..:2", "None"),
+    ],
+)
+def test_the_sizes_that_two_sets_share(first, second, shared):
+    assert str(SizeSet.parse(first).intersection(SizeSet.parse(second))) == shared

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.printer
 
-from hypothesis_onnx.signature import fed_inputs, port_of
+from hypothesis_onnx.signature import Port, fed_inputs, port_of
 from hypothesis_onnx.space import Feed
 from hypothesis_onnx.weights import is_external, tensors_in
 from shapefuzz.graphs import surgery
@@ -61,7 +61,7 @@ def _prose(text: str) -> str:
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}\n{text.strip()}\n{fence}"
+    return "\n".join([fence, *map(printable, text.strip().splitlines()), fence])
 
 
 def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record: Mapping[str, Any]) -> str:
@@ -76,7 +76,8 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         record=record,
         has_passing=reduced.reproducer.passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
-        has_narrow_types=any(port.dtype.kind == "V" or port.type_name == "float8_e5m2" for port in ports),
+        has_narrow_types=any(map(_is_narrow, ports)),
+        has_narrow_outputs=any(_is_narrow(port_of(value)) for value in model.graph.output if value.HasField("type")),
         seconds=max(_HANG_SECONDS, settings.timeout)
         if "hang" in (symptom.kind, symptom.detail.get("outcome"))
         else None,
@@ -95,11 +96,17 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
     )
 
 
+def _is_narrow(port: Port) -> bool:
+    return port.dtype.kind == "V" or port.type_name == "float8_e5m2"
+
+
 def bug_report(model: onnx.ModelProto, reduced: Reduced, finding: Finding, record: Mapping[str, Any]) -> str:
     reproducer = reduced.reproducer
     whose = _WHOSE.get(finding.kind, "the model's: its signature promises more than its graph can do")
     if finding.kind == "optimizer_mismatch" and finding.diagnosis.cause:
         whose = "the model's: the runtime trusts a stored shape that is wrong"
+    if finding.kind == "optimizer_mismatch" and reduced.symptom.stops_a_trace:
+        whose = "the model's, whose graph cannot take this input, and the runtime's, which hides that"
     return _render(
         "README.md.j2",
         finding=finding,
@@ -119,7 +126,7 @@ def _graph_text(model: onnx.ModelProto) -> str:
     for tensor in tensors_in(shown):
         if math.prod(tensor.dims) > _MOST_VALUES_SHOWN or is_external(tensor):
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
-    return "\n".join(map(printable, onnx.printer.to_text(shown).splitlines()))
+    return onnx.printer.to_text(shown)
 
 
 def _feed_text(feed: Feed) -> str:

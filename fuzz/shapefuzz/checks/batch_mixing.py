@@ -143,7 +143,7 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         return dataclasses.replace(symptom, node=_first_quantiser(subject, node), caveat=QUANTISED)
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
-    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node, traces[0]))
+    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node, traces[0], traces[1]))
 
 
 def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
@@ -173,9 +173,10 @@ def _first_quantiser(subject: Subject, node: onnx.NodeProto) -> str:
     return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in subject.fed_values), node.name)
 
 
-def _layout_origin(subject: Subject, node: onnx.NodeProto, trace: Trace) -> str | None:
-    """The layout operator just before a node, seen through whatever keeps the shape."""
-    pending = deque(name for name in node.input if name in trace)
+def _layout_origin(subject: Subject, node: onnx.NodeProto, trace: Trace, alone: Trace) -> str | None:
+    """The layout operator that brings the samples' values to a node, seen through whatever keeps the shape."""
+    seen_twice = (name for name in node.input if name in trace and name in alone)
+    pending = deque(name for name in seen_twice if not np.array_equal(trace[name].data, alone[name].data))
     seen = set(pending)
     while pending:
         value = pending.popleft()

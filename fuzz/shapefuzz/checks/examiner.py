@@ -15,6 +15,7 @@ from shapefuzz.checks import (
     target_mismatch,
 )
 from shapefuzz.checks.symptom import Check, Symptom
+from shapefuzz.graphs import surgery
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.graphs.tracing import unfold
 from shapefuzz.runtime import messages
@@ -78,7 +79,7 @@ class Examiner:
                 key = (seen.output, messages.gist(seen.message), seen.detail.get("dim"), situation)
                 if situation is None or key not in self._places:
                     unfolded = unfolded or unfold(self.subject, feed)
-                    self._places[key] = check.locate(unfolded, feed, seen)
+                    self._places[key] = _innermost(check, unfolded, feed, seen)
                 if (place := self._places[key]) is None:
                     continue
                 nodes = self.subject.graph.nodes
@@ -87,3 +88,20 @@ class Examiner:
                 if (place.caveat is None or kind in COSTLY_KINDS) and kind != interface.KIND:
                     break
         return symptoms
+
+
+def _innermost(check: Check, subject: Subject, feed: Feed, seen: Symptom) -> Symptom | None:
+    """Where a check blames a Loop or a Scan, ask it again about the first turn of the body."""
+    place = check.locate(subject, feed, seen)
+    holder = subject.graph.nodes.get(place.node or "") if place else None
+    if place is None or holder is None or holder.op_type not in ("Loop", "Scan") or check.KIND == output_shape.KIND:
+        return place
+    if subject.graph.scope[holder.name] or not (body := surgery.lift_body(subject.model, holder.name)).graph.output:
+        return place
+    turn = unfold(subject.variant(body), feed)
+    outcome = turn.run(feed, data=True)
+    for again in check.detect(turn, feed, outcome) if outcome.ok else ():
+        inner = _innermost(check, turn, feed, again)
+        if inner and any(name == holder.name for name, _ in subject.graph.scope.get(inner.node or "", ())):
+            return dataclasses.replace(place, node=inner.node, origin=inner.origin)
+    return place

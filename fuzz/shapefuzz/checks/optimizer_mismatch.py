@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 
 from hypothesis_onnx.space import Feed
-from shapefuzz.checks import numbers
+from shapefuzz.checks import numbers, raised
 from shapefuzz.checks.symptom import Symptom
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.graphs.tracing import Tracer, first_node_where, walk_back
+from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "optimizer_mismatch"
@@ -29,7 +30,11 @@ def skip_reason(subject: Subject) -> str | None:
 
 def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
     limit = numbers.tolerance(subject, *_FLOAT32_TOLERANCE)
-    for name, plain in subject.run(feed, data=True, optimise=False).outputs.items():
+    unoptimised = subject.run(feed, data=True, optimise=False)
+    if unoptimised.status == "error":  # a fusion can clamp or drop what the graph as written refuses
+        message = f"it returns a result, but fails with optimisation off: {messages.essence(unoptimised.message)}"
+        yield Symptom(KIND, message, detail={"raises_unoptimised": True})
+    for name, plain in unoptimised.outputs.items():
         value = outcome.outputs[name]
         if name in subject.random_values or not numbers.is_array(value) or not limit.differ(plain, value):
             continue
@@ -44,7 +49,9 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
 
 
 def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
-    assert symptom.output is not None
+    if symptom.output is None:
+        named = raised.as_named(subject, feed, subject.run(feed, optimise=False))
+        return dataclasses.replace(symptom, node=named.node if named else None)
     limit = numbers.Tolerance(*symptom.detail["tolerance"])
     tracer = Tracer(subject, [symptom.output], only_fed=True)
     plain, optimised = (tracer(feed, data=True, optimise=level) or {} for level in (False, True))

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from hypothesis_onnx.space import Feed
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.settings import RAISED_KINDS
 
 # A fault's kind and its node. Node names are unique in the working copy, so the branch is implied.
 Identity = tuple[str, str | None]
@@ -29,6 +30,11 @@ class Symptom:
     @property
     def identity(self) -> Identity:
         return self.kind, self.node
+
+    @property
+    def stops_a_trace(self) -> bool:
+        """Whether its node gives no output when the model runs unoptimised."""
+        return self.kind in RAISED_KINDS or bool(self.detail.get("raises_unoptimised"))
 
 
 class Check(Protocol):

@@ -10,7 +10,6 @@ from hypothesis_onnx.graph import reads
 from hypothesis_onnx.space import Feed
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.graphs.tracing import Trace, Tracer, surface
-from shapefuzz.settings import RAISED_KINDS
 
 Shape = tuple[int, ...]
 
@@ -33,7 +32,7 @@ class Contrast:
         self.subject = surface(evidence.subject, node)
         self.graph = self.subject.graph
         self.node = self.graph.nodes.get(node) or evidence.subject.graph.nodes[node]
-        ends = reads(self.node) if evidence.symptom.kind in RAISED_KINDS else list(self.node.output)
+        ends = reads(self.node) if evidence.symptom.stops_a_trace else list(self.node.output)
         self._upstream = self.graph.ancestors([*ends, *self.node.output])
         self._tracer = Tracer(self.subject, ends)
         self.bad, self.good = self._trace(evidence.failing), self._trace(evidence.passing)

@@ -93,7 +93,8 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         window = common_window(list(branches.values()))
     if not _passes_somewhere(window):
         return Pattern(when, limit)
-    return Pattern(when, limit, " ".join(_flag("--dim", name, passing_sizes(window)) for name in labels))
+    offers = {name: passing_sizes(window, space.dims[name].sizes) for name in labels}
+    return Pattern(when, limit, " ".join(_flag("--dim", name, sizes) for name, sizes in offers.items()))
 
 
 def _passes_somewhere(window: Window) -> bool:
@@ -152,8 +153,10 @@ def common_window(windows: list[Window]) -> Window:
     return Window({size: all(window.covers(size) for window in windows) for size in sizes})
 
 
-def passing_sizes(window: Window) -> SizeSet:
-    """The sizes above 0 that pass, left open where no limit was seen. At least one must pass."""
+def passing_sizes(window: Window, allowed: SizeSet | None = None) -> SizeSet:
+    """The allowed sizes above 0 that pass, left open where no limit was seen. At least one must pass."""
+    if allowed:
+        return passing_sizes(window).intersection(allowed) or passing_sizes(window)
     passed = [size for size in window.sizes(True) if size]
     if period := window.period:
         multiples = [size for size in passed if size % period == 0]
@@ -177,7 +180,7 @@ def _describe(labels: list[str], window: Window) -> tuple[str, str]:
     if step > 1:
         multiple = f"a multiple of {step}" if len(labels) == 1 else f"multiples of {step}"
         return f"unless {name} {be} {multiple}", f"{name} must be {multiple}" + (f", up to {high}" if high else "")
-    if len(failed) == 1 and spans[-1].high is None:
+    if len(failed) == 1 and len(spans) > 1 and spans[-1].high is None:
         return f"at {name} {failed[0]}", f"{name} {works} at every size but {failed[0]}"
     if len(spans) > 1:
         listed = ", ".join(map(str, spans[:_MOST_SPANS])) + (" and a few more" if len(spans) > _MOST_SPANS else "")

@@ -35,23 +35,29 @@ def two_wildcards(contrast: Contrast) -> Cause | None:
 
 def baked_target(contrast: Contrast) -> Cause | None:
     suspects = (node for node in contrast.upstream("Reshape") if _is_suspect(contrast, node))
+    later = contrast.graph.descendants(contrast.node.output)
+    partial: Cause | None = None
     for node in itertools.islice(suspects, _MOST_SUSPECTS):
         target, is_failing = contrast.numbers(node.input[1]) or [], node.name == contrast.node.name
         # With a -1 it fails only on a count that does not divide, which may well be meant.
         for axis, new in () if is_failing and -1 in target else _repairs(contrast, node):
             left = _remaining(contrast, node, new)
             if left == [] or (is_failing and node.name not in left):
-                is_computed = contrast.is_fed(node.input[1])
-                change = (
-                    f"put {new[axis]} in place of that {target[axis]}" if is_computed else f"make that target {new}"
-                )
-                fix = f"{change}, or export again with that size dynamic"
-                return Cause(
-                    node.name, _describe(contrast, node, target, axis), fix, repaired=_repaired(contrast, node, new)
-                )
+                return _baked_cause(contrast, node, axis, new)
+            # Another fault may wait behind this one.
+            failing = [contrast.graph.nodes.get(name or "") for name in left]
+            if all(other and other.name != contrast.node.name and later.issuperset(other.output) for other in failing):
+                partial = partial or _baked_cause(contrast, node, axis, new)
         if is_failing and 0 not in (shape := contrast.shape(node.input[0]) or ()):
             return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
-    return None
+    return partial
+
+
+def _baked_cause(contrast: Contrast, node: onnx.NodeProto, axis: int, new: list[int]) -> Cause:
+    target, is_computed = contrast.numbers(node.input[1]) or [], contrast.is_fed(node.input[1])
+    change = f"put {new[axis]} in place of that {target[axis]}" if is_computed else f"make that target {new}"
+    fix = f"{change}, or export again with that size dynamic"
+    return Cause(node.name, _describe(contrast, node, target, axis), fix, repaired=_repaired(contrast, node, new))
 
 
 def ambiguous_wildcard(contrast: Contrast) -> Cause | None:

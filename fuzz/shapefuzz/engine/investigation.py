@@ -58,6 +58,8 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     cause, flaky, blockers = None, False, []
     with contextlib.suppress(Interrupted):
         flaky = not _confirm(explorer, pair)
+    if not explorer.bases:  # where nothing passes, no input is known to be valid
+        pair.caveat = suspect.caveat
     if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
         pair.caveat = pair.caveat or "no generated input gives finite results; try --sample"
     evidence = _evidence(explorer, pair)

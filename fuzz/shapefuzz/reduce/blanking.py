@@ -14,7 +14,7 @@ from hypothesis_onnx.graph import SMALL_CONSTANT, Array, Graph, attribute, graph
 from hypothesis_onnx.weights import byte_size
 from shapefuzz.graphs import surgery
 from shapefuzz.reduce.reduction import Reduction
-from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer
+from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer, learnt_attributes
 
 Filler = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -43,8 +43,13 @@ def _store(tensor: onnx.TensorProto, array: Array) -> None:
 def blank_weights(reduction: Reduction) -> None:
     def edit(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
         model = surgery.copy_of(reproducer.model)
-        tensors = Graph(model).tensors
-        for tensor in (tensors[name] for name in names):
+        graph = Graph(model)
+        attributes = learnt_attributes(graph)
+        for name in names:
+            if (held := attributes.get(name)) and held.floats:
+                held.floats[:] = filler((len(held.floats),), np.dtype(np.float32)).tolist()
+                continue
+            tensor = held.t if held else graph.tensors[name]
             _store(tensor, filler(tuple(tensor.dims), np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))))
         return dataclasses.replace(reproducer, model=model, blanked=reproducer.blanked.union(names))
 

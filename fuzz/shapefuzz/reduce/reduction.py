@@ -61,7 +61,7 @@ class Reduction:
         if self._traced is None or self._traced[0] is not best:
             self.budget.spend()
             ends = [value.name for value in best.model.graph.output]
-            if self.symptom.kind not in CHECKS and self.node:
+            if self.symptom.stops_a_trace and self.node:
                 ends = reads(best.graph.outermost(self.node))
             tracer = Tracer(self.subject(best), ends)
             bad = tracer(best.failing) or {}
@@ -93,7 +93,7 @@ class Reduction:
         first = self.symptom
         if symptom.kind == "interface":
             return symptom.message == first.message
-        if symptom.detail.get("outcome") != first.detail.get("outcome"):
+        if (symptom.detail.get("outcome"), symptom.stops_a_trace) != (first.detail.get("outcome"), first.stops_a_trace):
             return False
         return (symptom.node, symptom.caveat, symptom.detail.get("nan")) == (
             self.node,

@@ -21,6 +21,22 @@ _TAKE_SETTINGS = {"Resize", "Upsample", "Range", "Clip", "Pad", "NonMaxSuppressi
 _STEERING_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
 
 
+def _value_count(attribute: onnx.AttributeProto) -> int:
+    is_learnt_tensor = attribute.HasField("t") and attribute.t.data_type not in _STEERING_TYPES
+    return math.prod(attribute.t.dims) if is_learnt_tensor else len(attribute.floats)
+
+
+def learnt_attributes(graph: Graph) -> dict[str, onnx.AttributeProto]:
+    """Trees, linear models and scalers keep their weights in attributes."""
+    return {
+        f"{node.name}/{attribute.name}": attribute
+        for node in graph.nodes.values()
+        if node.domain == "ai.onnx.ml" or node.op_type == "TfIdfVectorizer"
+        for attribute in node.attribute
+        if _value_count(attribute) > 1
+    }
+
+
 @dataclass(frozen=True)
 class Reproducer:
     model: onnx.ModelProto
@@ -58,7 +74,8 @@ class Reproducer:
     @cached_property
     def original_weights(self) -> dict[str, int]:
         """The number of values in each tensor that still holds what the user's model learnt."""
-        return {
+        held = {name: _value_count(attribute) for name, attribute in learnt_attributes(self.graph).items()}
+        return {name: count for name, count in held.items() if name not in self.blanked} | {
             name: math.prod(tensor.dims)
             for name, tensor in self.graph.tensors.items()
             if name not in self.blanked and tensor.data_type not in _STEERING_TYPES and math.prod(tensor.dims) > 1

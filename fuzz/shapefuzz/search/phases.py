@@ -23,6 +23,9 @@ _RANDOM_SHARE_BY_DEFAULT = 0.4
 # The costly checks see every so-manieth random case, and the boundaries up to so many times the base's size.
 _THOROUGH_EVERY = 4
 _THOROUGH_GROWTH = 16
+# They also see any boundary that is light work: its elements times the model's nodes and pages of weights.
+_LIGHT_WORK = 2_000_000
+_BYTES_PER_STEP = 4096
 # Ends a search whose space is so small that it has been run whole.
 _MOST_REPEATS = 2000
 
@@ -41,7 +44,9 @@ def _until(explorer: Explorer, seconds: float) -> Iterator[None]:
 def map_model(explorer: Explorer, first: Iterable[Recipe], seconds: float, announce: Callable[[str], None]) -> int:
     """The part of a search that no seed changes. Returns how many boundaries were not reached."""
     space = explorer.space
-    small = _THOROUGH_GROWTH * max(1, space.elements(explorer.bases[0]))
+    working = explorer.subject.lab.working
+    work_per_element = len(working.graph.nodes) + working.weight_bytes // _BYTES_PER_STEP
+    small = max(_THOROUGH_GROWTH * max(1, space.elements(explorer.bases[0])), _LIGHT_WORK // max(1, work_per_element))
     pending = deque((recipe, True) for recipe in first)
     pending += [(recipe, space.elements(recipe) <= small) for recipe in boundaries(space, explorer.bases)]
 
