@@ -16,6 +16,8 @@ _MOVES_FIRST_OPERAND = {
     *("OptionalGetElement", "SequenceAt", "ConcatFromSequence", "SplitToSequence", "Floor", "Ceil", "Round"),
     "ArrayFeatureExtractor",
 }
+# What comes out of these is a measure of the values: it has lost their sign, or all but one of them.
+_MEASURING = frozenset({"Abs", "ReduceMax", "ReduceMin"})
 
 
 class Use(NamedTuple):
@@ -25,6 +27,8 @@ class Use(NamedTuple):
     position: int
     scale: float
     offset: float
+    # Those of _MEASURING that the values went through on their way.
+    measured_by: frozenset[str] = frozenset()
 
     def operand(self, position: int) -> str:
         return self.node.input[position] if 0 <= position < len(self.node.input) else ""
@@ -50,15 +54,15 @@ class Use(NamedTuple):
 
 def uses_of(name: str, graph: Graph) -> Iterator[Use]:
     seen = {name}
-    pending = deque([(name, 1.0, 0.0)])
+    pending = deque([(name, 1.0, 0.0, frozenset[str]())])
     while pending:
-        value, scale, offset = pending.popleft()
-        onward = [(alias, scale, offset) for alias in graph.aliases.get(value, ())]
+        value, scale, offset, measured_by = pending.popleft()
+        onward = [(alias, scale, offset, measured_by) for alias in graph.aliases.get(value, ())]
         for node, position in graph.consumers.get(value, ()):
-            use = Use(node, position, scale, offset)
+            use = Use(node, position, scale, offset, measured_by)
             yield use
             if (step := _step(use, graph)) and not _picks_other_columns(use, name, graph):
-                onward += [(output, *step) for output in node.output]
+                onward += [(output, *step, measured_by | (_MEASURING & {node.op_type})) for output in node.output]
         for reached in onward:
             if reached[0] not in seen:
                 seen.add(reached[0])

@@ -204,7 +204,9 @@ def part_of_a_shape(use: Use, context: Context) -> Clue | None:
 def divisor(use: Use, context: Context) -> Clue | None:
     if use.position != (use.node.op_type != "Reciprocal"):
         return None
-    return Clue("positive" if context.port.is_float else "divisor")
+    if context.port.is_float:  # data that is divided by its own peak may be blank like any other
+        return None if use.measured_by else Clue("positive")
+    return Clue("divisor")
 
 
 @rule("Log", "Sqrt", "Pow")
@@ -213,7 +215,7 @@ def needs_a_positive(use: Use, context: Context) -> Clue | None:
         power = context.graph.scalar(use.operand(1))
         if use.position or (power is not None and power >= 0 and float(power).is_integer()):
             return None
-    return Clue("positive") if context.port.is_float and use.scale > 0 else None
+    return Clue("positive") if context.port.is_float and use.scale > 0 and "Abs" not in use.measured_by else None
 
 
 @rule("LabelEncoder", "CategoryMapper", "OneHotEncoder", "DictVectorizer", "TfIdfVectorizer")

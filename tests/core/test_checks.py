@@ -238,3 +238,36 @@ def test_checks_with_nothing_to_go_by_are_skipped_with_a_reason(tmp_path):
 @pytest.mark.parametrize("settings", [{"checks": frozenset({"error", "nonfinite"})}, {"atol": 100.0}])
 def test_a_check_can_be_turned_off_or_loosened(tmp_path, settings):
     try_model(tmp_path, SOFTMAX % 0, max_cases=40, **settings).assert_quiet()
+
+
+def test_a_nan_that_an_infinity_leads_to_is_blamed_where_the_infinity_is_made(tmp_path):
+    text = """g (float[1, 4] x) => (float[1, 4] y) {
+        energy = Abs(x)
+        [log] level = Log(energy)
+        y = Sub(level, level)
+    }"""
+    assert try_model(tmp_path, text, max_cases=30).failure.node == "log"
+
+
+def test_a_reduced_case_of_mixing_keeps_its_rows(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        [first] kept = Slice(x, $[0], $[1], $[0])
+        all = Shape <end = 1> (x)
+        some = Shape <end = 1> (kept)
+        missing = Sub(all, some)
+        pads = Concat <axis = 0> ($[0], $[0], missing, $[0])
+        y = Pad(kept, pads)
+    }"""
+    tried = try_model(tmp_path, text, min_dim=1, max_cases=30)
+    assert (tried.failure.node, "Sub" in [node.op_type for node in tried.reduced().graph.node]) == ("first", True)
+    run_both_inputs(tried.case(), "batch_mixing")
+
+
+def test_silence_that_is_divided_by_its_own_peak_is_a_failure(tmp_path):
+    text = """g (float[1, samples] audio) => (float[1, samples] y) {
+        size = Abs(audio)
+        peak = ReduceMax(size)
+        [normalise] y = Div(audio, peak)
+    }"""
+    failure = try_model(tmp_path, text, min_dim=1, max_cases=60).failure
+    assert (failure.node, failure.diagnosis.headline[-16:]) == ("normalise", "'audio' is blank")

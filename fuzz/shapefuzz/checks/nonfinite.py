@@ -47,7 +47,10 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         return None
     infinite = {name for name, value in trace.items() if value.has_inf}
     sources = [walk_back(subject, name, infinite.__contains__) for name in node.input if name in infinite]
-    return dataclasses.replace(symptom, node=node.name, origin=sources[0].name if sources and sources[0] else None)
+    source = sources[0] if sources else None
+    if source and not _passes_on_a_constant(subject, source, False):  # an infinity came first, and the NaN follows
+        return dataclasses.replace(symptom, node=source.name)
+    return dataclasses.replace(symptom, node=node.name, origin=source.name if source else None)
 
 
 def _passes_on_a_constant(subject: Subject, node: onnx.NodeProto, nan: bool) -> bool:

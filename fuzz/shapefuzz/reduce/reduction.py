@@ -1,13 +1,14 @@
 """Holds the simplest reproducer so far, and asks each candidate the one question."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from hypothesis_onnx.graph import reads
-from shapefuzz.checks import raised
+from shapefuzz.checks import output_shape, raised
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.checks.examiner import CHECKS, Examiner
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.symptom import Check, Symptom
 from shapefuzz.graphs.subject import Subject
 from shapefuzz.graphs.tracing import Trace, Tracer
 from shapefuzz.reduce.reproducer import Reproducer
@@ -31,6 +32,7 @@ class Reduction:
         self.knows_cause = cause is not None
         self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
         self.budget = budget
+        self._evidence = evidence
         self._lab = evidence.subject.lab
         self._traced: tuple[Reproducer, Trace, Trace] | None = None
 
@@ -68,12 +70,22 @@ class Reduction:
             self._traced = best, bad, bad if best.passing is None else tracer(best.passing) or {}
         return self._traced[1:]
 
+    @cached_property
+    def _guards(self) -> list[Check]:
+        """What the passing input must pass. No edit may make an output break its declared shape, either."""
+        evidence, kind = self._evidence, self.symptom.kind
+        if kind not in CHECKS or evidence.passing is None:
+            return []
+        outcome = evidence.subject.run(evidence.passing)
+        is_misdeclared = any(output_shape.detect(evidence.subject, evidence.passing, outcome))
+        return [CHECKS[kind], *[output_shape] * (not is_misdeclared and kind != output_shape.KIND)]
+
     def _symptom(self, candidate: Reproducer) -> Symptom | None:
         subject, kind = self.subject(candidate), self.symptom.kind
         passed = Outcome("ok")
         if candidate.passing is not None:
             passed = subject.run(candidate.passing, data=kind in CHECKS)
-            if not passed.ok or (kind in CHECKS and any(CHECKS[kind].detect(subject, candidate.passing, passed))):
+            if not passed.ok or any(any(check.detect(subject, candidate.passing, passed)) for check in self._guards):
                 return None
         if kind in CHECKS:
             outcome = subject.run(candidate.failing, data=True)
