@@ -203,3 +203,9 @@ def test_torchscripts_source_line_is_read_from_the_doc_string():
     assert source_line(node) is None
     node.doc_string = "C:\\env\\torch\\nn\\conv.py(456): _conv_forward\nC:\\work\\net.py(12): forward\n"
     assert source_line(node) == "net.py:12"
+
+
+def test_a_search_that_ends_short_of_the_edge_does_not_call_its_largest_size_the_limit(tmp_path):
+    diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=8).failure.diagnosis
+    assert diagnosis.headline.startswith("length fails at 51, and was seen to work up to ")
+    assert diagnosis.accept == "--dim length=1..50"

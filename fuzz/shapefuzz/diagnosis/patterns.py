@@ -86,6 +86,8 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
     if not _explains(space, envelope, pair, base):
         joint = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
         return Pattern(f"at {_sizes(failing, joint)} together") if len(joint) > 1 else plain
+    if unmapped := _beyond_a_gap(space, window, failing, label):
+        return unmapped
     when, limit = _describe(labels, window)
     if branches := envelope.branch_windows(label):
         limit = _by_branch(labels, branches)
@@ -95,6 +97,21 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         return Pattern(when, limit)
     offers = {name: passing_sizes(window, space.dims[name].sizes) for name in labels}
     return Pattern(when, limit, " ".join(_flag("--dim", name, sizes) for name, sizes in offers.items()))
+
+
+def _beyond_a_gap(space: Space, window: Window, failing: Recipe, label: str) -> Pattern | None:
+    """When time ran out between the largest size that passed and the one that fails, neither is called the limit."""
+    largest, size, allowed = max(window.sizes(True), default=0), failing.sizes[label], space.dims[label].sizes
+    is_mapped = window.period or size - 1 not in allowed or any(largest < other < size for other in window.verdicts)
+    if is_mapped or not 0 < largest < size - 1:
+        return None
+    *lower, last = passing_sizes(window).spans
+    offer = SizeSet((*lower, Span(last.low, size - 1)))
+    return Pattern(
+        f"at {_sizes(failing, [label])}",
+        f"{label} fails at {size}, and was seen to work up to {largest}",
+        _flag("--dim", label, offer.intersection(allowed) or offer),
+    )
 
 
 def _passes_somewhere(window: Window) -> bool:

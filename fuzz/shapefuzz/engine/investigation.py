@@ -54,6 +54,8 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     subject, space = explorer.subject, explorer.space
     lab, working = subject.lab, subject.lab.working
     seconds = max(_LEAST_SHRINK_SECONDS, lab.settings.reduce_time / 2)
+    lab.main.expect_restart()
+    lab.side.start()
     pair = shrink(explorer, suspect, Budget(lab, seconds))
     cause, flaky, blockers = None, False, []
     with contextlib.suppress(Interrupted):

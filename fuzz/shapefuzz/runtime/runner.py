@@ -73,7 +73,11 @@ class Runner:
             self._worker, self._spare = self._spare or self._spawn(), None
             self._ready = False
             if self._deaths:  # where one died, more will
-                self._spare = self._spawn()
+                self.expect_restart()
+
+    def expect_restart(self) -> None:
+        """Let the next worker import its runtime while this one is still in use."""
+        self._spare = self._spare or self._spawn()
 
     def _spawn(self) -> WorkerProcess:
         python = os.path.expanduser(self.target.python or sys.executable)

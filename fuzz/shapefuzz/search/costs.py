@@ -37,6 +37,10 @@ class Costs:
         self._seconds: dict[tuple[int, ...], float] = {}
         self._slow: dict[tuple[int, ...], float] = {}
 
+    @property
+    def is_slow(self) -> bool:
+        return bool(self._slow)
+
     def _sizes(self, recipe: Recipe) -> tuple[int, ...]:
         return tuple(max(1, recipe.sizes[name]) for name in self._space.dims)
 

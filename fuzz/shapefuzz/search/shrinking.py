@@ -5,9 +5,12 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+from hypothesis_onnx.landmarks import graph_sizes
 from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
+from shapefuzz.checks.examiner import COSTLY_KINDS
 from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
 from shapefuzz.search import severity
 from shapefuzz.search.boundaries import resized
@@ -17,6 +20,8 @@ from shapefuzz.stopping import Interrupted, OutOfTime
 
 _MOST_CANDIDATES = 12
 _SMALL_SIZES = (1, 2, 3, 4, 5, 8, 16, 32, 64)
+_WAIT_FACTOR = 20
+_SHORTEST_WAIT = 0.25
 
 
 @dataclass
@@ -66,16 +71,30 @@ class _Shrinker:
         self._approach()
         self.pair.finished = True
 
-    def _result(self, recipe: Recipe) -> Result:
+    @cached_property
+    def _seconds_to_raise(self) -> float:
+        """On a slow model, a smaller input that runs much longer than the failing one is past the node."""
+        if self.pair.symptom.kind != "error" or not self._explorer.costs.is_slow:
+            return math.inf
+        outcome = self._explorer.subject.run(self._space.feed(self.pair.failing))
+        return max(_SHORTEST_WAIT, _WAIT_FACTOR * outcome.seconds)
+
+    def _result(self, recipe: Recipe, only_if_failing: bool = False) -> Result:
         if recipe not in self._results:
             known = self._explorer.results.get(recipe)
-            if known and (known.thorough or not known.ran) and known.status != "skipped":
+            was_asked = known and (known.thorough or not known.ran or self.pair.symptom.kind not in COSTLY_KINDS)
+            if known and was_asked and known.status != "skipped":
                 return known
             if not self._space.admits(recipe):
                 return Result("skipped")
             self._budget.spend()
             patience = self._explorer.costs.patience(recipe, self._budget.left)
-            self._results[recipe] = self._explorer.examine(recipe, [self.pair.symptom.kind], patience=patience)
+            is_hasty = only_if_failing and self._seconds_to_raise < (patience or math.inf)
+            patience = self._seconds_to_raise if is_hasty else patience
+            result = self._explorer.examine(recipe, [self.pair.symptom.kind], patience=patience)
+            if is_hasty and result.status == "skipped":
+                return result
+            self._results[recipe] = result
         return self._results[recipe]
 
     def _passes(self, recipe: Recipe) -> bool:
@@ -87,7 +106,7 @@ class _Shrinker:
         pair = self.pair
         if pair.caveat is None and 0 not in pair.failing.sizes.values() and self._space.empty_dims(failing):
             return False
-        if (symptom := self._result(failing).shows(pair.symptom.identity)) is None:
+        if (symptom := self._result(failing, only_if_failing=True).shows(pair.symptom.identity)) is None:
             return False
         caveat = severity.caveat(self._explorer, failing, symptom)
         if (caveat and not pair.caveat) or (passing and not self._passes(passing)):
@@ -174,7 +193,15 @@ class _Shrinker:
                 break
             low = size
         # Only the dims that cause the fault need their exact edge.
-        while len(group) == 1 and (group[0] in pair.dims or not pair.passing):
+        if len(group) > 1 or (pair.passing and group[0] not in pair.dims):
+            return
+        # The edge is often one past a table, and then a large model is spared the runs of a bisection.
+        for edge in sorted(graph_sizes(self._space, group[0])[2::3]):
+            high = pair.failing.sizes[group[0]]
+            if low < edge <= high and edge in allowed and (edge == high or lowers_to(edge)):
+                low = low if edge - 1 in allowed and lowers_to(edge - 1) else edge - 1
+                break
+        while True:
             high = pair.failing.sizes[group[0]]
             passing = pair.passing.sizes[group[0]] if pair.passing else 0
             low = max(low, passing if passing < high else 0)
