@@ -206,6 +206,6 @@ def test_torchscripts_source_line_is_read_from_the_doc_string():
 
 
 def test_a_search_that_ends_short_of_the_edge_does_not_call_its_largest_size_the_limit(tmp_path):
-    diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=8).failure.diagnosis
+    diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=5).failure.diagnosis
     assert diagnosis.headline.startswith("length fails at 51, and was seen to work up to ")
     assert diagnosis.accept == "--dim length=1..50"
