@@ -6,7 +6,7 @@ from collections import Counter
 from rich.text import Text
 
 from shapefuzz.events import Event, Finished, Progress
-from shapefuzz.reports import phrases
+from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.screen import Screen, table
 from shapefuzz.results import Finding, ModelReport
 from shapefuzz.text import count, printable
@@ -67,11 +67,10 @@ class TerminalReport:
                 blocks.append(self._in_full(finding, others, report))
             else:
                 brief += self._in_brief(finding, others)
-        notes = [*report.notes, *(f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items())]
         blocks += [
             brief,
             _envelope(report),
-            [line for note in notes for line in self.screen.field("  note  ", note, "dim")],
+            [line for note in plain.notes(report) for line in self.screen.field("  note  ", note, "dim")],
         ]
         if report.status != "untested":
             blocks.append([Text(phrases.summary(report), "bold green" if report.status == "passed" else "bold red")])
