@@ -63,6 +63,10 @@ class _Canvas:
         lengths.reshape(-1)[:1] = self.high
         return lengths
 
+    def bounds(self, parts: int) -> Array:
+        """The ends of so many parts of nearly one length, from 0 to `high`."""
+        return np.asarray(np.arange(parts + 1) * int(self.high) // max(1, parts))
+
     def uneven(self) -> Array:
         """A quiet sample beside loud ones, since samples of one scale hide a maximum over the batch."""
         values = self.normal() * 2 if self.is_float else self.in_range()
@@ -92,6 +96,9 @@ _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "padding": lambda canvas: ~canvas.padded(),
     "left-padded": lambda canvas: np.flip(canvas.padded(), axis=-1 if canvas.shape else None),
     "ragged": _Canvas.ragged,
+    "even": lambda canvas: np.diff(canvas.bounds(canvas.shape[0])),
+    "starts": lambda canvas: canvas.bounds(canvas.shape[0])[:-1],
+    "bounds": lambda canvas: canvas.bounds(max(0, canvas.shape[0] - 1))[: canvas.shape[0]],
     "binary": lambda canvas: (canvas.unit() < 0.5) | (canvas.steps() == 0),
     "any": lambda canvas: canvas.pick(canvas.role.landmarks),
     "words": lambda canvas: canvas.pick(canvas.role.landmarks or _WORDS),
@@ -116,8 +123,14 @@ def make_array(
     if name == "fill":
         values = canvas.full(min(number(argument), high) if role.dim else number(argument))
     elif name == "spike":
-        values = np.array(canvas.normal() if role.kind == "real" else canvas.in_range())
-        values.reshape(-1)[-1:] = min(number(argument), high)
+        values = np.array(canvas.normal() if role.kind == "real" else canvas.ordinary())
+        # An id ends every row, as an end-of-text token does.
+        ends = values[..., -1:] if role.kind == "index" and shape else values.reshape(-1)[-1:]
+        ends[...] = min(number(argument), high)
+    elif name == "framed":
+        values = np.array(canvas.ordinary(), ndmin=1)
+        values[..., :1], values[..., -1:] = (min(number(mark), high) for mark in argument.split(","))
+        values = values.reshape(shape)
     else:
         values = _MAKERS[name](canvas)
     values = np.asarray(values)

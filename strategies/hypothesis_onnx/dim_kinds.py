@@ -68,7 +68,9 @@ def _find_batch(space: Space, graph: Graph, shapes: Shapes) -> str | None:
             times.add(dim_at(operands, 0, 1 - batch_axis))
         elif node.op_type in _SPATIAL_OPS or (node.op_type in _ROW_WISE_OPS and not graph.ops & _MESSAGE_PASSING_OPS):
             by_operator[dim_at(operands, 0, 0)] = None
-    named = [label for label in space.dims if any(map(_BATCH.fullmatch, _names(space, label)))]
+    # A dim that one input has twice counts things that are related to each other, such as the nodes of a graph.
+    labels = [label for label in space.dims if len(space.axes_of(label)) == len(space.inputs_of(label))]
+    named = [label for label in labels if any(map(_BATCH.fullmatch, _names(space, label)))]
     if spelt_out := [label for label in named if any(len(name) > 1 for name in _names(space, label))]:
         return spelt_out[0]
     # N also counts points, boxes and nodes, so a single letter must lead every input that has it.
@@ -76,7 +78,7 @@ def _find_batch(space: Space, graph: Graph, shapes: Shapes) -> str | None:
         leads = label in by_operator or any(axis.position == 0 for axis in space.axes_of(label))
         if leads and label not in times and (label in by_operator or not graph.ops & _MESSAGE_PASSING_OPS):
             return label
-    for label in space.dims:
+    for label in labels:
         if label in by_operator and label not in times and not any(map(_TIME.fullmatch, _names(space, label))):
             return label
     return None

@@ -20,6 +20,7 @@ _FEW = 4
 # Counts and sizes cost time, so they stay small unless the graph shows a limit.
 _SMALL_COUNT = 8
 _UNBOUNDED = 2**31 - 1
+_OFFSETS = re.compile("offsets?|cu_seq|row_splits|indptr", re.IGNORECASE)
 _COUNTER = re.compile("past|cache|processed|offset")
 
 Clues = dict[Kind, list[tuple[Clue, str]]]
@@ -83,6 +84,8 @@ def _decide(port: Port, clues: Clues, space: Space) -> Role:
         if port.fixed_count == 1:
             return Role("selector", "its type", landmarks=(0, 1))
         return Role("padding" if "padding" in port.name.lower() else "mask", "its type")
+    if cutter := _cutter(port, clues, space):
+        return cutter
     if "index" in clues:
         return _index(port, clues, space, marks)
     if "range" in clues and few:
@@ -90,6 +93,20 @@ def _decide(port: Port, clues: Clues, space: Space) -> Role:
     if port.is_float and not ("length" in clues and _named_lengths(port)):
         return _float(port, clues, space, few, marks)
     return _integer(port, clues, space, few, marks)
+
+
+def _cutter(port: Port, clues: Clues, space: Space) -> Role | None:
+    """A list that cuts the rows of another input into parts, by their lengths or by where they start."""
+    for clue, node in clues.get("parts", ()):
+        if clue.dim in space.labels.values():
+            return Role("parts", f"the split of {node}", 0, _UNBOUNDED, clue.dim)
+    if port.is_float or port.fixed_count or len(port.shape or ()) != 1 or not _OFFSETS.search(port.name):
+        return None
+    dim = measured_dim(port, space)
+    if dim is None or any(axis.position for axis in space.axes_of(dim)):
+        return None
+    closed = ("bounds",) * ("offset" not in port.name.lower())
+    return Role("offsets", BY_NAME, 0, _UNBOUNDED, dim, trusted=closed)
 
 
 def _index(port: Port, clues: Clues, space: Space, marks: list[float]) -> Role:
@@ -100,8 +117,9 @@ def _index(port: Port, clues: Clues, space: Space, marks: list[float]) -> Role:
     # A table whose size is computed is only sure to have a first row.
     high = low if symbols and dim is None else int(min(tightest.high, _UNBOUNDED))
     kind: Kind = "position" if "position" in port.name.lower() else "index"
+    offset = min((clue.dim_offset for clue, _ in clues["index"] if dim and clue.dim == dim), default=0)
     whole = tuple(int(mark) for mark in marks if mark.is_integer())
-    return Role(kind, f"the table of {node}", min(low, high), high, dim, -1 if dim else 0, whole)
+    return Role(kind, f"the table of {node}", min(low, high), high, dim, offset, whole)
 
 
 def _float(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]) -> Role:

@@ -1,8 +1,9 @@
 """What an input's values mean, and which value patterns follow from that.
 
-A pattern is a name, or a name and an argument: `normal`, `fill=5`, `spike=77`, `sample=0`.
+A pattern is a name, or a name and an argument: `normal`, `fill=5`, `spike=77`, `framed=1,2`, `sample=0`.
 """
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ Kind = Literal[
     "mask",
     "padding",  # a mask in which 1 hides a position
     "length",
+    "parts",  # lengths that add up to a dim
+    "offsets",  # where each part of a dim starts
     "count",
     "size",  # becomes part of a shape, so only a guess is possible
     "divisor",
@@ -44,6 +47,8 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", "left-padded": "a left-padded mask"}),
     "padding": (("fill=0", "padding"), {"fill=1": "a mask that hides everything"}),
     "length": (("highest", "ragged"), {"lowest": "a length far below its dim", "fill=0": "a zero length"}),
+    "parts": (("even",), {}),
+    "offsets": (("starts",), {"bounds": "an offset at the very end"}),
     "count": (("lowest", "highest", "random"), {"fill=0": "a zero count"}),
     "size": (("highest",), {"lowest": _GUESSED, "fill=0": "a zero size"}),
     "divisor": (("random", "lowest"), {"fill=0": "a zero divisor"}),
@@ -56,6 +61,8 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
 }
 _FREE_IN_RANGE = {"index", "position", "selector", "range", "knob", "count", "divisor", "quantised", "real"}
 _MOST_LANDMARKS = 8
+# So many special ids are also tried in pairs, as the first and the last of each row.
+_MOST_FRAMING = 3
 
 
 def split(pattern: str) -> tuple[str, str]:
@@ -109,7 +116,9 @@ class Role:
         if self.kind in ("selector", "knob"):
             return [*map(fill, self.landmarks)]
         if self.kind in ("index", "position"):
-            return [f"spike={value}" for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
+            marks = [value for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
+            frames = itertools.permutations(marks[:_MOST_FRAMING], 2)
+            return [*(f"spike={value}" for value in marks), *(f"framed={first},{last}" for first, last in frames)]
         return []
 
     @cached_property
@@ -168,5 +177,7 @@ class Role:
             "range": span,
             "quantised": span,
             "index": f"indices {span}",
+            "parts": f"lengths that add up to {self.dim}",
+            "offsets": f"rising offsets into {self.dim}",
         }
         return words.get(self.kind, f"{self.kind}s {span}")

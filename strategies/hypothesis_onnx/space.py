@@ -177,6 +177,10 @@ class Space:
         for name, pattern in recipe.patterns.items():
             if why := self.roles[name].unusual.get(pattern):
                 return f"{why} in {name!r}"
+            if (role := self.roles[name]).kind in ("parts", "offsets") and role.dim:
+                parts = self.shapes(recipe)[name][0] - (pattern == "bounds")
+                if not 0 < parts <= self.all_sizes(recipe)[role.dim]:
+                    return f"an empty part in {name!r}"
         sides = [recipe.sizes[name] for name in self.sides if recipe.sizes[name]]
         if sides and max(sides) > MOST_ASPECT_RATIO * min(sides):
             return f"sides that differ by more than {MOST_ASPECT_RATIO}:1"
@@ -217,6 +221,9 @@ def _fit_sample(sample: Any, shape: tuple[int, ...], items: int, role: Role, hig
         as_given = not sample or (len(sample), sample[0].shape) == (items, shape)
         return sample if as_given else [fit(sample[index % len(sample)], shape) for index in range(items)]
     array = fit(sample, shape)
+    if role.kind == "index" and role.landmarks and array.size and sample.ndim and sample.shape[-1] > 1:
+        # Each row of ids keeps its last one, which may end the text, and has it only once.
+        array = np.concatenate([fit(sample[..., :-1], shape)[..., :-1], fit(sample[..., -1:], (*shape[:-1], 1))], -1)
     if role.dim and array.size and array.dtype.kind in "iu" and array.max() > high:
         return np.asarray(np.minimum(array, int(high)), array.dtype)  # a length follows its cropped dim
     return array

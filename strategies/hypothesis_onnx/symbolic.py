@@ -5,9 +5,11 @@ running the model finds.
 """
 
 import math
+from collections.abc import Mapping
 
 import onnx
 
+from hypothesis_onnx import formulas
 from hypothesis_onnx.graph import Graph, graphs_in
 from hypothesis_onnx.signature import Axis, Declared, declared_shape
 from hypothesis_onnx.space import Space
@@ -22,13 +24,16 @@ class SymbolicShapes:
         self._graph = graph
         self._skeleton = _skeleton(graph.model)
 
-    def infer(self, space: Space) -> Shapes:
-        """A dim is a number, a label of the space, or a made-up name that is the same wherever the size is."""
+    def infer(self, space: Space, given: Mapping[str, int] | None = None) -> Shapes:
+        """A dim is a number, a label of the space, or a made-up name that is the same wherever the size is.
+
+        With a size given for each free dim, the inputs have those sizes.
+        """
         ports = {port.name: port for port in space.inputs}
         for value in self._skeleton.graph.input:
             if (port := ports.get(value.name)) and value.type.HasField("tensor_type"):
                 sizes = [
-                    size if isinstance(size, int) else _symbol(space, Axis(port.name, position))
+                    size if isinstance(size, int) else _symbol(space, Axis(port.name, position), given)
                     for position, size in enumerate(port.shape or ())
                 ]
                 value.type.CopyFrom(onnx.helper.make_tensor_type_proto(port.element_type, sizes))
@@ -44,8 +49,10 @@ class SymbolicShapes:
         return shapes
 
 
-def _symbol(space: Space, axis: Axis) -> int | str:
+def _symbol(space: Space, axis: Axis, given: Mapping[str, int] | None) -> int | str:
     formula = space.formula(space.labels[axis])
+    if given is not None and (size := formulas.evaluate(formula, given)) < 2**62:
+        return max(0, size)
     return space.labels[axis] if isinstance(formula, tuple) else formula
 
 

@@ -1,10 +1,14 @@
 """Ties between dims: those that their names spell, and those that the graph demands."""
 
 import dataclasses
+import functools
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
 
-from hypothesis_onnx import formulas
+import onnx
+
+from hypothesis_onnx import fitting, formulas
 from hypothesis_onnx.dim_kinds import names_an_extent
 from hypothesis_onnx.dim_rules import RULES, Meeting, dim_at
 from hypothesis_onnx.formulas import Formula
@@ -19,6 +23,9 @@ from hypothesis_onnx.symbolic import Shapes, SymbolicShapes
 # all have dims of their own takes a round for each, so the work is bounded in nodes visited.
 _FEWEST_ROUNDS = 6
 _MOST_NODES_VISITED = 300_000
+# A fit takes one inference for each dim, and a few more.
+_MOST_FITTED_DIMS = 10
+_MOST_FITS = 6
 _TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
 _OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
 
@@ -57,7 +64,7 @@ def tie_by_graph(space: Space, graph: Graph) -> tuple[Space, Shapes]:
     shapes = symbolic.infer(space)
     for _ in range(max(_FEWEST_ROUNDS, _MOST_NODES_VISITED // max(1, len(graph.nodes)))):
         before, space = space, _one_round(space, graph, shapes)
-        if space.ties == before.ties:
+        if space.ties == before.ties and (space := _tie_by_numbers(space, graph, shapes, symbolic)).ties == before.ties:
             break
         shapes = symbolic.infer(space)
     return space, shapes
@@ -94,11 +101,49 @@ def _one_round(space: Space, graph: Graph, shapes: Shapes) -> Space:
                 sums[joined] = formulas.total(known)
         for meeting in RULES[node.op_type](node, operands):
             if meeting.left != meeting.right:
-                space = _apply(space, meeting, sums, graph.describe(node.name))
+                space = _apply(space, meeting, sums, graph, node)
     return space
 
 
-def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], node: str) -> Space:
+def _tie_by_numbers(space: Space, graph: Graph, shapes: Shapes, symbolic: SymbolicShapes) -> Space:
+    """Inference has no name for a padded, strided or flattened size, but works it out when it is given numbers."""
+    names = list(space.dims)
+    if len({frozenset(space.inputs_of(name)) for name in names}) < 2 or len(names) > _MOST_FITTED_DIMS:
+        return space
+    concrete = functools.cache(lambda sizes: symbolic.infer(space, dict(zip(names, sizes, strict=True))))
+
+    def measure(value: str, axis: int, sizes: Mapping[str, int]) -> int | None:
+        size = dim_at([concrete(tuple(sizes[name] for name in names)).get(value)], 0, axis)
+        return size if isinstance(size, int) else None
+
+    start = fitting.start(names)
+    seen: set[tuple[str, int | None]] = set()
+    for node, label, value, axis in _meetings_with_unknowns(space, graph, shapes):
+        size = measure(value, axis, start)
+        if size in (None, start[label], 1) or (label, size) in seen or len(seen) >= _MOST_FITS:
+            continue
+        seen.add((label, size))
+        formula = fitting.fit(functools.partial(measure, value, axis), names)
+        if formula and all(space.inputs_of(label).isdisjoint(space.inputs_of(n)) for n in formulas.variables(formula)):
+            return space.tie(label, formula, f"they meet at {graph.describe(node.name)}")
+    return space
+
+
+def _meetings_with_unknowns(
+    space: Space, graph: Graph, shapes: Shapes
+) -> Iterator[tuple[onnx.NodeProto, str, str, int]]:
+    """A node, the free dim that meets a made-up name there, and the value and axis that have that name."""
+    for node in (node for node in graph.nodes.values() if node.op_type in RULES):
+        operands = [shapes.get(name) for name in node.input]
+        for meeting in RULES[node.op_type](node, operands):
+            for own, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
+                is_free = isinstance(own, str) and own in space.dims and not space.dims[own].stated
+                if is_free and isinstance(other, str) and other not in space.labels.values():
+                    value, shape = next((v, s) for v, s in zip(node.input, operands, strict=True) if other in (s or ()))
+                    yield node, str(own), value, (shape or ()).index(other)
+
+
+def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], graph: Graph, node: onnx.NodeProto) -> Space:
     labels = {*space.dims, *space.ties}
     for own, other in ((meeting.right, meeting.left), (meeting.left, meeting.right)):
         if not isinstance(own, str) or own not in labels or other is None:
@@ -108,7 +153,9 @@ def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], node: str) 
         if label in space.ties and (space.ties[label].stated or isinstance(root, int)):
             continue
         if isinstance(other, int):
-            return _meet_number(space, label, other, meeting.channels and own == meeting.left, node)
+            return _meet_number(
+                space, label, other, meeting.channels and own == meeting.left, graph.describe(node.name)
+            )
         wanted = formulas.substitute(sums.get(other, other), {name: tie.formula for name, tie in space.ties.items()})
         names = formulas.variables(wanted)
         if wanted == root or label in names or not set(names) <= set(space.dims):
@@ -116,15 +163,23 @@ def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], node: str) 
         if label in space.ties and (other not in sums or set(names) == set(formulas.variables(root))):
             continue
         # Two dims of one input that must be equal are a fault to report, not a constraint to obey.
-        if not any(space.inputs_of(label) & space.inputs_of(name) for name in names):
+        shared = space.inputs_of(label) & {holder for name in names for holder in space.inputs_of(name)}
+        if not shared or _meets_another_input(space, graph, node, shared):
             if (
                 isinstance(wanted, str)
                 and label in space.dims
                 and _prominence(space, label) < _prominence(space, wanted)
             ):
                 label, wanted = wanted, label
-            return space.tie(label, wanted, f"they meet at {node}")
+            return space.tie(label, wanted, f"they meet at {graph.describe(node.name)}")
     return space
+
+
+def _meets_another_input(space: Space, graph: Graph, node: onnx.NodeProto, own: set[str]) -> bool:
+    """Whether these inputs alone make one operand, and only others make another, as a square bias meets scores."""
+    inputs = {port.name for port in space.inputs}
+    sources = [behind for name in node.input if (behind := inputs & graph.ancestors([name]))]
+    return any(behind <= own for behind in sources) and any(behind.isdisjoint(own) for behind in sources)
 
 
 def _prominence(space: Space, label: str) -> tuple[bool, int]:

@@ -35,6 +35,8 @@ class Clue:
     high: float = math.inf
     # A symbolic dim that bounds the values.
     dim: str | None = None
+    # The values reach at most that dim's size plus this.
+    dim_offset: int = -1
     landmarks: tuple[float | str, ...] = ()
 
 
@@ -53,7 +55,8 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 
 def _index_below(use: Use, rows: Declared) -> Clue:
     if not isinstance(rows, int):
-        return Clue("index", 0, dim=rows) if rows else Clue("index", 0, 0)
+        shift = int(use.offset) if use.scale == 1 else 0
+        return Clue("index", max(0, -shift), dim=rows, dim_offset=-1 - shift) if rows else Clue("index", 0, 0)
     low, high = sorted((use.undo(0), use.undo(rows - 1)))
     return Clue("index", math.ceil(low), math.floor(high))
 
@@ -198,6 +201,13 @@ def part_of_a_shape(use: Use, context: Context) -> Clue | None:
         return Clue("knob")
     sizing = {"ConstantOfShape": (0,), "Range": (0, 1, 2), "Resize": (3,), "Slice": (1, 2)}.get(op, (1,))
     return Clue("size") if use.position in sizing else None
+
+
+@rule("Split", "SplitToSequence")
+def lengths_of_parts(use: Use, context: Context) -> Clue | None:
+    whole = context.dim(use.operand(0), attribute(use.node, "axis", 0))
+    is_list = use.position == 1 and len(context.port.shape or ()) == 1 and (use.scale, use.offset) == (1, 0)
+    return Clue("parts", dim=whole) if is_list and isinstance(whole, str) else None
 
 
 @rule("Div", "Mod", "Reciprocal")

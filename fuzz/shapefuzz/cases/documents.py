@@ -13,6 +13,7 @@ import onnx.printer
 from hypothesis_onnx.signature import Port, fed_inputs, port_of
 from hypothesis_onnx.space import Feed
 from hypothesis_onnx.weights import is_external, tensors_in
+from shapefuzz.diagnosis.causes import DELETE_STALE_SHAPES
 from shapefuzz.graphs import surgery
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.results import Finding
@@ -103,7 +104,7 @@ def _is_narrow(port: Port) -> bool:
 def bug_report(model: onnx.ModelProto, reduced: Reduced, finding: Finding, record: Mapping[str, Any]) -> str:
     reproducer = reduced.reproducer
     whose = _WHOSE.get(finding.kind, "the model's: its signature promises more than its graph can do")
-    if finding.kind == "optimizer_mismatch" and finding.diagnosis.cause:
+    if finding.kind == "optimizer_mismatch" and finding.diagnosis.fix == DELETE_STALE_SHAPES:
         whose = "the model's: the runtime trusts a stored shape that is wrong"
     if finding.kind == "optimizer_mismatch" and reduced.symptom.stops_a_trace:
         whose = "the model's, whose graph cannot take this input, and the runtime's, which hides that"

@@ -85,8 +85,9 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
                 if length == size
             }
             differing = [axis for axis, rows in expected.items() if limit.exceeded(rows, other.data)]
-            if len(differing) < len(expected) or (axis := _batch_axis(subject, feed, name, size, differing)) is None:
+            if not differing or (axis := _batch_axis(subject, feed, name, size, list(expected))) not in differing:
                 continue
+            assert axis is not None
             moved = numbers.gap(expected[axis], other.data)
             if not numbers.is_noise(subject, feed, name, value, moved):
                 message = f"row {row} of output {name!r} moves by {moved:.2g} when its neighbours or its place change"
@@ -99,12 +100,12 @@ def _batch_axis(subject: Subject, feed: Feed, output: str, size: int, candidates
     names = {(port.shape or ())[subject.batch_axes[port.name]] for port in subject.inputs if _is_batched(subject, port)}
     declared = next(port.shape or () for port in subject.outputs if port.name == output)
     named = [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
-    if named:
-        return named[0] if len(named) == 1 and named[0] in candidates else None
+    if len(named) > 1 or (named and candidates == named):
+        return named[0] if len(named) == 1 else None
     larger = subject.run(_rows(subject, feed, [*range(size), 0])).outputs.get(output)
     grown = [axis for axis in candidates if larger and (larger.shape or ())[axis : axis + 1] == (size + 1,)]
     # An axis that counts detections can grow by one as well, but not for every sample alike.
-    if len(grown) == 1 and not _depends_on_values(subject, output):
+    if len(grown) == 1 and (grown == named if named else not _depends_on_values(subject, output)):
         return grown[0]
     return None
 
@@ -143,7 +144,10 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         return dataclasses.replace(symptom, node=_first_quantiser(subject, node), caveat=QUANTISED)
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
-    return dataclasses.replace(symptom, node=node.name, origin=_layout_origin(subject, node, traces[0], traces[1]))
+    origin = _layout_origin(subject, node, traces[0], traces[1])
+    if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places
+        return dataclasses.replace(symptom, node=node.name if node.op_type in _LAYOUT_OPS else origin)
+    return dataclasses.replace(symptom, node=node.name, origin=origin)
 
 
 def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:

@@ -15,3 +15,5 @@ class Evidence:
     passing: Feed | None
     # The passing feed with larger sizes in the dims that make no difference, which a proposed fix must leave alone.
     roomy: Feed | None = None
+    # Every multiple of some size passes, so that size is meant and was not baked in.
+    is_periodic: bool = False

@@ -77,7 +77,11 @@ def jiggled(feed: Feed) -> Feed:
         # An array of whole numbers is a mask, a count or a flat image, and only the last may move.
         if array.ndim < 3 and np.array_equal(array, np.round(array)):
             return array
-        return np.asarray(array + size * np.maximum(1, abs(array)) * random.uniform(-1, 1, array.shape), array.dtype)
+        with np.errstate(all="ignore"):
+            moved = np.asarray(
+                array + size * np.maximum(1, abs(array)) * random.uniform(-1, 1, array.shape), array.dtype
+            )
+        return np.where(np.isfinite(moved), moved, array)
 
     return {
         name: jiggle(value) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value

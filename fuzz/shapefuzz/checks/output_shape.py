@@ -45,6 +45,7 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
             if expected and size not in expected:
                 caveat = STALE if isinstance(declared, int) else None
                 detail = {"rank": len(port.shape), "axis": position, "dim": declared, "expected": sorted(expected)}
+                detail["size"] = size
                 yield _symptom(port, value.shape, caveat, detail)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import warnings
 
 import click
 
@@ -42,6 +43,8 @@ def shapefuzz() -> None:
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
+    if not sys.warnoptions:  # NumPy warns of every overflow, and a fuzzer meets many
+        warnings.simplefilter("ignore", RuntimeWarning)
     status = _status()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:

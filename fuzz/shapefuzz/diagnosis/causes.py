@@ -15,9 +15,11 @@ from shapefuzz.diagnosis.contrast import Cause, Contrast, show
 from shapefuzz.graphs.tracing import Trace, first_emptier, walk_back
 from shapefuzz.settings import COMPARED_KINDS
 
+DELETE_STALE_SHAPES = "delete the stale shapes: del model.graph.value_info[:]"
 _SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 _WINDOWED_OPS = {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
 _SIZING_OPS = {"Resize", "Upsample", "ConvTranspose", "Pad", "Reshape", "Slice", "Expand", "Tile", "DepthToSpace"}
+_FILLING_OPS = {"Expand", "ConstantOfShape", "Tile", "Range", "EyeLike"}
 _JOINING_OPS = {"Concat", "Add", "Sub", "Mul", "Div", "Sum", "Where", "Max", "Min", "And", "Or", "Equal"}
 _STATE_INPUTS = {"LSTM": (5, 6), "GRU": (5,), "RNN": (5,)}
 
@@ -37,7 +39,7 @@ def _stale_annotation(contrast: Contrast) -> Cause | None:
             expected = sizes.setdefault(declared, size) if isinstance(declared, str) else declared
             if expected not in (None, size) and (maker := contrast.graph.producer.get(name)):
                 text = f"the file says that {contrast.name(maker)} gives {port}, but it gives {show(shape)}"
-                return Cause(maker.name, text, "delete the stale shapes: del model.graph.value_info[:]")
+                return Cause(maker.name, text, DELETE_STALE_SHAPES)
     return None
 
 
@@ -59,6 +61,10 @@ def _emptied(contrast: Contrast) -> Cause | None:
         fix = "guard what follows with an If on the count, or pad the result to one row"
         fix = "let callers expect zero rows" if contrast.evidence.symptom.kind == "empty_output" else fix
         return Cause(node.name, f"{contrast.name(node)} finds nothing and gives {made}", fix, found_nothing=True)
+    if node.op_type == "Slice" and (
+        disagreement := _operands_disagree(contrast)
+    ):  # it is only empty because it is short
+        return disagreement
     given = show(contrast.shape(node.input[0])) if node.input else "its input"
     return Cause(node.name, f"{contrast.name(node)} shrinks {given} to the empty {made}")
 
@@ -135,7 +141,45 @@ def _baked_operand(contrast: Contrast) -> Cause | None:
             what = "initial state" if node.op_type in _STATE_INPUTS else "operand"
             text = f"{contrast.name(node)} has a constant {what} of shape {show(shape)}, which does not follow"
             fix = "build it from the input's shape when you export" if node.op_type != "Add" else None
-            return Cause(node.name, f"{text} {show(contrast.shape(moved[0]))}", fix)
+            follows = show(contrast.shape(moved[0]))
+            if (maker := _constant_maker(contrast, name)) is None:
+                return Cause(node.name, f"{text} {follows}", fix)
+            made = show(contrast.shape(maker.output[0]))
+            return Cause(
+                maker.name, f"{contrast.name(maker)} always gives {made}, which does not follow {follows}", fix
+            )
+    return None
+
+
+def _constant_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
+    """The nearest node that makes a constant in the shape that it is told."""
+    behind = contrast.graph.ancestors([value])
+    return next((node for node in contrast.upstream(*_FILLING_OPS) if node.output[0] in behind), None)
+
+
+def _baked_trip_count(contrast: Contrast) -> Cause | None:
+    graph, passing = contrast.evidence.subject.graph, contrast.evidence.passing or {}
+    sizes = {size for value in passing.values() for size in getattr(value, "shape", ())}
+    for holder, _ in reversed(graph.scope[contrast.node.name]):
+        loop = graph.nodes[holder]
+        if loop.op_type == "Loop" and (turns := graph.scalar(loop.input[0])) and turns > 1 and turns in sizes:
+            text = f"{contrast.name(loop)} always takes {turns:.0f} turns"
+            return Cause(holder, text, "take the number of turns from the input's shape when you export")
+    return None
+
+
+def _stopped_following(contrast: Contrast) -> Cause | None:
+    """An output has the same size under both inputs, since a node on the way gives one shape whatever it gets."""
+    symptom = contrast.evidence.symptom
+    if symptom.kind != "output_shape" or not isinstance(symptom.detail.get("dim"), str) or not contrast.good:
+        return None
+    for node in contrast.upstream(*_SIZING_OPS):
+        (given, was_given), (made, was_made) = (
+            (contrast.shape(name), contrast.shape(name, contrast.good)) for name in (node.input[0], node.output[0])
+        )
+        if made and given != was_given and made == was_made:
+            text = f"{contrast.name(node)} gives {show(made)} for {show(given)}, just as it does for {show(was_given)}"
+            return Cause(node.name, text, "if that size was traced, compute it from the input's shape when you export")
     return None
 
 
@@ -172,6 +216,10 @@ def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
 
 def _moved_batch(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
+    if symptom.kind == "batch_mixing" and contrast.node.op_type == "Reshape":
+        given, made = (show(contrast.shape(name)) for name in (contrast.node.input[0], contrast.node.output[0]))
+        text = f"{contrast.name(contrast.node)} reads {given} as {made}, which moves values between samples"
+        return Cause(contrast.node.name, text, "if axes are meant to change places, transpose first")
     if symptom.kind != "batch_mixing" or (mover := contrast.graph.nodes.get(symptom.origin or "")) is None:
         return None
     text = f"{contrast.name(mover)} puts the batch on an axis that {contrast.name(contrast.node)} works along"
@@ -181,6 +229,8 @@ def _moved_batch(contrast: Contrast) -> Cause | None:
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if symptom.kind != "output_shape" or (declared := symptom.detail.get("dim")) is None:
+        return None
+    if has_empty_input(contrast.evidence.failing):
         return None
     if isinstance(declared, str):
         text = (
@@ -203,6 +253,8 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _too_small,
     _baked_operand,
     _operands_disagree,
+    _baked_trip_count,
+    _stopped_following,
     _stale_output,
     _moved_batch,
 )

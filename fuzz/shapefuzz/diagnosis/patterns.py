@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
 from hypothesis_onnx.sizes import SizeSet, Span
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.space import Dim, Space
+from shapefuzz.diagnosis.joint_limits import joint_limit
 from shapefuzz.search.envelope import Envelope, Window
 from shapefuzz.search.shrinking import Pair
 
@@ -65,6 +66,8 @@ def _values(space: Space, name: str, recipe: Recipe) -> str:
     if pattern == "fill":
         value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
         return f"{name!r} is {value}" if port.fixed_count == 1 else f"{name!r} is all {value}"
+    if pattern == "framed":
+        return f"{name!r} starts with {argument.replace(',', ' and ends with ')}"
     return f"{name!r} " + (
         f"holds {argument}" if pattern == "spike" else _VALUES.get(pattern, f"holds {pattern} values")
     )
@@ -81,11 +84,16 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         return plain
     if relation := len(pair.dims) == 1 and _relation(space, envelope, pair, window, base):
         return relation
+    if joint := joint_limit(space, label, *envelope.sizes_on_either_side(pair.symptom.identity, failing)):
+        accept = joint.label and _flag("--dim", joint.label, joint.sizes)
+        return Pattern(
+            f"when {joint.formula} is {'over' if joint.is_upper else 'under'} {joint.passes}", str(joint), accept
+        )
     labels = [name for name in space.sides if label in space.sides and _same_limit(envelope.window(name, base), window)]
     labels = labels or [label]
     if not _explains(space, envelope, pair, base):
-        joint = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
-        return Pattern(f"at {_sizes(failing, joint)} together") if len(joint) > 1 else plain
+        together = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
+        return Pattern(f"at {_sizes(failing, together)} together") if len(together) > 1 else plain
     if unmapped := _beyond_a_gap(space, window, failing, label):
         return unmapped
     when, limit = _describe(labels, window)
@@ -95,7 +103,7 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         window = common_window(list(branches.values()))
     if not _passes_somewhere(window):
         return Pattern(when, limit)
-    offers = {name: passing_sizes(window, space.dims[name].sizes) for name in labels}
+    offers = {name: sizes_to_accept(window, space.dims[name]) for name in labels}
     return Pattern(when, limit, " ".join(_flag("--dim", name, sizes) for name, sizes in offers.items()))
 
 
@@ -170,15 +178,25 @@ def common_window(windows: list[Window]) -> Window:
     return Window({size: all(window.covers(size) for window in windows) for size in sizes})
 
 
-def passing_sizes(window: Window, allowed: SizeSet | None = None) -> SizeSet:
-    """The allowed sizes above 0 that pass, left open where no limit was seen. At least one must pass."""
-    if allowed:
-        return passing_sizes(window).intersection(allowed) or passing_sizes(window)
+def sizes_to_accept(window: Window, dim: Dim) -> SizeSet:
+    """An empty cache is ordinary. For any other dim, a stated 0 would turn its warnings into failures."""
+    sizes = passing_sizes(window)
+    if dim.kind == "cache" and window.verdicts.get(0) and sizes.spans[0][::2] == (1, 1):
+        sizes = SizeSet((Span(0, sizes.spans[0].high), *sizes.spans[1:]))
+    return sizes.intersection(dim.sizes) or sizes
+
+
+def passing_sizes(window: Window) -> SizeSet:
+    """The sizes above 0 that pass, left open where no limit was seen. At least one must pass."""
     passed = [size for size in window.sizes(True) if size]
     if period := window.period:
         multiples = [size for size in passed if size % period == 0]
         limited = any(size > multiples[-1] and size % period == 0 for size in window.sizes(False))
-        return SizeSet.of(multiples[0], multiples[-1] if limited else None, period)
+        # Short inputs may take another path, on which every size works.
+        low, high = window.ranges(True)[0]
+        lead = (Span(max(1, low), high),) if high - low > period and high < multiples[-1] else ()
+        first = next(size for size in multiples if not lead or size > high)
+        return SizeSet((*lead, Span(first, multiples[-1] if limited else None, period)))
     largest = max(window.verdicts)
     return SizeSet(
         tuple(Span(max(1, low), None if high == largest else high) for low, high in window.ranges(True) if high)
@@ -193,10 +211,12 @@ def _describe(labels: list[str], window: Window) -> tuple[str, str]:
     )
     spans = passing_sizes(window).spans
     failed = [size for size in window.sizes(False) if size]
-    low, high, step = spans[0]
-    if step > 1:
+    low, high, _ = spans[0]
+    if (step := spans[-1].step) > 1:
         multiple = f"a multiple of {step}" if len(labels) == 1 else f"multiples of {step}"
-        return f"unless {name} {be} {multiple}", f"{name} must be {multiple}" + (f", up to {high}" if high else "")
+        multiple += f" when over {high}" * (len(spans) > 1)
+        end = f", up to {spans[-1].high}" if spans[-1].high else ""
+        return f"unless {name} {be} {multiple}", f"{name} must be {multiple}{end}"
     if len(failed) == 1 and len(spans) > 1 and spans[-1].high is None:
         return f"at {name} {failed[0]}", f"{name} {works} at every size but {failed[0]}"
     if len(spans) > 1:

@@ -40,7 +40,8 @@ def baked_target(contrast: Contrast) -> Cause | None:
     for node in itertools.islice(suspects, _MOST_SUSPECTS):
         target, is_failing = contrast.numbers(node.input[1]) or [], node.name == contrast.node.name
         # With a -1 it fails only on a count that does not divide, which may well be meant.
-        for axis, new in () if is_failing and -1 in target else _repairs(contrast, node):
+        is_meant = is_failing and (-1 in target or contrast.evidence.is_periodic)
+        for axis, new in () if is_meant else _repairs(contrast, node):
             left = _remaining(contrast, node, new)
             if left == [] or (is_failing and node.name not in left):
                 return _baked_cause(contrast, node, axis, new)
@@ -48,7 +49,8 @@ def baked_target(contrast: Contrast) -> Cause | None:
             failing = [contrast.graph.nodes.get(name or "") for name in left]
             if all(other and other.name != contrast.node.name and later.issuperset(other.output) for other in failing):
                 partial = partial or _baked_cause(contrast, node, axis, new)
-        if is_failing and 0 not in (shape := contrast.shape(node.input[0]) or ()):
+        raised = is_failing and contrast.evidence.symptom.stops_a_trace
+        if raised and 0 not in (shape := contrast.shape(node.input[0]) or ()):
             return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
     return partial
 

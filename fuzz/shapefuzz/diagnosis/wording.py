@@ -3,8 +3,9 @@
 import numpy as np
 
 from hypothesis_onnx.space import Feed
+from shapefuzz.checks.empty_output import has_empty_input
 from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
+from shapefuzz.checks.symptom import WHATEVER_THE_INPUT
 from shapefuzz.diagnosis.contrast import Cause
 from shapefuzz.diagnosis.patterns import Pattern
 from shapefuzz.diagnosis.sources import source_line
@@ -35,16 +36,17 @@ def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
 def _inputs_text(evidence: Evidence) -> str:
     """The inputs whose shapes differ from the passing ones come first."""
     shapes, passing = shapes_of(evidence.failing), shapes_of(evidence.passing or {})
-    names = [name for name in shapes if shapes[name] != passing.get(name)] or list(shapes)
+    names = sorted(shapes, key=lambda name: shapes[name] == passing.get(name))
     shown = ", ".join(f"{name}{list(shapes[name])}" for name in names[:_MOST_INPUTS_SHOWN])
     return shown + (f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else "")
 
 
-def _headline(symptom: Symptom, pattern: Pattern) -> str:
+def _headline(evidence: Evidence, pattern: Pattern) -> str:
+    symptom = evidence.symptom
     kind = symptom.kind
     what = symptom.message if kind == "empty_output" else _WORDS[kind][0]
     if kind == "output_shape" and symptom.caveat:
-        return symptom.message
+        return symptom.message + f" {pattern.when}" * has_empty_input(evidence.failing)
     what = what.replace("an output", f"output {symptom.output!r}", 1) if what.startswith("an output") else what
     if kind in WHATEVER_THE_INPUT:
         return what
@@ -66,7 +68,7 @@ def diagnose(
         said = symptom.message + place
     blamed = [name for name in (cause.node if cause else symptom.origin, symptom.node) if name]
     return Diagnosis(
-        headline=_headline(symptom, pattern),
+        headline=_headline(evidence, pattern),
         symptom=said,
         cause=cause.text if cause else None,
         source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypothesis_onnx.sizes import SizeSet, Span
-from shapefuzz.diagnosis.patterns import common_window, passing_sizes
+from hypothesis_onnx.sizes import SizeSet
+from shapefuzz.diagnosis.patterns import common_window, passing_sizes, sizes_to_accept
 from shapefuzz.engine.known import with_known
 from shapefuzz.engine.many import until_finished
 from shapefuzz.engine.smoke import smoke_search
@@ -144,9 +144,7 @@ def _ranges(report: ModelReport, explorer: Explorer) -> list[Clause]:
             advice = "It is declared dynamic, so export again, or accept that with the next line."
             clauses.append(Clause(label, str(sizes), f"{label} works only at {sizes}. {advice}", accepted=False))
             continue
-        # An empty cache is ordinary. For any other dim, a stated 0 would turn its warnings into failures.
-        if explorer.space.dims[label].kind == "cache" and window.verdicts.get(0) and sizes.spans[0][::2] == (1, 1):
-            sizes = SizeSet((Span(0, sizes.spans[0].high), *sizes.spans[1:]))
+        sizes = sizes_to_accept(window, explorer.space.dims[label])
         tried = f"tried up to {max(window.verdicts)}" if sizes.high is None else ""
         clauses.append(Clause(label, str(sizes), "; ".join(filter(None, (why, tried))) or "other sizes fail"))
     return clauses

@@ -64,11 +64,12 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         pair.caveat = suspect.caveat
     if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
         pair.caveat = pair.caveat or "no generated input gives finite results; try --sample"
-    evidence = _evidence(explorer, pair)
+    envelope = Envelope(explorer)
+    is_periodic = any(envelope.overall(label).period for label in pair.dims)
+    evidence = dataclasses.replace(_evidence(explorer, pair), is_periodic=is_periodic)
     with contextlib.suppress(Interrupted):
         cause = find_cause(evidence)
         blockers = later_blockers(evidence, cause, Budget(lab, seconds)) if cause and not pair.caveat else []
-    envelope = Envelope(explorer)
     pattern = find_pattern(space, envelope, pair, bool(cause and cause.found_nothing))
     symptom, node = pair.symptom, pair.symptom.node
     origin = cause.node if cause else symptom.origin

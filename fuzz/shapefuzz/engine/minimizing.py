@@ -18,5 +18,8 @@ def examine_samples(trial: Trial, explorer: Explorer) -> None:
             raise InputError(
                 f"{trial.name}: that input lies outside --dim or the limits. Widen them, or raise --memory."
             )
+    if explorer.suspects and space.dims:
+        sizes = ", ".join(f"{name} {size}" for name, size in explorer.suspects[0].recipe.sizes.items())
+        trial.notes.append(f"Your input has {sizes}. A finding shows the smallest input that fails in the same way.")
     if not explorer.suspects:
         trial.notes.append("That input passes every check, so there is nothing to minimise.")

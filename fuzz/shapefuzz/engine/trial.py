@@ -144,7 +144,7 @@ class Trial:
             return
         self._error = (
             f"{self.name}: {_NOTHING_PASSED}, so the model is untested. "
-            "Give a real input with --sample FILE, or state its sizes with --dim."
+            "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
         )
         for symptom in explorer.examine(commonest, ()).symptoms if commonest else ():
             assert commonest

@@ -80,8 +80,8 @@ def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
             value.name = names.get(value.name, value.name)
 
 
-def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str]) -> onnx.ModelProto:
-    """Replace If nodes of the main graph by one branch each, given by its attribute's name."""
+def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: str | None = None) -> onnx.ModelProto:
+    """Replace If nodes of the main graph by one branch each, given by its attribute's name; perhaps end at a node."""
     inlined = copy_of(model)
     graph = inlined.graph
     nodes = []
@@ -105,6 +105,8 @@ def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str]) -> onnx.Mo
         graph.initializer.extend(branch.initializer)
         graph.value_info.extend(branch.value_info)
     refill(graph.node, nodes)
+    if end_at:
+        return with_outputs(inlined, [name for node in nodes if node.name == end_at for name in node.output if name])
     prune(inlined)
     return inlined
 

@@ -43,12 +43,14 @@ def open_subgraphs(reduction: Reduction) -> None:
     while reduction.node and (scope := reduction.best.graph.scope[reduction.node]):
         best, (holder, held) = reduction.best, scope[0]
         if best.graph.nodes[holder].op_type == "If":
-            opened = surgery.inline_branches(best.model, {holder: held})
+            # The outputs that are left need not depend on the node, since an If runs its branch whole.
+            inner = scope[1][0] if len(scope) > 1 else reduction.node
+            opened = [surgery.inline_branches(best.model, {holder: held}, end) for end in (None, inner)]
         elif best.graph.nodes[holder].op_type in ("Loop", "Scan"):
-            opened = surgery.lift_body(best.model, holder)
+            opened = [surgery.lift_body(best.model, holder)]
         else:
             break
-        if not reduction.accept(best.with_model(opened), simpler=False):
+        if not any(reduction.accept(best.with_model(model), simpler=False) for model in opened):
             break
         cut_below(reduction)
     best = reduction.best

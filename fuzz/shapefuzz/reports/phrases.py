@@ -34,6 +34,15 @@ def place(finding: Finding) -> str:
     return f"{finding.op} {finding.node!r}" if finding.node else "the model"
 
 
+def other_places(finding: Finding, others: list[Finding]) -> list[str]:
+    """Names repeat across branches, so a namesake is given with its own."""
+    own = place(finding)
+    places = (
+        f"{own} in {other.branch or 'the main graph'}" if place(other) == own else place(other) for other in others
+    )
+    return list(dict.fromkeys(places))
+
+
 def case_size(finding: Finding, report: ModelReport) -> str:
     if finding.case_nodes is None or finding.case_bytes is None:
         return ""

@@ -23,7 +23,7 @@ def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
         ("inside", finding.branch),
         ("cause", diagnosis.cause),
         ("source", diagnosis.source),
-        ("also at", ", ".join(dict.fromkeys(map(phrases.place, others)))),
+        ("also at", ", ".join(phrases.other_places(finding, others))),
         ("note", diagnosis.caveat or ("it did not show again in a fresh process" if finding.flaky else None)),
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),

@@ -83,7 +83,7 @@ class TerminalReport:
         for line in lines:
             line.stylize("bold")
         lines += field("  ", diagnosis.symptom)
-        places = list(dict.fromkeys(map(phrases.place, others)))
+        places = phrases.other_places(finding, others)
         more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
         listed = None if finding.kind == "load_error" else f"list {finding.id} as known in shapefuzz.toml"
         rows = {
@@ -113,7 +113,7 @@ class TerminalReport:
             )
         where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
         where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
-        is_obvious = finding.empty_input or (diagnosis.caveat or "").startswith("it needs a")
+        is_obvious = finding.empty_input or (not finding.dims and (diagnosis.caveat or "").startswith("it needs a"))
         why = "" if is_obvious else f"; {diagnosis.caveat}"
         lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
@@ -123,10 +123,10 @@ class TerminalReport:
 def _envelope(report: ModelReport) -> list[Text]:
     rows = []
     for label, dim in report.dims.items():
-        if dim.tied_to is None:
+        if dim.tied_to is None and (dim.passed or dim.failed):
             rows.append((label, *phrases.dim_texts(dim)))
             rows += [(f"  {setting}", phrases.ranges_text(passed), "") for setting, passed in dim.branches.items()]
-    tied = [(label, f"= {dim.tied_to}", "") for label, dim in report.dims.items() if dim.tied_to]
+    tied = [(label, f"= {dim.tied_to}", "") for label, dim in report.dims.items() if dim.tied_to not in (None, label)]
     if len(tied) > _MOST_TIED_DIMS:
         tied[_MOST_TIED_DIMS - 1 :] = [(f"{len(tied) - _MOST_TIED_DIMS + 1} more", "tied, as inspect shows", "")]
     return table([("dim", "passed", "failed"), *rows, *tied], ("", "green", "red")) if rows else []

@@ -51,6 +51,7 @@ _CANNOT_LOAD_HERE = [
         r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE",
         "Put the weights file itself beside the model, or download both again.",
     ),
+    (r"Failed to construct locale", "Install that locale, as with: apt-get install locales && locale-gen en_US.UTF-8"),
     (r"INVALID_PROTOBUF", "Export or download it again."),
 ]
 LONGEST_MESSAGE = 400

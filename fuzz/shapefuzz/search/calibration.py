@@ -29,6 +29,12 @@ def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
         elif role.kind != "real" or outcome.ok or pattern not in role.usual:
             space = space.with_role(name, _corrected(role, pattern, base, outcome.ok))
             base = base.refilled({name: space.roles[name].usual[0]})
+    for name, role in space.roles.items():  # a sample may hold an id that the model needs, and that others lack
+        if role.samples and role.kind == "index" and role.landmarks and not role.trusted:
+            generated = role.usual[len(role.samples) :]
+            if not run(space, base.refilled({name: generated[0]})).ok:
+                passing = [pattern for pattern in generated if run(space, base.refilled({name: pattern})).ok]
+                space = space.with_role(name, dataclasses.replace(role, trusted=(*passing[:1], role.usual[0])))
     return space, base
 
 

@@ -1,6 +1,7 @@
 """Where a model works: the results of the search, read one dim at a time."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hypothesis_onnx import formulas
@@ -13,6 +14,7 @@ from shapefuzz.results import DimReport, Grid, Ranges
 from shapefuzz.search.boundaries import grid_dims
 from shapefuzz.search.explorer import Explorer, Result
 
+Sizes = Mapping[str, int]
 _LONGEST_PERIOD = 512
 
 
@@ -134,6 +136,20 @@ class Envelope:
     def showing(self, identity: Identity) -> list[Recipe]:
         return [recipe for recipe, result in self._explorer.results.items() if result.shows(identity)]
 
+    def sizes_on_either_side(self, identity: Identity, failing: Recipe) -> tuple[list[Sizes], list[Sizes]]:
+        """Of the ordinary cases in a recipe's branch: those that passed, and those that show its fault."""
+        base, branch = self.base_for(failing) or failing, self._explorer.branch
+        cases = [
+            (recipe.sizes, result)
+            for recipe, result in self._explorer.results.items()
+            if recipe.patterns == base.patterns and branch(recipe) == branch(failing)
+            if not self._space.empty_dims(recipe)
+        ]
+        passed = [
+            sizes for sizes, result in cases if result.status == "passed" and (result.thorough or not self.thorough)
+        ]
+        return passed, [failing.sizes, *(sizes for sizes, result in cases if result.shows(identity))]
+
     def is_at_an_edge(self, identity: Identity) -> bool:
         """Whether a fault is what stops a size right next to one that passes."""
         results = self._explorer.results
@@ -160,18 +176,21 @@ class Envelope:
 
     def branch_windows(self, label: str) -> dict[str, Window]:
         """Each branch's window, or nothing when they agree."""
-        windows = {self.setting(base): self.window(label, base) for base in self.bases}
+        windows = {self.setting(base): self._joined(label, [base]) for base in self.bases}
         pairs = itertools.combinations(windows.values(), 2)
         differ = any(b.verdicts.get(size, passed) != passed for a, b in pairs for size, passed in a.verdicts.items())
         return windows if differ else {}
 
     def overall(self, label: str) -> Window:
         """A size has passed if it did with any sizes of the other dims, in any branch."""
+        return self._joined(label, self.bases)
+
+    def _joined(self, label: str, bases: list[Recipe]) -> Window:
         verdicts: dict[int, bool] = {}
-        windows = [self.window(label, base) for base in self.bases]
+        windows = [self.window(label, base) for base in bases]
         for size in {size for window in windows for size in window.verdicts}:
             verdicts[size] = any(window.covers(size) for window in windows)
-        plain = [base.patterns for base in self.bases]
+        plain = [base.patterns for base in bases]
         for recipe, result in self._explorer.results.items():
             if recipe.patterns in plain and self.verdict(label, recipe, result):
                 verdicts[recipe.sizes[label]] = True

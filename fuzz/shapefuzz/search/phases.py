@@ -58,12 +58,27 @@ def map_model(explorer: Explorer, first: Iterable[Recipe], seconds: float, annou
 
     with _until(explorer, max(seconds * _BOUNDARIES_SHARE, explorer.budget.elapsed + seconds / 4)):
         run_boundaries()
+    with _until(explorer, seconds):
+        _try_the_returned_sizes(explorer)
     explorer.excuse_misdeclared_outputs()
     with _until(explorer, seconds):
         announce("envelope")
         sweep(explorer)
         run_boundaries()
     return len(pending)
+
+
+def _try_the_returned_sizes(explorer: Explorer) -> None:
+    """An output with a traced size baked in keeps its declared shape at just that size."""
+    space = explorer.space
+    for recipe in explorer.bases:
+        for _ in space.dims:
+            seen = [symptom.detail for symptom in explorer.attempt(recipe, thorough=True).symptoms]
+            sizes = {space.formula(d["dim"]): d["size"] for d in seen if "size" in d and isinstance(d["dim"], str)}
+            if not (free := {name: size for name in space.dims if (size := sizes.get(name))}):
+                break
+            recipe = recipe.resized(free)
+        explorer.attempt(recipe, thorough=True)
 
 
 def search_randomly(explorer: Explorer, seconds: float, announce: Callable[[str], None]) -> None:

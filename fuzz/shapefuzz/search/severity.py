@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
@@ -27,8 +30,11 @@ def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
     if oddity:
         return _NEEDS + oddity
     for name, role in space.roles.items():
-        if role.is_guess and not role.samples and _follows_a_guess(explorer, recipe, symptom, name):
+        is_guess = role.is_guess and _follows_a_guess(explorer, recipe, symptom, name) if not role.samples else False
+        if is_guess or (role.kind == "knob" and _follows_a_knob(explorer, recipe, symptom, name)):
             return f"the values of {name!r} are only a guess; state them with --values or --sample"
+        if role.kind == "index" and symptom.kind == "error" and (label := _counted_by(explorer, recipe, name)):
+            return f"a special id must stand in {name!r} as many times as {label} is long"
     if symptom.kind == "nonfinite" and _follows_magnitudes(explorer, recipe, symptom):
         return "it goes away with smaller values"
     return None
@@ -44,6 +50,29 @@ def _follows_a_guess(explorer: Explorer, recipe: Recipe, symptom: Symptom, name:
         return symptom.kind == "error"
     others = (recipe.refilled({name: pattern}) for pattern in ("fill=0", "fill=1") if pattern != recipe.patterns[name])
     return any(explorer.subject.run(explorer.space.feed(other)).ok for other in others)
+
+
+def _follows_a_knob(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> bool:
+    """That a small float input takes any value near 1 is a guess: a share or a probability stops there."""
+    role = explorer.space.roles[name]
+    if symptom.kind != "nonfinite" or recipe.patterns[name] in (role.usual[0], *role.branches):
+        return False
+    return not explorer.examine(recipe.refilled({name: role.usual[0]}), [symptom.kind]).shows(symptom.identity)
+
+
+def _counted_by(explorer: Explorer, recipe: Recipe, name: str) -> str | None:
+    """The dim of another input that has one row for each placeholder id, if an error goes away once it does."""
+    space = explorer.space
+    others = [label for label in space.dims if space.inputs_of(label) and name not in space.inputs_of(label)]
+    if not others or not space.roles[name].landmarks or not isinstance(ids := space.feed(recipe)[name], np.ndarray):
+        return None
+    counts = {int(np.count_nonzero(ids == mark)) for mark in space.roles[name].landmarks} - {0}
+    for label, count in itertools.product(others, sorted(counts)):
+        matched = recipe.resized({label: count})
+        if matched != recipe and space.admits(matched) and explorer.subject.run(space.feed(matched)).ok:
+            plain = recipe.refilled({name: "random"})
+            return label if plain != recipe and explorer.subject.run(space.feed(plain)).ok else None
+    return None
 
 
 def _follows_magnitudes(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:

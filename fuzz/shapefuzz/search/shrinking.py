@@ -130,7 +130,9 @@ class _Shrinker:
             unfit = bool(self._space.oddity(recipe)) or self._explorer.branch(recipe) != self._explorer.branch(failing)
             return unfit, len(sizes) + 2 * len(failing.patterns_unlike(recipe)), ratio
 
-        known = [recipe for recipe, result in self._explorer.results.items() if result.status == "passed"]
+        is_cheap = self.pair.symptom.kind not in COSTLY_KINDS
+        results = self._explorer.results.items()
+        known = [recipe for recipe, result in results if result.status == "passed" and (result.thorough or is_cheap)]
         known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._explorer.bases)]
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
@@ -161,6 +163,9 @@ class _Shrinker:
     def _plain_values(self) -> None:
         """Default patterns where they will do, and generated values in place of the user's samples."""
         pair = self.pair
+        for name in pair.inputs:  # nothing at all is easier to think about than nearly nothing
+            if "blank" in self._space.roles[name].usual:
+                self._adopt(pair.failing.refilled({name: "blank"}), pair.passing)
         plain = {
             name: next((pattern for pattern in role.usual if split(pattern)[0] != "sample"), role.usual[0])
             for name, role in self._space.roles.items()

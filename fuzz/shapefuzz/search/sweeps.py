@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from hypothesis_onnx.landmarks import sizes_to_try
 from hypothesis_onnx.recipe import Recipe
@@ -15,6 +15,7 @@ Line = Callable[[int], Recipe]
 # Up to here every size is run once passing proves not to be monotonic: four periods of 32.
 _DENSE = 130
 _LARGER = 3
+_LARGE_MULTIPLES = 2
 
 
 def sweep(explorer: Explorer) -> None:
@@ -30,7 +31,7 @@ def _sweep_dim(explorer: Explorer, base: Recipe, label: str) -> None:
         # A size has not failed if it passes with other sizes of the other dims.
         with contextlib.suppress(StopIteration):
             rescued = next(size for size in doubts if _verdict(explorer, Envelope(explorer), label, line(size)))
-            _follow(explorer, label, line, rescued)
+            _follow(explorer, label, line, rescued, [] if window.period else window.sizes(False))
 
 
 def _other_lines(explorer: Explorer, base: Recipe, label: str) -> Iterator[Line]:
@@ -51,7 +52,7 @@ def _verdict(explorer: Explorer, envelope: Envelope, label: str, recipe: Recipe)
     return envelope.verdict(label, recipe, explorer.attempt(recipe, envelope.thorough))
 
 
-def _follow(explorer: Explorer, label: str, line: Line, start: int) -> Window:
+def _follow(explorer: Explorer, label: str, line: Line, start: int, doubted: Sequence[int] = ()) -> Window:
     allowed = explorer.space.dims[label].sizes
     envelope = Envelope(explorer)
     window = Window({})
@@ -65,13 +66,15 @@ def _follow(explorer: Explorer, label: str, line: Line, start: int) -> Window:
                 window.verdicts[size] = verdict
         return bool(fresh)
 
-    run([start, *sizes_to_try(explorer.space, label)])
+    run([start, *sizes_to_try(explorer.space, label), *doubted])
     if len([edge for edge in window.edges if edge[0]]) > 2:
         run(list(range(1, _DENSE + 1)))
     while period := window.period_candidate():
         first = next(size for size in sorted(window.verdicts) if size and size % period == 0 and window.verdicts[size])
         if not run([first + period * step + offset for step in range(5) for offset in (0, 1)]):
             break
+    if period := window.period:  # or the large sizes that happened to be tried would all seem to fail
+        run([size - size % period for size in window.sizes(False)[-_LARGE_MULTIPLES:]])
     # A period explains every edge inside it, so only the last is worth finding.
     while run([(low + high) // 2 for low, high in ([] if window.period else window.edges)]):
         pass
