@@ -25,7 +25,7 @@ class Diagnosis:
     accept: str | None = None
     # Why it is only a warning.
     caveat: str | None = None
-    # What else stops this input once the fix is made, each with its own fix.
+    # What else stops this input once the fix is made, and what else its node refuses.
     then: tuple[str, ...] = ()
 
 

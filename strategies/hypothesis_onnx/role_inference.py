@@ -102,7 +102,7 @@ def _cutter(port: Port, clues: Clues, space: Space) -> Role | None:
             return Role("parts", f"the split of {node}", 0, _UNBOUNDED, clue.dim)
     if port.is_float or port.fixed_count or len(port.shape or ()) != 1 or not _OFFSETS.search(port.name):
         return None
-    dim = measured_dim(port, space)
+    dim = measured_dim(port, space, or_batch=True)
     if dim is None or any(axis.position for axis in space.axes_of(dim)):
         return None
     closed = ("bounds",) * ("offset" not in port.name.lower())
@@ -196,7 +196,7 @@ def _shared_prefix(left: str, right: str) -> int:
     return sum(itertools.takewhile(bool, (a == b for a, b in zip(left, right, strict=False))))
 
 
-def measured_dim(port: Port, space: Space) -> str | None:
+def measured_dim(port: Port, space: Space, or_batch: bool = False) -> str | None:
     """The dim that a lengths input most likely measures: the last long axis of the input with the closest name."""
     own = {space.formula(label) for axis, label in space.labels.items() if axis.input == port.name}
     candidates = [
@@ -205,6 +205,6 @@ def measured_dim(port: Port, space: Space) -> str | None:
         for axis, label in space.labels.items()
         if axis.input == other.name != port.name and axis.position != ITEMS
         if (root := space.formula(label)) not in own and not isinstance(root, int)
-        if not (isinstance(root, str) and space.dims[root].kind == "batch")
+        if or_batch or not (isinstance(root, str) and space.dims[root].kind == "batch")
     ]
     return max(candidates)[-1] if candidates else None

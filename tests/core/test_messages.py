@@ -57,6 +57,7 @@ def test_a_real_error_gives_its_innermost_node_and_its_plain_words(error_of, fau
 def test_a_model_that_cannot_load_here_gets_a_way_out(error_of):
     assert "older opset" in messages.way_to_load(error_of("y = Relu(x)", opset=999))
     assert "--custom-ops" in messages.way_to_load(error_of("y = local.Custom(x)"))
+    assert "locale-gen" in messages.way_to_load("Failed to construct locale with name:en_US.UTF-8:locale::facet")
 
 
 def test_a_kernel_that_gives_no_reason_is_not_quoted_with_its_wrapping():

@@ -8,10 +8,12 @@ from hypothesis_onnx.roles import split
 from hypothesis_onnx.sizes import SizeSet, Span
 from hypothesis_onnx.space import Dim, Space
 from shapefuzz.diagnosis.joint_limits import joint_limit
+from shapefuzz.runtime import messages
 from shapefuzz.search.envelope import Envelope, Window
 from shapefuzz.search.shrinking import Pair
 
 _MOST_SPANS = 3
+_MOST_REFUSALS = 2
 # With fewer sizes run than this, as after minimize, a window says nothing.
 _FEWEST_VERDICTS = 4
 _VALUES = {
@@ -50,6 +52,26 @@ def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bo
     if pair.inputs:
         return Pattern("when " + " and ".join(_values(space, name, pair.failing) for name in pair.inputs[:2]))
     return Pattern("on some values")
+
+
+def other_refusals(space: Space, envelope: Envelope, pair: Pair) -> list[str]:
+    """A fused node can refuse inputs for several reasons, and they are all one finding."""
+    base = envelope.base_for(pair.failing)
+    if base is None or pair.caveat or not pair.dims or pair.symptom.kind != "error":
+        return []
+    said = {messages.gist(pair.symptom.message): ""}
+    for recipe, symptom in sorted(envelope.symptoms(pair.symptom.identity), key=lambda case: space.elements(case[0])):
+        moved = recipe.sizes_unlike(base)
+        if (
+            recipe.patterns == base.patterns
+            and not space.oddity(recipe)
+            and moved
+            and moved.keys().isdisjoint(pair.dims)
+        ):
+            said.setdefault(
+                messages.gist(symptom.message), f"it also fails at {_sizes(recipe, list(moved))}: {symptom.message}"
+            )
+    return list(filter(None, said.values()))[:_MOST_REFUSALS]
 
 
 def _sizes(recipe: Recipe, labels: list[str]) -> str:
@@ -91,9 +113,10 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         )
     labels = [name for name in space.sides if label in space.sides and _same_limit(envelope.window(name, base), window)]
     labels = labels or [label]
+    together = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
+    jointly = f"at {_sizes(failing, together)} together" if len(together) > 1 else None
     if not _explains(space, envelope, pair, base):
-        together = [name for name in space.dims if name == label or failing.sizes[name] > 1 or name in labels]
-        return Pattern(f"at {_sizes(failing, together)} together") if len(together) > 1 else plain
+        return Pattern(jointly) if jointly else plain
     if unmapped := _beyond_a_gap(space, window, failing, label):
         return unmapped
     when, limit = _describe(labels, window)
@@ -103,8 +126,10 @@ def _of_sizes(space: Space, envelope: Envelope, pair: Pair) -> Pattern:
         window = common_window(list(branches.values()))
     if not _passes_somewhere(window):
         return Pattern(when, limit)
-    offers = {name: sizes_to_accept(window, space.dims[name]) for name in labels}
-    return Pattern(when, limit, " ".join(_flag("--dim", name, sizes) for name, sizes in offers.items()))
+    accept = " ".join(_flag("--dim", name, sizes_to_accept(window, space.dims[name])) for name in labels)
+    if jointly and not branches and envelope.overall(label).verdicts.get(failing.sizes[label]):
+        return Pattern(jointly, None, accept)  # that size does work, with other sizes of the other dims
+    return Pattern(when, limit, accept)
 
 
 def _beyond_a_gap(space: Space, window: Window, failing: Recipe, label: str) -> Pattern | None:

@@ -15,7 +15,7 @@ from shapefuzz.checks.symptom import Symptom
 from shapefuzz.diagnosis.blockers import later_blockers
 from shapefuzz.diagnosis.causes import find_cause
 from shapefuzz.diagnosis.contrast import Cause
-from shapefuzz.diagnosis.patterns import find_pattern
+from shapefuzz.diagnosis.patterns import find_pattern, other_refusals
 from shapefuzz.diagnosis.wording import diagnose, shapes_of
 from shapefuzz.graphs.subject import Lab
 from shapefuzz.reduce.reducer import reduce
@@ -71,6 +71,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         cause = find_cause(evidence)
         blockers = later_blockers(evidence, cause, Budget(lab, seconds)) if cause and not pair.caveat else []
     pattern = find_pattern(space, envelope, pair, bool(cause and cause.found_nothing))
+    blockers += other_refusals(space, envelope, pair)
     symptom, node = pair.symptom, pair.symptom.node
     origin = cause.node if cause else symptom.origin
     severity: Severity = "warning" if pair.caveat else "failure"

@@ -9,8 +9,9 @@ from hypothesis_onnx.recipe import Recipe
 from hypothesis_onnx.roles import split
 from hypothesis_onnx.space import EMPTY
 from shapefuzz.checks.examiner import COSTLY_KINDS
-from shapefuzz.checks.symptom import Identity
+from shapefuzz.checks.symptom import Identity, Symptom
 from shapefuzz.results import DimReport, Grid, Ranges
+from shapefuzz.runtime import messages
 from shapefuzz.search.boundaries import grid_dims
 from shapefuzz.search.explorer import Explorer, Result
 
@@ -75,6 +76,11 @@ class Window:
         return not verdict and (last // period == size // period or last > self.sizes(True)[-1] + period)
 
 
+def _manner(symptom: Symptom) -> tuple[Identity, str]:
+    """A fused node can refuse an input for several reasons."""
+    return symptom.identity, messages.gist(symptom.message) if symptom.kind == "error" else ""
+
+
 class Envelope:
     def __init__(self, explorer: Explorer) -> None:
         self._explorer = explorer
@@ -85,7 +91,7 @@ class Envelope:
         self.bases = [self._sound(base) for base in explorer.bases]
         # Faults that values alone bring on say nothing about a size.
         self._of_values = {
-            symptom.identity
+            _manner(symptom)
             for recipe, result in explorer.results.items()
             if result.symptoms and any(self._only_values_differ(recipe, base) for base in self.bases)
             for symptom in result.symptoms
@@ -116,7 +122,8 @@ class Envelope:
             was_compared = result.thorough and self._space.oddity(recipe) in (None, EMPTY)
             return True if was_compared or not self.thorough else None
         faults = {symptom.identity for symptom in result.symptoms if not symptom.caveat}
-        if recipe.sizes[label] and faults and faults <= self._of_values:
+        manners = {_manner(symptom) for symptom in result.symptoms if not symptom.caveat}
+        if recipe.sizes[label] and faults and manners <= self._of_values:
             return None
         lenient = self._space.oddity(recipe) not in (None, EMPTY)
         return None if lenient and not faults & self._failures() else False
@@ -133,8 +140,11 @@ class Envelope:
         }
         return Window({size: verdict for size, verdict in verdicts.items() if verdict is not None})
 
+    def symptoms(self, identity: Identity) -> list[tuple[Recipe, Symptom]]:
+        return [(recipe, seen) for recipe, result in self._explorer.results.items() if (seen := result.shows(identity))]
+
     def showing(self, identity: Identity) -> list[Recipe]:
-        return [recipe for recipe, result in self._explorer.results.items() if result.shows(identity)]
+        return [recipe for recipe, _ in self.symptoms(identity)]
 
     def sizes_on_either_side(self, identity: Identity, failing: Recipe) -> tuple[list[Sizes], list[Sizes]]:
         """Of the ordinary cases in a recipe's branch: those that passed, and those that show its fault."""

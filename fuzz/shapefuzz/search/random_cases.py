@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.strategies import recipes, within
+from hypothesis_onnx.strategies import MOST_ELEMENTS, recipes, within
 from shapefuzz.search.explorer import Explorer
 
 _DRAWS = 40
@@ -21,14 +21,16 @@ _drawing = threading.Lock()
 def random_recipes(explorer: Explorer, seed: int) -> Iterator[Recipe]:
     space = explorer.space
     chance = random.Random(seed)
-    usual_elements = _USUAL_GROWTH * space.elements(explorer.bases[0])
+    base = space.elements(explorer.bases[0])
+    usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
+    most_elements = max(4 * base, MOST_ELEMENTS)
     counter = itertools.count(1)
     while True:
         drawn = _draw(explorer, chance.getrandbits(64)) or explorer.bases
         for _ in range(_CROSSES_PER_DRAW + 1):
             for recipe in drawn:
                 recipe = _steer(explorer, recipe, chance)
-                yield recipe if next(counter) % _ONE_LARGE_IN == 0 else within(space, recipe, usual_elements)
+                yield within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
             drawn = [_cross(recipe, chance.choice(drawn), chance) for recipe in drawn]
 
 

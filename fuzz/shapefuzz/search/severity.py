@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from shapefuzz.search.explorer import Explorer
 
 _NEEDS = "it needs "
-NEEDS_EMPTY = _NEEDS + EMPTY
 
 
 def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
@@ -29,12 +29,9 @@ def caveat(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> str | None:
         return None
     if oddity:
         return _NEEDS + oddity
-    for name, role in space.roles.items():
-        is_guess = role.is_guess and _follows_a_guess(explorer, recipe, symptom, name) if not role.samples else False
-        if is_guess or (role.kind == "knob" and _follows_a_knob(explorer, recipe, symptom, name)):
-            return f"the values of {name!r} are only a guess; state them with --values or --sample"
-        if role.kind == "index" and symptom.kind == "error" and (label := _counted_by(explorer, recipe, name)):
-            return f"a special id must stand in {name!r} as many times as {label} is long"
+    for name, doubt in itertools.product(space.roles, _DOUBTS.get(symptom.kind, ())):
+        if why := doubt(explorer, recipe, symptom, name):
+            return why
     if symptom.kind == "nonfinite" and _follows_magnitudes(explorer, recipe, symptom):
         return "it goes away with smaller values"
     return None
@@ -44,47 +41,87 @@ def is_sample(space: Space, recipe: Recipe) -> bool:
     return any(recipe == space.sample_recipe(index) for index in range(len(space.samples)))
 
 
-def _follows_a_guess(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> bool:
-    """Whether an error is at a node that takes an input's values, or goes away with other values."""
-    if symptom.kind != "error" or symptom.node in explorer.space.roles[name].users:
-        return symptom.kind == "error"
+def _runs(explorer: Explorer, recipe: Recipe) -> bool:
+    return explorer.space.admits(recipe) and explorer.subject.run(explorer.space.feed(recipe)).ok
+
+
+def _shows(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:
+    return bool(explorer.examine(recipe, [symptom.kind]).shows(symptom.identity))
+
+
+def _only_a_guess(name: str) -> str:
+    return f"the values of {name!r} are only a guess; state them with --values or --sample"
+
+
+def _guessed_values(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
+    """The error is at a node that takes an input's values, or goes away with other values."""
+    role = explorer.space.roles[name]
+    if not role.is_guess or role.samples:
+        return None
     others = (recipe.refilled({name: pattern}) for pattern in ("fill=0", "fill=1") if pattern != recipe.patterns[name])
-    return any(explorer.subject.run(explorer.space.feed(other)).ok for other in others)
+    return _only_a_guess(name) if symptom.node in role.users or any(_runs(explorer, r) for r in others) else None
 
 
-def _follows_a_knob(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> bool:
+def _sizes_of_a_sample(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
+    """A sample's list of sizes may describe its other inputs, which have since been cropped or tiled."""
+    space, graph = explorer.space, explorer.subject.graph
+    pattern, index = split(recipe.patterns[name])
+    if space.roles[name].kind != "size" or pattern != "sample" or symptom.node is None:
+        return None
+    is_resized = recipe.sizes != space.sample_recipe(int(index)).sizes
+    if is_resized and name in graph.ancestors(graph.nodes[symptom.node].input):
+        return f"the sizes in your sample's {name!r} need not fit inputs of other shapes"
+    return None
+
+
+def _counted_id(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
+    """Another input has one row for each placeholder id, and the error goes away once the two agree."""
+    space, role = explorer.space, explorer.space.roles[name]
+    others = [label for label in space.dims if space.inputs_of(label) and name not in space.inputs_of(label)]
+    if role.kind != "index" or not role.landmarks or not others:
+        return None
+    ids = np.asarray(space.feed(recipe)[name])
+    counts = {int(np.count_nonzero(ids == mark)) for mark in role.landmarks} - {0}
+    for label, count in itertools.product(others, sorted(counts)):
+        if _runs(explorer, recipe.resized({label: count})) and _runs(explorer, recipe.refilled({name: "random"})):
+            return f"a special id must stand in {name!r} as many times as {label} is long"
+    return None
+
+
+def _guessed_knob(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
     """That a small float input takes any value near 1 is a guess: a share or a probability stops there."""
     role = explorer.space.roles[name]
-    if symptom.kind != "nonfinite" or recipe.patterns[name] in (role.usual[0], *role.branches):
-        return False
-    return not explorer.examine(recipe.refilled({name: role.usual[0]}), [symptom.kind]).shows(symptom.identity)
-
-
-def _counted_by(explorer: Explorer, recipe: Recipe, name: str) -> str | None:
-    """The dim of another input that has one row for each placeholder id, if an error goes away once it does."""
-    space = explorer.space
-    others = [label for label in space.dims if space.inputs_of(label) and name not in space.inputs_of(label)]
-    if not others or not space.roles[name].landmarks or not isinstance(ids := space.feed(recipe)[name], np.ndarray):
+    if role.kind != "knob" or recipe.patterns[name] in (role.usual[0], *role.branches):
         return None
-    counts = {int(np.count_nonzero(ids == mark)) for mark in space.roles[name].landmarks} - {0}
-    for label, count in itertools.product(others, sorted(counts)):
-        matched = recipe.resized({label: count})
-        if matched != recipe and space.admits(matched) and explorer.subject.run(space.feed(matched)).ok:
-            plain = recipe.refilled({name: "random"})
-            return label if plain != recipe and explorer.subject.run(space.feed(plain)).ok else None
+    return None if _shows(explorer, recipe.refilled({name: role.usual[0]}), symptom) else _only_a_guess(name)
+
+
+def _all_padding(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
+    """A row that holds only an id which the graph looks for is as degenerate as an all-zero mask."""
+    role = explorer.space.roles[name]
+    if role.kind != "index" or not role.landmarks or (ids := np.asarray(explorer.space.feed(recipe)[name])).ndim < 2:
+        return None
+    is_padding = any((ids == mark).all(axis=-1).any() for mark in role.landmarks)
+    if is_padding and not _shows(explorer, recipe.refilled({name: "random"}), symptom):
+        return f"{_NEEDS}nothing but one special id, such as padding, in a row of {name!r}"
     return None
+
+
+# For each kind, the reasons to think that the values of one input were not valid.
+_DOUBTS: dict[str, tuple[Callable[[Explorer, Recipe, Symptom, str], str | None], ...]] = {
+    "error": (_guessed_values, _sizes_of_a_sample, _counted_id),
+    "nonfinite": (_guessed_knob, _all_padding),
+}
 
 
 def _follows_magnitudes(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:
     """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values."""
-
-    def shows(other: Recipe) -> bool:
-        return bool(explorer.examine(other, [symptom.kind]).shows(symptom.identity))
-
     floats = [name for name, role in explorer.space.roles.items() if role.kind == "real"]
     varied = [name for name in floats if split(recipe.patterns[name])[0] not in ("blank", "fill", "absent")]
-    if not varied or shows(recipe.refilled(dict.fromkeys(varied, "small"))):
+    if not varied or _shows(explorer, recipe.refilled(dict.fromkeys(varied, "small")), symptom):
         return False
     base = explorer.base_for(recipe)
-    by_chance = not all(shows(recipe.reseeded(recipe.seed + step)) for step in (1, 2, 3))
-    return by_chance or base is None or shows(recipe.resized(base.sizes)) or recipe.patterns != base.patterns
+    by_chance = not all(_shows(explorer, recipe.reseeded(recipe.seed + step), symptom) for step in (1, 2, 3))
+    if by_chance or base is None:
+        return True
+    return _shows(explorer, recipe.resized(base.sizes), symptom) or recipe.patterns != base.patterns

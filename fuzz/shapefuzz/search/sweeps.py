@@ -67,6 +67,9 @@ def _follow(explorer: Explorer, label: str, line: Line, start: int, doubted: Seq
         return bool(fresh)
 
     run([start, *sizes_to_try(explorer.space, label), *doubted])
+    passed = [size for size in window.sizes(True) if size > 2]
+    if 0 < len(passed) <= 2 and max(window.verdicts) > passed[-1]:
+        run([2 * passed[0], 3 * passed[0]])  # it may be a period that no customary size is a multiple of
     if len([edge for edge in window.edges if edge[0]]) > 2:
         run(list(range(1, _DENSE + 1)))
     while period := window.period_candidate():
