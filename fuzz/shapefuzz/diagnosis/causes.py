@@ -162,7 +162,9 @@ def _baked_trip_count(contrast: Contrast) -> Cause | None:
     sizes = {size for value in passing.values() for size in getattr(value, "shape", ())}
     for holder, _ in reversed(graph.scope[contrast.node.name]):
         loop = graph.nodes[holder]
-        if loop.op_type == "Loop" and (turns := graph.scalar(loop.input[0])) and turns > 1 and turns in sizes:
+        if loop.op_type != "Loop" or (turns := graph.scalar(loop.input[0])) not in sizes:
+            continue
+        if attribute(loop, "body").input[0].name in graph.ancestors(graph.nodes[contrast.node.name].input[1:]):
             text = f"{contrast.name(loop)} always takes {turns:.0f} turns"
             return Cause(holder, text, "take the number of turns from the input's shape when you export")
     return None
