@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
-from harness import ENVIRONMENT, run_script, save
+from harness import ENVIRONMENT, parse_text, run_script, save
 from shapefuzz.engine.smoke import smoke_search
 from shapefuzz.engine.trial import run_trial
 from shapefuzz.results import ModelReport
@@ -43,7 +42,7 @@ def build(text, opset=18, constant_nodes=False, floats=np.float32, **tensors):
         return name
 
     imports = f'"" : {opset}' + "".join(f', "{name}" : 1' for name in ("ai.onnx.ml", "local") if f"{name}." in text)
-    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]>\n{_LITERAL.sub(name_of, text)}")
+    model = parse_text(f"<ir_version: 9, opset_import: [{imports}]>\n{_LITERAL.sub(name_of, text)}")
     for name, array in constants.items():
         if constant_nodes:
             model.graph.node.insert(0, helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array)))
@@ -96,6 +95,7 @@ def try_model(folder, model, search=smoke_search, listener=lambda event: None, s
         model = save(folder / "model.onnx", build(model) if isinstance(model, str) else model)
     usual = {"max_cases": 150, "reduce_time": 600, "timeout": 60, "crashes": folder / "crashes", "project": folder}
     report = run_trial(model, Settings(**usual | settings), search, listener, stop or threading.Event())
+    assert "a bug in shapefuzz" not in (report.error or ""), report.error
     return Tried(model, report, {finding.id: Path(finding.case).resolve() for finding in report.findings})
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,9 +19,24 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 ENVIRONMENT["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+def parse_text(text):
+    """onnx 1.19 cannot parse a quoted dim name, so each gets a plain one while it is parsed."""
+    names = {}
+
+    def plain(shape):
+        return re.sub(r'"([^"]*)"', lambda name: names.setdefault(name[1], f"quoted_{len(names)}"), shape[0])
+
+    model = onnx.parser.parse_model(re.sub(r"(?<=\w)\[[^\]]*\]", plain, text))
+    quoted = {plain: name for name, plain in names.items()}
+    for value in (*model.graph.input, *model.graph.output):
+        for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param in quoted):
+            dim.dim_param = quoted[dim.dim_param]
+    return model
+
+
 def parse(graph, opset=18):
     """A model from the text of its graph."""
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]>\n{graph}')
+    return parse_text(f'<ir_version: 9, opset_import: ["" : {opset}]>\n{graph}')
 
 
 def save(path, model):
@@ -53,7 +69,7 @@ def shapefuzz(*words, cwd, env=None, timeout=300):
         errors="replace",
         timeout=timeout,
     )
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "a bug in shapefuzz" not in " ".join(done.stderr.split()), done.stderr
     return Ran(done.returncode, done.stdout, done.stderr, Path(cwd))
 
 

@@ -5,22 +5,23 @@ import os
 
 import numpy as np
 import onnx
-import onnx.parser
+import pytest
 from hypothesis import HealthCheck, given, settings
 
+from harness import parse_text
 from hypothesis_onnx import formulas, from_model
 from hypothesis_onnx.graph import Graph
 from hypothesis_onnx.inference import infer_space
 from hypothesis_onnx.naming import normalise
 from hypothesis_onnx.overrides import Overrides
 
-HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
+HEADER = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def build(inputs, body, outputs="y", **weights):
     """A weight is a shape in a tuple, to be filled with floats, or else its own values."""
-    model = onnx.parser.parse_model(f"{HEADER} g ({inputs}) => ({outputs}) {{ {body} }}")
+    model = parse_text(f"{HEADER} g ({inputs}) => ({outputs}) {{ {body} }}")
     for name, value in weights.items():
         if isinstance(value, tuple):
             value = np.linspace(0.1, 1, math.prod(value), dtype=np.float32).reshape(value)
@@ -46,10 +47,14 @@ def runner(model):
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if "GroupQueryAttention" in {node.op_type for node in model.graph.node} and ort.__version__.startswith("1.17."):
+        pytest.skip("this release of ONNX Runtime has no CPU kernel for GroupQueryAttention")
     session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
     def wrap(value):
         if isinstance(value, np.ndarray) and value.dtype.name.startswith(("bfloat", "float8")):
+            if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+                pytest.skip("this release of ONNX Runtime cannot be fed types that NumPy lacks")
             element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
             return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value, element_type)
         return value

@@ -19,8 +19,8 @@ def check(
     """Test one model as `shapefuzz run` does, and return the report. Nothing is printed.
 
     The settings are the keys of shapefuzz.toml, with _ for -, and outrank the file. `config` names that file; True
-    means the nearest, and False none. A bad setting raises ValueError. A model that cannot be tested does not
-    raise: its report's status is "untested".
+    means the nearest, and False none. A malformed setting raises ValueError. A model that cannot be tested with
+    these settings does not raise: its report's status is "untested".
     """
     from hypothesis_onnx.errors import InputError
     from shapefuzz.config.document import Config, find_config, read_config

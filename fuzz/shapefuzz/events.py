@@ -1,16 +1,9 @@
 """What the engine says while it works. It prints nothing; the terminal and the reports listen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shapefuzz.results import Finding, ModelReport
-
-
-@dataclass(frozen=True)
-class Started:
-    model: str
-    inputs: Mapping[str, str]
-    target: str
 
 
 @dataclass(frozen=True)
@@ -35,5 +28,5 @@ class Finished:
     report: ModelReport
 
 
-Event = Started | Progress | Found | Finished
+Event = Progress | Found | Finished
 Listener = Callable[[Event], None]

@@ -87,6 +87,8 @@ def parse_target(text: str, python: str | None = None, folder: Path = Path()) ->
     if name.lower() == "openvino":
         return Target("openvino", options=options, python=python)
     if provider := _SHORT_NAMES.get(name.lower()) or (name.endswith(_SUFFIX) and name.isidentifier() and name):
+        if provider == _CPU and options:
+            raise ValueError(f"{text!r} has options, and the CPU provider takes none. Write cpu.")
         return Target("onnxruntime", provider, options, python)
     close = difflib.get_close_matches(name.lower(), [*_SHORT_NAMES, *_TITLES], n=1)
     raise ValueError(

@@ -83,6 +83,7 @@ _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "normal": _Canvas.normal,
     "blank": lambda canvas: canvas.full(0),
     "image": lambda canvas: 0.01 + 0.99 * canvas.unit(),
+    "boxes": lambda canvas: 0.45 * canvas.unit() + 0.5 * (canvas.steps() > 1),
     "small": lambda canvas: 0.001 + 0.01 * canvas.unit(),
     "pixels": lambda canvas: np.floor(256 * canvas.unit()),
     "large": lambda canvas: 1000 * canvas.normal(),

@@ -56,8 +56,10 @@ def _sizes_before_strides(graph: Graph, shapes: Shapes, fed: set[str]) -> list[i
         if not 1 < stride <= _REACH["samples"]:
             continue
         strides.update(dict.fromkeys(filter(None, node.output), (stride, axes)))
-        for name in node.input if node.op_type == "Add" else ():
+        for name in node.input if node.op_type in ("Add", "Mul") else ():
             match shapes.get(name):
+                case (_, _, int(rows), int(width), *_) if name not in fed and axes == 2 and min(rows, width) > 1:
+                    sizes += [stride * rows, stride * width]  # a detector's grid of cells
                 case (int(rows), int(width)) | (1, int(rows), int(width)) if name not in fed and min(rows, width) > 1:
                     # The root drops the few class tokens that go with a square of patches.
                     sizes.append(stride * (math.isqrt(rows) if axes == 2 else rows))

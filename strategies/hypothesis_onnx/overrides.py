@@ -178,7 +178,7 @@ def apply_samples(space: Space, samples: tuple[Feed, ...], min_dim: int) -> Spac
             if measured and formulas.evaluate(formula, sizes) != sizes[label]:
                 space = space.detach(axis, SizeSet.of(min_dim))
     for name, role in space.roles.items():
-        if role.reason != _STATED:
-            held = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
-            space = space.with_role(name, dataclasses.replace(role, samples=held))
+        held = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
+        drawn = () if role.reason == _STATED else held
+        space = space.with_role(name, dataclasses.replace(role, samples=drawn, given=held))
     return dataclasses.replace(space, samples=samples)

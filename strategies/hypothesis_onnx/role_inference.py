@@ -21,6 +21,7 @@ _FEW = 4
 _SMALL_COUNT = 8
 _UNBOUNDED = 2**31 - 1
 _OFFSETS = re.compile("offsets?|cu_seq|row_splits|indptr", re.IGNORECASE)
+_BOXES = re.compile("(?!.*(delta|reg|pred)).*(box(es)?|rois?|anchors|proposals)", re.IGNORECASE)
 _COUNTER = re.compile("past|cache|processed|offset")
 
 Clues = dict[Kind, list[tuple[Clue, str]]]
@@ -132,6 +133,8 @@ def _float(port: Port, clues: Clues, space: Space, few: bool, marks: list[float]
         return Role("selector", BY_NAME, landmarks=(1, 0)) if port.fixed_count == 1 else Role("mask", BY_NAME)
     if _named_lengths(port) and not few:
         return Role("knob", BY_NAME, 0.5, 1.0, trusted=("fill=1",))  # often each row's share of the longest
+    if (port.shape or ())[-1:] == (4,) and _BOXES.fullmatch(port.name):
+        return Role("boxes", BY_NAME)
     sets_size = clues.get("knob") or clues.get("size")
     if "size" in clues and re.search("size|shape", port.name, re.IGNORECASE):
         return Role("size", f"sets a size in {clues['size'][0][1]}", 1, _SMALL_COUNT)

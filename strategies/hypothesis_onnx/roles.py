@@ -12,6 +12,7 @@ from typing import Literal
 Kind = Literal[
     "real",  # any floats: pixels, audio, features
     "positive",  # floats that reach a Log, a Sqrt or a divisor
+    "boxes",  # rows of four, whose last two numbers are the larger
     "knob",  # a few floats such as a speed or a temperature
     "index",
     "position",
@@ -41,6 +42,7 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
         {"pixels": EXTREME, "large": EXTREME},
     ),
     "positive": (("image", "fill=0.5", "fill=1"), {"blank": "a zero"}),
+    "boxes": (("boxes",), {"blank": "a box of no size", "normal": "swapped corners"}),
     "knob": (("fill=1", "random"), {"fill=0": "a zero"}),
     "index": (("random", "lowest", "highest"), {}),
     "position": (("count", "random", "lowest", "highest"), {}),
@@ -96,7 +98,9 @@ class Role:
     # Nodes that use the values as they are.
     users: frozenset[str] = frozenset()
     optional: bool = False
+    # The samples that serve as its values, and all that hold it: one is run as it is even where values were stated.
     samples: tuple[int, ...] = ()
+    given: tuple[int, ...] = ()
     # Set when running showed that only these patterns are sure to be valid.
     trusted: tuple[str, ...] = ()
 
@@ -154,6 +158,8 @@ class Role:
         if pattern in self.patterns:
             return True
         name, argument = split(pattern)
+        if name == "sample":
+            return argument in map(str, self.given)
         try:
             return name in ("fill", "spike") and self.takes_numbers and self.allows(number(argument))
         except ValueError:
@@ -167,6 +173,7 @@ class Role:
         words = {
             "real": "any floats",
             "positive": "positive floats",
+            "boxes": "boxes with their corners in order",
             "knob": "near 1" + (f", and {listed}" if listed else ""),
             "mask": "a 0/1 mask",
             "padding": "a 0/1 mask in which 1 hides",

@@ -161,7 +161,10 @@ class Space:
 
     @cached_property
     def batch_axes(self) -> dict[str, int]:
-        return {axis.input: axis.position for axis in self.axes_of(self.batch)} if self.batch else {}
+        """Where each input has its independent samples. They are not independent if an index picks among them."""
+        axes = {axis.input: axis.position for axis in self.axes_of(self.batch)} if self.batch else {}
+        roles = [role for name, role in self.roles.items() if name in axes and role.kind == "index"]
+        return {} if any(role.dim and self.formula(role.dim) == self.batch for role in roles) else axes
 
     @cached_property
     def sides(self) -> list[str]:

@@ -21,6 +21,10 @@ CAUSES = {
         shape = Shape(x)
         y = Tanh(resized)
     }""",
+    "Reshape 'cause' folds": """g (float[batch, 2, 5] x) => (float[1, 1, 5] y) {
+        [cause] folded = Reshape(x, $[1, -1, 5])
+        y = Conv(folded, $(1, 6, 1))
+    }""",
     "Reshape 'cause' reads": """g (float[batch, length, 4] x) => (float[batch, length, 4] y) {
         time_first = Transpose <perm = [1, 0, 2]> (x)
         shape = Shape(x)
@@ -53,6 +57,19 @@ def test_a_limit_on_cached_plus_new_tokens_is_said_as_their_sum(tmp_path):
     tried = try_model(tmp_path, CACHED, max_cases=600, dims={"new": "1.."})
     assert (tried.failure.diagnosis.headline, tried.failure.diagnosis.accept) == ("past + new works up to 80", None)
     assert (tried.report.dims["new"].passed, tried.report.dims["past"].passed) == (((1, 80),), ((0, 79),))
+
+
+def test_an_error_met_in_the_probe_is_reported_by_the_shortest_search(tmp_path):
+    text = "g (float[1, 1, height, width] x) => (float[?, 576] y) { [dense] y = Reshape(x, $[-1, 576]) }"
+    assert try_model(tmp_path, text, min_dim=1, max_cases=1).failure.node == "dense"
+
+
+def test_the_size_that_a_detectors_grid_was_made_for_is_tried(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (float[1, 1, 21, 21] y) {
+        cells = Conv <strides = [8, 8]> (x, $(1, 1, 8, 8))
+        y = Add(cells, $(1, 1, 21, 21))
+    }"""
+    assert (168, 175) in try_model(tmp_path, text, min_dim=1, max_cases=600).report.dims["height"].passed
 
 
 def test_a_window_size_is_not_called_baked(tmp_path):

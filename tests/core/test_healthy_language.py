@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from core_models import build, try_by_default
+from harness import run_script
 
 # Log(0) makes an infinity on the diagonal, which a Where throws away.
 RELATIVE_BUCKETS = """
@@ -264,4 +265,8 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_default_run_reports_no_failure(tmp_path, name):
-    try_by_default(tmp_path, MODELS[name]).assert_passed()
+    tried = try_by_default(tmp_path, MODELS[name])
+    if tried.report.failures and all(f.kind == "crash" and f.empty_input for f in tried.report.failures):
+        assert all(run_script(tried.case(failure)).returncode == 1 for failure in tried.report.failures)
+        pytest.skip("this release of ONNX Runtime really dies on an empty input")
+    tried.assert_passed()

@@ -38,6 +38,9 @@ QUIET = {
         parts = SplitToSequence(rows, sizes)
         y = ConcatFromSequence <axis = 0> (parts)
     }""",
+    "beams that pick rows of the cache": """g (float[batch, 4] cache, int64[batch] beams) => (float[batch, 4] y) {
+        y = Gather(cache, beams)
+    }""",
     "a dense graph network": """g (float[N, 4] x, float[N, N] adjacent) => (float[N, 4] y) {
         y = MatMul(adjacent, x)
     }""",
@@ -85,6 +88,11 @@ ONLY_WARNED = {
         count = ReduceSum(real, $[1])
         total = ReduceSum(values, $[1])
         y = Div(total, count)
+    }""",
+    "corners in order": """g (float[count, 4] boxes) => (float[count, 2] y) {
+        near, far = Split <axis = 1, num_outputs = 2> (boxes)
+        size = Sub(far, near)
+        y = Log(size)
     }""",
     "a share under 1": """g (float[batch, 8] x, float[1] share) => (float[batch, 8] y) {
         rest = Sub($1.0, share)

@@ -73,7 +73,7 @@ def named(feedback, recipe):
     return {tuple(probe): reading for probe, reading in pairs if math.isfinite(reading)}
 
 
-@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize("opset", [11, 20])
 def test_branches_and_trips_come_out_of_any_depth(tmp_path, opset):
     with watching(tmp_path, NESTED, opset) as (subject, space, feedback):
         short, middling, long = (space.recipe({"n": size}) for size in (2, 4, 7))

@@ -258,6 +258,8 @@ def _edit(graph, edit, place, number):
 
 
 PARSERS = {make.__name__: make for make in (dims, values, words, config, cases, samples, texts, models, graphs)}
+if onnx.__version__.startswith("1.19."):  # its own shape inference crashes on a Conv whose input lacks axes
+    del PARSERS["graphs"]
 
 
 def fuzz(name, folder, flags):

@@ -9,9 +9,9 @@ from strategy_models import build, runner
 
 
 def with_function(body):
-    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+    return onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20, "local": 1]>
         g (float x) => (float y) {{ a = local.F(x) y = local.F(a) }}
-        <domain: "local", opset_import: ["": 21, "local": 1]> F (p) => (q) {{ {body} }}""")
+        <domain: "local", opset_import: ["": 20, "local": 1]> F (p) => (q) {{ {body} }}""")
 
 
 def test_nodes_are_sorted_and_unnamed_ones_called_after_their_output():

@@ -31,7 +31,7 @@ def test_nodes_left_to_the_cpu_are_named(tmp_path):
 def test_a_device_that_is_not_there_never_becomes_the_cpu(tmp_path, device):
     report = trial(tmp_path, AGREEING, target=parse_target(f"{PROVIDER}:device_type={device}", PROVIDER_PYTHON))
     assert (report.status, report.cases) == ("untested", 0)
-    assert f"{PROVIDER} does not start" in report.error
+    assert report.error.startswith((f"{PROVIDER} does not start", f"{PROVIDER} takes no node"))
 
 
 def test_an_error_names_the_users_node_and_replays_only_with_the_provider(tmp_path):

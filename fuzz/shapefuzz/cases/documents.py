@@ -120,14 +120,17 @@ def bug_report(model: onnx.ModelProto, reduced: Reduced, finding: Finding, recor
     )
 
 
-def _graph_text(model: onnx.ModelProto) -> str:
+def _graph_text(model: onnx.ModelProto) -> str | None:
     """ONNX's text syntax, with a weight's shape in place of its values."""
     shown = surgery.copy_of(model)
     shown.ClearField("producer_name")
     for tensor in tensors_in(shown):
         if math.prod(tensor.dims) > _MOST_VALUES_SHOWN or is_external(tensor):
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
-    return onnx.printer.to_text(shown)
+    try:
+        return onnx.printer.to_text(shown)
+    except onnx.shape_inference.InferenceError:  # a damaged tensor, which may be the very fault
+        return None
 
 
 def _feed_text(feed: Feed) -> str:

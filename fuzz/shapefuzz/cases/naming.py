@@ -39,7 +39,7 @@ def model_folder(model: Path, project: Path) -> str:
     parts = path.relative_to(root).parts[:-1] if inside else ()
     name = ".".join([*parts, path.stem if path.suffix == ".onnx" else path.name])
     safe = re.sub(r"[^\w.-]+", "_", name)[-_LONGEST_FOLDER:].strip(".-") or "model"
-    if inside and safe == name:
+    if inside and safe == name and not any("." in part for part in (*parts, path.stem)):  # a/b is not a.b
         return name
     return f"{safe}-{_digest(path.relative_to(root).as_posix() if inside else str(path))}"
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx
 
+from hypothesis_onnx.graph import attribute
 from hypothesis_onnx.signature import Port
 from hypothesis_onnx.space import Feed
 from shapefuzz.checks import numbers
@@ -185,6 +186,8 @@ def _layout_origin(subject: Subject, node: onnx.NodeProto, trace: Trace, alone: 
     while pending:
         value = pending.popleft()
         if feeder := subject.graph.producer.get(value):
+            if feeder.op_type == "Transpose" and attribute(feeder, "perm", [None])[0] == 0:
+                continue
             if feeder.op_type in _LAYOUT_OPS:
                 return feeder.name
             alike = [name for name in feeder.input if name in trace and trace[name].shape == trace[value].shape]

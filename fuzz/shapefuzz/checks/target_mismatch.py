@@ -60,8 +60,8 @@ def _difference(compared: Compared, feed: Feed, ours: Outcome, theirs: Outcome) 
             continue
         if other.shape != value.shape:
             moved, how = float("inf"), f"is {list(value.shape or ())}, but {list(other.shape or ())}"
-        elif other.has_nan and not (value.has_nan or value.has_inf):
-            moved, how = float("inf"), "holds NaN"
+        elif (other.has_nan or other.has_inf) and not (value.has_nan or value.has_inf):
+            moved, how = float("inf"), f"holds {'NaN' if other.has_nan else 'infinity'}"
         elif compares_values(compared) and limit.differ(value, other):
             moved = numbers.gap(value.data, other.data)
             how = f"is off by {moved:.2g}"

@@ -1,3 +1,4 @@
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     from shapefuzz.reports import files, github, junit
     from shapefuzz.reports.replays import show_replay_summary, show_replayed
     from shapefuzz.reports.screen import Screen
-    from shapefuzz.stopping import stop_on_signals
+    from shapefuzz.stopping import Interrupted, stop_on_signals
 
     if model and reduced:
         raise click.UsageError("--model and --reduced each name the model to run. Keep one.")
@@ -40,6 +41,8 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     all_cases = project.crashes.resolve()
     if empty := next((path for path in paths if not case_folders([path]) and path.resolve() != all_cases), None):
         raise InputError(f"{empty} holds no saved case. Name a folder that has a case.json in or under it.")
+    if not paths and flags.get("crashes") and not project.crashes.is_dir():
+        raise InputError(f"--crashes {project.crashes} is no folder. Check the path.")
     folders = case_folders(paths or [project.crashes])
     # A model that the config does not list is held to the contract of the model that it stands in for.
     listed = model if model and project.lists(model) else None
@@ -48,17 +51,19 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
         return project.settings_for(listed or own, company, base)
 
     results = []
-    with github.commands_off(), stop_on_signals() as stop:
+    with github.commands_off(), stop_on_signals() as stop, contextlib.suppress(Interrupted):
         for replayed in replay_cases(folders, model, reduced, settings_for, stop):
             show_replayed(screen, replayed)
             results.append(replayed)
     if results:
         show_replay_summary(screen, results)
-    else:
+    elif not folders:
         screen.show([Text(f"There are no saved cases in {project.crashes}.")])
     github.publish_replays(results)
     write_asked_for(
         {"report_json": lambda: files.replays_json_text(results), "report_junit": lambda: junit.replays_xml(results)},
         flags,
     )
+    if stop.is_set():
+        raise Interrupted
     return 2 if any(r.outcome == "unusable" for r in results) else int(any(r.fails for r in results))

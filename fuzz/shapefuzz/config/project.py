@@ -106,6 +106,8 @@ class Project:
                 if key in _TABLES:  # a later name may be another way to call the same dim, so it must come last
                     value = {name: spec for name, spec in values.get(key, {}).items() if name not in value} | value
                 values[key] = value
+        if "time" in self.flags.values and "max_cases" not in self.flags.values:  # a gate's count must not end a night
+            values.pop("max_cases", None)
         base = base or Settings()
         for key, interpreter in _INTERPRETERS.items():
             values.pop(interpreter, None)
@@ -155,7 +157,7 @@ def _target(layers: Sequence[Layer], key: str, fallback: Target | None) -> Targe
     python = None
     if layer := last.get(_INTERPRETERS[key]):
         python = layer.values[_INTERPRETERS[key]]
-        python = os.path.abspath(layer.folder / python) if os.path.dirname(python) else python
+        python = os.path.abspath(layer.folder / os.path.expanduser(python)) if os.path.dirname(python) else python
     if (layer := last.get(key)) is None:
         return dataclasses.replace(fallback or Target(), python=python) if python else fallback
     try:

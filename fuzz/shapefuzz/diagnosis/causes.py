@@ -228,6 +228,13 @@ def _moved_batch(contrast: Contrast) -> Cause | None:
     return Cause(mover.name, text)
 
 
+def _left_in_training(contrast: Contrast) -> Cause | None:
+    if contrast.evidence.symptom.kind != "batch_mixing" or not attribute(contrast.node, "training_mode"):
+        return None
+    text = f"{contrast.name(contrast.node)} is in training mode, and takes its statistics from the batch"
+    return Cause(contrast.node.name, text, "call model.eval() before you export")
+
+
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if symptom.kind != "output_shape" or (declared := symptom.detail.get("dim")) is None:
@@ -258,7 +265,9 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _baked_trip_count,
     _stopped_following,
     _stale_output,
+    _left_in_training,
     _moved_batch,
+    reshapes.folded_first_axis,
 )
 
 

@@ -53,7 +53,7 @@ def _limits(space: Space, label: str, passing: list[Sizes], failing: list[Sizes]
             continue
         for sign, combine in _COMBINE.items():
             good, bad = ([combine(sizes[name] for name in names) for sizes in cases] for cases in (passing, failing))
-            if edge := _parted(good, bad):
+            if (sign == "*" or space.dims[label].kind != "side") and (edge := _parted(good, bad)):
                 yield JointLimit(f" {sign} ".join(names), edge[0] < edge[1], *edge, _label_of(space, sign, names))
 
 

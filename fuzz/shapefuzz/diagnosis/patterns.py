@@ -167,11 +167,12 @@ def _relation(space: Space, envelope: Envelope, pair: Pair, window: Window, base
     label = pair.dims[0]
     cases = [recipe.sizes for recipe in (pair.failing, *envelope.showing(pair.symptom.identity))]
     passed = [size for size in window.sizes(True) if size > 1] or [1]
+    good, _ = envelope.sizes_on_either_side(pair.symptom.identity, pair.failing)
     for other in (name for name in space.dims if name != label):
         first, second = sorted((label, other), key=list(space.dims).index)
         if len({sizes[label] for sizes in cases}) > 1 and all(sizes[label] == sizes[other] for sizes in cases):
             return Pattern(f"when {first} equals {second}")
-        moves_along = passed == [base.sizes[other]] and len(envelope.overall(label).sizes(True)) > 3
+        moves_along = passed == [base.sizes[other]] and len({s[label] for s in good if s[label] == s[other]}) > 3
         if moves_along and pair.passing.sizes[other] == pair.passing.sizes[label]:
             return Pattern(
                 f"unless {first} equals {second}", f"{first} must equal {second}", _flag("--dim", second, first)

@@ -72,6 +72,18 @@ def ambiguous_wildcard(contrast: Contrast) -> Cause | None:
     return Cause(node.name, text, "write that size out in place of the -1")
 
 
+def folded_first_axis(contrast: Contrast) -> Cause | None:
+    """The first axis of a Reshape's input changed, and that of its output did not."""
+    for node in contrast.upstream("Reshape") if contrast.evidence.symptom.kind == "error" else ():
+        given, was_given, made, was_made = (
+            contrast.shape(name, trace) for name in (node.input[0], node.output[0]) for trace in (None, contrast.good)
+        )
+        if given and was_given and made and was_made and given[0] != was_given[0] and made[0] == was_made[0]:
+            how = f"{show(was_given)} becomes {show(was_made)}, and {show(given)} becomes {show(made)}"
+            return Cause(node.name, f"{contrast.name(node)} folds the first axis into another: {how}")
+    return None
+
+
 def _is_suspect(contrast: Contrast, node: onnx.NodeProto) -> bool:
     """Its input changed, and its target did not follow."""
     if len(node.input) < 2 or not (target := contrast.numbers(node.input[1])):

@@ -74,7 +74,7 @@ def _map(trial: Trial, explorer: Explorer) -> None:
     settings, budget = trial.settings, trial.budget
     budget.most_cases = (settings.max_cases or math.inf) * _MAP_SHARE
     seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
-    phases.map_model(explorer, trial.saved_recipes(), seconds, trial.announce)
+    phases.map_model(explorer, trial.first_recipes(), seconds, trial.announce)
     # From here on the rounds keep to the budget, and what they find is confirmed however little is left of it.
     budget.seconds = budget.most_cases = math.inf
 

@@ -11,7 +11,7 @@ from shapefuzz.cases.record import Case, NewerFormat, read_case
 from shapefuzz.cases.writer import Contents, save_case
 from shapefuzz.checks.empty_output import has_empty_input
 from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
 from shapefuzz.diagnosis.blockers import later_blockers
 from shapefuzz.diagnosis.causes import find_cause
 from shapefuzz.diagnosis.contrast import Cause
@@ -34,6 +34,7 @@ _LEAST_SHRINK_SECONDS = 5
 @dataclass(frozen=True)
 class Explained:
     finding: Finding
+    explorer: Explorer
     pair: Pair
     evidence: Evidence
     cause: Cause | None
@@ -95,7 +96,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
         sets_limit=envelope.is_at_an_edge(symptom.identity),
         flaky=flaky,
     )
-    return Explained(finding, pair, evidence, cause)
+    return Explained(finding, explorer, pair, evidence, cause)
 
 
 def _evidence(explorer: Explorer, pair: Pair) -> Evidence:
@@ -134,12 +135,11 @@ def preserve(explained: Explained, targets: str) -> Finding:
         pass
     same_model = saved is not None and saved.model_hash == lab.working.digest
     same_input = saved is not None and saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
-    if not (saved and saved.minimal and same_model and same_input):
+    is_outdated = saved is None or not _still_shows(explained, saved, same_model)
+    if is_outdated or not (saved and saved.minimal and same_model and same_input):
         cause = explained.cause.node if explained.cause else None
         recipe = explained.pair.failing
         reduced = reduce(evidence, cause, recipe.uses_sample, Budget(lab, lab.settings.reduce_time))
-        # Once the model has changed, a case with another input may no longer show anything.
-        is_outdated = not (same_model or same_input) or not (saved and saved.model.exists())
         if (
             saved is None
             or is_outdated
@@ -148,7 +148,25 @@ def preserve(explained: Explained, targets: str) -> Finding:
             save_case(folder, Contents(finding, evidence, recipe, reduced, targets))
             best = reduced.reproducer
             return _with_case(finding, folder, best.nodes, best.size, reduced.minimal)
+    assert saved
     return _with_case(finding, folder, saved.nodes, saved.size, saved.minimal)
+
+
+def _still_shows(explained: Explained, saved: Case, same_model: bool) -> bool:
+    """Whether replaying a case would show the fault, with today's model, target and ranges."""
+    explorer, symptom = explained.explorer, explained.pair.symptom
+    settings = explorer.subject.lab.settings
+    targets = [(saved.target, settings.target), (saved.compare, saved.compare and settings.compare)]
+    if not saved.model.exists() or any((old and old.to_json()) != (new and new.to_json()) for old, new in targets):
+        return False
+    recipe = explorer.space.recipe(saved.recipe.sizes, saved.recipe.patterns, saved.recipe.seed)
+    if recipe != saved.recipe or not explorer.space.admits(recipe):
+        return same_model and recipe.sizes == saved.recipe.sizes and saved.recipe.uses_sample
+    if same_model or saved.recipe.uses_sample or symptom.kind in WHATEVER_THE_INPUT:
+        return same_model
+    with contextlib.suppress(Interrupted):
+        return bool(explorer.examine(recipe, [symptom.kind]).shows(symptom.identity))
+    return True
 
 
 def _with_case(finding: Finding, folder: Path, nodes: int, size: int, minimal: bool) -> Finding:

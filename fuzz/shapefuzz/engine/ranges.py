@@ -10,10 +10,10 @@ from shapefuzz.settings import Settings
 
 def outside_ranges(space: Space, settings: Settings, feed: Feed) -> str | None:
     """What puts a feed outside them, if anything does."""
-    return _outside_sizes(space, settings.min_dim, feed) or _outside_values(space, settings, feed)
+    return outside_sizes(space, settings.min_dim, feed) or _outside_values(space, settings, feed)
 
 
-def _outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
+def outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
     sizes = measure(space.labels, feed)
     for axis, label in space.labels.items():
         if (size := axis_size(axis, feed)) is None:

@@ -61,6 +61,9 @@ def replay_cases(
                         raise InputError(
                             f"its model {path} is gone. Name the model with --model, use --reduced, or delete the case."
                         )
+                    if case.custom_ops and not settings.custom_ops:  # a case from someone else must not run code
+                        names = " ".join(f"--custom-ops {naming.relative(library)}" for library in case.custom_ops)
+                        raise InputError(f"it was found with a library of custom ops. If you trust it, add {names}.")
                     subject = subject or stack.enter_context(open_subject(path, settings, stop))
                     yield _replay(case, subject, reduced, blank)
                 except InputError as error:
@@ -76,7 +79,6 @@ def _recorded(case: Case) -> Settings:
     return Settings(
         target=case.target,
         compare=case.compare,
-        custom_ops=case.custom_ops,
         relax=case.relax,
         atol=case.atol,
         rtol=case.rtol,
@@ -125,7 +127,8 @@ def _replay(case: Case, subject: Subject, reduced: bool, blank: Replayed) -> Rep
     subject.batch_axes = {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
     kinds = {case.kind, *(settings.checks if ordinary and not reduced and not has_empty_input(feed) else ())}
-    symptoms = [symptom for symptom in Examiner(subject, kinds).symptoms(feed) if symptom.kind in settings.checks]
+    # An input that no longer runs at all is not fixed, whatever the checks.
+    symptoms = Examiner(subject, kinds).symptoms(feed)
     same = next((symptom for symptom in symptoms if _is_same(case, subject, symptom, reduced)), None)
     symptom = same or next((symptom for symptom in symptoms if not symptom.caveat), None)
     if symptom is None:

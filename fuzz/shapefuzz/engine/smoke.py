@@ -11,7 +11,7 @@ def smoke_search(trial: Trial, explorer: Explorer) -> None:
     settings = trial.settings
     seconds = phases.search_seconds(settings)
     corpus = Corpus(trial.subject.lab.working.path, settings, explorer.space)
-    first = [*trial.saved_recipes(), *corpus.quick_selection()]
+    first = [*trial.first_recipes(), *corpus.quick_selection()]
     if unreached := phases.map_model(explorer, first, seconds, trial.announce):
         flag = "--max-cases" if explorer.budget.cases >= explorer.budget.most_cases else "--time"
         trial.notes.append(f"The search ended with {count(unreached, 'boundary case')} still to run. Raise {flag}.")

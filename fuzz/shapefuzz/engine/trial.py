@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from shapefuzz.cases.record import Case, case_folders, read_case
 from shapefuzz.checks.symptom import Identity
 from shapefuzz.engine.investigation import explain, model_cases, preserve
 from shapefuzz.engine.ordering import ordered
+from shapefuzz.engine.ranges import outside_sizes
 from shapefuzz.engine.targeting import load_on_targets, target_notes, targets_title
-from shapefuzz.events import Finished, Found, Listener, Progress, Started
+from shapefuzz.events import Finished, Found, Listener, Progress
 from shapefuzz.graphs import surgery
 from shapefuzz.graphs.subject import Subject, open_subject
 from shapefuzz.results import Finding, ModelReport
@@ -25,12 +27,13 @@ from shapefuzz.search.budget import Budget
 from shapefuzz.search.envelope import Envelope
 from shapefuzz.search.explorer import Explorer, Suspect
 from shapefuzz.search.phases import DEFAULT_SECONDS
-from shapefuzz.search.probe import probe, read_space
+from shapefuzz.search.probe import declared_space, probe
 from shapefuzz.settings import Settings
 from shapefuzz.stopping import Interrupted, OutOfTime
 
 _PROGRESS_SECONDS = 0.1
 _LEAST_PROBE_SECONDS = 10
+_FRAMES_SHOWN = 6
 _NOTHING_PASSED = "no generated input passed"
 
 
@@ -59,6 +62,7 @@ class Trial:
         # Cases and time count from when the model is loaded.
         self.budget = Budget(subject.lab)
         self.overrides = overrides_of(subject)
+        self._refused: tuple[Recipe, ...] = ()
         self._target = ""
         self._seconds: float | None = None
         self._error: str | None = None
@@ -85,21 +89,21 @@ class Trial:
                 self.notes.append(str(error))
         return cases
 
-    def saved_recipes(self) -> list[Recipe]:
-        """Those that still lie inside what is tested."""
+    def first_recipes(self) -> list[Recipe]:
+        """Those of saved cases that still lie inside what is tested, and those that failed in the probe."""
         assert self.explorer
         space = self.explorer.space
         pairs = [
             (case.recipe, space.recipe(case.recipe.sizes, case.recipe.patterns, case.recipe.seed))
             for case in self.saved_cases()
         ]
-        return [now for was, now in pairs if all(was.sizes.get(name, size) == size for name, size in now.sizes.items())]
+        kept = [now for was, now in pairs if all(was.sizes.get(name, size) == size for name, size in now.sizes.items())]
+        return [*kept, *self._refused]
 
     def prepare(self) -> Explorer | None:
         """Load the model and find an input that runs. Without one, there is nothing to search."""
         subject = self.subject
         self._target = targets_title(subject)
-        self.listener(Started(self.name, self._inputs(), self._target))
         self.announce("loading")
         if not load_on_targets(subject).ok:
             self._report_load_failure()
@@ -108,6 +112,7 @@ class Trial:
         self.budget = Budget(subject.lab, max(_LEAST_PROBE_SECONDS, min(self.settings.time or DEFAULT_SECONDS, 300)))
         self.announce("probing")
         probed = probe(subject, self.overrides, self.budget, self.show_progress)
+        self._refused = probed.refused
         subject.batch_axes = probed.space.batch_axes
         self.explorer = Explorer(subject, probed.space, probed.bases, self.budget)
         self.explorer.on_case = self.show_progress
@@ -117,6 +122,9 @@ class Trial:
         if "interface" in self.explorer.examiner.kinds:
             for symptom in self.explorer.examine(probed.bases[0], ["interface"], exact=True).symptoms:
                 self.explorer.suspect(probed.bases[0], symptom)
+        for sample in probed.space.samples:
+            if outside := outside_sizes(probed.space, self.settings.min_dim, sample):
+                self.notes.append(f"A sample was run only at other sizes, since {outside}.")
         if self.settings.max_cases:
             self.budget.cases, self.budget.most_cases = 0, self.settings.max_cases
         if not probed.space.labels and subject.inputs:
@@ -126,7 +134,7 @@ class Trial:
         return self.explorer
 
     def _report_load_failure(self) -> None:
-        space = read_space(self.subject, self.overrides)
+        space = declared_space(self.subject, self.overrides)
         self.explorer = Explorer(self.subject, space, [], self.budget)
         recipe = space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in space.dims.items()})
         outcome = self.subject.run(feed := space.feed(recipe))
@@ -178,8 +186,8 @@ class Trial:
         self.listener(Found(self.name, finding))
         return finding
 
-    def _inputs(self) -> dict[str, str]:
-        return {port.name: str(port) for port in self.subject.inputs}
+    def give_up(self, error: str) -> None:
+        self._error = error
 
     def report(self) -> ModelReport:
         self.end_search()
@@ -199,7 +207,7 @@ class Trial:
             findings=ordered(findings),
             dims=envelope.dims() if envelope else {},
             grid=envelope.grid() if envelope else None,
-            inputs=self._inputs(),
+            inputs={port.name: str(port) for port in self.subject.inputs},
             nodes=surgery.node_count(self.subject.model),
             target=self._target,
             seed=settings.seed,
@@ -228,17 +236,32 @@ Search = Callable[[Trial, Explorer], None]
 
 
 def run_trial(path: Path, settings: Settings, search: Search, listener: Listener, stop: threading.Event) -> ModelReport:
-    """Whatever a user can put right becomes an untested report, so that other models still run."""
+    """Whatever goes wrong becomes an untested report that keeps its findings, so that other models still run."""
     try:
         with open_subject(path, settings, stop) as subject:
             trial = Trial(subject, listener)
-            with contextlib.suppress(Interrupted, OutOfTime):
-                if explorer := trial.prepare():
-                    search(trial, explorer)
-            trial.end_search()
-            trial.settle()
+            try:
+                with contextlib.suppress(Interrupted, OutOfTime):
+                    if explorer := trial.prepare():
+                        search(trial, explorer)
+                trial.end_search()
+                trial.settle()
+            except Exception as error:
+                if not trial.findings or isinstance(error, OSError):
+                    raise
+                trial.give_up(_why_untested(path, error))
             report = trial.report()
-    except InputError as error:
-        report = ModelReport(str(path), "untested", error=str(error), seed=settings.seed)
+    except OSError:  # such as a full disk, which is no better for the next model
+        raise
+    except Exception as error:
+        report = ModelReport(str(path), "untested", error=_why_untested(path, error), seed=settings.seed)
     listener(Finished(report))
     return report
+
+
+def _why_untested(path: Path, error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-_FRAMES_SHOWN:]
+    places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    return f"{path}: this is a bug in shapefuzz, and no verdict on the model. Please report it: {error!r} at {places}."

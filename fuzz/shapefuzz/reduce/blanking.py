@@ -1,5 +1,6 @@
 """Passes that make weights and inputs small, and replace the user's numbers by made-up ones."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,7 +15,7 @@ from hypothesis_onnx.graph import SMALL_CONSTANT, Array, Graph, attribute, graph
 from hypothesis_onnx.weights import byte_size
 from shapefuzz.graphs import surgery
 from shapefuzz.reduce.reduction import Reduction
-from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer, learnt_attributes
+from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer, learnt_attributes, sparse_values
 
 Filler = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -44,12 +45,12 @@ def blank_weights(reduction: Reduction) -> None:
     def edit(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
         model = surgery.copy_of(reproducer.model)
         graph = Graph(model)
-        attributes = learnt_attributes(graph)
+        attributes, tensors = learnt_attributes(graph), graph.tensors | sparse_values(graph)
         for name in names:
             if (held := attributes.get(name)) and held.floats:
                 held.floats[:] = filler((len(held.floats),), np.dtype(np.float32)).tolist()
                 continue
-            tensor = held.t if held else graph.tensors[name]
+            tensor = held.t if held else tensors[name]
             _store(tensor, filler(tuple(tensor.dims), np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))))
         return dataclasses.replace(reproducer, model=model, blanked=reproducer.blanked.union(names))
 
@@ -87,10 +88,12 @@ def _blank(
 def shrink_fixed_sizes(reduction: Reduction) -> None:
     """Make a width such as 384 into 1 or 2, wherever it stands."""
     sizes = _fixed_sizes(reduction.best) if reduction.symptom.kind != "interface" else []
-    if not sizes or reduction.best.size > _MOST_BYTES or reduction.accept(_shrunk(reduction, dict.fromkeys(sizes, 1))):
+    if not sizes or reduction.best.size > _MOST_BYTES:
         return
-    for size in sizes:
-        any(reduction.accept(_shrunk(reduction, {size: small})) for small in (1, 2) if small < size)
+    with contextlib.suppress(ValueError):  # a damaged weight, which may be the very fault
+        if not reduction.accept(_shrunk(reduction, dict.fromkeys(sizes, 1))):
+            for size in sizes:
+                any(reduction.accept(_shrunk(reduction, {size: small})) for small in (1, 2) if small < size)
 
 
 def _width_axes(graph: Graph, name: str) -> range:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import onnx
 
-from hypothesis_onnx.graph import Graph
+from hypothesis_onnx.graph import Graph, graphs_in
 from hypothesis_onnx.signature import fed_inputs
 from hypothesis_onnx.space import Feed
 from hypothesis_onnx.weights import byte_size, is_external, tensors_in
@@ -24,6 +24,12 @@ _STEERING_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorPr
 def _value_count(attribute: onnx.AttributeProto) -> int:
     is_learnt_tensor = attribute.HasField("t") and attribute.t.data_type not in _STEERING_TYPES
     return math.prod(attribute.t.dims) if is_learnt_tensor else len(attribute.floats)
+
+
+def sparse_values(graph: Graph) -> dict[str, onnx.TensorProto]:
+    return {
+        held.values.name: held.values for inner in graphs_in(graph.model.graph) for held in inner.sparse_initializer
+    }
 
 
 def learnt_attributes(graph: Graph) -> dict[str, onnx.AttributeProto]:
@@ -75,6 +81,7 @@ class Reproducer:
     def original_weights(self) -> dict[str, int]:
         """The number of values in each tensor that still holds what the user's model learnt."""
         held = {name: _value_count(attribute) for name, attribute in learnt_attributes(self.graph).items()}
+        held |= {name: math.prod(values.dims) for name, values in sparse_values(self.graph).items()}
         return {name: count for name, count in held.items() if name not in self.blanked} | {
             name: math.prod(tensor.dims)
             for name, tensor in self.graph.tensors.items()

@@ -44,7 +44,7 @@ _CANNOT_LOAD_HERE = [
     ),
     (
         r"Could not find an implementation for|No conversion rule found|OpenVINO does not support"
-        r"|[Uu]nsupported (?:op|data|type)|src/frontends/",
+        r"|[Uu]nsupported (?:op|data|type)|src/frontends/|is not currently registered or supported",
         "This runtime has no kernel for that operator and type. Try another --target, or export with other types.",
     ),
     (

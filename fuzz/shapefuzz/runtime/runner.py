@@ -1,7 +1,6 @@
 """The supervisor: keeps a worker alive, loads models into it as they are needed, and runs them."""
 
 import itertools
-import os
 import sys
 import threading
 import time
@@ -80,7 +79,7 @@ class Runner:
         self._spare = self._spare or self._spawn()
 
     def _spawn(self) -> WorkerProcess:
-        python = os.path.expanduser(self.target.python or sys.executable)
+        python = self.target.python or sys.executable
         try:
             return WorkerProcess(python, self.target.runtime, self.stop)
         except OSError as error:

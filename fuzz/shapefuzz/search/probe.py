@@ -8,11 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import onnx
+
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.graph import reads
+from hypothesis_onnx.graph import Graph, reads
 from hypothesis_onnx.inference import infer_space
 from hypothesis_onnx.overrides import Overrides
 from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.signature import fed_inputs
 from hypothesis_onnx.sizes import SizeSet
 from hypothesis_onnx.space import Space
 from shapefuzz.checks import raised
@@ -30,6 +33,11 @@ _MOST_ATTEMPTS_PER_BRANCH = 150
 _MOST_BRANCHES = 8
 _MOST_TIMEOUTS = 4
 _MOST_GROWN = 4
+_MOST_REFUSED = 3
+# A base with more elements than this is worth dividing, down to sides that cannot pass by broadcasting alone.
+_LARGE_BASE = 200_000
+_SMALLEST_SIDE = 12
+_MOST_DIVISORS = 8
 _LARGEST_GUESS_BYTES = 32 * 2**20
 _RANKS = (1, 2, 3, 4, 0, 5)
 
@@ -41,6 +49,8 @@ class Probed:
     bases: list[Recipe]
     # When nothing ran, a recipe with the commonest error.
     commonest: Recipe | None = None
+    # Sizes that failed on the way, so that even the shortest search knows of them.
+    refused: tuple[Recipe, ...] = ()
 
 
 def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Callable[[], None]) -> Probed:
@@ -59,7 +69,10 @@ def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Calla
             ]
             starts = [*as_exported, *itertools.islice(guesses.openings(space), 2), *samples, *guesses.openings(space)]
             if base := prober.climb(space, starts, _MOST_ATTEMPTS if space is first else _MOST_ATTEMPTS // 4):
-                return prober.refine(space, base)
+                probed = prober.refine(space, base)
+                first_at = {node: recipe for _, recipe, node in reversed(prober.failures)}
+                refused = (probed.space.recipe(recipe.sizes, probed.bases[0].patterns) for recipe in first_at.values())
+                return dataclasses.replace(probed, refused=tuple(refused)[-_MOST_REFUSED:])
     errors = Counter(message for space, _, message in prober.failures if space is first)
     wanted = errors.most_common(1)[0][0] if errors else None
     return Probed(first, [], next((recipe for _, recipe, message in prober.failures if message == wanted), None))
@@ -68,6 +81,13 @@ def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Calla
 def read_space(subject: Subject, overrides: Overrides) -> Space:
     """What the graph suggests, before anything has run."""
     return infer_space(subject.graph, overrides, str(subject.lab.working.path))
+
+
+def declared_space(subject: Subject, overrides: Overrides) -> Space:
+    """For a model that does not load. onnx's shape inference can crash on a graph that is wrong in itself."""
+    bare = onnx.ModelProto(ir_version=subject.model.ir_version, opset_import=subject.model.opset_import)
+    bare.graph.input.extend(fed_inputs(subject.model.graph))
+    return infer_space(Graph(bare), overrides, str(subject.lab.working.path))
 
 
 def _spaces(subject: Subject, overrides: Overrides) -> Iterator[Space]:
@@ -160,7 +180,7 @@ class _Prober:
         probed = Probed(space, [base])
         self._budget.seconds += self._budget.elapsed + 10  # an unseen tie would be a false alarm, which costs more
         with contextlib.suppress(OutOfTime):
-            base = self._grow(space, base)
+            base = self._divide(space, self._grow(space, base))
             space, base = calibration.calibrate(space, base, self.run)
             probed = Probed(space, [base])
             space, base = ties.discover(space, base, self.passes)
@@ -186,6 +206,15 @@ class _Prober:
             grown = (resized(space, base, dict.fromkeys(group, size)) for size in sizes)
             base = next((recipe for recipe in grown if self.passes(space, recipe)), base)
         return base
+
+    def _divide(self, space: Space, base: Recipe) -> Recipe:
+        """Every case starts from the base, so a large one makes the whole search slow."""
+        if len(space.sides) < 2 or space.elements(base) < _LARGE_BASE or base.uses_sample:
+            return base
+        side = min(base.sizes[name] for name in space.sides)
+        divisors = [size for size in range(_SMALLEST_SIDE, side // 2 + 1) if side % size == 0][:_MOST_DIVISORS]
+        smaller = (resized(space, base, dict.fromkeys(space.sides, size)) for size in divisors)
+        return next((recipe for recipe in smaller if self.passes(space, recipe)), base)
 
     def _lean(self, space: Space, base: Recipe) -> Recipe:
         """One sample is the cheapest to vary the other dims on."""

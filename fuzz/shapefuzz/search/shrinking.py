@@ -135,6 +135,8 @@ class _Shrinker:
         known = [recipe for recipe, result in results if result.status == "passed" and (result.thorough or is_cheap)]
         known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._explorer.bases)]
+        if failing.uses_sample and (base := self._explorer.base_for(failing)):  # cropping may just lose a bad value
+            yield failing.refilled(base.patterns)
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
         yield from self._explorer.bases
         yield from sorted(known, key=distance)[:_MOST_CANDIDATES]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import shutil
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the API switch comes too late for t
 import onnxruntime as ort
 
 _FATAL_ONLY = 4
+# Older releases look for external weights only beside a model that they read from a file.
+_FINDS_WEIGHTS_OF_BYTES = (1, 21)
 # Types that NumPy lacks: ONNX Runtime's name, then ml_dtypes' name and the number in TensorProto.
 _NARROW_TYPES = {
     "tensor(bfloat16)": ("bfloat16", 16),
@@ -66,7 +70,22 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
     if provider != providers.CPU:
         _require_start(provider, chosen)
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if isinstance(model, bytes) and tuple(map(int, version().split(".")[:2])) < _FINDS_WEIGHTS_OF_BYTES:
+        with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as folder:
+            return _Session(ort.InferenceSession(_stage(model, folder), settings, providers=chosen, enable_fallback=0))
     return _Session(ort.InferenceSession(model, settings, providers=chosen, enable_fallback=0))
+
+
+def _stage(model: bytes, folder: str) -> str:
+    """The model as a file, beside links to the weight files that it names."""
+    for name in (name for name in os.listdir() if os.fsencode(name) in model):
+        try:
+            os.symlink(os.path.abspath(name), os.path.join(folder, name))
+        except OSError:  # Windows lets few accounts make links
+            (shutil.copytree if os.path.isdir(name) else shutil.copy)(name, os.path.join(folder, name))
+    with tempfile.NamedTemporaryFile(suffix=".onnx", dir=folder, delete=False) as file:
+        file.write(model)
+    return file.name
 
 
 def _require_start(provider: str, chosen: list[Any]) -> None:
