@@ -82,3 +82,23 @@ def test_pytest_collects_saved_cases_only_on_request(baked_project):
     assert "'hidden'" in failing
     save(Path("model.onnx"), models.HEALTHY)
     assert "\n1 passed in" in summary("--shapefuzz", "crashes")
+
+
+def test_numbers_in_the_callers_modules_do_not_change_the_random_cases(tmp_path):
+    save(tmp_path / "model.onnx", "g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    (tmp_path / "numbers_of_mine.py").write_text(f"SIZES = {list(range(101, 1000))}")
+    program = """
+import sys, shapefuzz
+from shapefuzz.search.explorer import Explorer
+if sys.argv[1:]:
+    import numbers_of_mine
+attempt = Explorer.attempt
+Explorer.attempt = lambda self, recipe, *rest, **more: print(recipe.sizes) or attempt(self, recipe, *rest, **more)
+shapefuzz.check("model.onnx", max_cases=300)
+"""
+    alone, among_numbers = (
+        subprocess.run([sys.executable, "-c", program, *words], cwd=tmp_path, capture_output=True, check=True).stdout
+        for words in ([], ["import"])
+    )
+    assert alone.count(b"\n") >= 300
+    assert alone == among_numbers

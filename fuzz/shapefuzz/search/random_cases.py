@@ -1,5 +1,6 @@
 """An endless, seeded stream of recipes. Hypothesis draws some, and each is then crossed with others."""
 
+import contextlib
 import itertools
 import random
 import threading
@@ -53,12 +54,30 @@ def _draw(explorer: Explorer, seed: int) -> list[Recipe]:
     def collect(recipe: Recipe) -> None:
         drawn.append(recipe)
 
-    with _drawing:
+    with _drawing, _without_local_constants():
         try:
             collect()
         except hypothesis.errors.Unsatisfiable:  # the user's limits on tied dims leave little room
             return []
     return drawn
+
+
+@contextlib.contextmanager
+def _without_local_constants() -> Iterator[None]:
+    """Hypothesis parses every module outside site-packages for numbers to draw.
+
+    That takes up to a second, and makes a seed's cases depend on what is imported. No setting turns it off.
+    """
+    from hypothesis.internal.conjecture import providers
+
+    names = vars(providers)
+    # In a release that has moved either name, this changes nothing.
+    kept = {name: names[name] for name in ["_get_local_constants"] if name in names and "Constants" in names}
+    names.update(dict.fromkeys(kept, names.get("Constants")))
+    try:
+        yield
+    finally:
+        names.update(kept)
 
 
 def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
