@@ -19,7 +19,7 @@ from common import shapefuzz
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 SHAPE = (1, 513)
-ROUNDS = 3
+ROUNDS = 5
 
 
 def polygraphy(model: Path, folder: Path) -> tuple[float, int, int]:
@@ -47,7 +47,7 @@ def main() -> None:
     seconds = {name: statistics.median(measured[name][0] for measured in rounds) for name in rounds[0]}
     for name, (_, nodes, size) in rounds[0].items():
         print(f"{name}: {seconds[name]:.1f} s, {nodes} nodes, {size / 1000:,.0f} kB")
-    print(f"ratio {seconds['polygraphy'] / seconds['ours']:.1f}")
+    print(f"ratio {seconds['polygraphy'] / seconds['ours']:.2f}")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ def explain(explorer: Explorer, suspect: Suspect) -> Explained:
     seconds = max(_LEAST_SHRINK_SECONDS, lab.settings.reduce_time / 2)
     lab.main.expect_restart()
     lab.side.start()
+    working.start_digest()
     pair = shrink(explorer, suspect, Budget(lab, seconds))
     cause, flaky, blockers = None, False, []
     with contextlib.suppress(Interrupted):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class WorkingModel:
     weight_bytes: int
     # The size that each dim had before --relax made it dynamic.
     relaxed: dict[str, int]
+    _digest: Future[str] | None = None
 
     def user_name(self, node: str) -> str:
         return self.user_names.get(node, node)
@@ -52,9 +54,21 @@ class WorkingModel:
         types |= {value.type.tensor_type.elem_type for value in self.graph.model.graph.input}
         return types | {attribute(node, "to") for node in self.graph.nodes.values() if node.op_type == "Cast"}
 
-    @cached_property
+    def start_digest(self) -> None:
+        """Hash the files in the background, while the caller waits for its workers."""
+        if self._digest is None:
+            pool = ThreadPoolExecutor(1)
+            self._digest = pool.submit(self._hash_files)
+            pool.shutdown(wait=False)
+
+    @property
     def digest(self) -> str:
         """SHA-256 of the model file followed by its weight files."""
+        self.start_digest()
+        assert self._digest
+        return self._digest.result()
+
+    def _hash_files(self) -> str:
         digest = hashlib.sha256()
         for path in (self.path, *self.weight_files):
             with path.open("rb") as file:
