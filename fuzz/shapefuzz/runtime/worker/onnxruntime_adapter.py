@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import shutil
@@ -70,15 +71,22 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
     if provider != providers.CPU:
         _require_start(provider, chosen)
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    if isinstance(model, bytes) and tuple(map(int, version().split(".")[:2])) < _FINDS_WEIGHTS_OF_BYTES:
-        with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as folder:
-            return _Session(ort.InferenceSession(_stage(model, folder), settings, providers=chosen, enable_fallback=0))
-    return _Session(ort.InferenceSession(model, settings, providers=chosen, enable_fallback=0))
+    with contextlib.ExitStack() as stack:
+        is_old = tuple(map(int, version().split(".")[:2])) < _FINDS_WEIGHTS_OF_BYTES
+        if is_old and isinstance(model, bytes) and (named := [n for n in os.listdir() if os.fsencode(n) in model]):
+            try:
+                scratch = tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True)
+                model = _stage(model, named, stack.enter_context(scratch))
+            except OSError as error:
+                raise Unavailable(
+                    f"no copy of the model can be made: {error}. Free some space, or set TMPDIR."
+                ) from None
+        return _Session(ort.InferenceSession(model, settings, providers=chosen, enable_fallback=0))
 
 
-def _stage(model: bytes, folder: str) -> str:
-    """The model as a file, beside links to the weight files that it names."""
-    for name in (name for name in os.listdir() if os.fsencode(name) in model):
+def _stage(model: bytes, weight_files: list[str], folder: str) -> str:
+    """The model as a file, beside links to its weights."""
+    for name in weight_files:
         try:
             os.symlink(os.path.abspath(name), os.path.join(folder, name))
         except OSError:  # Windows lets few accounts make links
