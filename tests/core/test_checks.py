@@ -263,6 +263,12 @@ def test_a_reduced_case_of_mixing_keeps_its_rows(tmp_path):
     run_both_inputs(tried.case(), "batch_mixing")
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_a_dropout_counts_as_random_only_in_training_mode(tmp_path, training):
+    text = f"g (float[batch, 8] x) => (float[batch, 8] y) {{ y = Dropout(x, $0.5, ${training}) }}"
+    assert ("batch_mixing" in try_model(tmp_path, text, max_cases=5).report.skipped_checks) == training
+
+
 def test_silence_that_is_divided_by_its_own_peak_is_a_failure(tmp_path):
     text = """g (float[1, samples] audio) => (float[1, samples] y) {
         size = Abs(audio)

@@ -73,8 +73,13 @@ class Subject:
 
     @cached_property
     def random_values(self) -> set[str]:
-        nodes = self.graph.nodes.values()
-        return self.graph.descendants(name for node in nodes if node.op_type in _RANDOM_OPS for name in node.output)
+        nodes = filter(self._is_random, self.graph.nodes.values())
+        return self.graph.descendants(name for node in nodes for name in node.output)
+
+    def _is_random(self, node: onnx.NodeProto) -> bool:
+        if node.op_type == "Dropout":  # in training mode, where two runs of a small input can agree by chance
+            return any(mode and self.graph.scalar(mode) != 0 for mode in node.input[2:])
+        return node.op_type in _RANDOM_OPS
 
     def variant(self, model: onnx.ModelProto) -> "Subject":
         return Subject(model, self.lab, self.batch_axes)
