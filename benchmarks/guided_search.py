@@ -13,11 +13,11 @@ import threading
 from pathlib import Path
 
 from deep_models import write_models
-from shapefuzz.engine.fuzzing import FuzzSearch
-from shapefuzz.engine.smoke import smoke_search
-from shapefuzz.engine.trial import Search, Trial, run_trial
+from shapefuzz.commands.fuzzing import FuzzSearch
+from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.commands.trial import Search, Trial, run_trial
+from shapefuzz.core.settings import Settings
 from shapefuzz.search.explorer import Explorer
-from shapefuzz.settings import Settings
 
 SEARCHES: dict[str, Search] = {
     "unguided": smoke_search,

@@ -15,10 +15,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 from harness import ENVIRONMENT, parse_text, run_script, save
-from shapefuzz.engine.smoke import smoke_search
-from shapefuzz.engine.trial import run_trial
-from shapefuzz.results import ModelReport
-from shapefuzz.settings import Settings
+from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.commands.trial import run_trial
+from shapefuzz.core.results import ModelReport
+from shapefuzz.core.settings import Settings
 
 _LITERAL = re.compile(r"\$(\([^)]*\)|\[[^\]]*\]|[-+\w.]+)")
 

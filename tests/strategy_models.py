@@ -9,11 +9,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from harness import parse_text
-from hypothesis_onnx import formulas, from_model
-from hypothesis_onnx.graph import Graph
-from hypothesis_onnx.inference import infer_space
-from hypothesis_onnx.naming import normalise
-from hypothesis_onnx.overrides import Overrides
+from hypothesis_onnx import from_model
+from hypothesis_onnx.inputs import formulas
+from hypothesis_onnx.inputs.inference import infer_space
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.naming import normalise
 
 HEADER = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 
 from harness import run_script, save
-from shapefuzz.engine.smoke import smoke_search
-from shapefuzz.engine.trial import run_trial
-from shapefuzz.settings import Settings
+from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.commands.trial import run_trial
+from shapefuzz.core.settings import Settings
 
 AGREEING = """
 g (float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] weights = {0.5, -0.2, 0.1, 0.3, 0.8, -0.6}> {

@@ -10,8 +10,8 @@ import pytest
 import hypothesis_onnx
 import shapefuzz as package
 from harness import ROOT, run_script, shapefuzz
-from shapefuzz import results
 from shapefuzz.cli.main import shapefuzz as cli
+from shapefuzz.core import results
 
 _RANGES = "--dim --min-dim --values --config --no-config --checks --atol --rtol --strict --compare --compare-python"
 _RUNTIME = "--target --python --custom-ops --timeout --memory"

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from shapefuzz.results import ModelReport
+from shapefuzz.core.results import ModelReport
 
 # Hypothesis has one home for the whole process, so calls from several threads take turns.
 _moving_home = threading.Lock()
@@ -23,11 +23,11 @@ def check(
     these settings does not raise: its report's status is "untested".
     """
     from hypothesis_onnx.errors import InputError
+    from shapefuzz.commands.many import run_trials
+    from shapefuzz.commands.smoke import smoke_search
     from shapefuzz.config.document import Config, find_config, read_config
     from shapefuzz.config.keys import read_layer
     from shapefuzz.config.project import Project
-    from shapefuzz.engine.many import run_trials
-    from shapefuzz.engine.smoke import smoke_search
 
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"check() takes the path of a model, not a {type(model).__name__}. Save it first.")

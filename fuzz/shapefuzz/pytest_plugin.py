@@ -41,7 +41,7 @@ class _Collection:
         self._project = project
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        from shapefuzz.cases.record import RECORD
+        from shapefuzz.store.record import RECORD
 
         # Other tools have files called case.json too.
         if file_path.name != RECORD or not file_path.with_name("repro.py").exists():
@@ -63,7 +63,7 @@ class Replay(pytest.Item):
 
     def runtest(self) -> None:
         from hypothesis_onnx.errors import InputError
-        from shapefuzz.engine.replaying import replay_cases
+        from shapefuzz.commands.replaying import replay_cases
         from shapefuzz.reports.plain import replay_lines
 
         try:

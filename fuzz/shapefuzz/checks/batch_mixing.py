@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx
 
-from hypothesis_onnx.graph import attribute
-from hypothesis_onnx.signature import Port
-from hypothesis_onnx.space import Feed
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks import numbers
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Trace, Tracer, walk_back
+from shapefuzz.model.tracing import Trace, Tracer, walk_back
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "batch_mixing"
@@ -28,51 +28,51 @@ _FLOAT32_TOLERANCE = (1e-5, 1e-4)
 _LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 
 
-def skip_reason(subject: Subject) -> str | None:
-    if not subject.batch_axes:
+def skip_reason(variant: Variant) -> str | None:
+    if not variant.batch_axes:
         return "no input has a dynamic axis that is known to be the batch"
-    if all(port.name in subject.random_values for port in subject.outputs):
+    if all(port.name in variant.random_values for port in variant.outputs):
         return "every output depends on a random operator"
-    if all(port.name in _unjudged(subject) for port in subject.outputs):
+    if all(port.name in _unjudged(variant) for port in variant.outputs):
         return "every output depends on a second list of items as well"
     return None
 
 
-def _unjudged(subject: Subject) -> set[str]:
+def _unjudged(variant: Variant) -> set[str]:
     """Beside random values, those that meet another list, as images meet texts or offsets meet ids."""
-    shared = {name for port in subject.inputs if port.name in subject.batch_axes for _, name in port.dynamic_axes()}
+    shared = {name for port in variant.inputs if port.name in variant.batch_axes for _, name in port.dynamic_axes()}
     lists = [
         port.name
-        for port in subject.inputs
-        if port.name not in subject.batch_axes
+        for port in variant.inputs
+        if port.name not in variant.batch_axes
         if any(axis.position == 0 and (name is None or name not in shared) for axis, name in port.dynamic_axes())
     ]
-    return subject.random_values | subject.graph.descendants(lists) if lists else subject.random_values
+    return variant.random_values | variant.graph.descendants(lists) if lists else variant.random_values
 
 
-def _rows(subject: Subject, feed: Feed, rows: Sequence[int]) -> Feed:
+def _rows(variant: Variant, feed: Feed, rows: Sequence[int]) -> Feed:
     def take(value: object, axis: int) -> object:
         if isinstance(value, list):
             return [take(item, axis) for item in value]
         return value.take(rows, axis) if isinstance(value, np.ndarray) else value
 
-    axes = subject.batch_axes
+    axes = variant.batch_axes
     return {name: take(value, axes[name]) if name in axes else value for name, value in feed.items()}
 
 
-def _batch_size(subject: Subject, feed: Feed) -> int:
-    values = [(feed.get(name), axis) for name, axis in subject.batch_axes.items()]
+def _batch_size(variant: Variant, feed: Feed) -> int:
+    values = [(feed.get(name), axis) for name, axis in variant.batch_axes.items()]
     arrays = [(value[0] if isinstance(value, list) and value else value, axis) for value, axis in values]
     sizes = {array.shape[axis] for array, axis in arrays if isinstance(array, np.ndarray)}
     return sizes.pop() if len(sizes) == 1 else 0
 
 
-def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
-    if (size := _batch_size(subject, feed)) < 2:
+def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    if (size := _batch_size(variant, feed)) < 2:
         return
-    limit, unjudged = numbers.tolerance(subject, *_FLOAT32_TOLERANCE), _unjudged(subject)
+    limit, unjudged = numbers.tolerance(variant, *_FLOAT32_TOLERANCE), _unjudged(variant)
     for row in (0, size - 1):
-        copies = subject.run(_rows(subject, feed, [row] * size), data=True).outputs
+        copies = variant.run(_rows(variant, feed, [row] * size), data=True).outputs
         for name, value in outcome.outputs.items():
             other = copies.get(name)
             # Another shape means that rows are padded to the longest, which shifts their values too.
@@ -86,44 +86,44 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
                 if length == size
             }
             differing = [axis for axis, rows in expected.items() if limit.exceeded(rows, other.data)]
-            if not differing or (axis := _batch_axis(subject, feed, name, size, list(expected))) not in differing:
+            if not differing or (axis := _batch_axis(variant, feed, name, size, list(expected))) not in differing:
                 continue
             assert axis is not None
             moved = numbers.gap(expected[axis], other.data)
-            if not numbers.is_noise(subject, feed, name, value, moved):
+            if not numbers.is_noise(variant, feed, name, value, moved):
                 message = f"row {row} of output {name!r} moves by {moved:.2g} when its neighbours or its place change"
-                detail = {"inputs": dict(subject.batch_axes), "axis": axis, "row": row, "tolerance": tuple(limit)}
+                detail = {"inputs": dict(variant.batch_axes), "axis": axis, "row": row, "tolerance": tuple(limit)}
                 yield Symptom(KIND, message, name, detail=detail)
 
 
-def _batch_axis(subject: Subject, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
+def _batch_axis(variant: Variant, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
     """The one axis of an output that grows with the batch, if it has exactly one."""
-    names = {(port.shape or ())[subject.batch_axes[port.name]] for port in subject.inputs if _is_batched(subject, port)}
-    declared = next(port.shape or () for port in subject.outputs if port.name == output)
+    names = {(port.shape or ())[variant.batch_axes[port.name]] for port in variant.inputs if _is_batched(variant, port)}
+    declared = next(port.shape or () for port in variant.outputs if port.name == output)
     named = [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
     if len(named) > 1 or (named and candidates == named):
         return named[0] if len(named) == 1 else None
-    larger = subject.run(_rows(subject, feed, [*range(size), 0])).outputs.get(output)
+    larger = variant.run(_rows(variant, feed, [*range(size), 0])).outputs.get(output)
     grown = [axis for axis in candidates if larger and (larger.shape or ())[axis : axis + 1] == (size + 1,)]
     # An axis that counts detections can grow by one as well, but not for every sample alike.
-    if len(grown) == 1 and (grown == named if named else not _depends_on_values(subject, output)):
+    if len(grown) == 1 and (grown == named if named else not _depends_on_values(variant, output)):
         return grown[0]
     return None
 
 
-def _is_batched(subject: Subject, port: Port) -> bool:
-    return port.name in subject.batch_axes and subject.batch_axes[port.name] < len(port.shape or ())
+def _is_batched(variant: Variant, port: Port) -> bool:
+    return port.name in variant.batch_axes and variant.batch_axes[port.name] < len(port.shape or ())
 
 
-def _depends_on_values(subject: Subject, output: str) -> bool:
-    producers = subject.graph.producer
-    ops = {producers[name].op_type for name in subject.graph.ancestors([output]) if name in producers}
+def _depends_on_values(variant: Variant, output: str) -> bool:
+    producers = variant.graph.producer
+    ops = {producers[name].op_type for name in variant.graph.ancestors([output]) if name in producers}
     return not ops.isdisjoint({"NonZero", "NonMaxSuppression", "Compress", "Unique"})
 
 
-def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
     assert symptom.output is not None
-    size, row = _batch_size(subject, feed), symptom.detail["row"]
+    size, row = _batch_size(variant, feed), symptom.detail["row"]
     limit = numbers.Tolerance(*symptom.detail["tolerance"])
     other = (row + 1) % size
     orders = [
@@ -132,20 +132,20 @@ def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
         [other if place == row else place for place in range(size)],
         [*range(1, size), 0],
     ]
-    tracer = Tracer(subject, [symptom.output], only_fed=True)
-    feeds = [_rows(subject, feed, list(order)) for order in orders]
+    tracer = Tracer(variant, [symptom.output], only_fed=True)
+    feeds = [_rows(variant, feed, list(order)) for order in orders]
     traces = [tracer(rows, data=True) or tracer(rows, data=True, optimise=True) or {} for rows in feeds]
     node = None
     if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
-        node = walk_back(subject, symptom.output, lambda name: _is_mixed(name, traces, limit))
+        node = walk_back(variant, symptom.output, lambda name: _is_mixed(name, traces, limit))
     if node is None:
-        quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(subject.graph.ops)
+        quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops)
         return dataclasses.replace(symptom, caveat=QUANTISED if quantised else None)
     if node.op_type in numbers.DYNAMIC_QUANTISERS:
-        return dataclasses.replace(symptom, node=_first_quantiser(subject, node), caveat=QUANTISED)
+        return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=QUANTISED)
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
-    origin = _layout_origin(subject, node, traces[0], traces[1])
+    origin = _layout_origin(variant, node, traces[0], traces[1])
     if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places
         return dataclasses.replace(symptom, node=node.name if node.op_type in _LAYOUT_OPS else origin)
     return dataclasses.replace(symptom, node=node.name, origin=origin)
@@ -172,20 +172,20 @@ def _rounds_differently(node: onnx.NodeProto, traces: list[Trace]) -> bool:
     return any(not np.array_equal(np.sort(real[name].data, None), np.sort(turned[name].data, None)) for name in floats)
 
 
-def _first_quantiser(subject: Subject, node: onnx.NodeProto) -> str:
+def _first_quantiser(variant: Variant, node: onnx.NodeProto) -> str:
     """Which one shows it depends on the values, and they are all one cause."""
-    nodes = subject.graph.nodes.values()
-    return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in subject.fed_values), node.name)
+    nodes = variant.graph.nodes.values()
+    return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in variant.fed_values), node.name)
 
 
-def _layout_origin(subject: Subject, node: onnx.NodeProto, trace: Trace, alone: Trace) -> str | None:
+def _layout_origin(variant: Variant, node: onnx.NodeProto, trace: Trace, alone: Trace) -> str | None:
     """The layout operator that brings the samples' values to a node, seen through whatever keeps the shape."""
     seen_twice = (name for name in node.input if name in trace and name in alone)
     pending = deque(name for name in seen_twice if not np.array_equal(trace[name].data, alone[name].data))
     seen = set(pending)
     while pending:
         value = pending.popleft()
-        if feeder := subject.graph.producer.get(value):
+        if feeder := variant.graph.producer.get(value):
             if feeder.op_type == "Transpose" and attribute(feeder, "perm", [None])[0] == 0:
                 continue
             if feeder.op_type in _LAYOUT_OPS:

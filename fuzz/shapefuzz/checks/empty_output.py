@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator
 
-from hypothesis_onnx.space import Feed
+from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Tracer, first_emptier
+from shapefuzz.model.tracing import Tracer, first_emptier
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "empty_output"
@@ -14,7 +14,7 @@ COSTLY = False
 _CAVEAT = "that is valid, but some language bindings refuse an empty tensor"
 
 
-def skip_reason(subject: Subject) -> str | None:
+def skip_reason(variant: Variant) -> str | None:
     return None
 
 
@@ -27,16 +27,16 @@ def has_empty_input(feed: Feed) -> bool:
     return any(map(is_empty, feed.values()))
 
 
-def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
     empty = {name: value for name, value in outcome.outputs.items() if value.is_empty}
     if empty and not has_empty_input(feed):
         for name, value in empty.items():
             yield Symptom(KIND, f"output {name!r} comes back as {list(value.shape or ())}", name, caveat=_CAVEAT)
 
 
-def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
     assert symptom.output is not None
-    if symptom.output not in subject.fed_values:
+    if symptom.output not in variant.fed_values:
         return None
-    node = first_emptier(subject, symptom.output, Tracer(subject, [symptom.output], only_fed=True)(feed) or {})
+    node = first_emptier(variant, symptom.output, Tracer(variant, [symptom.output], only_fed=True)(feed) or {})
     return dataclasses.replace(symptom, node=node.name if node else None)

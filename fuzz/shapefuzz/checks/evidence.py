@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from hypothesis_onnx.space import Feed
+from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.subject import Subject
+from shapefuzz.model.variant import Variant
 
 
 @dataclass(frozen=True)
 class Evidence:
-    subject: Subject
+    variant: Variant
     symptom: Symptom
     failing: Feed
     passing: Feed | None

@@ -3,36 +3,36 @@
 import dataclasses
 from collections.abc import Iterator
 
-from hypothesis_onnx.graph import Graph
-from hypothesis_onnx.signature import Port
-from hypothesis_onnx.space import Feed
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.counterpart import Compared
-from shapefuzz.graphs.layouts import Counterpart, channels_last, is_channels_last
-from shapefuzz.graphs.subject import Subject
+from shapefuzz.model.counterpart import Compared
+from shapefuzz.model.layouts import Counterpart, channels_last, is_channels_last
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "interface"
 COSTLY = False
 
 
-def skip_reason(subject: Subject) -> str | None:
+def skip_reason(variant: Variant) -> str | None:
     return None
 
 
-def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
     """The feed plays no part, so a search asks this only once."""
-    compared = Compared(subject)
+    compared = Compared(variant)
     if "inputs" not in compared.description:  # ONNX Runtime takes the signature as it stands
         return
     for side, ports, theirs in (
-        ("inputs", subject.inputs, compared.inputs),
-        ("outputs", subject.outputs, compared.outputs),
+        ("inputs", variant.inputs, compared.inputs),
+        ("outputs", variant.outputs, compared.outputs),
     ):
         for port in ports:
-            if port.name not in theirs and side == "inputs" and not subject.graph.consumers.get(port.name):
+            if port.name not in theirs and side == "inputs" and not variant.graph.consumers.get(port.name):
                 continue  # nothing reads it, so dropping it loses nothing
-            if found := _difference(port, theirs.get(port.name), subject.graph, side == "inputs"):
+            if found := _difference(port, theirs.get(port.name), variant.graph, side == "inputs"):
                 other = theirs.get(port.name)
                 detail = {"side": side, "port": port.name, "aspect": found[0]}
                 detail |= {"name": other.name, "shape": other.shape, "dtype": other.dtype} if other else {}  # type: ignore[dict-item]
@@ -66,22 +66,22 @@ def _difference(port: Port, other: Counterpart | None, graph: Graph, is_input: b
     return None
 
 
-def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
-    name, graph = symptom.detail["port"], subject.graph
+def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
+    name, graph = symptom.detail["port"], variant.graph
     readers = [node for node, _ in graph.consumers.get(name, ())]
     node = next(iter(readers), None) if symptom.detail["side"] == "inputs" else graph.producer.get(name)
     return dataclasses.replace(symptom, node=node.name if node else None)
 
 
-def moved_channels(subject: Subject) -> list[str]:
+def moved_channels(variant: Variant) -> list[str]:
     """The ordinary changes of layout, which are no fault."""
-    compared = Compared(subject)
+    compared = Compared(variant)
     return [
         f"{port.name!r} is {_shown(other)}"
-        for ports, theirs in ((subject.inputs, compared.inputs), (subject.outputs, compared.outputs))
+        for ports, theirs in ((variant.inputs, compared.inputs), (variant.outputs, compared.outputs))
         for port in ports
         if (other := theirs.get(port.name))
         and len(other.orders) == 1
         and other.orders[0] != tuple(sorted(other.orders[0]))
-        if not (theirs is compared.inputs and is_channels_last(port, subject.graph))
+        if not (theirs is compared.inputs and is_channels_last(port, variant.graph))
     ]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from hypothesis_onnx.graph import Array
-from hypothesis_onnx.space import Feed
-from shapefuzz.graphs.subject import Subject
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Array
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
 
 # The relative tolerance of a graph that computes in a narrow type anywhere.
@@ -58,9 +58,9 @@ def gap(left: Array, right: Array) -> float:
     return float(gaps[np.isfinite(gaps)].max(initial=0))
 
 
-def tolerance(subject: Subject, absolute: float, relative: float) -> Tolerance:
+def tolerance(variant: Variant, absolute: float, relative: float) -> Tolerance:
     """The float32 tolerance given, widened for the graph's narrowest float type, unless the user set one."""
-    lab = subject.lab
+    lab = variant.lab
     narrow = max((rtol for kind, rtol in _NARROW_RTOL.items() if kind in lab.working.element_types), default=0)
     return Tolerance(
         max(absolute, narrow / 10) if lab.settings.atol is None else lab.settings.atol,
@@ -89,10 +89,10 @@ def jiggled(feed: Feed) -> Feed:
     }
 
 
-def is_noise(subject: Subject, feed: Feed, output: str, value: Value, difference: float) -> bool:
+def is_noise(variant: Variant, feed: Feed, output: str, value: Value, difference: float) -> bool:
     """Whether a second run, or noise in the inputs' last digits, moves an output about as much."""
     for control in (feed, jiggled(feed)):
-        again = subject.run(control, data=True).outputs.get(output)
+        again = variant.run(control, data=True).outputs.get(output)
         if again is None or again.shape != value.shape or not is_array(again):
             return True
         if (moved := gap(value.data, again.data)) and moved * _CONTROL_MARGIN >= difference:

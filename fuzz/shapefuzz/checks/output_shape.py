@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
-from hypothesis_onnx import formulas
-from hypothesis_onnx.signature import Port
-from hypothesis_onnx.space import Feed, axis_size
+from hypothesis_onnx.inputs import formulas
+from hypothesis_onnx.inputs.space import Feed, axis_size
+from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Tracer, walk_back
+from shapefuzz.model.tracing import Tracer, walk_back
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
 KIND = "output_shape"
@@ -19,17 +19,17 @@ STALE = "the declared number is stale, and the real size follows the input"
 _parse = functools.lru_cache(maxsize=1024)(formulas.parse)
 
 
-def skip_reason(subject: Subject) -> str | None:
-    return None if any(port.shape is not None for port in subject.outputs) else "no output declares a shape"
+def skip_reason(variant: Variant) -> str | None:
+    return None if any(port.shape is not None for port in variant.outputs) else "no output declares a shape"
 
 
-def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
     sizes: dict[str, set[int]] = {}
-    for port in subject.inputs:
+    for port in variant.inputs:
         for axis, name in port.dynamic_axes():
             if name and (size := axis_size(axis, feed)) is not None:
                 sizes.setdefault(name, set()).add(size)
-    for port in subject.outputs:
+    for port in variant.outputs:
         value = outcome.outputs.get(port.name)
         if port.shape is None or port.container != "tensor" or value is None or value.shape is None:
             continue
@@ -67,22 +67,22 @@ def _symptom(port: Port, shape: tuple[int, ...], caveat: str | None, detail: Map
     return Symptom(KIND, message, port.name, caveat=caveat, detail=detail)
 
 
-def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
     assert symptom.output is not None
-    upstream = subject.graph.ancestors([symptom.output])
-    if symptom.output not in subject.fed_values or _names_an_unread_input(subject, symptom, upstream):
+    upstream = variant.graph.ancestors([symptom.output])
+    if symptom.output not in variant.fed_values or _names_an_unread_input(variant, symptom, upstream):
         return None
-    trace = Tracer(subject, [symptom.output], only_fed=True)(feed) or {}
+    trace = Tracer(variant, [symptom.output], only_fed=True)(feed) or {}
     wrong = trace.get(symptom.output)
     node = walk_back(
-        subject, symptom.output, lambda name: bool(wrong and name in trace and trace[name].shape == wrong.shape)
+        variant, symptom.output, lambda name: bool(wrong and name in trace and trace[name].shape == wrong.shape)
     )
     return dataclasses.replace(symptom, node=node.name if node else None)
 
 
-def _names_an_unread_input(subject: Subject, symptom: Symptom, upstream: set[str]) -> bool:
+def _names_an_unread_input(variant: Variant, symptom: Symptom, upstream: set[str]) -> bool:
     declared = symptom.detail.get("dim")
-    if not isinstance(declared, str) or "If" not in subject.lab.working.graph.ops:
+    if not isinstance(declared, str) or "If" not in variant.lab.working.graph.ops:
         return False
-    read = {name for port in subject.inputs if port.name in upstream for _, name in port.dynamic_axes()}
+    read = {name for port in variant.inputs if port.name in upstream for _, name in port.dynamic_axes()}
     return declared not in read and not read.issuperset(formulas.variables(_parse(declared) or declared))

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from hypothesis_onnx.space import Feed
-from shapefuzz.graphs.subject import Subject
+from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.core.settings import RAISED_KINDS
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.settings import RAISED_KINDS
 
 # A fault's kind and its node. Node names are unique in the working copy, so the branch is implied.
 Identity = tuple[str, str | None]
@@ -44,11 +44,11 @@ class Check(Protocol):
     # It runs the model again, so the search spends it on fewer cases.
     COSTLY: bool
 
-    def skip_reason(self, subject: Subject) -> str | None:
+    def skip_reason(self, variant: Variant) -> str | None:
         """Why the check says nothing about this model, if it does not."""
 
-    def detect(self, subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    def detect(self, variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
         """Symptoms of a run that raised nothing, without their nodes. This must be quick."""
 
-    def locate(self, subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
+    def locate(self, variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
         """The symptom with its node, or None when a closer look shows no fault. If nodes are already unfolded."""

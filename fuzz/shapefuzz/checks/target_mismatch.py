@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from hypothesis_onnx.space import Feed
+from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks import numbers
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs.counterpart import Compared
-from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Tracer, first_node_where
+from shapefuzz.model.counterpart import Compared
+from shapefuzz.model.tracing import Tracer, first_node_where
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 
@@ -21,17 +21,17 @@ _FLOAT16_TOLERANCE = (2e-3, 2e-2)
 _HANG_FACTOR = 100
 
 
-def skip_reason(subject: Subject) -> str | None:
-    return None if Compared(subject).can_run else "the converted file's inputs cannot be made from this model's"
+def skip_reason(variant: Variant) -> str | None:
+    return None if Compared(variant).can_run else "the converted file's inputs cannot be made from this model's"
 
 
 def compares_values(compared: Compared) -> bool:
     """Each runtime rounds a quantised model in its own way."""
-    return not compared.description.get("quantised") and numbers.QUANTISED_OPS.isdisjoint(compared.subject.graph.ops)
+    return not compared.description.get("quantised") and numbers.QUANTISED_OPS.isdisjoint(compared.variant.graph.ops)
 
 
-def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
-    compared = Compared(subject)
+def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+    compared = Compared(variant)
     if not compared.can_run or not compared.takes(feed):
         return
     first = None
@@ -44,9 +44,9 @@ def detect(subject: Subject, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
 
 
 def _difference(compared: Compared, feed: Feed, ours: Outcome, theirs: Outcome) -> Symptom | None:
-    subject, there = compared.subject, compared.runner.target.title(compared.runner.version)
+    variant, there = compared.variant, compared.runner.target.title(compared.runner.version)
     limit = numbers.tolerance(
-        subject, *(_FLOAT16_TOLERANCE if compared.description.get("float16") else _FLOAT32_TOLERANCE)
+        variant, *(_FLOAT16_TOLERANCE if compared.description.get("float16") else _FLOAT32_TOLERANCE)
     )
     detail = {"tolerance": tuple(limit), "outcome": theirs.status}
     if not theirs.ok:
@@ -56,7 +56,7 @@ def _difference(compared: Compared, feed: Feed, ours: Outcome, theirs: Outcome) 
         return Symptom(KIND, f"it fails on {there}: {messages.essence(theirs.message)}", detail=detail)
     for name, value in ours.outputs.items():
         other = theirs.outputs.get(name)
-        if other is None or name in subject.random_values or not numbers.is_array(value):
+        if other is None or name in variant.random_values or not numbers.is_array(value):
             continue
         if other.shape != value.shape:
             moved, how = float("inf"), f"is {list(value.shape or ())}, but {list(other.shape or ())}"
@@ -67,26 +67,26 @@ def _difference(compared: Compared, feed: Feed, ours: Outcome, theirs: Outcome) 
             how = f"is off by {moved:.2g}"
         else:
             continue
-        if not numbers.is_noise(subject, feed, name, value, moved):
+        if not numbers.is_noise(variant, feed, name, value, moved):
             return Symptom(KIND, f"output {name!r} {how} on {there}", name, detail=detail)
     return None
 
 
-def locate(subject: Subject, feed: Feed, symptom: Symptom) -> Symptom | None:
-    if subject.lab.converted:  # its nodes are not ours
+def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
+    if variant.lab.converted:  # its nodes are not ours
         return symptom
     if symptom.output is None:
-        theirs = next(Compared(subject).readings(feed))[0]
-        if named := next((name for name in messages.named_nodes(theirs.message) if name in subject.graph.nodes), None):
+        theirs = next(Compared(variant).readings(feed))[0]
+        if named := next((name for name in messages.named_nodes(theirs.message) if name in variant.graph.nodes), None):
             return dataclasses.replace(symptom, node=named)
 
-    def differs(part: Subject) -> bool:
+    def differs(part: Variant) -> bool:
         ours = part.run(feed, data=True)
         return ours.ok and any(detect(part, feed, ours))
 
     node = first_node_where(
-        subject, [symptom.output] if symptom.output else [port.name for port in subject.outputs], differs
+        variant, [symptom.output] if symptom.output else [port.name for port in variant.outputs], differs
     )
-    if node is not None and symptom.output and numbers.jumps(node, Tracer(subject, node.input)(feed) or {}):
+    if node is not None and symptom.output and numbers.jumps(node, Tracer(variant, node.input)(feed) or {}):
         return None
     return dataclasses.replace(symptom, node=node.name if node else None)

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.cases.naming import relative
 from shapefuzz.cli.testing import flag_layer, open_project
+from shapefuzz.commands.contracts import Contract, draft_contract
+from shapefuzz.commands.many import share_jobs
 from shapefuzz.config.document import CONFIG_NAME, Config, parse_config
 from shapefuzz.config.editing import require_no_conflict, with_contract
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
-from shapefuzz.engine.contracts import Contract, draft_contract
-from shapefuzz.engine.many import share_jobs
+from shapefuzz.core.results import exit_status
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import stop_on_signals
 from shapefuzz.reports import files
 from shapefuzz.reports.contracts import show_contracts
 from shapefuzz.reports.terminal import TerminalReport
-from shapefuzz.results import exit_status
-from shapefuzz.settings import Settings
-from shapefuzz.stopping import stop_on_signals
+from shapefuzz.store.naming import relative
 
 
 def write_contracts(models: Sequence[Path], flags: Mapping[str, Any]) -> int:

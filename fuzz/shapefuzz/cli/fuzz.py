@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from shapefuzz.cli import options
-from shapefuzz.settings import Settings
+from shapefuzz.core.settings import Settings
 
 
 @click.command(short_help="Search for hours, guided by the graph; a later run resumes.")
@@ -28,13 +28,13 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
     With no MODEL, it fuzzes those that shapefuzz.toml lists.
     """
     from shapefuzz.cli.testing import plan_models, write_reports
-    from shapefuzz.engine.cluster import connect
-    from shapefuzz.engine.fuzzing import FuzzSearch
-    from shapefuzz.engine.many import run_trials
+    from shapefuzz.commands.fuzzing import FuzzSearch
+    from shapefuzz.commands.many import run_trials
+    from shapefuzz.core.results import ModelReport, exit_status
+    from shapefuzz.core.stopping import stop_on_signals
+    from shapefuzz.guided.cluster import connect
     from shapefuzz.reports import github
     from shapefuzz.reports.fuzz_status import FuzzStatus
-    from shapefuzz.results import ModelReport, exit_status
-    from shapefuzz.stopping import stop_on_signals
 
     if engine == "atheris" and scheduler is None and not importlib.util.find_spec("atheris"):
         raise click.UsageError("atheris is not installed here; it is made for Linux on x86-64. Use --engine builtin.")

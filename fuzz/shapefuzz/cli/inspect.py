@@ -12,10 +12,10 @@ from shapefuzz.cli import options
 def inspect(model: Path, **flags: Any) -> int:
     """Show MODEL's inputs, the constraints on them with their reasons, and the sizes that will be tried."""
     from shapefuzz.cli.testing import plan_models
-    from shapefuzz.engine.inspection import inspect_model
+    from shapefuzz.commands.inspection import inspect_model
+    from shapefuzz.core.stopping import stop_on_signals
     from shapefuzz.reports.inspections import show_inspection
     from shapefuzz.reports.screen import Screen
-    from shapefuzz.stopping import stop_on_signals
 
     with stop_on_signals() as stop:
         show_inspection(Screen(), inspect_model(model, plan_models([model], flags)[0][1], stop))

@@ -14,7 +14,7 @@ from shapefuzz.cli.inspect import inspect
 from shapefuzz.cli.minimize import minimize
 from shapefuzz.cli.replay import replay
 from shapefuzz.cli.run import run
-from shapefuzz.stopping import Interrupted
+from shapefuzz.core.stopping import Interrupted
 from shapefuzz.version import __version__
 
 _COULD_NOT_TEST = 2

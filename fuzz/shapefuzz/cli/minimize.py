@@ -20,6 +20,6 @@ from shapefuzz.cli import options
 def minimize(model: Path, inputs: tuple[Path, ...], **flags: Any) -> int:
     """Make a small reproducer from an input on which MODEL fails. Nothing is searched first."""
     from shapefuzz.cli.testing import test_models
-    from shapefuzz.engine.minimizing import examine_samples
+    from shapefuzz.commands.minimizing import examine_samples
 
     return test_models([model], flags | {"samples": inputs}, examine_samples)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from shapefuzz import quantities
+from shapefuzz.core import quantities
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]

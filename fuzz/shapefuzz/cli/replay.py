@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from shapefuzz.cli import options
-from shapefuzz.settings import Settings
+from shapefuzz.core.settings import Settings
 
 
 @click.command(short_help="Run saved cases against the model as it is today.")
@@ -27,13 +27,13 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     from rich.text import Text
 
     from hypothesis_onnx.errors import InputError
-    from shapefuzz.cases.record import case_folders
     from shapefuzz.cli.testing import open_project, write_asked_for
-    from shapefuzz.engine.replaying import replay_cases
+    from shapefuzz.commands.replaying import replay_cases
+    from shapefuzz.core.stopping import Interrupted, stop_on_signals
     from shapefuzz.reports import files, github, junit
     from shapefuzz.reports.replays import show_replay_summary, show_replayed
     from shapefuzz.reports.screen import Screen
-    from shapefuzz.stopping import Interrupted, stop_on_signals
+    from shapefuzz.store.record import case_folders
 
     if model and reduced:
         raise click.UsageError("--model and --reduced each name the model to run. Keep one.")

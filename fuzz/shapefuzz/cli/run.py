@@ -17,6 +17,6 @@ def run(models: tuple[Path, ...], **flags: Any) -> int:
     With no flags a small model takes a couple of seconds, and none is searched for over 30.
     """
     from shapefuzz.cli.testing import test_models
-    from shapefuzz.engine.smoke import smoke_search
+    from shapefuzz.commands.smoke import smoke_search
 
     return test_models(models, flags, smoke_search, note_stale=True)

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.commands.many import run_trials
+from shapefuzz.commands.trial import Search
 from shapefuzz.config.document import Config, find_config, read_config
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
-from shapefuzz.engine.many import run_trials
-from shapefuzz.engine.trial import Search
+from shapefuzz.core.results import ModelReport, exit_status
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import stop_on_signals
 from shapefuzz.reports import files, github, junit
 from shapefuzz.reports.terminal import TerminalReport
-from shapefuzz.results import ModelReport, exit_status
-from shapefuzz.settings import Settings
-from shapefuzz.stopping import stop_on_signals
 
 _NO_SETTINGS = ("config", "no_config", "report_json", "report_junit", "report_html")
 

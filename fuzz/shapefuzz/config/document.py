@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.cases.naming import relative
 from shapefuzz.config.keys import QUOTE_DOTS, SHARED_KEYS, Layer, path_of, read_layer, shown
+from shapefuzz.store.naming import relative
 
 CONFIG_FORMAT = 1
 CONFIG_NAME = "shapefuzz.toml"

@@ -12,11 +12,11 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table, Whitespace
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.cases.naming import relative
+from shapefuzz.commands.contracts import Clause, Contract
 from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, encoding_of, parse_config
 from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
-from shapefuzz.engine.contracts import Clause, Contract
-from shapefuzz.text import printable
+from shapefuzz.core.text import printable
+from shapefuzz.store.naming import relative
 
 _OPENING = f"""\
 # What these models support. `shapefuzz run` tests them, and fails only for what is new.

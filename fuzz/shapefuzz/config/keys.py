@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError, suggestion
-from hypothesis_onnx.sizes import SizeSet
-from shapefuzz import quantities
+from hypothesis_onnx.inputs.sizes import SizeSet
+from shapefuzz.core import quantities
 
 _LONGEST_VALUE_SHOWN = 60
 _LARGEST_WHOLE = 2**63 - 1

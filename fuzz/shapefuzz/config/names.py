@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.loading import read_model
-from hypothesis_onnx.overrides import find_axis
-from hypothesis_onnx.signature import read_inputs
-from hypothesis_onnx.space import Space
-from hypothesis_onnx.ties import space_from_names
+from hypothesis_onnx.inputs.overrides import find_axis
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.inputs.ties import space_from_names
+from hypothesis_onnx.model.loading import read_model
+from hypothesis_onnx.model.signature import read_inputs
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError, listing, suggestion
+from shapefuzz.commands.many import find_models, is_own_model
 from shapefuzz.config.document import CONFIG_NAME, Config
 from shapefuzz.config.keys import Layer, path_of
 from shapefuzz.config.names import Names, read_names
-from shapefuzz.engine.many import find_models, is_own_model
-from shapefuzz.settings import Settings
-from shapefuzz.targets import Target, parse_target
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.targets import Target, parse_target
 
 # These are joined name by name. Any other key replaces what a lower layer says.
 _TABLES = ("dims", "values", "known")

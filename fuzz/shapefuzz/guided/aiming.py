@@ -9,9 +9,9 @@ import random
 from collections import Counter
 from collections.abc import Collection, Generator
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import split
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.feedback import Feature, Feedback, Readings
 from shapefuzz.guided.mutations import argument, with_number, with_sizes
 from shapefuzz.guided.probes import DISTANCES, SIDES, Branch

@@ -1,4 +1,4 @@
-"""Drives a scout with libFuzzer. This is the only module that imports atheris.
+"""Drives a worker with libFuzzer. This is the only module that imports atheris.
 
 libFuzzer sees coverage only in instrumented Python, so each feature is given an instrumented function of its own.
 """
@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import atheris
 
-from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.guided.feedback import Feature
-from shapefuzz.guided.scout import Scout
+from shapefuzz.guided.worker import FuzzWorker
 
 NAME = "atheris"
 # They must all exist before libFuzzer starts. Beyond so many features, some share a function.
@@ -25,7 +25,7 @@ _FLAGS = {
     "mutate_depth": 1,
     "cross_over": 0,
     "reduce_inputs": 0,
-    # The worker's supervisor keeps the limits, and a scout may wait for long between rounds.
+    # The worker's supervisor keeps the limits, and a worker may wait for long between rounds.
     "timeout": 2**30,  # atheris takes 0 for no time at all
     "rss_limit_mb": 0,
     "report_slow_units": 2**30,
@@ -42,7 +42,7 @@ def _counters() -> list[Callable[[], None]]:
     return [atheris.instrument_func(made[f"feature_{index}"]) for index in range(_COUNTERS)]
 
 
-def drive(scout: Scout, end: Callable[[BaseException], NoReturn]) -> NoReturn:
+def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
     """No exception can pass through libFuzzer, so `end` gets it, and ends the process."""
     counters = _counters()
     assigned: dict[Feature, Callable[[], None]] = {}
@@ -52,7 +52,7 @@ def drive(scout: Scout, end: Callable[[BaseException], NoReturn]) -> NoReturn:
         nonlocal shown
         try:
             # libFuzzer starts with a line break of its own making.
-            recipe, shown = scout.step(Recipe.from_json(json.loads(data)) if data.strip() else None)
+            recipe, shown = worker.step(Recipe.from_json(json.loads(data)) if data.strip() else None)
             text = json.dumps(recipe.to_json()).encode()
         except Exception as error:
             end(error)
@@ -65,7 +65,7 @@ def drive(scout: Scout, end: Callable[[BaseException], NoReturn]) -> NoReturn:
                 assigned[feature] = counters[1 + len(assigned) % (_COUNTERS - 1)]
             assigned[feature]()
 
-    flags = {**_FLAGS, "seed": scout.chance.randrange(1, 2**31), "artifact_prefix": tempfile.gettempdir() + os.sep}
+    flags = {**_FLAGS, "seed": worker.chance.randrange(1, 2**31), "artifact_prefix": tempfile.gettempdir() + os.sep}
     atheris.Setup(["shapefuzz", *(f"-{name}={value}" for name, value in flags.items())], cover, custom_mutator=mutate)
     atheris.Fuzz()
     end(RuntimeError("libFuzzer stopped"))

@@ -1,4 +1,4 @@
-"""Drives a scout where there is no atheris. Like libFuzzer, it favours the recipes whose features are rare."""
+"""Drives a worker where there is no atheris. Like libFuzzer, it favours the recipes whose features are rare."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,13 +6,13 @@ from typing import NoReturn
 
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.rounds import Entry
-from shapefuzz.guided.scout import Scout
+from shapefuzz.guided.worker import FuzzWorker
 
 NAME = "builtin"
 _CONTENDERS = 3
 
 
-def drive(scout: Scout, end: Callable[[BaseException], NoReturn]) -> NoReturn:
+def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
     corpus: list[Entry] = []
     hits: Counter[Feature] = Counter()
 
@@ -21,8 +21,8 @@ def drive(scout: Scout, end: Callable[[BaseException], NoReturn]) -> NoReturn:
 
     try:
         while True:
-            parent = min(scout.chance.choices(corpus, k=_CONTENDERS), key=commonness).recipe if corpus else None
-            recipe, features = scout.step(parent)
+            parent = min(worker.chance.choices(corpus, k=_CONTENDERS), key=commonness).recipe if corpus else None
+            recipe, features = worker.step(parent)
             if new := frozenset(feature for feature in features if feature not in hits):
                 corpus.append(Entry(recipe, new))
             hits.update(features)

@@ -5,12 +5,12 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import split
-from hypothesis_onnx.space import Space
-from shapefuzz.graphs.subject import Subject
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.instrument import instrument
 from shapefuzz.guided.probes import DISTANCES, SIDES, Branch, Probe, choose_probes, decisions
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 
 # What is measured, where, and the class of the result. A model has only so many, which bounds its corpus.
@@ -43,16 +43,16 @@ def _distance_class(distance: float) -> int:
 
 
 class Feedback:
-    def __init__(self, subject: Subject, space: Space) -> None:
+    def __init__(self, variant: Variant, space: Space) -> None:
         self._space = space
-        self._graph = subject.graph
-        self._copy: Subject | None = None
+        self._graph = variant.graph
+        self._copy: Variant | None = None
         self.probes: list[Probe] = []
         # Why there is no feedback from inside a graph that has something to measure.
         self.problem: str | None = None
-        if chosen := choose_probes(subject):
-            model, probes = instrument(subject.graph, chosen)
-            copy = subject.variant(model)
+        if chosen := choose_probes(variant):
+            model, probes = instrument(variant.graph, chosen)
+            copy = variant.edited(model)
             if (loaded := copy.runner.load(copy.program(optimise=False))).ok:
                 self._copy, self.probes = copy, probes
             else:
@@ -61,7 +61,7 @@ class Feedback:
         # For each decision, the places of the gaps of its comparisons.
         self.guards = {
             decision: [places[name] for name in names if name in places]
-            for decision, names in decisions(subject.graph).items()
+            for decision, names in decisions(variant.graph).items()
         }
 
     def read(self, recipe: Recipe) -> Readings:

@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import DISTANCES, SIDES
 

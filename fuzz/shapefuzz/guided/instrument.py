@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.graph import Graph, attribute, graphs_in
-from shapefuzz.graphs import surgery
+from hypothesis_onnx.model.graph import Graph, attribute, graphs_in
 from shapefuzz.guided.probes import Kind, Probe, table_axis
+from shapefuzz.model import surgery
 
 # The reading of a probe that did not run. Every real reading is greater, which Max relies on below.
 MISSING = -math.inf

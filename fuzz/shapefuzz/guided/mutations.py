@@ -4,11 +4,11 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from hypothesis_onnx.graph import Graph
-from hypothesis_onnx.landmarks import sizes_to_try
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import number, split
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import number, split
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph
 
 _MOST_CONSTANTS = 256
 _LARGEST_CONSTANT = 2**24

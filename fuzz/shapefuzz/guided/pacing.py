@@ -5,9 +5,9 @@ import random
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import split
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.feedback import size_class
 
 # A feed of more elements than this takes longer to make than most models take to run.

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import onnx
 
-from hypothesis_onnx.dim_rules import BROADCASTING
-from hypothesis_onnx.graph import Graph, attribute
-from hypothesis_onnx.value_rules import COMPARISONS
-from shapefuzz.graphs.subject import Subject
+from hypothesis_onnx.inputs.dim_rules import BROADCASTING
+from hypothesis_onnx.inputs.value_rules import COMPARISONS
+from hypothesis_onnx.model.graph import Graph, attribute
+from shapefuzz.model.variant import Variant
 
 # An If node, and the attribute that holds one of its two graphs.
 Branch = tuple[str, str]
@@ -86,8 +86,8 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
     return guards
 
 
-def choose_probes(subject: Subject) -> set[Probe]:
-    graph, fed = subject.graph, subject.fed_values
+def choose_probes(variant: Variant) -> set[Probe]:
+    graph, fed = variant.graph, variant.fed_values
     nodes = _watchable(graph)
     # Inside a Loop a value may follow the turn, and so the input, without being computed from it.
     varying = [node for node in nodes if graph.scope[node.name] or not fed.isdisjoint(node.input)]
@@ -95,7 +95,7 @@ def choose_probes(subject: Subject) -> set[Probe]:
     def some(*ops: str) -> list[onnx.NodeProto]:
         return [node for node in varying if node.op_type in ops]
 
-    has_text = onnx.TensorProto.STRING in subject.lab.working.element_types
+    has_text = onnx.TensorProto.STRING in variant.lab.working.element_types
     compared = [node for node in some(*COMPARISONS) if not (has_text and node.op_type == "Equal")]
     guards = {name for names in decisions(graph).values() for name in names}
     compared = [
@@ -104,7 +104,7 @@ def choose_probes(subject: Subject) -> set[Probe]:
     ]
     lookups = [node for node in some("Gather", "GatherElements", "Slice") if _may_overrun(graph, node)]
     pairs = [node for node in some(*BROADCASTING) if len(node.input) == 2 and fed.issuperset(node.input)]
-    of_values = _follow_values(graph, [port.name for port in subject.inputs])
+    of_values = _follow_values(graph, [port.name for port in variant.inputs])
     divisions = [node for node in some("Div", "Mod") if node.input[-1] in fed and node.input[-1] not in of_values]
     chosen: dict[Kind, Sequence[onnx.NodeProto]] = {
         "then_branch": (ifs := [node for node in nodes if node.op_type == "If"]),

@@ -1,23 +1,23 @@
-"""What passes between a run and its scouts, the processes that fuzz for it one round at a time."""
+"""What passes between a run and its workers, the processes that fuzz for it one round at a time."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.checks.symptom import Identity
+from shapefuzz.core.settings import Settings
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import Branch
-from shapefuzz.settings import Settings
 
 # A fault's identity, and whether it is a failure: a known warning does not cover one.
 Fault = tuple[Identity, bool]
 
 
 @dataclass(frozen=True)
-class Mission:
-    """What a scout is told once. The space and the bases spare it the probe."""
+class FuzzJob:
+    """What a worker is told once. The space and the bases spare it the probe."""
 
     model: Path
     settings: Settings
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 
 class Lead(NamedTuple):
-    """A fault that a scout met, for the run to confirm."""
+    """A fault that a worker met, for the run to confirm."""
 
     fault: Fault
     recipe: Recipe
@@ -49,8 +49,8 @@ class Lead(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
-    """One round. It holds all that the run knows, so any scout can take it, a new one too."""
+class Round:
+    """One round. It holds all that the run knows, so any worker can take it, a new one too."""
 
     seed: int
     seconds: float
@@ -62,7 +62,7 @@ class Order:
 
 
 @dataclass
-class Harvest:
+class RoundResult:
     engine: str
     # Why the graph gives no feedback, if it does not.
     problem: str | None
@@ -76,4 +76,4 @@ class Harvest:
 
 
 class RoundLost(Exception):
-    """A round gave no harvest. Its order can be given again."""
+    """A round gave no result. Its order can be given again."""

@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.graph import SMALL_CONSTANT, Array, Graph, attribute, graphs_in
-from hypothesis_onnx.weights import byte_size
-from shapefuzz.graphs import surgery
+from hypothesis_onnx.model.graph import SMALL_CONSTANT, Array, Graph, attribute, graphs_in
+from hypothesis_onnx.model.weights import byte_size
+from shapefuzz.model import surgery
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer, learnt_attributes, sparse_values
 
@@ -117,7 +117,7 @@ def _fixed_sizes(reproducer: Reproducer) -> list[int]:
 def _shrunk(reduction: Reduction, sizes: Mapping[int, int]) -> Reproducer:
     best = reduction.best
     model = surgery.copy_of(best.model)
-    graph, subject = Graph(model), reduction.subject(best)
+    graph, variant = Graph(model), reduction.variant(best)
     gated: dict[str, int] = {}
     for node in graph.nodes.values():
         for held in node.attribute:
@@ -134,7 +134,7 @@ def _shrunk(reduction: Reduction, sizes: Mapping[int, int]) -> Reproducer:
         if name in gated and len(shape) > 1:
             shape[1] = gated[name]
         if shape != list(tensor.dims):
-            _store(tensor, subject.weight(name)[tuple(map(slice, shape))])
+            _store(tensor, variant.weight(name)[tuple(map(slice, shape))])
         elif not axes and _lists_sizes(graph, name) and (listed := graph.constant(name)) is not None:
             _store(tensor, np.array([sizes.get(size, size) for size in listed.tolist()], listed.dtype).reshape(shape))
     crops: dict[str, tuple[slice, ...]] = {}

@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.graph import reads
-from hypothesis_onnx.signature import fed_inputs, port_of
-from shapefuzz.graphs import surgery
-from shapefuzz.graphs.tracing import values_of
+from hypothesis_onnx.model.graph import reads
+from hypothesis_onnx.model.signature import fed_inputs, port_of
+from shapefuzz.model import surgery
+from shapefuzz.model.tracing import values_of
 from shapefuzz.reduce.reduction import Reduction
 
 # One axis's size under the failing feed and under the passing one.
@@ -30,7 +30,7 @@ class _Survey:
     def __init__(self, reduction: Reduction) -> None:
         self.best = best = reduction.best
         self.bad, self.good = reduction.traces()
-        self.fed = reduction.subject(best).fed_values
+        self.fed = reduction.variant(best).fed_values
         self.inputs = [port_of(value) for value in fed_inputs(best.model.graph)]
         self.data = {port.name for port in self.inputs}
         self._wary = not reduction.knows_cause and reduction.symptom.kind == "error"
@@ -120,7 +120,7 @@ def _cut(reduction: Reduction, survey: _Survey, names: list[str]) -> bool:
         return False
     reduction.budget.spend()
     bad, good = (
-        feed is not None and values_of(reduction.subject(best), names, feed) for feed in (best.failing, best.passing)
+        feed is not None and values_of(reduction.variant(best), names, feed) for feed in (best.failing, best.passing)
     )
     good = bad if best.passing is None else good
     if (

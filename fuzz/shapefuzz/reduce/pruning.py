@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import onnx
 
-from hypothesis_onnx.graph import graphs_in
-from shapefuzz.graphs import surgery
-from shapefuzz.graphs.tracing import taken_branches
+from hypothesis_onnx.model.graph import graphs_in
+from shapefuzz.model import surgery
+from shapefuzz.model.tracing import taken_branches
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
 
@@ -56,7 +56,7 @@ def open_subgraphs(reduction: Reduction) -> None:
     best = reduction.best
     holders = {best.graph.outermost(name).name for name in reduction.protected}
     if ifs := [node for node in best.model.graph.node if node.op_type == "If" and node.name not in holders]:
-        taken = taken_branches(reduction.subject(best), ifs, best.failing)
+        taken = taken_branches(reduction.variant(best), ifs, best.failing)
         reduction.accept_most(list(taken.items()), _with_branches)
 
 
@@ -71,7 +71,7 @@ def bypass_idle_nodes(reduction: Reduction) -> None:
     def is_alike(first: str, second: str) -> bool:
         return all(first in trace and second in trace and trace[first][:2] == trace[second][:2] for trace in traces)
 
-    fed = reduction.subject(reduction.best).fed_values
+    fed = reduction.variant(reduction.best).fed_values
     links = []
     for node in reduction.best.model.graph.node:
         sources = [name for name in node.input if name in fed and is_alike(name, node.output[0])]
@@ -85,7 +85,7 @@ def bypass_any_node(reduction: Reduction) -> None:
     if reduction.best.nodes > _FEW_NODES:
         return
     for name, node in reversed(reduction.best.graph.nodes.items()):
-        fed = reduction.subject(reduction.best).fed_values
+        fed = reduction.variant(reduction.best).fed_values
         places = [place for place, value in enumerate(node.input) if value in fed or place == 0][:2]
         if (
             name not in reduction.protected

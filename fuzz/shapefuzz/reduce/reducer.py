@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import onnx
 from onnx import helper
 
-from hypothesis_onnx.graph import graphs_in
-from hypothesis_onnx.weights import tensors_in
+from hypothesis_onnx.model.graph import graphs_in
+from hypothesis_onnx.model.weights import tensors_in
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.checks.symptom import Symptom
-from shapefuzz.graphs import surgery
+from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.model import surgery
 from shapefuzz.reduce import blanking, cutting, pruning
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.search.budget import Budget
-from shapefuzz.stopping import Interrupted, OutOfTime
 
 # The passes that one run informs come before those that must try node by node.
 _PASSES = (
@@ -42,14 +42,14 @@ class Reduced:
 
 
 def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
-    subject = evidence.subject
+    variant = evidence.variant
     private = frozenset(evidence.failing if from_sample else ())
     start = Reproducer(
-        _anonymous(subject.model), evidence.failing, evidence.passing, subject.batch_axes, frozenset(), private
+        _anonymous(variant.model), evidence.failing, evidence.passing, variant.batch_axes, frozenset(), private
     )
     reduction = Reduction(evidence, start, cause, budget)
     if (
-        subject.lab.converted and evidence.symptom.kind == "target_mismatch"
+        variant.lab.converted and evidence.symptom.kind == "target_mismatch"
     ):  # the converted file cannot be cut to match
         return Reduced(start, evidence.symptom, True)
     minimal = False
@@ -103,7 +103,7 @@ def _declare_outputs(reduction: Reduction) -> None:
     if best.size > 2**30 or all(value.HasField("type") for value in best.model.graph.output):
         return
     model = surgery.copy_of(best.model)
-    ran = reduction.subject(best).run(best.passing).outputs if best.passing is not None else {}
+    ran = reduction.variant(best).run(best.passing).outputs if best.passing is not None else {}
     for value in model.graph.output:
         seen = ran.get(value.name)
         if not value.HasField("type") and seen and seen.shape is not None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from hypothesis_onnx.graph import reads
+from hypothesis_onnx.model.graph import reads
 from shapefuzz.checks import output_shape, raised
 from shapefuzz.checks.evidence import Evidence
 from shapefuzz.checks.examiner import CHECKS, Examiner
 from shapefuzz.checks.symptom import Check, Symptom
-from shapefuzz.graphs.subject import Subject
-from shapefuzz.graphs.tracing import Trace, Tracer
+from shapefuzz.model.tracing import Trace, Tracer
+from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
@@ -33,11 +33,11 @@ class Reduction:
         self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
         self.budget = budget
         self._evidence = evidence
-        self._lab = evidence.subject.lab
+        self._lab = evidence.variant.lab
         self._traced: tuple[Reproducer, Trace, Trace] | None = None
 
-    def subject(self, reproducer: Reproducer) -> Subject:
-        return Subject(reproducer.model, self._lab, reproducer.batch_axes)
+    def variant(self, reproducer: Reproducer) -> Variant:
+        return Variant(reproducer.model, self._lab, reproducer.batch_axes)
 
     def accept(self, candidate: Reproducer, simpler: bool = True) -> bool:
         """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes."""
@@ -65,7 +65,7 @@ class Reduction:
             ends = [value.name for value in best.model.graph.output]
             if self.symptom.stops_a_trace and self.node:
                 ends = reads(best.graph.outermost(self.node))
-            tracer = Tracer(self.subject(best), ends)
+            tracer = Tracer(self.variant(best), ends)
             bad = tracer(best.failing) or {}
             self._traced = best, bad, bad if best.passing is None else tracer(best.passing) or {}
         return self._traced[1:]
@@ -76,26 +76,26 @@ class Reduction:
         evidence, kind = self._evidence, self.symptom.kind
         if kind not in CHECKS or evidence.passing is None:
             return []
-        outcome = evidence.subject.run(evidence.passing)
-        is_misdeclared = any(output_shape.detect(evidence.subject, evidence.passing, outcome))
+        outcome = evidence.variant.run(evidence.passing)
+        is_misdeclared = any(output_shape.detect(evidence.variant, evidence.passing, outcome))
         return [CHECKS[kind], *[output_shape] * (not is_misdeclared and kind != output_shape.KIND)]
 
     def _symptom(self, candidate: Reproducer) -> Symptom | None:
-        subject, kind = self.subject(candidate), self.symptom.kind
+        variant, kind = self.variant(candidate), self.symptom.kind
         passed = Outcome("ok")
         if candidate.passing is not None:
-            passed = subject.run(candidate.passing, data=kind in CHECKS)
-            if not passed.ok or any(any(check.detect(subject, candidate.passing, passed)) for check in self._guards):
+            passed = variant.run(candidate.passing, data=kind in CHECKS)
+            if not passed.ok or any(any(check.detect(variant, candidate.passing, passed)) for check in self._guards):
                 return None
         if kind in CHECKS:
-            outcome = subject.run(candidate.failing, data=True)
-            seen = Examiner(subject, [kind]).silent(candidate.failing, outcome, [kind], None) if outcome.ok else []
+            outcome = variant.run(candidate.failing, data=True)
+            seen = Examiner(variant, [kind]).silent(candidate.failing, outcome, [kind], None) if outcome.ok else []
             return next(filter(self._is_alike, seen), None)
         quick = kind == "hang" and candidate.passing is not None
-        outcome = subject.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
+        outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
         if outcome.status != kind:
             return None
-        named = raised.as_named(subject, candidate.failing, outcome)
+        named = raised.as_named(variant, candidate.failing, outcome)
         symptom = named or Symptom(kind, messages.essence(outcome.message), node=self.node)
         if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
             return symptom

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import onnx
 
-from hypothesis_onnx.graph import Graph, graphs_in
-from hypothesis_onnx.signature import fed_inputs
-from hypothesis_onnx.space import Feed
-from hypothesis_onnx.weights import byte_size, is_external, tensors_in
-from shapefuzz.graphs import surgery
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Graph, graphs_in
+from hypothesis_onnx.model.signature import fed_inputs
+from hypothesis_onnx.model.weights import byte_size, is_external, tensors_in
+from shapefuzz.model import surgery
 
 # A reader would rather have one more node than so many more bytes.
 BYTES_PER_NODE = 64 * 1024

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from shapefuzz.engine.contracts import Contract
+from shapefuzz.commands.contracts import Contract
+from shapefuzz.core.text import printable
 from shapefuzz.reports.screen import Screen, table
-from shapefuzz.text import printable
 
 
 def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], changed: bool) -> None:

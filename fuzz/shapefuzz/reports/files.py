@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.results import REPORT_FORMAT, ModelReport, Replayed, report_json
+from shapefuzz.core.results import REPORT_FORMAT, ModelReport, Replayed, report_json
 from shapefuzz.version import __version__
 
 

@@ -5,12 +5,12 @@ import time
 
 from rich.text import Text
 
-from shapefuzz.engine.fuzzing import FuzzProgress
-from shapefuzz.events import Event, Finished, Found, Progress
+from shapefuzz.commands.fuzzing import FuzzProgress
+from shapefuzz.core.events import Event, Finished, Found, Progress
+from shapefuzz.core.results import ModelReport
+from shapefuzz.core.text import count, printable
 from shapefuzz.reports.screen import Screen
 from shapefuzz.reports.terminal import TerminalReport
-from shapefuzz.results import ModelReport
-from shapefuzz.text import count, printable
 
 # In a log the lines come ever more seldom, so that a night's run stays readable.
 _FIRST_LOG_SECONDS = 10

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from rich.text import Text
 
-from shapefuzz.cases.naming import relative
+from shapefuzz.core.results import ModelReport, Replayed
+from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.screen import Screen
-from shapefuzz.results import ModelReport, Replayed
-from shapefuzz.text import printable
+from shapefuzz.store.naming import relative
 
 # GitHub drops a step's summary whole when it is over 1 MiB.
 _MOST_SUMMARY_BYTES = 900_000

@@ -2,10 +2,10 @@
 
 from rich.text import Text
 
+from shapefuzz.core.results import Inspection
+from shapefuzz.core.text import count, printable
 from shapefuzz.reports.phrases import inputs_text
 from shapefuzz.reports.screen import Screen, table
-from shapefuzz.results import Inspection
-from shapefuzz.text import count, printable
 
 
 def show_inspection(screen: Screen, inspection: Inspection) -> None:

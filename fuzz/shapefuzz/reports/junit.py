@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from shapefuzz.core.results import ModelReport, Replayed
+from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases, plain
-from shapefuzz.results import ModelReport, Replayed
-from shapefuzz.text import printable
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

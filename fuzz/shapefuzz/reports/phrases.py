@@ -5,8 +5,8 @@ import shlex
 import subprocess
 from collections.abc import Mapping
 
-from shapefuzz.results import DimReport, Finding, ModelReport, Ranges
-from shapefuzz.text import byte_size, count
+from shapefuzz.core.results import DimReport, Finding, ModelReport, Ranges
+from shapefuzz.core.text import byte_size, count
 
 _MOST_RANGES = 6
 

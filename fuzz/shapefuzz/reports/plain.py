@@ -2,9 +2,9 @@
 
 from textwrap import indent
 
+from shapefuzz.core.results import Finding, ModelReport, Replayed
+from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases
-from shapefuzz.results import Finding, ModelReport, Replayed
-from shapefuzz.text import printable
 
 
 def fails(finding: Finding, report: ModelReport) -> bool:

@@ -4,10 +4,10 @@ from collections import Counter
 
 from rich.text import Text
 
+from shapefuzz.core.results import Replayed
+from shapefuzz.core.text import count
 from shapefuzz.reports.plain import replay_lines
 from shapefuzz.reports.screen import Screen
-from shapefuzz.results import Replayed
-from shapefuzz.text import count
 
 _STYLES = {"fixed": "bold green", "skipped": "dim", "unusable": "bold red"}
 _INDENT = " " * 12

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from shapefuzz.text import printable
+from shapefuzz.core.text import printable
 
 _WIDEST = 120
 _NARROWEST_TEXT = 24

@@ -5,11 +5,11 @@ from collections import Counter
 
 from rich.text import Text
 
-from shapefuzz.events import Event, Finished, Progress
+from shapefuzz.core.events import Event, Finished, Progress
+from shapefuzz.core.results import Finding, ModelReport
+from shapefuzz.core.text import count, printable
 from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.screen import Screen, table
-from shapefuzz.results import Finding, ModelReport
-from shapefuzz.text import count, printable
 
 # In a log, a line now and then shows that a long run is alive.
 _LOG_SECONDS = 15

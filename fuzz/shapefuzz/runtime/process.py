@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from shapefuzz.core.stopping import Interrupted
 from shapefuzz.runtime.outcome import Status
 from shapefuzz.runtime.worker import wire
-from shapefuzz.stopping import Interrupted
 
 _WATCH_SECONDS = 0.02
 _LAST_WORDS = 2000

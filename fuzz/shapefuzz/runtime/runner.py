@@ -14,13 +14,13 @@ import numpy as np
 import psutil
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import Interrupted
+from shapefuzz.core.targets import Target
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome, Status, Value
 from shapefuzz.runtime.process import WorkerGone, WorkerProcess
 from shapefuzz.runtime.worker import wire
-from shapefuzz.settings import Settings
-from shapefuzz.stopping import Interrupted
-from shapefuzz.targets import Target
 
 # The most output data that one run sends back, which keeps the main process small.
 MOST_DATA_BYTES = 48 * 2**20

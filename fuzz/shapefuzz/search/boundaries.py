@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
-from hypothesis_onnx.landmarks import graph_sizes, sizes_to_try
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.landmarks import graph_sizes, sizes_to_try
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
 
 _GRID_SIZES = (1, 2, 3, 5, 8, 16, 32)
 _MOST_PAIRS = 15

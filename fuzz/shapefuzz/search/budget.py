@@ -3,8 +3,8 @@
 import math
 import time
 
-from shapefuzz.graphs.subject import Lab
-from shapefuzz.stopping import OutOfTime
+from shapefuzz.core.stopping import OutOfTime
+from shapefuzz.model.variant import Lab
 
 
 class Budget:

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import Role, fill
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import Role, fill
+from hypothesis_onnx.inputs.space import Space
 from shapefuzz.runtime.outcome import Outcome
 
 Run = Callable[[Space, Recipe], Outcome]

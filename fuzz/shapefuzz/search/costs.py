@@ -3,10 +3,10 @@
 import math
 import operator
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
+from shapefuzz.core.settings import Settings
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.settings import Settings
 
 # A feed is copied twice on its way to the worker, and the main process should stay small.
 _MOST_FEED_BYTES = 96 * 2**20

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hypothesis_onnx import formulas
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import split
-from hypothesis_onnx.space import EMPTY
+from hypothesis_onnx.inputs import formulas
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import EMPTY
 from shapefuzz.checks.examiner import COSTLY_KINDS
 from shapefuzz.checks.symptom import Identity, Symptom
-from shapefuzz.results import DimReport, Grid, Ranges
+from shapefuzz.core.results import DimReport, Grid, Ranges
 from shapefuzz.runtime import messages
 from shapefuzz.search.boundaries import grid_dims
 from shapefuzz.search.explorer import Explorer, Result

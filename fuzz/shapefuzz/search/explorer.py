@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.space import EMPTY, Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import EMPTY, Space
 from shapefuzz.checks.examiner import COMPARING_KINDS, COSTLY_KINDS, Examiner
 from shapefuzz.checks.symptom import Identity, Symptom
-from shapefuzz.graphs.subject import Subject
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search import severity
 from shapefuzz.search.budget import Budget
@@ -51,14 +51,14 @@ def features(recipe: Recipe) -> Iterator[Feature]:
 
 
 class Explorer:
-    def __init__(self, subject: Subject, space: Space, bases: list[Recipe], budget: Budget) -> None:
-        self.subject = subject
+    def __init__(self, variant: Variant, space: Space, bases: list[Recipe], budget: Budget) -> None:
+        self.variant = variant
         self.space = space
         # A small recipe that runs, for each setting of the inputs that select branches.
         self.bases = bases
         self.budget = budget
-        self.examiner = Examiner(subject, subject.lab.settings.checks)
-        self.costs = Costs(space, subject.lab.settings, bases)
+        self.examiner = Examiner(variant, variant.lab.settings.checks)
+        self.costs = Costs(space, variant.lab.settings, bases)
         self.results: dict[Recipe, Result] = {}
         self.passed = self.skipped = 0
         self.passed_features: Counter[Feature] = Counter()
@@ -121,7 +121,7 @@ class Explorer:
             self._deaths.update(features(recipe))
         if self._is_merely_big(recipe, outcome):
             return Result("skipped")
-        if outcome.status not in self.subject.lab.settings.checks:
+        if outcome.status not in self.variant.lab.settings.checks:
             return Result("failed")
         self.costs.hangs |= outcome.status == "hang"
         return Result("failed", (self.examiner.raised(feed, outcome, situation, self.costs.timeout(recipe)),))

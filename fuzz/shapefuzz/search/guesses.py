@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import fill
-from hypothesis_onnx.space import DimKind, Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import fill
+from hypothesis_onnx.inputs.space import DimKind, Space
 
 # No size is 1, since broadcasting would hide a tie there.
 _OPENINGS: list[dict[DimKind, int]] = [

@@ -6,13 +6,13 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search.boundaries import boundaries
 from shapefuzz.search.explorer import Explorer
 from shapefuzz.search.random_cases import random_recipes
 from shapefuzz.search.sweeps import sweep
-from shapefuzz.settings import Settings
-from shapefuzz.stopping import OutOfTime
 
 # With no flags the search ends after so many random cases, or at the latest after so many seconds.
 DEFAULT_RANDOM_CASES = 200
@@ -44,7 +44,7 @@ def _until(explorer: Explorer, seconds: float) -> Iterator[None]:
 def map_model(explorer: Explorer, first: Iterable[Recipe], seconds: float, announce: Callable[[str], None]) -> int:
     """The part of a search that no seed changes. Returns how many boundaries were not reached."""
     space = explorer.space
-    working = explorer.subject.lab.working
+    working = explorer.variant.lab.working
     work_per_element = len(working.graph.nodes) + working.weight_bytes // _BYTES_PER_STEP
     small = max(_THOROUGH_GROWTH * max(1, space.elements(explorer.bases[0])), _LIGHT_WORK // max(1, work_per_element))
     pending = deque((recipe, True) for recipe in first)
@@ -82,7 +82,7 @@ def _try_the_returned_sizes(explorer: Explorer) -> None:
 
 
 def search_randomly(explorer: Explorer, seconds: float, announce: Callable[[str], None]) -> None:
-    settings = explorer.subject.lab.settings
+    settings = explorer.variant.lab.settings
     recipes: Iterable[Recipe] = random_recipes(explorer, settings.seed)
     share = 0.95
     if not (settings.time or settings.max_cases):

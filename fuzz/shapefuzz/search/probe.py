@@ -11,22 +11,22 @@ from dataclasses import dataclass
 import onnx
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.graph import Graph, reads
-from hypothesis_onnx.inference import infer_space
-from hypothesis_onnx.overrides import Overrides
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.signature import fed_inputs
-from hypothesis_onnx.sizes import SizeSet
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs.inference import infer_space
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.sizes import SizeSet
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph, reads
+from hypothesis_onnx.model.signature import fed_inputs
 from shapefuzz.checks import raised
-from shapefuzz.graphs.subject import Subject
+from shapefuzz.core.stopping import OutOfTime
+from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search import calibration, guesses, ties
 from shapefuzz.search.boundaries import resized
 from shapefuzz.search.budget import Budget
 from shapefuzz.search.costs import feed_bytes
-from shapefuzz.stopping import OutOfTime
 
 _MOST_ATTEMPTS = 1500
 _MOST_ATTEMPTS_PER_BRANCH = 150
@@ -53,15 +53,15 @@ class Probed:
     refused: tuple[Recipe, ...] = ()
 
 
-def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Callable[[], None]) -> Probed:
-    prober = _Prober(subject, budget, on_case)
-    spaces = _spaces(subject, overrides)
+def probe(variant: Variant, overrides: Overrides, budget: Budget, on_case: Callable[[], None]) -> Probed:
+    prober = _Prober(variant, budget, on_case)
+    spaces = _spaces(variant, overrides)
     first = next(spaces)
-    _require_room(subject, first)
+    _require_room(variant, first)
     with contextlib.suppress(OutOfTime):
         for space in itertools.chain([first], spaces):
             samples = [space.sample_recipe(index) for index in range(len(space.samples))]
-            relaxed = subject.lab.working.relaxed
+            relaxed = variant.lab.working.relaxed
             as_exported = [
                 recipe.resized({name: size for name, size in relaxed.items() if name in space.dims})
                 for recipe in guesses.openings(space)
@@ -78,25 +78,25 @@ def probe(subject: Subject, overrides: Overrides, budget: Budget, on_case: Calla
     return Probed(first, [], next((recipe for _, recipe, message in prober.failures if message == wanted), None))
 
 
-def read_space(subject: Subject, overrides: Overrides) -> Space:
+def read_space(variant: Variant, overrides: Overrides) -> Space:
     """What the graph suggests, before anything has run."""
-    return infer_space(subject.graph, overrides, str(subject.lab.working.path))
+    return infer_space(variant.graph, overrides, str(variant.lab.working.path))
 
 
-def declared_space(subject: Subject, overrides: Overrides) -> Space:
+def declared_space(variant: Variant, overrides: Overrides) -> Space:
     """For a model that does not load. onnx's shape inference can crash on a graph that is wrong in itself."""
-    bare = onnx.ModelProto(ir_version=subject.model.ir_version, opset_import=subject.model.opset_import)
-    bare.graph.input.extend(fed_inputs(subject.model.graph))
-    return infer_space(Graph(bare), overrides, str(subject.lab.working.path))
+    bare = onnx.ModelProto(ir_version=variant.model.ir_version, opset_import=variant.model.opset_import)
+    bare.graph.input.extend(fed_inputs(variant.model.graph))
+    return infer_space(Graph(bare), overrides, str(variant.lab.working.path))
 
 
-def _spaces(subject: Subject, overrides: Overrides) -> Iterator[Space]:
+def _spaces(variant: Variant, overrides: Overrides) -> Iterator[Space]:
     """What the graph suggests, then looser readings of it."""
-    space = read_space(subject, overrides)
+    space = read_space(variant, overrides)
     yield space
-    if unranked := [port.name for port in subject.inputs if port.shape is None]:
+    if unranked := [port.name for port in variant.inputs if port.shape is None]:
         for rank in _RANKS:
-            yield read_space(subject, dataclasses.replace(overrides, ranks=dict.fromkeys(unranked, rank)))
+            yield read_space(variant, dataclasses.replace(overrides, ranks=dict.fromkeys(unranked, rank)))
     loose = space
     for axis, label in space.labels.items():
         root = space.formula(label)
@@ -107,26 +107,26 @@ def _spaces(subject: Subject, overrides: Overrides) -> Iterator[Space]:
         yield loose
 
 
-def _require_room(subject: Subject, space: Space) -> None:
+def _require_room(variant: Variant, space: Space) -> None:
     smallest = space.recipe({})
-    if (needed := feed_bytes(space, smallest)) > subject.lab.settings.memory:
+    if (needed := feed_bytes(space, smallest)) > variant.lab.settings.memory:
         shapes = space.shapes(smallest)
         name = max(shapes, key=lambda other: max(shapes[other], default=0))
         raise InputError(
-            f"{subject.lab.working.path}: input {name!r} is at least {list(shapes[name])}, so one feed takes "
+            f"{variant.lab.working.path}: input {name!r} is at least {list(shapes[name])}, so one feed takes "
             f"{needed / 2**30:,.2f} GiB, which is over the memory limit. Raise the limit with --memory."
         )
 
 
 class _Prober:
-    def __init__(self, subject: Subject, budget: Budget, on_case: Callable[[], None]) -> None:
+    def __init__(self, variant: Variant, budget: Budget, on_case: Callable[[], None]) -> None:
         self.failures: list[tuple[Space, Recipe, str]] = []
-        self._subject = subject
+        self._subject = variant
         self._budget = budget
         self._on_case = on_case
         self._outcomes: dict[object, Outcome] = {}
         self._timeouts = 0
-        self._order = {name: place for place, name in enumerate(subject.graph.nodes)}
+        self._order = {name: place for place, name in enumerate(variant.graph.nodes)}
 
     def run(self, space: Space, recipe: Recipe) -> Outcome:
         key = (tuple(space.shapes(recipe).values()), tuple(space.all_sizes(recipe).values()), *recipe.patterns.items())

@@ -6,8 +6,8 @@ import random
 import threading
 from collections.abc import Iterator
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.strategies import MOST_ELEMENTS, recipes, within
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.strategies import MOST_ELEMENTS, recipes, within
 from shapefuzz.search.explorer import Explorer
 
 _DRAWS = 40

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.roles import split
-from hypothesis_onnx.space import EMPTY, Space
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import EMPTY, Space
 from shapefuzz.checks.symptom import Symptom
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def is_sample(space: Space, recipe: Recipe) -> bool:
 
 
 def _runs(explorer: Explorer, recipe: Recipe) -> bool:
-    return explorer.space.admits(recipe) and explorer.subject.run(explorer.space.feed(recipe)).ok
+    return explorer.space.admits(recipe) and explorer.variant.run(explorer.space.feed(recipe)).ok
 
 
 def _shows(explorer: Explorer, recipe: Recipe, symptom: Symptom) -> bool:
@@ -64,7 +64,7 @@ def _guessed_values(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: 
 
 def _sizes_of_a_sample(explorer: Explorer, recipe: Recipe, symptom: Symptom, name: str) -> str | None:
     """A sample's list of sizes may describe its other inputs, which have since been cropped or tiled."""
-    space, graph = explorer.space, explorer.subject.graph
+    space, graph = explorer.space, explorer.variant.graph
     pattern, index = split(recipe.patterns[name])
     if space.roles[name].kind != "size" or pattern != "sample" or symptom.node is None:
         return None

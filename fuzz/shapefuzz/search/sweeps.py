@@ -4,8 +4,8 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from hypothesis_onnx.landmarks import sizes_to_try
-from hypothesis_onnx.recipe import Recipe
+from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.search.boundaries import resized
 from shapefuzz.search.envelope import Envelope, Window
 from shapefuzz.search.explorer import Explorer

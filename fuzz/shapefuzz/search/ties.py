@@ -5,11 +5,11 @@ A dim that cannot move alone is stuck. A tie is believed when moving other dims 
 
 from collections.abc import Callable, Iterator
 
-from hypothesis_onnx import formulas
-from hypothesis_onnx.formulas import Formula
-from hypothesis_onnx.recipe import Recipe
-from hypothesis_onnx.signature import Axis
-from hypothesis_onnx.space import Space
+from hypothesis_onnx.inputs import formulas
+from hypothesis_onnx.inputs.formulas import Formula
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.signature import Axis
 
 Passes = Callable[[Space, Recipe], bool]
 _BY_RUNNING = "running showed it"

@@ -12,13 +12,13 @@ import onnx
 from onnx import numpy_helper
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.graph import SMALL_CONSTANT, Graph, reads
-from hypothesis_onnx.loading import read_model
-from hypothesis_onnx.naming import normalise
-from hypothesis_onnx.samples import read_samples
-from hypothesis_onnx.signature import Port, declared_shape, fed_inputs, port_of
-from shapefuzz.results import Finding
-from shapefuzz.settings import RAISED_KINDS
+from hypothesis_onnx.inputs.samples import read_samples
+from hypothesis_onnx.model.graph import SMALL_CONSTANT, Graph, reads
+from hypothesis_onnx.model.loading import read_model
+from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.model.signature import Port, declared_shape, fed_inputs, port_of
+from shapefuzz.core.results import Finding
+from shapefuzz.core.settings import RAISED_KINDS
 
 _MOST_NODES = 30
 _MOST_VALUES_SHOWN = 6

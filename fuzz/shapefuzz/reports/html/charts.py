@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from shapefuzz.results import Grid, Ranges
+from shapefuzz.core.results import Grid, Ranges
 
 # Lengths are percentages of the strip's width.
 _NARROWEST_BAND = 0.25

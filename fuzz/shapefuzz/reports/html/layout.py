@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
+from shapefuzz.core.text import printable
 from shapefuzz.reports.html.case_graph import Box
-from shapefuzz.text import printable
 
 BOX_WIDTH = 264
 _LANE_WIDTH = 8

@@ -5,11 +5,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from shapefuzz.core.results import DimReport, ModelReport
+from shapefuzz.core.text import count, printable
 from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.html import charts, layout
 from shapefuzz.reports.html.case_graph import read_case_graph
-from shapefuzz.results import DimReport, ModelReport
-from shapefuzz.text import count, printable
 from shapefuzz.version import __version__
 
 

@@ -1,1 +1,0 @@
-"""The saved case: its name, its files, and reading it back."""

@@ -1,0 +1,159 @@
+"""What a fuzz run knows between rounds: it writes their orders, and merges their results."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Iterable
+from typing import Any
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.commands.trial import Trial
+from shapefuzz.core.text import count
+from shapefuzz.guided.feedback import Feature
+from shapefuzz.guided.probes import SIDES, Branch, branches, branches_around
+from shapefuzz.guided.rounds import Entry, Fault, Lead, Round, RoundResult, Seed
+from shapefuzz.search.boundaries import boundaries
+from shapefuzz.search.explorer import Explorer
+from shapefuzz.store.corpus import Corpus
+from shapefuzz.store.naming import relative
+
+_SEEDS_PER_ROUND = 400
+# A fault that the run cannot confirm so many times is no longer reported by the workers.
+_CONFIRMATIONS = 3
+_MOST_NAMED_BRANCHES = 5
+_ENGINES = {"atheris": "atheris", "builtin": "the built-in engine"}
+
+
+class Coordinator:
+    def __init__(self, trial: Trial, explorer: Explorer) -> None:
+        self._trial = trial
+        self._explorer = explorer
+        self._working = trial.variant.lab.working
+        self._chance = random.Random(trial.settings.seed)
+        self._corpus = Corpus(self._working.path, trial.settings, explorer.space)
+        self._corpus.drop_damaged()
+        resumed = self._corpus.recipes()
+        self._resumed = len(resumed)
+        self._seeds = deque(self._as_seeds([*explorer.bases, *resumed, *self._planned()]))
+        self._entries: list[Entry] = []
+        self._leads: Counter[Fault] = Counter()
+        self._unconfirmed: dict[Fault, Recipe] = {}
+        self._problem: str | None = None
+        self.features: set[Feature] = set()
+        self.branches = branches(self._working.graph)
+        self.reached: set[Branch] = set()
+        self.engine: str | None = None
+        self.rounds = self.lost_rounds = 0
+        self.last_new_at = trial.budget.elapsed
+
+    def _planned(self) -> list[Recipe]:
+        """What the map ran, and the boundaries that it had no time for."""
+        return [*self._explorer.results, *boundaries(self._explorer.space, self._explorer.bases)]
+
+    def _as_seeds(self, recipes: Iterable[Recipe]) -> Iterable[Seed]:
+        for recipe in dict.fromkeys(recipes):
+            result = self._explorer.results.get(recipe)
+            if result is None or result.ran:
+                yield Seed(recipe, is_checked=result is not None)
+
+    def order(self, seconds: float, most_cases: float) -> Round:
+        seeds = tuple(self._seeds.popleft() for _ in range(min(_SEEDS_PER_ROUND, len(self._seeds))))
+        seed = self._chance.getrandbits(32)
+        return Round(seed, seconds, most_cases, seeds, tuple(self._entries), frozenset(self.reached), self._known())
+
+    def _known(self) -> frozenset[Fault]:
+        suspected = [(suspect.symptom.identity, not suspect.caveat) for suspect in self._explorer.suspects]
+        return frozenset([*suspected, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])
+
+    def take_back(self, order: Round) -> None:
+        self.lost_rounds += 1
+        self._seeds.extend(order.seeds)
+
+    def merge(self, done: RoundResult) -> None:
+        self.rounds += 1
+        self.engine, self._problem = done.engine, done.problem
+        self._trial.budget.cases += done.cases
+        self._explorer.passed += done.passed
+        self._explorer.skipped += done.skipped
+        self._seeds.extendleft(done.untried)
+        self.reached |= done.reached
+        for recipe, features in done.entries:
+            if new := features - self.features:
+                self.features |= new
+                self._entries.append(Entry(recipe, new))
+                self._corpus.add(recipe, opens_branch=any(kind in SIDES for kind, _, _ in new))
+                self.last_new_at = self._trial.budget.elapsed
+
+    def confirm(self, lead: Lead) -> None:
+        """Run it again here, on the untouched model.
+
+        Its parent gives the shrinker a near input that passes, and its sizes one at a time go into the envelope.
+        """
+        if lead.fault in self._known():
+            return
+        explorer, budget = self._explorer, self._trial.budget
+        self._leads[lead.fault] += 1
+        counted = budget.cases, explorer.passed, explorer.skipped  # by the worker
+        base = explorer.base_for(lead.recipe) or lead.parent
+        for recipe in (lead.parent, *(base.resized({name: size}) for name, size in lead.recipe.sizes.items())):
+            explorer.attempt(recipe, thorough=True)
+        result = explorer.attempt(lead.recipe, thorough=True)
+        budget.cases, explorer.passed, explorer.skipped = counted
+        if result.ran and not result.symptoms:
+            self._unconfirmed[lead.fault] = lead.recipe
+
+    def count_failing_branches(self) -> None:
+        """A branch that always raises returns no reading, but has been reached all the same."""
+        for suspect in self._explorer.suspects:
+            self.reached |= branches_around(self._working.graph, suspect.symptom.node)
+
+    def _unreached(self) -> list[Branch]:
+        return [branch for branch in self.branches if branch not in self.reached]
+
+    def _path(self, node: str, side: str) -> str:
+        """As a finding's `branch` is written."""
+        return "/".join(filter(None, [self._working.branch_of(node), self._working.user_name(node), side]))
+
+    def _listing(self, unreached: list[Branch]) -> str:
+        """Branches inside one that was never reached go without saying."""
+        outermost = [branch for branch in unreached if branches_around(self._working.graph, branch[0]) <= self.reached]
+        named = [f"{side} of {self._working.describe(node)}" for node, side in outermost[:_MOST_NAMED_BRANCHES]]
+        more = len(unreached) - len(named)
+        return ", ".join(named) + f" and {more} more, which --report-json lists" * bool(more)
+
+    def coverage(self) -> dict[str, Any]:
+        """The `coverage` field of the JSON report."""
+        return {
+            "engine": self.engine,
+            "features": len(self.features),
+            "branches": len(self.branches),
+            "branches_reached": len(self.reached),
+            "never_reached": [self._path(*branch) for branch in self._unreached()],
+            "last_new_feature_seconds": round(self.last_new_at, 3),
+            "corpus": relative(self._corpus.folder),
+            "corpus_recipes": len(self._corpus),
+            "resumed_recipes": self._resumed,
+            "rounds": self.rounds,
+            "lost_rounds": self.lost_rounds,
+        }
+
+    def notes(self) -> list[str]:
+        if self.engine is None:
+            return ["The run ended before any guided round did.", *self._corpus.notes()]
+        reached = f", {len(self.reached)} of {len(self.branches)} branches" * bool(self.branches)
+        resumed = f", resumed from {self._resumed:,}" * bool(self._resumed)
+        notes = [
+            f"Fuzzed with {_ENGINES[self.engine]}: {count(len(self.features), 'feature')}{reached}. "
+            f"The corpus in {relative(self._corpus.folder)} has {count(len(self._corpus), 'recipe')}{resumed}."
+        ]
+        if self._problem:
+            notes.append(f"Only the inputs guided the search, as the instrumented copy does not load: {self._problem}")
+        elif unreached := self._unreached():
+            notes.append(f"Never reached: {self._listing(unreached)}.")
+        if self.lost_rounds:
+            notes.append(f"Lost {count(self.lost_rounds, 'round')} with a worker; the others went on.")
+        found = {suspect.symptom.identity for suspect in self._explorer.suspects}
+        for ((kind, node), _), recipe in self._unconfirmed.items():
+            if (kind, node) not in found:
+                sizes = ", ".join(f"{name}={size}" for name, size in recipe.sizes.items()) or "the fixed sizes"
+                notes.append(f"One {kind} at {sizes} did not show again in another process, so it is no finding.")
+        return notes + self._corpus.notes()

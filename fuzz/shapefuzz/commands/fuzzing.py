@@ -1,0 +1,183 @@
+"""The long search of `shapefuzz fuzz`: the map that `run` makes too, then guided rounds until the budget is spent."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.commands.coordinator import Coordinator
+from shapefuzz.commands.trial import Trial
+from shapefuzz.core.events import Progress
+from shapefuzz.core.stopping import Interrupted
+from shapefuzz.guided.cluster import ClusterPool
+from shapefuzz.guided.pool import LocalPool, PoolLost, WorkerPool
+from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
+from shapefuzz.search import phases
+from shapefuzz.search.explorer import Explorer
+
+# The map ends by itself on most models. On a slow one, the rounds take over the boundaries that it leaves.
+_MAP_SHARE = 0.5
+_LONGEST_MAP_SECONDS = 120
+_SHORTEST_ROUND_SECONDS = 0.2
+# How long past --time the last rounds are waited for. A slow case or a lost worker must not hold up the report.
+_GRACE_SECONDS = 15
+_MOST_LOSSES_IN_A_ROW = 5
+_TICK_SECONDS = 0.2
+# The rate of cases is taken over about this long.
+_RATE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class FuzzProgress(Progress):
+    cases_per_second: float
+    features: int
+    branches_reached: int
+    branches: int
+    seconds_since_new: float
+
+
+@dataclass(frozen=True)
+class FuzzSearch:
+    # Workers for each model, and for all the models that are fuzzed at once.
+    workers: int = 1
+    all_workers: int = 1
+    engine: str | None = None
+    # A Dask client, which then runs the rounds.
+    cluster: Any = None
+
+    def __call__(self, trial: Trial, explorer: Explorer) -> None:
+        _map(trial, explorer)
+        coordinator = Coordinator(trial, explorer)
+        working = trial.variant.lab.working
+        settings = dataclasses.replace(trial.settings, jobs=self.all_workers)
+        job = FuzzJob(working.path, settings, explorer.space, explorer.bases, self.engine)
+        try:
+            _settle(trial, coordinator)
+            if self.cluster:
+                try:
+                    _Rounds(trial, coordinator, ClusterPool(self.cluster, job, working.weight_files)).run()
+                    return
+                except PoolLost as lost:
+                    when = f"after {trial.budget.elapsed:.0f} s"
+                    trial.notes.append(f"The cluster was lost {when} ({lost}), so the run went on on this machine.")
+            _Rounds(trial, coordinator, LocalPool(job, self.workers)).run()
+        finally:
+            trial.coverage = coordinator.coverage()
+            trial.notes += coordinator.notes()
+
+
+def _map(trial: Trial, explorer: Explorer) -> None:
+    settings, budget = trial.settings, trial.budget
+    budget.most_cases = (settings.max_cases or math.inf) * _MAP_SHARE
+    seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
+    phases.map_model(explorer, trial.first_recipes(), seconds, trial.announce)
+    # From here on the rounds keep to the budget, and what they find is confirmed however little is left of it.
+    budget.seconds = budget.most_cases = math.inf
+
+
+def _settle(trial: Trial, coordinator: Coordinator) -> None:
+    """Reduce and save what is new. That has its own time, which the search is not charged for."""
+    lab, before = trial.variant.lab, trial.budget.elapsed
+    coordinator.count_failing_branches()
+    trial.settle()
+    lab.main.waited += trial.budget.elapsed - before
+    for runner in (lab.main, lab.side):  # they may now be idle for hours, each with the model in memory
+        runner.close()
+
+
+class _Rounds:
+    """Keeps a pool busy. No round waits for another: each new order holds whatever has been merged by then."""
+
+    def __init__(self, trial: Trial, coordinator: Coordinator, pool: WorkerPool) -> None:
+        self._trial = trial
+        self._coordinator = coordinator
+        self._pool = pool
+        self._running: dict[Future[RoundResult], Round] = {}
+        self._losses_in_a_row = 0
+        self._counts = [(time.monotonic(), trial.budget.cases)]
+
+    def run(self) -> None:
+        stop = self._trial.variant.runner.stop
+        with contextlib.closing(self._pool):
+            while not stop.is_set():
+                self._give_orders()
+                if self._is_over():
+                    return
+                self._show_progress()
+                if not self._running:  # a cluster that has no worker just now
+                    stop.wait(_TICK_SECONDS)
+                for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
+                    self._collect(future)
+        raise Interrupted
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self._trial.settings.time or math.inf) - self._trial.budget.elapsed
+
+    @property
+    def _cases_left(self) -> float:
+        return (self._trial.settings.max_cases or math.inf) - self._trial.budget.cases
+
+    def _is_over(self) -> bool:
+        if self._running:
+            return self._seconds_left < -_GRACE_SECONDS
+        return self._seconds_left <= 0 or self._cases_left <= 0
+
+    def _give_orders(self) -> None:
+        for free in range(self._pool.size() - len(self._running), 0, -1):
+            share = self._cases_left
+            if math.isfinite(share):
+                share = math.ceil((share - sum(order.most_cases for order in self._running.values())) / free)
+            if share <= 0 or self._seconds_left <= 0:
+                return
+            seconds = min(self._pool.round_seconds, max(self._seconds_left, _SHORTEST_ROUND_SECONDS))
+            order = self._coordinator.order(seconds, share)
+            self._running[self._pool.start(order)] = order
+
+    def _collect(self, future: Future[RoundResult]) -> None:
+        order = self._running.pop(future)
+        try:
+            done = future.result()
+        except RoundLost as lost:
+            self._coordinator.take_back(order)
+            self._losses_in_a_row += 1
+            # One machine that goes down may take a round with it for each of its cores.
+            if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + self._pool.size():
+                raise InputError(
+                    f"{self._trial.name}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
+                    f"What was found so far is in {self._trial.settings.crashes}; `shapefuzz run` needs no rounds."
+                ) from None
+            return
+        self._losses_in_a_row = 0
+        self._coordinator.merge(done)
+        for lead in done.leads:
+            self._coordinator.confirm(lead)
+        if done.leads:
+            _settle(self._trial, self._coordinator)
+
+    def _show_progress(self) -> None:
+        trial, coordinator, now = self._trial, self._coordinator, time.monotonic()
+        cases, seconds = trial.budget.cases, trial.budget.elapsed
+        if cases != self._counts[-1][1]:
+            recent = [count for count in self._counts[:-1] if now - count[0] < _RATE_SECONDS]
+            self._counts = [*recent, self._counts[-1], (now, cases)]
+        (start, first), (end, last) = self._counts[0], self._counts[-1]
+        doing = f"fuzzing with {coordinator.engine}" if coordinator.engine else "starting to fuzz"
+        trial.listener(
+            FuzzProgress(
+                model=trial.name,
+                activity=doing if self._pool.size() else "waiting for a worker",
+                cases=cases,
+                findings=len(trial.findings),
+                seconds=seconds,
+                cases_per_second=(last - first) / (end - start) if end > start else 0,
+                features=len(coordinator.features),
+                branches_reached=len(coordinator.reached),
+                branches=len(coordinator.branches),
+                seconds_since_new=seconds - coordinator.last_new_at,
+            )
+        )

@@ -1,0 +1,87 @@
+"""Several models in one call."""
+
+import dataclasses
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.model.loading import TEXT_SUFFIXES
+from shapefuzz.commands.known import may_show, with_known, with_stale_notes
+from shapefuzz.commands.trial import Search, run_trial
+from shapefuzz.core.events import Finished, Listener
+from shapefuzz.core.results import ModelReport
+from shapefuzz.core.settings import Settings
+from shapefuzz.store.record import RECORD
+
+Result = TypeVar("Result")
+_NOT_MODELS = {"site-packages", "node_modules"}
+
+
+def is_own_model(file: Path, folder: Path) -> bool:
+    """Whether a file under a folder is a model, and neither a saved case nor hidden nor installed."""
+    return (
+        file.suffix in (".onnx", *TEXT_SUFFIXES)
+        and not (file.is_dir() or file.with_name(RECORD).exists())
+        and not any(part.startswith(".") or part in _NOT_MODELS for part in file.relative_to(folder).parts)
+    )
+
+
+def find_models(paths: Iterable[Path]) -> list[Path]:
+    """A folder means the models in it."""
+    models = []
+    for path in paths:
+        if not path.is_dir():
+            models.append(path)
+            continue
+        inside = [file for file in sorted(path.rglob("*.onnx*")) if is_own_model(file, path)]
+        if not inside:
+            raise InputError(f"{path} holds no .onnx file. Name a model, or a folder of them.")
+        models += inside
+    return list(dict.fromkeys(models))
+
+
+def run_trials(
+    plans: Sequence[tuple[Path, Settings]],
+    search: Search,
+    listener: Listener,
+    stop: threading.Event,
+    note_stale: bool = False,
+) -> list[ModelReport]:
+    # An id that several models list is stale once the last of them has ended without it.
+    waiting = Counter(name for _, settings in plans for name in settings.known)
+    shown: set[str] = set()
+    lock = threading.Lock()
+
+    def run(path: Path, settings: Settings) -> ModelReport:
+        if stop.is_set():
+            return ModelReport(str(path), "untested", error=f"{path} was not reached.", interrupted=True)
+        report = with_known(run_trial(path, settings, search, until_finished(listener), stop), settings.known)
+        with lock:
+            waiting.subtract(list(settings.known))
+            shown.update(may_show(report, settings))
+            if note_stale:
+                report = with_stale_notes(report, [n for n in settings.known if not waiting[n] and n not in shown])
+            listener(Finished(report))
+        return report
+
+    return share_jobs(plans, run)
+
+
+def share_jobs(plans: Sequence[tuple[Path, Settings]], work: Callable[[Path, Settings], Result]) -> list[Result]:
+    """Each model has its own workers, so threads are enough here."""
+    jobs = min(len(plans), max(settings.jobs for _, settings in plans))
+    paths = [path for path, _ in plans]
+    shared = [dataclasses.replace(settings, jobs=jobs) for _, settings in plans]
+    if jobs == 1:
+        return list(map(work, paths, shared))
+    with ThreadPoolExecutor(jobs) as pool:
+        return list(pool.map(work, paths, shared))
+
+
+def until_finished(listener: Listener) -> Listener:
+    """Passes on every event but the last, for a caller that has more to say about the report."""
+    return lambda event: None if isinstance(event, Finished) else listener(event)

@@ -1,0 +1,180 @@
+"""`shapefuzz replay`: saved cases against the model as it is today, or against their own."""
+
+import contextlib
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.samples import read_samples
+from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.checks.empty_output import has_empty_input
+from shapefuzz.checks.examiner import Examiner
+from shapefuzz.checks.symptom import Symptom
+from shapefuzz.commands.investigation import identify
+from shapefuzz.commands.ranges import is_empty_by_choice, outside_ranges
+from shapefuzz.commands.targeting import load_on_targets
+from shapefuzz.core.results import Replayed, Severity
+from shapefuzz.core.settings import COMPARED_KINDS, Settings
+from shapefuzz.core.targets import CONVERTED
+from shapefuzz.model.variant import Variant, open_variant
+from shapefuzz.search.probe import read_space
+from shapefuzz.store import naming
+from shapefuzz.store.record import Case, read_case
+
+# The settings for a model, given all the models that are replayed and what holds where the user says nothing.
+SettingsFor = Callable[[Path, Sequence[Path], Settings], Settings]
+# These are failures whatever the input.
+_FATAL = ("load_error", "crash")
+
+
+def replay_cases(
+    folders: list[Path], model: Path | None, reduced: bool, settings_for: SettingsFor, stop: threading.Event
+) -> Iterator[Replayed]:
+    """A case that cannot be used is named, and the others still run."""
+    cases = []
+    for folder in folders:
+        try:
+            cases.append(read_case(folder))
+        except InputError as error:
+            yield Replayed(naming.relative(folder), "unusable", str(error))
+    company = list(dict.fromkeys(map(_own_model, cases)))
+    plans = []
+    for case in cases:
+        settings = settings_for(_own_model(case), company, _recorded(case))
+        if reduced:
+            plans.append((case, case.folder / "model.onnx", _for_reduced(case, settings)))
+        else:
+            plans.append((case, model or _own_model(case), settings))
+    for (path, settings), group in itertools.groupby(plans, key=lambda plan: plan[1:]):
+        with contextlib.ExitStack() as stack:
+            variant = None
+            for case, _, _ in group:
+                blank = Replayed(naming.relative(case.folder), "unusable", "", case.id, case.headline, str(path))
+                try:
+                    if not (reduced or model or path.exists()):
+                        raise InputError(
+                            f"its model {path} is gone. Name the model with --model, use --reduced, or delete the case."
+                        )
+                    if case.custom_ops and not settings.custom_ops:  # a case from someone else must not run code
+                        names = " ".join(f"--custom-ops {naming.relative(library)}" for library in case.custom_ops)
+                        raise InputError(f"it was found with a library of custom ops. If you trust it, add {names}.")
+                    variant = variant or stack.enter_context(open_variant(path, settings, stop))
+                    yield _replay(case, variant, reduced, blank)
+                except InputError as error:
+                    yield dataclasses.replace(blank, detail=str(error))
+
+
+def _own_model(case: Case) -> Path:
+    return Path(naming.relative(case.model))
+
+
+def _recorded(case: Case) -> Settings:
+    """A tight limit matters only to the fault that it brought out."""
+    return Settings(
+        target=case.target,
+        compare=case.compare,
+        relax=case.relax,
+        atol=case.atol,
+        rtol=case.rtol,
+        timeout=case.timeout if case.kind == "hang" else Settings.timeout,
+        memory=case.memory if case.kind == "out_of_memory" else Settings.memory,
+    )
+
+
+def _for_reduced(case: Case, settings: Settings) -> Settings:
+    """The reduced model is relaxed already, and a converted file is compared as it was saved."""
+    compare = settings.compare if case.kind in COMPARED_KINDS else None
+    if compare and compare.file and (case.folder / CONVERTED).exists():
+        compare = dataclasses.replace(compare, file=case.folder / CONVERTED)
+    return dataclasses.replace(settings, relax=(), compare=compare)
+
+
+def _shares_a_known_cause(case: Case, known: Iterable[str]) -> bool:
+    for name in known:
+        with contextlib.suppress(InputError, ValueError):  # an id may be anything, and need not have a case
+            if not set(read_case(case.folder.with_name(name)).causes).isdisjoint(case.causes):
+                return True
+    return False
+
+
+def _replay(case: Case, variant: Variant, reduced: bool, blank: Replayed) -> Replayed:
+    settings = variant.lab.settings
+    if case.kind not in settings.checks:
+        return dataclasses.replace(blank, outcome="skipped", detail=f"{case.kind} is not among the checks")
+    loaded = load_on_targets(variant)
+    if case.kind == "load_error" and loaded.ok:  # its input was only a guess, and never ran
+        return dataclasses.replace(blank, outcome="fixed")
+    feed = _saved_feed(case.folder / ("test_data_set_0" if reduced else "original"), variant)
+    ordinary = case.severity == "failure"
+    if not reduced and loaded.ok:
+        if misfit := _misfit(variant, feed):
+            return dataclasses.replace(
+                blank, outcome="fixed", detail=f"the model no longer claims to take it: {misfit}"
+            )
+        if settings.dims or settings.values or settings.min_dim:
+            space = read_space(variant, Overrides(settings.dims, settings.values, settings.min_dim))
+            if outside := outside_ranges(space, settings, feed):
+                return dataclasses.replace(blank, outcome="skipped", detail=outside)
+            ordinary = ordinary or is_empty_by_choice(space, case.recipe, feed)
+    axes = case.reduced_batch_axes if reduced else case.batch_axes
+    tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
+    variant.batch_axes = {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
+    # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
+    kinds = {case.kind, *(settings.checks if ordinary and not reduced and not has_empty_input(feed) else ())}
+    # An input that no longer runs at all is not fixed, whatever the checks.
+    symptoms = Examiner(variant, kinds).symptoms(feed)
+    same = next((symptom for symptom in symptoms if _is_same(case, variant, symptom, reduced)), None)
+    symptom = same or next((symptom for symptom in symptoms if not symptom.caveat), None)
+    if symptom is None:
+        return dataclasses.replace(blank, outcome="fixed")
+    if has_empty_input(feed) and (symptom.kind == "hang" or (case.kind in ("crash", "hang") and not same)):
+        ordinary = symptom.kind == "hang"  # a clean error is all that an empty input can ask for
+    severity: Severity = "failure" if symptom.kind in _FATAL or (ordinary and not symptom.caveat) else "warning"
+    if same and severity == case.severity:
+        known = case.id in settings.known or _shares_a_known_cause(case, settings.known)
+    else:
+        known = identify(variant.lab, symptom, severity) in settings.known
+    place = f" at {variant.lab.working.describe(symptom.node)}" if symptom.node else ""
+    return dataclasses.replace(
+        blank,
+        outcome="reproduced" if same else "changed",
+        detail=f"{symptom.kind}{place}: {symptom.message}",
+        severity=severity,
+        known=known,
+        fails=not known and (severity == "failure" or settings.strict),
+    )
+
+
+def _saved_feed(folder: Path, variant: Variant) -> Feed:
+    """Read without regard to the declared sizes, which a new export may have changed."""
+    ports = tuple(dataclasses.replace(port, shape=None) for port in variant.inputs)
+    feed = read_samples([folder], ports)[0] if ports else {}
+    if missing := [port.name for port in ports if port.name not in feed and not port.optional]:
+        raise InputError(
+            f"the model now needs the input {missing[0]!r}, which this case lacks. Delete the case and run again."
+        )
+    return feed
+
+
+def _misfit(variant: Variant, feed: Feed) -> str | None:
+    for port in variant.inputs:
+        value = feed.get(port.name)
+        if port.shape and isinstance(value, np.ndarray):
+            sizes = zip(port.shape, value.shape, strict=False)
+            if value.ndim != len(port.shape) or any(isinstance(fixed, int) and fixed != size for fixed, size in sizes):
+                return f"{port.name!r} is {port}, and the case has {list(value.shape)}"
+    return None
+
+
+def _is_same(case: Case, variant: Variant, symptom: Symptom, reduced: bool) -> bool:
+    """Reduction may have lifted the node out of its branch."""
+    working = variant.lab.working
+    if symptom.kind != case.kind or case.node is None or symptom.node is None:
+        return symptom.kind == case.kind
+    return working.user_name(symptom.node) == case.node and (reduced or working.branch_of(symptom.node) == case.branch)

@@ -1,0 +1,1 @@
+"""The values that the other layers share. It imports none of them."""

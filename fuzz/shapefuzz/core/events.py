@@ -1,0 +1,32 @@
+"""What the engine says while it works. It prints nothing; the terminal and the reports listen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shapefuzz.core.results import Finding, ModelReport
+
+
+@dataclass(frozen=True)
+class Progress:
+    model: str
+    activity: str
+    cases: int
+    findings: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Found:
+    """A finding has been reduced and saved."""
+
+    model: str
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Finished:
+    report: ModelReport
+
+
+Event = Progress | Found | Finished
+Listener = Callable[[Event], None]

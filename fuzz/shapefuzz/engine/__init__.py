@@ -1,1 +1,0 @@
-"""Carries out each command. It emits events and returns reports, and prints nothing."""

@@ -1,0 +1,90 @@
+"""A worker's process. Its job and its orders come on standard input, and its results go to standard output."""
+
+import contextlib
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from types import ModuleType
+from typing import Any, NoReturn
+
+from hypothesis_onnx.errors import InputError
+from shapefuzz.core.stopping import Interrupted
+from shapefuzz.guided import builtin_engine
+from shapefuzz.guided.rounds import FuzzJob, Round, RoundResult
+from shapefuzz.guided.worker import FuzzWorker
+from shapefuzz.model.variant import open_variant
+from shapefuzz.runtime.worker import wire
+
+_TIDYING_SECONDS = 3
+
+
+def _engine(wanted: str | None) -> ModuleType:
+    if wanted != builtin_engine.NAME:
+        try:
+            return importlib.import_module("shapefuzz.guided.atheris_engine")
+        except ImportError as error:
+            if wanted:
+                raise InputError(f"atheris cannot be imported ({error}). Use --engine builtin.") from None
+    return builtin_engine
+
+
+def _listen(inbox: queue.SimpleQueue[Any], stop: threading.Event) -> None:
+    """The pipe closes however the parent ends, by kill -9 too, and so the worker never outlives it."""
+    try:
+        while True:
+            inbox.put(wire.receive(sys.stdin.buffer))
+    except (EOFError, OSError):
+        pass
+    except Exception:
+        traceback.print_exc()
+    stop.set()
+    inbox.put(None)
+    time.sleep(_TIDYING_SECONDS)
+    os._exit(1)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl-C ends
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    stop = threading.Event()
+    threading.Thread(target=_listen, args=(inbox, stop), daemon=True).start()
+    resources = contextlib.ExitStack()
+
+    def receive() -> Any:
+        if (message := inbox.get()) is None:
+            raise Interrupted
+        return message
+
+    def exchange(done: RoundResult | None) -> Round:
+        if done:
+            wire.send(replies, done)
+        order: Round = receive()
+        return order
+
+    def end(error: BaseException) -> NoReturn:
+        resources.close()
+        if isinstance(error, InputError):
+            print(error, file=sys.stderr, flush=True)
+        elif not stop.is_set():
+            traceback.print_exception(error)
+        os._exit(1)
+
+    try:
+        job: FuzzJob = receive()
+        variant = resources.enter_context(open_variant(job.model, job.settings, stop))
+        engine = _engine(job.engine)
+        engine.drive(FuzzWorker(variant, job, engine.NAME, exchange), end)
+    except Exception as error:
+        end(error)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

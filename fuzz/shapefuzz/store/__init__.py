@@ -1,0 +1,1 @@
+"""Saved cases and the corpus."""

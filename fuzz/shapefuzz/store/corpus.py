@@ -1,0 +1,141 @@
+"""A model's corpus on disk. Each recipe is a file, so two runs can share it and damage costs only one recipe."""
+
+import contextlib
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.text import count
+from shapefuzz.store.naming import model_folder, relative
+
+FORMAT = 1
+HOME = ".shapefuzz"
+# Beyond this, the recipes that have gone longest without showing a new feature are dropped.
+MOST_RECIPES = 1000
+# What `run` replays: few enough to leave a smoke test its time for the boundaries.
+_QUICK_RECIPES = 32
+_QUICK_ELEMENTS = 2**18
+
+
+class _Stored(NamedTuple):
+    file: Path
+    recipe: Recipe
+    opens_branch: bool
+
+
+class _NewerFormat(ValueError):
+    pass
+
+
+class Corpus:
+    def __init__(self, model: Path, settings: Settings, space: Space) -> None:
+        self._home = settings.project / HOME
+        self.folder = self._home / "corpus" / model_folder(model, settings.project)
+        self._space = space
+        self._damaged: list[Path] = []
+        self._newer = 0
+        self._write_error: str | None = None
+        self._stored = self._read()
+        # The files of this format, the longest unused first.
+        self._files = dict.fromkeys(stored.file for stored in self._stored)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def recipes(self) -> list[Recipe]:
+        """What earlier runs kept, fitted to today's model and ranges. The cheapest come first."""
+        fitted = dict.fromkeys(stored.recipe for stored in self._stored)
+        return sorted(filter(self._space.admits, fitted), key=self._space.elements)
+
+    def quick_selection(self) -> list[Recipe]:
+        """Those that opened a branch, then small ones. The files' names shuffle them, the same way on any machine."""
+        ranked = sorted(self._stored, key=lambda stored: (not stored.opens_branch, stored.file.name))
+        cheap = (
+            one.recipe for one in ranked if one.opens_branch or self._space.elements(one.recipe) <= _QUICK_ELEMENTS
+        )
+        return sorted(list(dict.fromkeys(cheap))[:_QUICK_RECIPES], key=self._space.elements)
+
+    def add(self, recipe: Recipe, opens_branch: bool) -> None:
+        """A corpus that cannot be written costs a note, and not the run."""
+        document = recipe.to_json()
+        name = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
+        file = self.folder / f"{name}.json"
+        shapes = self._space.shapes(recipe)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not (ignore := self._home / ".gitignore").exists():
+                _write(ignore, "*\n")
+            _write(file, json.dumps({"format": FORMAT, **document, "shapes": shapes, "opens_branch": opens_branch}))
+            self._files.pop(file, None)
+            self._files[file] = None
+            while len(self._files) > MOST_RECIPES:
+                del self._files[oldest := next(iter(self._files))]
+                oldest.unlink(missing_ok=True)
+        except OSError as error:
+            self._write_error = error.strerror
+
+    def drop_damaged(self) -> None:
+        for file in self._damaged:
+            with contextlib.suppress(OSError):
+                file.unlink()
+
+    def notes(self) -> list[str]:
+        where = relative(self.folder)
+        notes = []
+        if self._damaged:
+            notes.append(f"Left out {count(len(self._damaged), 'damaged file')} of the corpus in {where}.")
+        if self._newer:
+            notes.append(f"Left out {count(self._newer, 'file')} in {where} that a newer shapefuzz wrote. Upgrade it.")
+        if self._write_error:
+            notes.append(f"The corpus cannot be saved in {where}: {self._write_error}. The next run cannot resume.")
+        return notes
+
+    def _read(self) -> list[_Stored]:
+        try:
+            files = [file for file in self.folder.iterdir() if file.suffix == ".json"]
+        except OSError:
+            return []
+        dated = []
+        for file in sorted(files):
+            try:
+                dated.append((file.stat().st_mtime_ns, self._parse(file, json.loads(file.read_bytes()))))
+            except OSError:  # another run has just dropped it
+                continue
+            except _NewerFormat:
+                self._newer += 1
+            except (ValueError, RecursionError):
+                self._damaged.append(file)
+        return [stored for _, stored in sorted(dated, key=lambda pair: pair[0])]
+
+    def _parse(self, file: Path, document: Any) -> _Stored:
+        match document:
+            case {"format": int(version)} if version > FORMAT:
+                raise _NewerFormat
+            case {"format": int(), "shapes": dict(shapes), "opens_branch": bool(opens_branch)}:
+                recipe = Recipe.from_json(document)
+                sizes = {**self._sizes_by_axis(shapes), **recipe.sizes}
+                return _Stored(file, self._space.recipe(sizes, recipe.patterns, recipe.seed), opens_branch)
+        raise ValueError("not a recipe of the corpus")
+
+    def _sizes_by_axis(self, shapes: dict[str, Any]) -> dict[str, int]:
+        """An exporter may name its dims anew each time, while they stay on the same axes."""
+        return {
+            label: shape[axis.position]
+            for axis, label in self._space.labels.items()
+            if isinstance(shape := shapes.get(axis.input), list) and 0 <= axis.position < len(shape)
+            if isinstance(shape[axis.position], int)
+        }
+
+
+def _write(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

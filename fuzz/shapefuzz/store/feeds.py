@@ -1,0 +1,31 @@
+"""A feed as a folder of input_N.pb files, which is ONNX's own test layout."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.signature import Port
+
+
+def write_feed(folder: Path, inputs: Sequence[Port], feed: Feed) -> None:
+    folder.mkdir()
+    for index, port in enumerate(inputs):
+        (folder / f"input_{index}.pb").write_bytes(_proto(port, feed.get(port.name)).SerializeToString())
+
+
+def _proto(port: Port, value: Any) -> Any:
+    if port.optional:
+        kind = onnx.OptionalProto.SEQUENCE if port.container == "sequence" else onnx.OptionalProto.TENSOR
+        return numpy_helper.from_optional(value, port.name, kind)
+    if port.container == "sequence":
+        return numpy_helper.from_list(value, port.name, onnx.SequenceProto.TENSOR)
+    if port.container == "map":
+        values = numpy_helper.from_list([np.array(item, port.dtype) for item in value.values()])
+        keys = [key.encode() if isinstance(key, str) else key for key in value]
+        return helper.make_map(port.name, port.key_type, keys, values)
+    return numpy_helper.from_array(value, port.name)

@@ -1,0 +1,152 @@
+"""Turns a value pattern into an array."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.inputs.roles import Role, number, split
+from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.model.signature import Port
+
+_WORDS = ("the", "quick", "brown", "fox", "été", "two words")
+_FEW_IDS = 16
+
+
+@dataclass
+class _Canvas:
+    shape: tuple[int, ...]
+    random: np.random.Generator
+    low: Any
+    high: Any
+    is_float: bool
+    role: Role
+    batch_axis: int
+
+    def normal(self) -> Array:
+        return np.asarray(self.random.standard_normal(self.shape, dtype=np.float32))
+
+    def unit(self) -> Array:
+        return np.asarray(self.random.random(self.shape, dtype=np.float32))
+
+    def in_range(self) -> Array:
+        if self.is_float and self.role.kind not in ("index", "position", "count", "length", "size", "selector"):
+            return np.asarray(self.random.uniform(self.low, self.high, self.shape))
+        return np.asarray(self.random.integers(int(self.low), int(self.high), self.shape, endpoint=True))
+
+    def ordinary(self) -> Array:
+        """Without the ids that the graph looks for. A padding id, say, would make a limit on the length vary."""
+        values = np.array(self.in_range())
+        special = self.role.landmarks if self.role.kind == "index" and self.high - self.low > _FEW_IDS else ()
+        if special and (plain := next((n for n in range(int(self.high), int(self.low), -1) if n not in special), None)):
+            values[np.isin(values, special)] = plain
+        return values
+
+    def full(self, value: Any) -> Array:
+        return np.full(self.shape, value)
+
+    def steps(self) -> Array:
+        """Each element's place along the last axis."""
+        return np.broadcast_to(np.arange(self.shape[-1]), self.shape) if self.shape else np.array(0)
+
+    def padded(self) -> Array:
+        if not self.shape:
+            return np.array(True)
+        kept = self.random.integers(1, max(1, self.shape[-1] - 1), (*self.shape[:-1], 1), endpoint=True)
+        kept.flat[: int(kept.size > 1)] = self.shape[-1]  # a batch is padded to its longest row
+        return np.asarray(self.steps() < kept)
+
+    def ragged(self) -> Array:
+        lengths = np.array(self.random.integers((self.high + 1) // 2, self.high, self.shape, endpoint=True))
+        lengths.reshape(-1)[:1] = self.high
+        return lengths
+
+    def bounds(self, parts: int) -> Array:
+        """The ends of so many parts of nearly one length, from 0 to `high`."""
+        return np.asarray(np.arange(parts + 1) * int(self.high) // max(1, parts))
+
+    def uneven(self) -> Array:
+        """A quiet sample beside loud ones, since samples of one scale hide a maximum over the batch."""
+        values = self.normal() * 2 if self.is_float else self.in_range()
+        if self.shape and self.shape[self.batch_axis] > 1:
+            first = np.moveaxis(values, self.batch_axis, 0)[:1]
+            first[...] = first / 20
+        return values
+
+    def pick(self, choices: tuple[Any, ...]) -> Array:
+        return np.asarray(np.array(choices, dtype=object)[self.random.integers(0, len(choices), self.shape)])
+
+
+_MAKERS: dict[str, Callable[[_Canvas], Array]] = {
+    "normal": _Canvas.normal,
+    "blank": lambda canvas: canvas.full(0),
+    "image": lambda canvas: 0.01 + 0.99 * canvas.unit(),
+    "boxes": lambda canvas: 0.45 * canvas.unit() + 0.5 * (canvas.steps() > 1),
+    "small": lambda canvas: 0.001 + 0.01 * canvas.unit(),
+    "pixels": lambda canvas: np.floor(256 * canvas.unit()),
+    "large": lambda canvas: 1000 * canvas.normal(),
+    "sparse": lambda canvas: canvas.normal() * (canvas.unit() < 0.1),
+    "uneven": _Canvas.uneven,
+    "random": _Canvas.ordinary,
+    "lowest": lambda canvas: canvas.full(canvas.low),
+    "highest": lambda canvas: canvas.full(canvas.high),
+    "count": lambda canvas: np.minimum(canvas.low + canvas.steps(), canvas.high),
+    "padded": _Canvas.padded,
+    "padding": lambda canvas: ~canvas.padded(),
+    "left-padded": lambda canvas: np.flip(canvas.padded(), axis=-1 if canvas.shape else None),
+    "ragged": _Canvas.ragged,
+    "even": lambda canvas: np.diff(canvas.bounds(canvas.shape[0])),
+    "starts": lambda canvas: canvas.bounds(canvas.shape[0])[:-1],
+    "bounds": lambda canvas: canvas.bounds(max(0, canvas.shape[0] - 1))[: canvas.shape[0]],
+    "binary": lambda canvas: (canvas.unit() < 0.5) | (canvas.steps() == 0),
+    "any": lambda canvas: canvas.pick(canvas.role.landmarks),
+    "words": lambda canvas: canvas.pick(canvas.role.landmarks or _WORDS),
+    "unknown-words": lambda canvas: canvas.pick(_WORDS),
+}
+
+
+def make_array(
+    port: Port,
+    role: Role,
+    pattern: str,
+    shape: tuple[int, ...],
+    random: np.random.Generator,
+    high: float,
+    batch_axis: int = 0,
+) -> Array:
+    name, argument = split(pattern)
+    dtype = port.dtype
+    if port.element_type == onnx.TensorProto.STRING and name in ("fill", "blank"):
+        return np.full(shape, argument, dtype=object)
+    canvas = _Canvas(shape, random, min(role.low, high), high, port.is_float, role, batch_axis)
+    if name == "fill":
+        values = canvas.full(min(number(argument), high) if role.dim else number(argument))
+    elif name == "spike":
+        values = np.array(canvas.normal() if role.kind == "real" else canvas.ordinary())
+        # An id ends every row, as an end-of-text token does.
+        ends = values[..., -1:] if role.kind == "index" and shape else values.reshape(-1)[-1:]
+        ends[...] = min(number(argument), high)
+    elif name == "framed":
+        values = np.array(canvas.ordinary(), ndmin=1)
+        values[..., :1], values[..., -1:] = (min(number(mark), high) for mark in argument.split(","))
+        values = values.reshape(shape)
+    else:
+        values = _MAKERS[name](canvas)
+    values = np.asarray(values)
+    if values.dtype == dtype and values.flags.c_contiguous and values.flags.writeable:
+        return values
+    if port.is_float and dtype.itemsize == 1:  # the narrow types turn an overflow into NaN
+        values = np.asarray(np.clip(values.astype(np.float32), -200, 200))
+    return values.astype(dtype, order="C")
+
+
+def fit(sample: Array, shape: tuple[int, ...]) -> Array:
+    """Crop, tile and batch a sample to another shape."""
+    if not sample.size:
+        return np.full(shape, "" if sample.dtype == object else 0, sample.dtype)
+    for axis, size in enumerate(shape):
+        if size != sample.shape[axis]:
+            sample = sample.take(np.arange(size), axis=axis, mode="wrap")
+    return np.array(sample, order="C")

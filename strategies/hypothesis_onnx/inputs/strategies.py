@@ -1,0 +1,113 @@
+"""Hypothesis strategies for recipes and feeds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.inference import infer_space
+from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import Role
+from hypothesis_onnx.inputs.samples import conform, read_samples
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.loading import read_model
+from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.model.signature import read_inputs
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+# Keeps one example to a few megabytes, however many large sizes were drawn together.
+MOST_ELEMENTS = 2**20
+_SEEDS = 2**16
+_HIGHEST_CEILING = 2**40
+
+
+def from_model(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    dims: Mapping[str, str | int] | None = None,
+    values: Mapping[str, str | float] | None = None,
+    min_dim: int = 0,
+    samples: Sequence[str | os.PathLike[str] | Mapping[str, Any]] = (),
+) -> SearchStrategy[dict[str, Any]]:
+    """Feeds for `InferenceSession.run`, inside the constraints that the graph shows.
+
+    `dims` and `values` take the forms of the command line, as in `{"batch": "1..32"}` and `{"ids": "0..99"}`.
+    A sample is a file or a feed. Examples shrink towards sizes of 1 and plain values.
+    bfloat16 and float8 come as `ml_dtypes` arrays, which ONNX Runtime takes only when wrapped in an `OrtValue`.
+    """
+    if isinstance(model, onnx.ModelProto):
+        title, proto = "the model", onnx.ModelProto()
+        proto.CopyFrom(model)
+    else:
+        title, proto = os.fspath(model), read_model(Path(model))
+    if min_dim < 0:
+        raise InputError(f"min_dim is {min_dim}. Give 0 or more.")
+    normalise(proto, title)
+    inputs = read_inputs(proto, title)
+    feeds = [conform(dict(sample), inputs, "a sample") for sample in samples if isinstance(sample, Mapping)]
+    feeds += read_samples([Path(sample) for sample in samples if not isinstance(sample, Mapping)], inputs)
+    overrides = Overrides(
+        {name: str(spec) for name, spec in (dims or {}).items()},
+        {name: str(spec) for name, spec in (values or {}).items()},
+        min_dim,
+        tuple(feeds),
+    )
+    space = infer_space(Graph(proto), overrides, title)
+    return recipes(space, ordinary_values=True).map(space.feed)
+
+
+def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recipe]:
+    # Hypothesis takes a while to import, and most of this package's users never get this far.
+    from hypothesis import strategies as st
+
+    def sizes_of(label: str) -> SearchStrategy[int]:
+        allowed, planned = space.dims[label].sizes, sizes_to_try(space, label)
+        anywhere = st.integers(1, max(1, planned[-1]))
+        if space.dims[label].kind == "batch":
+            # No st.just here: it would count as simpler than 1, and failures would shrink to it.
+            likely = [st.sampled_from((1, 2, 3)), st.sampled_from((0, 32)), st.sampled_from((32, 0))]
+        else:
+            likely = [st.sampled_from((1, 2, 0, 32, 3)), st.integers(1, 16), st.integers(1, 70)]
+        picked = st.one_of(*likely, st.sampled_from(planned), anywhere)
+        # The ceiling seldom binds when drawn, but lets a size from a list shrink through the sizes between.
+        return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(allowed.nearest)
+
+    def patterns_of(role: Role) -> SearchStrategy[str]:
+        usual = role.usual + ("absent",) * (role.optional * len(role.usual) // 2)
+        return st.sampled_from(usual if ordinary_values else usual * 2 + role.patterns)
+
+    sizes = st.fixed_dictionaries({label: sizes_of(label) for label in space.dims})
+    # Inputs of one role share a draw, so that dozens of cache tensors cost one choice and shrink as one.
+    groups: dict[object, list[str]] = {}
+    for name, role in space.roles.items():
+        groups.setdefault(role.patterns if role.kind == "real" and len(space.roles) > 4 else name, []).append(name)
+    roles = [space.roles[names[0]] for names in groups.values()]
+    patterns = st.tuples(*map(patterns_of, roles))
+
+    def build(drawn: dict[str, int], chosen: tuple[str, ...], seed: int) -> Recipe:
+        by_input = {name: pattern for names, pattern in zip(groups.values(), chosen, strict=True) for name in names}
+        return within(space, Recipe(drawn, by_input, seed), MOST_ELEMENTS)
+
+    return st.builds(build, sizes, patterns, st.integers(0, _SEEDS)).filter(space.admits)
+
+
+def within(space: Space, recipe: Recipe, most_elements: int) -> Recipe:
+    """Halve the largest dims until the feed is small enough, or can get no smaller."""
+    while space.elements(recipe) > most_elements:
+        halved = {name: space.dims[name].sizes.nearest(size // 2) for name, size in recipe.sizes.items() if size > 1}
+        smaller = [name for name, size in halved.items() if 0 < size < recipe.sizes[name]]
+        if not smaller:
+            break
+        largest = max(smaller, key=halved.__getitem__)
+        recipe = recipe.resized({largest: halved[largest]})
+    return recipe

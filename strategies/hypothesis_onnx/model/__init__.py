@@ -1,0 +1,1 @@
+"""A model file: loading it, its names, its signature and its weights."""

@@ -1,0 +1,94 @@
+"""Finds, checks and reads tensors whose bytes are kept outside the model file."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import onnx
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.model.graph import graphs_in
+
+
+class Extent(NamedTuple):
+    location: str
+    offset: int
+    length: int | None
+
+
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for graph in graphs_in(model.graph):
+        yield from graph.initializer
+        for node in graph.node:
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def extent_of(tensor: onnx.TensorProto) -> Extent:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    length = int(entries["length"]) if entries.get("length") else None
+    return Extent(entries.get("location", ""), int(entries.get("offset") or 0), length)
+
+
+def set_extent(tensor: onnx.TensorProto, extent: Extent) -> None:
+    tensor.ClearField("raw_data")
+    del tensor.external_data[:]
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in extent._asdict().items():
+        if value is not None:
+            tensor.external_data.add(key=key, value=str(value))
+
+
+def byte_size(tensor: onnx.TensorProto) -> int:
+    if not is_external(tensor):
+        return int(tensor.ByteSize())
+    length = extent_of(tensor).length
+    return length or math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def load_into(tensor: onnx.TensorProto, folder: Path) -> None:
+    """Make an external tensor an ordinary one. onnx's own loader refuses the links of a model cache."""
+    if is_external(tensor):
+        extent = extent_of(tensor)
+        with (folder / extent.location).open("rb") as file:
+            file.seek(extent.offset)
+            tensor.raw_data = file.read(byte_size(tensor))
+        del tensor.external_data[:]
+        tensor.ClearField("data_location")
+
+
+def check_external_data(model: onnx.ModelProto, path: Path) -> None:
+    sizes: dict[str, int] = {}
+    for tensor in filter(is_external, tensors_in(model)):
+        try:
+            location, offset, length = extent_of(tensor)
+        except ValueError:
+            raise InputError(f"{path}: the offset or length of {tensor.name!r} is no number. Export again.") from None
+        if location not in sizes:
+            sizes[location] = _data_file(path, location).stat().st_size
+        if (end := offset + (length or 0)) > sizes[location]:
+            raise InputError(
+                f"{path}: its weights file {location!r} is cut off. It has {sizes[location]:,} bytes, and "
+                f"{tensor.name!r} ends at {end:,}. Copy or download it again."
+            )
+
+
+def _data_file(model: Path, location: str) -> Path:
+    file = model.parent / location
+    # A model cache links the model and its data into one other folder.
+    homes = (Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent)
+    written = PureWindowsPath(location)
+    malformed = "\0" in location or written.anchor or ".." in written.parts
+    if malformed or not any(Path(os.path.realpath(file)).is_relative_to(home) for home in homes):
+        raise InputError(
+            f"{model}: its weights file {location!r} is outside the model's folder, so it was not read. "
+            "Put the file itself beside the model, under a plain name."
+        )
+    if not os.path.isfile(file):
+        raise InputError(f"{model}: its weights file {location!r} is missing. Put it beside the model.")
+    return file

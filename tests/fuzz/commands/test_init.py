@@ -1,0 +1,123 @@
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import project_models as models
+from harness import save, shapefuzz
+from in_process import command, refusal
+
+CONFIG = Path("shapefuzz.toml")
+ENOUGH = ("--max-cases", "150")
+MULTIPLE_OF_FOUR = """
+g (float[batch, length] x) => (float[batch, groups, 4] y) <int64[3] target = {0, -1, 4}> { y = Reshape(x, target) }
+"""
+# The logarithm of 40 - length: no number from a length of 40 on.
+NAN_WHEN_LONG = """
+g (float[length] x) => (float[1] y) <float[1] most = {40}> {
+    shape = Shape(x)
+    size = Cast<to = 1>(shape)
+    room = Sub(most, size)
+    y = Log(room)
+}"""
+# Fails when no value is above 0, which a short input meets by chance.
+NEEDS_A_HIT = """
+g (float[length] x) => (float[1] y) <float zero = {0}, int64[1] first = {0}> {
+    above = Greater(x, zero)
+    hits = Compress(x, above)
+    y = Gather(hits, first)
+}"""
+
+
+def init(graph, *words):
+    save(Path("model.onnx"), graph)
+    ran = command("init", "model.onnx", *words)
+    return ran.status, tomllib.loads(CONFIG.read_text())["models"]["model.onnx"]
+
+
+def test_a_limit_becomes_a_contract_that_a_worse_export_breaks(tmp_path):
+    save(Path("model.onnx"), models.table(50))
+    assert shapefuzz("init", "model.onnx", *ENOUGH, cwd=tmp_path).status == 0
+    assert tomllib.loads(CONFIG.read_text()) == {"format": 1, "models": {"model.onnx": {"dims": {"length": "1..50"}}}}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "shapefuzz.toml"]
+    assert [command("run", "--seed", seed, *ENOUGH).status for seed in (1, 2, 3)] == [0, 0, 0]
+    save(Path("model.onnx"), models.table(49))
+    assert command("run", *ENOUGH).status == 1
+
+
+@pytest.mark.parametrize(
+    ("graph", "dims"),
+    [(MULTIPLE_OF_FOUR, {"batch": "1..", "length": "4..:4"}), (models.SQUARE, {"width": "height", "height": "1.."})],
+    ids=["period", "tie"],
+)
+def test_a_range_stays_open_where_no_limit_was_seen(graph, dims):
+    assert init(graph, "--max-cases", 250) == (0, {"dims": dims})
+
+
+def test_a_limit_that_no_range_can_say_is_known():
+    status, table = init(models.JOINT, "--max-cases", 250)
+    assert status == 0
+    assert [name.split("-")[:2] for name in table["known"]] == [["error", "lookup"]]
+    assert command("run", "--seed", 1, *ENOUGH).status == command("replay").status == 0
+
+
+@pytest.mark.parametrize(
+    ("graph", "left"),
+    [
+        (models.BAKED, {"dims": {}}),
+        *((graph, {"dims": {"length": "1.."}, "known": {}}) for graph in (NAN_WHEN_LONG, NEEDS_A_HIT)),
+    ],
+    ids=["pinned", "wrong numbers", "values"],
+)
+def test_a_fault_is_offered_once_and_never_accepted(graph, left):
+    assert init(graph, *ENOUGH) == (1, left)
+    text = CONFIG.read_text()
+    assert (init(graph, *ENOUGH), CONFIG.read_text()) == ((1, left), text)
+    accepted, offers = re.subn(r'(?m)^# ([\w-]+ = ".*")$', r"\1", text)
+    CONFIG.write_text(accepted)
+    assert (offers, command("run", *ENOUGH).status) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[models."./model.onnx".dims]\nbatch   = "1..4"  # our server\n\n# the other one\n[models.other]\nseed = 1',
+        '[models."./model.onnx"]\ndims = { batch   = "1..4" }  # our server\n',
+        '[models."./model.onnx"]\ndims.batch   = "1..4"  # our server\n',
+    ],
+    ids=["heading", "inline", "dotted"],
+)
+def test_edits_comments_and_line_ends_stay(table):
+    save(Path("model.onnx"), MULTIPLE_OF_FOUR)
+    CONFIG.write_bytes(f"# ours\n{table}".replace("\n", "\r\n").encode("utf-8-sig"))
+    assert command("init", "model.onnx", "--max-cases", 250).status == 0
+    content = CONFIG.read_bytes()
+    assert content.startswith(b"\xef\xbb\xbf# ours\r\n")
+    assert content.count(b"\n") == content.count(b"\r\n")
+    text = content.decode("utf-8-sig")
+    assert tomllib.loads(text)["models"]["./model.onnx"] == {"dims": {"batch": "1..4", "length": "4..:4"}}
+    assert 'batch   = "1..4"' in text
+    assert "# our server" in text
+    assert "other" not in table or "# the other one\r\n[models.other]" in text
+    assert "init changes no line" in refusal("init", "model.onnx", "--dim", "batch=1..8")
+
+
+def test_the_flags_that_it_rests_on_go_into_pyproject(monkeypatch):
+    pyproject = Path("pyproject.toml").absolute()
+    pyproject.write_text('[tool.shapefuzz]\nseed = 2\n\n[tool.other]\nkey = "kept"\n')
+    save(Path("m/model.onnx"), models.HEALTHY)
+    monkeypatch.chdir("m")
+    np.save("x.npy", np.ones((1, 2, 2), np.float32))
+    words = ("--sample", "x.npy", "--values", "x=0..1", "--memory", "1G", "--max-cases", 30)
+    assert command("init", "model.onnx", *words).status == 0
+    table = {"samples": ["m/x.npy"], "memory": "1024M", "dims": {"batch": "1.."}, "values": {"x": "0..1"}}
+    tools = {"shapefuzz": {"seed": 2, "models": {"m/model.onnx": table}}, "other": {"key": "kept"}}
+    assert tomllib.loads(pyproject.read_text()) == {"tool": tools}
+
+
+def test_a_model_that_cannot_be_tested_gets_no_contract():
+    Path("model.onnx").touch()
+    assert command("init", "model.onnx").status == 2
+    assert not CONFIG.exists()

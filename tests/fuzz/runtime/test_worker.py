@@ -1,0 +1,227 @@
+"""The worker and its supervisor, with real processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from core_models import ABORTING_GRU, ENDLESS_LOOP, build, skip_unless_it_kills_the_runtime
+from harness import COMMAND, ENVIRONMENT, save
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import Interrupted
+from shapefuzz.core.targets import Target
+from shapefuzz.runtime import runner as supervisor
+from shapefuzz.runtime.runner import Program, Runner
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals and named pipes")
+DOUBLE = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
+FILL = """g (int64[1] x) => (float y) {
+    many = ConstantOfShape <value = float[1] {1}> (x)
+    sums = CumSum(many, $0)
+    y = ReduceMax <keepdims = 0> (sums)
+}"""
+PATIENCE = 60
+
+
+def ones(size):
+    return {"x": np.ones(size, np.float32)}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def cpu_seconds(process):
+    return process.cpu_times().user
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder = folder
+        self.runner = Runner(Target(), Settings(timeout=PATIENCE, memory=64 * 2**20), threading.Event())
+        self._others = psutil.Process().children()
+
+    def program(self, text):
+        return Program(build(text).SerializeToString(), self.folder)
+
+    def workers(self):
+        return [child for child in psutil.Process().children() if child not in self._others]
+
+    def assert_it_still_works(self):
+        assert self.runner.run(self.program(DOUBLE), ones(3)).outputs["y"].data.tolist() == [2, 2, 2]
+
+    def run_for_ever(self, meanwhile):
+        """Calls `meanwhile` with the worker, once that is deep in a loop."""
+        endless = self.program(ENDLESS_LOOP)
+        assert self.runner.load(endless).ok
+        [worker] = self.workers()
+        idle = cpu_seconds(worker)
+
+        def act():
+            wait_until(lambda: cpu_seconds(worker) > idle + 0.03)
+            meanwhile(worker)
+
+        threading.Thread(target=act, daemon=True).start()
+        return self.runner.run(endless, ones(1))
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    yield bench
+    bench.runner.close()
+    assert bench.workers() == []
+
+
+def test_one_worker_outlives_errors_and_load_errors(bench):
+    bench.assert_it_still_works()
+    workers = bench.workers()
+    error = bench.runner.run(bench.program("g (float[n] x) => (float[2] y) { y = Reshape(x, $[2]) }"), ones(3))
+    refusal = bench.runner.run(bench.program("g (float[n] x) => (float[n] y) { y = Not(x) }"), ones(3))
+    assert (error.status, error.at_load) == ("error", False)
+    assert (refusal.status, refusal.at_load) == ("load_error", True)
+    bench.assert_it_still_works()
+    assert bench.workers() == workers
+
+
+def test_an_evicted_model_is_loaded_again(bench):
+    programs = [bench.program(f"g (float[n] x) => (float[n] y) {{ y = Mul(x, ${n}.0) }}") for n in range(6)]
+    results = [bench.runner.run(program, ones(1)).outputs["y"].data.item() for program in programs * 2]
+    assert results == [*range(6)] * 2
+
+
+def test_a_large_output_is_summed_up_unless_its_data_is_asked_for(bench):
+    logarithm = bench.program("g (float[n] x) => (float[n] y) { y = Log(x) }")
+    feed = {"x": np.arange(100, dtype=np.float32)}
+    assert bench.runner.run(logarithm, feed).outputs["y"] == ((100,), "float32", False, True, None)
+    assert bench.runner.run(logarithm, feed, data=True).outputs["y"].data[1] == 0
+
+
+@posix_only
+def test_an_abort_in_a_kernel_is_a_crash(bench):
+    path = save(bench.folder / "gru.onnx", build(ABORTING_GRU))
+    skip_unless_it_kills_the_runtime(path, (5, 0, 2))
+    outcome = bench.runner.run(Program(str(path), bench.folder), ones((5, 0, 2)))
+    assert outcome.status == "crash"
+    assert outcome.message.startswith("the process died of SIG")
+    bench.assert_it_still_works()
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("name", "status", "words"),
+    [("SIGSEGV", "crash", "died of SIGSEGV"), ("SIGKILL", "out_of_memory", "the system killed")],
+)
+def test_a_worker_that_dies_of_a_signal_is_replaced(bench, name, status, words):
+    outcome = bench.run_for_ever(lambda worker: worker.send_signal(signal.Signals[name]))
+    assert outcome.status == status
+    assert words in outcome.message
+    bench.assert_it_still_works()
+
+
+def test_a_hang_ends_its_worker_and_is_charged_to_no_budget(bench):
+    endless = bench.program(ENDLESS_LOOP)
+    assert bench.runner.run(endless, ones(8)).ok
+    [worker] = bench.workers()
+    outcome = bench.runner.run(endless, ones(1), timeout=0.2)
+    assert (outcome.status, outcome.message) == ("hang", "no result after 0.2 s")
+    assert bench.runner.waited == outcome.seconds > 0
+    assert is_gone(worker)
+    bench.assert_it_still_works()
+
+
+def test_a_case_over_the_memory_limit_is_stopped(bench):
+    fill = bench.program(FILL)
+    assert bench.runner.run(fill, {"x": np.array([1000], np.int64)}).ok
+    assert bench.runner.run(fill, {"x": np.array([2**27], np.int64)}).status == "out_of_memory"
+    bench.assert_it_still_works()
+
+
+def test_an_allocation_that_the_system_refuses_is_out_of_memory(bench):
+    assert bench.runner.run(bench.program(FILL), {"x": np.array([2**50], np.int64)}).status == "out_of_memory"
+
+
+@posix_only
+def test_loading_has_a_time_limit_too(bench, monkeypatch):
+    os.mkfifo(stalled := bench.folder / "stalled.onnx")
+    with monkeypatch.context() as patch:
+        patch.setattr(supervisor, "_LOAD_TIMEOUTS", 0.2 / PATIENCE)
+        outcome = bench.runner.load(Program(str(stalled), bench.folder))
+    assert (outcome.status, outcome.at_load) == ("hang", True)
+    bench.assert_it_still_works()
+
+
+def test_a_stop_ends_the_case_in_flight(bench):
+    with pytest.raises(Interrupted):
+        bench.run_for_ever(lambda worker: bench.runner.stop.set())
+    assert bench.workers() == []
+
+
+@posix_only
+def test_the_worker_leaves_ctrl_c_to_its_supervisor(bench):
+    bench.assert_it_still_works()
+    [worker] = bench.workers()
+    worker.send_signal(signal.SIGINT)
+    bench.assert_it_still_works()
+    assert os.getpgid(worker.pid) == worker.pid
+
+
+def test_telemetry_is_off_in_the_worker_whatever_the_parent_has(bench, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    bench.assert_it_still_works()
+    assert bench.workers()[0].environ()["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_a_module_in_the_working_folder_does_not_shadow_the_runtime(bench, monkeypatch):
+    (bench.folder / "onnxruntime.py").write_text("raise SystemExit('shadowed')")
+    monkeypatch.chdir(bench.folder)
+    bench.assert_it_still_works()
+
+
+def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
+    save(tmp_path / "endless.onnx", build(ENDLESS_LOOP))
+    command = [*COMMAND, "run", "endless.onnx", "--dim", "length=1", "--timeout", "1h"]
+    environment = ENVIRONMENT | {"TMPDIR": str(tmp_path)}  # a killed process cannot clear its scratch folder
+    parent = psutil.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL)
+    workers = []
+    try:
+        wait_until(lambda: any(cpu_seconds(child) > 0.7 for child in parent.children(recursive=True)))
+        workers = parent.children(recursive=True)
+        parent.kill()
+        wait_until(lambda: all(map(is_gone, workers)))
+    finally:
+        for process in (parent, *workers):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        parent.wait()
+
+
+def test_the_main_process_never_imports_the_runtime(tmp_path):
+    save(tmp_path / "model.onnx", build(DOUBLE))
+    code = (
+        "import pathlib, sys, threading\n"
+        "from shapefuzz.engine import smoke, trial\n"
+        "report = trial.run_trial(\n"
+        "    pathlib.Path('model.onnx'), trial.Settings(max_cases=5), smoke.smoke_search, id, threading.Event())\n"
+        "print(report.status, 'onnxruntime' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.stdout == "passed False\n", done.stderr

@@ -1,0 +1,134 @@
+import pytest
+
+from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from strategy_models import assert_accepted, build, space_of, ties_of
+
+ADD = "y = Add(a, b)"
+FIRST = "y = Identity(a)"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "ties"),
+    [
+        ("float[n, 2] a, float[n, 2] b", ADD, {}),
+        ("float[n, 2] a, float[m, 2] b", ADD, {"m": "n"}),
+        ("float[?, 2] a, float[?, 2] b", ADD, {"b:0": "a:0"}),
+        ('float["?", "?"] a, float["?", "?"] b', ADD, {"b:0": "a:0", "b:1": "a:1"}),
+        ("float[-1, 2] a, float[-1, 2] b", ADD, {"b:0": "a:0"}),
+        ("float[n, p] a, float[m, q] b", "y = Concat<axis=1>(a, b)", {"m": "n"}),
+        ("float[n, 2] a, float[m, 2] b", FIRST, {}),
+        ('float[n] a, float["n + 1"] b', FIRST, {"n + 1": "n + 1"}),
+        ('float["2*n"] a, float["3*n"] b', FIRST, {"2*n": "2 * n", "3*n": "3 * n"}),
+        ('float["batch-size"] a', FIRST, {}),
+        ("float[p] a, float[q] b, float[r] c", "j = Concat<axis=0>(a, b) y = Add(j, c)", {"r": "p + q"}),
+        ("float[batch, k] a", "y = MatMul(a, w)", {"k": "3"}),
+    ],
+)
+def test_ties_come_from_names_and_from_the_graph(inputs, body, ties):
+    model = build(inputs, body, w=(3, 2))
+    assert ties_of(space_of(model)) == ties
+    assert_accepted(model)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("float[p, q] a", "t = Transpose(a) y = Add(a, t)"),
+        ("float[p] a, float[3] b", ADD),
+        ("float[batch, length] a", "y = MatMul(a, w)"),
+    ],
+)
+def test_a_fault_is_not_taken_for_a_constraint(inputs, body):
+    assert not space_of(build(inputs, body, w=(3, 2))).ties
+
+
+@pytest.mark.parametrize(("min_dim", "sizes"), [(0, "0..:4"), (1, "4..:4")])
+def test_a_named_multiple_steps(min_dim, sizes):
+    assert str(space_of(build('float["4*h"] a', FIRST), min_dim=min_dim).dims["4*h"].sizes) == sizes
+
+
+@pytest.mark.parametrize("total", ["opaque", "?", '"past + new"'])
+def test_a_mask_is_as_long_as_past_and_new(total):
+    model = build(
+        f"int64[batch, new] ids, float[batch, past, 4] cache, float[batch, {total}] mask",
+        "e = Gather(table, ids) j = Concat<axis=1>(cache, e) m = Unsqueeze(mask, last) y = Mul(j, m)",
+        table=(9, 4),
+        last=[-1],
+    )
+    assert list(ties_of(space_of(model)).values()) == ["past + new"]
+    assert_accepted(model)
+
+
+@pytest.mark.parametrize(("new", "total"), [("new", "past + new"), (1, "past + 1")])
+def test_past_plus_one_stands_for_every_new_token(new, total):
+    model = build(f'int64[batch, {new}] a, float[batch, past, 4] k, int64[batch, "past + 1"] mask', FIRST)
+    assert ties_of(space_of(model)) == {"past + 1": total}
+
+
+def test_a_single_step_is_not_tied_to_the_length_of_another_sequence():
+    inputs = 'int64[batch, 1] a, float[batch, frames, 4] e, float[batch, past, 4] k, int64[batch, "past + 1"] mask'
+    assert ties_of(space_of(build(inputs, FIRST))) == {"past + 1": "past + 1"}
+
+
+def test_fused_attention_gets_a_full_mask_of_the_total_length():
+    model = build(
+        "float[1, new, 16] x, int64[1, total_length] mask, float[1, 1, past, 16] k, float[1, 1, past, 16] v",
+        """sum = ReduceSum<keepdims=0>(mask, axes) last = Sub(sum, one) lengths = Cast<to=6>(last)
+        shape = Shape(mask) size = Gather(shape, one) total = Cast<to=6>(size)
+        y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, k, v, lengths, total)""",
+        axes=[1],
+        one=1,
+    )
+    assert ties_of(space_of(model)) == {"total_length": "past + new"}
+    assert all(feed["mask"].all() for feed in assert_accepted(model))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("past_sequence_length", "cache"),
+        ("past_decoder_sequence_length", "cache"),
+        ("past_encoder_sequence_length", "length"),
+        ("enc_cache_len", "length"),
+        ("cache_dynamic_axes_1", "length"),
+        ("height", "side"),
+        ("image_batch_size", "batch"),
+    ],
+)
+def test_kind_by_name(name, kind):
+    space = space_of(build(f"float[batch, {name}, 8] a", FIRST))
+    assert space.dims[name].kind == kind
+    assert (space.oddity(space.recipe({name: 0})) is None) == (kind == "cache")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "batch"),
+    [
+        ("float[N, 3] a", FIRST, "N"),
+        ("float[?, 3] a", FIRST, None),
+        ("float[?, 3] a", "s = Softmax(a) y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1, 2]>(s)", "a:0"),
+        ("float[?, 3, ?] a", "y = GlobalAveragePool(a)", "a:0"),
+        ("float[?, ?, 3] a", "y = RNN<hidden_size=3>(a, w, w)", "a:1"),
+        ("float[N, 3] a, int64[N, 3] i", "y = ScatterElements(a, i, a)", None),
+    ],
+)
+def test_batch_by_name_or_operator(inputs, body, batch):
+    assert space_of(build(inputs, body, w=(1, 3, 3))).batch == batch
+
+
+@pytest.mark.parametrize(("formula", "batch"), [("rows", "rows"), (1, None), (("+", ("rows", 1)), None)])
+def test_the_batch_stays_a_free_dim_when_it_is_tied(formula, batch):
+    space = space_of(build("float[batch] a, float[rows] b", FIRST)).tie("batch", formula, "a test")
+    assert space.batch == batch
+    assert (space.dims["rows"].kind == "batch") == bool(batch)
+    assert space.batch_axes == ({"a": 0, "b": 0} if batch else {})
+
+
+@pytest.mark.parametrize(
+    ("dims", "strides", "kernel", "rows", "size"),
+    [("t", [2], (2, 3, 1), 1500, 3000), ("t, u", [14, 14], (2, 3, 14, 14), 577, 336)],
+)
+def test_the_size_that_fills_a_position_table_is_tried(dims, strides, kernel, rows, size):
+    body = f"c = Conv<strides={strides}>(a, w) r = Reshape(c, flat) t = Transpose<perm=[0, 2, 1]>(r) y = Add(t, table)"
+    model = build(f"float[1, 3, {dims}] a", body, w=kernel, flat=[1, 2, -1], table=(rows, 2))
+    assert size in sizes_to_try(space_of(model), "t")

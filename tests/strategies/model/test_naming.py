@@ -1,0 +1,41 @@
+import numpy as np
+import onnx.parser
+import pytest
+
+from hypothesis_onnx import InputError
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.naming import normalise
+from strategy_models import build, runner
+
+
+def with_function(body):
+    return onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20, "local": 1]>
+        g (float x) => (float y) {{ a = local.F(x) y = local.F(a) }}
+        <domain: "local", opset_import: ["": 20, "local": 1]> F (p) => (q) {{ {body} }}""")
+
+
+def test_nodes_are_sorted_and_unnamed_ones_called_after_their_output():
+    model = build("float x", "y = Abs(a) a = Neg(x)")
+    assert normalise(model, "m.onnx") == {}
+    assert [node.name for node in model.graph.node] == ["Neg_a", "Abs_y"]
+
+
+def test_names_that_repeat_across_branches_become_unique_and_results_stay():
+    branch = "g () => (float r) {{ [step] r = {}(x) }}"
+    body = f"[pick] y = If<then_branch={branch.format('Neg')}, else_branch={branch.format('Abs')}>(c)"
+    model = build("float x, bool c", body)
+    assert normalise(model, "m.onnx") == {"step~2": "step"}
+    graph, run = Graph(model), runner(model)
+    assert graph.scope["step~2"] == (("pick", "else_branch"),)
+    assert graph.nodes["step"].output != graph.nodes["step~2"].output
+    assert [run({"x": np.array(2, np.float32), "c": np.array(flag)})[0] for flag in (True, False)] == [-2, 2]
+
+
+def test_functions_are_inlined():
+    normalise(model := with_function("q = Neg(p)"), "m.onnx")
+    assert [node.op_type for node in Graph(model).nodes.values()] == ["Neg", "Neg"]
+
+
+def test_a_function_that_calls_itself_is_refused():
+    with pytest.raises(InputError, match="'F' calls itself"):
+        normalise(with_function("q = local.F(p)"), "m.onnx")
