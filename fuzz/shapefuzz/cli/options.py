@@ -70,6 +70,7 @@ ranges = together(
         _pairs("batch=1..32"),
         "Sizes of a dim, or of INPUT:AXIS: 1..32, 1.., 1,8, 32..1024:32, past+new.",
     ),
+    _repeated("--where", "where", "FORMULA", tuple, "A condition on several dims: 'past + new <= 1024'."),
     click.option(
         "--min-dim", type=click.IntRange(0), metavar="N", help="Smallest size of any other dim.  [default: 0]"
     ),

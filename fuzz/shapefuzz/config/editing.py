@@ -9,7 +9,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table, Whitespace
+from tomlkit.items import Array, Table, Whitespace
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.contracts import Clause, Contract
@@ -31,7 +31,7 @@ _UNRECORDED = ("time", "max-cases", "seed", "reduce-time", *SHARED_KEYS)
 def require_no_conflict(table: Layer, flags: Layer) -> None:
     """A contract that was measured under a flag would not hold under a line that says otherwise."""
     for key, value in flags.values.items():
-        if (written := key.replace("_", "-")) in _UNRECORDED or key not in table.values:
+        if (written := key.replace("_", "-")) in (*_UNRECORDED, "where") or key not in table.values:
             continue
         was = table.values[key]
         pairs = (
@@ -57,12 +57,14 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
         "values": _stated(given.pop("values", {})),
         "known": list(contract.known),
     }
+    conditions = [*(Clause("", formula, "") for formula in given.pop("where", ())), *getattr(contract, "where", ())]
     route = [*(("tool", "shapefuzz") if path.name == PYPROJECT else ()), "models", name]
     try:
         if _table_at(tomlkit.parse(text), route) is None and not text.endswith("\n\n"):
             text += "\n"
-        if given or not any(tables.values()):
+        if given or conditions or not any(tables.values()):
             text = _complete(text, route, given, ())
+        text = _with_conditions(text, route, conditions) if conditions else text
         for key, clauses in tables.items():
             text = _complete(text, [*route, key], {}, clauses) if clauses else text
         edited = text.replace("\n", newline).encode(encoding)
@@ -114,6 +116,35 @@ def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: I
         return f"{text}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
     with _before_the_gap(table):
         _fill(table, fresh, clauses)
+    return tomlkit.dumps(document)
+
+
+def _with_conditions(text: str, route: list[str], clauses: Iterable[Clause]) -> str:
+    """Add what the table's `where` lacks. A single condition becomes a list when it gets company."""
+    document = tomlkit.parse(text)
+    table = _table_at(document, route)
+    old = table.get("where", tomlkit.array())
+    stated, old_lines = [old] if isinstance(old, str) else list(old), old.as_string()
+    conditions, added = old if isinstance(old, Array) else tomlkit.array(), False
+    if isinstance(old, str):
+        conditions.add_line(str(old))
+    for clause in clauses:
+        offer, comment = tomlkit.string(clause.value).as_string() + ",", printable(clause.comment)
+        if clause.value in stated or (not clause.accepted and offer in old_lines):
+            continue
+        stated.append(clause.value)
+        added = True
+        if clause.accepted:
+            conditions.add_line(clause.value, comment=comment or None)
+        else:
+            for line in (*textwrap.wrap(comment, _COMMENT_WIDTH), offer):
+                conditions.add_line(comment=line)
+    if not added:
+        return text
+    conditions.add_line(indent="")
+    if "where" not in table or isinstance(old, str):
+        with _before_the_gap(table):
+            table["where"] = conditions
     return tomlkit.dumps(document)
 
 

@@ -99,6 +99,12 @@ def _sizes(value: Any) -> str:
     return spec
 
 
+def _formula(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise _refuse(value, 'a condition in quotes, such as "past + new <= 1024"')
+    return value
+
+
 def _reason(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise _refuse(value, "the reason why it is accepted, in quotes")
@@ -127,6 +133,7 @@ def _misplaced(name: str) -> str:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "dims": _table(_sizes, 'batch = "1..32"'),
+    "where": lambda value: tuple(map(_formula, _items(value))),
     "min-dim": _whole(0),
     "values": _table(_spec, 'ids = "0..99"'),
     "samples": lambda value: tuple(map(path_of, _items(value))),
