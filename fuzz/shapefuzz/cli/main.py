@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import tempfile
 import warnings
 
 import click
@@ -14,6 +13,7 @@ from shapefuzz.cli.inspect import inspect
 from shapefuzz.cli.minimize import minimize
 from shapefuzz.cli.replay import replay
 from shapefuzz.cli.run import run
+from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.version import __version__
 
@@ -57,8 +57,8 @@ def main() -> None:
 def _status() -> int:
     try:
         # Hypothesis would otherwise leave a .hypothesis folder in the user's project.
-        with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
-            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        with scratch_folder() as scratch:
+            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
             return int(shapefuzz.main(prog_name="shapefuzz", standalone_mode=False) or 0)
     except (click.Abort, Interrupted, KeyboardInterrupt):
         return _INTERRUPTED

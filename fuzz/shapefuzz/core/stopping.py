@@ -1,4 +1,4 @@
-"""Ending work early: on Ctrl-C or SIGTERM, or when its time is spent."""
+"""Ending work early: on Ctrl-C, SIGTERM or a closed terminal, or when its time is spent."""
 
 import contextlib
 import signal
@@ -17,7 +17,7 @@ class OutOfTime(Exception):
 
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
-    """An event that the first Ctrl-C or SIGTERM sets, so that work ends between steps. A second one ends it at once."""
+    """An event that the first signal sets, so that work ends between steps. A second Ctrl-C ends it at once."""
     stop = threading.Event()
 
     def ask_to_stop(number: int, frame: FrameType | None) -> None:
@@ -26,8 +26,10 @@ def stop_on_signals() -> Iterator[threading.Event]:
         stop.set()
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, ask_to_stop) for number in numbers}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, ask_to_stop) for number in numbers if on_main_thread}
     try:
         yield stop
     finally:
