@@ -1,9 +1,13 @@
 """The error for anything that a user can put right."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
 
 MOST_NAMES_LISTED = 12
+_NAMES = reprlib.Repr()
+# Longer than any name that an exporter writes.
+_NAMES.maxstring = 200
 
 
 class InputError(ValueError):
@@ -11,7 +15,7 @@ class InputError(ValueError):
 
 
 def listing(names: Iterable[str]) -> str:
-    quoted = [repr(name) for name in names]
+    quoted = [_NAMES.repr(name) for name in names]
     if len(quoted) > MOST_NAMES_LISTED:
         quoted[MOST_NAMES_LISTED:] = [f"{len(quoted) - MOST_NAMES_LISTED} more"]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]])) or "none"
@@ -21,4 +25,4 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """' Did you mean ...?', or nothing when no choice is close."""
     names = list(choices)
     close = difflib.get_close_matches(word, names, n=1) or [name for name in names if word and word in name]
-    return f" Did you mean {close[0]!r}?" if close else ""
+    return f" Did you mean {_NAMES.repr(close[0])}?" if close else ""

@@ -33,6 +33,6 @@ class Names:
 def read_names(model: Path) -> Names | None:
     """None for a model that cannot be read, which its own test will report."""
     try:
-        return Names(space_from_names(read_inputs(read_model(model), str(model)), 0))
+        return Names(space_from_names(read_inputs(read_model(model, light=True), str(model)), 0))
     except InputError:
         return None

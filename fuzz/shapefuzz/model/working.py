@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+import shutil
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,22 +12,33 @@ from pathlib import Path
 import onnx
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.samples import free_overridden_weights
 from hypothesis_onnx.model.graph import Graph, attribute
-from hypothesis_onnx.model.loading import TEXT_SUFFIXES, read_model
+from hypothesis_onnx.model.loading import is_text_model, read_model
 from hypothesis_onnx.model.naming import normalise
-from hypothesis_onnx.model.weights import Extent, byte_size, extent_of, is_external, set_extent, tensors_in
+from hypothesis_onnx.model.weights import (
+    OWN_FILE,
+    byte_size,
+    extent_of,
+    is_external,
+    lies_beside,
+    set_extent,
+    tensors_in,
+    weight_files,
+)
 from shapefuzz.model.relaxing import relax
 
-# Smaller tensors stay inside the copy, where shape inference can read them.
-_SMALLEST_SPILLED = 16 * 1024
-_ALIGNMENT = 4096
+# The thread must win the interpreter's lock back after each block, so blocks are large.
+_HASHED_AT_ONCE = 2**23
+# A file's inode, size and time of change.
+_Stamp = tuple[int, int, int]
 
 
 @dataclass
 class WorkingModel:
     path: Path
     graph: Graph
-    # Where the copy's external weights are.
+    # Where the copy's weights are. Those that the user's file embeds are read from that file.
     folder: Path
     # The user's name for each node whose name had to be made unique.
     user_names: dict[str, str]
@@ -36,6 +48,7 @@ class WorkingModel:
     weight_bytes: int
     # The size that each dim had before --relax made it dynamic.
     relaxed: dict[str, int]
+    _stamps: Mapping[Path, _Stamp | None]
     _digest: Future[str] | None = None
 
     def user_name(self, node: str) -> str:
@@ -54,6 +67,15 @@ class WorkingModel:
         types |= {value.type.tensor_type.elem_type for value in self.graph.model.graph.input}
         return types | {attribute(node, "to") for node in self.graph.nodes.values() if node.op_type == "Cast"}
 
+    def require_unchanged(self) -> None:
+        """Workers read the user's files again and again, so nothing holds once one of them has changed."""
+        for file, stamp in self._stamps.items():
+            if (now := _stamp(file)) != stamp:
+                raise InputError(
+                    f"{file} was {'changed' if now else 'deleted'} while it was being tested, so there is no verdict. "
+                    "Run again when nothing writes to it."
+                )
+
     def start_digest(self) -> None:
         """Hash the files in the background, while the caller waits for its workers."""
         if self._digest is None:
@@ -63,64 +85,75 @@ class WorkingModel:
 
     @property
     def digest(self) -> str:
-        """SHA-256 of the model file followed by its weight files."""
+        """SHA-256 of the model file followed by its weight files, as they were when the model was opened."""
         self.start_digest()
         assert self._digest
+        wait([self._digest])
+        self.require_unchanged()
         return self._digest.result()
 
     def _hash_files(self) -> str:
         digest = hashlib.sha256()
         for path in (self.path, *self.weight_files):
             with path.open("rb") as file:
-                while block := file.read(2**22):
+                while block := file.read(_HASHED_AT_ONCE):
                     digest.update(block)
         return digest.hexdigest()
 
 
-def open_model(path: Path, scratch: Path, relaxed_axes: Iterable[str] = ()) -> WorkingModel:
-    model = read_model(path)
+def open_model(
+    path: Path, scratch: Path, relaxed_axes: Iterable[str] = (), samples: Iterable[Path] = ()
+) -> WorkingModel:
+    """The samples matter only where they set a weight that the model lets its caller override."""
+    stamps = {path: _stamp(path)}
+    model = read_model(path, light=True)
+    files = weight_files(model, path)
+    beside = tuple(file for location, file in files.items() if location != OWN_FILE)
+    stamps |= {file: _stamp(file) for file in beside if file != path}
     weight_bytes = sum(map(byte_size, tensors_in(model)))
-    if files := tuple(dict.fromkeys(extent_of(t).location for t in tensors_in(model) if is_external(t))):
-        folder = _follow_links(model, path.parent)
-    else:
-        folder = scratch
-        if _spill_weights(model, scratch / "weights.bin"):
-            model = onnx.ModelProto.FromString(model.SerializeToString())  # only a new message frees the old bytes
+    folder = _point_at_real_files(model, files, scratch) if files else scratch
     if model.ir_version < 4:
         _unlist_weights(model)
+    free_overridden_weights(model, samples)
     user_names = normalise(model, str(path))
-    weight_files = tuple(path.parent / name for name in files)
     relaxed = relax(model, relaxed_axes, str(path)) if relaxed_axes else {}
-    runs_as_given = path.suffix not in TEXT_SUFFIXES and not relaxed
-    return WorkingModel(path, Graph(model), folder, user_names, runs_as_given, weight_files, weight_bytes, relaxed)
+    can_be_opened = _is_utf_8(path.absolute()) and all(lies_beside(file, path) for file in beside)
+    runs_as_given = can_be_opened and not is_text_model(path) and not relaxed
+    return WorkingModel(path, Graph(model), folder, user_names, runs_as_given, beside, weight_bytes, relaxed, stamps)
 
 
-def _follow_links(model: onnx.ModelProto, home: Path) -> Path:
-    """Point at the real files, since a runtime refuses links from a model that it gets as bytes."""
-    tensors = list(filter(is_external, tensors_in(model)))
-    real = {name: Path(os.path.realpath(home / name)) for name in {extent_of(tensor).location for tensor in tensors}}
+def _stamp(file: Path) -> _Stamp | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _is_utf_8(path: Path) -> bool:
+    """Runtimes take no other path."""
+    return str(path).encode(errors="replace") == os.fsencode(path)
+
+
+def _point_at_real_files(model: onnx.ModelProto, files: Mapping[str, Path], scratch: Path) -> Path:
+    """A runtime refuses links from a model that it gets as bytes. Returns the folder that the locations start from."""
+    real = {location: Path(os.path.realpath(file)) for location, file in files.items()}
+    if not all(map(_is_utf_8, real.values())) or len({file.anchor for file in real.values()}) > 1:
+        real = {location: _copy(file, scratch / f"weights_{n}") for n, (location, file) in enumerate(real.items())}
     folder = Path(os.path.commonpath([file.parent for file in real.values()]))
-    for tensor in tensors:
+    for tensor in filter(is_external, tensors_in(model)):
         extent = extent_of(tensor)
         set_extent(tensor, extent._replace(location=real[extent.location].relative_to(folder).as_posix()))
     return folder
 
 
-def _spill_weights(model: onnx.ModelProto, spill: Path) -> bool:
-    large = [t for t in tensors_in(model) if t.HasField("raw_data") and t.ByteSize() >= _SMALLEST_SPILLED]
-    if not large:
-        return False
+def _copy(file: Path, copy: Path) -> Path:
     try:
-        with spill.open("wb") as file:
-            for tensor in large:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                offset = file.tell()
-                set_extent(tensor, Extent(spill.name, offset, file.write(tensor.raw_data)))
+        return shutil.copyfile(file, copy)
     except OSError as error:
         raise InputError(
-            f"the weights cannot be copied to {spill.parent}: {error.strerror}. Free some space, or set TMPDIR."
+            f"the weights cannot be copied to {copy.parent}: {error.strerror}. Free some space, or set TMPDIR."
         ) from None
-    return True
 
 
 def _unlist_weights(model: onnx.ModelProto) -> None:

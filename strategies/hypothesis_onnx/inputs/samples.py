@@ -1,14 +1,16 @@
-"""Reads real inputs: .npz, .npy, ONNX .pb files, a test_data_set folder, or Polygraphy's JSON."""
+"""Reads real inputs: .npz, .npy, ONNX .pb files, a test_data_set folder, Polygraphy's JSON, pictures and audio."""
 
 import base64
+import contextlib
 import io
 import json
 import re
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,34 +18,88 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from hypothesis_onnx.errors import InputError, listing, suggestion
+from hypothesis_onnx.inputs.media import READERS, Assumption, Stated
 from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.files import refuse_lfs_pointer
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
 
-_FORMATS = "Give a .npz, .npy or .pb file, a test_data_set folder, or Polygraphy's saved inputs (.json)."
+_FORMATS = (
+    "Give a .npz, .npy or .pb file, a test_data_set folder, Polygraphy's saved inputs (.json), "
+    "a picture such as .png or .jpg, or audio such as .wav or .flac."
+)
 _UNREADABLE = (
     *(ValueError, TypeError, LookupError, EOFError, AttributeError, OverflowError, MemoryError, RuntimeError),
     *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, DecodeError),
 )
+_NUMPY_STARTS = (b"\x93NUMPY", b"PK")
 
 
-def read_samples(paths: list[Path], inputs: tuple[Port, ...]) -> tuple[Feed, ...]:
+class Samples(NamedTuple):
+    feeds: tuple[Feed, ...]
+    # How each picture and each recording became a tensor.
+    assumptions: tuple[Assumption, ...]
+
+
+def load_samples(
+    paths: Iterable[Path], inputs: tuple[Port, ...], values: Mapping[str, str], dims: Mapping[str, str]
+) -> Samples:
+    """Pictures and audio are scaled to the user's `values`, and fitted to the sizes in `dims`."""
+    feeds, assumptions = [], []
+    for path in paths:
+        with _reading(path):
+            if read := READERS.get(path.suffix.lower()):
+                feed, assumption = read(path, inputs, Stated(values, dims))
+                assumptions.append(assumption)
+            found = [feed] if read else _parse(path, inputs)
+            feeds += [conform(feed, inputs, f"sample {path}") for feed in found]
+    return Samples(_joined(feeds), tuple(assumptions))
+
+
+def read_samples(paths: Iterable[Path], inputs: tuple[Port, ...]) -> tuple[Feed, ...]:
+    return load_samples(paths, inputs, {}, {}).feeds
+
+
+def free_overridden_weights(model: onnx.ModelProto, paths: Iterable[Path]) -> None:
+    """A weight that is listed as an input is only a default. If the samples set it, make it an input like any other."""
+    graph = model.graph
+    defaults = {value.name for value in graph.input} & {tensor.name for tensor in graph.initializer}
+    if not defaults or model.ir_version < 4:
+        return
+    inputs, feeds = tuple(map(port_of, fed_inputs(graph))), []
+    for path in paths:
+        with _reading(path):
+            if path.suffix.lower() in READERS or (path.suffix.lower() == ".npy" and path.stem in defaults):
+                feeds.append({path.stem: None})
+            else:
+                feeds += _parse(path, inputs)
+    samples = _joined(feeds)
+    overridden = defaults & {name for sample in samples for name in sample}
+    if partly := sorted(name for name in overridden if not all(name in sample for sample in samples)):
+        raise InputError(f"only some samples set the weight {partly[0]!r}. Set it in all of them, or in none.")
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in overridden:
+            del graph.initializer[index]
+
+
+def _joined(parts: Iterable[Feed]) -> tuple[Feed, ...]:
     """One feed for each sample. Files that each hold other inputs of the model make one sample together."""
     feeds: list[Feed] = []
-    for path in paths:
-        for feed in _read(path, inputs):
-            if feeds and not feeds[-1].keys() & feed.keys():
-                feeds[-1] |= feed
-            else:
-                feeds.append(feed)
+    for part in parts:
+        if feeds and not feeds[-1].keys() & part.keys():
+            feeds[-1] |= part
+        else:
+            feeds.append(part)
     return tuple(feeds)
 
 
-def _read(path: Path, inputs: tuple[Port, ...]) -> list[Feed]:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if not path.exists():
             raise InputError(f"sample {path} does not exist. Check the path.")
-        return [conform(values, inputs, f"sample {path}") for values in _parse(path, inputs)]
+        refuse_lfs_pointer(path, f"sample {path}")
+        yield
     except InputError:
         raise
     except OSError as error:
@@ -69,6 +125,8 @@ def _parse(path: Path, inputs: tuple[Port, ...]) -> list[Feed]:
     if suffix not in (".npy", ".npz"):
         raise InputError(f"sample {path} is in no known format. {_FORMATS}")
     with path.open("rb") as file:
+        if not file.peek().startswith(_NUMPY_STARTS):  # NumPy would call it a pickle
+            raise ValueError("NumPy did not write it")
         loaded = np.load(file, allow_pickle=False)
         if not isinstance(loaded, np.ndarray):
             by_place = {f"arr_{index}": port.name for index, port in enumerate(inputs)}
@@ -89,6 +147,7 @@ def _polygraphy_object(fields: dict[str, Any]) -> Any:
 
 
 def _read_proto(file: Path, inputs: tuple[Port, ...]) -> tuple[str, Any]:
+    refuse_lfs_pointer(file, f"sample {file}")
     content = file.read_bytes()
     numbered = re.fullmatch(r"input_(\d+)", file.stem)
     index = int(numbered[1]) if numbered else 0

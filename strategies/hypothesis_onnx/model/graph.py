@@ -30,6 +30,14 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from graphs_in(inner)
 
 
+def bodies_in(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    """All that holds nodes: the graph, the functions, and the subgraphs of either."""
+    yield from graphs_in(model.graph)
+    for function in model.functions:
+        yield function
+        yield from (graph for node in function.node for _, held in subgraphs(node) for graph in graphs_in(held))
+
+
 def reads(node: onnx.NodeProto) -> list[str]:
     """The values that a node uses, with everything that its subgraphs use."""
     names = [name for name in node.input if name]

@@ -1,22 +1,34 @@
 """Reads a model file without its external weights, and says what a file is when it is no model."""
 
+import codecs
+import contextlib
+import io
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.model.files import encoding_of, refuse_lfs_pointer
+from hypothesis_onnx.model.skimming import skim, subgraph_depth
 from hypothesis_onnx.model.weights import check_external_data
 
 PROTOBUF_LIMIT = 2**31
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 # The text parser recurses in native code, where deep nesting would overflow the stack.
 DEEPEST_TEXT_NESTING = 100
+# Protobuf reads 100 levels of messages. Each subgraph takes three, and the shapes of its outputs a few more.
+_DEEPEST_SUBGRAPH = 30
+_TOO_DEEP = "which is more than protobuf can read. Export it with fewer If or Loop nodes inside one another"
+# Enough to tell what kind of file it is.
+_HEAD_BYTES = 64
+# Every exporter writes this field first.
+_IR_VERSION_TAG = 0x08
 
 _EXPORT = "Export it to ONNX first"
 _IMPOSTORS = [
-    (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`"),
     (0, b"<", "a web page", "Download the raw file, not the page that shows it"),
     (0, b"{", "JSON text", "Name the .onnx file; if this is one, download it again"),
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", _EXPORT),
@@ -31,27 +43,44 @@ _IMPOSTORS = [
 ]
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path, light: bool = False) -> onnx.ModelProto:
+    """In a light model, large embedded weights are not read either. They are external data in OWN_FILE."""
     try:
-        if path.stat().st_size >= PROTOBUF_LIMIT:
+        if (size := path.stat().st_size) >= PROTOBUF_LIMIT:
             raise InputError(f"{path} is over 2 GB, which ONNX does not allow. Save it with external data.")
-        content = path.read_bytes()
+        refuse_lfs_pointer(path, str(path))
+        with path.open("rb") as file:
+            model = _parse(file, path, light) if size else parse_model(file.read(), path)  # a pipe has no size
+        check_external_data(model, path)
     except FileNotFoundError:
         problem = "is a link to a file that is missing" if path.is_symlink() else "does not exist"
         raise InputError(f"{path} {problem}. Check the path.") from None
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
-    model = parse_model(content, path)
-    check_external_data(model, path)
+        file_name = error.filename or path
+        raise InputError(f"{file_name} cannot be read: {error.strerror}. Check the path and its permissions.") from None
     return model
 
 
-def parse_model(content: bytes, path: Path) -> onnx.ModelProto:
-    if not content:
+def parse_model(content: bytes, path: Path, light: bool = False) -> onnx.ModelProto:
+    return _parse(io.BytesIO(content), path, light)
+
+
+def is_text_model(path: Path) -> bool:
+    return path.suffix.lower() in TEXT_SUFFIXES
+
+
+def _parse(file: BinaryIO, path: Path, light: bool) -> onnx.ModelProto:
+    if not (head := file.read(_HEAD_BYTES)):
         raise InputError(f"{path} is empty. Export or download it again.")
-    if path.suffix in TEXT_SUFFIXES:
-        return _parse_text(content, path)
+    if not any(head):
+        raise InputError(f"{path} starts with nothing but zeros, and is not an ONNX model. Copy or download it again.")
+    if is_text_model(path):
+        return _parse_text(head + file.read(), path)
     try:
+        content = skim(file)  # which soon gives up on a file of another kind, however large
+        if not light:
+            file.seek(0)
+            content = file.read()
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         model = onnx.ModelProto()
@@ -60,25 +89,36 @@ def parse_model(content: bytes, path: Path) -> onnx.ModelProto:
     if model.graph.node:
         lacking = "opset" if model.graph.output else "outputs"
         raise InputError(f"{path} declares no {lacking}, so it may be cut off. Export or download it again.")
-    head = content[:64].removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n")
+    raise InputError(f"{path} {_what_it_is(file, head)}.")
+
+
+def _what_it_is(file: BinaryIO, head: bytes) -> str:
+    with contextlib.suppress(DecodeError):
+        if (depth := subgraph_depth(file)) > _DEEPEST_SUBGRAPH:
+            return f"nests its subgraphs {depth} deep, {_TOO_DEEP}"
+    start = head.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
+    if start.startswith(b"<") and b"ir_version" in start:
+        return "is a model in ONNX's text syntax. Give its name the ending .onnxtxt"
     for offset, magic, what, way_out in _IMPOSTORS:
-        if head[offset:].startswith(magic):
-            raise InputError(f"{path} is {what}, not an ONNX model. {way_out}.")
-    if content[0] == 0x08:  # the tag of ir_version, which every exporter writes first
-        raise InputError(f"{path} is cut off or damaged at {len(content):,} bytes. Export or download it again.")
-    raise InputError(f"{path} is not an ONNX model. Name a .onnx file, or a .onnxtxt file for the text syntax.")
+        if start[offset:].startswith(magic):
+            return f"is {what}, not an ONNX model. {way_out}"
+    if head[0] == _IR_VERSION_TAG:
+        return f"is cut off or damaged at {file.seek(0, io.SEEK_END):,} bytes. Export or download it again"
+    return "is not an ONNX model. Name a .onnx file, or a .onnxtxt file for the text syntax"
 
 
 def _parse_text(content: bytes, path: Path) -> onnx.ModelProto:
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = content.decode(encoding_of(content))
         depth = 0
         for character in text:
             depth += (character in "{(") - (character in "})")
             if depth > DEEPEST_TEXT_NESTING:
                 raise ValueError(f"it nests deeper than {DEEPEST_TEXT_NESTING} levels")
         return onnx.parser.parse_model(text)
-    except (ValueError, IndexError, RuntimeError, DecodeError, onnx.parser.ParseError) as error:
+    except DecodeError:  # the parser hands its model over as protobuf
+        raise InputError(f"{path} nests its subgraphs over {_DEEPEST_SUBGRAPH} deep, {_TOO_DEEP}.") from None
+    except (ValueError, IndexError, RuntimeError, onnx.parser.ParseError) as error:
         said = error.args[0] if error.args else ""
         detail = " ".join((said.decode(errors="replace") if isinstance(said, bytes) else str(error)).split())
         raise InputError(f"{path} is not valid ONNX text: {detail[:300]}") from None

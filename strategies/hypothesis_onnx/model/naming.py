@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.model.graph import graphs_in, reads, subgraphs
+from hypothesis_onnx.model.graph import bodies_in, graphs_in, reads, subgraphs
 
 # The inliner numbers each call, and the user's file knows no such name.
 _CALL_NUMBER = re.compile(r"(.*)__\d+(?:_\d+)?", re.DOTALL)
@@ -51,6 +51,8 @@ def _inline_functions(model: onnx.ModelProto, title: str) -> None:
         graphlib.TopologicalSorter(calls).prepare()
     except graphlib.CycleError as error:
         raise InputError(f"{title}: its function {error.args[1][0][1]!r} calls itself. Export it again.") from None
+    if not _spell_out_defaults(model):
+        return  # the calls stay whole, and are blamed whole
     inner = [node for function in model.functions for node in function.node]
     inner += [
         child for node in inner for _, held in subgraphs(node) for graph in graphs_in(held) for child in graph.node
@@ -62,12 +64,27 @@ def _inline_functions(model: onnx.ModelProto, title: str) -> None:
     try:
         model.CopyFrom(onnx.inliner.inline_local_functions(model))
     except (RuntimeError, ValueError, onnx.checker.ValidationError):
-        return  # the calls stay whole, and are blamed whole
+        return
     for node in (node for graph in graphs_in(model.graph) for node in graph.node if node.name not in outer):
         name = node.name
         while name not in written and (numbered := _CALL_NUMBER.fullmatch(name)):
             name = numbered[1]
         node.name = name
+
+
+def _spell_out_defaults(model: onnx.ModelProto) -> bool:
+    """Give each call its function's default attributes, which the inliner drops. False if some would still be lost."""
+    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+    left_out: set[str] = set()
+    passed_on: set[str | None] = set()
+    for node in (node for body in bodies_in(model) for node in body.node):
+        if function := functions.get((node.domain, node.op_type, node.overload)):
+            given = {held.name: held.ref_attr_name for held in node.attribute}
+            node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
+            left_out.update(name for name in function.attribute if name not in given)
+            passed_on.update(given.get(default.name) for default in function.attribute_proto)
+    # Where a function passes on an attribute that its own caller left out, the inner default holds.
+    return not left_out & passed_on
 
 
 def _sort(graph: onnx.GraphProto, title: str) -> None:
