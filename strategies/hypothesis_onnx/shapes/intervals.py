@@ -1,0 +1,107 @@
+"""Sets of integers, kept as closed intervals whose ends may be infinite."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+INFINITY = math.inf
+# The least and the greatest value. Finite ends are ints.
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = (-INFINITY, INFINITY)
+
+
+def floor_of(end: float, divisor: int) -> float:
+    return end if abs(end) == INFINITY else end // divisor
+
+
+def ceiling_of(end: float, divisor: int) -> float:
+    return -floor_of(-end, divisor)
+
+
+def times(first: Bounds, second: Bounds) -> Bounds:
+    corners = [one * other if one and other else 0 for one in first for other in second]
+    return min(corners), max(corners)
+
+
+def overlap(first: Bounds, second: Bounds) -> Bounds:
+    return max(first[0], second[0]), min(first[1], second[1])
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The spans are in order, and neither overlap nor touch."""
+
+    spans: tuple[Bounds, ...]
+
+    @staticmethod
+    def of(spans: Iterable[Bounds]) -> "Intervals":
+        joined: list[Bounds] = []
+        for low, high in sorted(span for span in spans if span[0] <= span[1]):
+            if joined and low <= joined[-1][1] + 1:
+                joined[-1] = (joined[-1][0], max(joined[-1][1], high))
+            elif low != INFINITY and high != -INFINITY:
+                joined.append((low, high))
+        return Intervals(tuple(joined))
+
+    @staticmethod
+    def between(low: float, high: float) -> "Intervals":
+        return Intervals.of([(low, high)])
+
+    def __bool__(self) -> bool:
+        return bool(self.spans)
+
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals.of(self.spans + other.spans)
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        return Intervals.of(overlap(one, another) for one in self.spans for another in other.spans)
+
+    def __invert__(self) -> "Intervals":
+        lows = [-INFINITY, *(high + 1 for _, high in self.spans)]
+        highs = [*(low - 1 for low, _ in self.spans), INFINITY]
+        return Intervals.of(zip(lows, highs, strict=True))
+
+    def contains(self, value: Any) -> Any:
+        """For one number, or for each of an array."""
+        found: Any = False
+        for low, high in self.spans:
+            found = found | ((value >= low) & (value <= high))
+        return found
+
+    @property
+    def hull(self) -> Bounds:
+        return self.spans[0][0], self.spans[-1][1]
+
+    @property
+    def count(self) -> float:
+        return sum(high - low + 1 for low, high in self.spans)
+
+    @property
+    def only(self) -> int | None:
+        return int(self.spans[0][0]) if self.count == 1 else None
+
+    @property
+    def ends(self) -> list[int]:
+        return [int(end) for span in self.spans for end in span if abs(end) != INFINITY]
+
+    def members(self) -> list[int]:
+        return [value for low, high in self.spans for value in range(int(low), int(high) + 1)]
+
+    def solved(self, factor: int, offset: int) -> "Intervals":
+        """Every x for which factor * x + offset is in this set."""
+        if factor < 0:
+            return Intervals.of((-high, -low) for low, high in self.spans).solved(-factor, -offset)
+        spans = ((ceiling_of(low - offset, factor), floor_of(high - offset, factor)) for low, high in self.spans)
+        return Intervals.of(spans)
+
+    def opened(self, bounds: Bounds) -> "Intervals":
+        """The same set inside these bounds, without the ends that the bounds make needless."""
+        inside = self & Intervals.between(*bounds)
+        return Intervals.of(
+            (-INFINITY if low == bounds[0] else low, INFINITY if high == bounds[1] else high)
+            for low, high in inside.spans
+        )
+
+
+EVERYTHING = Intervals((UNBOUNDED,))
