@@ -22,7 +22,9 @@ import atheris
 import numpy as np
 import onnx
 import onnx.parser
+import soundfile
 from onnx import numpy_helper
+from PIL import Image
 
 with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable_loader_override=False):
     from hypothesis_onnx.errors import InputError
@@ -30,8 +32,10 @@ with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable
     from hypothesis_onnx.inputs.overrides import Overrides, apply_dims, apply_values, require_some_size
     from hypothesis_onnx.inputs.samples import read_samples
     from hypothesis_onnx.model.graph import Graph
-    from hypothesis_onnx.model.loading import parse_model
+    from hypothesis_onnx.model.loading import parse_model, read_model
     from hypothesis_onnx.model.naming import normalise
+    from hypothesis_onnx.model.signature import Port
+    from hypothesis_onnx.model.skimming import SMALLEST_LEFT_ON_DISK
     from hypothesis_onnx.model.weights import check_external_data
     from shapefuzz.core import quantities, targets
     from shapefuzz.store.record import parse_case
@@ -76,7 +80,7 @@ values = { sr = [8000, 16000], speed = 1.0 }
 [models."a/model.onnx".known]
 error-Gather-3f9a1c = "accepted"
 """
-SAMPLE_SUFFIXES = (".npy", ".npz", ".pb", ".json")
+SAMPLE_SUFFIXES = (".npy", ".npz", ".pb", ".json", ".png", ".wav")
 # Changing bytes at random seldom turns one well-formed value into another.
 ODD_VALUES = (None, True, -1, 0.5, 10**30, float("nan"), "", "\0", "\ud800", "litert", [], [[]], [None], {}, {"": None})
 OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
@@ -188,9 +192,12 @@ def samples(folder):
     np.savez(archive, ids=ids, tag=np.array(["a"]))
     encoded = {"polygraphy_class": "LazyArray", "values": {"array": base64.b64encode(single.getvalue()).decode()}}
     listed = json.dumps([{"ids": encoded, "mask": [[True]], "extra": [[1, 2]], "tag": ["a"]}]).encode()
+    Image.new("P", (9, 8)).save(picture := io.BytesIO(), "PNG")
+    soundfile.write(sound := io.BytesIO(), np.zeros(8), 8000, format="WAV")
     contents = (single.getvalue(), archive.getvalue(), numpy_helper.from_array(ids, "ids").SerializeToString(), listed)
+    contents += (picture.getvalue(), sound.getvalue())
     yield from (bytes([index]) + content for index, content in enumerate(contents))
-    inputs = decoder_space().inputs
+    inputs = (*decoder_space().inputs, Port("image", onnx.TensorProto.FLOAT, (1, 3, 8, 8)))
 
     def parse(data):
         path = folder / f"sample{SAMPLE_SUFFIXES[sum(data[:1]) % len(SAMPLE_SUFFIXES)]}"
@@ -211,7 +218,15 @@ def texts(folder):
 
 def models(folder):
     yield from (onnx.parser.parse_model(text.decode()).SerializeToString() for text in model_texts())
-    yield lambda data: use(space_of(parse_model(data, path := folder / "model.onnx"), path))
+    heavy = onnx.parser.parse_model(DECODER.decode())
+    heavy.graph.initializer.append(numpy_helper.from_array(np.zeros(SMALLEST_LEFT_ON_DISK, np.uint8), "large"))
+    yield heavy.SerializeToString()
+
+    def parse(data):
+        (path := folder / "model.onnx").write_bytes(data)
+        use(space_of(read_model(path, light=True), path))
+
+    yield parse
 
 
 def graphs(folder):

@@ -27,8 +27,10 @@ def _pairs(example: str) -> Callable[[tuple[str, ...]], dict[str, str]]:
     def parse(words: tuple[str, ...]) -> dict[str, str]:
         pairs: dict[str, str] = {}
         for word in words:
-            name, _, spec = (part.strip() for part in word.rpartition("="))
-            if not name or not spec:
+            name, _, spec = word.rpartition("=")
+            # A model's own names may have outer spaces, but those of 'batch = 1..32' are only spacing.
+            name, spec = name.strip() if spec != spec.lstrip() else name, spec.strip()
+            if not name.strip() or not spec:
                 raise ValueError(f"{word!r} needs a name, '=' and what it may be, as in {example}.")
             if pairs.setdefault(name, spec) != spec:
                 raise ValueError(f"{name!r} is given twice, as {pairs[name]} and as {spec}. Keep one.")
@@ -83,7 +85,7 @@ samples = _repeated(
     "samples",
     "FILE",
     tuple,
-    "A real input: .npz, .npy, .pb, a test_data_set folder, or Polygraphy's .json.",
+    "A real input: a picture, audio, .npz, .npy, .pb, a test_data_set folder, or Polygraphy's .json.",
     type=PATH,
 )
 runtime = together(

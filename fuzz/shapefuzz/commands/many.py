@@ -1,8 +1,9 @@
 """Several models in one call."""
 
 import dataclasses
+import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,13 +22,38 @@ Result = TypeVar("Result")
 _NOT_MODELS = {"site-packages", "node_modules"}
 
 
+def _is_foreign(name: str) -> bool:
+    return name.startswith(".") or name in _NOT_MODELS
+
+
 def is_own_model(file: Path, folder: Path) -> bool:
     """Whether a file under a folder is a model, and neither a saved case nor hidden nor installed."""
     return (
-        file.suffix in (".onnx", *TEXT_SUFFIXES)
-        and not (file.is_dir() or file.with_name(RECORD).exists())
-        and not any(part.startswith(".") or part in _NOT_MODELS for part in file.relative_to(folder).parts)
+        file.suffix.lower() in (".onnx", *TEXT_SUFFIXES)
+        and not (os.path.isdir(file) or os.path.exists(file.with_name(RECORD)))
+        and not any(map(_is_foreign, file.relative_to(folder).parts))
     )
+
+
+def models_in(root: Path) -> list[Path]:
+    """Links to folders are followed last, so that a folder is searched once, and under its own name if it has one."""
+    seen = set(Path(os.path.realpath(root)).parents)
+    models, pending = [], deque([root])
+    while pending:
+        folder = pending.popleft()
+        if (real := Path(os.path.realpath(folder))) in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(entry for entry in folder.iterdir() if not _is_foreign(entry.name))
+        except OSError as error:
+            raise InputError(
+                f"{folder} cannot be searched for models: {error.strerror}. Check its permissions, or name the models."
+            ) from None
+        for entry in filter(os.path.isdir, entries):
+            (pending.append if entry.is_symlink() else pending.appendleft)(entry)
+        models += [entry for entry in entries if is_own_model(entry, root)]
+    return sorted(models)
 
 
 def find_models(paths: Iterable[Path]) -> list[Path]:
@@ -37,8 +63,7 @@ def find_models(paths: Iterable[Path]) -> list[Path]:
         if not path.is_dir():
             models.append(path)
             continue
-        inside = [file for file in sorted(path.rglob("*.onnx*")) if is_own_model(file, path)]
-        if not inside:
+        if not (inside := models_in(path)):
             raise InputError(f"{path} holds no .onnx file. Name a model, or a folder of them.")
         models += inside
     return list(dict.fromkeys(models))

@@ -1,8 +1,6 @@
 """Finds and reads shapefuzz.toml, or [tool.shapefuzz] in pyproject.toml. See docs/configuration.md."""
 
-import codecs
 import json
-import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.keys import QUOTE_DOTS, SHARED_KEYS, Layer, path_of, read_layer, shown
 from shapefuzz.store.naming import relative
 
@@ -17,15 +16,14 @@ CONFIG_FORMAT = 1
 CONFIG_NAME = "shapefuzz.toml"
 PYPROJECT = "pyproject.toml"
 _MODEL_FORM = 'Give each model, folder or glob a table of its own, as in [models."model.onnx"].'
+# What a faulty line holds, and what to do about it.
 _HINTS = {
-    r"=\s*[^\s\"'{\[#]*(\.\.|[a-zA-Z,])": "Put the value in quotes.",
-    r"\\": "Write paths with / and not \\.",
-    "[\u2018\u2019\u201c\u201d]": "Use straight quotes.",
-    r"^\s*[\w.-]*[:/][^=]*=|^\s*\[[^\"']*[/*]": "Put the name in quotes.",
-    "[\u00a0\u200b]": "It has a special space, as from a web page. Type a plain one.",
-    r"\r.": "End the lines with LF or CRLF.",
-    "^```": "Remove that line.",
+    ("```",): "Remove that line.",
+    ("\u00a0", "\u200b"): "It has a special space, as from a web page. Type a plain one.",
+    ("\u2018", "\u2019", "\u201c", "\u201d"): "Use straight quotes.",
+    ("\\",): "Write paths with / and not \\.",
 }
+_USUAL_HINT = "Put ranges and words in quotes, and names that hold : / or *. Write numbers without separators."
 
 
 @dataclass(frozen=True)
@@ -75,28 +73,36 @@ def read_config(path: Path) -> Config:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path, or use --no-config.") from None
 
 
-def encoding_of(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell writes it
-        return "utf-16"
-    return "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
-
-
 def _parse_toml(content: bytes, path: Path) -> dict[str, Any]:
     try:
         text = content.decode(encoding_of(content))
+        return tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise InputError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
-    try:
-        return tomllib.loads(text)
     except RecursionError:
         raise InputError(f"{path} nests too deeply to be read. Remove the extra brackets.") from None
     except ValueError as error:
-        number = re.search(r"\(at line (\d+), column \d+\)$", str(error))
-        written = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
-        hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, written[:200])]
-        hint = "Keep only one." if re.search("overwrite|twice", str(error)) else hints[-1] if hints else "Correct it."
-        raise InputError(f"{path} is not valid TOML: {error}, in {shown(written.strip())}. {hint}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_advice(text)}") from None
+
+
+def _advice(text: str) -> str:
+    """tomllib reads several times faster, but only tomlkit's errors are typed and hold their line."""
+    import tomlkit
+    from tomlkit import exceptions as errors
+
+    if "\r" in text.replace("\r\n", ""):
+        return ". End the lines with LF or CRLF."
+    try:
+        tomlkit.parse(text)
+    except (errors.TOMLKitError, ValueError, RecursionError) as error:
+        if isinstance(error.__cause__ or error, errors.KeyAlreadyPresent):
+            return ". Keep only one."
+        if isinstance(error, errors.ParseError):
+            written = "".join(text.splitlines()[error.line - 1 : error.line]).strip()
+            hints = (hint for marks, hint in _HINTS.items() if any(mark in written for mark in marks))
+            return f", in {shown(written)}. {next(hints, _USUAL_HINT)}"
+    return ". Correct it."
 
 
 def parse_config(content: bytes, path: Path) -> Config:

@@ -12,8 +12,9 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array, Table, Whitespace
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.commands.contracts import Clause, Contract
-from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, encoding_of, parse_config
+from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, parse_config
 from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
 from shapefuzz.core.text import printable
 from shapefuzz.store.naming import relative
@@ -67,8 +68,11 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
         text = _with_conditions(text, route, conditions) if conditions else text
         for key, clauses in tables.items():
             text = _complete(text, [*route, key], {}, clauses) if clauses else text
-        edited = text.replace("\n", newline).encode(encoding)
+        # Where the locale could not spell a path, it still has its bytes.
+        edited = text.replace("\n", newline).encode(errors="surrogateescape").decode().encode(encoding)
         parse_config(edited, path)
+    except UnicodeError:
+        raise InputError(f"{path} can hold only UTF-8, and a path of {name} is not. Rename the file.") from None
     except (TOMLKitError, ValueError):
         raise InputError(
             f"{path}: the contract of {name} cannot be added to its tables as they are written. "

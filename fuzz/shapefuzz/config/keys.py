@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError, suggestion
-from hypothesis_onnx.inputs.sizes import SizeSet
+from hypothesis_onnx.inputs.sizes import SizeSet, joined
+from hypothesis_onnx.model.files import name_on_disk
 from shapefuzz.core import quantities
 
 _LONGEST_VALUE_SHOWN = 60
@@ -65,9 +66,13 @@ def _text(value: Any) -> str:
     return text
 
 
+def _on_disk(value: Any) -> str:
+    return name_on_disk(_text(value))
+
+
 def path_of(value: Any) -> Path:
     """A file that was written on Windows works everywhere."""
-    return Path(os.path.normpath(_text(value).replace("\\", "/")))
+    return Path(os.path.normpath(_on_disk(value).replace("\\", "/")))
 
 
 def _items(value: Any) -> list[Any]:
@@ -83,7 +88,7 @@ def _word(value: Any) -> str:
 
 
 def _spec(value: Any) -> str:
-    if not (spec := ",".join(map(_word, _items(value)))).strip():
+    if not (spec := joined(map(_word, _items(value)))).strip():
         raise _refuse(value, 'a number, or a range in quotes such as "1..32"')
     return spec
 
@@ -149,10 +154,10 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "reduce-time": lambda value: quantities.parse_duration(_word(value)),
     "timeout": lambda value: quantities.parse_duration(_word(value)),
     "memory": lambda value: quantities.parse_bytes(_word(value)),
-    "target": _text,
-    "python": _text,
-    "compare": _text,
-    "compare-python": _text,
+    "target": _on_disk,
+    "python": _on_disk,
+    "compare": _on_disk,
+    "compare-python": _on_disk,
     "custom-ops": lambda value: tuple(map(path_of, _items(value))),
     "jobs": _whole(1),
     "crashes": path_of,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError, listing, suggestion
-from shapefuzz.commands.many import find_models, is_own_model
+from shapefuzz.commands.many import find_models, is_own_model, models_in
 from shapefuzz.config.document import CONFIG_NAME, Config
 from shapefuzz.config.keys import Layer, path_of
 from shapefuzz.config.names import Names, read_names
@@ -19,6 +19,7 @@ from shapefuzz.core.targets import Target, parse_target
 
 # These are joined name by name, and conditions add up. Any other key replaces what a lower layer says.
 _TABLES = ("dims", "values", "known")
+_FLAGS = {"dims": "--dim", "values": "--values"}
 _INTERPRETERS = {"target": "python", "compare": "compare_python"}
 
 
@@ -59,10 +60,9 @@ class Project:
         if not self._is_group(pattern):
             return [path]
         if path.is_dir():
-            root, found = path, [*path.rglob("*.onnx*")]
-        else:
-            root = self._path(str(Path(*itertools.takewhile(_is_plain, path_of(pattern).parts))))
-            found = [*map(self._path, glob.glob(str(path_of(pattern)), root_dir=self.config.folder, recursive=True))]
+            return models_in(path)
+        root = self._path(str(Path(*itertools.takewhile(_is_plain, path_of(pattern).parts))))
+        found = map(self._path, glob.glob(str(path_of(pattern)), root_dir=self.config.folder, recursive=True))
         return [model for model in sorted(found) if is_own_model(model, root)]
 
     def table_of(self, model: Path) -> str | None:
@@ -100,6 +100,7 @@ class Project:
         layers = [(self.config.shared, [*company, *self._listed()])]
         layers += [(self.config.models[name], list(self._matches[name].values())) for name in self._tables_of(model)]
         layers += [(self.flags, list(company))]
+        layers = [(self._as_meant(layer, model), models) for layer, models in layers]
         values: dict[str, Any] = {"project": self.config.folder, "crashes": self.crashes}
         for layer, _ in layers:
             for key, value in layer.values.items():
@@ -114,17 +115,26 @@ class Project:
         for key, interpreter in _INTERPRETERS.items():
             values.pop(interpreter, None)
             values[key] = _target([layer for layer, _ in layers], key, getattr(base, key))
-        for key in ("dims", "values"):
+        for key in _FLAGS:
             foreign = self._foreign(key, model, layers, bool(values.get("relax")))
             values[key] = {name: spec for name, spec in values.get(key, {}).items() if name not in foreign}
         return dataclasses.replace(base, **values)
+
+    def _as_meant(self, layer: Layer, model: Path) -> Layer:
+        places = {key: f"{layer.place}: {key}:" if layer.place else flag for key, flag in _FLAGS.items()}
+        tables = {
+            key: names.as_meant(key, layer.values[key], place)
+            for key, place in places.items()
+            if layer.values.get(key) and (names := self._names_of(model))
+        }
+        return dataclasses.replace(layer, values={**layer.values, **tables})
 
     def _foreign(self, key: str, model: Path, layers: Iterable[tuple[Layer, list[Path]]], relaxed: bool) -> set[str]:
         """The names in a table that are meant for other models. One that no model has is an error."""
         foreign = set()
         for layer, models in layers:
             others = [other for other in models if _identity(other) != _identity(model)]
-            if layer is self.flags and not others:  # the engine will check these, and need not read the model twice
+            if layer.place == self.flags.place and not others:  # the engine has more to say about a wrong flag
                 continue
             for name in layer.values.get(key, ()):
                 if self._may_have(model, key, name, relaxed):
@@ -149,7 +159,7 @@ class Project:
         have = list(dict.fromkeys(other for names in read for other in (names.dims if key == "dims" else names.inputs)))
         noun = "dynamic dim" if key == "dims" else "input"
         who = f"{next(iter(models))} has no" if len(models) == 1 else "no model has the"
-        place = layer.place or ("--dim" if key == "dims" else "--values")
+        place = layer.place or _FLAGS[key]
         way_out = suggestion(name, have) or " Remove it, or use one of those."
         return InputError(f"{place}: {who} {noun} {name!r}; the {noun}s are {listing(have)}.{way_out}")
 

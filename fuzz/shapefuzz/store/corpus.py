@@ -5,13 +5,16 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
 from shapefuzz.store.naming import model_folder, relative
+from shapefuzz.store.record import Versioned
 
 FORMAT = 1
 HOME = ".shapefuzz"
@@ -25,6 +28,13 @@ _QUICK_ELEMENTS = 2**18
 class _Stored(NamedTuple):
     file: Path
     recipe: Recipe
+    opens_branch: bool
+
+
+class _Extras(msgspec.Struct):
+    """What a file holds beside its recipe."""
+
+    shapes: dict[str, list[int]]
     opens_branch: bool
 
 
@@ -103,32 +113,29 @@ class Corpus:
         dated = []
         for file in sorted(files):
             try:
-                dated.append((file.stat().st_mtime_ns, self._parse(file, json.loads(file.read_bytes()))))
+                dated.append((file.stat().st_mtime_ns, self._parse(file)))
             except OSError:  # another run has just dropped it
                 continue
             except _NewerFormat:
                 self._newer += 1
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError, msgspec.ValidationError):
                 self._damaged.append(file)
         return [stored for _, stored in sorted(dated, key=lambda pair: pair[0])]
 
-    def _parse(self, file: Path, document: Any) -> _Stored:
-        match document:
-            case {"format": int(version)} if version > FORMAT:
-                raise _NewerFormat
-            case {"format": int(), "shapes": dict(shapes), "opens_branch": bool(opens_branch)}:
-                recipe = Recipe.from_json(document)
-                sizes = {**self._sizes_by_axis(shapes), **recipe.sizes}
-                return _Stored(file, self._space.recipe(sizes, recipe.patterns, recipe.seed), opens_branch)
-        raise ValueError("not a recipe of the corpus")
+    def _parse(self, file: Path) -> _Stored:
+        document = json.loads(file.read_bytes())
+        if msgspec.convert(document, Versioned).format > FORMAT:
+            raise _NewerFormat
+        extras, recipe = msgspec.convert(document, _Extras), Recipe.from_json(document)
+        sizes = {**self._sizes_by_axis(extras.shapes), **recipe.sizes}
+        return _Stored(file, self._space.recipe(sizes, recipe.patterns, recipe.seed), extras.opens_branch)
 
-    def _sizes_by_axis(self, shapes: dict[str, Any]) -> dict[str, int]:
+    def _sizes_by_axis(self, shapes: dict[str, list[int]]) -> dict[str, int]:
         """An exporter may name its dims anew each time, while they stay on the same axes."""
         return {
             label: shape[axis.position]
             for axis, label in self._space.labels.items()
-            if isinstance(shape := shapes.get(axis.input), list) and 0 <= axis.position < len(shape)
-            if isinstance(shape[axis.position], int)
+            if 0 <= axis.position < len(shape := shapes.get(axis.input, []))
         }
 
 

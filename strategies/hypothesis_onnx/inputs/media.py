@@ -19,6 +19,7 @@ _PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # A fixed axis that is shorter holds coordinates or features, and no side of a picture.
 _SHORTEST_SIDE = 8
+_RANK_WITH_CHANNELS = 3
 _MOST_AUDIO_CHANNELS = 2
 _PICTURE_NAME = re.compile(r"image|img|pixel|frame|picture", re.IGNORECASE)
 _AUDIO_NAME = re.compile(r"audio|wav|speech|signal|pcm", re.IGNORECASE)
@@ -118,6 +119,8 @@ def read_picture(path: Path, inputs: tuple[Port, ...], stated: Stated) -> tuple[
 
 
 def _picture_layout(port: Port) -> str | None:
+    if port.type_name in ("int32", "int64") and len(port.shape or ()) < _RANK_WITH_CHANNELS:  # ids, or a mask
+        return None
     if port.shape is None:
         return "NCHW" if port.is_float else "NHWC"
     endings = ("CHW", "HWC", "CNHW", "HW") if port.is_float else ("HWC", "CHW", "CNHW", "HW")

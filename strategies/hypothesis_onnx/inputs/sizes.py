@@ -2,10 +2,48 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 _SPAN = re.compile(r"(\d{1,12})?(?:(\.\.)(\d{1,12})?(?::(\d{1,12}))?)?", re.ASCII)
+_BOUND = re.compile(r"([<>])(=?)(\d{1,12})", re.ASCII)
+_SPACED = re.compile(r"(?<=\d)\s+(?=\d)")
+# A number that may have commas between its thousands, and the dots of a range before or after it.
+_GROUPED = re.compile(r"(\.\.\s*)?(?<!\d)([1-9]\d{0,2}(?:,\d{3}){1,3})(?!\d)(\s*\.\.)?", re.ASCII)
+_CD_SAMPLE_RATE = 44_100
+
+
+def require_one_reading(text: str) -> None:
+    """Raises ValueError where a comma or a space may part either the items of a list or the digits of one number."""
+    if _SPACED.search(text):
+        as_list, as_one = _SPACED.sub(",", text), _SPACED.sub("", text)
+        raise ValueError(f"a space between digits has two readings; write {as_list} for a list, or {as_one}")
+    if grouped := _thousands(text):
+        parts = [int(part) for part in grouped.split(",")]
+        as_list, as_one = (
+            text.replace(grouped, ", ".join(map(str, parts))),
+            text.replace(grouped, grouped.replace(",", "")),
+        )
+        raise ValueError(f"{grouped} has two readings; write {as_one} for one number, or '{as_list}' for a list")
+
+
+def joined(items: Iterable[str]) -> str:
+    """A list that has only one reading."""
+    items = list(items)
+    return (", " if _thousands(",".join(items)) else ",").join(items)
+
+
+def _thousands(text: str) -> str | None:
+    """The first stretch that may well be one number. Nobody means 8128 by 8,128, while 8,192 is in doubt."""
+    for ends_range, grouped, starts_range in _GROUPED.findall(text):
+        whole, last = int(grouped.replace(",", "")), int(grouped[-3:])
+        is_usual = (
+            whole == _CD_SAMPLE_RATE or whole.bit_count() == 1 or (whole % 3 == 0 and (whole // 3).bit_count() == 1)
+        )
+        if ",0" in grouped or is_usual or (ends_range and not starts_range and last.bit_count() > 1):
+            return str(grouped)
+    return None
 
 
 class Span(NamedTuple):
@@ -46,7 +84,12 @@ class SizeSet:
 
     @classmethod
     def parse(cls, text: str) -> "SizeSet | None":
-        """None when the text is not of this form; ValueError when it is, but holds no size."""
+        """None when the text is not of this form; ValueError when it holds no size, or can be read in two ways."""
+        if bound := _BOUND.fullmatch("".join(text.split())):
+            size, gap = int(bound[3]), 0 if bound[2] else 1
+            raise ValueError(f"write it as the range {f'1..{size - gap}' if bound[1] == '<' else f'{size + gap}..'}")
+        if not re.search(r"[^\d\s.,:]", text):  # the names in a formula may hold anything
+            require_one_reading(text)
         spans = []
         for part in "".join(text.split()).split(","):
             match = _SPAN.fullmatch(part)
@@ -87,4 +130,4 @@ class SizeSet:
         return sorted({*(span.low for span in self.spans), *tops})
 
     def __str__(self) -> str:
-        return ",".join(map(str, self.spans))
+        return joined(map(str, self.spans))

@@ -61,8 +61,8 @@ def read_model(path: Path, light: bool = False) -> onnx.ModelProto:
     return model
 
 
-def parse_model(content: bytes, path: Path, light: bool = False) -> onnx.ModelProto:
-    return _parse(io.BytesIO(content), path, light)
+def parse_model(content: bytes, path: Path) -> onnx.ModelProto:
+    return _parse(io.BytesIO(content), path, light=False)
 
 
 def is_text_model(path: Path) -> bool:

@@ -78,7 +78,7 @@ BAD = {
     "cut_off.onnx": (cut_off(), "cut off"),
     "typo.onnxtxt": (b"<ir_version: 9> g (float[2 x) => (float y) {}", "not valid ONNX text"),
     "deep.onnxtxt": (b"g (" + b"seq(" * 5000, "deeper than 100"),
-    "deep.onnx": (nested_ifs(60), "nest"),
+    "nested.onnx": (nested_ifs(40), "nests its subgraphs 40 deep"),
     "no_weights.onnx": (with_external_weights("gone.data"), "'gone.data' is missing"),
     "short_weights.onnx": (with_external_weights("short.data"), "'short.data' is cut off"),
     "parent_weights.onnx": (with_external_weights("../outside.data"), "outside the model's folder"),

@@ -8,9 +8,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import onnx.parser
 import pytest
 
+from core_models import build
 from harness import COMMAND, ENVIRONMENT, EXAMPLES, run_script, shapefuzz
 
 MODEL = EXAMPLES / "baked_batch.onnxtxt"
@@ -43,15 +43,33 @@ def test_paths_with_spaces_and_accents_and_nothing_left_behind(tmp_path):
     assert (again.status, "reproduced" in again.out) == (1, True), again
 
 
+def save_with_large_weights(path):
+    text = """g (float[batch, 64] x) => (float[batch, 128] y) {
+        row = Reshape(x, $[1, -1])
+        [project] y = MatMul(row, $(64, 128))
+    }"""
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(build(text).SerializeToString())
+
+
 @linux_only
-def test_a_file_name_that_is_not_utf_8(tmp_path):
-    name = os.fsdecode(b"mod\xe8le.onnx")
-    text = MODEL.read_text(encoding="utf-8")
-    (tmp_path / name).write_bytes(onnx.parser.parse_model(text).SerializeToString())
+@pytest.mark.parametrize("name", [b"mod\xe8le.onnx", b"mod\xe8les/m.onnx"])
+def test_a_path_that_is_not_utf_8(tmp_path, name):
+    save_with_large_weights(tmp_path / os.fsdecode(name))
     reports = ("--report-json", "report.json", "--report-junit", "report.xml", "--report-html", "report.html")
-    ran = shapefuzz("run", name, *FEW, *reports, cwd=tmp_path)
-    assert (ran.status, [finding["node"] for finding in ran.report["findings"]]) == (1, ["classify"]), ran
+    ran = shapefuzz("run", os.fsdecode(name), *FEW, *reports, cwd=tmp_path)
+    found = [(finding["kind"], finding["node"]) for finding in ran.report["findings"]]
+    assert (ran.status, found) == (1, [("error", "project")]), ran
     assert shapefuzz("replay", cwd=tmp_path).status == 1
+
+
+@linux_only
+def test_a_config_with_accents_under_an_ascii_locale(tmp_path):
+    save_with_large_weights(tmp_path / "modèle.onnx")
+    (tmp_path / "shapefuzz.toml").write_text('[models."modèle.onnx"]\ndims = { batch = 1 }', encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ran = shapefuzz("run", *FEW, cwd=tmp_path, env=ascii_only)
+    assert ran.status == 0, ran
 
 
 def test_findings_are_shown_where_cases_cannot_be_saved(tmp_path):

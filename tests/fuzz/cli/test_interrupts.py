@@ -63,7 +63,7 @@ def searching(tmp_path):
             os.close(ours)
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interrupted_run_saves_its_findings(tmp_path, searching, name):
     process, terminal, workers = searching
     os.killpg(process.pid, getattr(signal, name))  # as a terminal or a CI runner does

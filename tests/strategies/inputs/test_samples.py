@@ -92,6 +92,9 @@ MISFITS = [
     ("s.npy", npy(np.ones((1, 1, 1))), "does not say which"),
     ("s.pb", b"\xff\xff", "is damaged"),
     ("s.json", b"[3]", "is damaged"),
+    ("s.npz", b"version https://git-lfs.github.com/spec/v1\n", "s.npz is a Git LFS pointer"),
+    ("set/input_0.pb", b"version https://git-lfs.github.com/spec/v1\n", "input_0.pb is a Git LFS pointer"),
+    ("s.npz", b"<!DOCTYPE html>", "NumPy did not write it"),
     ("s.csv", b"1,2", "no known format"),
     ("set/notes.txt", b"", "holds no input_N.pb"),
 ]

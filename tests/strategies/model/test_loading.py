@@ -1,3 +1,5 @@
+import tracemalloc
+
 import onnx
 import pytest
 
@@ -14,6 +16,7 @@ BAD_FILES = {
     "cut off or damaged": WHOLE[: len(WHOLE) // 2],
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "web page": b"\n<!DOCTYPE html><html></html>",
+    "text syntax. Give its name the ending": HEADER.encode(),
     "zip archive, such as a PyTorch": b"PK\x03\x04\0\0archive/data.pkl",
     "pickle, such as a PyTorch": b"\x80\x02\x8a\nl\xfc",
     "TFLite": b"\x1c\0\0\0TFL3\0\0",
@@ -40,7 +43,7 @@ def test_a_path_that_is_no_file(tmp_path, name, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_text_models_load(tmp_path, encoding):
-    (path := tmp_path / "m.onnxtxt").write_text(HEADER + "g (float x) => (float y) { y = Abs(x) }", encoding)
+    (path := tmp_path / "m.ONNXTXT").write_text(HEADER + "g (float x) => (float y) { y = Abs(x) }", encoding)
     assert read_model(path).graph.node[0].op_type == "Abs"
 
 
@@ -95,3 +98,51 @@ def test_the_links_of_a_model_cache_load_and_weights_wait_until_asked_for(tmp_pa
     assert not tensor.raw_data
     load_into(tensor, tmp_path / "snapshot")
     assert tensor.raw_data == WEIGHT
+
+
+def test_a_link_into_the_models_cache_does_not_open_the_way_to_other_folders(tmp_path):
+    (tmp_path / "cache").mkdir()
+    link(tmp_path / "project" / "m.onnx", save_external(tmp_path / "cache" / "3f" / "a1", "data"))
+    (private := tmp_path / "cache" / "private").mkdir()
+    (private / "key").write_bytes(WEIGHT)
+    link(tmp_path / "project" / "data", private / "key")
+    with pytest.raises(InputError, match="is outside"):
+        read_model(tmp_path / "project" / "m.onnx")
+
+
+def test_a_pointer_in_place_of_the_weights_is_named(tmp_path):
+    (tmp_path / "data").write_bytes(BAD_FILES["Git LFS pointer"])
+    with pytest.raises(InputError, match="'data' is a Git LFS pointer"):
+        read_model(save_external(tmp_path / "m.onnx", "data"))
+
+
+def test_the_weights_of_a_function_are_checked_too(tmp_path):
+    model = onnx.ModelProto.FromString(WHOLE)
+    set_extent(held := onnx.TensorProto(), Extent("gone", 0, 4))
+    model.functions.add(name="f").node.append(onnx.helper.make_node("Constant", [], ["c"], value=held))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="'gone' is missing"):
+        read_model(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("head", [b"", b"GGUF", WHOLE[:2]], ids=["zeros", "another format", "a download that stopped"])
+def test_a_huge_file_that_is_no_model_is_refused_unread(tmp_path, head):
+    with (path := tmp_path / "m.onnx").open("wb") as sparse:
+        sparse.write(head)
+        sparse.truncate(2**28)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"not an ONNX model|cut off"):
+            read_model(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_text_that_nests_too_deeply_is_named(tmp_path):
+    body = "y = Identity(x)"
+    for _ in range(40):
+        body = f"y = If(x) <then_branch = a () => (bool y) {{ {body} }}>"
+    (path := tmp_path / "m.onnxtxt").write_text(f"{HEADER} g (bool x) => (bool y) {{ {body} }}")
+    with pytest.raises(InputError, match="nests its subgraphs"):
+        read_model(path)

@@ -39,3 +39,21 @@ def test_functions_are_inlined():
 def test_a_function_that_calls_itself_is_refused():
     with pytest.raises(InputError, match="'F' calls itself"):
         normalise(with_function("q = local.F(p)"), "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("call", "result", "stays_whole"),
+    [("Leak", -0.5, False), ("Leak <slope = 2.0>", -2, False), ("Wrap <outer = 3.0>", -3, False), ("Wrap", -0.5, True)],
+)
+def test_a_functions_default_attribute_is_not_lost(call, result, stays_whole):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20, "local": 1]>
+        g (float x) => (float y) {{ y = local.{call} (x) }}
+        <domain: "local", opset_import: ["": 20]>
+        Leak <slope: float = 0.5> (p) => (q) {{ q = LeakyRelu <alpha: float = @slope> (p) }}
+        <domain: "local", opset_import: ["local": 1]>
+        Wrap <outer> (p) => (q) {{ q = local.Leak <slope: float = @outer> (p) }}""")
+    feed = {"x": np.array(-1, np.float32)}
+    as_given = runner(model)(feed)
+    normalise(model, "m.onnx")
+    assert (runner(model)(feed), bool(model.functions)) == (as_given, stays_whole)
+    assert stays_whole or as_given == [result]
