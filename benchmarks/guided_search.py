@@ -12,12 +12,13 @@ import tempfile
 import threading
 from pathlib import Path
 
+from shapefuzz.search.explorer import Explorer
+
 from deep_models import write_models
 from shapefuzz.commands.fuzzing import FuzzSearch
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.trial import Search, Trial, run_trial
 from shapefuzz.core.settings import Settings
-from shapefuzz.search.explorer import Explorer
 
 SEARCHES: dict[str, Search] = {
     "unguided": smoke_search,

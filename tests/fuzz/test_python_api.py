@@ -89,11 +89,11 @@ def test_numbers_in_the_callers_modules_do_not_change_the_random_cases(tmp_path)
     (tmp_path / "numbers_of_mine.py").write_text(f"SIZES = {list(range(101, 1000))}")
     program = """
 import sys, shapefuzz
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 if sys.argv[1:]:
     import numbers_of_mine
-attempt = Explorer.attempt
-Explorer.attempt = lambda self, recipe, *rest, **more: print(recipe.sizes) or attempt(self, recipe, *rest, **more)
+attempt = Search.attempt
+Search.attempt = lambda self, recipe, *rest, **more: print(recipe.sizes) or attempt(self, recipe, *rest, **more)
 shapefuzz.check("model.onnx", max_cases=300)
 """
     alone, among_numbers = (

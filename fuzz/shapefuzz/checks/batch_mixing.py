@@ -6,7 +6,8 @@ real neighbours. The shape stays the same, so the same kernels run and round ali
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -15,26 +16,61 @@ from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks import numbers
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.check import Check, Run, Seen, Wording
+from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.tracing import Trace, Tracer, walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome
 
-KIND = "batch_mixing"
-COSTLY = True
-QUANTISED = "dynamic quantisation takes one scale from the whole batch, by design"
+_REPRO = '''\
+{% include "checks/difference.py.j2" %}
+def rows_of(value, rows, axis):
+    return [rows_of(item, rows, axis) for item in value] if isinstance(value, list) else value.take(rows, axis)
+
+
+def fault():
+    """Fill the batch with copies of one sample. Each row must be what that sample got among its neighbours."""
+    output, output_axis = {{ symptom.output | literal }}, {{ symptom.axis | int }}
+    input_axes = {{ symptom.inputs | literal }}
+    feed, run = read_feed(), load()
+    result = run(feed)[output]
+    input_axes = {name: axis for name, axis in input_axes.items() if feed[name] is not None}
+    firsts = {name: feed[name][0] if isinstance(feed[name], list) else feed[name] for name in input_axes}
+    size = max(np.shape(firsts[name])[axis] for name, axis in input_axes.items())
+    for row in range(size if size > 1 else 0):
+        copies = {name: rows_of(feed[name], [row] * size, axis) for name, axis in input_axes.items()}
+        if how := difference(result.take([row] * size, output_axis), run({**feed, **copies})[output]):
+            return f"with other neighbours, row {row} of {output} has {how}"
+'''
 _FLOAT32_TOLERANCE = (1e-5, 1e-4)
 # Rows get into each other's places through these, though their values only meet later.
 _LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 
 
-def skip_reason(variant: Variant) -> str | None:
+class Quantised(Caveat):
+    TEMPLATE = "dynamic quantisation takes one scale from the whole batch, by design"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixed(Symptom):
+    kind: str = "batch_mixing"
+    output: str
+    # The batch axis of each input, and of the output.
+    inputs: Mapping[str, int]
+    axis: int
+    row: int
+    gap: float
+    tolerance: numbers.Tolerance
+
+    TEMPLATE = "row {row} of output {output!r} moves by {gap:.2g} when its neighbours or its place change"
+
+
+def rules_out(variant: Variant) -> NotChecked | None:
     if not variant.batch_axes:
-        return "no input has a dynamic axis that is known to be the batch"
+        return NotChecked("no input has a dynamic axis that is known to be the batch")
     if all(port.name in variant.random_values for port in variant.outputs):
-        return "every output depends on a random operator"
+        return NotChecked("every output depends on a random operator")
     if all(port.name in _unjudged(variant) for port in variant.outputs):
-        return "every output depends on a second list of items as well"
+        return NotChecked("every output depends on a second list of items as well")
     return None
 
 
@@ -67,10 +103,11 @@ def _batch_size(variant: Variant, feed: Feed) -> int:
     return sizes.pop() if len(sizes) == 1 else 0
 
 
-def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+def detect(run: Run) -> Seen:
+    variant, feed, outcome, _ = run
     if (size := _batch_size(variant, feed)) < 2:
-        return
-    limit, unjudged = numbers.tolerance(variant, *_FLOAT32_TOLERANCE), _unjudged(variant)
+        return  # a lone sample has no neighbour
+    limit, unjudged = numbers.tolerance(run, *_FLOAT32_TOLERANCE), _unjudged(variant)
     for row in (0, size - 1):
         copies = variant.run(_rows(variant, feed, [row] * size), data=True).outputs
         for name, value in outcome.outputs.items():
@@ -91,9 +128,9 @@ def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
             assert axis is not None
             moved = numbers.gap(expected[axis], other.data)
             if not numbers.is_noise(variant, feed, name, value, moved):
-                message = f"row {row} of output {name!r} moves by {moved:.2g} when its neighbours or its place change"
-                detail = {"inputs": dict(variant.batch_axes), "axis": axis, "row": row, "tolerance": tuple(limit)}
-                yield Symptom(KIND, message, name, detail=detail)
+                yield Mixed(
+                    output=name, inputs=dict(variant.batch_axes), axis=axis, row=row, gap=moved, tolerance=limit
+                )
 
 
 def _batch_axis(variant: Variant, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
@@ -121,10 +158,9 @@ def _depends_on_values(variant: Variant, output: str) -> bool:
     return not ops.isdisjoint({"NonZero", "NonMaxSuppression", "Compress", "Unique"})
 
 
-def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
-    assert symptom.output is not None
-    size, row = _batch_size(variant, feed), symptom.detail["row"]
-    limit = numbers.Tolerance(*symptom.detail["tolerance"])
+def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
+    size, row = _batch_size(variant, feed), symptom.row
+    limit = symptom.tolerance
     other = (row + 1) % size
     orders = [
         range(size),
@@ -140,9 +176,9 @@ def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
         node = walk_back(variant, symptom.output, lambda name: _is_mixed(name, traces, limit))
     if node is None:
         quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops)
-        return dataclasses.replace(symptom, caveat=QUANTISED if quantised else None)
+        return dataclasses.replace(symptom, caveat=Quantised() if quantised else None)
     if node.op_type in numbers.DYNAMIC_QUANTISERS:
-        return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=QUANTISED)
+        return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=Quantised())
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
     origin = _layout_origin(variant, node, traces[0], traces[1])
@@ -194,3 +230,7 @@ def _layout_origin(variant: Variant, node: onnx.NodeProto, trace: Trace, alone: 
             pending += [name for name in alike if name not in seen]
             seen.update(alike)
     return None
+
+
+_WORDING = Wording("samples in a batch affect each other", "mixes rows")
+CHECK = Check(Mixed.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)

@@ -1,39 +1,52 @@
 """Do finite inputs give NaN or infinity?"""
 
 import dataclasses
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.check import Check, Run, Seen, Wording
+from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.tracing import Tracer, walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome
 
-KIND = "nonfinite"
-COSTLY = False
+_REPRO = """\
+def fault():
+    output = {{ symptom.output | literal }}
+    result = load()(read_feed())[output]
+    if not np.isfinite(result).all():
+        return f"{output} holds NaN or infinity: {result.ravel()[:8]}"
+"""
 
 
-def skip_reason(variant: Variant) -> str | None:
-    return None
+@dataclass(frozen=True, kw_only=True)
+class NotFinite(Symptom):
+    kind: str = "nonfinite"
+    output: str
 
 
-def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
-    odd = {name: value for name, value in outcome.outputs.items() if value.has_nan or value.has_inf}
-    if odd and all(map(_is_finite, feed.values())):
+class NaN(NotFinite):
+    TEMPLATE = "output {output!r} holds NaN"
+
+
+class Infinity(NotFinite):
+    TEMPLATE = "output {output!r} holds infinity"
+
+
+def detect(run: Run) -> Seen:
+    odd = {name: value for name, value in run.outcome.outputs.items() if value.has_nan or value.has_inf}
+    if odd and all(map(_is_finite, run.feed.values())):
         for name, value in odd.items():
-            what = "NaN" if value.has_nan else "infinity"
-            yield Symptom(KIND, f"output {name!r} holds {what}", name, detail={"nan": value.has_nan})
+            yield (NaN if value.has_nan else Infinity)(output=name)
 
 
 def _is_finite(value: object) -> bool:
     return not isinstance(value, np.ndarray) or value.dtype.kind not in "fV" or bool(np.isfinite(value).all())
 
 
-def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
-    assert symptom.output is not None
+def locate(variant: Variant, feed: Feed, symptom: NotFinite) -> Symptom | None:
     tracer = Tracer(variant, [symptom.output])
     for optimise in (False, True):
         trace = tracer(feed, optimise=optimise) or {}
@@ -59,3 +72,8 @@ def _passes_on_a_constant(variant: Variant, node: onnx.NodeProto, nan: bool) -> 
         return True
     constants = (variant.weight(name) for name in node.input if name in variant.graph.tensors)
     return any(array.dtype.kind == "f" and (np.isnan if nan else np.isinf)(array).any() for array in constants)
+
+
+CHECK = Check(
+    NotFinite.kind, Wording("output {output!r} holds NaN or infinity", "makes the first one"), _REPRO, detect, locate
+)

@@ -8,6 +8,7 @@ import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
+from shapefuzz.checks.check import Run
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
 
@@ -58,13 +59,13 @@ def gap(left: Array, right: Array) -> float:
     return float(gaps[np.isfinite(gaps)].max(initial=0))
 
 
-def tolerance(variant: Variant, absolute: float, relative: float) -> Tolerance:
+def tolerance(run: Run, absolute: float, relative: float) -> Tolerance:
     """The float32 tolerance given, widened for the graph's narrowest float type, unless the user set one."""
-    lab = variant.lab
-    narrow = max((rtol for kind, rtol in _NARROW_RTOL.items() if kind in lab.working.element_types), default=0)
+    types, stated = run.variant.working.element_types, run.stated
+    narrow = max((rtol for kind, rtol in _NARROW_RTOL.items() if kind in types), default=0)
     return Tolerance(
-        max(absolute, narrow / 10) if lab.settings.atol is None else lab.settings.atol,
-        max(relative, narrow) if lab.settings.rtol is None else lab.settings.rtol,
+        max(absolute, narrow / 10) if stated.absolute is None else stated.absolute,
+        max(relative, narrow) if stated.relative is None else stated.relative,
     )
 
 

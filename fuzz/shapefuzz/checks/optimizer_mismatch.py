@@ -1,58 +1,103 @@
 """Do results differ between graph optimisation off and on?"""
 
 import dataclasses
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks import numbers, raised
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.check import Check, Run, Seen, Wording
+from shapefuzz.core.verdicts import NotChecked, Shape, Symptom
 from shapefuzz.model.tracing import Tracer, first_node_where, walk_back
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
-from shapefuzz.runtime.outcome import Outcome
 
-KIND = "optimizer_mismatch"
-COSTLY = True
+_REPRO = """\
+{% if symptom.STOPS_A_TRACE %}
+def fault():
+    plain, feed = load(optimise=False), read_feed()
+    load()(feed)
+    try:
+        plain(feed)
+    except Exception as error:
+        return f"it returns a result, but fails with optimisation off: {error}"
+{% else %}
+{% include "checks/difference.py.j2" %}
+def fault():
+    output, feed = {{ symptom.output | literal }}, read_feed()
+    if how := difference(load(optimise=False)(feed)[output], load()(feed)[output]):
+        return f"with optimisation on, {output} has {how}"
+{% endif %}
+"""
 _FLOAT32_TOLERANCE = (1e-4, 1e-3)
 
 
-def skip_reason(variant: Variant) -> str | None:
-    if variant.lab.settings.target.runtime != "onnxruntime":
-        return "only ONNX Runtime can turn its optimisation off"
+@dataclass(frozen=True, kw_only=True)
+class Mismatch(Symptom):
+    kind: str = "optimizer_mismatch"
+    tolerance: numbers.Tolerance
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaisesUnoptimised(Mismatch):
+    message: str
+
+    TEMPLATE = "it returns a result, but fails with optimisation off: {message}"
+    STOPS_A_TRACE = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherValues(Mismatch):
+    gap: float
+
+    TEMPLATE = "output {output!r} moves by {gap:.2g} when optimisation is turned off"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherShape(Mismatch):
+    shape: Shape | None
+    unoptimised: Shape | None
+
+    TEMPLATE = "output {output!r} is {shape}, but {unoptimised} unoptimised"
+
+
+def rules_out(variant: Variant) -> NotChecked | None:
+    if variant.runner.target.runtime != "onnxruntime":
+        return NotChecked("only ONNX Runtime can turn its optimisation off")
     if not numbers.QUANTISED_OPS.isdisjoint(variant.graph.ops):
-        return "the model is quantised, and fused kernels round it differently by design"
+        return NotChecked("the model is quantised, and fused kernels round it differently by design")
     if all(port.name in variant.random_values for port in variant.outputs):
-        return "every output depends on a random operator"
+        return NotChecked("every output depends on a random operator")
     if not variant.runner.load(variant.program(optimise=False)).ok:
-        return "the model does not load with optimisation off"
+        return NotChecked("the model does not load with optimisation off")
     return None
 
 
-def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
-    limit = numbers.tolerance(variant, *_FLOAT32_TOLERANCE)
+def detect(run: Run) -> Seen:
+    variant, feed, outcome, _ = run
+    limit = numbers.tolerance(run, *_FLOAT32_TOLERANCE)
     unoptimised = variant.run(feed, data=True, optimise=False)
     if unoptimised.status == "error":  # a fusion can clamp or drop what the graph as written refuses
-        message = f"it returns a result, but fails with optimisation off: {messages.essence(unoptimised.message)}"
-        yield Symptom(KIND, message, detail={"raises_unoptimised": True})
+        yield RaisesUnoptimised(message=messages.essence(unoptimised.message), tolerance=limit)
+    elif not unoptimised.ok:
+        yield NotChecked("the run with optimisation off did not finish")
     for name, plain in unoptimised.outputs.items():
         value = outcome.outputs[name]
         if name in variant.random_values or not numbers.is_array(value) or not limit.differ(plain, value):
             continue
+        moved = numbers.gap(plain.data, value.data) if plain.shape == value.shape else float("inf")
+        if numbers.is_noise(variant, feed, name, value, moved):
+            continue
         if plain.shape == value.shape:
-            moved = numbers.gap(plain.data, value.data)
-            message = f"output {name!r} moves by {moved:.2g} when optimisation is turned off"
+            yield OtherValues(output=name, gap=moved, tolerance=limit)
         else:
-            moved = float("inf")
-            message = f"output {name!r} is {list(value.shape or ())}, but {list(plain.shape or ())} unoptimised"
-        if not numbers.is_noise(variant, feed, name, value, moved):
-            yield Symptom(KIND, message, name, detail={"tolerance": tuple(limit)})
+            yield OtherShape(output=name, shape=value.shape, unoptimised=plain.shape, tolerance=limit)
 
 
-def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
+def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
     if symptom.output is None:
         named = raised.as_named(variant, feed, variant.run(feed, optimise=False))
         return dataclasses.replace(symptom, node=named.node if named else None)
-    limit = numbers.Tolerance(*symptom.detail["tolerance"])
+    limit = symptom.tolerance
     tracer = Tracer(variant, [symptom.output], only_fed=True)
     plain, optimised = (tracer(feed, data=True, optimise=level) or {} for level in (False, True))
 
@@ -73,3 +118,11 @@ def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
     if node is not None and numbers.jumps(node, plain):
         return None
     return dataclasses.replace(symptom, node=node.name if node else None)
+
+
+_WORDING = Wording(
+    "optimisation changes the result",
+    "is the first to differ",
+    "the runtime's: optimisation should not change a result",
+)
+CHECK = Check(Mismatch.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)

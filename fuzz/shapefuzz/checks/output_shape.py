@@ -2,28 +2,66 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.space import Feed, axis_size
-from hypothesis_onnx.model.signature import Port
-from shapefuzz.checks.symptom import Symptom
+from hypothesis_onnx.model.signature import Declared
+from shapefuzz.checks.check import Check, Run, Seen, Wording
+from shapefuzz.core.verdicts import Caveat, NotChecked, Shape, Symptom
 from shapefuzz.model.tracing import Tracer, walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome
 
-KIND = "output_shape"
-COSTLY = False
-STALE = "the declared number is stale, and the real size follows the input"
-
+_REPRO = """\
+def fault():
+    output, feed, run = {{ symptom.output | literal }}, read_feed(), load()
+    shape = list(run(feed)[output].shape)
+    if len(shape) != {{ symptom.rank | int }}:
+        return f"{output} is declared with {{ symptom.rank | int }} axes and comes back as {shape}"
+{% if symptom.axis is not none %}
+    # The declared size is {{ symptom.dim | literal }}.
+    expected = {{ symptom.expected | list }} if INPUTS.name != "passing" else shape
+    if shape[{{ symptom.axis | int }}] not in expected:
+        return f"axis {{ symptom.axis | int }} of {output} should be {expected[0]}, and it comes back as {shape}"
+{% endif %}
+"""
 _parse = functools.lru_cache(maxsize=1024)(formulas.parse)
 
 
-def skip_reason(variant: Variant) -> str | None:
-    return None if any(port.shape is not None for port in variant.outputs) else "no output declares a shape"
+class Stale(Caveat):
+    TEMPLATE = "the declared number is stale, and the real size follows the input"
 
 
-def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
+class DeclaredScalar(Caveat):
+    TEMPLATE = "the output is declared as a scalar, which may mean that its rank is unknown"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Misdeclared(Symptom):
+    kind: str = "output_shape"
+    output: str
+    declared: str
+    rank: int
+    shape: Shape
+    # The axis that is wrong, what is declared for it, and the sizes which that allows. No axis means the rank.
+    axis: int | None = None
+    dim: Declared = None
+    expected: tuple[int, ...] = ()
+
+    TEMPLATE = "output {output!r} is declared {declared} and comes back as {shape}"
+
+    @property
+    def manner(self) -> Hashable:
+        return self.axis
+
+
+def rules_out(variant: Variant) -> NotChecked | None:
+    return None if any(port.shape is not None for port in variant.outputs) else NotChecked("no output declares a shape")
+
+
+def detect(run: Run) -> Seen:
+    variant, feed, outcome, _ = run
     sizes: dict[str, set[int]] = {}
     for port in variant.inputs:
         for axis, name in port.dynamic_axes():
@@ -33,20 +71,17 @@ def detect(variant: Variant, feed: Feed, outcome: Outcome) -> Iterator[Symptom]:
         value = outcome.outputs.get(port.name)
         if port.shape is None or port.container != "tensor" or value is None or value.shape is None:
             continue
+        written = str(port).removeprefix("optional ").removeprefix(port.type_name)
+        seen = Misdeclared(output=port.name, declared=written, rank=len(port.shape), shape=value.shape)
         if len(value.shape) != len(port.shape):
             # Several exporters write an empty shape where they mean an unknown one.
-            caveat = (
-                None if port.shape else "the output is declared as a scalar, which may mean that its rank is unknown"
-            )
-            yield _symptom(port, value.shape, caveat, {"rank": len(port.shape)})
+            yield dataclasses.replace(seen, caveat=None if port.shape else DeclaredScalar())
             continue
-        for position, (declared, size) in enumerate(zip(port.shape, value.shape, strict=True)):
-            expected = {declared} if isinstance(declared, int) else _sizes_of(declared, sizes)
+        for position, (dim, size) in enumerate(zip(port.shape, value.shape, strict=True)):
+            expected = {dim} if isinstance(dim, int) else _sizes_of(dim, sizes)
             if expected and size not in expected:
-                caveat = STALE if isinstance(declared, int) else None
-                detail = {"rank": len(port.shape), "axis": position, "dim": declared, "expected": sorted(expected)}
-                detail["size"] = size
-                yield _symptom(port, value.shape, caveat, detail)
+                caveat = Stale() if isinstance(dim, int) else None
+                yield dataclasses.replace(seen, axis=position, dim=dim, expected=tuple(sorted(expected)), caveat=caveat)
 
 
 def _sizes_of(declared: str | None, sizes: dict[str, set[int]]) -> set[int]:
@@ -61,14 +96,7 @@ def _sizes_of(declared: str | None, sizes: dict[str, set[int]]) -> set[int]:
     return {size} if size >= 0 else set()
 
 
-def _symptom(port: Port, shape: tuple[int, ...], caveat: str | None, detail: Mapping[str, object]) -> Symptom:
-    declared = str(port).removeprefix("optional ").removeprefix(port.type_name)
-    message = f"output {port.name!r} is declared {declared} and comes back as {list(shape)}"
-    return Symptom(KIND, message, port.name, caveat=caveat, detail=detail)
-
-
-def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
-    assert symptom.output is not None
+def locate(variant: Variant, feed: Feed, symptom: Misdeclared) -> Symptom | None:
     upstream = variant.graph.ancestors([symptom.output])
     if symptom.output not in variant.fed_values or _names_an_unread_input(variant, symptom, upstream):
         return None
@@ -80,9 +108,13 @@ def locate(variant: Variant, feed: Feed, symptom: Symptom) -> Symptom | None:
     return dataclasses.replace(symptom, node=node.name if node else None)
 
 
-def _names_an_unread_input(variant: Variant, symptom: Symptom, upstream: set[str]) -> bool:
-    declared = symptom.detail.get("dim")
-    if not isinstance(declared, str) or "If" not in variant.lab.working.graph.ops:
+def _names_an_unread_input(variant: Variant, symptom: Misdeclared, upstream: set[str]) -> bool:
+    declared = symptom.dim
+    if not isinstance(declared, str) or "If" not in variant.working.graph.ops:
         return False
     read = {name for port in variant.inputs if port.name in upstream for _, name in port.dynamic_axes()}
     return declared not in read and not read.issuperset(formulas.variables(_parse(declared) or declared))
+
+
+_WORDING = Wording("output {output!r} breaks its declared shape", "sets the shape")
+CHECK = Check(Misdeclared.kind, _WORDING, _REPRO, detect, locate, rules_out)

@@ -3,7 +3,7 @@
 import re
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.core.verdicts import Raised
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import taken_branches
 from shapefuzz.model.variant import Variant
@@ -13,7 +13,7 @@ from shapefuzz.runtime.outcome import Outcome
 _FUSED_SUFFIX = re.compile(r"(_nchwc|_token_\d+|/\w+Fusion/?.*)$")
 
 
-def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Symptom | None:
+def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
     """The symptom, where the runtime names its node. Optimisation fuses and renames nodes, so ask without it."""
     if outcome.status not in ("error", "load_error"):
         return None
@@ -25,10 +25,10 @@ def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Symptom | None:
         said = outcome.message
         names = [_FUSED_SUFFIX.sub("", name) for name in messages.named_nodes(optimised.message)[:1]]
     node = next((name for name in names if name in variant.graph.nodes), None)
-    return None if node is None else Symptom(outcome.status, messages.essence(said), node=node)
+    return None if node is None else Raised(kind=outcome.status, message=messages.essence(said), node=node)
 
 
-def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> Symptom:
+def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> Raised:
     """Run ever shorter parts of the graph, and descend into the branch or body that is to blame."""
 
     def shows(variant: Variant) -> bool:
@@ -47,8 +47,8 @@ def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float)
             break
         if not variant.model.graph.output or not shows(variant):
             break
-    known = blamed if blamed in variant.lab.working.graph.nodes else None
-    return Symptom(outcome.status, messages.essence(outcome.message), node=known)
+    known = blamed if blamed in variant.working.graph.nodes else None
+    return Raised(kind=outcome.status, message=messages.essence(outcome.message), node=known)
 
 
 def _first_bad(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.many import run_trials
-from shapefuzz.commands.trial import Search
+from shapefuzz.commands.testing import Explore
 from shapefuzz.config.document import Config, find_config, read_config
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
@@ -36,7 +36,7 @@ def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[
     return open_project(flags).plan(models)
 
 
-def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Search, note_stale: bool = False) -> int:
+def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explore, note_stale: bool = False) -> int:
     plans = plan_models(models, flags)
     terminal = TerminalReport()
     reports: list[ModelReport] = []

@@ -6,70 +6,48 @@ import shlex
 import tempfile
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from hypothesis_onnx.inputs.sizes import SizeSet
+from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.known import with_known
 from shapefuzz.commands.many import until_finished
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import Trial, run_trial
+from shapefuzz.commands.testing import run_model
 from shapefuzz.core.events import Finished, Listener
-from shapefuzz.core.results import Finding, ModelReport
-from shapefuzz.core.settings import RAISED_KINDS, Settings
+from shapefuzz.core.results import Clause, Contract, Finding, ModelReport
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.search.envelope import Envelope
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 from shapefuzz.triage.patterns import common_window, passing_sizes, sizes_to_accept
 
 # One tie may hide another, so each that is found costs another measurement.
 _MOST_MEASUREMENTS = 3
+__all__ = ["Clause", "Contract", "draft_contract"]
 # A size that was baked in often lets 1 pass too, by broadcasting.
 _MOST_PINNED_SIZES = 2
-# There is no explorer when no input ran.
-Searched = tuple[ModelReport, Explorer | None]
-
-
-@dataclass(frozen=True)
-class Clause:
-    """One line of a contract: the sizes of a dim, or the reason for a known finding."""
-
-    name: str
-    value: str
-    comment: str
-    # Otherwise only a person may accept it, and it is written commented out.
-    accepted: bool = True
-
-
-@dataclass(frozen=True)
-class Contract:
-    dims: tuple[Clause, ...]
-    known: tuple[Clause, ...]
-    # What `run` says under it.
-    report: ModelReport
-
-    @property
-    def is_measured(self) -> bool:
-        """Otherwise there is nothing to write."""
-        return self.report.status != "untested" and not self.report.interrupted
+# There is no search when no input ran.
+Searched = tuple[ModelReport, Search | None]
 
 
 def draft_contract(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Contract:
     quiet = until_finished(listener)
     dims: list[Clause] = []
     for _ in range(_MOST_MEASUREMENTS):
-        report, explorer = _measure(path, _under(settings, dims), quiet, stop)
-        if explorer is None or report.interrupted:
+        report, search = _measure(path, _under(settings, dims), quiet, stop)
+        if search is None or report.interrupted:
             break
-        if not (ties := _ties(report, explorer)):
-            dims += _ranges(report, explorer)
+        if not (ties := _ties(report, search)):
+            dims += _ranges(report, search)
             break
         dims += ties
     if not report.interrupted:
-        report, explorer = _search(path, _under(settings, dims), quiet, stop)
+        report, search = _search(path, _under(settings, dims), quiet, stop)
         report = with_known(report, settings.known)
     pinned = {clause.name for clause in dims if not clause.accepted}
     known = [
-        _known(finding, explorer, pinned, settings.dims)
+        _known(finding, search, pinned, settings.dims)
         for finding in (*report.failures, *(report.warnings if settings.strict else ()))
         if finding.same_cause_as is None and finding.kind != "load_error" and pinned.isdisjoint(_limits(finding))
     ]
@@ -89,18 +67,22 @@ def _under(settings: Settings, dims: list[Clause]) -> Settings:
 def _search(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Searched:
     explorers = []
 
-    def search(trial: Trial, explorer: Explorer) -> None:
-        explorers.append(explorer)
-        smoke_search(trial, explorer)
+    def explore(search: Search, settings: Settings, draft: Draft) -> None:
+        explorers.append(search)
+        smoke_search(search, settings, draft)
 
-    return run_trial(path, settings, search, listener, stop), explorers[0] if explorers else None
+    return run_model(path, settings, explore, listener, stop), explorers[0] if explorers else None
 
 
 def _measure(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Searched:
     """Only a loud fault may narrow a range, or the range would hide wrong numbers. No case is kept."""
     with tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
         loud = dataclasses.replace(
-            settings, checks=settings.checks & {*RAISED_KINDS}, crashes=Path(scratch), reduce_time=0, known={}
+            settings,
+            checks=frozenset(filter(settings.wants, RAISED_KINDS)),
+            crashes=Path(scratch),
+            reduce_time=0,
+            known={},
         )
         return _search(path, loud, listener, stop)
 
@@ -112,24 +94,24 @@ def _limits(finding: Finding) -> dict[str, str]:
     return {name: spec for name, _, spec in flags}
 
 
-def _open_dims(explorer: Explorer) -> list[str]:
-    return [label for label, dim in explorer.space.dims.items() if not dim.stated]
+def _open_dims(search: Search) -> list[str]:
+    return [label for label, dim in search.space.dims.items() if not dim.stated]
 
 
-def _ties(report: ModelReport, explorer: Explorer) -> list[Clause]:
+def _ties(report: ModelReport, search: Search) -> list[Clause]:
     """At most one, since the next could define a dim by itself."""
     return [
         Clause(name, spec, finding.diagnosis.headline)
         for finding in report.failures
         for name, spec in _limits(finding).items()
-        if name in _open_dims(explorer) and SizeSet.parse(spec) is None
+        if name in _open_dims(search) and SizeSet.parse(spec) is None
     ][:1]
 
 
-def _ranges(report: ModelReport, explorer: Explorer) -> list[Clause]:
-    envelope = Envelope(explorer)
+def _ranges(report: ModelReport, search: Search) -> list[Clause]:
+    envelope = Envelope(search.log)
     clauses = []
-    for label in _open_dims(explorer):
+    for label in _open_dims(search):
         blamed = sorted((f for f in report.failures if label in _limits(f)), key=lambda f: f.empty_input)
         branches = list(envelope.branch_windows(label).values())
         if any(not finding.empty_input for finding in blamed):  # the limit that holds with the other dims as usual
@@ -144,20 +126,20 @@ def _ranges(report: ModelReport, explorer: Explorer) -> list[Clause]:
             advice = "It is declared dynamic, so export again, or accept that with the next line."
             clauses.append(Clause(label, str(sizes), f"{label} works only at {sizes}. {advice}", accepted=False))
             continue
-        sizes = sizes_to_accept(window, explorer.space.dims[label])
+        sizes = sizes_to_accept(window, search.space.dims[label])
         tried = f"tried up to {max(window.verdicts)}" if sizes.high is None else ""
         clauses.append(Clause(label, str(sizes), "; ".join(filter(None, (why, tried))) or "other sizes fail"))
     return clauses
 
 
-def _is_limit(finding: Finding, explorer: Explorer) -> bool:
+def _is_limit(finding: Finding, search: Search) -> bool:
     """A clean error that sizes bring on. One that other values avoid at the same sizes is a fault."""
     if finding.kind != "error" or finding.severity != "failure" or finding.flaky or not finding.dims:
         return False
-    user_name = explorer.variant.lab.working.user_name
+    user_name = search.variant.working.user_name
     ran, failed = set(), set()
-    for recipe, result in explorer.results.items():
-        place = (frozenset(recipe.sizes.items()), explorer.branch(recipe))
+    for recipe, result in search.log.results.items():
+        place = (frozenset(recipe.sizes.items()), search.space.branch(recipe))
         if result.ran:
             ran.add(place)
         elif any((symptom.node and user_name(symptom.node)) == finding.node for symptom in result.symptoms):
@@ -165,9 +147,9 @@ def _is_limit(finding: Finding, explorer: Explorer) -> bool:
     return ran.isdisjoint(failed)
 
 
-def _known(finding: Finding, explorer: Explorer | None, pinned: set[str], stated: Mapping[str, str]) -> Clause:
+def _known(finding: Finding, search: Search | None, pinned: set[str], stated: Mapping[str, str]) -> Clause:
     diagnosis = finding.diagnosis
-    if not (explorer and _is_limit(finding, explorer)):
+    if not (search and _is_limit(finding, search)):
         doubt = "This is a fault, and no limit."
     elif not pinned.isdisjoint(finding.dims):
         doubt = "This may come from a pinned dim."

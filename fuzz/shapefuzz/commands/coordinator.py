@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.commands.trial import Trial
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import SIDES, Branch, branches, branches_around
 from shapefuzz.guided.rounds import Entry, Fault, Lead, Round, RoundResult, Seed
 from shapefuzz.search.boundaries import boundaries
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 from shapefuzz.store.corpus import Corpus
 from shapefuzz.store.naming import relative
 
@@ -24,16 +25,15 @@ _ENGINES = {"atheris": "atheris", "builtin": "the built-in engine"}
 
 
 class Coordinator:
-    def __init__(self, trial: Trial, explorer: Explorer) -> None:
-        self._trial = trial
-        self._explorer = explorer
-        self._working = trial.variant.lab.working
-        self._chance = random.Random(trial.settings.seed)
-        self._corpus = Corpus(self._working.path, trial.settings, explorer.space)
+    def __init__(self, search: Search, settings: Settings) -> None:
+        self._search = search
+        self._working = search.variant.working
+        self._chance = random.Random(settings.seed)
+        self._corpus = Corpus(self._working.path, settings, search.space)
         self._corpus.drop_damaged()
         resumed = self._corpus.recipes()
         self._resumed = len(resumed)
-        self._seeds = deque(self._as_seeds([*explorer.bases, *resumed, *self._planned()]))
+        self._seeds = deque(self._as_seeds([*search.log.bases, *resumed, *self._planned()]))
         self._entries: list[Entry] = []
         self._leads: Counter[Fault] = Counter()
         self._unconfirmed: dict[Fault, Recipe] = {}
@@ -43,15 +43,15 @@ class Coordinator:
         self.reached: set[Branch] = set()
         self.engine: str | None = None
         self.rounds = self.lost_rounds = 0
-        self.last_new_at = trial.budget.elapsed
+        self.last_new_at = search.log.seconds
 
     def _planned(self) -> list[Recipe]:
         """What the map ran, and the boundaries that it had no time for."""
-        return [*self._explorer.results, *boundaries(self._explorer.space, self._explorer.bases)]
+        return [*self._search.log.results, *boundaries(self._search.space, self._search.log.bases)]
 
     def _as_seeds(self, recipes: Iterable[Recipe]) -> Iterable[Seed]:
         for recipe in dict.fromkeys(recipes):
-            result = self._explorer.results.get(recipe)
+            result = self._search.log.results.get(recipe)
             if result is None or result.ran:
                 yield Seed(recipe, is_checked=result is not None)
 
@@ -61,7 +61,7 @@ class Coordinator:
         return Round(seed, seconds, most_cases, seeds, tuple(self._entries), frozenset(self.reached), self._known())
 
     def _known(self) -> frozenset[Fault]:
-        suspected = [(suspect.symptom.identity, not suspect.caveat) for suspect in self._explorer.suspects]
+        suspected = [suspect.key for suspect in self._search.log.suspects]
         return frozenset([*suspected, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])
 
     def take_back(self, order: Round) -> None:
@@ -71,9 +71,9 @@ class Coordinator:
     def merge(self, done: RoundResult) -> None:
         self.rounds += 1
         self.engine, self._problem = done.engine, done.problem
-        self._trial.budget.cases += done.cases
-        self._explorer.passed += done.passed
-        self._explorer.skipped += done.skipped
+        self._search.log.cases += done.cases
+        self._search.log.passed += done.passed
+        self._search.log.skipped += done.skipped
         self._seeds.extendleft(done.untried)
         self.reached |= done.reached
         for recipe, features in done.entries:
@@ -81,7 +81,7 @@ class Coordinator:
                 self.features |= new
                 self._entries.append(Entry(recipe, new))
                 self._corpus.add(recipe, opens_branch=any(kind in SIDES for kind, _, _ in new))
-                self.last_new_at = self._trial.budget.elapsed
+                self.last_new_at = self._search.log.seconds
 
     def confirm(self, lead: Lead) -> None:
         """Run it again here, on the untouched model.
@@ -90,20 +90,20 @@ class Coordinator:
         """
         if lead.fault in self._known():
             return
-        explorer, budget = self._explorer, self._trial.budget
+        search, log = self._search, self._search.log
         self._leads[lead.fault] += 1
-        counted = budget.cases, explorer.passed, explorer.skipped  # by the worker
-        base = explorer.base_for(lead.recipe) or lead.parent
+        counted = log.cases, log.passed, log.skipped.copy()  # by the worker
+        base = search.log.base_for(lead.recipe) or lead.parent
         for recipe in (lead.parent, *(base.resized({name: size}) for name, size in lead.recipe.sizes.items())):
-            explorer.attempt(recipe, thorough=True)
-        result = explorer.attempt(lead.recipe, thorough=True)
-        budget.cases, explorer.passed, explorer.skipped = counted
+            search.attempt(recipe, Budget(), thorough=True)
+        result = search.attempt(lead.recipe, Budget(), thorough=True)
+        log.cases, log.passed, log.skipped = counted
         if result.ran and not result.symptoms:
             self._unconfirmed[lead.fault] = lead.recipe
 
     def count_failing_branches(self) -> None:
         """A branch that always raises returns no reading, but has been reached all the same."""
-        for suspect in self._explorer.suspects:
+        for suspect in self._search.log.suspects:
             self.reached |= branches_around(self._working.graph, suspect.symptom.node)
 
     def _unreached(self) -> list[Branch]:
@@ -151,7 +151,7 @@ class Coordinator:
             notes.append(f"Never reached: {self._listing(unreached)}.")
         if self.lost_rounds:
             notes.append(f"Lost {count(self.lost_rounds, 'round')} with a worker; the others went on.")
-        found = {suspect.symptom.identity for suspect in self._explorer.suspects}
+        found = {suspect.symptom.identity for suspect in self._search.log.suspects}
         for ((kind, node), _), recipe in self._unconfirmed.items():
             if (kind, node) not in found:
                 sizes = ", ".join(f"{name}={size}" for name, size in recipe.sizes.items()) or "the fixed sizes"

@@ -10,34 +10,29 @@ from typing import Any
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.coordinator import Coordinator
-from shapefuzz.commands.trial import Trial
-from shapefuzz.core.events import Progress
+from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.findings import settle
+from shapefuzz.commands.saving import saved_recipes
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.events import FuzzProgress
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.guided.cluster import ClusterPool
 from shapefuzz.guided.pool import LocalPool, PoolLost, WorkerPool
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
 from shapefuzz.search import phases
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 
 # The map ends by itself on most models. On a slow one, the rounds take over the boundaries that it leaves.
 _MAP_SHARE = 0.5
 _LONGEST_MAP_SECONDS = 120
 _SHORTEST_ROUND_SECONDS = 0.2
 # How long past --time the last rounds are waited for. A slow case or a lost worker must not hold up the report.
-_GRACE_SECONDS = 15
+_GRACE_SECONDS = 1
 _MOST_LOSSES_IN_A_ROW = 5
 _TICK_SECONDS = 0.2
 # The rate of cases is taken over about this long.
 _RATE_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class FuzzProgress(Progress):
-    cases_per_second: float
-    features: int
-    branches_reached: int
-    branches: int
-    seconds_since_new: float
 
 
 @dataclass(frozen=True)
@@ -49,59 +44,56 @@ class FuzzSearch:
     # A Dask client, which then runs the rounds.
     cluster: Any = None
 
-    def __call__(self, trial: Trial, explorer: Explorer) -> None:
-        _map(trial, explorer)
-        coordinator = Coordinator(trial, explorer)
-        working = trial.variant.lab.working
-        settings = dataclasses.replace(trial.settings, jobs=self.all_workers)
-        job = FuzzJob(working.path, settings, explorer.space, explorer.bases, self.engine)
+    def __call__(self, search: Search, settings: Settings, draft: Draft) -> None:
+        seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
+        budget = Budget(search.log.started + seconds, (settings.max_cases or math.inf) * _MAP_SHARE)
+        phases.map_model(search, saved_recipes(search.space, settings, draft), budget, draft.announce)
+        coordinator, working = Coordinator(search, settings), search.variant.working
+        shared = dataclasses.replace(settings, jobs=self.all_workers)
+        job = FuzzJob(working.path, shared, search.space, search.log.bases, self.engine)
         try:
-            _settle(trial, coordinator)
+            _settle(search, coordinator, settings, draft)
             if self.cluster:
                 try:
-                    _Rounds(trial, coordinator, ClusterPool(self.cluster, job, working.weight_files)).run()
+                    cluster = ClusterPool(self.cluster, job, working.weight_files)
+                    _Rounds(search, coordinator, cluster, settings, draft).run()
                     return
                 except PoolLost as lost:
-                    when = f"after {trial.budget.elapsed:.0f} s"
-                    trial.notes.append(f"The cluster was lost {when} ({lost}), so the run went on on this machine.")
-            _Rounds(trial, coordinator, LocalPool(job, self.workers)).run()
+                    when = f"after {search.log.seconds:.0f} s"
+                    draft.note(f"The cluster was lost {when} ({lost}), so the run went on on this machine.")
+            _Rounds(search, coordinator, LocalPool(job, self.workers), settings, draft).run()
         finally:
-            trial.coverage = coordinator.coverage()
-            trial.notes += coordinator.notes()
+            draft.coverage = coordinator.coverage()
+            draft.notes += coordinator.notes()
 
 
-def _map(trial: Trial, explorer: Explorer) -> None:
-    settings, budget = trial.settings, trial.budget
-    budget.most_cases = (settings.max_cases or math.inf) * _MAP_SHARE
-    seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
-    phases.map_model(explorer, trial.first_recipes(), seconds, trial.announce)
-    # From here on the rounds keep to the budget, and what they find is confirmed however little is left of it.
-    budget.seconds = budget.most_cases = math.inf
-
-
-def _settle(trial: Trial, coordinator: Coordinator) -> None:
+def _settle(search: Search, coordinator: Coordinator, settings: Settings, draft: Draft) -> None:
     """Reduce and save what is new. That has its own time, which the search is not charged for."""
-    lab, before = trial.variant.lab, trial.budget.elapsed
+    before, executor = time.monotonic(), search.variant.executor
     coordinator.count_failing_branches()
-    trial.settle()
-    lab.main.waited += trial.budget.elapsed - before
-    for runner in (lab.main, lab.side):  # they may now be idle for hours, each with the model in memory
+    settle(search, settings, draft)
+    search.log.started += time.monotonic() - before
+    for runner in (executor.main, executor.side):  # they may now be idle for hours, each with the model in memory
         runner.close()
 
 
 class _Rounds:
     """Keeps a pool busy. No round waits for another: each new order holds whatever has been merged by then."""
 
-    def __init__(self, trial: Trial, coordinator: Coordinator, pool: WorkerPool) -> None:
-        self._trial = trial
+    def __init__(
+        self, search: Search, coordinator: Coordinator, pool: WorkerPool, settings: Settings, draft: Draft
+    ) -> None:
+        self._search = search
+        self._settings = settings
+        self._draft = draft
         self._coordinator = coordinator
         self._pool = pool
         self._running: dict[Future[RoundResult], Round] = {}
         self._losses_in_a_row = 0
-        self._counts = [(time.monotonic(), trial.budget.cases)]
+        self._counts = [(time.monotonic(), search.log.cases)]
 
     def run(self) -> None:
-        stop = self._trial.variant.runner.stop
+        stop = self._search.variant.runner.stop
         with contextlib.closing(self._pool):
             while not stop.is_set():
                 self._give_orders()
@@ -116,11 +108,11 @@ class _Rounds:
 
     @property
     def _seconds_left(self) -> float:
-        return (self._trial.settings.time or math.inf) - self._trial.budget.elapsed
+        return (self._settings.time or math.inf) - self._search.log.seconds
 
     @property
     def _cases_left(self) -> float:
-        return (self._trial.settings.max_cases or math.inf) - self._trial.budget.cases
+        return (self._settings.max_cases or math.inf) - self._search.log.cases
 
     def _is_over(self) -> bool:
         if self._running:
@@ -148,8 +140,8 @@ class _Rounds:
             # One machine that goes down may take a round with it for each of its cores.
             if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + self._pool.size():
                 raise InputError(
-                    f"{self._trial.name}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
-                    f"What was found so far is in {self._trial.settings.crashes}; `shapefuzz run` needs no rounds."
+                    f"{self._draft.model}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
+                    f"What was found so far is in {self._settings.crashes}; `shapefuzz run` needs no rounds."
                 ) from None
             return
         self._losses_in_a_row = 0
@@ -157,22 +149,22 @@ class _Rounds:
         for lead in done.leads:
             self._coordinator.confirm(lead)
         if done.leads:
-            _settle(self._trial, self._coordinator)
+            _settle(self._search, self._coordinator, self._settings, self._draft)
 
     def _show_progress(self) -> None:
-        trial, coordinator, now = self._trial, self._coordinator, time.monotonic()
-        cases, seconds = trial.budget.cases, trial.budget.elapsed
+        draft, coordinator, now = self._draft, self._coordinator, time.monotonic()
+        cases, seconds = self._search.log.cases, self._search.log.seconds
         if cases != self._counts[-1][1]:
             recent = [count for count in self._counts[:-1] if now - count[0] < _RATE_SECONDS]
             self._counts = [*recent, self._counts[-1], (now, cases)]
         (start, first), (end, last) = self._counts[0], self._counts[-1]
         doing = f"fuzzing with {coordinator.engine}" if coordinator.engine else "starting to fuzz"
-        trial.listener(
+        draft.listener(
             FuzzProgress(
-                model=trial.name,
+                model=draft.model,
                 activity=doing if self._pool.size() else "waiting for a worker",
                 cases=cases,
-                findings=len(trial.findings),
+                findings=len(draft.findings),
                 seconds=seconds,
                 cases_per_second=(last - first) / (end - start) if end > start else 0,
                 features=len(coordinator.features),

@@ -6,13 +6,13 @@ from pathlib import Path
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.landmarks import sizes_to_try
 from hypothesis_onnx.inputs.space import Space
-from shapefuzz.commands.trial import overrides_of
+from shapefuzz.commands.opening import overrides_of
+from shapefuzz.core.budget import Budget
 from shapefuzz.core.results import Inspection
 from shapefuzz.core.settings import Settings
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import open_variant
 from shapefuzz.runtime import messages
-from shapefuzz.search.budget import Budget
 from shapefuzz.search.phases import DEFAULT_SECONDS
 from shapefuzz.search.probe import probe, read_space
 
@@ -20,9 +20,9 @@ from shapefuzz.search.probe import probe, read_space
 def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Inspection:
     """The probe runs too, since running confirms what the graph suggests, and adds to it."""
     with open_variant(path, settings, stop) as variant:
-        overrides = overrides_of(variant)
+        overrides = overrides_of(variant, settings)
         if (loaded := variant.runner.load(variant.program())).ok:
-            probed = probe(variant, overrides, Budget(variant.lab, DEFAULT_SECONDS), lambda: None)
+            probed = probe(variant, overrides, settings.memory, Budget.of(DEFAULT_SECONDS))
             space = probed.space
             passing = space.shapes(probed.bases[0]) if probed.bases else None
             note = None if probed.bases else "No generated input passed. Give a real one with --sample FILE."

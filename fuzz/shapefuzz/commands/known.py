@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from shapefuzz.commands.ordering import ordered
+from shapefuzz.checks import KINDS
+from shapefuzz.commands.findings import ordered
 from shapefuzz.core.results import ModelReport
-from shapefuzz.core.settings import KINDS, Settings
+from shapefuzz.core.settings import Settings
 
 
 def with_known(report: ModelReport, known: Mapping[str, str]) -> ModelReport:
@@ -28,7 +29,7 @@ def may_show(report: ModelReport, settings: Settings) -> set[str]:
     """The listed ids that occurred, and those about which this test says nothing."""
     if report.status == "untested" or report.interrupted:
         return set(settings.known)
-    unasked = tuple(f"{kind}-" for kind in KINDS if kind not in settings.checks or kind in report.skipped_checks)
+    unasked = tuple(f"{kind}-" for kind in KINDS if not settings.wants(kind) or kind in report.skipped_checks)
     return {finding.id for finding in report.findings} | {name for name in settings.known if name.startswith(unasked)}
 
 

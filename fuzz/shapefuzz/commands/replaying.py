@@ -12,17 +12,20 @@ import numpy as np
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.samples import read_samples
-from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks.empty_output import has_empty_input
-from shapefuzz.checks.examiner import Examiner
-from shapefuzz.checks.symptom import Symptom
-from shapefuzz.commands.investigation import identify
+from hypothesis_onnx.inputs.space import Feed, has_empty_input
+from shapefuzz.checks import KINDS, REFERENCE_KINDS
+from shapefuzz.checks.check import StatedTolerance
+from shapefuzz.checks.examiner import Examiner, symptoms_of
+from shapefuzz.commands.findings import identify
+from shapefuzz.commands.opening import with_usable_targets
 from shapefuzz.commands.ranges import is_empty_by_choice, outside_ranges
 from shapefuzz.commands.targeting import load_on_targets
 from shapefuzz.core.results import Replayed, Severity
-from shapefuzz.core.settings import COMPARED_KINDS, Settings
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import CONVERTED
+from shapefuzz.core.verdicts import NotChecked, Symptom
 from shapefuzz.model.variant import Variant, open_variant
+from shapefuzz.reports.statements import say
 from shapefuzz.search.probe import read_space
 from shapefuzz.store import naming
 from shapefuzz.store.record import Case, read_case
@@ -64,8 +67,9 @@ def replay_cases(
                     if case.custom_ops and not settings.custom_ops:  # a case from someone else must not run code
                         names = " ".join(f"--custom-ops {naming.relative(library)}" for library in case.custom_ops)
                         raise InputError(f"it was found with a library of custom ops. If you trust it, add {names}.")
-                    variant = variant or stack.enter_context(open_variant(path, settings, stop))
-                    yield _replay(case, variant, reduced, blank)
+                    usable = with_usable_targets(settings)
+                    variant = variant or stack.enter_context(open_variant(path, usable, stop))
+                    yield _replay(case, variant, usable, reduced, blank)
                 except InputError as error:
                     yield dataclasses.replace(blank, detail=str(error))
 
@@ -89,7 +93,7 @@ def _recorded(case: Case) -> Settings:
 
 def _for_reduced(case: Case, settings: Settings) -> Settings:
     """The reduced model is relaxed already, and a converted file is compared as it was saved."""
-    compare = settings.compare if case.kind in COMPARED_KINDS else None
+    compare = settings.compare if case.kind in REFERENCE_KINDS else None
     if compare and compare.file and (case.folder / CONVERTED).exists():
         compare = dataclasses.replace(compare, file=case.folder / CONVERTED)
     return dataclasses.replace(settings, relax=(), compare=compare)
@@ -103,9 +107,8 @@ def _shares_a_known_cause(case: Case, known: Iterable[str]) -> bool:
     return False
 
 
-def _replay(case: Case, variant: Variant, reduced: bool, blank: Replayed) -> Replayed:
-    settings = variant.lab.settings
-    if case.kind not in settings.checks:
+def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, blank: Replayed) -> Replayed:
+    if not settings.wants(case.kind):
         return dataclasses.replace(blank, outcome="skipped", detail=f"{case.kind} is not among the checks")
     loaded = load_on_targets(variant)
     if case.kind == "load_error" and loaded.ok:  # its input was only a guess, and never ran
@@ -124,13 +127,21 @@ def _replay(case: Case, variant: Variant, reduced: bool, blank: Replayed) -> Rep
             ordinary = ordinary or is_empty_by_choice(space, case.recipe, feed)
     axes = case.reduced_batch_axes if reduced else case.batch_axes
     tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
-    variant.batch_axes = {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
+    variant = variant.with_batch_axes(
+        {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
+    )
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
-    kinds = {case.kind, *(settings.checks if ordinary and not reduced and not has_empty_input(feed) else ())}
+    kinds = {
+        case.kind,
+        *(filter(settings.wants, KINDS) if ordinary and not reduced and not has_empty_input(feed) else ()),
+    }
     # An input that no longer runs at all is not fixed, whatever the checks.
-    symptoms = Examiner(variant, kinds).symptoms(feed)
+    verdicts = Examiner(variant, kinds, StatedTolerance(settings.atol, settings.rtol)).verdicts(feed)
+    symptoms = symptoms_of(verdicts)
     same = next((symptom for symptom in symptoms if _is_same(case, variant, symptom, reduced)), None)
     symptom = same or next((symptom for symptom in symptoms if not symptom.caveat), None)
+    if symptom is None and isinstance(verdict := verdicts.get(case.kind), NotChecked):
+        return dataclasses.replace(blank, detail=f"{case.kind} was not checked: {verdict.reason}")
     if symptom is None:
         return dataclasses.replace(blank, outcome="fixed")
     if has_empty_input(feed) and (symptom.kind == "hang" or (case.kind in ("crash", "hang") and not same)):
@@ -139,12 +150,12 @@ def _replay(case: Case, variant: Variant, reduced: bool, blank: Replayed) -> Rep
     if same and severity == case.severity:
         known = case.id in settings.known or _shares_a_known_cause(case, settings.known)
     else:
-        known = identify(variant.lab, symptom, severity) in settings.known
-    place = f" at {variant.lab.working.describe(symptom.node)}" if symptom.node else ""
+        known = identify(variant.working, symptom, severity) in settings.known
+    place = f" at {variant.working.describe(symptom.node)}" if symptom.node else ""
     return dataclasses.replace(
         blank,
         outcome="reproduced" if same else "changed",
-        detail=f"{symptom.kind}{place}: {symptom.message}",
+        detail=f"{symptom.kind}{place}: {say(symptom)}",
         severity=severity,
         known=known,
         fails=not known and (severity == "failure" or settings.strict),
@@ -174,7 +185,7 @@ def _misfit(variant: Variant, feed: Feed) -> str | None:
 
 def _is_same(case: Case, variant: Variant, symptom: Symptom, reduced: bool) -> bool:
     """Reduction may have lifted the node out of its branch."""
-    working = variant.lab.working
+    working = variant.working
     if symptom.kind != case.kind or case.node is None or symptom.node is None:
         return symptom.kind == case.kind
     return working.user_name(symptom.node) == case.node and (reduced or working.branch_of(symptom.node) == case.branch)

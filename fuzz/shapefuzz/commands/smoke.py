@@ -1,18 +1,23 @@
 """The bounded search of `shapefuzz run`."""
 
-from shapefuzz.commands.trial import Trial
+import math
+
+from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.saving import saved_recipes
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
 from shapefuzz.search import phases
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 from shapefuzz.store.corpus import Corpus
 
 
-def smoke_search(trial: Trial, explorer: Explorer) -> None:
-    settings = trial.settings
-    seconds = phases.search_seconds(settings)
-    corpus = Corpus(trial.variant.lab.working.path, settings, explorer.space)
-    first = [*trial.first_recipes(), *corpus.quick_selection()]
-    if unreached := phases.map_model(explorer, first, seconds, trial.announce):
-        flag = "--max-cases" if explorer.budget.cases >= explorer.budget.most_cases else "--time"
-        trial.notes.append(f"The search ended with {count(unreached, 'boundary case')} still to run. Raise {flag}.")
-    phases.search_randomly(explorer, seconds, trial.announce)
+def smoke_search(search: Search, settings: Settings, draft: Draft) -> None:
+    seconds = settings.time or (math.inf if settings.max_cases else phases.DEFAULT_SECONDS)
+    budget = Budget(search.log.started + seconds, settings.max_cases or math.inf)
+    corpus = Corpus(search.variant.working.path, settings, search.space)
+    first = [*saved_recipes(search.space, settings, draft), *corpus.quick_selection()]
+    if unreached := phases.map_model(search, first, budget, draft.announce):
+        flag = "--max-cases" if search.log.cases >= budget.most_cases else "--time"
+        draft.note(f"The search ended with {count(unreached, 'boundary case')} still to run. Raise {flag}.")
+    phases.search_randomly(search, settings, budget, draft.announce)

@@ -16,6 +16,15 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class FuzzProgress(Progress):
+    cases_per_second: float
+    features: int
+    branches_reached: int
+    branches: int
+    seconds_since_new: float
+
+
+@dataclass(frozen=True)
 class Found:
     """A finding has been reduced and saved."""
 

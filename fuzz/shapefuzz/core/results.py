@@ -152,6 +152,31 @@ class Inspection:
     note: str | None
 
 
+@dataclass(frozen=True)
+class Clause:
+    """One line of a contract: the sizes of a dim, a condition on several, or the reason for a known finding."""
+
+    name: str
+    value: str
+    comment: str
+    # Otherwise only a person may accept it, and it is written commented out.
+    accepted: bool = True
+
+
+@dataclass(frozen=True)
+class Contract:
+    dims: tuple[Clause, ...]
+    known: tuple[Clause, ...]
+    # What `run` says under it.
+    report: ModelReport
+    where: tuple[Clause, ...] = ()
+
+    @property
+    def is_measured(self) -> bool:
+        """Otherwise there is nothing to write."""
+        return self.report.status != "untested" and not self.report.interrupted
+
+
 def report_json(reports: list[ModelReport]) -> dict[str, Any]:
     return {"format": REPORT_FORMAT, "shapefuzz": __version__, "models": [report.to_json() for report in reports]}
 

@@ -37,7 +37,8 @@ class Settings:
     target: Target = field(default_factory=Target)
     compare: Target | None = None
     custom_ops: tuple[Path, ...] = ()
-    checks: frozenset[str] = frozenset(KINDS)
+    # None means every kind.
+    checks: frozenset[str] | None = None
     strict: bool = False
     # None leaves a tolerance to the graph's narrowest float type.
     atol: float | None = None
@@ -51,6 +52,9 @@ class Settings:
     project: Path = Path()
     # The reason for each accepted finding, by id.
     known: Mapping[str, str] = field(default_factory=dict)
+
+    def wants(self, kind: str) -> bool:
+        return self.checks is None or kind in self.checks
 
     @property
     def threads(self) -> int:

@@ -95,7 +95,7 @@ def choose_probes(variant: Variant) -> set[Probe]:
     def some(*ops: str) -> list[onnx.NodeProto]:
         return [node for node in varying if node.op_type in ops]
 
-    has_text = onnx.TensorProto.STRING in variant.lab.working.element_types
+    has_text = onnx.TensorProto.STRING in variant.working.element_types
     compared = [node for node in some(*COMPARISONS) if not (has_text and node.op_type == "Equal")]
     guards = {name for names in decisions(graph).values() for name in names}
     compared = [

@@ -1,15 +1,17 @@
 """What passes between a run and its workers, the processes that fuzz for it one round at a time."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from shapefuzz.checks.symptom import Identity
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.verdicts import Identity
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import Branch
+from shapefuzz.search.runlog import Limit
 
 # A fault's identity, and whether it is a failure: a known warning does not cover one.
 Fault = tuple[Identity, bool]
@@ -69,7 +71,7 @@ class RoundResult:
     untried: list[Seed]
     cases: int = 0
     passed: int = 0
-    skipped: int = 0
+    skipped: Counter[Limit] = field(default_factory=Counter)
     entries: list[Entry] = field(default_factory=list)
     reached: set[Branch] = field(default_factory=set)
     leads: list[Lead] = field(default_factory=list)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.checks.examiner import COSTLY_KINDS
+from shapefuzz.checks import COSTLY_KINDS
 from shapefuzz.guided.aiming import Aimer, Line, Pursuit
 from shapefuzz.guided.feedback import Feature, Feedback, Readings
 from shapefuzz.guided.frontier import Frontier
@@ -16,9 +16,8 @@ from shapefuzz.guided.pacing import Pacer
 from shapefuzz.guided.probes import Branch, branches_around
 from shapefuzz.guided.rounds import Entry, Fault, FuzzJob, Lead, Round, RoundResult
 from shapefuzz.model.variant import Variant
-from shapefuzz.search import severity
-from shapefuzz.search.budget import Budget
-from shapefuzz.search.explorer import Explorer, Result
+from shapefuzz.search.runlog import Result, RunLog
+from shapefuzz.search.searching import Search
 
 # Hands in the last round's result, if there was a round, and waits for the next order.
 Exchange = Callable[[RoundResult | None], Round]
@@ -34,12 +33,11 @@ _MOST_CACHED_READINGS = 512
 
 class FuzzWorker:
     def __init__(self, variant: Variant, job: FuzzJob, engine: str, exchange: Exchange) -> None:
-        variant.batch_axes = job.space.batch_axes
         self._space = space = job.space
         self._engine = engine
         self._exchange = exchange
         self.chance = random.Random()
-        self._explorer = Explorer(variant, space, job.bases, Budget(variant.lab))
+        self._search = Search(variant, RunLog(space, job.bases), job.settings)
         self._feedback = Feedback(variant, space)
         self._parent_readings = functools.lru_cache(_MOST_CACHED_READINGS)(self._feedback.read)
         self._mutator = Mutator(space, graph_constants(variant.graph), self.chance)
@@ -57,7 +55,7 @@ class FuzzWorker:
         self._refusals = 0
         self._begin(exchange(None))
         for base in job.bases:  # they tell a hang from a case that is merely big
-            self._explorer.examine(base, ())
+            self._search.examine(base, ())
 
     def step(self, parent: Recipe | None) -> tuple[Recipe, Collection[Feature]]:
         """Try the next recipe, which is mostly a mutant of the parent.
@@ -81,7 +79,7 @@ class FuzzWorker:
             return recipe, features
         if self.chance.random() < _FRONTIER_SHARE:
             parent = self._frontier.pick() or parent
-        return self._try_mutant(parent or self.chance.choice(self._explorer.bases))
+        return self._try_mutant(parent or self.chance.choice(self._search.log.bases))
 
     def _begin(self, order: Round) -> None:
         self.chance.seed(order.seed)
@@ -90,7 +88,7 @@ class FuzzWorker:
         self._most_cases = order.most_cases
         self._known = set(order.known)
         self._reached = self._reached | order.reached
-        self._explorer.costs.hangs |= any(kind == "hang" for (kind, _), _ in order.known)
+        self._search.costs.hangs |= any(kind == "hang" for (kind, _), _ in order.known)
         for entry in order.corpus:
             if not entry.features <= self._features:
                 self._keep(entry)
@@ -107,7 +105,7 @@ class FuzzWorker:
         for _ in range(_TRIES_PER_PARENT):
             recipe = self._mutator.mutate(parent, self._corpus)
             if is_stalled:
-                recipe = self.chance.choice(self._explorer.bases).reseeded(self.chance.getrandbits(16))
+                recipe = self.chance.choice(self._search.log.bases).reseeded(self.chance.getrandbits(16))
             if is_stalled or (recipe != parent and self._space.admits(recipe) and self._pacer.allows(recipe, parent)):
                 break
         else:
@@ -129,12 +127,12 @@ class FuzzWorker:
 
     def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[Collection[Feature], Readings]:
         started, done = time.perf_counter(), self._done
-        kinds = self._explorer.examiner.kinds - {"interface"}  # no input changes the interface
+        kinds = self._search.kinds(thorough=True)
         thorough = is_checked or self.chance.randrange(_THOROUGH_EVERY) == 0
         if is_checked:
             result = Result("passed", ran=True)
         else:
-            result = self._explorer.examine(recipe, kinds if thorough else kinds - COSTLY_KINDS)
+            result = self._search.examine(recipe, kinds if thorough else kinds - COSTLY_KINDS)
         # The copy has fewer nodes, so it may get through where the model raises. What kills one would kill both.
         is_safe = result.ran or any(symptom.kind == "error" for symptom in result.symptoms)
         readings = self._feedback.read(recipe) if is_safe else ()
@@ -148,8 +146,8 @@ class FuzzWorker:
         if new := features - self._features:
             self._keep(entry := Entry(recipe, frozenset(new)))
             done.entries.append(entry)
-            if not thorough and kinds & COSTLY_KINDS:
-                result = self._explorer.examine(recipe, kinds)
+            if not thorough and self._search.examiner.kinds & COSTLY_KINDS:
+                result = self._search.examine(recipe, kinds)
         if not is_checked:
             self._count(recipe, parent, result)
         return features, readings
@@ -158,11 +156,11 @@ class FuzzWorker:
         done = self._done
         done.cases += 1
         done.passed += result.status == "passed"
-        done.skipped += result.status == "skipped"
+        done.skipped.update(filter(None, [result.limit]))
         for symptom in result.symptoms:
             if not result.ran:
-                self._reached |= branches_around(self._explorer.variant.graph, symptom.node)
+                self._reached |= branches_around(self._search.variant.graph, symptom.node)
             if (symptom.identity, True) not in self._known:
-                fault = (symptom.identity, severity.caveat(self._explorer, recipe, symptom) is None)
+                fault = (symptom.identity, self._search.caveat(recipe, symptom) is None)
                 if fault not in self._known:
                     done.leads.append(Lead(fault, recipe, parent))

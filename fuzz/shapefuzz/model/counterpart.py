@@ -16,13 +16,13 @@ from shapefuzz.runtime.runner import Program
 
 class Compared:
     def __init__(self, variant: Variant) -> None:
-        lab = variant.lab
-        assert lab.other
+        executor = variant.executor
+        assert executor.other
         self.variant = variant
-        self.runner = lab.other
+        self.runner = executor.other
         # A converted file is whole, whatever has been cut from the ONNX model.
-        self.is_converted = lab.converted is not None
-        self.program: Program = lab.converted or variant.program()
+        self.is_converted = executor.converted is not None
+        self.program: Program = executor.converted or variant.program()
 
     @cached_property
     def description(self) -> Mapping[str, Any]:

@@ -118,7 +118,7 @@ def _cut(reduction: Reduction, survey: _Survey, names: list[str]) -> bool:
     best = reduction.best
     if not names:
         return False
-    reduction.budget.spend()
+    reduction.budget.check()
     bad, good = (
         feed is not None and values_of(reduction.variant(best), names, feed) for feed in (best.failing, best.passing)
     )

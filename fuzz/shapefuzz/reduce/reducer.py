@@ -1,7 +1,6 @@
 """Runs the passes until none helps or the time is spent."""
 
 import contextlib
-import math
 from dataclasses import dataclass
 
 import onnx
@@ -9,14 +8,14 @@ from onnx import helper
 
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.weights import tensors_in
-from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model import surgery
 from shapefuzz.reduce import blanking, cutting, pruning
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
-from shapefuzz.search.budget import Budget
+from shapefuzz.triage.evidence import Evidence
 
 # The passes that one run informs come before those that must try node by node.
 _PASSES = (
@@ -49,21 +48,21 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
     )
     reduction = Reduction(evidence, start, cause, budget)
     if (
-        variant.lab.converted and evidence.symptom.kind == "target_mismatch"
+        variant.executor.converted and evidence.symptom.kind == "target_mismatch"
     ):  # the converted file cannot be cut to match
         return Reduced(start, evidence.symptom, True)
     minimal = False
-    seconds, budget.seconds = budget.seconds, budget.seconds * (1 - _LAST_SHARE)
+    reduction.budget = budget.within(budget.left * (1 - _LAST_SHARE))
     with contextlib.suppress(Interrupted):
         with contextlib.suppress(OutOfTime):
             _until_settled(reduction)
             minimal = True
-        settled, minimal, budget.seconds = minimal, False, seconds
+        settled, minimal, reduction.budget = minimal, False, budget
         with contextlib.suppress(OutOfTime):
             for last in _LAST_PASSES:
                 last(reduction)
             minimal = settled
-        budget.seconds = math.inf
+        reduction.budget = Budget()
         _declare_outputs(reduction)
     return Reduced(reduction.best, reduction.symptom, minimal)
 

@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
-from shapefuzz.checks import output_shape, raised
-from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.examiner import CHECKS, Examiner
-from shapefuzz.checks.symptom import Check, Symptom
+from shapefuzz.checks import CHECKS, output_shape, raised
+from shapefuzz.checks.check import Check, Run
+from shapefuzz.checks.examiner import Examiner, symptoms_of
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.verdicts import Raised, Symptom
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.search.budget import Budget
+from shapefuzz.triage.evidence import Evidence
 
 Item = TypeVar("Item")
 # A hang is believed once the failing input has taken this many times as long as the passing one.
@@ -33,11 +35,10 @@ class Reduction:
         self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
         self.budget = budget
         self._evidence = evidence
-        self._lab = evidence.variant.lab
         self._traced: tuple[Reproducer, Trace, Trace] | None = None
 
     def variant(self, reproducer: Reproducer) -> Variant:
-        return Variant(reproducer.model, self._lab, reproducer.batch_axes)
+        return self._evidence.variant.edited(reproducer.model).with_batch_axes(reproducer.batch_axes)
 
     def accept(self, candidate: Reproducer, simpler: bool = True) -> bool:
         """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes."""
@@ -45,7 +46,7 @@ class Reduction:
             return False
         if simpler and candidate.complexity >= self.best.complexity:
             return False
-        self.budget.spend()
+        self.budget.check()
         if (symptom := self._symptom(candidate)) is None:
             return False
         self.best, self.symptom = candidate, symptom
@@ -61,9 +62,9 @@ class Reduction:
         """The best reproducer's values under its two feeds, as far as the failing one gets."""
         best = self.best
         if self._traced is None or self._traced[0] is not best:
-            self.budget.spend()
+            self.budget.check()
             ends = [value.name for value in best.model.graph.output]
-            if self.symptom.stops_a_trace and self.node:
+            if self.symptom.STOPS_A_TRACE and self.node:
                 ends = reads(best.graph.outermost(self.node))
             tracer = Tracer(self.variant(best), ends)
             bad = tracer(best.failing) or {}
@@ -77,43 +78,43 @@ class Reduction:
         if kind not in CHECKS or evidence.passing is None:
             return []
         outcome = evidence.variant.run(evidence.passing)
-        is_misdeclared = any(output_shape.detect(evidence.variant, evidence.passing, outcome))
-        return [CHECKS[kind], *[output_shape] * (not is_misdeclared and kind != output_shape.KIND)]
+        shapes = output_shape.CHECK
+        is_misdeclared = self._fails(shapes, evidence.variant, evidence.passing, outcome)
+        return [CHECKS[kind], *[shapes] * (not is_misdeclared and kind != shapes.kind)]
+
+    def _fails(self, check: Check, variant: Variant, feed: Feed, outcome: Outcome) -> bool:
+        return any(
+            isinstance(seen, Symptom) for seen in check.detect(Run(variant, feed, outcome, self._evidence.stated))
+        )
 
     def _symptom(self, candidate: Reproducer) -> Symptom | None:
         variant, kind = self.variant(candidate), self.symptom.kind
         passed = Outcome("ok")
         if candidate.passing is not None:
             passed = variant.run(candidate.passing, data=kind in CHECKS)
-            if not passed.ok or any(any(check.detect(variant, candidate.passing, passed)) for check in self._guards):
+            if not passed.ok or any(self._fails(check, variant, candidate.passing, passed) for check in self._guards):
                 return None
         if kind in CHECKS:
             outcome = variant.run(candidate.failing, data=True)
-            seen = Examiner(variant, [kind]).silent(candidate.failing, outcome, [kind], None) if outcome.ok else []
+            examiner = Examiner(variant, [kind], self._evidence.stated)
+            seen = symptoms_of(examiner.judge(candidate.failing, outcome, [kind], None)) if outcome.ok else ()
             return next(filter(self._is_alike, seen), None)
         quick = kind == "hang" and candidate.passing is not None
         outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
         if outcome.status != kind:
             return None
         named = raised.as_named(variant, candidate.failing, outcome)
-        symptom = named or Symptom(kind, messages.essence(outcome.message), node=self.node)
+        symptom = named or Raised(kind=kind, message=messages.essence(outcome.message), node=self.node)
         if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
             return symptom
         return None
 
     def _is_alike(self, symptom: Symptom) -> bool:
         first = self.symptom
-        if symptom.kind == "interface":
-            return symptom.message == first.message
-        if (symptom.detail.get("outcome"), symptom.stops_a_trace) != (first.detail.get("outcome"), first.stops_a_trace):
-            return False
-        return (symptom.node, symptom.caveat, symptom.detail.get("nan")) == (
-            self.node,
-            first.caveat,
-            first.detail.get("nan"),
-        )
+        is_in_place = symptom.node == self.node or symptom.kind == "interface"
+        return is_in_place and (symptom.manner, symptom.caveat) == (first.manner, first.caveat)
 
-    def _says_the_same(self, symptom: Symptom, candidate: Reproducer) -> bool:
+    def _says_the_same(self, symptom: Raised, candidate: Reproducer) -> bool:
         if candidate.passing is None and symptom.kind != "crash":  # nothing else shows that an edit made no new fault
-            return symptom.message == self.symptom.message
-        return messages.gist(symptom.message) == messages.gist(self.symptom.message)
+            return isinstance(self.symptom, Raised) and symptom.message == self.symptom.message
+        return symptom.manner == self.symptom.manner

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from shapefuzz.commands.contracts import Contract
+from shapefuzz.core.results import Contract
 from shapefuzz.core.text import printable
 from shapefuzz.reports.screen import Screen, table
 

@@ -5,8 +5,7 @@ import time
 
 from rich.text import Text
 
-from shapefuzz.commands.fuzzing import FuzzProgress
-from shapefuzz.core.events import Event, Finished, Found, Progress
+from shapefuzz.core.events import Event, Finished, Found, FuzzProgress, Progress
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable
 from shapefuzz.reports.screen import Screen

@@ -8,8 +8,6 @@ from hypothesis_onnx.inputs.space import Space
 from shapefuzz.core.settings import Settings
 from shapefuzz.runtime.outcome import Outcome
 
-# A feed is copied twice on its way to the worker, and the main process should stay small.
-_MOST_FEED_BYTES = 96 * 2**20
 # Shorter runs are mostly overhead, and say little about larger ones.
 _TELLING_SECONDS = 0.02
 # How far out of line a case must be with its neighbours to be a fault.
@@ -28,12 +26,11 @@ def feed_bytes(space: Space, recipe: Recipe) -> int:
 
 
 class Costs:
-    def __init__(self, space: Space, settings: Settings, bases: list[Recipe]) -> None:
+    def __init__(self, space: Space, settings: Settings) -> None:
         # Once a hang is known, the next ones are not waited out in full.
         self.hangs = False
         self._space = space
         self._settings = settings
-        self._most_bytes = max([_MOST_FEED_BYTES, *(2 * feed_bytes(space, base) for base in bases)])
         self._seconds: dict[tuple[int, ...], float] = {}
         self._slow: dict[tuple[int, ...], float] = {}
 
@@ -63,7 +60,7 @@ class Costs:
         )
 
     def too_large(self, recipe: Recipe) -> bool:
-        return feed_bytes(self._space, recipe) > min(self._most_bytes, self._settings.memory)
+        return feed_bytes(self._space, recipe) > self._settings.memory
 
     def patience(self, recipe: Recipe, seconds_left: float) -> float:
         """When to abandon a slow case; 0 for never. A search with no time limit abandons none, and so is repeatable."""

@@ -8,12 +8,11 @@ from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import EMPTY
-from shapefuzz.checks.examiner import COSTLY_KINDS
-from shapefuzz.checks.symptom import Identity, Symptom
+from shapefuzz.checks import COSTLY_KINDS
 from shapefuzz.core.results import DimReport, Grid, Ranges
-from shapefuzz.runtime import messages
+from shapefuzz.core.verdicts import Identity, Symptom
 from shapefuzz.search.boundaries import grid_dims
-from shapefuzz.search.explorer import Explorer, Result
+from shapefuzz.search.runlog import Result, RunLog
 
 Sizes = Mapping[str, int]
 _LONGEST_PERIOD = 512
@@ -78,28 +77,28 @@ class Window:
 
 def _manner(symptom: Symptom) -> tuple[Identity, str]:
     """A fused node can refuse an input for several reasons."""
-    return symptom.identity, messages.gist(symptom.message) if symptom.kind == "error" else ""
+    return symptom.identity, str(symptom.manner) if symptom.kind == "error" else ""
 
 
 class Envelope:
-    def __init__(self, explorer: Explorer) -> None:
-        self._explorer = explorer
-        self._space = explorer.space
-        failures = [suspect for suspect in explorer.suspects if suspect.caveat is None]
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+        self._space = log.space
+        failures = [suspect for suspect in log.suspects if suspect.caveat is None]
         # Once a costly check has found a failure, a size passes only if that check was asked.
         self.thorough = any(suspect.symptom.kind in COSTLY_KINDS for suspect in failures)
-        self.bases = [self._sound(base) for base in explorer.bases]
+        self.bases = [self._sound(base) for base in log.bases]
         # Faults that values alone bring on say nothing about a size.
         self._of_values = {
             _manner(symptom)
-            for recipe, result in explorer.results.items()
+            for recipe, result in log.results.items()
             if result.symptoms and any(self._only_values_differ(recipe, base) for base in self.bases)
             for symptom in result.symptoms
         }
 
     def _sound(self, base: Recipe) -> Recipe:
         """A base only had to run. Sizes are best varied from one that passes every check as well."""
-        results = self._explorer.results
+        results = self._log.results
         if base not in results or results[base].status != "failed":
             return base
         sound = [
@@ -111,7 +110,7 @@ class Envelope:
         return min(sound, key=lambda recipe: len(recipe.sizes_unlike(base)), default=base)
 
     def _only_values_differ(self, recipe: Recipe, base: Recipe) -> bool:
-        branch = self._explorer.branch
+        branch = self._space.branch
         return recipe.sizes == base.sizes and recipe != base and branch(recipe) == branch(base)
 
     def verdict(self, label: str, recipe: Recipe, result: Result) -> bool | None:
@@ -129,29 +128,29 @@ class Envelope:
         return None if lenient and not faults & self._failures() else False
 
     def _failures(self) -> set[Identity]:
-        return {suspect.symptom.identity for suspect in self._explorer.suspects if suspect.caveat is None}
+        return {suspect.symptom.identity for suspect in self._log.suspects if suspect.caveat is None}
 
     def window(self, label: str, base: Recipe) -> Window:
         """The results along one dim, with everything else as in a base."""
         verdicts = {
             recipe.sizes[label]: self.verdict(label, recipe, result)
-            for recipe, result in self._explorer.results.items()
+            for recipe, result in self._log.results.items()
             if recipe.resized({label: base.sizes[label]}) == base
         }
         return Window({size: verdict for size, verdict in verdicts.items() if verdict is not None})
 
     def symptoms(self, identity: Identity) -> list[tuple[Recipe, Symptom]]:
-        return [(recipe, seen) for recipe, result in self._explorer.results.items() if (seen := result.shows(identity))]
+        return [(recipe, seen) for recipe, result in self._log.results.items() if (seen := result.shows(identity))]
 
     def showing(self, identity: Identity) -> list[Recipe]:
         return [recipe for recipe, _ in self.symptoms(identity)]
 
     def sizes_on_either_side(self, identity: Identity, failing: Recipe) -> tuple[list[Sizes], list[Sizes]]:
         """Of the ordinary cases in a recipe's branch: those that passed, and those that show its fault."""
-        base, branch = self.base_for(failing) or failing, self._explorer.branch
+        base, branch = self.base_for(failing) or failing, self._space.branch
         cases = [
             (recipe.sizes, result)
-            for recipe, result in self._explorer.results.items()
+            for recipe, result in self._log.results.items()
             if recipe.patterns == base.patterns and branch(recipe) == branch(failing)
             if not self._space.empty_dims(recipe)
         ]
@@ -162,7 +161,7 @@ class Envelope:
 
     def is_at_an_edge(self, identity: Identity) -> bool:
         """Whether a fault is what stops a size right next to one that passes."""
-        results = self._explorer.results
+        results = self._log.results
         return any(
             (result := results.get(base.resized({label: size}))) and result.shows(identity)
             for base, label in itertools.product(self.bases, self._space.dims)
@@ -171,7 +170,7 @@ class Envelope:
         )
 
     def base_for(self, recipe: Recipe) -> Recipe | None:
-        return next((b for b in self.bases if self._explorer.branch(b) == self._explorer.branch(recipe)), None)
+        return next((b for b in self.bases if self._space.branch(b) == self._space.branch(recipe)), None)
 
     def setting(self, recipe: Recipe) -> str:
         """What sets a recipe's branch apart, as in 'sr=16000'."""
@@ -201,7 +200,7 @@ class Envelope:
         for size in {size for window in windows for size in window.verdicts}:
             verdicts[size] = any(window.covers(size) for window in windows)
         plain = [base.patterns for base in bases]
-        for recipe, result in self._explorer.results.items():
+        for recipe, result in self._log.results.items():
             if recipe.patterns in plain and self.verdict(label, recipe, result):
                 verdicts[recipe.sizes[label]] = True
         return Window(verdicts)
@@ -213,7 +212,7 @@ class Envelope:
             window = self.overall(label)
             branches = {setting: part.ranges(True) for setting, part in self.branch_windows(label).items()}
             reports[label] = DimReport(window.ranges(True), window.ranges(False), window.period, None, branches)
-        passing = [space.all_sizes(r) for r, result in self._explorer.results.items() if result.status == "passed"]
+        passing = [space.all_sizes(r) for r, result in self._log.results.items() if result.status == "passed"]
         for label, tie in space.ties.items():
             seen = Window({sizes[label]: True for sizes in passing}).ranges(True)
             same = reports.get(tie.formula) if isinstance(tie.formula, str) else None
@@ -226,7 +225,7 @@ class Envelope:
             return None
         cells = {
             (recipe.sizes[pair[1]], recipe.sizes[pair[0]], result.status == "passed")
-            for recipe, result in self._explorer.results.items()
+            for recipe, result in self._log.results.items()
             if result.status != "skipped" and recipe.resized({n: self.bases[0].sizes[n] for n in pair}) == self.bases[0]
         }
         return Grid(pair[1], pair[0], tuple(sorted(cells)))

@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.checks.output_shape import Misdeclared
+from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search.boundaries import boundaries
-from shapefuzz.search.explorer import Explorer
 from shapefuzz.search.random_cases import random_recipes
+from shapefuzz.search.searching import Search
 from shapefuzz.search.sweeps import sweep
 
 # With no flags the search ends after so many random cases, or at the latest after so many seconds.
@@ -30,74 +31,63 @@ _BYTES_PER_STEP = 4096
 _MOST_REPEATS = 2000
 
 
-def search_seconds(settings: Settings) -> float:
-    return settings.time or (math.inf if settings.max_cases else DEFAULT_SECONDS)
-
-
-@contextlib.contextmanager
-def _until(explorer: Explorer, seconds: float) -> Iterator[None]:
-    explorer.budget.seconds = seconds
-    with contextlib.suppress(OutOfTime):
-        yield
-
-
-def map_model(explorer: Explorer, first: Iterable[Recipe], seconds: float, announce: Callable[[str], None]) -> int:
+def map_model(search: Search, first: Iterable[Recipe], budget: Budget, announce: Callable[[str], None]) -> int:
     """The part of a search that no seed changes. Returns how many boundaries were not reached."""
-    space = explorer.space
-    working = explorer.variant.lab.working
+    space = search.space
+    working = search.variant.working
     work_per_element = len(working.graph.nodes) + working.weight_bytes // _BYTES_PER_STEP
-    small = max(_THOROUGH_GROWTH * max(1, space.elements(explorer.bases[0])), _LIGHT_WORK // max(1, work_per_element))
+    small = max(_THOROUGH_GROWTH * max(1, space.elements(search.log.bases[0])), _LIGHT_WORK // max(1, work_per_element))
     pending = deque((recipe, True) for recipe in first)
-    pending += [(recipe, space.elements(recipe) <= small) for recipe in boundaries(space, explorer.bases)]
+    pending += [(recipe, space.elements(recipe) <= small) for recipe in boundaries(space, search.log.bases)]
 
-    def run_boundaries() -> None:
+    def run_boundaries(budget: Budget) -> None:
         announce("boundaries")
         while pending:
-            explorer.attempt(*pending[0])
+            search.attempt(pending[0][0], budget, pending[0][1])
             pending.popleft()
 
-    with _until(explorer, max(seconds * _BOUNDARIES_SHARE, explorer.budget.elapsed + seconds / 4)):
-        run_boundaries()
-    with _until(explorer, seconds):
-        _try_the_returned_sizes(explorer)
-    explorer.excuse_misdeclared_outputs()
-    with _until(explorer, seconds):
+    with contextlib.suppress(OutOfTime):
+        run_boundaries(budget.within(budget.left * _BOUNDARIES_SHARE))
+    with contextlib.suppress(OutOfTime):
+        _try_the_returned_sizes(search, budget)
+    search.excuse_misdeclared_outputs()
+    with contextlib.suppress(OutOfTime):
         announce("envelope")
-        sweep(explorer)
-        run_boundaries()
+        sweep(search, budget)
+        run_boundaries(budget)
     return len(pending)
 
 
-def _try_the_returned_sizes(explorer: Explorer) -> None:
+def _try_the_returned_sizes(search: Search, budget: Budget) -> None:
     """An output with a traced size baked in keeps its declared shape at just that size."""
-    space = explorer.space
-    for recipe in explorer.bases:
+    space = search.space
+    for recipe in search.log.bases:
         for _ in space.dims:
-            seen = [symptom.detail for symptom in explorer.attempt(recipe, thorough=True).symptoms]
-            sizes = {space.formula(d["dim"]): d["size"] for d in seen if "size" in d and isinstance(d["dim"], str)}
+            seen = [s for s in search.attempt(recipe, budget, thorough=True).symptoms if isinstance(s, Misdeclared)]
+            sizes = {space.formula(s.dim): s.shape[s.axis or 0] for s in seen if isinstance(s.dim, str)}
             if not (free := {name: size for name in space.dims if (size := sizes.get(name))}):
                 break
             recipe = recipe.resized(free)
-        explorer.attempt(recipe, thorough=True)
+        search.attempt(recipe, budget, thorough=True)
 
 
-def search_randomly(explorer: Explorer, seconds: float, announce: Callable[[str], None]) -> None:
-    settings = explorer.variant.lab.settings
-    recipes: Iterable[Recipe] = random_recipes(explorer, settings.seed)
+def search_randomly(search: Search, settings: Settings, budget: Budget, announce: Callable[[str], None]) -> None:
+    recipes: Iterable[Recipe] = random_recipes(search, settings.seed)
     share = 0.95
     if not (settings.time or settings.max_cases):
         recipes, share = itertools.islice(recipes, DEFAULT_RANDOM_CASES), _RANDOM_SHARE_BY_DEFAULT
-    known = len(explorer.suspects)
-    with _until(explorer, min(seconds * 0.95, explorer.budget.elapsed + seconds * share)):
+    known = len(search.log.suspects)
+    part = budget.within(budget.left * share)
+    with contextlib.suppress(OutOfTime):
         announce("random")
         repeats = 0
-        for index, recipe in enumerate(recipes if explorer.budget.left > 0 else ()):
-            cases = explorer.budget.cases
-            if not explorer.is_deadly(recipe):
-                explorer.attempt(recipe, index % _THOROUGH_EVERY == 0)
-            repeats = repeats + 1 if explorer.budget.cases == cases else 0
+        for index, recipe in enumerate(recipes if budget.left > 0 else ()):
+            cases = search.log.cases
+            if not search.log.is_deadly(recipe):
+                search.attempt(recipe, part, index % _THOROUGH_EVERY == 0)
+            repeats = repeats + 1 if search.log.cases == cases else 0
             if repeats > _MOST_REPEATS:
                 break
-    with _until(explorer, seconds):
-        if len(explorer.suspects) > known:
-            sweep(explorer)
+    with contextlib.suppress(OutOfTime):
+        if len(search.log.suspects) > known:
+            sweep(search, budget)

@@ -5,7 +5,7 @@ import dataclasses
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -19,13 +19,13 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.model.signature import fed_inputs
 from shapefuzz.checks import raised
+from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search import calibration, guesses, ties
 from shapefuzz.search.boundaries import resized
-from shapefuzz.search.budget import Budget
 from shapefuzz.search.costs import feed_bytes
 
 _MOST_ATTEMPTS = 1500
@@ -53,15 +53,15 @@ class Probed:
     refused: tuple[Recipe, ...] = ()
 
 
-def probe(variant: Variant, overrides: Overrides, budget: Budget, on_case: Callable[[], None]) -> Probed:
-    prober = _Prober(variant, budget, on_case)
+def probe(variant: Variant, overrides: Overrides, memory: int, budget: Budget) -> Probed:
+    prober = _Prober(variant, budget)
     spaces = _spaces(variant, overrides)
     first = next(spaces)
-    _require_room(variant, first)
+    _require_room(variant, first, memory)
     with contextlib.suppress(OutOfTime):
         for space in itertools.chain([first], spaces):
             samples = [space.sample_recipe(index) for index in range(len(space.samples))]
-            relaxed = variant.lab.working.relaxed
+            relaxed = variant.working.relaxed
             as_exported = [
                 recipe.resized({name: size for name, size in relaxed.items() if name in space.dims})
                 for recipe in guesses.openings(space)
@@ -80,14 +80,14 @@ def probe(variant: Variant, overrides: Overrides, budget: Budget, on_case: Calla
 
 def read_space(variant: Variant, overrides: Overrides) -> Space:
     """What the graph suggests, before anything has run."""
-    return infer_space(variant.graph, overrides, str(variant.lab.working.path))
+    return infer_space(variant.graph, overrides, str(variant.working.path))
 
 
 def declared_space(variant: Variant, overrides: Overrides) -> Space:
     """For a model that does not load. onnx's shape inference can crash on a graph that is wrong in itself."""
     bare = onnx.ModelProto(ir_version=variant.model.ir_version, opset_import=variant.model.opset_import)
     bare.graph.input.extend(fed_inputs(variant.model.graph))
-    return infer_space(Graph(bare), overrides, str(variant.lab.working.path))
+    return infer_space(Graph(bare), overrides, str(variant.working.path))
 
 
 def _spaces(variant: Variant, overrides: Overrides) -> Iterator[Space]:
@@ -107,23 +107,22 @@ def _spaces(variant: Variant, overrides: Overrides) -> Iterator[Space]:
         yield loose
 
 
-def _require_room(variant: Variant, space: Space) -> None:
+def _require_room(variant: Variant, space: Space, memory: int) -> None:
     smallest = space.recipe({})
-    if (needed := feed_bytes(space, smallest)) > variant.lab.settings.memory:
+    if (needed := feed_bytes(space, smallest)) > memory:
         shapes = space.shapes(smallest)
         name = max(shapes, key=lambda other: max(shapes[other], default=0))
         raise InputError(
-            f"{variant.lab.working.path}: input {name!r} is at least {list(shapes[name])}, so one feed takes "
+            f"{variant.working.path}: input {name!r} is at least {list(shapes[name])}, so one feed takes "
             f"{needed / 2**30:,.2f} GiB, which is over the memory limit. Raise the limit with --memory."
         )
 
 
 class _Prober:
-    def __init__(self, variant: Variant, budget: Budget, on_case: Callable[[], None]) -> None:
+    def __init__(self, variant: Variant, budget: Budget) -> None:
         self.failures: list[tuple[Space, Recipe, str]] = []
         self._subject = variant
         self._budget = budget
-        self._on_case = on_case
         self._outcomes: dict[object, Outcome] = {}
         self._timeouts = 0
         self._order = {name: place for place, name in enumerate(variant.graph.nodes)}
@@ -136,10 +135,9 @@ class _Prober:
                 return Outcome("error")
             if self._timeouts >= _MOST_TIMEOUTS:
                 raise OutOfTime
-            self._budget.spend()
+            self._budget.check()
             self._outcomes[key] = self._subject.run(space.feed(recipe))
             self._timeouts += self._outcomes[key].status == "hang"
-            self._on_case()
         return self._outcomes[key]
 
     def passes(self, space: Space, recipe: Recipe) -> bool:
@@ -178,7 +176,7 @@ class _Prober:
     def refine(self, space: Space, base: Recipe) -> Probed:
         """Whatever is learnt before the time runs out is kept."""
         probed = Probed(space, [base])
-        self._budget.seconds += self._budget.elapsed + 10  # an unseen tie would be a false alarm, which costs more
+        self._budget = Budget.of(self._budget.left + 10)  # an unseen tie would be a false alarm, which costs more
         with contextlib.suppress(OutOfTime):
             base = self._divide(space, self._grow(space, base))
             space, base = calibration.calibrate(space, base, self.run)

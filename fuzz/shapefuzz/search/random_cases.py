@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.strategies import MOST_ELEMENTS, recipes, within
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 
 _DRAWS = 40
 # A draw costs many times what a small model takes to run; a cross costs next to nothing.
@@ -19,23 +19,23 @@ _ONE_LARGE_IN = 16
 _drawing = threading.Lock()
 
 
-def random_recipes(explorer: Explorer, seed: int) -> Iterator[Recipe]:
-    space = explorer.space
+def random_recipes(search: Search, seed: int) -> Iterator[Recipe]:
+    space = search.space
     chance = random.Random(seed)
-    base = space.elements(explorer.bases[0])
+    base = space.elements(search.log.bases[0])
     usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
     most_elements = max(4 * base, MOST_ELEMENTS)
     counter = itertools.count(1)
     while True:
-        drawn = _draw(explorer, chance.getrandbits(64)) or explorer.bases
+        drawn = _draw(search, chance.getrandbits(64)) or search.log.bases
         for _ in range(_CROSSES_PER_DRAW + 1):
             for recipe in drawn:
-                recipe = _steer(explorer, recipe, chance)
+                recipe = _steer(search, recipe, chance)
                 yield within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
             drawn = [_cross(recipe, chance.choice(drawn), chance) for recipe in drawn]
 
 
-def _draw(explorer: Explorer, seed: int) -> list[Recipe]:
+def _draw(search: Search, seed: int) -> list[Recipe]:
     import hypothesis  # slow to import, and a run that ends in its boundaries never needs it
 
     drawn: list[Recipe] = []
@@ -50,7 +50,7 @@ def _draw(explorer: Explorer, seed: int) -> list[Recipe]:
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(recipes(explorer.space))
+    @hypothesis.given(recipes(search.space))
     def collect(recipe: Recipe) -> None:
         drawn.append(recipe)
 
@@ -85,10 +85,10 @@ def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
     return Recipe(sizes, first.patterns if chance.random() < 0.5 else second.patterns, chance.getrandbits(16))
 
 
-def _steer(explorer: Explorer, recipe: Recipe, chance: random.Random) -> Recipe:
+def _steer(search: Search, recipe: Recipe, chance: random.Random) -> Recipe:
     """Mostly keep to sizes that have passed, since a known fault hides whatever lies behind it."""
-    if not explorer.has_failures:
+    if not search.log.failures:
         return recipe
-    base = explorer.base_for(recipe) or recipe
-    unproven = [name for name, size in recipe.sizes.items() if (name, size) not in explorer.passed_features]
+    base = search.log.base_for(recipe) or recipe
+    unproven = [name for name, size in recipe.sizes.items() if (name, size) not in search.log.passed_features]
     return recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})

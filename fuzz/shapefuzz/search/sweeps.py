@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hypothesis_onnx.inputs.landmarks import sizes_to_try
 from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.core.budget import Budget
 from shapefuzz.search.boundaries import resized
 from shapefuzz.search.envelope import Envelope, Window
-from shapefuzz.search.explorer import Explorer
+from shapefuzz.search.searching import Search
 
 # The recipe that tries one size of a dim.
 Line = Callable[[int], Recipe]
@@ -18,24 +19,24 @@ _LARGER = 3
 _LARGE_MULTIPLES = 2
 
 
-def sweep(explorer: Explorer) -> None:
-    for base, label in itertools.product(Envelope(explorer).bases, explorer.space.dims):
-        _sweep_dim(explorer, base, label)
+def sweep(search: Search, budget: Budget) -> None:
+    for base, label in itertools.product(Envelope(search.log).bases, search.space.dims):
+        _sweep_dim(search, budget, base, label)
 
 
-def _sweep_dim(explorer: Explorer, base: Recipe, label: str) -> None:
-    window = _follow(explorer, label, lambda size: base.resized({label: size}), base.sizes[label])
+def _sweep_dim(search: Search, budget: Budget, base: Recipe, label: str) -> None:
+    window = _follow(search, budget, label, lambda size: base.resized({label: size}), base.sizes[label])
     doubts = [size for pair in window.edges for size in pair if size and not window.verdicts[size]]
     doubts = [*doubts[:2], *doubts[-1:]]
-    for line in _other_lines(explorer, base, label):
+    for line in _other_lines(search, budget, base, label):
         # A size has not failed if it passes with other sizes of the other dims.
         with contextlib.suppress(StopIteration):
-            rescued = next(size for size in doubts if _verdict(explorer, Envelope(explorer), label, line(size)))
-            _follow(explorer, label, line, rescued, [] if window.period else window.sizes(False))
+            rescued = next(size for size in doubts if _verdict(search, budget, Envelope(search.log), label, line(size)))
+            _follow(search, budget, label, line, rescued, [] if window.period else window.sizes(False))
 
 
-def _other_lines(explorer: Explorer, base: Recipe, label: str) -> Iterator[Line]:
-    space = explorer.space
+def _other_lines(search: Search, budget: Budget, base: Recipe, label: str) -> Iterator[Line]:
+    space = search.space
     others = [name for name in space.dims if name != label and space.dims[name].kind != "batch"]
     if not others:
         return
@@ -48,13 +49,13 @@ def _other_lines(explorer: Explorer, base: Recipe, label: str) -> Iterator[Line]
         yield lambda size: resized(space, base, dict.fromkeys([label, *siblings], size))
 
 
-def _verdict(explorer: Explorer, envelope: Envelope, label: str, recipe: Recipe) -> bool | None:
-    return envelope.verdict(label, recipe, explorer.attempt(recipe, envelope.thorough))
+def _verdict(search: Search, budget: Budget, envelope: Envelope, label: str, recipe: Recipe) -> bool | None:
+    return envelope.verdict(label, recipe, search.attempt(recipe, budget, envelope.thorough))
 
 
-def _follow(explorer: Explorer, label: str, line: Line, start: int, doubted: Sequence[int] = ()) -> Window:
-    allowed = explorer.space.dims[label].sizes
-    envelope = Envelope(explorer)
+def _follow(search: Search, budget: Budget, label: str, line: Line, start: int, doubted: Sequence[int] = ()) -> Window:
+    allowed = search.space.dims[label].sizes
+    envelope = Envelope(search.log)
     window = Window({})
     tried: set[int] = set()
 
@@ -62,11 +63,11 @@ def _follow(explorer: Explorer, label: str, line: Line, start: int, doubted: Seq
         fresh = [size for size in dict.fromkeys(map(allowed.nearest, sizes)) if size not in tried]
         for size in fresh:
             tried.add(size)
-            if (verdict := _verdict(explorer, envelope, label, line(size))) is not None:
+            if (verdict := _verdict(search, budget, envelope, label, line(size))) is not None:
                 window.verdicts[size] = verdict
         return bool(fresh)
 
-    run([start, *sizes_to_try(explorer.space, label), *doubted])
+    run([start, *sizes_to_try(search.space, label), *doubted])
     passed = [size for size in window.sizes(True) if size > 2]
     if 0 < len(passed) <= 2 and max(window.verdicts) > passed[-1]:
         run([2 * passed[0], 3 * passed[0]])  # it may be a period that no customary size is a multiple of

@@ -13,27 +13,19 @@ import onnx.printer
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
 from hypothesis_onnx.model.weights import is_external, tensors_in
+from shapefuzz.checks import CHECKS
 from shapefuzz.core.results import Finding
-from shapefuzz.core.settings import RAISED_KINDS, Settings
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import printable
+from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.model import surgery
 from shapefuzz.reduce.reducer import Reduced
+from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.worker import providers
-from shapefuzz.triage.causes import DELETE_STALE_SHAPES
 
 _MOST_VALUES_SHOWN = 16
 _MOST_NODES_SHOWN = 60
 _HANG_SECONDS = 10
-_RUNTIMES_FAULT = "the runtime's"
-_WHOSE = {
-    "crash": f"{_RUNTIMES_FAULT}: whatever the input, it should raise an error and leave the process alive",
-    "hang": "the model's if a Loop's condition never turns false, and otherwise the runtime's",
-    "optimizer_mismatch": f"{_RUNTIMES_FAULT}: optimisation should not change a result",
-    "target_mismatch": "that of the converter, or of one of the two runtimes",
-    "interface": "the converter's",
-    "empty_output": "nobody's: the result is valid, but its consumer must expect it",
-    "load_error": "the exporter's: the graph is wrong in itself",
-}
 
 
 def _render(template: str, **values: Any) -> str:
@@ -44,8 +36,9 @@ def _render(template: str, **values: Any) -> str:
 def _templates() -> Any:
     import jinja2  # only a run that saves a case needs it
 
+    checks = {f"checks/{kind}.py.j2": check.repro for kind, check in CHECKS.items()}
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("shapefuzz.store"),
+        loader=jinja2.ChoiceLoader([jinja2.DictLoader(checks), jinja2.PackageLoader("shapefuzz.store")]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -72,26 +65,18 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         "repro.py.j2",
         kind=symptom.kind,
         check="raised" if symptom.kind in RAISED_KINDS else symptom.kind,
-        output=symptom.output,
-        detail=symptom.detail,
+        symptom=symptom,
+        detail=getattr(symptom, "layouts", {}),
         record=record,
         has_passing=reduced.reproducer.passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
         has_narrow_types=any(map(_is_narrow, ports)),
         has_narrow_outputs=any(_is_narrow(port_of(value)) for value in model.graph.output if value.HasField("type")),
         seconds=max(_HANG_SECONDS, settings.timeout)
-        if "hang" in (symptom.kind, symptom.detail.get("outcome"))
+        if "hang" in (symptom.kind, getattr(symptom, "status", None))
         else None,
         inputs=[port.name for port in ports],
         outputs=[value.name for value in model.graph.output],
-        declared=next(
-            (
-                str(port_of(v))
-                for v in (*model.graph.input, *model.graph.output)
-                if v.name == symptom.detail.get("port")
-            ),
-            None,
-        ),
         provider_options=providers.with_defaults,
         memory=settings.memory,
     )
@@ -101,18 +86,19 @@ def _is_narrow(port: Port) -> bool:
     return port.dtype.kind == "V" or port.type_name == "float8_e5m2"
 
 
-def bug_report(model: onnx.ModelProto, reduced: Reduced, finding: Finding, record: Mapping[str, Any]) -> str:
-    reproducer = reduced.reproducer
-    whose = _WHOSE.get(finding.kind, "the model's: its signature promises more than its graph can do")
-    if finding.kind == "optimizer_mismatch" and finding.diagnosis.fix == DELETE_STALE_SHAPES:
-        whose = "the model's: the runtime trusts a stored shape that is wrong"
-    if finding.kind == "optimizer_mismatch" and reduced.symptom.stops_a_trace:
-        whose = "the model's, whose graph cannot take this input, and the runtime's, which hides that"
+def bug_report(
+    model: onnx.ModelProto,
+    reproducer: Reproducer,
+    finding: Finding,
+    message: str,
+    culprit: str,
+    record: Mapping[str, Any],
+) -> str:
     return _render(
         "README.md.j2",
         finding=finding,
-        message=reduced.symptom.message,
-        whose=whose,
+        message=message,
+        whose=culprit,
         graph=_graph_text(model) if reproducer.nodes <= _MOST_NODES_SHOWN else None,
         failing=_feed_text(reproducer.failing),
         passing=None if reproducer.passing is None else _feed_text(reproducer.passing),

@@ -19,17 +19,18 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.signature import fed_inputs, port_of
 from hypothesis_onnx.model.weights import Extent, is_external, load_into, set_extent, tensors_in
-from shapefuzz.checks.evidence import Evidence
+from shapefuzz.checks import REFERENCE_KINDS
 from shapefuzz.core.results import Finding
-from shapefuzz.core.settings import COMPARED_KINDS
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import CONVERTED, Target
 from shapefuzz.model import surgery
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.store import documents
 from shapefuzz.store.feeds import write_feed
-from shapefuzz.store.naming import cause_keys, relative
+from shapefuzz.store.naming import relative
 from shapefuzz.store.record import CASE_FORMAT, RECORD
+from shapefuzz.triage.evidence import Evidence
 from shapefuzz.version import __version__
 
 # Heavier weights go to a file beside the model, one tensor at a time.
@@ -60,6 +61,12 @@ class Contents:
     reduced: Reduced
     # The runtimes and their versions, in words.
     targets: str
+    settings: Settings
+    # Cases that have one of these in common share a cause.
+    causes: tuple[str, ...]
+    # For the bug report: what the reduced model gives, and whose bug it looks like.
+    message: str
+    culprit: str
 
 
 def save_case(folder: Path, contents: Contents) -> None:
@@ -94,7 +101,7 @@ def _put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
 
 def _write(folder: Path, contents: Contents) -> None:
     variant, reproducer = contents.evidence.variant, contents.reduced.reproducer
-    model = _write_model(folder, reproducer.model, variant.lab.working)
+    model = _write_model(folder, reproducer.model, variant.working)
     inputs = [port_of(value) for value in fed_inputs(model.graph)]
     write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
     if reproducer.passing is not None:
@@ -103,8 +110,10 @@ def _write(folder: Path, contents: Contents) -> None:
     record = _record(folder, contents)
     files = {
         RECORD: json.dumps(record, indent=1) + "\n",
-        "repro.py": documents.script(model, contents.reduced, variant.lab.settings, record),
-        "README.md": documents.bug_report(model, contents.reduced, contents.finding, record),
+        "repro.py": documents.script(model, contents.reduced, contents.settings, record),
+        "README.md": documents.bug_report(
+            model, reproducer, contents.finding, contents.message, contents.culprit, record
+        ),
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
@@ -144,12 +153,12 @@ def _write_compared(folder: Path, target: Target | None) -> dict[str, Any] | Non
 
 def _record(folder: Path, contents: Contents) -> dict[str, Any]:
     finding, variant, reproducer = contents.finding, contents.evidence.variant, contents.reduced.reproducer
-    settings, working = variant.lab.settings, variant.lab.working
+    settings, working = contents.settings, variant.working
     fields = ("id", "kind", "severity", "node", "op", "origin", "branch", "message", "shapes", "empty_input", "flaky")
     return {
         "format": CASE_FORMAT,
         "finding": {name: getattr(finding, name) for name in fields}
-        | {"headline": finding.diagnosis.headline, "causes": cause_keys(finding)},
+        | {"headline": finding.diagnosis.headline, "causes": list(contents.causes)},
         "recipe": contents.recipe.to_json(),
         "model": {
             "path": relative(working.path, folder),
@@ -157,7 +166,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "batch_axes": dict(variant.batch_axes),
         },
         "target": settings.target.to_json(),
-        "compare": _write_compared(folder, settings.compare) if finding.kind in COMPARED_KINDS else None,
+        "compare": _write_compared(folder, settings.compare) if finding.kind in REFERENCE_KINDS else None,
         "relax": list(settings.relax),
         "timeout": settings.timeout,
         "memory": settings.memory,

@@ -2,32 +2,25 @@
 
 import dataclasses
 
-from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.examiner import Examiner
-from shapefuzz.search.budget import Budget
+from shapefuzz.checks.examiner import Examiner, symptoms_of
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Cause
 from shapefuzz.triage.causes import find_cause
-from shapefuzz.triage.contrast import Cause
+from shapefuzz.triage.evidence import Evidence
+from shapefuzz.triage.reshapes import with_target
 
-_MOST_BLOCKERS = 50
 
-
-def later_blockers(evidence: Evidence, cause: Cause, budget: Budget) -> list[str]:
-    """Each with its fix, in the order in which they would show."""
-    blockers: list[str] = []
-    seen = {cause.node}
-    while cause.repaired is not None:
-        variant = evidence.variant.edited(cause.repaired)
-        symptom = next(iter(Examiner(variant, [evidence.symptom.kind]).symptoms(evidence.failing)), None)
-        if symptom is None:
+def later_blockers(evidence: Evidence, cause: Cause, budget: Budget) -> list[Cause]:
+    """In the order in which they would show."""
+    causes = [cause]
+    while cause.new_target is not None and budget.left > 0:
+        variant = evidence.variant.edited(with_target(evidence.variant.model, cause.node, cause.new_target))
+        symptoms = symptoms_of(Examiner(variant, [evidence.symptom.kind], evidence.stated).verdicts(evidence.failing))
+        if not symptoms:
             break
-        if budget.left <= 0 or len(blockers) == _MOST_BLOCKERS:
-            return [*blockers, "there are more; raise --reduce-time to see them"]
-        evidence = dataclasses.replace(evidence, variant=variant, symptom=symptom)
+        evidence = dataclasses.replace(evidence, variant=variant, symptom=symptoms[0])
         found = find_cause(evidence)
-        if found is None or found.node in seen:
-            place = variant.lab.working.describe(symptom.node) if symptom.node else "the model"
-            return [*blockers, f"{place} fails: {symptom.message}"]
-        cause = found
-        seen.add(cause.node)
-        blockers.append(cause.text + (f"; {cause.fix.split(', or ')[0]}" if cause.fix else ""))
-    return blockers
+        if found is None or found.node in {earlier.node for earlier in causes}:
+            break
+        causes.append(cause := found)
+    return causes[1:]

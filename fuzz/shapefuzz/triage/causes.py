@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import onnx
 
+from hypothesis_onnx.inputs.space import has_empty_input
 from hypothesis_onnx.model.graph import attribute, reads
 from hypothesis_onnx.model.signature import port_of
-from shapefuzz.checks.empty_output import has_empty_input
-from shapefuzz.checks.evidence import Evidence
-from shapefuzz.checks.symptom import Symptom
-from shapefuzz.core.settings import COMPARED_KINDS
+from shapefuzz.checks import REFERENCE_KINDS, interface
+from shapefuzz.checks.output_shape import Misdeclared
+from shapefuzz.core.faults import Cause, Why
+from shapefuzz.core.verdicts import Raised
 from shapefuzz.model.tracing import Trace, first_emptier, walk_back
 from shapefuzz.triage import reshapes
-from shapefuzz.triage.contrast import Cause, Contrast, show
+from shapefuzz.triage.contrast import Contrast
+from shapefuzz.triage.evidence import Evidence
 
-DELETE_STALE_SHAPES = "delete the stale shapes: del model.graph.value_info[:]"
 _SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 _WINDOWED_OPS = {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
 _SIZING_OPS = {"Resize", "Upsample", "ConvTranspose", "Pad", "Reshape", "Slice", "Expand", "Tile", "DepthToSpace"}
@@ -26,7 +27,9 @@ _STATE_INPUTS = {"LSTM": (5, 6), "GRU": (5,), "RNN": (5,)}
 
 def _stale_annotation(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
-    if symptom.kind != "optimizer_mismatch" and "re-use buffer" not in symptom.message:
+    if symptom.kind != "optimizer_mismatch" and not (
+        isinstance(symptom, Raised) and "re-use buffer" in symptom.message
+    ):
         return None
     sizes: dict[str, int] = {}
     graph = contrast.variant.model.graph
@@ -38,8 +41,7 @@ def _stale_annotation(contrast: Contrast) -> Cause | None:
         for declared, size in zip(port.shape or (), shape, strict=False):
             expected = sizes.setdefault(declared, size) if isinstance(declared, str) else declared
             if expected not in (None, size) and (maker := contrast.graph.producer.get(name)):
-                text = f"the file says that {contrast.name(maker)} gives {port}, but it gives {show(shape)}"
-                return Cause(maker.name, text, DELETE_STALE_SHAPES)
+                return Cause(Why.STALE_STORED_SHAPE, maker.name, (str(port), shape))
     return None
 
 
@@ -56,17 +58,14 @@ def _emptied(contrast: Contrast) -> Cause | None:
     empty += filter(is_empty, (*contrast.node.output, *reads(contrast.node)))
     if not empty or (node := first_emptier(contrast.variant, empty[0], contrast.bad)) is None:
         return None
-    made = show(contrast.shape(node.output[0]))
+    made = contrast.shape(node.output[0])
     if node.op_type in _SELECTING_OPS:
-        fix = "guard what follows with an If on the count, or pad the result to one row"
-        fix = "let callers expect zero rows" if contrast.evidence.symptom.kind == "empty_output" else fix
-        return Cause(node.name, f"{contrast.name(node)} finds nothing and gives {made}", fix, found_nothing=True)
-    if node.op_type == "Slice" and (
-        disagreement := _operands_disagree(contrast)
-    ):  # it is only empty because it is short
+        is_returned = contrast.evidence.symptom.kind == "empty_output"
+        return Cause(Why.RETURNS_NOTHING if is_returned else Why.FINDS_NOTHING, node.name, (made,))
+    # A Slice may be empty only because it is short.
+    if node.op_type == "Slice" and (disagreement := _operands_disagree(contrast)):
         return disagreement
-    given = show(contrast.shape(node.input[0])) if node.input else "its input"
-    return Cause(node.name, f"{contrast.name(node)} shrinks {given} to the empty {made}")
+    return Cause(Why.EMPTIES, node.name, (contrast.shape(node.input[0]) if node.input else None, made))
 
 
 def _rank_changed(contrast: Contrast) -> Cause | None:
@@ -78,12 +77,8 @@ def _rank_changed(contrast: Contrast) -> Cause | None:
     if start is None or (node := walk_back(contrast.variant, start, differs)) is None:
         return None
     value = next(filter(differs, node.output), node.output[0])
-    shapes = f"{show(contrast.shape(value))} in place of {show(contrast.shape(value, contrast.good))}"
-    if node.op_type == "Squeeze":
-        text = f"{contrast.name(node)} names no axes, so it drops every axis of size 1 and gives {shapes}"
-        return Cause(node.name, text, "name the axes to drop, as in squeeze(dim)")
-    how = "takes its other branch and gives" if node.op_type == "If" else "gives"
-    return Cause(node.name, f"{contrast.name(node)} {how} {shapes}")
+    why = {"Squeeze": Why.DROPS_EVERY_AXIS, "If": Why.TAKES_OTHER_BRANCH}.get(node.op_type, Why.CHANGES_RANK)
+    return Cause(why, node.name, (contrast.shape(value), contrast.shape(value, contrast.good)))
 
 
 def _clamped_slice(contrast: Contrast) -> Cause | None:
@@ -94,8 +89,7 @@ def _clamped_slice(contrast: Contrast) -> Cause | None:
         axes = contrast.numbers(node.input[3]) if len(node.input) > 3 else None
         for axis, end in zip(axes or range(len(ends)), ends, strict=False):
             if -len(shape) <= axis < len(shape) and shape[axis] < end < 2**31 - 1:
-                text = f"{contrast.name(node)} asks for {end} entries of a table that has {shape[axis]}, and clamps"
-                return Cause(node.name, f"{text}; this is a limit of the model, not a baked size")
+                return Cause(Why.CLAMPS_TO_TABLE, node.name, (end, shape[axis]))
     return None
 
 
@@ -104,8 +98,7 @@ def _table_end(contrast: Contrast) -> Cause | None:
     if node.op_type != "Gather" or contrast.is_fed(node.input[0]) or not (shape := contrast.shape(node.input[0])):
         return None
     rows = shape[attribute(node, "axis", 0) % len(shape)]
-    text = f"{contrast.name(node)} reads past the end of a table of {rows} rows"
-    return Cause(node.name, f"{text}; this is a limit of the model, not a baked size")
+    return Cause(Why.READS_PAST_TABLE, node.name, (rows,))
 
 
 def _too_small(contrast: Contrast) -> Cause | None:
@@ -117,16 +110,14 @@ def _too_small(contrast: Contrast) -> Cause | None:
     if node.op_type in _WINDOWED_OPS and len(good) == len(shape) and shape[2:] < good[2:]:
         weights = contrast.shape(node.input[1]) if len(node.input) > 1 else None
         kernel = attribute(node, "kernel_shape") or (weights or ())[2:]
-        return Cause(node.name, f"{contrast.name(node)} gets {show(shape)}, too small for its kernel {show(kernel)}")
+        return Cause(Why.SMALLER_THAN_KERNEL, node.name, (shape, kernel))
     if node.op_type == "TopK" and len(node.input) > 1 and (count := contrast.numbers(node.input[1])):
         size = shape[attribute(node, "axis", -1) % len(shape)]
-        text = f"{contrast.name(node)} asks for the best {count[0]} of only {size}"
-        return Cause(node.name, text, "limit k to the size of that axis with a Min")
+        return Cause(Why.FEWER_THAN_K, node.name, (count[0], size))
     if node.op_type == "Pad" and attribute(node, "mode") == b"reflect":
-        return Cause(node.name, f"{contrast.name(node)} reflects more entries than {show(shape)} has")
+        return Cause(Why.REFLECTS_TOO_MUCH, node.name, (shape,))
     if node.op_type == "Squeeze":
-        text = f"{contrast.name(node)} drops an axis of {show(shape)} that was 1 when the model was traced"
-        return Cause(node.name, text, "keep that axis, or export again with a size above 1 there")
+        return Cause(Why.DROPS_TRACED_AXIS, node.name, (shape,))
     return None
 
 
@@ -138,16 +129,11 @@ def _baked_operand(contrast: Contrast) -> Cause | None:
         return None
     for name in (node.input[place] for place in places if place < len(node.input)):
         if name and not contrast.is_fed(name) and (shape := contrast.shape(name)):
-            what = "initial state" if node.op_type in _STATE_INPUTS else "operand"
-            text = f"{contrast.name(node)} has a constant {what} of shape {show(shape)}, which does not follow"
-            fix = "build it from the input's shape when you export" if node.op_type != "Add" else None
-            follows = show(contrast.shape(moved[0]))
-            if (maker := _constant_maker(contrast, name)) is None:
-                return Cause(node.name, f"{text} {follows}", fix)
-            made = show(contrast.shape(maker.output[0]))
-            return Cause(
-                maker.name, f"{contrast.name(maker)} always gives {made}, which does not follow {follows}", fix
-            )
+            follows = contrast.shape(moved[0])
+            if maker := _constant_maker(contrast, name):
+                return Cause(Why.MAKES_CONSTANT, maker.name, (contrast.shape(maker.output[0]), follows))
+            why = Why.CONSTANT_STATE if node.op_type in _STATE_INPUTS else Why.CONSTANT_OPERAND
+            return Cause(why, node.name, (shape, follows))
     return None
 
 
@@ -165,23 +151,21 @@ def _baked_trip_count(contrast: Contrast) -> Cause | None:
         if loop.op_type != "Loop" or (turns := graph.scalar(loop.input[0])) not in sizes:
             continue
         if attribute(loop, "body").input[0].name in graph.ancestors(graph.nodes[contrast.node.name].input[1:]):
-            text = f"{contrast.name(loop)} always takes {turns:.0f} turns"
-            return Cause(holder, text, "take the number of turns from the input's shape when you export")
+            return Cause(Why.CONSTANT_TRIP_COUNT, holder, (int(turns or 0),))
     return None
 
 
 def _stopped_following(contrast: Contrast) -> Cause | None:
     """An output has the same size under both inputs, since a node on the way gives one shape whatever it gets."""
     symptom = contrast.evidence.symptom
-    if symptom.kind != "output_shape" or not isinstance(symptom.detail.get("dim"), str) or not contrast.good:
+    if not isinstance(symptom, Misdeclared) or not isinstance(symptom.dim, str) or not contrast.good:
         return None
     for node in contrast.upstream(*_SIZING_OPS):
         (given, was_given), (made, was_made) = (
             (contrast.shape(name), contrast.shape(name, contrast.good)) for name in (node.input[0], node.output[0])
         )
         if made and given != was_given and made == was_made:
-            text = f"{contrast.name(node)} gives {show(made)} for {show(given)}, just as it does for {show(was_given)}"
-            return Cause(node.name, text, "if that size was traced, compute it from the input's shape when you export")
+            return Cause(Why.STOPS_FOLLOWING, node.name, (made, given, was_given))
     return None
 
 
@@ -193,12 +177,10 @@ def _operands_disagree(contrast: Contrast) -> Cause | None:
     makers = {name: _shape_maker(contrast, name) for name in operands}
     for other in contrast.upstream(*_SIZING_OPS):
         if name := next((name for name, maker in makers.items() if maker and maker.name == other.name), None):
-            rest = next(show(contrast.shape(operand)) for operand in operands if operand != name)
-            text = f"{contrast.name(other)} gives {show(contrast.shape(name))}, which must fit {rest}"
+            rest = next(contrast.shape(operand) for operand in operands if operand != name)
             upsamples = other.op_type in ("Resize", "Upsample", "ConvTranspose")
-            return Cause(
-                other.name, text, "resize to the other tensor's own shape, or pad the input" if upsamples else None
-            )
+            why = Why.UPSAMPLES_TO_MISFIT if upsamples else Why.GIVES_MISFIT
+            return Cause(why, other.name, (contrast.shape(name), rest))
     return None
 
 
@@ -219,35 +201,25 @@ def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
 def _moved_batch(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if symptom.kind == "batch_mixing" and contrast.node.op_type == "Reshape":
-        given, made = (show(contrast.shape(name)) for name in (contrast.node.input[0], contrast.node.output[0]))
-        text = f"{contrast.name(contrast.node)} reads {given} as {made}, which moves values between samples"
-        return Cause(contrast.node.name, text, "if axes are meant to change places, transpose first")
+        node = contrast.node
+        return Cause(Why.MOVES_ROWS, node.name, (contrast.shape(node.input[0]), contrast.shape(node.output[0])))
     if symptom.kind != "batch_mixing" or (mover := contrast.graph.nodes.get(symptom.origin or "")) is None:
         return None
-    text = f"{contrast.name(mover)} puts the batch on an axis that {contrast.name(contrast.node)} works along"
-    return Cause(mover.name, text)
+    return Cause(Why.MOVES_BATCH, mover.name, (contrast.node.name,))
 
 
 def _left_in_training(contrast: Contrast) -> Cause | None:
     if contrast.evidence.symptom.kind != "batch_mixing" or not attribute(contrast.node, "training_mode"):
         return None
-    text = f"{contrast.name(contrast.node)} is in training mode, and takes its statistics from the batch"
-    return Cause(contrast.node.name, text, "call model.eval() before you export")
+    return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
 
 
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
-    if symptom.kind != "output_shape" or (declared := symptom.detail.get("dim")) is None:
+    if not isinstance(symptom, Misdeclared) or symptom.dim is None or has_empty_input(contrast.evidence.failing):
         return None
-    if has_empty_input(contrast.evidence.failing):
-        return None
-    if isinstance(declared, str):
-        text = (
-            f"axis {symptom.detail['axis']} of {symptom.output!r} is called {declared!r}, but does not follow that dim"
-        )
-        return Cause(contrast.node.name, text, "if that is meant, give the axis a name of its own when you export")
-    text = f"the {declared} in the declared shape of {symptom.output!r} is left over from tracing"
-    return Cause(contrast.node.name, text, f"give axis {symptom.detail['axis']} of that output a name when you export")
+    why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
+    return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
 
 
 _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
@@ -271,25 +243,21 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
 )
 
 
-def _interface_cause(symptom: Symptom, node: str, op: str) -> Cause | None:
-    name, aspect = symptom.detail["port"], symptom.detail["aspect"]
-    if aspect == "name" and op in ("Dropout", "Identity"):
-        return Cause(node, f"the runtime removes the {op} next to it, and the name goes too", f"take that {op} out")
-    if aspect == "layout":
-        spelt = re.sub(r"\W", "_", name.replace(":", "__"))
-        missed = f"; it respells the name as {spelt!r}, so an option that names {name!r} can miss" * (spelt != name)
-        fix = "convert again with that layout kept (onnx2tf: -kat)" + ", under a name without punctuation" * bool(
-            missed
-        )
-        return Cause(node, f"the converter moves axis 1 of each input to the end{missed}", fix)
+def _interface_cause(symptom: interface.Differs, node: str, op: str) -> Cause | None:
+    if isinstance(symptom, interface.Renamed) and op in ("Dropout", "Identity"):
+        return Cause(Why.LOSES_NAME, node, (op,))
+    if isinstance(symptom, interface.Permuted):
+        spelt = re.sub(r"\W", "_", symptom.port.replace(":", "__"))
+        why = Why.MOVES_CHANNELS if spelt == symptom.port else Why.MOVES_CHANNELS_AND_RESPELLS
+        return Cause(why, node, (symptom.port, spelt))
     return None
 
 
 def find_cause(evidence: Evidence) -> Cause | None:
     symptom = evidence.symptom
-    if symptom.node and symptom.kind == "interface":
+    if symptom.node and isinstance(symptom, interface.Differs):
         return _interface_cause(symptom, symptom.node, evidence.variant.graph.nodes[symptom.node].op_type)
-    if symptom.node is None or symptom.kind in COMPARED_KINDS:
+    if symptom.node is None or symptom.kind in REFERENCE_KINDS:
         return None
     contrast = Contrast(evidence, symptom.node)
     cause = next(filter(None, (rule(contrast) for rule in _RULES)), None)

@@ -1,29 +1,15 @@
 """The shapes along the graph under a failing input, beside those under its nearest passing one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
-from shapefuzz.checks.evidence import Evidence
+from shapefuzz.core.verdicts import Shape
 from shapefuzz.model.tracing import Trace, Tracer, surface
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Cause:
-    # The node that a person would fix. It may be the one that shows the symptom.
-    node: str
-    text: str
-    fix: str | None = None
-    # The values emptied a tensor, as when a detector finds nothing.
-    found_nothing: bool = False
-    # The model with the fix made.
-    repaired: onnx.ModelProto | None = None
+from shapefuzz.triage.evidence import Evidence
 
 
 class Contrast:
@@ -32,7 +18,7 @@ class Contrast:
         self.variant = surface(evidence.variant, node)
         self.graph = self.variant.graph
         self.node = self.graph.nodes.get(node) or evidence.variant.graph.nodes[node]
-        ends = reads(self.node) if evidence.symptom.stops_a_trace else list(self.node.output)
+        ends = reads(self.node) if evidence.symptom.STOPS_A_TRACE else list(self.node.output)
         self._upstream = self.graph.ancestors([*ends, *self.node.output])
         self._tracer = Tracer(self.variant, ends)
         self.bad, self.good = self._trace(evidence.failing), self._trace(evidence.passing)
@@ -65,10 +51,3 @@ class Contrast:
         for node in reversed(self.variant.model.graph.node):
             if (not ops or node.op_type in ops) and not self._upstream.isdisjoint(node.output):
                 yield node
-
-    def name(self, node: onnx.NodeProto) -> str:
-        return f"{node.op_type} {self.variant.lab.working.user_name(node.name)!r}"
-
-
-def show(shape: Shape | list[int] | None) -> str:
-    return "?" if shape is None else str(list(shape))

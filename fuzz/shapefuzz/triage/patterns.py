@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
-from hypothesis_onnx.inputs.space import Dim, Space
-from shapefuzz.runtime import messages
+from hypothesis_onnx.inputs.space import Dim, Oddity, Space
+from shapefuzz.core.faults import NeedsOddInput
 from shapefuzz.search.envelope import Envelope, Window
 from shapefuzz.triage.joint_limits import joint_limit
 from shapefuzz.triage.shrinking import Pair
@@ -45,33 +45,13 @@ def find_pattern(space: Space, envelope: Envelope, pair: Pair, found_nothing: bo
     if found_nothing:
         blank = any(pair.failing.patterns[name] == "blank" for name in pair.inputs)
         return Pattern("only when nothing is detected" + ", as on a blank input" * blank)
-    if pair.caveat and "sides" in pair.caveat:
+    if pair.caveat == NeedsOddInput(Oddity("sliver")):
         return Pattern(f"at {_sizes(pair.failing, space.sides)}")
     if pair.dims:
         return _of_sizes(space, envelope, pair)
     if pair.inputs:
         return Pattern("when " + " and ".join(_values(space, name, pair.failing) for name in pair.inputs[:2]))
     return Pattern("on some values")
-
-
-def other_refusals(space: Space, envelope: Envelope, pair: Pair) -> list[str]:
-    """A fused node can refuse inputs for several reasons, and they are all one finding."""
-    base = envelope.base_for(pair.failing)
-    if base is None or pair.caveat or not pair.dims or pair.symptom.kind != "error":
-        return []
-    said = {messages.gist(pair.symptom.message): ""}
-    for recipe, symptom in sorted(envelope.symptoms(pair.symptom.identity), key=lambda case: space.elements(case[0])):
-        moved = recipe.sizes_unlike(base)
-        if (
-            recipe.patterns == base.patterns
-            and not space.oddity(recipe)
-            and moved
-            and moved.keys().isdisjoint(pair.dims)
-        ):
-            said.setdefault(
-                messages.gist(symptom.message), f"it also fails at {_sizes(recipe, list(moved))}: {symptom.message}"
-            )
-    return list(filter(None, said.values()))[:_MOST_REFUSALS]
 
 
 def _sizes(recipe: Recipe, labels: list[str]) -> str:

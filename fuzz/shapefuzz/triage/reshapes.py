@@ -2,16 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from hypothesis_onnx.model.graph import graphs_in
-from shapefuzz.checks.examiner import Examiner
+from shapefuzz.checks.examiner import Examiner, symptoms_of
+from shapefuzz.core.faults import Cause, Why
+from shapefuzz.core.verdicts import Shape
 from shapefuzz.model import surgery
-from shapefuzz.triage.contrast import Cause, Contrast, Shape, show
+from shapefuzz.triage.contrast import Contrast
 
 _MOST_SUSPECTS = 3
 
@@ -29,8 +31,7 @@ def two_wildcards(contrast: Contrast) -> Cause | None:
         rest = math.prod(shape[1:]) // max(1, math.prod(size for size in target if size > 0))
         targets.insert(0, [rest if axis == last else size for axis, size in enumerate(target)])
     working = next((new for new in targets if _remaining(contrast, node, new) == []), None)
-    text = f"{contrast.name(node)} has the target {target}, and only one size may be -1"
-    return Cause(node.name, text, f"make that target {working}" if working else "write out all sizes but one")
+    return Cause(Why.TWO_WILDCARDS, node.name, (target,), tuple(working) if working else None)
 
 
 def baked_target(contrast: Contrast) -> Cause | None:
@@ -49,17 +50,18 @@ def baked_target(contrast: Contrast) -> Cause | None:
             failing = [contrast.graph.nodes.get(name or "") for name in left]
             if all(other and other.name != contrast.node.name and later.issuperset(other.output) for other in failing):
                 partial = partial or _baked_cause(contrast, node, axis, new)
-        raised = is_failing and contrast.evidence.symptom.stops_a_trace
+        raised = is_failing and contrast.evidence.symptom.STOPS_A_TRACE
         if raised and 0 not in (shape := contrast.shape(node.input[0]) or ()):
-            return Cause(node.name, f"{contrast.name(node)} has the target {target}, which does not fit {show(shape)}")
+            return Cause(Why.TARGET_DOES_NOT_FIT, node.name, (target, shape))
     return partial
 
 
 def _baked_cause(contrast: Contrast, node: onnx.NodeProto, axis: int, new: list[int]) -> Cause:
-    target, is_computed = contrast.numbers(node.input[1]) or [], contrast.is_fed(node.input[1])
-    change = f"put {new[axis]} in place of that {target[axis]}" if is_computed else f"make that target {new}"
-    fix = f"{change}, or export again with that size dynamic"
-    return Cause(node.name, _describe(contrast, node, target, axis), fix, repaired=_repaired(contrast, node, new))
+    target = contrast.numbers(node.input[1]) or []
+    if contrast.is_fed(node.input[1]):
+        return Cause(Why.BAKED_INTO_TARGET, node.name, (target, target[axis]))
+    why = Why.FOLDS_BATCH if axis == 0 and target[0] == 1 and -1 in target else Why.CONSTANT_TARGET
+    return Cause(why, node.name, (target, contrast.shape(node.input[0])), tuple(new))
 
 
 def ambiguous_wildcard(contrast: Contrast) -> Cause | None:
@@ -68,8 +70,7 @@ def ambiguous_wildcard(contrast: Contrast) -> Cause | None:
         return None
     if -1 not in (target := contrast.numbers(node.input[1]) or []) or 0 not in target:
         return None
-    text = f"{contrast.name(node)} cannot work out the -1 in {target} for an empty tensor"
-    return Cause(node.name, text, "write that size out in place of the -1")
+    return Cause(Why.AMBIGUOUS_WILDCARD, node.name, (target,))
 
 
 def folded_first_axis(contrast: Contrast) -> Cause | None:
@@ -79,8 +80,7 @@ def folded_first_axis(contrast: Contrast) -> Cause | None:
             contrast.shape(name, trace) for name in (node.input[0], node.output[0]) for trace in (None, contrast.good)
         )
         if given and was_given and made and was_made and given[0] != was_given[0] and made[0] == was_made[0]:
-            how = f"{show(was_given)} becomes {show(was_made)}, and {show(given)} becomes {show(made)}"
-            return Cause(node.name, f"{contrast.name(node)} folds the first axis into another: {how}")
+            return Cause(Why.FOLDS_FIRST_AXIS, node.name, (was_given, was_made, given, made))
     return None
 
 
@@ -132,31 +132,22 @@ def _has_one_dynamic_dim(contrast: Contrast) -> bool:
     return len(set(axes)) <= 1
 
 
-def _describe(contrast: Contrast, node: onnx.NodeProto, target: list[int], axis: int) -> str:
-    if contrast.is_fed(node.input[1]):
-        return f"{contrast.name(node)} has the size {target[axis]} baked into its target {target}"
-    folds = axis == 0 and target[0] == 1 and -1 in target
-    effect = (
-        "folds the batch into one row" if folds else f"does not follow its input {show(contrast.shape(node.input[0]))}"
-    )
-    return f"{contrast.name(node)} has the constant target {target}, which {effect}"
-
-
 def _remaining(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> list[str | None]:
     """The nodes that still fail once this Reshape has the new target."""
     evidence = contrast.evidence
-    examiner = Examiner(evidence.variant.edited(_repaired(contrast, node, target)), [evidence.symptom.kind])
-    return [symptom.node for symptom in examiner.symptoms(evidence.failing)]
+    edited = evidence.variant.edited(with_target(evidence.variant.model, node.name, target))
+    examiner = Examiner(edited, [evidence.symptom.kind], evidence.stated)
+    return [symptom.node for symptom in symptoms_of(examiner.verdicts(evidence.failing))]
 
 
-def _repaired(contrast: Contrast, node: onnx.NodeProto, target: list[int]) -> onnx.ModelProto:
-    model = surgery.copy_of(contrast.evidence.variant.model)
-    name = f"{node.name}/repaired target"
+def with_target(original: onnx.ModelProto, node: str, target: Sequence[int]) -> onnx.ModelProto:
+    model = surgery.copy_of(original)
+    name = f"{node}/repaired target"
     model.graph.initializer.append(numpy_helper.from_array(np.array(target, np.int64), name))
     for graph in graphs_in(model.graph):
         del graph.value_info[:]
         for other in graph.node:
-            if other.name == node.name:
+            if other.name == node:
                 other.input[1] = name
                 del other.attribute[:]  # allowzero would change what a 0 means
     return model

@@ -10,13 +10,13 @@ from functools import cached_property
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
-from shapefuzz.checks.examiner import COSTLY_KINDS
-from shapefuzz.checks.symptom import WHATEVER_THE_INPUT, Symptom
+from shapefuzz.checks import COSTLY_KINDS, WHATEVER_THE_INPUT
+from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.search import severity
+from shapefuzz.core.verdicts import Caveat, Symptom
 from shapefuzz.search.boundaries import resized
-from shapefuzz.search.budget import Budget
-from shapefuzz.search.explorer import Explorer, Result, Suspect
+from shapefuzz.search.runlog import Result, Suspect
+from shapefuzz.search.searching import Search
 
 _MOST_CANDIDATES = 12
 _SMALL_SIZES = (1, 2, 3, 4, 5, 8, 16, 32, 64)
@@ -29,7 +29,7 @@ class Pair:
     failing: Recipe
     passing: Recipe | None
     symptom: Symptom
-    caveat: str | None
+    caveat: Caveat | None
     finished: bool = False
 
     @property
@@ -43,8 +43,8 @@ class Pair:
         return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
 
 
-def shrink(explorer: Explorer, suspect: Suspect, budget: Budget) -> Pair:
-    shrinker = _Shrinker(explorer, suspect, budget)
+def shrink(search: Search, suspect: Suspect, budget: Budget) -> Pair:
+    shrinker = _Shrinker(search, suspect, budget)
     with contextlib.suppress(OutOfTime, Interrupted):
         if suspect.symptom.kind not in WHATEVER_THE_INPUT:
             shrinker.run()
@@ -52,10 +52,10 @@ def shrink(explorer: Explorer, suspect: Suspect, budget: Budget) -> Pair:
 
 
 class _Shrinker:
-    def __init__(self, explorer: Explorer, suspect: Suspect, budget: Budget) -> None:
+    def __init__(self, search: Search, suspect: Suspect, budget: Budget) -> None:
         self.pair = Pair(suspect.recipe, None, suspect.symptom, suspect.caveat)
-        self._explorer = explorer
-        self._space = explorer.space
+        self._search = search
+        self._space = search.space
         self._budget = budget
         self._results: dict[Recipe, Result] = {}
 
@@ -74,32 +74,31 @@ class _Shrinker:
     @cached_property
     def _seconds_to_raise(self) -> float:
         """On a slow model, a smaller input that runs much longer than the failing one is past the node."""
-        if self.pair.symptom.kind != "error" or not self._explorer.costs.is_slow:
+        if self.pair.symptom.kind != "error" or not self._search.costs.is_slow:
             return math.inf
-        outcome = self._explorer.variant.run(self._space.feed(self.pair.failing))
+        outcome = self._search.variant.run(self._space.feed(self.pair.failing))
         return max(_SHORTEST_WAIT, _WAIT_FACTOR * outcome.seconds)
 
     def _result(self, recipe: Recipe, only_if_failing: bool = False) -> Result:
         if recipe not in self._results:
-            known = self._explorer.results.get(recipe)
+            known = self._search.log.results.get(recipe)
             was_asked = known and (known.thorough or not known.ran or self.pair.symptom.kind not in COSTLY_KINDS)
             if known and was_asked and known.status != "skipped":
                 return known
             if not self._space.admits(recipe):
                 return Result("skipped")
-            self._budget.spend()
-            patience = self._explorer.costs.patience(recipe, self._budget.left)
+            self._budget.check()
+            patience = self._search.costs.patience(recipe, self._budget.left)
             is_hasty = only_if_failing and self._seconds_to_raise < (patience or math.inf)
             patience = self._seconds_to_raise if is_hasty else patience
-            result = self._explorer.examine(recipe, [self.pair.symptom.kind], patience=patience)
+            result = self._search.examine(recipe, [self.pair.symptom.kind], patience=patience)
             if is_hasty and result.status == "skipped":
                 return result
             self._results[recipe] = result
         return self._results[recipe]
 
     def _passes(self, recipe: Recipe) -> bool:
-        result = self._result(recipe)
-        return result.ran and all(symptom.kind != self.pair.symptom.kind for symptom in result.symptoms)
+        return self._result(recipe).clears(self.pair.symptom.kind)
 
     def _adopt(self, failing: Recipe, passing: Recipe | None) -> bool:
         """Take a pair if it shows the same fault. A failure never turns into a warning."""
@@ -108,7 +107,7 @@ class _Shrinker:
             return False
         if (symptom := self._result(failing, only_if_failing=True).shows(pair.symptom.identity)) is None:
             return False
-        caveat = severity.caveat(self._explorer, failing, symptom)
+        caveat = self._search.caveat(failing, symptom)
         if (caveat and not pair.caveat) or (passing and not self._passes(passing)):
             return False
         pair.failing, pair.passing, pair.symptom, pair.caveat = failing, passing, symptom, caveat
@@ -118,7 +117,7 @@ class _Shrinker:
         """A warning is one only if nothing ordinary fails at its node."""
         for label in self._space.empty_dims(self.pair.failing) if self.pair.caveat else ():
             any(self._adopt(resized(self._space, self.pair.failing, {label: size}), None) for size in (2, 1))
-        if base := self._explorer.base_for(self.pair.failing):
+        if base := self._search.log.base_for(self.pair.failing):
             self._adopt(self.pair.failing.refilled(base.patterns), None)
 
     def _passing_candidates(self) -> Iterator[Recipe]:
@@ -127,18 +126,20 @@ class _Shrinker:
         def distance(recipe: Recipe) -> tuple[bool, int, float]:
             sizes = failing.sizes_unlike(recipe)
             ratio = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
-            unfit = bool(self._space.oddity(recipe)) or self._explorer.branch(recipe) != self._explorer.branch(failing)
+            unfit = bool(self._space.oddity(recipe)) or self._search.space.branch(recipe) != self._search.space.branch(
+                failing
+            )
             return unfit, len(sizes) + 2 * len(failing.patterns_unlike(recipe)), ratio
 
         is_cheap = self.pair.symptom.kind not in COSTLY_KINDS
-        results = self._explorer.results.items()
+        results = self._search.log.results.items()
         known = [recipe for recipe, result in results if result.status == "passed" and (result.thorough or is_cheap)]
         known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
-        plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._explorer.bases)]
-        if failing.uses_sample and (base := self._explorer.base_for(failing)):  # cropping may just lose a bad value
+        plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._search.log.bases)]
+        if failing.uses_sample and (base := self._search.log.base_for(failing)):  # cropping may just lose a bad value
             yield failing.refilled(base.patterns)
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
-        yield from self._explorer.bases
+        yield from self._search.log.bases
         yield from sorted(known, key=distance)[:_MOST_CANDIDATES]
 
     def _close_in(self) -> None:

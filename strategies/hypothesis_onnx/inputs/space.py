@@ -23,7 +23,23 @@ DimKind = Literal["batch", "side", "cache", "samples", "length", "items"]
 
 # An image that is narrower than this is no picture that anyone takes.
 MOST_ASPECT_RATIO = 50
-EMPTY = "an empty input"
+
+
+@dataclass(frozen=True)
+class Oddity:
+    """What puts an input outside ordinary use."""
+
+    kind: Literal["empty", "values", "part", "sliver", "generation"]
+    input: str | None = None
+    # What its role calls the unusual values.
+    values: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.kind == "empty"
+
+
+EMPTY = Oddity("empty")
 
 
 @dataclass(frozen=True)
@@ -127,6 +143,13 @@ class Space:
         patterns = {name: "absent" if value is None else f"sample={index}" for name, value in sample.items()}
         return self.recipe(sizes, patterns).resized({name: sizes[name] for name in self.dims if name in sizes})
 
+    def is_sample(self, recipe: Recipe) -> bool:
+        return recipe.uses_sample and recipe in map(self.sample_recipe, range(len(self.samples)))
+
+    def branch(self, recipe: Recipe) -> tuple[str, ...]:
+        """The patterns of the inputs that select branches."""
+        return tuple(recipe.patterns[name] for name, role in self.roles.items() if role.branches)
+
     def all_sizes(self, recipe: Recipe) -> Mapping[str, int]:
         tied = {label: formulas.evaluate(tie.formula, recipe.sizes) for label, tie in self.ties.items()}
         return {**recipe.sizes, **tied}
@@ -173,20 +196,20 @@ class Space:
     def empty_dims(self, recipe: Recipe) -> list[str]:
         return [name for name, size in recipe.sizes.items() if size == 0 and self.dims[name].kind != "cache"]
 
-    def oddity(self, recipe: Recipe) -> str | None:
+    def oddity(self, recipe: Recipe) -> Oddity | None:
         """What puts a recipe outside ordinary use, if anything does."""
         if any(not self.dims[name].stated for name in self.empty_dims(recipe)):
             return EMPTY
         for name, pattern in recipe.patterns.items():
             if why := self.roles[name].unusual.get(pattern):
-                return f"{why} in {name!r}"
+                return Oddity("values", name, why)
             if (role := self.roles[name]).kind in ("parts", "offsets") and role.dim:
                 parts = self.shapes(recipe)[name][0] - (pattern == "bounds")
                 if not 0 < parts <= self.all_sizes(recipe)[role.dim]:
-                    return f"an empty part in {name!r}"
+                    return Oddity("part", name)
         sides = [recipe.sizes[name] for name in self.sides if recipe.sizes[name]]
         if sides and max(sides) > MOST_ASPECT_RATIO * min(sides):
-            return f"sides that differ by more than {MOST_ASPECT_RATIO}:1"
+            return Oddity("sliver")
         return None
 
     def feed(self, recipe: Recipe) -> Feed:
@@ -244,3 +267,16 @@ def axis_size(axis: Axis, feed: Feed) -> int | None:
 def measure(labels: Mapping[Axis, str], feed: Feed) -> dict[str, int]:
     """The size that a feed gives each label."""
     return {label: size for axis, label in labels.items() if (size := axis_size(axis, feed)) is not None}
+
+
+def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+
+
+def has_empty_input(feed: Feed) -> bool:
+    def is_empty(value: object) -> bool:
+        if isinstance(value, list):
+            return not value or any(map(is_empty, value))
+        return getattr(value, "size", None) == 0
+
+    return any(map(is_empty, feed.values()))

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from core_models import BAKED_BATCH, build, run_both_inputs, try_model
 from harness import save, shapefuzz
+from shapefuzz.commands.findings import settle
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.trial import run_trial
 from shapefuzz.core.settings import Settings
@@ -82,9 +83,9 @@ def test_a_damaged_weight_is_a_load_error_with_its_case(tmp_path):
 
 
 def test_a_bug_of_our_own_costs_no_finding(tmp_path):
-    def breaks_later(trial, explorer):
-        smoke_search(trial, explorer)
-        trial.settle()
+    def breaks_later(search, settings, draft):
+        smoke_search(search, settings, draft)
+        settle(search, settings, draft)
         raise KeyError("oops")
 
     settings = Settings(max_cases=20, crashes=tmp_path, project=tmp_path)

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks.symptom import Symptom
+from shapefuzz.checks.check import StatedTolerance
+from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.variant import Variant
 
 
 @dataclass(frozen=True)
 class Evidence:
     variant: Variant
+    stated: StatedTolerance
     symptom: Symptom
     failing: Feed
     passing: Feed | None

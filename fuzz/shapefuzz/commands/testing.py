@@ -1,0 +1,173 @@
+"""The test of one model, from opening it to its report. Each command brings its own way to explore."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.checks import WHATEVER_THE_INPUT
+from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.findings import ordered, settle
+from shapefuzz.commands.opening import overrides_of, with_usable_targets
+from shapefuzz.commands.ranges import outside_sizes
+from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.events import Finished, Listener
+from shapefuzz.core.faults import NothingPassed
+from shapefuzz.core.results import ModelReport
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.model import surgery
+from shapefuzz.model.variant import Variant, open_variant
+from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.phases import DEFAULT_SECONDS
+from shapefuzz.search.probe import declared_space, probe
+from shapefuzz.search.runlog import RunLog
+from shapefuzz.search.searching import Search
+
+# Enough of a traceback to find a bug by, and little enough for one line.
+_FRAMES_SHOWN = 6
+Explore = Callable[[Search, Settings, Draft], None]
+
+
+def run_model(
+    path: Path, settings: Settings, explore: Explore, listener: Listener, stop: threading.Event
+) -> ModelReport:
+    """Whatever goes wrong becomes an untested report that keeps its findings, so that other models still run."""
+    draft = Draft(str(path), listener)
+    try:
+        settings = with_usable_targets(settings)
+        with open_variant(path, settings, stop) as variant:
+            report = _test(variant, settings, explore, draft)
+    except OSError:  # such as a full disk, which is no better for the next model
+        raise
+    except Exception as error:
+        report = ModelReport(
+            str(path),
+            "untested",
+            findings=ordered(draft.findings.values()),
+            target=draft.targets,
+            seed=settings.seed,
+            error=_why_untested(path, error),
+            interrupted=stop.is_set(),
+        )
+    listener(Finished(report))
+    return report
+
+
+def _test(variant: Variant, settings: Settings, explore: Explore, draft: Draft) -> ModelReport:
+    search = None
+    with contextlib.suppress(Interrupted, OutOfTime):
+        search = _begin(variant, settings, draft)
+        if search.log.bases:
+            explore(search, settings, draft)
+    seconds = search.log.seconds if search else 0
+    if search:
+        settle(search, settings, draft)
+    return _report(variant, search, settings, draft, seconds)
+
+
+def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
+    """Load the model and find an input that runs. Without one, there is nothing to explore."""
+    overrides = overrides_of(variant, settings)
+    draft.announce("loading")
+    draft.targets = targets_title(variant)
+    if not load_on_targets(variant).ok:
+        draft.log = log = RunLog(declared_space(variant, overrides), [])
+        search = Search(variant, log, settings)
+        recipe = log.space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in log.space.dims.items()})
+        outcome = variant.run(feed := log.space.feed(recipe))
+        log.suspect(recipe, search.examiner.raised(feed, outcome, None, 0), None)
+        return search
+    draft.notes += target_notes(variant)
+    draft.announce("probing")
+    started = time.monotonic()
+    probed = probe(variant, overrides, settings.memory, Budget.of(max(10, min(settings.time or DEFAULT_SECONDS, 300))))
+    draft.log = log = RunLog(probed.space, probed.bases, started)
+    search = Search(variant, log, settings, draft.show_progress)
+    if not probed.bases:
+        _nothing_passed(search, probed.commonest, draft)
+        return search
+    for recipe in (*probed.bases[:1], *probed.refused):
+        search.attempt(recipe, Budget())
+    for symptom in search.examine(probed.bases[0], WHATEVER_THE_INPUT, exact=True).symptoms:
+        search.suspect(probed.bases[0], symptom)
+    for sample in probed.space.samples:
+        if outside := outside_sizes(probed.space, settings.min_dim, sample):
+            draft.note(f"A sample was run only at other sizes, since {outside}.")
+    if not probed.space.labels and variant.inputs:
+        first = next((port.name for port in variant.inputs if port.shape), None)
+        advice = f" To learn what would stop a dynamic batch, add --relax {first}:0." if first else ""
+        draft.note(f"All shapes are fixed, so only values were varied.{advice}")
+    return search
+
+
+def _nothing_passed(search: Search, commonest: Recipe | None, draft: Draft) -> None:
+    for recipe in map(search.space.sample_recipe, range(len(search.space.samples))):
+        for symptom in search.examine(recipe, ()).symptoms:
+            search.suspect(recipe, symptom)
+    if search.log.failures:
+        draft.note("Your sample fails, and no other input passed.")
+        return
+    draft.error = (
+        f"{draft.model}: no generated input passed, so the model is untested. "
+        "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
+    )
+    if commonest:
+        for symptom in search.examine(commonest, ()).symptoms:
+            search.log.suspect(commonest, symptom, NothingPassed())
+
+
+def _report(variant: Variant, search: Search | None, settings: Settings, draft: Draft, seconds: float) -> ModelReport:
+    report = ModelReport(
+        model=draft.model,
+        status="untested",
+        seconds=round(seconds, 3),
+        findings=ordered(draft.findings.values()),
+        inputs={port.name: str(port) for port in variant.inputs},
+        nodes=surgery.node_count(variant.model),
+        target=draft.targets,
+        seed=settings.seed,
+        notes=tuple(draft.notes),
+        error=draft.error,
+        interrupted=variant.runner.stop.is_set(),
+        strict=settings.strict,
+        coverage=draft.coverage,
+    )
+    if search and (log := search.log).bases:
+        envelope = Envelope(log)
+        report = dataclasses.replace(
+            report,
+            cases=log.cases,
+            passed=log.passed,
+            skipped=log.skipped.total(),
+            dims=envelope.dims(),
+            grid=envelope.grid(),
+            skipped_checks={kind: verdict.reason for kind, verdict in search.examiner.ruled_out.items()},
+        )
+    if draft.error or not (report.findings or report.passed):
+        return dataclasses.replace(report, error=draft.error or _why_nothing_passed(report))
+    if report.failures or (settings.strict and report.warnings):
+        return dataclasses.replace(report, status="failed")
+    return dataclasses.replace(report, status="passed")
+
+
+def _why_nothing_passed(report: ModelReport) -> str:
+    if report.interrupted:
+        return f"{report.model}: it was stopped before any case passed."
+    return (
+        f"{report.model}: no case passed within the limits. Raise --time, --timeout or --memory, or add --sample FILE."
+    )
+
+
+def _why_untested(path: Path, error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-_FRAMES_SHOWN:]
+    places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    return f"{path}: this is a bug in shapefuzz, and no verdict on the model. Please report it: {error!r} at {places}."

@@ -1,0 +1,116 @@
+"""All that is concluded about one fault: why it happens, how serious it is, and what would mend it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hypothesis_onnx.inputs.space import Oddity
+from shapefuzz.core.results import Severity
+from shapefuzz.core.verdicts import Caveat, Symptom
+
+
+class Why(Enum):
+    """The causes that triage can tell. Beside each are the facts that go with it."""
+
+    STALE_STORED_SHAPE = auto()  # the stored type, the real shape
+    FINDS_NOTHING = auto()  # its output
+    RETURNS_NOTHING = auto()  # its output
+    EMPTIES = auto()  # its input, its output
+    DROPS_EVERY_AXIS = auto()  # its output, the same under the passing input
+    TAKES_OTHER_BRANCH = auto()  # as above
+    CHANGES_RANK = auto()  # as above
+    CLAMPS_TO_TABLE = auto()  # entries asked for, rows
+    READS_PAST_TABLE = auto()  # rows
+    SMALLER_THAN_KERNEL = auto()  # its input, the kernel
+    FEWER_THAN_K = auto()  # k, the size of the axis
+    REFLECTS_TOO_MUCH = auto()  # its input
+    DROPS_TRACED_AXIS = auto()  # its input
+    CONSTANT_STATE = auto()  # the constant's shape, the shape that it should follow
+    CONSTANT_OPERAND = auto()  # as above
+    MAKES_CONSTANT = auto()  # as above
+    CONSTANT_TRIP_COUNT = auto()  # turns
+    STOPS_FOLLOWING = auto()  # its output, its input, the same under the passing input
+    UPSAMPLES_TO_MISFIT = auto()  # its output, the shape that it must fit
+    GIVES_MISFIT = auto()  # as above
+    MOVES_ROWS = auto()  # its input, its output
+    MOVES_BATCH = auto()  # the node that then works along the batch
+    IN_TRAINING_MODE = auto()
+    MISNAMED_AXIS = auto()  # the axis, the output, the declared name
+    STALE_NUMBER = auto()  # the axis, the output, the declared number
+    TWO_WILDCARDS = auto()  # the target
+    AMBIGUOUS_WILDCARD = auto()  # the target
+    FOLDS_BATCH = auto()  # the target
+    CONSTANT_TARGET = auto()  # the target, its input
+    BAKED_INTO_TARGET = auto()  # the target, the size
+    TARGET_DOES_NOT_FIT = auto()  # the target, its input
+    FOLDS_FIRST_AXIS = auto()  # its input and its output under the passing input, then under the failing one
+    LOSES_NAME = auto()  # the operator
+    MOVES_CHANNELS = auto()
+    MOVES_CHANNELS_AND_RESPELLS = auto()  # the name, its new spelling
+
+
+@dataclass(frozen=True)
+class Cause:
+    why: Why
+    # The node that a person would fix. It may be the one that shows the symptom.
+    node: str
+    facts: tuple[int | str | Sequence[int] | None, ...] = ()
+    # A Reshape target that was tried on a copy.
+    new_target: tuple[int, ...] | None = None
+
+    @property
+    def found_nothing(self) -> bool:
+        """The values emptied a tensor, as when a detector finds nothing."""
+        return self.why in (Why.FINDS_NOTHING, Why.RETURNS_NOTHING)
+
+
+@dataclass(frozen=True)
+class NeedsOddInput(Caveat):
+    oddity: Oddity
+
+
+@dataclass(frozen=True)
+class AboutAnInput(Caveat):
+    input: str
+
+
+class GuessedValues(AboutAnInput):
+    pass
+
+
+class SizesOfASample(AboutAnInput):
+    pass
+
+
+class AllPadding(AboutAnInput):
+    pass
+
+
+@dataclass(frozen=True)
+class CountedId(AboutAnInput):
+    dim: str
+
+
+class FollowsMagnitudes(Caveat):
+    pass
+
+
+class NeverFinite(Caveat):
+    pass
+
+
+class NothingPassed(Caveat):
+    pass
+
+
+def caveat_of(symptom: Symptom, oddity: Oddity | None) -> Caveat | None:
+    """Why a symptom on an input is only a warning. `run`, `fuzz` and `replay` all ask this one function."""
+    if symptom.caveat or symptom.kind in ("load_error", "crash"):
+        return symptom.caveat
+    if oddity is None or (oddity.is_empty and symptom.kind == "hang"):
+        return None
+    return NeedsOddInput(oddity)
+
+
+def severity_of(caveat: Caveat | None) -> Severity:
+    return "warning" if caveat else "failure"
