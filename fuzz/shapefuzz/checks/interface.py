@@ -7,7 +7,7 @@ from typing import Literal
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.model.signature import Declared, Port
 from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.counterpart import Compared
@@ -28,9 +28,9 @@ def fault():
     if not any(ours in names for names, _, _ in ports):
         return f"{ours!r} is lost: {listed}"
 {% else %}
-    theirs, declared = {{ symptom.other.name | literal }}, {{ symptom.declared | literal }}
+    theirs, declared = {{ symptom.other.name | literal }}, {{ (symptom.dtype, symptom.declared) | literal }}
     for names, shape, dtype in ports:
-{% if not symptom.declared.startswith(symptom.other.dtype ~ "[") %}
+{% if symptom.dtype != symptom.other.dtype %}
         if theirs in names and dtype.name == {{ symptom.other.dtype | literal }}:
 {% else %}
         if theirs in names and tuple(shape) == {{ symptom.other.shape | literal }}:
@@ -45,7 +45,8 @@ class Differs(Symptom):
     kind: str = "interface"
     side: Literal["input", "output"]
     port: str
-    declared: str
+    dtype: str
+    declared: tuple[Declared, ...] | None
     other: Counterpart | None
 
     @property
@@ -74,7 +75,7 @@ class Unnamed(Renamed):
 
 
 class OtherType(Differs):
-    TEMPLATE = "{side} {port!r} is {declared}, and there it is {other.dtype}"
+    TEMPLATE = "{side} {port!r} is {dtype}, and there it is {other.dtype}"
 
 
 class Fixed(Differs):
@@ -96,7 +97,7 @@ def detect(run: Run) -> Seen:
             if other is None and side == "input" and not variant.graph.consumers.get(port.name):
                 continue  # nothing reads it, so dropping it loses nothing
             if differs := _difference(port, other, variant.graph, side == "input"):
-                yield differs(side=side, port=port.name, declared=str(port), other=other)
+                yield differs(side=side, port=port.name, dtype=port.type_name, declared=port.shape, other=other)
 
 
 def _shown(other: Counterpart) -> str:

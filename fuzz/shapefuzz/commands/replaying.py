@@ -102,7 +102,7 @@ def _for_reduced(case: Case, settings: Settings) -> Settings:
 def _shares_a_known_cause(case: Case, known: Iterable[str]) -> bool:
     for name in known:
         with contextlib.suppress(InputError, ValueError):  # an id may be anything, and need not have a case
-            if not set(read_case(case.folder.with_name(name)).causes).isdisjoint(case.causes):
+            if name in case.causes or not set(read_case(case.folder.with_name(name)).causes).isdisjoint(case.causes):
                 return True
     return False
 

@@ -93,8 +93,7 @@ def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
     if not probed.bases:
         _nothing_passed(search, probed.commonest, draft)
         return search
-    for recipe in (*probed.bases[:1], *probed.refused):
-        search.attempt(recipe, Budget())
+    log.leads += probed.refused
     for symptom in search.examine(probed.bases[0], WHATEVER_THE_INPUT, exact=True).symptoms:
         search.suspect(probed.bases[0], symptom)
     for sample in probed.space.samples:

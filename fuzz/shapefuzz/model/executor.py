@@ -2,12 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
+from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import Program, Runner
+
+# A crash may come and go, and is quick to try again. A hang costs a whole timeout.
+_RETRIES = {"crash": 3, "out_of_memory": 1, "hang": 1}
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,21 @@ class Executor:
     # The compared target, and the converted file that it runs in place of the model.
     other: Runner | None = None
     converted: Program | None = None
+    # Deaths of a worker that did not happen again, and the kinds of death that did.
+    accidents: list[Outcome] = field(default_factory=list)
+    _repeated: set[str] = field(default_factory=set)
+
+    def confirmed(self, run: Callable[[], Outcome]) -> Outcome:
+        """A worker can be killed or stalled from outside, so the first death of each kind must show twice."""
+        first = run()
+        if first.status not in _RETRIES or first.status in self._repeated:
+            return first
+        for _ in range(_RETRIES[first.status]):
+            if (again := run()).status == first.status:
+                self._repeated.add(first.status)
+                return again
+        self.accidents.append(first)
+        return again
 
 
 @contextlib.contextmanager

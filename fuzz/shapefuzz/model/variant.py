@@ -105,7 +105,7 @@ class Variant:
     ) -> Outcome:
         """Inputs that this variant no longer has are left out of the feed."""
         taken = {port.name: feed.get(port.name) for port in self.inputs}
-        return self.runner.run(self.program(optimise), taken, data, timeout, patience)
+        return self.executor.confirmed(lambda: self.runner.run(self.program(optimise), taken, data, timeout, patience))
 
     def weight(self, name: str) -> Array:
         tensor = onnx.TensorProto()

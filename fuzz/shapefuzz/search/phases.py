@@ -37,7 +37,7 @@ def map_model(search: Search, first: Iterable[Recipe], budget: Budget, announce:
     working = search.variant.working
     work_per_element = len(working.graph.nodes) + working.weight_bytes // _BYTES_PER_STEP
     small = max(_THOROUGH_GROWTH * max(1, space.elements(search.log.bases[0])), _LIGHT_WORK // max(1, work_per_element))
-    pending = deque((recipe, True) for recipe in first)
+    pending = deque((recipe, True) for recipe in (*first, *search.log.leads))
     pending += [(recipe, space.elements(recipe) <= small) for recipe in boundaries(space, search.log.bases)]
 
     def run_boundaries(budget: Budget) -> None:

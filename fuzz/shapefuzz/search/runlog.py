@@ -64,6 +64,8 @@ class RunLog:
         self.bases = bases
         self.started = started or time.monotonic()
         self.results: dict[Recipe, Result] = {}
+        # Recipes that are worth trying before the planned ones.
+        self.leads: list[Recipe] = []
         self.cases = self.passed = 0
         self.skipped: Counter[Limit] = Counter()
         self.passed_features: Counter[Feature] = Counter()
