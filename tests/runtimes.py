@@ -1,13 +1,22 @@
 """Which other runtimes the tests can reach. None is imported here, since importing one can send telemetry."""
 
+import contextlib
+import functools
 import os
 import shutil
 import subprocess
+import threading
 from importlib.util import find_spec
 
 import pytest
 
+from hypothesis_onnx.errors import InputError
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.targets import parse_target
+from shapefuzz.runtime.runner import Runner
+
 PROVIDER_PYTHON = os.environ.get("SHAPEFUZZ_TEST_PROVIDER_PYTHON")
+WEBGPU_WHEEL_PYTHON = os.environ.get("SHAPEFUZZ_TEST_WEBGPU_WHEEL_PYTHON")
 GPU_PYTHON = os.environ.get("SHAPEFUZZ_TEST_GPU_PYTHON")
 HAS_GPU = (
     bool(shutil.which("nvidia-smi")) and b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
@@ -22,3 +31,19 @@ needs_gpu_wheel = pytest.mark.skipif(
     not GPU_PYTHON, reason="SHAPEFUZZ_TEST_GPU_PYTHON names no interpreter that has onnxruntime-gpu"
 )
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="nvidia-smi shows no GPU")
+
+
+@functools.cache
+def _why_no_webgpu():
+    with contextlib.closing(Runner(parse_target("webgpu"), Settings(), threading.Event())) as runner:
+        try:
+            assert runner.version
+        except InputError as error:
+            return str(error)
+    return None
+
+
+def skip_without_webgpu():
+    """Where an adapter was set up for the tests, as by .ci/software-gpu, its absence is a failure."""
+    if reason := _why_no_webgpu():
+        (pytest.fail if os.environ.get("SHAPEFUZZ_TEST_WEBGPU") else pytest.skip)(reason)

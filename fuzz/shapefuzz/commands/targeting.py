@@ -21,6 +21,11 @@ def load_on_targets(variant: Variant) -> Outcome:
     """Raises InputError where the model is sound but a target cannot take it, since that is no fault."""
     name = variant.lab.working.path
     if not (loaded := variant.runner.load(variant.program())).ok:
+        if loaded.status == "out_of_memory" and variant.runner.target.is_accelerated:
+            raise InputError(
+                f"{variant.runner.target.name} has no room for {name}: {messages.essence(loaded.message).rstrip('.')}. "
+                "Free the device's memory, lower --jobs, or choose another device."
+            )
         if way := messages.way_to_load(loaded.message):
             raise InputError(f"{name} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
     elif variant.lab.other and not (theirs := variant.lab.other.load(Compared(variant).program)).ok:
@@ -34,10 +39,10 @@ def load_on_targets(variant: Variant) -> Outcome:
 
 
 def target_notes(variant: Variant) -> list[str]:
-    notes = _placement(variant.runner, variant.program())
+    notes = _interpreter(variant.runner) + _placement(variant.runner, variant.program())
     if variant.lab.other:
         compared = Compared(variant)
-        notes += _placement(compared.runner, compared.program)
+        notes += _interpreter(compared.runner) + _placement(compared.runner, compared.program)
         if moved := interface.moved_channels(variant):
             notes.append(
                 f"The converted file has its channels last ({', '.join(moved)}). That is usual, and was mapped."
@@ -47,6 +52,12 @@ def target_notes(variant: Variant) -> list[str]:
                 "The model is quantised, so the targets were compared in outcome and shapes, and not in values."
             )
     return notes
+
+
+def _interpreter(runner: Runner) -> list[str]:
+    if runner.python == runner.target.python:
+        return []
+    return [f"{runner.target.name} was found in the active environment, and ran in {runner.python}."]
 
 
 def _placement(runner: Runner, program: Program) -> list[str]:

@@ -8,16 +8,55 @@ from pathlib import Path
 from typing import Any
 
 _SUFFIX = "ExecutionProvider"
-_CPU, _CUDA = f"CPU{_SUFFIX}", f"CUDA{_SUFFIX}"
-_SHORT_NAMES = {
-    name.lower(): name + _SUFFIX
-    for name in ("CPU", "CUDA", "Tensorrt", "Dml", "CoreML", "ROCM", "MIGraphX", "QNN", "Dnnl", "Xnnpack", "WebGpu")
-}
-_TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
-_PACKAGES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "litert": "ai-edge-litert"}
-_OPTION = re.compile(r"(\w+)=([^,]*)")
+_CPU = f"CPU{_SUFFIX}"
+# A comma starts another option only before a key, since a value may be a list, such as TensorRT's shapes.
+_NEXT_OPTION = re.compile(r",\s*(?=\w+=)")
+_OPTION = re.compile(r"(\w+)=(.*(?<!,))")
 # The name that a converted file has inside a saved case.
 CONVERTED = "converted.tflite"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What the supervisor must know of a runtime, or of one of ONNX Runtime's providers. Its adapter knows the rest."""
+
+    title: str
+    # What to give pip.
+    package: str = ""
+    # How long it may take to build shaders or an engine, which it does inside the first run of a shape.
+    build_seconds: float = 0
+    # After an error it keeps that case's shapes, and fails the next case with them.
+    remembers_errors: bool = False
+    runs_converted_file: bool = False
+
+
+# Each has runtime/worker/NAME_adapter.py, and store/templates/runtimes/NAME.py.j2 for its reproducers.
+_RUNTIMES = {
+    "onnxruntime": Backend("ONNX Runtime", "onnxruntime"),
+    "openvino": Backend("OpenVINO", "openvino", remembers_errors=True),
+    "litert": Backend("LiteRT", "ai-edge-litert", runs_converted_file=True),
+}
+_PROVIDERS = {
+    backend.title + _SUFFIX: backend
+    for backend in (
+        Backend("CPU", "onnxruntime"),
+        Backend("CUDA", "onnxruntime-gpu[cuda,cudnn]", build_seconds=60),
+        Backend("Tensorrt", "onnxruntime-gpu[cuda,cudnn]", build_seconds=900),
+        Backend("NvTensorRTRTX", "onnxruntime-ep-nv-tensorrt-rtx", build_seconds=120),
+        Backend("WebGpu", "onnxruntime-ep-webgpu", build_seconds=30),
+        Backend("OpenVINO", "onnxruntime-openvino", build_seconds=60, remembers_errors=True),
+        Backend("Dml", "onnxruntime-directml", build_seconds=60),
+        Backend("QNN", "onnxruntime-qnn", build_seconds=120),
+        Backend("CoreML", build_seconds=120),
+        Backend("ROCM", build_seconds=120),
+        Backend("MIGraphX", build_seconds=900),
+        Backend("Dnnl"),
+        Backend("Xnnpack"),
+    )
+}
+_SHORT_NAMES = {
+    short: provider for provider, backend in _PROVIDERS.items() if (short := backend.title.lower()) not in _RUNTIMES
+}
 
 
 @dataclass(frozen=True)
@@ -42,24 +81,27 @@ class Target:
         return self.provider != _CPU
 
     @property
-    def remembers_errors(self) -> bool:
-        """After an error OpenVINO keeps that case's shapes, and fails the next case with them."""
-        return self.runtime == "openvino" or self.provider == f"OpenVINO{_SUFFIX}"
+    def backend(self) -> Backend:
+        if not self.is_accelerated:
+            return _RUNTIMES[self.runtime]
+        return _PROVIDERS.get(self.provider, Backend(self.provider.removesuffix(_SUFFIX)))
 
     @property
     def name(self) -> str:
-        return self.provider if self.is_accelerated else _TITLES[self.runtime]
+        return self.provider if self.is_accelerated else self.backend.title
 
     def title(self, version: str) -> str:
         provider = f", {self.provider.removesuffix(_SUFFIX)}" if self.runtime == "onnxruntime" else ""
-        return f"{_TITLES[self.runtime]} {version}{provider}"
+        return f"{_RUNTIMES[self.runtime].title} {version}{provider}"
 
     def how_to_install(self, problem: str) -> str:
-        package = "onnxruntime-gpu" if self.provider == _CUDA else _PACKAGES[self.runtime]
-        cannot = f"{self.python or 'this Python'} cannot start {_TITLES[self.runtime]} ({problem})."
-        if self.python or self.runtime == "onnxruntime":
-            return f"{cannot} Install numpy and {package} there."
-        return f"{cannot} Install it with: pip install 'shapefuzz[{self.runtime}]'"
+        runtime = _RUNTIMES[self.runtime]
+        cannot = f"{self.python or 'this Python'} cannot start {runtime.title} ({problem})."
+        if not self.python and self.runtime != "onnxruntime":
+            return f"{cannot} Install it with: pip install 'shapefuzz[{self.runtime}]'"
+        package = self.backend.package or runtime.package
+        is_plugin = package.startswith("onnxruntime-ep-")
+        return f"{cannot} Install numpy{', onnxruntime' * is_plugin} and {package} there."
 
     def to_json(self) -> dict[str, Any]:
         """The interpreter is left out, since it is a path on one machine."""
@@ -68,10 +110,12 @@ class Target:
     @classmethod
     def from_json(cls, data: Any, case: Path) -> "Target":
         match data:
-            case {"runtime": "litert", "file": {"path": str(path)}}:
+            case {"runtime": str(runtime), "file": {"path": str(path)}} if _runs_converted_file(runtime):
                 is_gone = not os.path.isfile(case / path) and os.path.isfile(case / CONVERTED)
-                return cls("litert", file=case / (CONVERTED if is_gone else path))
-            case {"runtime": "onnxruntime" | "openvino" as runtime, "provider": str(provider), "options": dict(given)}:
+                return cls(runtime, file=case / (CONVERTED if is_gone else path))
+            case {"runtime": str(runtime), "provider": str(provider), "options": dict(given)} if (
+                runtime in _RUNTIMES and not _runs_converted_file(runtime)
+            ):
                 return cls(runtime, provider, tuple((key, str(value)) for key, value in given.items()))
         raise ValueError("a target needs 'runtime', 'provider' and 'options'")
 
@@ -79,26 +123,30 @@ class Target:
 def parse_target(text: str, python: str | None = None, folder: Path = Path()) -> Target:
     """A target as it is written after --target. A file in it is relative to the folder. Raises ValueError."""
     name, _, rest = text.strip().partition(":")
-    if name.lower() == "litert":
+    if _runs_converted_file(name.lower()):
         if not rest:
-            raise ValueError("litert needs the converted file. Write it as litert:model.tflite.")
-        return Target("litert", python=python, file=folder / rest)
+            raise ValueError(f"{name} needs the converted file. Write it as {name}:model.tflite.")
+        return Target(name.lower(), python=python, file=folder / rest)
     options = _options(text, f"device_id={rest}" if rest.isdecimal() else rest)
-    if name.lower() == "openvino":
-        return Target("openvino", options=options, python=python)
+    if name.lower() in _RUNTIMES.keys() - {"onnxruntime"}:
+        return Target(name.lower(), options=options, python=python)
     if provider := _SHORT_NAMES.get(name.lower()) or (name.endswith(_SUFFIX) and name.isidentifier() and name):
         if provider == _CPU and options:
             raise ValueError(f"{text!r} has options, and the CPU provider takes none. Write cpu.")
         return Target("onnxruntime", provider, options, python)
-    close = difflib.get_close_matches(name.lower(), [*_SHORT_NAMES, *_TITLES], n=1)
+    close = difflib.get_close_matches(name.lower(), [*_SHORT_NAMES, *_RUNTIMES], n=1)
     raise ValueError(
-        f"{text!r} is no target. Write cpu, cuda, openvino, litert:FILE, or a provider's full name, "
+        f"{text!r} is no target. Write cpu, cuda, webgpu, openvino, litert:FILE, or a provider's full name, "
         f"such as OpenVINO{_SUFFIX}." + "".join(f" Did you mean {near!r}?" for near in close if near != "onnxruntime")
     )
 
 
+def _runs_converted_file(runtime: str) -> bool:
+    return runtime in _RUNTIMES and _RUNTIMES[runtime].runs_converted_file
+
+
 def _options(text: str, written: str) -> tuple[tuple[str, str], ...]:
-    matches = [_OPTION.fullmatch(part.strip()) for part in written.split(",") if written]
+    matches = [_OPTION.fullmatch(part.strip()) for part in _NEXT_OPTION.split(written) if written]
     if not all(matches):
         raise ValueError(f"the options of {text!r} are not KEY=VALUE. Write them as in cuda:device_id=1,use_tf32=0.")
     return tuple((match[1], match[2]) for match in matches if match)

@@ -17,6 +17,8 @@ from shapefuzz.store.naming import relative
 
 # GitHub drops a step's summary whole when it is over 1 MiB.
 _MOST_SUMMARY_BYTES = 900_000
+# GitHub shows this many errors of a step, and as many warnings, and drops the rest without a word.
+_MOST_ANNOTATIONS = 10
 _MARKS = {"passed": ":white_check_mark:", "failed": ":x:", "untested": ":warning:"}
 
 
@@ -43,16 +45,17 @@ def commands_off() -> Iterator[None]:
 def publish_models(reports: list[ModelReport]) -> None:
     if not _is_active():
         return
-    lines = []
+    lines: dict[str, list[str]] = {"error": [], "warning": []}
     for report in reports:
         if report.error:
-            lines.append(_annotation("error", report.model, "the model is untested", printable(report.error)))
+            lines["error"].append(_annotation("error", report.model, "the model is untested", printable(report.error)))
         for finding, others in phrases.causes(report):
             if not finding.known:
                 level = "error" if plain.fails(finding, report) else "warning"
                 text = plain.finding_text(finding, others)
-                lines.append(_annotation(level, report.model, finding.diagnosis.headline, text))
-    _say(lines)
+                lines[level].append(_annotation(level, report.model, finding.diagnosis.headline, text))
+    for level, annotations in lines.items():
+        _annotate(level, annotations)
     _add_to_summary(["## shapefuzz", *(block for report in reports for block in _model_blocks(report))])
 
 
@@ -60,9 +63,18 @@ def publish_replays(results: list[Replayed]) -> None:
     if not (_is_active() and results):
         return
     bad = [replayed for replayed in results if replayed.fails or replayed.outcome == "unusable"]
-    _say([_annotation("error", r.model, f"{r.outcome}: {r.case}", "\n".join(plain.replay_lines(r))) for r in bad])
+    lines = [_annotation("error", r.model, f"{r.outcome}: {r.case}", "\n".join(plain.replay_lines(r))) for r in bad]
+    _annotate("error", lines)
     rows = [(r.outcome + " (known)" * r.known, r.case, "; ".join(plain.replay_lines(r))) for r in results]
     _add_to_summary(["## shapefuzz replay", _table(("outcome", "case", "finding"), rows)])
+
+
+def _annotate(level: str, annotations: list[str]) -> None:
+    if len(annotations) > _MOST_ANNOTATIONS:
+        shown = annotations[: _MOST_ANNOTATIONS - 1]
+        title = f"{len(annotations) - len(shown)} more {level}s"
+        annotations = [*shown, _annotation(level, None, title, "They are in the job summary and in the log.")]
+    _say(annotations)
 
 
 def _annotation(level: str, file: str | None, title: str, message: str) -> str:

@@ -19,20 +19,24 @@ _NOISE = [
     r"This is an invalid model\.",
     r"Exception during initialization:",
     # A place in the runtime's source, with the C++ function that follows it.
-    r"\S+\.(?:cc|h|cpp|hpp|cu):\d+ (?:[^()]*?::[^()]*?\(.*?\)(?: const)?(?: \[with .*?\])?(?=\s)|\w+(?= ))",
+    r"\S+\.(?:cc|h|cpp|hpp|cu):\d+ "
+    r"(?:[^()]*?::[^()]*?\(.*?\)(?:::<lambda\(.*?\)>)?(?: const)?(?: \[with .*?\])?(?=\s)|\w+(?= ))",
     r"^Node \(.*?\) Op \(\w+\) (?:\[\w+Error\])?",
     r"Validate usage of dim_value.*",
     r"Exception from src/\S+:\d+:|Check '.*?' failed at src/\S+:\d+:",
     r"\[OpenVINO-EP\] In Error Couldn't start Inference:|Caught exception:|\[CPU\] \w+ node with name '.*?'",
     r"While validating node '.*' with friendly_name '.*?':",
+    r"; GPU=-?\d+ ;.*",
     r"^.* was false\.(?= +\S)",
 ]
 _OUT_OF_MEMORY = re.compile(
     r"Failed to allocate memory|bad_alloc|bad allocation|MemoryError|out of memory"
-    r"|ALLOC_FAILED|Available memory of \d+ is smaller",
+    r"|ALLOC(?:ATION)?_FAILED|resource allocation failed|Available memory of \d+ is smaller|OutOfMemory"
+    r"|OUT_OF_(?:DEVICE|HOST)_MEMORY|exceeds the max buffer size|larger than the maximum storage buffer binding size",
     re.I,
 )
-_DEVICE_ERROR = re.compile(r"\b(?:CUDA|CUDNN|CUBLAS|CUFFT|CURAND|HIP|MIOPEN) (?:failure|error)|\bcudaError")
+_HOST_NAME = re.compile(r" ?; hostname=\S*")
+_WEIGHTS_FILE = r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE"
 _CANNOT_LOAD_HERE = [
     (
         r"Current official support for domain|Unsupported model IR version|only \*guarantees\* support",
@@ -48,7 +52,7 @@ _CANNOT_LOAD_HERE = [
         "This runtime has no kernel for that operator and type. Try another --target, or export with other types.",
     ),
     (
-        r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE",
+        _WEIGHTS_FILE,
         "Put the weights file itself beside the model, or download both again.",
     ),
     (r"Failed to construct locale", "Install that locale, as with: apt-get install locales && locale-gen en_US.UTF-8"),
@@ -81,12 +85,17 @@ def is_out_of_memory(message: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(message))
 
 
+def refuses_weights_file(message: str) -> bool:
+    return bool(re.search(_WEIGHTS_FILE, message))
+
+
 def was_abandoned(message: str) -> bool:
     return "terminate flag" in message
 
 
-def is_device_error(message: str) -> bool:
-    return bool(_DEVICE_ERROR.search(message))
+def without_host_name(message: str) -> str:
+    """CUDA's errors name the machine, and a message ends up in a public bug report."""
+    return _HOST_NAME.sub("", message)
 
 
 def way_to_load(message: str) -> str | None:

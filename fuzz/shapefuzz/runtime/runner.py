@@ -1,5 +1,6 @@
 """The supervisor: keeps a worker alive, loads models into it as they are needed, and runs them."""
 
+import dataclasses
 import itertools
 import sys
 import threading
@@ -18,6 +19,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import messages
+from shapefuzz.runtime.launching import Nursery, active_interpreter
 from shapefuzz.runtime.outcome import Outcome, Status, Value
 from shapefuzz.runtime.process import WorkerGone, WorkerProcess
 from shapefuzz.runtime.worker import wire
@@ -31,6 +33,12 @@ _LOAD_BYTES_PER_SECOND = 10 * 2**20
 _MOST_SESSIONS = 3
 # Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
 _HEAVY_BYTES = 16 * 2**20
+# Kernels run up to half as fast on weights that were not repacked. From here on, memory matters more.
+_HUGE_BYTES = 600 * 2**20
+# Where a GPU or the optimiser copies heavy weights for each session: the one with optimisation and the one without.
+_MOST_HEAVY_SESSIONS = 2
+# A run that is cut short has built only the shaders of the nodes that it reached.
+_BUILD_ROUNDS = 3
 _keys = itertools.count()
 
 
@@ -47,61 +55,107 @@ class Program:
     outputs: tuple[str, ...] = ()
     # It will run only a few times, so loading it quickly matters more than running it quickly.
     brief: bool = False
+    # The user's own file, which `model` is a copy of. It is loaded instead, unless that costs memory or cannot be done.
+    source: Path | None = None
     key: int = field(default_factory=lambda: next(_keys))
+
+    @property
+    def shares_weights(self) -> bool:
+        """Its external weights stay mapped from their file, so all sessions in all workers hold one copy."""
+        return self.weight_bytes > (_HEAVY_BYTES if self.brief else _HUGE_BYTES)
 
 
 class Runner:
     def __init__(self, target: Target, settings: Settings, stop: threading.Event) -> None:
         self.target = target
         self.stop = stop
+        # The interpreter that runs the target, if it is not our own: the one that was named, or one that was found.
+        self.python = target.python
         # Seconds lost to timeouts, which no budget is charged for.
         self.waited = 0.0
         self._settings = settings
         self._version = ""
+        self._nursery: Nursery | None = None
         self._worker: WorkerProcess | None = None
         self._ready = False
         self._spare: WorkerProcess | None = None
         self._deaths = 0
+        self._runs_in_worker = 0
         # What each loaded program says of itself, least recently used first.
         self._loaded: dict[int, Mapping[str, Any]] = {}
         self._idle_memory = 0
 
     def start(self) -> None:
-        """Let the worker import its runtime while the caller does something else."""
-        if self._worker is None:
+        """Let the runtime be imported while the caller does something else."""
+        if self._worker is None and not self._forks():
             self._worker, self._spare = self._spare or self._spawn(), None
-            self._ready = False
             if self._deaths:  # where one died, more will
                 self.expect_restart()
 
     def expect_restart(self) -> None:
         """Let the next worker import its runtime while this one is still in use."""
-        self._spare = self._spare or self._spawn()
+        if not self._forks():
+            self._spare = self._spare or self._spawn()
+
+    def _forks(self) -> bool:
+        # A device's driver does not survive a fork, and another interpreter may be behind a wrapper script.
+        if self._nursery is None and Nursery.IS_POSSIBLE and not (self.python or self.target.is_accelerated):
+            self._nursery = Nursery.hold(self.target.runtime)
+        return self._nursery is not None and self._nursery.is_working
 
     def _spawn(self) -> WorkerProcess:
-        python = self.target.python or sys.executable
+        python = self.python or sys.executable
         try:
-            return WorkerProcess(python, self.target.runtime, self.stop)
+            worker = WorkerProcess(python, self.target.runtime, self.stop, self._nursery)
         except OSError as error:
             raise InputError(f"{python} cannot be started: {error.strerror}. Name a Python interpreter.") from None
+        worker.tell(("start", self._options()))
+        return worker
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "threads": self._settings.threads,
+            "custom_ops": [str(library.absolute()) for library in self._settings.custom_ops],
+            "provider": self.target.provider,
+            "provider_options": dict(self.target.options),
+            "package": self.target.backend.package,
+        }
 
     def _live_worker(self) -> WorkerProcess:
         if self.stop.is_set():
             raise Interrupted
         if self._worker and self._worker.doomed:
             self.restart()
-        self.start()
-        assert self._worker
         if not self._ready:
-            try:
-                answer, said = self._worker.greeting(_START_SECONDS)
-            except WorkerGone as gone:
-                answer, said = "missing", gone.message
-            if answer != "ok":
-                self.restart()
-                raise InputError(self.target.how_to_install(said))
-            self._ready, self._version = True, said
+            self._version, self._ready = self._start_somewhere(), True
+        assert self._worker
         return self._worker
+
+    def _start_somewhere(self) -> str:
+        """Installing shapefuzz beside a GPU's wheel would overwrite that, so a provider may be in another place."""
+        answer, said = self._greet()
+        if answer == "absent" and not self.python and (active := active_interpreter()):
+            self.close()
+            self.python = active
+            if (theirs := self._greet())[0] == "error":  # it has no runtime at all
+                self.python = None
+            else:
+                answer, said = theirs
+        if answer == "ok":
+            return str(said)
+        self.close()
+        if answer == "error":
+            raise InputError(dataclasses.replace(self.target, python=self.python).how_to_install(said))
+        raise _unavailable(*said)
+
+    def _greet(self, is_retry: bool = False) -> tuple[str, Any]:
+        self.start()
+        self._worker = self._worker or self._spawn()
+        try:
+            return self._worker.ask(None, _START_SECONDS + self.target.backend.build_seconds)
+        except WorkerGone as gone:
+            self.restart()
+            return self._greet(is_retry=True) if gone.from_outside and not is_retry else ("error", gone.message)
 
     @property
     def version(self) -> str:
@@ -113,29 +167,43 @@ class Runner:
         if program.key in self._loaded and self._worker and not self._worker.doomed:
             self._loaded[program.key] = self._loaded.pop(program.key)
             return Outcome("ok")
+        had_others = bool(self._loaded)
+        outcome = self._load(program)
+        if outcome.status == "out_of_memory" and had_others:
+            self.restart()
+            outcome = self._load(program)
+        if program.source and messages.refuses_weights_file(outcome.message):  # as when links lead to two folders
+            program.source = None
+            outcome = self._load(program)
+        return outcome
+
+    def _load(self, program: Program, is_retry: bool = False) -> Outcome:
         worker = self._live_worker()
-        self._loaded = dict(list(self._loaded.items())[1 - _MOST_SESSIONS :])
-        options = {
+        is_costly = program.weight_bytes > (_HEAVY_BYTES if self.target.is_accelerated else _HUGE_BYTES)
+        most_sessions = _MOST_HEAVY_SESSIONS if is_costly else _MOST_SESSIONS
+        self._loaded = dict(list(self._loaded.items())[1 - most_sessions :])
+        options = self._options() | {
             "optimise": program.optimise,
-            "threads": self._settings.threads,
-            "custom_ops": [str(library.absolute()) for library in self._settings.custom_ops],
-            "prepack": not (program.brief and program.weight_bytes > _HEAVY_BYTES),
+            "share_weights": program.shares_weights,
             "inputs": program.inputs,
             "outputs": program.outputs,
-            "provider": self.target.provider,
-            "provider_options": dict(self.target.options),
         }
-        request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
+        model, folder = program.model, program.folder
+        if program.source and not program.shares_weights:
+            model, folder = str(program.source), program.source.parent
+        request = ("load", program.key, model, str(folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
+        seconds += self.target.backend.build_seconds
         try:
             answer, said = worker.ask(request, seconds, worker.memory() + 0.9 * psutil.virtual_memory().available)
         except WorkerGone as gone:
-            return self._death(gone, seconds, at_load=True)
-        if answer == "unavailable":
-            raise InputError(said)
-        if answer == "error":
-            return Outcome("load_error", said, at_load=True)
-        self._loaded[program.key], self._idle_memory = said, worker.memory()
+            death = self._death(gone, 0 if gone.from_outside else seconds, at_load=True)
+            return self._load(program, is_retry=True) if gone.from_outside and not is_retry else death
+        if answer != "ok":
+            return _failure(answer, said, "load_error", at_load=True)
+        # macOS counts mapped weights as the worker's own, once a run has read them.
+        unread = program.weight_bytes if sys.platform == "darwin" else 0
+        self._loaded[program.key], self._idle_memory = said, worker.memory() + unread
         return Outcome("ok")
 
     def describe(self, program: Program) -> Mapping[str, Any]:
@@ -148,54 +216,76 @@ class Runner:
 
         After `timeout` the worker is killed. After `patience` the run is only abandoned, which keeps the model loaded.
         """
-        outcome = self._run(program, feed, data, timeout, patience)
-        if not outcome.ok and messages.is_device_error(outcome.message):
-            # Such an error spoils the process for good, and may be left over from an earlier case. Ask a fresh one.
-            self.restart()
-            if messages.is_device_error((outcome := self._run(program, feed, data, timeout, patience)).message):
-                self.restart()
-        return outcome
+        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data)
+        seconds = timeout or self._settings.timeout
+        if building := self.target.backend.build_seconds:
+            # Building is no hang. It gets time of its own, and only a run that needs none is held to the timeout.
+            for _ in range(_BUILD_ROUNDS):
+                outcome = self._run(program, (*request, patience or seconds), seconds + building)
+                if patience or outcome.status not in ("ok", "abandoned") or outcome.seconds < seconds:
+                    return outcome
+                self.waited += outcome.seconds
+                if outcome.ok:
+                    break
+        return self._run(program, (*request, patience), seconds)
 
-    def _run(self, program: Program, feed: Mapping[str, Any], data: bool, timeout: float, patience: float) -> Outcome:
+    def _run(self, program: Program, request: tuple[Any, ...], seconds: float) -> Outcome:
         if not (loaded := self.load(program)).ok:
             return loaded
-        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data, patience)
-        seconds = timeout or self._settings.timeout
         if self.stop.is_set():
             raise Interrupted
         assert self._worker
+        self._runs_in_worker += 1
         started = time.perf_counter()
         try:
             answer, said = self._worker.ask(request, seconds, self._idle_memory + self._settings.memory)
         except WorkerGone as gone:
             return self._death(gone, time.perf_counter() - started)
-        if answer != "ok" and messages.was_abandoned(said):
-            return Outcome("abandoned", seconds=time.perf_counter() - started)
-        if answer != "ok":
-            if self.target.remembers_errors:
-                del self._loaded[program.key]
-            status: Status = "out_of_memory" if messages.is_out_of_memory(said) else "error"
-            return Outcome(status, said, seconds=time.perf_counter() - started)
-        return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])
+        if answer == "ok":
+            return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])
+        outcome = _failure(answer, said, "error", seconds=time.perf_counter() - started)
+        if answer == "spoiled":
+            may_be_left_over = self._runs_in_worker > 1
+            self.restart()
+            return self._run(program, request, seconds) if may_be_left_over else outcome
+        if messages.was_abandoned(said):
+            return Outcome("abandoned", seconds=outcome.seconds)
+        if self.target.backend.remembers_errors:
+            del self._loaded[program.key]
+        return outcome
 
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
         self.restart()
         self._deaths += 1
         self.waited += seconds * (gone.status == "hang")
-        return Outcome(gone.status, gone.message, seconds=seconds, at_load=at_load)
+        return Outcome(gone.status, messages.without_host_name(gone.message), seconds=seconds, at_load=at_load)
 
     def restart(self) -> None:
         """The next run gets a fresh worker."""
         if self._worker:
             self._worker.close()
-        self._worker = None
+        self._worker, self._ready, self._runs_in_worker = None, False, 0
         self._loaded.clear()
 
     def close(self) -> None:
         self.restart()
         if self._spare:
             self._spare.close()
-        self._spare = None
+        if self._nursery:
+            self._nursery.release()
+        self._spare = self._nursery = None
+
+
+def _failure(answer: str, said: Any, status: Status, seconds: float = 0, at_load: bool = False) -> Outcome:
+    if answer == "unavailable":
+        raise _unavailable(*said)
+    status = "out_of_memory" if messages.is_out_of_memory(said) else status
+    return Outcome(status, messages.without_host_name(said), seconds=seconds, at_load=at_load)
+
+
+def _unavailable(problem: str, way_out: str, said: str) -> InputError:
+    reasons = dict.fromkeys(messages.essence(line).rstrip(".") for line in said.splitlines())
+    return InputError(f"{problem} ({'; '.join(reasons)}). {way_out}" if reasons else f"{problem}. {way_out}")
 
 
 def _value(shape: tuple[int, ...] | None, dtype: str, has_nan: bool, has_inf: bool, packed: Any) -> Value:

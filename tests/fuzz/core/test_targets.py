@@ -17,6 +17,12 @@ WRITTEN = {
         provider=CUDA, options=(("device_id", "1"), ("gpu_mem_limit", "1024"))
     ),
     "tensorrt": Target(provider="TensorrtExecutionProvider"),
+    "tensorrt:trt_profile_min_shapes=ids:1x1,mask:1x1,trt_fp16_enable=1": Target(
+        provider="TensorrtExecutionProvider",
+        options=(("trt_profile_min_shapes", "ids:1x1,mask:1x1"), ("trt_fp16_enable", "1")),
+    ),
+    "webgpu": Target(provider="WebGpuExecutionProvider"),
+    "nvtensorrtrtx": Target(provider="NvTensorRTRTXExecutionProvider"),
     "OpenVINOExecutionProvider": Target(provider="OpenVINOExecutionProvider"),
     "VendorExecutionProvider:mode=fast": Target(provider="VendorExecutionProvider", options=(("mode", "fast"),)),
     "openvino": Target("openvino"),
@@ -46,7 +52,7 @@ def test_a_converted_file_is_relative_to_the_folder_of_its_config():
     [
         ("cdua", "Did you mean 'cuda'"),
         ("openvin", "Did you mean 'openvino'"),
-        ("gpu", "Write cpu, cuda, openvino, litert:FILE"),
+        ("gpu", "Write cpu, cuda, webgpu, openvino, litert:FILE"),
         ("", "is no target"),
         ("a b ExecutionProvider", "is no target"),
         ("litert", "litert:model.tflite"),

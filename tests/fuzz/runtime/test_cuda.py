@@ -1,14 +1,22 @@
 """--target cuda: where it cannot run, on a stand-in, and on a real GPU where there is one."""
 
+import re
 import subprocess
+import sys
 import sysconfig
+import threading
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import ROOT, save, shapefuzz
+from core_models import ENDLESS_LOOP, build
+from harness import ROOT, parse, save, shapefuzz
+from hypothesis_onnx.errors import InputError
 from runtimes import GPU_PYTHON, HAS_GPU, PROVIDER_PYTHON, needs_gpu, needs_gpu_wheel, needs_provider
-from shapefuzz.core.settings import RAISED_KINDS
+from shapefuzz.core.settings import RAISED_KINDS, Settings
 from shapefuzz.core.targets import parse_target
+from shapefuzz.runtime.runner import Program, Runner
 from target_trials import AGREEING, BAKED, assert_quiet, bare_environment, only_failure, trial
 
 OUR_PACKAGES = sysconfig.get_path("platlib")
@@ -30,7 +38,7 @@ def refusal(folder, *flags):
 
 @pytest.mark.parametrize("flag", ["--target", "--compare"])
 def test_the_cpu_wheel_says_what_to_install(tmp_path, flag):
-    said = refusal(tmp_path, flag, "cuda")
+    said = refusal(tmp_path, flag, "cuda", "--python" if flag == "--target" else "--compare-python", sys.executable)
     assert "has no CUDAExecutionProvider" in said
     assert "onnxruntime-gpu" in said
     assert "--python" in said
@@ -42,6 +50,7 @@ def test_the_gpu_wheel_without_a_gpu_never_falls_back_to_the_cpu(tmp_path):
     said = refusal(tmp_path, "--target", "cuda", "--python", GPU_PYTHON)
     assert "CUDAExecutionProvider does not start" in said
     assert "nvidia-smi" in said
+    assert re.search(r"cannot open shared object|CUDA failure|LoadLibrary", said)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +67,8 @@ def test_an_environment_with_both_wheels_is_given_the_repair(tmp_path, target, w
     theirs = subprocess.run(asked, capture_output=True, text=True, check=True).stdout.strip()
     both = bare_environment(tmp_path / "env", OUR_PACKAGES, theirs)
     said = refusal(tmp_path, "--target", target, "--python", both)
-    assert f"pip uninstall -y onnxruntime {wheel} && pip install {wheel}" in said
+    assert f"pip uninstall -y shapefuzz onnxruntime {wheel} && pip install {wheel}" in said
+    assert "pipx" in said
 
 
 class TestOnAStandIn:
@@ -75,6 +85,7 @@ class TestOnAStandIn:
         finding = only_failure(report, "error")
         assert (finding.shapes, finding.flaky) == ({"x": (3, 3)}, False)
         assert "illegal memory access" in finding.message
+        assert not any(b"private-host" in file.read_bytes() for file in Path(finding.case).glob("*.*"))
         assert (report.dims["batch"].passed, report.dims["batch"].failed) == (((1, 2), (4, 5)), ((3, 3),))
 
     def test_running_out_of_gpu_memory_is_no_fault(self, tmp_path, target, monkeypatch):
@@ -82,6 +93,75 @@ class TestOnAStandIn:
         report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1,2,3,32"})
         assert (report.status, report.findings, report.dims["batch"].failed) == ("passed", (), ())
         assert report.skipped
+
+    @pytest.fixture
+    def run(self, tmp_path, target, monkeypatch):
+        """Runs one batch. Its `events` are what the stand-in has seen."""
+        log = tmp_path / "events"
+        monkeypatch.setenv("STAND_IN_LOG", str(log))
+        agreeing = Program(parse(AGREEING).SerializeToString(), tmp_path)
+        runners = {}
+
+        def run(batch, written="cuda", program=agreeing, feed=None, **limits):
+            runner = Runner(parse_target(written, target.python), Settings(), threading.Event())
+            feed = feed or {"x": np.ones((batch, 3), np.float32)}
+            return runners.setdefault(written, runner).run(program, feed, **limits)
+
+        run.events = lambda: log.read_text().splitlines()
+        yield run
+        for runner in runners.values():
+            runner.close()
+
+    def test_an_error_that_does_not_stick_costs_no_process(self, run, monkeypatch):
+        monkeypatch.setenv("STAND_IN_BAD_PARAM_AT", "0")
+        assert [run(batch).status for batch in (1, 0, 0, 2)] == ["ok", "error", "error", "ok"]
+        assert run.events().count("process") == 1
+
+    def test_a_failed_run_is_not_repeated_on_the_cpu(self, run, monkeypatch):
+        monkeypatch.setenv("STAND_IN_BAD_PARAM_AT", "2")
+        assert "CUDNN_STATUS_BAD_PARAM" in run(2).message
+
+    @pytest.mark.parametrize(("library", "operator"), [("cuDNN", "Conv"), ("cuFFT", "Tanh")])
+    def test_a_missing_library_is_not_the_models_fault(self, run, monkeypatch, library, operator):
+        monkeypatch.setenv("STAND_IN_LACKS", f"{library} {operator}")
+        with pytest.raises(InputError, match=rf"{library} is unavailable.*pip install 'onnxruntime-gpu\[cuda,cudnn"):
+            run(1)
+
+    def test_a_model_that_does_not_fit_is_untested(self, tmp_path, target, monkeypatch):
+        monkeypatch.setenv("STAND_IN_NO_ROOM_FOR", "Tanh")
+        report = trial(tmp_path, AGREEING, target=target)
+        assert (report.status, report.findings) == ("untested", ())
+        assert "has no room" in report.error
+
+    @pytest.mark.parametrize(("version", "is_sent"), [("1.17.1", False), ("1.18.0", True)])
+    def test_tf32_is_off_in_a_way_that_the_release_knows(self, run, monkeypatch, version, is_sent):
+        monkeypatch.setenv("STAND_IN_VERSION", version)
+        assert run(1).ok
+        assert ("'use_tf32': '0'" in run.events()[-1], "NVIDIA_TF32_OVERRIDE=0" in run.events()[-1]) == (is_sent, True)
+
+    def test_tensorrt_has_cuda_behind_it_and_a_profile_only_for_the_users_model(self, run):
+        assert run(1, "tensorrt:device_id=1,trt_profile_min_shapes=x:1x3,mask:1x3").ok
+        _, sound, users = run.events()
+        assert re.search("Tensorrt.*x:1x3,mask:1x3.*CUDA.*'device_id': '1'.*CPU.*OVERRIDE=0", users)
+        assert "trt_profile" not in sound
+
+    def test_building_an_engine_is_no_hang_but_an_endless_loop_is(self, tmp_path, run, monkeypatch):
+        monkeypatch.setenv("STAND_IN_BUILD_SECONDS", "0.6")
+        assert run(2, "tensorrt", timeout=0.4).ok
+        endless = Program(build(ENDLESS_LOOP).SerializeToString(), tmp_path)
+        assert run(1, "tensorrt", endless, {"x": np.ones(1, np.float32)}, timeout=0.1).status == "hang"
+
+    def test_with_no_interpreter_named_the_active_environment_is_used(self, tmp_path, target, monkeypatch):
+        monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+        report = trial(tmp_path, AGREEING, target=parse_target("cuda"), max_cases=20)
+        assert_quiet(report)
+        assert any(target.python in note for note in report.notes)
+
+
+def test_an_active_environment_without_a_runtime_does_not_hide_the_advice(tmp_path, monkeypatch):
+    bare_environment(tmp_path / "env")
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+    assert "has no CUDAExecutionProvider" in trial(tmp_path, AGREEING, target=parse_target("cuda")).error
 
 
 @needs_gpu

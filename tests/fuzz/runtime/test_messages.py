@@ -75,6 +75,19 @@ def test_any_name_is_read_back_whole(name):
     assert messages.named_nodes(f"while running Add node. Name:'{name}' Status Message: no") == [name]
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUBLAS failure 3: the resource allocation failed",
+        "CUDNN failure 4003: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "vkAllocateMemory failed with VK_ERROR_OUT_OF_DEVICE_MEMORY",
+        "Buffer size (4294967296) exceeds the max buffer size limit (268435456).",
+    ],
+)
+def test_a_full_device_is_out_of_memory(message):
+    assert messages.is_out_of_memory(message)
+
+
 def test_a_long_message_is_cut():
     assert messages.essence("word " * 1000) == "word " * (messages.LONGEST_MESSAGE // 5) + "..."
 

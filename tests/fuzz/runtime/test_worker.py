@@ -18,9 +18,13 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import runner as supervisor
+from shapefuzz.runtime.launching import Nursery
+from shapefuzz.runtime.process import how_it_ended
 from shapefuzz.runtime.runner import Program, Runner
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals and named pipes")
+forks = pytest.mark.skipif(not Nursery.IS_POSSIBLE, reason="workers are forked only on Linux")
+either_way = pytest.mark.parametrize("bench", ["forked where possible", "started afresh"], indirect=True)
 DOUBLE = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
 FILL = """g (int64[1] x) => (float y) {
     many = ConstantOfShape <value = float[1] {1}> (x)
@@ -49,6 +53,11 @@ def is_gone(process):
         return True
 
 
+def is_nursery(process):
+    with contextlib.suppress(psutil.Error):
+        return "forking" in process.cmdline() and process.ppid() == os.getpid()
+
+
 def cpu_seconds(process):
     return process.cpu_times().user
 
@@ -57,13 +66,16 @@ class Bench:
     def __init__(self, folder):
         self.folder = folder
         self.runner = Runner(Target(), Settings(timeout=PATIENCE, memory=64 * 2**20), threading.Event())
-        self._others = psutil.Process().children()
+        self._others = psutil.Process().children(recursive=True)
 
     def program(self, text):
         return Program(build(text).SerializeToString(), self.folder)
 
+    def processes(self):
+        return [child for child in psutil.Process().children(recursive=True) if child not in self._others]
+
     def workers(self):
-        return [child for child in psutil.Process().children() if child not in self._others]
+        return [process for process in self.processes() if not is_nursery(process)]
 
     def assert_it_still_works(self):
         assert self.runner.run(self.program(DOUBLE), ones(3)).outputs["y"].data.tolist() == [2, 2, 2]
@@ -84,11 +96,13 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path):
+def bench(request, tmp_path, monkeypatch):
+    if getattr(request, "param", None) == "started afresh":
+        monkeypatch.setattr(Nursery, "IS_POSSIBLE", False)
     bench = Bench(tmp_path)
     yield bench
     bench.runner.close()
-    assert bench.workers() == []
+    assert bench.processes() == []
 
 
 def test_one_worker_outlives_errors_and_load_errors(bench):
@@ -126,9 +140,15 @@ def test_an_abort_in_a_kernel_is_a_crash(bench):
 
 
 @posix_only
+@either_way
 @pytest.mark.parametrize(
     ("name", "status", "words"),
-    [("SIGSEGV", "crash", "died of SIGSEGV"), ("SIGKILL", "out_of_memory", "the system killed")],
+    [
+        ("SIGSEGV", "crash", "died of SIGSEGV"),
+        ("SIGKILL", "out_of_memory", "the system killed"),
+        ("SIGTERM", "crash", "died of SIGTERM"),
+        ("SIGSTOP", "hang", "stopped from outside"),
+    ],
 )
 def test_a_worker_that_dies_of_a_signal_is_replaced(bench, name, status, words):
     outcome = bench.run_for_ever(lambda worker: worker.send_signal(signal.Signals[name]))
@@ -137,6 +157,55 @@ def test_a_worker_that_dies_of_a_signal_is_replaced(bench, name, status, words):
     bench.assert_it_still_works()
 
 
+@posix_only
+@either_way
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGSTOP"])
+def test_a_signal_from_outside_is_never_a_failure_to_load(bench, name):
+    assert bench.runner.version
+    bench.workers()[0].send_signal(signal.Signals[name])
+    bench.assert_it_still_works()
+
+
+@posix_only
+@pytest.mark.parametrize("bench", ["started afresh"], indirect=True)
+def test_a_worker_that_is_killed_as_it_starts_is_no_broken_installation(bench):
+    bench.runner.start()
+    bench.workers()[0].kill()
+    bench.assert_it_still_works()
+
+
+@forks
+def test_runners_share_one_import_and_a_restart_needs_none(bench):
+    with contextlib.closing(Runner(Target(), Settings(), threading.Event())) as other:
+        for runner in (bench.runner, other, other):
+            runner.restart()
+            assert runner.run(bench.program(DOUBLE), ones(1)).ok
+        [nursery] = filter(is_nursery, bench.processes())
+        assert [worker.ppid() for worker in bench.workers()] == [nursery.pid] * 2
+    bench.assert_it_still_works()
+
+
+@forks
+def test_workers_are_started_afresh_once_their_nursery_is_killed(bench):
+    outcome = bench.run_for_ever(lambda worker: worker.parent().kill())
+    assert (outcome.ok, "killed" in outcome.message) == (False, True)
+    bench.assert_it_still_works()
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (0xC00000FD, "died of a stack overflow"),
+        (0xC0000374, "died of heap corruption"),
+        (0xC0000135, "ended with status 0xC0000135"),
+        (3, "ended with status 3"),
+    ],
+)
+def test_an_exit_status_of_windows_can_be_read(status, words):
+    assert how_it_ended(status) == words
+
+
+@either_way
 def test_a_hang_ends_its_worker_and_is_charged_to_no_budget(bench):
     endless = bench.program(ENDLESS_LOOP)
     assert bench.runner.run(endless, ones(8)).ok
@@ -218,7 +287,7 @@ def test_the_main_process_never_imports_the_runtime(tmp_path):
     save(tmp_path / "model.onnx", build(DOUBLE))
     code = (
         "import pathlib, sys, threading\n"
-        "from shapefuzz.engine import smoke, trial\n"
+        "from shapefuzz.commands import smoke, trial\n"
         "report = trial.run_trial(\n"
         "    pathlib.Path('model.onnx'), trial.Settings(max_cases=5), smoke.smoke_search, id, threading.Event())\n"
         "print(report.status, 'onnxruntime' in sys.modules)"

@@ -14,26 +14,24 @@ _FOR_EVER = 0xFFFFFFFF
 
 
 def die_with(parent: int) -> None:
-    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+    first_parent = parent if sys.platform == "win32" else os.getppid()
+    threading.Thread(target=_watch, args=(parent, first_parent), daemon=True).start()
 
 
-def _watch(parent: int) -> None:
+def _watch(parent: int, first_parent: int) -> None:
     if sys.platform == "win32":
         kernel = ctypes.windll.kernel32
         kernel.OpenProcess.restype = ctypes.c_void_p
         kernel.WaitForSingleObject(ctypes.c_void_p(kernel.OpenProcess(_SYNCHRONIZE, False, parent)), _FOR_EVER)
     else:
-        while _is_alive(parent):
+        while _is_alive(parent, first_parent):
             time.sleep(_POLL_SECONDS)
     os._exit(1)
 
 
-_FIRST_PARENT = os.getppid()
-
-
-def _is_alive(parent: int) -> bool:
+def _is_alive(parent: int, first_parent: int) -> bool:
     try:
         os.kill(parent, 0)  # `--python` may name a wrapper script, which then stands between the two
     except OSError:
         return False
-    return os.getppid() == _FIRST_PARENT
+    return os.getppid() == first_parent

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from .wire import dtype_name
 
 
-def version() -> str:
+def start(options: dict[str, Any]) -> str:
     return metadata.version("ai-edge-litert")
 
 
@@ -25,10 +25,13 @@ def _port(name: str, details: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Session:
-    def __init__(self, path: str | bytes, threads: int) -> None:
+    def __init__(self, model: str | bytes, threads: int) -> None:
         # The default delegate returns garbage shapes for an empty batch.
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        self._interpreter = interpreter = Interpreter(path, num_threads=threads, experimental_op_resolver_type=plain)
+        source = {"model_content" if isinstance(model, bytes) else "model_path": model}
+        self._interpreter = interpreter = Interpreter(
+            **source, num_threads=threads, experimental_op_resolver_type=plain
+        )
         interpreter.allocate_tensors()
         self._inputs = {details["name"]: details for details in interpreter.get_input_details()}
         self._outputs = {details["name"]: details for details in interpreter.get_output_details()}

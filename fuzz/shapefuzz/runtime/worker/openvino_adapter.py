@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .adapter import ONE_RELU, Unavailable
-from .wire import dtype_name
+from . import narrow
+from .adapter import SOUND_MODEL, Unavailable
+from .wire import Raw, dtype_name
 
 # Importing OpenVINO sends an event, unless its telemetry package cannot be found.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -20,32 +21,64 @@ import openvino  # noqa: E402
 _core = openvino.Core()
 # By default it computes in bfloat16 on CPUs that can.
 _ACCURATE = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
+# Types that NumPy lacks: OpenVINO's name, and ml_dtypes'.
+_NARROW_TYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "u4": "uint4",
+    "i4": "int4",
+}
 
 
-def version() -> str:
+def start(options: dict[str, Any]) -> str:
+    if options["provider_options"]:
+        try:
+            _compile(SOUND_MODEL, options)
+        except RuntimeError as error:
+            devices, said = ", ".join(_core.available_devices), str(error).strip().splitlines()[-1]
+            raise Unavailable(
+                "OpenVINO does not start with these options", f"Its devices are {devices}.", said
+            ) from None
     return str(openvino.get_version()).split("-")[0]
 
 
 def load(model: str | bytes, options: dict[str, Any]) -> _Session:
+    return _Session(_compile(model, options), options)
+
+
+def _compile(model: str | bytes, options: dict[str, Any]) -> Any:
     chosen = dict(options["provider_options"])
     device = chosen.pop("device", "CPU")
     threads = {"INFERENCE_NUM_THREADS": options["threads"]} if device == "CPU" else {}
-    properties = {**_ACCURATE, **threads, **chosen}
-    if options["provider_options"]:  # tried on a model that cannot be at fault
-        try:
-            _core.compile_model(_core.read_model(ONE_RELU), device, properties)
-        except RuntimeError as error:
-            said, devices = str(error).strip().splitlines()[-1], ", ".join(_core.available_devices)
-            raise Unavailable(
-                f"OpenVINO does not start with these options ({said}). Its devices are {devices}."
-            ) from None
-    return _Session(_core.compile_model(_core.read_model(model), device, properties), options)
+    return _core.compile_model(_core.read_model(model), device, {**_ACCURATE, **threads, **chosen})
 
 
 def _port(port: Any) -> dict[str, Any]:
     shape = port.get_partial_shape()
     sizes = None if shape.rank.is_dynamic else [None if dim.is_dynamic else dim.get_length() for dim in shape]
-    return {"names": sorted(port.get_names()), "shape": sizes, "dtype": dtype_name(port.get_element_type().to_dtype())}
+    element = port.get_element_type()
+    dtype = _NARROW_TYPES.get(element.get_type_name()) or dtype_name(element.to_dtype())
+    return {"names": sorted(port.get_names()), "shape": sizes, "dtype": dtype}
+
+
+def _tensor(value: Any, port: Any) -> Any:
+    if isinstance(value, Raw):
+        tensor = openvino.Tensor(port.get_element_type(), openvino.Shape(value.shape))
+        if value.content:
+            tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(narrow.packed(value), np.uint8)
+        return tensor
+    return np.array(value, str if value.dtype == object else None)
+
+
+def _value(tensor: Any) -> Any:
+    if tensor.element_type == openvino.Type.string:
+        return tensor.str_data.astype(object).reshape(tuple(tensor.shape))
+    if name := _NARROW_TYPES.get(tensor.element_type.get_type_name()):
+        return narrow.unpacked(name, tuple(tensor.shape), tensor.data.tobytes())
+    return tensor.data.copy()
 
 
 class _Session:
@@ -55,7 +88,11 @@ class _Session:
         self._compiled = compiled
         self._request = compiled.create_infer_request()
         self._inputs = [
-            next((name for name in options["inputs"] if name in port.get_names()), None) or options["inputs"][place]
+            (
+                next((name for name in options["inputs"] if name in port.get_names()), None)
+                or options["inputs"][place],
+                port,
+            )
             for place, port in enumerate(compiled.inputs)
         ]
         self._outputs = options["outputs"]
@@ -68,6 +105,6 @@ class _Session:
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         # With one thread, infer() swallows errors and returns the previous result.
-        self._request.start_async([np.array(feed[name]) for name in self._inputs])
+        self._request.start_async([_tensor(feed[name], port) for name, port in self._inputs])
         self._request.wait()
-        return {name: self._request.get_output_tensor(place).data.copy() for place, name in enumerate(self._outputs)}
+        return {name: _value(self._request.get_output_tensor(place)) for place, name in enumerate(self._outputs)}

@@ -3,73 +3,211 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
+import importlib
+import os
+import pkgutil
+import re
 import sys
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
-from .adapter import Unavailable
+import numpy as np
+
+from .adapter import SOUND_MODEL, SOUND_SHAPE, Absent, Unavailable
 
 CPU = "CPUExecutionProvider"
+FATAL_ONLY = 4
+_WARNINGS = 2
 _CUDA = "CUDAExecutionProvider"
-_NVIDIA = (_CUDA, "TensorrtExecutionProvider")
-_WHEELS = {
-    **dict.fromkeys(_NVIDIA, "onnxruntime-gpu"),
-    "OpenVINOExecutionProvider": "onnxruntime-openvino",
-    "DmlExecutionProvider": "onnxruntime-directml",
-    "QNNExecutionProvider": "onnxruntime-qnn",
-}
-# TF32 and a search among convolution algorithms would each change results from one run to the next.
+_TENSORRT = "TensorrtExecutionProvider"
+_PLUGIN_MODULE, _PLUGIN_PACKAGE = "onnxruntime_ep_", "onnxruntime-ep-"
 _DEFAULTS = {
-    _CUDA: {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
+    _CUDA: {
+        # A search among convolution algorithms would change results from one run to the next.
+        "cudnn_conv_algo_search": "HEURISTIC",
+        # Several sessions share the GPU, and by default each doubles its arena when it needs more.
+        "arena_extend_strategy": "kSameAsRequested",
+    },
     "OpenVINOExecutionProvider": {"device_type": "CPU"},
 }
-
-
-def _is_installed(wheel: str) -> bool:
-    try:
-        return bool(importlib.metadata.version(wheel))
-    except importlib.metadata.PackageNotFoundError:
-        return False
-
-
-def choose(ort: Any, provider: str, options: dict[str, str]) -> list[Any]:
-    """The `providers` argument of a session."""
-    if provider == CPU:
-        return [CPU]
-    wheel = _WHEELS.get(provider)
-    if wheel and _is_installed(wheel) and _is_installed("onnxruntime"):
-        raise Unavailable(
-            f"{sys.executable} has both onnxruntime and {wheel}, which overwrite each other. Repair it with: "
-            f"pip uninstall -y onnxruntime {wheel} && pip install {wheel}"
-        )
-    if provider not in ort.get_available_providers():
-        raise Unavailable(
-            f"ONNX Runtime {ort.__version__} in {sys.executable} has no {provider}; it has "
-            f"{', '.join(ort.get_available_providers())}. Install numpy and {wheel or 'a build that has it'} in an "
-            "environment of its own, and name that interpreter with --python or --compare-python."
-        )
-    if provider in _NVIDIA and hasattr(ort, "preload_dlls"):
-        with contextlib.suppress(Exception):  # whatever is missing shows when the session is made
-            ort.preload_dlls()
-    return [(provider, with_defaults(provider, options)), CPU]
+_KNOWS_USE_TF32 = (1, 18)
+_CUDA_ADVICE = (
+    "Check that nvidia-smi shows a GPU and a driver for that CUDA version, and install the libraries with: "
+    "pip install 'onnxruntime-gpu[cuda,cudnn]'"
+)
+_ADVICE = {
+    _CUDA: _CUDA_ADVICE,
+    _TENSORRT: f"{_CUDA_ADVICE} 'tensorrt>=10,<11'",
+    "WebGpuExecutionProvider": "Check the GPU's driver. On Linux it needs libvulkan1 and a Vulkan driver.",
+}
+# CUDA loads some libraries only when a kernel first needs one.
+_MISSING_LIBRARY = re.compile(r"\bcu[A-Z]+ is unavailable.*")
+_LOGGED = re.compile(r"\[[WEF]:onnxruntime:.*?\] (.*?)(?:\x1b\[m)?$", re.MULTILINE)
 
 
 def with_defaults(provider: str, options: dict[str, str]) -> dict[str, str]:
     return {**_DEFAULTS.get(provider, {}), **options}
 
 
-def cannot_start(provider: str, said: str) -> Unavailable:
-    need = "its device, its driver and its options"
-    if provider in _NVIDIA:
-        need = "that nvidia-smi shows a GPU, and install the libraries with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
-    reason = " ".join(said.split())[-300:] or "a driver or a library is missing"
-    return Unavailable(f"{provider} does not start ({reason}), and the CPU is never used in its place. Check {need}")
+class Device:
+    """A provider other than the CPU's, which has been seen to run a model."""
+
+    def __init__(self, ort: Any, provider: str, options: dict[str, str], package: str) -> None:
+        self._ort = ort
+        self._provider = provider
+        self._options = with_defaults(provider, options)
+        _refuse_two_wheels(package)
+        self._is_plugin = provider not in ort.get_available_providers()
+        if self._is_plugin:
+            self._register_plugin(package)
+        if provider != _CUDA or options.get("use_tf32", "0") == "0":
+            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT has no other switch
+        if provider == _CUDA and tuple(map(int, ort.__version__.split(".")[:2])) >= _KNOWS_USE_TF32:
+            self._options.setdefault("use_tf32", "0")
+        self._witness = self._open_witness()
+        self._shrinks_arena = provider in (_CUDA, _TENSORRT)
+        self._shrinks_arena = self._shrinks_arena and self.still_works()  # a run is refused if there is no arena
+
+    def _register_plugin(self, package: str) -> None:
+        for module in pkgutil.iter_modules():
+            if module.name.startswith(_PLUGIN_MODULE):
+                try:
+                    plugin = importlib.import_module(module.name)
+                    if plugin.get_ep_name() == self._provider:
+                        self._ort.register_execution_provider_library(self._provider, plugin.get_library_path())
+                        return
+                except Exception as error:
+                    if module.name == package.replace("-", "_"):
+                        problem = f"ONNX Runtime {self._ort.__version__} in {sys.executable} cannot load {package}"
+                        raise Unavailable(problem, "Upgrade both.", str(error)) from None
+        if package.startswith(_PLUGIN_PACKAGE):
+            way_out = f"Add it with: pip install {package}"
+        else:
+            way_out = (
+                f"Install numpy and {package or 'a build that has it'} in an environment without shapefuzz. "
+                "Activate that, or name its interpreter with --python or --compare-python."
+            )
+        available = ", ".join(self._ort.get_available_providers())
+        raise Absent(
+            f"ONNX Runtime {self._ort.__version__} in {sys.executable} has no {self._provider}; it has {available}",
+            way_out,
+        )
+
+    def _open_witness(self) -> Any:
+        """A session of a sound model. Whenever that does not run, the device is at fault."""
+        # A profile of shapes names the inputs of the user's model.
+        options = {key: value for key, value in self._options.items() if "_profile_" not in key}
+        with _logged(self._ort) as said:
+            try:
+                self._load_libraries()
+                session = self._open(SOUND_MODEL, self._ort.SessionOptions(), options)
+                session.run(None, {"x": np.ones(SOUND_SHAPE, np.float32)})
+                if self._provider in session.get_providers():
+                    return session
+            except Exception as error:
+                said.append(" ".join(str(error).split()))
+        raise self._cannot_start("\n".join(said))
+
+    def _load_libraries(self) -> None:
+        """Those that pip installed are on no search path. Whatever is missing shows when a session is made."""
+        if self._provider in (_CUDA, _TENSORRT):
+            with contextlib.suppress(Exception):
+                self._ort.preload_dlls()
+        if self._provider == _TENSORRT:
+            with contextlib.suppress(Exception):
+                importlib.import_module("tensorrt_libs")
+
+    def _cannot_start(self, said: str) -> Unavailable:
+        advice = _ADVICE.get(self._provider, "Check its device, its driver and its options.")
+        return Unavailable(f"{self._provider} does not start", f"The CPU is never used in its place. {advice}", said)
+
+    def open(self, model: str | bytes, settings: Any) -> Any:
+        try:
+            session = self._open(model, settings, self._options)
+        except Exception as error:
+            self.refuse_missing_library(str(error))
+            raise
+        if self._provider not in session.get_providers():
+            raise self._cannot_start("it ran a trial model, but was left out for this one")
+        return session
+
+    def _open(self, model: str | bytes, settings: Any, options: dict[str, str]) -> Any:
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        chosen: list[Any] | None = None
+        if self._is_plugin:
+            devices = [device for device in self._ort.get_ep_devices() if device.ep_name == self._provider]
+            others = {key: value for key, value in options.items() if key != "device_id"}
+            place = int(options.get("device_id", 0))
+            if place >= len(devices):
+                raise LookupError(f"it has no device {place}" if devices else "it finds no device")
+            settings.add_provider_for_devices([devices[place]], others)
+        else:
+            # What TensorRT does not take goes to CUDA, as in a deployment.
+            device = {key: value for key, value in options.items() if key == "device_id"}
+            behind = [(_CUDA, with_defaults(_CUDA, device))] if self._provider == _TENSORRT else []
+            chosen = [(self._provider, options), *behind, CPU]
+        session = self._ort.InferenceSession(model, settings, providers=chosen, enable_fallback=0)
+        session.disable_fallback()  # up to 1.22 the argument is ignored, and a failed run is repeated on the CPU
+        return session
+
+    def run_options(self) -> Any:
+        options = self._ort.RunOptions()
+        if self._shrinks_arena:
+            arena = f"gpu:{self._options.get('device_id', 0)}"
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
+        return options
+
+    def still_works(self) -> bool:
+        """Some errors, such as an illegal memory access, stick to the process. Most do not."""
+        try:
+            self._witness.run(None, {"x": np.ones(SOUND_SHAPE, np.float32)}, self.run_options())
+        except Exception:
+            return False
+        return True
+
+    def refuse_missing_library(self, message: str) -> None:
+        if missing := _MISSING_LIBRARY.search(message):
+            raise Unavailable(f"{self._provider} lacks a library", _CUDA_ADVICE, missing[0])
+
+    def placement(self, session: Any) -> dict[str, Any]:
+        """The nodes that the provider refused, and whether it took any. Nothing where the runtime is too old to say."""
+        if not hasattr(session, "get_provider_graph_assignment_info"):
+            return {}
+        parts = session.get_provider_graph_assignment_info()
+        left = [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+        lists_only_the_cpu = not self._witness.get_provider_graph_assignment_info()  # as onnxruntime-webgpu does
+        took_any = not left or lists_only_the_cpu or any(part.ep_name != CPU for part in parts)
+        return {"left_to_cpu": left, "took_any": took_any}
 
 
-def placement(session: Any) -> dict[str, Any]:
-    """The nodes that the provider refused, and whether it took any. Nothing where the runtime is too old to say."""
-    if session.get_providers() == [CPU] or not hasattr(session, "get_provider_graph_assignment_info"):
-        return {}
-    parts = session.get_provider_graph_assignment_info()
-    left = [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
-    return {"left_to_cpu": left, "took_any": not left or any(part.ep_name != CPU for part in parts)}
+def _refuse_two_wheels(package: str) -> None:
+    from importlib import metadata  # slow to import, and not needed on the CPU
+
+    wheel = package.partition("[")[0]
+    if not wheel or wheel.startswith(_PLUGIN_PACKAGE):
+        return
+    if all(any(metadata.distributions(name=name)) for name in (wheel, "onnxruntime")):
+        raise Unavailable(
+            f"{sys.executable} has both onnxruntime and {wheel}, which overwrite each other",
+            "shapefuzz depends on the first, so install it apart, with pipx or uv tool. Then repair this environment "
+            f"with: pip uninstall -y shapefuzz onnxruntime {wheel} && pip install {wheel}",
+        )
+
+
+@contextlib.contextmanager
+def _logged(ort: Any) -> Iterator[list[str]]:
+    """A list that gains the runtime's warnings when the block ends. Only there does it say which library is missing."""
+    said: list[str] = []
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)
+        ort.set_default_logger_severity(_WARNINGS)
+        try:
+            yield said
+        finally:
+            ort.set_default_logger_severity(FATAL_ONLY)
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            log.seek(0)
+            said += _LOGGED.findall(log.read().replace(b"\0", b"").decode(errors="replace"))  # UTF-16 on Windows

@@ -8,12 +8,14 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from . import wire
-from .adapter import Adapter, Session, Unavailable
+from .adapter import Absent, Adapter, Session, Spoiled, Unavailable
 from .lifeline import die_with
 
 # Tensors up to this many elements steer a graph, so their values always come back.
@@ -21,47 +23,59 @@ _FEW = 16
 
 
 def main(runtime: str, parent: str) -> None:
-    die_with(int(parent))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides what Ctrl-C ends
-    _forbid_core_dumps()
     sys.stdout.flush()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
+    die_with(int(parent))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides what Ctrl-C ends
+    _forbid_core_dumps()
     replies.write(wire.START)
-    try:
-        adapter = cast(Adapter, importlib.import_module(f".{runtime}_adapter", __package__))
-    except ImportError as error:
-        wire.send(replies, ("missing", str(error)))
-        return
-    wire.send(replies, ("ok", adapter.version()))
-    sessions: dict[int, Session] = {}
-
-    def load(key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
-        for old in set(sessions).difference(keep):
-            del sessions[old]
-        os.chdir(folder)
-        sessions[key] = adapter.load(model, options)
-        return sessions[key].describe()
-
-    def run(key: int, feed: Any, most_bytes: int, patience: float) -> Any:
-        given = wire.unpack(feed)
-        started = time.perf_counter()
-        outputs = _run_within(sessions[key], given, patience) if patience else sessions[key].run(given)
-        return _summaries(outputs, most_bytes), time.perf_counter() - started
-
-    verbs: dict[str, Any] = {"load": load, "run": run}
+    worker = _Worker(runtime)
     while True:
         try:
             verb, *arguments = wire.receive(sys.stdin.buffer)
         except EOFError:
             os._exit(0)  # skips the runtime's teardown, which can be slow
-        try:
-            reply = ("ok", verbs[verb](*arguments))
-        except Unavailable as error:
-            reply = ("unavailable", str(error))
-        except Exception as error:
-            reply = ("error", str(error) or type(error).__name__)
-        wire.send(replies, reply)
+        wire.send(replies, _answer(getattr(worker, verb), arguments))
+
+
+def import_adapter(runtime: str) -> Adapter:
+    return cast(Adapter, importlib.import_module(f".{runtime}_adapter", __package__))
+
+
+class _Worker:
+    def __init__(self, runtime: str) -> None:
+        self._runtime = runtime
+        self._sessions: dict[int, Session] = {}
+
+    def start(self, options: dict[str, Any]) -> str:
+        self._adapter = import_adapter(self._runtime)
+        return self._adapter.start(options)
+
+    def load(self, key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
+        self._sessions = {kept: self._sessions[kept] for kept in keep}
+        os.chdir(folder)
+        if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
+            model = Path(model).read_bytes()
+        self._sessions[key] = self._adapter.load(model, options)
+        return self._sessions[key].describe()
+
+    def run(self, key: int, feed: Any, most_bytes: int, patience: float) -> Any:
+        session, given = self._sessions[key], wire.unpack(feed)
+        started = time.perf_counter()
+        outputs = _run_within(session, given, patience) if patience else session.run(given)
+        return _summaries(outputs, most_bytes), time.perf_counter() - started
+
+
+def _answer(verb: Callable[..., Any], arguments: list[Any]) -> tuple[str, Any]:
+    try:
+        return "ok", verb(*arguments)
+    except Unavailable as error:
+        return "absent" if isinstance(error, Absent) else "unavailable", error.args
+    except Spoiled as error:
+        return "spoiled", str(error)
+    except Exception as error:
+        return "error", str(error) or type(error).__name__
 
 
 def _run_within(session: Session, feed: dict[str, Any], seconds: float) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Raw(NamedTuple):
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
-    return _NAMES.get(dtype) or ("string" if dtype.kind in "OU" else dtype.name)
+    return _NAMES.get(dtype) or ("string" if dtype.kind in "OSU" else dtype.name)
 
 
 def pack(value: Any) -> Any:
