@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1
 # The tests start hundreds of interpreters, and each would otherwise compile what it imports.
 export UV_COMPILE_BYTECODE=1
+unset PYTHONDONTWRITEBYTECODE
 # uv does not read pip's settings.
 if [[ -n ${PIP_CERT:-} ]]; then export SSL_CERT_FILE=${SSL_CERT_FILE:-$PIP_CERT}; fi
 if [[ -n ${PIP_INDEX_URL:-} ]]; then export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}; fi
@@ -23,6 +24,16 @@ fi
 make_environment() {
   [[ -x $1/bin/python ]] || "$UV" venv --quiet --python "$("$2" -c 'import sys; print(sys.executable)')" "$1"
   "$UV" pip install --quiet --python "$1/bin/python" "${@:3}"
+}
+
+# WebGPU on the CPU, once .ci/software-gpu has installed it. The wheel with WebGPU built in reports its nodes differently
+# from the plugin, so it is tested too.
+export_webgpu_environment() {
+  if [[ -d .venv-mesa ]]; then
+    eval "$(bash .ci/software-gpu)"
+    make_environment .venv-webgpu "$PYTHON" numpy onnxruntime-webgpu
+    export SHAPEFUZZ_TEST_WEBGPU_WHEEL_PYTHON=$PWD/.venv-webgpu/bin/python
+  fi
 }
 
 # A real second provider. It overwrites the onnxruntime package, so it cannot share an environment.

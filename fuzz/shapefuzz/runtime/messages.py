@@ -36,7 +36,6 @@ _OUT_OF_MEMORY = re.compile(
     re.I,
 )
 _HOST_NAME = re.compile(r" ?; hostname=\S*")
-_WEIGHTS_FILE = r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE"
 _CANNOT_LOAD_HERE = [
     (
         r"Current official support for domain|Unsupported model IR version|only \*guarantees\* support",
@@ -52,7 +51,7 @@ _CANNOT_LOAD_HERE = [
         "This runtime has no kernel for that operator and type. Try another --target, or export with other types.",
     ),
     (
-        _WEIGHTS_FILE,
+        r"[Ee]xternal data|[Ee]xternal initializer|NO_SUCHFILE",
         "Put the weights file itself beside the model, or download both again.",
     ),
     (r"Failed to construct locale", "Install that locale, as with: apt-get install locales && locale-gen en_US.UTF-8"),
@@ -83,10 +82,6 @@ def gist(message: str) -> str:
 
 def is_out_of_memory(message: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(message))
-
-
-def refuses_weights_file(message: str) -> bool:
-    return bool(re.search(_WEIGHTS_FILE, message))
 
 
 def was_abandoned(message: str) -> bool:

@@ -34,7 +34,8 @@ _MOST_SESSIONS = 3
 # Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
 _HEAVY_BYTES = 16 * 2**20
 # Kernels run up to half as fast on weights that were not repacked. From here on, memory matters more.
-_HUGE_BYTES = 600 * 2**20
+# Sessions can share only external weights, so such a model is best given as bytes that point at them.
+HUGE_BYTES = 600 * 2**20
 # Where a GPU or the optimiser copies heavy weights for each session: the one with optimisation and the one without.
 _MOST_HEAVY_SESSIONS = 2
 # A run that is cut short has built only the shaders of the nodes that it reached.
@@ -55,14 +56,12 @@ class Program:
     outputs: tuple[str, ...] = ()
     # It will run only a few times, so loading it quickly matters more than running it quickly.
     brief: bool = False
-    # The user's own file, which `model` is a copy of. It is loaded instead, unless that costs memory or cannot be done.
-    source: Path | None = None
     key: int = field(default_factory=lambda: next(_keys))
 
     @property
     def shares_weights(self) -> bool:
         """Its external weights stay mapped from their file, so all sessions in all workers hold one copy."""
-        return self.weight_bytes > (_HEAVY_BYTES if self.brief else _HUGE_BYTES)
+        return self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
 
 
 class Runner:
@@ -172,14 +171,11 @@ class Runner:
         if outcome.status == "out_of_memory" and had_others:
             self.restart()
             outcome = self._load(program)
-        if program.source and messages.refuses_weights_file(outcome.message):  # as when links lead to two folders
-            program.source = None
-            outcome = self._load(program)
         return outcome
 
     def _load(self, program: Program, is_retry: bool = False) -> Outcome:
         worker = self._live_worker()
-        is_costly = program.weight_bytes > (_HEAVY_BYTES if self.target.is_accelerated else _HUGE_BYTES)
+        is_costly = program.weight_bytes > (_HEAVY_BYTES if self.target.is_accelerated else HUGE_BYTES)
         most_sessions = _MOST_HEAVY_SESSIONS if is_costly else _MOST_SESSIONS
         self._loaded = dict(list(self._loaded.items())[1 - most_sessions :])
         options = self._options() | {
@@ -188,10 +184,7 @@ class Runner:
             "inputs": program.inputs,
             "outputs": program.outputs,
         }
-        model, folder = program.model, program.folder
-        if program.source and not program.shares_weights:
-            model, folder = str(program.source), program.source.parent
-        request = ("load", program.key, model, str(folder), options, list(self._loaded))
+        request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
         seconds += self.target.backend.build_seconds
         try:

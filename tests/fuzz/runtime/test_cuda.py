@@ -81,7 +81,7 @@ class TestOnAStandIn:
 
     def test_a_sticky_error_is_pinned_on_its_own_case(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("STAND_IN_ILLEGAL_AT", "3")
-        report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1..5"})
+        report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1..5"}, reduce_time=0.01)
         finding = only_failure(report, "error")
         assert (finding.shapes, finding.flaky) == ({"x": (3, 3)}, False)
         assert "illegal memory access" in finding.message

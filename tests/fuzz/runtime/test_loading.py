@@ -53,27 +53,9 @@ def test_a_path_that_is_not_utf8_loads(tmp_path, runtime, name):
 
 
 @linux_only
-def test_a_model_and_its_weights_may_link_into_two_folders(tmp_path):
-    model = projection(tmp_path / "second" / "model.onnx")
-    for folder in ("first", "snapshot"):
-        (tmp_path / folder).mkdir()
-    (tmp_path / "second" / "model.onnx").rename(tmp_path / "first" / "blob")
-    (link := tmp_path / "snapshot" / "model.onnx").symlink_to(tmp_path / "first" / "blob")
-    (tmp_path / "snapshot" / "weights.bin").symlink_to(tmp_path / "second" / "weights.bin")
-    with open_runner() as runner:
-        assert total(runner, Program(model.SerializeToString(), tmp_path / "second", source=link)) == 16
-
-
-def test_the_users_own_file_is_what_runs(tmp_path):
-    projection(tmp_path / "model.onnx")
-    with open_runner() as runner:
-        assert total(runner, Program(b"no model", tmp_path, source=tmp_path / "model.onnx")) == 16
-
-
-@linux_only
 def test_sessions_of_a_huge_model_hold_no_copy_and_are_not_charged_for_its_weights(tmp_path, monkeypatch):
     width, weights = 4096, 64 * 2**20
-    monkeypatch.setattr(supervisor, "_HUGE_BYTES", weights - 1)
+    monkeypatch.setattr(supervisor, "HUGE_BYTES", weights - 1)
     model = projection(tmp_path / "model.onnx", width).SerializeToString()
     others = psutil.Process().children(recursive=True)
     with open_runner(memory=weights // 2) as runner:
@@ -85,6 +67,6 @@ def test_sessions_of_a_huge_model_hold_no_copy_and_are_not_charged_for_its_weigh
         assert runner.version
         before = private_bytes()
         for optimise in (True, False):
-            program = Program(model, tmp_path, optimise, weights, source=tmp_path / "model.onnx")
+            program = Program(model, tmp_path, optimise, weights)
             assert total(runner, program, width) == width
         assert private_bytes() - before < weights / 2

@@ -176,8 +176,11 @@ class Device:
             return {}
         parts = session.get_provider_graph_assignment_info()
         left = [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
-        lists_only_the_cpu = not self._witness.get_provider_graph_assignment_info()  # as onnxruntime-webgpu does
-        took_any = not left or lists_only_the_cpu or any(part.ep_name != CPU for part in parts)
+        listed = [
+            node.op_type for part in self._witness.get_provider_graph_assignment_info() for node in part.get_nodes()
+        ]
+        omits_its_own = "MatMul" not in listed  # as onnxruntime-webgpu does
+        took_any = not left or omits_its_own or any(part.ep_name != CPU for part in parts)
         return {"left_to_cpu": left, "took_any": took_any}
 
 
