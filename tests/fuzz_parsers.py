@@ -37,6 +37,8 @@ with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable
     from hypothesis_onnx.model.signature import Port
     from hypothesis_onnx.model.skimming import SMALLEST_LEFT_ON_DISK
     from hypothesis_onnx.model.weights import check_external_data
+    from hypothesis_onnx.shapes.parsing import parse_condition
+    from hypothesis_onnx.shapes.sizes import variable
     from shapefuzz.core import quantities, targets
     from shapefuzz.store.record import parse_case
 
@@ -46,6 +48,7 @@ from shapefuzz.core.settings import Settings
 
 with atheris.instrument_imports(include=["shapefuzz"], enable_loader_override=False):
     from shapefuzz.config.document import parse_config
+    from shapefuzz.config.keys import parse_checks
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 DECODER = b"""<ir_version: 9, opset_import: ["" : 18]>
@@ -73,6 +76,7 @@ checks = ["error", "crash"]
 strict = true
 atol = 1e-3
 seed = 3
+where = ["past + new <= 448"]
 samples = ["real.npz"]
 compare = "litert:model.tflite"
 dims = { batch = "1..32", total = "past+new", "x:0" = [1, 8] }
@@ -119,13 +123,37 @@ def decoder_space():
 
 
 def dims(folder):
-    yield from (b"batch=1..32\nnew=1,8", b"past=32..1024:32", b"total=past+new\nids:0=1..", b"cache:-2=(2*new-1)//3%4")
+    yield from (
+        b"batch=1..32\nnew=1,8",
+        b"new=1..8,192\npast=<=1 2",
+        b"past=32..1024:32",
+        b"total=past+new\nids:0=1..",
+        b"cache:-2=(2*new-1)//3%4",
+    )
     space = decoder_space()
 
     def parse(data):
         changed = apply_dims(space, pairs_of(data), "model")
         require_some_size(changed)
         changed.shapes(changed.recipe({}))
+
+    yield parse
+
+
+def where(folder):
+    yield from (b"past + new <= 448", b"(h // 16) * (x:0 // 16) == 196 or not h % 2", b"1 <= min(h, -new) < 1,024")
+    yield from (b"h not in (1, 8) and max(past, 3) % (new - 1) != 0", b"past + 1 >= h * h")
+    sizes = {"past": 0, "new": 1, "h": 32, "x:0": 7, "past + 1": 5}
+    spellings = {name: variable(name) for name in sizes}
+
+    def parse(data):
+        try:
+            condition = parse_condition(text_of(data), spellings)
+        except ValueError as error:
+            assert str(error).endswith((".", "?")), f"this is Python's own message: {error}"
+        else:
+            assert condition.text()
+            assert condition.holds(sizes) != (~condition).holds(sizes)
 
     yield parse
 
@@ -148,7 +176,7 @@ def words(folder):
     parsers = (targets.parse_target, quantities.parse_duration, quantities.parse_bytes)
 
     def parse(data):
-        for parser in (*parsers, lambda text: quantities.parse_checks([text])):
+        for parser in (*parsers, lambda text: parse_checks([text])):
             try:
                 str(parser(text_of(data)))
             except ValueError as error:
@@ -272,7 +300,7 @@ def _edit(graph, edit, place, number):
             weight.data_type = number % 30
 
 
-PARSERS = {make.__name__: make for make in (dims, values, words, config, cases, samples, texts, models, graphs)}
+PARSERS = {make.__name__: make for make in (dims, where, values, words, config, cases, samples, texts, models, graphs)}
 if onnx.__version__.startswith("1.19."):  # its own shape inference crashes on a Conv whose input lacks axes
     del PARSERS["graphs"]
 

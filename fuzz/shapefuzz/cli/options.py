@@ -39,6 +39,12 @@ def _pairs(example: str) -> Callable[[tuple[str, ...]], dict[str, str]]:
     return parse
 
 
+def _checks(words: tuple[str, ...]) -> frozenset[str]:
+    from shapefuzz.config.keys import parse_checks  # it imports the checks, and --help must not wait for them
+
+    return parse_checks(words)
+
+
 def together(*decorators: Decorator[Any]) -> Decorator[Any]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -104,7 +110,7 @@ relax = _repeated("--relax", "relax", "INPUT:AXIS", tuple, "Treat a fixed axis a
 verdicts = together(
     click.option("--compare", metavar="T", help="Run each case here too: a target, or litert:FILE."),
     click.option("--compare-python", metavar="EXE", help="Run the compared target in this interpreter's environment."),
-    _repeated("--checks", "checks", "KIND,...", quantities.parse_checks, "Report only these kinds of finding."),
+    _repeated("--checks", "checks", "KIND,...", _checks, "Report only these kinds of finding."),
     click.option("--strict/--no-strict", default=None, help="Warnings fail too."),
     click.option(
         "--atol",

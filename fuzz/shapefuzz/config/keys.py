@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from hypothesis_onnx.errors import InputError, suggestion
 from hypothesis_onnx.inputs.sizes import SizeSet, joined
 from hypothesis_onnx.model.files import name_on_disk
 from shapefuzz.core import quantities
+from shapefuzz.core.settings import KINDS
 
 _LONGEST_VALUE_SHOWN = 60
 _LARGEST_WHOLE = 2**63 - 1
@@ -51,6 +52,14 @@ def _whole(least: int) -> Callable[[Any], int]:
 
 def _tolerance(value: Any) -> float:
     return quantities.parse_tolerance(str(value))
+
+
+def parse_checks(words: Iterable[str]) -> frozenset[str]:
+    kinds = [kind.strip().replace("-", "_") for word in words for kind in word.split(",") if kind.strip()]
+    for kind in kinds or [""]:
+        if kind not in KINDS:
+            raise ValueError(f"{kind!r} is no check; the checks are {', '.join(KINDS)}.{suggestion(kind, KINDS)}")
+    return frozenset(kinds)
 
 
 def _switch(value: Any) -> bool:
@@ -144,7 +153,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "samples": lambda value: tuple(map(path_of, _items(value))),
     "relax": lambda value: tuple(map(_text, _items(value))),
     "known": _table(_reason, 'error-Gather-3f9a1c = "the reason"'),
-    "checks": lambda value: quantities.parse_checks(map(_text, _items(value))),
+    "checks": lambda value: parse_checks(map(_text, _items(value))),
     "strict": _switch,
     "atol": _tolerance,
     "rtol": _tolerance,

@@ -1,12 +1,8 @@
-"""Durations, sizes, tolerances and lists of checks, as a user writes them. Each raises ValueError with the way out."""
+"""Durations, sizes and tolerances, as a user writes them. Each raises ValueError with the way out."""
 
 import contextlib
-import difflib
 import math
 import re
-from collections.abc import Iterable
-
-from shapefuzz.core.settings import KINDS
 
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15}) ?([a-z]*)", re.ASCII)
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -33,12 +29,3 @@ def parse_tolerance(text: str) -> float:
         if 0 <= float(text) < math.inf:
             return float(text)
     raise ValueError(f"{text[:40]!r} is no tolerance. Write a finite number from 0 up, such as 1e-3.")
-
-
-def parse_checks(words: Iterable[str]) -> frozenset[str]:
-    kinds = [kind.strip().replace("-", "_") for word in words for kind in word.split(",") if kind.strip()]
-    for kind in kinds or [""]:
-        if kind not in KINDS:
-            close = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(kind, KINDS, n=1))
-            raise ValueError(f"{kind!r} is no check; the checks are {', '.join(KINDS)}.{close}")
-    return frozenset(kinds)

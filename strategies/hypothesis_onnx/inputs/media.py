@@ -21,6 +21,8 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SHORTEST_SIDE = 8
 _RANK_WITH_CHANNELS = 3
 _MOST_AUDIO_CHANNELS = 2
+# A fixed axis that is shorter holds settings or features. This is 10 ms at 16 kHz, or 20 ms at 8 kHz.
+_SHORTEST_CHUNK = 160
 _PICTURE_NAME = re.compile(r"image|img|pixel|frame|picture", re.IGNORECASE)
 _AUDIO_NAME = re.compile(r"audio|wav|speech|signal|pcm", re.IGNORECASE)
 _CHANNELS_NAME = re.compile(r"c|ch|.*channel.*", re.IGNORECASE)
@@ -134,11 +136,12 @@ def _evidence_for(layout: str, shape: tuple[Declared, ...]) -> int:
     sizes = dict(zip(layout, shape, strict=True))
     if any(isinstance(side := sizes[letter], int) and side < _SHORTEST_SIDE for letter in "HW"):
         return 0
-    if "C" not in sizes:
-        return 2 if len(shape) <= 3 and isinstance(sizes["W"], int) else int(len(shape) <= 3)
+    if "C" not in sizes:  # a free height over a fixed width is a table, or a sequence of features
+        is_table = isinstance(sizes["W"], int) and not isinstance(sizes["H"], int)
+        return 0 if is_table or len(shape) > _RANK_WITH_CHANNELS else 2 if isinstance(sizes["W"], int) else 1
     if isinstance(channels := sizes["C"], int):
         return 5 if channels == 3 else 4 if channels in _MODES else 0
-    return 3 if _CHANNELS_NAME.fullmatch(channels or "") else 1
+    return 3 if _CHANNELS_NAME.fullmatch(channels or "") else int(len(shape) > _RANK_WITH_CHANNELS)
 
 
 def _planes(path: Path, mode: str) -> Array:
@@ -200,16 +203,19 @@ def _audio_layout(port: Port) -> str | None:
     def is_few(size: Declared) -> bool:
         return isinstance(size, int) and size <= _MOST_AUDIO_CHANNELS
 
+    def is_time(size: Declared) -> bool:
+        return not isinstance(size, int) or size >= _SHORTEST_CHUNK
+
     if not (port.is_float or port.type_name == "int16"):
         return None
     match port.shape:
-        case [time] if not is_few(time):
+        case [time] if is_time(time):
             return "T"
-        case [*batch, time, channels] if len(batch) <= 1 and is_few(channels) and not is_few(time):
+        case [*batch, time, channels] if len(batch) <= 1 and is_few(channels) and is_time(time):
             return "N" * len(batch) + "TC"
-        case [first, time] if not is_few(time):
+        case [first, time] if is_time(time):
             return "CT" if first == _MOST_AUDIO_CHANNELS else "NT"
-        case [_, channels, time] if not is_few(time):
+        case [_, channels, time] if is_time(time):
             is_named = isinstance(channels, str) and _CHANNELS_NAME.fullmatch(channels)
             return "NCT" if is_few(channels) or is_named else None
     return "NT" if port.shape is None else None

@@ -197,7 +197,7 @@ def conform(values: Feed, inputs: tuple[Port, ...], title: str) -> Feed:
 def _misfit(array: Array, port: Port) -> str | None:
     is_text = array.dtype.kind in "OUS"
     if port.container == "map" or is_text != (port.type_name == "string"):
-        return f"is {array.dtype.name}"
+        return "holds text" if array.dtype.kind in "US" else f"is {array.dtype.name}"
     if not is_text and not port.is_float:
         with np.errstate(invalid="ignore"):
             if not np.array_equal(array, array.astype(port.dtype)):

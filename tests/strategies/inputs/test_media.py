@@ -1,4 +1,3 @@
-import re
 
 import numpy as np
 import pytest
@@ -87,9 +86,10 @@ def test_a_picture_goes_to_the_input_that_suits_it_or_that_it_is_named_after(pho
     assert list(load(photo.rename(photo.with_name("right.png")), pair)[0]) == ["right"]
 
 
-def test_a_picture_is_not_fed_as_token_ids(photo):
+@pytest.mark.parametrize("declared", ["int64[batch, sequence]", "float[n, 30]", "float[n, sequence, 768]", "float[3]"])
+def test_a_picture_is_not_fed_as_something_else(photo, declared):
     with pytest.raises(InputError, match="shape of a picture"):
-        load(photo, "int64[batch, sequence] x")
+        load(photo, f"{declared} x")
 
 
 def tone(rate):
@@ -130,11 +130,10 @@ def test_a_model_is_told_the_rate_and_a_stated_rate_is_met(speech):
     assert "resampled from 48000 to 16000 Hz with sr = 16000" in note
 
 
-def test_a_spectrogram_is_not_made_up(speech):
-    with pytest.raises(
-        InputError, match=re.escape("shape of a waveform, such as [batch, samples]; x is float32[n, 80")
-    ):
-        load(speech, "float[n, 80, 3000] x")
+@pytest.mark.parametrize("declared", ["float[n, 80, 3000]", "float[n, frames, 80]", "float[3]", "int64[n, t]"])
+def test_a_recording_is_not_fed_as_something_else(speech, declared):
+    with pytest.raises(InputError, match="shape of a waveform"):
+        load(speech, f"{declared} x")
 
 
 @pytest.mark.parametrize(("fixture", "kept"), [("photo", 0), ("photo", 100), ("speech", 20), ("speech", 44)])

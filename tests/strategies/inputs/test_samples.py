@@ -85,7 +85,7 @@ MISFITS = [
     ("s.npz", npz(idz=[1]), "Did you mean 'ids'?"),
     ("s.npz", npz(ids=[0.5]), "values that do not fit"),
     ("s.npz", npz(ids=[2**40]), "values that do not fit"),
-    ("s.npz", npz(ids=["a"]), "'ids' is str"),
+    ("s.npz", npz(ids=["a"]), "'ids' holds text"),
     ("s.npz", npz(), "holds no input"),
     ("s.npz", npz(**FEED)[:60], "is damaged"),
     ("s.npy", b"", "is damaged"),
