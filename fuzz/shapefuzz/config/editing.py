@@ -13,9 +13,9 @@ from tomlkit.items import Array, Table, Whitespace
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.files import encoding_of
-from shapefuzz.commands.contracts import Clause, Contract
 from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, parse_config
 from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
+from shapefuzz.core.results import Clause, Contract
 from shapefuzz.core.text import printable
 from shapefuzz.store.naming import relative
 
@@ -58,7 +58,7 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
         "values": _stated(given.pop("values", {})),
         "known": list(contract.known),
     }
-    conditions = [*(Clause("", formula, "") for formula in given.pop("where", ())), *getattr(contract, "where", ())]
+    conditions = [*(Clause("", formula, "") for formula in given.pop("where", ())), *contract.where]
     route = [*(("tool", "shapefuzz") if path.name == PYPROJECT else ()), "models", name]
     try:
         if _table_at(tomlkit.parse(text), route) is None and not text.endswith("\n\n"):

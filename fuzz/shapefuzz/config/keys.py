@@ -10,8 +10,8 @@ from typing import Any
 from hypothesis_onnx.errors import InputError, suggestion
 from hypothesis_onnx.inputs.sizes import SizeSet, joined
 from hypothesis_onnx.model.files import name_on_disk
+from shapefuzz.checks import KINDS
 from shapefuzz.core import quantities
-from shapefuzz.core.settings import KINDS
 
 _LONGEST_VALUE_SHOWN = 60
 _LARGEST_WHOLE = 2**63 - 1

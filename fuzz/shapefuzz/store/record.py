@@ -9,7 +9,7 @@ import msgspec
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.core.settings import KINDS
+from shapefuzz.checks import KINDS
 from shapefuzz.core.targets import Target
 
 CASE_FORMAT = 1

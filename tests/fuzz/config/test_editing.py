@@ -1,17 +1,17 @@
 """A contract's conditions join whatever `where` the file already has."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from hypothesis_onnx import InputError
 from shapefuzz.config.document import parse_config
-from shapefuzz.config.editing import Clause, with_contract
+from shapefuzz.config.editing import with_contract
+from shapefuzz.core.results import Clause, Contract, ModelReport
 
 CONFIG = Path("shapefuzz.toml")
 CONDITIONS = (Clause("", "a + b <= 9", "the table has 9 rows"), Clause("", "a == b", "export again", accepted=False))
-CONTRACT = SimpleNamespace(dims=(Clause("a", "1..", ""),), known=(), where=CONDITIONS)
+CONTRACT = Contract(report=ModelReport("m", "passed"), dims=(Clause("a", "1..", ""),), known=(), where=CONDITIONS)
 
 
 def conditions_in(content):
