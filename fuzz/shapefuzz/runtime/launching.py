@@ -127,9 +127,9 @@ class Nursery:
 
     def _end(self) -> None:
         self.is_working = False
-        self._line.close()
         self._popen.kill()
         self._popen.wait()
+        self._line.close()
 
 
 class _Forked:

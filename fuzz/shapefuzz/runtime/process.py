@@ -51,7 +51,10 @@ class WorkerProcess:
     def __init__(self, python: str, runtime: str, stop: threading.Event, nursery: launching.Nursery | None) -> None:
         self._stop = stop
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        self._child = (nursery and nursery.fork(self._log)) or launching.spawn(python, runtime, self._log)
+        forked = nursery.fork(self._log) if nursery else None
+        self._child = forked or launching.spawn(python, runtime, self._log)
+        # A launcher, such as a virtual environment's python.exe, runs the interpreter as its child.
+        self._may_be_launcher = forked is None
         self._process = psutil.Process(self._child.pid)
         self._has_spoken = False
         self._is_idle = False
@@ -85,9 +88,9 @@ class WorkerProcess:
             wire.send(self._child.stdin, request)
         if not self._has_spoken:
             self._has_spoken = any(line.endswith(wire.START) for line in self._child.stdout)
-            with contextlib.suppress(psutil.Error):
-                # A launcher, such as a virtual environment's python.exe, runs the interpreter as its child.
-                self._process = [self._process, *self._process.children(recursive=True)][-1]
+            if self._may_be_launcher:
+                with contextlib.suppress(psutil.Error):
+                    self._process = [self._process, *self._process.children(recursive=True)][-1]
         reply: tuple[str, Any] = wire.receive(self._child.stdout)
         return reply
 
