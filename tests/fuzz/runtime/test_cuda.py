@@ -7,6 +7,7 @@ import sysconfig
 import threading
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -138,6 +139,11 @@ class TestOnAStandIn:
         monkeypatch.setenv("STAND_IN_VERSION", version)
         assert run(1).ok
         assert ("'use_tf32': '0'" in run.events()[-1], "NVIDIA_TF32_OVERRIDE=0" in run.events()[-1]) == (is_sent, True)
+
+    def test_a_release_that_takes_no_bfloat16_is_named(self, run, monkeypatch):
+        monkeypatch.setenv("STAND_IN_VERSION", "1.19.2")
+        with pytest.raises(InputError, match=r"1\.19\.2 cannot be given bfloat16.*Upgrade"):
+            run(1, feed={"x": np.ones((1, 3), ml_dtypes.bfloat16)})
 
     def test_tensorrt_has_cuda_behind_it_and_a_profile_only_for_the_users_model(self, run):
         assert run(1, "tensorrt:device_id=1,trt_profile_min_shapes=x:1x3,mask:1x3").ok

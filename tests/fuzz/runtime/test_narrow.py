@@ -13,6 +13,7 @@ from harness import run_script
 from runtimes import needs_openvino
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
+from shapefuzz.runtime import messages
 from shapefuzz.runtime.runner import Program, Runner
 from shapefuzz.runtime.worker import narrow, wire
 from target_trials import assert_quiet, assert_reproduces, only_failure, trial
@@ -38,7 +39,7 @@ def cast(source, target, opset=21, reshaped=False):
 def run(model, x, folder, runtime="onnxruntime"):
     with contextlib.closing(Runner(Target(runtime), Settings(), threading.Event())) as runner:
         outcome = runner.run(Program(model.SerializeToString(), folder, inputs=("x",), outputs=("y",)), {"x": x})
-    if "official support" in outcome.message:
+    if outcome.at_load and messages.way_to_load(outcome.message):
         pytest.skip("this runtime is too old for the type")
     assert outcome.ok, outcome
     return outcome.outputs["y"].data
