@@ -23,7 +23,7 @@ from hypothesis_onnx.shapes.conditions import (
 )
 from hypothesis_onnx.shapes.intervals import EVERYTHING, INFINITY, Bounds, Intervals, overlap, times
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Extreme, Monomial, Size, Variable
+from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Extreme, Monomial, Size, TooComplexError, Variable
 
 # How many cases one attempt at a proof may open. Giving up only leaves a formula longer than it could be.
 MOST_CASES = 24
@@ -33,10 +33,23 @@ MOST_CONSEQUENCES = 200
 MOST_EXTREMES = 4
 
 
+class Effort:
+    """Counts steps of reasoning, so that the work is bounded and yet the same on every machine."""
+
+    def __init__(self, steps: float = INFINITY) -> None:
+        self.left = steps
+
+    def spend(self, steps: int) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise TooComplexError("the formula is too complex")
+
+
 class Facts:
     """Immutable, apart from what it remembers. `given` makes a new one."""
 
-    def __init__(self) -> None:
+    def __init__(self, effort: Effort | None = None) -> None:
+        self.effort = effort or Effort()
         self.is_contradictory = False
         self._known: dict[Expr, Intervals] = {}
         # Equalities, each used to replace a product of atoms by something simpler.
@@ -52,7 +65,7 @@ class Facts:
         if condition == TRUE or self.is_contradictory:
             return self
         if condition not in self._given:
-            facts = Facts()
+            facts = Facts(self.effort)
             facts._known, facts._rewrites = dict(self._known), dict(self._rewrites)
             facts._alternatives = self._alternatives
             facts._learn(condition)
@@ -95,6 +108,7 @@ class Facts:
                 simpler = join(map(self.simplify, condition.parts))
             else:
                 assert isinstance(condition, Within)
+                self.effort.spend(condition.weight + len(self._known))
                 reduced = condition.mapped(self.reduce)
                 is_same = reduced == condition or not isinstance(reduced, Junction)
                 simpler = self._narrow(reduced) if is_same else self.simplify(reduced)
@@ -254,8 +268,8 @@ class Facts:
         return None
 
 
-def positive(least: Mapping[str, int]) -> Facts:
-    return Facts().given(all_of(at_least(sizes.variable(name), low) for name, low in least.items()))
+def lower_limits(least: Mapping[str, int]) -> Condition:
+    return all_of(at_least(sizes.variable(name), low) for name, low in least.items())
 
 
 @sizes.remembered
@@ -284,5 +298,8 @@ def _rewrite_for(zero: Size) -> tuple[Monomial, Size] | None:
         subtractions = sum(share < 0 for part, share in sizes.terms_of(rest) if part)
         is_plain = all(isinstance(atom, Variable | Division) for atom in monomial)
         if len(monomial) == 1 or subtractions == 0:
-            options.append(((subtractions, is_plain, -sum(atom.weight for atom in monomial)), monomial, rest))
+            adds_unknown = sizes.has_unknown(rest)
+            options.append(
+                ((adds_unknown, subtractions, is_plain, -sum(atom.weight for atom in monomial)), monomial, rest)
+            )
     return min(reversed(options), key=lambda option: option[0])[1:] if options else None

@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, All, Condition, Junction, Within, all_of, any_of
-from hypothesis_onnx.shapes.facts import Facts, positive, split_extremes
+from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits, split_extremes
 from hypothesis_onnx.shapes.periodic import SizeSet, size_set
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 
-__all__ = ["SizeSet", "shorten", "simplify", "size_set"]
+__all__ = ["SizeSet", "is_impossible", "shorten", "simplify", "size_set"]
 
 # The comparisons that one call may look at. What is left after that stays as it is.
 MOST_STEPS = 600
+# How many characters a division is worth when two ways to say a thing are compared.
+QUOTIENT_LENGTH = 12
 MOST_ROUNDS = 4
+MOST_RESIDUES = 256
+# About a second of reasoning.
+MOST_EFFORT = 400_000
 
 
 def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping[str, int] = 1) -> Condition:
@@ -19,14 +24,26 @@ def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping
 
     Pass `least=0` to keep what it says about empty sizes, or a mapping for some variables; the others get 1.
     """
-    names = sorted(condition.variables | given.variables)
-    lows = {name: least if isinstance(least, int) else least.get(name, 1) for name in names}
     try:
-        facts = positive(lows).given(given)
-        short = shorten(condition, facts)
-        return min(short, shorten(_tabulated(short, facts), facts, keeps_tables=True), key=_rank)
+        facts = _facts(condition, given, least)
+        condition = shorten(condition, facts)
+        return min(condition, shorten(_tabulated(condition, facts), facts, keeps_tables=True), key=_rank)
     except TooComplexError:
         return condition
+
+
+def is_impossible(condition: Condition, given: Condition = TRUE, least: int | Mapping[str, int] = 1) -> bool:
+    """True only if that is proved."""
+    try:
+        return _facts(condition, given, least).refutes(condition)
+    except TooComplexError:
+        return False
+
+
+def _facts(condition: Condition, given: Condition, least: int | Mapping[str, int]) -> Facts:
+    names = sorted(condition.variables | given.variables)
+    lows = {name: least if isinstance(least, int) else least.get(name, 1) for name in names}
+    return Facts(Effort(MOST_EFFORT)).given(lower_limits(lows)).given(given)
 
 
 def shorten(condition: Condition, facts: Facts, keeps_tables: bool = False) -> Condition:
@@ -41,7 +58,9 @@ def shorten(condition: Condition, facts: Facts, keeps_tables: bool = False) -> C
 
 
 def _rank(condition: Condition) -> int:
-    return len(condition.text(dict.fromkeys(condition.variables, "size")))
+    """A reader takes in a list of numbers more easily than an equation between quotients."""
+    text = condition.text(dict.fromkeys(condition.variables, "size"))
+    return len(text) + QUOTIENT_LENGTH * text.count("//")
 
 
 def _in_context(condition: Condition, facts: Facts, allowance: Iterator[int], keeps_tables: bool) -> Condition:
@@ -93,7 +112,9 @@ def _tabulated(condition: Condition, facts: Facts) -> Condition:
         (name,) = condition.variables
         least = int(facts.bounds(variable(name))[0])
         found = size_set(condition, least)
-        return condition if found is None else min(found.condition(name, least), condition, key=_rank)
+        if found is None or len(found.residues) > MOST_RESIDUES:
+            return condition
+        return min(found.condition(name, least), condition, key=_rank)
     if isinstance(condition, Within) or not isinstance(condition, Junction):
         return condition
     join = all_of if isinstance(condition, All) else any_of

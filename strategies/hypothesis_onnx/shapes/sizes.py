@@ -25,6 +25,8 @@ Values = Mapping[str, Any]
 NO_NAMES: Names = MappingProxyType({})
 # No export needs a tenth as many operations for one size. A graph that squares its sizes again and again does.
 HEAVIEST_SIZE = 600
+# What the name of a variable starts with when no input's size tells its value. No dim's name is printed like it.
+UNKNOWN = "\N{INVERTED QUESTION MARK}"
 
 
 class TooComplexError(ValueError):
@@ -263,6 +265,10 @@ def variable(name: str) -> Expr:
 
 def variables(size: Size) -> frozenset[str]:
     return size.variables if isinstance(size, Expr) else frozenset()
+
+
+def has_unknown(size: "Symbolic | int") -> bool:
+    return isinstance(size, Symbolic) and any(name.startswith(UNKNOWN) for name in size.variables)
 
 
 def atoms(size: Size) -> tuple[Atom, ...]:

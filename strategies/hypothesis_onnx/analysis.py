@@ -1,0 +1,214 @@
+"""Where a graph runs, read from the graph alone: each node's guard, and one formula for them all."""
+
+import dataclasses
+import pathlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.signature import ITEMS, Axis, Port
+from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most
+from hypothesis_onnx.shapes.elements import spread
+from hypothesis_onnx.shapes.facts import lower_limits
+from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
+from hypothesis_onnx.shapes.integer_forms import in_integers
+from hypothesis_onnx.shapes.interpreter import Start, interpret
+from hypothesis_onnx.shapes.reals import LARGEST_EXACT
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, TooComplexError, Values, variable, variables
+from hypothesis_onnx.shapes.tensors import Origin, Tensor
+
+__all__ = ["Analysis", "BlindSpot", "Guard", "Path", "Prediction", "Reason", "Tensor", "ValueRange", "analyse"]
+
+
+class ValueRange(NamedTuple):
+    """The least and the greatest element of an input. Positions that count on are `past` to `past + new - 1`."""
+
+    low: Size
+    high: Size
+
+
+class Prediction(NamedTuple):
+    outcome: Literal["runs", "fails", "unknown"]
+    # The first guard that is broken. In a graph with blind spots, the run may fail before it gets there.
+    guard: Guard | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Path(Trace):
+    # The least ordinary value of each variable: 1 for a size, 0 for a flag.
+    least: Mapping[str, int]
+    always: Condition
+
+    @cached_property
+    def formula(self) -> Condition:
+        """Where the graph runs, given that it takes this path."""
+        return simplify(in_integers(_joined(self.demands)), self.always & in_integers(self.condition), self.least)
+
+    @property
+    def demands(self) -> list[Condition]:
+        return [guard.condition for guard in self.guards if not guard.depends_on_data]
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    paths: tuple[Path, ...]
+    # The variables that stand for the value of a one-element input, each with that input's name.
+    flags: Mapping[str, str]
+
+    @cached_property
+    def guards(self) -> tuple[Guard, ...]:
+        return tuple(dict.fromkeys(guard for path in self.paths for guard in path.guards))
+
+    def fails_at(self, guard: Guard) -> Condition:
+        """The sizes at which this is the first guard to be broken."""
+        path = next(path for path in self.paths if guard in path.checks)
+        return _joined([path.always, path.before(guard), ~guard.condition])
+
+    @cached_property
+    def formula(self) -> Condition:
+        """Where the graph runs, for sizes of 1 and more. Unless it `is_proved`, the graph may also fail inside it."""
+        first = self.paths[0]
+        if len(self.paths) == 1:
+            return first.formula
+        try:
+            by_path = any_of(in_integers(path.condition) & path.formula for path in self.paths)
+        except TooComplexError:
+            return TRUE
+        return simplify(by_path, first.always, first.least)
+
+    @cached_property
+    def blind_spots(self) -> tuple[BlindSpot, ...]:
+        """What keeps the formula from being proved, at most one for each node."""
+        spots: dict[str, BlindSpot] = {}
+        for path in self.paths:
+            for spot in _open_spots(path):
+                spots.setdefault(spot.node, spot)
+        return tuple(spots.values())
+
+    @property
+    def is_proved(self) -> bool:
+        return not self.blind_spots
+
+    def predict(self, values: Values, are_values_ordinary: bool = True) -> Prediction:
+        """What a run does at these sizes and flags. Values are not ordinary if a mask has zeros, or ids are padding."""
+        if not all(0 <= value <= LARGEST_EXACT for value in values.values()):
+            return Prediction("unknown")
+        try:
+            path = next(path for path in self.paths if path.condition.holds(values))
+            return _predict(path, values, are_values_ordinary)
+        except (KeyError, StopIteration):
+            return Prediction("unknown")
+
+
+def analyse(
+    graph: Graph,
+    inputs: tuple[Port, ...],
+    sizes: Mapping[Axis, Size] | None = None,
+    values: Mapping[str, "Size | ValueRange"] = MappingProxyType({}),
+    folder: pathlib.Path | None = None,
+) -> Analysis:
+    """`sizes` and `values` say more about the inputs. With the model's `folder`, external tables are read."""
+    tensors = {port.name: _input(port, sizes or {}) for port in inputs}
+    least = dict.fromkeys(sorted(_size_variables(tensors.values())), 1)
+    flags: dict[str, str] = {}
+    for port in inputs:
+        tensor = tensors[port.name]
+        if port.name in values:
+            value = values[port.name]
+            pattern = spread(*value, is_reached=True) if isinstance(value, tuple) else value
+            tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.COMPUTED), port, pattern)
+        elif tensor.origin is Origin.GIVEN and port.fixed_count == 1 and port.container == "tensor":
+            name = f"{port.name}:value" if port.name in least else port.name
+            flags[name] = port.name
+            tensors[port.name] = _filled(tensor, port, variable(name))
+        elif tensor.origin is Origin.GIVEN and "mask" in port.name.lower():
+            tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
+    switches = {port.name for port in inputs if port.type_name == "bool"}
+    always = all_of(at_most(variable(name), 1) for name, source in flags.items() if source in switches)
+    traces = interpret(graph, rule_for, Start(tensors, always, lower_limits(least)), folder)
+    used = {name for trace in traces for name in _deciding(trace)}
+    flags = {name: source for name, source in flags.items() if name in used}
+    always = all_of(part for part in always.conjuncts if part.variables <= used)
+    least |= dict.fromkeys(flags, 0)
+    return Analysis(tuple(Path(**vars(trace), least=least, always=always) for trace in traces), flags)
+
+
+def _input(port: Port, sizes: Mapping[Axis, Size]) -> Tensor:
+    def size(position: int, declared: int | str | None) -> Size:
+        axis = Axis(port.name, position)
+        return sizes.get(axis, declared if isinstance(declared, int) else variable(declared or str(axis)))
+
+    is_discrete = port.type_name == "bool" or "int" in port.type_name
+    return Tensor(
+        None if port.shape is None else tuple(size(*entry) for entry in enumerate(port.shape)),
+        port.element_type,
+        origin=Origin.GIVEN if is_discrete else Origin.COMPUTED,
+        length=size(ITEMS, None) if port.container == "sequence" else None,
+        is_present=at_least(variable(f"{UNKNOWN}{port.name} is given"), 1) if port.optional else TRUE,
+    )
+
+
+def _filled(tensor: Tensor, port: Port, value: Size) -> Tensor:
+    if tensor.shape is None or port.container != "tensor" or port.optional:
+        return tensor
+    return tensor.following(tensor.shape, at_least(value, 1) if port.type_name == "bool" else value)
+
+
+def _size_variables(tensors: Iterable[Tensor]) -> set[str]:
+    found = {size for tensor in tensors for size in (*(tensor.shape or ()), tensor.length or 0)}
+    return {name for size in found for name in variables(size)}
+
+
+def _deciding(trace: Trace) -> set[str]:
+    conditions = [
+        trace.condition,
+        *(check.condition for check in trace.checks),
+        *(spot.where for spot in trace.blind_spots),
+    ]
+    return _size_variables(trace.tensors.values()).union(*(condition.variables for condition in conditions))
+
+
+def _joined(conditions: Iterable[Condition]) -> Condition:
+    """As many as fit in one condition."""
+    joined = TRUE
+    for condition in conditions:
+        try:
+            joined &= condition
+        except TooComplexError:
+            break
+    return joined
+
+
+def _open_spots(path: Path) -> Iterable[BlindSpot]:
+    """A blind spot does no harm at sizes where the graph fails in any case."""
+    runs = _joined([path.always, path.condition, *path.demands])
+    is_harmless: dict[tuple[Reason, Condition], bool] = {}
+    for spot in path.blind_spots:
+        key = spot.reason, spot.where
+        if key not in is_harmless:
+            # Guards that follow an unpredictable node take for granted that it was not.
+            given = TRUE if spot.reason is Reason.UNPREDICTABLE else runs
+            is_harmless[key] = is_impossible(spot.where, given, path.least)
+        if not is_harmless[key]:
+            yield spot
+    for guard in path.guards:
+        if guard.is_guess:
+            yield BlindSpot(guard.node, Reason.STALE_SHAPE, ~guard.condition)
+        if not guard.depends_on_data and any(in_integers(part) != part for part in (guard.condition, guard.path)):
+            yield BlindSpot(guard.node, Reason.NOT_INTEGER)
+    if path.guards and _joined([*path.demands, FALSE]) != FALSE:
+        yield BlindSpot(path.guards[-1].node, Reason.TOO_COMPLEX)
+
+
+def _predict(path: Path, values: Values, are_values_ordinary: bool) -> Prediction:
+    for check in path.checks:
+        if not check.depends_on_data and not check.condition.holds(values):
+            is_unsure = check.kind == "unsure" or check.is_guess or (check.assumes_values and not are_values_ordinary)
+            return Prediction("unknown") if is_unsure else Prediction("fails", check)
+    is_blind = any(where.holds(values) for where in {spot.where for spot in path.blind_spots})
+    return Prediction("unknown" if is_blind else "runs")

@@ -1,0 +1,136 @@
+"""The operators of ai.onnx.ml, and those on text: what scikit-learn's pipelines are exported to."""
+
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.table import MICROSOFT, ML, rule
+from hypothesis_onnx.shapes.conditions import at_least, equal
+from hypothesis_onnx.shapes.node import Node
+from hypothesis_onnx.shapes.sizes import Size
+from hypothesis_onnx.shapes.tensors import Tensor, UnknownError
+
+
+def _table(node: Node, data: Tensor) -> tuple[Size, Size]:
+    """Rows and columns. A vector is one row."""
+    if data.rank not in (1, 2):
+        raise UnknownError
+    node.unsure_if(equal(data.dims[-1], 0))
+    return data.dims[0] if data.rank == 2 else 1, data.dims[-1]
+
+
+def _labels(node: Node, rows: Size) -> tuple[Tensor, int]:
+    names = node.get("classlabels_strings")
+    classes = names or node.get("classlabels_ints") or node.get("classlabels_int64s")
+    return Tensor((rows,), TensorProto.STRING if names else TensorProto.INT64), len(classes)
+
+
+@rule("Binarizer Normalizer Scaler Imputer", ML)
+def transform(node: Node, data: Tensor) -> Tensor:
+    per_column = node.get("scale") or node.get("imputed_value_floats") or node.get("imputed_value_int64s") or ()
+    _, columns = _table(node, data)
+    if node.proto.op_type == "Scaler" and len(per_column) > 1:
+        node.require_channels(columns, len(per_column))
+    return data.like(element_type=TensorProto.FLOAT if node.proto.op_type in ("Scaler", "Normalizer") else None)
+
+
+@rule("LabelEncoder CategoryMapper", ML)
+def encode(node: Node, data: Tensor) -> Tensor:
+    types = {
+        "values_strings": TensorProto.STRING,
+        "values_int64s": TensorProto.INT64,
+        "values_floats": TensorProto.FLOAT,
+    }
+    stated = [kind for name, kind in types.items() if node.get(name)]
+    stated += [node.get("values_tensor").data_type] if node.get("values_tensor") else []
+    opposite = TensorProto.INT64 if data.element_type == TensorProto.STRING else TensorProto.STRING
+    return data.like(element_type=stated[0] if stated else opposite)
+
+
+@rule("OneHotEncoder", ML)
+def one_hot_encode(node: Node, data: Tensor) -> Tensor:
+    if not node.get("zeros", 1):
+        node.may_fail()
+    return Tensor((*data.dims, len(node.get("cats_int64s") or node.get("cats_strings"))), TensorProto.FLOAT)
+
+
+@rule("ArrayFeatureExtractor", ML)
+def extract(node: Node, data: Tensor, columns: Tensor) -> Tensor:
+    node.require(at_least(columns.count, 1))
+    require_within(node, columns, 0, data.dims[-1] - 1)
+    return data.like([*(data.dims[:-1] or [1]), columns.count])
+
+
+@rule("FeatureVectorizer", ML)
+def vectorize(node: Node, *parts: Tensor) -> Tensor:
+    rows = [_table(node, part)[0] for part in parts]
+    for count in rows:
+        node.unsure_if(~equal(count, rows[0]))
+    return Tensor((rows[0], sum(node.get("inputdimensions"))), TensorProto.FLOAT)
+
+
+@rule("DictVectorizer", ML)
+def vectorize_map(node: Node, data: Tensor) -> Tensor:
+    return data.like([1, len(node.get("string_vocabulary") or node.get("int64_vocabulary"))])
+
+
+def _require_features(node: Node, data: Tensor, models: int) -> Size:
+    """Returns the number of rows."""
+    rows, columns = _table(node, data)
+    if node.proto.op_type.startswith("Tree"):
+        node.require(at_least(columns, max(node.get("nodes_featureids")) + 1))
+        return rows
+    if vectors := node.get("n_supports") or sum(node.get("vectors_per_class", ())):
+        node.unsure_if(~equal(columns, len(node.get("support_vectors")) // vectors))
+    else:
+        node.unsure_if(~equal(columns, len(node.get("coefficients")) // models))
+    return rows
+
+
+@rule("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble", ML)
+def regress(node: Node, data: Tensor) -> Tensor:
+    targets = node.get("targets") or node.get("n_targets", 1)
+    return Tensor((_require_features(node, data, targets), targets), TensorProto.FLOAT)
+
+
+@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", ML)
+def classify(node: Node, data: Tensor) -> list[Tensor]:
+    labels, classes = _labels(node, _table(node, data)[0])
+    rows = _require_features(node, data, len(node.get("intercepts", ())) or classes)
+    if node.get("vectors_per_class") and not node.get("prob_a") and classes > 2:
+        classes = classes * (classes - 1) // 2
+    return [labels, Tensor((rows, classes), TensorProto.FLOAT)]
+
+
+@rule("ZipMap", ML)
+def zip_map(node: Node, scores: Tensor) -> Tensor:
+    rows, columns = _table(node, scores)
+    node.require(equal(columns, _labels(node, rows)[1]))
+    return Tensor(None, TensorProto.FLOAT, length=rows)
+
+
+@rule("StringNormalizer")
+def normalize_text(node: Node, data: Tensor) -> Tensor:
+    *rows, count = data.dims
+    node.require(len(rows) <= 1)
+    node.require(equal(sum(rows), len(rows)) & at_least(count, 1))
+    return data.like([*rows, node.unknown(count - 1) + 1 if node.get("stopwords") else count])
+
+
+@rule("StringSplit")
+def split_text(node: Node, data: Tensor) -> list[Tensor]:
+    return [data.like([*data.dims, node.unknown()]), data.like(element_type=TensorProto.INT64)]
+
+
+@rule("Tokenizer", MICROSOFT)
+def tokenize(node: Node, data: Tensor) -> Tensor:
+    node.require(data.rank in (1, 2))
+    node.unsure_if_empty(data)
+    return data.like([*data.dims, node.unknown()])
+
+
+@rule("TfIdfVectorizer")
+def count_ngrams(node: Node, data: Tensor) -> Tensor:
+    node.require(data.rank <= 2)
+    if data.rank == 2:
+        node.require(at_least(data.dims[0], 1))
+    return Tensor((*data.dims[:-1], max(node.get("ngram_indexes")) + 1), TensorProto.FLOAT)

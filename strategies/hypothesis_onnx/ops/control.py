@@ -1,0 +1,130 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.shapes.cases import either
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, equal
+from hypothesis_onnx.shapes.elements import spread
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Node, same_shape
+from hypothesis_onnx.shapes.sizes import Expr, Size, has_unknown, maximum
+from hypothesis_onnx.shapes.tensors import Origin, Tensor, UnknownError, replaced
+
+# Each rehearsal of a body finds more of what changes from trip to trip. It is seldom more than two.
+MOST_REHEARSALS = 4
+# What exporters give as the trip count of a `while` loop is at least this.
+NO_LIMIT = 2**31 - 1
+
+
+def _truth(node: Node, tensor: Tensor) -> Condition:
+    node.require(equal(tensor.count, 1))
+    known = node.elements(tensor)[0] if tensor.is_small else None
+    return known if isinstance(known, Condition) else at_least(node.unknown(), 1)
+
+
+@rule("If")
+def branch(node: Node, condition: Tensor) -> list[Tensor]:
+    test = _truth(node, condition)
+    bodies = node.get("then_branch"), node.get("else_branch")
+    if (turn := node.subgraphs.branch(test)) is not None:
+        return node.subgraphs.run(bodies[0 if turn else 1], []) or []
+    then, otherwise = node.subgraphs.run(bodies[0], [], test), node.subgraphs.run(bodies[1], [], ~test)
+    if then is None and otherwise is None:
+        raise AlwaysFailsError
+    return [either(test, *pair) for pair in zip(then or otherwise or [], otherwise or then or [], strict=True)]
+
+
+def _carried(
+    node: Node,
+    body: onnx.GraphProto,
+    before: list[Tensor],
+    states: Sequence[Tensor],
+    after: list[Tensor],
+    where: Condition,
+) -> tuple[list[Tensor], list[Tensor] | None]:
+    """The states in a form that holds on every trip, and the body's outputs for them, which start with the states."""
+    states, skipped = list(states), len(before) // 2
+    for _ in range(MOST_REHEARSALS):
+        outputs = node.subgraphs.rehearse(body, [*before, *states, *after], where)
+        wider = [_widened(node, *pair) for pair in zip(states, outputs[skipped:] if outputs else states, strict=False)]
+        if wider == states:
+            return states, node.subgraphs.run(body, [*before, *states, *after], where)
+        states = wider
+    raise UnknownError
+
+
+def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
+    """What the two have in common."""
+    if state == changed:
+        return state
+    if state.length is not None:
+        return Tensor(None, state.element_type, length=state.length if has_unknown(state.length) else node.unknown())
+    if state.shape is None or changed.shape is None or state.rank != changed.rank:
+        return Tensor(None, state.element_type)
+    own = f"{node.proto.name}#"
+    return state.like(
+        old if node.knows(equal(old, new)) or own in str(old) else node.unknown()
+        for old, new in zip(state.shape, changed.shape, strict=True)
+    )
+
+
+def _stacked(node: Node, each: Tensor, trips: Size, axis: int = 0) -> Tensor:
+    # The kernel raises if the shape differs from trip to trip.
+    if any(map(has_unknown, each.dims)):
+        node.may_fail()
+    place = node.axis(axis, each.rank + 1)
+    return each.like([*each.dims[:place], trips, *each.dims[place:]])
+
+
+@rule("Loop")
+def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: Tensor) -> list[Tensor]:
+    starts = _truth(node, condition) if condition else TRUE
+    most = node.elements(limit)[0] if limit else NO_LIMIT
+    trips = node.reduce(maximum(most, 0)) if isinstance(most, int | Expr) else node.unknown()
+    going = Tensor(condition.shape if condition else (), TensorProto.BOOL, (TRUE,))
+
+    def walk(is_counted: bool) -> list[Tensor]:
+        trip = Tensor((), TensorProto.INT64, pattern=spread(0, trips - 1, is_reached=is_counted))
+        return [trip, going]
+
+    body, where = node.get("body"), starts & at_least(trips, 1)
+    blank = [state.like() if state.length is None else state for state in initial]
+    rehearsed = node.subgraphs.rehearse(body, [*walk(False), *blank], where)
+    is_counted = starts == TRUE and (rehearsed is None or rehearsed[0].contents == (TRUE,))
+    states, outputs = _carried(node, body, walk(is_counted), blank, [], where)
+    if not is_counted:
+        if not isinstance(trips, Expr) and trips >= NO_LIMIT:
+            node.may_fail()  # it may never end
+        trips = node.unknown(trips)
+    scanned = len(node.proto.output) - len(states)
+    if outputs is None:
+        return [*initial, *[Tensor()] * scanned]
+    if scanned:
+        node.unsure_if(equal(trips, 0))
+    return [*states, *(_stacked(node, each, trips) for each in outputs[1 + len(states) :])]
+
+
+@rule("Scan", since=9)
+def scan(node: Node, *inputs: Tensor) -> list[Tensor]:
+    count = node.get("num_scan_inputs")
+    initial, scanned = [state.like() for state in inputs[:-count]], inputs[-count:]
+    axes = [
+        node.axis(axis, each.rank) for axis, each in zip(node.get("scan_input_axes", [0] * count), scanned, strict=True)
+    ]
+    trips = scanned[0].dims[axes[0]]
+    fits = all_of(equal(each.dims[axis], trips) for each, axis in zip(scanned, axes, strict=True))
+    node.require(fits)
+    node.unsure_if_empty(*inputs)
+    slices = [each.following(replaced(each.dims, axis), None) for each, axis in zip(scanned, axes, strict=True)]
+    slices = [each if each.origin is Origin.GIVEN else each.like() for each in slices]
+    body = node.get("body")
+    outputs = node.subgraphs.run(body, [*initial, *slices], fits & at_least(trips, 1))
+    if outputs is None:
+        raise UnknownError
+    node.unsure_if(~all_of(same_shape(old.dims, new.dims) for old, new in zip(initial, outputs, strict=False)))
+    stacked = outputs[len(initial) :]
+    places = node.get("scan_output_axes", [0] * len(stacked))
+    return [*initial, *(_stacked(node, each, trips, axis) for each, axis in zip(stacked, places, strict=True))]

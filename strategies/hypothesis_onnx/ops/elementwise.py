@@ -1,0 +1,295 @@
+"""Operators that work element by element, and broadcasting."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.shapes import reals
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, cases, choose, equal, truth
+from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
+from hypothesis_onnx.shapes.node import Node
+from hypothesis_onnx.shapes.reals import Real
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, maximum, minimum, product
+from hypothesis_onnx.shapes.tensors import FLOAT_NAMES, INDEX_TYPES, Origin, Shape, Tensor, mixed_origin
+
+HIGHEST_POWER = 4
+
+
+def broadcast(node: Node, *shapes: Sequence[Size]) -> Shape:
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(functools.reduce(functools.partial(_broadcast_size, node), column) for column in columns)[::-1]
+
+
+def _broadcast_size(node: Node, first: Size, second: Size) -> Size:
+    if first == second or 1 in (first, second):
+        return first if second == 1 else second
+    node.require(equal(first, second) | equal(first, 1) | equal(second, 1))
+    for kept, other in sorted([(first, second), (second, first)], key=lambda pair: isinstance(pair[0], Expr)):
+        if node.knows(equal(other, kept) | equal(other, 1)):
+            return kept
+    return choose(equal(first, 1), second, first)
+
+
+def require_stretches(node: Node, tensor: Tensor | None, shape: Shape) -> None:
+    """Broadcasting in one direction only."""
+    if tensor is not None:
+        node.require(tensor.rank <= len(shape))
+        for size, wanted in zip(reversed(tensor.dims), reversed(shape), strict=False):
+            node.require(equal(size, wanted) | equal(size, 1))
+
+
+def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
+    """The tensor's pattern once it is broadcast to this shape."""
+    if not varies(pattern := tensor.general):
+        return pattern
+    unsure = [axis for axis in range(-tensor.rank, 0) if not node.knows(equal(tensor.dims[axis], shape[axis]))]
+    return moved(pattern, {axis: minimum(position(axis), tensor.dims[axis] - 1) for axis in unsure})
+
+
+def combine(node: Node, function: Callable[..., Element], element_type: int, *operands: Tensor) -> Tensor:
+    """Broadcast the operands, and follow their elements through the function as far as they are known."""
+    shape = operands[0].shape if len(operands) == 1 else broadcast(node, *(operand.dims for operand in operands))
+    result = Tensor(shape, element_type, origin=mixed_origin(operands))
+
+    def apply(*elements: Element) -> Element:
+        if function is _where and isinstance(elements[0], Condition) and elements[0] in (TRUE, FALSE):
+            return elements[1 if elements[0] == TRUE else 2]
+        with contextlib.suppress(TooComplexError):
+            return None if any(element is None for element in elements) else function(*elements)
+        return None
+
+    if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
+        return result
+    if result.is_small and all(
+        operand.is_small and (operand.contents or operand.pattern is None) for operand in operands
+    ):
+        with np.errstate(all="ignore"):
+            return result.holding(np.frompyfunc(apply, len(operands), 1)(*(operand.array for operand in operands)))
+    patterns = [stretched(node, operand, shape) for operand in operands]
+    if sum(map(varies, patterns)) > 1:
+        patterns = [loosened(pattern, str(index)) for index, pattern in enumerate(patterns)]
+    return result.following(shape, apply(*patterns))
+
+
+def _truncated(numerator: Size, divisor: Size) -> Size:
+    """Integer division as C has it."""
+    size = choose(at_least(divisor, 0), divisor, -divisor)
+    return choose(at_least(numerator, 0), numerator // size, -(-numerator // size)) * choose(
+        at_least(divisor, 0), 1, -1
+    )
+
+
+def _power(base: Size, exponent: Any) -> Element:
+    exponent = reals.whole(exponent)
+    return product([base] * exponent) if isinstance(exponent, int) and 0 <= exponent <= HIGHEST_POWER else None
+
+
+def arithmetic(function: str, element_type: int) -> Callable[..., Element]:
+    if element_type in FLOAT_NAMES:
+        return functools.partial(reals.real, function, FLOAT_NAMES[element_type])
+    on_integers: dict[str, Callable[..., Element]] = {**reals.WHOLE_FUNCTIONS, "div": _truncated, "pow": _power}
+    return on_integers[function] if element_type in INDEX_TYPES and function in on_integers else _nothing
+
+
+def _nothing(*elements: Element) -> Element:
+    return None
+
+
+def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
+    if numerator.element_type in (*FLOAT_NAMES, TensorProto.BFLOAT16) or divisor.origin is Origin.GIVEN:
+        return
+    if (
+        divisor.contents
+        and all(isinstance(size, int | Expr) for size in divisor.contents)
+        and divisor.origin is Origin.COMPUTED
+    ):
+        for size in node.sizes(divisor):
+            node.unsure_if(equal(size, 0) & numerator.is_empty)
+            node.require(~equal(size, 0))
+        return
+    ends = isinstance(divisor.pattern, int | Expr) and extent(divisor.pattern, divisor.dims, node.facts)
+    node.may_fail(at_most(ends.low, 0) if ends else TRUE)
+
+
+@rule("Add Sub Mul Div Pow", since=7)
+@rule("Min Max Sum Sqrt Log Exp")
+def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
+    name = node.proto.op_type.lower().replace("sum", "add")
+    function = arithmetic(name, first.element_type)
+    if name == "div":
+        _require_divisor(node, first, others[0])
+    if name in ("sqrt", "log", "exp"):
+        return combine(node, function, first.element_type, first)
+    return functools.reduce(lambda left, right: combine(node, function, first.element_type, left, right), others, first)
+
+
+@rule("Mod")
+def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
+    def remainder(left: Size, right: Size) -> Size:
+        return left - _truncated(left, right) * right if node.get("fmod") else left % right
+
+    _require_divisor(node, numerator, divisor)
+    function = remainder if numerator.element_type in INDEX_TYPES else _nothing
+    return combine(node, function, numerator.element_type, numerator, divisor)
+
+
+@rule("Neg Abs Relu Reciprocal")
+def signed(node: Node, data: Tensor) -> Tensor:
+    subtract, greater, divide = (arithmetic(name, data.element_type) for name in ("sub", "max", "div"))
+    functions: dict[str, Callable[[Element], Element]] = {
+        "Neg": lambda element: subtract(0, element),
+        "Abs": lambda element: greater(element, subtract(0, element)),
+        "Relu": lambda element: greater(element, 0),
+        "Reciprocal": lambda element: divide(1, element),
+    }
+    return combine(node, functions[node.proto.op_type], data.element_type, data)
+
+
+@rule("Sign")
+def sign(node: Node, data: Tensor) -> Tensor:
+    def of(element: Any) -> Element:
+        size = reals.whole(element)
+        return None if size is None else maximum(minimum(size, 1), -1)
+
+    return combine(node, of, data.element_type, data)
+
+
+@rule("Floor Ceil Round")
+def round_off(node: Node, data: Tensor) -> Tensor:
+    return combine(node, functools.partial(reals.rounded, node.proto.op_type.lower()), data.element_type, data)
+
+
+@rule("Clip")
+def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if node.opset < 11 or data.shape is None:
+        return data.like()
+    for function, limit in (("max", low), ("min", high)):
+        if limit is not None:
+            node.require(limit.rank <= 1)
+            node.require(equal(limit.count, 1))
+            scalar = limit.following((), limit.general)
+            data = combine(node, arithmetic(function, data.element_type), data.element_type, data, scalar)
+    return data
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Condition]] = {
+    "Equal": equal,
+    "LessOrEqual": at_most,
+    "GreaterOrEqual": at_least,
+    "Less": lambda left, right: ~at_least(left, right),
+    "Greater": lambda left, right: ~at_most(left, right),
+}
+
+
+@rule("Equal Less Greater LessOrEqual GreaterOrEqual", since=7)
+def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
+    def function(left: Any, right: Any) -> Element:
+        if isinstance(left, Condition):
+            return cases(left, right, ~right)
+        if isinstance(left, int | float) and isinstance(right, int | float):
+            is_ordered = left <= right or left > right
+            return _COMPARISONS[node.proto.op_type](int(left > right), int(left < right)) if is_ordered else FALSE
+        left, right = reals.whole(left), reals.whole(right)
+        return None if left is None or right is None else _COMPARISONS[node.proto.op_type](left, right)
+
+    result = combine(node, function, TensorProto.BOOL, first, second)
+    # Ids are compared with one number to find the padding, and ordinary ids have none.
+    finds_padding = first.origin is Origin.GIVEN and not first.is_small and second.count == 1 and second.is_constant
+    if node.proto.op_type == "Equal" and finds_padding:
+        return dataclasses.replace(result, pattern=FALSE, origin=Origin.ASSUMED)
+    return result
+
+
+@rule("And Or Xor", since=7)
+@rule("Not")
+def logic(node: Node, *operands: Tensor) -> Tensor:
+    functions: dict[str, Callable[..., Element]] = {
+        "And": Condition.__and__,
+        "Or": Condition.__or__,
+        "Xor": lambda left, right: cases(left, ~right, right),
+        "Not": Condition.__invert__,
+    }
+    return combine(node, functions[node.proto.op_type], TensorProto.BOOL, *operands)
+
+
+def _where(test: Condition, then: Any, otherwise: Any) -> Element:
+    if isinstance(then, Condition):
+        return cases(test, then, otherwise)
+    then, otherwise = reals.whole(then), reals.whole(otherwise)
+    return None if then is None or otherwise is None else choose(test, then, otherwise)
+
+
+@rule("Where")
+def where(node: Node, test: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    return combine(node, _where, then.element_type, test, then, otherwise)
+
+
+@rule("Cast CastLike", since=6)
+def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
+    target = model.element_type if model else node.get("to")
+
+    def convert(element: Any) -> Element:
+        if isinstance(element, Condition):
+            element = choose(element, 1, 0)
+        if target == TensorProto.BOOL:
+            return (
+                truth(element)
+                if isinstance(element, float)
+                else None
+                if isinstance(element, Real)
+                else ~equal(element, 0)
+            )
+        if target in FLOAT_NAMES:
+            return reals.real("cast", FLOAT_NAMES[target], element)
+        size = reals.rounded("int", element)
+        limit = 2**63 if target == TensorProto.INT64 else 2**31
+        return size if target in INDEX_TYPES and (not isinstance(size, int) or -limit <= size < limit) else None
+
+    if data.element_type == TensorProto.STRING != target:
+        node.may_fail()
+    return data if target == data.element_type else combine(node, convert, target, data)
+
+
+@rule("Identity")
+def identity(node: Node, data: Tensor) -> Tensor:
+    return data
+
+
+@rule("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Erf Sigmoid HardSigmoid HardSwish Swish Mish Gelu")
+@rule("Celu Elu Selu LeakyRelu ThresholdedRelu Softplus Softsign Shrink BitwiseNot")
+@rule("Gelu QuickGelu", MICROSOFT)
+def activation(node: Node, data: Tensor) -> Tensor:
+    return data.like()
+
+
+@rule("IsNaN IsInf RegexFullMatch")
+def test(node: Node, data: Tensor) -> Tensor:
+    return data.like(element_type=TensorProto.BOOL)
+
+
+@rule("RandomNormalLike RandomUniformLike Bernoulli")
+def random_like(node: Node, data: Tensor) -> Tensor:
+    return data.like(element_type=node.get("dtype"))
+
+
+@rule("RandomNormal RandomUniform")
+def random(node: Node) -> Tensor:
+    return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))
+
+
+@rule("Dropout")
+def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: Tensor | None = None) -> list[Tensor]:
+    return [data.like(), data.like(element_type=TensorProto.BOOL)]
+
+
+@rule("PRelu", since=7)
+@rule("Mean BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
+def broadcasting(node: Node, *operands: Tensor) -> Tensor:
+    return operands[0].like(broadcast(node, *(operand.dims for operand in operands)))

@@ -1,0 +1,225 @@
+"""The operators of com.microsoft that ONNX Runtime's optimiser and quantiser write."""
+
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.elementwise import broadcast
+from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product
+from hypothesis_onnx.ops.layout import concatenated
+from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least, at_most, equal, truth
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.sizes import Size, maximum
+from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
+
+
+def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | None, ...]:
+    """The first optional inputs. A rule knows nothing of a node that has later ones."""
+    if any(optional[count:]):
+        raise UnknownError
+    return (*optional, *[None] * count)[:count]
+
+
+@rule("BiasGelu FastGelu", MICROSOFT)
+def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
+    node.require_shape(bias, data.dims[-1])
+    return data.like()
+
+
+@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT)
+def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: Tensor | None) -> list[Tensor]:
+    node.require(data.rank in (2, 3) and skip.rank in (2, data.rank))
+    node.unsure_if_empty(data, skip)
+    node.require(same_shape(skip.dims[-2:], data.dims[-2:]))
+    if skip.rank == 3:
+        node.require(equal(skip.dims[0], data.dims[0]) | equal(skip.dims[0], 1))
+    for weight in weights:
+        node.require_shape(weight, data.dims[-1])
+    statistic = Tensor((*data.dims[:-1], 1), TensorProto.FLOAT)
+    return [data.like(), statistic, statistic, data.like()]
+
+
+@rule("EmbedLayerNormalization QEmbedLayerNormalization", MICROSOFT)
+def embed(
+    node: Node,
+    ids: Tensor,
+    segments: Tensor | None,
+    words: Tensor,
+    places: Tensor,
+    kinds: Tensor | None,
+    *rest: Tensor | None,
+) -> list[Tensor]:
+    batch, length = node.shape_of(ids, 2)
+    mask, positions = (*rest[2:], None, None)[:2]
+    node.unsure_if_empty(ids)
+    node.require_shape(segments, batch, length)
+    node.require_shape(mask, batch, length)
+    require_within(node, ids, 0, words.dims[0] - 1)
+    if positions and node.proto.op_type == "EmbedLayerNormalization":
+        node.require(any_of(same_shape(positions.dims, (rows, length)) for rows in (batch, 1)))
+        require_within(node, positions, 0, places.dims[0] - 1)
+    else:
+        node.require(at_most(length, places.dims[0]))
+    if segments and kinds:
+        require_within(node, segments, 0, kinds.dims[0] - 1)
+    output = Tensor((batch, length, words.dims[1]), TensorProto.FLOAT if len(rest) > 4 else words.element_type)
+    return [output, ids.following([batch], None), output]
+
+
+def _fits_bias(bias: Tensor, batch: Size, heads: Size, length: Size, total: Size) -> Condition:
+    return any_of(same_shape(bias.dims, (rows, parts, length, total)) for rows in (batch, 1) for parts in (heads, 1))
+
+
+@rule("Attention QAttention", MICROSOFT)
+def attention(
+    node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
+) -> list[Tensor]:
+    if node.proto.op_type == "QAttention":
+        _, _, mask, _, _, past = _padded(optional, 6)
+        added = None
+    else:
+        mask, past, added = _padded(optional, 3)
+    (batch, length, width), heads = node.shape_of(data, 3), node.get("num_heads")
+    hidden = node.get("qkv_hidden_sizes", [weights.dims[1] // 3])[-1]
+    node.require(equal(width, weights.dims[0]))
+    node.unsure_if_empty(data)
+    earlier = node.shape_of(past, 5)[3] if past else 0
+    node.require_shape(past, 2, batch, heads, earlier, hidden // heads)
+    total = earlier + length
+    if mask and mask.rank == 1:
+        node.unsure_if(~equal(mask.dims[0], batch) & ~equal(mask.dims[0], 2 * batch))
+    elif mask:
+        node.unsure_if(truth(mask.rank > 3))
+        shapes: list[Shape] = [(batch, total), (batch, 1), (1, 1), (batch, length, total)]
+        node.require(any_of(same_shape(mask.dims, shape) for shape in shapes))
+    if added:
+        node.require(_fits_bias(added, batch, heads, length, total))
+    return [
+        (bias or data).like([batch, length, hidden]),
+        (bias or data).like([2, batch, heads, total, hidden // heads]),
+    ]
+
+
+@rule("MultiHeadAttention", MICROSOFT)
+def multi_head_attention(
+    node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
+) -> list[Tensor]:
+    _, mask, added, past_key, past_value = _padded(optional, 5)
+    if not key or not value or query.rank != 3 or key.rank != value.rank or (past_key and key.rank != 3):
+        raise UnknownError
+    node.unsure_if_empty(query, key, value)
+    batch, heads, length, size = by_heads(node, query, node.get("num_heads"))
+    keys, values = by_heads(node, key, heads), by_heads(node, value, heads)
+    node.require(same_shape(keys, (batch, heads, keys[2], size)) & same_shape(values[:3], keys[:3]))
+    earlier = node.shape_of(past_key, 4)[2] if past_key else 0
+    for past in (past_key, past_value):
+        node.require_shape(past, batch, heads, earlier, size)
+    total = earlier + keys[2]
+    if mask and mask.rank == 1:
+        node.unsure_if(~equal(mask.dims[0], batch))
+    elif mask:
+        node.require(same_shape(mask.dims, (batch, total)) | same_shape(mask.dims, (batch, length, total)))
+    if added:
+        node.require(_fits_bias(added, batch, heads, length, total))
+    presents = [query.like([batch, heads, total, width]) for width in (size, values[3])]
+    return [query.like([batch, length, heads * values[3]]), *presents]
+
+
+@rule("GroupQueryAttention", MICROSOFT)
+def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
+    key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
+    if not lasts or not total_length or positions or added:
+        raise UnknownError
+    heads, key_heads = node.get("num_heads"), node.get("kv_num_heads")
+    node.unsure_if_empty(query)
+    batch, _, length, size = by_heads(node, query, heads if key else heads + 2 * key_heads)
+    node.require(equal(size % 8, 0))
+    for tensor in (key, value):
+        node.require_shape(tensor, batch, length, key_heads * size)
+    earlier = node.shape_of(past_key, 4)[2] if past_key else 0
+    for past in (past_key, past_value):
+        node.require_shape(past, batch, key_heads, earlier, size)
+    total = node.size(total_length)
+    node.require(equal(lasts.count, batch) & at_least(total, 1))
+    node.require(equal(batch, 1) | equal(length, 1) | equal(length, total))
+    if cosines:
+        node.require(at_most(total, cosines.dims[0]))
+    room = node.reduce(maximum(total, earlier))
+    if node.decide(equal(length, total)):
+        require_within(node, lasts, 0, room - 1)
+    else:
+        require_within(node, lasts, length - 1, room - 1)
+        require_within(node, lasts, length - 1, earlier + length - 1)
+    present = query.like([batch, key_heads, room, size])
+    return [query.like([batch, length, heads * size]), present, present]
+
+
+@rule("RotaryEmbedding", MICROSOFT)
+def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    node.require(data.rank in (3, 4) and cosines.rank == 2)
+    node.unsure_if_empty(data, cosines)
+    batch, length, (rows, half) = data.dims[0], data.dims[-2], cosines.dims
+    node.require(same_shape(cosines.dims, sines.dims) & at_most(length, rows))
+    size = node.get("rotary_embedding_dim") or 2 * half
+    node.unsure_if(
+        ~equal(data.dims[-1] % (node.get("num_heads") or size), 0)
+        if data.rank == 3
+        else at_most(data.dims[-1], size - 1)
+    )
+    if positions.rank < 2:
+        node.require(equal(positions.count, 1))
+        require_within(node, positions, 0, rows - length)
+    else:
+        node.require_shape(positions, batch, length)
+        require_within(node, positions, 0, rows - 1)
+    return data.like()
+
+
+@rule("FusedMatMul", MICROSOFT)
+def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
+    def turned(shape: Shape, side: str) -> Shape:
+        if node.get(f"transBatch{side}"):
+            raise UnknownError
+        return (*shape[:-2], shape[-1], shape[-2]) if node.get(f"trans{side}") and len(shape) > 1 else shape
+
+    return left.like(matrix_product(node, turned(left.dims, "A"), turned(right.dims, "B")))
+
+
+@rule("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT)
+def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *others: Tensor | None) -> Tensor:
+    return scale.like(matrix_product(node, left.dims, right.dims))
+
+
+@rule("MatMulNBits MatMulBnb4", MICROSOFT)
+def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
+    return left.like(matrix_product(node, left.dims, (node.get("K"), node.get("N"))))
+
+
+@rule("QGemm", MICROSOFT)
+def gemm_quantized(
+    node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor | None
+) -> Tensor:
+    _, _, bias, _, output_zero = _padded(others, 5)
+    return (output_zero or scale).like(gemm(node, left, right, bias).dims)
+
+
+@rule("QLinearAdd QLinearMul", MICROSOFT)
+def combine_quantized(
+    node: Node, left: Tensor, scale: Tensor, zero: Tensor | None, right: Tensor, *others: Tensor | None
+) -> Tensor:
+    return left.like(broadcast(node, left.dims, right.dims))
+
+
+@rule("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", MICROSOFT)
+def activate_quantized(node: Node, data: Tensor, *quantization: Tensor | None) -> Tensor:
+    return data.like()
+
+
+@rule("QLinearWhere", MICROSOFT)
+def where_quantized(node: Node, test: Tensor, then: Tensor, *others: Tensor) -> Tensor:
+    return then.like(broadcast(node, test.dims, then.dims, others[2].dims))
+
+
+@rule("QLinearConcat", MICROSOFT)
+def concat_quantized(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor) -> Tensor:
+    return concatenated(node, triples[::3], node.axis(node.get("axis"), triples[0].rank)).like()

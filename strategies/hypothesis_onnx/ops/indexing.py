@@ -1,0 +1,178 @@
+"""Operators that read or write at indices, and those that find indices."""
+
+import dataclasses
+
+import numpy as np
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.layout import shuffled, sliced
+from hypothesis_onnx.ops.ranges import require_index, require_within
+from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.shapes.conditions import all_of, at_least, at_most, choose, equal
+from hypothesis_onnx.shapes.elements import loosened, moved, position, spread, varies
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.sizes import Expr, Size
+from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, mixed_origin, replaced
+
+
+def indices_below(size: Size, shape: Shape) -> Tensor:
+    return Tensor(element_type=TensorProto.INT64).following(shape, spread(0, size - 1))
+
+
+def _picked(node: Node, data: Tensor, shape: Shape) -> Tensor:
+    """Some of the data's elements."""
+    return data.following(shape, loosened(shuffled(node, data)))
+
+
+@rule("Gather")
+def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
+    axis = node.axis(node.get("axis", 0), data.rank)
+    size, shape = data.dims[axis], replaced(data.dims, axis, *indices.dims)
+    require_index(node, indices, size)
+    is_fixed = indices.origin is Origin.COMPUTED and all(type(index) is int for index in indices.contents or [None])
+    if data.contents and is_fixed:
+        return data.holding(np.take(data.array, indices.array.astype(np.int64), axis))
+    index = indices.general
+    if not varies(data.general) or not isinstance(index, int | Expr):
+        return _picked(node, data, shape)
+    if node.knows(at_most(index, -1)):
+        index += size
+    elif not node.knows(at_least(index, 0)):
+        return _picked(node, data, shape)
+    after = data.rank - axis - 1
+    shifted = moved(loosened(index, "i"), {place: position(place - after) for place in range(-indices.rank, 0)})
+    assert isinstance(shifted, int | Expr)
+    positions = {old - data.rank: position(old - len(shape)) for old in range(axis)} | {axis - data.rank: shifted}
+    result = dataclasses.replace(data, origin=mixed_origin([data, indices]))
+    return result.following(shape, moved(loosened(data.general), positions))
+
+
+@rule("GatherBlockQuantized", MICROSOFT)
+def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
+    axis = node.axis(node.get("gather_axis", 0), data.rank)
+    require_index(node, indices, data.dims[axis])
+    *shape, packed = replaced(data.dims, axis, *indices.dims)
+    return scales.like([*shape, packed * (8 // node.get("bits", 4) if data.element_type == TensorProto.UINT8 else 1)])
+
+
+def _require_elements(node: Node, data: Tensor, indices: Tensor) -> int:
+    axis = node.axis(node.get("axis", 0), data.rank)
+    node.require(indices.rank == data.rank)
+    node.require(all_of(map(at_most, replaced(indices.dims, axis), replaced(data.dims, axis))))
+    require_index(node, indices, data.dims[axis])
+    return axis
+
+
+@rule("GatherElements")
+def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
+    _require_elements(node, data, indices)
+    return _picked(node, data, indices.dims)
+
+
+@rule("ScatterElements Scatter")
+def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    node.require(same_shape(indices.dims, updates.dims))
+    _require_elements(node, data, indices)
+    return data.like()
+
+
+def _require_coordinates(node: Node, data: Tensor, indices: Tensor, first_axis: int) -> Shape:
+    """The last axis of the indices holds one coordinate for each of some axes. Returns the shape that they pick."""
+    (depth,) = node.constants(Tensor((1,), contents=indices.dims[-1:]))
+    node.require(first_axis + depth <= data.rank)
+    node.unsure_if(data.is_empty & ~indices.is_empty)
+    for column in range(depth):
+        coordinates = indices if depth == 1 else sliced(indices, indices.rank - 1, column, 1).mapped(node.reduce)
+        require_index(node, coordinates, data.dims[first_axis + column])
+    return (*indices.dims[:-1], *data.dims[first_axis + depth :])
+
+
+@rule("GatherND")
+def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
+    batch_rank = node.get("batch_dims", 0)
+    node.unsure_if(~same_shape(data.dims[:batch_rank], indices.dims[:batch_rank]))
+    return _picked(node, data, _require_coordinates(node, data, indices, batch_rank))
+
+
+@rule("ScatterND")
+def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    node.require(same_shape(updates.dims, _require_coordinates(node, data, indices, 0)))
+    is_plain = (
+        node.get("reduction", "none") == "none"
+        and updates.is_small
+        and mixed_origin([data, indices, updates]) is Origin.COMPUTED
+    )
+    if is_plain and data.contents and all(type(index) is int for index in indices.contents or [None]):
+        array = data.array
+        array[tuple(np.moveaxis(indices.array.astype(np.int64), -1, 0))] = updates.array[()]
+        return data.holding(array)
+    return data.like()
+
+
+@rule("TensorScatter")
+def tensor_scatter(node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None) -> Tensor:
+    axis = node.axis(node.get("axis", -2), cache.rank)
+    node.require(same_shape(replaced(cache.dims, axis), replaced(update.dims, axis)))
+    node.require(at_most(update.dims[axis], cache.dims[axis]))
+    node.require_shape(starts, cache.dims[0])
+    node.unsure_if_empty(cache, update)
+    if starts and node.get("mode", "linear") == "linear":
+        require_within(node, starts, 0, cache.dims[axis] - update.dims[axis])
+    return cache.like()
+
+
+@rule("OneHot")
+def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
+    node.require(at_least(classes, 1) & equal(values.count, 2))
+    node.unsure_if_empty(indices)
+    return values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
+
+
+@rule("TopK")
+def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
+    axis = node.axis(node.get("axis", -1), data.rank)
+    node.require_shape(k, 1)
+    count = node.new_shape(k)[0] if k else node.get("k")
+    node.require(at_most(count, data.dims[axis]))
+    shape = replaced(data.dims, axis, count)
+    return [_picked(node, data, shape), indices_below(data.dims[axis], shape)]
+
+
+@rule("NonZero")
+def non_zero(node: Node, data: Tensor) -> Tensor:
+    rank, pattern = max(data.rank, 1), data.general
+    # Older exporters write arange(n) as the places of n ones.
+    if data.rank == 1 and data.origin is Origin.COMPUTED and isinstance(pattern, int | float) and pattern:
+        return Tensor(element_type=TensorProto.INT64).following((1, data.count), position(-1))
+    last: Size = 0
+    for axis, size in enumerate(data.dims):
+        last = choose(at_least(position(-2), axis), spread(0, size - 1, tag=str(axis)), last)
+    return Tensor(element_type=TensorProto.INT64).following((rank, node.unknown(data.count)), last)
+
+
+@rule("Compress")
+def compress(node: Node, data: Tensor, keep: Tensor) -> Tensor:
+    if node.get("axis") is None:
+        return data.like([node.unknown(data.count)])
+    axis = node.axis(node.get("axis"), data.rank)
+    return data.with_size(axis, node.unknown(data.dims[axis]))
+
+
+@rule("Unique")
+def unique(node: Node, data: Tensor) -> list[Tensor]:
+    node.unsure_if_empty(data)
+    shape = (data.count,) if node.get("axis") is None else data.dims
+    axis = node.axis(node.get("axis", 0), len(shape))
+    count = node.unknown(shape[axis] - 1) + 1
+    places, inverse = indices_below(shape[axis], (count,)), indices_below(count, (shape[axis],))
+    return [data.like(replaced(shape, axis, count)), places, inverse, places.like()]
+
+
+@rule("NonMaxSuppression")
+def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
+    batch, classes, count = node.shape_of(scores, 3)
+    node.require(same_shape(node.shape_of(boxes, 3), (batch, count, 4)))
+    columns = [spread(0, size - 1, tag=str(column)) for column, size in enumerate((batch, classes, count))]
+    pattern = choose(at_least(position(-1), 2), columns[2], choose(at_least(position(-1), 1), columns[1], columns[0]))
+    return Tensor(element_type=TensorProto.INT64).following((node.unknown(batch * classes * count), 3), pattern)

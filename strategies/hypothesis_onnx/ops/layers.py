@@ -1,0 +1,236 @@
+"""Products of matrices, normalisation, quantisation, recurrent layers and attention."""
+
+import collections
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
+from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.sizes import Size, product
+from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
+
+
+def matrix_product(node: Node, left: Shape, right: Shape) -> Shape:
+    node.require(len(left) > 0 and len(right) > 0)
+    node.require(equal(left[-1], right[-2 if len(right) > 1 else 0]))
+    return (*broadcast(node, left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+
+
+@rule("MatMul")
+def matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
+    return left.like(matrix_product(node, left.dims, right.dims))
+
+
+@rule("MatMulInteger")
+def matmul_integer(node: Node, left: Tensor, right: Tensor, *zeros: Tensor | None) -> Tensor:
+    return Tensor(matrix_product(node, left.dims, right.dims), TensorProto.INT32)
+
+
+@rule("QLinearMatMul")
+def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor) -> Tensor:
+    return others[-1].like(matrix_product(node, left.dims, right.dims))
+
+
+@rule("Gemm", since=7)
+@rule("FusedGemm", MICROSOFT)
+def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows, inner = node.shape_of(left, 2)[:: -1 if node.get("transA") else 1]
+    depth, columns = node.shape_of(right, 2)[:: -1 if node.get("transB") else 1]
+    node.require(equal(inner, depth))
+    require_stretches(node, bias, (rows, columns))
+    return left.like([rows, columns])
+
+
+@rule("Einsum")
+def einsum(node: Node, *operands: Tensor) -> Tensor:
+    terms, arrow, wanted = node.get("equation").replace(" ", "").replace("...", ".").partition("->")
+    node.unsure_if_empty(*operands)
+    sizes: dict[str, Shape] = {}
+    for term, operand in zip(terms.split(","), operands, strict=True):
+        hidden = operand.rank - len(term) + 1
+        node.require(hidden >= 0 if "." in term else hidden == 1)
+        rest, own = operand.dims, dict[str, Shape]()
+        for letter in term:
+            part, rest = (rest[:hidden], rest[hidden:]) if letter == "." else (rest[:1], rest[1:])
+            node.require(same_shape(own.setdefault(letter, part), part))
+            if len(sizes.get(letter, part)) != len(part):
+                raise UnknownError
+            sizes[letter] = broadcast(node, sizes.get(letter, part), part)
+    if not arrow:
+        wanted = "".join(
+            sorted(letter for letter, count in collections.Counter(terms).items() if count == 1 or letter == ".")
+        )
+    return operands[0].like(size for letter in wanted for size in sizes.get(letter, ()))
+
+
+@rule("Det")
+def determinant(node: Node, data: Tensor) -> Tensor:
+    node.require(equal(data.dims[-1], data.dims[-2]))
+    node.unsure_if_empty(data)
+    return data.like(data.dims[:-2])
+
+
+def _require_per_channel(node: Node, data: Tensor, weights: Sequence[Tensor]) -> None:
+    for weight in weights:
+        node.require_channels(data.dims[1] if data.rank > 1 else 1, *node.shape_of(weight, 1))
+
+
+@rule("BatchNormalization", since=9)
+def batch_normalization(node: Node, data: Tensor, *weights: Tensor) -> list[Tensor]:
+    _require_per_channel(node, data, weights)
+    return [data.like(), *(weight.like() for weight in weights)]
+
+
+@rule("InstanceNormalization")
+def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
+    node.require(data.rank >= 3)
+    _require_per_channel(node, data, weights)
+    if data.element_type != TensorProto.FLOAT:
+        node.unsure_if_empty(data)
+    return data.like()
+
+
+@rule("GroupNormalization", since=21)
+def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
+    node.unsure_if_empty(data)
+    node.unsure_if(~equal(data.dims[1], weights[0].count))
+    return data.like()
+
+
+@rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
+def layer_normalization(node: Node, data: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    axis = node.axis(node.get("axis", -1), data.rank)
+    node.require(at_least(product(data.dims[axis:]), 1))
+    for weight in (scale, bias):
+        require_stretches(node, weight, data.dims)
+    statistic = Tensor((*data.dims[:axis], *[1] * (data.rank - axis)), TensorProto.FLOAT)
+    return [data.like(), statistic, statistic]
+
+
+@rule("LRN MeanVarianceNormalization")
+def local_normalization(node: Node, data: Tensor) -> Tensor:
+    if data.rank != 4:
+        raise UnknownError
+    node.unsure_if_empty(data)
+    return data.like()
+
+
+def _require_scales(node: Node, data: Tensor, scale: Tensor) -> None:
+    if scale.count == 1 and not node.get("block_size"):
+        return
+    axis = node.axis(node.get("axis", 1), data.rank)
+    if block := node.get("block_size"):
+        node.require_shape(scale, *replaced(data.dims, axis, (data.dims[axis] + block - 1) // block))
+    elif not node.decide(equal(scale.count, 1)):
+        node.require_channels(data.dims[axis], *node.shape_of(scale, 1))
+
+
+def _require_zeros(node: Node, scale: Tensor, zero: Tensor | None) -> None:
+    if zero:
+        node.require(equal(zero.count, 1) if scale.count == 1 else same_shape(zero.dims, scale.dims))
+
+
+@rule("QuantizeLinear")
+@rule("QuantizeLinear", MICROSOFT)
+def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    _require_scales(node, data, scale)
+    _require_zeros(node, scale, zero)
+    return data.like(element_type=zero.element_type if zero else node.get("output_dtype") or TensorProto.UINT8)
+
+
+@rule("DequantizeLinear")
+@rule("DequantizeLinear", MICROSOFT)
+def dequantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    _require_scales(node, data, scale)
+    _require_zeros(node, scale, zero)
+    return data.like(element_type=node.get("output_dtype") or scale.element_type)
+
+
+@rule("DynamicQuantizeLinear")
+def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
+    return [data.like(element_type=TensorProto.UINT8), Tensor((), TensorProto.FLOAT), Tensor((), TensorProto.UINT8)]
+
+
+@rule("LSTM GRU RNN", since=7)
+@rule("DynamicQuantizeLSTM", MICROSOFT)
+def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
+    bias, lengths, *states = (*optional, None, None)[:4]
+    if node.get("layout"):
+        raise UnknownError
+    (length, batch, features), hidden = node.shape_of(data, 3), node.get("hidden_size")
+    directions = 2 if node.get("direction") == "bidirectional" else 1
+    fixed = [size for tensor in (weights, feedback, bias) if tensor for size in tensor.dims]
+    if not all(isinstance(size, int) for size in fixed):
+        raise UnknownError
+    node.require_channels(features, weights.dims[1 if node.proto.domain == MICROSOFT else 2])
+    node.require_shape(lengths, batch)
+    for state in states:
+        node.require_shape(state, directions, batch, hidden)
+    if lengths:
+        node.unsure_if_empty(data)
+        require_within(node, lengths, 0, length)
+    elif node.proto.op_type in ("LSTM", "GRU"):
+        node.unsure_if(equal(length, 0))
+        node.crashes_if(equal(batch, 0))
+    else:
+        node.unsure_if_empty(data)
+    state = data.like([directions, batch, hidden])
+    return [data.like([length, *state.dims]), state, state]
+
+
+def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
+    """Batch, heads, length and head size, from that or from batch, length and width."""
+    if tensor.rank == 4:
+        return tensor.dims
+    batch, length, width = node.shape_of(tensor, 3)
+    if not heads:
+        raise UnknownError
+    node.require(equal(width % heads, 0))
+    return batch, heads, length, width // heads
+
+
+@rule("Attention")
+def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
+    mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
+    node.unsure_if_empty(query, key, value)
+    batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
+    key_batch, key_heads, new, key_size = by_heads(node, key, node.get("kv_num_heads"))
+    *value_sides, value_size = by_heads(node, value, node.get("kv_num_heads"))
+    past: Size = node.shape_of(past_key, 4)[2] if past_key else 0
+    fits = same_shape((key_batch, key_size), (batch, size)) & same_shape(value_sides, (batch, key_heads, new))
+    fits &= equal(heads % key_heads, 0)
+    for cache, width in ((past_key, size), (past_value, value_size)):
+        fits &= same_shape(cache.dims, (batch, key_heads, past, width)) if cache else fits
+    if mask:
+        fits &= equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
+        for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
+            fits &= equal(given, wanted) | equal(given, 1)
+    # The kernel checks only some of this, and which part differs from release to release.
+    node.unsure_if(~fits)
+    if filled:
+        node.require_shape(filled, batch)
+        require_within(node, filled, 0, past + new)
+    shape = (batch, heads, length, value_size) if query.rank == 4 else (batch, length, heads * value_size)
+    presents = [query.like([batch, key_heads, past + new, width]) for width in (size, value_size)]
+    return [query.like(shape), *presents, query.like([batch, heads, length, past + new])]
+
+
+@rule("RotaryEmbedding")
+def rotary_embedding(
+    node: Node, data: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None
+) -> Tensor:
+    node.unsure_if_empty(data, cosines)
+    batch, _, length, size = by_heads(node, data, node.get("num_heads"))
+    node.require(same_shape(cosines.dims, sines.dims))
+    node.unsure_if(~equal(2 * cosines.dims[-1], node.get("rotary_embedding_dim") or size))
+    if positions:
+        node.require_shape(positions, batch, length)
+        node.require(at_most(length, node.shape_of(cosines, 2)[0]))
+        require_within(node, positions, 0, cosines.dims[0] - 1)
+    else:
+        node.require(same_shape(cosines.dims[:-1], (batch, length)))
+    return data.like()

@@ -1,0 +1,332 @@
+"""Operators that make shapes, or move elements without computing new ones."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.elementwise import broadcast, stretched
+from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.shapes import reals
+from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, truth
+from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, spread, varies
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.products import Comparison
+from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum, product
+from hypothesis_onnx.shapes.tensors import Tensor, integers, mixed_origin, replaced, stored
+
+# Exporters write "to the end" as the largest int64 or int32, or as this.
+FAR_END = 10**9
+# A Concat of more parts than this is not followed element by element.
+MOST_PATTERN_PARTS = 6
+
+
+@rule("Shape")
+def shape(node: Node, data: Tensor) -> Tensor:
+    return integers(data.dims[node.get("start") : node.get("end")])
+
+
+@rule("Size")
+def size(node: Node, data: Tensor) -> Tensor:
+    return integers(data.count)
+
+
+@rule("Constant")
+def constant(node: Node) -> Tensor:
+    """Only text and sparse constants get here."""
+    if sparse := node.get("sparse_value"):
+        return Tensor(tuple(sparse.dims), sparse.values.data_type)
+    return Tensor(np.shape(node.get("value_strings", "")), TensorProto.STRING)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(node: Node, sizes: Tensor) -> Tensor:
+    value = stored(node.get("value")) if node.get("value") else Tensor((), TensorProto.FLOAT, (0.0,))
+    return value.following(node.new_shape(sizes), value.general)
+
+
+@rule("Range")
+def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    numbers = [node.elements(tensor)[0] for tensor in (start, limit, delta)]
+    first, last, step = (None if item is None or isinstance(item, Condition) else reals.whole(item) for item in numbers)
+    if all(isinstance(number, int | float) for number in numbers) and None in (first, last, step):
+        low, high, stride = (node.constants(tensor)[0] for tensor in (start, limit, delta))
+        return start.like([max(int(np.ceil((high - low) / stride)), 0)])
+    if first is None or last is None or step is None:
+        node.may_fail(truth(not isinstance(numbers[2], int | float) or numbers[2] == 0))
+        return start.like([node.unknown()])
+    node.require(~equal(step, 0))
+    count = -((first - last) // step) if node.decide(at_least(step, 0)) else -((last - first) // -step)
+    return start.like().following([maximum(count, 0)], first + step * position(-1))
+
+
+def rearranged(node: Node, data: Tensor, shape: Sequence[Size]) -> Tensor:
+    """The same elements in the same order."""
+    result = data.following(shape, None)
+    if data.contents and result.is_small:
+        return dataclasses.replace(result, contents=data.contents)
+    pattern = data.general
+    if not varies(pattern):
+        return data.following(shape, pattern)
+    old, new = ([axis for axis in range(-len(sizes), 0) if sizes[axis] != 1] for sizes in (data.dims, shape))
+    if node.knows(same_shape((data.dims[axis] for axis in old), (shape[axis] for axis in new))):
+        return data.following(shape, moved(pattern, dict(zip(old, map(position, new), strict=True))))
+    return data.following(shape, shuffled(node, data))
+
+
+def shuffled(node: Node, data: Tensor) -> Element:
+    """A pattern for all the same elements, in any order."""
+    pattern = data.general
+    if not varies(pattern):
+        return pattern
+    ends = isinstance(pattern, Expr) and extent(pattern, data.dims, node.facts)
+    return spread(*ends) if ends else None
+
+
+@rule("Reshape", since=5)
+def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
+    node.require(target.rank == 1)
+    if data.shape is None or None in node.elements(target):
+        node.may_fail()
+        return data.following(
+            [size if isinstance(size, int) and size > 0 else node.unknown() for size in node.elements(target)], None
+        )
+    sizes = node.sizes(target)
+    for axis, size in enumerate(sizes if not node.get("allowzero") else ()):
+        is_own = axis < data.rank and size == data.dims[axis]
+        if not is_own and node.decide(equal(size, 0)):
+            node.require(axis < data.rank)
+            sizes[axis] = data.dims[axis]
+    node.require(all_of(at_least(size, -1) for size in sizes if size not in data.dims))
+    inferred = [axis for axis, size in enumerate(sizes) if size not in data.dims and node.decide(equal(size, -1))]
+    node.require(len(inferred) <= 1)
+    if inferred:
+        sizes[inferred[0]] = _inferred_size(node, data, replaced(sizes, inferred[0]))
+    else:
+        node.require(Comparison(data.dims, sizes, node.facts).is_equal)
+    return rearranged(node, data, sizes)
+
+
+def _inferred_size(node: Node, data: Tensor, others: Sequence[Size]) -> Size:
+    has_zero = any_of(equal(size, 0) for size in others)
+    if node.get("allowzero"):
+        node.unsure_if(has_zero & data.is_empty)
+    node.require(~has_zero)
+    comparison = Comparison(data.dims, others, node.facts)
+    count, divisor = comparison.reduced
+    node.require(equal(count % divisor, 0))
+    return count // divisor
+
+
+@rule("Flatten")
+def flatten(node: Node, data: Tensor) -> Tensor:
+    axis = node.get("axis", 1)
+    node.require(-data.rank <= axis <= data.rank)
+    return rearranged(node, data, [product(data.dims[:axis]), product(data.dims[axis:])])
+
+
+@rule("Squeeze")
+def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    dropped = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", [])]
+    node.require(all_of(equal(data.dims[axis], 1) for axis in dropped))
+    dropped = dropped or [axis for axis, size in enumerate(data.dims) if node.decide(equal(size, 1))]
+    ones = dataclasses.replace(data, shape=tuple(1 if axis in dropped else size for axis, size in enumerate(data.dims)))
+    ones = ones if data.contents else data.following(ones.dims, data.pattern)
+    return rearranged(node, ones, [size for axis, size in enumerate(data.dims) if axis not in dropped])
+
+
+@rule("Unsqueeze")
+def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    wanted = node.constants(axes, "axes")
+    rank = data.rank + len(wanted)
+    added = {node.axis(axis, rank) for axis in wanted}
+    node.require(len(added) == len(wanted))
+    sizes = iter(data.dims)
+    return rearranged(node, data, [1 if axis in added else next(sizes) for axis in range(rank)])
+
+
+@rule("Transpose")
+def transpose(node: Node, data: Tensor) -> Tensor:
+    order = node.get("perm") or range(data.rank)[::-1]
+    sizes, rank = node.shape_of(data, len(order)), len(order)
+    if data.contents:
+        return data.holding(data.array.transpose(order))
+    positions = {old - rank: position(new - rank) for new, old in enumerate(order)}
+    return data.following((sizes[axis] for axis in order), moved(data.pattern, positions))
+
+
+@rule("Expand")
+def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
+    result = data.like(broadcast(node, data.dims, node.new_shape(target)))
+    if data.contents and result.is_small:
+        return data.holding(np.broadcast_to(data.array, result.array.shape))
+    return data.following(result.dims, stretched(node, data, result.dims))
+
+
+@rule("Tile", since=6)
+def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
+    counts = node.new_shape(repeats)
+    node.require(repeats.rank == 1 and len(counts) == data.rank)
+    result = data.like(size * count for size, count in zip(data.dims, counts, strict=True))
+    if data.contents and result.is_small:
+        return data.holding(np.tile(data.array, node.constants(repeats)))
+    keeps_places = all(1 in pair for pair in zip(data.dims, counts, strict=True))
+    return data.following(result.dims, data.general if keeps_places else shuffled(node, data))
+
+
+@rule("Concat", since=4)
+def concat(node: Node, *parts: Tensor) -> Tensor:
+    axis = node.axis(node.get("axis"), parts[0].rank)
+    node.require(all(part.rank == parts[0].rank for part in parts))
+    return concatenated(node, parts, axis)
+
+
+def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
+    sides = [replaced(part.dims, axis) for part in parts]
+    length = sum(part.dims[axis] for part in parts)
+    model = parts[0]
+    if not all(node.knows(same_shape(side, sides[0])) for side in sides):
+        # The kernel does not look at empty parts. It leaves their share of the result as it finds it.
+        filled = [part for part in parts if not node.decide(part.is_empty)]
+        model = filled[0] if filled else model
+        node.require(all_of(same_shape(replaced(part.dims, axis), replaced(model.dims, axis)) for part in filled))
+        return Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))
+    result = Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))
+    if result.is_small and all(part.is_small for part in parts):
+        return result.holding(np.concatenate([part.array for part in parts], axis))
+    return result.following(result.dims, _joined_pattern(parts, axis - result.rank))
+
+
+def _joined_pattern(parts: Sequence[Tensor], axis: int) -> Element:
+    patterns = [part.general for part in parts]
+    if len(set(patterns)) == 1 and not varies(patterns[0]):
+        return patterns[0]
+    joined: Element = None
+    starts = itertools.accumulate((part.dims[axis] for part in parts), initial=0)
+    for index, (pattern, start) in enumerate(zip(patterns, starts, strict=False)):
+        pattern = moved(loosened(pattern, str(index)), {axis: position(axis) - start})
+        if not isinstance(pattern, int | Expr) or index == MOST_PATTERN_PARTS:
+            return None
+        joined = choose(at_least(position(axis), start), pattern, joined) if isinstance(joined, int | Expr) else pattern
+    return joined
+
+
+def sliced(data: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
+    if data.contents and isinstance(start, int) and isinstance(count, int):
+        return data.holding(np.take(data.array, np.arange(count) * step + start, axis))
+    place = axis - data.rank
+    pattern = moved(loosened(data.general), {place: start + step * position(place)})
+    return data.following(replaced(data.dims, axis, count), pattern)
+
+
+@rule("Slice")
+def slice_(
+    node: Node,
+    data: Tensor,
+    starts: Tensor | None = None,
+    ends: Tensor | None = None,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    node.require(data.rank > 0 and all(given.rank == 1 for given in (starts, ends, axes, steps) if given))
+    firsts = node.elements(starts) if starts else node.get("starts")
+    lasts = node.elements(ends) if ends else node.get("ends")
+    places = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", range(len(firsts)))]
+    strides = node.constants(steps, default=[1] * len(firsts))
+    node.require(len(firsts) == len(lasts) == len(set(places)) == len(places) == len(strides) and 0 not in strides)
+    for axis, first, last, step in zip(places, firsts, lasts, strides, strict=True):
+        size = data.dims[axis]
+        if not isinstance(first, int | Expr) or not isinstance(last, int | Expr):
+            data = data.following(replaced(data.dims, axis, node.unknown(size)), loosened(shuffled(node, data)))
+        elif step > 0:
+            start, end = _place(node, first, size, 0, size), _place(node, last, size, 0, size)
+            data = sliced(data, axis, start, node.reduce(maximum((end - start + step - 1) // step, 0)), step)
+        else:
+            # The kernel reads the largest int as "to the end" in either direction.
+            end = -1 if last in (2**31 - 1, 2**63 - 1) else _place(node, last, size, -1, size - 1)
+            start = _place(node, first, size, 0, size - 1)
+            data = sliced(data, axis, start, node.reduce(maximum((start - end - step - 1) // -step, 0)), step)
+    return data
+
+
+def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> Size:
+    if isinstance(index, int) and abs(index) >= FAR_END:
+        return highest if index > 0 else minimum(lowest, highest)
+    index = index + size if node.decide(at_most(index, -1)) else index
+    return node.reduce(minimum(node.reduce(maximum(index, lowest)), highest))
+
+
+@rule("Split", since=2)
+def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
+    axis, pieces = node.axis(node.get("axis", 0), data.rank), len(node.proto.output)
+    size = data.dims[axis]
+    if sizes := node.new_shape(lengths) if lengths else node.get("split"):
+        node.require(len(sizes) == pieces)
+        node.require(equal(sum(sizes), size))
+    elif node.get("num_outputs"):
+        each = (size + pieces - 1) // pieces
+        sizes = [*[each] * (pieces - 1), size - each * (pieces - 1)]
+        node.require(at_least(size, pieces))
+        node.unsure_if(at_most(sizes[-1], -1))
+    else:
+        node.require(equal(size % pieces, 0))
+        sizes = [size // pieces] * pieces
+    return [sliced(data, axis, *piece) for piece in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
+
+
+@rule("Pad", since=2)
+def pad(
+    node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
+) -> Tensor:
+    amounts = node.sizes(pads) if pads else node.get("pads")
+    places = [node.axis(axis, data.rank) for axis in node.constants(axes, default=range(data.rank))]
+    node.require(data.rank > 0 and len(amounts) == 2 * len(places))
+    sizes, mode = list(data.dims), node.get("mode", "constant")
+    if mode != "constant":
+        node.unsure_if_empty(data)
+    for axis, before, after in zip(places, amounts, amounts[len(places) :], strict=False):
+        kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)
+        sizes[axis] += before + after
+        node.require(at_least(sizes[axis], 0))
+        node.unsure_if(at_most(kept, -1 if mode == "constant" else 0))
+        if mode == "reflect":
+            node.require(at_most(before, kept - 1) & at_most(after, kept - 1))
+    return data.like(sizes)
+
+
+@rule("DepthToSpace")
+def depth_to_space(node: Node, data: Tensor) -> Tensor:
+    (batch, channels, height, width), block = node.shape_of(data, 4), node.get("blocksize")
+    node.require(equal(channels % block**2, 0))
+    return data.like([batch, channels // block**2, height * block, width * block])
+
+
+@rule("SpaceToDepth")
+def space_to_depth(node: Node, data: Tensor) -> Tensor:
+    (batch, channels, height, width), block = node.shape_of(data, 4), node.get("blocksize")
+    node.require(equal(height % block, 0) & equal(width % block, 0))
+    return data.like([batch, channels * block**2, height // block, width // block])
+
+
+@rule("Trilu")
+def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor:
+    node.require(data.rank >= 2)
+    if diagonal:
+        node.require(equal(diagonal.count, 1))
+    return data.like()
+
+
+@rule("EyeLike")
+def eye_like(node: Node, data: Tensor) -> Tensor:
+    return data.like(node.shape_of(data, 2), node.get("dtype"))
+
+
+@rule("ReverseSequence")
+def reverse_sequence(node: Node, data: Tensor, lengths: Tensor) -> Tensor:
+    node.require_shape(lengths, data.dims[node.get("batch_axis", 1)])
+    node.unsure_if_empty(data)
+    require_within(node, lengths, 0, data.dims[node.get("time_axis", 0)])
+    return data.like()

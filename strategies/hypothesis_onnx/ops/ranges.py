@@ -1,0 +1,42 @@
+"""What a kernel demands of the values of an index, as a guard on sizes where sizes decide those values."""
+
+import contextlib
+
+from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, at_most
+from hypothesis_onnx.shapes.elements import extent, position
+from hypothesis_onnx.shapes.node import Marks, Node
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError
+from hypothesis_onnx.shapes.tensors import Origin, Tensor
+
+
+def require_index(node: Node, indices: Tensor, size: Size, unless: Condition = FALSE) -> None:
+    require_within(node, indices, -size, size - 1, unless)
+
+
+def require_within(node: Node, values: Tensor, low: Size, high: Size, unless: Condition = FALSE) -> None:
+    """The kernel raises if any element is outside low..high."""
+    unless |= values.is_empty
+    marks = Marks(assumes_values=values.origin is Origin.ASSUMED)
+    listed = [element for element in values.contents or () if isinstance(element, int | Expr)]
+    if values.origin is Origin.GIVEN:
+        node.require(unless | at_most(low, high))
+    elif listed and len(listed) == values.count:
+        node.require(
+            unless | all_of(at_least(size, low) & at_most(size, high) for size in dict.fromkeys(listed)), marks
+        )
+    elif not isinstance(pattern := values.pattern, int | Expr):
+        node.may_fail(~unless)
+    elif (ends := extent(pattern, values.dims, node.facts.given(~unless))) and ends.is_reached:
+        node.require(unless | (at_least(ends.low, low) & at_most(ends.high, high)), marks)
+    else:
+        is_safe = unless | (at_least(ends.low, low) & at_most(ends.high, high)) if ends else unless
+        if not node.knows(is_safe) and not _is_always_within(node, values, pattern, low, high):
+            node.may_fail(~is_safe)
+
+
+def _is_always_within(node: Node, values: Tensor, pattern: Size, low: Size, high: Size) -> bool:
+    """Case by case, which sees that a bucket of relative positions is small whichever way it was computed."""
+    inside = all_of(at_most(position(axis), values.dims[axis] - 1) for axis in range(-values.rank, 0))
+    with contextlib.suppress(TooComplexError):
+        return node.facts.given(inside).implies(at_least(pattern, low) & at_most(pattern, high))
+    return False

@@ -1,0 +1,78 @@
+"""Operators that sum or search along axes."""
+
+import functools
+
+from hypothesis_onnx.ops.elementwise import arithmetic
+from hypothesis_onnx.ops.indexing import indices_below
+from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.shapes.elements import Element, extent, position, varies
+from hypothesis_onnx.shapes.node import Node
+from hypothesis_onnx.shapes.sizes import Expr, product
+from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor
+
+_FOLDS = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max"}
+
+
+def _reduced(node: Node, data: Tensor, axes: list[int]) -> Shape:
+    if node.get("keepdims", 1):
+        return tuple(1 if axis in axes else size for axis, size in enumerate(data.dims))
+    return tuple(size for axis, size in enumerate(data.dims) if axis not in axes)
+
+
+@rule("ReduceSum ReduceProd ReduceMin ReduceMax ReduceMean")
+@rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare")
+def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    places = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", [])]
+    if not places and node.get("noop_with_empty_axes"):
+        return data.like()
+    places = places or list(range(data.rank))
+    shape = _reduced(node, data, places)
+    if any(axis < 0 for axis in node.constants(axes, "axes", [])):
+        # On an empty input the kernel does not understand a negative axis, and keeps it.
+        node.unsure_if_empty(data)
+    if node.proto.op_type not in _FOLDS or data.origin is Origin.GIVEN:
+        return data.like(shape)
+    return data.following(shape, _folded(node, data, places))
+
+
+def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
+    name, pattern = _FOLDS[node.proto.op_type], data.general
+    is_whole = all(size == 1 for axis, size in enumerate(data.dims) if axis not in axes)
+    if is_whole and data.contents and None not in data.contents:
+        return functools.reduce(arithmetic(name, data.element_type), data.contents)
+    if not isinstance(pattern, int | Expr):
+        return None
+    if name == "add" and not varies(pattern):
+        return pattern * product(data.dims[axis] for axis in axes)
+    if name in ("min", "max") and is_whole and (ends := extent(pattern, data.dims, node.facts)) and ends.is_reached:
+        node.unsure_if_empty(data)
+        return ends.low if name == "min" else ends.high
+    return None
+
+
+@rule("ArgMax ArgMin")
+def arg_extreme(node: Node, data: Tensor) -> Tensor:
+    axis = node.axis(node.get("axis", 0), data.rank)
+    node.unsure_if_empty(data)
+    return indices_below(data.dims[axis], _reduced(node, data, [axis]))
+
+
+@rule("CumSum")
+def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
+    place = node.axis(node.constants(axis)[0], data.rank) - data.rank
+    each = data.general
+    if isinstance(each, float) and each.is_integer():
+        each = int(each)
+    if not isinstance(each, int | Expr) or varies(each):
+        return data.like()
+    before = data.dims[place] - 1 - position(place) if node.get("reverse") else position(place)
+    return data.following(data.dims, each * (before + 1 - node.get("exclusive", 0)))
+
+
+@rule("Softmax LogSoftmax Hardmax LpNormalization")
+def softmax(node: Node, data: Tensor) -> Tensor:
+    if data.shape is None:
+        node.may_fail()
+    else:
+        node.axis(node.get("axis", 1 if node.opset < 13 and node.proto.op_type != "LpNormalization" else -1), data.rank)
+    return data.like()

@@ -1,0 +1,124 @@
+"""Sequences and optionals."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.layout import concatenated, sliced
+from hypothesis_onnx.ops.ranges import require_index, require_within
+from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, at_least, equal
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.sizes import Size, minimum
+from hypothesis_onnx.shapes.tensors import MOST_CONTENTS, Tensor, UnknownError, integers, replaced
+
+
+def _listed(items: Sequence[Tensor], element_type: int) -> Tensor:
+    shapes = {item.shape for item in items}
+    return Tensor(shapes.pop() if len(shapes) == 1 else None, element_type, length=len(items), items=tuple(items))
+
+
+def _length(sequence: Tensor) -> Size:
+    if sequence.length is None:
+        raise UnknownError
+    return sequence.length
+
+
+def _fixed(node: Node, place: Tensor | None, default: int) -> int | None:
+    index = node.elements(place)[0] if place else default
+    return index if isinstance(index, int) else None
+
+
+@rule("SequenceConstruct SequenceEmpty")
+def construct(node: Node, *items: Tensor) -> Tensor:
+    return _listed(items, items[0].element_type if items else node.get("dtype", TensorProto.FLOAT))
+
+
+@rule("SequenceLength")
+def length(node: Node, sequence: Tensor) -> Tensor:
+    return integers(_length(sequence))
+
+
+@rule("SequenceAt")
+def at(node: Node, sequence: Tensor, place: Tensor) -> Tensor:
+    require_index(node, place, _length(sequence))
+    index = _fixed(node, place, 0)
+    return sequence.items[index] if sequence.items and index is not None else sequence.like()
+
+
+@rule("SequenceInsert")
+def insert(node: Node, sequence: Tensor, item: Tensor, place: Tensor | None = None) -> Tensor:
+    count = _length(sequence)
+    if place:
+        require_within(node, place, -count, count)
+    if sequence.items is not None and (index := _fixed(node, place, len(sequence.items))) is not None:
+        return _listed([*sequence.items[:index], item, *sequence.items[index:]], item.element_type)
+    is_alike = count == 0 or sequence.shape == item.shape
+    return Tensor(item.shape if is_alike else None, item.element_type, length=count + 1)
+
+
+@rule("SequenceErase")
+def erase(node: Node, sequence: Tensor, place: Tensor | None = None) -> Tensor:
+    count = _length(sequence)
+    node.unsure_if(equal(count, 0))
+    if place:
+        require_index(node, place, count)
+    if sequence.items and (index := _fixed(node, place, -1)) is not None:
+        index %= len(sequence.items)
+        return _listed(sequence.items[:index] + sequence.items[index + 1 :], sequence.element_type)
+    return dataclasses.replace(sequence.like(), length=count - 1)
+
+
+@rule("SplitToSequence")
+def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -> Tensor:
+    axis = node.axis(node.get("axis", 0), data.rank)
+    size = data.dims[axis]
+    node.unsure_if_empty(data)
+    if lengths is None:
+        return Tensor(replaced(data.dims, axis, *[1] * node.get("keepdims", 1)), data.element_type, length=size)
+    if lengths.rank:
+        sizes = list(node.new_shape(lengths))
+        node.require(equal(sum(sizes), size))
+    else:
+        each = node.size(lengths)
+        node.require(at_least(each, 1))
+        count = node.reduce((size + each - 1) // each)
+        if not isinstance(count, int) or count > MOST_CONTENTS:
+            shape = replaced(data.dims, axis, each) if node.knows(equal(size % each, 0)) else None
+            return Tensor(shape, data.element_type, length=count)
+        sizes = [minimum(each, size - index * each) for index in range(count)]
+    pieces = zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
+    return _listed([sliced(data, axis, *piece) for piece in pieces], data.element_type)
+
+
+@rule("ConcatFromSequence")
+def concat_from_sequence(node: Node, sequence: Tensor) -> Tensor:
+    count, is_stacked = _length(sequence), node.get("new_axis", 0)
+    node.require(at_least(count, 1))
+    first = sequence.items[0] if sequence.items else sequence
+    axis = node.axis(node.get("axis"), first.rank + is_stacked)
+    if is_stacked:
+        node.unsure_if_empty(first, *sequence.items or ())
+        node.require(all_of(same_shape(item.dims, first.dims) for item in sequence.items or ()))
+        return first.like([*first.dims[:axis], count, *first.dims[axis:]])
+    if sequence.items:
+        return concatenated(node, sequence.items, axis)
+    return first.with_size(axis, count * first.dims[axis])
+
+
+@rule("Optional")
+def optional(node: Node, value: Tensor | None = None) -> Tensor:
+    return value or Tensor(is_present=FALSE)
+
+
+@rule("OptionalHasElement")
+def has_element(node: Node, value: Tensor | None = None) -> Tensor:
+    return Tensor((), TensorProto.BOOL, (value.is_present if value else FALSE,))
+
+
+@rule("OptionalGetElement")
+def get_element(node: Node, value: Tensor) -> Tensor:
+    node.require(value.is_present)
+    return dataclasses.replace(value, is_present=TRUE)

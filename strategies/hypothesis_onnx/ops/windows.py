@@ -1,0 +1,257 @@
+"""Operators that slide a window over a picture or a signal, or resample it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.shapes import reals
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, cases, equal, truth
+from hypothesis_onnx.shapes.guards import Reason
+from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.sizes import Size, maximum, minimum, product
+from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
+
+
+class Window(NamedTuple):
+    """Along one axis."""
+
+    size: Size
+    span: Size
+    stride: int
+    before: int
+    after: int
+
+    @property
+    def room(self) -> Size:
+        return self.size + self.before + self.after - self.span
+
+
+def _windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> Iterator[Window]:
+    rank = len(kernel)
+    strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
+    pads = node.get("pads") if node.get("auto_pad", "NOTSET") in ("NOTSET", "") else None
+    for axis, size in enumerate(sizes):
+        span = (kernel[axis] - 1) * dilations[axis] + 1
+        yield Window(size, span, strides[axis], *(pads[axis::rank] if pads else (0, 0)))
+
+
+def _is_same(node: Node) -> bool:
+    return bool(node.get("auto_pad", "").startswith("SAME"))
+
+
+def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+    filters, depth, *kernel = weights.dims
+    batch, channels, *sizes = node.shape_of(data, weights.rank)
+    node.require(same_shape(node.get("kernel_shape", kernel), kernel))
+    node.require_channels(channels, depth * node.get("group", 1))
+    node.require(equal(filters % node.get("group", 1), 0))
+    node.require_shape(bias, filters)
+    node.unsure_if_empty(weights)
+    windows = list(_windows(node, sizes, kernel))
+    if _is_same(node):
+        node.unsure_if(any_of(equal(size, 0) for size in sizes))
+        return (batch, filters, *((window.size + window.stride - 1) // window.stride for window in windows))
+    node.require(all_of(at_least(window.room, 0) for window in windows))
+    node.unsure_if(any_of(equal(size, 0) for size in sizes))
+    return (batch, filters, *(window.room // window.stride + 1 for window in windows))
+
+
+@rule("Conv")
+@rule("FusedConv", MICROSOFT)
+def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+    shape = _convolved(node, data, weights, bias)
+    node.require_shape(added, *shape)
+    return data.like(shape)
+
+
+@rule("ConvInteger")
+def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | None) -> Tensor:
+    return Tensor(_convolved(node, data, weights, None), TensorProto.INT32)
+
+
+@rule("QLinearConv")
+def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
+    return zero.like(_convolved(node, data, weights, None))
+
+
+@rule("ConvTranspose")
+def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    depth, filters, *kernel = weights.dims
+    batch, channels, *sizes = node.shape_of(data, weights.rank)
+    if node.get("output_shape") or _is_same(node):
+        node.may_fail(reason=Reason.UNPREDICTABLE)
+        return data.like([batch, filters * node.get("group", 1), *(node.unknown() for _ in sizes)])
+    node.require(same_shape(node.get("kernel_shape", kernel), kernel))
+    node.require_channels(channels, depth)
+    node.require_shape(bias, filters * node.get("group", 1))
+    node.unsure_if_empty(weights)
+    extras = node.get("output_padding") or [0] * len(sizes)
+    grown = [
+        (window.size - 1) * window.stride + window.span + extra - window.before - window.after
+        for window, extra in zip(_windows(node, sizes, kernel), extras, strict=True)
+    ]
+    node.require(all_of(at_least(size, 1) for size in (*sizes, *grown)))
+    return data.like([batch, filters * node.get("group", 1), *grown])
+
+
+def _require_poolable(node: Node, data: Tensor) -> None:
+    node.require(data.rank >= 3)
+    node.require(~data.is_empty | equal(data.dims[0], 0))
+    node.unsure_if(any_of(equal(size, 0) for size in data.dims[1:]))
+
+
+def _pooled_size(node: Node, window: Window) -> Size:
+    if _is_same(node):
+        return (window.size + window.stride - 1) // window.stride
+    down, up = window.room // window.stride, (window.room + window.stride - 1) // window.stride
+    if node.get("ceil_mode"):
+        # The last window must start before the padding behind.
+        return node.reduce(minimum(up, (window.size + window.before - 1) // window.stride)) + 1
+    # The kernel divides towards zero, so an input that is smaller than the window may still give one element.
+    return node.reduce(maximum(down, minimum(up, 0))) + 1
+
+
+@rule("MaxPool AveragePool LpPool")
+@rule("QLinearAveragePool", MICROSOFT)
+def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
+    kernel = node.get("kernel_shape")
+    if node.get("channels_last") or (_is_same(node) and set(node.get("dilations", [1])) != {1}):
+        raise UnknownError
+    data = data.like(node.shape_of(data, len(kernel) + 2))
+    _require_poolable(node, data)
+    sizes = [_pooled_size(node, window) for window in _windows(node, data.dims[2:], kernel)]
+    node.require(all_of(at_least(size, 0) for size in sizes))
+    shape = (*data.dims[:2], *sizes)
+    return [data.like(shape), Tensor(shape, TensorProto.INT64)]
+
+
+@rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+@rule("QLinearGlobalAveragePool", MICROSOFT)
+def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
+    if node.get("channels_last"):
+        raise UnknownError
+    if quantization:
+        node.unsure_if_empty(data)
+    _require_poolable(node, data)
+    return data.like([*data.dims[:2], *[1] * (data.rank - 2)])
+
+
+@rule("Resize", since=11)
+def resize(
+    node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
+) -> Tensor:
+    axes = [node.axis(axis, data.rank) for axis in node.get("axes", range(data.rank))]
+    if sizes is None or sizes.count == 0:
+        return _scaled(node, data, axes, scales)
+    if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise UnknownError
+    shape, wanted = list(data.dims), node.new_shape(sizes)
+    node.require(len(wanted) == len(axes))
+    for axis, size in zip(axes, wanted, strict=True):
+        node.require(cases(equal(shape[axis], 0), equal(size, 0), at_least(size, 1)))
+        shape[axis] = size
+    _require_resizable(node, [equal(*pair) for pair in zip(data.dims, shape, strict=True)])
+    return data.like(shape)
+
+
+@rule("Resize", since=10)
+@rule("Upsample", since=7)
+def upsample(node: Node, data: Tensor, scales: Tensor | None = None) -> Tensor:
+    return _scaled(node, data, list(range(data.rank)), scales)
+
+
+def _scaled(node: Node, data: Tensor, axes: list[int], scales: Tensor | None) -> Tensor:
+    shape, is_kept = list(data.dims), [TRUE] * data.rank
+    for axis, scale in zip(axes, node.elements(scales) if scales else node.get("scales"), strict=True):
+        is_kept[axis] = truth(scale == 1)
+        if scale is None or isinstance(scale, Condition):
+            node.may_fail()
+            shape[axis] = node.unknown()
+            continue
+        if isinstance(scale, int | float):
+            node.require(scale >= 1 if node.proto.op_type == "Upsample" else scale > 0)
+        else:
+            node.unsure_if(at_most(reals.rounded("ceil", scale) or 0, 0))
+        shape[axis] = reals.rounded("floor", reals.real("mul", "float32", shape[axis], scale)) or 0
+    _require_resizable(node, is_kept)
+    return data.like(shape)
+
+
+def _require_resizable(node: Node, is_kept: list[Condition]) -> None:
+    """Interpolation leaves the batch and the channels alone."""
+    if node.get("mode", "nearest") == "nearest" or len(is_kept) == 2:
+        return
+    is_linear = node.get("mode") != "cubic"
+    if len(is_kept) == 4:
+        node.unsure_if(is_kept[0] & ~is_kept[1] & is_kept[3] & truth(not is_linear))
+        node.require(is_kept[0] & (is_kept[1] | is_kept[3]))
+    else:
+        node.require(is_linear and len(is_kept) in (3, 5))
+        node.require(all_of(is_kept[: len(is_kept) - 3]))
+
+
+@rule("GridSample")
+@rule("GridSample", MICROSOFT)
+def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
+    node.require(grid.rank == data.rank and data.rank in (4, 5))
+    node.require(equal(grid.dims[0], data.dims[0]) & equal(grid.dims[-1], data.rank - 2))
+    node.unsure_if_empty(data)
+    return data.like([*data.dims[:2], *grid.dims[1:-1]])
+
+
+@rule("AffineGrid")
+def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
+    batch, _, *sides = node.new_shape(sizes)
+    result = matrices.like([batch, *sides, len(sides)])
+    node.unsure_if(result.is_empty | ~same_shape(matrices.dims, (batch, len(sides), len(sides) + 1)))
+    return result
+
+
+@rule("RoiAlign")
+def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Tensor:
+    (batch, channels, _, _), (count,) = node.shape_of(data, 4), node.shape_of(pictures, 1)
+    node.require_shape(regions, count, 4)
+    node.unsure_if_empty(data)
+    require_within(node, pictures, 0, batch - 1)
+    return data.like([count, channels, node.get("output_height", 1), node.get("output_width", 1)])
+
+
+@rule("Col2Im")
+def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> Tensor:
+    (batch, depth, count), sides, kernel = node.shape_of(data, 3), node.new_shape(image), node.new_shape(block)
+    windows = list(_windows(node, sides, kernel))
+    node.unsure_if(
+        data.is_empty | ~equal(depth % product(kernel), 0) | any_of(at_most(each.room, -1) for each in windows)
+    )
+    node.require(equal(count, product(window.room // window.stride + 1 for window in windows)))
+    return data.like([batch, depth // product(kernel), *sides])
+
+
+@rule("HannWindow HammingWindow BlackmanWindow")
+def window_function(node: Node, length: Tensor) -> Tensor:
+    return Tensor(node.new_shape(length), node.get("output_datatype", TensorProto.FLOAT))
+
+
+@rule("STFT")
+def stft(
+    node: Node, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
+) -> Tensor:
+    batch, samples, *parts = signal.dims
+    frame, hop = node.size(length) if length else window.count if window else 0, node.size(step)
+    node.unsure_if(signal.is_empty | at_most(frame, 0) | at_most(hop, 0) | ~equal(product(parts), 1))
+    node.require_shape(window, frame)
+    node.require(at_least(samples, frame))
+    return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
+
+
+@rule("DFT")
+def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
+    if node.get("inverse") and node.get("onesided"):
+        raise UnknownError
+    place = node.axis(node.constants(axis)[0] if axis else node.get("axis", 1 if node.opset < 20 else -2), signal.rank)
+    count = node.size(length) if length else signal.dims[place]
+    node.unsure_if(signal.is_empty | at_most(count, 0) | at_least(signal.dims[-1], 2 if node.get("onesided") else 3))
+    return signal.like([*replaced(signal.dims, place, count // 2 + 1 if node.get("onesided") else count)[:-1], 2])

@@ -1,0 +1,94 @@
+"""Tries a rule once for each way in which its questions can be answered, and joins the results."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from hypothesis_onnx.shapes.conditions import Condition, all_of, choose
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule, same_shape
+from hypothesis_onnx.shapes.sizes import Expr, TooComplexError
+from hypothesis_onnx.shapes.tensors import Tensor, mixed_origin
+
+# A Reshape to six sizes that may each be 0 has this many.
+MOST_CASES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    node: Node
+    # None if the kernel always fails in this case.
+    outputs: tuple[Tensor, ...] | None
+
+    @property
+    def condition(self) -> Condition:
+        return all_of(self.node.decisions)
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return self.outputs or ()
+
+    def agrees_with(self, other: "Case") -> bool:
+        """Whether the other's results are right in this case too."""
+        return all(map(self._is_same, self.results, other.results))
+
+    def _is_same(self, ours: Tensor, theirs: Tensor) -> bool:
+        if ours == theirs:
+            return True
+        if ours.shape is None or theirs.shape is None or not self.node.knows(same_shape(ours.shape, theirs.shape)):
+            return False
+        says_more = theirs.like() != theirs and not self.node.knows(ours.is_empty)
+        return not says_more or dataclasses.replace(theirs.mapped(self.node.reduce), shape=ours.shape) == ours
+
+
+def try_cases(rule: Rule, inputs: Sequence[Tensor | None], start: Callable[[Sequence[bool]], Node]) -> list[Case]:
+    cases: list[Case] = []
+    waiting: list[list[bool]] = [[]]
+    while waiting:
+        if len(cases) == MOST_CASES:
+            raise TooComplexError("the node has too many cases")
+        answers = waiting.pop()
+        node = start(answers)
+        try:
+            result = rule(node, *inputs)
+            outputs = (result,) if isinstance(result, Tensor) else result
+            cases.append(Case(node, tuple(tensor.mapped(node.reduce) for tensor in outputs)))
+        except AlwaysFailsError:
+            cases.append(Case(node, None))
+        waiting += [[*node.answers[:index], True] for index in range(len(answers), len(node.answers))]
+    return cases
+
+
+def demands_of(cases: Sequence[Case]) -> Iterator[tuple[Marks, Condition]]:
+    """What all cases demand, each in its own order, with neighbours of one kind joined."""
+    queues = [list(case.node.demands) for case in cases]
+    while heads := [queue[0][0] for queue in queues if queue]:
+        parts = []
+        for queue in queues:
+            while queue and queue[0][0] == heads[0]:
+                parts.append(queue.pop(0)[1])
+        yield heads[0], all_of(parts)
+
+
+def joined(case: Case, others: Sequence[Tensor]) -> tuple[Tensor, ...] | None:
+    """The case's results in that case, and the others elsewhere. None if their ranks differ."""
+    found = [either(case.condition, *pair) for pair in zip(case.results, others, strict=True)]
+    return None if any(tensor.shape is None for tensor in found) else tuple(found)
+
+
+def either(test: Condition, then: Tensor, otherwise: Tensor) -> Tensor:
+    if then == otherwise:
+        return then
+    is_plain = then.length is None and otherwise.length is None and then.is_present == otherwise.is_present
+    if not is_plain or then.shape is None or otherwise.shape is None or then.rank != otherwise.rank:
+        return Tensor(None, then.element_type)
+    shape = tuple(choose(test, *pair) for pair in zip(then.shape, otherwise.shape, strict=True))
+    result = Tensor(shape, then.element_type, origin=mixed_origin([then, otherwise]))
+    if then.shape == otherwise.shape and then.contents and otherwise.contents:
+        pairs = zip(then.contents, otherwise.contents, strict=True)
+        contents = (
+            choose(test, a, b) if isinstance(a, int | Expr) and isinstance(b, int | Expr) else None for a, b in pairs
+        )
+        return dataclasses.replace(result, contents=tuple(contents))
+    if isinstance(then.pattern, int | Expr) and isinstance(otherwise.pattern, int | Expr):
+        return result.following(shape, choose(test, then.pattern, otherwise.pattern))
+    return result

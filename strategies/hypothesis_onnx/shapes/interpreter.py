@@ -1,0 +1,263 @@
+"""Runs a graph on symbolic sizes, in ONNX Runtime's order, and collects what each node demands of them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from hypothesis_onnx.model.graph import Graph, subgraphs
+from hypothesis_onnx.shapes.cases import Case, demands_of, joined, try_cases
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least
+from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule
+from hypothesis_onnx.shapes.order import execution_order
+from hypothesis_onnx.shapes.simplify import shorten
+from hypothesis_onnx.shapes.sizes import UNKNOWN, TooComplexError, has_unknown, variable
+from hypothesis_onnx.shapes.stored_shapes import StoredShapes
+from hypothesis_onnx.shapes.tensors import Tensor, UnknownError, stored
+
+# The rule for a domain, an operator and an opset.
+Rules = Callable[[str, str, int], Rule | None]
+
+# Beyond this many, both sides of a branch are taken at once. Exports have up to four.
+MOST_PATHS = 16
+# In steps of reasoning (see Effort). The first is about a second's worth, and no export needs half of it.
+EFFORT_FOR_GRAPH = 600_000
+EFFORT_FOR_EACH_NODE = 100
+MOST_EFFORT_AT_ONE_NODE = 150_000
+# What a rule raises on a node that no runtime would load: an input or attribute missing, or of the wrong kind.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+
+class Start(NamedTuple):
+    inputs: Mapping[str, Tensor]
+    # What always holds, and what holds for ordinary inputs: that no size is 0.
+    always: Condition
+    ordinary: Condition
+
+
+def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Trace]:
+    """One trace for each way through the branches that sizes and flags decide."""
+    program = _Program(graph, rules, start, folder)
+    traces = []
+    while program.waiting:
+        traces.append(_Walk(program, program.waiting.pop()).trace())
+    return traces
+
+
+class _Program:
+    """What all walks share."""
+
+    def __init__(self, graph: Graph, rules: Rules, start: Start, folder: Path | None) -> None:
+        self.graph, self.rules, self.start = graph, rules, start
+        self.opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
+        self.constants = {name: stored(tensor, folder) for name, tensor in graph.tensors.items()}
+        self.stored_shapes = StoredShapes(graph, start.inputs)
+        self.facts = Facts().given(start.always)
+        self.effort_left: float = EFFORT_FOR_GRAPH
+        self.waiting: list[tuple[bool, ...]] = [()]
+        self.paths = 1
+
+
+class _Walk:
+    """One path. At a new branch it goes one way, and leaves the other waiting for a walk of its own."""
+
+    def __init__(self, program: _Program, turns: tuple[bool, ...]) -> None:
+        self.program, self.turns, self.taken = program, turns, 0
+        self.tensors = program.constants | dict(program.start.inputs)
+        self.path = TRUE
+        # Where the subgraph that is being walked runs at all, as a loop's body does only for one trip or more.
+        self.scope = TRUE
+        self.facts = program.facts
+        self.checks: list[Guard] = []
+        self.blind_spots: list[BlindSpot] = []
+        self.has_guessed = False
+        # Values that are unknown for a reason that is already among the blind spots.
+        self.explained: set[str] = set()
+        # Layers repeat. A node that has the inputs of an earlier one has its outputs, and demands nothing new.
+        self.seen: dict[object, Sequence[Tensor]] = {}
+        self.current: dict[Tensor, Tensor] = {}
+        self.current_for = self.facts
+
+    def trace(self) -> Trace:
+        with contextlib.suppress(AlwaysFailsError):
+            self._walk(self.program.graph.model.graph)
+        self._check_stored_shapes()
+        return Trace(self.path, tuple(self.checks), tuple(self.blind_spots), self.tensors)
+
+    def _check_stored_shapes(self) -> None:
+        stored, producer = self.program.stored_shapes, self.program.graph.producer
+        self.facts.effort.left = MOST_EFFORT_AT_ONE_NODE
+        try:
+            for agreement, name in {pair[1]: pair[0] for pair in [*stored.agreements(self.tensors)][::-1]}.items():
+                if agreement != TRUE:
+                    self._note_blind(producer[name], Reason.STALE_SHAPE, ~agreement)
+            for name, fits in stored.shared_buffers(self.tensors):
+                if not has_unknown(fits) and not self.facts.implies(fits):
+                    self.checks.append(Guard(producer[name].name, shorten(fits, self.facts), self.path, is_guess=True))
+                    self.blind_spots.append(BlindSpot(producer[name].name, Reason.STALE_SHAPE, self.path & ~fits))
+                    self.facts = self.facts.given(fits)
+        except TooComplexError:
+            self._note_blind(self.program.graph.model.graph.node[-1], Reason.TOO_COMPLEX, TRUE)
+
+    def branch(self, condition: Condition) -> bool | None:
+        if self.facts.refutes(condition) or self.facts.implies(condition):
+            return not self.facts.refutes(condition)
+        if has_unknown(condition) or self.scope != TRUE:
+            return None
+        if self.taken == len(self.turns):
+            if self.program.paths == MOST_PATHS:
+                return None
+            self.program.paths += 1
+            self.program.waiting.append((*self.turns, False))
+            self.turns += (True,)
+        turn = self.turns[self.taken]
+        self.taken += 1
+        condition = shorten(condition if turn else ~condition, self.facts)
+        self.path &= condition
+        self.facts = self.facts.given(condition)
+        return turn
+
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition = TRUE) -> list[Tensor] | None:
+        self.tensors.update(zip((value.name for value in graph.input), inputs, strict=False))
+        if where == TRUE:
+            return self._walk(graph)
+        with self._within(where), contextlib.suppress(AlwaysFailsError):
+            return None if self.facts.is_contradictory else self._walk(graph)
+        return None
+
+    def rehearse(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
+        checks, blind_spots, explained = list(self.checks), list(self.blind_spots), set(self.explained)
+        try:
+            return self.run(graph, inputs, where & at_least(variable(f"{UNKNOWN}rehearsal"), 1))
+        finally:
+            self.checks, self.blind_spots, self.explained = checks, blind_spots, explained
+
+    @contextlib.contextmanager
+    def _within(self, where: Condition) -> Iterator[None]:
+        outer = self.scope, self.facts, self.seen
+        try:
+            self.scope, self.facts, self.seen = self.scope & where, self.facts.given(where), {}
+            yield
+        finally:
+            self.scope, self.facts, self.seen = outer
+
+    def _walk(self, graph: onnx.GraphProto) -> list[Tensor]:
+        for node in execution_order(graph):
+            effort = self.facts.effort
+            self.program.effort_left += EFFORT_FOR_EACH_NODE
+            allowed = effort.left = min(self.program.effort_left, MOST_EFFORT_AT_ONE_NODE)
+            outputs = self._visit(node)
+            self.program.effort_left -= 0 if subgraphs(node) else allowed - max(effort.left, 0)
+            effort.left = MOST_EFFORT_AT_ONE_NODE
+            self.tensors.update((name, tensor) for name, tensor in zip(node.output, outputs, strict=False) if name)
+        return [self._read(value.name) for value in graph.output]
+
+    def _read(self, name: str) -> Tensor:
+        """A value, in the simplest terms that the guards so far allow."""
+        tensor = self.tensors.get(name, Tensor())
+        if self.current_for is not self.facts:
+            self.current, self.current_for = {}, self.facts
+        if (current := self.current.get(tensor)) is None:
+            current = self.current[tensor] = tensor.mapped(self.facts.reduce)
+        return current
+
+    def _visit(self, node: onnx.NodeProto) -> Sequence[Tensor]:
+        domain = _domain(node.domain)
+        opset = self.program.opsets.get(domain, 1)
+        if (rule := self.program.rules(domain, node.op_type, opset)) is None:
+            return self._go_blind(node, Reason.UNKNOWN_OPERATOR)
+        try:
+            return self._apply(rule, node, opset)
+        except UnknownError:
+            return self._go_blind(node, Reason.DEPENDS_ON_DATA)
+        except TooComplexError:
+            return self._go_blind(node, Reason.TOO_COMPLEX)
+        except _MALFORMED:
+            return self._go_blind(node, Reason.UNKNOWN_OPERATOR)
+
+    def _go_blind(self, node: onnx.NodeProto, reason: Reason) -> list[Tensor]:
+        if reason is not Reason.DEPENDS_ON_DATA or self.explained.isdisjoint(node.input):
+            self._note_blind(node, reason, TRUE)
+        self.explained.update(node.output)
+        is_trusted = reason is Reason.UNKNOWN_OPERATOR
+        outputs = [self.program.stored_shapes.tensor(name, is_trusted) for name in node.output]
+        self.has_guessed |= is_trusted and any(tensor.shape for tensor in outputs)
+        return outputs
+
+    def _note_blind(self, node: onnx.NodeProto, reason: Reason, where: Condition) -> None:
+        known = [part for part in (self.path & self.scope & where).conjuncts if not has_unknown(part)]
+        self.blind_spots.append(BlindSpot(node.name, reason, all_of(known)))
+
+    def _apply(self, rule: Rule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
+        inputs = tuple(self._read(name) if name else None for name in node.input)
+        attributes = tuple(held.SerializeToString() for held in node.attribute)
+        key = (rule, node.op_type, attributes, inputs, tuple(map(bool, node.output)))
+        if (outputs := self.seen.get(key)) is not None:
+            return outputs
+        cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
+        for case in cases:
+            self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
+            for reason, where in case.node.blind_where:
+                if self.explained.isdisjoint(node.input):
+                    self._note_blind(node, reason, where)
+                    self.explained.update(node.output if where == TRUE else ())
+        for marks, condition in demands_of(cases):
+            self._check(node, marks, condition)
+        outputs = self._merge(node, [case for case in cases if case.outputs is not None])
+        if len(outputs) < len(node.output) and any(node.output[len(outputs) :]):
+            raise ValueError("the node has more outputs than its operator")
+        if not self.explained.isdisjoint(node.input):
+            self.explained.update(name for name, made in zip(node.output, outputs, strict=False) if made.shape is None)
+        if not any(case.node.unknowns or case.node.blind_where for case in cases) and not subgraphs(node):
+            self.seen[key] = outputs
+        return outputs
+
+    def _check(self, node: onnx.NodeProto, marks: Marks, condition: Condition) -> None:
+        condition = shorten(condition, self.facts)
+        known = all_of(part for part in condition.conjuncts if not has_unknown(part))
+        for part in (known, all_of(filter(has_unknown, condition.conjuncts))):
+            if part != TRUE:
+                guard = Guard(node.name, ~self.scope | part, self.path, *marks, is_guess=self.has_guessed)
+                if guard.depends_on_data:
+                    self._note_blind(node, Reason.DEPENDS_ON_DATA, ~part)
+                elif marks.kind == "unsure" and not self._is_unusual(~part):
+                    self._note_blind(node, Reason.UNPREDICTABLE, ~part)
+                self.checks.append(guard)
+                self.facts = self.facts.given(part)
+        if condition == FALSE:
+            raise AlwaysFailsError
+
+    def _is_unusual(self, condition: Condition) -> bool:
+        """Whether it takes an empty input, or data that leave something empty."""
+        filled = [at_least(variable(name), 1) for name in sorted(condition.variables) if name.startswith(UNKNOWN)]
+        return self.facts.given(self.program.start.ordinary).given(all_of(filled)).refutes(condition)
+
+    def _merge(self, node: onnx.NodeProto, cases: list[Case]) -> Sequence[Tensor]:
+        """One result for all cases. A case that only empty inputs reach, and that is special, is not followed."""
+        if not cases:
+            raise AlwaysFailsError
+        if len(cases) == 1:
+            return cases[0].results
+        usual = [case for case in cases if not self._is_unusual(case.condition)] or cases[:1]
+        for case in cases:
+            if case not in usual and not case.agrees_with(usual[0]):
+                self._check(node, Marks("unsure"), ~case.condition)
+        merged = usual[0].results
+        for index, case in enumerate(usual[1:], 1):
+            if all(other.agrees_with(case) for other in usual[:index]):
+                merged = case.results
+            elif (both := joined(case, merged)) is not None:
+                merged = both
+            elif (turn := self.branch(case.condition)) is None:
+                raise UnknownError
+            elif turn:
+                return case.results
+        return merged
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name

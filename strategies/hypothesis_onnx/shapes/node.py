@@ -1,0 +1,171 @@
+"""A node as its operator's rule sees it: attributes to read, and ways to state what the kernel demands."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import onnx
+
+from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most, equal, truth
+from hypothesis_onnx.shapes.elements import Element, varies
+from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.guards import Kind, Reason
+from hypothesis_onnx.shapes.reals import rounded
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, variable
+from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError
+
+# Called with the node and a tensor for each input, or None for one that is left out.
+Rule = Callable[..., Tensor | Sequence[Tensor]]
+
+
+class AlwaysFailsError(Exception):
+    """No size gets past this point."""
+
+
+class Marks(NamedTuple):
+    kind: Kind = "error"
+    is_channel_count: bool = False
+    assumes_values: bool = False
+
+
+class Subgraphs(Protocol):
+    """What the rules of If, Loop and Scan ask of the interpreter."""
+
+    def branch(self, condition: Condition) -> bool | None:
+        """Which way this path goes; another path goes the other way. None if both must be taken at once."""
+
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition = TRUE) -> list[Tensor] | None:
+        """The outputs of a subgraph that runs where the condition holds. None if it always fails there."""
+
+    def rehearse(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
+        """Like `run`, but no guard is kept."""
+
+
+class Node:
+    """One try of a rule. A rule that calls `decide` is tried again for each other answer."""
+
+    def __init__(
+        self, proto: onnx.NodeProto, opset: int, facts: Facts, subgraphs: Subgraphs, answers: Sequence[bool]
+    ) -> None:
+        self.proto, self.opset, self.facts, self.subgraphs = proto, opset, facts, subgraphs
+        self.answers = list(answers)
+        self.decisions: list[Condition] = []
+        self.demands: list[tuple[Marks, Condition]] = []
+        self.blind_where: list[tuple[Reason, Condition]] = []
+        # What is known of the sizes that this node made up.
+        self.unknowns: list[Condition] = []
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = attribute(self.proto, name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def knows(self, condition: Condition) -> bool:
+        return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
+
+    def decide(self, condition: Condition) -> bool:
+        if self.knows(~condition) or self.knows(condition):
+            return not self.knows(~condition)
+        if len(self.decisions) == len(self.answers):
+            self.answers.append(False)
+        answer = self.answers[len(self.decisions)]
+        self.decisions.append(condition if answer else ~condition)
+        self.facts = self.facts.given(self.decisions[-1])
+        return answer
+
+    def require(self, condition: Condition | bool, marks: Marks = Marks()) -> None:  # noqa: B008
+        """The kernel raises unless this holds."""
+        condition = truth(condition) if isinstance(condition, bool) else condition
+        if self.knows(condition):
+            return
+        if self.knows(~condition):
+            condition = FALSE
+        self.demands.append((marks, ~all_of(self.decisions) | condition))
+        if condition == FALSE:
+            raise AlwaysFailsError
+        self.facts = self.facts.given(condition)
+
+    def require_shape(self, tensor: Tensor | None, *shape: Size) -> None:
+        if tensor is not None:
+            self.require(same_shape(tensor.dims, shape))
+
+    def require_channels(self, size: Size, fixed: Size) -> None:
+        self.require(equal(size, fixed), Marks(is_channel_count=isinstance(fixed, int)))
+
+    def crashes_if(self, condition: Condition) -> None:
+        self.require(~condition, Marks("crash"))
+
+    def unsure_if(self, condition: Condition) -> None:
+        """Nothing is predicted where this holds, here or later."""
+        self.require(~condition, Marks("unsure"))
+
+    def unsure_if_empty(self, *tensors: Tensor | None) -> None:
+        self.unsure_if(any_of(tensor.is_empty for tensor in tensors if tensor))
+
+    def may_fail(self, where: Condition = TRUE, reason: Reason = Reason.DEPENDS_ON_DATA) -> None:
+        """The kernel raises for some values, and otherwise gives what the rule returns."""
+        if not self.knows(~where):
+            self.blind_where.append((reason, all_of([*self.decisions, where])))
+
+    def unknown(self, most: "Size | None" = None) -> Expr:
+        """A size that the values decide."""
+        size = variable(f"{UNKNOWN}{self.proto.name}#{len(self.unknowns)}")
+        self.unknowns.append(TRUE if most is None else at_most(size, most))
+        self.facts = self.facts.given(self.unknowns[-1])
+        return size
+
+    def reduce(self, size: Size) -> Size:
+        return self.facts.reduce(size)
+
+    def axis(self, axis: int, rank: int) -> int:
+        self.require(-rank <= axis < rank)
+        return axis % rank
+
+    def shape_of(self, tensor: Tensor, rank: int) -> Shape:
+        """The shape of a tensor that must have this rank. So what follows an unknown operator has a rank again."""
+        if tensor.shape is None:
+            self.may_fail()
+            return tuple(self.unknown() for _ in range(rank))
+        self.require(tensor.rank == rank)
+        return tensor.shape
+
+    def elements(self, tensor: Tensor) -> tuple[Element, ...]:
+        """The elements of a small tensor, with None for each that is not certain."""
+        if not tensor.is_small:
+            raise UnknownError
+        known = tensor.contents if tensor.origin is not Origin.ASSUMED else None
+        return tuple(None if varies(element) else element for element in known or tensor.array.flat)
+
+    def sizes(self, tensor: Tensor) -> list[Size]:
+        """The elements as sizes. One that is not known may be any integer."""
+        found = [
+            None if item is None or isinstance(item, Condition) else rounded("int", item)
+            for item in self.elements(tensor)
+        ]
+        if None in found:
+            self.may_fail()
+        return [self.unknown() - self.unknown() if size is None else size for size in found]
+
+    def size(self, tensor: Tensor) -> Size:
+        self.require(equal(tensor.count, 1))
+        return self.sizes(tensor)[0]
+
+    def new_shape(self, tensor: Tensor) -> Shape:
+        """The elements as the sizes of a new tensor."""
+        if None in (known := self.elements(tensor)):
+            self.may_fail()
+        shape = tuple(size if isinstance(size, int | Expr) else self.unknown() for size in known)
+        self.require(all_of(at_least(size, 0) for size in shape))
+        return shape
+
+    def constants(self, tensor: Tensor | None, name: str = "", default: Any = None) -> Any:
+        """The numbers in an input, or in the attribute that older opsets have instead."""
+        if tensor is None:
+            return self.get(name, default)
+        if not all(isinstance(element, int | float) for element in self.elements(tensor)):
+            raise UnknownError
+        return list(self.elements(tensor))
+
+
+def same_shape(first: Iterable[Size], second: Iterable[Size]) -> Condition:
+    first, second = tuple(first), tuple(second)
+    return all_of(map(equal, first, second)) if len(first) == len(second) else FALSE

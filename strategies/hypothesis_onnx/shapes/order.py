@@ -1,0 +1,23 @@
+"""The order in which ONNX Runtime runs a graph's nodes, which decides which of several faults shows."""
+
+import onnx
+
+from hypothesis_onnx.model.graph import constant_tensor, reads
+
+
+def execution_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Depth first from the last node that feeds no other, the latest producer first."""
+    nodes = [node for node in graph.node if node.op_type != "Constant" or constant_tensor(node) is None]
+    made_at = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = [sorted({made_at[name] for name in reads(node) if name in made_at}) for node in nodes]
+    needed = {index for earlier in needs for index in earlier}
+    pending = [(index, False) for index in range(len(nodes)) if index not in needed]
+    order, seen = [], set()
+    while pending:
+        index, is_ready = pending.pop()
+        if is_ready:
+            order.append(nodes[index])
+        elif index not in seen:
+            seen.add(index)
+            pending += [(index, True), *((earlier, False) for earlier in needs[index])]
+    return order

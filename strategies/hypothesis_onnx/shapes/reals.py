@@ -1,0 +1,175 @@
+"""Sizes that pass through floating point, as in ceil(height / 2) or a Resize by a scale.
+
+A whole number in a float is taken to be exact, which float32 is up to 16,777,216.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hypothesis_onnx.shapes import sizes
+from hypothesis_onnx.shapes.conditions import at_least, choose
+from hypothesis_onnx.shapes.intervals import INFINITY, UNBOUNDED, Bounds
+from hypothesis_onnx.shapes.sizes import NO_NAMES, Atom, Expr, Names, Size, Symbolic, TooComplexError, Values
+
+Number: TypeAlias = "Size | float | Real"
+
+LARGEST_EXACT = 2**24
+# A product with a constant such as 0.5 or 1.25 is exact. One with more binary digits than this may be rounded.
+FINEST_FRACTION = 256
+
+# Each is monotonic in each operand, while no operand changes its sign.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "min": np.minimum,
+    "max": np.maximum,
+    "sqrt": np.sqrt,
+    "log": np.log,
+    "exp": np.exp,
+    "cast": np.positive,
+}
+ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "int": np.trunc, "round": np.rint}
+
+
+class Real(Symbolic):
+    def __init__(self, function: str, dtype: str, *operands: Number) -> None:
+        keys = (operand.key if isinstance(operand, Symbolic) else repr(operand) for operand in operands)
+        super().__init__(f"{function}:{dtype}({','.join(keys)})", (op for op in operands if isinstance(op, Symbolic)))
+        if self.weight > sizes.HEAVIEST_SIZE:
+            raise TooComplexError("the formula is too complex")
+        self.function, self.dtype, self.operands = function, dtype, operands
+
+    @property
+    def sizes(self) -> list[Expr]:
+        nested = [operand.sizes for operand in self.operands if isinstance(operand, Real)]
+        return [*(operand for operand in self.operands if isinstance(operand, Expr)), *sum(nested, [])]  # noqa: RUF017
+
+    def evaluate(self, values: Values) -> Any:
+        return _calculate(self.function, self.dtype, *(_value(operand, values) for operand in self.operands))
+
+    def mapped(self, change: Callable[[Size], Size]) -> Number:
+        return real(self.function, self.dtype, *(map_number(operand, change) for operand in self.operands))
+
+    def bounds(self, bounds_of: Callable[[Size], Bounds]) -> Bounds:
+        ends = [_bounds(operand, bounds_of) for operand in self.operands]
+        is_undefined = self.function in ("pow", "sqrt", "log") and ends[0][0] < 0
+        if is_undefined or (self.function == "div" and ends[1][0] <= 0 <= ends[1][1]):
+            return UNBOUNDED
+        corners = _calculate(self.function, self.dtype, *np.meshgrid(*(np.array(pair, float) for pair in ends)))
+        return UNBOUNDED if np.isnan(corners).any() else (float(corners.min()), float(corners.max()))
+
+    def text(self, names: Names = NO_NAMES) -> str:
+        words = (operand.text(names) if isinstance(operand, Symbolic) else f"{operand:g}" for operand in self.operands)
+        return f"{self.function}({', '.join(words)})"
+
+
+class Rounded(Atom):
+    """A float as an integer, where integer arithmetic cannot say the same."""
+
+    def __init__(self, rounding: str, number: Real) -> None:
+        super().__init__(f"{rounding}[{number.key}]", *number.sizes)
+        self.rounding, self.number = rounding, number
+
+    def evaluate(self, values: Values) -> Any:
+        whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](self.number.evaluate(values))), -(2.0**40), 2.0**40)
+        return whole.astype(np.int64) if np.ndim(whole) else int(whole)
+
+    def mapped(self, change: Callable[[Size], Size]) -> Size:
+        found = rounded(self.rounding, self.number.mapped(change))
+        return 0 if found is None else found
+
+    def bounds(self, bounds_of: Callable[[Size], Bounds]) -> Bounds:
+        low, high = (float(ROUNDINGS[self.rounding](end)) for end in self.number.bounds(bounds_of))
+        return int(low) if math.isfinite(low) else -INFINITY, int(high) if math.isfinite(high) else INFINITY
+
+    def text(self, names: Names = NO_NAMES) -> str:
+        return f"{self.rounding}({self.number.text(names)})"
+
+
+def real(function: str, dtype: str, *operands: Number) -> Number:
+    if not any(isinstance(operand, Symbolic) for operand in operands):
+        return float(_calculate(function, dtype, *operands))
+    wholes = [size for size in map(whole, operands) if size is not None]
+    if len(wholes) == len(operands) and dtype != "float16" and function in WHOLE_FUNCTIONS:
+        return WHOLE_FUNCTIONS[function](*wholes)
+    return Real(function, dtype, *operands)
+
+
+WHOLE_FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "add": lambda first, second: first + second,
+    "sub": lambda first, second: first - second,
+    "mul": lambda first, second: first * second,
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+    "cast": lambda size: size,
+}
+
+
+def whole(number: Number) -> "Size | None":
+    if isinstance(number, float):
+        return int(number) if number.is_integer() and abs(number) <= LARGEST_EXACT else None
+    return None if isinstance(number, Real) else number
+
+
+def rounded(rounding: str, number: Number) -> "Size | None":
+    """None for an infinity or a NaN."""
+    if isinstance(number, float):
+        return int(ROUNDINGS[rounding](number)) if math.isfinite(number) else None
+    if not isinstance(number, Real):
+        return number
+    if rounding == "round" or (exact := _ratio(number, may_round=True)) is None:
+        return Rounded(rounding, number).size
+    numerator, divisor = exact
+    down, up = numerator // divisor, -(-numerator // divisor)
+    return choose(at_least(numerator, 0), down, up) if rounding == "int" else down if rounding == "floor" else up
+
+
+def map_number(number: Number, change: Callable[[Size], Size]) -> Number:
+    return number.mapped(change) if isinstance(number, Real) else change(number) if isinstance(number, Expr) else number
+
+
+def _ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
+    """The number as a fraction. One last division may be inexact, as it never rounds onto a whole number."""
+    if isinstance(number, float):
+        fraction = Fraction(number) if abs(number) <= LARGEST_EXACT else None
+        return fraction.as_integer_ratio() if fraction is not None and fraction.denominator <= FINEST_FRACTION else None
+    if not isinstance(number, Real):
+        return number, 1
+    parts = [part for operand in number.operands if (part := _ratio(operand))]
+    if len(parts) < len(number.operands) or number.dtype == "float16":
+        return None
+    (top, bottom), (other_top, other_bottom) = parts[0], parts[-1]
+    if number.function == "div":
+        is_exact = isinstance(other_top, int) and other_top.bit_count() == 1
+        is_positive = other_top != 0 and sizes.bounds(other_top)[0] >= 0
+        return (top * other_bottom, bottom * other_top) if is_positive and (is_exact or may_round) else None
+    return {
+        "add": (top * other_bottom + other_top * bottom, bottom * other_bottom),
+        "sub": (top * other_bottom - other_top * bottom, bottom * other_bottom),
+        "mul": (top * other_top, bottom * other_bottom),
+        "cast": (top, bottom),
+    }.get(number.function)
+
+
+def _calculate(function: str, dtype: str, *operands: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return FUNCTIONS[function](*(np.asarray(operand, float).astype(dtype) for operand in operands))
+
+
+def _value(number: Number, values: Values) -> Any:
+    if isinstance(number, Real):
+        return number.evaluate(values)
+    return number if isinstance(number, float) else sizes.evaluate(number, values)
+
+
+def _bounds(number: Number, bounds_of: Callable[[Size], Bounds]) -> Bounds:
+    if isinstance(number, Real):
+        return number.bounds(bounds_of)
+    return (number, number) if isinstance(number, float) else bounds_of(number)

@@ -1,0 +1,196 @@
+"""What the interpreter knows of one value of the graph."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.model.weights import is_external, load_into
+from hypothesis_onnx.shapes import sizes
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_most, truth
+from hypothesis_onnx.shapes.elements import Element, has_spread, map_element, moved, position, spread, varies
+from hypothesis_onnx.shapes.sizes import Size, Symbolic
+
+Shape = tuple[Size, ...]
+
+# Tensors up to this many elements hold sizes, axes and pads, and are followed element by element.
+MOST_CONTENTS = 32
+# Larger tensors of integers are quantised weights or vocabularies, and not worth reading.
+LARGEST_INDEX_TABLE = 1 << 22
+INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
+FLOAT_NAMES: dict[int, str] = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+    TensorProto.FLOAT16: "float16",
+}
+
+
+class UnknownError(Exception):
+    """A rule needs something that is not known, such as a rank or the value of an axis."""
+
+
+class Origin(enum.Enum):
+    COMPUTED = enum.auto()
+    # From the caller's integers and constants alone, so that as indices they are taken to be valid.
+    GIVEN = enum.auto()
+    # Known only for ordinary values: a mask of ones, ids without padding. No size is ever taken from these.
+    ASSUMED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Also a sequence, when it has a `length`: then `items` are its tensors if known, and `shape` is that of each."""
+
+    shape: Shape | None = None
+    element_type: int = TensorProto.UNDEFINED
+    # Each element of a small tensor, in row-major order.
+    contents: tuple[Element, ...] | None = None
+    pattern: Element = None
+    origin: Origin = Origin.COMPUTED
+    length: "Size | None" = None
+    items: tuple["Tensor", ...] | None = None
+    # For an optional.
+    is_present: Condition = TRUE
+
+    @property
+    def dims(self) -> Shape:
+        """The shape, for a rule that cannot do without it."""
+        if self.shape is None:
+            raise UnknownError
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def count(self) -> Size:
+        return sizes.product(self.dims)
+
+    @property
+    def is_empty(self) -> Condition:
+        return any_of(at_most(size, 0) for size in self.dims)
+
+    @property
+    def is_small(self) -> bool:
+        fixed = [size for size in self.shape or () if isinstance(size, int) and 0 <= size <= MOST_CONTENTS]
+        return self.shape is not None and len(fixed) == len(self.shape) and math.prod(fixed) <= MOST_CONTENTS
+
+    @property
+    def is_constant(self) -> bool:
+        known = self.contents or (self.pattern,)
+        return all(element is not None and not _has_sizes(element) for element in known)
+
+    @property
+    def array(self) -> Array:
+        """The contents as an array of objects, which holds None for what is not known."""
+        array: Array = np.empty(cast(tuple[int, ...], self.dims), object)
+        if self.contents:
+            array.ravel()[:] = cast(Any, self.contents)
+        return array
+
+    @property
+    def general(self) -> Element:
+        """The pattern of the elements, also where they are known one by one."""
+        if not self.contents or self.pattern is not None:
+            return self.pattern
+        if len(set(self.contents)) == 1:
+            return self.contents[0]
+        return _pattern_of(self.array.astype(np.int64)) if all(type(item) is int for item in self.contents) else None
+
+    def like(self, shape: Iterable[Size] | None = None, element_type: int | None = None) -> "Tensor":
+        """A tensor of other, unknown elements."""
+        return Tensor(self.shape if shape is None else tuple(shape), element_type or self.element_type)
+
+    def with_size(self, axis: int, size: Size) -> "Tensor":
+        return self.like(replaced(self.dims, axis, size))
+
+    def holding(self, array: Any) -> "Tensor":
+        array = np.asarray(array, object)
+        if array.size > MOST_CONTENTS or all(element is None for element in array.flat):
+            return Tensor(array.shape, self.element_type, None if array.size else (), origin=self.origin)
+        return Tensor(array.shape, self.element_type, tuple(array.flat), origin=self.origin)
+
+    def following(self, shape: Iterable[Size], pattern: Element) -> "Tensor":
+        """A tensor of the same type and origin whose elements follow a pattern."""
+        shape = tuple(shape)
+        pattern = moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
+        tensor = Tensor(shape, self.element_type, None, pattern, self.origin)
+        if pattern is None or not tensor.is_small or has_spread(pattern):
+            return tensor
+        array = tensor.array
+        for index in np.ndindex(array.shape):
+            array[index] = moved(pattern, dict(enumerate(index, -len(shape))))
+        return dataclasses.replace(tensor, contents=tuple(array.flat), pattern=pattern if array.size > 1 else None)
+
+    def mapped(self, change: Callable[[Size], Size]) -> "Tensor":
+        shape = self.shape and tuple(map(change, self.shape))
+        contents = self.contents and tuple(map_element(element, change) for element in self.contents)
+        pattern = map_element(self.pattern, change)
+        length = None if self.length is None else change(self.length)
+        items = self.items and tuple(item.mapped(change) for item in self.items)
+        return Tensor(shape, self.element_type, contents, pattern, self.origin, length, items, self.is_present)
+
+
+def replaced(shape: Sequence[Size], axis: int, *new: Size) -> Shape:
+    axis %= len(shape)
+    return (*shape[:axis], *new, *shape[axis + 1 :])
+
+
+def integers(values: Any) -> Tensor:
+    return Tensor(element_type=TensorProto.INT64).holding(values)
+
+
+def mixed_origin(operands: Sequence[Tensor]) -> Origin:
+    origins = {operand.origin for operand in operands}
+    if Origin.ASSUMED in origins and all(operand.general is not None or operand.contents for operand in operands):
+        return Origin.ASSUMED
+    if Origin.GIVEN in origins and all(each.origin is not Origin.COMPUTED or each.is_constant for each in operands):
+        return Origin.ASSUMED if Origin.ASSUMED in origins and any(each.contents for each in operands) else Origin.GIVEN
+    return Origin.ASSUMED if Origin.ASSUMED in origins else Origin.COMPUTED
+
+
+def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
+    """A constant. Integers in a weights file are read if its folder is given."""
+    tensor = Tensor(tuple(proto.dims), proto.data_type)
+    is_index_table = proto.data_type in INDEX_TYPES and math.prod(proto.dims) <= LARGEST_INDEX_TABLE
+    if not (tensor.is_small or is_index_table) or proto.data_type == TensorProto.STRING:
+        return tensor
+    try:
+        if is_external(proto):
+            if folder is None:
+                return tensor
+            proto = TensorProto.FromString(proto.SerializeToString())
+            load_into(proto, folder)
+        array = numpy_helper.to_array(proto)
+    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError):
+        return tensor
+    if not tensor.is_small:
+        return tensor.following(array.shape, _pattern_of(array.astype(np.int64)) if array.size else None)
+    if array.dtype.kind not in "biuf":
+        return tensor
+    elements = array.ravel().tolist()
+    return Tensor(array.shape, proto.data_type, tuple(map(truth, elements) if array.dtype == bool else elements))
+
+
+def _pattern_of(array: Array) -> Size:
+    """An even slope along each axis, as a table of positions has; or else the range."""
+    first = int(array.flat[0])
+    slopes = [int(np.take(array, 1, axis).flat[0]) - first if size > 1 else 0 for axis, size in enumerate(array.shape)]
+    places: Any = np.indices(array.shape, sparse=True)
+    even = first + sum(slope * place for slope, place in zip(slopes, places, strict=True))
+    if max(map(abs, slopes), default=0) < 2**31 and (array == even).all():
+        return first + sum(slope * position(axis) for axis, slope in enumerate(slopes, -array.ndim))
+    return spread(int(array.min()), int(array.max()), is_reached=True)
+
+
+def _has_sizes(element: Element) -> bool:
+    return isinstance(element, Symbolic) and any(not varies(sizes.variable(name)) for name in element.variables)
