@@ -12,10 +12,10 @@ import pytest
 from core_models import build
 from harness import ENVIRONMENT, EXAMPLES, ROOT, save, shapefuzz
 from runtimes import needs_litert, needs_openvino
+from shapefuzz.checks import KINDS
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.config.document import parse_config
 from shapefuzz.core import results
-from shapefuzz.core.settings import KINDS
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 ENCODER = """g (float[batch, sequence, 2] x) => (float[batch, sequence, 2] y) {

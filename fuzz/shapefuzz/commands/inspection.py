@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.landmarks import sizes_to_try
 from hypothesis_onnx.inputs.space import Space
-from shapefuzz.commands.opening import overrides_of
+from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.results import Inspection
 from shapefuzz.core.settings import Settings

@@ -1,14 +1,11 @@
-"""What the settings mean for one model: its targets, its checks, and what it may be fed."""
+"""What the settings mean for one model: its targets and its checks."""
 
 import dataclasses
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.samples import read_samples
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
-from shapefuzz.model.variant import Variant
 
 
 def with_usable_targets(settings: Settings) -> Settings:
@@ -29,10 +26,3 @@ def with_usable_targets(settings: Settings) -> Settings:
     if not checks:
         raise InputError(f"--checks {','.join(sorted(wanted))} needs a second target. Name one with --compare.")
     return dataclasses.replace(settings, target=target, compare=compare, checks=checks)
-
-
-def overrides_of(variant: Variant, settings: Settings) -> Overrides:
-    # Stated, so that no weight is taken to fix them: whatever does is the answer that --relax asks for.
-    relaxed = dict.fromkeys(variant.working.relaxed, f"{max(1, settings.min_dim)}..")
-    samples = read_samples(list(settings.samples), variant.inputs)
-    return Overrides({**relaxed, **settings.dims}, settings.values, settings.min_dim, samples)

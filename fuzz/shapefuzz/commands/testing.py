@@ -12,8 +12,9 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.findings import ordered, settle
-from shapefuzz.commands.opening import overrides_of, with_usable_targets
+from shapefuzz.commands.opening import with_usable_targets
 from shapefuzz.commands.ranges import outside_sizes
 from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title
 from shapefuzz.core.budget import Budget

@@ -7,11 +7,6 @@ from pathlib import Path
 
 from shapefuzz.core.targets import Target
 
-RAISED_KINDS = ("load_error", "error", "crash", "hang", "out_of_memory")
-SILENT_KINDS = ("output_shape", "nonfinite", "batch_mixing", "optimizer_mismatch", "empty_output")
-COMPARED_KINDS = ("target_mismatch", "interface")
-KINDS = (*RAISED_KINDS, *SILENT_KINDS, *COMPARED_KINDS)
-
 # More threads than this slow the small cases that make up most of a search.
 _MOST_THREADS = 4
 

@@ -4,7 +4,8 @@ from hypothesis_onnx.inputs.space import has_empty_input, shapes_of
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.faults import Why
 from shapefuzz.core.results import Diagnosis
-from shapefuzz.reports.statements import WORDINGS, advice_text, cause_text, fill, say
+from shapefuzz.reports.causes import advice_text, cause_text
+from shapefuzz.reports.statements import WORDINGS, fill, say
 from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.investigation import Fault
 from shapefuzz.triage.patterns import Pattern

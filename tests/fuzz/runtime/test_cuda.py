@@ -15,8 +15,9 @@ from core_models import ENDLESS_LOOP, build
 from harness import ROOT, parse, save, shapefuzz
 from hypothesis_onnx.errors import InputError
 from runtimes import GPU_PYTHON, HAS_GPU, PROVIDER_PYTHON, needs_gpu, needs_gpu_wheel, needs_provider
-from shapefuzz.core.settings import RAISED_KINDS, Settings
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import parse_target
+from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.runtime.runner import Program, Runner
 from target_trials import AGREEING, BAKED, assert_quiet, bare_environment, only_failure, trial
 
