@@ -1,5 +1,6 @@
 """What is known about the variables, and what follows from it. Whatever is concluded here is proved."""
 
+import functools
 from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.shapes import sizes
@@ -22,7 +23,7 @@ from hypothesis_onnx.shapes.conditions import (
     within,
 )
 from hypothesis_onnx.shapes.intervals import EVERYTHING, INFINITY, Bounds, Intervals, overlap, times
-from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.periodic import as_one_quotient, exact_bounds, size_set
 from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Extreme, Monomial, Size, TooComplexError, Variable
 
 # How many cases one attempt at a proof may open. Giving up only leaves a formula longer than it could be.
@@ -80,6 +81,9 @@ class Facts:
             reduced = sizes.map_atoms(size, self._reduce_atom)
             if any(len(monomial) > 1 for monomial in self._rewrites):
                 reduced = sum(self._rewrite_term(*term) for term in sizes.terms_of(reduced))
+            if _has_rhythm(reduced):
+                low, high = self.bounds(reduced)
+                reduced = int(low) if low == high else as_one_quotient(reduced)
             self._reduced[size] = reduced
         return self._reduced[size]
 
@@ -97,8 +101,42 @@ class Facts:
                         low, high = (rest, rest) if isinstance(rest, int) else rest.bounds_from(self._atom_bounds)
                         least, most = times(allowed.hull, (scale, scale))
                         found = overlap(found, (low + least, high + most))
+            if _has_rhythm(size):
+                found = overlap(found, exact_bounds(size, self._about(size.variables)) or found)
+            elif len(size.terms[0][0]) > 1 and len(size.terms) > 1:
+                found = overlap(found, self._product_bounds(size))
             self._bounds[size] = found
         return self._bounds[size]
+
+    def _about(self, names: frozenset[str]) -> Condition:
+        """All that is known of these variables alone."""
+        known = [Within(size, allowed) for size, allowed in self._known.items() if size.variables == names]
+        return all_of([*known, *(part for part in self._alternatives if part.variables == names)])
+
+    def _product_bounds(self, size: Expr) -> Bounds:
+        """Count each atom from its least value: a * b - a is 0 or more, as b is 1 and a rest.
+
+        First say what can be said in the coarsest quotient of a variable: h is 4 * (h // 4), if 4 divides it.
+        """
+        self.effort.spend(size.weight)
+        outer = {atom for monomial, _ in size.terms for atom in monomial}
+        divisors = {atom: found[1] for atom in outer if (found := sizes.constant_division((atom,)))}
+        coarsest = {atom.variables: atom for atom in sorted(divisors, key=lambda atom: (divisors[atom], atom))}
+
+        def in_coarsest(atom: Atom) -> Size:
+            if len(atom.variables) > 1 or (base := coarsest.get(atom.variables, atom)) == atom:
+                return atom.size
+            multiple = base.size * (divisors[base] // divisors.get(atom, 1))
+            low, high = self.bounds(atom.size - multiple)
+            return multiple + int(low) if low == high else atom.size
+
+        def counted(atom: Atom) -> Size:
+            low = self._atom_bounds(atom)[0]
+            return atom.size if low == -INFINITY else sizes.variable(f"{sizes.UNKNOWN}{atom.key}") + int(low)
+
+        found = sizes.bounds(sizes.map_atoms(sizes.map_atoms(size, in_coarsest), counted))
+        scale, factors = sizes.factorise(size)
+        return overlap(found, functools.reduce(times, map(self.bounds, factors), (scale, scale))) if factors[1:] else found
 
     def simplify(self, condition: Condition) -> Condition:
         """An equivalent condition, found without opening cases."""
@@ -234,14 +272,11 @@ class Facts:
         return condition if inside.only is None else Within(size, inside.opened(size.bounds))
 
     def _tabulate(self, condition: Within) -> Condition | None:
-        related = [
-            Within(size, allowed) for size, allowed in self._known.items() if size.variables == condition.variables
-        ]
-        if all(part.size.atom for part in (condition, *related)):
+        related = self._about(condition.variables)
+        if all(part.size.atom for part in (condition, *related.comparisons)):
             return None
-        related += [part for part in self._alternatives if part.variables == condition.variables]  # type: ignore[misc]
         for verdict, counter_example in ((FALSE, condition), (TRUE, ~condition)):
-            found = size_set(all_of([counter_example, *related]), 0)
+            found = size_set(counter_example & related, 0)
             if found is not None and not found:
                 return verdict
         return None
@@ -266,6 +301,13 @@ class Facts:
                 found = at_least(sizes.product([scale, *others]), least)
                 return found if is_above else ~found
         return None
+
+
+def _has_rhythm(size: Size) -> bool:
+    """Whether it sets quotients of one variable against each other, of which plain bounds say too little."""
+    if isinstance(size, int) or len(size.variables) > 1 or len(size.terms) - bool(size.constant) < 2:
+        return False
+    return len(size.terms[0][0]) == 1
 
 
 def lower_limits(least: Mapping[str, int]) -> Condition:

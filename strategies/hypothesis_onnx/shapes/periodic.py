@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, Within, all_of, at_most, between, one_of, within
-from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
-from hypothesis_onnx.shapes.sizes import Division, Size, Variable, remembered, terms_of, variable
+from hypothesis_onnx.shapes.intervals import INFINITY, Bounds, Intervals
+from hypothesis_onnx.shapes.sizes import Division, Expr, Size, Variable, evaluate, remembered, terms_of, variable
 
 # A table of this many sizes takes about a millisecond for each operation.
 LONGEST_TABLE = 1 << 18
+# Four stages of windows of 7 on patches of 4 repeat after 224.
+LONGEST_CYCLE = 1024
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,36 @@ def size_set(condition: Condition, least: int = 1) -> SizeSet | None:
     if last < LONGEST_TABLE:
         return _finite(_table(condition, name, int(last) + 1)) if first <= last else SizeSet()
     return None
+
+
+@remembered
+def exact_bounds(size: Expr, given: Condition) -> Bounds | None:
+    """Of a size of one variable. It grows evenly from cycle to cycle, so the first and last cycles tell."""
+    period, members = _period(size), size_set(given, 0)
+    if period is None or not members or (cycle := math.lcm(period, members.period)) > LONGEST_CYCLE:
+        return None
+    is_endless = bool(members.residues) and members.end is None
+    tail = [(members.start, members.start + cycle if members.end is None else members.end)] * bool(members.residues)
+    ends = (span for low, high in (*members.ranges, *tail) for span in ((low, low + cycle), (high - cycle, high)))
+    tried = [value for value in Intervals.of(ends).members() if value in members]
+    values = evaluate(size, dict.fromkeys(size.variables, np.array(tried, object)))
+    slope = sum(size.relaxed.terms.values()) if is_endless else 0
+    return -INFINITY if slope < 0 else min(values), INFINITY if slope > 0 else max(values)
+
+
+@remembered
+def as_one_quotient(size: Expr) -> Size:
+    """A size of one variable that rises in even steps is one quotient: x - x // 2 is (x + 1) // 2."""
+    if (period := _period(size)) is None or period > LONGEST_CYCLE:
+        return size
+    (name,) = size.variables
+    values = evaluate(size, {name: np.arange(2 * period + 1, dtype=object)})
+    places = np.flatnonzero(rises := np.diff(values)).tolist()
+    if len(set(rises[places])) != 1 or len(widths := set(np.diff(places).tolist())) != 1:
+        return size
+    (width,) = widths
+    stairs: Size = values[0] + rises[places[0]] * ((variable(name) + width - 1 - places[0]) // width)
+    return stairs if width * len(places) == 2 * period else size
 
 
 def _reach(condition: Condition, name: str) -> tuple[float, float]:

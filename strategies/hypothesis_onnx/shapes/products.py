@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, equal
@@ -71,7 +71,10 @@ def _factors(shape: Iterable[Size]) -> tuple[int, list[Expr]]:
     for size in shape:
         constant, parts = sizes.factorise(size)
         scale *= constant
-        factors += parts
+        for part in parts:
+            sign = -1 if sum(part.relaxed.terms.values()) < 0 else 1
+            scale *= sign
+            factors.append(cast(Expr, part * sign))
     return scale, factors
 
 

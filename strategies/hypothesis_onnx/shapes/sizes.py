@@ -392,6 +392,8 @@ def quotient(numerator: Size, divisor: Size) -> Size:
         return numerator // divisor if divisor else numerator
     if divisor < 0:
         return quotient(-numerator, -divisor)
+    if numerator.terms[0][1] < 0:
+        return -((divisor - 1 - numerator) // divisor)
     # Whole multiples: (8 * x + 5) // 4 is 2 * x + 1.
     whole = polynomial((monomial, factor // divisor) for monomial, factor in numerator.terms)
     rest = numerator - whole * divisor

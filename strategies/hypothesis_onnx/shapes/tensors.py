@@ -17,7 +17,7 @@ from hypothesis_onnx.model.weights import is_external, load_into
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_most, truth
 from hypothesis_onnx.shapes.elements import Element, has_spread, map_element, moved, position, spread, varies
-from hypothesis_onnx.shapes.sizes import Size, Symbolic
+from hypothesis_onnx.shapes.sizes import Expr, Size, Symbolic
 
 Shape = tuple[Size, ...]
 
@@ -104,7 +104,13 @@ class Tensor:
             return self.pattern
         if len(set(self.contents)) == 1:
             return self.contents[0]
-        return _pattern_of(self.array.astype(np.int64)) if all(type(item) is int for item in self.contents) else None
+        if not all(isinstance(item, int | Expr) for item in self.contents):
+            return None
+        first: Any = self.contents[0] if isinstance(self.contents[0], Expr) else 0
+        steps = self.array - np.array(first)
+        if all(isinstance(step, int) for step in steps.flat):
+            return cast(Size, first + _pattern_of(steps.astype(np.int64)))
+        return None
 
     def like(self, shape: Iterable[Size] | None = None, element_type: int | None = None) -> "Tensor":
         """A tensor of other, unknown elements."""
