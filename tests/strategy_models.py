@@ -41,13 +41,15 @@ def ties_of(space):
     return {label: formulas.show(tie.formula) for label, tie in space.ties.items()}
 
 
-def runner(model):
+def runner(model, is_optimised=True):
     """A function that runs a feed on ONNX Runtime and returns the outputs."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not is_optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if "GroupQueryAttention" in {node.op_type for node in model.graph.node} and ort.__version__.startswith("1.17."):
         pytest.skip("this release of ONNX Runtime has no CPU kernel for GroupQueryAttention")
     session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -4,7 +4,7 @@ from onnx import TensorProto
 
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, ML, rule
-from hypothesis_onnx.shapes.conditions import at_least, equal
+from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
 from hypothesis_onnx.shapes.node import Node
 from hypothesis_onnx.shapes.sizes import Size
 from hypothesis_onnx.shapes.tensors import Tensor, UnknownError
@@ -63,6 +63,7 @@ def extract(node: Node, data: Tensor, columns: Tensor) -> Tensor:
 @rule("FeatureVectorizer", ML)
 def vectorize(node: Node, *parts: Tensor) -> Tensor:
     rows = [_table(node, part)[0] for part in parts]
+    node.unsure_if_empty(*parts)
     for count in rows:
         node.unsure_if(~equal(count, rows[0]))
     return Tensor((rows[0], sum(node.get("inputdimensions"))), TensorProto.FLOAT)
@@ -80,9 +81,10 @@ def _require_features(node: Node, data: Tensor, models: int) -> Size:
         node.require(at_least(columns, max(node.get("nodes_featureids")) + 1))
         return rows
     if vectors := node.get("n_supports") or sum(node.get("vectors_per_class", ())):
-        node.unsure_if(~equal(columns, len(node.get("support_vectors")) // vectors))
+        node.require(equal(columns, len(node.get("support_vectors")) // vectors))
     else:
-        node.unsure_if(~equal(columns, len(node.get("coefficients")) // models))
+        fits = at_most if node.proto.op_type.startswith("Linear") else equal
+        node.require(fits(columns, len(node.get("coefficients")) // models))
     return rows
 
 

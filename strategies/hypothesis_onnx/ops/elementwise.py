@@ -279,6 +279,20 @@ def random_like(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=node.get("dtype"))
 
 
+@rule("Multinomial")
+def multinomial(node: Node, chances: Tensor) -> Tensor:
+    node.require(~chances.is_empty)
+    return Tensor((node.shape_of(chances, 2)[0], node.get("sample_size", 1)), node.get("dtype", TensorProto.INT32))
+
+
+@rule("BitCast")
+@rule("MurmurHash3", MICROSOFT)
+def recode(node: Node, data: Tensor) -> Tensor:
+    return data.like(
+        element_type=node.get("to") or (TensorProto.UINT32 if node.get("positive", 1) else TensorProto.INT32)
+    )
+
+
 @rule("RandomNormal RandomUniform")
 def random(node: Node) -> Tensor:
     return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))

@@ -31,8 +31,6 @@ def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: T
     node.require(data.rank in (2, 3) and skip.rank in (2, data.rank))
     node.unsure_if_empty(data, skip)
     node.require(same_shape(skip.dims[-2:], data.dims[-2:]))
-    if skip.rank == 3:
-        node.require(equal(skip.dims[0], data.dims[0]) | equal(skip.dims[0], 1))
     for weight in weights:
         node.require_shape(weight, data.dims[-1])
     statistic = Tensor((*data.dims[:-1], 1), TensorProto.FLOAT)
@@ -51,15 +49,14 @@ def embed(
 ) -> list[Tensor]:
     batch, length = node.shape_of(ids, 2)
     mask, positions = (*rest[2:], None, None)[:2]
-    node.unsure_if_empty(ids)
     node.require_shape(segments, batch, length)
     node.require_shape(mask, batch, length)
     require_within(node, ids, 0, words.dims[0] - 1)
     if positions and node.proto.op_type == "EmbedLayerNormalization":
         node.require(any_of(same_shape(positions.dims, (rows, length)) for rows in (batch, 1)))
-        require_within(node, positions, 0, places.dims[0] - 1)
+        require_within(node, positions, 0, places.dims[0] - 1, ids.is_empty)
     else:
-        node.require(at_most(length, places.dims[0]))
+        node.require(at_most(length, places.dims[0]) | ids.is_empty)
     if segments and kinds:
         require_within(node, segments, 0, kinds.dims[0] - 1)
     output = Tensor((batch, length, words.dims[1]), TensorProto.FLOAT if len(rest) > 4 else words.element_type)
@@ -77,17 +74,18 @@ def attention(
     if node.proto.op_type == "QAttention":
         _, _, mask, _, _, past = _padded(optional, 6)
         added = None
+        node.unsure_if_empty(data)
     else:
         mask, past, added = _padded(optional, 3)
     (batch, length, width), heads = node.shape_of(data, 3), node.get("num_heads")
     hidden = node.get("qkv_hidden_sizes", [weights.dims[1] // 3])[-1]
     node.require(equal(width, weights.dims[0]))
-    node.unsure_if_empty(data)
     earlier = node.shape_of(past, 5)[3] if past else 0
     node.require_shape(past, 2, batch, heads, earlier, hidden // heads)
     total = earlier + length
     if mask and mask.rank == 1:
-        node.unsure_if(~equal(mask.dims[0], batch) & ~equal(mask.dims[0], 2 * batch))
+        node.unsure_if(equal(mask.dims[0], 3 * batch + 2))
+        node.require(equal(mask.dims[0], batch) | equal(mask.dims[0], 2 * batch))
     elif mask:
         node.unsure_if(truth(mask.rank > 3))
         shapes: list[Shape] = [(batch, total), (batch, 1), (1, 1), (batch, length, total)]
@@ -107,7 +105,6 @@ def multi_head_attention(
     _, mask, added, past_key, past_value = _padded(optional, 5)
     if not key or not value or query.rank != 3 or key.rank != value.rank or (past_key and key.rank != 3):
         raise UnknownError
-    node.unsure_if_empty(query, key, value)
     batch, heads, length, size = by_heads(node, query, node.get("num_heads"))
     keys, values = by_heads(node, key, heads), by_heads(node, value, heads)
     node.require(same_shape(keys, (batch, heads, keys[2], size)) & same_shape(values[:3], keys[:3]))
@@ -142,6 +139,8 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
     total = node.size(total_length)
     node.require(equal(lasts.count, batch) & at_least(total, 1))
     node.require(equal(batch, 1) | equal(length, 1) | equal(length, total))
+    if past_key:
+        node.require(equal(total, earlier + length) | at_most(total, earlier))
     if cosines:
         node.require(at_most(total, cosines.dims[0]))
     room = node.reduce(maximum(total, earlier))
@@ -157,7 +156,6 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
 @rule("RotaryEmbedding", MICROSOFT)
 def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     node.require(data.rank in (3, 4) and cosines.rank == 2)
-    node.unsure_if_empty(data, cosines)
     batch, length, (rows, half) = data.dims[0], data.dims[-2], cosines.dims
     node.require(same_shape(cosines.dims, sines.dims) & at_most(length, rows))
     size = node.get("rotary_embedding_dim") or 2 * half

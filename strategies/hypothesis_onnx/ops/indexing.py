@@ -8,7 +8,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.layout import shuffled, sliced
 from hypothesis_onnx.ops.ranges import require_index, require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
-from hypothesis_onnx.shapes.conditions import all_of, at_least, at_most, choose, equal
+from hypothesis_onnx.shapes.conditions import FALSE, all_of, at_least, at_most, choose, equal
 from hypothesis_onnx.shapes.elements import loosened, moved, position, spread, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, Size
@@ -50,7 +50,7 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
 @rule("GatherBlockQuantized", MICROSOFT)
 def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("gather_axis", 0), data.rank)
-    require_index(node, indices, data.dims[axis])
+    require_index(node, indices, data.dims[axis], kind="unsure")  # only older kernels raise
     *shape, packed = replaced(data.dims, axis, *indices.dims)
     return scales.like([*shape, packed * (8 // node.get("bits", 4) if data.element_type == TensorProto.UINT8 else 1)])
 
@@ -80,11 +80,12 @@ def _require_coordinates(node: Node, data: Tensor, indices: Tensor, first_axis: 
     """The last axis of the indices holds one coordinate for each of some axes. Returns the shape that they pick."""
     (depth,) = node.constants(Tensor((1,), contents=indices.dims[-1:]))
     node.require(first_axis + depth <= data.rank)
-    node.unsure_if(data.is_empty & ~indices.is_empty)
+    picked = data.like([*indices.dims[:-1], *data.dims[first_axis + depth :]])
+    unless = picked.is_empty if node.proto.op_type == "GatherND" else FALSE
     for column in range(depth):
         coordinates = indices if depth == 1 else sliced(indices, indices.rank - 1, column, 1).mapped(node.reduce)
-        require_index(node, coordinates, data.dims[first_axis + column])
-    return (*indices.dims[:-1], *data.dims[first_axis + depth :])
+        require_index(node, coordinates, data.dims[first_axis + column], unless)
+    return picked.dims
 
 
 @rule("GatherND")
@@ -125,7 +126,6 @@ def tensor_scatter(node: Node, cache: Tensor, update: Tensor, starts: Tensor | N
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
     node.require(at_least(classes, 1) & equal(values.count, 2))
-    node.unsure_if_empty(indices)
     return values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
 
 

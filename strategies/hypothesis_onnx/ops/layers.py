@@ -70,8 +70,19 @@ def einsum(node: Node, *operands: Tensor) -> Tensor:
 @rule("Det")
 def determinant(node: Node, data: Tensor) -> Tensor:
     node.require(equal(data.dims[-1], data.dims[-2]))
-    node.unsure_if_empty(data)
     return data.like(data.dims[:-2])
+
+
+@rule("Inverse", MICROSOFT)
+def inverse(node: Node, data: Tensor) -> Tensor:
+    node.unsure_if(data.is_empty | ~equal(data.dims[-1], data.dims[-2]))
+    return data.like()
+
+
+@rule("CDist", MICROSOFT)
+def distances(node: Node, left: Tensor, right: Tensor) -> Tensor:
+    node.unsure_if_empty(left, right)
+    return left.like(matrix_product(node, node.shape_of(left, 2), node.shape_of(right, 2)[::-1]))
 
 
 def _require_per_channel(node: Node, data: Tensor, weights: Sequence[Tensor]) -> None:
@@ -96,8 +107,8 @@ def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor
 
 @rule("GroupNormalization", since=21)
 def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
-    node.unsure_if_empty(data)
-    node.unsure_if(~equal(data.dims[1], weights[0].count))
+    node.unsure_if(data.is_empty | equal(weights[0].count, 1))
+    _require_per_channel(node, data, weights)
     return data.like()
 
 
@@ -115,7 +126,6 @@ def layer_normalization(node: Node, data: Tensor, scale: Tensor, bias: Tensor | 
 def local_normalization(node: Node, data: Tensor) -> Tensor:
     if data.rank != 4:
         raise UnknownError
-    node.unsure_if_empty(data)
     return data.like()
 
 
@@ -196,7 +206,7 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
 @rule("Attention")
 def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
-    node.unsure_if_empty(query, key, value)
+    node.require(~query.is_empty & ~key.is_empty & ~value.is_empty)
     batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
     key_batch, key_heads, new, key_size = by_heads(node, key, node.get("kv_num_heads"))
     *value_sides, value_size = by_heads(node, value, node.get("kv_num_heads"))
@@ -209,8 +219,7 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
         fits &= equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
         for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
             fits &= equal(given, wanted) | equal(given, 1)
-    # The kernel checks only some of this, and which part differs from release to release.
-    node.unsure_if(~fits)
+    node.require(fits)
     if filled:
         node.require_shape(filled, batch)
         require_within(node, filled, 0, past + new)
@@ -223,7 +232,6 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
 def rotary_embedding(
     node: Node, data: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None
 ) -> Tensor:
-    node.unsure_if_empty(data, cosines)
     batch, _, length, size = by_heads(node, data, node.get("num_heads"))
     node.require(same_shape(cosines.dims, sines.dims))
     node.unsure_if(~equal(2 * cosines.dims[-1], node.get("rotary_embedding_dim") or size))

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from hypothesis_onnx.ops.elementwise import broadcast, stretched
 from hypothesis_onnx.ops.ranges import require_within
-from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, truth
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, spread, varies
@@ -130,7 +130,7 @@ def flatten(node: Node, data: Tensor) -> Tensor:
 
 @rule("Squeeze")
 def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
-    dropped = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", [])]
+    dropped = node.axes(data, axes)
     node.require(all_of(equal(data.dims[axis], 1) for axis in dropped))
     dropped = dropped or [axis for axis, size in enumerate(data.dims) if node.decide(equal(size, 1))]
     ones = dataclasses.replace(data, shape=tuple(1 if axis in dropped else size for axis, size in enumerate(data.dims)))
@@ -234,7 +234,7 @@ def slice_(
     node.require(data.rank > 0 and all(given.rank == 1 for given in (starts, ends, axes, steps) if given))
     firsts = node.elements(starts) if starts else node.get("starts")
     lasts = node.elements(ends) if ends else node.get("ends")
-    places = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", range(len(firsts)))]
+    places = node.axes(data, axes, range(len(firsts)))
     strides = node.constants(steps, default=[1] * len(firsts))
     node.require(len(firsts) == len(lasts) == len(set(places)) == len(places) == len(strides) and 0 not in strides)
     for axis, first, last, step in zip(places, firsts, lasts, strides, strict=True):
@@ -269,8 +269,7 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     elif node.get("num_outputs"):
         each = (size + pieces - 1) // pieces
         sizes = [*[each] * (pieces - 1), size - each * (pieces - 1)]
-        node.require(at_least(size, pieces))
-        node.unsure_if(at_most(sizes[-1], -1))
+        node.require(at_least(sizes[-1], 0))
     else:
         node.require(equal(size % pieces, 0))
         sizes = [size // pieces] * pieces
@@ -282,19 +281,27 @@ def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
     amounts = node.sizes(pads) if pads else node.get("pads")
-    places = [node.axis(axis, data.rank) for axis in node.constants(axes, default=range(data.rank))]
+    places = node.axes(data, axes, range(data.rank))
     node.require(data.rank > 0 and len(amounts) == 2 * len(places))
     sizes, mode = list(data.dims), node.get("mode", "constant")
-    if mode != "constant":
+    if mode == "wrap":
         node.unsure_if_empty(data)
     for axis, before, after in zip(places, amounts, amounts[len(places) :], strict=False):
         kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)
         sizes[axis] += before + after
         node.require(at_least(sizes[axis], 0))
-        node.unsure_if(at_most(kept, -1 if mode == "constant" else 0))
+        if mode != "constant":
+            node.require(at_least(data.dims[axis], 1) | equal(sizes[axis], 0))
+        node.unsure_if(at_most(kept, -1) if mode == "constant" else at_most(kept, 0) & ~data.is_empty)
         if mode == "reflect":
-            node.require(at_most(before, kept - 1) & at_most(after, kept - 1))
+            node.require(data.is_empty | (at_most(before, kept - 1) & at_most(after, kept - 1)))
     return data.like(sizes)
+
+
+@rule("CenterCropPad")
+def crop_or_pad(node: Node, data: Tensor, target: Tensor) -> Tensor:
+    wanted = dict(zip(node.axes(data, default=range(data.rank)), node.new_shape(target), strict=True))
+    return data.like(wanted.get(axis, size) for axis, size in enumerate(data.dims))
 
 
 @rule("DepthToSpace")
@@ -312,6 +319,7 @@ def space_to_depth(node: Node, data: Tensor) -> Tensor:
 
 
 @rule("Trilu")
+@rule("Trilu", MICROSOFT)
 def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor:
     node.require(data.rank >= 2)
     if diagonal:

@@ -4,19 +4,22 @@ import contextlib
 
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, at_most
 from hypothesis_onnx.shapes.elements import extent, position
+from hypothesis_onnx.shapes.guards import Kind
 from hypothesis_onnx.shapes.node import Marks, Node
 from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError
 from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
 
-def require_index(node: Node, indices: Tensor, size: Size, unless: Condition = FALSE) -> None:
-    require_within(node, indices, -size, size - 1, unless)
+def require_index(node: Node, indices: Tensor, size: Size, unless: Condition = FALSE, kind: Kind = "error") -> None:
+    require_within(node, indices, -size, size - 1, unless, kind)
 
 
-def require_within(node: Node, values: Tensor, low: Size, high: Size, unless: Condition = FALSE) -> None:
+def require_within(
+    node: Node, values: Tensor, low: Size, high: Size, unless: Condition = FALSE, kind: Kind = "error"
+) -> None:
     """The kernel raises if any element is outside low..high."""
     unless |= values.is_empty
-    marks = Marks(assumes_values=values.origin is Origin.ASSUMED)
+    marks = Marks(kind, assumes_values=values.origin is Origin.ASSUMED)
     listed = [element for element in values.contents or () if isinstance(element, int | Expr)]
     if values.origin is Origin.GIVEN:
         node.require(unless | at_most(low, high))

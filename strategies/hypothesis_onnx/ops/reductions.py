@@ -4,11 +4,12 @@ import functools
 
 from hypothesis_onnx.ops.elementwise import arithmetic
 from hypothesis_onnx.ops.indexing import indices_below
+from hypothesis_onnx.ops.ranges import require_index
 from hypothesis_onnx.ops.table import rule
 from hypothesis_onnx.shapes.elements import Element, extent, position, varies
-from hypothesis_onnx.shapes.node import Node
+from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, product
-from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor
+from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, replaced
 
 _FOLDS = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max"}
 
@@ -22,14 +23,11 @@ def _reduced(node: Node, data: Tensor, axes: list[int]) -> Shape:
 @rule("ReduceSum ReduceProd ReduceMin ReduceMax ReduceMean")
 @rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare")
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
-    places = [node.axis(axis, data.rank) for axis in node.constants(axes, "axes", [])]
+    places = node.axes(data, axes)
     if not places and node.get("noop_with_empty_axes"):
         return data.like()
     places = places or list(range(data.rank))
     shape = _reduced(node, data, places)
-    if any(axis < 0 for axis in node.constants(axes, "axes", [])):
-        # On an empty input the kernel does not understand a negative axis, and keeps it.
-        node.unsure_if_empty(data)
     if node.proto.op_type not in _FOLDS or data.origin is Origin.GIVEN:
         return data.like(shape)
     return data.following(shape, _folded(node, data, places))
@@ -53,17 +51,18 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
 @rule("ArgMax ArgMin")
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
-    node.unsure_if_empty(data)
-    return indices_below(data.dims[axis], _reduced(node, data, [axis]))
+    found = indices_below(data.dims[axis], _reduced(node, data, [axis]))
+    node.require(~data.is_empty | found.is_empty)
+    return found
 
 
-@rule("CumSum")
+@rule("CumSum CumProd")
 def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     place = node.axis(node.constants(axis)[0], data.rank) - data.rank
     each = data.general
     if isinstance(each, float) and each.is_integer():
         each = int(each)
-    if not isinstance(each, int | Expr) or varies(each):
+    if not isinstance(each, int | Expr) or varies(each) or node.proto.op_type == "CumProd":
         return data.like()
     before = data.dims[place] - 1 - position(place) if node.get("reverse") else position(place)
     return data.following(data.dims, each * (before + 1 - node.get("exclusive", 0)))
@@ -76,3 +75,13 @@ def softmax(node: Node, data: Tensor) -> Tensor:
     else:
         node.axis(node.get("axis", 1 if node.opset < 13 and node.proto.op_type != "LpNormalization" else -1), data.rank)
     return data.like()
+
+
+@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def loss(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
+    """The runtime expands these into other operators, which let some mismatches pass."""
+    node.unsure_if(scores.is_empty | ~same_shape(labels.dims, replaced(scores.dims, 1)))
+    if weights:
+        node.unsure_if(~same_shape(weights.dims, scores.dims[1:2]))
+    require_index(node, labels, scores.dims[1], kind="error" if node.get("ignore_index") is None else "unsure")
+    return [scores.like(labels.dims if node.get("reduction") == "none" else ()), scores.like()]

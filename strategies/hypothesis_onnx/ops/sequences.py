@@ -75,7 +75,6 @@ def erase(node: Node, sequence: Tensor, place: Tensor | None = None) -> Tensor:
 def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
     size = data.dims[axis]
-    node.unsure_if_empty(data)
     if lengths is None:
         return Tensor(replaced(data.dims, axis, *[1] * node.get("keepdims", 1)), data.element_type, length=size)
     if lengths.rank:

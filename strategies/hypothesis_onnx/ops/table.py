@@ -11,7 +11,7 @@ ML = "ai.onnx.ml"
 NEWEST_OPSETS = {"": 28, ML: 5, MICROSOFT: 1}
 
 _AnyRule = TypeVar("_AnyRule", bound=Rule)
-RULES: dict[tuple[str, str], dict[int, Rule]] = {}
+OPERATORS: dict[tuple[str, str], dict[int, Rule]] = {}
 
 
 def rule(names: str, domain: str = "", since: int = 1) -> Callable[[_AnyRule], _AnyRule]:
@@ -19,13 +19,13 @@ def rule(names: str, domain: str = "", since: int = 1) -> Callable[[_AnyRule], _
 
     def enter(function: _AnyRule) -> _AnyRule:
         for name in names.split():
-            RULES.setdefault((domain, name), {})[since] = function
+            OPERATORS.setdefault((domain, name), {})[since] = function
         return function
 
     return enter
 
 
 def rule_for(domain: str, name: str, opset: int) -> Rule | None:
-    versions = RULES.get((domain, name), {})
+    versions = OPERATORS.get((domain, name), {})
     since = max((since for since in versions if since <= opset <= NEWEST_OPSETS[domain]), default=None)
     return None if since is None else versions[since]

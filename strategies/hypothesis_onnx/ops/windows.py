@@ -52,10 +52,9 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     node.unsure_if_empty(weights)
     windows = list(_windows(node, sizes, kernel))
     if _is_same(node):
-        node.unsure_if(any_of(equal(size, 0) for size in sizes))
+        node.require(all_of(at_least(size, 1) for size in sizes))
         return (batch, filters, *((window.size + window.stride - 1) // window.stride for window in windows))
     node.require(all_of(at_least(window.room, 0) for window in windows))
-    node.unsure_if(any_of(equal(size, 0) for size in sizes))
     return (batch, filters, *(window.room // window.stride + 1 for window in windows))
 
 
@@ -63,7 +62,19 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
 @rule("FusedConv", MICROSOFT)
 def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
     shape = _convolved(node, data, weights, bias)
-    node.require_shape(added, *shape)
+    if added:
+        node.require(same_shape(added.dims, shape) | data.like(shape).is_empty)
+    return data.like(shape)
+
+
+@rule("DeformConv")
+def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *optional: Tensor | None) -> Tensor:
+    bias, mask = (*optional, None, None)[:2]
+    node.unsure_if_empty(data, offsets)
+    batch, _, *sides = shape = _convolved(node, data, weights, bias)
+    taps = node.get("offset_group", 1) * product(weights.dims[2:])
+    node.require_shape(offsets, batch, taps * len(sides), *sides)
+    node.require_shape(mask, batch, taps, *sides)
     return data.like(shape)
 
 
@@ -81,7 +92,7 @@ def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weight
 def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     depth, filters, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
-    if node.get("output_shape") or _is_same(node):
+    if node.get("output_shape"):
         node.may_fail(reason=Reason.UNPREDICTABLE)
         return data.like([batch, filters * node.get("group", 1), *(node.unknown() for _ in sizes)])
     node.require(same_shape(node.get("kernel_shape", kernel), kernel))
@@ -93,6 +104,11 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
         (window.size - 1) * window.stride + window.span + extra - window.before - window.after
         for window, extra in zip(_windows(node, sizes, kernel), extras, strict=True)
     ]
+    if _is_same(node):
+        grown = [
+            minimum(full, each.size * each.stride)
+            for full, each in zip(grown, _windows(node, sizes, kernel), strict=True)
+        ]
     node.require(all_of(at_least(size, 1) for size in (*sizes, *grown)))
     return data.like([batch, filters * node.get("group", 1), *grown])
 
@@ -128,6 +144,18 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
     return [data.like(shape), Tensor(shape, TensorProto.INT64)]
 
 
+@rule("MaxUnpool")
+def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = None) -> Tensor:
+    node.unsure_if_empty(data)
+    node.require_shape(indices, *data.dims)
+    windows = _windows(node, data.dims[2:], node.get("kernel_shape"))
+    grown = data.like([*data.dims[:2], *((w.size - 1) * w.stride + w.span - w.before - w.after for w in windows)])
+    result = data.like(node.new_shape(target)) if target else grown
+    node.require(at_least(result.count, grown.count))
+    require_within(node, indices, 0, result.count - 1)
+    return result
+
+
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 @rule("QLinearGlobalAveragePool", MICROSOFT)
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
@@ -143,7 +171,7 @@ def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
-    axes = [node.axis(axis, data.rank) for axis in node.get("axes", range(data.rank))]
+    axes = node.axes(data, default=range(data.rank))
     if sizes is None or sizes.count == 0:
         return _scaled(node, data, axes, scales)
     if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -198,7 +226,7 @@ def _require_resizable(node: Node, is_kept: list[Condition]) -> None:
 def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
     node.require(grid.rank == data.rank and data.rank in (4, 5))
     node.require(equal(grid.dims[0], data.dims[0]) & equal(grid.dims[-1], data.rank - 2))
-    node.unsure_if_empty(data)
+    node.require(all_of(at_least(size, 1) for size in data.dims[2:]))
     return data.like([*data.dims[:2], *grid.dims[1:-1]])
 
 
@@ -206,7 +234,8 @@ def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
 def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
     batch, _, *sides = node.new_shape(sizes)
     result = matrices.like([batch, *sides, len(sides)])
-    node.unsure_if(result.is_empty | ~same_shape(matrices.dims, (batch, len(sides), len(sides) + 1)))
+    node.unsure_if_empty(result)
+    node.require_shape(matrices, batch, len(sides), len(sides) + 1)
     return result
 
 
@@ -223,9 +252,8 @@ def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Te
 def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> Tensor:
     (batch, depth, count), sides, kernel = node.shape_of(data, 3), node.new_shape(image), node.new_shape(block)
     windows = list(_windows(node, sides, kernel))
-    node.unsure_if(
-        data.is_empty | ~equal(depth % product(kernel), 0) | any_of(at_most(each.room, -1) for each in windows)
-    )
+    node.unsure_if(any_of(equal(size, 0) for size in (*sides, *kernel)))
+    node.require(equal(depth % product(kernel), 0) & all_of(at_least(each.room, 0) for each in windows))
     node.require(equal(count, product(window.room // window.stride + 1 for window in windows)))
     return data.like([batch, depth // product(kernel), *sides])
 
@@ -233,6 +261,12 @@ def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> 
 @rule("HannWindow HammingWindow BlackmanWindow")
 def window_function(node: Node, length: Tensor) -> Tensor:
     return Tensor(node.new_shape(length), node.get("output_datatype", TensorProto.FLOAT))
+
+
+@rule("MelWeightMatrix")
+def mel_weights(node: Node, bins: Tensor, length: Tensor, *rates: Tensor) -> Tensor:
+    node.may_fail(truth(not all(tensor.is_constant for tensor in (length, *rates))))
+    return Tensor((node.size(length) // 2 + 1, node.size(bins)), node.get("output_datatype", TensorProto.FLOAT))
 
 
 @rule("STFT")

@@ -58,7 +58,7 @@ class Facts:
         self._alternatives: tuple[Condition, ...] = ()
         self._given: dict[Condition, Facts] = {}
         self._reduced: dict[Expr, Size] = {}
-        self._bounds: dict[Expr, Bounds] = {}
+        self._bounds: dict[Expr | Atom, Bounds] = {}
         self._simplified: dict[Condition, Condition] = {}
         self._refuted: dict[Condition, bool] = {}
 
@@ -134,9 +134,11 @@ class Facts:
             low = self._atom_bounds(atom)[0]
             return atom.size if low == -INFINITY else sizes.variable(f"{sizes.UNKNOWN}{atom.key}") + int(low)
 
-        found = sizes.bounds(sizes.map_atoms(sizes.map_atoms(size, in_coarsest), counted))
+        ends = sizes.bounds(sizes.map_atoms(sizes.map_atoms(size, in_coarsest), counted))
         scale, factors = sizes.factorise(size)
-        return overlap(found, functools.reduce(times, map(self.bounds, factors), (scale, scale))) if factors[1:] else found
+        if len(factors) > 1:
+            ends = overlap(ends, functools.reduce(times, map(self.bounds, factors), self.bounds(scale)))
+        return ends
 
     def simplify(self, condition: Condition) -> Condition:
         """An equivalent condition, found without opening cases."""
@@ -178,9 +180,11 @@ class Facts:
         return facts._has_no_case(min(related, key=lambda part: (part in self._alternatives, part.weight)), allowance)
 
     def _learn(self, condition: Condition) -> None:
-        pending = list(condition.conjuncts)
+        pending, noted = list(condition.conjuncts), set[str]()
         for _ in range(len(pending) + MOST_CONSEQUENCES):
-            if not (pending := pending or self._reopen()):
+            if not pending:
+                pending, noted = self._reopen(noted), set()
+            if not pending:
                 return
             part = self.simplify(split_extremes(pending.pop(0)))
             if part == FALSE:
@@ -190,6 +194,7 @@ class Facts:
                 pending[:0] = part.parts
             elif isinstance(part, Within):
                 pending += self._nonzero_factors(part) + self._note(part)
+                noted |= part.variables
             elif part not in self._alternatives:
                 self._alternatives += (part,)
 
@@ -197,9 +202,9 @@ class Facts:
         factors = () if fact.allowed.contains(0) else sizes.factorise(fact.size)[1]
         return [~equal(factor, 0) for factor in factors if len(factors) > 1]
 
-    def _reopen(self) -> list[Condition]:
-        """Take back the alternatives that newer facts have simplified."""
-        changed = [part for part in self._alternatives if self.simplify(part) != part]
+    def _reopen(self, names: set[str]) -> list[Condition]:
+        """Take back the alternatives that newer facts on these variables have simplified."""
+        changed = [part for part in self._alternatives if part.variables & names and self.simplify(part) != part]
         self._alternatives = tuple(part for part in self._alternatives if part not in changed)
         return changed
 
@@ -252,9 +257,12 @@ class Facts:
         return int(low) if low == high else self._rewrites.get((size.atom,), size)
 
     def _atom_bounds(self, atom: Atom) -> Bounds:
-        found = atom.bounds(self.bounds)
-        allowed = self._known.get(atom.size, EVERYTHING) & Intervals.between(*found)
-        return allowed.hull if allowed else found
+        if (found := self._bounds.get(atom)) is None:
+            found = atom.bounds(self.bounds)
+            if atom.size in self._known and (allowed := self._known[atom.size] & Intervals.between(*found)):
+                found = allowed.hull
+            self._bounds[atom] = found
+        return found
 
     def _narrow(self, condition: Condition) -> Condition:
         if not isinstance(condition, Within):

@@ -20,7 +20,7 @@ def in_integers(condition: Condition) -> Condition:
     groups: dict[frozenset[Size], list[Condition]] = {}
     for part in condition.conjuncts:
         atoms = [atom for comparison in part.comparisons for atom in comparison.size.atoms if isinstance(atom, Rounded)]
-        groups.setdefault(frozenset(size for atom in atoms for size in atom.operands), []).append(part)
+        groups.setdefault(frozenset(size for atom in atoms for size in atom.number.sizes), []).append(part)
     plain = groups.pop(frozenset(), [])
     return all_of([*plain, *(_tabulated(parts, *bases) for bases, parts in groups.items() if len(bases) == 1)])
 

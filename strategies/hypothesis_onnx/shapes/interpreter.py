@@ -13,7 +13,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule
-from hypothesis_onnx.shapes.order import execution_order
+from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.simplify import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, TooComplexError, has_unknown, variable
 from hypothesis_onnx.shapes.stored_shapes import StoredShapes
@@ -55,7 +55,8 @@ class _Program:
         self.graph, self.rules, self.start = graph, rules, start
         self.opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
         self.constants = {name: stored(tensor, folder) for name, tensor in graph.tensors.items()}
-        self.stored_shapes = StoredShapes(graph, start.inputs)
+        self.order = Orders()
+        self.stored_shapes = StoredShapes(graph, start.inputs, self.order)
         self.facts = Facts().given(start.always)
         self.effort_left: float = EFFORT_FOR_GRAPH
         self.waiting: list[tuple[bool, ...]] = [()]
@@ -146,7 +147,7 @@ class _Walk:
             self.scope, self.facts, self.seen = outer
 
     def _walk(self, graph: onnx.GraphProto) -> list[Tensor]:
-        for node in execution_order(graph):
+        for node in self.program.order(graph):
             effort = self.facts.effort
             self.program.effort_left += EFFORT_FOR_EACH_NODE
             allowed = effort.left = min(self.program.effort_left, MOST_EFFORT_AT_ONE_NODE)
@@ -200,13 +201,14 @@ class _Walk:
             return outputs
         cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
         for case in cases:
-            self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
             for reason, where in case.node.blind_where:
                 if self.explained.isdisjoint(node.input):
                     self._note_blind(node, reason, where)
                     self.explained.update(node.output if where == TRUE else ())
         for marks, condition in demands_of(cases):
             self._check(node, marks, condition)
+        for case in cases:  # only now, since they take the demands for granted
+            self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
         outputs = self._merge(node, [case for case in cases if case.outputs is not None])
         if len(outputs) < len(node.output) and any(node.output[len(outputs) :]):
             raise ValueError("the node has more outputs than its operator")

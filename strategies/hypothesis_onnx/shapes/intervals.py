@@ -46,7 +46,7 @@ class Intervals:
 
     @staticmethod
     def between(low: float, high: float) -> "Intervals":
-        return Intervals.of([(low, high)])
+        return Intervals(((low, high),) if low <= high and low != INFINITY and high != -INFINITY else ())
 
     def __bool__(self) -> bool:
         return bool(self.spans)
@@ -55,7 +55,8 @@ class Intervals:
         return Intervals.of(self.spans + other.spans)
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return Intervals.of(overlap(one, another) for one in self.spans for another in other.spans)
+        common = [overlap(one, another) for one in self.spans for another in other.spans]
+        return Intervals(tuple([span for span in common if span[0] <= span[1]]))
 
     def __invert__(self) -> "Intervals":
         lows = [-INFINITY, *(high + 1 for _, high in self.spans)]

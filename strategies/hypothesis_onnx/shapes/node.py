@@ -120,6 +120,9 @@ class Node:
         self.require(-rank <= axis < rank)
         return axis % rank
 
+    def axes(self, data: Tensor, axes: Tensor | None = None, default: Iterable[int] = ()) -> list[int]:
+        return [self.axis(axis, data.rank) for axis in self.constants(axes, "axes", default)]
+
     def shape_of(self, tensor: Tensor, rank: int) -> Shape:
         """The shape of a tensor that must have this rank. So what follows an unknown operator has a rank again."""
         if tensor.shape is None:

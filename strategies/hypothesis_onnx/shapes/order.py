@@ -5,6 +5,18 @@ import onnx
 from hypothesis_onnx.model.graph import constant_tensor, reads
 
 
+class Orders:
+    """Remembers each graph's order. It keeps the graph too, so that its id is not used again."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[onnx.GraphProto, list[onnx.NodeProto]]] = {}
+
+    def __call__(self, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+        if id(graph) not in self._known:
+            self._known[id(graph)] = graph, execution_order(graph)
+        return self._known[id(graph)][1]
+
+
 def execution_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Depth first from the last node that feeds no other, the latest producer first."""
     nodes = [node for node in graph.node if node.op_type != "Constant" or constant_tensor(node) is None]

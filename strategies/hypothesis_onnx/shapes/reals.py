@@ -20,6 +20,8 @@ Number: TypeAlias = "Size | float | Real"
 LARGEST_EXACT = 2**24
 # A product with a constant such as 0.5 or 1.25 is exact. One with more binary digits than this may be rounded.
 FINEST_FRACTION = 256
+# In characters of its key. A detector's resizing of its picture takes 300.
+LONGEST_ROUNDED = 3000
 
 # Each is monotonic in each operand, while no operand changes its sign.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -71,10 +73,12 @@ class Real(Symbolic):
 
 
 class Rounded(Atom):
-    """A float as an integer, where integer arithmetic cannot say the same."""
+    """A float as an integer, where integer arithmetic cannot say the same. No reasoning looks inside it."""
 
     def __init__(self, rounding: str, number: Real) -> None:
-        super().__init__(f"{rounding}[{number.key}]", *number.sizes)
+        super().__init__(f"{rounding}[{number.key}]", *map(sizes.variable, sorted(number.variables)))
+        if len(self.key) > LONGEST_ROUNDED:
+            raise TooComplexError("the formula is too complex")
         self.rounding, self.number = rounding, number
 
     def evaluate(self, values: Values) -> Any:

@@ -411,7 +411,8 @@ def quotient(numerator: Size, divisor: Size) -> Size:
             return whole + (inner[0] + (rest - monomial[0].size) * inner[1]) // (inner[1] * divisor)
     # The smaller factor: 3 * x // 4 is x - (x + 3) // 4.
     if 2 * rest.terms[0][1] > divisor:
-        return whole - (divisor - 1 - rest) // divisor
+        leading = polynomial([(rest.terms[0][0], 1)])
+        return whole + leading + (rest - leading * divisor) // divisor
     return whole + Division("//", rest, divisor).size
 
 

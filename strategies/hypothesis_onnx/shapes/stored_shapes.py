@@ -14,7 +14,7 @@ import onnx
 from hypothesis_onnx.model.graph import Graph, graphs_in, reads
 from hypothesis_onnx.model.signature import Declared, Port, port_of
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, equal
-from hypothesis_onnx.shapes.order import execution_order
+from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, variable
 from hypothesis_onnx.shapes.tensors import Tensor
 
@@ -25,8 +25,8 @@ _LARGEST_COPIED = 1024
 
 
 class StoredShapes:
-    def __init__(self, graph: Graph, inputs: Mapping[str, Tensor]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, inputs: Mapping[str, Tensor], order: Orders) -> None:
+        self.graph, self.order = graph, order
         self.stated = _ports(graph.model.graph)
         self.named: dict[Declared, Size] = {
             name: size
@@ -53,7 +53,8 @@ class StoredShapes:
         for port, tensor in self._in_use(tensors):
             pairs = zip(port.shape or (), tensor.dims, strict=False)
             has_rank = len(port.shape or ()) == tensor.rank
-            yield port.name, all_of(equal(*pair) for pair in pairs if isinstance(pair[0], int)) if has_rank else FALSE
+            agrees = all_of(equal(stated, size) for stated, size in pairs if isinstance(stated, int))
+            yield port.name, agrees if has_rank else FALSE
         if self.has_false_name(tensors):
             counts: dict[object, dict[Size, None]] = collections.defaultdict(dict)
             for name, tensor in tensors.items():
@@ -102,7 +103,7 @@ class StoredShapes:
         """As the runtime plans it: a value takes the buffer of its kind that was freed last."""
         plan = {}
         for graph in graphs_in(self.graph.model.graph):
-            nodes = execution_order(graph)
+            nodes = self.order(graph)
             uses = collections.Counter(itertools.chain(*map(reads, nodes), (value.name for value in graph.output)))
             owners: dict[str, str] = {}
             free: dict[object, list[str]] = collections.defaultdict(list)
