@@ -34,13 +34,14 @@ needs_current_runtime = pytest.mark.skipif(
 class Case:
     def __init__(self, line):
         self.nodes, self.inputs, self.weights, self.fills, self.opset = [], {}, [], {}, 23
+        self.steps = []
         for step in line.removeprefix("? ").split(" | "):
-            self.results = self._step(step)
+            self.steps.append(self._step(step))
         ports = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
             for name, (dtype, shape) in self.inputs.items()
         ]
-        outputs = [onnx.ValueInfoProto(name=name) for name in self.results]
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.steps[-1]]
         versions = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": 5 if "TreeEnsemble<" in line else 3}
         self.model = helper.make_model(
             helper.make_graph(self.nodes, "g", ports, outputs, self.weights),
@@ -60,8 +61,8 @@ class Case:
         return list(node.output)
 
     def _operand(self, word):
-        if word in ("_", "$", "$1"):
-            return "" if word == "_" else self.results[word == "$1"]
+        if word in ("_", "$", "$$"):
+            return "" if word == "_" else self.steps[-len(word)][0]
         letter, counts, bracket, inside, fill = re.fullmatch(r"(\w?)(~?)([\[{(])(.*)[]})](?:=(.*))?", word).groups()
         dtype, items = DTYPES[letter or "i"], inside.split(",") if inside else []
         if counts:
@@ -132,7 +133,7 @@ def attempt(run, feed):
 def assert_agrees(model, points, feed, is_proved=True):
     """Run at each point that is safe to run. Returns the analysis."""
     analysis, run, compared = analysed(model), runner(model, is_optimised=False), 0
-    assert analysis.is_proved == is_proved, analysis.blind_spots
+    assert is_proved in (None, analysis.is_proved), analysis.blind_spots
     for point in points:
         path = next(path for path in analysis.paths if path.condition.holds(point))
         broken = next((c for c in path.checks if not c.depends_on_data and not c.condition.holds(point)), None)
@@ -145,7 +146,7 @@ def assert_agrees(model, points, feed, is_proved=True):
         for value, output in zip(model.graph.output, outputs or (), strict=False):
             _assert_describes(path.tensors[value.name], output, point)
             compared += 1
-    assert compared
+    assert compared or is_proved is None
     return analysis
 
 

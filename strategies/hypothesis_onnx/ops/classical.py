@@ -5,6 +5,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, ML, rule
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
+from hypothesis_onnx.shapes.elements import spread
 from hypothesis_onnx.shapes.node import Node
 from hypothesis_onnx.shapes.sizes import Size
 from hypothesis_onnx.shapes.tensors import Tensor, UnknownError
@@ -43,7 +44,11 @@ def encode(node: Node, data: Tensor) -> Tensor:
     stated = [kind for name, kind in types.items() if node.get(name)]
     stated += [node.get("values_tensor").data_type] if node.get("values_tensor") else []
     opposite = TensorProto.INT64 if data.element_type == TensorProto.STRING else TensorProto.STRING
-    return data.like(element_type=stated[0] if stated else opposite)
+    result = data.like(element_type=stated[0] if stated else opposite)
+    if (numbers := node.get("values_int64s")) and not node.get("default_tensor"):
+        numbers = [*numbers, node.get("default_int64", -1)]
+        return result.following(result.dims, spread(min(numbers), max(numbers)))
+    return result
 
 
 @rule("OneHotEncoder", ML)

@@ -9,9 +9,9 @@ from hypothesis_onnx.ops.layout import shuffled, sliced
 from hypothesis_onnx.ops.ranges import require_index, require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.shapes.conditions import FALSE, all_of, at_least, at_most, choose, equal
-from hypothesis_onnx.shapes.elements import loosened, moved, position, spread, varies
+from hypothesis_onnx.shapes.elements import extent, loosened, moved, position, spread, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
-from hypothesis_onnx.shapes.sizes import Expr, Size
+from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, mixed_origin, replaced
 
 
@@ -73,7 +73,18 @@ def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
 def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     node.require(same_shape(indices.dims, updates.dims))
     _require_elements(node, data, indices)
-    return data.like()
+    return _overwritten(node, data, updates)
+
+
+def _overwritten(node: Node, data: Tensor, updates: Tensor) -> Tensor:
+    """Each element is one of the data's or one of the updates'."""
+    parts = [
+        extent(each.general, each.dims, node.facts) for each in (data, updates) if isinstance(each.general, int | Expr)
+    ]
+    if node.get("reduction", "none") != "none" or len(ends := [part for part in parts if part]) < 2:
+        return data.like()
+    low, high = minimum(*(end.low for end in ends)), maximum(*(end.high for end in ends))
+    return Tensor(None, data.element_type, origin=mixed_origin([data, updates])).following(data.dims, spread(low, high))
 
 
 def _require_coordinates(node: Node, data: Tensor, indices: Tensor, first_axis: int) -> Shape:
@@ -107,7 +118,7 @@ def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Te
         array = data.array
         array[tuple(np.moveaxis(indices.array.astype(np.int64), -1, 0))] = updates.array[()]
         return data.holding(array)
-    return data.like()
+    return _overwritten(node, data, updates)
 
 
 @rule("TensorScatter")

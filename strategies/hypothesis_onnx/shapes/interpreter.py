@@ -197,7 +197,9 @@ class _Walk:
         inputs = tuple(self._read(name) if name else None for name in node.input)
         attributes = tuple(held.SerializeToString() for held in node.attribute)
         key = (rule, node.op_type, attributes, inputs, tuple(map(bool, node.output)))
-        if (outputs := self.seen.get(key)) is not None:
+        # What the values decide is the same only for the very same values.
+        exact_key = (key, *node.input)
+        if (outputs := self.seen.get(key) or self.seen.get(exact_key)) is not None:
             return outputs
         cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
         for case in cases:
@@ -214,8 +216,8 @@ class _Walk:
             raise ValueError("the node has more outputs than its operator")
         if not self.explained.isdisjoint(node.input):
             self.explained.update(name for name, made in zip(node.output, outputs, strict=False) if made.shape is None)
-        if not any(case.node.unknowns or case.node.blind_where for case in cases) and not subgraphs(node):
-            self.seen[key] = outputs
+        if not any(case.node.blind_where for case in cases) and not subgraphs(node):
+            self.seen[exact_key if any(case.node.unknowns for case in cases) else key] = outputs
         return outputs
 
     def _check(self, node: onnx.NodeProto, marks: Marks, condition: Condition) -> None:
