@@ -1,5 +1,6 @@
 """If, Loop and Scan."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import onnx
@@ -61,7 +62,11 @@ def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
     if state == changed:
         return state
     if state.length is not None:
-        return Tensor(None, state.element_type, length=state.length if has_unknown(state.length) else node.unknown())
+        is_alike = (state.length == 0 or state.shape == changed.shape) and not any(
+            map(has_unknown, changed.shape or ())
+        )
+        length = state.length if has_unknown(state.length) else node.unknown()
+        return Tensor(changed.shape if is_alike else None, changed.element_type, length=length)
     if state.shape is None or changed.shape is None or state.rank != changed.rank:
         return Tensor(None, state.element_type)
     own = f"{node.proto.name}#"
@@ -104,7 +109,19 @@ def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: T
         return [*initial, *[Tensor()] * scanned]
     if scanned:
         node.unsure_if(equal(trips, 0))
-    return [*states, *(_stacked(node, each, trips) for each in outputs[1 + len(states) :])]
+    finals = [_final(*stages, trips) for stages in zip(blank, states, outputs[1:], strict=False)]
+    return [*finals, *(_stacked(node, each, trips) for each in outputs[1 + len(states) :])]
+
+
+def _final(first: Tensor, before: Tensor, after: Tensor, trips: Size) -> Tensor:
+    """A state after the last trip. What grows by the same amount on every trip is known."""
+
+    def final(start: Size, old: Size, new: Size) -> Size:
+        return old if has_unknown(new - old) else start + (new - old) * trips
+
+    if first.length is not None and before.length is not None and after.length is not None:
+        return dataclasses.replace(before, length=final(first.length, before.length, after.length))
+    return before if before.shape is None else before.like(map(final, first.dims, before.dims, after.dims))
 
 
 @rule("Scan", since=9)

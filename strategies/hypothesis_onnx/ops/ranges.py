@@ -2,11 +2,12 @@
 
 import contextlib
 
-from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, at_most
+from hypothesis_onnx.shapes.conditions import FALSE, Choice, Condition, all_of, at_least, at_most
 from hypothesis_onnx.shapes.elements import extent, position
+from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import Kind
 from hypothesis_onnx.shapes.node import Marks, Node
-from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, atoms, replace
 from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
 
@@ -33,13 +34,19 @@ def require_within(
         node.require(unless | (at_least(ends.low, low) & at_most(ends.high, high)), marks)
     else:
         is_safe = unless | (at_least(ends.low, low) & at_most(ends.high, high)) if ends else unless
-        if not node.knows(is_safe) and not _is_always_within(node, values, pattern, low, high):
-            node.may_fail(~is_safe)
+        inside = all_of(at_most(position(axis), values.dims[axis] - 1) for axis in range(-values.rank, 0))
+        with contextlib.suppress(TooComplexError):
+            if node.knows(is_safe) or _is_always_within(node.facts.given(inside), pattern, low, high):
+                return
+        node.may_fail(~is_safe)
 
 
-def _is_always_within(node: Node, values: Tensor, pattern: Size, low: Size, high: Size) -> bool:
+def _is_always_within(facts: Facts, pattern: Size, low: Size, high: Size) -> bool:
     """Case by case, which sees that a bucket of relative positions is small whichever way it was computed."""
-    inside = all_of(at_most(position(axis), values.dims[axis] - 1) for axis in range(-values.rank, 0))
-    with contextlib.suppress(TooComplexError):
-        return node.facts.given(inside).implies(at_least(pattern, low) & at_most(pattern, high))
-    return False
+    choice = next((atom for atom in atoms(pattern) if isinstance(atom, Choice)), None)
+    if choice is None:
+        return facts.implies(at_least(pattern, low) & at_most(pattern, high))
+    sides = (choice.test, choice.then), (~choice.test, choice.otherwise)
+    return all(
+        _is_always_within(facts.given(test), replace(pattern, {choice: size}), low, high) for test, size in sides
+    )

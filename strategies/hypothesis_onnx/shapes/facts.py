@@ -186,7 +186,12 @@ class Facts:
                 pending, noted = self._reopen(noted), set()
             if not pending:
                 return
-            part = self.simplify(split_extremes(pending.pop(0)))
+            whole = pending.pop(0)
+            part = self.simplify(split_extremes(whole))
+            if isinstance(whole, Within) and isinstance(whole.size.atom, Extreme):
+                # Its cases lose the bounds of the whole, which a float of it needs, as in log(abs(x)).
+                self._known[whole.size] = whole.allowed & self._known.get(whole.size, EVERYTHING)
+                self._bounds.clear()
             if part == FALSE:
                 self.is_contradictory = True
                 return

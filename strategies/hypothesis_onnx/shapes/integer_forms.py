@@ -10,14 +10,14 @@ from hypothesis_onnx.shapes.sizes import Size, TooComplexError
 
 # Enough for the square root of the patches in a picture of 2048 x 2048.
 TABLE = 128 * 128
-MOST_SPANS = 128
+MOST_SPANS = 129
 _BASE = f"{sizes.UNKNOWN}base"
 
 
 @sizes.remembered
 def in_integers(condition: Condition) -> Condition:
     """The same condition if no float is in it. Otherwise a likeness, which leaves out what it cannot tabulate."""
-    groups: dict[frozenset[Size], list[Condition]] = {}
+    groups: dict[frozenset[sizes.Expr], list[Condition]] = {}
     for part in condition.conjuncts:
         atoms = [atom for comparison in part.comparisons for atom in comparison.size.atoms if isinstance(atom, Rounded)]
         groups.setdefault(frozenset(size for atom in atoms for size in atom.number.sizes), []).append(part)
@@ -25,12 +25,15 @@ def in_integers(condition: Condition) -> Condition:
     return all_of([*plain, *(_tabulated(parts, *bases) for bases, parts in groups.items() if len(bases) == 1)])
 
 
-def _tabulated(parts: list[Condition], base: Size) -> Condition:
+def _tabulated(parts: list[Condition], base: sizes.Expr) -> Condition:
     def in_base(size: Size) -> Size:
-        size = sizes.map_atoms(size, lambda atom: atom.mapped(in_base))
-        whole, rest = sizes.long_division(size, base) if isinstance(base, sizes.Expr) else (0, size)
-        terms = [term for term in sizes.terms_of(rest) if sizes.polynomial([term]) != base]
-        return (whole + len(sizes.terms_of(rest)) - len(terms)) * sizes.variable(_BASE) + sizes.polynomial(terms)
+        rest = sizes.map_atoms(size, lambda atom: atom.mapped(in_base))
+        restated: Size = 0
+        while isinstance(rest, sizes.Expr):
+            whole, rest = sizes.long_division(rest, base)
+            leading = sizes.polynomial(sizes.terms_of(rest)[:1])
+            restated, rest = restated + whole * sizes.variable(_BASE) + leading, rest - leading
+        return restated + rest
 
     try:
         restated = [part.mapped(in_base) for part in parts]
