@@ -1,13 +1,14 @@
 """The Python API. pytest imports this module at every start, so the engine is imported only when it is used."""
 
 import contextlib
+import dataclasses
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from shapefuzz.core.results import ModelReport
+from shapefuzz.core.scratch import scratch_folder
 
 # Hypothesis has one home for the whole process, so calls from several threads take turns.
 _moving_home = threading.Lock()
@@ -20,7 +21,8 @@ def check(
 
     The settings are the keys of shapefuzz.toml, with _ for -, and outrank the file. `config` names that file; True
     means the nearest, and False none. A malformed setting raises ValueError. A model that cannot be tested with
-    these settings does not raise: its report's status is "untested".
+    these settings does not raise: its report's status is "untested". `compare` may also be a function or a
+    torch.nn.Module, which is called in this process.
     """
     from hypothesis_onnx.errors import InputError
     from shapefuzz.commands.many import run_trials
@@ -28,14 +30,24 @@ def check(
     from shapefuzz.config.document import Config, find_config, read_config
     from shapefuzz.config.keys import read_layer
     from shapefuzz.config.project import Project
+    from shapefuzz.core.targets import Target
 
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"check() takes the path of a model, not a {type(model).__name__}. Save it first.")
     if os.path.isdir(model):
         raise InputError(f"{model} is a folder. Call check() for each model in it.")
+    source = settings.get("compare")
+    if callable(source):
+        if settings.get("compare_python"):
+            raise InputError("a function runs in this process, so compare_python has no use. Leave it out.")
+        del settings["compare"]
     table = {name.replace("_", "-"): value for name, value in settings.items() if value is not None}
     found = find_config() if config is True else read_config(Path(config)) if config else Config()
     plans = Project(found, read_layer(table, "shapefuzz.check()", Path())).plan([Path(model)])
+    if callable(source):
+        plans = [
+            (path, dataclasses.replace(chosen, compare=Target("python", function=source))) for path, chosen in plans
+        ]
     with _hypothesis_elsewhere():
         return run_trials(plans, smoke_search, lambda event: None, threading.Event(), note_stale=True)[0]
 
@@ -45,7 +57,7 @@ def _hypothesis_elsewhere() -> Iterator[None]:
     """Hypothesis would leave a .hypothesis folder in the caller's project."""
     from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
-    with _moving_home, tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch:
+    with _moving_home, scratch_folder() as scratch:
         home = storage_directory(intent_to_write=False)
         set_hypothesis_home_dir(scratch)
         try:

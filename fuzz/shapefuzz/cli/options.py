@@ -95,7 +95,7 @@ samples = _repeated(
     type=PATH,
 )
 runtime = together(
-    click.option("--target", metavar="T", help="cpu (the default), cuda, any provider's name, or openvino."),
+    click.option("--target", metavar="T", help="cpu (the default), cuda, webgpu, any provider's name, or openvino."),
     click.option("--python", metavar="EXE", help="Run the target in this interpreter's environment."),
     _repeated("--custom-ops", "custom_ops", "LIB", tuple, "A library of custom operators.", type=PATH),
     _duration("--timeout", "Time limit of one case.  [default: 10s]"),
@@ -108,8 +108,12 @@ runtime = together(
 )
 relax = _repeated("--relax", "relax", "INPUT:AXIS", tuple, "Treat a fixed axis as dynamic, to learn what stops it.")
 verdicts = together(
-    click.option("--compare", metavar="T", help="Run each case here too: a target, or litert:FILE."),
-    click.option("--compare-python", metavar="EXE", help="Run the compared target in this interpreter's environment."),
+    click.option(
+        "--compare",
+        metavar="T",
+        help="Hold each case against a target, litert:FILE, onnx:FILE, python:FILE:NAME, or none.",
+    ),
+    click.option("--compare-python", metavar="EXE", help="Run what is compared in this interpreter's environment."),
     _repeated("--checks", "checks", "KIND,...", _checks, "Report only these kinds of finding."),
     click.option("--strict/--no-strict", default=None, help="Warnings fail too."),
     click.option(

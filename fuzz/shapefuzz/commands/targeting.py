@@ -1,9 +1,19 @@
-"""What a user should know about the targets before any case runs."""
+"""What a user should know about the targets and the reference, before any case runs and after the last."""
 
-from hypothesis_onnx.errors import InputError
-from shapefuzz.checks import interface, target_mismatch
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+from hypothesis_onnx.errors import InputError, listing
+from hypothesis_onnx.inputs.space import Feed, Space, shapes_of
+from shapefuzz.checks import REFERENCE_KINDS, interface
+from shapefuzz.core.comparison import Comparison
+from shapefuzz.core.results import ModelReport
+from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
 from shapefuzz.model.counterpart import Compared
+from shapefuzz.model.tally import Tally
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
@@ -13,13 +23,21 @@ _MOST_NODES_NAMED = 5
 
 
 def targets_title(variant: Variant) -> str:
-    runners = filter(None, (variant.runner, variant.lab.other))
-    return " against ".join(runner.target.title(runner.version) for runner in runners)
+    ours = variant.runner.target.title(variant.runner.version)
+    return f"{ours} against {Compared(variant).title}" if variant.executor.other else ours
+
+
+def replay_flags(variant: Variant, kind: str) -> tuple[str, ...]:
+    """What `replay` needs beside a case, which records no interpreter. A reference's outputs are in the case."""
+    other, reference = variant.executor.other, variant.executor.reference
+    needs_other = other and kind in REFERENCE_KINDS and (reference is None or reference.working)
+    flags = {"--python": variant.runner.python, "--compare-python": other.python if other and needs_other else None}
+    return tuple(word for flag, python in flags.items() if python for word in (flag, python))
 
 
 def load_on_targets(variant: Variant) -> Outcome:
     """Raises InputError where the model is sound but a target cannot take it, since that is no fault."""
-    name = variant.lab.working.path
+    name, other = variant.working.path, variant.executor.other
     if not (loaded := variant.runner.load(variant.program())).ok:
         if loaded.status == "out_of_memory" and variant.runner.target.is_accelerated:
             raise InputError(
@@ -28,8 +46,10 @@ def load_on_targets(variant: Variant) -> Outcome:
             )
         if way := messages.way_to_load(loaded.message):
             raise InputError(f"{name} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
-    elif variant.lab.other and not (theirs := variant.lab.other.load(Compared(variant).program)).ok:
-        target = variant.lab.other.target
+    elif reference := variant.executor.reference:
+        reference.require_fit(variant.working.graph)
+    elif other and not other.target.is_implied and not (theirs := other.load(Compared(variant).program)).ok:
+        target = other.target
         said = messages.essence(theirs.message).rstrip(".")
         raise InputError(
             f"{target.name} cannot load {target.file or name}, so nothing can be compared: {said}. "
@@ -40,18 +60,67 @@ def load_on_targets(variant: Variant) -> Outcome:
 
 def target_notes(variant: Variant) -> list[str]:
     notes = _interpreter(variant.runner) + _placement(variant.runner, variant.program())
-    if variant.lab.other:
+    if variant.executor.other:
         compared = Compared(variant)
         notes += _interpreter(compared.runner) + _placement(compared.runner, compared.program)
         if moved := interface.moved_channels(variant):
             notes.append(
                 f"The converted file has its channels last ({', '.join(moved)}). That is usual, and was mapped."
             )
-        if not target_mismatch.compares_values(compared):
-            notes.append(
-                "The model is quantised, so the targets were compared in outcome and shapes, and not in values."
-            )
+        if left := [p.name for p in variant.outputs if p.name in variant.random_values or p.container != "tensor"]:
+            notes.append(f"Outputs that are random or no tensors were not compared: {listing(left)}.")
     return notes
+
+
+def with_comparison(report: ModelReport, variant: Variant, space: Space, settings: Settings) -> ModelReport:
+    """A finished report, with what came of its comparisons. If none could be made, the model is untested."""
+    tally, other = variant.executor.tally, variant.executor.other
+    if other is None or not settings.wants("target_mismatch") or report.status == "untested":
+        return report
+    title, reasons = Compared(variant).title, Counter(tally.never_made.values())
+    if tally.errors:
+        comparison = Comparison(title, len(tally.errors), reasons.total(), tally.line, _errors_by_size(tally, space))
+        notes = (*report.notes, _comparison_note(comparison, tally, reasons))
+        return dataclasses.replace(report, notes=notes)
+    if not reasons or report.interrupted:
+        if variant.executor.reference is None or report.status == "failed" or report.interrupted:
+            return report
+        reasons["no input that both take was run"] = 1
+    why = reasons.most_common(1)[0][0]
+    if tally.refusal:
+        passed = ", ".join(f"{name}={value.dtype}{list(value.shape)}" for name, value in _arrays(tally.refusal[0]))
+        why = f"given {passed or 'the inputs'}, it raised {tally.refusal[1].rstrip('.')}"
+    if other.target.is_implied or (report.status == "failed" and variant.executor.reference is None):
+        return dataclasses.replace(report, skipped_checks={**report.skipped_checks, "target_mismatch": why})
+    way_out = "Correct the reference, or give an input that both take with --sample FILE."
+    error = f"{report.model}: no case could be compared with {title}: {why}. {way_out}"
+    return dataclasses.replace(report, status="untested", error=error)
+
+
+def _arrays(feed: Feed) -> list[tuple[str, Any]]:
+    return [(name, feed[name]) for name in shapes_of(feed)]
+
+
+def _errors_by_size(tally: Tally, space: Space) -> dict[str, tuple[tuple[int, float | None, float | None], ...]]:
+    def shown(error: float) -> float | None:
+        return float(f"{error:.3g}") if math.isfinite(error) else None
+
+    by_size = {}
+    for label in space.dims:
+        axes = [axis for axis, other in space.labels.items() if other == label and axis.position >= 0]
+        errors = defaultdict(list)
+        for shapes, error in tally.errors.items() if axes else ():
+            if shape := dict(shapes).get(axes[0].input):
+                errors[shape[axes[0].position]].append(error)
+        by_size[label] = tuple((size, shown(min(seen)), shown(max(seen))) for size, seen in sorted(errors.items()))
+    return {label: rows for label, rows in by_size.items() if rows}
+
+
+def _comparison_note(comparison: Comparison, tally: Tally, reasons: Counter[str]) -> str:
+    note = f"It was compared with {comparison.reference} at {count(comparison.compared, 'input shape')}."
+    if finite := [error for error in tally.errors.values() if math.isfinite(error)]:
+        note += f" The largest error was {max(finite):.2g} of the output, and the line is at {tally.line:g}."
+    return note + "".join(f" At {number} more it was not: {reason}." for reason, number in reasons.most_common())
 
 
 def _interpreter(runner: Runner) -> list[str]:

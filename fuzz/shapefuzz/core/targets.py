@@ -1,9 +1,11 @@
 """Where a model runs: a runtime, one of its providers, and the interpreter that has them."""
 
+import dataclasses
 import difflib
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ _NEXT_OPTION = re.compile(r",\s*(?=\w+=)")
 _OPTION = re.compile(r"(\w+)=(.*(?<!,))")
 # The name that a converted file has inside a saved case.
 CONVERTED = "converted.tflite"
+# The same for each kind of file. Code is never copied, since a case must not bring any.
+COPIES = {"litert": CONVERTED, "onnx": "reference.onnx"}
+# What --compare takes to keep a device from being held against the CPU.
+NOTHING = "none"
 
 
 @dataclass(frozen=True)
@@ -28,13 +34,17 @@ class Backend:
     # After an error it keeps that case's shapes, and fails the next case with them.
     remembers_errors: bool = False
     runs_converted_file: bool = False
+    # It only says what is right, and is never tested itself.
+    is_reference: bool = False
 
 
-# Each has runtime/worker/NAME_adapter.py, and store/templates/runtimes/NAME.py.j2 for its reproducers.
+# A target has runtime/worker/NAME_adapter.py, and store/templates/runtimes/NAME.py.j2 for its reproducers.
 _RUNTIMES = {
     "onnxruntime": Backend("ONNX Runtime", "onnxruntime"),
     "openvino": Backend("OpenVINO", "openvino", remembers_errors=True),
     "litert": Backend("LiteRT", "ai-edge-litert", runs_converted_file=True),
+    "onnx": Backend("ONNX Runtime", "onnxruntime", is_reference=True),
+    "python": Backend("Python", is_reference=True),
 }
 _PROVIDERS = {
     backend.title + _SUFFIX: backend
@@ -65,13 +75,20 @@ class Target:
     provider: str = _CPU
     options: tuple[tuple[str, str], ...] = ()
     python: str | None = None
-    # A converted model, which runs in place of the ONNX file.
+    # A converted model or a reference, which runs in place of the ONNX file.
     file: Path | None = None
+    # A Python reference: its name in the file, or the object itself.
+    symbol: str = ""
+    function: Callable[..., Any] | None = None
+    # The folder of a case, whose stored outputs answer in place of the reference.
+    answers: Path | None = None
+    # The user did not ask for this comparison, so it is no error if it cannot be made.
+    is_implied: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         """As it is written after --target."""
         if self.file:
-            return f"{self.runtime}:{self.file}"
+            return ":".join(filter(None, [self.runtime, str(self.file), self.symbol]))
         short = next((name for name, provider in _SHORT_NAMES.items() if provider == self.provider), self.provider)
         name = short if self.runtime == "onnxruntime" else self.runtime
         return ":".join(filter(None, [name, ",".join(map("=".join, self.options))]))
@@ -87,7 +104,15 @@ class Target:
         return _PROVIDERS.get(self.provider, Backend(self.provider.removesuffix(_SUFFIX)))
 
     @property
+    def adapter(self) -> str:
+        return "onnxruntime" if self.runtime == "onnx" else self.runtime
+
+    @property
     def name(self) -> str:
+        if self.function:
+            return str(getattr(self.function, "__name__", type(self.function).__name__))
+        if self.backend.is_reference and self.file:
+            return ":".join(filter(None, [self.file.name, self.symbol]))
         return self.provider if self.is_accelerated else self.backend.title
 
     def title(self, version: str) -> str:
@@ -97,7 +122,9 @@ class Target:
     def how_to_install(self, problem: str) -> str:
         runtime = _RUNTIMES[self.runtime]
         cannot = f"{self.python or 'this Python'} cannot start {runtime.title} ({problem})."
-        if not self.python and self.runtime != "onnxruntime":
+        if self.runtime == "python":
+            return f"{self.python or 'this Python'} cannot run {self.name} ({problem}). It needs NumPy."
+        if not self.python and self.adapter != "onnxruntime":
             return f"{cannot} Install it with: pip install 'shapefuzz[{self.runtime}]'"
         package = self.backend.package or runtime.package
         is_plugin = package.startswith("onnxruntime-ep-")
@@ -107,9 +134,19 @@ class Target:
         """The interpreter is left out, since it is a path on one machine."""
         return {"runtime": self.runtime, "provider": self.provider, "options": dict(self.options)}
 
+    def as_saved_in(self, case: Path) -> "Target":
+        """What a case's own reduced model is compared with."""
+        if self.backend.is_reference:
+            return Target(self.runtime, answers=case)
+        return dataclasses.replace(self, file=case / CONVERTED) if self.file and (case / CONVERTED).exists() else self
+
     @classmethod
     def from_json(cls, data: Any, case: Path) -> "Target":
         match data:
+            case {"runtime": "onnx", "file": {"path": str(path)}} if os.path.isfile(case / path):
+                return cls("onnx", file=case / path)
+            case {"runtime": "onnx" | "python" as runtime}:  # code that only a case names is never run
+                return cls(runtime, answers=case)
             case {"runtime": str(runtime), "file": {"path": str(path)}} if _runs_converted_file(runtime):
                 is_gone = not os.path.isfile(case / path) and os.path.isfile(case / CONVERTED)
                 return cls(runtime, file=case / (CONVERTED if is_gone else path))
@@ -123,10 +160,23 @@ class Target:
 def parse_target(text: str, python: str | None = None, folder: Path = Path()) -> Target:
     """A target as it is written after --target. A file in it is relative to the folder. Raises ValueError."""
     name, _, rest = text.strip().partition(":")
+    if text.strip().lower() == NOTHING:
+        return Target(NOTHING)
+    if name.lower() == "onnx":
+        if not rest:
+            raise ValueError("onnx needs the file to compare with. Write it as onnx:original.onnx.")
+        return Target("onnx", python=python, file=folder / rest)
+    if name.lower() == "python":
+        file, _, symbol = rest.rpartition(":")
+        if not file or not all(map(str.isidentifier, symbol.split("."))):
+            raise ValueError(f"{text!r} needs a file and a name in it. Write it as python:source.py:model.")
+        return Target("python", python=python, file=folder / file, symbol=symbol)
     if _runs_converted_file(name.lower()):
         if not rest:
             raise ValueError(f"{name} needs the converted file. Write it as {name}:model.tflite.")
         return Target(name.lower(), python=python, file=folder / rest)
+    if kind := {".onnx": "onnx:{}", ".py": "python:{}:NAME"}.get(Path(name).suffix.lower()):
+        raise ValueError(f"{text!r} is no target. To compare with that file, write {kind.format(name)}.")
     options = _options(text, f"device_id={rest}" if rest.isdecimal() else rest)
     if name.lower() in _RUNTIMES.keys() - {"onnxruntime"}:
         return Target(name.lower(), options=options, python=python)
@@ -137,7 +187,8 @@ def parse_target(text: str, python: str | None = None, folder: Path = Path()) ->
     close = difflib.get_close_matches(name.lower(), [*_SHORT_NAMES, *_RUNTIMES], n=1)
     raise ValueError(
         f"{text!r} is no target. Write cpu, cuda, webgpu, openvino, litert:FILE, or a provider's full name, "
-        f"such as OpenVINO{_SUFFIX}." + "".join(f" Did you mean {near!r}?" for near in close if near != "onnxruntime")
+        f"such as OpenVINO{_SUFFIX}. A reference is onnx:FILE or python:FILE:NAME."
+        + "".join(f" Did you mean {near!r}?" for near in close if near != "onnxruntime")
     )
 
 

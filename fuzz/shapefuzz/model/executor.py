@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
+from shapefuzz.model.references import Reference, open_reference
+from shapefuzz.model.tally import Tally
+from shapefuzz.runtime.live import LiveRunner
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import Program, Runner
 
@@ -19,9 +22,11 @@ class Executor:
     # Variants get a worker of their own, so that they neither evict the user's model nor take it down with them.
     main: Runner
     side: Runner
-    # The compared target, and the converted file that it runs in place of the model.
+    # The compared target, and the converted file or the reference that it runs in place of the model.
     other: Runner | None = None
     converted: Program | None = None
+    reference: Reference | None = None
+    tally: Tally = field(default_factory=Tally)
     # Deaths of a worker that did not happen again, and the kinds of death that did.
     accidents: list[Outcome] = field(default_factory=list)
     _repeated: set[str] = field(default_factory=set)
@@ -45,11 +50,15 @@ def open_executor(settings: Settings, stop: threading.Event) -> Iterator[Executo
     with contextlib.ExitStack() as stack:
 
         def runner(target: Target) -> Runner:
-            return stack.enter_context(contextlib.closing(Runner(target, settings, stop)))
+            kind = LiveRunner if target.function or target.answers else Runner
+            return stack.enter_context(contextlib.closing(kind(target, settings, stop)))
 
         main, side = runner(settings.target), runner(settings.target)
         other = runner(settings.compare) if settings.compare else None
         for early in filter(None, (main, other)):
             early.start()
-        file = settings.compare and settings.compare.file
-        yield Executor(main, side, other, Program(str(file.absolute()), file.parent.absolute()) if file else None)
+        if other and other.target.backend.is_reference:
+            yield Executor(main, side, other, reference=stack.enter_context(open_reference(other)))
+        else:
+            file = settings.compare and settings.compare.file
+            yield Executor(main, side, other, Program(str(file.absolute()), file.parent.absolute()) if file else None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import sys
 import threading
 import time
@@ -56,6 +57,8 @@ class Program:
     outputs: tuple[str, ...] = ()
     # It will run only a few times, so loading it quickly matters more than running it quickly.
     brief: bool = False
+    # It returns every inner value, so only a sample of each comes back.
+    traces: bool = False
     key: int = field(default_factory=lambda: next(_keys))
 
     @property
@@ -99,13 +102,13 @@ class Runner:
     def _forks(self) -> bool:
         # A device's driver does not survive a fork, and another interpreter may be behind a wrapper script.
         if self._nursery is None and Nursery.IS_POSSIBLE and not (self.python or self.target.is_accelerated):
-            self._nursery = Nursery.hold(self.target.runtime)
+            self._nursery = Nursery.hold(self.target.adapter)
         return self._nursery is not None and self._nursery.is_working
 
     def _spawn(self) -> WorkerProcess:
         python = self.python or sys.executable
         try:
-            worker = WorkerProcess(python, self.target.runtime, self.stop, self._nursery)
+            worker = WorkerProcess(python, self.target.adapter, self.stop, self._nursery)
         except OSError as error:
             raise InputError(f"{python} cannot be started: {error.strerror}. Name a Python interpreter.") from None
         worker.tell(("start", self._options()))
@@ -118,6 +121,7 @@ class Runner:
             "provider": self.target.provider,
             "provider_options": dict(self.target.options),
             "package": self.target.backend.package,
+            "source": (os.path.abspath(self.target.file or ""), self.target.symbol, os.getcwd()),
         }
 
     def _live_worker(self) -> WorkerProcess:
@@ -183,6 +187,7 @@ class Runner:
             "share_weights": program.shares_weights,
             "inputs": program.inputs,
             "outputs": program.outputs,
+            "traces": program.traces,
         }
         request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
@@ -193,7 +198,7 @@ class Runner:
             death = self._death(gone, 0 if gone.from_outside else seconds, at_load=True)
             return self._load(program, is_retry=True) if gone.from_outside and not is_retry else death
         if answer != "ok":
-            return _failure(answer, said, "load_error", at_load=True)
+            return failure(answer, said, "load_error", at_load=True)
         # macOS counts mapped weights as the worker's own, once a run has read them.
         unread = program.weight_bytes if sys.platform == "darwin" else 0
         self._loaded[program.key], self._idle_memory = said, worker.memory() + unread
@@ -235,8 +240,8 @@ class Runner:
         except WorkerGone as gone:
             return self._death(gone, time.perf_counter() - started)
         if answer == "ok":
-            return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])
-        outcome = _failure(answer, said, "error", seconds=time.perf_counter() - started)
+            return returned(said)
+        outcome = failure(answer, said, "error", seconds=time.perf_counter() - started)
         if answer == "spoiled":
             may_be_left_over = self._runs_in_worker > 1
             self.restart()
@@ -269,7 +274,11 @@ class Runner:
         self._spare = self._nursery = None
 
 
-def _failure(answer: str, said: Any, status: Status, seconds: float = 0, at_load: bool = False) -> Outcome:
+def returned(said: Any) -> Outcome:
+    return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])
+
+
+def failure(answer: str, said: Any, status: Status, seconds: float = 0, at_load: bool = False) -> Outcome:
     if answer == "unavailable":
         raise _unavailable(*said)
     status = "out_of_memory" if messages.is_out_of_memory(said) else status

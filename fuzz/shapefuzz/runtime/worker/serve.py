@@ -20,6 +20,8 @@ from .lifeline import die_with
 
 # Tensors up to this many elements steer a graph, so their values always come back.
 _FEW = 16
+# Of a traced value come back so many elements from all over, and as many from its end, where sizes give out.
+_SAMPLED = 2048
 
 
 def main(runtime: str, parent: str) -> None:
@@ -36,7 +38,7 @@ def main(runtime: str, parent: str) -> None:
             verb, *arguments = wire.receive(sys.stdin.buffer)
         except EOFError:
             os._exit(0)  # skips the runtime's teardown, which can be slow
-        wire.send(replies, _answer(getattr(worker, verb), arguments))
+        wire.send(replies, answer(getattr(worker, verb), arguments))
 
 
 def import_adapter(runtime: str) -> Adapter:
@@ -46,7 +48,7 @@ def import_adapter(runtime: str) -> Adapter:
 class _Worker:
     def __init__(self, runtime: str) -> None:
         self._runtime = runtime
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, tuple[Session, bool]] = {}
 
     def start(self, options: dict[str, Any]) -> str:
         self._adapter = import_adapter(self._runtime)
@@ -57,17 +59,21 @@ class _Worker:
         os.chdir(folder)
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
-        self._sessions[key] = self._adapter.load(model, options)
-        return self._sessions[key].describe()
+        self._sessions[key] = self._adapter.load(model, options), options["traces"]
+        return self._sessions[key][0].describe()
 
     def run(self, key: int, feed: Any, most_bytes: int, patience: float) -> Any:
-        session, given = self._sessions[key], wire.unpack(feed)
-        started = time.perf_counter()
-        outputs = _run_within(session, given, patience) if patience else session.run(given)
-        return _summaries(outputs, most_bytes), time.perf_counter() - started
+        session, traces = self._sessions[key]
+        return summarised_run(session, wire.unpack(feed), most_bytes, patience, traces)
 
 
-def _answer(verb: Callable[..., Any], arguments: list[Any]) -> tuple[str, Any]:
+def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, patience: float, traces: bool) -> Any:
+    started = time.perf_counter()
+    outputs = _run_within(session, feed, patience) if patience else session.run(feed)
+    return _samples(outputs) if traces else _summaries(outputs, most_bytes), time.perf_counter() - started
+
+
+def answer(verb: Callable[..., Any], arguments: list[Any]) -> tuple[str, Any]:
     try:
         return "ok", verb(*arguments)
     except Unavailable as error:
@@ -103,6 +109,21 @@ def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
         else:
             summaries[name] = (None, type(value).__name__, False, False, wire.pack(value) if fits else None)
     return summaries
+
+
+def _samples(values: dict[str, Any]) -> dict[str, Any]:
+    """Two tensors of as many elements are sampled at the same places."""
+
+    def sample(flat: Any) -> Any:
+        if flat.size <= 2 * _SAMPLED:
+            return flat
+        return np.concatenate([flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLED)], flat[-_SAMPLED:]])
+
+    return {
+        name: (value.shape, wire.dtype_name(value.dtype), False, False, wire.pack(sample(value.ravel())))
+        for name, value in values.items()
+        if isinstance(value, np.ndarray)
+    }
 
 
 def _forbid_core_dumps() -> None:

@@ -1,0 +1,17 @@
+"""How far a model is from its reference, as plain data for the reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Comparison:
+    reference: str
+    # The sets of input shapes at which it was made, and those at which it could not be.
+    compared: int
+    not_compared: int
+    # An error is a share of the reference's output. One above this line is a failure.
+    line: float
+    # For each dim: a size, and the least and the greatest error among the shapes with that size.
+    # None stands for a difference that no number measures, such as another shape.
+    errors: Mapping[str, tuple[tuple[int, float | None, float | None], ...]]
