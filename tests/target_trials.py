@@ -6,6 +6,7 @@ import threading
 import venv
 from pathlib import Path
 
+import numpy
 import onnx
 
 from harness import run_script, save
@@ -13,6 +14,7 @@ from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.trial import run_trial
 from shapefuzz.core.settings import Settings
 
+OUR_PACKAGES = Path(numpy.__file__).parent.parent
 AGREEING = """
 g (float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] weights = {0.5, -0.2, 0.1, 0.3, 0.8, -0.6}> {
   [project] projected = MatMul (x, weights)
@@ -78,6 +80,6 @@ def only_packages(folder, *names):
     """A folder of links to these packages of the tests' own environment, with the libraries that they bundle."""
     folder.mkdir()
     for name in names:
-        for package in Path(sysconfig.get_path("platlib")).glob(f"{name}*"):
+        for package in OUR_PACKAGES.glob(f"{name}*"):
             (folder / package.name).symlink_to(package)
     return folder

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.scratch import scratch_folder
+from shapefuzz.core.settings import Settings
 
 # Hypothesis has one home for the whole process, so calls from several threads take turns.
 _moving_home = threading.Lock()
@@ -24,32 +25,39 @@ def check(
     these settings does not raise: its report's status is "untested". `compare` may also be a function or a
     torch.nn.Module, which is called in this process.
     """
-    from hypothesis_onnx.errors import InputError
     from shapefuzz.commands.many import run_trials
     from shapefuzz.commands.smoke import smoke_search
+
+    plans = plan_call(model, config, settings, "check")
+    with _hypothesis_elsewhere():
+        return run_trials(plans, smoke_search, lambda event: None, threading.Event(), note_stale=True)[0]
+
+
+def plan_call(
+    model: str | os.PathLike[str], config: str | os.PathLike[str] | bool, settings: dict[str, object], caller: str
+) -> list[tuple[Path, Settings]]:
+    """The one model of a call to a public function, whose name is `caller`, with its settings."""
+    from hypothesis_onnx.errors import InputError
     from shapefuzz.config.document import Config, find_config, read_config
     from shapefuzz.config.keys import read_layer
     from shapefuzz.config.project import Project
     from shapefuzz.core.targets import Target
 
     if not isinstance(model, str | os.PathLike):
-        raise TypeError(f"check() takes the path of a model, not a {type(model).__name__}. Save it first.")
+        raise TypeError(f"{caller}() takes the path of a model, not a {type(model).__name__}. Save it first.")
     if os.path.isdir(model):
-        raise InputError(f"{model} is a folder. Call check() for each model in it.")
+        raise InputError(f"{model} is a folder. Call {caller}() for each model in it.")
     source = settings.get("compare")
     if callable(source):
         if settings.get("compare_python"):
             raise InputError("a function runs in this process, so compare_python has no use. Leave it out.")
-        del settings["compare"]
+        settings = settings | {"compare": None}
     table = {name.replace("_", "-"): value for name, value in settings.items() if value is not None}
     found = find_config() if config is True else read_config(Path(config)) if config else Config()
-    plans = Project(found, read_layer(table, "shapefuzz.check()", Path())).plan([Path(model)])
-    if callable(source):
-        plans = [
-            (path, dataclasses.replace(chosen, compare=Target("python", function=source))) for path, chosen in plans
-        ]
-    with _hypothesis_elsewhere():
-        return run_trials(plans, smoke_search, lambda event: None, threading.Event(), note_stale=True)[0]
+    plans = Project(found, read_layer(table, f"shapefuzz.{caller}()", Path())).plan([Path(model)])
+    if not callable(source):
+        return plans
+    return [(path, dataclasses.replace(chosen, compare=Target("python", function=source))) for path, chosen in plans]
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-import sysconfig
 import threading
 from pathlib import Path
 
@@ -19,9 +18,8 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import parse_target
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.runtime.runner import Program, Runner
-from target_trials import AGREEING, BAKED, assert_quiet, bare_environment, only_failure, trial
+from target_trials import AGREEING, BAKED, OUR_PACKAGES, assert_quiet, bare_environment, only_failure, trial
 
-OUR_PACKAGES = sysconfig.get_path("platlib")
 # Its cost in memory grows with the square of a length.
 OUTER_PRODUCT = """
 g (float[length, 1] x) => (float[length, 1] y) {
