@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy
 import onnx
+from shapefuzz.commands.trial import run_trial
 
 from harness import run_script, save
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import run_trial
 from shapefuzz.core.settings import Settings
 
 OUR_PACKAGES = Path(numpy.__file__).parent.parent

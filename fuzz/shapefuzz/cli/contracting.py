@@ -7,13 +7,13 @@ from typing import Any
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.cli.testing import flag_layer, open_project
-from shapefuzz.commands.contracts import Contract, draft_contract
+from shapefuzz.commands.contracts import draft_contract
 from shapefuzz.commands.many import share_jobs
 from shapefuzz.config.document import CONFIG_NAME, Config, parse_config
 from shapefuzz.config.editing import require_no_conflict, with_contract
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
-from shapefuzz.core.results import exit_status
+from shapefuzz.core.results import Contract, exit_status
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import stop_on_signals
 from shapefuzz.reports import files

@@ -47,7 +47,7 @@ class Coordinator:
 
     def _planned(self) -> list[Recipe]:
         """What the map ran, and the boundaries that it had no time for."""
-        return [*self._search.log.results, *boundaries(self._search.space, self._search.log.bases)]
+        return [*self._search.log.results, *boundaries(self._search.proof, self._search.log.bases)]
 
     def _as_seeds(self, recipes: Iterable[Recipe]) -> Iterable[Seed]:
         for recipe in dict.fromkeys(recipes):
@@ -76,6 +76,8 @@ class Coordinator:
         self._search.log.skipped += done.skipped
         self._seeds.extendleft(done.untried)
         self.reached |= done.reached
+        for recipe in done.disputed:
+            self._search.ask(recipe, "error", Budget())
         for recipe, features in done.entries:
             if new := features - self.features:
                 self.features |= new

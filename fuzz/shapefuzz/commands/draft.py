@@ -8,7 +8,9 @@ from typing import Any
 from shapefuzz.core.events import Listener, Progress
 from shapefuzz.core.results import Finding
 from shapefuzz.core.verdicts import Identity
+from shapefuzz.search.phases import Gap
 from shapefuzz.search.runlog import RunLog
+from shapefuzz.triage.patterns import Pattern
 
 # As often as a person can follow.
 _PROGRESS_SECONDS = 0.1
@@ -22,13 +24,17 @@ class Draft:
     targets: str = ""
     log: RunLog | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
+    # For each finding that leads its group: when it shows.
+    patterns: dict[str, Pattern] = field(default_factory=dict)
+    # The faults that values bring on.
+    of_values: set[Identity] = field(default_factory=set)
     # The suspects that have been looked into.
     settled: set[tuple[Identity, bool]] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     # Why the model is untested.
     error: str | None = None
     # Why it is untested unless it has failed.
-    gap: str | None = None
+    gap: Gap | None = None
     coverage: Mapping[str, Any] | None = None
     _activity: str = ""
     _said_at: float = 0

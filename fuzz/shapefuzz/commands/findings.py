@@ -9,18 +9,22 @@ from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.saving import with_case
 from shapefuzz.core.events import Found
 from shapefuzz.core.faults import severity_of
-from shapefuzz.core.results import Finding, Severity
+from shapefuzz.core.results import Diagnosis, Finding, Severity
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import RAISED_KINDS, Symptom
 from shapefuzz.model.working import WorkingModel
-from shapefuzz.reports.diagnosis import diagnose
+from shapefuzz.reports import notes
+from shapefuzz.reports.diagnosis import Shapes, diagnose, symptom_text
 from shapefuzz.reports.statements import say
 from shapefuzz.search.searching import Search
-from shapefuzz.store.naming import cause_keys, finding_id
+from shapefuzz.store.naming import finding_id, origin_key, rule_key
+from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.investigation import Fault, investigate
 
 # Shrinking the input decides what the finding says, so it gets this long even when --reduce-time is shorter.
 _LEAST_SHRINK_SECONDS = 5
+# Nearly every export has a warning, and few people open its case.
+_WARNING_SECONDS = 1.5
 
 
 def identify(working: WorkingModel, symptom: Symptom, severity: Severity) -> str:
@@ -29,57 +33,96 @@ def identify(working: WorkingModel, symptom: Symptom, severity: Severity) -> str
 
 
 def settle(search: Search, settings: Settings, draft: Draft) -> None:
-    """Look into every suspect that has no finding yet, the failures first."""
-    for suspect in sorted(search.log.suspects, key=lambda suspect: bool(suspect.caveat)):
-        if suspect.key in draft.settled:
+    """Look into every suspect that has no finding yet, the failures first. Doing so may turn up more."""
+    while groups := groups_of(search, [suspect for suspect in search.log.suspects if suspect.key not in draft.settled]):
+        group = groups[0]
+        draft.settled.update(suspect.key for suspect in group.suspects)
+        symptom, working = group.suspects[0].symptom, search.variant.working
+        working.require_unchanged()
+        where = f" at {working.describe(symptom.node)}" if symptom.node else ""
+        draft.announce(f"reducing the {symptom.kind.replace('_', ' ')}{where}")
+        if fault := investigate(search, group, max(_LEAST_SHRINK_SECONDS, settings.reduce_time / 2)):
+            _enter(search, group, fault, settings, draft)
             continue
-        draft.settled.add(suspect.key)
-        where = suspect.symptom.node and f" at {search.variant.working.describe(suspect.symptom.node)}"
-        draft.announce(f"reducing the {suspect.symptom.kind.replace('_', ' ')}{where or ''}")
-        fault = investigate(search, suspect, max(_LEAST_SHRINK_SECONDS, settings.reduce_time / 2))
-        finding = _finding(fault, suspect.found_after, settings)
-        if finding.id in draft.findings:
-            continue
-        try:
-            finding = with_case(finding, fault, tuple(cause_keys(finding)), search, settings, draft.targets)
-        except OSError as error:
-            draft.note(f"Cases cannot be saved in {settings.crashes}: {error.strerror}. Use --crashes DIR.")
-        draft.findings[finding.id] = finding
-        draft.listener(Found(draft.model, finding))
+        search.acquit(group.suspects[0])
+        draft.settled.difference_update(suspect.key for suspect in group.suspects[1:])
+        draft.note(notes.not_again(symptom.kind, group.suspects[0].recipe.sizes))
 
 
-def _finding(fault: Fault, found_after: float, settings: Settings) -> Finding:
-    symptom, working = fault.pair.symptom, fault.evidence.variant.working
-    node, origin = symptom.node, fault.cause.node if fault.cause else symptom.origin
-    severity = severity_of(fault.pair.caveat)
-    identifier = identify(working, symptom, severity)
-    return Finding(
+def _enter(search: Search, group: Group, fault: Fault, settings: Settings, draft: Draft) -> None:
+    """The other nodes of a group are findings too, under the leader's rule and with its case."""
+    finding = _finding(fault, group.suspects[0].found_after, settings)
+    if finding.id in draft.findings:
+        return
+    rule, working = fault.pattern.rule, search.variant.working
+    finding = dataclasses.replace(finding, cause_key=rule_key(finding, rule) if rule else origin_key(finding))
+    others = [identify(working, suspect.symptom, finding.severity) for suspect in group.suspects[1:]]
+    if finding.severity == "warning":
+        settings = dataclasses.replace(settings, reduce_time=min(settings.reduce_time, _WARNING_SECONDS))
+    try:
+        causes = tuple(dict.fromkeys([origin_key(finding), finding.cause_key, *others]))
+        finding = with_case(finding, fault, causes, search, settings, draft.targets)
+    except OSError as error:
+        draft.note(f"Cases cannot be saved in {settings.crashes}: {error.strerror}. Use --crashes DIR.")
+    draft.findings[finding.id], draft.patterns[finding.id] = finding, fault.pattern
+    if fault.pattern.follows_values or not fault.pair.dims:
+        draft.of_values.add(fault.pair.symptom.identity)
+    for suspect in group.suspects[1:]:
+        other = _placed(finding, suspect.symptom, working, search.space.shapes(suspect.recipe), settings)
+        said, led = symptom_text(suspect.symptom, working, other.shapes, {}), finding.diagnosis
+        diagnosis = Diagnosis(led.headline, said, accept=led.accept, caveat=led.caveat)
+        other = dataclasses.replace(other, diagnosis=diagnosis, origin=None, sets_limit=False)
+        draft.findings.setdefault(other.id, other)
+    draft.listener(Found(draft.model, finding))
+
+
+def _placed(finding: Finding, symptom: Symptom, working: WorkingModel, shapes: Shapes, settings: Settings) -> Finding:
+    node, identifier = symptom.node, identify(working, symptom, finding.severity)
+    return dataclasses.replace(
+        finding,
         id=identifier,
-        kind=symptom.kind,
-        severity=severity,
         node=node and working.user_name(node),
         op=node and working.graph.nodes[node].op_type,
-        origin=working.user_name(origin) if origin and origin != node else None,
         message=say(symptom),
-        shapes=shapes_of(fault.evidence.failing),
-        empty_input=has_empty_input(fault.evidence.failing),
-        diagnosis=diagnose(fault),
+        shapes=shapes,
         branch=node and working.branch_of(node),
         known=identifier in settings.known,
         known_reason=settings.known.get(identifier),
+    )
+
+
+def _finding(fault: Fault, found_after: float, settings: Settings) -> Finding:
+    symptom, working, pattern = fault.pair.symptom, fault.evidence.variant.working, fault.pattern
+    origin = fault.cause.node if fault.cause else symptom.origin
+    names = pattern.space.plain_names
+    when = pattern.when if pattern.when is not None and pattern.when.variables <= names.keys() else None
+    finding = Finding(
+        id="",
+        kind=symptom.kind,
+        severity=severity_of(fault.pair.caveat),
+        node=None,
+        op=None,
+        origin=working.user_name(origin) if origin and origin != symptom.node else None,
+        message="",
+        shapes={},
+        empty_input=has_empty_input(fault.evidence.failing),
+        diagnosis=diagnose(fault),
         found_after_seconds=round(found_after, 3),
         dims=tuple(fault.pair.dims),
-        sets_limit=fault.sets_limit,
-        flaky=fault.flaky,
+        sets_limit=pattern.when is not None,
+        flaky=fault.comes_and_goes is not None,
+        when=None if when is None else when.text(names),
+        basis=pattern.rule.basis if pattern.rule and when is not None else None,
     )
+    return _placed(finding, symptom, working, shapes_of(fault.evidence.failing), settings)
 
 
 def _likelihood(finding: Finding) -> tuple[object, ...]:
     """Ordinary inputs before empty ones, silent faults before loud ones, and small inputs before large ones."""
     elements = sum(map(math.prod, finding.shapes.values()))
     loud = finding.kind in RAISED_KINDS
-    beyond_a_limit = bool(finding.dims) and not finding.sets_limit
-    return finding.severity != "failure", finding.known, finding.empty_input, loud, beyond_a_limit, elements, finding.id
+    standing = finding.severity != "failure", finding.known, finding.empty_input
+    return *standing, loud, not finding.sets_limit, elements, finding.id
 
 
 def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -87,12 +130,11 @@ def ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     findings = list(findings)
     failed = {(f.kind, f.node, f.branch) for f in findings if f.severity == "failure"}
     findings = [f for f in findings if f.severity == "failure" or (f.kind, f.node, f.branch) not in failed]
-    leaders: dict[tuple[str, bool], str] = {}
-    linked = []
-    for finding in sorted(findings, key=_likelihood):
-        keys = [(key, finding.known) for key in cause_keys(finding)]
-        leader = next((leaders[key] for key in keys if key in leaders), finding.id)
-        for key in keys:
-            leaders.setdefault(key, leader)
-        linked.append(dataclasses.replace(finding, same_cause_as=None if leader == finding.id else leader))
-    return tuple(linked)
+    # The first of a cause leads it, since that is the one whose case was saved.
+    leaders = {(finding.cause_key or finding.id, finding.known): finding.id for finding in reversed(findings)}
+    linked = [
+        dataclasses.replace(finding, same_cause_as=None if leader == finding.id else leader)
+        for finding in findings
+        for leader in [leaders[finding.cause_key or finding.id, finding.known]]
+    ]
+    return tuple(sorted(linked, key=lambda finding: (finding.same_cause_as is not None, _likelihood(finding))))

@@ -47,10 +47,13 @@ class FuzzSearch:
     def __call__(self, search: Search, settings: Settings, draft: Draft) -> None:
         seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
         budget = Budget(search.log.started + seconds, (settings.max_cases or math.inf) * _MAP_SHARE)
-        phases.map_model(search, saved_recipes(search.space, settings, draft), budget, draft.announce)
+        whole = Budget(search.log.started + (settings.time or math.inf), settings.max_cases or math.inf)
+        draft.gap = phases.map_model(
+            search, saved_recipes(search.space, settings, draft), whole, budget, draft.announce
+        )
         coordinator, working = Coordinator(search, settings), search.variant.working
         shared = dataclasses.replace(settings, jobs=self.all_workers)
-        job = FuzzJob(working.path, shared, search.space, search.log.bases, self.engine)
+        job = FuzzJob(working.path, shared, search.proof.light(), search.log.bases, self.engine)
         try:
             _settle(search, coordinator, settings, draft)
             if self.cluster:

@@ -1,34 +1,30 @@
-"""`shapefuzz inspect`: what a search would feed a model, and why."""
+"""`shapefuzz inspect`: what the graph says about its inputs. Nothing is run."""
 
 import threading
 from pathlib import Path
 
-from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.landmarks import sizes_to_try
-from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.inputs.space import Constraint, Space, Tie
+from hypothesis_onnx.shapes.sizes import text
 from shapefuzz.commands.feeding import overrides_of
-from shapefuzz.core.budget import Budget
 from shapefuzz.core.results import Inspection
 from shapefuzz.core.settings import Settings
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import open_variant
-from shapefuzz.runtime import messages
-from shapefuzz.search.phases import DEFAULT_SECONDS
-from shapefuzz.search.probe import probe, read_space
+from shapefuzz.model.working import WorkingModel
+from shapefuzz.reports.envelopes import envelope_report
+from shapefuzz.reports.rules import formula_text
+from shapefuzz.search.probe import openings, read_proof, valid_input
+
+_MOST_AXES_NAMED = 3
+_BECAUSE = {"stated": "you said so", "named": "its name says so", "observed": "running showed it"}
 
 
 def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Inspection:
-    """The probe runs too, since running confirms what the graph suggests, and adds to it."""
     with open_variant(path, settings, stop) as variant:
-        overrides = overrides_of(variant, settings)
-        if (loaded := variant.runner.load(variant.program())).ok:
-            probed = probe(variant, overrides, settings.memory, Budget.of(DEFAULT_SECONDS))
-            space = probed.space
-            passing = space.shapes(probed.bases[0]) if probed.bases else None
-            note = None if probed.bases else "No generated input passed. Give a real one with --sample FILE."
-        else:
-            space, passing = read_space(variant, overrides), None
-            note = f"The model does not load, so nothing was confirmed by running: {messages.essence(loaded.message)}"
+        proof = read_proof(variant, overrides_of(variant, settings))
+        space = proof.space
+        first = valid_input(proof, openings(space)[0], variant)
         return Inspection(
             model=str(path),
             nodes=surgery.node_count(variant.model),
@@ -37,18 +33,24 @@ def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Insp
                 for port in space.inputs
             },
             outputs={port.name: str(port) for port in variant.outputs},
-            ties=_ties(space),
+            ties=_ties(space, variant.working),
             sizes={label: sizes_to_try(space, label) for label in space.dims},
             batch=space.batch,
-            passing=passing,
-            note=note,
+            passing=space.shapes(first) if first else None,
+            note=None if first else "No sizes inside the ranges were found that satisfy the graph.",
+            envelope=envelope_report(proof, variant.working),
         )
 
 
-def _ties(space: Space) -> list[tuple[str, str]]:
-    ties = [(f"{label} = {formulas.show(tie.formula)}", tie.reason) for label, tie in space.ties.items()]
+def _ties(space: Space, working: WorkingModel) -> list[tuple[str, str]]:
+    def because(rule: Tie | Constraint) -> str:
+        return f"{working.describe(rule.node)} demands it" if rule.node else _BECAUSE[rule.basis]
+
+    ties = [(f"{label} = {text(tie.size)}", because(tie)) for label, tie in space.ties.items()]
+    ties += [(f"{n} = {text(tie.size)} when {formula_text(when)}", because(tie)) for when, n, tie in space.branch_ties]
+    ties += [(formula_text(constraint.condition), because(constraint)) for constraint in space.constraints]
     for label in dict.fromkeys(space.labels.values()):
         if len(axes := [str(axis) for axis, other in space.labels.items() if other == label]) > 1:
-            listed = ", ".join(axes[:3]) + (f" and {len(axes) - 3} more" if len(axes) > 3 else "")
-            ties.append((f"{label} is shared by {listed}", "they have the same name"))
+            more = f" and {len(axes) - _MOST_AXES_NAMED} more" * (len(axes) > _MOST_AXES_NAMED)
+            ties.append((f"{label} is shared by {', '.join(axes[:_MOST_AXES_NAMED])}{more}", "they have the same name"))
     return ties

@@ -12,7 +12,7 @@ from typing import TypeVar
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.loading import TEXT_SUFFIXES
 from shapefuzz.commands.known import may_show, with_known, with_stale_notes
-from shapefuzz.commands.trial import Search, run_trial
+from shapefuzz.commands.testing import Explore, run_model
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.settings import Settings
@@ -71,7 +71,7 @@ def find_models(paths: Iterable[Path]) -> list[Path]:
 
 def run_trials(
     plans: Sequence[tuple[Path, Settings]],
-    search: Search,
+    explore: Explore,
     listener: Listener,
     stop: threading.Event,
     note_stale: bool = False,
@@ -84,7 +84,7 @@ def run_trials(
     def run(path: Path, settings: Settings) -> ModelReport:
         if stop.is_set():
             return ModelReport(str(path), "untested", error=f"{path} was not reached.", interrupted=True)
-        report = with_known(run_trial(path, settings, search, until_finished(listener), stop), settings.known)
+        report = with_known(run_model(path, settings, explore, until_finished(listener), stop), settings.known)
         with lock:
             waiting.subtract(list(settings.known))
             shown.update(may_show(report, settings))

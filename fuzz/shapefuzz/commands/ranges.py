@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed, Space, axis_size, measure
+from hypothesis_onnx.inputs.ties import contradicted
+from hypothesis_onnx.shapes.sizes import text
 from shapefuzz.core.settings import Settings
 
 
@@ -23,9 +24,14 @@ def outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
         for allowed in (space.limits.get(label), dim.sizes if dim and (dim.stated or size < min_dim) else None):
             if allowed and size not in allowed:
                 return f"{label} {size} is outside {allowed}"
-        is_stated = label in space.ties and space.ties[label].stated and set(formulas.variables(root)) <= set(sizes)
-        if is_stated and size != formulas.evaluate(root, sizes):
-            return f"{label} {size} is not {formulas.show(root)}"
+        tie = space.ties.get(label)
+        if tie and tie.basis == "stated" and label in contradicted(space, sizes):
+            return f"{label} {size} is not {text(tie.size)}"
+    given = {flag: np.ravel(feed[name]) for flag, name in space.flags.items() if feed.get(name) is not None}
+    values = sizes | {flag: int(value[0]) for flag, value in given.items() if value.size}
+    for demand in (constraint.condition for constraint in space.constraints if constraint.basis == "stated"):
+        if demand.variables <= values.keys() and not demand.holds(values):
+            return f"its sizes break {demand.text()}"
     return None
 
 

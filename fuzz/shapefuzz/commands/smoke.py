@@ -6,7 +6,7 @@ from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.text import count
+from shapefuzz.reports import notes
 from shapefuzz.search import phases
 from shapefuzz.search.searching import Search
 from shapefuzz.store.corpus import Corpus
@@ -17,7 +17,7 @@ def smoke_search(search: Search, settings: Settings, draft: Draft) -> None:
     budget = Budget(search.log.started + seconds, settings.max_cases or math.inf)
     corpus = Corpus(search.variant.working.path, settings, search.space)
     first = [*saved_recipes(search.space, settings, draft), *corpus.quick_selection()]
-    if unreached := phases.map_model(search, first, budget, draft.announce):
-        flag = "--max-cases" if search.log.cases >= budget.most_cases else "--time"
-        draft.note(f"The search ended with {count(unreached, 'boundary case')} still to run. Raise {flag}.")
-    phases.search_randomly(search, settings, budget, draft.announce)
+    draft.gap = phases.map_model(search, first, budget, budget, draft.announce)
+    if not search.log.is_complete:
+        draft.note(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))
+    phases.search_randomly(search, budget, draft.announce)

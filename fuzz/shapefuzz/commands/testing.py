@@ -10,7 +10,6 @@ from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.findings import ordered, settle
@@ -20,19 +19,25 @@ from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.faults import NothingPassed
-from shapefuzz.core.results import ModelReport
+from shapefuzz.core.results import ModelReport, SkippedCase
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant, open_variant
+from shapefuzz.reports import notes
+from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.search.envelope import Envelope
 from shapefuzz.search.phases import DEFAULT_SECONDS
-from shapefuzz.search.probe import declared_space, probe
+from shapefuzz.search.probe import declared_proof, probe, read_proof
 from shapefuzz.search.runlog import RunLog
 from shapefuzz.search.searching import Search
+from shapefuzz.triage.patterns import Pattern
 
 # Enough of a traceback to find a bug by, and little enough for one line.
 _FRAMES_SHOWN = 6
+_LONGEST_PROBE_SECONDS = 300
+_MOST_SKIPPED_CASES = 20
 Explore = Callable[[Search, Settings, Draft], None]
 
 
@@ -70,44 +75,50 @@ def _test(variant: Variant, settings: Settings, explore: Explore, draft: Draft) 
     seconds = search.log.seconds if search else 0
     if search:
         settle(search, settings, draft)
+        variant.working.require_unchanged()
+    for accident in variant.executor.accidents:
+        draft.note(notes.accident(accident))
     return _report(variant, search, settings, draft, seconds)
 
 
 def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
     """Load the model and find an input that runs. Without one, there is nothing to explore."""
-    overrides = overrides_of(variant, settings)
+    overrides = overrides_of(variant, settings, draft.note)
     draft.announce("loading")
     draft.targets = targets_title(variant)
     if not load_on_targets(variant).ok:
-        draft.log = log = RunLog(declared_space(variant, overrides), [])
-        search = Search(variant, log, settings)
+        proof = declared_proof(variant, overrides)
+        draft.log = log = RunLog(proof.space, [])
+        search = Search(variant, proof, log, settings)
         recipe = log.space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in log.space.dims.items()})
         outcome = variant.run(feed := log.space.feed(recipe))
         log.suspect(recipe, search.examiner.raised(feed, outcome, None, 0), None)
         return search
     draft.notes += target_notes(variant)
-    draft.announce("probing")
-    started = time.monotonic()
-    probed = probe(variant, overrides, settings.memory, Budget.of(max(10, min(settings.time or DEFAULT_SECONDS, 300))))
-    draft.log = log = RunLog(probed.space, probed.bases, started)
-    search = Search(variant, log, settings, draft.show_progress)
+    draft.announce("reading the graph")
+    proof = read_proof(variant, overrides)
+    started, budget = time.monotonic(), Budget.of(min(settings.time or DEFAULT_SECONDS, _LONGEST_PROBE_SECONDS))
+    probed = probe(variant, proof, overrides, settings.memory, budget)
+    space = probed.proof.space
+    draft.log = log = RunLog(space, probed.bases, started)
+    search = Search(variant, probed.proof, log, settings, draft.show_progress)
     if not probed.bases:
-        _nothing_passed(search, probed.commonest, draft)
+        _nothing_passed(search, probed.refused, draft, is_late=budget.left <= 0)
         return search
-    log.leads += probed.refused
-    for symptom in search.examine(probed.bases[0], WHATEVER_THE_INPUT, exact=True).symptoms:
+    log.refused = probed.refused
+    for symptom in search.ask_once(probed.bases[0]):
         search.suspect(probed.bases[0], symptom)
-    for sample in probed.space.samples:
-        if outside := outside_sizes(probed.space, settings.min_dim, sample):
+    for sample in space.samples:
+        if outside := outside_sizes(space, settings.min_dim, sample):
             draft.note(f"A sample was run only at other sizes, since {outside}.")
-    if not probed.space.labels and variant.inputs:
+    if not space.labels and variant.inputs:
         first = next((port.name for port in variant.inputs if port.shape), None)
         advice = f" To learn what would stop a dynamic batch, add --relax {first}:0." if first else ""
         draft.note(f"All shapes are fixed, so only values were varied.{advice}")
     return search
 
 
-def _nothing_passed(search: Search, commonest: Recipe | None, draft: Draft) -> None:
+def _nothing_passed(search: Search, refused: tuple[Recipe, ...], draft: Draft, is_late: bool) -> None:
     for recipe in map(search.space.sample_recipe, range(len(search.space.samples))):
         for symptom in search.examine(recipe, ()).symptoms:
             search.suspect(recipe, symptom)
@@ -117,8 +128,10 @@ def _nothing_passed(search: Search, commonest: Recipe | None, draft: Draft) -> N
     draft.error = (
         f"{draft.model}: no generated input passed, so the model is untested. "
         "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
+        + " The time ran out too, so raise --time."
+        * is_late
     )
-    if commonest:
+    for commonest in refused[:1]:
         for symptom in search.examine(commonest, ()).symptoms:
             search.log.suspect(commonest, symptom, NothingPassed())
 
@@ -140,21 +153,32 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         coverage=draft.coverage,
     )
     if search and (log := search.log).bases:
-        envelope = Envelope(log)
+        sized = [p.rule for p in draft.patterns.values() if p.rule and not p.empty]
+        observed = [limit for rule in sized for limit in rule.limits if limit not in search.proof.limits]
+        envelope = Envelope(search, observed, draft.of_values)
+        skipped = [SkippedCase(recipe.sizes, result.limit) for recipe, result in log.results.items() if result.limit]
         report = dataclasses.replace(
             report,
             cases=log.cases,
             passed=log.passed,
             skipped=log.skipped.total(),
+            skipped_cases=tuple(skipped[:_MOST_SKIPPED_CASES]),
             dims=envelope.dims(),
             grid=envelope.grid(),
-            skipped_checks={kind: verdict.reason for kind, verdict in search.examiner.ruled_out.items()},
+            envelope=envelope_report(search.proof, variant.working, _raising(draft)),
+            skipped_checks=search.unchecked(),
         )
     if draft.error or not (report.findings or report.passed):
         return dataclasses.replace(report, error=draft.error or _why_nothing_passed(report))
     if report.failures or (settings.strict and report.warnings):
         return dataclasses.replace(report, status="failed")
+    if draft.gap and not report.interrupted:
+        return dataclasses.replace(report, error=f"{report.model}: {notes.gap(draft.gap)}")
     return dataclasses.replace(report, status="passed")
+
+
+def _raising(draft: Draft) -> list[Pattern]:
+    return [pattern for name, pattern in draft.patterns.items() if draft.findings[name].kind in RAISED_KINDS]
 
 
 def _why_nothing_passed(report: ModelReport) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from shapefuzz.version import __version__
 
 REPORT_FORMAT = 1
+Basis = Literal["proved", "observed"]
 Severity = Literal["failure", "warning"]
 Ranges = tuple[tuple[int, int], ...]
 
@@ -27,6 +28,8 @@ class Diagnosis:
     caveat: str | None = None
     # What else stops this input once the fix is made, and what else its node refuses.
     then: tuple[str, ...] = ()
+    # Sizes that were run, and are clear of it.
+    works: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ class Finding:
     minimal: bool = False
     case_nodes: int | None = None
     case_bytes: int | None = None
+    # The sizes at which it shows, over the envelope's variables, and how that is known.
+    when: str | None = None
+    basis: Basis | None = None
+    # Findings with the same key here have one cause.
+    cause_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,31 @@ class DimReport:
     tied_to: str | None = None
     # Where branches differ: the sizes that pass under each setting, such as "sr=16000".
     branches: Mapping[str, Ranges] = field(default_factory=dict)
+    # The sizes at which the graph is proved to run, as --dim writes them, unless other dims have a say in that.
+    proved: str | None = None
+
+
+@dataclass(frozen=True)
+class EnvelopeReport:
+    """Where the graph runs without raising, for sizes of 1 and more."""
+
+    formula: str
+    # Each variable's input, and its axis unless it stands for the input's value.
+    variables: Mapping[str, Mapping[str, str | int]]
+    basis: Basis
+    # The same for reading: under the dims' own names, and without the ties.
+    summary: str = ""
+    # The runs that went as the graph predicts.
+    confirmed: int = 0
+    # Why it is not proved, or of what it is.
+    remark: str | None = None
+
+
+@dataclass(frozen=True)
+class SkippedCase:
+    sizes: Mapping[str, int]
+    # The flag whose limit it exceeds.
+    limit: str
 
 
 @dataclass(frozen=True)
@@ -102,6 +135,8 @@ class ModelReport:
     strict: bool = False
     # What a fuzz run reached; see docs/formats.md.
     coverage: Mapping[str, Any] | None = None
+    envelope: EnvelopeReport | None = None
+    skipped_cases: tuple[SkippedCase, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -150,6 +185,7 @@ class Inspection:
     batch: str | None
     passing: Mapping[str, tuple[int, ...]] | None
     note: str | None
+    envelope: EnvelopeReport | None = None
 
 
 @dataclass(frozen=True)

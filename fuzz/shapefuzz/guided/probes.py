@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import onnx
 
-from hypothesis_onnx.inputs.dim_rules import BROADCASTING
+from hypothesis_onnx.inputs.flow import BROADCASTING
 from hypothesis_onnx.inputs.value_rules import COMPARISONS
 from hypothesis_onnx.model.graph import Graph, attribute
 from shapefuzz.model.variant import Variant

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import Space
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import Identity
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import Branch
-from shapefuzz.search.runlog import Limit
+from shapefuzz.search.proof import Proof
+from shapefuzz.search.runlog import Skip
 
 # A fault's identity, and whether it is a failure: a known warning does not cover one.
 Fault = tuple[Identity, bool]
@@ -19,11 +19,11 @@ Fault = tuple[Identity, bool]
 
 @dataclass(frozen=True)
 class FuzzJob:
-    """What a worker is told once. The space and the bases spare it the probe."""
+    """What a worker is told once. The proof, with its space, and the bases spare it the probe."""
 
     model: Path
     settings: Settings
-    space: Space
+    proof: Proof
     bases: list[Recipe]
     # None takes atheris where it is installed.
     engine: str | None
@@ -71,10 +71,12 @@ class RoundResult:
     untried: list[Seed]
     cases: int = 0
     passed: int = 0
-    skipped: Counter[Limit] = field(default_factory=Counter)
+    skipped: Counter[Skip] = field(default_factory=Counter)
     entries: list[Entry] = field(default_factory=list)
     reached: set[Branch] = field(default_factory=set)
     leads: list[Lead] = field(default_factory=list)
+    # Recipes that ran though the formula says that they cannot.
+    disputed: list[Recipe] = field(default_factory=list)
 
 
 class RoundLost(Exception):

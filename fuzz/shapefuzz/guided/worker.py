@@ -33,11 +33,11 @@ _MOST_CACHED_READINGS = 512
 
 class FuzzWorker:
     def __init__(self, variant: Variant, job: FuzzJob, engine: str, exchange: Exchange) -> None:
-        self._space = space = job.space
+        self._space = space = job.proof.space
         self._engine = engine
         self._exchange = exchange
         self.chance = random.Random()
-        self._search = Search(variant, RunLog(space, job.bases), job.settings)
+        self._search = Search(variant, job.proof, RunLog(space, job.bases), job.settings)
         self._feedback = Feedback(variant, space)
         self._parent_readings = functools.lru_cache(_MOST_CACHED_READINGS)(self._feedback.read)
         self._mutator = Mutator(space, graph_constants(variant.graph), self.chance)
@@ -157,6 +157,8 @@ class FuzzWorker:
         done.cases += 1
         done.passed += result.status == "passed"
         done.skipped.update(filter(None, [result.limit]))
+        if result.ran and not done.disputed and self._search.proof.disagrees(recipe, ran=True):
+            done.disputed.append(recipe)
         for symptom in result.symptoms:
             if not result.ran:
                 self._reached |= branches_around(self._search.variant.graph, symptom.node)

@@ -26,6 +26,7 @@ from hypothesis_onnx.model.weights import (
     tensors_in,
     weight_files,
 )
+from shapefuzz.core.text import shortened
 from shapefuzz.model.relaxing import relax
 
 # The thread must win the interpreter's lock back after each block, so blocks are large.
@@ -55,7 +56,7 @@ class WorkingModel:
         return self.user_names.get(node, node)
 
     def describe(self, node: str) -> str:
-        return f"{self.graph.nodes[node].op_type} {self.user_name(node)!r}"
+        return f"{self.graph.nodes[node].op_type} {shortened(self.user_name(node))!r}"
 
     def branch_of(self, node: str) -> str | None:
         return "/".join(f"{self.user_name(holder)}/{held}" for holder, held in self.graph.scope[node]) or None

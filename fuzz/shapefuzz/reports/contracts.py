@@ -1,13 +1,39 @@
-"""What `shapefuzz init` wrote, as the terminal shows it."""
+"""The words of `shapefuzz init`: the comments in the contract, and what the terminal shows of it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.text import Text
 
-from shapefuzz.core.results import Contract
+from hypothesis_onnx.inputs.sizes import SizeSet
+from shapefuzz.core.results import Clause, Contract, Finding
 from shapefuzz.core.text import printable
 from shapefuzz.reports.screen import Screen, table
+
+
+def pinned(label: str, sizes: SizeSet) -> str:
+    return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."
+
+
+def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool) -> str:
+    ending = (
+        "as far as it was run" if is_cut else "" if headlines else "proved to run" if is_proved else "run to its end"
+    )
+    return "; ".join(filter(None, [*dict.fromkeys(headlines), ending]))
+
+
+def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: bool) -> Clause:
+    diagnosis = finding.diagnosis
+    if not is_limit:
+        doubt = "This is a fault, and no limit."
+    elif is_pinned:
+        doubt = "This may come from a pinned dim."
+    elif is_stated:
+        doubt = f"The ranges that you stated include it; {diagnosis.accept} would not."
+    else:
+        return Clause(finding.id, diagnosis.cause or "a limit that no range can say", diagnosis.headline)
+    comment = f"{diagnosis.headline}. {doubt} Repair the model, or accept it with the next line."
+    return Clause(finding.id, diagnosis.cause or "still to be repaired", comment, accepted=False)
 
 
 def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], changed: bool) -> None:
@@ -15,6 +41,7 @@ def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], ch
     rows = []
     for contract in contracts:
         added = [(clause, f"{clause.name} = {clause.value}") for clause in contract.dims]
+        added += [(clause, f"where {clause.value}") for clause in contract.where]
         added += [(clause, f"known {clause.name}") for clause in contract.known]
         for index, (clause, text) in enumerate(added):
             rows.append(("" if index else contract.report.model, text if clause.accepted else f"# {text}"))

@@ -1,62 +1,142 @@
 """Joins a pattern, a symptom and a cause into a diagnosis."""
 
-from hypothesis_onnx.inputs.space import has_empty_input, shapes_of
+from collections.abc import Mapping
+
+import numpy as np
+
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Oddity, shapes_of
+from hypothesis_onnx.shapes.conditions import at_most
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.checks import WHATEVER_THE_INPUT
-from shapefuzz.core.faults import Why
+from shapefuzz.core.faults import NeedsOddInput, Why
 from shapefuzz.core.results import Diagnosis
+from shapefuzz.core.rules import Limit
+from shapefuzz.core.text import shortened
+from shapefuzz.core.verdicts import Symptom
+from shapefuzz.model.working import WorkingModel
+from shapefuzz.reports import rules
 from shapefuzz.reports.causes import advice_text, cause_text
 from shapefuzz.reports.statements import WORDINGS, fill, say
-from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.investigation import Fault
 from shapefuzz.triage.patterns import Pattern
 from shapefuzz.triage.sources import source_line
 
+Shapes = Mapping[str, tuple[int, ...]]
 _MOST_INPUTS_SHOWN = 3
+_VALUES = {
+    "blank": "is blank",
+    "absent": "is left out",
+    "lowest": "holds its lowest values",
+    "highest": "holds its highest values",
+    "large": "holds huge values",
+    "pixels": "holds values up to 255",
+    "sample": "is your sample",
+    "onward": "counts on from the past",
+}
 
 
-def _inputs_text(evidence: Evidence) -> str:
+def symptom_text(symptom: Symptom, working: WorkingModel, shapes: Shapes, passing: Shapes) -> str:
     """The inputs whose shapes differ from the passing ones come first."""
-    shapes, passing = shapes_of(evidence.failing), shapes_of(evidence.passing or {})
     names = sorted(shapes, key=lambda name: shapes[name] == passing.get(name))
-    shown = ", ".join(f"{name}{list(shapes[name])}" for name in names[:_MOST_INPUTS_SHOWN])
-    return shown + (f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else "")
+    shown = ", ".join(f"{shortened(name)}{list(shapes[name])}" for name in names[:_MOST_INPUTS_SHOWN])
+    shown += f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else ""
+    place = f" at {shown}" if shown and symptom.kind not in WHATEVER_THE_INPUT else ""
+    if symptom.node and symptom.kind != "interface":
+        return f"{working.describe(symptom.node)} {WORDINGS[symptom.kind].node}{place}: {say(symptom)}"
+    return say(symptom) + place
 
 
-def _headline(evidence: Evidence, pattern: Pattern) -> str:
-    symptom = evidence.symptom
-    kind = symptom.kind
+def _values_text(fault: Fault, name: str) -> str:
+    space, given = fault.pattern.space, fault.evidence.failing[name]
+    pattern, argument = split(fault.pair.failing.patterns[name])
+    port, role, called = next(p for p in space.inputs if p.name == name), space.roles[name], repr(shortened(name))
+    if pattern == "fill":
+        value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
+        return f"{called} is {value}" if port.fixed_count == 1 else f"{called} is all {value}"
+    if pattern == "framed":
+        return f"{called} starts with {argument.replace(',', ' and ends with ')}"
+    if pattern == "sample" and role.kind in ("index", "position") and np.size(given) and np.max(given) > role.high:
+        return f"{called} runs past the {role.high + 1} rows of its table"
+    return f"{called} " + (
+        f"holds {argument}" if pattern == "spike" else _VALUES.get(pattern, f"holds {pattern} values")
+    )
+
+
+def _when(fault: Fault) -> str:
+    pair, pattern, space = fault.pair, fault.pattern, fault.pattern.space
+    sizes = pair.failing.sizes
+    if empty := space.empty_dims(pair.failing):
+        if pattern.empty:
+            return f"at {rules.sizes_text(dict.fromkeys(pattern.empty, 0), 'or')}"
+        return f"at {rules.sizes_text(dict.fromkeys([n for n in empty if n in pair.dims] or empty, 0))}"
+    if fault.comes_and_goes:
+        return "now and then"
+    if pair.passing is None and not pattern.rule:
+        return "on every input tried" if pair.finished else "on the input below"
+    if fault.cause and fault.cause.found_nothing and not pattern.rule:
+        blank = any(pair.failing.patterns[name] == "blank" for name in pair.inputs)
+        return "when nothing is detected" + ", as on a blank input" * blank
+    if pair.caveat == NeedsOddInput(Oddity("sliver")) and not pattern.rule:
+        return f"at {rules.sizes_text({name: sizes[name] for name in space.sides})}"
+    if pattern.rule and not pattern.follows_values:
+        return rules.when_text(pattern.rule, space)
+    if pattern.follows_values or not pair.dims:
+        named = " and ".join(_values_text(fault, name) for name in pair.inputs[:2])
+        words = f"when {named}" if named and not pair.dims else "on some values"
+        if pattern.rule:
+            return f"{words}, {rules.when_text(pattern.rule, space)}"
+        return words + ", at any size tried" * pattern.at_any_size
+    assert pair.passing
+    passes_at = " and ".join(str(pair.passing.sizes[name]) for name in pair.dims)
+    return f"at {rules.sizes_text({name: sizes[name] for name in pair.dims})}, but not at {passes_at}"
+
+
+def _headline(fault: Fault) -> str:
+    symptom, pattern = fault.evidence.symptom, fault.pattern
+    kind, is_empty = symptom.kind, bool(pattern.space.empty_dims(fault.pair.failing))
     what = fill(WORDINGS[kind].model, symptom)
     if kind == "output_shape" and symptom.caveat:
-        return say(symptom) + f" {pattern.when}" * has_empty_input(evidence.failing)
+        return say(symptom) + f" {_when(fault)}" * is_empty
     if kind in WHATEVER_THE_INPUT:
         return what
-    if kind == "error" and pattern.limit:
-        return pattern.limit
+    if kind == "error" and pattern.rule and not (is_empty or pattern.follows_values):
+        in_generation = " in generation" * pattern.space.runs_past_its_positions(fault.pair.failing)
+        return rules.limit_text(pattern.rule, pattern.space, pattern.reaches_edges) + in_generation
     # That mixing takes two samples goes without saying.
-    return what if kind == "batch_mixing" and " equals " not in pattern.when else f"{what} {pattern.when}"
+    is_obvious = not pattern.rule or pattern.rule.limits == (Limit(at_most(variable(pattern.space.batch or ""), 1)),)
+    return what if kind == "batch_mixing" and is_obvious else f"{what} {_when(fault)}"
+
+
+def _works(pattern: Pattern) -> str | None:
+    """Only where the rule leaves a reader to work them out."""
+    spans = pattern.accept.dims.values() if pattern.accept else ()
+    is_plain = all(span.step == 1 for sizes in spans for span in sizes.spans)
+    if not pattern.works or not pattern.works[0] or (is_plain and not (pattern.accept and pattern.accept.where)):
+        return None
+    names = " x ".join(map(shortened, pattern.works[0]))
+    return f"{names} = " + ", ".join(" x ".join(map(str, sizes.values())) for sizes in pattern.works)
 
 
 def diagnose(fault: Fault) -> Diagnosis:
     evidence, pattern, cause = fault.evidence, fault.pattern, fault.cause
     symptom, working = evidence.symptom, evidence.variant.working
-    inputs = "" if symptom.kind in WHATEVER_THE_INPUT else _inputs_text(evidence)
-    place = f" at {inputs}" if inputs else ""
-    if symptom.node and symptom.kind != "interface":
-        said = f"{working.describe(symptom.node)} {WORDINGS[symptom.kind].node}{place}: {say(symptom)}"
-    else:
-        said = say(symptom) + place
     blamed = [name for name in (cause.node if cause else symptom.origin, symptom.node) if name]
+    doubt = fault.comes_and_goes and "it comes and goes: it showed in {} of {} fresh processes".format(
+        *fault.comes_and_goes
+    )
     return Diagnosis(
-        headline=_headline(evidence, pattern),
-        symptom=said,
+        headline=_headline(fault),
+        symptom=symptom_text(symptom, working, shapes_of(evidence.failing), shapes_of(evidence.passing or {})),
         cause=cause_text(cause, working.describe) if cause else None,
         source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),
         fix=advice_text(cause) if cause else None,
-        accept=None if symptom.kind in WHATEVER_THE_INPUT else pattern.accept,
-        caveat=say(fault.pair.caveat) if fault.pair.caveat else None,
+        accept=pattern.accept and rules.accept_flags(pattern.accept),
+        caveat=say(fault.pair.caveat) if fault.pair.caveat else doubt,
         then=tuple(
             "; ".join(filter(None, [cause_text(later, working.describe), advice_text(later)])) for later in fault.later
         ),
+        works=_works(pattern),
     )
 
 

@@ -6,6 +6,7 @@ from shapefuzz.core.results import Inspection
 from shapefuzz.core.text import count, printable
 from shapefuzz.reports.phrases import inputs_text
 from shapefuzz.reports.screen import Screen, table
+from shapefuzz.reports.terminal import runs_when
 
 
 def show_inspection(screen: Screen, inspection: Inspection) -> None:
@@ -15,6 +16,8 @@ def show_inspection(screen: Screen, inspection: Inspection) -> None:
     ]
     if inspection.ties:
         blocks.append(table([("constraint", "because"), *inspection.ties]))
+    if formula := runs_when(screen, inspection.envelope):
+        blocks.append(formula)
     if inspection.sizes:
         rows = [
             (label + " (the batch)" * (label == inspection.batch and label != "batch"), ", ".join(map(str, sizes)))
@@ -23,7 +26,7 @@ def show_inspection(screen: Screen, inspection: Inspection) -> None:
         blocks.append(table([("dim", "sizes tried first"), *rows]))
     if inspection.passing:
         shapes = {name: str(list(shape)) for name, shape in inspection.passing.items()}
-        blocks.append(screen.field("  runs with  ", inputs_text(shapes, most=6), "dim"))
+        blocks.append(screen.field("  starts at  ", inputs_text(shapes, most=6), "dim"))
     if inspection.note:
         blocks.append(screen.field("  note  ", inspection.note, "dim"))
     title = Text.assemble((printable(inspection.model), "bold"), (f"   {count(inspection.nodes, 'node')}", "dim"))

@@ -18,6 +18,7 @@ def models_xml(reports: list[ModelReport]) -> str:
         if report.error or report.interrupted:
             _mark(search, "error", report.error or "The search was interrupted.")
         dims = [f"{label}: passed {passed}; failed {failed}" for label, passed, failed in plain.dim_rows(report)]
+        dims += plain.envelope_lines(report)
         lines = [phrases.summary(report), *dims, *plain.notes(report)] if report.cases else []
         SubElement(search, "system-out").text = "\n".join(map(printable, lines))
         for finding, others in phrases.causes(report):

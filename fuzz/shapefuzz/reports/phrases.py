@@ -1,12 +1,13 @@
 """Phrases that the terminal and the report files share."""
 
+import math
 import os
 import shlex
 import subprocess
 from collections.abc import Mapping
 
-from shapefuzz.core.results import DimReport, Finding, ModelReport, Ranges
-from shapefuzz.core.text import byte_size, count
+from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
+from shapefuzz.core.text import byte_size, count, shortened
 
 _MOST_RANGES = 6
 
@@ -24,6 +25,30 @@ def dim_texts(dim: DimReport) -> tuple[str, str]:
     return ranges_text(dim.passed) + period, ranges_text(dim.failed)
 
 
+def proved_text(dim: DimReport, report: ModelReport) -> str:
+    is_proved = report.envelope and report.envelope.basis == "proved" and not report.envelope.remark
+    return dim.proved or "by the formula" if is_proved else ""
+
+
+def basis_text(envelope: EnvelopeReport) -> str:
+    if envelope.basis == "observed":
+        return f"observed, and not proved: {envelope.remark}"
+    confirmed = f", and confirmed on {count(envelope.confirmed, 'run')}" * bool(envelope.confirmed)
+    return f"proved from the graph{confirmed}" + (f"; {envelope.remark}" if envelope.remark else "")
+
+
+def skipped_text(report: ModelReport) -> list[str]:
+    """For each limit, the largest case that it kept from running."""
+    notes = []
+    for limit in dict.fromkeys(case.limit for case in report.skipped_cases):
+        cases = [case.sizes for case in report.skipped_cases if case.limit == limit]
+        largest = max(cases, key=lambda sizes: math.prod(sizes.values()))
+        sizes = ", ".join(f"{shortened(name)} {size}" for name, size in list(largest.items())[:_MOST_RANGES])
+        which = f"{count(len(cases), 'case')}, the largest" if cases[1:] else "the case"
+        notes.append(f"Not run, as too large for {limit}: {which} with {sizes}.")
+    return notes
+
+
 def causes(report: ModelReport) -> list[tuple[Finding, list[Finding]]]:
     """Each cause once: its first finding, and the others that share it."""
     leaders = [finding for finding in report.findings if finding.same_cause_as is None]
@@ -31,7 +56,7 @@ def causes(report: ModelReport) -> list[tuple[Finding, list[Finding]]]:
 
 
 def place(finding: Finding) -> str:
-    return f"{finding.op} {finding.node!r}" if finding.node else "the model"
+    return f"{finding.op} {shortened(finding.node)!r}" if finding.node else "the model"
 
 
 def other_places(finding: Finding, others: list[Finding]) -> list[str]:
@@ -56,7 +81,7 @@ def replay_command(finding: Finding) -> str:
 
 
 def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:
-    shown = [f"{name}: {declared}" for name, declared in inputs.items()]
+    shown = [f"{shortened(name)}: {shortened(declared)}" for name, declared in inputs.items()]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
@@ -67,7 +92,7 @@ def summary(report: ModelReport) -> str:
     known = sum(finding.known for finding in leaders)
     parts = [count(failures, "failure") if failures else "no failure"]
     parts += [count(warnings, "warning")] * bool(warnings) + [f"{known} known"] * bool(known)
-    skipped = f" ({report.skipped:,} too large to run)" if report.skipped else ""
+    skipped = f" ({report.skipped:,} more skipped)" if report.skipped else ""
     searched = (
         f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s, seed {report.seed}"
         if report.cases

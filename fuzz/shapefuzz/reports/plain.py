@@ -24,7 +24,8 @@ def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
         ("cause", diagnosis.cause),
         ("source", diagnosis.source),
         ("also at", ", ".join(phrases.other_places(finding, others))),
-        ("note", diagnosis.caveat or ("it did not show again in a fresh process" if finding.flaky else None)),
+        ("note", diagnosis.caveat),
+        ("works", diagnosis.works),
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),
         ("accept", None if finding.known else diagnosis.accept),
@@ -40,7 +41,13 @@ def finding_text(finding: Finding, others: list[Finding]) -> str:
 
 
 def notes(report: ModelReport) -> list[str]:
-    return [*report.notes, *(f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items())]
+    unchecked = [f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items()]
+    return [*report.notes, *phrases.skipped_text(report), *unchecked]
+
+
+def envelope_lines(report: ModelReport) -> list[str]:
+    envelope = report.envelope
+    return [f"runs when {envelope.summary}; {phrases.basis_text(envelope)}"] if envelope and envelope.summary else []
 
 
 def dim_rows(report: ModelReport) -> list[tuple[str, str, str]]:

@@ -6,8 +6,8 @@ from collections import Counter
 from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished, Progress
-from shapefuzz.core.results import Finding, ModelReport
-from shapefuzz.core.text import count, printable
+from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport
+from shapefuzz.core.text import count, printable, shortened
 from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.screen import Screen, table
 
@@ -70,6 +70,7 @@ class TerminalReport:
         blocks += [
             brief,
             _envelope(report),
+            runs_when(self.screen, report.envelope),
             [line for note in plain.notes(report) for line in self.screen.field("  note  ", note, "dim")],
         ]
         if report.status != "untested":
@@ -91,7 +92,8 @@ class TerminalReport:
             "cause": diagnosis.cause,
             "source": diagnosis.source,
             "also at": ", ".join(places[:_MOST_PLACES]) + more,
-            "note": diagnosis.caveat or ("flaky: it did not show again in a fresh process" if finding.flaky else None),
+            "note": diagnosis.caveat,
+            "works": diagnosis.works,
             "fix": diagnosis.fix,
             "accept": None if report.status == "untested" else diagnosis.accept or listed,
         }
@@ -113,8 +115,7 @@ class TerminalReport:
             )
         where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
         where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
-        is_obvious = finding.empty_input or (not finding.dims and (diagnosis.caveat or "").startswith("it needs a"))
-        why = "" if is_obvious else f"; {diagnosis.caveat}"
+        why = "" if finding.empty_input else f"; {diagnosis.caveat}"
         lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines
@@ -124,12 +125,28 @@ def _envelope(report: ModelReport) -> list[Text]:
     rows = []
     for label, dim in report.dims.items():
         if dim.tied_to is None and (dim.passed or dim.failed):
-            rows.append((label, *phrases.dim_texts(dim)))
-            rows += [(f"  {setting}", phrases.ranges_text(passed), "") for setting, passed in dim.branches.items()]
-    tied = [(label, f"= {dim.tied_to}", "") for label, dim in report.dims.items() if dim.tied_to not in (None, label)]
+            rows.append((shortened(label), *phrases.dim_texts(dim), phrases.proved_text(dim, report)))
+            rows += [(f"  {setting}", phrases.ranges_text(passed), "", "") for setting, passed in dim.branches.items()]
+    tied = [f"{shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)]
     if len(tied) > _MOST_TIED_DIMS:
-        tied[_MOST_TIED_DIMS - 1 :] = [(f"{len(tied) - _MOST_TIED_DIMS + 1} more", "tied, as inspect shows", "")]
-    return table([("dim", "passed", "failed"), *rows, *tied], ("", "green", "red")) if rows else []
+        tied[_MOST_TIED_DIMS - 1 :] = [f"{len(tied) - _MOST_TIED_DIMS + 1} more dims are tied, as inspect shows"]
+    heading = ("dim", "passed", "failed", "proved to run" * any(row[3] for row in rows))
+    lines = table([heading, *rows], ("", "green", "red", "")) if rows else []
+    return [*lines, *(Text(printable(f"  {tie}")) for tie in tied if rows)]
+
+
+def _is_news(label: str, dim: DimReport) -> bool:
+    """A name such as "past + new" says its tie itself, and a fixed size is in the formula."""
+    return dim.tied_to not in (None, label) and not str(dim.tied_to).isdigit()
+
+
+def runs_when(screen: Screen, envelope: EnvelopeReport | None) -> list[Text]:
+    if envelope is None or not envelope.summary:
+        return []
+    basis = screen.field(" " * 13, phrases.basis_text(envelope))
+    for line in basis:
+        line.stylize("dim")
+    return [*screen.field("  runs when  ", envelope.summary, "dim"), *basis]
 
 
 def show_error(message: str) -> None:

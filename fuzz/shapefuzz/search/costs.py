@@ -1,4 +1,4 @@
-"""What a case should cost, going by the cases that ran. It tells a hang from a case that is merely big."""
+"""What the clock has said of the cases that ran. It tells a hang from a case that is merely big."""
 
 import math
 import operator
@@ -12,17 +12,12 @@ from shapefuzz.runtime.outcome import Outcome
 _TELLING_SECONDS = 0.02
 # How far out of line a case must be with its neighbours to be a fault.
 _OUT_OF_LINE = 10
-# A case that is too slow to finish still gets this long, since a size past a limit mostly fails in the first nodes.
-_GLANCE_SECONDS = 0.15
+# A case that is running when the time is up gets this long to finish.
+_GRACE_SECONDS = 0.5
 _SHORTEST_TIMEOUT = 0.25
 # No kernel fills memory faster than this, so a run's time bounds its memory.
 _BYTES_PER_SECOND = 4 * 2**30
 _MOST_REFERENCES = 400
-
-
-def feed_bytes(space: Space, recipe: Recipe) -> int:
-    shapes = space.shapes(recipe)
-    return sum(math.prod(shapes[port.name]) * port.dtype.itemsize for port in space.inputs)
 
 
 class Costs:
@@ -59,22 +54,16 @@ class Costs:
             default=None,
         )
 
-    def too_large(self, recipe: Recipe) -> bool:
-        return feed_bytes(self._space, recipe) > self._settings.memory
-
-    def patience(self, recipe: Recipe, seconds_left: float) -> float:
-        """When to abandon a slow case; 0 for never. A search with no time limit abandons none, and so is repeatable."""
+    def is_too_slow(self, recipe: Recipe, seconds_left: float) -> bool:
+        """Whether it would take much of the time that is left. With no time limit none does, so a search repeats."""
         if not self._slow or math.isinf(seconds_left):
-            return 0
+            return False
         expected = self._estimate(recipe, self._seconds, 1) or 0
-        cheapest = min(self._seconds.values())
-        if expected > 1.5 * cheapest and expected > min(self._settings.timeout / 2, max(1.0, seconds_left / 4)):
-            return max(_GLANCE_SECONDS, cheapest)
-        return (
-            seconds_left + _GLANCE_SECONDS
-            if expected > _TELLING_SECONDS and seconds_left < self._settings.timeout
-            else 0
-        )
+        return expected > max(1.5 * min(self._seconds.values()), 1, min(self._settings.timeout / 2, seconds_left / 4))
+
+    def patience(self, seconds_left: float) -> float:
+        """When to abandon a case; 0 for never."""
+        return max(seconds_left, 0) + _GRACE_SECONDS if seconds_left < self._settings.timeout else 0
 
     def timeout(self, recipe: Recipe) -> float:
         slowest = self._estimate(recipe, self._seconds, 2) if self.hangs else None

@@ -1,93 +1,159 @@
-"""The order of a bounded search, and the share of its budget that each phase gets."""
+"""The order of a bounded search. Estimated work chooses its cases, and the clock only ends it."""
 
 import contextlib
 import itertools
-from collections import deque
+import math
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import OutOfTime
-from shapefuzz.search.boundaries import boundaries
+from shapefuzz.search import deciding
+from shapefuzz.search.boundaries import batched, boundaries, essentials
 from shapefuzz.search.random_cases import random_recipes
+from shapefuzz.search.runlog import Result, Skip
 from shapefuzz.search.searching import Search
-from shapefuzz.search.sweeps import sweep
 
-# With no flags the search ends after so many random cases, or at the latest after so many seconds.
-DEFAULT_RANDOM_CASES = 200
-DEFAULT_SECONDS = 26.0
-# Boundaries give way to the envelope after this share of the time, and get what the envelope leaves.
-_BOUNDARIES_SHARE = 0.65
-_RANDOM_SHARE_BY_DEFAULT = 0.4
-# The costly checks see every so-manieth random case, and the boundaries up to so many times the base's size.
+DEFAULT_SECONDS = 30.0
+DEFAULT_RANDOM_CASES = 100
+# With no flags: the estimated seconds of the largest case that need not be run, and of each phase's cases together.
+_DEFAULT_CASE, _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.5, 0.6, 0.8, 0.4
+# Under --time, one case may take this share of it.
+_CASE_SHARE = 0.25
+# The costly checks run the model about this many times.
+_THOROUGH_RUNS = 6
 _THOROUGH_EVERY = 4
-_THOROUGH_GROWTH = 16
-# They also see any boundary that is light work: its elements times the model's nodes and pages of weights.
-_LIGHT_WORK = 2_000_000
-_BYTES_PER_STEP = 4096
 # Ends a search whose space is so small that it has been run whole.
 _MOST_REPEATS = 2000
+Announce = Callable[[str], None]
 
 
-def map_model(search: Search, first: Iterable[Recipe], budget: Budget, announce: Callable[[str], None]) -> int:
-    """The part of a search that no seed changes. Returns how many boundaries were not reached."""
-    space = search.space
-    working = search.variant.working
-    work_per_element = len(working.graph.nodes) + working.weight_bytes // _BYTES_PER_STEP
-    small = max(_THOROUGH_GROWTH * max(1, space.elements(search.log.bases[0])), _LIGHT_WORK // max(1, work_per_element))
-    pending = deque((recipe, True) for recipe in (*first, *search.log.leads))
-    pending += [(recipe, space.elements(recipe) <= small) for recipe in boundaries(space, search.log.bases)]
+class Gap(NamedTuple):
+    """A case that the verdict needs, and that was neither run nor proved."""
 
-    def run_boundaries(budget: Budget) -> None:
-        announce("boundaries")
-        while pending:
-            search.attempt(pending[0][0], budget, pending[0][1])
-            pending.popleft()
+    recipe: Recipe
+    limit: Skip
+    is_predicted_to_fail: bool
 
+
+def map_model(search: Search, first: Iterable[Recipe], whole: Budget, part: Budget, announce: Announce) -> Gap | None:
+    """All that no seed changes. The deciding cases may take the whole budget, and the boundaries a part of it."""
+    announce("deciding cases")
+    gap = _decide(search, list(first), whole)
+    announce("boundaries")
     with contextlib.suppress(OutOfTime):
-        run_boundaries(budget.within(budget.left * _BOUNDARIES_SHARE))
-    with contextlib.suppress(OutOfTime):
-        _try_the_returned_sizes(search, budget)
+        _run_boundaries(search, part)
+        search.log.is_complete = True
     search.excuse_misdeclared_outputs()
+    return gap
+
+
+def _is_default(search: Search) -> bool:
+    return not (search.settings.time or search.settings.max_cases)
+
+
+def is_affordable(search: Search, recipe: Recipe, runs: int = 1) -> bool:
+    """A case is never too large while it costs little more than the smallest."""
+    settings = search.settings
+    most = min(settings.timeout / 2, max(_DEFAULT_CASE, (settings.time or 0) * _CASE_SHARE))
+    smallest = min(search.workload(base).seconds for base in search.log.bases) if search.log.bases else 0
+    return search.workload(recipe).seconds * runs <= max(most, 2 * smallest)
+
+
+def _by_cost(search: Search, recipes: Iterable[Recipe]) -> list[Recipe]:
+    return sorted(dict.fromkeys(recipes), key=lambda recipe: search.workload(recipe).seconds)
+
+
+def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
+    proof, space, bases = search.proof, search.space, search.log.bases
+    gaps: list[Gap] = []
+
+    def run(recipe: Recipe, thorough: bool, is_needed: bool) -> None:
+        try:
+            limit = search.attempt(recipe, budget, thorough).limit
+        except OutOfTime:
+            limit = "--time" if budget.left <= 0 else "--max-cases"
+        if limit and is_needed:
+            gaps.append(Gap(recipe, limit, bool(proof.broken_by(recipe))))
+
+    run(bases[0], False, True)
+    for recipe in _by_cost(search, deciding.counter_examples(proof, bases)):
+        run(recipe, False, not space.oddity(recipe) or search.settings.strict)
+    samples = map(space.sample_recipe, range(len(space.samples)))
+    # With too few cases the verdict is the same on any machine. With too little time it would not be.
+    for recipe in dict.fromkeys([*samples, *bases, *(batched(proof, base) for base in bases)]):
+        run(recipe, True, budget.most_cases > search.log.cases)
+    ends = _by_cost(search, [*deciding.stated_ends(proof, bases), *deciding.edges(proof, bases)])
+    for recipe in ends:
+        fails = bool(proof.broken_by(recipe))
+        is_needed = not (fails or proof.covers_target or search.log.failures or space.empty_dims(recipe))
+        if is_needed or is_affordable(search, recipe):
+            run(recipe, is_affordable(search, recipe, 4 * _THOROUGH_RUNS), is_needed)
+        elif not fails and recipe not in search.log.results:
+            search.log.record(recipe, Result("skipped", limit=_what_stops(search, recipe)))
     with contextlib.suppress(OutOfTime):
-        announce("envelope")
-        sweep(search, budget)
-        run_boundaries(budget)
-    return len(pending)
+        for recipe in (*saved, *search.log.refused):
+            search.attempt(recipe, budget, thorough=True)
+        for recipe in _by_cost(search, deciding.leads(proof, bases, search.variant.outputs)):
+            _try(search, recipe, budget, is_affordable(search, recipe, _THOROUGH_RUNS))
+    return gaps[0] if gaps else None
 
 
-def _try_the_returned_sizes(search: Search, budget: Budget) -> None:
-    """An output with a traced size baked in keeps its declared shape at just that size."""
-    space = search.space
-    for recipe in search.log.bases:
-        for _ in space.dims:
-            seen = [s for s in search.attempt(recipe, budget, thorough=True).symptoms if isinstance(s, Misdeclared)]
-            sizes = {space.formula(s.dim): s.shape[s.axis or 0] for s in seen if isinstance(s.dim, str)}
-            if not (free := {name: size for name in space.dims if (size := sizes.get(name))}):
-                break
-            recipe = recipe.resized(free)
-        search.attempt(recipe, budget, thorough=True)
+def _what_stops(search: Search, recipe: Recipe) -> Skip:
+    work, settings = search.workload(recipe), search.settings
+    return (
+        "--memory"
+        if work.memory > settings.memory
+        else "--timeout"
+        if work.seconds > settings.timeout / 2
+        else "--time"
+    )
 
 
-def search_randomly(search: Search, settings: Settings, budget: Budget, announce: Callable[[str], None]) -> None:
-    recipes: Iterable[Recipe] = random_recipes(search, settings.seed)
-    share = 0.95
-    if not (settings.time or settings.max_cases):
-        recipes, share = itertools.islice(recipes, DEFAULT_RANDOM_CASES), _RANDOM_SHARE_BY_DEFAULT
-    known = len(search.log.suspects)
-    part = budget.within(budget.left * share)
+def _try(search: Search, recipe: Recipe, budget: Budget, thorough: bool) -> None:
+    if is_affordable(search, recipe) and not search.costs.is_too_slow(recipe, budget.left):
+        search.attempt(recipe, budget, thorough)
+
+
+def _within(search: Search, recipes: list[Recipe], seconds: float) -> list[Recipe]:
+    """As many as this much estimated work allows."""
+    totals = itertools.accumulate(search.workload(recipe).seconds for recipe in recipes)
+    return [recipe for recipe, total in zip(recipes, totals, strict=True) if total <= seconds]
+
+
+def _run_boundaries(search: Search, budget: Budget) -> None:
+    proof, bases = search.proof, search.log.bases
+    first = _by_cost(search, essentials(proof, bases))
+    rest = _by_cost(search, (recipe for recipe in boundaries(proof, bases) if recipe not in search.log.results))
+    # Where the graph is not proved, a large size may fail for a reason that only running shows.
+    scale = (1 if proof.covers_target else 3) if _is_default(search) else search.settings.time or DEFAULT_SECONDS
+    rest = _within(search, rest, _DEFAULT_BOUNDARIES * scale) if _is_default(search) else rest
+    # The costly checks see a spread of sizes before they see every variation of the smallest.
+    inside = [recipe for recipe in dict.fromkeys([*first, *rest]) if not proof.broken_by(recipe)]
+    inside.sort(key=lambda r: min(len(r.sizes_unlike(base)) + 2 * len(r.patterns_unlike(base)) for base in bases))
+    light = [recipe for recipe in inside if is_affordable(search, recipe, 4 * _THOROUGH_RUNS)]
+    thorough = set(_within(search, light, _DEFAULT_COSTLY_CHECKS * scale / _THOROUGH_RUNS))
+    for recipe in (*first, *rest):
+        if not search.log.is_deadly(recipe):
+            _try(search, recipe, budget, recipe in thorough)
+
+
+def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:
+    is_default = _is_default(search)
+    work_left = _DEFAULT_RANDOM if is_default else math.inf
+    recipes = itertools.islice(random_recipes(search), DEFAULT_RANDOM_CASES if is_default else None)
     with contextlib.suppress(OutOfTime):
+        budget.check(search.log.cases)
         announce("random")
         repeats = 0
-        for index, recipe in enumerate(recipes if budget.left > 0 else ()):
-            cases = search.log.cases
-            if not search.log.is_deadly(recipe):
-                search.attempt(recipe, part, index % _THOROUGH_EVERY == 0)
+        for index, recipe in enumerate(recipes):
+            cases, thorough = search.log.cases, index % _THOROUGH_EVERY == _THOROUGH_EVERY - 1
+            work = search.workload(recipe).seconds * (_THOROUGH_RUNS if thorough else 1)
+            budget.check(cases)
+            if work <= work_left and not search.log.is_deadly(recipe):
+                work_left -= work
+                _try(search, recipe, budget, thorough)
             repeats = repeats + 1 if search.log.cases == cases else 0
             if repeats > _MOST_REPEATS:
                 break
-    with contextlib.suppress(OutOfTime):
-        if len(search.log.suspects) > known:
-            sweep(search, budget)

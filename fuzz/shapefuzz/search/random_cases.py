@@ -1,83 +1,60 @@
 """An endless, seeded stream of recipes. Hypothesis draws some, and each is then crossed with others."""
 
-import contextlib
 import itertools
 import random
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.strategies import MOST_ELEMENTS, recipes, within
 from shapefuzz.search.searching import Search
 
-_DRAWS = 40
+_DRAWS = 20
+# More than one recipe ever takes.
+_BYTES_PER_DRAW = 4096
 # A draw costs many times what a small model takes to run; a cross costs next to nothing.
 _CROSSES_PER_DRAW = 9
 # Most cases are at most this many times the base's size, and one in so many may be as large as it was drawn.
 _USUAL_GROWTH = 32
 _ONE_LARGE_IN = 16
-_drawing = threading.Lock()
+# A known fault hides whatever lies behind it, so this share of the cases keeps clear of it.
+_STEERED_SHARE = 0.85
 
 
-def random_recipes(search: Search, seed: int) -> Iterator[Recipe]:
+def random_recipes(search: Search) -> Iterator[Recipe]:
     space = search.space
-    chance = random.Random(seed)
+    chance = random.Random(search.settings.seed)
     base = space.elements(search.log.bases[0])
     usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
     most_elements = max(4 * base, MOST_ELEMENTS)
-    counter = itertools.count(1)
+    counter, draw = itertools.count(1), _drawer(space)
     while True:
-        drawn = _draw(search, chance.getrandbits(64)) or search.log.bases
+        drawn = [recipe for _ in range(_DRAWS) for recipe in draw(chance.randbytes(_BYTES_PER_DRAW))]
+        drawn = drawn or search.log.bases
         for _ in range(_CROSSES_PER_DRAW + 1):
             for recipe in drawn:
-                recipe = _steer(search, recipe, chance)
-                yield within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
+                recipe = within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
+                yield _steer(search, recipe, chance) if chance.random() < _STEERED_SHARE else recipe
             drawn = [_cross(recipe, chance.choice(drawn), chance) for recipe in drawn]
 
 
-def _draw(search: Search, seed: int) -> list[Recipe]:
+def _drawer(space: Space) -> Callable[[bytes], list[Recipe]]:
+    """Hypothesis makes a recipe from bytes. Its own generator would draw numbers from whatever code is imported."""
     import hypothesis  # slow to import, and a run that ends in its boundaries never needs it
 
     drawn: list[Recipe] = []
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=_DRAWS,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(recipes(search.space))
+    @hypothesis.settings(database=None, deadline=None, verbosity=hypothesis.Verbosity.quiet)
+    @hypothesis.given(recipes(space))
     def collect(recipe: Recipe) -> None:
         drawn.append(recipe)
 
-    with _drawing, _without_local_constants():
-        try:
-            collect()
-        except hypothesis.errors.Unsatisfiable:  # the user's limits on tied dims leave little room
-            return []
-    return drawn
+    def draw(source: bytes) -> list[Recipe]:
+        drawn.clear()
+        collect.hypothesis.fuzz_one_input(source)  # type: ignore[attr-defined]
+        return list(drawn)
 
-
-@contextlib.contextmanager
-def _without_local_constants() -> Iterator[None]:
-    """Hypothesis parses every module outside site-packages for numbers to draw.
-
-    That takes up to a second, and makes a seed's cases depend on what is imported. No setting turns it off.
-    """
-    from hypothesis.internal.conjecture import providers
-
-    names = vars(providers)
-    # In a release that has moved either name, this changes nothing.
-    kept = {name: names[name] for name in ["_get_local_constants"] if name in names and "Constants" in names}
-    names.update(dict.fromkeys(kept, names.get("Constants")))
-    try:
-        yield
-    finally:
-        names.update(kept)
+    return draw
 
 
 def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
@@ -86,9 +63,10 @@ def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
 
 
 def _steer(search: Search, recipe: Recipe, chance: random.Random) -> Recipe:
-    """Mostly keep to sizes that have passed, since a known fault hides whatever lies behind it."""
-    if not search.log.failures:
-        return recipe
-    base = search.log.base_for(recipe) or recipe
-    unproven = [name for name, size in recipe.sizes.items() if (name, size) not in search.log.passed_features]
-    return recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})
+    """Into the formula, and where that is not the whole truth, towards sizes that have passed."""
+    space, log = search.space, search.log
+    if log.failures and not search.proof.stands:
+        base = log.base_for(recipe) or recipe
+        unproven = [name for name, size in recipe.sizes.items() if (name, size) not in log.passed_features]
+        recipe = recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})
+    return space.nearest(recipe, search.proof.runs, space.least) or recipe

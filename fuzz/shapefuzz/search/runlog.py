@@ -14,8 +14,8 @@ from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Identity, Symptom
 # Keeps a long run's memory flat; the envelope needs only the early, systematic cases.
 _MOST_REMEMBERED = 20_000
 Feature = tuple[str, int | str]
-# The flag that sets a limit.
-Limit = Literal["--memory", "--timeout", "--time", "--max-cases"]
+# The flag whose limit a case was skipped for.
+Skip = Literal["--memory", "--timeout", "--time", "--max-cases"]
 
 
 class Result(NamedTuple):
@@ -28,7 +28,7 @@ class Result(NamedTuple):
     # The costly checks were asked too.
     thorough: bool = False
     # What it was skipped for.
-    limit: Limit | None = None
+    limit: Skip | None = None
 
     def shows(self, identity: Identity) -> Symptom | None:
         return next((symptom for symptom in self.symptoms if symptom.identity == identity), None)
@@ -64,10 +64,12 @@ class RunLog:
         self.bases = bases
         self.started = started or time.monotonic()
         self.results: dict[Recipe, Result] = {}
-        # Recipes that are worth trying before the planned ones.
-        self.leads: list[Recipe] = []
+        # What failed on the way to the bases, so that even the shortest search knows of it.
+        self.refused: tuple[Recipe, ...] = ()
         self.cases = self.passed = 0
-        self.skipped: Counter[Limit] = Counter()
+        # Every planned boundary has had its turn.
+        self.is_complete = False
+        self.skipped: Counter[Skip] = Counter()
         self.passed_features: Counter[Feature] = Counter()
         self._deaths: Counter[Feature] = Counter()
         self._suspects: dict[tuple[Identity, bool], Suspect] = {}
@@ -87,7 +89,7 @@ class RunLog:
 
     def record(self, recipe: Recipe, result: Result) -> None:
         known = self.results.get(recipe)
-        self.cases += known is None
+        self.cases += (result.status != "skipped") - bool(known and known.status != "skipped")
         self.passed += (result.status == "passed") - bool(known and known.status == "passed")
         self.skipped.update(filter(None, [result.limit]))
         self.skipped -= Counter(filter(None, [known and known.limit]))
@@ -95,6 +97,16 @@ class RunLog:
             self.results[recipe] = result
             if result.status == "passed":
                 self.passed_features.update(features(recipe))
+
+    def remember(self, recipe: Recipe, result: Result) -> None:
+        """Keep what triage learnt, which is no case of the search."""
+        if known := self.results.get(recipe):
+            symptoms = {seen.identity: seen for seen in (*result.symptoms, *known.symptoms)}
+            status = "failed" if known.status == "failed" else result.status
+            cleared, thorough = known.cleared | result.cleared, known.thorough
+            result = Result(status, tuple(symptoms.values()), result.ran, cleared, thorough)
+        if result.status != "skipped" and len(self.results) < _MOST_REMEMBERED:
+            self.results[recipe] = result
 
     def is_news(self, recipe: Recipe, symptom: Symptom) -> bool:
         """Whether it could tell more than the failure that is suspected there already."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Literal
 
+from hypothesis_onnx.analysis import Guard
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import EMPTY
 from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, WHATEVER_THE_INPUT
@@ -11,26 +12,51 @@ from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.verdicts import Caveat, Identity, Pass, Symptom
+from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Symptom
+from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
+from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.costs import Costs
 from shapefuzz.search.doubts import Doubts
-from shapefuzz.search.runlog import Limit, Result, RunLog
+from shapefuzz.search.proof import Proof
+from shapefuzz.search.runlog import Result, RunLog, Skip, Suspect
+from shapefuzz.search.workload import Workloads, feed_bytes
+
+# From this much work on, loading a part of the graph costs less than running all of it.
+_LONG_SECONDS = 5
+_NEVER_ASKED = NotChecked("no case that ran was put to it")
+
+
+def _as_predicted(outcome: Outcome, guard: Guard | None) -> Raised | None:
+    """Where the runtime and the graph name the same node, no second run is needed to find it."""
+    if guard and outcome.status == "error" and guard.node in messages.named_nodes(outcome.message)[:1]:
+        return Raised(kind="error", message=messages.essence(outcome.message), node=guard.node)
+    return None
 
 
 class Search:
     def __init__(
-        self, variant: Variant, log: RunLog, settings: Settings, on_case: Callable[[], None] = lambda: None
+        self,
+        variant: Variant,
+        proof: Proof,
+        log: RunLog,
+        settings: Settings,
+        on_case: Callable[[], None] = lambda: None,
     ) -> None:
         self.variant = variant.with_batch_axes(log.space.batch_axes)
         self.space = log.space
+        self.proof = proof
         self.log = log
+        self.settings = settings
+        self.workload = Workloads(log.space, proof.analysis, variant.graph, variant.working.weight_bytes)
         self._wanted = frozenset(filter(settings.wants, KINDS))
         self.examiner = Examiner(self.variant, self._wanted, StatedTolerance(settings.atol, settings.rtol))
         self.costs = Costs(log.space, settings)
         self._on_case = on_case
         self._excused: set[Identity] = set()
+        self._reasons: dict[str, NotChecked] = {}
+        self._parts: dict[str, Variant] = {}
 
     def kinds(self, thorough: bool) -> frozenset[str]:
         """What is asked of a case."""
@@ -44,15 +70,54 @@ class Search:
         if not self.space.admits(recipe):
             return Result("skipped")
         budget.check(self.log.cases)
-        result = self.examine(recipe, self.kinds(thorough), patience=self.costs.patience(recipe, budget.left))
-        return self.enter(recipe, result._replace(thorough=thorough))
-
-    def enter(self, recipe: Recipe, result: Result) -> Result:
-        self.log.record(recipe, result)
-        for symptom in result.symptoms:
-            self.suspect(recipe, symptom)
+        result = self.examine(recipe, self.kinds(thorough), patience=self.costs.patience(budget.left))
+        self.log.record(recipe, result := result._replace(thorough=thorough))
+        self._learn(recipe, result, is_new=known is None)
         self._on_case()
         return result
+
+    def ask_once(self, recipe: Recipe) -> tuple[Symptom, ...]:
+        """The checks in which the feed plays no part."""
+        if kinds := self.examiner.kinds & WHATEVER_THE_INPUT:
+            return self.examine(recipe, kinds, exact=True).symptoms
+        return ()
+
+    def unchecked(self) -> dict[str, str]:
+        """Each check that was wanted and never gave a verdict, with the reason."""
+        results = self.log.results.values()
+        judged = {kind for result in results for kind in (*result.cleared, *(seen.kind for seen in result.symptoms))}
+        missing = sorted(self.examiner.kinds - WHATEVER_THE_INPUT - judged)
+        reasons = {kind: self._reasons.get(kind, _NEVER_ASKED) for kind in missing} | self.examiner.ruled_out
+        return {kind: verdict.reason for kind, verdict in reasons.items()}
+
+    def ask(self, recipe: Recipe, kind: str, budget: Budget) -> Result:
+        """Whether a recipe shows a fault of one kind. What the log knows is not run again."""
+        known = self.log.results.get(recipe)
+        if known and known.status != "skipped" and self._answers(known, kind):
+            return known
+        if not self.space.admits(recipe) or self.costs.is_too_slow(recipe, budget.left):
+            return Result("skipped")
+        budget.check()
+        kinds = self.kinds(thorough=False) | {kind}
+        result = self.examine(recipe, kinds, patience=self.costs.patience(budget.left))
+        self.log.remember(recipe, result)
+        self._learn(recipe, result, is_new=known is None)
+        return result
+
+    def _answers(self, result: Result, kind: str) -> bool:
+        was_asked = result.thorough or kind in result.cleared or any(seen.kind == kind for seen in result.symptoms)
+        return was_asked or not result.ran or kind not in COSTLY_KINDS
+
+    def _learn(self, recipe: Recipe, result: Result, is_new: bool) -> None:
+        for symptom in result.symptoms:
+            self.suspect(recipe, symptom)
+        if is_new and result.status != "skipped" and self.proof.disagrees(recipe, result.ran):
+            is_excused = any(self.caveat(recipe, symptom) for symptom in result.symptoms if not result.ran)
+            self.proof.disputed += [recipe] * (not is_excused)
+
+    def acquit(self, suspect: Suspect) -> None:
+        self.log.acquit(suspect)
+        self.proof.disputed = [recipe for recipe in self.proof.disputed if recipe in self.log.results]
 
     def suspect(self, recipe: Recipe, symptom: Symptom) -> None:
         if self.log.is_news(recipe, symptom):
@@ -64,7 +129,10 @@ class Search:
 
     def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, patience: float = 0) -> Result:
         """Run a recipe and judge it. With `exact`, nodes are found afresh and not taken from similar cases."""
-        if self.costs.too_large(recipe):
+        guard = self.proof.predict(recipe).guard
+        if guard and (in_part := self._fails_in_part(recipe, guard)):
+            return in_part
+        if (feed_bytes(self.space, recipe) if guard else self.workload(recipe).memory) > self.settings.memory:
             return Result("skipped", limit="--memory")
         feed = self.space.feed(recipe)
         oddity, empty = self.space.oddity(recipe), self.space.empty_dims(recipe)
@@ -76,6 +144,7 @@ class Search:
             self.costs.note(recipe, outcome.seconds)
             verdicts = self.examiner.judge(feed, outcome, kinds, situation)
             cleared = frozenset(kind for kind, verdict in verdicts.items() if isinstance(verdict, Pass))
+            self._reasons |= {kind: verdict for kind, verdict in verdicts.items() if isinstance(verdict, NotChecked)}
             symptoms = symptoms_of(verdicts)
             return Result(self._status(symptoms), symptoms, True, cleared)
         if outcome.status in ("crash", "hang", "out_of_memory"):
@@ -85,9 +154,25 @@ class Search:
         if outcome.status not in self._wanted:
             return Result("failed")
         self.costs.hangs |= outcome.status == "hang"
-        return Result("failed", (self.examiner.raised(feed, outcome, situation, self.costs.timeout(recipe)),))
+        raised = _as_predicted(outcome, guard)
+        return Result("failed", (raised or self.examiner.raised(feed, outcome, situation, self.costs.timeout(recipe)),))
 
-    def _limit_reached(self, recipe: Recipe, outcome: Outcome) -> Limit | None:
+    def _fails_in_part(self, recipe: Recipe, guard: Guard) -> Result | None:
+        """A large case that should fail runs only the nodes that lead to its guard, and only their inputs are made."""
+        work, graph = self.workload(recipe), self.variant.graph
+        if "error" not in self._wanted or (work.seconds < _LONG_SECONDS and work.memory <= self.settings.memory):
+            return None
+        if guard.node not in self._parts:
+            ends = [name for name in graph.outermost(guard.node).output if name]
+            self._parts[guard.node] = self.variant.edited(surgery.with_outputs(self.variant.model, ends))
+        part = self._parts[guard.node]
+        names = {port.name for port in part.inputs}
+        if feed_bytes(self.space, recipe, names) > self.settings.memory:
+            return None
+        raised = _as_predicted(part.run(self.space.feed(recipe, names), optimise=False), guard)
+        return Result("failed", (raised,)) if raised else None
+
+    def _limit_reached(self, recipe: Recipe, outcome: Outcome) -> Skip | None:
         """For a case that is merely too big."""
         if outcome.status == "abandoned":
             return "--time"

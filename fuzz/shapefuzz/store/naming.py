@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from shapefuzz.core.results import Finding
+from shapefuzz.core.rules import Rule
 
 _LONGEST_NODE = 40
 _LONGEST_FOLDER = 100
@@ -24,12 +25,12 @@ def finding_id(kind: str, severity: str, node: str | None, branch: str | None) -
     return f"{kind}-{words or 'model'}-{_digest(kind, severity, node, branch)}"
 
 
-def cause_keys(finding: Finding) -> list[str]:
-    """Findings that have one of these in common share a cause: the same origin, or the same limit."""
-    keys = [f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"]
-    if finding.diagnosis.accept:
-        keys.append(f"limit-{_digest(finding.kind, finding.severity, finding.diagnosis.headline)}")
-    return keys
+def origin_key(finding: Finding) -> str:
+    return f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"
+
+
+def rule_key(finding: Finding, rule: Rule) -> str:
+    return f"limit-{_digest(finding.kind, finding.severity, rule.condition.key)}"
 
 
 def model_folder(model: Path, project: Path) -> str:

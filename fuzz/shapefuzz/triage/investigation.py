@@ -1,22 +1,24 @@
-"""From a suspect to a fault: shrink its input, confirm it, and find its sizes and its cause."""
+"""From a group of suspects to a fault: shrink its input, confirm it, and find its sizes and its cause."""
 
 import contextlib
 import dataclasses
 from dataclasses import dataclass
 
+from hypothesis_onnx.shapes.simplify import size_set
+from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Cause, NeverFinite
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.search.envelope import Envelope
-from shapefuzz.search.runlog import Suspect
 from shapefuzz.search.searching import Search
 from shapefuzz.triage.blockers import later_blockers
 from shapefuzz.triage.causes import find_cause
 from shapefuzz.triage.evidence import Evidence
+from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.patterns import Pattern, find_pattern
-from shapefuzz.triage.shrinking import Pair, shrink
+from shapefuzz.triage.shrinking import Pair, shrink, solved_pair
 
-_CONFIRMATIONS = 3
+# A fault that shows one time in two is missed in so many fresh workers once in 250 runs.
+_CONFIRMATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -27,31 +29,35 @@ class Fault:
     cause: Cause | None
     # What else stops the input once the cause is mended.
     later: tuple[Cause, ...]
-    flaky: bool
-    sets_limit: bool
+    # In how many fresh workers it showed, and of how many, if not in all.
+    comes_and_goes: tuple[int, int] | None
 
 
-def investigate(search: Search, suspect: Suspect, seconds: float) -> Fault:
-    executor = search.variant.executor
-    executor.main.expect_restart()
+def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
+    """None for a fault that never shows again."""
+    executor, suspect = search.variant.executor, group.suspects[0]
     executor.side.start()
     search.variant.working.start_digest()
-    pair = shrink(search, suspect, Budget.of(seconds))
-    cause, flaky, later = None, False, []
+    # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
+    solved = solved_pair(search, suspect, Budget.of(seconds)) if group.limits else None
+    pair = solved or shrink(search, suspect, Budget.of(seconds))
+    cause, later, (shown, tries) = None, [], (1, 1)
     with contextlib.suppress(Interrupted):
-        flaky = not _confirm(search, pair)
+        shown, tries = (1, 1) if solved else _confirm(search, pair)
+    if not shown:
+        return None
     if not search.log.bases:  # where nothing passes, no input is known to be valid
         pair.caveat = suspect.caveat
     if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
         pair.caveat = pair.caveat or NeverFinite()
-    envelope = Envelope(search.log)
-    is_periodic = any(envelope.overall(label).period for label in pair.dims)
+    is_periodic = any((members := size_set(limit.demand)) and members.period > 1 for limit in group.limits)
     evidence = dataclasses.replace(_evidence(search, pair), is_periodic=is_periodic)
     with contextlib.suppress(Interrupted):
         cause = find_cause(evidence)
         later = later_blockers(evidence, cause, Budget.of(seconds)) if cause and not pair.caveat else []
-    pattern = find_pattern(search.space, envelope, pair, bool(cause and cause.found_nothing))
-    return Fault(pair, evidence, pattern, cause, tuple(later), flaky, envelope.is_at_an_edge(pair.symptom.identity))
+    is_plain = shown < tries or pair.symptom.kind in WHATEVER_THE_INPUT or bool(cause and cause.found_nothing)
+    pattern = find_pattern(search, group, pair, Budget.of(0 if is_plain else seconds))
+    return Fault(pair, evidence, pattern, cause, tuple(later), (shown, tries) if shown < tries else None)
 
 
 def _evidence(search: Search, pair: Pair) -> Evidence:
@@ -60,18 +66,20 @@ def _evidence(search: Search, pair: Pair) -> Evidence:
     if pair.passing is None or base is None:
         return evidence
     roomy = pair.passing.resized({name: size for name, size in base.sizes.items() if name not in pair.dims})
-    roomy = roomy if search.space.admits(roomy) else pair.passing
+    roomy = roomy if search.space.admits(roomy) and not search.proof.broken_by(roomy) else pair.passing
     return dataclasses.replace(evidence, passing=feed(pair.passing), roomy=feed(roomy))
 
 
-def _confirm(search: Search, pair: Pair) -> bool:
-    """Whether the shrunk input shows the fault in a fresh worker. Its node is found afresh, for this very input."""
-    kind = pair.symptom.kind
-    for _ in range(_CONFIRMATIONS):
-        search.variant.runner.restart()
+def _confirm(search: Search, pair: Pair) -> tuple[int, int]:
+    """How often the shrunk input shows the fault in a fresh worker. Its node is found afresh, for this very input."""
+    kind, shown = pair.symptom.kind, 0
+    for tries in range(1, _CONFIRMATIONS + 1):
+        if tries > 1 or not pair.caveat:  # a warning is not worth loading the model again
+            search.variant.runner.restart()
         result = search.examine(pair.failing, [kind], exact=True)
-        alike = [symptom for symptom in result.symptoms if symptom.kind == kind]
-        if alike:
+        if alike := [symptom for symptom in result.symptoms if symptom.kind == kind]:
             pair.symptom = result.shows(pair.symptom.identity) or alike[0]
-            return True
-    return False
+            shown += 1
+        if shown == tries or shown > 1:
+            break
+    return shown, tries

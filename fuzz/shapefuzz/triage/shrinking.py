@@ -5,23 +5,20 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.roles import Role, split
 from shapefuzz.checks import COSTLY_KINDS, WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.core.verdicts import Caveat, Symptom
-from shapefuzz.search.boundaries import resized
+from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Symptom
+from shapefuzz.search.phases import is_affordable
 from shapefuzz.search.runlog import Result, Suspect
 from shapefuzz.search.searching import Search
 
 _MOST_CANDIDATES = 12
 _SMALL_SIZES = (1, 2, 3, 4, 5, 8, 16, 32, 64)
-_WAIT_FACTOR = 20
-_SHORTEST_WAIT = 0.25
 
 
 @dataclass
@@ -43,12 +40,32 @@ class Pair:
         return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
 
 
+def solved_pair(search: Search, suspect: Suspect, budget: Budget) -> Pair | None:
+    """For a fault that breaks the formula. The solver gave its smallest input, and gives the nearest that runs."""
+    space, failing, base = search.space, suspect.recipe, search.log.base_for(suspect.recipe)
+    if base is None or failing.uses_sample or not search.proof.broken_by(failing):
+        return None
+    pair = Pair(failing, None, suspect.symptom, suspect.caveat, finished=True)
+    steps = space.generation
+    runs = search.proof.runs & steps.limit if steps and space.runs_past_its_positions(failing) else search.proof.runs
+    nearest = space.nearest(failing, runs, space.least) or base
+    small = failing.resized({name: base.sizes[name] for name in failing.sizes_unlike(nearest)})
+    with contextlib.suppress(OutOfTime, Interrupted):
+        candidates = (recipe for recipe in (nearest, small) if is_affordable(search, recipe))
+        pair.passing = next((recipe for recipe in candidates if search.ask(recipe, "error", budget).ran), base)
+    return pair
+
+
 def shrink(search: Search, suspect: Suspect, budget: Budget) -> Pair:
     shrinker = _Shrinker(search, suspect, budget)
     with contextlib.suppress(OutOfTime, Interrupted):
         if suspect.symptom.kind not in WHATEVER_THE_INPUT:
             shrinker.run()
     return shrinker.pair
+
+
+def _generated(role: Role) -> str:
+    return next((pattern for pattern in role.usual if split(pattern)[0] != "sample"), role.usual[0])
 
 
 class _Shrinker:
@@ -71,30 +88,9 @@ class _Shrinker:
         self._approach()
         self.pair.finished = True
 
-    @cached_property
-    def _seconds_to_raise(self) -> float:
-        """On a slow model, a smaller input that runs much longer than the failing one is past the node."""
-        if self.pair.symptom.kind != "error" or not self._search.costs.is_slow:
-            return math.inf
-        outcome = self._search.variant.run(self._space.feed(self.pair.failing))
-        return max(_SHORTEST_WAIT, _WAIT_FACTOR * outcome.seconds)
-
-    def _result(self, recipe: Recipe, only_if_failing: bool = False) -> Result:
+    def _result(self, recipe: Recipe) -> Result:
         if recipe not in self._results:
-            known = self._search.log.results.get(recipe)
-            was_asked = known and (known.thorough or not known.ran or self.pair.symptom.kind not in COSTLY_KINDS)
-            if known and was_asked and known.status != "skipped":
-                return known
-            if not self._space.admits(recipe):
-                return Result("skipped")
-            self._budget.check()
-            patience = self._search.costs.patience(recipe, self._budget.left)
-            is_hasty = only_if_failing and self._seconds_to_raise < (patience or math.inf)
-            patience = self._seconds_to_raise if is_hasty else patience
-            result = self._search.examine(recipe, [self.pair.symptom.kind], patience=patience)
-            if is_hasty and result.status == "skipped":
-                return result
-            self._results[recipe] = result
+            self._results[recipe] = self._search.ask(recipe, self.pair.symptom.kind, self._budget)
         return self._results[recipe]
 
     def _passes(self, recipe: Recipe) -> bool:
@@ -105,7 +101,9 @@ class _Shrinker:
         pair = self.pair
         if pair.caveat is None and 0 not in pair.failing.sizes.values() and self._space.empty_dims(failing):
             return False
-        if (symptom := self._result(failing, only_if_failing=True).shows(pair.symptom.identity)) is None:
+        if pair.symptom.kind not in RAISED_KINDS and self._search.proof.broken_by(failing):
+            return False
+        if (symptom := self._result(failing).shows(pair.symptom.identity)) is None:
             return False
         caveat = self._search.caveat(failing, symptom)
         if (caveat and not pair.caveat) or (passing and not self._passes(passing)):
@@ -116,7 +114,7 @@ class _Shrinker:
     def _make_ordinary(self) -> None:
         """A warning is one only if nothing ordinary fails at its node."""
         for label in self._space.empty_dims(self.pair.failing) if self.pair.caveat else ():
-            any(self._adopt(resized(self._space, self.pair.failing, {label: size}), None) for size in (2, 1))
+            any(self._adopt(self._space.resized(self.pair.failing, {label: size}), None) for size in (2, 1))
         if base := self._search.log.base_for(self.pair.failing):
             self._adopt(self.pair.failing.refilled(base.patterns), None)
 
@@ -138,6 +136,12 @@ class _Shrinker:
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._search.log.bases)]
         if failing.uses_sample and (base := self._search.log.base_for(failing)):  # cropping may just lose a bad value
             yield failing.refilled(base.patterns)
+            generated = {name: _generated(role) for name, role in self._space.roles.items()}
+            yield failing.refilled(generated)
+        if self._space.empty_dims(failing) and (
+            near := self._space.nearest(failing, self._search.proof.runs, self._space.least)
+        ):
+            yield near
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
         yield from self._search.log.bases
         yield from sorted(known, key=distance)[:_MOST_CANDIDATES]
@@ -169,11 +173,7 @@ class _Shrinker:
         for name in pair.inputs:  # nothing at all is easier to think about than nearly nothing
             if "blank" in self._space.roles[name].usual:
                 self._adopt(pair.failing.refilled({name: "blank"}), pair.passing)
-        plain = {
-            name: next((pattern for pattern in role.usual if split(pattern)[0] != "sample"), role.usual[0])
-            for name, role in self._space.roles.items()
-            if name not in pair.inputs
-        }
+        plain = {name: _generated(role) for name, role in self._space.roles.items() if name not in pair.inputs}
         if not self._both({}, plain, 0):
             for name, pattern in plain.items():
                 if pair.failing.patterns[name] != pattern:
@@ -192,7 +192,7 @@ class _Shrinker:
         allowed = self._space.dims[group[0]].sizes
 
         def lowers_to(size: int) -> bool:
-            moved = resized(self._space, pair.failing, dict.fromkeys(group, size)).sizes
+            moved = self._space.resized(pair.failing, dict.fromkeys(group, size)).sizes
             return self._both({name: moved[name] for name in group}, {}, pair.failing.seed)
 
         low = 0

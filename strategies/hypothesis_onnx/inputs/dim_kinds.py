@@ -3,9 +3,8 @@
 import dataclasses
 import re
 
-from hypothesis_onnx.inputs.dim_rules import RECURRENT, dim_at
+from hypothesis_onnx.inputs.flow import RECURRENT, Shapes, dim_at
 from hypothesis_onnx.inputs.space import DimKind, Space
-from hypothesis_onnx.inputs.symbolic import Shapes
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 

@@ -9,7 +9,14 @@ from typing import NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.signature import Declared
 
+Shapes = dict[str, tuple[Declared, ...]]
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean", "Where", "PRelu"),
+    *("And", "Or", "Xor", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+)
+RECURRENT = ("LSTM", "GRU", "RNN")
 _MOVES_FIRST_OPERAND = {
     *("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Transpose", "Tile"),
     *("Slice", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Compress", "ReduceMax", "ReduceMin", "Abs"),
@@ -50,6 +57,11 @@ class Use(NamedTuple):
     def undo(self, received: float) -> float:
         """The input value that makes the node receive this."""
         return (received - self.offset) / self.scale
+
+
+def dim_at(shapes: list[tuple[Declared, ...] | None], operand: int, axis: int) -> Declared:
+    shape = shapes[operand] if operand < len(shapes) else None
+    return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
 
 
 def uses_of(name: str, graph: Graph) -> Iterator[Use]:

@@ -1,94 +1,73 @@
-"""Integer formulas over dims, such as `past + new` or `4*h`."""
+"""Reads the formulas that exporters write as the names of dims, such as `past + new` or `floor(h/2 - 1/2) + 1`."""
 
 import ast
-import functools
-import math
-import operator
-from collections.abc import Callable, Mapping
-from fractions import Fraction
-from typing import Any, Union
+from collections.abc import Mapping
 
-# A number, a dim's label, or an operator with its operands.
-Formula = Union[int, str, tuple[str, tuple["Formula", ...]]]  # noqa: UP007
+from hypothesis_onnx.shapes import sizes
+from hypothesis_onnx.shapes.sizes import Size
 
 LONGEST_FORMULA = 200
-_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": lambda top, bottom: Fraction(top) / bottom,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "min": min,
-    "max": max,
-}
-_UNARY: dict[str, Callable[[Any], int]] = {"floor": math.floor, "ceil": math.ceil, "ceiling": math.ceil}
+# A numerator and a denominator.
+_Ratio = tuple[Size, Size]
 
 
-def parse(text: str) -> Formula | None:
-    """The formula that a text spells, or None when it spells none."""
-
-    def convert(node: ast.expr) -> Formula:
-        match node:
-            case ast.Constant(value=int(number)):
-                return int(number)
-            case ast.Name(id=name):
-                return name
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return ("-", (0, convert(operand)))
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _SYMBOLS:
-                return (_SYMBOLS[type(op)], (convert(left), convert(right)))
-            case ast.Call(func=ast.Name(id=name), args=[_, *rest] as args):
-                if name.lower() in (_BINARY if rest else _UNARY):
-                    return (name.lower(), tuple(map(convert, args)))
-        raise SyntaxError
-
+def parse(text: str) -> "Size | None":
+    """The size that a text spells, rounded down, or None when it spells none."""
     if len(text) > LONGEST_FORMULA or not all(letter.isalnum() or letter in "_ +-*/%()," for letter in text):
         return None
     try:
-        return convert(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError):
+        return _floor(_ratio(ast.parse(text.strip(), mode="eval").body))
+    except (SyntaxError, ValueError, ZeroDivisionError):
         return None
 
 
-def total(terms: list[Formula]) -> Formula:
-    return terms[0] if len(terms) == 1 else ("+", tuple(terms))
+def _floor(ratio: _Ratio) -> Size:
+    if ratio[1] == 0:
+        raise ZeroDivisionError
+    return ratio[0] // ratio[1]
 
 
-def variables(formula: Formula) -> list[str]:
-    if isinstance(formula, tuple):
-        return list(dict.fromkeys(name for operand in formula[1] for name in variables(operand)))
-    return [formula] if isinstance(formula, str) else []
+def _ratio(node: ast.expr) -> _Ratio:
+    match node:
+        case ast.Constant(value=int(number)):
+            return int(number), 1
+        case ast.Name(id=name):
+            return sizes.variable(name), 1
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            top, bottom = _ratio(operand)
+            return -top, bottom
+        case ast.BinOp(left=left, op=operator, right=right):
+            return _combined(_ratio(left), operator, _ratio(right))
+        case ast.Call(func=ast.Name(id=name), args=[operand]) if name.lower() in ("floor", "ceil", "ceiling"):
+            top, bottom = _ratio(operand)
+            return (_floor((top, bottom)) if name.lower() == "floor" else -_floor((-top, bottom))), 1
+        case ast.Call(func=ast.Name(id=name), args=[_, _, *_] as operands) if name.lower() in ("min", "max"):
+            extreme = sizes.minimum if name.lower() == "min" else sizes.maximum
+            return extreme(*(_floor(_ratio(operand)) for operand in operands)), 1
+    raise SyntaxError
 
 
-def substitute(formula: Formula, meanings: Mapping[str, Formula]) -> Formula:
-    if isinstance(formula, tuple):
-        return (formula[0], tuple(substitute(operand, meanings) for operand in formula[1]))
-    return meanings.get(formula, formula) if isinstance(formula, str) else formula
+def _combined(left: _Ratio, operator: ast.operator, right: _Ratio) -> _Ratio:
+    first, second, common = left[0] * right[1], right[0] * left[1], left[1] * right[1]
+    match operator:
+        case ast.Add():
+            return first + second, common
+        case ast.Sub():
+            return first - second, common
+        case ast.Mult():
+            return left[0] * right[0], common
+        case ast.Div():
+            return first, second
+        case ast.FloorDiv():
+            return _floor((first, second)), 1
+        case ast.Mod():
+            return first - _floor((first, second)) * second, common
+    raise SyntaxError
 
 
-def evaluate(formula: Formula, sizes: Mapping[str, int]) -> int:
-    """The size that a formula gives; negative when there is none."""
-
-    def exact(part: Formula) -> Any:
-        if not isinstance(part, tuple):
-            return sizes[part] if isinstance(part, str) else part
-        operands = [exact(operand) for operand in part[1]]
-        return _UNARY[part[0]](operands[0]) if part[0] in _UNARY else functools.reduce(_BINARY[part[0]], operands)
-
-    try:
-        size: int = math.floor(exact(formula))
-    except ZeroDivisionError:
-        return -1
-    return size
+def variables(formula: "Size | str") -> list[str]:
+    return [formula] if isinstance(formula, str) else sorted(sizes.variables(formula))
 
 
-def show(formula: Formula, nested: bool = False) -> str:
-    if not isinstance(formula, tuple):
-        return str(formula)
-    symbol, operands = formula
-    if symbol.isalpha():
-        return f"{symbol}({', '.join(show(operand) for operand in operands)})"
-    text = f" {symbol} ".join(show(operand, nested=True) for operand in operands)
-    return f"({text})" if nested else text
+def evaluate(formula: Size, values: Mapping[str, int]) -> int:
+    return int(sizes.evaluate(formula, values))

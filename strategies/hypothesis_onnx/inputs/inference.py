@@ -1,32 +1,70 @@
 """From a graph and the user's say to the space of its valid inputs."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
+from hypothesis_onnx.analysis import Analysis, analyse
+from hypothesis_onnx.inputs import overrides as stating
 from hypothesis_onnx.inputs.dim_kinds import classify_dims
 from hypothesis_onnx.inputs.flow import uses_of
 from hypothesis_onnx.inputs.landmarks import find_landmarks
-from hypothesis_onnx.inputs.overrides import Overrides, apply_dims, apply_samples, apply_values, require_some_size
+from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.role_inference import infer_roles
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.ties import space_from_names, tie_by_graph, tie_totals
 from hypothesis_onnx.model.graph import Graph, attribute
-from hypothesis_onnx.model.signature import Port, read_inputs
+from hypothesis_onnx.model.signature import Axis, Declared, Port, read_inputs
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, text, variable
 
 _USUAL_RANK = 2
 
 
 def infer_space(graph: Graph, overrides: Overrides, title: str) -> Space:
+    return read_graph(graph, overrides, title)[0]
+
+
+def read_graph(graph: Graph, overrides: Overrides, title: str) -> tuple[Space, Analysis]:
+    """The variables of the analysis are the labels of the space."""
     inputs = tuple(_with_rank(port, graph, overrides) for port in read_inputs(graph.model, title))
-    space = apply_dims(space_from_names(inputs, overrides.min_dim), overrides.dims, title)
-    space, shapes = tie_by_graph(space, graph)
-    space = infer_roles(tie_totals(classify_dims(space, graph, shapes)), graph, shapes)
-    space = dataclasses.replace(space, landmarks=find_landmarks(space, graph, shapes))
-    space = apply_samples(apply_values(space, overrides.values, title), overrides.samples, overrides.min_dim)
-    if overrides.dims:
-        require_some_size(space)
-    return space
+    space = stating.apply_dims(space_from_names(inputs, overrides.min_dim), overrides.dims, title)
+    space = stating.part_namesakes(space, overrides)
+    analysis = _analysed(graph, inputs, tuple(space.labels.items()))
+    space = tie_by_graph(dataclasses.replace(space, flags=analysis.flags), analysis)
+    space = tie_totals(classify_dims(space, graph, _shapes(space, graph, analysis)))
+    shapes = _shapes(space, graph, analysis)
+    space = infer_roles(space, graph, shapes)
+    space = dataclasses.replace(space, landmarks=(*overrides.hints, *find_landmarks(space, graph, shapes)))
+    space = stating.apply_samples(stating.apply_values(space, overrides.values, title), overrides.samples)
+    return stating.apply_where(space, overrides, title), analysis
+
+
+# A model's space is read more than once, and most of that time is the analysis.
+@functools.lru_cache(maxsize=2)
+def _analysed(graph: Graph, inputs: tuple[Port, ...], labels: tuple[tuple[Axis, str], ...]) -> Analysis:
+    return analyse(graph, inputs, {axis: variable(label) for axis, label in labels})
+
+
+def _shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str, tuple[Declared, ...]]:
+    """Each size as a number, a label of the space, or else its formula in words."""
+    labels = {space.size(label): label for label in (*space.ties, *space.dims)}
+
+    @functools.cache
+    def declared(size: "Size | None") -> Declared:
+        try:
+            size = None if size is None else space.free(size)
+        except TooComplexError:
+            return None
+        return size if size is None or isinstance(size, int) else labels.get(size) or text(size)
+
+    shapes = {
+        name: tuple(map(declared, tensor.shape))
+        for path in reversed(analysis.paths)
+        for name, tensor in path.tensors.items()
+        if tensor.shape is not None
+    }
+    return shapes | {name: tuple(tensor.dims) for name, tensor in graph.tensors.items()}
 
 
 def _with_rank(port: Port, graph: Graph, overrides: Overrides) -> Port:

@@ -1,7 +1,6 @@
 """The user's say about dims and values, which outranks whatever was inferred."""
 
 import dataclasses
-import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -12,13 +11,15 @@ from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.role_inference import type_range
 from hypothesis_onnx.inputs.roles import Role, number
 from hypothesis_onnx.inputs.sizes import SizeSet
-from hypothesis_onnx.inputs.space import Dim, Feed, Space, axis_size, measure
+from hypothesis_onnx.inputs.space import Constraint, Dim, Feed, Space, Tie, axis_size, measure
+from hypothesis_onnx.inputs.ties import contradicted
 from hypothesis_onnx.model.signature import Axis, Port
+from hypothesis_onnx.shapes.parsing import parse_condition
+from hypothesis_onnx.shapes.sizes import Size, substitute, text, variable, variables
+from hypothesis_onnx.shapes.solver import solve
 
 _DIM_FORMS = "Write sizes such as 1..32, 1.., 1,8 or 32..1024:32, or a formula of other dims such as past+new."
 _STATED = "you said so"
-_ENDLESS = 10**12
-_MOST_DIMS_CHECKED = 8
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Overrides:
     values: Mapping[str, str] = field(default_factory=dict)
     min_dim: int = 0
     samples: tuple[Feed, ...] = ()
+    where: tuple[str, ...] = ()
     # Ranks for inputs that declare none.
     ranks: Mapping[str, int] = field(default_factory=dict)
+    # Sizes that are worth trying, and no more than that.
+    hints: tuple[int, ...] = ()
+    # Take axes that share a name for dims of their own, but for the first axes.
+    distrust_names: bool = False
 
 
 def find_axis(name: str, inputs: tuple[Port, ...]) -> Axis | None:
@@ -80,7 +86,7 @@ def _restrict(space: Space, label: str, sizes: SizeSet) -> Space:
             for span in sizes.spans
         ]
         sizes = SizeSet(tuple(spans))
-    return dataclasses.replace(space, dims={**space.dims, root: Dim(sizes, was.kind, True, was.hints)})
+    return dataclasses.replace(space, dims={**space.dims, root: Dim(sizes, was.kind, True)})
 
 
 def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
@@ -89,38 +95,66 @@ def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
     for port in space.inputs:
         rank = len(port.shape or ())
         written.update(f"{port.name}:{position}" for position in range(-rank, rank))
-    awkward = sorted((text for text in written if not text.isidentifier()), key=lambda text: (-len(text), text))
-    text, meanings = spec, {}
+    awkward = sorted((word for word in written if not word.isidentifier()), key=lambda word: (-len(word), word))
+    plain, meanings = spec, {}
     for index, other in enumerate(awkward):
-        if other in text and (other == spec.strip() or formulas.parse(other) is None):
-            text, meanings[f"dim_{index}_"] = re.sub(rf"(?<!\w){re.escape(other)}(?!\w)", f"dim_{index}_", text), other
-    formula = formulas.parse(text)
+        if other in plain and (other == spec.strip() or formulas.parse(other) is None):
+            meanings[f"dim_{index}_"] = other
+            plain = re.sub(rf"(?<!\w){re.escape(other)}(?!\w)", f"dim_{index}_", plain)
+    formula = formulas.parse(plain)
     if formula is None or not formulas.variables(formula):
         raise InputError(f"dim {name}={spec}: {spec!r} is no range of sizes. {_DIM_FORMS}")
     labels = {word: _label(meanings.get(word, word), space, title) for word in formulas.variables(formula)}
-    formula = formulas.substitute(formula, labels)
+    formula = substitute(formula, {word: variable(other) for word, other in labels.items()})
     if name != label and (axis := find_axis(name, space.inputs)):
         space = space.detach(axis, SizeSet.of(0))
         label = space.labels[axis]
-    if any(label in formulas.variables(space.formula(other)) for other in labels.values()):
+    if any(label in variables(space.size(other)) for other in labels.values()):
         raise InputError(f"dim {name}={spec}: it defines {name!r} by itself. Use other dims, or INPUT:AXIS for one.")
-    return space.tie(label, formula, _STATED, stated=True)
+    return space.tie(label, Tie(formula, "stated"))
 
 
-def require_some_size(space: Space) -> None:
-    """Refuse a tie whose formula cannot reach the sizes that its label may have."""
-    for label, tie in space.ties.items():
-        names, shown = formulas.variables(tie.formula), formulas.show(tie.formula)
-        if "%" in shown or len(names) > _MOST_DIMS_CHECKED:
-            continue  # a remainder's extremes are not at the ends
-        ranges = [space.dims[name].sizes for name in names]
-        ends = [(sizes.low, sizes.nearest(1), sizes.nearest(_ENDLESS)) for sizes in ranges]
-        corners = (dict(zip(names, corner, strict=True)) for corner in itertools.product(*ends))
-        reach = [formulas.evaluate(tie.formula, corner) for corner in corners]
+def spellings(space: Space) -> dict[str, Size]:
+    """Every way to call a dim or a flag in a condition."""
+    names: dict[str, Size] = {flag: variable(flag) for flag in (*space.flags, *space.dims)}
+    for port in space.inputs:
+        rank = len(port.shape or ())
+        for position, size in enumerate(port.shape or ()):
+            spelt = size if isinstance(size, int) else variable(space.labels[Axis(port.name, position)])
+            names |= dict.fromkeys((f"{port.name}:{position}", f"{port.name}:{position - rank}"), spelt)
+    names |= {name: variable(label) for label, name in space.plain_names.items()}
+    # A label such as "past + new" reads as that sum.
+    return names | {label: variable(label) for label in space.ties if not _is_formula(label)}
+
+
+def _is_formula(label: str) -> bool:
+    return not label.isidentifier() and formulas.parse(label) is not None
+
+
+def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
+    """It comes last, and refuses whatever the user stated that leaves no size at all."""
+    if overrides.dims and not _has_room(space):
+        label = next((label for label in space.ties if _has_room(space.untie(label))), None)
+        if label is None:
+            raise InputError(f"{title}: no sizes lie in the stated ranges and fit each other. Widen one.")
+        tie = space.ties[label]
+        why = f"they meet at {tie.node!r}" if tie.node else _STATED if tie.basis == "stated" else "its name says so"
+        given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
         allowed = space.limits.get(label, SizeSet.of(0))
-        if not min(reach) <= allowed.nearest((min(reach) + max(reach) + 1) // 2) <= max(reach):
-            given = "".join(f" and {name}={sizes}" for name, sizes in zip(names, ranges, strict=True))
-            raise InputError(f"dim {label}={allowed} contradicts {label} = {shown} ({tie.reason}){given}. Change one.")
+        raise InputError(f"dim {label}={allowed} contradicts {label} = {text(tie.size)} ({why}){given}. Change one.")
+    for place, written in enumerate(overrides.where):
+        try:
+            space = space.constrained(Constraint(parse_condition(written, spellings(space)), "stated"))
+        except ValueError as error:
+            raise InputError(f"{title}: where {written[:200]!r}: {error}") from None
+        if not _has_room(space):
+            beside = " together with the other conditions and ranges" * bool(place or overrides.dims)
+            raise InputError(f"{title}: where {written[:200]!r}: no sizes satisfy it{beside}. Loosen it.")
+    return space
+
+
+def _has_room(space: Space) -> bool:
+    return solve(space.free_condition(space.allowed), least=0) is not None
 
 
 def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
@@ -163,20 +197,29 @@ def _number(port: Port, word: str) -> float:
     return float(value) if port.is_float else int(value)
 
 
-def apply_samples(space: Space, samples: tuple[Feed, ...], min_dim: int) -> Space:
-    """Make samples value patterns, and drop each tie that a sample contradicts."""
-    for sample in samples:
+def part_namesakes(space: Space, overrides: Overrides) -> Space:
+    """Axes that share a name are one dim, unless a sample shows otherwise."""
+    anything = SizeSet.of(overrides.min_dim)
+    for axis, label in space.labels.items() if overrides.distrust_names else ():
+        is_stated = label in space.limits or (
+            space.dims[label].stated if label in space.dims else space.ties[label].basis == "stated"
+        )
+        if axis.position and not is_stated:
+            space = space.detach(axis, anything)
+    for sample in overrides.samples:
         first: dict[str, int] = {}
         for axis, label in space.labels.items():
             size = axis_size(axis, sample)
             if size is not None and first.setdefault(label, size) != size:
-                space = space.detach(axis, SizeSet.of(min_dim))
-        sizes = measure(space.labels, sample)
-        for axis, label in space.labels.items():
-            formula = space.formula(label)
-            measured = {label, *formulas.variables(formula)} <= set(sizes)
-            if measured and formulas.evaluate(formula, sizes) != sizes[label]:
-                space = space.detach(axis, SizeSet.of(min_dim))
+                space = space.detach(axis, anything)
+    return space
+
+
+def apply_samples(space: Space, samples: tuple[Feed, ...]) -> Space:
+    """Make samples value patterns, and drop each tie that a sample contradicts."""
+    for sample in samples:
+        for label in contradicted(space, measure(space.labels, sample)):
+            space = space.untie(label)
     for name, role in space.roles.items():
         held = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
         drawn = () if role.reason == _STATED else held

@@ -7,10 +7,9 @@ import re
 
 import numpy as np
 
-from hypothesis_onnx.inputs.flow import uses_of
+from hypothesis_onnx.inputs.flow import Shapes, uses_of
 from hypothesis_onnx.inputs.roles import BY_NAME, Kind, Role
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.inputs.symbolic import Shapes
 from hypothesis_onnx.inputs.value_rules import RULES, Clue, Context
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS, Port

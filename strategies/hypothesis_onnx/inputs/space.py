@@ -1,25 +1,32 @@
 """Everything that a model may be fed: its free dims, the ties between dims, and a role for each input."""
 
 import dataclasses
+import keyword
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
 
-from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.arrays import fit, make_array
-from hypothesis_onnx.inputs.formulas import Formula
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import Role, split
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, equal, in_range
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, Variable, evaluate, minimum, substitute, variable
+from hypothesis_onnx.shapes.solver import solve
 
 Feed = dict[str, Any]
 DimKind = Literal["batch", "side", "cache", "samples", "length", "items"]
+# How a rule is known: the user said so, the graph shows it, running showed it, or a name suggests it.
+Basis = Literal["stated", "proved", "observed", "named"]
+# The pattern of positions that count on from the cache, as in generation.
+ONWARD = "onward"
 
 # An image that is narrower than this is no picture that anyone takes.
 MOST_ASPECT_RATIO = 50
@@ -48,15 +55,36 @@ class Dim:
     kind: DimKind = "length"
     # The user stated these sizes, so a 0 among them is ordinary.
     stated: bool = False
-    # Sizes that the graph expects of this very dim.
-    hints: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Tie:
-    formula: Formula
-    reason: str
-    stated: bool = False
+    size: Size
+    basis: Basis
+    # The node that demands it.
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """What every case obeys, where no tie can say it."""
+
+    condition: Condition
+    basis: Basis
+    node: str | None = None
+
+
+class Generation(NamedTuple):
+    """An input of positions, the dims of the cache and of the new tokens, and the rows of the positions' table."""
+
+    input: str
+    past: str
+    new: str
+    rows: int
+
+    @property
+    def limit(self) -> Condition:
+        return at_most(variable(self.past) + variable(self.new), self.rows)
 
 
 @dataclass(frozen=True)
@@ -67,6 +95,11 @@ class Space:
     labels: Mapping[Axis, str]
     dims: Mapping[str, Dim]
     ties: Mapping[str, Tie] = field(default_factory=dict)
+    # Ties of free dims that hold only under a setting of the flags.
+    branch_ties: tuple[tuple[Condition, str, Tie], ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    # The variable for each one-element input whose value decides a branch or a size.
+    flags: Mapping[str, str] = field(default_factory=dict)
     roles: Mapping[str, Role] = field(default_factory=dict)
     # Sizes that the user allows for labels that are tied.
     limits: Mapping[str, SizeSet] = field(default_factory=dict)
@@ -76,45 +109,98 @@ class Space:
     # Sizes that stand in the graph, the likeliest limits first.
     landmarks: tuple[int, ...] = ()
 
-    def formula(self, label: str) -> Formula:
-        return self.ties[label].formula if label in self.ties else label
+    def size(self, label: str) -> Size:
+        return self.ties[label].size if label in self.ties else variable(label)
+
+    def formula(self, label: str) -> "str | Size":
+        """The free dim that a label equals, or else its size."""
+        size = self.ties[label].size if label in self.ties else label
+        return size.atom.name if isinstance(size, Expr) and isinstance(size.atom, Variable) else size
+
+    def free(self, size: Size) -> Size:
+        """In terms of the free dims."""
+        return substitute(size, self._tied)
+
+    def free_condition(self, condition: Condition) -> Condition:
+        return condition.substitute(self._tied)
+
+    @cached_property
+    def _tied(self) -> dict[str, Size]:
+        return {label: tie.size for label, tie in self.ties.items()}
 
     def axes_of(self, label: str) -> list[Axis]:
         """The axes that always have this label's size."""
-        return [axis for axis, other in self.labels.items() if self.formula(other) == self.formula(label)]
+        return self._axes.get(self.formula(label), [])
+
+    @cached_property
+    def _axes(self) -> "dict[str | Size, list[Axis]]":
+        axes: dict[str | Size, list[Axis]] = {}
+        for axis, label in self.labels.items():
+            axes.setdefault(self.formula(label), []).append(axis)
+        return axes
+
+    def identifiers(self) -> dict[Axis, str]:
+        """One axis for each label, with a name for it that Python takes: the label itself, or else INPUT_AXIS."""
+        first = {label: axis for axis, label in reversed(list(self.labels.items()))}
+        taken = {*self.labels.values(), *self.flags}
+        return {
+            axis: label if is_plain_name(label) else fresh_identifier(str(axis), taken)
+            for axis, label in self.labels.items()
+            if first[label] == axis
+        }
+
+    @cached_property
+    def plain_names(self) -> dict[str, str]:
+        """For each label and flag, its name in a formula that Python reads."""
+        names = {self.labels[axis]: name for axis, name in self.identifiers().items()}
+        taken = set(names.values())
+        return names | {flag: flag if is_plain_name(flag) else fresh_identifier(flag, taken) for flag in self.flags}
+
+    def resized(self, recipe: Recipe, sizes: Mapping[str, int]) -> Recipe:
+        """With the nearest sizes that the dims allow."""
+        return recipe.resized({name: self.dims[name].sizes.nearest(size) for name, size in sizes.items()})
 
     def inputs_of(self, label: str) -> set[str]:
         return {axis.input for axis in self.axes_of(label)}
 
-    def tie(self, label: str, formula: Formula, reason: str, stated: bool = False) -> "Space":
-        formula = formulas.substitute(formula, {name: tie.formula for name, tie in self.ties.items()})
+    def tie(self, label: str, tie: Tie) -> "Space":
+        size = self.free(tie.size)
         ties = {
-            name: dataclasses.replace(tie, formula=formulas.substitute(tie.formula, {label: formula}))
-            for name, tie in self.ties.items()
+            name: dataclasses.replace(other, size=substitute(other.size, {label: size}))
+            for name, other in self.ties.items()
         }
+        ties[label] = dataclasses.replace(tie, size=size)
+        formula = dataclasses.replace(self, ties=ties).formula(label)
         dims, limits = dict(self.dims), dict(self.limits)
         if (was := dims.pop(label, None)) and isinstance(formula, str):
             kept = dims[formula]
             stricter = was if was.stated and not kept.stated else kept
             kinds = (was.kind, kept.kind)
             kind: DimKind = "batch" if "batch" in kinds else "cache" if "cache" in kinds else kept.kind
-            dims[formula] = Dim(stricter.sizes, kind, stricter.stated, (*kept.hints, *was.hints))
+            dims[formula] = Dim(stricter.sizes, kind, stricter.stated)
         if was and was.stated:
             limits[label] = was.sizes
         batch = self.batch if self.batch != label else formula if isinstance(formula, str) else None
-        ties[label] = Tie(formula, reason, stated)
         return dataclasses.replace(self, dims=dims, limits=limits, ties=ties, batch=batch)
+
+    def untie(self, label: str) -> "Space":
+        root = self.formula(label)
+        dim = Dim(self.limits.get(label, SizeSet.of(0)), stated=label in self.limits)
+        ties = {name: tie for name, tie in self.ties.items() if name != label}
+        dims = {**self.dims, label: self.dims[root] if isinstance(root, str) else dim}
+        return dataclasses.replace(self, dims=dims, ties=ties)
 
     def detach(self, axis: Axis, sizes: SizeSet) -> "Space":
         """Make one axis a free dim of its own, whatever its name says."""
         label = self.labels[axis]
-        shared = sum(other == label for other in self.labels.values()) > 1
-        own = str(axis) if shared else label
-        root = self.formula(label)
-        kind = self.dims[root].kind if isinstance(root, str) else "length"
+        own = str(axis) if sum(other == label for other in self.labels.values()) > 1 else label
         ties = {name: tie for name, tie in self.ties.items() if name != own}
-        dims = {**self.dims, own: Dim(sizes, kind)}
-        return dataclasses.replace(self, labels={**self.labels, axis: own}, dims=dims, ties=ties)
+        return dataclasses.replace(
+            self, labels={**self.labels, axis: own}, dims={**self.dims, own: Dim(sizes)}, ties=ties
+        )
+
+    def constrained(self, constraint: Constraint) -> "Space":
+        return dataclasses.replace(self, constraints=(*self.constraints, constraint))
 
     def with_role(self, name: str, role: Role) -> "Space":
         return dataclasses.replace(self, roles={**self.roles, name: role})
@@ -125,21 +211,22 @@ class Space:
         return Recipe(
             {name: dim.sizes.nearest(sizes.get(name, 1)) for name, dim in self.dims.items()},
             {
-                name: given[name] if name in given and role.accepts(given[name]) else role.usual[0]
+                name: given[name] if name in given and self._accepts(name, given[name]) else role.usual[0]
                 for name, role in self.roles.items()
             },
             seed,
         )
 
+    def _accepts(self, name: str, pattern: str) -> bool:
+        is_onward = pattern == ONWARD and self.generation is not None and self.generation.input == name
+        return is_onward or self.roles[name].accepts(pattern)
+
     def sample_recipe(self, index: int) -> Recipe:
         """The recipe that gives a sample just as it is."""
         sample = self.samples[index]
         sizes = measure(self.labels, sample)
-        for label, size in list(sizes.items()):
-            root = self.formula(label)
-            if len(names := formulas.variables(root)) == 1 and names[0] not in sizes:
-                fitting = (guess for guess in range(2 * size + 2) if formulas.evaluate(root, {names[0]: guess}) == size)
-                sizes[names[0]] = next(fitting, 1)
+        if self.dims.keys() - sizes.keys():  # a dim that is only part of a name, as h is of 2*h
+            sizes = (solve(all_of(equal(self.size(label), size) for label, size in sizes.items())) or {}) | sizes
         patterns = {name: "absent" if value is None else f"sample={index}" for name, value in sample.items()}
         return self.recipe(sizes, patterns).resized({name: sizes[name] for name in self.dims if name in sizes})
 
@@ -150,17 +237,90 @@ class Space:
         """The patterns of the inputs that select branches."""
         return tuple(recipe.patterns[name] for name, role in self.roles.items() if role.branches)
 
-    def all_sizes(self, recipe: Recipe) -> Mapping[str, int]:
-        tied = {label: formulas.evaluate(tie.formula, recipe.sizes) for label, tie in self.ties.items()}
-        return {**recipe.sizes, **tied}
+    def all_sizes(self, recipe: Recipe) -> dict[str, int]:
+        sizes = dict(recipe.sizes)
+        for label, size in self.ties_in_branch(recipe).items():
+            sizes[label] = int(evaluate(size, sizes))
+        return sizes | {label: int(evaluate(size, sizes)) for label, size in self._tied.items()}
+
+    def ties_in_branch(self, recipe: Recipe) -> dict[str, Size]:
+        flags = self._flag_values(recipe, recipe.sizes) if self.branch_ties else {}
+        return {label: self.free(tie.size) for when, label, tie in self.branch_ties if when.holds(flags)}
+
+    def point(self, recipe: Recipe) -> dict[str, int]:
+        """A value for every variable: each label, and each flag."""
+        sizes = self.all_sizes(recipe)
+        return sizes | self._flag_values(recipe, sizes)
+
+    def _flag_values(self, recipe: Recipe, sizes: Mapping[str, int]) -> dict[str, int]:
+        places = {port.name: place for place, port in enumerate(self.inputs)}
+        values = {}
+        for flag, name in self.flags.items():
+            port, sizes = self.inputs[places[name]], {**dict.fromkeys(self.ties, 1), **sizes}
+            value = self._value(port, recipe, (1,) * len(port.shape or ()), sizes, places[name])
+            values[flag] = 0 if value is None else int(value.item())
+        return values
 
     def admits(self, recipe: Recipe) -> bool:
-        sizes = self.all_sizes(recipe)
-        return (
-            all(sizes[name] in dim.sizes for name, dim in self.dims.items())
-            and all(sizes[label] >= 0 for label in self.ties)
-            and all(sizes[label] in allowed for label, allowed in self.limits.items())
+        return self.allowed.holds(self.point(recipe) if self.constraints else self.all_sizes(recipe))
+
+    @cached_property
+    def allowed(self) -> Condition:
+        """What the ranges and the constraints allow, over all labels and flags."""
+        ranges = [*((label, dim.sizes) for label, dim in self.dims.items()), *self.limits.items()]
+        return all_of(
+            [
+                *(any_of(in_range(variable(label), *span) for span in sizes.spans) for label, sizes in ranges),
+                *(at_least(tie.size, 0) for tie in self.ties.values()),
+                *(constraint.condition for constraint in self.constraints),
+            ]
         )
+
+    def local(self, condition: Condition, recipe: Recipe) -> Condition:
+        """In terms of the free dims alone, for the branch and the values of a recipe."""
+        flags: dict[str, Size] = dict(self._flag_values(recipe, self.all_sizes(recipe)))
+        for flag, name in self.flags.items():
+            if (role := self.roles[name]).dim and recipe.patterns[name] == "highest":
+                flags[flag] = minimum(int(role.high), variable(role.dim) + role.dim_offset)
+        return self.free_condition(condition.substitute(flags)).substitute(self.ties_in_branch(recipe))
+
+    @cached_property
+    def least(self) -> dict[str, int]:
+        """The smallest ordinary size of each dim."""
+        return {label: int(dim.kind != "cache" and dim.sizes.high != 0) for label, dim in self.dims.items()}
+
+    def nearest(
+        self,
+        recipe: Recipe,
+        condition: Condition = TRUE,
+        least: int | Mapping[str, int] = 0,
+        keep: Collection[str] = (),
+    ) -> Recipe | None:
+        """The admitted recipe that meets a condition and is most like this one, with the sizes of some dims kept."""
+        lows = {label: least if isinstance(least, int) else least[label] for label in self.dims}
+        wanted = recipe.resized({label: max(size, lows[label]) for label, size in recipe.sizes.items()})
+        if condition.holds(self.point(wanted)) and self.admits(wanted):
+            return wanted
+        try:
+            kept = {label: recipe.sizes[label] for label in keep}
+            sizes = solve(self.local(condition & self.allowed, recipe).substitute(kept), recipe.sizes, lows)
+        except TooComplexError:
+            return None
+        return None if sizes is None else wanted.resized(sizes)
+
+    @cached_property
+    def generation(self) -> Generation | None:
+        caches = [label for label, dim in self.dims.items() if dim.kind == "cache"]
+        for port in self.inputs if len(caches) == 1 else ():
+            role, last = self.roles[port.name], self.labels.get(Axis(port.name, len(port.shape or ()) - 1))
+            is_bounded = role.kind == "position" and not role.is_guess and not role.dim
+            if is_bounded and last and isinstance(new := self.formula(last), str) and new != caches[0]:
+                return Generation(port.name, caches[0], new, int(role.high) + 1)
+        return None
+
+    def runs_past_its_positions(self, recipe: Recipe) -> bool:
+        steps = self.generation
+        return steps is not None and recipe.patterns[steps.input] == ONWARD and not steps.limit.holds(recipe.sizes)
 
     @cached_property
     def _layouts(self) -> dict[str, tuple[int | str, ...]]:
@@ -200,6 +360,14 @@ class Space:
         """What puts a recipe outside ordinary use, if anything does."""
         if any(not self.dims[name].stated for name in self.empty_dims(recipe)):
             return EMPTY
+        if (steps := self.generation) and self.runs_past_its_positions(recipe):
+            promised = {
+                label: size if self.dims[label].stated else self.least[label] for label, size in recipe.sizes.items()
+            }
+            totals = [label for label in self.limits if self.size(label) == variable(steps.past) + variable(steps.new)]
+            conditions = [c for c in self.constraints if c.basis == "stated" and steps.past in c.condition.variables]
+            if steps.limit.holds(promised) and not totals and not conditions:
+                return Oddity("generation", steps.input)
         for name, pattern in recipe.patterns.items():
             if why := self.roles[name].unusual.get(pattern):
                 return Oddity("values", name, why)
@@ -212,16 +380,20 @@ class Space:
             return Oddity("sliver")
         return None
 
-    def feed(self, recipe: Recipe) -> Feed:
+    def feed(self, recipe: Recipe, only: Collection[str] | None = None) -> Feed:
         sizes, shapes = self.all_sizes(recipe), self.shapes(recipe)
         return {
-            port.name: self._value(port, recipe.patterns[port.name], shapes[port.name], sizes, (recipe.seed, index))
+            port.name: self._value(port, recipe, shapes[port.name], sizes, index)
             for index, port in enumerate(self.inputs)
+            if only is None or port.name in only
         }
 
-    def _value(
-        self, port: Port, pattern: str, shape: tuple[int, ...], sizes: Mapping[str, int], seed: tuple[int, int]
-    ) -> Any:
+    def _value(self, port: Port, recipe: Recipe, shape: tuple[int, ...], sizes: Mapping[str, int], place: int) -> Any:
+        pattern = recipe.patterns[port.name]
+        if pattern == ONWARD and self.generation:
+            return np.broadcast_to(np.arange(shape[-1]) + sizes[self.generation.past], shape).astype(
+                port.dtype, order="C"
+            )
         name, argument = split(pattern)
         if name == "absent":
             return None
@@ -230,7 +402,7 @@ class Space:
         high = max(0, min(role.high, sizes[role.dim] + role.dim_offset)) if role.dim else role.high
         if name == "sample":
             return _fit_sample(self.samples[int(argument)][port.name], shape, items, role, high)
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng((recipe.seed, place))
         if port.container == "map":
             keys = role.landmarks or (("a", "b") if port.key_type == onnx.TensorProto.STRING else (0, 1))
             values = make_array(port, role, pattern, (len(keys),), random, high)
@@ -280,3 +452,17 @@ def has_empty_input(feed: Feed) -> bool:
         return getattr(value, "size", None) == 0
 
     return any(map(is_empty, feed.values()))
+
+
+def is_plain_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and name not in ("min", "max")
+
+
+def fresh_identifier(text: str, taken: set[str]) -> str:
+    """It is added to the names that are taken."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    name = name if is_plain_name(name) else f"_{name}"
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

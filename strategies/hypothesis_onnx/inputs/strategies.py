@@ -59,8 +59,8 @@ def from_model(
     overrides = Overrides(
         {name: str(spec) for name, spec in (dims or {}).items()},
         {name: str(spec) for name, spec in (values or {}).items()},
-        min_dim,
-        tuple(feeds),
+        min_dim=min_dim,
+        samples=tuple(feeds),
     )
     space = infer_space(Graph(proto), overrides, title)
     return recipes(space, ordinary_values=True).map(space.feed)
@@ -98,7 +98,8 @@ def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recip
         by_input = {name: pattern for names, pattern in zip(groups.values(), chosen, strict=True) for name in names}
         return within(space, Recipe(drawn, by_input, seed), MOST_ELEMENTS)
 
-    return st.builds(build, sizes, patterns, st.integers(0, _SEEDS)).filter(space.admits)
+    drawn = st.builds(build, sizes, patterns, st.integers(0, _SEEDS))
+    return drawn.map(lambda recipe: space.nearest(recipe) or recipe).filter(space.admits)
 
 
 def within(space: Space, recipe: Recipe, most_elements: int) -> Recipe:

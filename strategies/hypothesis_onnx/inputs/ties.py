@@ -1,77 +1,66 @@
-"""Ties between dims: those that their names spell, and those that the graph demands."""
+"""Ties between dims: those that their names spell, and those that the graph's guards demand.
+
+A relation between dims of different inputs is a constraint, which every case obeys. Any other guard is a limit, and
+breaking it is a finding.
+"""
 
 import dataclasses
-import functools
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-import onnx
-
-from hypothesis_onnx.inputs import fitting, formulas
+from hypothesis_onnx.analysis import Analysis, Guard, Path
+from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.dim_kinds import names_an_extent
-from hypothesis_onnx.inputs.dim_rules import RULES, Meeting, dim_at
-from hypothesis_onnx.inputs.formulas import Formula
-from hypothesis_onnx.inputs.roles import BY_NAME
 from hypothesis_onnx.inputs.sizes import SizeSet
-from hypothesis_onnx.inputs.space import Dim, Space
-from hypothesis_onnx.inputs.symbolic import Shapes, SymbolicShapes
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.inputs.space import Constraint, Dim, Space, Tie
 from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, equal
+from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, bounds, evaluate, variable, variables
 
-# Each tie lets inference see further into the graph. Most models settle within three rounds, but one whose caches
-# all have dims of their own takes a round for each, so the work is bounded in nodes visited.
-_FEWEST_ROUNDS = 6
-_MOST_NODES_VISITED = 300_000
-# A fit takes one inference for each dim, and a few more.
-_MOST_FITTED_DIMS = 10
-_MOST_FITS = 6
 _TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
 _OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
+# A picture with no batch axis has its channels first, and at most this many.
+_MOST_COLOURS = 4
 
 
 def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
     labels = {axis: name or str(axis) for port in inputs for axis, name in port.dynamic_axes()}
     anything = SizeSet.of(min_dim)
     space = Space(inputs, labels, {label: Dim(anything) for label in labels.values()})
-    spelt = {label: formula for label in space.dims if isinstance(formula := formulas.parse(label), tuple)}
-    uses = Counter(name for formula in spelt.values() for name in formulas.variables(formula))
+    spelt = {
+        label: size
+        for label in space.dims
+        if not label.strip().isidentifier() and isinstance(size := formulas.parse(label), Expr)
+    }
+    uses = Counter(name for size in spelt.values() for name in size.variables)
     declared = set(space.dims)
-    for label, formula in spelt.items():
-        names = formulas.variables(formula)
+    for label, size in spelt.items():
+        names = sorted(size.variables)
         hidden = [name for name in names if name not in declared]
         if hidden and "-" in label and " " not in label and "*" not in label:
             continue  # a hyphenated name such as batch-size
         if hidden == names and all(uses[name] == 1 for name in names):
-            if len(names) == 1 and (stepped := _multiples(formula, names[0], min_dim)):
+            if len(names) == 1 and (stepped := _multiples(size, names[0], min_dim)):
                 space = dataclasses.replace(space, dims={**space.dims, label: Dim(stepped)})
             continue
         dims = {**dict.fromkeys(hidden, Dim(anything)), **space.dims}
-        space = dataclasses.replace(space, dims=dims).tie(label, formula, "its name says so")
+        space = dataclasses.replace(space, dims=dims).tie(label, Tie(size, "named"))
     return space
 
 
-def _multiples(formula: Formula, name: str, min_dim: int) -> SizeSet | None:
-    first, second, third = (formulas.evaluate(formula, {name: size}) for size in (0, 1, 2))
+def _multiples(size: Size, name: str, min_dim: int) -> SizeSet | None:
+    first, second, third = (evaluate(size, {name: value}) for value in (0, 1, 2))
     step = second - first
     if step < 1 or third - second != step:
         return None
     return SizeSet.of(first + max(0, -((first - min_dim) // step)) * step, step=step)
 
 
-def tie_by_graph(space: Space, graph: Graph) -> tuple[Space, Shapes]:
-    symbolic = SymbolicShapes(graph)
-    shapes = symbolic.infer(space)
-    for _ in range(max(_FEWEST_ROUNDS, _MOST_NODES_VISITED // max(1, len(graph.nodes)))):
-        before, space = space, _one_round(space, graph, shapes)
-        if space.ties == before.ties and (space := _tie_by_numbers(space, graph, shapes, symbolic)).ties == before.ties:
-            break
-        shapes = symbolic.infer(space)
-    return space, shapes
-
-
 def tie_totals(space: Space) -> Space:
-    """A length named as a total is the cache plus the new tokens. Fused attention hides that sum from the graph."""
+    """A length named as a total is the cache plus the new tokens, even where the graph would take another."""
     caches = [label for label, dim in space.dims.items() if dim.kind == "cache"]
     lengths = [label for label, dim in space.dims.items() if dim.kind == "length" and space.axes_of(label)]
     totals = [label for label in lengths if _TOTAL.search(label)]
@@ -79,120 +68,138 @@ def tie_totals(space: Space) -> Space:
     # The new tokens come first; a length that only later inputs have is that of some other sequence.
     if len(caches) != 1 or len(new) != 1 or space.inputs[0].name not in space.inputs_of(new[0]):
         return space
+    past = variable(caches[0])
     # Exporters write "past + 1" even where the model takes several new tokens.
-    totals += [label for label, tie in space.ties.items() if tie.formula == ("+", (*caches, 1)) and not tie.stated]
+    totals += [label for label, tie in space.ties.items() if tie.size == past + 1 and tie.basis == "named"]
     for label in totals:
-        space = space.tie(label, formulas.total([*caches, *new]), BY_NAME)
+        space = space.tie(label, Tie(past + variable(new[0]), "named"))
     return space
 
 
-def _one_round(space: Space, graph: Graph, shapes: Shapes) -> Space:
-    sums: dict[str, Formula] = {}
-    for node in graph.nodes.values():
-        if node.op_type not in RULES or not node.output:
-            continue
-        operands = [shapes.get(name) for name in node.input]
-        if node.op_type == "Concat":
-            axis = attribute(node, "axis", 0)
-            terms = [dim_at(operands, index, axis) for index in range(len(operands))]
-            known = [sums.get(str(term), term) for term in terms if term is not None]
-            joined = dim_at([shapes.get(node.output[0])], 0, axis)
-            if isinstance(joined, str) and len(known) == len(terms) > 1:
-                sums[joined] = formulas.total(known)
-        for meeting in RULES[node.op_type](node, operands):
-            if meeting.left != meeting.right:
-                space = _apply(space, meeting, sums, graph, node)
+def paths_by_setting(analysis: Analysis) -> dict[Condition, list[Path]]:
+    """The paths that each setting of the flags leaves open."""
+    branches: dict[Condition, list[Path]] = {}
+    for path in analysis.paths:
+        setting = all_of(part for part in path.condition.conjuncts if part.variables <= analysis.flags.keys())
+        branches.setdefault(setting, []).append(path)
+    return branches
+
+
+def tie_by_graph(space: Space, analysis: Analysis) -> Space:
+    """What one branch demands is forced on the others only if they demand it too, or do not use those dims."""
+    branches = paths_by_setting(analysis)
+    own = {setting: _obeying(space, (g for path in paths for g in path.guards)) for setting, paths in branches.items()}
+    if len(own) == 1:
+        return next(iter(own.values()))
+    used = {setting: _used(paths, own[setting]) for setting, paths in branches.items()}
+    start = space
+    for setting, local in own.items():
+        for label, tie in local.ties.items():
+            if space.free(tie.size) == space.size(label) or (label in start.ties and tie.basis != "proved"):
+                continue
+            others = [other for other in own if own[other].free(tie.size) != own[other].size(label)]
+            if any({label, *variables(tie.size)} <= used[other] for other in others):
+                space = dataclasses.replace(space, branch_ties=(*space.branch_ties, (setting, label, tie)))
+            elif label not in variables(space.free(tie.size)):
+                space = space.tie(label, tie)
+        for demand in local.constraints[len(start.constraints) :]:
+            space = space.constrained(dataclasses.replace(demand, condition=~setting | demand.condition))
     return space
 
 
-def _tie_by_numbers(space: Space, graph: Graph, shapes: Shapes, symbolic: SymbolicShapes) -> Space:
-    """Inference has no name for a padded, strided or flattened size, but works it out when it is given numbers."""
-    names = list(space.dims)
-    if len({frozenset(space.inputs_of(name)) for name in names}) < 2 or len(names) > _MOST_FITTED_DIMS:
-        return space
-    concrete = functools.cache(lambda sizes: symbolic.infer(space, dict(zip(names, sizes, strict=True))))
-
-    def measure(value: str, axis: int, sizes: Mapping[str, int]) -> int | None:
-        size = dim_at([concrete(tuple(sizes[name] for name in names)).get(value)], 0, axis)
-        return size if isinstance(size, int) else None
-
-    start = fitting.start(names)
-    seen: set[tuple[str, int | None]] = set()
-    for node, label, value, axis in _meetings_with_unknowns(space, graph, shapes):
-        size = measure(value, axis, start)
-        if size in (None, start[label], 1) or (label, size) in seen or len(seen) >= _MOST_FITS:
-            continue
-        seen.add((label, size))
-        formula = fitting.fit(functools.partial(measure, value, axis), names)
-        if formula and all(space.inputs_of(label).isdisjoint(space.inputs_of(n)) for n in formulas.variables(formula)):
-            return space.tie(label, formula, f"they meet at {graph.describe(node.name)}")
-    return space
-
-
-def _meetings_with_unknowns(
-    space: Space, graph: Graph, shapes: Shapes
-) -> Iterator[tuple[onnx.NodeProto, str, str, int]]:
-    """A node, the free dim that meets a made-up name there, and the value and axis that have that name."""
-    for node in (node for node in graph.nodes.values() if node.op_type in RULES):
-        operands = [shapes.get(name) for name in node.input]
-        for meeting in RULES[node.op_type](node, operands):
-            for own, other in ((meeting.left, meeting.right), (meeting.right, meeting.left)):
-                is_free = isinstance(own, str) and own in space.dims and not space.dims[own].stated
-                if is_free and isinstance(other, str) and other not in space.labels.values():
-                    value, shape = next((v, s) for v, s in zip(node.input, operands, strict=True) if other in (s or ()))
-                    yield node, str(own), value, (shape or ()).index(other)
-
-
-def _apply(space: Space, meeting: Meeting, sums: dict[str, Formula], graph: Graph, node: onnx.NodeProto) -> Space:
-    labels = {*space.dims, *space.ties}
-    for own, other in ((meeting.right, meeting.left), (meeting.left, meeting.right)):
-        if not isinstance(own, str) or own not in labels or other is None:
-            continue
-        root = space.formula(own)
-        label = root if isinstance(root, str) else own
-        if label in space.ties and (space.ties[label].stated or isinstance(root, int)):
-            continue
-        if isinstance(other, int):
-            return _meet_number(
-                space, label, other, meeting.channels and own == meeting.left, graph.describe(node.name)
-            )
-        wanted = formulas.substitute(sums.get(other, other), {name: tie.formula for name, tie in space.ties.items()})
-        names = formulas.variables(wanted)
-        if wanted == root or label in names or not set(names) <= set(space.dims):
-            continue
-        if label in space.ties and (other not in sums or set(names) == set(formulas.variables(root))):
-            continue
-        # Two dims of one input that must be equal are a fault to report, not a constraint to obey.
-        shared = space.inputs_of(label) & {holder for name in names for holder in space.inputs_of(name)}
-        if not shared or _meets_another_input(space, graph, node, shared):
-            if (
-                isinstance(wanted, str)
-                and label in space.dims
-                and _prominence(space, label) < _prominence(space, wanted)
-            ):
-                label, wanted = wanted, label
-            return space.tie(label, wanted, f"they meet at {graph.describe(node.name)}")
-    return space
-
-
-def _meets_another_input(space: Space, graph: Graph, node: onnx.NodeProto, own: set[str]) -> bool:
-    """Whether these inputs alone make one operand, and only others make another, as a square bias meets scores."""
+def _used(paths: list[Path], space: Space) -> set[str]:
+    """The dims of the inputs that a branch computes with."""
     inputs = {port.name for port in space.inputs}
-    sources = [behind for name in node.input if (behind := inputs & graph.ancestors([name]))]
-    return any(behind <= own for behind in sources) and any(behind.isdisjoint(own) for behind in sources)
+    shapes = {tensor.shape for path in paths for name, tensor in path.tensors.items() if name not in inputs}
+    return {name for shape in shapes for size in shape or () if size is not None for name in variables(size)}
 
 
-def _prominence(space: Space, label: str) -> tuple[bool, int]:
-    """Of two equal dims, reports speak of the one that has a name, and then of the one that comes first."""
-    return any(label == str(axis) for axis in space.labels), list(space.dims).index(label)
+def _obeying(space: Space, guards: Iterable[Guard]) -> Space:
+    labels = set(space.labels.values())
+    parts = {part: guard for guard in guards if not guard.depends_on_data for part in guard.condition.conjuncts}
+    # A mask that must cover the new tokens, and must not outgrow the cache with them, is as long as both.
+    for part, guard in sorted(parts.items(), key=lambda entry: -len(entry[0].variables) * isinstance(entry[0], Within)):
+        if guard.is_channel_count and len(part.variables) == 1:
+            space = _with_channels(space, part, guard.node)
+        elif len(part.variables) > 1 and part.variables <= labels:
+            space = _with_relation(space, part, guard.node)
+    return space
 
 
-def _meet_number(space: Space, label: str, size: int, channels: bool, node: str) -> Space:
-    dim = space.dims.get(label)
-    if dim is None or size in dim.hints:
+def _with_channels(space: Space, demand: Condition, node: str) -> Space:
+    """A channel count that a weight fixes is no limit, unless the dim's name promises that it varies."""
+    demand = simplify(space.free_condition(demand))
+    if not (isinstance(demand, Within) and isinstance(atom := demand.size.atom, Variable) and atom.name in space.dims):
         return space
-    first_axis = any(axis.position == 0 for axis in space.axes_of(label))
-    is_chw = any(len(port.shape or ()) == 3 for port in space.inputs) and size <= 4
-    if channels and not dim.stated and not names_an_extent(label) and (is_chw or not first_axis):
-        return space.tie(label, size, f"the weight of {node} fixes it")
-    return dataclasses.replace(space, dims={**space.dims, label: dataclasses.replace(dim, hints=(*dim.hints, size))})
+    label, count = atom.name, (demand.possible & demand.possible.between(1, float("inf"))).only
+    if count is None or space.dims[label].stated or names_an_extent(label):
+        return space
+    is_picture = any(len(port.shape or ()) == 3 for port in space.inputs) and count <= _MOST_COLOURS
+    is_first = any(axis.position == 0 for axis in space.axes_of(label))
+    return space if is_first and not is_picture else space.tie(label, Tie(count, "proved", node))
+
+
+def _with_relation(space: Space, written: Condition, node: str) -> Space:
+    demand = simplify(space.free_condition(written))
+    if demand == TRUE:
+        return space
+    # A name such as "past + 1" is only a hint, and gives way to what the graph demands.
+    for label in written.variables & space.ties.keys():
+        if space.ties[label].basis == "named":
+            loosened = _with_relation(space.untie(label), written, node)
+            if label in loosened.ties and loosened.ties[label].size != space.size(label):
+                return loosened
+    if _of_one_input(space, written) and _of_one_input(space, demand):
+        return space
+    for part in demand.conjuncts:
+        relations = [found for found in part.comparisons if _is_relation(found)]
+        options = [option for relation in relations for option in _definitions(space, relation)]
+        options = [(label, size) for label, size in options if simplify(part.substitute({label: size})) == TRUE]
+        if options:
+            label, size = max(options, key=lambda option: _obscurity(space, option[0]))
+            tied = space.tie(label, Tie(size, "proved", node))
+            return _with_relation(tied, written, node) if len(demand.conjuncts) > 1 else tied
+        if set(relations) & set(part.disjuncts) and not _of_one_input(space, part):
+            space = space.constrained(Constraint(part, "proved", node))
+    return space
+
+
+def _of_one_input(space: Space, condition: Condition) -> bool:
+    holders = [{axis.input for axis, label in space.labels.items() if label == name} for name in condition.variables]
+    return not holders or bool(set.intersection(*holders))
+
+
+def _is_relation(comparison: Within) -> bool:
+    """Whether it holds some dims against others, as total == past + new does, and past + new <= 448 does not."""
+    terms = comparison.size.terms
+    left, right = (
+        {name for monomial, factor in terms if factor * sign > 0 for atom in monomial for name in atom.variables}
+        for sign in (1, -1)
+    )
+    return bool(left - right and right - left) and len(comparison.allowed.spans) == 1
+
+
+def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
+    """Each dim that the relation gives in terms of the others. A mask that may be longer is made just long enough."""
+    for monomial, factor in relation.size.terms:
+        if len(monomial) != 1 or not isinstance(atom := monomial[0], Variable) or abs(factor) != 1:
+            continue
+        is_mask = all("mask" in name.lower() for name in space.inputs_of(atom.name))
+        low, high = relation.allowed.hull
+        value = min((low, high) if factor > 0 else (high, low), key=math.isinf)
+        if atom.name in space.dims and abs(value) < float("inf") and (low == high or is_mask):
+            size = atom.size - (relation.size - int(value)) * factor
+            if atom.name not in variables(size) and bounds(size)[0] > -float("inf"):
+                yield atom.name, size
+
+
+def _obscurity(space: Space, label: str) -> tuple[bool, bool, int]:
+    """Of two equal dims, reports speak of the one that has a name, and then of the one that comes first."""
+    is_unnamed = any(label == str(axis) for axis in space.labels)
+    return not space.dims[label].stated and is_unnamed, is_unnamed, list(space.dims).index(label)
+
+
+def contradicted(space: Space, sizes: dict[str, int]) -> list[str]:
+    """The tied labels whose ties these sizes break."""
+    demands = {label: equal(variable(label), tie.size) for label, tie in space.ties.items()}
+    return [label for label, demand in demands.items() if demand.variables <= sizes.keys() and not demand.holds(sizes)]

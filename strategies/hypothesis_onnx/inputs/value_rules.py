@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hypothesis_onnx.inputs.dim_rules import RECURRENT, dim_at
-from hypothesis_onnx.inputs.flow import Use, uses_of
+from hypothesis_onnx.inputs.flow import RECURRENT, Shapes, Use, dim_at, uses_of
 from hypothesis_onnx.inputs.roles import Kind
-from hypothesis_onnx.inputs.symbolic import Shapes
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import Declared, Port
 

@@ -1,0 +1,36 @@
+"""What a search has to say beside its findings."""
+
+from collections.abc import Mapping
+
+from shapefuzz.reports.rules import sizes_text
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.search.phases import Gap
+
+_MOST_DIMS_NAMED = 6
+_DEATHS = {"crash": "died", "hang": "stalled", "out_of_memory": "ran out of memory"}
+
+
+def _case(sizes: Mapping[str, int]) -> str:
+    largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_DIMS_NAMED]
+    return f"the case with {sizes_text({n: s for n, s in sizes.items() if n in largest})}" if sizes else "a case"
+
+
+def gap(gap: Gap) -> str:
+    what = (
+        "should fail by the graph, and was not run"
+        if gap.is_predicted_to_fail
+        else "is needed for a verdict, and was neither run in full nor proved"
+    )
+    return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. Raise {gap.limit}."
+
+
+def cut_short(flag: str) -> str:
+    return f"The search ended with boundary cases still to run. Raise {flag}."
+
+
+def not_again(kind: str, sizes: Mapping[str, int]) -> str:
+    return f"One {kind} in {_case(sizes)} did not show again in fresh processes, so it is no finding."
+
+
+def accident(outcome: Outcome) -> str:
+    return f"A worker {_DEATHS[outcome.status]} once, on a case that did not do that again, so it is no finding."

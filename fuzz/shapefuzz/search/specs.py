@@ -1,0 +1,56 @@
+"""Limits as a user states them: with --dim where that says them exactly, and else with --where."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hypothesis_onnx.inputs.sizes import SizeSet, Span
+from hypothesis_onnx.inputs.space import Space, is_plain_name
+from hypothesis_onnx.shapes.conditions import Condition
+from hypothesis_onnx.shapes.simplify import size_set
+from shapefuzz.core.rules import Limit, joined
+from shapefuzz.search.proof import Proof
+
+# With more spans than this, a formula is easier to read.
+_MOST_SPANS = 3
+
+
+class Stated(NamedTuple):
+    dims: dict[str, SizeSet]
+    where: dict[Limit, str]
+
+
+def spec_of(condition: Condition, least: int) -> SizeSet | None:
+    """The sizes that meet a condition on one dim, if a few spans hold them."""
+    if not (members := size_set(condition, least)):
+        return None
+    firsts = [size for size in range(members.start, members.start + members.period) if size in members]
+    lasts = [members.end and members.end - (members.end - first) % members.period for first in firsts]
+    spans = [Span(low, high) for low, high in members.ranges]
+    spans += [Span(first, last, members.period) for first, last in zip(firsts, lasts, strict=True)]
+    return SizeSet(tuple(spans)) if len(spans) <= _MOST_SPANS else None
+
+
+def written_names(space: Space) -> dict[str, str]:
+    """How each label is written in --where."""
+    unnamed = {label for axis, label in space.labels.items() if label == str(axis) and is_plain_name(axis.input)}
+    return {label: label if label in unnamed else name for label, name in space.plain_names.items()}
+
+
+def stated(proof: Proof, limits: Iterable[Limit]) -> Stated:
+    """A dim has one --dim, the same for every finding, so that all the offered flags can be given together."""
+    space, found = proof.space, Stated({}, {})
+    for limit in limits:
+        label = limit.dim or ""
+        if label in space.dims:
+            dim, least = space.dims[label], space.least[label]
+            proved = joined(other for other in proof.limits if other.dim == label)
+            spec = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
+            if (
+                spec
+                and (not proved.variables or spec == spec_of(proved, least))
+                and (spec := spec.intersection(dim.sizes))
+            ):
+                found.dims[label] = spec
+                continue
+        found.where[limit] = limit.condition.text(written_names(space))
+    return found
