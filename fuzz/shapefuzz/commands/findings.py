@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from hypothesis_onnx.inputs.space import has_empty_input, shapes_of
 from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.saving import with_case
+from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
 from shapefuzz.core.faults import severity_of
 from shapefuzz.core.results import Diagnosis, Finding, Severity
@@ -111,6 +112,7 @@ def _finding(fault: Fault, found_after: float, settings: Settings) -> Finding:
         dims=tuple(fault.pair.dims),
         sets_limit=pattern.when is not None,
         flaky=fault.comes_and_goes is not None,
+        replay_flags=replay_flags(fault.evidence.variant, symptom.kind),
         when=None if when is None else when.text(names),
         basis=pattern.rule.basis if pattern.rule and when is not None else None,
     )

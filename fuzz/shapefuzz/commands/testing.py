@@ -15,7 +15,7 @@ from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.findings import ordered, settle
 from shapefuzz.commands.opening import with_usable_targets
 from shapefuzz.commands.ranges import outside_sizes
-from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title
+from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title, with_comparison
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.faults import NothingPassed
@@ -78,7 +78,8 @@ def _test(variant: Variant, settings: Settings, explore: Explore, draft: Draft) 
         variant.working.require_unchanged()
     for accident in variant.executor.accidents:
         draft.note(notes.accident(accident))
-    return _report(variant, search, settings, draft, seconds)
+    report = _report(variant, search, settings, draft, seconds)
+    return with_comparison(report, variant, search.space, settings) if search and search.log.bases else report
 
 
 def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
@@ -153,7 +154,8 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         coverage=draft.coverage,
     )
     if search and (log := search.log).bases:
-        sized = [p.rule for p in draft.patterns.values() if p.rule and not p.empty]
+        failing = [pattern for name, pattern in draft.patterns.items() if draft.findings[name].severity == "failure"]
+        sized = [pattern.rule for pattern in failing if pattern.rule and not pattern.empty]
         observed = [limit for rule in sized for limit in rule.limits if limit not in search.proof.limits]
         envelope = Envelope(search, observed, draft.of_values)
         skipped = [SkippedCase(recipe.sizes, result.limit) for recipe, result in log.results.items() if result.limit]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shapefuzz.core.comparison import Comparison
 from shapefuzz.version import __version__
 
 REPORT_FORMAT = 1
@@ -30,6 +31,8 @@ class Diagnosis:
     then: tuple[str, ...] = ()
     # Sizes that were run, and are clear of it.
     works: str | None = None
+    # What the compared target or reference does with the input.
+    reference: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Finding:
     basis: Basis | None = None
     # Findings with the same key here have one cause.
     cause_key: str = ""
+    # What `replay` needs beside the case.
+    replay_flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,7 @@ class ModelReport:
     coverage: Mapping[str, Any] | None = None
     envelope: EnvelopeReport | None = None
     skipped_cases: tuple[SkippedCase, ...] = ()
+    comparison: Comparison | None = None
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -137,6 +137,7 @@ def diagnose(fault: Fault) -> Diagnosis:
             "; ".join(filter(None, [cause_text(later, working.describe), advice_text(later)])) for later in fault.later
         ),
         works=_works(pattern),
+        reference=say(fault.opinion) if fault.opinion and fault.opinion != fault.pair.caveat else None,
     )
 
 

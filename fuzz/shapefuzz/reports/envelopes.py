@@ -9,6 +9,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, eq
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.results import EnvelopeReport
 from shapefuzz.core.rules import joined
+from shapefuzz.core.text import shortened
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports.rules import formula_text, sizes_text
 from shapefuzz.search.proof import Proof
@@ -59,9 +60,10 @@ def _variables(space: Space, used: frozenset[str]) -> dict[str, dict[str, str | 
 def _summary(space: Space, runs: Condition) -> str:
     fixed = all_of(equal(variable(label), tie.size) for label, tie in space.ties.items() if isinstance(tie.size, int))
     runs &= fixed
-    if runs in (TRUE, FALSE):
-        return "no size will do" if runs == FALSE else "every size is 1 or more" * bool(space.dims)
-    return formula_text(runs)
+    words = {FALSE: "no size will do", TRUE: "every size is 1 or more" * bool(space.dims)}.get(runs)
+    steps = space.generation
+    positions = f", and {shortened(steps.input)!r} stays under {steps.rows}" if steps else ""
+    return (formula_text(runs) if words is None else words) + positions
 
 
 def _remark(proof: Proof, working: WorkingModel) -> str | None:

@@ -1,13 +1,10 @@
 """Phrases that the terminal and the report files share."""
 
 import math
-import os
-import shlex
-import subprocess
 from collections.abc import Mapping
 
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
-from shapefuzz.core.text import byte_size, count, shortened
+from shapefuzz.core.text import byte_size, count, shell_word, shortened
 
 _MOST_RANGES = 6
 
@@ -76,8 +73,7 @@ def case_size(finding: Finding, report: ModelReport) -> str:
 
 
 def replay_command(finding: Finding) -> str:
-    words = ["shapefuzz", "replay", finding.case or ""]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(shell_word, ["shapefuzz", "replay", finding.case or "", *finding.replay_flags]))
 
 
 def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:

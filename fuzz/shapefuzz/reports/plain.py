@@ -25,6 +25,7 @@ def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
         ("source", diagnosis.source),
         ("also at", ", ".join(phrases.other_places(finding, others))),
         ("note", diagnosis.caveat),
+        ("versus", diagnosis.reference),
         ("works", diagnosis.works),
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),

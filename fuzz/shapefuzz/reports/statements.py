@@ -44,7 +44,7 @@ _ODDITIES = {
     "values": "it needs {values} in {input!r}",
     "part": "it needs an empty part in {input!r}",
     "sliver": f"it needs sides that differ by more than {MOST_ASPECT_RATIO}:1",
-    "generation": "it needs {input!r} to count on from the past, as it does in generation",
+    "generation": "it shows only where {input!r} counts on from the past",
 }
 
 

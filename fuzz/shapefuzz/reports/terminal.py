@@ -93,6 +93,7 @@ class TerminalReport:
             "source": diagnosis.source,
             "also at": ", ".join(places[:_MOST_PLACES]) + more,
             "note": diagnosis.caveat,
+            "versus": diagnosis.reference,
             "works": diagnosis.works,
             "fix": diagnosis.fix,
             "accept": None if report.status == "untested" else diagnosis.accept or listed,

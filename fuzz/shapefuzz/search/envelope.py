@@ -10,7 +10,7 @@ from hypothesis_onnx.inputs.space import EMPTY
 from hypothesis_onnx.shapes.conditions import Condition, between
 from hypothesis_onnx.shapes.simplify import is_impossible, size_set
 from hypothesis_onnx.shapes.sizes import text, variable
-from shapefuzz.checks import COSTLY_KINDS
+from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS
 from shapefuzz.core.results import DimReport, Grid, Ranges
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.core.verdicts import Identity
@@ -29,8 +29,8 @@ class Envelope:
         self._log, self._space, self._proof = search.log, search.space, search.proof
         self._limits = [*search.proof.limits, *observed]
         self._of_values = of_values
-        # Once a costly check has found a failure, a size passes only if that check was asked.
-        self._asked = {kind for kind, _ in self._log.failures} & COSTLY_KINDS
+        # Once a check has found a failure, a size passes only if that check was made.
+        self._asked = {kind for kind, _ in self._log.failures} & (COSTLY_KINDS | COMPARING_KINDS)
         self._points = {recipe: self._space.point(recipe) for recipe in self._log.results}
         self._passing = [recipe for recipe, result in self._log.results.items() if self._passed(recipe, result)]
         self._failing = [recipe for recipe, result in self._log.results.items() if self._failed(recipe, result)]
@@ -39,8 +39,7 @@ class Envelope:
     def _passed(self, recipe: Recipe, result: Result) -> bool:
         if result.status != "passed" or self._space.empty_dims(recipe):
             return result.status == "passed"
-        was_asked = self._asked <= result.cleared or (result.thorough and not self._space.oddity(recipe))
-        return (was_asked or not self._asked) and not self._breaks_a_limit(recipe)
+        return self._asked <= result.cleared and not self._breaks_a_limit(recipe)
 
     def _breaks_a_limit(self, recipe: Recipe) -> bool:
         return not all(limit.condition.holds(self._points[recipe]) for limit in self._limits)

@@ -12,6 +12,7 @@ from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search import deciding
 from shapefuzz.search.boundaries import batched, boundaries, essentials
 from shapefuzz.search.random_cases import random_recipes
+from shapefuzz.search.reference_sizes import reference_recipes
 from shapefuzz.search.runlog import Result, Skip
 from shapefuzz.search.searching import Search
 
@@ -95,6 +96,10 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
     with contextlib.suppress(OutOfTime):
         for recipe in (*saved, *search.log.refused):
             search.attempt(recipe, budget, thorough=True)
+        for recipe in _by_cost(search, reference_recipes(search.variant, space, bases[0])):
+            inside = space.nearest(recipe, proof.runs, space.least) if proof.broken_by(recipe) else None
+            for each in filter(None, (recipe, inside)):
+                _try(search, each, budget, False)
         for recipe in _by_cost(search, deciding.leads(proof, bases, search.variant.outputs)):
             _try(search, recipe, budget, is_affordable(search, recipe, _THOROUGH_RUNS))
     return gaps[0] if gaps else None

@@ -6,13 +6,13 @@ from typing import Literal
 from hypothesis_onnx.analysis import Guard
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import EMPTY
-from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, WHATEVER_THE_INPUT
+from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, WHATEVER_THE_INPUT, target_mismatch
 from shapefuzz.checks.check import StatedTolerance
 from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Symptom
+from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Statement, Symptom
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
@@ -125,7 +125,17 @@ class Search:
 
     def caveat(self, recipe: Recipe, symptom: Symptom) -> Caveat | None:
         """Why a symptom on this input is only a warning; None for a failure."""
-        return Doubts(self.space, self.variant.graph, self.examine, recipe, symptom).caveat(self.log.base_for(recipe))
+        doubts = Doubts(self.space, self.variant.graph, self.examine, recipe, symptom)
+        if (caveat := doubts.caveat(self.log.base_for(recipe))) or symptom.kind != "error":
+            return caveat
+        opinion = self.second_opinion(recipe)
+        return opinion if isinstance(opinion, Caveat) else None
+
+    def second_opinion(self, recipe: Recipe) -> Statement | None:
+        """What the reference does with an input on which the model raised."""
+        if self.variant.executor.other is None or feed_bytes(self.space, recipe) > self.settings.memory:
+            return None
+        return target_mismatch.second_opinion(self.variant, self.space.feed(recipe))
 
     def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, patience: float = 0) -> Result:
         """Run a recipe and judge it. With `exact`, nodes are found afresh and not taken from similar cases."""

@@ -9,6 +9,7 @@ from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Cause, NeverFinite
 from shapefuzz.core.stopping import Interrupted
+from shapefuzz.core.verdicts import Statement
 from shapefuzz.search.searching import Search
 from shapefuzz.triage.blockers import later_blockers
 from shapefuzz.triage.causes import find_cause
@@ -31,6 +32,8 @@ class Fault:
     later: tuple[Cause, ...]
     # In how many fresh workers it showed, and of how many, if not in all.
     comes_and_goes: tuple[int, int] | None
+    # What the reference does with the input, where the model raises.
+    opinion: Statement | None
 
 
 def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
@@ -41,7 +44,7 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
     # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
     solved = solved_pair(search, suspect, Budget.of(seconds)) if group.limits else None
     pair = solved or shrink(search, suspect, Budget.of(seconds))
-    cause, later, (shown, tries) = None, [], (1, 1)
+    cause, later, opinion, (shown, tries) = None, [], None, (1, 1)
     with contextlib.suppress(Interrupted):
         shown, tries = (1, 1) if solved else _confirm(search, pair)
     if not shown:
@@ -53,11 +56,12 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
     is_periodic = any((members := size_set(limit.demand)) and members.period > 1 for limit in group.limits)
     evidence = dataclasses.replace(_evidence(search, pair), is_periodic=is_periodic)
     with contextlib.suppress(Interrupted):
+        opinion = search.second_opinion(pair.failing) if pair.symptom.kind == "error" else None
         cause = find_cause(evidence)
         later = later_blockers(evidence, cause, Budget.of(seconds)) if cause and not pair.caveat else []
     is_plain = shown < tries or pair.symptom.kind in WHATEVER_THE_INPUT or bool(cause and cause.found_nothing)
     pattern = find_pattern(search, group, pair, Budget.of(0 if is_plain else seconds))
-    return Fault(pair, evidence, pattern, cause, tuple(later), (shown, tries) if shown < tries else None)
+    return Fault(pair, evidence, pattern, cause, tuple(later), (shown, tries) if shown < tries else None, opinion)
 
 
 def _evidence(search: Search, pair: Pair) -> Evidence:
