@@ -43,7 +43,7 @@ COMMITTED = [
 
 
 def test_the_public_names():
-    assert package.__all__ == ["Report", "assert_passed", "check"]
+    assert package.__all__ == ["Report", "assert_passed", "check", "fix"]
     assert hypothesis_onnx.__all__ == ["InputError", "from_model"]
     assert list(inspect.signature(package.check).parameters) == ["model", "config", "settings"]
     assert {"dims", "values", "min_dim", "samples"} <= set(inspect.signature(hypothesis_onnx.from_model).parameters)

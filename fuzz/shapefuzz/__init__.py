@@ -2,5 +2,6 @@
 
 from shapefuzz.api import assert_passed, check
 from shapefuzz.core.results import ModelReport as Report
+from shapefuzz.fix_api import fix
 
-__all__ = ["Report", "assert_passed", "check"]
+__all__ = ["Report", "assert_passed", "check", "fix"]

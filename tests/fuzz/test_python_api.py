@@ -19,7 +19,7 @@ def python(*words):
 
 
 def test_the_public_names():
-    assert shapefuzz.__all__ == ["Report", "assert_passed", "check"]
+    assert shapefuzz.__all__ == ["Report", "assert_passed", "check", "fix"]
 
 
 def test_importing_it_or_asking_for_help_loads_nothing_heavy():

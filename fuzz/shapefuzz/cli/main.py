@@ -7,6 +7,7 @@ import warnings
 
 import click
 
+from shapefuzz.cli.fix import fix
 from shapefuzz.cli.fuzz import fuzz
 from shapefuzz.cli.init import init
 from shapefuzz.cli.inspect import inspect
@@ -28,7 +29,7 @@ class _InGivenOrder(click.Group):
 
 @click.group(
     cls=_InGivenOrder,
-    commands=[run, fuzz, replay, minimize, inspect, init],
+    commands=[run, fuzz, replay, minimize, inspect, fix, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit status: 0 no failure, 1 a failure that is not known, 2 could not test, 130 interrupted.",
 )

@@ -1,0 +1,144 @@
+"""Constants that were folded for the traced size, made to follow the operand beside them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.shapes.sizes import Size, product, variable
+from hypothesis_onnx.shapes.tensors import replaced
+from shapefuzz.core.repairs import Doubt, Edit
+from shapefuzz.repair import rows
+from shapefuzz.repair.sites import Operand, Site, Term, call
+
+# The inputs of a recurrent layer that have a batch: the lengths, and the states.
+_LENGTHS, _STATES = 4, (5, 6)
+
+
+def misfits(site: Site) -> Iterator[tuple[int, int, tuple[Size, ...]]]:
+    """An operand, one of its axes, and the factors of the freed size that was traced there."""
+    traced = site.traced
+    if site.op in rows.RECURRENT:
+        pairs = [(_LENGTHS, 0, 0, 1), *((slot, 1, 0, 1) for slot in _STATES)]
+    elif site.op.endswith("ND"):
+        pairs = [(slot, axis, other, axis) for slot, other in ((1, 2), (2, 1), (0, 2)) for axis in range(3)]
+        pairs += [(1, 0, 0, 0)] * (site.op == "GatherND")
+    else:
+        pairs = [
+            (slot, -back, other, -back)
+            for other, peer in site.given.items()
+            for back in range(1, len(peer.dims) + 1)
+            for slot in site.given
+            if site.op != "Concat" or site.get("axis") % len(peer.dims) != len(peer.dims) - back
+        ]
+    found = {}
+    for slot, axis, other, place in pairs:
+        ours, peer = site.given.get(slot), site.given.get(other)
+        if ours and peer and _has(ours, axis) and _has(peer, place) and traced.is_free(size := peer.dims[place]):
+            has_batch = traced.has_batch(size) and any(map(traced.has_batch, ours.dims))
+            if ours.dims[axis] == traced.at(size) and not has_batch:
+                found[slot, axis % len(ours.dims)] = peer.layout[place]
+    yield from ((*key, factors) for key, factors in found.items())
+
+
+def _has(operand: Operand, axis: int) -> bool:
+    return -len(operand.dims) <= axis < len(operand.dims) and bool(operand.layout)
+
+
+def stretches(site: Site) -> Iterator[Site]:
+    """First with one row that is broadcast, which costs nothing, and then with that row repeated."""
+    for is_repeated in (False, True):
+        stretched: Site | None = site
+        for slot, axis, factors in misfits(site):
+            stretched = stretched and _stretched(stretched, site.given[slot].term, slot, axis, factors, is_repeated)
+        if stretched and stretched is not site:
+            yield stretched
+
+
+def _stretched(
+    site: Site, name: Term, slot: int, axis: int, factors: tuple[Size, ...], is_repeated: bool
+) -> Site | None:
+    traced, operand, size = site.traced, site.given[slot], product(factors)
+    free = [place for place, factor in enumerate(factors) if traced.is_free(factor)]
+    outer, inner = (traced.at(product(part)) for part in (factors[: free[0]], factors[free[-1] + 1 :]))
+    count = product(factors[free[0] : free[-1] + 1])
+    was, is_own_axis = traced.at(count), outer == inner == 1
+    if was == 1 and is_own_axis and not is_repeated:
+        return site
+    term, step = operand.term, None
+    if was > 1:
+        if not isinstance(name, str) or (array := site.context.constant(name)) is None:
+            return None
+        split = array.reshape(*array.shape[:axis], outer, was, inner, *array.shape[axis + 1 :])
+        is_even = (split == split.take([0], axis + 1)).all()
+        if not is_even and (step := _step(array, axis, is_own_axis and traced.has_batch(size))) is None:
+            return _cut(site, slot, axis, size)
+        term = call("Gather", term, np.arange(outer * was * inner).reshape(outer, was, inner)[:, 0].ravel(), axis=axis)
+    if is_own_axis and not is_repeated and step is None:
+        size, factors = 1, ()
+    elif step is not None:
+        term = call("Add", term, _counted(size, len(operand.dims) - axis, step))
+    elif outer == 1:
+        term = call("Tile", term, replaced([1] * len(operand.dims), axis, count))
+    else:
+        term = call("Reshape", term, replaced(operand.dims, axis, outer, inner))
+        term = call("Tile", term, replaced([1] * len(operand.dims), axis, 1, count))
+        term = call("Reshape", term, replaced(operand.dims, axis, -1))
+    return _resized(site, slot, axis, term, size, factors)
+
+
+def _resized(site: Site, slot: int, axis: int, term: Term, size: Size, factors: tuple[Size, ...]) -> Site:
+    operand = site.given[slot]
+    tensor, layout = (
+        operand.tensor.with_size(axis, size),
+        (*operand.layout[:axis], factors, *operand.layout[axis + 1 :]),
+    )
+    site = site.with_operand(slot, Operand(term, tensor, layout))
+    return site.saying(Edit.REPEATS_CONSTANT, site.traced.text(operand.dims), site.traced.text(tensor.dims))
+
+
+def _step(array: Array, axis: int, is_batch: bool) -> Array | None:
+    """What each row of indices adds to the row before it, as arange(batch) does."""
+    if not is_batch or array.dtype != np.int64:
+        return None
+    steps = np.diff(array, axis=axis)
+    first: Array = steps.take([0], axis)
+    return first if (steps == first).all() else None
+
+
+def _counted(count: Size, rank: int, step: "Array | Size") -> Term:
+    """0, 1, 2 and so on times the step, along the first of so many axes."""
+    return call("Mul", call("Reshape", call("Range", 0, count, 1), (-1, *[1] * (rank - 1))), step)
+
+
+def _cut(site: Site, slot: int, axis: int, size: Size) -> Site | None:
+    """Positions and causal masks are right for a shorter input, if that takes their first entries."""
+    traced, operand = site.traced, site.given[slot]
+    dim = next((dim for dim in traced.sides if variable(dim) == size), None)
+    if dim is None or site.op not in ("Add", "Mul", "Where", "And") or site.context.opset < 10:
+        return None
+    site = site.saying(Doubt.CUT_TABLE, traced.names[dim], traced.at(size))
+    return _resized(site, slot, axis, call("Slice", operand.term, (0,), (size,), (axis,)), size, (size,))
+
+
+def counted_rows(site: Site) -> Iterator[Site]:
+    """At batch 1 an index along the batch is 0, and nothing in the file says that it counts the rows."""
+    traced, held = site.traced, rows.batched(site)
+    batch = rows.batch_of(traced)
+    if 0 not in held or traced.at(batch) != 1 or site.op not in ("Gather", "GatherND", "ScatterND"):
+        return
+    data, indices = held[0], site.given[1]
+    if site.op == "Gather":
+        step: Array | Size = data.inner
+        is_along = data.axis == site.get("axis", 0) % len(site.data.dims) and data.outer == 1 and 1 in held
+    else:
+        step = np.asarray(np.arange(traced.at(indices.dims[-1])) == data.axis, np.int64)
+        is_along = data.is_own_axis and bool(step.any()) and not site.get("batch_dims")
+    place = held.get(1) or rows.Rows(0, 1, 1)
+    is_plain = indices.tensor.element_type == TensorProto.INT64 and indices.dims and place.is_own_axis
+    if is_along and is_plain and traced.at(indices.dims[place.axis]) == 1:
+        term = call("Add", indices.term, _counted(batch, len(indices.dims) - place.axis, step))
+        layout = rows.with_batch(rows.without_batch(indices.layout, traced), place.axis, traced)
+        counted = Operand(term, indices.tensor.with_size(place.axis, batch), layout)
+        yield site.with_operand(1, counted).saying(Edit.COUNTS_ROWS)

@@ -1,0 +1,65 @@
+"""Without --relax: what is baked into dims that the file declares dynamic."""
+
+import onnx
+import pytest
+
+from repair_models import assert_computes, export
+from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle
+
+FLATTEN = """g (float[{b}, 2, 3] x) => (float[{b}, 4] y) {{
+    [flatten] flat = Reshape(x, ${target})
+    y = MatMul(flat, $(6, 4)) }}"""
+
+
+def edits(repair):
+    return [(edit.node, *edit.facts) for edit in repair.edits]
+
+
+@pytest.mark.parametrize("target", [[1, -1], [4, 6], [-1, -1]])
+def test_a_baked_batch_takes_one_edit(mended, target):
+    repair, path = mended(export(FLATTEN.format(b="batch", target=target)))
+    assert (edits(repair), repair.doubts) == ([("flatten", str(target), "[-1, 6]")], ())
+    assert_computes(path, export(FLATTEN.format(b=3, target=[3, 6])))
+
+
+def test_two_wildcards_that_nothing_decides_are_a_doubt(mended):
+    repair, _ = mended(export("g (float[batch, 2, 3] x) => (float[n, m] y) { y = Reshape(x, $[-1, -1]) }"))
+    assert [doubt.what for doubt in repair.doubts] == [Doubt.WILDCARDS]
+
+
+def test_a_length_in_a_computed_target_leaves_the_batch_alone(mended):
+    graph = """g (float[{b}, {n}, 6] x) => (float[{b}, {n}, 2, 3] y) {{
+        first = Shape <end = 1> (x)
+        target = Concat <axis = 0> (first, $[{baked}, 2, 3])
+        [heads] y = Reshape(x, target) }}"""
+    repair, path = mended(export(graph.format(b="batch", n="length", baked=12)))
+    assert edits(repair) == [("heads", "[batch, 12, 2, 3]", "[batch, length, 2, 3]")]
+    assert_computes(path, export(graph.format(b=3, n=5, baked=5)))
+
+
+def test_a_squeeze_names_the_axes_that_it_always_drops(mended):
+    repair, path = mended(export("g (float[batch, 3, 1] x) => (float[batch, 3] y) { y = Squeeze(x) }", 12))
+    assert ([edit.what for edit in repair.edits], repair.doubts) == ([Edit.NAMES_AXES], ())
+    assert_computes(path, export("g (float[1, 3, 1] x) => (float[1, 3] y) { y = Squeeze(x, $[2]) }"))
+
+
+def test_stale_shapes_go(mended):
+    graph = "g (float[batch, 3] x) => (float[1, 3] y) <float[1, 3] inner> { inner = Abs(x)\n y = Neg(inner) }"
+    repair, path = mended(export(graph))
+    assert edits(repair) == [(None, "y", "float32[batch, 3]"), (None,)]
+    assert not onnx.load(path).graph.value_info
+
+
+@pytest.mark.parametrize(
+    "body, obstacle",
+    [
+        ("y = Abs(x)", Obstacle.NOTHING_TO_MEND),
+        ("flat = Reshape(x, $[-1])\n y = Reshape(flat, $[-1, 3])", Obstacle.NOTHING_TO_MEND),
+        ("y = Add(x, $(5, 3))", Obstacle.FOLDED_TABLE),
+        ("y = Reshape(x, $[7, 0, 0, 0])", Obstacle.NO_INPUT),
+    ],
+)
+def test_nothing_is_made_up(mended, body, obstacle):
+    with pytest.raises(NoRepairError) as refusal:
+        mended(export(f"g (float[batch, 3] x) => (float[batch, 3] y) {{ {body} }}"))
+    assert refusal.value.obstacle.what is obstacle

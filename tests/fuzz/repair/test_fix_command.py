@@ -1,0 +1,114 @@
+"""`shapefuzz fix` and `shapefuzz.fix`: what they write, what they say, and what they refuse."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import onnx
+import pytest
+
+import shapefuzz
+from harness import EXAMPLES, ROOT, save
+from in_process import FEW, command, refusal
+from repair_models import assert_computes, export
+
+STATIC = """g (float[<<b>>, 2, 300] x) => (float[<<b>>, 4] y) {
+    [flatten] flat = Reshape(x, $[<<b>>, -1])
+    [project] y = MatMul(flat, $(600, 4)) }"""
+FIX = ("fix", "model.onnx", "--relax", "x:0", *FEW)
+
+
+def static(**keywords):
+    model = export(STATIC, b=1)
+    model.metadata_props.add(key="licence", value="MIT")
+    onnx.save(model, "model.onnx", **keywords)
+
+
+def test_a_verified_repair_keeps_all_else_and_lists_its_edits():
+    static()
+    ran = command(*FIX, "--output", "new/fixed.onnx", "--report-json", "report.json")
+    report = json.loads(Path("report.json").read_text())["repair"]
+    assert (ran.status, report["status"], report["search"]["status"]) == (0, "verified", "passed")
+    assert "Reshape 'flatten': [1, -1] becomes [-1, 600]" in report["edits"]
+    assert all(line in ran.out for line in (*report["edits"], *report["verified"], "Wrote new/fixed.onnx, verified."))
+    before, after = onnx.load("model.onnx"), onnx.load("new/fixed.onnx")
+    assert [node.name for node in after.graph.node] == ["flatten", "project"]
+    assert (after.metadata_props, after.opset_import) == (before.metadata_props, before.opset_import)
+    assert (sorted(os.listdir()), os.listdir("new")) == (["model.onnx", "new", "report.json"], ["fixed.onnx"])
+
+
+def test_external_weights_are_copied_beside_the_output():
+    static(save_as_external_data=True, location="weights.bin")
+    assert shapefuzz.fix("model.onnx", "new/fixed.onnx", relax=["x:0"], max_cases=40).status == "verified"
+    Path("weights.bin").unlink()
+    assert sorted(os.listdir("new")) == ["fixed.onnx", "fixed.onnx.data"]
+    assert_computes("new/fixed.onnx", export(STATIC, b=3))
+
+
+@pytest.mark.parametrize("output", ["model.onnx", "link.onnx", "old.data", "old", "folder", "fixed.onnxtxt"])
+def test_the_model_and_its_weights_are_never_overwritten(output):
+    static(save_as_external_data=True, location="old.data")
+    os.link("model.onnx", "link.onnx")
+    Path("folder").mkdir()
+    before = {file: file.read_bytes() for file in Path().glob("*.*")}
+    assert f"--output {output} " in refusal(*FIX, "--output", output)
+    assert {file: file.read_bytes() for file in Path().glob("*.*")} == before
+
+
+def test_an_output_that_cannot_be_written_leaves_nothing():
+    static()
+    assert "cannot be written" in refusal(*FIX, "--output", "model.onnx/fixed.onnx")
+    assert os.listdir() == ["model.onnx"]
+
+
+def test_a_refusal_is_one_line_and_keeps_the_old_output():
+    save(Path("model.onnx"), export("g (float[1, 3] x) => (float[1, 3] y) { [share] y = Softmax <axis = 0> (x) }"))
+    Path("fixed.onnx").write_text("old")
+    ran = command(*FIX, "--output", "fixed.onnx")
+    (line,) = ran.err.splitlines()
+    assert (ran.status, ran.out, Path("fixed.onnx").read_text()) == (2, "", "old")
+    assert "Softmax 'share' works across the rows of [batch, 3]" in line
+
+
+def test_doubts_give_status_1_until_the_source_settles_them():
+    graph = "g (float[1, 8] x) => (float[1, 1] y) { sum = ReduceSum(x, $[1])\n [mean] y = Div(sum, $8.0) }"
+    save(Path("model.onnx"), export(graph))
+    ran = command("fix", "model.onnx", "--relax", "x:1", "--output", "fixed.onnx", *FEW)
+    assert ran.status == 1
+    assert "Div 'mean': its constant 8 is kept, but may have been computed from length" in ran.out
+    report = shapefuzz.fix(
+        "model.onnx", "fixed.onnx", relax=["x:1"], max_cases=40, compare=lambda x: x.mean(1, keepdims=True)
+    )
+    assert (report.status, report.doubts) == ("verified", ())
+
+
+def test_a_failure_that_is_left_gives_status_1():
+    graph = "g (float[1, 3] x) => (float[1, 3] y) { size = Abs(x)\n [divide] y = Div(x, size) }"
+    save(Path("model.onnx"), export(graph))
+    ran = command(*FIX, "--output", "fixed.onnx")
+    assert (ran.status, "Div 'divide'" in ran.out, Path("fixed.onnx").exists()) == (1, True, True)
+
+
+def test_a_contract_that_accepted_the_pin_does_not_hide_the_new_sizes():
+    save(Path("model.onnx"), export(STATIC.replace("float[<<b>>", "float[batch"), b=1))
+    Path("shapefuzz.toml").write_text('[dims]\nbatch = "1"\n')
+    report = shapefuzz.fix("model.onnx", "fixed.onnx", max_cases=40)
+    assert report.status == "verified"
+    assert report.search.dims["batch"].passed[0][1] > 1
+
+
+def test_the_manual_runs_as_it_is_written():
+    shutil.copytree(EXAMPLES, "examples")
+    page = (ROOT / "docs" / "fixing.md").read_text(encoding="utf-8")
+    (lines,), (program,) = (re.findall(rf"^```{kind}\n(.*?)^```", page, re.S | re.M) for kind in ("sh", "python"))
+    assert [command(*line.split()[1:], *FEW).status for line in lines.splitlines()] == [0, 0]
+    exec(program, {})
+    graph = "g (float[1, 1, <<h>>, <<w>>] image) => (float[1, 1, <<h>>, 1] y) { sum = ReduceSum(image, $[3])\n {} }"
+    graph = graph.replace("{}", "y = Div(sum, $<<float(w)>>)")
+    save(Path("at_224.onnx"), export(graph, h=224, w=224))
+    save(Path("at_320x416.onnx"), export(graph, h=320, w=416))
+    Path("source.py").write_text("def model(image):\n    return image.mean(3, keepdims=True)\n")
+    compared = re.findall(r"^shapefuzz (fix at_224.*)", page, re.M)
+    assert [command(*line.split(), *FEW).status for line in compared] == [0, 0]

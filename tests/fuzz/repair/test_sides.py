@@ -1,0 +1,118 @@
+"""Any other axis is mended with doubts, which only a reference settles."""
+
+import numpy as np
+import pytest
+
+from harness import save
+from repair_models import assert_computes, export
+from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Proof
+from shapefuzz.core.targets import Target
+
+SIDES = ("x:2", "x:3")
+
+
+def picture(body):
+    return f"""g (float[1, 2, <<h>>, <<w>>] x) => (y) {{
+        half = Conv <strides = [2, 2]> (x, $(2, 2, 1, 1))
+        {body} }}""".replace("H", "((h + 1) // 2)").replace("W", "((w + 1) // 2)")
+
+
+def at(body, h, w, opset=18):
+    model = export(picture(body), opset, h=h, w=w)
+    model.graph.output[0].type.tensor_type.elem_type = 1
+    return model
+
+
+LIKELY = {
+    "flattened and folded back": "flat = Reshape(half, $[1, 2, <<H * W>>])\n y = Reshape(flat, $[1, 2, <<H>>, <<W>>])",
+    "windows": """cut = Reshape(x, $[2, <<h // 4>>, 4, <<w // 4>>, 4])
+        turned = Transpose <perm = [1, 3, 0, 2, 4]> (cut)
+        y = Reshape(turned, $[<<h * w // 16>>, 2, 16])""",
+    "resized to its peer": 'large = Resize(half, "", "", $[1, 2, <<h>>, <<w>>])\n y = Add(x, large)',
+    "a pooled branch": """mean = GlobalAveragePool(half)
+        large = Resize(mean, "", "", $[1, 2, <<H>>, <<W>>])
+        y = Concat <axis = 1> (half, large)""",
+    "a tiled branch": """mean = GlobalAveragePool(half)
+        large = Tile(mean, $[1, 1, <<H>>, <<W>>])
+        y = Concat <axis = 1> (half, large)""",
+    "parted as it was joined": """rows = ReduceMean <keepdims = 0> (half, $[3])
+        columns = ReduceMean <keepdims = 0> (half, $[2])
+        both = Concat <axis = 2> (rows, columns)
+        first, second = Split <axis = 2> (both, $[<<H>>, <<W>>])
+        again = Slice(both, $[<<H>>], $[<<H + W>>], $[2])
+        y = Add(second, again)""",
+    "a constant of one value": "ones = ConstantOfShape($[1, 1, <<H>>, <<W>>])\n y = Concat <axis = 1> (half, ones)",
+}
+TRAPS = {
+    "divided by the width": "sum = ReduceSum(half, $[3])\n y = Div(sum, $<<float(W)>>)",
+    "times one by the height": "sum = ReduceSum(half, $[2])\n y = Mul(sum, $<<1 / H>>)",
+    "the last column": "y = Gather <axis = 3> (half, $<<W - 1>>)",
+    "the left half": "y = Slice(x, $[0], $[<<w // 2>>], $[3])",
+    "a pool as large as the map": "y = AveragePool <kernel_shape = [<<H>>, <<W>>]> (half)",
+    "a pool that only happens to be": "y = AveragePool <kernel_shape = [8, 8]> (half)",
+    "a fixed size": 'y = Resize(half, "", "", $[1, 2, 16, 16])',
+}
+
+
+def second_export(folder, model):
+    return Target("onnx", file=save(folder / "second.onnx", model))
+
+
+@pytest.mark.parametrize("name", LIKELY)
+def test_the_likeliest_reading_is_taken_and_is_still_a_doubt(mended, name):
+    repair, path = mended(at(LIKELY[name], 16, 16), *SIDES)
+    assert [doubt.facts for doubt in repair.doubts if doubt.what is Doubt.UNCONFIRMED] == [
+        ("height", 16),
+        ("width", 16),
+    ]
+    assert_computes(path, at(LIKELY[name], *((24, 8) if name == "windows" else (21, 10))))
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_a_second_export_picks_the_reading(mended, tmp_path, name):
+    alone, _ = mended(at(TRAPS[name], 16, 16), *SIDES)
+    assert any(doubt.node for doubt in alone.doubts)
+    reference = second_export(tmp_path, at(TRAPS[name], 24, 40))
+    repair, path = mended(at(TRAPS[name], 16, 16), *SIDES, compare=reference)
+    assert (repair.doubts, repair.proofs[0].what) == ((), Proof.LIKE_REFERENCE)
+    assert_computes(path, at(TRAPS[name], 34, 18))
+
+
+@pytest.mark.parametrize("h, w, doubt", [(24, 24, Doubt.GUESSED), (16, 24, Doubt.UNCONFIRMED)])
+def test_a_second_export_settles_only_what_it_can_tell(mended, tmp_path, h, w, doubt):
+    body = TRAPS["divided by the width"]
+    repair, _ = mended(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, h, w)))
+    assert [remark.what for remark in repair.doubts] == [doubt]
+
+
+def test_a_reference_that_no_reading_matches_is_a_refusal(mended, tmp_path):
+    body = "y = Mul(half, $<<W ** 0.5>>)"
+    with pytest.raises(NoRepairError) as refusal:
+        mended(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, 24, 40)))
+    assert refusal.value.obstacle.what is Obstacle.UNLIKE_REFERENCE
+
+
+def test_a_folded_grid_is_refused(mended):
+    with pytest.raises(NoRepairError) as refusal:
+        mended(at("y = Add(half, $(8, 8))", 16, 16), *SIDES)
+    assert (refusal.value.obstacle.what, refusal.value.obstacle.facts[1]) == (Obstacle.FOLDED_TABLE, "[8, 8]")
+
+
+def test_folded_positions_serve_shorter_inputs(mended):
+    graph = "g (float[1, <<n>>, 2] x) => (float[1, <<n>>, 2] y) { y = Add(x, positions) }"
+
+    def positions(n):
+        return {"positions": np.arange(2 * n, dtype=np.float32).reshape(n, 2)}
+
+    repair, path = mended(export(graph, tensors=positions, n=12), "x:1")
+    assert Doubt.CUT_TABLE in {doubt.what for doubt in repair.doubts}
+    assert_computes(path, export(graph, tensors=positions, n=5))
+
+
+def test_a_first_axis_that_a_recurrent_layer_steps_along_is_a_length(mended):
+    graph = """g (float[<<n>>, 1, 3] x) => (float[<<n>>, 2] y) {
+        all = GRU <hidden_size = 2> (x, $(1, 6, 3), $(1, 6, 2))
+        y = Reshape(all, $[<<n>>, 2]) }"""
+    repair, path = mended(export(graph, n=5), "x:0")
+    assert [doubt.facts for doubt in repair.doubts] == [("length", 5)]
+    assert_computes(path, export(graph, n=8))
