@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks.check import StatedTolerance
+from shapefuzz.core.repairs import Suggestion
 from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.variant import Variant
 
@@ -19,3 +20,5 @@ class Evidence:
     roomy: Feed | None = None
     # Every multiple of some size passes, so that size is meant and was not baked in.
     is_periodic: bool = False
+    # A verified repair under which the failing feed passes.
+    suggestion: Suggestion | None = None
