@@ -6,18 +6,16 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
-from hypothesis_onnx.analysis import Analysis, Reason, analyse
+from hypothesis_onnx.analysis import Analysis, Reason
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes.conditions import TRUE
-from hypothesis_onnx.shapes.sizes import Size, variable
 from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.checks.check import StatedTolerance
@@ -33,7 +31,7 @@ from shapefuzz.repair.traced import PRIMES, Traced, is_pinned, passing_sizes
 from shapefuzz.repair.verifying import Verifier
 from shapefuzz.repair.walk import ConflictError, Plan, Subject
 from shapefuzz.repair.wildcards import with_one_wildcard
-from shapefuzz.search.probe import probe
+from shapefuzz.search.probe import probe, read_proof
 
 _PROBE_SECONDS = 60
 # A dim counts as pinned if no size far from the working one passes, up to this one at least.
@@ -55,16 +53,18 @@ def mend(variant: Variant, settings: Settings, overrides: Overrides) -> Mended:
     if reference := variant.executor.reference:
         reference.require_fit(variant.graph)
     variant, remarks = with_one_wildcard(variant)
-    probed = probe(variant, overrides, settings.memory, Budget.of(_PROBE_SECONDS))
+    probed = probe(variant, read_proof(variant, overrides), overrides, settings.memory, Budget.of(_PROBE_SECONDS))
     if not probed.bases:
         raise NoRepairError(Remark(Obstacle.NO_INPUT))
-    return Mender(variant, probed.space, probed.bases[0], StatedTolerance(settings.atol, settings.rtol), remarks).mend()
+    proof, stated = probed.proof, StatedTolerance(settings.atol, settings.rtol)
+    return Mender(variant, proof.space, proof.analysis, probed.bases[0], stated, remarks).mend()
 
 
 @dataclass
 class Mender:
     original: Variant
     space: Space
+    analysis: Analysis
     # The original runs on it.
     base: Recipe
     stated: StatedTolerance
@@ -117,18 +117,9 @@ class Mender:
         return min(plans, key=cost)
 
     @cached_property
-    def _sizes(self) -> dict[Axis, Size]:
-        formulas: dict[Axis, Any] = {axis: self.space.formula(label) for axis, label in self.space.labels.items()}
-        return {axis: variable(size) if isinstance(size, str) else size for axis, size in formulas.items()}
-
-    @cached_property
-    def _analysis(self) -> Analysis:
-        return analyse(self.original.graph, self.space.inputs, self._sizes)
-
-    @cached_property
     def _subject(self) -> Subject:
-        tensors = self._analysis.paths[0].tensors
-        inputs = {port.name: _unfilled(tensors[port.name]) for port in self.space.inputs}
+        tensors = self.analysis.paths[0].tensors
+        inputs = {port.name: _unfilled(tensors[port.name]).mapped(self.space.free) for port in self.space.inputs}
         return Subject(self.original.graph, inputs, functools.cache(self._constant))
 
     def _constant(self, name: str) -> Array | None:
@@ -144,9 +135,12 @@ class Mender:
     @cached_property
     def _passing(self) -> dict[str, Array]:
         """The sizes of each dim that the graph takes, beside those of an input that runs."""
-        formula, point = self._analysis.formula, {**self.base.sizes, **self.original.working.relaxed}
+        formula, point = (
+            self.space.free_condition(self.analysis.formula),
+            {**self.base.sizes, **self.original.working.relaxed},
+        )
         # An optimiser can hide a guard, so an input that runs need not fit the formula.
-        found = solve(formula, point, dict.fromkeys(self._analysis.flags, 0))
+        found = solve(formula, point, dict.fromkeys(self.analysis.flags, 0))
         formula, point = (TRUE, point) if found is None else (formula, point | found)
         return {dim: passing_sizes(formula, dim, point, self._most(dim)) for dim in self.space.dims}
 
@@ -211,7 +205,7 @@ class Mender:
         sources = {label: axis for axis, label in list(self.space.labels.items())[::-1]}
         model = editing.edited(original.graph, plan, sources)
         remarks = [*self.earlier, *plan.remarks, *signature.declare(model, plan)]
-        is_stale = any(spot.reason is Reason.STALE_SHAPE for spot in self._analysis.blind_spots)
+        is_stale = any(spot.reason is Reason.STALE_SHAPE for spot in self.analysis.blind_spots)
         if not is_stale and not any(isinstance(remark.what, Edit) for remark in remarks):
             raise NoRepairError(obstacles[0] if obstacles else Remark(Obstacle.NOTHING_TO_MEND))
         remarks += [Remark(Edit.DROPS_STORED_SHAPES)] * bool(original.model.graph.value_info or is_stale)
