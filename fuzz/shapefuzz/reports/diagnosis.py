@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Oddity, shapes_of
 from hypothesis_onnx.shapes.conditions import at_most
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.sizes import Variable, variable
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.faults import NeedsOddInput, Why
 from shapefuzz.core.results import Diagnosis
@@ -110,9 +110,9 @@ def _headline(fault: Fault) -> str:
 
 def _works(pattern: Pattern) -> str | None:
     """Only where the rule leaves a reader to work them out."""
-    spans = pattern.accept.dims.values() if pattern.accept else ()
-    is_plain = all(span.step == 1 for sizes in spans for span in sizes.spans)
-    if not pattern.works or not pattern.works[0] or (is_plain and not (pattern.accept and pattern.accept.where)):
+    parts = pattern.rule.condition.comparisons if pattern.rule else ()
+    is_plain = all(isinstance(atom, Variable) for part in parts for atom in part.size.atoms)
+    if is_plain or not pattern.works or not pattern.works[0]:
         return None
     names = " x ".join(map(shortened, pattern.works[0]))
     return f"{names} = " + ", ".join(" x ".join(map(str, sizes.values())) for sizes in pattern.works)

@@ -162,12 +162,12 @@ def _set_text(members: SizeSet) -> str:
         return _spans_text(members)
     period, residues = members.period, members.residues
     below = [-residue % period for residue in residues]
-    if residues == (0,):
+    if period == 2:
+        words = "odd" if residues[0] else "even"
+    elif residues == (0,):
         words = f"a multiple of {period}"
     elif sorted(below) == list(range(len(below))):
-        words = f"a multiple of {period} or {'up to ' * (len(below) > 2)}{len(below) - 1} less"
-    elif period == 2:
-        words = "odd"
+        words = f"a multiple of {period}, or {'up to ' * (len(below) > 2)}{len(below) - 1} less than one"
     elif len(residues) == period - 1 and 0 not in residues:
         words = f"no multiple of {period}"
     elif len(residues) <= _MOST_LISTED:
@@ -175,6 +175,6 @@ def _set_text(members: SizeSet) -> str:
     else:
         words = f"a size whose remainder by {period} is one of {', '.join(map(str, residues[:_MOST_LISTED]))}, ..."
     is_late = any(size % period in residues for size in range(max(1, members.start - period), members.start))
-    words += f", from {members.start}" * is_late + f"{'' if is_late else ','} up to {members.end}" * bool(members.end)
+    words += f", and at least {members.start}" * is_late + f", up to {members.end}" * bool(members.end)
     early = [str(low) if low == high else f"{low}..{high}" for low, high in members.ranges[:_MOST_LISTED]]
     return words + (f", or else {', '.join(early)}" if early else "")

@@ -27,19 +27,18 @@ _GROWTH, _CHEAP_SECONDS = 8, 0.03
 _RESEEDINGS = 2
 
 
-def follows_values(search: Search, pair: Pair, budget: Budget) -> bool:
-    """Whether it shows at sizes that are clear of it under the plain values, or under another seed."""
+def witness_of_values(search: Search, pair: Pair, budget: Budget) -> Recipe | None:
+    """An input that shows the fault at sizes which are clear of it under the plain values, or under another seed."""
     identity, kind, space = pair.symptom.identity, pair.symptom.kind, search.space
     if (base := search.log.base_for(pair.failing)) is None:
-        return False
+        return None
     for recipe, step in itertools.product(filter(None, (pair.failing, pair.passing)), range(1, _RESEEDINGS + 1)):
         search.ask(recipe.reseeded(recipe.seed + step), kind, budget)
+    results = search.log.results.items()
+    clear = {tuple(r.sizes.items()) for r, result in results if r.patterns == base.patterns and result.clears(kind)}
     showing = [r for r in search.log.showing(identity) if not space.oddity(r) and space.branch(r) == space.branch(base)]
-    places = {tuple(recipe.sizes.items()) for recipe in showing}
-    return any(
-        recipe.patterns == base.patterns and result.clears(kind) and tuple(recipe.sizes.items()) in places
-        for recipe, result in search.log.results.items()
-    )
+    witnesses = [recipe for recipe in showing if tuple(recipe.sizes.items()) in clear]
+    return min(witnesses, key=lambda r: (r.sizes != base.sizes, len(r.patterns_unlike(base)) != 1), default=None)
 
 
 def observe(search: Search, pair: Pair, budget: Budget) -> Condition | None:
@@ -113,16 +112,20 @@ class _Observer:
                 yield relation & rest
                 yield relation & rest & at_least(variable(first), 2)
                 yield relation & rest & at_least(variable(first), 2) & at_least(variable(second), 2)
+        if len(sides := self._space.sides) == 2 and (square := self._line(pair.failing, *sides)) is not None:
+            yield ~equal(*map(variable, sides)) | square
 
-    def _line(self, start: Recipe, label: str) -> Condition | None:
-        """Where it shows as one dim moves."""
+    def _line(self, start: Recipe, label: str, *along: str) -> Condition | None:
+        """Where it shows as one dim moves, with any others that stay equal to it."""
         verdicts: dict[int, bool] = {}
         tried: set[int] = set()
 
         def run(sizes: Iterable[int]) -> bool:
             fresh = set(map(self._space.dims[label].sizes.nearest, sizes)) - tried
             tried.update(fresh)
-            answers = {size: self._shows(start.resized({label: size})) for size in sorted(fresh)}
+            moved = {size: start.resized(dict.fromkeys((label, *along), size)) for size in sorted(fresh)}
+            # Outside the formula a rule may say what it likes, and a period is easiest to see if it fails there.
+            answers = {n: bool(along and self._search.proof.broken_by(r)) or self._shows(r) for n, r in moved.items()}
             verdicts.update({size: shows for size, shows in answers.items() if shows is not None})
             return bool(fresh)
 

@@ -1,6 +1,7 @@
 """When does a fault show? The graph says so where it can, and otherwise running does."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from shapefuzz.search import deciding
 from shapefuzz.search.searching import Search
 from shapefuzz.search.specs import Stated, stated
 from shapefuzz.triage.grouping import Group
-from shapefuzz.triage.observing import follows_values, observe
+from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.shrinking import Pair
 
 _MOST_EXAMPLES = 3
@@ -54,7 +55,8 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
     by_values = bool(pair.inputs and not pair.dims)
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
-        by_values = by_values or follows_values(search, pair, budget)
+        if witness := None if by_values else witness_of_values(search, pair, budget):
+            by_values, pair = True, dataclasses.replace(pair, failing=witness)
         when = observe(search, pair, budget) if space.dims else None
         if when is not None and when not in (TRUE, FALSE) and (setting := _setting(search, pair, budget)) is not None:
             rule = Rule(tuple(limits_of(simplify(~when, proof.runs, proof.least), setting)), "observed")
