@@ -4,9 +4,12 @@ from shapefuzz.checks import (
     batch_mixing,
     empty_output,
     interface,
+    nondeterministic,
     nonfinite,
     optimizer_mismatch,
     output_shape,
+    padding_sensitive,
+    step_mismatch,
     target_mismatch,
 )
 from shapefuzz.core.verdicts import RAISED_KINDS
@@ -15,7 +18,10 @@ _MODULES = (
     output_shape,
     nonfinite,
     empty_output,
+    nondeterministic,
     batch_mixing,
+    padding_sensitive,
+    step_mismatch,
     optimizer_mismatch,
     interface,
     target_mismatch,

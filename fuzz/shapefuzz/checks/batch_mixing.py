@@ -6,25 +6,26 @@ real neighbours. The shape stays the same, so the same kernels run and round ali
 
 import dataclasses
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 
-from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.inputs.space import Feed, Space
+from hypothesis_onnx.model.graph import Graph, attribute, reads
 from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks import numbers
 from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.tracing import Trace, Tracer, walk_back
 from shapefuzz.model.variant import Variant
+from shapefuzz.runtime.outcome import Outcome
 
 _REPRO = '''\
 {% include "checks/difference.py.j2" %}
-def rows_of(value, rows, axis):
-    return [rows_of(item, rows, axis) for item in value] if isinstance(value, list) else value.take(rows, axis)
+{{ "batch_mixing.with_rows batch_mixing.with_a_quiet_row" | source }}
 
 
 def fault():
@@ -32,18 +33,23 @@ def fault():
     output, output_axis = {{ symptom.output | literal }}, {{ symptom.axis | int }}
     input_axes = {{ symptom.inputs | literal }}
     feed, run = read_feed(), load()
+{% if symptom.quiet %}
+    feed = with_a_quiet_row(feed, input_axes, {{ symptom.quiet | literal }})
+{% endif %}
     result = run(feed)[output]
     input_axes = {name: axis for name, axis in input_axes.items() if feed[name] is not None}
     firsts = {name: feed[name][0] if isinstance(feed[name], list) else feed[name] for name in input_axes}
     size = max(np.shape(firsts[name])[axis] for name, axis in input_axes.items())
     for row in range(size if size > 1 else 0):
-        copies = {name: rows_of(feed[name], [row] * size, axis) for name, axis in input_axes.items()}
-        if how := difference(result.take([row] * size, output_axis), run({**feed, **copies})[output]):
-            return f"with other neighbours, row {row} of {output} has {how}"
+        copies = run(with_rows(feed, input_axes, [row] * size))[output]
+        if how := difference(result.take([row] * size, output_axis), copies):
+            return f"in a batch of copies of row {row}, {output} has {how}"
 '''
 _FLOAT32_TOLERANCE = (1e-5, 1e-4)
 # Rows get into each other's places through these, though their values only meet later.
 _LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
+# Where two lists meet in these, each item meets every item of the other. Elsewhere one may pick from the other.
+_PAIRING_OPS = {"MatMul", "Gemm", "FusedMatMul", "Einsum", "CDist", "Add", "Sub", "Mul", "Div", "Expand", "Tile"}
 
 
 class Quantised(Caveat):
@@ -60,8 +66,35 @@ class Mixed(Symptom):
     row: int
     gap: float
     tolerance: numbers.Tolerance
+    # The inputs whose first row was made quiet to bring it out.
+    quiet: Mapping[str, str]
+    summary: str = "samples in a batch affect each other"
 
-    TEMPLATE = "row {row} of output {output!r} moves by {gap:.2g} when its neighbours or its place change"
+    TEMPLATE = "row {row} of output {output!r} moves by {gap:.2g} when its neighbours change"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Misplaced(Mixed):
+    # The first place at which the sample gets another result than it does in the first row.
+    place: int
+    summary: str = "a sample's result depends on its place in the batch"
+
+    TEMPLATE = "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    # The inputs in which a row may be "silent" or "short".
+    quiet: dict[str, str]
+    # The inputs that say where each sample's items lie in another list.
+    cutters: list[str]
+
+    @classmethod
+    def of(cls, graph: Graph, space: Space) -> "Rows":
+        roles = {name: role for name, role in space.roles.items() if not role.trusted}
+        silent = {name: "silent" for name, role in roles.items() if role.kind == "real"}
+        short = {name: "short" for name, role in roles.items() if role.kind == "mask"}
+        return cls(silent | short, [name for name, role in space.roles.items() if role.kind in ("parts", "offsets")])
 
 
 def rules_out(variant: Variant) -> NotChecked | None:
@@ -70,12 +103,12 @@ def rules_out(variant: Variant) -> NotChecked | None:
     if all(port.name in variant.random_values for port in variant.outputs):
         return NotChecked("every output depends on a random operator")
     if all(port.name in _unjudged(variant) for port in variant.outputs):
-        return NotChecked("every output depends on a second list of items as well")
+        return NotChecked("every output depends on a second list, whose items may belong to the samples")
     return None
 
 
 def _unjudged(variant: Variant) -> set[str]:
-    """Beside random values, those that meet another list, as images meet texts or offsets meet ids."""
+    """Beside random values, those for which a sample picks from another list, as offsets pick from ids."""
     shared = {name for port in variant.inputs if port.name in variant.batch_axes for _, name in port.dynamic_axes()}
     lists = [
         port.name
@@ -83,17 +116,52 @@ def _unjudged(variant: Variant) -> set[str]:
         if port.name not in variant.batch_axes
         if any(axis.position == 0 and (name is None or name not in shared) for axis, name in port.dynamic_axes())
     ]
-    return variant.random_values | variant.graph.descendants(lists) if lists else variant.random_values
+    if not lists:
+        return variant.random_values
+    graph = variant.graph
+    theirs, ours = graph.descendants(lists), graph.descendants(variant.batch_axes)
+    picks = [
+        name
+        for node in graph.nodes.values()
+        if node.op_type not in _PAIRING_OPS and any(name in theirs and name not in ours for name in reads(node))
+        if not ours.isdisjoint(reads(node))
+        for name in node.output
+    ]
+    cutters = [name for name in variant.reading(Rows).cutters if name in variant.batch_axes]
+    return variant.random_values | graph.descendants([*picks, *cutters])
 
 
-def _rows(variant: Variant, feed: Feed, rows: Sequence[int]) -> Feed:
+def with_rows(feed: Feed, axes: Mapping[str, int], rows: Sequence[int]) -> Feed:
     def take(value: object, axis: int) -> object:
         if isinstance(value, list):
             return [take(item, axis) for item in value]
         return value.take(rows, axis) if isinstance(value, np.ndarray) else value
 
-    axes = variant.batch_axes
     return {name: take(value, axes[name]) if name in axes else value for name, value in feed.items()}
+
+
+def with_a_quiet_row(feed: Feed, axes: Mapping[str, int], quiet: Mapping[str, str]) -> Feed:
+    """A floor that follows the loudest row shows only in a silent one, and a shared mask only beside a short one."""
+    made = feed | {name: feed[name].copy() for name in quiet}
+    for name, manner in quiet.items():
+        row = np.moveaxis(made[name], axes[name], 0)[0]
+        row[..., (row.shape[-1] + 1) // 2 if manner == "short" else 0 :] = 0
+    return made
+
+
+def _rows(variant: Variant, feed: Feed, rows: Sequence[int]) -> Feed:
+    return with_rows(feed, variant.batch_axes, rows)
+
+
+def _quiet(variant: Variant, feed: Feed) -> dict[str, str]:
+    """An input that a reduction made of an inner value may be silent too."""
+    manners, own = variant.reading(Rows).quiet, {value.name for value in variant.working.graph.model.graph.input}
+    arrays = {name: feed[name] for name in variant.batch_axes if isinstance(feed.get(name), np.ndarray)}
+    return {
+        name: manners.get(name, "silent")
+        for name, array in arrays.items()
+        if array.ndim > 1 and (name in manners or (name not in own and array.dtype.kind == "f"))
+    }
 
 
 def _batch_size(variant: Variant, feed: Feed) -> int:
@@ -107,30 +175,46 @@ def detect(run: Run) -> Seen:
     variant, feed, outcome, _ = run
     if (size := _batch_size(variant, feed)) < 2:
         return  # a lone sample has no neighbour
-    limit, unjudged = numbers.tolerance(run, *_FLOAT32_TOLERANCE), _unjudged(variant)
-    for row in (0, size - 1):
-        copies = variant.run(_rows(variant, feed, [row] * size), data=True).outputs
-        for name, value in outcome.outputs.items():
-            other = copies.get(name)
-            # Another shape means that rows are padded to the longest, which shifts their values too.
-            if other is None or other.shape != value.shape or name in unjudged:
-                continue
-            if size not in (value.shape or ()) or not (numbers.is_array(value) and numbers.is_array(other)):
-                continue
-            expected = {
-                axis: value.data.take([row] * size, axis)
-                for axis, length in enumerate(value.shape or ())
-                if length == size
-            }
-            differing = [axis for axis, rows in expected.items() if limit.exceeded(rows, other.data)]
-            if not differing or (axis := _batch_axis(variant, feed, name, size, list(expected))) not in differing:
-                continue
-            assert axis is not None
-            moved = numbers.gap(expected[axis], other.data)
-            if not numbers.is_noise(variant, feed, name, value, moved):
-                yield Mixed(
-                    output=name, inputs=dict(variant.batch_axes), axis=axis, row=row, gap=moved, tolerance=limit
-                )
+    if not numbers.has_values(outcome):
+        yield numbers.TOO_LARGE
+        return
+    last = variant.run(_rows(variant, feed, [size - 1] * size), data=True)
+    yield from _differences(run, last, size - 1, {})
+    if quiet := _quiet(variant, feed):
+        feed = with_a_quiet_row(feed, variant.batch_axes, quiet)
+        run = run._replace(feed=feed, outcome=variant.run(feed, data=True))
+        yield from _differences(run, last, size - 1, quiet)
+    first = variant.run(_rows(variant, feed, [0] * size), data=True)
+    yield from _differences(run, first, 0, quiet)
+    if not (last.ok or first.ok):
+        yield NotChecked("the model refuses a batch of copies")
+
+
+def _differences(run: Run, copies: Outcome, row: int, quiet: Mapping[str, str]) -> Iterator[Mixed]:
+    variant, feed, outcome, _ = run
+    size, limit = _batch_size(variant, feed), numbers.tolerance(run, *_FLOAT32_TOLERANCE)
+    for name, value in outcome.outputs.items():
+        other = copies.outputs.get(name)
+        # Another shape means that rows are padded to the longest, which shifts their values too.
+        if other is None or other.shape != value.shape or not (numbers.is_array(value) and numbers.is_array(other)):
+            continue
+        axes = [axis for axis, length in enumerate(value.shape or ()) if length == size]
+        differing = [axis for axis in axes if limit.exceeded(value.data.take([row] * size, axis), other.data)]
+        if not differing or name in _unjudged(variant):
+            continue
+        if (axis := _batch_axis(variant, feed, name, size, axes)) is None or axis not in differing:
+            continue
+        moved = numbers.gap(value.data.take([row] * size, axis), other.data)
+        if numbers.is_noise(variant, feed, name, value, moved):
+            continue
+        facts: dict[str, Any] = {"output": name, "inputs": dict(variant.batch_axes), "axis": axis, "row": row}
+        facts |= {"tolerance": limit, "quiet": quiet}
+        own, rows = value.data.take([row], axis), np.split(other.data, size, axis)
+        place = next((place for place in range(size) if limit.exceeded(rows[0], rows[place])), None)
+        if place is None or limit.exceeded(own, rows[row]):
+            yield Mixed(gap=numbers.gap(own, rows[row]) or moved, **facts)
+        else:
+            yield Misplaced(gap=numbers.gap(rows[0], rows[place]), place=place, **facts)
 
 
 def _batch_axis(variant: Variant, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
@@ -160,7 +244,7 @@ def _depends_on_values(variant: Variant, output: str) -> bool:
 
 def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
     size, row = _batch_size(variant, feed), symptom.row
-    limit = symptom.tolerance
+    limit, feed = symptom.tolerance, with_a_quiet_row(feed, variant.batch_axes, symptom.quiet)
     other = (row + 1) % size
     orders = [
         range(size),
@@ -173,7 +257,10 @@ def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
     traces = [tracer(rows, data=True) or tracer(rows, data=True, optimise=True) or {} for rows in feeds]
     node = None
     if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
-        node = walk_back(variant, symptom.output, lambda name: _is_mixed(name, traces, limit))
+        # A part of the batch, such as its first two rows, is wrong only once it is passed off as all of it.
+        larger = tracer(_rows(variant, feed, [*range(size), 0])) if isinstance(symptom, Misplaced) else None
+        parts = {name for name, value in (larger or {}).items() if value.shape == traces[0].get(name, value).shape}
+        node = walk_back(variant, symptom.output, lambda name: name not in parts and _is_mixed(name, traces, limit))
     if node is None:
         quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops)
         return dataclasses.replace(symptom, caveat=Quantised() if quantised else None)
@@ -181,7 +268,7 @@ def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
         return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=Quantised())
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
-    origin = _layout_origin(variant, node, traces[0], traces[1])
+    origin = None if isinstance(symptom, Misplaced) else _layout_origin(variant, node, traces[0], traces[1])
     if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places
         return dataclasses.replace(symptom, node=node.name if node.op_type in _LAYOUT_OPS else origin)
     return dataclasses.replace(symptom, node=node.name, origin=origin)
@@ -196,8 +283,8 @@ def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
         return values[0].shape != values[3].shape
     real, alone, replaced, turned = (value.data.astype(np.float64) for value in values)
     with np.errstate(invalid="ignore"):
-        finite = np.abs(real[np.isfinite(real)])
-        bound = limit.absolute + limit.relative * finite.max(initial=0) if values[0].is_float else 0
+        sizes = np.abs(real[np.isfinite(real) & (real > -numbers.LEAST_MASK)])
+        bound = limit.absolute + limit.relative * sizes.max(initial=0) if values[0].is_float else 0
         follows_both = (np.abs(real - alone) > bound) & (np.abs(real - replaced) > bound)
         return bool(follows_both.any() or (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any())
 
@@ -232,5 +319,5 @@ def _layout_origin(variant: Variant, node: onnx.NodeProto, trace: Trace, alone: 
     return None
 
 
-_WORDING = Wording("samples in a batch affect each other", "mixes rows")
+_WORDING = Wording("{summary}", "is the first to follow the batch")
 CHECK = Check(Mixed.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)

@@ -1,7 +1,7 @@
 """What a check is. Each file beside this one defines a `CHECK`, and `__init__.py` lists them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from hypothesis_onnx.inputs.space import Feed
@@ -37,6 +37,19 @@ class Wording(NamedTuple):
     culprit: str = "the model's: its signature promises more than its graph can do"
 
 
+class DoesNotApply(NotChecked):
+    """The model lacks what the check is about, so no report needs to mention it."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    """What a reduced model must keep, beside the path to the node."""
+
+    inputs: tuple[str, ...] = ()
+    # The output that must stay as long as each of these inputs does.
+    carried: Mapping[str, str] = field(default_factory=dict)
+
+
 Seen = Iterator[Symptom | NotChecked]
 
 
@@ -58,3 +71,10 @@ class Check:
     compares: bool = False
     # It is asked only under --compare.
     needs_reference: bool = False
+    # Its symptoms lie in the values, so they are believed only of a model that gives the same values again.
+    reads_values: bool = False
+    # Finding the node loads many models, so a node that similar cases led to is tried first.
+    is_slow_to_locate: bool = False
+    # For a check that makes feeds of other shapes from the one that it is given. These may take other branches, so
+    # `locate` gets the model with its If nodes, and a reduction keeps the inputs and all that follows from them.
+    ports: Callable[[Any], Ports] | None = None

@@ -2,20 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
-from hypothesis_onnx.inputs.space import Feed, shapes_of
-from shapefuzz.checks import CHECKS, COMPARING_KINDS, output_shape, raised
-from shapefuzz.checks.check import Check, Run, StatedTolerance
-from shapefuzz.core.verdicts import Fail, NotChecked, Pass, Raised, Symptom, Verdict
+from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.checks import CHECKS, COMPARING_KINDS, nondeterministic, output_shape, raised
+from shapefuzz.checks.check import Check, DoesNotApply, Run, Seen, StatedTolerance
+from shapefuzz.core.verdicts import Fail, Identity, NotChecked, Pass, Raised, Symptom, Verdict
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import unfold
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 
-# Finding a node can take many runs. Once so many shapes have led to one node, similar cases are taken to do so too.
-_AGREEING_SHAPES = 3
+_SHIFTING = NotChecked("one input gives different results")
+_UNSTEADY = nondeterministic.CHECK
 Verdicts = Mapping[str, Verdict]
 
 
@@ -32,16 +32,28 @@ class Examiner:
             for kind, check in CHECKS.items()
             if kind in kinds and (variant.executor.other or not check.needs_reference)
         }
-        self._places: dict[Hashable, dict[Hashable, Symptom | None]] = {}
+        self._reasons: dict[str, NotChecked | None] = {}
+        self._places: dict[tuple[Hashable, ...], list[Symptom | None]] = {}
+        # The failures that were seen where the model gives the same values again.
+        self._believed: set[Identity] = set()
 
     @cached_property
+    def _refusals(self) -> dict[str, NotChecked]:
+        return {kind: why for kind in self._wanted if (why := self._refusal(kind))}
+
+    def _refusal(self, kind: str) -> NotChecked | None:
+        if kind not in self._reasons:
+            self._reasons[kind] = CHECKS[kind].rules_out(self.variant)
+        return self._reasons[kind]
+
+    @property
     def ruled_out(self) -> dict[str, NotChecked]:
-        """The checks that were wanted, and say nothing about this model."""
-        return {kind: why for kind, check in self._wanted.items() if (why := check.rules_out(self.variant))}
+        """The checks that were wanted and have something to ask of this model, but cannot."""
+        return {kind: why for kind, why in self._refusals.items() if not isinstance(why, DoesNotApply)}
 
-    @cached_property
+    @property
     def kinds(self) -> frozenset[str]:
-        return frozenset(self._wanted.keys() - self.ruled_out.keys())
+        return frozenset(self._wanted.keys() - self._refusals.keys())
 
     def run(self, feed: Feed, kinds: Collection[str], timeout: float = 0, patience: float = 0) -> Outcome:
         return self.variant.run(feed, data=not COMPARING_KINDS.isdisjoint(kinds), timeout=timeout, patience=patience)
@@ -58,30 +70,52 @@ class Examiner:
         if named := raised.as_named(self.variant, feed, outcome):
             return named
         seen = Raised(kind=outcome.status, message=messages.essence(outcome.message))
-        place = self._place(seen, feed, situation, lambda: raised.by_bisection(self.variant, feed, outcome, timeout))
+        locate = partial(raised.by_bisection, self.variant, feed, outcome, timeout)
+
+        def explains(known: Symptom | None) -> bool:
+            node = known.node if known else None
+            return node is None or raised.shows_up_to(self.variant, node, feed, outcome, timeout)
+
+        place = self._recalled(seen, situation, locate, explains)
         return dataclasses.replace(seen, node=place.node if place else None)
 
     def judge(self, feed: Feed, outcome: Outcome, kinds: Collection[str], situation: Hashable) -> Verdicts:
+        """Where one input gives different results, no other check of the values can tell anything."""
         run = Run(self.variant, feed, outcome, self.stated)
-        unfolded = cache(lambda: unfold(self.variant, feed))
-        return {
-            kind: self.ruled_out.get(kind) or self._verdict(check, run, unfolded, situation)
-            for kind, check in self._wanted.items()
-            if kind in kinds
-        }
+        verdicts: dict[str, Verdict] = {}
 
-    def _verdict(self, check: Check, run: Run, unfolded: Callable[[], Variant], situation: Hashable) -> Verdict:
+        @cache
+        def is_steady() -> bool:
+            verdict = self._verdict(_UNSTEADY, run, nondeterministic.detect(run, is_suspect=True), situation)
+            if _failures(verdict) and _UNSTEADY.kind in self._wanted:
+                verdicts[_UNSTEADY.kind] = verdict
+            return not _failures(verdict)
+
+        for kind, check in self._wanted.items():
+            if kind not in kinds or kind in verdicts:
+                continue
+            needs_steady = check is not _UNSTEADY and (check.compares or check.reads_values)
+            if needs_steady and _failures(verdicts.get(_UNSTEADY.kind)):
+                verdicts[kind] = _SHIFTING
+                continue
+            verdicts[kind] = self._refusal(kind) or self._verdict(check, run, check.detect(run), situation)
+            failures = _failures(verdicts[kind]) if needs_steady else set()
+            if failures - self._believed or (failures and situation is None):
+                if is_steady():
+                    self._believed |= failures
+                else:
+                    verdicts[kind] = _SHIFTING
+        return verdicts
+
+    def _verdict(self, check: Check, run: Run, found: Seen, situation: Hashable) -> Verdict:
         """A failure holds the symptoms up to the first that is more than a warning."""
         symptoms: list[Symptom] = []
         unchecked = None
-        for seen in check.detect(run):
+        for seen in found:
             if isinstance(seen, NotChecked):
                 unchecked = seen
                 continue
-            place = self._place(
-                seen, run.feed, situation, lambda seen=seen: _innermost(check, run._replace(variant=unfolded()), seen)
-            )
-            if place is None:
+            if (place := self._place(check, run, seen, situation)) is None:
                 continue
             node, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))
             symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
@@ -89,27 +123,63 @@ class Examiner:
                 break
         return Fail(tuple(symptoms)) if symptoms else unchecked or Pass()
 
-    def _place(
-        self, seen: Symptom, feed: Feed, situation: Hashable, locate: Callable[..., Symptom | None]
+    def _place(self, check: Check, run: Run, seen: Symptom, situation: Hashable) -> Symptom | None:
+        is_slow = check.is_slow_to_locate or check.needs_reference
+
+        def locate() -> Symptom | None:
+            variant = run.variant if check.ports else unfold(run.variant, run.feed)
+            return _innermost(check, run._replace(variant=variant), seen)
+
+        def explains(known: Symptom | None) -> bool:
+            if known is None:
+                return is_slow
+            return bool(known.caveat) or (is_slow and _shows_up_to(check, run, known))
+
+        place = self._recalled(seen, situation, locate, explains)
+        if place and place.node is None and check.compares and situation is not None:  # the trace was too large
+            earlier = (known for key, places in self._places.items() if key[0] == seen.kind for known in places)
+            return next((known for known in earlier if known and known.node and known.caveat == place.caveat), place)
+        return place
+
+    def _recalled(
+        self,
+        seen: Symptom,
+        situation: Hashable,
+        locate: Callable[[], Symptom | None],
+        explains: Callable[[Symptom | None], bool],
     ) -> Symptom | None:
+        """A second fault must not hide behind the first, so a known place serves only if it explains this case."""
         if situation is None:
             return locate()
-        known = self._places.setdefault((seen.kind, seen.manner, seen.output, situation), {})
-        shapes = tuple(shapes_of(feed).values())
-        if shapes not in known:
-            first = next(iter(known.values()), None)
-            agree = len({place and place.node for place in known.values()}) == 1
-            if agree and (len(known) >= _AGREEING_SHAPES or isinstance(first, Raised) or (first and first.caveat)):
-                return first
-            known[shapes] = locate()
-        return known[shapes]
+        known = self._places.setdefault((seen.kind, seen.manner, seen.output, seen.caveat, situation), [])
+        for place in known:
+            if explains(place):
+                return place
+        place = locate()
+        if not any((place and place.node) == (other and other.node) for other in known):
+            known.append(place)
+        return place
+
+
+def _failures(verdict: Verdict | None) -> set[Identity]:
+    return {seen.identity for seen in verdict.symptoms if not seen.caveat} if isinstance(verdict, Fail) else set()
+
+
+def _shows_up_to(check: Check, run: Run, known: Symptom) -> bool:
+    """Whether the model shows the fault when it ends at a node."""
+    if known.node not in run.variant.graph.nodes or known.STOPS_A_TRACE:
+        return not known.STOPS_A_TRACE
+    part = run.variant.ending_at(filter(None, run.variant.graph.outermost(known.node).output))
+    outcome = part.run(run.feed, data=True)
+    found = check.detect(run._replace(variant=part, outcome=outcome)) if outcome.ok else ()
+    return any(isinstance(seen, Symptom) for seen in found)
 
 
 def _innermost(check: Check, run: Run, seen: Symptom) -> Symptom | None:
     """Where a check blames a Loop or a Scan, ask it again about the first turn of the body."""
     variant, feed = run.variant, run.feed
     place = check.locate(variant, feed, seen)
-    holder = variant.graph.nodes.get(place.node or "") if place else None
+    holder = variant.graph.nodes.get(place.node or "") if place and not check.ports else None
     if place is None or holder is None or holder.op_type not in ("Loop", "Scan") or check is output_shape.CHECK:
         return place
     if variant.graph.scope[holder.name] or not (body := surgery.lift_body(variant.model, holder.name)).graph.output:

@@ -74,6 +74,5 @@ def _passes_on_a_constant(variant: Variant, node: onnx.NodeProto, nan: bool) -> 
     return any(array.dtype.kind == "f" and (np.isnan if nan else np.isinf)(array).any() for array in constants)
 
 
-CHECK = Check(
-    NotFinite.kind, Wording("output {output!r} holds NaN or infinity", "makes the first one"), _REPRO, detect, locate
-)
+_WORDING = Wording("output {output!r} holds NaN or infinity", "makes the first one")
+CHECK = Check(NotFinite.kind, _WORDING, _REPRO, detect, locate, reads_values=True)

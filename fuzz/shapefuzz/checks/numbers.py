@@ -9,12 +9,15 @@ import onnx
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
 from shapefuzz.checks.check import Run
+from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Value
+from shapefuzz.runtime.outcome import Outcome, Value
 
 # The relative tolerance of a graph that computes in a narrow type anywhere.
 _NARROW_RTOL = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.BFLOAT16: 1e-1}
 _NARROW_RTOL |= dict.fromkeys((onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.FLOAT8E5M2), 0.3)
+# Models hide a logit with -1e4 or less.
+LEAST_MASK = 5e3
 _CONTROL_NOISE = 1e-6
 # A difference must be this many times what the control's noise causes.
 _CONTROL_MARGIN = 10
@@ -28,17 +31,34 @@ QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv"
 QUANTISED_OPS |= {"DequantizeLinear", *DYNAMIC_QUANTISERS}
 
 
+TOO_LARGE = NotChecked("the outputs are too large to be compared")
+
+
+def exceeds(left: Array, right: Array, absolute: float, relative: float) -> bool:
+    """Whether two results of one shape differ by more than rounding. NaN and infinity are left aside."""
+    if left.dtype.kind in "biuO":
+        return not np.array_equal(left, right)
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    with np.errstate(all="ignore"):
+        gaps, sizes = np.abs(left - right), np.abs(left)
+    # Small elements inherit the rounding of large ones, but not of a logit that was masked.
+    is_mask = (sizes >= LEAST_MASK) & ((left < 0) | (gaps == 0))
+    scale = np.maximum(sizes, sizes[np.isfinite(sizes) & ~is_mask].max(initial=0))
+    return bool((np.isfinite(gaps) & (gaps > absolute + relative * scale)).any())
+
+
 class Tolerance(NamedTuple):
     absolute: float
-    # A share of the largest magnitude in the tensor, since small elements inherit the rounding of large ones.
+    # A share of the largest magnitude in the tensor.
     relative: float
 
     def exceeded(self, left: Array, right: Array) -> bool:
-        if left.dtype.kind in "biuO":
-            return not np.array_equal(left, right)
-        magnitudes = np.abs(left.astype(np.float64))
-        largest = float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
-        return gap(left, right) > self.absolute + self.relative * largest
+        return not np.array_equal(left, right) and exceeds(left, right, *self)
+
+    def apart(self, left: Array, right: Array) -> bool:
+        """Here a NaN or an infinity on one side alone counts too."""
+        is_float = left.dtype.kind not in "biuO"
+        return self.exceeded(left, right) or (is_float and not np.array_equal(np.isfinite(left), np.isfinite(right)))
 
     def differ(self, left: Value, right: Value) -> bool:
         if left.shape != right.shape:
@@ -48,6 +68,14 @@ class Tolerance(NamedTuple):
 
 def is_array(value: Value) -> bool:
     return isinstance(value.data, np.ndarray)
+
+
+def has_values(outcome: Outcome) -> bool:
+    return all(value.shape is None or is_array(value) for value in outcome.outputs.values())
+
+
+def as_value(array: Array) -> Value:
+    return Value(array.shape, array.dtype.name, False, False, array)
 
 
 def gap(left: Array, right: Array) -> float:

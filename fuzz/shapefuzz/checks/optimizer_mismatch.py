@@ -125,4 +125,14 @@ _WORDING = Wording(
     "is the first to differ",
     "the runtime's: optimisation should not change a result",
 )
-CHECK = Check(Mismatch.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)
+CHECK = Check(
+    Mismatch.kind,
+    _WORDING,
+    _REPRO,
+    detect,
+    locate,
+    rules_out,
+    asked="some cases",
+    compares=True,
+    is_slow_to_locate=True,
+)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.space import Feed, axis_size
-from hypothesis_onnx.model.signature import Declared
+from hypothesis_onnx.model.signature import Declared, Port
 from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import Caveat, NotChecked, Shape, Symptom
 from shapefuzz.model.tracing import Tracer, walk_back
@@ -21,7 +21,11 @@ def fault():
         return f"{output} is declared with {{ symptom.rank | int }} axes and comes back as {shape}"
 {% if symptom.axis is not none %}
     # The declared size is {{ symptom.dim | literal }}.
-    expected = {{ symptom.expected | list }} if INPUTS.name != "passing" else shape
+    expected = {{ symptom.expected | list }}
+{% if passing is not none %}
+    if INPUTS.name == "passing":
+        expected = {{ symptom.allowed(ports, passing) | list }}
+{% endif %}
     if shape[{{ symptom.axis | int }}] not in expected:
         return f"axis {{ symptom.axis | int }} of {output} should be {expected[0]}, and it comes back as {shape}"
 {% endif %}
@@ -55,18 +59,27 @@ class Misdeclared(Symptom):
     def manner(self) -> Hashable:
         return self.axis
 
+    def allowed(self, inputs: Iterable[Port], feed: Feed) -> list[int]:
+        """The sizes that the wrong axis may have under another feed."""
+        return sorted(_sizes_of(self.dim, _named_sizes(inputs, feed)))
+
 
 def rules_out(variant: Variant) -> NotChecked | None:
     return None if any(port.shape is not None for port in variant.outputs) else NotChecked("no output declares a shape")
 
 
-def detect(run: Run) -> Seen:
-    variant, feed, outcome, _ = run
+def _named_sizes(inputs: Iterable[Port], feed: Feed) -> dict[str, set[int]]:
     sizes: dict[str, set[int]] = {}
-    for port in variant.inputs:
+    for port in inputs:
         for axis, name in port.dynamic_axes():
             if name and (size := axis_size(axis, feed)) is not None:
                 sizes.setdefault(name, set()).add(size)
+    return sizes
+
+
+def detect(run: Run) -> Seen:
+    variant, feed, outcome, _ = run
+    sizes = _named_sizes(variant.inputs, feed)
     for port in variant.outputs:
         value = outcome.outputs.get(port.name)
         if port.shape is None or port.container != "tensor" or value is None or value.shape is None:
@@ -78,14 +91,16 @@ def detect(run: Run) -> Seen:
             yield dataclasses.replace(seen, caveat=None if port.shape else DeclaredScalar())
             continue
         for position, (dim, size) in enumerate(zip(port.shape, value.shape, strict=True)):
-            expected = {dim} if isinstance(dim, int) else _sizes_of(dim, sizes)
+            expected = _sizes_of(dim, sizes)
             if expected and size not in expected:
                 caveat = Stale() if isinstance(dim, int) else None
                 yield dataclasses.replace(seen, axis=position, dim=dim, expected=tuple(sorted(expected)), caveat=caveat)
 
 
-def _sizes_of(declared: str | None, sizes: dict[str, set[int]]) -> set[int]:
+def _sizes_of(declared: Declared, sizes: dict[str, set[int]]) -> set[int]:
     """What a name allows. It is opaque unless it is an input's dim, or a formula of them."""
+    if isinstance(declared, int):
+        return {declared}
     if declared is None or declared in sizes:
         return sizes.get(declared or "", set())
     formula = _parse(declared)

@@ -2,6 +2,8 @@
 
 import re
 
+import onnx
+
 from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.core.verdicts import Raised
 from shapefuzz.model import surgery
@@ -49,6 +51,18 @@ def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float)
             break
     known = blamed if blamed in variant.working.graph.nodes else None
     return Raised(kind=outcome.status, message=messages.essence(outcome.message), node=known)
+
+
+def shows_up_to(variant: Variant, node: str, feed: Feed, outcome: Outcome, timeout: float) -> bool:
+    """Whether the model gives this outcome when it ends at a node. A hang would cost a whole timeout to ask."""
+
+    def cut() -> onnx.ModelProto:
+        names = [other.name for other in variant.model.graph.node]
+        return surgery.prefix(variant.model, names.index(variant.graph.outermost(node).name) + 1)
+
+    if outcome.status == "hang" or node not in variant.graph.nodes:
+        return True
+    return variant.remembered(node, cut).run(feed, timeout=timeout).status == outcome.status
 
 
 def _first_bad(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> int | None:

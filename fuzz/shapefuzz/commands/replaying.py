@@ -11,7 +11,6 @@ import numpy as np
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.samples import read_samples
 from hypothesis_onnx.inputs.space import Feed, has_empty_input
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.checks.check import StatedTolerance
@@ -28,6 +27,7 @@ from shapefuzz.model.variant import Variant, open_variant
 from shapefuzz.reports.statements import say
 from shapefuzz.search.probe import read_space
 from shapefuzz.store import naming
+from shapefuzz.store.feeds import read_feed
 from shapefuzz.store.record import Case, read_case
 
 # The settings for a model, given all the models that are replayed and what holds where the user says nothing.
@@ -51,10 +51,10 @@ def replay_cases(
     for case in cases:
         settings = settings_for(_own_model(case), company, _recorded(case))
         if reduced:
-            plans.append((case, case.folder / "model.onnx", _for_reduced(case, settings)))
+            plans.append((case, case.reduced_model, _for_reduced(case, settings)))
         else:
             plans.append((case, model or _own_model(case), settings))
-    for (path, settings), group in itertools.groupby(plans, key=lambda plan: plan[1:]):
+    for (path, settings, _), group in itertools.groupby(plans, lambda plan: (plan[1], plan[2], set(plan[0].shapes))):
         with contextlib.ExitStack() as stack:
             variant = None
             for case, _, _ in group:
@@ -67,7 +67,9 @@ def replay_cases(
                     if case.custom_ops and not settings.custom_ops:  # a case from someone else must not run code
                         names = " ".join(f"--custom-ops {naming.relative(library)}" for library in case.custom_ops)
                         raise InputError(f"it was found with a library of custom ops. If you trust it, add {names}.")
-                    usable = with_usable_targets(settings)
+                    # The saved input tells which of the model's default weights were fed.
+                    inputs = case.folder / ("test_data_set_0" if reduced else "original")
+                    usable = dataclasses.replace(with_usable_targets(settings), samples=(inputs,))
                     variant = variant or stack.enter_context(open_variant(path, usable, stop))
                     yield _replay(case, variant, usable, reduced, blank)
                 except InputError as error:
@@ -130,6 +132,7 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
     variant = variant.with_batch_axes(
         {name: axis for name, axis in axes.items() if 0 <= axis < np.ndim(tensors.get(name, 0))}
     )
+    variant.readings = dict(case.readings) if reduced else {}
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
     kinds = {
         case.kind,
@@ -163,10 +166,8 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
 
 
 def _saved_feed(folder: Path, variant: Variant) -> Feed:
-    """Read without regard to the declared sizes, which a new export may have changed."""
-    ports = tuple(dataclasses.replace(port, shape=None) for port in variant.inputs)
-    feed = read_samples([folder], ports)[0] if ports else {}
-    if missing := [port.name for port in ports if port.name not in feed and not port.optional]:
+    feed = read_feed(folder, variant.inputs)
+    if missing := [port.name for port in variant.inputs if port.name not in feed and not port.optional]:
         raise InputError(
             f"the model now needs the input {missing[0]!r}, which this case lacks. Delete the case and run again."
         )

@@ -18,7 +18,7 @@ from shapefuzz.reports import diagnosis
 from shapefuzz.reports.statements import say
 from shapefuzz.search.searching import Search
 from shapefuzz.store import naming
-from shapefuzz.store.record import Case, NewerFormat, case_folders, read_case
+from shapefuzz.store.record import Case, NewerFormat, case_folders, is_whole, read_case
 from shapefuzz.store.writer import Contents, save_case
 from shapefuzz.triage.investigation import Fault
 
@@ -57,6 +57,8 @@ def with_case(
     except InputError:
         pass
     same_model = saved is not None and saved.model_hash == working.digest
+    if saved and not is_whole(saved, search.variant.inputs):
+        saved = None
     if saved and not _still_shows(saved, fault, search, settings, same_model):
         saved = None
     same_input = saved is not None and saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
@@ -71,8 +73,9 @@ def with_case(
         if saved is None or (*best.complexity, not reduced.minimal) < (*saved.complexity, not saved.minimal):
             words = say(reduced.symptom), diagnosis.culprit(fault)
             save_case(folder, Contents(finding, fault.evidence, recipe, reduced, targets, settings, causes, *words))
-            return dataclasses.replace(finding, case_nodes=best.nodes, case_bytes=best.size, minimal=reduced.minimal)
-    return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=saved.size, minimal=saved.minimal)
+            saved = read_case(folder)
+    size = None if saved.borrowed else saved.size
+    return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)
 
 
 def _still_shows(saved: Case, fault: Fault, search: Search, settings: Settings, same_model: bool) -> bool:

@@ -83,7 +83,7 @@ def _orders(port: Port, shape: Sequence[int | None] | None, converted: bool) -> 
 def is_channels_last(port: Port, graph: Graph) -> bool:
     """By what the graph first does with an input, or failing that by where a few channels stand in its shape."""
     shape = port.shape or ()
-    pending = [port.name]
+    pending, seen = [port.name], set()
     while pending:
         for node, place in graph.consumers.get(pending.pop(), ()):
             if node.op_type == "Transpose" and len(order := attribute(node, "perm", [])) > 2:
@@ -91,6 +91,7 @@ def is_channels_last(port: Port, graph: Graph) -> bool:
                     return True
             elif node.op_type in _CHANNELS_FIRST_OPS and place == 0:
                 return False
-            elif node.op_type in _KEEPS_LAYOUT_OPS:
+            elif node.op_type in _KEEPS_LAYOUT_OPS and node.name not in seen:
+                seen.add(node.name)
                 pending.append(node.output[0])
     return len(shape) == 4 and shape[3] in _CHANNEL_COUNTS and shape[1] not in _CHANNEL_COUNTS

@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import onnx
@@ -28,7 +29,7 @@ class Tracer:
             for name in node.output
             if name in upstream and (name in variant.fed_values or not only_fed)
         ]
-        self._variant = variant.edited(surgery.with_outputs(variant.model, names)) if names else None
+        self._variant = variant.ending_at(names) if names else None
 
     def __call__(self, feed: Feed, data: bool = False, optimise: bool = False) -> Trace | None:
         """The inputs are in the trace too. None when the run fails."""
@@ -44,7 +45,7 @@ class Tracer:
 
 
 def values_of(variant: Variant, names: list[str], feed: Feed) -> Trace | None:
-    outcome = variant.edited(surgery.with_outputs(variant.model, names)).run(feed, data=True, optimise=False)
+    outcome = variant.ending_at(names).run(feed, data=True, optimise=False)
     return outcome.outputs if outcome.ok else None
 
 
@@ -61,7 +62,7 @@ def unfold(variant: Variant, feed: Feed) -> Variant:
     while ifs := [node for node in variant.model.graph.node if node.op_type == "If"]:
         if not (taken := taken_branches(variant, ifs, feed)):
             break
-        variant = variant.edited(surgery.inline_branches(variant.model, taken))
+        variant = variant.remembered(tuple(taken.items()), partial(surgery.inline_branches, variant.model, taken))
     return variant
 
 

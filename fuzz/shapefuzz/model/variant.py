@@ -2,26 +2,44 @@
 
 import contextlib
 import copy
-import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
+import msgspec
 import onnx
 from onnx import numpy_helper
 
-from hypothesis_onnx.model.graph import Array, Graph
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.inference import infer_space
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Array, Graph, reads
 from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
 from hypothesis_onnx.model.weights import byte_size, load_into
+from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
+from shapefuzz.model import surgery
 from shapefuzz.model.executor import Executor, open_executor
 from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.runner import HUGE_BYTES, Program, Runner
 
 _RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+# Each holds a copy of the graph, and a worker keeps hardly more sessions than this.
+_MOST_REMEMBERED = 4
+
+
+class Reading(Protocol):
+    """What a check must know about the meaning of a model's inputs, as a dataclass of plain data."""
+
+    @classmethod
+    def of(cls, graph: Graph, space: Space) -> Self: ...
+
+
+SomeReading = TypeVar("SomeReading", bound=Reading)
 
 
 class Variant:
@@ -35,7 +53,11 @@ class Variant:
         self.batch_axes = batch_axes
         self.is_original = model is working.graph.model
         self.runner = executor.main if self.is_original else executor.side
+        # Those of the user's model, by their class's name. They hold for its variants, and are saved with a case.
+        self.readings: dict[str, Any] = {}
+        self._space: Space | None = None
         self._programs: dict[bool, Program] = {}
+        self._remembered: dict[Hashable, Variant] = {}
 
     @cached_property
     def graph(self) -> Graph:
@@ -55,9 +77,21 @@ class Variant:
         return self.graph.descendants(port.name for port in self.inputs)
 
     @cached_property
+    def data_values(self) -> set[str]:
+        """The values of the main graph that depend on what an input holds, and not on its shape alone."""
+        reached = {port.name for port in self.inputs}
+        for node in self.model.graph.node:
+            if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
+                reached.update(node.output)
+        return reached
+
+    @cached_property
+    def random_nodes(self) -> list[onnx.NodeProto]:
+        return list(filter(self._is_random, self.graph.nodes.values()))
+
+    @cached_property
     def random_values(self) -> set[str]:
-        nodes = filter(self._is_random, self.graph.nodes.values())
-        return self.graph.descendants(name for node in nodes for name in node.output)
+        return self.graph.descendants(name for node in self.random_nodes for name in node.output)
 
     def _is_random(self, node: onnx.NodeProto) -> bool:
         if node.op_type == "Dropout":  # in training mode, where two runs of a small input can agree by chance
@@ -65,12 +99,42 @@ class Variant:
         return node.op_type in _RANDOM_OPS
 
     def edited(self, model: onnx.ModelProto) -> "Variant":
-        return Variant(model, self.working, self.executor, self.batch_axes)
+        variant = Variant(model, self.working, self.executor, self.batch_axes)
+        variant.readings, variant._space = self.readings, self._space
+        return variant
+
+    def remembered(self, key: Hashable, edit: Callable[[], onnx.ModelProto]) -> "Variant":
+        """An edit that is asked for again and again, and so should stay loaded."""
+        variant = self._remembered.pop(key, None) or self.edited(edit())
+        self._remembered = {**dict(list(self._remembered.items())[1 - _MOST_REMEMBERED :]), key: variant}
+        return variant
+
+    def ending_at(self, values: Iterable[str]) -> "Variant":
+        names = tuple(values)
+        return self.remembered(names, lambda: surgery.with_outputs(self.model, names))
+
+    def reading(self, kind: type[SomeReading]) -> SomeReading:
+        known = self.readings.get(kind.__name__)
+        if known is None:
+            self._space = self._space or infer_space(self.working.graph, Overrides(), str(self.working.path))
+            known = kind.of(self.working.graph, self._space)
+        elif not isinstance(known, kind):  # as a case holds it
+            try:
+                known = msgspec.convert(known, kind)
+            except msgspec.ValidationError as error:
+                raise InputError(f"its case.json is damaged: {error}. Delete the case and run again.") from None
+        self.readings[kind.__name__] = known
+        return known
+
+    def with_space(self, space: Space) -> "Variant":
+        twin = self.with_batch_axes(space.batch_axes)
+        twin._space, twin.readings = space, {}
+        return twin
 
     def with_batch_axes(self, batch_axes: Mapping[str, int]) -> "Variant":
         """The same model, which stays loaded."""
         twin = copy.copy(self)
-        twin.batch_axes = batch_axes
+        twin.batch_axes, twin._remembered = batch_axes, {}
         return twin
 
     @property
@@ -85,7 +149,8 @@ class Variant:
         optimise = optimise or self.runner.target.runtime != "onnxruntime"  # only there can it be turned off
         if optimise not in self._programs:
             working = self.working
-            as_given = optimise and self.is_original and working.runs_as_given
+            # From the user's file a runtime would copy embedded weights, which sessions otherwise share.
+            as_given = optimise and self.is_original and working.runs_as_given and working.weight_bytes <= HUGE_BYTES
             model = str(working.path.absolute()) if as_given else self.model.SerializeToString()
             inputs, outputs = (tuple(port.name for port in ports) for ports in (self.inputs, self.outputs))
             weights = working.weight_bytes if self.is_original else sum(map(byte_size, self.model.graph.initializer))
@@ -117,9 +182,6 @@ class Variant:
 @contextlib.contextmanager
 def open_variant(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Variant]:
     """The user's model with its workers, which end with the block."""
-    with (
-        tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True) as scratch,
-        open_executor(settings, stop) as executor,
-    ):
-        working = open_model(path, Path(scratch), settings.relax)
+    with scratch_folder() as scratch, open_executor(settings, stop) as executor:
+        working = open_model(path, scratch, settings.relax, settings.samples)
         yield Variant(working.graph.model, working, executor, {})

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from hypothesis_onnx.model.graph import SMALL_CONSTANT, Array, Graph, attribute, graphs_in
-from hypothesis_onnx.model.weights import byte_size
+from hypothesis_onnx.model.weights import byte_size, extent_of, is_external, set_extent
 from shapefuzz.model import surgery
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import BYTES_PER_NODE, Reproducer, learnt_attributes, sparse_values
@@ -25,6 +25,9 @@ _SIZE_INPUTS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3, "S
 # The main process holds a candidate's weights, and should stay small.
 _MOST_BYTES = 64 * 2**20
 _FIRST_WITH_CONSTANT_OF_SHAPE = 9
+# A table of positions is lighter, and its end may be the very fault.
+_HEAVY_TABLE = 8 * 2**20
+_FEW_ROWS = 16
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -85,13 +88,35 @@ def _blank(
             reduction.accept_most(left(), functools.partial(edit, filler))
 
 
+def shorten_tables(reduction: Reduction) -> None:
+    """Keep the first rows of a heavy embedding table, and fold the ids into them. No weight is read for it."""
+    best = reduction.best
+    model, ids = surgery.copy_of(best.model), set()
+    for tensor in filter(is_external, model.graph.initializer):
+        readers = best.graph.consumers.get(tensor.name, ())
+        is_table = all((node.op_type, place, attribute(node, "axis", 0)) == ("Gather", 0, 0) for node, place in readers)
+        if is_table and byte_size(tensor) > _HEAVY_TABLE and tensor.dims[0] > _FEW_ROWS:
+            sources = best.graph.ancestors(node.input[1] for node, _ in readers)
+            fed = [(name, feed[name]) for feed in (best.failing, best.passing or {}) for name in sources & feed.keys()]
+            ids |= {name for name, value in fed if isinstance(value, np.ndarray) and value.dtype.kind in "iu"}
+            set_extent(tensor, extent_of(tensor)._replace(length=byte_size(tensor) // tensor.dims[0] * _FEW_ROWS))
+            tensor.dims[0] = _FEW_ROWS
+            surgery.refill(model.graph.value_info, [v for v in model.graph.value_info if v.name != tensor.name])
+    failing, passing = (
+        feed and feed | {name: np.asarray(feed[name] % _FEW_ROWS) for name in ids}
+        for feed in (best.failing, best.passing)
+    )
+    if ids and reduction.node not in {node.name for node in best.graph.nodes.values() if node.op_type == "Gather"}:
+        reduction.accept(dataclasses.replace(best, model=model, failing=failing or {}, passing=passing))
+
+
 def shrink_fixed_sizes(reduction: Reduction) -> None:
     """Make a width such as 384 into 1 or 2, wherever it stands."""
     sizes = _fixed_sizes(reduction.best) if reduction.symptom.kind != "interface" else []
     if not sizes or reduction.best.size > _MOST_BYTES:
         return
     with contextlib.suppress(ValueError):  # a damaged weight, which may be the very fault
-        if not reduction.accept(_shrunk(reduction, dict.fromkeys(sizes, 1))):
+        if not reduction.accept(_shrunk(reduction, dict.fromkeys(sizes, 1))) and not reduction.is_quick:
             for size in sizes:
                 any(reduction.accept(_shrunk(reduction, {size: small})) for small in (1, 2) if small < size)
 

@@ -25,7 +25,7 @@ def cut_below(reduction: Reduction) -> None:
         onward = [other for other in graph.node if not later.isdisjoint(other.output)]
         nearest = [other for place, other in enumerate(onward) if place < 4 or place.bit_count() == 1]
         endings = [[name for name in other.output if name] for other in nearest] + endings
-        if any(reduction.accept(best.with_model(surgery.with_outputs(best.model, names))) for names in endings):
+        if any(reduction.accept(reduction.ending_at(names)) for names in endings):
             return
         # A fault in the runtime's memory plan can need nodes that the failing one does not depend on.
         places = [list(graph.node).index(other) + 1 for other in nearest[:4]]

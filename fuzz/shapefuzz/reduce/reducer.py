@@ -1,6 +1,7 @@
 """Runs the passes until none helps or the time is spent."""
 
 import contextlib
+import itertools
 from dataclasses import dataclass
 
 import onnx
@@ -17,19 +18,25 @@ from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.triage.evidence import Evidence
 
+_ENDING_PASSES = (pruning.cut_below, pruning.open_subgraphs, blanking.shorten_tables)
 # The passes that one run informs come before those that must try node by node.
 _PASSES = (
-    pruning.cut_below,
-    pruning.open_subgraphs,
+    *_ENDING_PASSES,
     cutting.cut_above,
     cutting.cut_at_a_waist,
     pruning.bypass_idle_nodes,
     blanking.shrink_fixed_sizes,
     pruning.bypass_any_node,
 )
+# Where a check makes feeds of its own, no passing input shows that a cut or a bypass left the fault as it was.
+_GENTLE_PASSES = (*_ENDING_PASSES, blanking.shrink_fixed_sizes)
 _LAST_PASSES = (cutting.lift_constants, blanking.blank_weights, blanking.blank_inputs, blanking.generate_large_weights)
 # The share of the time that is kept for taking the user's numbers out.
 _LAST_SHARE = 0.2
+# With no more seconds than this, each pass gets one turn and no edit is tried half by half.
+QUICK_SECONDS = 3
+# A heavier model is no attachment for a bug report, and does not belong in version control.
+MOST_CASE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class Reduced:
     symptom: Symptom
     # No pass could make it simpler, as opposed to the time running out.
     minimal: bool
+    # It would not get small, so its case runs the user's own file and holds no model.
+    is_borrowed: bool = False
 
 
 def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
@@ -46,17 +55,17 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
     start = Reproducer(
         _anonymous(variant.model), evidence.failing, evidence.passing, variant.batch_axes, frozenset(), private
     )
-    reduction = Reduction(evidence, start, cause, budget)
+    can_borrow = variant.working.runs_as_given
+    reduction = Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS)
     if (
         variant.executor.converted and evidence.symptom.kind == "target_mismatch"
     ):  # the converted file cannot be cut to match
-        return Reduced(start, evidence.symptom, True)
+        return Reduced(start, evidence.symptom, True, can_borrow and start.size > MOST_CASE_BYTES)
     minimal = False
     reduction.budget = budget.within(budget.left * (1 - _LAST_SHARE))
     with contextlib.suppress(Interrupted):
         with contextlib.suppress(OutOfTime):
-            _until_settled(reduction)
-            minimal = True
+            minimal = _until_settled(reduction)
         settled, minimal, reduction.budget = minimal, False, budget
         with contextlib.suppress(OutOfTime):
             for last in _LAST_PASSES:
@@ -64,18 +73,25 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
             minimal = settled
         reduction.budget = Budget()
         _declare_outputs(reduction)
+    if can_borrow and reduction.best.size > MOST_CASE_BYTES:
+        return Reduced(start, evidence.symptom, False, is_borrowed=True)
     return Reduced(reduction.best, reduction.symptom, minimal)
 
 
-def _until_settled(reduction: Reduction) -> None:
-    idle = 0
-    while True:
-        for reducing in _PASSES:
-            before = reduction.best
+def _until_settled(reduction: Reduction) -> bool:
+    """Whether no pass can make it simpler."""
+    passes = _GENTLE_PASSES if reduction.ports else _PASSES
+    if reduction.is_quick:
+        for reducing in (each for each in passes if each is not pruning.bypass_any_node):
             reducing(reduction)
-            idle = idle + 1 if reduction.best is before else 0
-            if idle == len(_PASSES):
-                return
+        return False
+    idle = 0
+    for reducing in itertools.cycle(passes):
+        before = reduction.best
+        reducing(reduction)
+        if (idle := idle + 1 if reduction.best is before else 0) == len(passes):
+            break
+    return True
 
 
 def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -99,7 +115,7 @@ def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
 def _declare_outputs(reduction: Reduction) -> None:
     """Give the outputs that cuts made a type and a rank, which onnx's checker asks for."""
     best = reduction.best
-    if best.size > 2**30 or all(value.HasField("type") for value in best.model.graph.output):
+    if best.size > MOST_CASE_BYTES or all(value.HasField("type") for value in best.model.graph.output):
         return
     model = surgery.copy_of(best.model)
     ran = reduction.variant(best).run(best.passing).outputs if best.passing is not None else {}

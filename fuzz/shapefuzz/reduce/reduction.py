@@ -1,5 +1,6 @@
 """Holds the simplest reproducer so far, and asks each candidate the one question."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -7,10 +8,11 @@ from typing import TypeVar
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
 from shapefuzz.checks import CHECKS, output_shape, raised
-from shapefuzz.checks.check import Check, Run
+from shapefuzz.checks.check import Check, Ports, Run
 from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.verdicts import Raised, Symptom
+from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
@@ -25,7 +27,9 @@ _SHORTEST_HANG = 0.2
 
 
 class Reduction:
-    def __init__(self, evidence: Evidence, start: Reproducer, cause: str | None, budget: Budget) -> None:
+    def __init__(
+        self, evidence: Evidence, start: Reproducer, cause: str | None, budget: Budget, is_quick: bool
+    ) -> None:
         self.best = start
         # As the best reproducer shows it, which may be in another output than at first.
         self.symptom = evidence.symptom
@@ -34,27 +38,64 @@ class Reduction:
         self.knows_cause = cause is not None
         self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
         self.budget = budget
+        self.is_quick = is_quick
+        check = CHECKS.get(self.symptom.kind)
+        self.ports: Ports | None = check.ports(self.symptom) if check and check.ports else None
         self._evidence = evidence
+        self._variant = evidence.variant
+        self._variant = self.variant(start)
+        # Passes come round again, and propose what they proposed before.
+        self._refused: set[int] = set()
         self._traced: tuple[Reproducer, Trace, Trace] | None = None
 
     def variant(self, reproducer: Reproducer) -> Variant:
-        return self._evidence.variant.edited(reproducer.model).with_batch_axes(reproducer.batch_axes)
+        """The best one stays loaded."""
+        if self._variant.model is reproducer.model:
+            return self._variant
+        variant = self._evidence.variant.edited(reproducer.model).with_batch_axes(reproducer.batch_axes)
+        variant.graph = reproducer.graph
+        return variant
 
     def accept(self, candidate: Reproducer, simpler: bool = True) -> bool:
         """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes."""
         if not candidate.model.graph.output or not self.protected <= candidate.graph.nodes.keys():
             return False
+        candidate = self._with_kept_inputs(candidate)
         if simpler and candidate.complexity >= self.best.complexity:
             return False
-        self.budget.check()
-        if (symptom := self._symptom(candidate)) is None:
+        if candidate.fingerprint in self._refused:
             return False
-        self.best, self.symptom = candidate, symptom
+        self.budget.check()
+        if (symptom := self._symptom(candidate, variant := self.variant(candidate))) is None:
+            self._refused.add(candidate.fingerprint)
+            return False
+        self.best, self.symptom, self._variant = candidate, symptom, variant
         return True
+
+    def _with_kept_inputs(self, candidate: Reproducer) -> Reproducer:
+        """That no node reads one of them may be the very fault."""
+        names = set(self.ports.inputs if self.ports else ()) - candidate.failing.keys()
+        if not (lost := [value for value in self.best.model.graph.input if value.name in names]):
+            return candidate
+        candidate.model.graph.input.extend(lost)
+        best = self.best
+        return dataclasses.replace(
+            candidate,
+            failing=best.failing | candidate.failing,
+            passing=best.passing and best.passing | (candidate.passing or {}),
+            batch_axes=best.batch_axes,
+        ).with_model(candidate.model)
+
+    def ending_at(self, names: Sequence[str]) -> Reproducer:
+        """The best reproducer with these outputs, and with those that its inputs need."""
+        carried, names = self.ports.carried if self.ports else {}, list(names)
+        while more := {carried[name] for name in carried.keys() & self.best.graph.ancestors(names)} - set(names):
+            names += sorted(more)
+        return self.best.with_model(surgery.with_outputs(self.best.model, names))
 
     def accept_most(self, items: Sequence[Item], edit: Callable[[Reproducer, Sequence[Item]], Reproducer]) -> None:
         """Make an edit for as many of the items as will do: all at once, or else half by half."""
-        if items and not self.accept(edit(self.best, items)) and len(items) > 1:
+        if items and not self.accept(edit(self.best, items)) and len(items) > 1 and not self.is_quick:
             self.accept_most(items[: len(items) // 2], edit)
             self.accept_most(items[len(items) // 2 :], edit)
 
@@ -87,8 +128,8 @@ class Reduction:
             isinstance(seen, Symptom) for seen in check.detect(Run(variant, feed, outcome, self._evidence.stated))
         )
 
-    def _symptom(self, candidate: Reproducer) -> Symptom | None:
-        variant, kind = self.variant(candidate), self.symptom.kind
+    def _symptom(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
+        kind = self.symptom.kind
         passed = Outcome("ok")
         if candidate.passing is not None:
             passed = variant.run(candidate.passing, data=kind in CHECKS)
@@ -103,8 +144,10 @@ class Reduction:
         outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
         if outcome.status != kind:
             return None
-        named = raised.as_named(variant, candidate.failing, outcome)
-        symptom = named or Raised(kind=kind, message=messages.essence(outcome.message), node=self.node)
+        symptom = Raised(kind=kind, message=messages.essence(outcome.message), node=self.node)
+        # Unless the runtime names the node at once, it takes a second session to ask.
+        if self.node not in messages.named_nodes(outcome.message)[:1] or not self._says_the_same(symptom, candidate):
+            symptom = raised.as_named(variant, candidate.failing, outcome) or symptom
         if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
             return symptom
         return None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,6 +69,11 @@ class Reproducer:
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.model)
+
+    @cached_property
+    def fingerprint(self) -> int:
+        values = (value for feed in (self.failing, self.passing or {}) for value in feed.values())
+        return hash((self.model.SerializeToString(), pickle.dumps(list(values))))
 
     @cached_property
     def nodes(self) -> int:

@@ -16,16 +16,20 @@ from hypothesis_onnx.model.weights import is_external, tensors_in
 from shapefuzz.checks import CHECKS
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.text import printable
+from shapefuzz.core.text import printable, shortened
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.model import surgery
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.worker import providers
+from shapefuzz.store import quoting
 
 _MOST_VALUES_SHOWN = 16
 _MOST_NODES_SHOWN = 60
 _HANG_SECONDS = 10
+_LONGEST_LINE = 2000
+_MARKUP = re.compile(r"[\\`*<&|~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")
+_LINKED = re.compile(r"((?:@[\w/.-]+|#\d+|\bGH-\d+|\bwww\.[\w/.-]+|\b\w+://[\w/.-]+)+)")
 
 
 def _render(template: str, **values: Any) -> str:
@@ -45,17 +49,23 @@ def _templates() -> Any:
         keep_trailing_newline=True,
     )
     environment.filters |= {"literal": ascii, "prose": _prose, "fenced": _fenced}
+    environment.filters |= {"source": quoting.source, "namespace": quoting.namespace}
     return environment
 
 
 def _prose(text: str) -> str:
-    """One line in which nothing is markup."""
-    return re.sub(r"([\\`*<&|]|\](?=\())", r"\\\1", printable(text))
+    """One line in which nothing is markup. A code host links @name and #1 even when escaped, but not as code."""
+    pieces = _LINKED.split(_readable(text))
+    return "".join(f"`{piece}`" if place % 2 else _MARKUP.sub(r"\\\g<0>", piece) for place, piece in enumerate(pieces))
 
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return "\n".join([fence, *map(printable, text.strip().splitlines()), fence])
+    return "\n".join([fence, *map(_readable, text.strip().splitlines()), fence])
+
+
+def _readable(line: str) -> str:
+    return shortened(re.sub(r"\S+", lambda word: shortened(word[0]), printable(line)), _LONGEST_LINE)
 
 
 def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record: Mapping[str, Any]) -> str:
@@ -68,6 +78,9 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         symptom=symptom,
         detail=getattr(symptom, "layouts", {}),
         record=record,
+        passing=reduced.reproducer.passing,
+        ports=ports,
+        needs_namespace=symptom.kind in CHECKS and "| namespace" in CHECKS[symptom.kind].repro,
         has_passing=reduced.reproducer.passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
         has_narrow_types=any(map(_is_narrow, ports)),
@@ -79,6 +92,7 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         outputs=[value.name for value in model.graph.output],
         provider_options=providers.with_defaults,
         memory=settings.memory,
+        is_accelerated=settings.target.is_accelerated,
     )
 
 

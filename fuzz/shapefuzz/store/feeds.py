@@ -1,5 +1,6 @@
 """A feed as a folder of input_N.pb files, which is ONNX's own test layout."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.samples import read_samples
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.signature import Port
 
@@ -29,3 +32,18 @@ def _proto(port: Port, value: Any) -> Any:
         keys = [key.encode() if isinstance(key, str) else key for key in value]
         return helper.make_map(port.name, port.key_type, keys, values)
     return numpy_helper.from_array(value, port.name)
+
+
+def holds_feed(folder: Path, inputs: Sequence[Port]) -> bool:
+    """Whether a folder has a file for each input, and none is cut off."""
+    try:
+        feed = read_feed(folder, inputs)
+    except InputError:
+        return False
+    return all(port.name in feed or port.optional for port in inputs)
+
+
+def read_feed(folder: Path, inputs: Sequence[Port]) -> Feed:
+    """Read without regard to the declared sizes, which a new export may have changed."""
+    ports = tuple(dataclasses.replace(port, shape=None) for port in inputs)
+    return read_samples([folder], ports)[0] if ports else {}

@@ -1,7 +1,7 @@
 """Reads case.json. The format is described in docs/formats.md."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,11 @@ import msgspec
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.model.loading import read_model
+from hypothesis_onnx.model.signature import Port, read_inputs
 from shapefuzz.checks import KINDS
 from shapefuzz.core.targets import Target
+from shapefuzz.store.feeds import holds_feed
 
 CASE_FORMAT = 1
 RECORD = "case.json"
@@ -26,10 +29,11 @@ _PLACES = {
     **{
         name: f"finding.{name}" for name in ("id", "kind", "severity", "node", "branch", "headline", "causes", "shapes")
     },
-    **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal")},
+    **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal", "borrowed")},
     "model": "model.path",
     "model_hash": "model.sha256",
     "batch_axes": "model.batch_axes",
+    "readings": "model.readings",
     "reduced_batch_axes": "reduced.batch_axes",
     "size": "reduced.bytes",
 }
@@ -56,6 +60,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
     model: Path
     model_hash: str
     batch_axes: Mapping[str, int]
+    # What the checks had read about the inputs, which a reduced model may no longer show.
+    readings: Mapping[str, Any] = {}
     target: Target
     compare: Target | None = None
     custom_ops: tuple[Path, ...]
@@ -69,6 +75,12 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
     nodes: int
     size: int
     minimal: bool
+    # It holds no model, since none could be made small.
+    borrowed: bool = False
+
+    @property
+    def reduced_model(self) -> Path:
+        return self.model if self.borrowed else self.folder / "model.onnx"
 
 
 def read_case(folder: Path) -> Case:
@@ -104,6 +116,18 @@ def _case(data: dict[str, Any], folder: Path) -> Case:
     if case.kind not in KINDS:
         raise ValueError(f"{case.kind!r} is no kind of finding")
     return case
+
+
+def is_whole(case: Case, inputs: Sequence[Port]) -> bool:
+    """Whether its files are all there and can be read, given the full model's inputs. Git often ignores *.onnx."""
+    try:
+        own = inputs if case.borrowed else read_inputs(read_model(case.reduced_model, light=True), "")
+    except InputError:
+        return False
+    feeds = {"original": inputs, "test_data_set_0": own}
+    feeds |= {"passing": own} if (case.folder / "passing").exists() else {}
+    has_documents = all((case.folder / name).is_file() for name in ("repro.py", "README.md"))
+    return has_documents and all(holds_feed(case.folder / name, ports) for name, ports in feeds.items())
 
 
 def case_folders(paths: Iterable[Path]) -> list[Path]:

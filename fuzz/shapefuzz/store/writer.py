@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 
@@ -19,7 +20,7 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.signature import fed_inputs, port_of
 from hypothesis_onnx.model.weights import Extent, is_external, load_into, set_extent, tensors_in
-from shapefuzz.checks import REFERENCE_KINDS
+from shapefuzz.checks import COSTLY_KINDS, REFERENCE_KINDS
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import CONVERTED, Target
@@ -101,7 +102,8 @@ def _put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
 
 def _write(folder: Path, contents: Contents) -> None:
     variant, reproducer = contents.evidence.variant, contents.reduced.reproducer
-    model = _write_model(folder, reproducer.model, variant.working)
+    is_borrowed = contents.reduced.is_borrowed
+    model = reproducer.model if is_borrowed else _write_model(folder, reproducer.model, variant.working)
     inputs = [port_of(value) for value in fed_inputs(model.graph)]
     write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
     if reproducer.passing is not None:
@@ -164,6 +166,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "path": relative(working.path, folder),
             "sha256": working.digest,
             "batch_axes": dict(variant.batch_axes),
+            "readings": msgspec.to_builtins(variant.readings) if finding.kind in COSTLY_KINDS else {},
         },
         "target": settings.target.to_json(),
         "compare": _write_compared(folder, settings.compare) if finding.kind in REFERENCE_KINDS else None,
@@ -177,6 +180,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "nodes": reproducer.nodes,
             "bytes": reproducer.size,
             "minimal": contents.reduced.minimal,
+            "borrowed": contents.reduced.is_borrowed,
             "complexity": reproducer.complexity,
             "batch_axes": dict(reproducer.batch_axes),
             "original_weight_values": sum(reproducer.original_weights.values()),
