@@ -8,6 +8,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -88,13 +89,17 @@ class Rows:
     quiet: dict[str, str]
     # The inputs that say where each sample's items lie in another list.
     cutters: list[str]
+    # The inputs that have a batch of their own, as texts do beside images.
+    other_batches: list[str]
 
     @classmethod
     def of(cls, graph: Graph, space: Space) -> "Rows":
         roles = {name: role for name, role in space.roles.items() if not role.trusted}
         silent = {name: "silent" for name, role in roles.items() if role.kind == "real"}
         short = {name: "short" for name, role in roles.items() if role.kind == "mask"}
-        return cls(silent | short, [name for name, role in space.roles.items() if role.kind in ("parts", "offsets")])
+        cutters = [name for name, role in space.roles.items() if role.kind in ("parts", "offsets")]
+        batches = [name for name, dim in space.dims.items() if dim.kind == "batch" and name != space.batch]
+        return cls(silent | short, cutters, sorted({name for dim in batches for name in space.inputs_of(dim)}))
 
 
 def rules_out(variant: Variant) -> NotChecked | None:
@@ -257,15 +262,18 @@ def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
     traces = [tracer(rows, data=True) or tracer(rows, data=True, optimise=True) or {} for rows in feeds]
     node = None
     if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
-        # A part of the batch, such as its first two rows, is wrong only once it is passed off as all of it.
-        larger = tracer(_rows(variant, feed, [*range(size), 0])) if isinstance(symptom, Misplaced) else None
-        parts = {name for name, value in (larger or {}).items() if value.shape == traces[0].get(name, value).shape}
-        node = walk_back(variant, symptom.output, lambda name: name not in parts and _is_mixed(name, traces, limit))
+        is_mixed = cache(lambda name: _is_mixed(name, traces, limit))
+        node = walk_back(variant, symptom.output, is_mixed)
+        if isinstance(symptom, Misplaced) and node is not None and node.op_type == "Slice":
+            # Of an unrolled loop's slices, the values decide which one is reached. They are all one cause.
+            node = next((n for n in variant.model.graph.node if n.op_type == "Slice" and is_mixed(n.output[0])), node)
     if node is None:
         quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops)
         return dataclasses.replace(symptom, caveat=Quantised() if quantised else None)
     if node.op_type in numbers.DYNAMIC_QUANTISERS:
         return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=Quantised())
+    if not variant.graph.descendants(variant.reading(Rows).other_batches).isdisjoint(node.output):
+        return None  # to rank one batch against another is the purpose of such a model
     if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
         return None
     origin = None if isinstance(symptom, Misplaced) else _layout_origin(variant, node, traces[0], traces[1])

@@ -136,9 +136,17 @@ class Examiner:
             return bool(known.caveat) or (is_slow and _shows_up_to(check, run, known))
 
         place = self._recalled(seen, situation, locate, explains)
-        if place and place.node is None and check.compares and situation is not None:  # the trace was too large
-            earlier = (known for key, places in self._places.items() if key[0] == seen.kind for known in places)
-            return next((known for known in earlier if known and known.node and known.caveat == place.caveat), place)
+        return self._source_of(place) if place and check.compares and situation is not None else place
+
+    def _source_of(self, place: Symptom) -> Symptom:
+        """A faint difference passes the tolerance some nodes after its source, and a large trace names no node."""
+        graph = self.variant.graph
+        upstream = graph.ancestors(graph.nodes[place.node].output) if place.node in graph.nodes else None
+        for known in (known for places in self._places.values() for known in places):
+            is_alike = known and (known.kind, known.caveat) == (place.kind, place.caveat)
+            node = graph.nodes.get(known.node or "") if known and is_alike else None
+            if known and node and (upstream is None or not upstream.isdisjoint(node.output)):
+                return known
         return place
 
     def _recalled(

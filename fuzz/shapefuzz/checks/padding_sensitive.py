@@ -337,8 +337,8 @@ class _Trial:
         variant, feeds = self._run.variant, self._feeds(way)
         (alone, padded), within = map(self._calls, feeds), Overlap(way.in_front, self._extra, self._limit)
         names = [name for name in overlap.judged(variant) if name in alone and within.fits(alone[name], padded[name])]
-        if self._span.caches and not way.in_front:  # what has no positions is about the last one
-            names = [name for name in names if alone[name].shape != padded[name].shape]
+        if self._span.caches and not way.in_front:  # any other output is about the last positions
+            names = [name for name in names if self._extra in np.subtract(padded[name].shape, alone[name].shape)]
         is_likeliest = (way.real, way.hidden) == self._span.marks[0]
         if not (names if is_likeliest else any(len(np.unique(alone[name])) > 1 for name in names)):
             raise Incomparable  # a mask that is read the wrong way round may leave nothing to differ

@@ -21,7 +21,6 @@ from shapefuzz.commands.ranges import is_empty_by_choice, outside_ranges
 from shapefuzz.commands.targeting import load_on_targets
 from shapefuzz.core.results import Replayed, Severity
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.targets import CONVERTED
 from shapefuzz.core.verdicts import NotChecked, Symptom
 from shapefuzz.model.variant import Variant, open_variant
 from shapefuzz.reports.statements import say
@@ -96,9 +95,7 @@ def _recorded(case: Case) -> Settings:
 def _for_reduced(case: Case, settings: Settings) -> Settings:
     """The reduced model is relaxed already, and a converted file is compared as it was saved."""
     compare = settings.compare if case.kind in REFERENCE_KINDS else None
-    if compare and compare.file and (case.folder / CONVERTED).exists():
-        compare = dataclasses.replace(compare, file=case.folder / CONVERTED)
-    return dataclasses.replace(settings, relax=(), compare=compare)
+    return dataclasses.replace(settings, relax=(), compare=compare and compare.as_saved_in(case.folder))
 
 
 def _shares_a_known_cause(case: Case, known: Iterable[str]) -> bool:

@@ -25,7 +25,7 @@ from shapefuzz.model import surgery
 from shapefuzz.model.executor import Executor, open_executor
 from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import HUGE_BYTES, Program, Runner
+from shapefuzz.runtime.runner import HUGE_BYTES, Program
 
 _RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 # Each holds a copy of the graph, and a worker keeps hardly more sessions than this.
@@ -136,14 +136,6 @@ class Variant:
         twin = copy.copy(self)
         twin.batch_axes, twin._remembered = batch_axes, {}
         return twin
-
-    @property
-    def lab(self) -> "Variant":
-        return self
-
-    @property
-    def other(self) -> Runner | None:
-        return self.executor.other
 
     def program(self, optimise: bool = True) -> Program:
         optimise = optimise or self.runner.target.runtime != "onnxruntime"  # only there can it be turned off

@@ -14,6 +14,7 @@ from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model import surgery
 from shapefuzz.reduce import blanking, cutting, pruning
+from shapefuzz.reduce.against_reference import cut_to_the_difference
 from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.triage.evidence import Evidence
@@ -57,10 +58,10 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
     )
     can_borrow = variant.working.runs_as_given
     reduction = Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS)
-    if (
-        variant.executor.converted and evidence.symptom.kind == "target_mismatch"
-    ):  # the converted file cannot be cut to match
-        return Reduced(start, evidence.symptom, True, can_borrow and start.size > MOST_CASE_BYTES)
+    if (variant.executor.converted or variant.executor.reference) and evidence.symptom.kind == "target_mismatch":
+        best, symptom = cut_to_the_difference(evidence, start)
+        is_heavy = can_borrow and best.size > MOST_CASE_BYTES
+        return Reduced(start, evidence.symptom, True, is_borrowed=True) if is_heavy else Reduced(best, symptom, True)
     minimal = False
     reduction.budget = budget.within(budget.left * (1 - _LAST_SHARE))
     with contextlib.suppress(Interrupted):

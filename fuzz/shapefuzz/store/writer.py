@@ -1,7 +1,6 @@
 """Writes a case's files, and puts the folder in place whole or not at all."""
 
 import contextlib
-import hashlib
 import json
 import platform
 import shutil
@@ -23,11 +22,12 @@ from hypothesis_onnx.model.weights import Extent, is_external, load_into, set_ex
 from shapefuzz.checks import COSTLY_KINDS, REFERENCE_KINDS
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.targets import CONVERTED, Target
+from shapefuzz.core.targets import COPIES
 from shapefuzz.model import surgery
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.store import documents
+from shapefuzz.store.compared import write_compared
 from shapefuzz.store.feeds import write_feed
 from shapefuzz.store.naming import relative
 from shapefuzz.store.record import CASE_FORMAT, RECORD
@@ -36,11 +36,10 @@ from shapefuzz.version import __version__
 
 # Heavier weights go to a file beside the model, one tensor at a time.
 _MOST_INLINE_BYTES = 64 * 2**20
-_MOST_COPIED_BYTES = 16 * 2**20
 _WEIGHTS = "model.onnx.data"
 _OWN_FILES = {
     RECORD,
-    CONVERTED,
+    *COPIES.values(),
     "model.onnx",
     _WEIGHTS,
     "repro.py",
@@ -140,19 +139,6 @@ def _write_model(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) 
     return model
 
 
-def _write_compared(folder: Path, target: Target | None) -> dict[str, Any] | None:
-    if target is None or target.file is None:
-        return target.to_json() if target else None
-    is_small = target.file.stat().st_size <= _MOST_COPIED_BYTES
-    if is_small:
-        shutil.copyfile(target.file, folder / CONVERTED)
-    with target.file.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return target.to_json() | {
-        "file": {"path": relative(target.file, folder), "sha256": digest, "copy": CONVERTED if is_small else None}
-    }
-
-
 def _record(folder: Path, contents: Contents) -> dict[str, Any]:
     finding, variant, reproducer = contents.finding, contents.evidence.variant, contents.reduced.reproducer
     settings, working = contents.settings, variant.working
@@ -169,7 +155,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "readings": msgspec.to_builtins(variant.readings) if finding.kind in COSTLY_KINDS else {},
         },
         "target": settings.target.to_json(),
-        "compare": _write_compared(folder, settings.compare) if finding.kind in REFERENCE_KINDS else None,
+        "compare": write_compared(folder, contents.evidence, reproducer) if finding.kind in REFERENCE_KINDS else None,
         "relax": list(settings.relax),
         "timeout": settings.timeout,
         "memory": settings.memory,

@@ -199,7 +199,7 @@ TWINS = {
             y = Sin(huge)
         }"""
     ),
-    "dropout left on": build("g (float[batch, 8] x) => (float[batch, 8] y) { y = Dropout(x, $0.5, $True) }"),
+    "dropout that is off": build("g (float[batch, 8] x) => (float[batch, 8] y) { y = Dropout(x, $0.5, $False) }"),
 }
 
 
@@ -212,7 +212,7 @@ def test_random_outputs_are_not_compared_and_the_report_says_so(tmp_path):
     tried = try_model(
         tmp_path, "g (float[batch, 4] x) => (float[batch, 4] y) { r = RandomNormalLike(x) y = Add(x, r) }"
     )
-    tried.assert_quiet()
+    tried.assert_passed()
     assert tried.report.skipped_checks == dict.fromkeys(
         ("batch_mixing", "optimizer_mismatch"), "every output depends on a random operator"
     )
