@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Graph, attribute, reads
 from hypothesis_onnx.model.signature import Port
@@ -93,7 +94,7 @@ class Rows:
     other_batches: list[str]
 
     @classmethod
-    def of(cls, graph: Graph, space: Space) -> "Rows":
+    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Rows":
         roles = {name: role for name, role in space.roles.items() if not role.trusted}
         silent = {name: "silent" for name, role in roles.items() if role.kind == "real"}
         short = {name: "short" for name, role in roles.items() if role.kind == "mask"}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Graph
 from shapefuzz.checks import numbers, overlap, sequences
@@ -66,11 +67,10 @@ class MayNotBePadding(Caveat):
 class Span:
     """An axis that can be padded."""
 
-    # The inputs that are padded, each with its axis.
+    # The inputs that are padded, and the masks, each with its axis.
     padded: dict[str, int]
-    # The masks, each with its axis, and the lengths, each with what is added to it.
     masks: dict[str, int]
-    lengths: dict[str, int] = field(default_factory=dict)
+    lengths: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)
     # Inputs that point at a position.
     pointers: list[str] = field(default_factory=list)
@@ -93,7 +93,7 @@ class Spans:
     spans: list[Span]
 
     @classmethod
-    def of(cls, graph: Graph, space: Space) -> "Spans":
+    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Spans":
         totals, caches = sequences.total_masks(space), sequences.cache_axes(space)
         dims = [dim for dim in sequences.sequence_dims(space) if set(totals).isdisjoint(sequences.along(space, dim))]
         # The mask of a cache goes with the tokens that have none of their own.
@@ -133,7 +133,7 @@ def _span(graph: Graph, space: Space, dim: str, totals: list[str]) -> Span:
     return Span(
         padded={name: axis for name, axis in axes.items() if name not in (*masks, *positions)},
         masks=masks,
-        lengths={name: role.dim_offset for name, role in bounded.items() if role.kind == "length"},
+        lengths=[name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0],
         positions=positions,
         pointers=[name for name, role in bounded.items() if role.kind in ("index", "count")],
         caches=sequences.cache_axes(space) if totals else {},
@@ -182,7 +182,7 @@ def alone_and_padded(span: Span, way: Way, feed: Feed) -> tuple[Feed, Feed]:
                 pad(places, axis, 0) if way.in_front and places.ndim > 1 else places.take(range(kept + count), axis)
             )
         made |= {name: np.minimum(made[name], length - extra - 1) for name in span.pointers}
-        return made | {name: np.full_like(whole[name], kept + more) for name, more in span.lengths.items()}
+        return made | {name: np.full_like(whole[name], kept) for name in span.lengths}
 
     padded = with_padding(extra)
     if way.has_long_row:
@@ -225,8 +225,9 @@ def _spans(variant: Variant) -> list[Span]:
             span,
             **{  # type: ignore[arg-type]
                 field: {name: value for name, value in getattr(span, field).items() if name in names}
-                for field in ("padded", "masks", "lengths", "positions", "caches")
+                for field in ("padded", "masks", "positions", "caches")
             },
+            lengths=[name for name in span.lengths if name in names],
             pointers=[name for name in span.pointers if name in names],
         )
         for span in variant.reading(Spans).spans

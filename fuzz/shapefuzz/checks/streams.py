@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from hypothesis_onnx.analysis import analyse
+from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.flow import uses_of
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
@@ -55,10 +55,10 @@ class Stream:
     single_step: str | None = None
 
     @classmethod
-    def of(cls, graph: Graph, space: Space) -> "Stream":
+    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Stream":
         dims = sequences.sequence_dims(space)
         if dims and len(space.inputs) > 1 and len(graph.model.graph.output) > 1:
-            reader = _Reader(graph, space)
+            reader = _Reader(graph, space, analysis)
             return next(filter(None, map(reader.stream, dims)), cls())
         return cls()
 
@@ -76,19 +76,24 @@ def _carried_to(node: onnx.NodeProto, place: int) -> str | None:
 
 
 class _Reader:
-    def __init__(self, graph: Graph, space: Space) -> None:
+    def __init__(self, graph: Graph, space: Space, analysis: Analysis) -> None:
         self._graph, self._space = graph, space
         self._outputs = {port.name: port for port in map(port_of, graph.model.graph.output)}
-        labels = {axis: sequences.dim_of(space, axis) or label for axis, label in space.labels.items()}
-        self._variables = {axis: sizes.variable(label) for axis, label in labels.items()}
-        self._paths = analyse(graph, space.inputs, self._variables).paths
+        self._variables = {axis: space.size(label) for axis, label in space.labels.items()}
+        self._paths = analysis.paths
         self._ports = {port.name: port for port in sequences.tensors_of(space)}
 
     def _shapes(self, value: str) -> list[_Shape]:
         """One for each way through the graph on which it is known."""
         tensors = (path.tensors.get(value) for path in self._paths)
         known = (tensor.shape for tensor in tensors if tensor and tensor.shape is not None)
-        return [tuple(None if sizes.has_unknown(size) else size for size in shape) for shape in known]
+        return [tuple(self._free(size) for size in shape) for shape in known]
+
+    def _free(self, size: Size) -> "Size | None":
+        try:
+            return None if sizes.has_unknown(size) else self._space.free(size)
+        except sizes.TooComplexError:
+            return None
 
     def _follows(self, value: str, dim: str) -> bool:
         return any(size and dim in sizes.variables(size) for shape in self._shapes(value) for size in shape)
@@ -180,7 +185,7 @@ class _Reader:
 
     def _hop(self, dim: str) -> int:
         found = {size for path in self._paths for tensor in path.tensors.values() for size in tensor.shape or ()}
-        lengths = [size for size in found if sizes.variables(size) == {dim}]
+        lengths = [size for size in map(self._free, found) if size and sizes.variables(size) == {dim}]
         gains = [sizes.evaluate(size, {dim: 2 * _LONG}) - sizes.evaluate(size, {dim: _LONG}) for size in lengths]
         return max([1, *(round(_LONG / gain) for gain in gains if gain > 0)])
 

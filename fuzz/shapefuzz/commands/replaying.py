@@ -119,8 +119,10 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
             return dataclasses.replace(
                 blank, outcome="fixed", detail=f"the model no longer claims to take it: {misfit}"
             )
-        if settings.dims or settings.values or settings.min_dim:
-            space = read_space(variant, Overrides(settings.dims, settings.values, settings.min_dim))
+        if settings.dims or settings.values or settings.min_dim or settings.where:
+            space = read_space(
+                variant, Overrides(settings.dims, settings.values, settings.min_dim, where=settings.where)
+            )
             if outside := outside_ranges(space, settings, feed):
                 return dataclasses.replace(blank, outcome="skipped", detail=outside)
             ordinary = ordinary or is_empty_by_choice(space, case.recipe, feed)

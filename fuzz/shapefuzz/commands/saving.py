@@ -13,7 +13,7 @@ from shapefuzz.core.budget import Budget
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.reduce.reducer import reduce
+from shapefuzz.reduce.reducer import QUICK_SECONDS, reduce
 from shapefuzz.reports import diagnosis
 from shapefuzz.reports.statements import say
 from shapefuzz.search.searching import Search
@@ -62,7 +62,8 @@ def with_case(
     if saved and not _still_shows(saved, fault, search, settings, same_model):
         saved = None
     same_input = saved is not None and saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
-    if not (saved and saved.minimal and same_model and same_input):
+    is_final = saved is not None and (saved.minimal or settings.reduce_time <= QUICK_SECONDS)
+    if not (saved and is_final and same_model and same_input):
         reduced = reduce(
             fault.evidence,
             fault.cause.node if fault.cause else None,

@@ -12,8 +12,9 @@ import msgspec
 import onnx
 from onnx import numpy_helper
 
+from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.inference import infer_space
+from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Array, Graph, reads
@@ -36,7 +37,7 @@ class Reading(Protocol):
     """What a check must know about the meaning of a model's inputs, as a dataclass of plain data."""
 
     @classmethod
-    def of(cls, graph: Graph, space: Space) -> Self: ...
+    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> Self: ...
 
 
 SomeReading = TypeVar("SomeReading", bound=Reading)
@@ -55,7 +56,7 @@ class Variant:
         self.runner = executor.main if self.is_original else executor.side
         # Those of the user's model, by their class's name. They hold for its variants, and are saved with a case.
         self.readings: dict[str, Any] = {}
-        self._space: Space | None = None
+        self._meaning: tuple[Space, Analysis] | None = None
         self._programs: dict[bool, Program] = {}
         self._remembered: dict[Hashable, Variant] = {}
 
@@ -100,7 +101,7 @@ class Variant:
 
     def edited(self, model: onnx.ModelProto) -> "Variant":
         variant = Variant(model, self.working, self.executor, self.batch_axes)
-        variant.readings, variant._space = self.readings, self._space
+        variant.readings, variant._meaning = self.readings, self._meaning
         return variant
 
     def remembered(self, key: Hashable, edit: Callable[[], onnx.ModelProto]) -> "Variant":
@@ -116,8 +117,8 @@ class Variant:
     def reading(self, kind: type[SomeReading]) -> SomeReading:
         known = self.readings.get(kind.__name__)
         if known is None:
-            self._space = self._space or infer_space(self.working.graph, Overrides(), str(self.working.path))
-            known = kind.of(self.working.graph, self._space)
+            self._meaning = self._meaning or read_graph(self.working.graph, Overrides(), str(self.working.path))
+            known = kind.of(self.working.graph, *self._meaning)
         elif not isinstance(known, kind):  # as a case holds it
             try:
                 known = msgspec.convert(known, kind)
@@ -126,9 +127,9 @@ class Variant:
         self.readings[kind.__name__] = known
         return known
 
-    def with_space(self, space: Space) -> "Variant":
+    def with_space(self, space: Space, analysis: Analysis) -> "Variant":
         twin = self.with_batch_axes(space.batch_axes)
-        twin._space, twin.readings = space, {}
+        twin._meaning, twin.readings = (space, analysis), {}
         return twin
 
     def with_batch_axes(self, batch_axes: Mapping[str, int]) -> "Variant":
