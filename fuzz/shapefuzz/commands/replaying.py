@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.space import Feed, has_empty_input
+from hypothesis_onnx.inputs.space import EMPTY, Feed, Oddity, has_empty_input, measure, shapes_of
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.checks.check import StatedTolerance
 from shapefuzz.checks.examiner import Examiner, symptoms_of
@@ -19,20 +20,18 @@ from shapefuzz.commands.findings import identify
 from shapefuzz.commands.opening import with_usable_targets
 from shapefuzz.commands.ranges import is_empty_by_choice, outside_ranges
 from shapefuzz.commands.targeting import load_on_targets
-from shapefuzz.core.results import Replayed, Severity
+from shapefuzz.core.faults import caveat_of, severity_of
+from shapefuzz.core.results import Replayed
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import NotChecked, Symptom
 from shapefuzz.model.variant import Variant, open_variant
 from shapefuzz.reports.statements import say
-from shapefuzz.search.probe import read_space
 from shapefuzz.store import naming
 from shapefuzz.store.feeds import read_feed
 from shapefuzz.store.record import Case, read_case
 
 # The settings for a model, given all the models that are replayed and what holds where the user says nothing.
 SettingsFor = Callable[[Path, Sequence[Path], Settings], Settings]
-# These are failures whatever the input.
-_FATAL = ("load_error", "crash")
 
 
 def replay_cases(
@@ -119,13 +118,14 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
             return dataclasses.replace(
                 blank, outcome="fixed", detail=f"the model no longer claims to take it: {misfit}"
             )
-        if settings.dims or settings.values or settings.min_dim or settings.where:
-            space = read_space(
-                variant, Overrides(settings.dims, settings.values, settings.min_dim, where=settings.where)
-            )
-            if outside := outside_ranges(space, settings, feed):
-                return dataclasses.replace(blank, outcome="skipped", detail=outside)
-            ordinary = ordinary or is_empty_by_choice(space, case.recipe, feed)
+        ranks = {name: len(shape) for name, shape in shapes_of(feed).items()}
+        stated = Overrides(settings.dims, settings.values, settings.min_dim, ranks=ranks, where=settings.where)
+        space, analysis = read_graph(variant.graph, stated, str(variant.working.path))
+        if outside := outside_ranges(space, settings, feed):
+            return dataclasses.replace(blank, outcome="skipped", detail=outside)
+        if space.empty_dims(space.recipe(measure(space.labels, feed))) and not case.recipe.uses_sample:
+            ordinary = is_empty_by_choice(space, case.recipe, feed)  # today's ranges decide, as they do in `run`
+        variant = variant.with_space(space, analysis)
     axes = case.reduced_batch_axes if reduced else case.batch_axes
     tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
     variant = variant.with_batch_axes(
@@ -146,9 +146,10 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
         return dataclasses.replace(blank, detail=f"{case.kind} was not checked: {verdict.reason}")
     if symptom is None:
         return dataclasses.replace(blank, outcome="fixed")
-    if has_empty_input(feed) and (symptom.kind == "hang" or (case.kind in ("crash", "hang") and not same)):
-        ordinary = symptom.kind == "hang"  # a clean error is all that an empty input can ask for
-    severity: Severity = "failure" if symptom.kind in _FATAL or (ordinary and not symptom.caveat) else "warning"
+    if reduced and has_empty_input(feed) and case.kind in ("crash", "hang") and not same:
+        ordinary = False  # a clean error is all that an empty input can ask for
+    oddity = None if ordinary else EMPTY if has_empty_input(feed) else Oddity("values")
+    severity = severity_of(caveat_of(symptom, oddity))
     if same and severity == case.severity:
         known = case.id in settings.known or _shares_a_known_cause(case, settings.known)
     else:
