@@ -275,7 +275,10 @@ def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
         return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=Quantised())
     if not variant.graph.descendants(variant.reading(Rows).other_batches).isdisjoint(node.output):
         return None  # to rank one batch against another is the purpose of such a model
-    if numbers.jumps(node, traces[0]) and _rounds_differently(node, traces):
+    is_touchy = numbers.jumps(node, traces[0]) or node.op_type in numbers.AMPLIFYING_OPS
+    if is_touchy and any(
+        _rounds_differently(name, traces, size) for name in variant.data_values.intersection(node.input)
+    ):
         return None
     origin = None if isinstance(symptom, Misplaced) else _layout_origin(variant, node, traces[0], traces[1])
     if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places
@@ -298,10 +301,13 @@ def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
         return bool(follows_both.any() or (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any())
 
 
-def _rounds_differently(node: onnx.NodeProto, traces: list[Trace]) -> bool:
-    real, turned = traces[0], traces[3]
-    floats = [name for name in node.input if name in real and real[name].is_float and numbers.is_array(real[name])]
-    return any(not np.array_equal(np.sort(real[name].data, None), np.sort(turned[name].data, None)) for name in floats)
+def _rounds_differently(name: str, traces: list[Trace], size: int) -> bool:
+    """Whether a sample's last digits follow its place, as they do where a kernel takes rows in blocks."""
+    if not all(name in trace and trace[name].is_float and numbers.is_array(trace[name]) for trace in traces):
+        return False
+    real, copies, _, turned = (np.sort(trace[name].data, None) for trace in traces)
+    is_uneven = copies.size % size == 0 and not np.array_equal(copies[::size], copies[size - 1 :: size], equal_nan=True)
+    return is_uneven or not np.array_equal(real, turned, equal_nan=True)
 
 
 def _first_quantiser(variant: Variant, node: onnx.NodeProto) -> str:

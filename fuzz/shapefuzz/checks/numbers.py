@@ -26,6 +26,9 @@ _JUMPING_OPS = {"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Uni
 _JUMPING_OPS |= {"Round", "Floor", "Ceil", "Sign", "Mod", "Cast", "CastLike", "QuantizeLinear", "Atan", "Tan"}
 _JUMPING_OPS |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Shrink"}
 _JUMPING_OPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer"}
+# These can make it as large as their result: with a tiny divisor, a huge angle or a row that is all alike.
+AMPLIFYING_OPS = {"Div", "Mul", "Reciprocal", "Sqrt", "Pow", "Log", "Exp", "Sin", "Cos", "LpNormalization"}
+AMPLIFYING_OPS |= {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
 DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul", "MatMulNBits"}
 QUANTISED_OPS |= {"DequantizeLinear", *DYNAMIC_QUANTISERS}
