@@ -12,12 +12,12 @@ import tempfile
 import threading
 from pathlib import Path
 
+from shapefuzz.commands.trial import Search, Trial, run_model
 from shapefuzz.search.explorer import Explorer
 
 from deep_models import write_models
 from shapefuzz.commands.fuzzing import FuzzSearch
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import Search, Trial, run_trial
 from shapefuzz.core.settings import Settings
 
 SEARCHES: dict[str, Search] = {
@@ -36,7 +36,7 @@ def seconds_to_failure(model: Path, search: Search, seconds: float, seed: int) -
 
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(time=seconds, seed=seed, min_dim=1, crashes=Path(folder), project=Path(folder))
-        report = run_trial(model, settings, until_failure, lambda event: None, stop)
+        report = run_model(model, settings, until_failure, lambda event: None, stop)
     return min((finding.found_after_seconds for finding in report.failures), default=None)
 
 

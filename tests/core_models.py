@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from harness import ENVIRONMENT, parse_text, run_script, save
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import run_trial
+from shapefuzz.commands.testing import run_model
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.settings import Settings
 
@@ -94,7 +94,7 @@ def try_model(folder, model, search=smoke_search, listener=lambda event: None, s
     if not isinstance(model, Path):
         model = save(folder / "model.onnx", build(model) if isinstance(model, str) else model)
     usual = {"max_cases": 150, "reduce_time": 600, "timeout": 60, "crashes": folder / "crashes", "project": folder}
-    report = run_trial(model, Settings(**usual | settings), search, listener, stop or threading.Event())
+    report = run_model(model, Settings(**usual | settings), search, listener, stop or threading.Event())
     assert "a bug in shapefuzz" not in (report.error or ""), report.error
     return Tried(model, report, {finding.id: Path(finding.case).resolve() for finding in report.findings})
 

@@ -43,7 +43,7 @@ with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable
     from shapefuzz.store.record import parse_case
 
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import run_trial
+from shapefuzz.commands.testing import run_model
 from shapefuzz.core.settings import Settings
 
 with atheris.instrument_imports(include=["shapefuzz"], enable_loader_override=False):
@@ -198,7 +198,7 @@ def places_in(value):
 
 def cases(folder):
     settings = Settings(max_cases=20, crashes=folder, project=folder)
-    report = run_trial(EXAMPLES / "baked_batch.onnxtxt", settings, smoke_search, lambda event: None, threading.Event())
+    report = run_model(EXAMPLES / "baked_batch.onnxtxt", settings, smoke_search, lambda event: None, threading.Event())
     record = Path(report.failures[0].case, "case.json").read_bytes()
     yield from (record, b"\0\0", b"\x20\x05\x30\x09")
 

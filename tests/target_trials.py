@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy
 import onnx
-from shapefuzz.commands.trial import run_trial
 
 from harness import run_script, save
 from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.commands.testing import run_model
 from shapefuzz.core.settings import Settings
 
 OUR_PACKAGES = Path(numpy.__file__).parent.parent
@@ -45,7 +45,7 @@ def trial(folder, graph, **settings):
     """The report on a graph's text. A count ends the search, so that a loaded machine changes nothing."""
     usual = {"max_cases": 40, "reduce_time": 600, "timeout": 60, "crashes": folder / "crashes", "project": folder}
     path = save(folder / "model.onnx", graph)
-    return run_trial(path, Settings(**usual | settings), smoke_search, lambda event: None, threading.Event())
+    return run_model(path, Settings(**usual | settings), smoke_search, lambda event: None, threading.Event())
 
 
 def assert_quiet(report):

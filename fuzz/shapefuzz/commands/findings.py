@@ -66,7 +66,7 @@ def _enter(search: Search, group: Group, fault: Fault, settings: Settings, draft
     except OSError as error:
         draft.note(f"Cases cannot be saved in {settings.crashes}: {error.strerror}. Use --crashes DIR.")
     draft.findings[finding.id], draft.patterns[finding.id] = finding, fault.pattern
-    if fault.pattern.follows_values or not fault.pair.dims:
+    if fault.pattern.follows_values or not fault.pair.dims or (fault.cause and fault.cause.found_nothing):
         draft.of_values.add(fault.pair.symptom.identity)
     for suspect in group.suspects[1:]:
         other = _placed(finding, suspect.symptom, working, search.space.shapes(suspect.recipe), settings)

@@ -37,12 +37,13 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
     seen = seen if seen.variables <= space.plain_names.keys() else TRUE
     formula = proof.formula & seen
     formula = all_of(part for part in formula.conjuncts if part.variables <= space.plain_names.keys())
+    has_others = bool(space.dims) and not proof.stands and any(not p.empty and p.when is None for p in raising)
     whens = [pattern.when.variables for pattern in raising if pattern.when is not None]
     return EnvelopeReport(
         formula.text(space.plain_names),
         _variables(space, formula.variables.union(*whens, space.dims)),
         "proved" if proof.stands else "observed",
-        _summary(space, proof.runs & seen),
+        _summary(space, proof.runs & seen) + ", but for the errors that were found" * has_others,
         proof.confirmed,
         _remark(proof, working),
     )

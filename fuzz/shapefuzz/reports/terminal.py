@@ -116,7 +116,8 @@ class TerminalReport:
             )
         where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
         where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
-        why = "" if finding.empty_input else f"; {diagnosis.caveat}"
+        is_obvious = finding.empty_input or (not finding.dims and (diagnosis.caveat or "").startswith("it needs a"))
+        why = "" if is_obvious else f"; {diagnosis.caveat}"
         lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines

@@ -110,6 +110,8 @@ class Envelope:
         if not self._proof.covers_target or any(limit.dim is None for limit in own):
             return None
         spec = spec_of(joined(own), self._space.least[label])
+        dim = self._space.dims[label]
+        spec = spec.intersection(dim.sizes) if spec and not dim.stated and dim.sizes.spans[0].step > 1 else spec
         return str(spec) if spec else None
 
     def _branches(self, label: str) -> dict[str, Ranges]:

@@ -91,8 +91,8 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
         is_needed = not (fails or proof.covers_target or search.log.failures or space.empty_dims(recipe))
         if is_needed or is_affordable(search, recipe):
             run(recipe, is_affordable(search, recipe, 4 * _THOROUGH_RUNS), is_needed)
-        elif not fails and recipe not in search.log.results:
-            search.log.record(recipe, Result("skipped", limit=_what_stops(search, recipe)))
+        else:
+            _skip(search, recipe)
     with contextlib.suppress(OutOfTime):
         for recipe in (*saved, *search.log.refused):
             search.attempt(recipe, budget, thorough=True)
@@ -103,6 +103,12 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
         for recipe in _by_cost(search, deciding.leads(proof, bases, search.variant.outputs)):
             _try(search, recipe, budget, is_affordable(search, recipe, _THOROUGH_RUNS))
     return gaps[0] if gaps else None
+
+
+def _skip(search: Search, recipe: Recipe) -> None:
+    """For a case that a reader may take to have been run."""
+    if recipe not in search.log.results and not search.proof.broken_by(recipe):
+        search.log.record(recipe, Result("skipped", limit=_what_stops(search, recipe)))
 
 
 def _what_stops(search: Search, recipe: Recipe) -> Skip:
@@ -142,6 +148,9 @@ def _run_boundaries(search: Search, budget: Budget) -> None:
     for recipe in (*first, *rest):
         if not search.log.is_deadly(recipe):
             _try(search, recipe, budget, recipe in thorough)
+    for recipe in first:
+        if not search.log.is_deadly(recipe):
+            _skip(search, recipe)
 
 
 def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:

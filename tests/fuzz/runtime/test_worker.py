@@ -288,7 +288,7 @@ def test_the_main_process_never_imports_the_runtime(tmp_path):
     code = (
         "import pathlib, sys, threading\n"
         "from shapefuzz.commands import smoke, trial\n"
-        "report = trial.run_trial(\n"
+        "report = trial.run_model(\n"
         "    pathlib.Path('model.onnx'), trial.Settings(max_cases=5), smoke.smoke_search, id, threading.Event())\n"
         "print(report.status, 'onnxruntime' in sys.modules)"
     )

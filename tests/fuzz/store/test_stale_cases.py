@@ -11,7 +11,7 @@ from core_models import BAKED_BATCH, build, run_both_inputs, try_model
 from harness import save, shapefuzz
 from shapefuzz.commands.findings import settle
 from shapefuzz.commands.smoke import smoke_search
-from shapefuzz.commands.trial import run_trial
+from shapefuzz.commands.testing import run_model
 from shapefuzz.core.settings import Settings
 
 FEW = ("--max-cases", 30)
@@ -90,5 +90,5 @@ def test_a_bug_of_our_own_costs_no_finding(tmp_path):
 
     settings = Settings(max_cases=20, crashes=tmp_path, project=tmp_path)
     path = save(tmp_path / "model.onnx", build(BAKED_BATCH))
-    report = run_trial(path, settings, breaks_later, lambda event: None, threading.Event())
+    report = run_model(path, settings, breaks_later, lambda event: None, threading.Event())
     assert (report.status, len(report.failures), "KeyError('oops')" in report.error) == ("untested", 1, True)
