@@ -187,12 +187,13 @@ def _joined(conditions: Iterable[Condition]) -> Condition:
 def _open_spots(path: Path) -> Iterable[BlindSpot]:
     """A blind spot does no harm at sizes where the graph fails in any case."""
     runs = _joined([path.always, path.condition, *path.demands])
+    # Guards that follow an unpredictable node take for granted that it was not.
+    is_unsure = any(check.kind == "unsure" and check.depends_on_data for check in path.checks)
     is_harmless: dict[tuple[Reason, Condition], bool] = {}
     for spot in path.blind_spots:
         key = spot.reason, spot.where
         if key not in is_harmless:
-            # Guards that follow an unpredictable node take for granted that it was not.
-            given = TRUE if spot.reason is Reason.UNPREDICTABLE else runs
+            given = TRUE if is_unsure or spot.reason is Reason.UNPREDICTABLE else runs
             is_harmless[key] = is_impossible(spot.where, given, path.least)
         if not is_harmless[key]:
             yield spot

@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 
 import onnx
 
-from hypothesis_onnx.inputs.flow import BROADCASTING
-from hypothesis_onnx.inputs.value_rules import COMPARISONS
 from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
 from shapefuzz.model.variant import Variant
 
 # An If node, and the attribute that holds one of its two graphs.

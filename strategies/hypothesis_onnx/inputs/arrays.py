@@ -34,12 +34,13 @@ class _Canvas:
     def in_range(self) -> Array:
         if self.is_float and self.role.kind not in ("index", "position", "count", "length", "size", "selector"):
             return np.asarray(self.random.uniform(self.low, self.high, self.shape))
-        return np.asarray(self.random.integers(int(self.low), int(self.high), self.shape, endpoint=True))
+        return np.asarray(self.random.integers(np.int64(self.low), np.int64(self.high), self.shape, endpoint=True))
 
     def ordinary(self) -> Array:
         """Without the ids that the graph looks for. A padding id, say, would make a limit on the length vary."""
         values = np.array(self.in_range())
-        special = self.role.landmarks if self.role.kind == "index" and self.high - self.low > _FEW_IDS else ()
+        is_wide = self.role.kind == "index" and not self.role.columns and self.high - self.low > _FEW_IDS
+        special = self.role.landmarks if is_wide else ()
         if special and (plain := next((n for n in range(int(self.high), int(self.low), -1) if n not in special), None)):
             values[np.isin(values, special)] = plain
         return values
@@ -66,6 +67,11 @@ class _Canvas:
     def bounds(self, parts: int) -> Array:
         """The ends of so many parts of nearly one length, from 0 to `high`."""
         return np.asarray(np.arange(parts + 1) * int(self.high) // max(1, parts))
+
+    def grid(self) -> Array:
+        """One frame of two rows for each picture, as patches are merged two by two."""
+        pairs = np.diff(np.arange(self.shape[0] + 1) * (int(self.high) // 4) // max(1, self.shape[0]))
+        return np.stack(np.broadcast_arrays(1, 2, 2 * pairs), -1)
 
     def uneven(self) -> Array:
         """A quiet sample beside loud ones, since samples of one scale hide a maximum over the batch."""
@@ -100,6 +106,8 @@ _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "even": lambda canvas: np.diff(canvas.bounds(canvas.shape[0])),
     "starts": lambda canvas: canvas.bounds(canvas.shape[0])[:-1],
     "bounds": lambda canvas: canvas.bounds(max(0, canvas.shape[0] - 1))[: canvas.shape[0]],
+    "grid": _Canvas.grid,
+    "doubled": lambda canvas: 1 + (canvas.steps() > 1),
     "binary": lambda canvas: (canvas.unit() < 0.5) | (canvas.steps() == 0),
     "any": lambda canvas: canvas.pick(canvas.role.landmarks),
     "words": lambda canvas: canvas.pick(canvas.role.landmarks or _WORDS),
@@ -121,6 +129,8 @@ def make_array(
     if port.element_type == onnx.TensorProto.STRING and name in ("fill", "blank"):
         return np.full(shape, argument, dtype=object)
     canvas = _Canvas(shape, random, min(role.low, high), high, port.is_float, role, batch_axis)
+    if role.columns:
+        canvas.low, canvas.high = np.array(role.columns).T
     if name == "fill":
         values = canvas.full(min(number(argument), high) if role.dim else number(argument))
     elif name == "spike":

@@ -3,10 +3,11 @@
 import dataclasses
 import re
 
-from hypothesis_onnx.inputs.flow import RECURRENT, Shapes, dim_at
 from hypothesis_onnx.inputs.space import DimKind, Space
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
+from hypothesis_onnx.ops import names_with, operator_of
+from hypothesis_onnx.ops.values import Shapes, dim_of
 
 _BATCH = re.compile(r"(?!.*(\*|\+| x )).*batch.*|n|b|bs|bsz", re.IGNORECASE)
 _SIDE = re.compile(r".*(height|width).*|h|w|rows|cols", re.IGNORECASE)
@@ -15,12 +16,9 @@ _TIME = re.compile(r".*(seq|len|time|frame|step|token|samples).*|t|l", re.IGNORE
 _CACHE = re.compile(r"(?!.*(encoder|(?<![a-z])enc|cross|\+|plus|total)).*(past|cache).*", re.IGNORECASE)
 # PyTorch names a dim after its input when the user gave it no name.
 _MADE_UP = re.compile(r".*_dynamic_axes_\d+")
-_SPATIAL_OPS = {"Conv", "ConvInteger", "QLinearConv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool"}
-_ROW_WISE_OPS = {"LinearClassifier", "LinearRegressor", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
-_ROW_WISE_OPS |= {"SVMClassifier", "SVMRegressor", "TreeEnsemble", "BatchNormalization"}
-_ROW_WISE_OPS |= {"ZipMap", "Scaler", "Normalizer", "Imputer"}
+_SPATIAL_OPS, _RESAMPLING_OPS = set(names_with("spatial")), set(names_with("resamples"))
 # Graph networks pass messages between rows, so their first axis counts nodes and is no batch.
-_MESSAGE_PASSING_OPS = {"ScatterElements", "ScatterND", "Scatter"}
+_MESSAGE_PASSING_OPS = set(names_with("scatters"))
 
 
 def names_an_extent(label: str) -> bool:
@@ -60,13 +58,13 @@ def _find_batch(space: Space, graph: Graph, shapes: Shapes) -> str | None:
     by_operator: dict[object, None] = {}
     times = set()
     for node in graph.nodes.values():
-        operands = [shapes.get(name) for name in node.input[:6]]
-        if node.op_type in RECURRENT:
+        traits, (first, *_, state) = operator_of(node).traits, [*node.input, *[""] * 6][:6]
+        if "recurrent" in traits:
             batch_axis = 0 if attribute(node, "layout") else 1
-            by_operator.update(dict.fromkeys([dim_at(operands, 0, batch_axis), dim_at(operands, 5, batch_axis)]))
-            times.add(dim_at(operands, 0, 1 - batch_axis))
-        elif node.op_type in _SPATIAL_OPS or (node.op_type in _ROW_WISE_OPS and not graph.ops & _MESSAGE_PASSING_OPS):
-            by_operator[dim_at(operands, 0, 0)] = None
+            by_operator.update(dict.fromkeys([dim_of(shapes, first, batch_axis), dim_of(shapes, state, batch_axis)]))
+            times.add(dim_of(shapes, first, 1 - batch_axis))
+        elif "spatial" in traits or ("row-wise" in traits and not graph.ops & _MESSAGE_PASSING_OPS):
+            by_operator[dim_of(shapes, first, 0)] = None
     # A dim that one input has twice counts things that are related to each other, such as the nodes of a graph.
     labels = [label for label in space.dims if len(space.axes_of(label)) == len(space.inputs_of(label))]
     named = [label for label in labels if any(map(_BATCH.fullmatch, _names(space, label)))]
@@ -113,7 +111,7 @@ def _kind_by_place(space: Space, axis: Axis, port: Port, graph: Graph, batch: st
         if other.input == port.name and other.position > 0 and space.formula(name) in set(space.dims) - {batch}
     ]
     is_signal = port.is_float or port.dtype.itemsize <= 2
-    if is_signal and len(shape) > 2 and len(free) > 1 and graph.ops & (_SPATIAL_OPS | {"Resize"}):
+    if is_signal and len(shape) > 2 and len(free) > 1 and graph.ops & (_SPATIAL_OPS | _RESAMPLING_OPS):
         return "side"
     narrow = all(not isinstance(size, int) or size <= 2 for size in shape)
     return "samples" if is_signal and narrow and len(shape) <= 3 and axis.position == len(shape) - 1 else "length"

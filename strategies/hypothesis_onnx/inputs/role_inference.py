@@ -1,26 +1,32 @@
 """Weighs the clues about each input into one role."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
 
 import numpy as np
 
-from hypothesis_onnx.inputs.flow import Shapes, uses_of
-from hypothesis_onnx.inputs.roles import BY_NAME, Kind, Role
-from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.inputs.value_rules import RULES, Clue, Context
+from hypothesis_onnx.inputs.flow import uses_of
+from hypothesis_onnx.inputs.roles import BY_NAME, Role
+from hypothesis_onnx.inputs.space import Constraint, Space
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.model.signature import ITEMS, Port
+from hypothesis_onnx.model.signature import HIGHEST_RANK, ITEMS, Axis, Port
+from hypothesis_onnx.ops import operator_of
+from hypothesis_onnx.ops.values import Clue, Context, Kind, Shapes
+from hypothesis_onnx.shapes.conditions import at_least, equal
+from hypothesis_onnx.shapes.sizes import variable
 
 # An input with no more elements than this is a setting, not data.
 _FEW = 4
 # Counts and sizes cost time, so they stay small unless the graph shows a limit.
 _SMALL_COUNT = 8
+_LEAST_POSITIVE = 0.01
 _UNBOUNDED = 2**31 - 1
 _OFFSETS = re.compile("offsets?|cu_seq|row_splits|indptr", re.IGNORECASE)
 _BOXES = re.compile("(?!.*(delta|reg|pred)).*(box(es)?|rois?|anchors|proposals)", re.IGNORECASE)
+_GRID = re.compile("grid_?thw", re.IGNORECASE)
 _COUNTER = re.compile("past|cache|processed|offset")
 
 Clues = dict[Kind, list[tuple[Clue, str]]]
@@ -29,13 +35,14 @@ Clues = dict[Kind, list[tuple[Clue, str]]]
 def infer_roles(space: Space, graph: Graph, shapes: Shapes) -> Space:
     roles = {}
     for port in space.inputs:
-        context = Context(port, graph, shapes)
+        context = Context(port, shapes, functools.partial(uses_of, graph=graph))
         clues: Clues = {}
         users = set()
         for use in uses_of(port.name, graph):
-            if not use.only_moves:
+            entry = operator_of(use.node)
+            if not (entry.passes and entry.passes(use)):
                 users.add(use.node.name)
-            for read in RULES.get(use.node.op_type, ()):
+            for read in entry.takes.get(use.position, ()):
                 if clue := read(use, context):
                     clues.setdefault(clue.kind, []).append((clue, graph.describe(use.node.name)))
         role = _decide(port, clues, space)
@@ -43,7 +50,16 @@ def infer_roles(space: Space, graph: Graph, shapes: Shapes) -> Space:
         roles[port.name] = dataclasses.replace(
             role, low=max(role.low, low), high=min(role.high, high), users=frozenset(users), optional=port.optional
         )
+        if role.kind == "grid" and role.dim:
+            space = space.constrained(_whole_grids(port, role.dim, space))
     return dataclasses.replace(space, roles=roles)
+
+
+def _whole_grids(port: Port, dim: str, space: Space) -> Constraint:
+    """Each picture has one block of two by two patches at least."""
+    first = Axis(port.name, 0)
+    pictures = variable(space.labels[first]) if first in space.labels else (port.fixed_count or 0) // 3
+    return Constraint(equal(variable(dim) % 4, 0) & at_least(variable(dim), 4 * pictures), "named")
 
 
 def type_range(port: Port) -> tuple[float, float]:
@@ -88,8 +104,15 @@ def _decide(port: Port, clues: Clues, space: Space) -> Role:
         return cutter
     if "index" in clues:
         return _index(port, clues, space, marks)
-    if "range" in clues and few:
-        return Role("range", f"a threshold of {clues['range'][0][1]}", 0.0, 1.0)
+    for clue, node in clues.get("total", ()):
+        if (offset := _offset(clue, space)) is not None:
+            return Role("total", f"the cache of {node}", 0, int(min(clue.high, _UNBOUNDED)), clue.dim, offset)
+    for clue, node in clues.get("scales", ()):
+        return Role("scales", f"the scales of {node}", clue.low, 2.0)
+    if "range" in clues and port.is_float:
+        lows = [float(clue.low) for clue, _ in clues["range"]] + [_LEAST_POSITIVE] * ("positive" in clues)
+        if max(lows) < (high := min(float(clue.high) for clue, _ in clues["range"])):
+            return Role("range", f"what {clues['range'][0][1]} is defined for", max(lows), high)
     if port.is_float and not ("length" in clues and _named_lengths(port)):
         return _float(port, clues, space, few, marks)
     return _integer(port, clues, space, few, marks)
@@ -100,6 +123,9 @@ def _cutter(port: Port, clues: Clues, space: Space) -> Role | None:
     for clue, node in clues.get("parts", ()):
         if clue.dim in space.labels.values():
             return Role("parts", f"the split of {node}", 0, _UNBOUNDED, clue.dim)
+    for axis, label in space.labels.items() if _GRID.search(port.name) and (port.shape or ())[1:] == (3,) else ():
+        if axis.position == 0 and "pixel" in axis.input and ("video" in axis.input) == ("video" in port.name):
+            return Role("grid", BY_NAME, 0, _UNBOUNDED, label)
     if port.is_float or port.fixed_count or len(port.shape or ()) != 1 or not _OFFSETS.search(port.name):
         return None
     dim = measured_dim(port, space, or_batch=True)
@@ -109,15 +135,37 @@ def _cutter(port: Port, clues: Clues, space: Space) -> Role | None:
     return Role("offsets", BY_NAME, 0, _UNBOUNDED, dim, trusted=closed)
 
 
+def _offset(clue: Clue, space: Space) -> int | None:
+    """What is added to the clue's dim. None if it speaks of a size that no input has, or of several."""
+    if clue.other_dims or clue.dim not in {None, *space.labels.values()}:
+        return None
+    return clue.dim_offset if clue.dim else 0
+
+
+def _column_ranges(port: Port, clues: list[Clue]) -> tuple[tuple[int, int], ...]:
+    """Nothing if one range will do. A column that indexes no table takes 0 and 1."""
+    if not all(clue.columns for clue in clues):
+        return ()
+    ranges = []
+    for column in range(int((port.shape or (0,))[-1] or 0)):
+        lows, highs = zip(*[clue.columns[column] for clue in clues if column in clue.columns] or [(0, 1)], strict=True)
+        ranges.append((min(max(0, *lows), *highs), min(highs)))
+    return tuple(ranges) if len(set(ranges)) > 1 else ()
+
+
 def _index(port: Port, clues: Clues, space: Space, marks: list[float]) -> Role:
     tightest, node = min(clues["index"], key=lambda found: found[0].high)
+    if columns := _column_ranges(port, [clue for clue, _ in clues["index"]]):
+        lows, highs = zip(*columns, strict=True)
+        return Role("index", f"the table of {node}", min(max(lows), *highs), min(highs), columns=columns)
     low = max(0, *(int(clue.low) for clue, _ in clues["index"]))
-    symbols = [clue.dim for clue, _ in clues["index"] if clue.dim]
-    dim = next((name for name in symbols if name in space.labels.values()), None)
+    symbols = [clue for clue, _ in clues["index"] if clue.dim]
+    dim = next((clue.dim for clue in symbols if _offset(clue, space) is not None), None)
     # A table whose size is computed is only sure to have a first row.
     high = low if symbols and dim is None else int(min(tightest.high, _UNBOUNDED))
     kind: Kind = "position" if "position" in port.name.lower() else "index"
-    offset = min((clue.dim_offset for clue, _ in clues["index"] if dim and clue.dim == dim), default=0)
+    offsets = [found for clue in symbols if clue.dim == dim and (found := _offset(clue, space)) is not None]
+    offset = min(offsets, default=0)
     whole = tuple(int(mark) for mark in marks if mark.is_integer())
     return Role(kind, f"the table of {node}", min(low, high), high, dim, offset, whole)
 
@@ -167,6 +215,8 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
         return Role("choice", f"the keys of {clues['choice'][0][1]}", landmarks=_marks(clues, "choice"))
     if "size" in clues and "mask" not in name:
         return Role("size", f"sets a size in {clues['size'][0][1]}", 1, _SMALL_COUNT)
+    if "axes" in clues:
+        return Role("axes", f"the axes of {clues['axes'][0][1]}", 0, HIGHEST_RANK - 1)
     if "divisor" in clues:
         return Role("divisor", f"a divisor in {clues['divisor'][0][1]}", 1, 2 * _SMALL_COUNT)
     if marks and (few or (per_row and not set(marks) <= {0, 1})):

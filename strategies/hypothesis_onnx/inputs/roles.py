@@ -7,30 +7,8 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
-Kind = Literal[
-    "real",  # any floats: pixels, audio, features
-    "positive",  # floats that reach a Log, a Sqrt or a divisor
-    "boxes",  # rows of four, whose last two numbers are the larger
-    "knob",  # a few floats such as a speed or a temperature
-    "index",
-    "position",
-    "mask",
-    "padding",  # a mask in which 1 hides a position
-    "length",
-    "parts",  # lengths that add up to a dim
-    "offsets",  # where each part of a dim starts
-    "count",
-    "size",  # becomes part of a shape, so only a guess is possible
-    "divisor",
-    "selector",
-    "quantised",  # 8- or 16-bit data
-    "text",
-    "unknown",
-    "range",  # given by the user
-    "choice",  # given by the user
-]
+from hypothesis_onnx.ops.values import Kind
 
 BY_NAME = "going by its name"
 EXTREME = "extreme magnitudes"
@@ -44,6 +22,10 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "positive": (("image", "fill=0.5", "fill=1"), {"blank": "a zero"}),
     "boxes": (("boxes",), {"blank": "a box of no size", "normal": "swapped corners"}),
     "knob": (("fill=1", "random"), {"fill=0": "a zero"}),
+    "scales": (("fill=1", "doubled"), {"random": _GUESSED}),
+    "axes": (("count",), {}),
+    "total": (("highest",), {}),
+    "grid": (("grid",), {}),
     "index": (("random", "lowest", "highest"), {}),
     "position": (("count", "random", "lowest", "highest"), {}),
     "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", "left-padded": "a left-padded mask"}),
@@ -101,6 +83,8 @@ class Role:
     # The samples that serve as its values, and all that hold it: one is run as it is even where values were stated.
     samples: tuple[int, ...] = ()
     given: tuple[int, ...] = ()
+    # For a table whose columns index tables of their own: the range of each.
+    columns: tuple[tuple[int, int], ...] = ()
     # Set when running showed that only these patterns are sure to be valid.
     trusted: tuple[str, ...] = ()
 
@@ -121,7 +105,8 @@ class Role:
             return [*map(fill, self.landmarks)]
         if self.kind in ("index", "position"):
             marks = [value for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
-            frames = itertools.permutations(marks[:_MOST_FRAMING], 2)
+            frames = [*itertools.permutations(marks[:_MOST_FRAMING], 2)]
+            frames += [(mark, int(self.high)) for mark in marks[:_MOST_FRAMING]]  # as padding in front does
             return [*(f"spike={value}" for value in marks), *(f"framed={first},{last}" for first, last in frames)]
         return []
 
@@ -137,12 +122,12 @@ class Role:
 
     @property
     def is_guess(self) -> bool:
-        return self.kind in ("unknown", "size") or (self.kind, self.reason) == ("position", BY_NAME)
+        return self.kind in ("unknown", "size", "axes") or (self.kind, self.reason) == ("position", BY_NAME)
 
     @property
     def takes_numbers(self) -> bool:
         """Whether any number between `low` and `high` is an ordinary value."""
-        return self.kind in _FREE_IN_RANGE and not self.trusted
+        return self.kind in _FREE_IN_RANGE and not self.trusted and not self.columns
 
     @property
     def branches(self) -> tuple[str, ...]:
@@ -167,8 +152,11 @@ class Role:
 
     def __str__(self) -> str:
         span = f"{self.low:g}..{self.high:g}" if isinstance(self.high, float) else f"{self.low}..{self.high}"
+        end = f"{self.dim} + {self.dim_offset}".replace("+ -", "- ").removesuffix(" + 0")
         if self.dim:
-            span = f"{self.low}..{self.dim}" + (f" - {-self.dim_offset}" if self.dim_offset else "")
+            span = f"{self.low}..{end}"
+        if self.columns:
+            span = ", ".join(f"{low}..{high}" for low, high in self.columns) + " by column"
         listed = ", ".join(split(fill(value))[1] for value in self.landmarks[:_MOST_LANDMARKS])
         words = {
             "real": "any floats",
@@ -179,6 +167,10 @@ class Role:
             "padding": "a 0/1 mask in which 1 hides",
             "selector": f"one of {listed}",
             "choice": f"one of {listed}",
+            "scales": "1, or 2 for the sides",
+            "axes": "axes from 0 on",
+            "total": f"always {end if self.dim else self.high}",
+            "grid": f"grids of patches that add up to {self.dim}",
             "text": "words",
             "unknown": "0 or 1",
             "range": span,

@@ -12,6 +12,8 @@ from hypothesis_onnx.ops import (  # noqa: F401  (importing them fills the table
     sequences,
     windows,
 )
-from hypothesis_onnx.ops.table import rule_for
+from hypothesis_onnx.ops.table import names_with, operator_of, rule_for
 
-__all__ = ["rule_for"]
+__all__ = ["BROADCASTING", "COMPARISONS", "names_with", "operator_of", "rule_for"]
+
+BROADCASTING, COMPARISONS = names_with("broadcasts"), names_with("compares")

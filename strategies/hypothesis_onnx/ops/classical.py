@@ -2,8 +2,11 @@
 
 from onnx import TensorProto
 
+from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.ops.indexing import gathered_columns
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, ML, rule
+from hypothesis_onnx.ops.values import Clue, Context, Use, index_into, picks
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
 from hypothesis_onnx.shapes.elements import spread
 from hypothesis_onnx.shapes.node import Node
@@ -25,7 +28,17 @@ def _labels(node: Node, rows: Size) -> tuple[Tensor, int]:
     return Tensor((rows,), TensorProto.STRING if names else TensorProto.INT64), len(classes)
 
 
-@rule("Binarizer Normalizer Scaler Imputer", ML)
+def _vocabulary(use: Use, context: Context) -> Clue | None:
+    is_text = TensorProto.STRING in (context.port.element_type, context.port.key_type)
+    holders = ("keys_strings", "cats_strings", "string_vocabulary", "pool_strings", "classes_strings")
+    for holder in holders if is_text else ("keys_int64s", "cats_int64s", "int64_vocabulary", "pool_int64s"):
+        if words := attribute(use.node, holder):
+            known = tuple(word.decode(errors="replace") if is_text else word for word in words[:64])
+            return Clue("text" if is_text else "choice", landmarks=known)
+    return None
+
+
+@rule("Binarizer Normalizer Scaler Imputer", ML, traits=("row-wise",))
 def transform(node: Node, data: Tensor) -> Tensor:
     per_column = node.get("scale") or node.get("imputed_value_floats") or node.get("imputed_value_int64s") or ()
     _, columns = _table(node, data)
@@ -34,7 +47,7 @@ def transform(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=TensorProto.FLOAT if node.proto.op_type in ("Scaler", "Normalizer") else None)
 
 
-@rule("LabelEncoder CategoryMapper", ML)
+@rule("LabelEncoder CategoryMapper", ML, takes={0: _vocabulary})
 def encode(node: Node, data: Tensor) -> Tensor:
     types = {
         "values_strings": TensorProto.STRING,
@@ -51,14 +64,14 @@ def encode(node: Node, data: Tensor) -> Tensor:
     return result
 
 
-@rule("OneHotEncoder", ML)
+@rule("OneHotEncoder", ML, takes={0: _vocabulary})
 def one_hot_encode(node: Node, data: Tensor) -> Tensor:
     if not node.get("zeros", 1):
         node.may_fail()
     return Tensor((*data.dims, len(node.get("cats_int64s") or node.get("cats_strings"))), TensorProto.FLOAT)
 
 
-@rule("ArrayFeatureExtractor", ML)
+@rule("ArrayFeatureExtractor", ML, takes={1: index_into(0, -1)}, passes=picks(gathered_columns))
 def extract(node: Node, data: Tensor, columns: Tensor) -> Tensor:
     node.require(at_least(columns.count, 1))
     require_within(node, columns, 0, data.dims[-1] - 1)
@@ -74,7 +87,7 @@ def vectorize(node: Node, *parts: Tensor) -> Tensor:
     return Tensor((rows[0], sum(node.get("inputdimensions"))), TensorProto.FLOAT)
 
 
-@rule("DictVectorizer", ML)
+@rule("DictVectorizer", ML, takes={0: _vocabulary})
 def vectorize_map(node: Node, data: Tensor) -> Tensor:
     return data.like([1, len(node.get("string_vocabulary") or node.get("int64_vocabulary"))])
 
@@ -93,13 +106,13 @@ def _require_features(node: Node, data: Tensor, models: int) -> Size:
     return rows
 
 
-@rule("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble", ML)
+@rule("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble", ML, traits=("row-wise",))
 def regress(node: Node, data: Tensor) -> Tensor:
     targets = node.get("targets") or node.get("n_targets", 1)
     return Tensor((_require_features(node, data, targets), targets), TensorProto.FLOAT)
 
 
-@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", ML)
+@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", ML, traits=("row-wise",))
 def classify(node: Node, data: Tensor) -> list[Tensor]:
     labels, classes = _labels(node, _table(node, data)[0])
     rows = _require_features(node, data, len(node.get("intercepts", ())) or classes)
@@ -108,7 +121,7 @@ def classify(node: Node, data: Tensor) -> list[Tensor]:
     return [labels, Tensor((rows, classes), TensorProto.FLOAT)]
 
 
-@rule("ZipMap", ML)
+@rule("ZipMap", ML, traits=("row-wise",))
 def zip_map(node: Node, scores: Tensor) -> Tensor:
     rows, columns = _table(node, scores)
     node.require(equal(columns, _labels(node, rows)[1]))
@@ -135,7 +148,7 @@ def tokenize(node: Node, data: Tensor) -> Tensor:
     return data.like([*data.dims, node.unknown()])
 
 
-@rule("TfIdfVectorizer")
+@rule("TfIdfVectorizer", takes={0: _vocabulary})
 def count_ngrams(node: Node, data: Tensor) -> Tensor:
     node.require(data.rank <= 2)
     if data.rank == 2:

@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto
 
 from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.ops.values import means
 from hypothesis_onnx.shapes.cases import either
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.elements import spread
@@ -84,7 +85,7 @@ def _stacked(node: Node, each: Tensor, trips: Size, axis: int = 0) -> Tensor:
     return each.like([*each.dims[:place], trips, *each.dims[place:]])
 
 
-@rule("Loop")
+@rule("Loop", takes={0: means("count")})
 def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: Tensor) -> list[Tensor]:
     starts = _truth(node, condition) if condition else TRUE
     most = node.elements(limit)[0] if limit else NO_LIMIT

@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
+from hypothesis_onnx.model.graph import Array, Graph
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import Clue, Context, Flow, Use, defined_for, keeps, measures, moves, positive
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, cases, choose, equal, truth
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
@@ -118,8 +121,65 @@ def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
     node.may_fail(at_most(ends.low, 0) if ends else TRUE)
 
 
-@rule("Add Sub Mul Div Pow", since=7)
-@rule("Min Max Sum Sqrt Log Exp")
+def _row(graph: Graph, name: str) -> Array | None:
+    """The numbers of a constant that is one row, which may be longer than those that steer a graph."""
+    tensor = graph.tensors.get(name)
+    is_row = tensor is not None and tensor.data_type in INDEX_TYPES and math.prod(tensor.dims[:-1]) == 1
+    return numpy_helper.to_array(tensor).ravel() if tensor and is_row and tensor.raw_data else graph.constant(name)
+
+
+def _with_constant(use: Use) -> list[Flow | None]:
+    op, flow, constants = use.node.op_type, use.flow, _row(use.graph, use.other)
+    sign = -1 if op == "Sub" and not use.position else 1
+    if (
+        constants is not None
+        and flow.is_table
+        and len(constants) == len(flow.columns) > 1
+        and (op == "Add" or sign < 0)
+    ):
+        pairs = zip(flow.columns, constants.tolist(), strict=True)
+        return [flow._replace(columns=tuple((column, extra + sign * added) for (column, extra), added in pairs))]
+    constant = use.graph.scalar(use.other)
+    if constant is None or not abs(constant) < 1e9 or (op == "Div" and (use.position or not constant)):
+        return []
+    factor: float
+    if op in ("Add", "Sub"):
+        factor, added = (-1 if op == "Sub" and use.position else 1), sign * constant
+    else:
+        factor, added = (constant if op == "Mul" else 1 / constant), 0
+    columns = tuple((column, extra * factor) for column, extra in flow.columns)
+    scaled = flow._replace(scale=flow.scale * factor, offset=flow.offset * factor + added, columns=columns)
+    return [scaled] if 1e-12 < abs(scaled.scale) < 1e12 else []
+
+
+def _made_huge(use: Use, context: Context) -> Clue | None:
+    """A mask becomes a bias that hides positions from a softmax."""
+    factor = use.graph.scalar(use.other)
+    if factor is None or abs(factor) < 1000:
+        return None
+    if use.flow[:2] in ((-1, 1), (1, -1)):
+        return Clue("mask")
+    return Clue("padding") if use.is_plain and factor < 0 else None
+
+
+def _divisor(use: Use, context: Context) -> Clue | None:
+    if context.port.is_float:  # data that is divided by its own peak may be blank like any other
+        return None if use.flow.measured_by else Clue("positive")
+    return Clue("divisor")
+
+
+def _base(use: Use, context: Context) -> Clue | None:
+    power = use.graph.scalar(use.other)
+    return None if power is not None and power >= 0 and float(power).is_integer() else positive(use, context)
+
+
+@rule("Add Sub", since=7, traits=("broadcasts",), passes=_with_constant)
+@rule("Mul", since=7, traits=("broadcasts",), takes={0: _made_huge, 1: _made_huge}, passes=_with_constant)
+@rule("Div", since=7, traits=("broadcasts",), takes={1: _divisor}, passes=_with_constant)
+@rule("Pow", since=7, traits=("broadcasts",), takes={0: _base})
+@rule("Min Max Sum", traits=("broadcasts",))
+@rule("Sqrt Log", takes={0: positive})
+@rule("Exp")
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     name = node.proto.op_type.lower().replace("sum", "add")
     function = arithmetic(name, first.element_type)
@@ -130,7 +190,7 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(lambda left, right: combine(node, function, first.element_type, left, right), others, first)
 
 
-@rule("Mod")
+@rule("Mod", traits=("broadcasts",), takes={1: _divisor})
 def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
     def remainder(left: Size, right: Size) -> Size:
         return left - _truncated(left, right) * right if node.get("fmod") else left % right
@@ -140,7 +200,9 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
     return combine(node, function, numerator.element_type, numerator, divisor)
 
 
-@rule("Neg Abs Relu Reciprocal")
+@rule("Neg Relu")
+@rule("Abs", passes=measures)
+@rule("Reciprocal", takes={0: _divisor})
 def signed(node: Node, data: Tensor) -> Tensor:
     subtract, greater, divide = (arithmetic(name, data.element_type) for name in ("sub", "max", "div"))
     functions: dict[str, Callable[[Element], Element]] = {
@@ -161,7 +223,7 @@ def sign(node: Node, data: Tensor) -> Tensor:
     return combine(node, of, data.element_type, data)
 
 
-@rule("Floor Ceil Round")
+@rule("Floor Ceil Round", passes=keeps)
 def round_off(node: Node, data: Tensor) -> Tensor:
     return combine(node, functools.partial(reals.rounded, node.proto.op_type.lower()), data.element_type, data)
 
@@ -188,7 +250,32 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Condition]] = {
 }
 
 
-@rule("Equal Less Greater LessOrEqual GreaterOrEqual", since=7)
+def _with_numbers(use: Use, context: Context) -> Clue | None:
+    values = use.graph.constant(use.other)
+    marks = [] if values is None else [use.undo(value) for value in values.astype(float).tolist() if abs(value) < 2**53]
+    return Clue("selector", landmarks=tuple(marks)) if marks else None
+
+
+def _with_positions(use: Use, context: Context) -> Clue | None:
+    name = use.other
+    while (node := use.graph.producer.get(name)) and node.input:
+        if node.op_type == "Range":
+            is_per_row = len(context.port.shape or ()) <= 1 or (context.port.shape or (0,))[-1] == 1
+            size = context.dim(name, 0)
+            return Clue("length", dim=size if isinstance(size, str) else None) if is_per_row else None
+        if node.op_type not in ("Unsqueeze", "Cast", "Expand", "Reshape", "Tile", "Identity"):
+            break
+        name = node.input[0]
+    return None
+
+
+@rule("Equal", since=7, traits=("broadcasts", "compares"), takes=dict.fromkeys((0, 1), _with_numbers))
+@rule(
+    "Less Greater LessOrEqual GreaterOrEqual",
+    since=7,
+    traits=("broadcasts", "compares"),
+    takes=dict.fromkeys((0, 1), (_with_numbers, _with_positions)),
+)
 def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     def function(left: Any, right: Any) -> Element:
         if isinstance(left, Condition):
@@ -207,7 +294,7 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     return result
 
 
-@rule("And Or Xor", since=7)
+@rule("And Or Xor", since=7, traits=("broadcasts",))
 @rule("Not")
 def logic(node: Node, *operands: Tensor) -> Tensor:
     functions: dict[str, Callable[..., Element]] = {
@@ -226,12 +313,16 @@ def _where(test: Condition, then: Any, otherwise: Any) -> Element:
     return None if then is None or otherwise is None else choose(test, then, otherwise)
 
 
-@rule("Where")
+@rule("Where", traits=("broadcasts",), passes=moves(1, 2))
 def where(node: Node, test: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     return combine(node, _where, then.element_type, test, then, otherwise)
 
 
-@rule("Cast CastLike", since=6)
+def _as_truth(use: Use, context: Context) -> Clue | None:
+    return Clue("mask") if use.get("to") == TensorProto.BOOL else None
+
+
+@rule("Cast CastLike", since=6, takes={0: _as_truth}, passes=keeps)
 def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     target = model.element_type if model else node.get("to")
 
@@ -257,12 +348,15 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     return data if target == data.element_type else combine(node, convert, target, data)
 
 
-@rule("Identity")
+@rule("Identity", passes=keeps)
 def identity(node: Node, data: Tensor) -> Tensor:
     return data
 
 
-@rule("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Erf Sigmoid HardSigmoid HardSwish Swish Mish Gelu")
+@rule("Acos Asin", takes={0: defined_for(-1, 1)})
+@rule("Atanh", takes={0: defined_for(-0.99, 0.99)})
+@rule("Acosh", takes={0: defined_for(1, 10)})
+@rule("Asinh Atan Cos Cosh Sin Sinh Tan Tanh Erf Sigmoid HardSigmoid HardSwish Swish Mish Gelu")
 @rule("Celu Elu Selu LeakyRelu ThresholdedRelu Softplus Softsign Shrink BitwiseNot")
 @rule("Gelu QuickGelu", MICROSOFT)
 def activation(node: Node, data: Tensor) -> Tensor:
@@ -274,7 +368,8 @@ def test(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=TensorProto.BOOL)
 
 
-@rule("RandomNormalLike RandomUniformLike Bernoulli")
+@rule("RandomNormalLike RandomUniformLike")
+@rule("Bernoulli", takes={0: defined_for(0, 1)})
 def random_like(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=node.get("dtype"))
 
@@ -298,12 +393,13 @@ def random(node: Node) -> Tensor:
     return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))
 
 
-@rule("Dropout")
+@rule("Dropout", takes={1: defined_for(0, 0.9)})
 def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: Tensor | None = None) -> list[Tensor]:
     return [data.like(), data.like(element_type=TensorProto.BOOL)]
 
 
-@rule("PRelu", since=7)
-@rule("Mean BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
+@rule("PRelu", since=7, traits=("broadcasts",))
+@rule("Mean", traits=("broadcasts",))
+@rule("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
 def broadcasting(node: Node, *operands: Tensor) -> Tensor:
     return operands[0].like(broadcast(node, *(operand.dims for operand in operands)))

@@ -7,6 +7,7 @@ from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product
 from hypothesis_onnx.ops.layout import concatenated
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import Clue, Context, Use, attention_mask, index_into, means, sum_of
 from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, maximum
@@ -37,7 +38,11 @@ def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: T
     return [data.like(), statistic, statistic, data.like()]
 
 
-@rule("EmbedLayerNormalization QEmbedLayerNormalization", MICROSOFT)
+_EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
+
+
+@rule("EmbedLayerNormalization", MICROSOFT, takes={**_EMBEDDED, 8: index_into(3)})
+@rule("QEmbedLayerNormalization", MICROSOFT, takes=_EMBEDDED)
 def embed(
     node: Node,
     ids: Tensor,
@@ -67,7 +72,8 @@ def _fits_bias(bias: Tensor, batch: Size, heads: Size, length: Size, total: Size
     return any_of(same_shape(bias.dims, (rows, parts, length, total)) for rows in (batch, 1) for parts in (heads, 1))
 
 
-@rule("Attention QAttention", MICROSOFT)
+@rule("Attention", MICROSOFT, takes={3: attention_mask})
+@rule("QAttention", MICROSOFT, takes={5: attention_mask})
 def attention(
     node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -98,7 +104,7 @@ def attention(
     ]
 
 
-@rule("MultiHeadAttention", MICROSOFT)
+@rule("MultiHeadAttention", MICROSOFT, takes={4: attention_mask})
 def multi_head_attention(
     node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -122,7 +128,13 @@ def multi_head_attention(
     return [query.like([batch, length, heads * values[3]]), *presents]
 
 
-@rule("GroupQueryAttention", MICROSOFT)
+def _total(use: Use, context: Context) -> Clue:
+    """The length of the cache and the new tokens together, or the place of the last."""
+    past = context.dim(use.operand(3), 2) if use.operand(3) else 0
+    return sum_of("total", use.position - 6, (context.dim(use.operand(0), 1), 1), (past, 1)) or Clue("total", 0, 0)
+
+
+@rule("GroupQueryAttention", MICROSOFT, takes={5: _total, 6: _total, 9: index_into(7)})
 def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
     key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
     if not lasts or not total_length or positions or added:
@@ -153,7 +165,7 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
     return [query.like([batch, length, heads * size]), present, present]
 
 
-@rule("RotaryEmbedding", MICROSOFT)
+@rule("RotaryEmbedding", MICROSOFT, takes={1: index_into(2)})
 def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     node.require(data.rank in (3, 4) and cosines.rank == 2)
     batch, length, (rows, half) = data.dims[0], data.dims[-2], cosines.dims

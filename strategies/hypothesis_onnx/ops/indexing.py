@@ -1,6 +1,7 @@
 """Operators that read or write at indices, and those that find indices."""
 
 import dataclasses
+import math
 
 import numpy as np
 from onnx import TensorProto
@@ -8,6 +9,19 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.layout import shuffled, sliced
 from hypothesis_onnx.ops.ranges import require_index, require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import (
+    SIZE,
+    Clue,
+    Context,
+    Use,
+    index_below,
+    index_into,
+    means,
+    moves,
+    picks,
+    sum_of,
+    up_to,
+)
 from hypothesis_onnx.shapes.conditions import FALSE, all_of, at_least, at_most, choose, equal
 from hypothesis_onnx.shapes.elements import extent, loosened, moved, position, spread, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
@@ -24,7 +38,13 @@ def _picked(node: Node, data: Tensor, shape: Shape) -> Tensor:
     return data.following(shape, loosened(shuffled(node, data)))
 
 
-@rule("Gather")
+def gathered_columns(use: Use, width: int) -> list[list[int]] | None:
+    columns = use.graph.constant(use.operand(1))
+    is_across = use.get("axis", int(use.node.op_type != "Gather")) in (1, -1)
+    return [columns.astype(int).tolist()] if columns is not None and is_across else None
+
+
+@rule("Gather", takes={1: index_into(0, 0, "axis")}, passes=picks(gathered_columns))
 def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
     size, shape = data.dims[axis], replaced(data.dims, axis, *indices.dims)
@@ -47,7 +67,7 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return result.following(shape, moved(loosened(data.general), positions))
 
 
-@rule("GatherBlockQuantized", MICROSOFT)
+@rule("GatherBlockQuantized", MICROSOFT, takes={1: index_into(0, 0, "gather_axis")})
 def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("gather_axis", 0), data.rank)
     require_index(node, indices, data.dims[axis], kind="unsure")  # only older kernels raise
@@ -63,13 +83,13 @@ def _require_elements(node: Node, data: Tensor, indices: Tensor) -> int:
     return axis
 
 
-@rule("GatherElements")
+@rule("GatherElements", takes={1: index_into(0, 0, "axis")}, passes=moves(0))
 def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     _require_elements(node, data, indices)
     return _picked(node, data, indices.dims)
 
 
-@rule("ScatterElements Scatter")
+@rule("ScatterElements Scatter", traits=("scatters",), takes={1: index_into(0, 0, "axis")})
 def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     node.require(same_shape(indices.dims, updates.dims))
     _require_elements(node, data, indices)
@@ -99,14 +119,19 @@ def _require_coordinates(node: Node, data: Tensor, indices: Tensor, first_axis: 
     return picked.dims
 
 
-@rule("GatherND")
+def _coordinates(use: Use, context: Context) -> Clue:
+    is_one = context.dim(use.operand(1), -1) == 1
+    return index_below(use, context.dim(use.operand(0), use.get("batch_dims")) if is_one else None)
+
+
+@rule("GatherND", takes={1: _coordinates}, passes=moves(0))
 def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     batch_rank = node.get("batch_dims", 0)
     node.unsure_if(~same_shape(data.dims[:batch_rank], indices.dims[:batch_rank]))
     return _picked(node, data, _require_coordinates(node, data, indices, batch_rank))
 
 
-@rule("ScatterND")
+@rule("ScatterND", traits=("scatters",), takes={1: _coordinates})
 def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     node.require(same_shape(updates.dims, _require_coordinates(node, data, indices, 0)))
     is_plain = (
@@ -121,7 +146,12 @@ def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Te
     return _overwritten(node, data, updates)
 
 
-@rule("TensorScatter")
+def _write_start(use: Use, context: Context) -> Clue | None:
+    cache, update = (context.dim(use.operand(position), use.get("axis", -2)) for position in (0, 1))
+    return sum_of("index", 0, (cache, 1), (update, -1)) or Clue("index", 0, 0)
+
+
+@rule("TensorScatter", takes={2: _write_start})
 def tensor_scatter(node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("axis", -2), cache.rank)
     node.require(same_shape(replaced(cache.dims, axis), replaced(update.dims, axis)))
@@ -133,14 +163,27 @@ def tensor_scatter(node: Node, cache: Tensor, update: Tensor, starts: Tensor | N
     return cache.like()
 
 
-@rule("OneHot")
+def _class(use: Use, context: Context) -> Clue | None:
+    depth = use.graph.scalar(use.operand(1))
+    return index_below(use, int(depth)) if depth and math.isfinite(depth) else None
+
+
+@rule("OneHot", takes={0: _class, 1: SIZE})
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
     node.require(at_least(classes, 1) & equal(values.count, 2))
-    return values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
+    result = values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
+    if result.is_small and values.contents and all(type(index) is int for index in indices.contents or [None]):
+        # Older exporters build the counts of a Tile so.
+        places = indices.array.astype(np.int64)[..., None]
+        count = result.array.shape[axis]
+        is_hot = np.arange(count) == np.where(places < 0, places + count, places)
+        hot = values.holding(values.array.ravel()[np.moveaxis(is_hot, -1, axis).astype(int)])
+        return dataclasses.replace(hot, origin=mixed_origin([indices, values]))
+    return result
 
 
-@rule("TopK")
+@rule("TopK", takes={1: up_to("count", 0, -1, "axis")})
 def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     axis = node.axis(node.get("axis", -1), data.rank)
     node.require_shape(k, 1)
@@ -162,7 +205,7 @@ def non_zero(node: Node, data: Tensor) -> Tensor:
     return Tensor(element_type=TensorProto.INT64).following((rank, node.unknown(data.count)), last)
 
 
-@rule("Compress")
+@rule("Compress", passes=moves(0))
 def compress(node: Node, data: Tensor, keep: Tensor) -> Tensor:
     if node.get("axis") is None:
         return data.like([node.unknown(data.count)])
@@ -180,7 +223,7 @@ def unique(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(replaced(shape, axis, count)), places, inverse, places.like()]
 
 
-@rule("NonMaxSuppression")
+@rule("NonMaxSuppression", takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)})
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     batch, classes, count = node.shape_of(scores, 3)
     node.require(same_shape(node.shape_of(boxes, 3), (batch, count, 4)))

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import attention_mask, index_into, positive, up_to
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, product
@@ -90,7 +91,7 @@ def _require_per_channel(node: Node, data: Tensor, weights: Sequence[Tensor]) ->
         node.require_channels(data.dims[1] if data.rank > 1 else 1, *node.shape_of(weight, 1))
 
 
-@rule("BatchNormalization", since=9)
+@rule("BatchNormalization", since=9, traits=("row-wise",), takes={4: positive})
 def batch_normalization(node: Node, data: Tensor, *weights: Tensor) -> list[Tensor]:
     _require_per_channel(node, data, weights)
     return [data.like(), *(weight.like() for weight in weights)]
@@ -144,7 +145,7 @@ def _require_zeros(node: Node, scale: Tensor, zero: Tensor | None) -> None:
         node.require(equal(zero.count, 1) if scale.count == 1 else same_shape(zero.dims, scale.dims))
 
 
-@rule("QuantizeLinear")
+@rule("QuantizeLinear", takes={1: positive})
 @rule("QuantizeLinear", MICROSOFT)
 def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale)
@@ -165,8 +166,8 @@ def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(element_type=TensorProto.UINT8), Tensor((), TensorProto.FLOAT), Tensor((), TensorProto.UINT8)]
 
 
-@rule("LSTM GRU RNN", since=7)
-@rule("DynamicQuantizeLSTM", MICROSOFT)
+@rule("LSTM GRU RNN", since=7, traits=("recurrent",), takes={4: up_to("length", 0, 0, "layout")})
+@rule("DynamicQuantizeLSTM", MICROSOFT, traits=("recurrent",), takes={4: up_to("length", 0)})
 def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
     bias, lengths, *states = (*optional, None, None)[:4]
     if node.get("layout"):
@@ -203,7 +204,7 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
     return batch, heads, length, width // heads
 
 
-@rule("Attention")
+@rule("Attention", takes={3: attention_mask, 6: up_to("length", 1, -2)})
 def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
     node.require(~query.is_empty & ~key.is_empty & ~value.is_empty)
@@ -228,7 +229,7 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
     return [query.like(shape), *presents, query.like([batch, heads, length, past + new])]
 
 
-@rule("RotaryEmbedding")
+@rule("RotaryEmbedding", takes={3: index_into(1)})
 def rotary_embedding(
     node: Node, data: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.elementwise import broadcast, stretched
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import AXES, SIZE, Clue, Context, Use, moves, picks, up_to
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, truth
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, spread, varies
@@ -42,13 +43,13 @@ def constant(node: Node) -> Tensor:
     return Tensor(np.shape(node.get("value_strings", "")), TensorProto.STRING)
 
 
-@rule("ConstantOfShape")
+@rule("ConstantOfShape", takes={0: SIZE})
 def constant_of_shape(node: Node, sizes: Tensor) -> Tensor:
     value = stored(node.get("value")) if node.get("value") else Tensor((), TensorProto.FLOAT, (0.0,))
     return value.following(node.new_shape(sizes), value.general)
 
 
-@rule("Range")
+@rule("Range", takes={0: SIZE, 1: SIZE, 2: SIZE})
 def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     numbers = [node.elements(tensor)[0] for tensor in (start, limit, delta)]
     first, last, step = (None if item is None or isinstance(item, Condition) else reals.whole(item) for item in numbers)
@@ -86,7 +87,7 @@ def shuffled(node: Node, data: Tensor) -> Element:
     return spread(*ends) if ends else None
 
 
-@rule("Reshape", since=5)
+@rule("Reshape", since=5, takes={1: SIZE}, passes=moves(0))
 def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
     node.require(target.rank == 1)
     if data.shape is None or None in node.elements(target):
@@ -121,14 +122,14 @@ def _inferred_size(node: Node, data: Tensor, others: Sequence[Size]) -> Size:
     return count // divisor
 
 
-@rule("Flatten")
+@rule("Flatten", passes=moves(0))
 def flatten(node: Node, data: Tensor) -> Tensor:
     axis = node.get("axis", 1)
     node.require(-data.rank <= axis <= data.rank)
     return rearranged(node, data, [product(data.dims[:axis]), product(data.dims[axis:])])
 
 
-@rule("Squeeze")
+@rule("Squeeze", takes={1: SIZE}, passes=moves(0))
 def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     dropped = node.axes(data, axes)
     node.require(all_of(equal(data.dims[axis], 1) for axis in dropped))
@@ -138,7 +139,7 @@ def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     return rearranged(node, ones, [size for axis, size in enumerate(data.dims) if axis not in dropped])
 
 
-@rule("Unsqueeze")
+@rule("Unsqueeze", takes={1: AXES}, passes=moves(0))
 def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     wanted = node.constants(axes, "axes")
     rank = data.rank + len(wanted)
@@ -148,7 +149,7 @@ def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     return rearranged(node, data, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
-@rule("Transpose")
+@rule("Transpose", passes=moves(0))
 def transpose(node: Node, data: Tensor) -> Tensor:
     order = node.get("perm") or range(data.rank)[::-1]
     sizes, rank = node.shape_of(data, len(order)), len(order)
@@ -158,7 +159,7 @@ def transpose(node: Node, data: Tensor) -> Tensor:
     return data.following((sizes[axis] for axis in order), moved(data.pattern, positions))
 
 
-@rule("Expand")
+@rule("Expand", takes={1: SIZE}, passes=moves(0))
 def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     result = data.like(broadcast(node, data.dims, node.new_shape(target)))
     if data.contents and result.is_small:
@@ -166,7 +167,7 @@ def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     return data.following(result.dims, stretched(node, data, result.dims))
 
 
-@rule("Tile", since=6)
+@rule("Tile", since=6, takes={1: SIZE}, passes=moves(0))
 def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     counts = node.new_shape(repeats)
     node.require(repeats.rank == 1 and len(counts) == data.rank)
@@ -177,7 +178,7 @@ def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     return data.following(result.dims, data.general if keeps_places else shuffled(node, data))
 
 
-@rule("Concat", since=4)
+@rule("Concat", since=4, passes=moves())
 def concat(node: Node, *parts: Tensor) -> Tensor:
     axis = node.axis(node.get("axis"), parts[0].rank)
     node.require(all(part.rank == parts[0].rank for part in parts))
@@ -222,7 +223,16 @@ def sliced(data: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> 
     return data.following(replaced(data.dims, axis, count), pattern)
 
 
-@rule("Slice")
+def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
+    given = [use.graph.constant(name) for name in use.node.input[1:]]
+    numbers = [values.tolist() for values in given if values is not None]
+    if not 3 <= len(numbers) == len(given):
+        return None
+    cuts = {axis % 2: slice(start, end, *step) for start, end, axis, *step in zip(*numbers, strict=False) if all(step)}
+    return [list(range(width))[cuts.get(1, slice(None))]]
+
+
+@rule("Slice", takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE}, passes=picks(_sliced_columns))
 def slice_(
     node: Node,
     data: Tensor,
@@ -259,7 +269,18 @@ def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> 
     return node.reduce(minimum(node.reduce(maximum(index, lowest)), highest))
 
 
-@rule("Split", since=2)
+def lengths_of_parts(use: Use, context: Context) -> Clue | None:
+    whole = context.dim(use.operand(0), use.get("axis"))
+    is_list = len(context.port.shape or ()) == 1 and use.is_plain
+    return Clue("parts", dim=whole) if is_list and isinstance(whole, str) else None
+
+
+def _split_columns(use: Use, width: int) -> list[list[int]] | None:
+    is_one_each = use.get("axis") in (1, -1) and len(use.node.output) == width
+    return [[column] for column in range(width)] if is_one_each else None
+
+
+@rule("Split", since=2, takes={1: (SIZE, lengths_of_parts)}, passes=picks(_split_columns))
 def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
     axis, pieces = node.axis(node.get("axis", 0), data.rank), len(node.proto.output)
     size = data.dims[axis]
@@ -276,7 +297,7 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     return [sliced(data, axis, *piece) for piece in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
 
 
-@rule("Pad", since=2)
+@rule("Pad", since=2, takes={1: SIZE, 3: AXES}, passes=moves(0))
 def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
@@ -298,7 +319,7 @@ def pad(
     return data.like(sizes)
 
 
-@rule("CenterCropPad")
+@rule("CenterCropPad", takes={1: SIZE})
 def crop_or_pad(node: Node, data: Tensor, target: Tensor) -> Tensor:
     wanted = dict(zip(node.axes(data, default=range(data.rank)), node.new_shape(target), strict=True))
     return data.like(wanted.get(axis, size) for axis, size in enumerate(data.dims))
@@ -332,7 +353,7 @@ def eye_like(node: Node, data: Tensor) -> Tensor:
     return data.like(node.shape_of(data, 2), node.get("dtype"))
 
 
-@rule("ReverseSequence")
+@rule("ReverseSequence", takes={1: up_to("length", 0, 0, "time_axis")})
 def reverse_sequence(node: Node, data: Tensor, lengths: Tensor) -> Tensor:
     node.require_shape(lengths, data.dims[node.get("batch_axis", 1)])
     node.unsure_if_empty(data)

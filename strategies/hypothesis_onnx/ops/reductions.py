@@ -5,7 +5,8 @@ import functools
 from hypothesis_onnx.ops.elementwise import arithmetic
 from hypothesis_onnx.ops.indexing import indices_below
 from hypothesis_onnx.ops.ranges import require_index
-from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.ops.table import operator_of, rule
+from hypothesis_onnx.ops.values import AXES, Clue, Context, Use, index_into, measures, positive
 from hypothesis_onnx.shapes.elements import Element, extent, position, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, product
@@ -20,8 +21,23 @@ def _reduced(node: Node, data: Tensor, axes: list[int]) -> Shape:
     return tuple(size for axis, size in enumerate(data.dims) if axis not in axes)
 
 
-@rule("ReduceSum ReduceProd ReduceMin ReduceMax ReduceMean")
-@rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare")
+def _summed_mask(use: Use, context: Context) -> Clue | None:
+    """A mask whose sum must be long enough for what it measures, so that only a full one is sure to be valid."""
+    if not use.is_plain or context.port.is_float or not use.node.output:
+        return None
+    for later in context.follow(use.node.output[0]):
+        # A sum of a sum is not followed, as a loop could feed it back for ever.
+        readers = [read for read in operator_of(later.node).takes.get(later.position, ()) if read is not _summed_mask]
+        kinds = {clue.kind for read in readers if (clue := read(later, context))}
+        if "total" in kinds or ("index" in kinds and later.flow.scale + later.flow.offset < 0):
+            return Clue("mask", low=1)
+    return None
+
+
+@rule("ReduceSum", takes={0: _summed_mask, 1: AXES})
+@rule("ReduceMin ReduceMax", takes={1: AXES}, passes=measures)
+@rule("ReduceLogSum", takes={0: positive, 1: AXES})
+@rule("ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", takes={1: AXES})
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     places = node.axes(data, axes)
     if not places and node.get("noop_with_empty_axes"):
@@ -56,7 +72,8 @@ def arg_extreme(node: Node, data: Tensor) -> Tensor:
     return found
 
 
-@rule("CumSum CumProd")
+@rule("CumSum", takes={0: _summed_mask, 1: AXES})
+@rule("CumProd", takes={1: AXES})
 def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     place = node.axis(node.constants(axis)[0], data.rank) - data.rank
     each = data.general
@@ -77,7 +94,7 @@ def softmax(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
 
-@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", takes={1: index_into(0, 1), 2: positive})
 def loss(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
     """The runtime expands these into other operators, which let some mismatches pass."""
     node.unsure_if(scores.is_empty | ~same_shape(labels.dims, replaced(scores.dims, 1)))

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from hypothesis_onnx.ops.layout import concatenated, sliced
+from hypothesis_onnx.ops.layout import concatenated, lengths_of_parts, sliced
 from hypothesis_onnx.ops.ranges import require_index, require_within
 from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.ops.values import SIZE, moves
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, at_least, equal
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, minimum
@@ -41,7 +42,7 @@ def length(node: Node, sequence: Tensor) -> Tensor:
     return integers(_length(sequence))
 
 
-@rule("SequenceAt")
+@rule("SequenceAt", passes=moves(0))
 def at(node: Node, sequence: Tensor, place: Tensor) -> Tensor:
     require_index(node, place, _length(sequence))
     index = _fixed(node, place, 0)
@@ -71,7 +72,7 @@ def erase(node: Node, sequence: Tensor, place: Tensor | None = None) -> Tensor:
     return dataclasses.replace(sequence.like(), length=count - 1)
 
 
-@rule("SplitToSequence")
+@rule("SplitToSequence", takes={1: (SIZE, lengths_of_parts)}, passes=moves(0))
 def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
     size = data.dims[axis]
@@ -92,7 +93,7 @@ def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -
     return _listed([sliced(data, axis, *piece) for piece in pieces], data.element_type)
 
 
-@rule("ConcatFromSequence")
+@rule("ConcatFromSequence", passes=moves(0))
 def concat_from_sequence(node: Node, sequence: Tensor) -> Tensor:
     count, is_stacked = _length(sequence), node.get("new_axis", 0)
     node.require(at_least(count, 1))
@@ -117,7 +118,7 @@ def has_element(node: Node, value: Tensor | None = None) -> Tensor:
     return Tensor((), TensorProto.BOOL, (value.is_present if value else FALSE,))
 
 
-@rule("OptionalGetElement")
+@rule("OptionalGetElement", passes=moves(0))
 def get_element(node: Node, value: Tensor) -> Tensor:
     node.require(value.is_present)
     return dataclasses.replace(value, is_present=TRUE)

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.values import SIZE, Clue, Context, Use, index_into
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, cases, equal, truth
 from hypothesis_onnx.shapes.guards import Reason
@@ -58,8 +59,8 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     return (batch, filters, *(window.room // window.stride + 1 for window in windows))
 
 
-@rule("Conv")
-@rule("FusedConv", MICROSOFT)
+@rule("Conv", traits=("spatial",))
+@rule("FusedConv", MICROSOFT, traits=("spatial",))
 def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
     shape = _convolved(node, data, weights, bias)
     if added:
@@ -78,17 +79,17 @@ def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *o
     return data.like(shape)
 
 
-@rule("ConvInteger")
+@rule("ConvInteger", traits=("spatial",))
 def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | None) -> Tensor:
     return Tensor(_convolved(node, data, weights, None), TensorProto.INT32)
 
 
-@rule("QLinearConv")
+@rule("QLinearConv", traits=("spatial",))
 def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
     return zero.like(_convolved(node, data, weights, None))
 
 
-@rule("ConvTranspose")
+@rule("ConvTranspose", traits=("spatial",))
 def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     depth, filters, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
@@ -130,7 +131,7 @@ def _pooled_size(node: Node, window: Window) -> Size:
     return node.reduce(maximum(down, minimum(up, 0))) + 1
 
 
-@rule("MaxPool AveragePool LpPool")
+@rule("MaxPool AveragePool LpPool", traits=("spatial",))
 @rule("QLinearAveragePool", MICROSOFT)
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
     kernel = node.get("kernel_shape")
@@ -144,7 +145,7 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
     return [data.like(shape), Tensor(shape, TensorProto.INT64)]
 
 
-@rule("MaxUnpool")
+@rule("MaxUnpool", takes={2: SIZE})
 def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = None) -> Tensor:
     node.unsure_if_empty(data)
     node.require_shape(indices, *data.dims)
@@ -156,7 +157,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
     return result
 
 
-@rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+@rule("GlobalAveragePool GlobalMaxPool GlobalLpPool", traits=("spatial",))
 @rule("QLinearGlobalAveragePool", MICROSOFT)
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
     if node.get("channels_last"):
@@ -167,7 +168,14 @@ def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
     return data.like([*data.dims[:2], *[1] * (data.rank - 2)])
 
 
-@rule("Resize", since=11)
+def _scales(use: Use, context: Context) -> Clue | None:
+    if use.position != min(2, len(use.node.input) - 1):
+        return None
+    is_whole = use.operand(use.position) == context.port.name and len(context.port.shape or ()) == 1
+    return Clue("scales" if is_whole else "knob", low=1 if use.node.op_type == "Upsample" else 0.5)
+
+
+@rule("Resize", since=11, traits=("resamples",), takes={1: _scales, 2: _scales, 3: SIZE})
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
@@ -186,7 +194,7 @@ def resize(
 
 
 @rule("Resize", since=10)
-@rule("Upsample", since=7)
+@rule("Upsample", since=7, traits=("resamples",), takes={1: _scales})
 def upsample(node: Node, data: Tensor, scales: Tensor | None = None) -> Tensor:
     return _scaled(node, data, list(range(data.rank)), scales)
 
@@ -230,7 +238,7 @@ def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
     return data.like([*data.dims[:2], *grid.dims[1:-1]])
 
 
-@rule("AffineGrid")
+@rule("AffineGrid", takes={1: SIZE})
 def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
     batch, _, *sides = node.new_shape(sizes)
     result = matrices.like([batch, *sides, len(sides)])
@@ -239,7 +247,7 @@ def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
     return result
 
 
-@rule("RoiAlign")
+@rule("RoiAlign", takes={2: index_into(0)})
 def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Tensor:
     (batch, channels, _, _), (count,) = node.shape_of(data, 4), node.shape_of(pictures, 1)
     node.require_shape(regions, count, 4)
@@ -248,7 +256,7 @@ def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Te
     return data.like([count, channels, node.get("output_height", 1), node.get("output_width", 1)])
 
 
-@rule("Col2Im")
+@rule("Col2Im", takes={1: SIZE, 2: SIZE})
 def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> Tensor:
     (batch, depth, count), sides, kernel = node.shape_of(data, 3), node.new_shape(image), node.new_shape(block)
     windows = list(_windows(node, sides, kernel))
@@ -258,18 +266,18 @@ def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> 
     return data.like([batch, depth // product(kernel), *sides])
 
 
-@rule("HannWindow HammingWindow BlackmanWindow")
+@rule("HannWindow HammingWindow BlackmanWindow", takes={0: SIZE})
 def window_function(node: Node, length: Tensor) -> Tensor:
     return Tensor(node.new_shape(length), node.get("output_datatype", TensorProto.FLOAT))
 
 
-@rule("MelWeightMatrix")
+@rule("MelWeightMatrix", takes=dict.fromkeys(range(5), SIZE))
 def mel_weights(node: Node, bins: Tensor, length: Tensor, *rates: Tensor) -> Tensor:
     node.may_fail(truth(not all(tensor.is_constant for tensor in (length, *rates))))
     return Tensor((node.size(length) // 2 + 1, node.size(bins)), node.get("output_datatype", TensorProto.FLOAT))
 
 
-@rule("STFT")
+@rule("STFT", takes={1: SIZE, 3: SIZE})
 def stft(
     node: Node, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
@@ -281,7 +289,7 @@ def stft(
     return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
 
 
-@rule("DFT")
+@rule("DFT", takes={1: SIZE, 2: SIZE})
 def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
     if node.get("inverse") and node.get("onesided"):
         raise UnknownError

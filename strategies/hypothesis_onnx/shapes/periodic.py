@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -155,7 +156,8 @@ def _period(size: Size) -> int | None:
             case () | (Variable(),):
                 pass
             case (Division(sign="//", divisor=int(divisor)) as atom,) if inner := _period(atom.numerator):
-                period = math.lcm(period, inner * divisor)
+                growth = int(sum(cast(Expr, atom.numerator).relaxed.terms.values()) * inner)
+                period = math.lcm(period, inner * divisor // math.gcd(growth, divisor))
             case _:
                 return None
     return period

@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 
-from strategy_models import assert_accepted, build, space_of
+from operator_cases import needs_current_runtime
+from strategy_models import assert_accepted, build, draw, space_of
 
 WEIGHTS = {"table": (10, 4), "row": (4,), "w": (1, 4, 4), "one": 1, "two": 2, "zero": 0, "five": 5, "axes": [1]}
 WEIGHTS |= {"unit": 1.0, "huge": -1e4, "half": 0.5, "pair": (2,), "image": (2, 1, 4, 4), "box": (1, 4)}
 BRANCHES = "then_branch=t () => (float[4] a) {a = Neg(row)}, else_branch=e () => (float[4] b) {b = Abs(row)}"
 POSITIONS = "s = Shape(d) t = Gather(s, one) r = Range(zero, t, one) u = Unsqueeze(x, axes) y = Less(r, u)"
 EMBED = "y, m = com.microsoft.EmbedLayerNormalization({}, table, table, table, row, row, {})"
+WEIGHTS |= {"fields": [0, 2, 7], "first": [0], "second": [2]}
+APART, BY_COLUMN = "s = Sub(a, five) y = Gather(table, s) z = Gather(row, b)", "indices 5..14, 0..3 by column"
 RUNNABLE = [
     ("int64[n] x", "y = Gather(table, x)", "indices 0..9"),
     ("int64[n] x", "y = Gather<axis=1>(table, x)", "indices 0..3"),
@@ -42,6 +45,17 @@ RUNNABLE = [
     ("float x, float[n] d", "y = Div(d, x)", "near 1"),
     ("int64[n] x", "y = ai.onnx.ml.OneHotEncoder<cats_int64s=[3, 8], zeros=0>(x)", "one of 3, 8"),
     ("string[n] x", 'y = ai.onnx.ml.OneHotEncoder<cats_strings=["a", "b"], zeros=0>(x)', "words"),
+    ("float[4] x", 'y = Resize<mode="linear">(image, , x)', "1, or 2 for the sides"),
+    ("int64[2] x", "y = ReduceSum(image, x)", "axes from 0 on"),
+    ("float[n] x", "y = ReduceLogSum(x)", "positive floats"),
+    ("float[n] x", "y = Atanh(x)", "-0.99..0.99"),
+    ("float[n] x", "h = Mul(x, half) y = Acos(h) z = Log(x)", "0.01..2"),
+    ("float[n] x", "y = Acosh(x)", "1..10"),
+    ("float[10] x, float[n, 10] d, int64[n] i", "y = SoftmaxCrossEntropyLoss(d, i, x)", "positive floats"),
+    ("int64[n, 3] x", "s = Add(x, fields) y = Gather(table, s)", "indices 0..1, 0..4, 0..2 by column"),
+    ("int64[n, 2] x", f"a = Gather<axis=1>(x, zero) b = Gather<axis=1>(x, one) {APART}", BY_COLUMN),
+    ("int64[n, 2] x", f"a, b = Split<axis=1, num_outputs=2>(x) {APART}", BY_COLUMN),
+    ("int64[n, 2] x", f"a = Slice(x, first, axes, axes) b = Slice(x, axes, second, axes) {APART}", BY_COLUMN),
     ("uint8[n] x", "y = Identity(x)", "0..255"),
     ("int64[n] x", "y = Identity(x)", "0 or 1"),
 ]
@@ -53,7 +67,7 @@ ALONE = [
     ("int32[n, t] x", "y = com.microsoft.QAttention(w, table, row, unit, unit, x)", "a 0/1 mask"),
     ("int64[1] x", "y = NonMaxSuppression(w, w, x)", "counts 1..8"),
     ("float[1] x", "y = NonMaxSuppression(w, w, axes, x)", "0..1"),
-    ("float[4] x", "y = Resize(image, , x)", "near 1"),
+    ("float[2] x", "s = Concat<axis=0>(pair, x) y = Resize(image, , s)", "near 1"),
 ]
 
 
@@ -133,3 +147,50 @@ def test_every_pattern_fills_every_shape_repeatably(inputs, body):
             array = space.feed(recipe)["x"]
             assert (array.shape, array.dtype) == (space.shapes(recipe)["x"], port.dtype)
             assert np.array_equal(array, space.feed(recipe)["x"])
+
+
+def in_opset_24(model):
+    model.opset_import[0].version = 24
+    return model
+
+
+@needs_current_runtime
+def test_the_filled_part_of_a_cache_is_a_length():
+    model = in_opset_24(
+        build("float[n, 1, t, 4] q, float[n, 1, s, 4] k, int64[n] x", "y = Attention(q, k, k, , , , x)")
+    )
+    assert str(space_of(model).roles["x"]) == "lengths 1..s"
+    assert_accepted(model)
+
+
+@needs_current_runtime
+@pytest.mark.parametrize(("room", "new", "role"), [(8, 3, "0..5"), ("room", 1, "0..room - 1"), ("room", "new", "0..0")])
+def test_what_is_written_into_a_cache_ends_inside_it(room, new, role):
+    inputs = f"float[n, {room}, 2] cache, float[n, {new}, 2] update, int64[n] x"
+    model = in_opset_24(build(inputs, "y = TensorScatter(cache, update, x)"))
+    assert str(space_of(model).roles["x"]) == f"indices {role}"
+    assert_accepted(model)
+
+
+@needs_current_runtime
+def test_grouped_attention_is_told_the_length_of_its_cache_and_its_tokens():
+    inputs = "float[1, new, 8] q, float[1, 1, 5, 8] old, int32[1] last, int32 total"
+    body = "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, old, old, last, total)"
+    model = build(inputs, body)
+    roles = space_of(model).roles
+    assert (str(roles["last"]), str(roles["total"])) == ("always new + 4", "always new + 5")
+    assert_accepted(model)
+
+
+def test_the_grids_of_a_vision_language_model_add_up_to_its_patches():
+    model = build("float[patches, 6] pixel_values, int64[pictures, 3] image_grid_thw", "y = Identity(pixel_values)")
+    feeds = draw(model, min_dim=1)
+    assert len({feed["image_grid_thw"].shape for feed in feeds}) > 1
+    for pixels, grids in map(dict.values, feeds):
+        assert grids.prod(axis=1).sum() == len(pixels)
+        assert grids.min() > 0 and not (grids[:, 1:] % 2).any()
+
+
+def test_a_special_id_also_leads_a_row():
+    role = space_of(build("int64[n, t] x", "y = Gather(table, x) z = Equal(x, zero)", **WEIGHTS)).roles["x"]
+    assert "framed=0,9" in role.usual

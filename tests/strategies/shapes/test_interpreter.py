@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from harness import parse_text
-from hypothesis_onnx.analysis import Reason, ValueRange, analyse
+from hypothesis_onnx.analysis import BlindSpot, Reason, ValueRange, analyse
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.model.signature import read_inputs
@@ -187,7 +187,7 @@ def test_of_two_faults_the_one_that_the_runtime_meets_first_is_predicted():
 def test_an_unknown_operator_blinds_neither_its_neighbours_nor_all_that_follows():
     body = "[odd] u = own.Thing(x) c = Conv(u, w) y = Add(c, x) z = Reshape(x, k)"
     analysis = analysed(model_of("float[1, 2, n] x", body, "y, z", w=(2, 2, 1), k=[-1, 4]))
-    assert [(spot.node, spot.reason) for spot in analysis.blind_spots][0] == ("odd", Reason.UNKNOWN_OPERATOR)
+    assert analysis.blind_spots[0] == BlindSpot("odd", Reason.UNKNOWN_OPERATOR)
     assert str(analysis.formula) == "n % 2 == 0"
     assert analysis.paths[0].tensors["y"].shape[1] == 2
 
