@@ -276,9 +276,8 @@ def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
     if not variant.graph.descendants(variant.reading(Rows).other_batches).isdisjoint(node.output):
         return None  # to rank one batch against another is the purpose of such a model
     is_touchy = numbers.jumps(node, traces[0]) or node.op_type in numbers.AMPLIFYING_OPS
-    if is_touchy and any(
-        _rounds_differently(name, traces, size) for name in variant.data_values.intersection(node.input)
-    ):
+    operands = variant.data_values.intersection(node.input)
+    if is_touchy and any(_rounds_differently(name, traces, size) for name in operands):
         return None
     origin = None if isinstance(symptom, Misplaced) else _layout_origin(variant, node, traces[0], traces[1])
     if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places

@@ -41,8 +41,8 @@ def exceeds(left: Array, right: Array, absolute: float, relative: float) -> bool
     """Whether two results of one shape differ by more than rounding. NaN and infinity are left aside."""
     if left.dtype.kind in "biuO":
         return not np.array_equal(left, right)
-    left, right = left.astype(np.float64), right.astype(np.float64)
     with np.errstate(all="ignore"):
+        left, right = left.astype(np.float64), right.astype(np.float64)
         gaps, sizes = np.abs(left - right), np.abs(left)
     # Small elements inherit the rounding of large ones, but not of a logit that was masked.
     is_mask = (sizes >= LEAST_MASK) & ((left < 0) | (gaps == 0))

@@ -95,7 +95,7 @@ class Spans:
     @classmethod
     def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Spans":
         totals, caches = sequences.total_masks(space), sequences.cache_axes(space)
-        dims = [dim for dim in sequences.sequence_dims(space) if set(totals).isdisjoint(sequences.along(space, dim))]
+        dims = sequences.sequence_dims(space)
         # The mask of a cache goes with the tokens that have none of their own.
         new = next((dim for dim in dims if not _masks(space, sequences.along(space, dim))), None) if caches else None
         spans = [_span(graph, space, dim, totals * (dim == new)) for dim in dims]
@@ -136,7 +136,7 @@ def _span(graph: Graph, space: Space, dim: str, totals: list[str]) -> Span:
         lengths=[name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0],
         positions=positions,
         pointers=[name for name, role in bounded.items() if role.kind in ("index", "count")],
-        caches=sequences.cache_axes(space) if totals else {},
+        caches=sequences.cache_axes(space) if totals or tokens else {},
         marks=_marks(space, [*masks]),
         pad_ids=list(dict.fromkeys([*ids[:_MOST_PAD_IDS], 0])),
         is_text=bool(tokens) or (bool(masks) and is_encoded_text and "Conv" not in graph.ops),

@@ -20,7 +20,8 @@ def dim_of(space: Space, axis: Axis) -> str | None:
 
 def along(space: Space, dim: str) -> dict[str, int]:
     """The axis of each input that has this dim. Nothing if one has it twice, as a table of pairs does."""
-    axes = space.axes_of(dim)
+    totals = total_masks(space)
+    axes = [axis for axis in space.axes_of(dim) if axis.input not in totals]
     plain = {port.name for port in tensors_of(space)}
     found = {axis.input: axis.position for axis in axes if axis.input in plain}
     return found if len(found) == len(axes) else {}
@@ -62,11 +63,15 @@ def is_position(space: Space, name: str) -> bool:
 def total_masks(space: Space) -> list[str]:
     """The masks whose last axis covers a cache and the new tokens together."""
 
+    has_cache = any(dim.kind == "cache" for dim in space.dims.values())
+
     def is_total(port: Port) -> bool:
         axis = Axis(port.name, len(port.shape or ()) - 1)
         if axis not in space.labels or len(port.dynamic_axes()) > 2 or not is_mask(space, port.name):
             return False
         dim = dim_of(space, axis)
-        return dim is None or (bool(cache_axes(space)) and all(is_mask(space, name) for name in space.inputs_of(dim)))
+        if dim is None or not has_cache:
+            return dim is None
+        return "total" in space.labels[axis] or all(is_mask(space, name) for name in space.inputs_of(dim))
 
     return [port.name for port in tensors_of(space) if len(port.shape or ()) > 1 and is_total(port)]

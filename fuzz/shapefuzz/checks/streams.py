@@ -200,7 +200,7 @@ class _Reader:
         space, cut = self._space, sequences.along(self._space, dim)
         totals, switches = sequences.total_masks(space), self._switches()
         others = [name for name in self._ports if name not in (*cut, *totals, *switches)]
-        if not set(totals).isdisjoint(cut) or not (pairings := self._pairings(others, dim, bool(switches))):
+        if not (pairings := self._pairings(others, dim, bool(switches))):
             return None
         known = sequences.cache_axes(space)
         grown = {name: axis for name, out in pairings[0].items() for axis in self._changed_axes(name, out, dim) or ()}
@@ -208,6 +208,8 @@ class _Reader:
         left = [self._ports[name] for name in others if name not in pairings[0]]
         counters = [port.name for port in left if _is_number(port) and _COUNTER.search(port.name)]
         unclear = [port.name for port in left if port.name not in counters and self._may_change(port, known)]
+        # The sum of such a mask is taken for the length so far, which one for the new steps alone cannot give.
+        unclear += [name for name in cut if caches and space.roles[name].trusted and sequences.is_mask(space, name)]
         has_tokens = bool(sequences.token_inputs(space, dim))
         return Stream(
             cut=cut,
