@@ -10,11 +10,11 @@ from hypothesis import HealthCheck, given, settings
 
 from harness import parse_text
 from hypothesis_onnx import from_model
-from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.inference import infer_space
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.shapes.sizes import text
 
 HEADER = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -38,7 +38,7 @@ def space_of(model, **overrides):
 
 
 def ties_of(space):
-    return {label: formulas.show(tie.formula) for label, tie in space.ties.items()}
+    return {label: text(tie.size, space.reading_order) for label, tie in space.ties.items()}
 
 
 def runner(model, is_optimised=True):

@@ -112,11 +112,18 @@ def _finding(fault: Fault, found_after: float, settings: Settings) -> Finding:
         dims=tuple(fault.pair.dims),
         sets_limit=pattern.when is not None,
         flaky=fault.comes_and_goes is not None,
-        replay_flags=replay_flags(fault.evidence.variant, symptom.kind),
+        replay_flags=(*replay_flags(fault.evidence.variant, symptom.kind), *_stated_empty(fault)),
         when=None if when is None else when.text(names),
         basis=pattern.rule.basis if pattern.rule and when is not None else None,
     )
     return _placed(finding, symptom, working, shapes_of(fault.evidence.failing), settings)
+
+
+def _stated_empty(fault: Fault) -> list[str]:
+    """The ranges that make a failure of an empty input. Without them, a replay would call it a warning."""
+    space = fault.pattern.space
+    empty = [label for label in space.empty_dims(fault.pair.failing) if space.dims[label].stated]
+    return [word for label in empty for word in ("--dim", f"{label}={space.dims[label].sizes}")]
 
 
 def _likelihood(finding: Finding) -> tuple[object, ...]:

@@ -46,9 +46,12 @@ def _ties(space: Space, working: WorkingModel) -> list[tuple[str, str]]:
     def because(rule: Tie | Constraint) -> str:
         return f"{working.describe(rule.node)} demands it" if rule.node else _BECAUSE[rule.basis]
 
-    ties = [(f"{label} = {text(tie.size)}", because(tie)) for label, tie in space.ties.items()]
-    ties += [(f"{n} = {text(tie.size)} when {formula_text(when)}", because(tie)) for when, n, tie in space.branch_ties]
-    ties += [(formula_text(constraint.condition), because(constraint)) for constraint in space.constraints]
+    ties = [(f"{label} = {text(tie.size, space.reading_order)}", because(tie)) for label, tie in space.ties.items()]
+    ties += [
+        (f"{n} = {text(tie.size, space.reading_order)} when {formula_text(when, space)}", because(tie))
+        for when, n, tie in space.branch_ties
+    ]
+    ties += [(formula_text(constraint.condition, space), because(constraint)) for constraint in space.constraints]
     for label in dict.fromkeys(space.labels.values()):
         if len(axes := [str(axis) for axis, other in space.labels.items() if other == label]) > 1:
             more = f" and {len(axes) - _MOST_AXES_NAMED} more" * (len(axes) > _MOST_AXES_NAMED)

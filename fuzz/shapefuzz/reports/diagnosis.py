@@ -17,6 +17,7 @@ from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports import rules
 from shapefuzz.reports.causes import advice_text, cause_text
+from shapefuzz.reports.repairs import suggestion_texts
 from shapefuzz.reports.statements import WORDINGS, fill, say
 from shapefuzz.triage.investigation import Fault
 from shapefuzz.triage.patterns import Pattern
@@ -125,17 +126,20 @@ def diagnose(fault: Fault) -> Diagnosis:
     doubt = fault.comes_and_goes and "it comes and goes: it showed in {} of {} fresh processes".format(
         *fault.comes_and_goes
     )
+    fix, then = (
+        suggestion_texts(evidence.suggestion, working.describe, cause.node if cause else symptom.node)
+        if evidence.suggestion
+        else (advice_text(cause) if cause else None, ())
+    )
     return Diagnosis(
         headline=_headline(fault),
         symptom=symptom_text(symptom, working, shapes_of(evidence.failing), shapes_of(evidence.passing or {})),
         cause=cause_text(cause, working.describe) if cause else None,
         source=next(filter(None, (source_line(working.graph.nodes[name]) for name in blamed)), None),
-        fix=advice_text(cause) if cause else None,
+        fix=fix,
         accept=pattern.accept and rules.accept_flags(pattern.accept),
         caveat=say(fault.pair.caveat) if fault.pair.caveat else doubt,
-        then=tuple(
-            "; ".join(filter(None, [cause_text(later, working.describe), advice_text(later)])) for later in fault.later
-        ),
+        then=then,
         works=_works(pattern),
         reference=say(fault.opinion) if fault.opinion and fault.opinion != fault.pair.caveat else None,
     )

@@ -64,7 +64,7 @@ def _summary(space: Space, runs: Condition) -> str:
     words = {FALSE: "no size will do", TRUE: "every size is 1 or more" * bool(space.dims)}.get(runs)
     steps = space.generation
     positions = f", and {shortened(steps.input)!r} stays under {steps.rows}" if steps else ""
-    return (formula_text(runs) if words is None else words) + positions
+    return (formula_text(runs, space) if words is None else words) + positions
 
 
 def _remark(proof: Proof, working: WorkingModel) -> str | None:

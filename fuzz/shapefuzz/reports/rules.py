@@ -16,9 +16,11 @@ _LONG_LIST = re.compile(r"((?:\d+, ){8})(?:\d+, )+\d+\)")
 _COMPARISON = re.compile(r"(.+?) (<=|>=|==) (.+)")
 
 
-def formula_text(condition: Condition) -> str:
+def formula_text(condition: Condition, space: Space) -> str:
     """For reading, and not for pasting: a long list is cut short."""
-    return _LONG_LIST.sub(r"\1...)", condition.text({name: shortened(name) for name in condition.variables}))
+    return _LONG_LIST.sub(
+        r"\1...)", condition.text({name: shortened(name) for name in (*space.reading_order, *condition.variables)})
+    )
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
@@ -97,9 +99,9 @@ def _jointly(demand: Condition, space: Space, reaches_edges: bool) -> str:
         return f"the model fails when {_described(~demand, space)}"
     if pair := _is_equality(demand, space):
         return "{} must equal {}".format(*pair) + ", unless one of them is 1" * (len(demand.disjuncts) > 1)
-    found = _COMPARISON.fullmatch(formula_text(demand)) if isinstance(demand, Within) else None
+    found = _COMPARISON.fullmatch(formula_text(demand, space)) if isinstance(demand, Within) else None
     if not found or not found[3].isdigit() or found[1].isdigit():
-        return f"the sizes must satisfy {formula_text(demand)}"
+        return f"the sizes must satisfy {formula_text(demand, space)}"
     upper = "works up to" if reaches_edges else "must be at most"
     return f"{found[1]} { {'<=': upper, '>=': 'needs to be at least', '==': 'must be exactly'}[found[2]] } {found[3]}"
 
@@ -120,13 +122,14 @@ def _described(condition: Condition, space: Space) -> str:
         return ", or ".join(_described(part, space) for part in condition.disjuncts)
     if len(condition.conjuncts) > 1 and len(condition.variables) > 1:
         return listed(
-            formula_text(p).join("()") if len(p.disjuncts) > 1 else _described(p, space) for p in condition.conjuncts
+            formula_text(p, space).join("()") if len(p.disjuncts) > 1 else _described(p, space)
+            for p in condition.conjuncts
         )
     if members := _members(condition, space):
         return f"{shortened(min(condition.variables))} is {_set_text(members)}"
     if len(condition.disjuncts) == 1 and (pair := _is_equality(condition, space)):
         return "{} equals {}".format(*pair)
-    return formula_text(condition)
+    return formula_text(condition, space)
 
 
 def _under(setting: Condition, space: Space, word: str) -> str:
@@ -138,7 +141,7 @@ def _under(setting: Condition, space: Space, word: str) -> str:
     parts = [
         f"{min(part.variables)} is {'true' if part.holds(dict.fromkeys(part.variables, 1)) else 'false'}"
         if len(part.variables) == 1 and part.variables <= switches
-        else formula_text(part).replace(" == ", " is ").replace(" != ", " is not ")
+        else formula_text(part, space).replace(" == ", " is ").replace(" != ", " is not ")
         for part in setting.conjuncts
     ]
     return word + listed(parts)

@@ -99,7 +99,7 @@ class TerminalReport:
             "accept": None if report.status == "untested" else diagnosis.accept or listed,
         }
         for label, text in rows.items():
-            lines += field(f"  {label:8}", text, "dim") if text else []
+            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("fix", "accept")) if text else []
             for blocker in diagnosis.then if label == "fix" else ():
                 lines += field("  then    ", blocker, "dim")
         if finding.case:

@@ -35,9 +35,9 @@ def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
     return _admitted(space, [*_inside(proof, moved), *refilled])
 
 
-def batched(proof: Proof, base: Recipe) -> Recipe:
-    two = proof.space.resized(base, dict.fromkeys(_batches(proof.space), 2))
-    return proof.space.nearest(two, proof.runs, proof.space.least) or base
+def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:
+    several = proof.space.resized(base, dict.fromkeys(_batches(proof.space), rows))
+    return proof.space.nearest(several, proof.runs, proof.space.least) or base
 
 
 def grid_dims(space: Space) -> list[str]:

@@ -135,7 +135,9 @@ class Envelope:
         for label, tie in space.ties.items():
             root = space.formula(label)
             like = reports[root] if isinstance(root, str) else DimReport(self._passed_ranges(label, self._passing))
-            reports[label] = DimReport(like.passed, like.failed, like.multiple_of, text(tie.size), proved=like.proved)
+            reports[label] = DimReport(
+                like.passed, like.failed, like.multiple_of, text(tie.size, space.reading_order), proved=like.proved
+            )
         return {label: reports[label] for label in dict.fromkeys([*space.labels.values(), *reports])}
 
     def grid(self) -> Grid | None:

@@ -25,6 +25,8 @@ _CASE_SHARE = 0.25
 # The costly checks run the model about this many times.
 _THOROUGH_RUNS = 6
 _THOROUGH_EVERY = 4
+# With two rows, a fault that spares the first pair would not show.
+_TELLING_BATCH = 3
 # Ends a search whose space is so small that it has been run whole.
 _MOST_REPEATS = 2000
 Announce = Callable[[str], None]
@@ -78,12 +80,12 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
         if limit and is_needed:
             gaps.append(Gap(recipe, limit, bool(proof.broken_by(recipe))))
 
-    run(bases[0], False, True)
     for recipe in _by_cost(search, deciding.counter_examples(proof, bases)):
         run(recipe, False, not space.oddity(recipe) or search.settings.strict)
+    run(bases[0], False, True)
     samples = map(space.sample_recipe, range(len(space.samples)))
     # With too few cases the verdict is the same on any machine. With too little time it would not be.
-    for recipe in dict.fromkeys([*samples, *bases, *(batched(proof, base) for base in bases)]):
+    for recipe in dict.fromkeys([*samples, *(batched(proof, base, _TELLING_BATCH) for base in bases)]):
         run(recipe, True, budget.most_cases > search.log.cases)
     ends = _by_cost(search, [*deciding.stated_ends(proof, bases), *deciding.edges(proof, bases)])
     for recipe in ends:

@@ -44,12 +44,12 @@ class Search:
         settings: Settings,
         on_case: Callable[[], None] = lambda: None,
     ) -> None:
-        self.variant = variant.with_batch_axes(log.space.batch_axes)
+        self.variant = variant.with_space(log.space, proof.analysis)
         self.space = log.space
         self.proof = proof
         self.log = log
         self.settings = settings
-        self.workload = Workloads(log.space, proof.analysis, variant.graph, variant.working.weight_bytes)
+        self.workload = Workloads(log.space, proof.analysis, variant.graph, variant.working.weight_bytes, log.bases)
         self._wanted = frozenset(filter(settings.wants, KINDS))
         self.examiner = Examiner(self.variant, self._wanted, StatedTolerance(settings.atol, settings.rtol))
         self.costs = Costs(log.space, settings)
@@ -100,8 +100,9 @@ class Search:
         budget.check()
         kinds = self.kinds(thorough=False) | {kind}
         result = self.examine(recipe, kinds, patience=self.costs.patience(budget.left))
-        self.log.remember(recipe, result)
-        self._learn(recipe, result, is_new=known is None)
+        if self.log.bases:  # where nothing passes, no input is known to be valid
+            self.log.remember(recipe, result)
+            self._learn(recipe, result, is_new=known is None)
         return result
 
     def _answers(self, result: Result, kind: str) -> bool:

@@ -23,6 +23,8 @@ _UNKNOWN_SIZE = 100
 # weight to be applied at for each step of the longest dim.
 _UNKNOWN_GROWTH = 32
 _FLOAT_BYTES = 4
+# Attention grows with the square of a length, and nothing healthy grows this much beyond that.
+_OUT_OF_LINE = 1000
 
 
 class Workload(NamedTuple):
@@ -46,16 +48,25 @@ def feed_bytes(space: Space, recipe: Recipe, only: Container[str] | None = None)
 
 
 class Workloads:
-    def __init__(self, space: Space, analysis: Analysis, graph: Graph, weight_bytes: int) -> None:
+    def __init__(self, space: Space, analysis: Analysis, graph: Graph, weight_bytes: int, bases: list[Recipe]) -> None:
         self._space, self._analysis, self._graph = space, analysis, graph
         self._fixed = _CASE + _NODE * len(graph.nodes) + _FED_INPUT * len(space.inputs) + _WEIGHT_BYTE * weight_bytes
         self._known: dict[object, Workload] = {}
+        self._bases = {base: self._estimate(base) for base in bases}
 
     def __call__(self, recipe: Recipe) -> Workload:
         key = tuple(recipe.sizes.items()), self._space.branch(recipe)
         if key not in self._known:
-            self._known[key] = self._estimate(recipe)
+            self._known[key] = self._in_line(recipe, self._estimate(recipe))
         return self._known[key]
+
+    def _in_line(self, recipe: Recipe, work: Workload) -> Workload:
+        """Work that the input's size does not explain may be a fault, so it is no reason to skip the case."""
+        for base, usual in self._bases.items():
+            growth = math.prod(max(1, size / max(1, base.sizes[name])) for name, size in recipe.sizes.items())
+            if work.seconds < _OUT_OF_LINE * growth**2 * usual.seconds:
+                return work
+        return next(iter(self._bases.values()), work)
 
     def _estimate(self, recipe: Recipe) -> Workload:
         point, elements = self._space.point(recipe), self._space.elements(recipe)

@@ -11,12 +11,12 @@ from shapefuzz.core.faults import Cause, NeverFinite
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.verdicts import Statement
 from shapefuzz.search.searching import Search
-from shapefuzz.triage.blockers import later_blockers
 from shapefuzz.triage.causes import find_cause
 from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.patterns import Pattern, find_pattern
 from shapefuzz.triage.shrinking import Pair, shrink, solved_pair
+from shapefuzz.triage.suggestions import suggest
 
 # A fault that shows one time in two is missed in so many fresh workers once in 250 runs.
 _CONFIRMATIONS = 8
@@ -28,8 +28,6 @@ class Fault:
     evidence: Evidence
     pattern: Pattern
     cause: Cause | None
-    # What else stops the input once the cause is mended.
-    later: tuple[Cause, ...]
     # In how many fresh workers it showed, and of how many, if not in all.
     comes_and_goes: tuple[int, int] | None
     # What the reference does with the input, where the model raises.
@@ -44,7 +42,7 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
     # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
     solved = solved_pair(search, suspect, Budget.of(seconds)) if group.limits else None
     pair = solved or shrink(search, suspect, Budget.of(seconds))
-    cause, later, opinion, (shown, tries) = None, [], None, (1, 1)
+    cause, opinion, (shown, tries) = None, None, (1, 1)
     with contextlib.suppress(Interrupted):
         shown, tries = (1, 1) if solved else _confirm(search, pair)
     if not shown:
@@ -57,11 +55,11 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
     evidence = dataclasses.replace(_evidence(search, pair), is_periodic=is_periodic)
     with contextlib.suppress(Interrupted):
         opinion = search.second_opinion(pair.failing) if pair.symptom.kind == "error" else None
+        evidence = dataclasses.replace(evidence, suggestion=suggest(evidence, search))
         cause = find_cause(evidence)
-        later = later_blockers(evidence, cause, Budget.of(seconds)) if cause and not pair.caveat else []
     is_plain = shown < tries or pair.symptom.kind in WHATEVER_THE_INPUT or bool(cause and cause.found_nothing)
     pattern = find_pattern(search, group, pair, Budget.of(0 if is_plain else seconds))
-    return Fault(pair, evidence, pattern, cause, tuple(later), (shown, tries) if shown < tries else None, opinion)
+    return Fault(pair, evidence, pattern, cause, (shown, tries) if shown < tries else None, opinion)
 
 
 def _evidence(search: Search, pair: Pair) -> Evidence:

@@ -134,14 +134,16 @@ def _is_formula(label: str) -> bool:
 def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
     """It comes last, and refuses whatever the user stated that leaves no size at all."""
     if overrides.dims and not _has_room(space):
-        label = next((label for label in space.ties if _has_room(space.untie(label))), None)
+        label = next((label for label in space.ties if _has_room(_freed(space, label))), None)
         if label is None:
             raise InputError(f"{title}: no sizes lie in the stated ranges and fit each other. Widen one.")
         tie = space.ties[label]
         why = f"they meet at {tie.node!r}" if tie.node else _STATED if tie.basis == "stated" else "its name says so"
         given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
         allowed = space.limits.get(label, SizeSet.of(0))
-        raise InputError(f"dim {label}={allowed} contradicts {label} = {text(tie.size)} ({why}){given}. Change one.")
+        raise InputError(
+            f"dim {label}={allowed} contradicts {label} = {text(tie.size, space.reading_order)} ({why}){given}. Change one."
+        )
     for place, written in enumerate(overrides.where):
         try:
             space = space.constrained(Constraint(parse_condition(written, spellings(space)), "stated"))
@@ -151,6 +153,11 @@ def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
             beside = " together with the other conditions and ranges" * bool(place or overrides.dims)
             raise InputError(f"{title}: where {written[:200]!r}: no sizes satisfy it{beside}. Loosen it.")
     return space
+
+
+def _freed(space: Space, label: str) -> Space:
+    limits = {name: sizes for name, sizes in space.limits.items() if name != label}
+    return dataclasses.replace(space, limits=limits).untie(label)
 
 
 def _has_room(space: Space) -> bool:

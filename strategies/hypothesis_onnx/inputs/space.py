@@ -152,9 +152,17 @@ class Space:
     @cached_property
     def plain_names(self) -> dict[str, str]:
         """For each label and flag, its name in a formula that Python reads."""
-        names = {self.labels[axis]: name for axis, name in self.identifiers().items()}
+        found = {self.labels[axis]: name for axis, name in self.identifiers().items()}
+        names = {label: found[label] for label in self.reading_order if label in found}
         taken = set(names.values())
         return names | {flag: flag if is_plain_name(flag) else fresh_identifier(flag, taken) for flag in self.flags}
+
+    @cached_property
+    def reading_order(self) -> dict[str, str]:
+        """The labels as a sum names them: a cache comes before what is added to it."""
+        labels = dict.fromkeys([*self.labels.values(), *self.dims])
+        is_cache = {label for label, dim in self.dims.items() if dim.kind == "cache"}
+        return {label: label for label in sorted(labels, key=lambda label: label not in is_cache)}
 
     def resized(self, recipe: Recipe, sizes: Mapping[str, int]) -> Recipe:
         """With the nearest sizes that the dims allow."""
@@ -399,7 +407,7 @@ class Space:
             return None
         items = sizes[self.labels[Axis(port.name, ITEMS)]] if port.container == "sequence" else 1
         role = self.roles[port.name]
-        high = max(0, min(role.high, sizes[role.dim] + role.dim_offset)) if role.dim else role.high
+        high = max(0, min(role.high, sizes[role.dim] + evaluate(role.dim_offset, sizes))) if role.dim else role.high
         if name == "sample":
             return _fit_sample(self.samples[int(argument)][port.name], shape, items, role, high)
         random = np.random.default_rng((recipe.seed, place))

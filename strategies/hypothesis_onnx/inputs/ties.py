@@ -118,7 +118,7 @@ def _obeying(space: Space, guards: Iterable[Guard]) -> Space:
     labels = set(space.labels.values())
     parts = {part: guard for guard in guards if not guard.depends_on_data for part in guard.condition.conjuncts}
     # A mask that must cover the new tokens, and must not outgrow the cache with them, is as long as both.
-    for part, guard in sorted(parts.items(), key=lambda entry: -len(entry[0].variables) * isinstance(entry[0], Within)):
+    for part, guard in sorted(parts.items(), key=lambda entry: -len(entry[0].variables)):
         if guard.is_channel_count and len(part.variables) == 1:
             space = _with_channels(space, part, guard.node)
         elif len(part.variables) > 1 and part.variables <= labels:
@@ -152,7 +152,8 @@ def _with_relation(space: Space, written: Condition, node: str) -> Space:
     if _of_one_input(space, written) and _of_one_input(space, demand):
         return space
     for part in demand.conjuncts:
-        relations = [found for found in part.comparisons if _is_relation(found)]
+        # A relation that a third dim can excuse, as in "batch == 1 or past == 0", is a limit.
+        relations = [found for found in part.comparisons if _is_relation(found) and found.variables == part.variables]
         options = [option for relation in relations for option in _definitions(space, relation)]
         options = [(label, size) for label, size in options if simplify(part.substitute({label: size})) == TRUE]
         if options:

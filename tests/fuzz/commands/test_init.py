@@ -47,27 +47,24 @@ def test_a_limit_becomes_a_contract_that_a_worse_export_breaks(tmp_path):
     assert command("run", *ENOUGH).status == 1
 
 
-@pytest.mark.parametrize(
-    ("graph", "dims"),
-    [(MULTIPLE_OF_FOUR, {"batch": "1..", "length": "4..:4"}), (models.SQUARE, {"width": "height", "height": "1.."})],
-    ids=["period", "tie"],
-)
-def test_a_range_stays_open_where_no_limit_was_seen(graph, dims):
-    assert init(graph, "--max-cases", 250) == (0, {"dims": dims})
+def test_a_range_stays_open_where_it_is_proved():
+    assert init(MULTIPLE_OF_FOUR, *ENOUGH) == (0, {"dims": {"batch": "1..", "length": "4..:4"}})
 
 
-def test_a_limit_that_no_range_can_say_is_known():
-    status, table = init(models.JOINT, "--max-cases", 250)
-    assert status == 0
-    assert [name.split("-")[:2] for name in table["known"]] == [["error", "lookup"]]
-    assert command("run", "--seed", 1, *ENOUGH).status == command("replay").status == 0
+@pytest.mark.parametrize(("graph", "condition"), [(models.SQUARE, "height == width"), (models.JOINT, "<=")])
+def test_a_limit_that_spans_dims_becomes_a_condition(graph, condition):
+    status, table = init(graph, *ENOUGH)
+    [written] = table["where"]
+    assert (status, condition in written, "known" in table) == (0, True, False)
+    assert command("run", "--seed", 1, *ENOUGH).status == 0
 
 
 @pytest.mark.parametrize(
     ("graph", "left"),
     [
         (models.BAKED, {"dims": {}}),
-        *((graph, {"dims": {"length": "1.."}, "known": {}}) for graph in (NAN_WHEN_LONG, NEEDS_A_HIT)),
+        (NAN_WHEN_LONG, {"dims": {"length": "1.."}, "known": {}}),
+        (NEEDS_A_HIT, {"dims": {"length": "1..48000"}, "known": {}}),  # not proved, so only as far as it was run
     ],
     ids=["pinned", "wrong numbers", "values"],
 )

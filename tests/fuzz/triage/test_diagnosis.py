@@ -78,15 +78,16 @@ LIMITS = [
         {"input:0:0": ((3, 3),)},
         id="unnamed dim",
     ),
-    pytest.param(SQUARE_ONLY, "height must equal width", None, "--dim width=height", {}, id="equal dims"),
+    pytest.param(SQUARE_ONLY, "height must equal width", None, "--where 'height == width'", {}, id="equal dims"),
 ]
 
 
 def assert_passes_with(flags, tried):
     words = shlex.split(flags)
-    assert set(words[::2]) == {"--dim"}
-    dims = dict(word.rsplit("=", 1) for word in words[1::2])
-    try_model(tried.path.parent, tried.path, dims=dims).assert_passed()
+    given = list(zip(words[::2], words[1::2], strict=True))
+    dims = dict(word.rsplit("=", 1) for flag, word in given if flag == "--dim")
+    where = tuple(word for flag, word in given if flag == "--where")
+    try_model(tried.path.parent, tried.path, dims=dims, where=where).assert_passed()
 
 
 @pytest.mark.parametrize(("text", "headline", "cause", "accept", "passed"), LIMITS)
@@ -102,7 +103,7 @@ def test_a_period_is_found_for_both_sides(tmp_path):
     tried = try_model(tmp_path, SKIP_CONNECTION, max_cases=700)
     diagnosis = tried.failure.diagnosis
     assert (tried.failure.node, tried.failure.origin) == ("join", "up")
-    assert diagnosis.headline == "height and width must be multiples of 4"
+    assert diagnosis.headline == "height and width must each be a multiple of 4"
     assert diagnosis.fix == "resize to the other tensor's own shape, or pad the input"
     for dim in tried.report.dims.values():
         assert dim.multiple_of == 4
@@ -116,10 +117,11 @@ def test_each_branch_gets_its_own_window(tmp_path):
     length = tried.report.dims["length"]
     assert (length.passed, length.failed) == (((12, 64),), ((1, 11),))
     assert length.branches == {"sr=8000": ((12, 64),), "sr=16000": ((24, 64),)}
-    for failure in tried.report.failures:
-        assert "at least 12 when sr=8000" in failure.diagnosis.headline
-        assert "at least 24 when sr=16000" in failure.diagnosis.headline
-    assert_passes_with(tried.report.failures[0].diagnosis.accept, tried)
+    assert {failure.diagnosis.headline for failure in tried.report.failures} == {
+        "length needs to be at least 12",
+        "length needs to be at least 24 when sr is 16000",
+    }
+    assert_passes_with(" ".join(failure.diagnosis.accept for failure in tried.report.failures), tried)
 
 
 def test_an_offered_range_keeps_the_limit_that_the_user_already_set(tmp_path):
@@ -133,7 +135,7 @@ def test_an_offered_range_keeps_the_limit_that_the_user_already_set(tmp_path):
     assert tried.failure.diagnosis.accept == "--dim length=3..50"
 
 
-def test_a_limit_on_a_sum_offers_no_range_that_would_not_work(tmp_path):
+def test_a_limit_on_a_sum_is_offered_as_a_condition(tmp_path):
     text = """g (float[first] a, float[second] b) => (float[?] y) {
         both = Concat <axis = 0> (a, b)
         size = Size(both)
@@ -141,9 +143,11 @@ def test_a_limit_on_a_sum_offers_no_range_that_would_not_work(tmp_path):
         [lookup] embedded = Gather($(40,), positions)
         y = Add(both, embedded)
     }"""
-    failure = try_model(tmp_path, text, max_cases=400).failure
+    tried = try_model(tmp_path, text, max_cases=60)
+    failure = tried.failure
     assert failure.shapes["a"][0] + failure.shapes["b"][0] == 41
-    assert failure.diagnosis.accept is None
+    assert (failure.diagnosis.accept, failure.when) == ("--where 'first + second <= 40'", "first + second >= 41")
+    assert_passes_with(failure.diagnosis.accept, tried)
 
 
 def test_a_single_bad_size_is_a_hole(tmp_path):
@@ -169,7 +173,7 @@ def test_a_failure_when_nothing_is_detected_names_the_node_that_found_nothing(tm
     tried = try_model(tmp_path, text, dims={"length": "32..64"})
     failure = tried.failure
     assert (failure.node, failure.origin, failure.diagnosis.accept) == ("best", "select", None)
-    assert failure.diagnosis.headline.startswith("the model fails only when nothing is detected")
+    assert failure.diagnosis.headline.startswith("the model fails when nothing is detected")
     assert failure.diagnosis.cause == "Compress 'select' finds nothing and gives [0]"
     assert tried.report.dims["length"].failed == ()
 
@@ -205,7 +209,6 @@ def test_torchscripts_source_line_is_read_from_the_doc_string():
     assert source_line(node) == "net.py:12"
 
 
-def test_a_search_that_ends_short_of_the_edge_does_not_call_its_largest_size_the_limit(tmp_path):
-    diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=5).failure.diagnosis
-    assert diagnosis.headline.startswith("length fails at 51, and was seen to work up to ")
-    assert diagnosis.accept == "--dim length=1..50"
+def test_the_shortest_search_has_the_proved_limit(tmp_path):
+    diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=1).failure.diagnosis
+    assert (diagnosis.headline, diagnosis.accept) == ("length works up to 50", "--dim length=1..50")

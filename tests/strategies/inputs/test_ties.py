@@ -1,6 +1,7 @@
 import pytest
 
-from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from hypothesis_onnx.inputs.space import Tie
+from hypothesis_onnx.shapes.sizes import variable
 from strategy_models import assert_accepted, build, space_of, ties_of
 
 ADD = "y = Add(a, b)"
@@ -116,19 +117,9 @@ def test_batch_by_name_or_operator(inputs, body, batch):
     assert space_of(build(inputs, body, w=(1, 3, 3))).batch == batch
 
 
-@pytest.mark.parametrize(("formula", "batch"), [("rows", "rows"), (1, None), (("+", ("rows", 1)), None)])
+@pytest.mark.parametrize(("formula", "batch"), [(variable("rows"), "rows"), (1, None), (variable("rows") + 1, None)])
 def test_the_batch_stays_a_free_dim_when_it_is_tied(formula, batch):
-    space = space_of(build("float[batch] a, float[rows] b", FIRST)).tie("batch", formula, "a test")
+    space = space_of(build("float[batch] a, float[rows] b", FIRST)).tie("batch", Tie(formula, "stated"))
     assert space.batch == batch
     assert (space.dims["rows"].kind == "batch") == bool(batch)
     assert space.batch_axes == ({"a": 0, "b": 0} if batch else {})
-
-
-@pytest.mark.parametrize(
-    ("dims", "strides", "kernel", "rows", "size"),
-    [("t", [2], (2, 3, 1), 1500, 3000), ("t, u", [14, 14], (2, 3, 14, 14), 577, 336)],
-)
-def test_the_size_that_fills_a_position_table_is_tried(dims, strides, kernel, rows, size):
-    body = f"c = Conv<strides={strides}>(a, w) r = Reshape(c, flat) t = Transpose<perm=[0, 2, 1]>(r) y = Add(t, table)"
-    model = build(f"float[1, 3, {dims}] a", body, w=kernel, flat=[1, 2, -1], table=(rows, 2))
-    assert size in sizes_to_try(space_of(model), "t")
