@@ -1,8 +1,9 @@
-"""The geometry of an envelope: a strip for one dim, and a grid for two."""
+"""The geometry of a page's charts: a strip for one dim, a grid for two, and a plot of a quantity by size."""
 
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shapefuzz.core.results import Grid, Ranges
@@ -14,6 +15,7 @@ _ROUND_SIZES = (1, 32, 256, 1024, 8, 128, 4096, 16384, 4, 64, 512, 2, 16)
 _MOST_GRID_SIZES = 18
 # A size that was run with fewer sizes of the other dim would be a nearly empty line of the grid.
 _FEWEST_CELLS = 3
+_MOST_TICKS = 6
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,28 @@ def table(grid: Grid) -> Table | None:
 def _busiest(cells: Counter[int]) -> list[int]:
     least = min(_FEWEST_CELLS, max(cells.values(), default=0))
     return sorted(size for size, number in cells.most_common(_MOST_GRID_SIZES) if number >= least)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A logarithmic axis, between two powers of its base. Places are percentages."""
+
+    base: int
+    low: int
+    high: int
+
+    def place(self, value: float | None) -> float:
+        """Zero is at the start, and None, which stands for no limit, at the end."""
+        power = self.high if value is None else math.log(value, self.base) if value > 0 else self.low
+        return round(100 * (max(self.low, power) - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[float]:
+        step = math.ceil((self.high - self.low) / _MOST_TICKS)
+        return [self.base**power for power in range(self.low, self.high + 1, step)]
+
+
+def scale(values: Iterable[float | None], base: int) -> Scale:
+    powers = [math.log(value, base) for value in values if value] or [0]
+    low = math.floor(min(powers))
+    return Scale(base, low, max(low + 1, math.ceil(max(powers))))
