@@ -6,10 +6,19 @@ from importlib.util import find_spec
 
 import pytest
 
-from harness import ENVIRONMENT
+from harness import ENVIRONMENT, run_script
 from runtimes import WEBGPU_WHEEL_PYTHON, skip_without_webgpu
-from shapefuzz.core.targets import Target, parse_target
-from target_trials import AGREEING, BAKED, assert_quiet, bare_environment, only_failure, only_packages, trial
+from shapefuzz.core.targets import parse_target
+from target_trials import (
+    AGREEING,
+    BAKED,
+    assert_quiet,
+    assert_reproduces,
+    bare_environment,
+    only_failure,
+    only_packages,
+    trial,
+)
 
 PROVIDER = "WebGpuExecutionProvider"
 PARTLY_ON_THE_CPU = """
@@ -48,9 +57,18 @@ def test_a_node_left_to_the_cpu_is_named(tmp_path, webgpu, python):
     assert f"{PROVIDER} left 1 node to the CPU: NonZero 'find'." in report.notes
 
 
-def test_reading_past_a_table_shows_against_the_cpu(tmp_path, webgpu):
-    report = trial(tmp_path, SHORT_TABLE, target=webgpu, compare=Target(), dims={"length": "1..8"})
-    assert [finding.shapes for finding in report.failures] == [{"x": (5,)}]
+def test_reading_past_a_table_shows_against_the_cpu_by_default(tmp_path, webgpu):
+    finding = only_failure(trial(tmp_path, SHORT_TABLE, target=webgpu, dims={"length": "1..8"}), "target_mismatch")
+    assert (finding.node, finding.shapes) == ("look_up", {"x": (5,)})
+    assert_reproduces(finding.case, "target_mismatch")
+    assert run_script(finding.case, "passing").returncode == 0
+    alone = trial(tmp_path, SHORT_TABLE, target=webgpu, compare=parse_target("none"), dims={"length": "1..8"})
+    assert (alone.status, "against" in alone.target) == ("passed", False)
+
+
+def test_an_error_on_the_cpu_says_that_the_device_returns_numbers(tmp_path, webgpu):
+    finding = only_failure(trial(tmp_path, SHORT_TABLE, compare=webgpu, dims={"length": "1..8"}), "error")
+    assert "gives a result on ONNX Runtime" in finding.diagnosis.reference
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs links")
