@@ -52,7 +52,8 @@ g (float[length] x) => (float[length] y) <int64 zero = {0}, int64 one = {1}> {
   length = Size (x)
   steps = Range (zero, length, one)
   [count] positions = Cast <to = TYPE> (steps)
-  [wave] waves = Sin (positions)
+  kept = Gather (positions, steps)
+  [wave] waves = Sin (kept)
   wide = Cast <to = 1> (waves)
   [add] y = Add (x, wide)
 }"""
