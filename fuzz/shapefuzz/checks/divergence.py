@@ -19,6 +19,7 @@ from shapefuzz.runtime.outcome import Value
 _HUGE = 1e4
 # Two values are taken to be the same one only if they are this much closer than the line asks.
 _CLOSER = 4
+_TIGHT = 1e-2
 
 
 class Divergence(NamedTuple):
@@ -40,31 +41,35 @@ def divergence(variant: Variant, feed: Feed, output: str, line: Line) -> Diverge
     given = {port.name: feed.get(port.name) for port in traced.inputs}
     if not (ours := _numbers(traced.runner.run(program, given, data=True).outputs)):
         return None
-    closer = line._replace(absolute=line.absolute / _CLOSER, relative=line.relative / _CLOSER)
-    by_count = defaultdict(list)
-    for value in theirs.values():
-        by_count[math.prod(value.shape or ())].append(value.data)
-
-    def has_an_equal(value: Value) -> bool:
-        return any(_agree(closer, other, value.data) for other in by_count[math.prod(value.shape or ())])
-
-    # What leads to a value that is right is right itself, unless that value could hardly be wrong.
-    right: set[str] = set()
-    for name in reversed([name for name in names if name in ours and name != output]):
-        if name not in right and has_an_equal(value := ours[name]):
-            is_telling = value.is_float and np.ptp(value.data) > 0
-            right |= _sources(variant.graph, name) if is_telling else {name}
-    suspects = [name for name in names if name in ours and name not in right]
-    paired = [name for name in suspects if name in theirs and name != output]
-    namesakes = tuple(name for name in paired if not _agree(line, theirs[name].data, ours[name].data))
-    # A value that merely drifts is not to blame where a later one is wrong outright.
-    unpaired = [name for name in suspects if name not in paired]
+    inner = {name: value for name, value in ours.items() if name != output}
+    paired = [name for name in inner if name in theirs]
+    namesakes = [name for name in paired if not _agree(line, theirs[name].data, ours[name].data)]
+    # Under a loose line unrelated values pass for equal, and a conversion to coarser numbers keeps the names.
+    right = set() if namesakes and line.relative > _TIGHT else _right(variant.graph, inner, theirs, line)
+    namesakes = [name for name in namesakes if name not in right]
+    unpaired = [name for name in inner if name not in right and name not in theirs]
     first = next(iter(namesakes or unpaired), output)
     # A position that is off by one goes unseen until something magnifies it.
     sources = _sources(variant.graph, first)
-    counts = [name for name in names if name in sources and name in ours and name in theirs and name != output]
+    counts = [name for name in paired if name in sources]
     first = next((name for name in counts if _miscounts(theirs[name].data, ours[name].data)), first)
-    return Divergence(variant.graph.producer[first].name, namesakes)
+    return Divergence(variant.graph.producer[first].name, tuple(namesakes))
+
+
+def _right(graph: Graph, ours: Mapping[str, Value], theirs: Mapping[str, Value], line: Line) -> set[str]:
+    """Our values that have an equal under any name, and what leads to those, unless they could hardly be wrong."""
+    closer = line._replace(absolute=line.absolute / _CLOSER, relative=line.relative / _CLOSER)
+    alike = defaultdict(list)
+    for value in theirs.values():
+        alike[math.prod(value.shape or ())].append(value.data)
+    stacks = {count: np.stack(arrays) for count, arrays in alike.items()}
+    right: set[str] = set()
+    for name, value in reversed(list(ours.items())):
+        if name not in right and (others := stacks.get(math.prod(value.shape or ()))) is not None:
+            nearest = others[abs(others - value.data).max(1).argmin()]
+            if _agree(closer, nearest, value.data):
+                right |= _sources(graph, name) if value.is_float and np.ptp(value.data) > 0 else {name}
+    return right
 
 
 def _numbers(trace: Mapping[str, Value]) -> dict[str, Value]:

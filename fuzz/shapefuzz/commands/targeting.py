@@ -81,7 +81,7 @@ def with_comparison(report: ModelReport, variant: Variant, space: Space, setting
     if tally.errors:
         comparison = Comparison(title, len(tally.errors), reasons.total(), tally.line, _errors_by_size(tally, space))
         notes = (*report.notes, _comparison_note(comparison, tally, reasons))
-        return dataclasses.replace(report, notes=notes)
+        return dataclasses.replace(report, notes=notes, comparison=comparison)
     if not reasons or report.interrupted:
         if variant.executor.reference is None or report.status == "failed" or report.interrupted:
             return report

@@ -6,7 +6,6 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes.conditions import all_of, equal
-from hypothesis_onnx.shapes.sizes import variable
 from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.model.references import Original
 from shapefuzz.model.variant import Variant
@@ -42,10 +41,9 @@ def reference_recipes(variant: Variant, space: Space, base: Recipe) -> list[Reci
 
 def _fixed_sizes(space: Space, reference: Original) -> dict[str, int]:
     fixed = [
-        equal(variable(label), size)
+        equal(space.size(space.labels[Axis(name, position)]), size)
         for name, port in reference.inputs.items()
         for position, size in enumerate(port.shape or ())
         if isinstance(size, int) and Axis(name, position) in space.labels
-        if isinstance(label := space.formula(space.labels[Axis(name, position)]), str)
     ]
     return dict(solve(all_of(fixed)) or {})
