@@ -131,10 +131,10 @@ verdicts = together(
 )
 crashes = click.option("--crashes", type=PATH, metavar="DIR", help="Where cases are saved.  [default: crashes]")
 saving = together(_duration("--reduce-time", "Time to reduce each finding.  [default: 20s]"), crashes)
+profile_time = _duration("--time", "Start no run that would end later than this.  [default: 3m]")
+report_json = click.option("--report-json", type=PATH, metavar="FILE", help="Write a JSON report.")
+report_html = click.option("--report-html", type=PATH, metavar="FILE", help="Write a report as one HTML page.")
 report_data = together(
-    click.option("--report-json", type=PATH, metavar="FILE", help="Write a JSON report."),
-    click.option("--report-junit", type=PATH, metavar="FILE", help="Write a JUnit XML report."),
+    report_json, click.option("--report-junit", type=PATH, metavar="FILE", help="Write a JUnit XML report.")
 )
-report_files = together(
-    report_data, click.option("--report-html", type=PATH, metavar="FILE", help="Write a report as one HTML page.")
-)
+report_files = together(report_data, report_html)

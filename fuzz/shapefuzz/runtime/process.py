@@ -55,7 +55,7 @@ class WorkerProcess:
         self._child = forked or launching.spawn(python, runtime, self._log)
         # A launcher, such as a virtual environment's python.exe, runs the interpreter as its child.
         self._may_be_launcher = forked is None
-        self._process = psutil.Process(self._child.pid)
+        self.process = psutil.Process(self._child.pid)
         self._has_spoken = False
         self._is_idle = False
         # The deadline and the memory ceiling of the request in flight.
@@ -90,7 +90,7 @@ class WorkerProcess:
             self._has_spoken = any(line.endswith(wire.START) for line in self._child.stdout)
             if self._may_be_launcher:
                 with contextlib.suppress(psutil.Error):
-                    self._process = [self._process, *self._process.children(recursive=True)][-1]
+                    self.process = [self.process, *self.process.children(recursive=True)][-1]
         reply: tuple[str, Any] = wire.receive(self._child.stdout)
         return reply
 
@@ -102,14 +102,14 @@ class WorkerProcess:
     def memory(self) -> int:
         """Its own bytes. Weights that are mapped from a file are left out, where the system tells them apart."""
         try:
-            used = self._process.memory_info()
+            used = self.process.memory_info()
         except psutil.Error:
             return 0
         return int(getattr(used, "private", used.rss - getattr(used, "shared", 0)))
 
     def _state(self) -> str:
         try:
-            return str(self._process.status())
+            return str(self.process.status())
         except psutil.Error:
             return psutil.STATUS_ZOMBIE
 
@@ -158,7 +158,7 @@ class WorkerProcess:
     def _kill(self) -> None:
         with contextlib.suppress(OSError, psutil.Error):
             if sys.platform == "win32":
-                self._process.kill()
+                self.process.kill()
                 psutil.Process(self._child.pid).kill()
             else:
                 os.killpg(self._child.pid, signal.SIGKILL)

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from hypothesis_onnx.errors import InputError
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
-from shapefuzz.runtime import messages
+from shapefuzz.runtime import messages, peaks
 from shapefuzz.runtime.launching import Nursery, active_interpreter
 from shapefuzz.runtime.outcome import Outcome, Status, Value
 from shapefuzz.runtime.process import WorkerGone, WorkerProcess
@@ -59,12 +60,14 @@ class Program:
     brief: bool = False
     # It returns every inner value, so only a sample of each comes back.
     traces: bool = False
+    # It runs with the settings of a server, which keep memory from one run to the next.
+    as_served: bool = False
     key: int = field(default_factory=lambda: next(_keys))
 
     @property
     def shares_weights(self) -> bool:
         """Its external weights stay mapped from their file, so all sessions in all workers hold one copy."""
-        return self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
+        return not self.as_served and self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
 
 
 class Runner:
@@ -188,6 +191,7 @@ class Runner:
             "inputs": program.inputs,
             "outputs": program.outputs,
             "traces": program.traces,
+            "as_served": program.as_served,
         }
         request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
@@ -203,6 +207,9 @@ class Runner:
         unread = program.weight_bytes if sys.platform == "darwin" else 0
         self._loaded[program.key], self._idle_memory = said, worker.memory() + unread
         return Outcome("ok")
+
+    def watching_memory(self) -> AbstractContextManager[peaks.Watch]:
+        return peaks.watching(self._live_worker().process)
 
     def describe(self, program: Program) -> Mapping[str, Any]:
         return self._loaded[program.key] if self.load(program).ok else {}

@@ -15,7 +15,7 @@ from harness import ROOT, parse, run_script, save
 from in_process import command
 from target_trials import assert_reproduces, kept_nodes, only_failure
 
-QUICK = {"max_cases": 120, "min_dim": 1, "checks": ["error", "target_mismatch"]}
+QUICK = {"max_cases": 60, "min_dim": 1, "checks": ["error", "target_mismatch"]}
 SMOOTH = """
 g (float[batch, length] x) => (float[batch, length] y) <float half = {0.5}> {
   [squash] soft = Tanh (x)

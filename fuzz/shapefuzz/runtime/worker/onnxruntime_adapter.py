@@ -64,8 +64,7 @@ def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
     settings.log_severity_level = providers.FATAL_ONLY
     settings.intra_op_num_threads = options["threads"]
     # Both keep memory for every shape ever seen, which a fuzzer never stops adding to.
-    settings.enable_mem_pattern = False
-    settings.enable_cpu_mem_arena = False
+    settings.enable_mem_pattern = settings.enable_cpu_mem_arena = options["as_served"]
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if options["share_weights"] and not (isinstance(model, bytes) and _NEEDS_REPACKING in model):
         # External weights are mapped from their file, and stay so unless a kernel repacks them.

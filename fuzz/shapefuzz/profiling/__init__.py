@@ -1,0 +1,1 @@
+"""Time and memory by size, and the largest sizes that fit."""
