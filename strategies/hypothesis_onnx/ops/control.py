@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import onnx
 from onnx import TensorProto
 
+from hypothesis_onnx.model.graph import subgraphs
 from hypothesis_onnx.ops.table import rule
-from hypothesis_onnx.ops.values import means
+from hypothesis_onnx.ops.values import Clue, Context, Use
 from hypothesis_onnx.shapes.cases import either
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.elements import spread
@@ -85,7 +86,19 @@ def _stacked(node: Node, each: Tensor, trips: Size, axis: int = 0) -> Tensor:
     return each.like([*each.dims[:place], trips, *each.dims[place:]])
 
 
-@rule("Loop", takes={0: means("count")})
+def _trips(use: Use, context: Context) -> Clue:
+    """As many as there are rows in what the body reads by the number of its trip."""
+    counters = [value.name for _, body in subgraphs(use.node) for value in body.input[:1]]
+    limits = [Clue("count")]
+    for later in (later for name in counters for later in context.follow(name)):
+        op, axes = later.node.op_type, later.graph.constant(later.operand(3))
+        if later.position == 1 and op in ("Gather", "Slice") and later.is_plain:
+            rows = context.dim(later.operand(0), later.get("axis") if axes is None else int(sum(axes[:1])))
+            limits.append(Clue("count", high=rows) if isinstance(rows, int) else Clue("count", dim=rows))
+    return min(limits, key=lambda clue: (clue.high, not clue.dim))
+
+
+@rule("Loop", takes={0: _trips})
 def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: Tensor) -> list[Tensor]:
     starts = _truth(node, condition) if condition else TRUE
     most = node.elements(limit)[0] if limit else NO_LIMIT

@@ -393,7 +393,7 @@ def random(node: Node) -> Tensor:
     return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))
 
 
-@rule("Dropout", takes={1: defined_for(0, 0.9)})
+@rule("Dropout", takes={1: defined_for(0, 0.9)}, dynamic=(0,))
 def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: Tensor | None = None) -> list[Tensor]:
     return [data.like(), data.like(element_type=TensorProto.BOOL)]
 

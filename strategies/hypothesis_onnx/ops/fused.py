@@ -41,8 +41,8 @@ def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: T
 _EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
 
 
-@rule("EmbedLayerNormalization", MICROSOFT, takes={**_EMBEDDED, 8: index_into(3)})
-@rule("QEmbedLayerNormalization", MICROSOFT, takes=_EMBEDDED)
+@rule("EmbedLayerNormalization", MICROSOFT, takes={**_EMBEDDED, 8: index_into(3)}, dynamic=(0, 1, 7, 8))
+@rule("QEmbedLayerNormalization", MICROSOFT, takes=_EMBEDDED, dynamic=(0, 1, 7))
 def embed(
     node: Node,
     ids: Tensor,
@@ -72,8 +72,8 @@ def _fits_bias(bias: Tensor, batch: Size, heads: Size, length: Size, total: Size
     return any_of(same_shape(bias.dims, (rows, parts, length, total)) for rows in (batch, 1) for parts in (heads, 1))
 
 
-@rule("Attention", MICROSOFT, takes={3: attention_mask})
-@rule("QAttention", MICROSOFT, takes={5: attention_mask})
+@rule("Attention", MICROSOFT, takes={3: attention_mask}, dynamic=(0, 3, 4, 5))
+@rule("QAttention", MICROSOFT, takes={5: attention_mask}, dynamic=(0, 5, 8))
 def attention(
     node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -104,7 +104,7 @@ def attention(
     ]
 
 
-@rule("MultiHeadAttention", MICROSOFT, takes={4: attention_mask})
+@rule("MultiHeadAttention", MICROSOFT, takes={4: attention_mask}, dynamic=(0, 1, 2, 4, 5, 6, 7))
 def multi_head_attention(
     node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -134,7 +134,7 @@ def _total(use: Use, context: Context) -> Clue:
     return sum_of("total", use.position - 6, (context.dim(use.operand(0), 1), 1), (past, 1)) or Clue("total", 0, 0)
 
 
-@rule("GroupQueryAttention", MICROSOFT, takes={5: _total, 6: _total, 9: index_into(7)})
+@rule("GroupQueryAttention", MICROSOFT, takes={5: _total, 6: _total, 9: index_into(7)}, dynamic=(0, 1, 2, 3, 4, 5, 6))
 def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
     key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
     if not lasts or not total_length or positions or added:
@@ -195,17 +195,17 @@ def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     return left.like(matrix_product(node, turned(left.dims, "A"), turned(right.dims, "B")))
 
 
-@rule("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT)
+@rule("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT, dynamic=(0, 1))
 def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *others: Tensor | None) -> Tensor:
     return scale.like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("MatMulNBits MatMulBnb4", MICROSOFT)
+@rule("MatMulNBits MatMulBnb4", MICROSOFT, dynamic=(0,))
 def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
     return left.like(matrix_product(node, left.dims, (node.get("K"), node.get("N"))))
 
 
-@rule("QGemm", MICROSOFT)
+@rule("QGemm", MICROSOFT, dynamic=(0, 3, 6))
 def gemm_quantized(
     node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor | None
 ) -> Tensor:
@@ -213,19 +213,19 @@ def gemm_quantized(
     return (output_zero or scale).like(gemm(node, left, right, bias).dims)
 
 
-@rule("QLinearAdd QLinearMul", MICROSOFT)
+@rule("QLinearAdd QLinearMul", MICROSOFT, dynamic=(0, 3))
 def combine_quantized(
     node: Node, left: Tensor, scale: Tensor, zero: Tensor | None, right: Tensor, *others: Tensor | None
 ) -> Tensor:
     return left.like(broadcast(node, left.dims, right.dims))
 
 
-@rule("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", MICROSOFT)
+@rule("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", MICROSOFT, dynamic=(0,))
 def activate_quantized(node: Node, data: Tensor, *quantization: Tensor | None) -> Tensor:
     return data.like()
 
 
-@rule("QLinearWhere", MICROSOFT)
+@rule("QLinearWhere", MICROSOFT, dynamic=(0, 1, 4))
 def where_quantized(node: Node, test: Tensor, then: Tensor, *others: Tensor) -> Tensor:
     return then.like(broadcast(node, test.dims, then.dims, others[2].dims))
 

@@ -67,7 +67,7 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return result.following(shape, moved(loosened(data.general), positions))
 
 
-@rule("GatherBlockQuantized", MICROSOFT, takes={1: index_into(0, 0, "gather_axis")})
+@rule("GatherBlockQuantized", MICROSOFT, takes={1: index_into(0, 0, "gather_axis")}, dynamic=(1,))
 def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("gather_axis", 0), data.rank)
     require_index(node, indices, data.dims[axis], kind="unsure")  # only older kernels raise
@@ -223,7 +223,7 @@ def unique(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(replaced(shape, axis, count)), places, inverse, places.like()]
 
 
-@rule("NonMaxSuppression", takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)})
+@rule("NonMaxSuppression", takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)}, dynamic=(0, 1))
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     batch, classes, count = node.shape_of(scores, 3)
     node.require(same_shape(node.shape_of(boxes, 3), (batch, count, 4)))

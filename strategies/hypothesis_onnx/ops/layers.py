@@ -8,7 +8,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
-from hypothesis_onnx.ops.values import attention_mask, index_into, positive, up_to
+from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, product
@@ -26,12 +26,12 @@ def matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     return left.like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("MatMulInteger")
+@rule("MatMulInteger", dynamic=(0, 1))
 def matmul_integer(node: Node, left: Tensor, right: Tensor, *zeros: Tensor | None) -> Tensor:
     return Tensor(matrix_product(node, left.dims, right.dims), TensorProto.INT32)
 
 
-@rule("QLinearMatMul")
+@rule("QLinearMatMul", dynamic=(0, 3))
 def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor) -> Tensor:
     return others[-1].like(matrix_product(node, left.dims, right.dims))
 
@@ -166,17 +166,14 @@ def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(element_type=TensorProto.UINT8), Tensor((), TensorProto.FLOAT), Tensor((), TensorProto.UINT8)]
 
 
-@rule("LSTM GRU RNN", since=7, traits=("recurrent",), takes={4: up_to("length", 0, 0, "layout")})
-@rule("DynamicQuantizeLSTM", MICROSOFT, traits=("recurrent",), takes={4: up_to("length", 0)})
+@rule("LSTM GRU RNN", since=7, traits=("recurrent",), takes={4: up_to("length", 0, 0, "layout")}, dynamic=(0, 4, 5, 6))
+@rule("DynamicQuantizeLSTM", MICROSOFT, traits=("recurrent",), takes={4: up_to("length", 0)}, dynamic=(0, 4, 5, 6))
 def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
-    bias, lengths, *states = (*optional, None, None)[:4]
+    _, lengths, *states = (*optional, None, None)[:4]
     if node.get("layout"):
         raise UnknownError
     (length, batch, features), hidden = node.shape_of(data, 3), node.get("hidden_size")
     directions = 2 if node.get("direction") == "bidirectional" else 1
-    fixed = [size for tensor in (weights, feedback, bias) if tensor for size in tensor.dims]
-    if not all(isinstance(size, int) for size in fixed):
-        raise UnknownError
     node.require_channels(features, weights.dims[1 if node.proto.domain == MICROSOFT else 2])
     node.require_shape(lengths, batch)
     for state in states:
@@ -243,3 +240,21 @@ def rotary_embedding(
     else:
         node.require(same_shape(cosines.dims[:-1], (batch, length)))
     return data.like()
+
+
+@rule("LinearAttention", takes={1: defined_for(-0.25, 0.25), 4: defined_for(-1, 0), 5: defined_for(0, 1)})
+def linear_attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
+    """Its state grows without bound unless the keys are short, the decay is a logarithm and the rate a share."""
+    past, *gates = (*optional, None)
+    if node.get("v_num_heads"):
+        raise UnknownError
+    node.unsure_if_empty(query, key, value)
+    batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
+    _, kept, _, width = by_heads(node, value, node.get("kv_num_heads"))
+    node.require_shape(value, batch, length, kept * width)
+    node.unsure_if(~same_shape(key.dims, (batch, length, kept * size)))
+    node.require_shape(past, batch, kept, size, width)
+    for gate, other in zip(gates, (kept * size, 1), strict=False):
+        if gate:
+            node.require(same_shape(gate.dims, (batch, length, kept)) | same_shape(gate.dims, (batch, length, other)))
+    return [query.like([batch, length, heads * width]), (past or query).like([batch, kept, size, width])]

@@ -1,12 +1,14 @@
 """Operators that sum or search along axes."""
 
+import dataclasses
 import functools
 
 from hypothesis_onnx.ops.elementwise import arithmetic
 from hypothesis_onnx.ops.indexing import indices_below
 from hypothesis_onnx.ops.ranges import require_index
 from hypothesis_onnx.ops.table import operator_of, rule
-from hypothesis_onnx.ops.values import AXES, Clue, Context, Use, index_into, measures, positive
+from hypothesis_onnx.ops.values import AXES, Clue, Context, Use, index_below, measures, positive
+from hypothesis_onnx.shapes.conditions import all_of, at_most
 from hypothesis_onnx.shapes.elements import Element, extent, position, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, product
@@ -94,10 +96,18 @@ def softmax(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
 
-@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", takes={1: index_into(0, 1), 2: positive})
+def _label(use: Use, context: Context) -> Clue:
+    """With nothing but the label that is ignored, the mean divides by zero."""
+    clue = index_below(use, context.dim(use.operand(0), 1))
+    return dataclasses.replace(clue, low=1) if use.get("ignore_index", -1) == 0 else clue
+
+
+@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", takes={1: _label, 2: positive})
 def loss(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
     """The runtime expands these into other operators, which let some mismatches pass."""
-    node.unsure_if(scores.is_empty | ~same_shape(labels.dims, replaced(scores.dims, 1)))
+    node.unsure_if_empty(scores, labels)
+    node.require(all_of(map(at_most, labels.dims, replaced(scores.dims, 1))))
+    node.unsure_if(~same_shape(labels.dims, replaced(scores.dims, 1)))
     if weights:
         node.unsure_if(~same_shape(weights.dims, scores.dims[1:2]))
     require_index(node, labels, scores.dims[1], kind="error" if node.get("ignore_index") is None else "unsure")

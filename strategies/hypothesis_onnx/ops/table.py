@@ -1,6 +1,6 @@
 """The table of operators, keyed by domain and name. A size rule holds from some opset on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Literal, TypeVar
@@ -8,7 +8,9 @@ from typing import Literal, TypeVar
 import onnx
 
 from hypothesis_onnx.ops.values import Reader, Step
-from hypothesis_onnx.shapes.node import Rule
+from hypothesis_onnx.shapes.guards import Reason
+from hypothesis_onnx.shapes.node import Node, Rule
+from hypothesis_onnx.shapes.tensors import Tensor
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
@@ -47,13 +49,23 @@ def rule(
     traits: tuple[Trait, ...] = (),
     takes: Mapping[int, Reader | tuple[Reader, ...]] = MappingProxyType({}),
     passes: Step | None = None,
+    dynamic: tuple[int, ...] = (),
 ) -> Callable[[_AnyRule], _AnyRule]:
-    """Enter these operators, whose names are parted by spaces, with a function as their size rule."""
+    """Enter these operators, whose names are parted by spaces, with a function as their size rule.
+
+    If the rule speaks only of some operands, `dynamic` lists them. The others are weights, and must have fixed sizes.
+    """
 
     def enter(function: _AnyRule) -> _AnyRule:
+        def guarded(node: Node, *operands: Tensor | None) -> Tensor | Sequence[Tensor]:
+            weights = [each for place, each in enumerate(operands) if each and place not in dynamic]
+            if not all(each.shape is not None and all(isinstance(size, int) for size in each.dims) for each in weights):
+                node.may_fail(reason=Reason.UNPREDICTABLE)
+            return function(node, *operands)
+
         for name in names.split():
             entry = OPERATORS.setdefault((domain, name), Operator())
-            entry.rules[since], entry.passes = function, passes or entry.passes
+            entry.rules[since], entry.passes = guarded if dynamic else function, passes or entry.passes
             entry.traits.update(traits)
             for position, readers in takes.items():
                 entry.takes.setdefault(position, []).extend(readers if isinstance(readers, tuple) else [readers])

@@ -73,18 +73,19 @@ def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *o
     bias, mask = (*optional, None, None)[:2]
     node.unsure_if_empty(data, offsets)
     batch, _, *sides = shape = _convolved(node, data, weights, bias)
+    node.require(equal(data.dims[1] % node.get("offset_group", 1), 0))
     taps = node.get("offset_group", 1) * product(weights.dims[2:])
     node.require_shape(offsets, batch, taps * len(sides), *sides)
     node.require_shape(mask, batch, taps, *sides)
     return data.like(shape)
 
 
-@rule("ConvInteger", traits=("spatial",))
+@rule("ConvInteger", traits=("spatial",), dynamic=(0, 1))
 def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | None) -> Tensor:
     return Tensor(_convolved(node, data, weights, None), TensorProto.INT32)
 
 
-@rule("QLinearConv", traits=("spatial",))
+@rule("QLinearConv", traits=("spatial",), dynamic=(0, 3))
 def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
     return zero.like(_convolved(node, data, weights, None))
 
@@ -98,6 +99,7 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
         return data.like([batch, filters * node.get("group", 1), *(node.unknown() for _ in sizes)])
     node.require(same_shape(node.get("kernel_shape", kernel), kernel))
     node.require_channels(channels, depth)
+    node.require(equal(channels % node.get("group", 1), 0))
     node.require_shape(bias, filters * node.get("group", 1))
     node.unsure_if_empty(weights)
     extras = node.get("output_padding") or [0] * len(sizes)
@@ -132,7 +134,7 @@ def _pooled_size(node: Node, window: Window) -> Size:
 
 
 @rule("MaxPool AveragePool LpPool", traits=("spatial",))
-@rule("QLinearAveragePool", MICROSOFT)
+@rule("QLinearAveragePool", MICROSOFT, dynamic=(0,))
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
     kernel = node.get("kernel_shape")
     if node.get("channels_last") or (_is_same(node) and set(node.get("dilations", [1])) != {1}):
@@ -158,7 +160,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool", traits=("spatial",))
-@rule("QLinearGlobalAveragePool", MICROSOFT)
+@rule("QLinearGlobalAveragePool", MICROSOFT, dynamic=(0,))
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
     if node.get("channels_last"):
         raise UnknownError

@@ -282,7 +282,8 @@ class Facts:
         if (factored := self._by_factors(size, inside, outside)) is not None:
             return self.simplify(factored)
         # Two ways to say the same: `x == 3` reads better than `x <= 3` where x >= 3 is known.
-        return condition if inside.only is None else Within(size, inside.opened(size.bounds))
+        is_list = inside.only is not None or (len(inside.spans) > 2 and inside.count == len(inside.spans))
+        return Within(size, inside.opened(size.bounds)) if is_list else condition
 
     def _tabulate(self, condition: Within) -> Condition | None:
         related = self._about(condition.variables)

@@ -10,7 +10,8 @@ from hypothesis_onnx.shapes.sizes import Size, TooComplexError
 
 # Enough for the square root of the patches in a picture of 2048 x 2048.
 TABLE = 128 * 128
-MOST_SPANS = 129
+# A longer list is cut off, to stay readable. The squares up to here cover 37 x 37 patches, as DINOv2 has.
+MOST_SPANS = 40
 _BASE = f"{sizes.UNKNOWN}base"
 
 
@@ -44,4 +45,4 @@ def _tabulated(parts: list[Condition], base: sizes.Expr) -> Condition:
     allowed = Intervals.of((member, member) for member in members)
     if allowed and allowed.spans[-1][0] < TABLE // 2 and allowed.spans[-1][1] == TABLE:
         allowed |= Intervals.between(TABLE, INFINITY)
-    return within(base, allowed) if len(allowed.spans) <= MOST_SPANS else TRUE
+    return within(base, Intervals(allowed.spans[:MOST_SPANS]))

@@ -194,3 +194,11 @@ def test_the_grids_of_a_vision_language_model_add_up_to_its_patches():
 def test_a_special_id_also_leads_a_row():
     role = space_of(build("int64[n, t] x", "y = Gather(table, x) z = Equal(x, zero)", **WEIGHTS)).roles["x"]
     assert "framed=0,9" in role.usual
+
+
+@pytest.mark.parametrize(("rows", "role"), [(5, "counts 1..5"), ("n", "counts 1..n")])
+def test_a_loop_makes_no_more_trips_than_its_body_has_rows_to_read(rows, role):
+    body = "y = Loop<body=b (int64 i, bool go) => (bool on, e) { on = Identity(go) e = Gather(d, i) }>(x, )"
+    model = build(f"int64 x, float[{rows}] d", body.replace("(x, )", '(x, "")'))
+    assert str(space_of(model).roles["x"]) == role
+    assert_accepted(model)

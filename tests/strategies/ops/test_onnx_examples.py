@@ -1,0 +1,14 @@
+"""A sample of what benchmarks/onnx_examples.py runs in full."""
+
+from operator_cases import needs_current_runtime
+from operator_examples import examples, judge
+
+MODULES = "atanh convtranspose gather loop matmulinteger negativeloglikelihoodloss reduce_log_sum resize upsample"
+
+
+@needs_current_runtime
+def test_no_proof_is_false_and_no_ordinary_value_is_forbidden():
+    verdicts = {each.name: judge(each) for each in examples(*MODULES.split()) if "expanded" not in each.name}
+    assert {name: verdict for name, verdict in verdicts.items() if ":" in verdict} == {}
+    assert {"test_atanh", "test_gather_0"} <= {name for name, verdict in verdicts.items() if verdict == "proved"}
+    assert "skipped" not in {verdicts[f"test_{name}"] for name in ("loop11", "upsample_nearest", "nllloss_NCd1_weight")}
