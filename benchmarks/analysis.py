@@ -21,9 +21,10 @@ from hypothesis_onnx.model.signature import read_inputs
 LAYERS = {
     "alike": """s{i} = Shape(x{i}) h{i} = Reshape(x{i}, heads) t{i} = Transpose<perm = [0, 1, 3, 2]>(h{i})
         a{i} = Softmax(t{i}) r{i} = Reshape(a{i}, s{i}) x{j} = Add(r{i}, x{i})""",
-    "each of another size": "p{i} = Pad(x{i}, pads) s{i} = Shape(p{i}) h{i} = Reshape(p{i}, heads) x{j} = Reshape(h{i}, s{i})",
+    "each of another size": """p{i} = Pad(x{i}, pads) s{i} = Shape(p{i}) h{i} = Reshape(p{i}, heads)
+        x{j} = Reshape(h{i}, s{i})""",
     "exploding": """s{i} = Shape(x{i}) q{i} = Mul(s{i}, s{i}) d{i} = Div(q{i}, s0) e{i} = Add(d{i}, s{i})
-        f{i} = Div(e{i}, twos) x{j} = Reshape(x{i}, f{i})""",
+        f{i} = Div(e{i}, twos) c{i} = ConstantOfShape(f{i}) x{j} = Transpose(c{i})""",
 }
 WEIGHTS = "int64[4] heads = {0, 0, -1, 2}, int64[6] pads = {0, 1, 0, 0, 0, 0}, int64[3] twos = {2, 3, 2}"
 

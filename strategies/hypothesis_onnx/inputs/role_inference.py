@@ -16,7 +16,7 @@ from hypothesis_onnx.model.signature import HIGHEST_RANK, ITEMS, Axis, Port
 from hypothesis_onnx.ops import operator_of
 from hypothesis_onnx.ops.values import Clue, Context, Kind, Shapes
 from hypothesis_onnx.shapes.conditions import at_least, equal
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.sizes import Size, minimum, variable
 
 # An input with no more elements than this is a setting, not data.
 _FEW = 4
@@ -135,11 +135,11 @@ def _cutter(port: Port, clues: Clues, space: Space) -> Role | None:
     return Role("offsets", BY_NAME, 0, _UNBOUNDED, dim, trusted=closed)
 
 
-def _offset(clue: Clue, space: Space) -> int | None:
-    """What is added to the clue's dim. None if it speaks of a size that no input has, or of several."""
-    if clue.other_dims or clue.dim not in {None, *space.labels.values()}:
+def _offset(clue: Clue, space: Space) -> "Size | None":
+    """What is added to the clue's dim. None if it speaks of a size that no input has."""
+    if not {clue.dim, *dict(clue.other_dims)} <= {None, *space.labels.values()}:
         return None
-    return clue.dim_offset if clue.dim else 0
+    return clue.dim_offset + sum(variable(name) * sign for name, sign in clue.other_dims) if clue.dim else 0
 
 
 def _column_ranges(port: Port, clues: list[Clue]) -> tuple[tuple[int, int], ...]:
@@ -164,8 +164,8 @@ def _index(port: Port, clues: Clues, space: Space, marks: list[float]) -> Role:
     # A table whose size is computed is only sure to have a first row.
     high = low if symbols and dim is None else int(min(tightest.high, _UNBOUNDED))
     kind: Kind = "position" if "position" in port.name.lower() else "index"
-    offsets = [found for clue in symbols if clue.dim == dim and (found := _offset(clue, space)) is not None]
-    offset = min(offsets, default=0)
+    ends = [variable(str(clue.dim)) + found for clue in symbols if (found := _offset(clue, space)) is not None]
+    offset = minimum(*ends) - variable(dim) if dim else 0
     whole = tuple(int(mark) for mark in marks if mark.is_integer())
     return Role(kind, f"the table of {node}", min(low, high), high, dim, offset, whole)
 

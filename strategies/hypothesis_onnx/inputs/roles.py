@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hypothesis_onnx.ops.values import Kind
+from hypothesis_onnx.shapes.sizes import Size, text, variable
 
 BY_NAME = "going by its name"
 EXTREME = "extreme magnitudes"
@@ -74,7 +75,7 @@ class Role:
     high: float = 1
     # A dim that bounds the values as well: they reach at most its size plus `dim_offset`.
     dim: str | None = None
-    dim_offset: int = 0
+    dim_offset: Size = 0
     # Values that the graph compares the input with; for a selector, choice or text, the values to use.
     landmarks: tuple[float | str, ...] = ()
     # Nodes that use the values as they are.
@@ -152,7 +153,7 @@ class Role:
 
     def __str__(self) -> str:
         span = f"{self.low:g}..{self.high:g}" if isinstance(self.high, float) else f"{self.low}..{self.high}"
-        end = f"{self.dim} + {self.dim_offset}".replace("+ -", "- ").removesuffix(" + 0")
+        end = text(variable(self.dim) + self.dim_offset) if self.dim else self.high
         if self.dim:
             span = f"{self.low}..{end}"
         if self.columns:
@@ -169,7 +170,7 @@ class Role:
             "choice": f"one of {listed}",
             "scales": "1, or 2 for the sides",
             "axes": "axes from 0 on",
-            "total": f"always {end if self.dim else self.high}",
+            "total": f"always {end}",
             "grid": f"grids of patches that add up to {self.dim}",
             "text": "words",
             "unknown": "0 or 1",

@@ -10,14 +10,17 @@ from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
-from hypothesis_onnx.shapes.node import Node, same_shape
-from hypothesis_onnx.shapes.sizes import Size, product
+from hypothesis_onnx.shapes.node import Marks, Node, same_shape
+from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
 
 
 def matrix_product(node: Node, left: Shape, right: Shape) -> Shape:
     node.require(len(left) > 0 and len(right) > 0)
-    node.require(equal(left[-1], right[-2 if len(right) > 1 else 0]))
+    depth = right[-2 if len(right) > 1 else 0]
+    # Columns of an input that meet a weight are like channels. A flattened picture's size is a limit.
+    is_width = isinstance(left[-1], Expr) and isinstance(left[-1].atom, Variable) and isinstance(product(right), int)
+    node.require(equal(left[-1], depth), Marks(is_channel_count=is_width))
     return (*broadcast(node, left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
@@ -41,7 +44,7 @@ def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, righ
 def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     rows, inner = node.shape_of(left, 2)[:: -1 if node.get("transA") else 1]
     depth, columns = node.shape_of(right, 2)[:: -1 if node.get("transB") else 1]
-    node.require(equal(inner, depth))
+    matrix_product(node, (rows, inner), (depth, columns))
     require_stretches(node, bias, (rows, columns))
     return left.like([rows, columns])
 

@@ -251,7 +251,13 @@ class Expr(Symbolic):
             factors: list[Size] = [split[0], *split[1]]
             return " * ".join(_operand(part, names) for part in factors if part != 1)
         words: list[str] = []
-        for monomial, factor in sorted(shown.terms, key=lambda term: term[1] < 0):
+        places = {name: place for place, name in enumerate(names)}
+
+        def order(term: tuple[Monomial, int]) -> tuple[bool, int, int]:
+            own = (places.get(name, len(places)) for atom in term[0] for name in atom.variables)
+            return term[1] < 0, -len(term[0]), min(own, default=0)
+
+        for monomial, factor in sorted(shown.terms, key=order):
             parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
             stands_alone = len(parts) + len(monomial) == 1 and (factor > 0 or bool(words))
             parts += [atom.text(names) if stands_alone else _operand(atom.size, names) for atom in monomial]

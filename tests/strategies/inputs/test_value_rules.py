@@ -19,6 +19,7 @@ RUNNABLE = [
     ("int64[n] x", "z = Gather(table, x) y = Gather(row, x)", "indices 0..3"),
     ("float[n] x", "c = Cast<to=7>(x) y = Gather(table, c)", "indices 0..9"),
     ("int64[n] x, float[m] d", "y = Gather(d, x)", "indices 0..m - 1"),
+    ("int64[n] x, float[m] d, float[k] e", "y = Gather(d, x) z = Gather(e, x)", "indices 0..min(k - 1, m - 1)"),
     ("int64[n, 1] x", "y = GatherND(table, x)", "indices 0..9"),
     ("int64[n] x", "y = OneHot(x, five, pair)", "indices 0..4"),
     ("int64[10] x", "y = SoftmaxCrossEntropyLoss(table, x)", "indices 0..3"),
@@ -164,7 +165,9 @@ def test_the_filled_part_of_a_cache_is_a_length():
 
 
 @needs_current_runtime
-@pytest.mark.parametrize(("room", "new", "role"), [(8, 3, "0..5"), ("room", 1, "0..room - 1"), ("room", "new", "0..0")])
+@pytest.mark.parametrize(
+    ("room", "new", "role"), [(8, 3, "0..5"), ("room", 1, "0..room - 1"), ("room", "new", "0..room - new")]
+)
 def test_what_is_written_into_a_cache_ends_inside_it(room, new, role):
     inputs = f"float[n, {room}, 2] cache, float[n, {new}, 2] update, int64[n] x"
     model = in_opset_24(build(inputs, "y = TensorScatter(cache, update, x)"))
@@ -174,11 +177,11 @@ def test_what_is_written_into_a_cache_ends_inside_it(room, new, role):
 
 @needs_current_runtime
 def test_grouped_attention_is_told_the_length_of_its_cache_and_its_tokens():
-    inputs = "float[1, new, 8] q, float[1, 1, 5, 8] old, int32[1] last, int32 total"
+    inputs = "float[1, new, 8] q, float[1, 1, past, 8] old, int32[1] last, int32 total"
     body = "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, old, old, last, total)"
     model = build(inputs, body)
     roles = space_of(model).roles
-    assert (str(roles["last"]), str(roles["total"])) == ("always new + 4", "always new + 5")
+    assert (str(roles["last"]), str(roles["total"])) == ("always new + past - 1", "always new + past")
     assert_accepted(model)
 
 
