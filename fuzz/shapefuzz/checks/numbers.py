@@ -1,13 +1,15 @@
 """When are two results different, and not just differently rounded?"""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.analysis import Analysis
+from hypothesis_onnx.inputs.space import Feed, Space
+from hypothesis_onnx.model.graph import Array, Graph
 from shapefuzz.checks.check import Run
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.model.variant import Variant
@@ -100,14 +102,24 @@ def tolerance(run: Run, absolute: float, relative: float) -> Tolerance:
     )
 
 
-def jiggled(feed: Feed) -> Feed:
+@dataclass(frozen=True)
+class Signals:
+    # The inputs that take any floats.
+    names: list[str]
+
+    @classmethod
+    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Signals":
+        return cls([name for name, role in space.roles.items() if role.kind == "real"])
+
+
+def jiggled(feed: Feed, signals: Collection[str] = ()) -> Feed:
     """The feed with noise in its last digits: a control for models that amplify rounding."""
     random = np.random.default_rng(0)
 
-    def jiggle(array: Array) -> Array:
+    def jiggle(name: str, array: Array) -> Array:
         size = max(_CONTROL_NOISE, float(np.finfo(array.dtype).eps))
-        # An array of whole numbers is a mask, a count or a flat image, and only the last may move.
-        if array.ndim < 3 and np.array_equal(array, np.round(array)):
+        # An array of whole numbers is a mask, a count or a flat signal, and only the last may move.
+        if name not in signals and array.ndim < 3 and np.array_equal(array, np.round(array)):
             return array
         with np.errstate(all="ignore"):
             moved = np.asarray(
@@ -116,14 +128,14 @@ def jiggled(feed: Feed) -> Feed:
         return np.where(np.isfinite(moved), moved, array)
 
     return {
-        name: jiggle(value) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
+        name: jiggle(name, value) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
         for name, value in feed.items()
     }
 
 
 def is_noise(variant: Variant, feed: Feed, output: str, value: Value, difference: float) -> bool:
     """Whether a second run, or noise in the inputs' last digits, moves an output about as much."""
-    for control in (feed, jiggled(feed)):
+    for control in (feed, jiggled(feed, variant.reading(Signals).names)):
         again = variant.run(control, data=True).outputs.get(output)
         if again is None or again.shape != value.shape or not is_array(again):
             return True

@@ -3,6 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 
+import onnx
+
 from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks import numbers, raised
 from shapefuzz.checks.check import Check, Run, Seen, Wording
@@ -115,9 +117,18 @@ def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
         if found
         else first_node_where(variant, [symptom.output], part_differs)
     )
-    if node is not None and numbers.jumps(node, plain):
+    if node is not None and (numbers.jumps(node, plain) or _amplifies(variant, node, feed)):
         return None
     return dataclasses.replace(symptom, node=node.name if node else None)
+
+
+def _amplifies(variant: Variant, node: onnx.NodeProto, feed: Feed) -> bool:
+    """Whether a node is ill-conditioned, as the sine of a running sum is, and its operands round differently."""
+    operands = [name for name in node.input if name in variant.data_values and name in variant.graph.producer]
+    if node.op_type not in numbers.AMPLIFYING_OPS or not operands:
+        return False
+    off, on = (variant.ending_at(operands).run(feed, data=True, optimise=level).outputs for level in (False, True))
+    return any(numbers.Tolerance(0, 0).differ(value, on[name]) for name, value in off.items() if name in on)
 
 
 _WORDING = Wording(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.inference import read_graph
+from hypothesis_onnx.inputs.inference import infer_space, read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import EMPTY, Feed, Oddity, has_empty_input, measure, shapes_of
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
@@ -66,8 +66,8 @@ def replay_cases(
                         names = " ".join(f"--custom-ops {naming.relative(library)}" for library in case.custom_ops)
                         raise InputError(f"it was found with a library of custom ops. If you trust it, add {names}.")
                     # The saved input tells which of the model's default weights were fed.
-                    inputs = case.folder / ("test_data_set_0" if reduced else "original")
-                    usable = dataclasses.replace(with_usable_targets(settings), samples=(inputs,))
+                    inputs = _inputs_of(case, reduced)
+                    usable = dataclasses.replace(with_usable_targets(settings), samples=(inputs,) if inputs else ())
                     variant = variant or stack.enter_context(open_variant(path, usable, stop))
                     yield _replay(case, variant, usable, reduced, blank)
                 except InputError as error:
@@ -76,6 +76,10 @@ def replay_cases(
 
 def _own_model(case: Case) -> Path:
     return Path(naming.relative(case.model))
+
+
+def _inputs_of(case: Case, reduced: bool) -> Path | None:
+    return case.folder / "test_data_set_0" if reduced else case.folder / "original" if case.has_original else None
 
 
 def _recorded(case: Case) -> Settings:
@@ -111,7 +115,8 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
     loaded = load_on_targets(variant)
     if case.kind == "load_error" and loaded.ok:  # its input was only a guess, and never ran
         return dataclasses.replace(blank, outcome="fixed")
-    feed = _saved_feed(case.folder / ("test_data_set_0" if reduced else "original"), variant)
+    inputs = _inputs_of(case, reduced)
+    feed = _saved_feed(inputs, variant) if inputs else _remade_feed(case, variant, settings)
     ordinary = case.severity == "failure"
     if not reduced and loaded.ok:
         if misfit := _misfit(variant, feed):
@@ -171,6 +176,14 @@ def _saved_feed(folder: Path, variant: Variant) -> Feed:
         raise InputError(
             f"the model now needs the input {missing[0]!r}, which this case lacks. Delete the case and run again."
         )
+    return feed
+
+
+def _remade_feed(case: Case, variant: Variant, settings: Settings) -> Feed:
+    space = infer_space(variant.graph, Overrides(values=settings.values), str(variant.working.path))
+    feed = space.feed(space.recipe(case.recipe.sizes, case.recipe.patterns, case.recipe.seed))
+    if {name: list(shape) for name, shape in shapes_of(feed).items()} != case.shapes:
+        raise InputError("its input was too large to keep, and cannot be made again. Delete the case and run again.")
     return feed
 
 

@@ -29,7 +29,7 @@ _PLACES = {
     **{
         name: f"finding.{name}" for name in ("id", "kind", "severity", "node", "branch", "headline", "causes", "shapes")
     },
-    **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal", "borrowed")},
+    **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal", "borrowed", "has_original")},
     "model": "model.path",
     "model_hash": "model.sha256",
     "batch_axes": "model.batch_axes",
@@ -77,6 +77,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
     minimal: bool
     # It holds no model, since none could be made small.
     borrowed: bool = False
+    # Otherwise the input of the full model was too large to keep, and is made from the recipe.
+    has_original: bool = True
 
     @property
     def reduced_model(self) -> Path:
@@ -124,7 +126,7 @@ def is_whole(case: Case, inputs: Sequence[Port]) -> bool:
         own = inputs if case.borrowed else read_inputs(read_model(case.reduced_model, light=True), "")
     except InputError:
         return False
-    feeds = {"original": inputs, "test_data_set_0": own}
+    feeds = {"test_data_set_0": own} | ({"original": inputs} if case.has_original else {})
     feeds |= {"passing": own} if (case.folder / "passing").exists() else {}
     has_documents = all((case.folder / name).is_file() for name in ("repro.py", "README.md"))
     return has_documents and all(holds_feed(case.folder / name, ports) for name, ports in feeds.items())

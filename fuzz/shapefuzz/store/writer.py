@@ -25,7 +25,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import COPIES
 from shapefuzz.model import surgery
 from shapefuzz.model.working import WorkingModel
-from shapefuzz.reduce.reducer import Reduced
+from shapefuzz.reduce.reducer import MOST_CASE_BYTES, Reduced
 from shapefuzz.store import documents
 from shapefuzz.store.compared import write_compared
 from shapefuzz.store.feeds import write_feed
@@ -107,7 +107,8 @@ def _write(folder: Path, contents: Contents) -> None:
     write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
     if reproducer.passing is not None:
         write_feed(folder / "passing", inputs, reproducer.passing)
-    write_feed(folder / "original", variant.inputs, contents.evidence.failing)
+    if _keeps_original(contents):
+        write_feed(folder / "original", variant.inputs, contents.evidence.failing)
     record = _record(folder, contents)
     files = {
         RECORD: json.dumps(record, indent=1) + "\n",
@@ -118,6 +119,12 @@ def _write(folder: Path, contents: Contents) -> None:
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+
+def _keeps_original(contents: Contents) -> bool:
+    """A long cache can weigh more than its model, and the recipe makes it again."""
+    size = sum(getattr(value, "nbytes", 0) for value in contents.evidence.failing.values())
+    return size <= MOST_CASE_BYTES or contents.recipe.uses_sample or contents.finding.kind in REFERENCE_KINDS
 
 
 def _write_model(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) -> onnx.ModelProto:
@@ -171,6 +178,7 @@ def _record(folder: Path, contents: Contents) -> dict[str, Any]:
             "batch_axes": dict(reproducer.batch_axes),
             "original_weight_values": sum(reproducer.original_weights.values()),
             "private_inputs": sorted(reproducer.private_inputs),
+            "has_original": _keeps_original(contents),
             "original_holds_sample": contents.recipe.uses_sample,
         },
         "versions": {
