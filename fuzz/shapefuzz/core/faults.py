@@ -15,6 +15,7 @@ class Why(Enum):
     STALE_STORED_SHAPE = auto()  # the stored type, the real shape
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
+    MAKES_EMPTY = auto()  # its output
     EMPTIES = auto()  # its input, its output
     DROPS_EVERY_AXIS = auto()  # its output, the same under the passing input
     TAKES_OTHER_BRANCH = auto()  # as above
@@ -39,7 +40,7 @@ class Why(Enum):
     STALE_NUMBER = auto()  # the axis, the output, the declared number
     TWO_WILDCARDS = auto()  # the target
     AMBIGUOUS_WILDCARD = auto()  # the target
-    FOLDS_BATCH = auto()  # the target
+    FOLDS_BATCH = auto()  # the target, its input
     CONSTANT_TARGET = auto()  # the target, its input
     BAKED_INTO_TARGET = auto()  # the target, the size
     TARGET_DOES_NOT_FIT = auto()  # the target, its input
@@ -55,8 +56,6 @@ class Cause:
     # The node that a person would fix. It may be the one that shows the symptom.
     node: str
     facts: tuple[int | str | Sequence[int] | None, ...] = ()
-    # A Reshape target that was tried on a copy.
-    new_target: tuple[int, ...] | None = None
 
     @property
     def found_nothing(self) -> bool:

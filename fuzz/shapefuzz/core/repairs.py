@@ -29,6 +29,7 @@ class Doubt(Enum):
     WILDCARDS = auto()  # the old target, the new one
     BATCH_AXIS = auto()  # the output, its shape
     OTHER_RANK = auto()  # the output, its old shape, its new one
+    OVERRULES = auto()  # the batch
     ROWS_ALIKE = auto()
     RANDOM = auto()  # the output
     QUANTISED = auto()  # the output

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
@@ -88,10 +88,20 @@ class Mender:
                 obstacles += [conflict.obstacle] * (conflict.dim in self._pinned or conflict.mixes)
                 traced = self._without(traced, conflict.dim)
                 continue
-            if traced.batch and traced.batch not in {*relaxed, *self._pinned} and self._is_batch_healthy(plan):
+            if traced.batch and traced.batch not in self._pinned and self._is_batch_healthy(plan):
                 traced = self._without(traced, traced.batch)
                 continue
             return self._best_reading(plan, obstacles)
+
+    def may_mend(self, dims: Collection[str]) -> bool:
+        """Whether a repair could matter to a fault that these dims bring on. Unlike a repair, this takes no time."""
+        squeezes = (node for node in self.original.graph.nodes.values() if node.op_type == "Squeeze")
+        has_open_squeeze = any(len(node.input) + len(node.attribute) == 1 for node in squeezes)
+        return self._is_stale or has_open_squeeze or not {*self._pinned, self.space.batch}.isdisjoint(dims)
+
+    @property
+    def _is_stale(self) -> bool:
+        return any(spot.reason is Reason.STALE_SHAPE for spot in self.analysis.blind_spots)
 
     def _may_be_a_length(self, conflict: ConflictError) -> bool:
         """The first axis is only taken for the batch. A recurrent layer shows otherwise, and a reference can."""
@@ -180,8 +190,9 @@ class Mender:
         return Verifier(self.original, mended, plan, self.space, recipe, self.stated)
 
     def _is_batch_healthy(self, plan: Plan) -> bool:
-        """Then no edit is made for its sake."""
-        if any(site.is_edited for site in plan.sites.values()):
+        """Then no edit is made for its sake. Rows that no output promises to keep may be meant to be merged."""
+        is_promised = any(plan.traced.batch in (port.shape or ()) for port in self.original.outputs)
+        if is_promised and any(site.is_edited for site in plan.sites.values()):
             try:
                 self._verifier(plan, self.original).rows_alone()
             except NoRepairError:
@@ -205,14 +216,16 @@ class Mender:
         sources = {label: axis for axis, label in list(self.space.labels.items())[::-1]}
         model = editing.edited(original.graph, plan, sources)
         remarks = [*self.earlier, *plan.remarks, *signature.declare(model, plan)]
-        is_stale = any(spot.reason is Reason.STALE_SHAPE for spot in self.analysis.blind_spots)
-        if not is_stale and not any(isinstance(remark.what, Edit) for remark in remarks):
+        if not self._is_stale and not any(isinstance(remark.what, Edit) for remark in remarks):
             raise NoRepairError(obstacles[0] if obstacles else Remark(Obstacle.NOTHING_TO_MEND))
-        remarks += [Remark(Edit.DROPS_STORED_SHAPES)] * bool(original.model.graph.value_info or is_stale)
+        remarks += [Remark(Edit.DROPS_STORED_SHAPES)] * bool(original.model.graph.value_info or self._is_stale)
+        changes_rows = any(edit.what is not Edit.NAMES_AXES for edit in plan.remarks)
+        if changes_rows and traced.batch and traced.batch not in self._pinned:
+            remarks.append(Remark(Doubt.OVERRULES, None, (traced.names[traced.batch],)))
         verifier = self._verifier(plan, original.edited(model))
         verifier.proofs += [Remark(Proof.READ_AS_ONE)] * bool(self.earlier)
         agreed = verifier.like(answers)
-        verifier.same_numbers()
+        verifier.same_numbers(self._is_stale)
         if traced.batch:
             verifier.rows_alone()
         doubts = comparing.unsettled([*remarks, *signature.doubts_of_outputs(original, plan)], plan, agreed)

@@ -174,12 +174,10 @@ def _retargeted(site: Site, target: Sequence[Size], layout: Layout, is_moved: bo
         site = site.with_operand(0, rows.reordered(site.data, layout, traced))
     new, dims = list(shape), site.data.dims
     open_axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-    computed = [axis for axis in open_axes if axis >= len(dims) or dims[axis] != shape[axis]]
+    computed = [axis for axis in open_axes if site.get("allowzero") or dims[axis:][:1] != (shape[axis],)]
     # A -1 cannot be worked out beside a dim that is 0, as a cache may be.
     if len(open_axes) == 1:
         new[open_axes[0]] = -1
     elif len(computed) <= 1 and (-1 in target or all(traced.is_free(shape[axis]) for axis in open_axes)):
         new = [-1 if axis in computed else 0 if axis in open_axes else size for axis, size in enumerate(shape)]
-    if site.op != "Reshape":
-        return site.recast("Reshape", 1).with_numbers(1, new)
-    return (site.recast("Reshape", 2) if 0 in new or -1 in new else site).with_numbers(1, new)
+    return (site if site.op == "Reshape" else site.recast("Reshape", 1)).with_numbers(1, new)

@@ -51,13 +51,13 @@ class Verifier:
         yield self.space.feed(recipe)
         yield self.space.feed(recipe.refilled(uneven).reseeded(recipe.seed + 1))
 
-    def same_numbers(self) -> None:
-        """At the traced sizes, and with the other dims changed."""
+    def same_numbers(self, is_stale: bool) -> None:
+        """At the traced sizes, and with the other dims changed. An optimiser would fold stale shapes into the graph."""
         traced, compared = self.plan.traced, []
         others = {dim: size for dim, size in traced.point.items() if dim in self.space.dims.keys() - traced.freed}
         for sizes in ({}, dict.fromkeys(others, 1), dict.fromkeys(others, 5))[: 3 if others else 1]:
             for feed in self.feeds(sizes) if self.space.admits(self.recipe.resized(sizes)) else ():
-                if (wanted := self.original.run(feed, data=True)).ok:
+                if (wanted := self.original.run(feed, data=True, optimise=not is_stale)).ok:
                     for name, got in self._run(feed).items():
                         self._compare(name, got, self._same_rank(name, wanted.outputs[name], got), feed)
                     compared.append(shapes_of(feed))

@@ -16,6 +16,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "guard what follows with an If on the count, or pad the result to one row",
     ),
     Why.RETURNS_NOTHING: ("{node} finds nothing and gives {0}", "let callers expect zero rows"),
+    Why.MAKES_EMPTY: ("{node} gives the empty {0}", ""),
     Why.EMPTIES: ("{node} shrinks {0} to the empty {1}", ""),
     Why.DROPS_EVERY_AXIS: (
         "{node} names no axes, so it drops every axis of size 1 and gives {0} in place of {1}",
@@ -27,10 +28,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
     Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel {1}", ""),
     Why.FEWER_THAN_K: ("{node} asks for the best {0} of only {1}", "limit k to the size of that axis with a Min"),
-    Why.REFLECTS_TOO_MUCH: ("{node} reflects more entries than {0} has", ""),
+    Why.REFLECTS_TOO_MUCH: ("{node} cannot reflect {0}, since each pad must be shorter than its axis", ""),
     Why.DROPS_TRACED_AXIS: (
-        "{node} drops an axis of {0} that was 1 when the model was traced",
-        "keep that axis, or export again with a size above 1 there",
+        "{node} is told to drop an axis of {0} whose size is not 1",
+        "if it was 1 only by chance when the model was traced, export again with a larger size there",
     ),
     Why.CONSTANT_STATE: (
         "{node} has a constant initial state of shape {0}, which does not follow {1}",
@@ -39,7 +40,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.CONSTANT_OPERAND: ("{node} has a constant operand of shape {0}, which does not follow {1}", ""),
     Why.MAKES_CONSTANT: ("{node} always gives {0}, which does not follow {1}", _FROM_THE_SHAPE),
     Why.CONSTANT_TRIP_COUNT: (
-        "{node} always takes {0} turns",
+        "{node} has the constant trip count {0}",
         "take the number of turns from the input's shape when you export",
     ),
     Why.STOPS_FOLLOWING: (
@@ -65,7 +66,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "if that is meant, give the axis a name of its own when you export",
     ),
     Why.STALE_NUMBER: (
-        "the {2} in the declared shape of {1!r} is left over from tracing",
+        "{1!r} is declared with the fixed size {2}, which the graph does not keep to",
         "give axis {0} of that output a name when you export",
     ),
     Why.TWO_WILDCARDS: ("{node} has the target {0}, and only one size may be -1", "write out all sizes but one"),
@@ -96,6 +97,4 @@ def cause_text(cause: Cause, describe: Describe) -> str:
 
 
 def advice_text(cause: Cause) -> str | None:
-    if cause.new_target:
-        return f"make that target {list(cause.new_target)}"
     return Filler().format(_CAUSES[cause.why][1], *cause.facts) or None

@@ -1,5 +1,6 @@
 """Rules that read a cause off a contrast. The first that speaks is believed."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -11,13 +12,13 @@ from hypothesis_onnx.model.signature import port_of
 from shapefuzz.checks import REFERENCE_KINDS, interface
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.faults import Cause, Why
-from shapefuzz.core.verdicts import Raised
+from shapefuzz.core.verdicts import Raised, Shape
 from shapefuzz.model.tracing import Trace, first_emptier, walk_back
+from shapefuzz.repair.verifying import SELECTING_OPS
 from shapefuzz.triage import reshapes
 from shapefuzz.triage.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
 
-_SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 _WINDOWED_OPS = {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
 _SIZING_OPS = {"Resize", "Upsample", "ConvTranspose", "Pad", "Reshape", "Slice", "Expand", "Tile", "DepthToSpace"}
 _FILLING_OPS = {"Expand", "ConstantOfShape", "Tile", "Range", "EyeLike"}
@@ -53,19 +54,21 @@ def _emptied(contrast: Contrast) -> Cause | None:
         return contrast.is_fed(name) and 0 in (contrast.shape(name, trace) or ())
 
     # A reduction over nothing leaves a full tensor behind, so the trail of empty ones can break.
-    idle = [node.output[0] for node in contrast.upstream(*_SELECTING_OPS) if is_empty(node.output[0])]
+    idle = [node.output[0] for node in contrast.upstream(*SELECTING_OPS) if is_empty(node.output[0])]
     empty = [name for name in reversed(idle) if contrast.good and not is_empty(name, contrast.good)]
     empty += filter(is_empty, (*contrast.node.output, *reads(contrast.node)))
     if not empty or (node := first_emptier(contrast.variant, empty[0], contrast.bad)) is None:
         return None
     made = contrast.shape(node.output[0])
-    if node.op_type in _SELECTING_OPS:
+    if node.op_type in SELECTING_OPS:
         is_returned = contrast.evidence.symptom.kind == "empty_output"
         return Cause(Why.RETURNS_NOTHING if is_returned else Why.FINDS_NOTHING, node.name, (made,))
     # A Slice may be empty only because it is short.
     if node.op_type == "Slice" and (disagreement := _operands_disagree(contrast)):
         return disagreement
-    return Cause(Why.EMPTIES, node.name, (contrast.shape(node.input[0]) if node.input else None, made))
+    if node.op_type in ("Range", "ConstantOfShape") or not node.input:  # their first input is no data
+        return Cause(Why.MAKES_EMPTY, node.name, (made,))
+    return Cause(Why.EMPTIES, node.name, (contrast.shape(node.input[0]), made))
 
 
 def _rank_changed(contrast: Contrast) -> Cause | None:
@@ -87,15 +90,18 @@ def _clamped_slice(contrast: Contrast) -> Cause | None:
             continue
         shape, ends = contrast.shape(node.input[0]) or (), contrast.numbers(node.input[2]) or []
         axes = contrast.numbers(node.input[3]) if len(node.input) > 3 else None
-        for axis, end in zip(axes or range(len(ends)), ends, strict=False):
-            if -len(shape) <= axis < len(shape) and shape[axis] < end < 2**31 - 1:
+        before = contrast.numbers(node.input[2], contrast.good) or [0] * len(ends)
+        for axis, end, was in zip(axes or range(len(ends)), ends, before, strict=False):
+            # One that clamps under the passing input too is not what makes the difference.
+            if -len(shape) <= axis < len(shape) and was <= shape[axis] < end < 2**31 - 1:
                 return Cause(Why.CLAMPS_TO_TABLE, node.name, (end, shape[axis]))
     return None
 
 
 def _table_end(contrast: Contrast) -> Cause | None:
     node = contrast.node
-    if node.op_type != "Gather" or contrast.is_fed(node.input[0]) or not (shape := contrast.shape(node.input[0])):
+    is_lookup = contrast.raised and node.op_type == "Gather" and not contrast.is_fed(node.input[0])
+    if not is_lookup or not (shape := contrast.shape(node.input[0])):
         return None
     rows = shape[attribute(node, "axis", 0) % len(shape)]
     return Cause(Why.READS_PAST_TABLE, node.name, (rows,))
@@ -106,32 +112,51 @@ def _too_small(contrast: Contrast) -> Cause | None:
     shape = contrast.shape(node.input[0]) if node.input else None
     if contrast.evidence.symptom.kind != "error" or not shape or 0 in shape:
         return None
-    good = contrast.shape(node.input[0], contrast.good) or ()
-    if node.op_type in _WINDOWED_OPS and len(good) == len(shape) and shape[2:] < good[2:]:
-        weights = contrast.shape(node.input[1]) if len(node.input) > 1 else None
-        kernel = attribute(node, "kernel_shape") or (weights or ())[2:]
-        return Cause(Why.SMALLER_THAN_KERNEL, node.name, (shape, kernel))
-    if node.op_type == "TopK" and len(node.input) > 1 and (count := contrast.numbers(node.input[1])):
+    if node.op_type in _WINDOWED_OPS:
+        weights = node.input[3 if node.op_type == "QLinearConv" else 1 :][:1]
+        kernel = attribute(node, "kernel_shape") or (contrast.shape(weights[0]) or ())[2:]
+        pads, gaps = attribute(node, "pads", [0] * 2 * len(kernel)), attribute(node, "dilations", [1] * len(kernel))
+        reach = [(length - 1) * gap + 1 for length, gap in zip(kernel, gaps, strict=True)]
+        padded = [size + sum(pads[axis :: len(kernel)]) for axis, size in enumerate(shape[2:])]
+        is_small = not attribute(node, "auto_pad", b"").startswith(b"SAME") and any(map(int.__lt__, padded, reach))
+        return Cause(Why.SMALLER_THAN_KERNEL, node.name, (shape, reach)) if is_small else None
+    if node.op_type == "TopK":
+        count = (contrast.numbers(node.input[1]) or [0])[0] if len(node.input) > 1 else attribute(node, "k", 0)
         size = shape[attribute(node, "axis", -1) % len(shape)]
-        return Cause(Why.FEWER_THAN_K, node.name, (count[0], size))
+        return Cause(Why.FEWER_THAN_K, node.name, (count, size)) if count > size else None
     if node.op_type == "Pad" and attribute(node, "mode") == b"reflect":
-        return Cause(Why.REFLECTS_TOO_MUCH, node.name, (shape,))
+        pads = (contrast.numbers(node.input[1]) if len(node.input) > 1 else attribute(node, "pads")) or []
+        is_short = len(pads) == 2 * len(shape) and any(map(int.__le__, shape * 2, pads))
+        return Cause(Why.REFLECTS_TOO_MUCH, node.name, (shape,)) if is_short else None
     if node.op_type == "Squeeze":
         return Cause(Why.DROPS_TRACED_AXIS, node.name, (shape,))
+    return None
+
+
+def _misfit(contrast: Contrast, name: str) -> Shape | None:
+    """The shape of another operand of the failing node that this one does not go with."""
+    node, ours = contrast.node, contrast.shape(name) or ()
+    for theirs in filter(None, map(contrast.shape, node.input[:1] if node.op_type in _STATE_INPUTS else node.input)):
+        pairs = dict(enumerate(zip(ours[::-1], theirs[::-1], strict=False), 1))
+        if node.op_type in _STATE_INPUTS:
+            pairs = {back: pair for back, pair in pairs.items() if back == 2 + attribute(node, "layout", 0)}
+        elif node.op_type == "Concat":
+            pairs.pop(len(theirs) - attribute(node, "axis") % len(theirs), None)
+        else:
+            pairs = {back: pair for back, pair in pairs.items() if 1 not in pair}
+        if any(one != other for one, other in pairs.values()):
+            return theirs
     return None
 
 
 def _baked_operand(contrast: Contrast) -> Cause | None:
     node = contrast.node
     places = _STATE_INPUTS.get(node.op_type, range(len(node.input)) if node.op_type in _JOINING_OPS else ())
-    moved = [name for name in node.input if contrast.shape(name) != contrast.shape(name, contrast.good)]
-    if contrast.evidence.symptom.kind != "error" or not contrast.good or not moved:
-        return None
-    for name in (node.input[place] for place in places if place < len(node.input)):
-        if name and not contrast.is_fed(name) and (shape := contrast.shape(name)):
-            follows = contrast.shape(moved[0])
-            if maker := _constant_maker(contrast, name):
-                return Cause(Why.MAKES_CONSTANT, maker.name, (contrast.shape(maker.output[0]), follows))
+    for name in (node.input[place] for place in places if place < len(node.input) and contrast.raised):
+        if name and not contrast.is_fed(name) and (follows := _misfit(contrast, name)):
+            shape, maker = contrast.shape(name), _constant_maker(contrast, name)
+            if maker and contrast.shape(maker.output[0]) == shape:
+                return Cause(Why.MAKES_CONSTANT, maker.name, (shape, follows))
             why = Why.CONSTANT_STATE if node.op_type in _STATE_INPUTS else Why.CONSTANT_OPERAND
             return Cause(why, node.name, (shape, follows))
     return None
@@ -171,16 +196,15 @@ def _stopped_following(contrast: Contrast) -> Cause | None:
 
 def _operands_disagree(contrast: Contrast) -> Cause | None:
     node = contrast.node
-    operands = [name for name in node.input if contrast.is_fed(name) and contrast.shape(name) is not None]
-    if contrast.evidence.symptom.kind != "error" or node.op_type not in _JOINING_OPS or len(operands) < 2:
+    if not contrast.raised or node.op_type not in _JOINING_OPS:
         return None
+    operands = [name for name in node.input if contrast.is_fed(name) and _misfit(contrast, name)]
     makers = {name: _shape_maker(contrast, name) for name in operands}
     for other in contrast.upstream(*_SIZING_OPS):
         if name := next((name for name, maker in makers.items() if maker and maker.name == other.name), None):
-            rest = next(contrast.shape(operand) for operand in operands if operand != name)
             upsamples = other.op_type in ("Resize", "Upsample", "ConvTranspose")
             why = Why.UPSAMPLES_TO_MISFIT if upsamples else Why.GIVES_MISFIT
-            return Cause(why, other.name, (contrast.shape(name), rest))
+            return Cause(why, other.name, (contrast.shape(other.output[0]), _misfit(contrast, name)))
     return None
 
 
@@ -201,8 +225,14 @@ def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
 def _moved_batch(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if symptom.kind == "batch_mixing" and contrast.node.op_type == "Reshape":
-        node = contrast.node
-        return Cause(Why.MOVES_ROWS, node.name, (contrast.shape(node.input[0]), contrast.shape(node.output[0])))
+        given, made = (contrast.shape(name) or () for name in (contrast.node.input[0], contrast.node.output[0]))
+        axes = contrast.evidence.variant.batch_axes.items()
+        batch = next((contrast.evidence.failing[name].shape[axis] for name, axis in axes), 0)
+        # How many elements come before an axis that could be the batch.
+        old, new = (
+            {math.prod(shape[:axis]) for axis, size in enumerate(shape) if size == batch} for shape in (given, made)
+        )
+        return Cause(Why.MOVES_ROWS, contrast.node.name, (given, made)) if old and new and old != new else None
     if symptom.kind != "batch_mixing" or (mover := contrast.graph.nodes.get(symptom.origin or "")) is None:
         return None
     return Cause(Why.MOVES_BATCH, mover.name, (contrast.node.name,))
@@ -223,10 +253,9 @@ def _stale_output(contrast: Contrast) -> Cause | None:
 
 
 _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
-    reshapes.two_wildcards,
     _stale_annotation,
     _emptied,
-    reshapes.ambiguous_wildcard,
+    reshapes.bad_wildcard,
     _rank_changed,
     _clamped_slice,
     _table_end,

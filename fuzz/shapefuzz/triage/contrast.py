@@ -1,7 +1,6 @@
 """The shapes along the graph under a failing input, beside those under its nearest passing one."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import onnx
 
@@ -19,16 +18,14 @@ class Contrast:
         self.graph = self.variant.graph
         self.node = self.graph.nodes.get(node) or evidence.variant.graph.nodes[node]
         ends = reads(self.node) if evidence.symptom.STOPS_A_TRACE else list(self.node.output)
+        # The node itself refused its inputs.
+        self.raised = evidence.symptom.STOPS_A_TRACE and evidence.symptom.kind not in ("hang", "out_of_memory", "crash")
         self._upstream = self.graph.ancestors([*ends, *self.node.output])
         self._tracer = Tracer(self.variant, ends)
         self.bad, self.good = self._trace(evidence.failing), self._trace(evidence.passing)
 
     def _trace(self, feed: Feed | None) -> Trace:
         return (feed is not None and self._tracer(feed)) or {}
-
-    @cached_property
-    def roomy(self) -> Trace:
-        return self._trace(self.evidence.roomy)
 
     def is_fed(self, value: str) -> bool:
         return value in self.variant.fed_values

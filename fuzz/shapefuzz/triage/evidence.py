@@ -16,8 +16,6 @@ class Evidence:
     symptom: Symptom
     failing: Feed
     passing: Feed | None
-    # The passing feed with larger sizes in the dims that make no difference, which a proposed fix must leave alone.
-    roomy: Feed | None = None
     # Every multiple of some size passes, so that size is meant and was not baked in.
     is_periodic: bool = False
     # A verified repair under which the failing feed passes.

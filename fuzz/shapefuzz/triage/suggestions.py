@@ -6,10 +6,10 @@ import onnx
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.space import has_empty_input
+from hypothesis_onnx.inputs.space import has_empty_input, measure
 from hypothesis_onnx.model.graph import Graph
 from shapefuzz.checks.examiner import Examiner
-from shapefuzz.core.repairs import NoRepairError, Repair, Suggestion
+from shapefuzz.core.repairs import Doubt, NoRepairError, Repair, Suggestion
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import Pass
 from shapefuzz.repair.mending import Mender, mend
@@ -18,6 +18,7 @@ from shapefuzz.triage.evidence import Evidence
 
 # What a baked size or a stale shape can cause.
 _MENDABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
+_UNVERIFIED = {Doubt.NOT_COMPARED, Doubt.RANDOM, Doubt.ROWS_ALIKE}
 # A model has one repair, however many findings it has.
 _repairs: "weakref.WeakKeyDictionary[Graph, tuple[onnx.ModelProto, Repair] | None]" = weakref.WeakKeyDictionary()
 
@@ -26,24 +27,29 @@ def suggest(evidence: Evidence, search: Search) -> Suggestion | None:
     variant, kind = evidence.variant, evidence.symptom.kind
     if kind not in _MENDABLE or (kind != "load_error" and has_empty_input(evidence.failing)):
         return None
+    space, bases = search.space, search.log.bases
+    mender = Mender(variant, space, search.proof.analysis, bases[0], evidence.stated, []) if bases else None
+    if mender and kind == "error":
+        failing, passing = (measure(space.labels, feed or {}) for feed in (evidence.failing, evidence.passing))
+        if not mender.may_mend([dim for dim, size in failing.items() if size != passing.get(dim)]):
+            return None
     if variant.graph not in _repairs:
-        _repairs[variant.graph] = _mended(evidence, search)
+        _repairs[variant.graph] = _mended(evidence, mender)
     if (found := _repairs[variant.graph]) is None:
         return None
     verdicts = Examiner(variant.edited(found[0]), [kind], evidence.stated).verdicts(evidence.failing)
     if not all(isinstance(verdict, Pass) for verdict in verdicts.values()):
         return None
-    relax = tuple(str(axis) for axis, label in search.space.labels.items() if label in variant.working.relaxed)
+    relax = tuple(str(axis) for axis, label in space.labels.items() if label in variant.working.relaxed)
     return Suggestion(found[1], str(variant.working.path), relax)
 
 
-def _mended(evidence: Evidence, search: Search) -> tuple[onnx.ModelProto, Repair] | None:
-    variant, stated = evidence.variant, evidence.stated
+def _mended(evidence: Evidence, mender: Mender | None) -> tuple[onnx.ModelProto, Repair] | None:
+    """A model that does not load has had no search, and so has no mender yet."""
+    settings = Settings(atol=evidence.stated.absolute, rtol=evidence.stated.relative)
     try:
-        if not search.log.bases:
-            mended = mend(variant, Settings(atol=stated.absolute, rtol=stated.relative), Overrides(min_dim=1))
-        else:
-            mended = Mender(variant, search.space, search.proof.analysis, search.log.bases[0], stated, []).mend()
+        mended = mender.mend() if mender else mend(evidence.variant, settings, Overrides(min_dim=1))
     except (NoRepairError, InputError):
         return None
-    return mended.variant.model, mended.repair
+    is_verified = _UNVERIFIED.isdisjoint(doubt.what for doubt in mended.repair.doubts)
+    return (mended.variant.model, mended.repair) if is_verified else None

@@ -63,3 +63,20 @@ def test_nothing_is_made_up(mended, body, obstacle):
     with pytest.raises(NoRepairError) as refusal:
         mended(export(f"g (float[batch, 3] x) => (float[batch, 3] y) {{ {body} }}"))
     assert refusal.value.obstacle.what is obstacle
+
+
+MERGED = """g (float[batch, 3] x) => (float[{}] y) {{
+    row = Reshape(x, $[1, -1])
+    shares = Softmax(row)
+    y = Reshape(shares, ${}) }}"""
+
+
+def test_numbers_that_change_where_the_original_runs_are_a_doubt(mended):
+    repair, path = mended(export(MERGED.format("batch, 3", [-1, 3])))
+    assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES]
+    assert_computes(path, export("g (float[4, 3] x) => (float[4, 3] y) { y = Softmax(x) }"))
+
+
+def test_rows_that_no_output_promises_stay_merged(mended):
+    with pytest.raises(NoRepairError):
+        mended(export(MERGED.format("1, all", [1, -1])))

@@ -1,0 +1,72 @@
+"""The `fix` line of a finding is the repair that its command makes, and a cause is stated only where it is true."""
+
+import shlex
+
+import pytest
+
+from core_models import build, try_model
+from in_process import FEW, command
+
+PROJECTED = """g (float[1, 5, 8] x) => (float[1, 5, 8] y) {
+    rows = Reshape(x, $[-1, 8])
+    projected = Gemm(rows, $(8, 8))
+    [back] same = Reshape(projected, $[1, 5, 8])
+    y = Add(same, x) }"""
+PATCHES = """g (float[1, 6, 2, 2] x) => (float[1, 5, 6] y) {
+    [patches] flat = Reshape(x, $[1, 6, -1])
+    tokens = Transpose <perm = [0, 2, 1]> (flat)
+    [join] all = Concat <axis = 1> ($(1, 1, 6), tokens)
+    y = Add(all, $(1, 5, 6)) }"""
+ALLOWS_ZERO = """g (float[batch, seq, 8] x) => (float[batch, n, 4] y) {
+    kept = Reshape(x, $[0, -1, 4])
+    [fold] folded = Reshape <allowzero = 1> (x, $[1, -1, 4])
+    y = Add(folded, kept) }"""
+
+
+def diagnosis(folder, model, **settings):
+    return try_model(folder, model, min_dim=1, max_cases=40, reduce_time=0, **settings).failure.diagnosis
+
+
+@pytest.mark.parametrize(
+    "graph, relax, node, edit, then",
+    [
+        (PROJECTED, ("x:0",), "back", "[1, 5, 8] becomes [-1, 5, 8]", []),
+        (PATCHES, ("x:0",), "patches", "[1, 6, -1] becomes [-1, 6, 4]", ["Concat 'join'"]),
+        (ALLOWS_ZERO, (), "fold", "[1, -1, 4] becomes [batch, 2 * seq, 4]", []),
+    ],
+)
+def test_the_fix_line_names_the_edit_and_a_command_that_makes_it(tmp_path, graph, relax, node, edit, then):
+    said = diagnosis(tmp_path, graph, relax=relax)
+    text, _, words = said.fix.partition("; run: shapefuzz ")
+    assert said.cause.startswith(f"Reshape {node!r}")
+    assert (text, [line.partition(":")[0] for line in said.then]) == (f"Reshape {node!r}: {edit}", then)
+    ran = command(*shlex.split(words), *FEW)
+    assert (ran.status, text in ran.out) == (0, True)
+
+
+def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
+    graph = """g (float[batch, 2, 4] x) => (float[batch, 2, 4] y) {
+        [fold] folded = Reshape(x, $[1, 2, 4])
+        mean = ReduceMean(folded, $[0])
+        y = Add(folded, mean) }"""
+    said = diagnosis(tmp_path, graph)
+    assert (said.cause.startswith("Reshape 'fold' has the constant target"), said.fix) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "opset, body, cause",
+    [
+        (9, "y, at = TopK <k = 4, axis = 2> (x)", "asks for the best 4 of only"),
+        (18, "y = Conv <dilations = [3]> (x, $(1, 1, 3))", "too small for its kernel [7]"),
+        # The constant fits, so it is not to blame.
+        (18, "half = Slice(x, $[0], $[4], $[2])\n y = Sum(half, x, $[1.0])", "Slice"),
+        (
+            18,
+            'more = Resize(x, "", $[1.0, 1.0, 2.0])\n wide = Conv(more, $(3, 1, 1))\n y = Add(wide, x)',
+            "gives [1, 1, 4]",
+        ),
+    ],
+)
+def test_a_cause_states_only_what_is_so(tmp_path, opset, body, cause):
+    model = build(f"g (float[1, 1, length] x) => (float[1, ?, ?] y) {{ {body} }}", opset)
+    assert cause in diagnosis(tmp_path, model).cause
