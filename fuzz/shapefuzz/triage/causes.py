@@ -211,7 +211,7 @@ def _operands_disagree(contrast: Contrast) -> Cause | None:
 def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
     """The node that gave a value its trailing sizes. Convolutions on the way change only the channels."""
     shape = contrast.shape(value) or ()
-    kept = slice(2 if len(shape) > 3 else 0, None)
+    kept = slice(2 if len(shape) > 3 or (len(shape) == 3 and "Conv" in contrast.graph.ops) else 0, None)
 
     def is_alike(name: str) -> bool:
         return contrast.is_fed(name) and (contrast.shape(name) or ())[kept] == shape[kept]
@@ -222,17 +222,19 @@ def _shape_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
     return node
 
 
+def _before_changed_axes(contrast: Contrast, value: str) -> list[int]:
+    """How many elements come before each axis that has another size under the passing input."""
+    bad, good = contrast.shape(value) or (), contrast.shape(value, contrast.good) or ()
+    return [math.prod(bad[:axis]) for axis, pair in enumerate(zip(bad, good, strict=False)) if pair[0] != pair[1]]
+
+
 def _moved_batch(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if symptom.kind == "batch_mixing" and contrast.node.op_type == "Reshape":
-        given, made = (contrast.shape(name) or () for name in (contrast.node.input[0], contrast.node.output[0]))
-        axes = contrast.evidence.variant.batch_axes.items()
-        batch = next((contrast.evidence.failing[name].shape[axis] for name, axis in axes), 0)
-        # How many elements come before an axis that could be the batch.
-        old, new = (
-            {math.prod(shape[:axis]) for axis, size in enumerate(shape) if size == batch} for shape in (given, made)
-        )
-        return Cause(Why.MOVES_ROWS, contrast.node.name, (given, made)) if old and new and old != new else None
+        given, made = contrast.node.input[0], contrast.node.output[0]
+        old, new = _before_changed_axes(contrast, given), _before_changed_axes(contrast, made)
+        facts = contrast.shape(given), contrast.shape(made)
+        return Cause(Why.MOVES_ROWS, contrast.node.name, facts) if old and new and old != new else None
     if symptom.kind != "batch_mixing" or (mover := contrast.graph.nodes.get(symptom.origin or "")) is None:
         return None
     return Cause(Why.MOVES_BATCH, mover.name, (contrast.node.name,))

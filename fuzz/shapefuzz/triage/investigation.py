@@ -63,13 +63,8 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
 
 
 def _evidence(search: Search, pair: Pair) -> Evidence:
-    feed, base = search.space.feed, search.log.base_for(pair.failing)
-    evidence = Evidence(search.variant, search.examiner.stated, pair.symptom, feed(pair.failing), None)
-    if pair.passing is None or base is None:
-        return evidence
-    roomy = pair.passing.resized({name: size for name, size in base.sizes.items() if name not in pair.dims})
-    roomy = roomy if search.space.admits(roomy) and not search.proof.broken_by(roomy) else pair.passing
-    return dataclasses.replace(evidence, passing=feed(pair.passing), roomy=feed(roomy))
+    failing, passing = search.space.feed(pair.failing), search.space.feed(pair.passing) if pair.passing else None
+    return Evidence(search.variant, search.examiner.stated, pair.symptom, failing, passing)
 
 
 def _confirm(search: Search, pair: Pair) -> tuple[int, int]:

@@ -10,7 +10,7 @@ CAUSES = {
         active = Tanh(token)
         y = Concat <axis = 1> (active, x)
     }""",
-    "Loop 'cause' always takes 12 turns": """g (float[length] x) => (float[12] y) {
+    "Loop 'cause' has the constant trip count 12": """g (float[length] x) => (float[12] y) {
         [cause] y = Loop($12, $True) <body = body (int64 i, bool going) => (bool more, float step) {
             more = Identity(going)
             step = Gather(x, i)
