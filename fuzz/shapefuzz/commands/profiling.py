@@ -79,6 +79,6 @@ def profile_model(path: Path, settings: Settings, stop: threading.Event, announc
             meter.loaded_memory,
             meter.measures_memory,
             dims,
-            dataclasses.replace(plan, condition=None if between == TRUE else formula_text(between)),
+            dataclasses.replace(plan, condition=None if between == TRUE else formula_text(between, space)),
             tuple(notes),
         )

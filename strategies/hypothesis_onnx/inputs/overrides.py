@@ -141,9 +141,8 @@ def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
         why = f"they meet at {tie.node!r}" if tie.node else _STATED if tie.basis == "stated" else "its name says so"
         given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
         allowed = space.limits.get(label, SizeSet.of(0))
-        raise InputError(
-            f"dim {label}={allowed} contradicts {label} = {text(tie.size, space.reading_order)} ({why}){given}. Change one."
-        )
+        tied = text(tie.size, space.reading_order)
+        raise InputError(f"dim {label}={allowed} contradicts {label} = {tied} ({why}){given}. Change one.")
     for place, written in enumerate(overrides.where):
         try:
             space = space.constrained(Constraint(parse_condition(written, spellings(space)), "stated"))
