@@ -12,6 +12,7 @@ from shapefuzz.cli.fuzz import fuzz
 from shapefuzz.cli.init import init
 from shapefuzz.cli.inspect import inspect
 from shapefuzz.cli.minimize import minimize
+from shapefuzz.cli.profile import profile
 from shapefuzz.cli.replay import replay
 from shapefuzz.cli.run import run
 from shapefuzz.core.scratch import scratch_folder
@@ -29,7 +30,7 @@ class _InGivenOrder(click.Group):
 
 @click.group(
     cls=_InGivenOrder,
-    commands=[run, fuzz, replay, minimize, inspect, fix, init],
+    commands=[run, fuzz, replay, minimize, inspect, fix, profile, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit status: 0 no failure, 1 a failure that is not known, 2 could not test, 130 interrupted.",
 )
