@@ -5,6 +5,7 @@ from textwrap import indent
 from shapefuzz.core.results import Finding, ModelReport, Replayed
 from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases
+from shapefuzz.reports.rules import listed
 
 
 def fails(finding: Finding, report: ModelReport) -> bool:
@@ -42,7 +43,11 @@ def finding_text(finding: Finding, others: list[Finding]) -> str:
 
 
 def notes(report: ModelReport) -> list[str]:
-    unchecked = [f"{kind} was not checked: {why}." for kind, why in report.skipped_checks.items()]
+    skipped = report.skipped_checks
+    by_reason = {why: [kind for kind in skipped if skipped[kind] == why] for why in skipped.values()}
+    unchecked = [
+        f"{listed(kinds)} {'were' if kinds[1:] else 'was'} not checked: {why}." for why, kinds in by_reason.items()
+    ]
     return [*report.notes, *phrases.skipped_text(report), *unchecked]
 
 

@@ -13,6 +13,7 @@ from shapefuzz.search.specs import Stated
 
 _MOST_LISTED = 8
 _LONG_LIST = re.compile(r"((?:\d+, ){8})(?:\d+, )+\d+\)")
+_MULTIPLE = re.compile(r"(?:\(([^()]+)\)|([^ ()]+(?: \* [^ ()]+)*)) % (\d+) == 0")
 _COMPARISON = re.compile(r"(.+?) (<=|>=|==) (.+)")
 
 
@@ -99,6 +100,8 @@ def _jointly(demand: Condition, space: Space, reaches_edges: bool) -> str:
         return f"the model fails when {_described(~demand, space)}"
     if pair := _is_equality(demand, space):
         return "{} must equal {}".format(*pair) + ", unless one of them is 1" * (len(demand.disjuncts) > 1)
+    if found := _MULTIPLE.fullmatch(formula_text(demand, space)):
+        return f"{found[1] or found[2]} must be {'even' if found[3] == '2' else f'a multiple of {found[3]}'}"
     found = _COMPARISON.fullmatch(formula_text(demand, space)) if isinstance(demand, Within) else None
     if not found or not found[3].isdigit() or found[1].isdigit():
         return f"the sizes must satisfy {formula_text(demand, space)}"

@@ -25,7 +25,7 @@ from shapefuzz.search.workload import Workloads, feed_bytes
 
 # From this much work on, loading a part of the graph costs less than running all of it.
 _LONG_SECONDS = 5
-_NEVER_ASKED = NotChecked("no case that ran was put to it")
+_NEVER_ASKED = NotChecked("no suitable case ran")
 
 
 def _as_predicted(outcome: Outcome, guard: Guard | None) -> Raised | None:

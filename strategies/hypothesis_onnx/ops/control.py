@@ -32,9 +32,9 @@ def _truth(node: Node, tensor: Tensor) -> Condition:
 def branch(node: Node, condition: Tensor) -> list[Tensor]:
     test = _truth(node, condition)
     bodies = node.get("then_branch"), node.get("else_branch")
-    if (turn := node.subgraphs.branch(test)) is not None:
-        return node.subgraphs.run(bodies[0 if turn else 1], []) or []
-    then, otherwise = node.subgraphs.run(bodies[0], [], test), node.subgraphs.run(bodies[1], [], ~test)
+    if (turn := node.walk.branch(test)) is not None:
+        return node.walk.run(bodies[0 if turn else 1], []) or []
+    then, otherwise = node.walk.run(bodies[0], [], test), node.walk.run(bodies[1], [], ~test)
     if then is None and otherwise is None:
         raise AlwaysFailsError
     return [either(test, *pair) for pair in zip(then or otherwise or [], otherwise or then or [], strict=True)]
@@ -51,10 +51,10 @@ def _carried(
     """The states in a form that holds on every trip, and the body's outputs for them, which start with the states."""
     states, skipped = list(states), len(before) // 2
     for _ in range(MOST_REHEARSALS):
-        outputs = node.subgraphs.rehearse(body, [*before, *states, *after], where)
+        outputs = node.walk.rehearse(body, [*before, *states, *after], where)
         wider = [_widened(node, *pair) for pair in zip(states, outputs[skipped:] if outputs else states, strict=False)]
         if wider == states:
-            return states, node.subgraphs.run(body, [*before, *states, *after], where)
+            return states, node.walk.run(body, [*before, *states, *after], where)
         states = wider
     raise UnknownError
 
@@ -111,7 +111,7 @@ def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: T
 
     body, where = node.get("body"), starts & at_least(trips, 1)
     blank = [state.like() if state.length is None else state for state in initial]
-    rehearsed = node.subgraphs.rehearse(body, [*walk(False), *blank], where)
+    rehearsed = node.walk.rehearse(body, [*walk(False), *blank], where)
     is_counted = starts == TRUE and (rehearsed is None or rehearsed[0].contents == (TRUE,))
     states, outputs = _carried(node, body, walk(is_counted), blank, [], where)
     if not is_counted:
@@ -152,7 +152,7 @@ def scan(node: Node, *inputs: Tensor) -> list[Tensor]:
     slices = [each.following(replaced(each.dims, axis), None) for each, axis in zip(scanned, axes, strict=True)]
     slices = [each if each.origin is Origin.GIVEN else each.like() for each in slices]
     body = node.get("body")
-    outputs = node.subgraphs.run(body, [*initial, *slices], fits & at_least(trips, 1))
+    outputs = node.walk.run(body, [*initial, *slices], fits & at_least(trips, 1))
     if outputs is None:
         raise UnknownError
     node.unsure_if(~all_of(same_shape(old.dims, new.dims) for old, new in zip(initial, outputs, strict=False)))

@@ -191,7 +191,12 @@ def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
     model = parts[0]
     if not all(node.knows(same_shape(side, sides[0])) for side in sides):
         # The kernel does not look at empty parts. It leaves their share of the result as it finds it.
-        filled = [part for part in parts if not node.decide(part.is_empty)]
+        if node.walk.is_unusual(some_empty := any_of(part.is_empty for part in parts)):
+            # Following these cases would add alternatives for every cache of a decoder.
+            node.unsure_if(some_empty & ~all_of(same_shape(side, sides[0]) for side in sides))
+            filled = list(parts)
+        else:
+            filled = [part for part in parts if not node.decide(part.is_empty)]
         model = filled[0] if filled else model
         node.require(all_of(same_shape(replaced(part.dims, axis), replaced(model.dims, axis)) for part in filled))
         return Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))

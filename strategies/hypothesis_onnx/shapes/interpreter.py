@@ -58,6 +58,7 @@ class _Program:
         self.order = Orders()
         self.stored_shapes = StoredShapes(graph, start.inputs, self.order)
         self.facts = Facts().given(start.always)
+        self.ordinary = Facts().given(start.ordinary)
         self.effort_left: float = EFFORT_FOR_GRAPH
         self.waiting: list[tuple[bool, ...]] = [()]
         self.paths = 1
@@ -228,15 +229,16 @@ class _Walk:
                 guard = Guard(node.name, ~self.scope | part, self.path, *marks, is_guess=self.has_guessed)
                 if guard.depends_on_data:
                     self._note_blind(node, Reason.DEPENDS_ON_DATA, ~part)
-                elif marks.kind == "unsure" and not self._is_unusual(~part):
+                elif marks.kind == "unsure" and not self.is_unusual(~part):
                     self._note_blind(node, Reason.UNPREDICTABLE, ~part)
                 self.checks.append(guard)
                 self.facts = self.facts.given(part)
         if condition == FALSE:
             raise AlwaysFailsError
 
-    def _is_unusual(self, condition: Condition) -> bool:
-        """Whether it takes an empty input, or data that leave something empty."""
+    def is_unusual(self, condition: Condition) -> bool:
+        if self.program.ordinary.refutes(condition):  # quick, since it knows nothing else
+            return True
         filled = [at_least(variable(name), 1) for name in sorted(condition.variables) if name.startswith(UNKNOWN)]
         return self.facts.given(self.program.start.ordinary).given(all_of(filled)).refutes(condition)
 
@@ -246,7 +248,7 @@ class _Walk:
             raise AlwaysFailsError
         if len(cases) == 1:
             return cases[0].results
-        usual = [case for case in cases if not self._is_unusual(case.condition)] or cases[:1]
+        usual = [case for case in cases if not self.is_unusual(case.condition)] or cases[:1]
         for case in cases:
             if case not in usual and not case.agrees_with(usual[0]):
                 self._check(node, Marks("unsure"), ~case.condition)

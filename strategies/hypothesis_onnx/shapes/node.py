@@ -28,8 +28,11 @@ class Marks(NamedTuple):
     assumes_values: bool = False
 
 
-class Subgraphs(Protocol):
-    """What the rules of If, Loop and Scan ask of the interpreter."""
+class Walk(Protocol):
+    """What rules ask of the interpreter, chiefly those of If, Loop and Scan."""
+
+    def is_unusual(self, condition: Condition) -> bool:
+        """Whether it takes an empty input, or data that leave something empty."""
 
     def branch(self, condition: Condition) -> bool | None:
         """Which way this path goes; another path goes the other way. None if both must be taken at once."""
@@ -44,10 +47,8 @@ class Subgraphs(Protocol):
 class Node:
     """One try of a rule. A rule that calls `decide` is tried again for each other answer."""
 
-    def __init__(
-        self, proto: onnx.NodeProto, opset: int, facts: Facts, subgraphs: Subgraphs, answers: Sequence[bool]
-    ) -> None:
-        self.proto, self.opset, self.facts, self.subgraphs = proto, opset, facts, subgraphs
+    def __init__(self, proto: onnx.NodeProto, opset: int, facts: Facts, walk: Walk, answers: Sequence[bool]) -> None:
+        self.proto, self.opset, self.facts, self.walk = proto, opset, facts, walk
         self.answers = list(answers)
         self.decisions: list[Condition] = []
         self.demands: list[tuple[Marks, Condition]] = []
