@@ -195,7 +195,7 @@ def _redrawn(graph: Graph, feed: Feed) -> Iterator[Feed]:
     roles = {
         name: role
         for name, role in _roles(graph).items()
-        if role.kind in ("real", "index") and not role.dim and isinstance(feed.get(name), np.ndarray)
+        if role.kind in ("real", "index") and not (role.dim or role.columns) and isinstance(feed.get(name), np.ndarray)
     }
     is_calibrated = not {"QuantizeLinear"}.isdisjoint(graph.ops)
     spans = [(-2.0, 2.0), (0, 1), (-0.1, 0.1), (0, 255)] if is_calibrated else [(-2.0, 2.0)] * _DRAWS

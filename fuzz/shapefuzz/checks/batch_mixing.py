@@ -297,7 +297,10 @@ def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
         sizes = np.abs(real[np.isfinite(real) & (real > -numbers.LEAST_MASK)])
         bound = limit.absolute + limit.relative * sizes.max(initial=0) if values[0].is_float else 0
         follows_both = (np.abs(real - alone) > bound) & (np.abs(real - replaced) > bound)
-        return bool(follows_both.any() or (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any())
+        # The batch's maximum follows one sample, wherever that stands.
+        is_pooled = np.array_equal(real, turned) and (np.abs(alone - replaced) > bound).any()
+        is_turned = (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any()
+        return bool(follows_both.any() or is_pooled or is_turned)
 
 
 def _rounds_differently(name: str, traces: list[Trace], size: int) -> bool:
@@ -333,5 +336,5 @@ def _layout_origin(variant: Variant, node: onnx.NodeProto, trace: Trace, alone: 
     return None
 
 
-_WORDING = Wording("{summary}", "is the first to follow the batch")
+_WORDING = Wording("{summary}", "is the first to show it")
 CHECK = Check(Mixed.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)

@@ -111,11 +111,12 @@ class Examiner:
         """A failure holds the symptoms up to the first that is more than a warning."""
         symptoms: list[Symptom] = []
         unchecked = None
+        unfolded = cache(lambda: run if check.ports else run._replace(variant=unfold(run.variant, run.feed)))
         for seen in found:
             if isinstance(seen, NotChecked):
                 unchecked = seen
                 continue
-            if (place := self._place(check, run, seen, situation)) is None:
+            if (place := self._place(check, run, unfolded, seen, situation)) is None:
                 continue
             node, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))
             symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
@@ -123,19 +124,17 @@ class Examiner:
                 break
         return Fail(tuple(symptoms)) if symptoms else unchecked or Pass()
 
-    def _place(self, check: Check, run: Run, seen: Symptom, situation: Hashable) -> Symptom | None:
+    def _place(
+        self, check: Check, run: Run, unfolded: Callable[[], Run], seen: Symptom, situation: Hashable
+    ) -> Symptom | None:
         is_slow = check.is_slow_to_locate or check.needs_reference
-
-        def locate() -> Symptom | None:
-            variant = run.variant if check.ports else unfold(run.variant, run.feed)
-            return _innermost(check, run._replace(variant=variant), seen)
 
         def explains(known: Symptom | None) -> bool:
             if known is None:
                 return is_slow
             return bool(known.caveat) or (is_slow and _shows_up_to(check, run, known))
 
-        place = self._recalled(seen, situation, locate, explains)
+        place = self._recalled(seen, situation, lambda: _innermost(check, unfolded(), seen), explains)
         return self._source_of(place) if place and check.compares and situation is not None else place
 
     def _source_of(self, place: Symptom) -> Symptom:

@@ -1,6 +1,7 @@
 """Does one input give different results?
 
-It is run again after another input, which leaves other values in whatever memory a kernel reads without writing it.
+It is run again with other values in whatever memory a kernel reads without writing it. The allocator puts them there
+if it can. Elsewhere they are what the run before has left, which for the case itself was that of another input.
 """
 
 import dataclasses
@@ -16,16 +17,18 @@ from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.tracing import Tracer, walk_back
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
+from shapefuzz.runtime.worker.filling import fill_new_memory as fill_new_memory
 
 _REPRO = """\
 {% include "checks/difference.py.j2" %}
-{{ "nondeterministic.another" | source }}
+{{ "nondeterministic.another nondeterministic.fill_new_memory" | source }}
 
 
 def fault():
     output, feed, run = {{ symptom.output | literal }}, read_feed(), load()
     first = run(feed)[output]
     for turn in range(1, 50):
+        fill_new_memory(63 + turn % 2)
         try:
             run(another(feed, turn))
         except Exception:
@@ -36,6 +39,8 @@ def fault():
 _FLOAT32_TOLERANCE = (1e-5, 1e-4)
 # Two draws for a small tensor can agree, and so can two blocks of old memory.
 _TURNS_IF_SUSPECT = 4
+# From this byte on, a few make ordinary numbers in every float format.
+_FILLER = 0x3E
 
 
 class Drawn(Caveat):
@@ -75,9 +80,10 @@ def detect(run: Run, is_suspect: bool = False) -> Seen:
     variant, feed = run.variant, run.feed
     limit, first = numbers.tolerance(run, *_FLOAT32_TOLERANCE), run.outcome.outputs
     drawn = variant.random_values.intersection(first)
-    for turn in range(1, 1 + (_TURNS_IF_SUSPECT if drawn or is_suspect else 1)):
-        variant.run(another(feed, turn))
-        if not (again := variant.run(feed, data=True)).ok:
+    for turn in range(_TURNS_IF_SUSPECT if drawn else 1 + is_suspect):
+        if turn:
+            variant.run(another(feed, turn))
+        if not (again := variant.run(feed, data=True, filler=_FILLER + turn)).ok:
             yield NotChecked("the second run did not finish")
             return
         changed = [name for name, value in again.outputs.items() if _changed(first[name], value, limit)]
@@ -98,9 +104,11 @@ def locate(variant: Variant, feed: Feed, symptom: Unsteady) -> Symptom | None:
     tracer = Tracer(variant, [symptom.output])
     first = tracer(feed, data=True) or {}
     changed: set[str] = set()
-    for turn in range(1, 1 + _TURNS_IF_SUSPECT):
+    for turn in range(_TURNS_IF_SUSPECT):
+        if symptom.output in changed:
+            break
         tracer(another(feed, turn))
-        again = tracer(feed, data=True) or {}
+        again = tracer(feed, data=True, filler=_FILLER + turn) or {}
         changed |= {
             name for name in first.keys() & again.keys() if _changed(first[name], again[name], symptom.tolerance)
         }

@@ -154,9 +154,11 @@ class _Reader:
         ]
         alike = [pair for pair in alike if len(self._ports[pair[0]].shape or ()) > 3]
         stateful = [pair for pair in linked if self._is_state(pair[0], dim)]
-        if not stateful and not any(_STATE.search(name) or _stem(name) != (name,) for name, _ in named):
+        unread = [name for name in names if _STATE.search(name) and not self._graph.consumers.get(name)]
+        lost = [(name, out) for name in unread for out in self._outputs if self._changed_axes(name, out, dim) == set()]
+        if not (stateful or lost) and not any(_STATE.search(name) or _stem(name) != (name,) for name, _ in named):
             return []
-        pairings = [_matched(pairs) for pairs in (linked + named + alike, named + stateful + alike)]
+        pairings = [_matched(pairs + lost) for pairs in (linked + named + alike, named + stateful + alike)]
         return [pairs for place, pairs in enumerate(pairings) if pairs and pairs not in pairings[:place]]
 
     def _is_state(self, name: str, dim: str) -> bool:
@@ -211,6 +213,8 @@ class _Reader:
         # The sum of such a mask is taken for the length so far, which one for the new steps alone cannot give.
         unclear += [name for name in cut if caches and space.roles[name].trusted and sequences.is_mask(space, name)]
         has_tokens = bool(sequences.token_inputs(space, dim))
+        ops = self._graph.ops
+        has_static_cache = has_tokens and "Softmax" in ops and any(map(self._is_written_into, pairings[0].values()))
         return Stream(
             cut=cut,
             pairings=pairings,
@@ -225,10 +229,13 @@ class _Reader:
             counters=counters,
             switches=switches,
             hop=1 if has_tokens else self._hop(dim),
-            is_decoder=bool(caches) and (has_tokens or _SIGNAL_OPS.isdisjoint(self._graph.ops)),
+            is_decoder=has_static_cache or (bool(caches) and (has_tokens or _SIGNAL_OPS.isdisjoint(ops))),
             unclear=next(iter(unclear), None),
             single_step=self._single_step(dim) if caches else None,
         )
+
+    def _is_written_into(self, output: str) -> bool:
+        return output in self._graph.producer and "Scatter" in self._graph.producer[output].op_type
 
     def _may_change(self, port: Port, caches: Mapping[str, int]) -> bool:
         """Whether an input that is neither cut nor carried may be more than a setting or a context."""

@@ -342,7 +342,7 @@ def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
 
 
 _WORDING = Wording(
-    "{sides} disagree", "is where they part", "that of the exporter or converter, or of one of the runtimes"
+    "{sides} disagree", "is the first to differ", "that of the exporter or converter, or of one of the runtimes"
 )
 # Every case is compared, since that is what --compare asks for.
 CHECK = Check(Mismatch.kind, _WORDING, _REPRO, detect, locate, rules_out, compares=True, needs_reference=True)

@@ -31,7 +31,7 @@ class Tracer:
         ]
         self._variant = variant.ending_at(names) if names else None
 
-    def __call__(self, feed: Feed, data: bool = False, optimise: bool = False) -> Trace | None:
+    def __call__(self, feed: Feed, data: bool = False, optimise: bool = False, filler: int = 0) -> Trace | None:
         """The inputs are in the trace too. None when the run fails."""
         given = {
             name: Value(array.shape, dtype_name(array.dtype), False, False, array)
@@ -40,7 +40,7 @@ class Tracer:
         }
         if self._variant is None:
             return given
-        outcome = self._variant.run(feed, data, optimise)
+        outcome = self._variant.run(feed, data, optimise, filler=filler)
         return {**given, **outcome.outputs} if outcome.ok else None
 
 

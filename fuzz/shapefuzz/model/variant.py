@@ -160,10 +160,13 @@ class Variant:
         optimise: bool = True,
         timeout: float = 0,
         patience: float = 0,
+        filler: int = 0,
     ) -> Outcome:
         """Inputs that this variant no longer has are left out of the feed."""
         taken = {port.name: feed.get(port.name) for port in self.inputs}
-        return self.executor.confirmed(lambda: self.runner.run(self.program(optimise), taken, data, timeout, patience))
+        return self.executor.confirmed(
+            lambda: self.runner.run(self.program(optimise), taken, data, timeout, patience, filler)
+        )
 
     def weight(self, name: str) -> Array:
         tensor = onnx.TensorProto()

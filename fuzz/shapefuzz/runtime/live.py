@@ -27,7 +27,13 @@ class LiveRunner(Runner):
         return self._session(program).describe()
 
     def run(
-        self, program: Program, feed: Mapping[str, Any], data: bool = False, timeout: float = 0, patience: float = 0
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        data: bool = False,
+        timeout: float = 0,
+        patience: float = 0,
+        filler: int = 0,
     ) -> Outcome:
         request = [self._session(program), dict(feed), MOST_DATA_BYTES * data, 0, program.traces]
         answer, said = serve.answer(serve.summarised_run, request)

@@ -215,13 +215,20 @@ class Runner:
         return self._loaded[program.key] if self.load(program).ok else {}
 
     def run(
-        self, program: Program, feed: Mapping[str, Any], data: bool = False, timeout: float = 0, patience: float = 0
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        data: bool = False,
+        timeout: float = 0,
+        patience: float = 0,
+        filler: int = 0,
     ) -> Outcome:
         """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES.
 
         After `timeout` the worker is killed. After `patience` the run is only abandoned, which keeps the model loaded.
+        A `filler` is the byte that new memory holds during the run.
         """
-        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data)
+        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data, filler)
         seconds = timeout or self._settings.timeout
         if building := self.target.backend.build_seconds:
             # Building is no hang. It gets time of its own, and only a run that needs none is held to the timeout.

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import project_models as models
+from core_models import build
 from harness import save, shapefuzz
 from in_process import FEW, command, refusal
 
@@ -122,3 +123,66 @@ def test_one_known_id_covers_its_whole_cause():
     Path("shapefuzz.toml").write_text(f'min-dim = 1\n[known]\n{leader["id"]} = "four only"')
     assert find(models.TWO_BRANCHES, "--max-cases", "150").status == 0
     assert outcomes(follower["case"]) == (0, ["reproduced"])
+
+
+def test_a_check_that_can_no_longer_be_made_is_not_a_fix():
+    mixing = "g (float[batch, 4] x) => (float[batch, 4] y) { shares = Softmax <axis = 0> (x) %s }"
+    assert find(mixing % "y = Neg(shares)").status == 1
+    save(Path("noisy.onnx"), mixing % "noise = RandomUniformLike <high = 0.001> (x) y = Add(shares, noise)")
+    ran = command("replay", "--model", "noisy.onnx")
+    assert (ran.status, "batch_mixing was not checked" in ran.out) == (2, True)
+
+
+def test_run_and_replay_agree_on_an_empty_input_that_is_promised():
+    graph = "g (float[batch, 4] x) => (float[batch, 4] y) <int64[2] target = {0, -1}> { y = Reshape(x, target) }"
+    found = find(graph, "--dim", "batch=0..4")
+    pasted = next(line for line in found.out.splitlines() if "shapefuzz replay" in line).split()[3:]
+    assert (found.status, outcomes(*pasted)) == (1, (1, ["reproduced"]))
+    assert (command("run", "model.onnx", *FEW).status, outcomes()[0]) == (0, 0)
+
+
+@pytest.mark.usefixtures("baked_project")
+def test_a_case_that_breaks_a_stated_condition_is_skipped():
+    assert outcomes("--where", "batch * 2 <= 2") == (0, ["skipped"])
+    assert outcomes("--where", "batch * 2 <= 200") == (1, ["reproduced"])
+
+
+POOL = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
+    h = Gather($(30, 4), input_ids)
+    mask = Cast <to = 1> (attention_mask)
+    column = Unsqueeze(mask, $[2])
+    kept = Mul(h, column)
+    y = ReduceSum <keepdims = 0> (%s, $[1])
+}"""
+RUNNING_SUM = """g (int64[1, new] input_ids, float[1, past, 4] past_key)
+    => (float[1, new, 4] y, float[1, total, 4] present_key) {
+    h = Gather($(30, 4), input_ids)
+    present_key = Concat <axis = 1> (past_key, h)
+    before = ReduceSum(past_key, $[1])
+    share = Mul(before, $%s)
+    since = CumSum(h, $1)
+    y = Add(share, since)
+}"""
+DROPOUT = "g (float[batch, 64] x) => (float[batch, 64] y) { y = Dropout(x, $0.5, $%s) }"
+
+
+@pytest.mark.parametrize(
+    ("kind", "faulty", "repaired"),
+    [
+        ("padding_sensitive", POOL % "h", POOL % "kept"),
+        ("step_mismatch", RUNNING_SUM % 0.5, RUNNING_SUM % 1.0),
+        ("nondeterministic", DROPOUT % True, DROPOUT % False),
+    ],
+    ids=["padding", "steps", "chance"],
+)
+def test_wrong_numbers_are_fuzzed_replayed_accepted_and_fixed(kind, faulty, repaired):
+    save(Path("model.onnx"), build(faulty))
+    Path("shapefuzz.toml").write_text(config := f'strict = true\nchecks = ["{kind}"]\n')
+    fuzzed = command("fuzz", "model.onnx", "--max-cases", 150, "--jobs", 1, "--report-json", "report.json")
+    [finding] = fuzzed.report["findings"]
+    assert (fuzzed.status, finding["kind"]) == (1, kind)
+    assert outcomes() == outcomes("--reduced") == (1, ["reproduced"])
+    Path("shapefuzz.toml").write_text(f'{config}[known]\n{finding["id"]} = "for now"')
+    assert (command("run", "model.onnx", *FEW).status, outcomes()) == (0, (0, ["reproduced"]))
+    save(Path("model.onnx"), build(repaired))
+    assert outcomes() == (0, ["fixed"])

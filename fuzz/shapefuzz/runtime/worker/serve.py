@@ -16,6 +16,7 @@ import numpy as np
 
 from . import wire
 from .adapter import Absent, Adapter, Session, Spoiled, Unavailable
+from .filling import fill_new_memory
 from .lifeline import die_with
 
 # Tensors up to this many elements steer a graph, so their values always come back.
@@ -48,6 +49,7 @@ def import_adapter(runtime: str) -> Adapter:
 class _Worker:
     def __init__(self, runtime: str) -> None:
         self._runtime = runtime
+        self._filler = 0
         self._sessions: dict[int, tuple[Session, bool]] = {}
 
     def start(self, options: dict[str, Any]) -> str:
@@ -56,15 +58,22 @@ class _Worker:
 
     def load(self, key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
         self._sessions = {kept: self._sessions[kept] for kept in keep}
+        self._fill_with(0)
         os.chdir(folder)
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
         self._sessions[key] = self._adapter.load(model, options), options["traces"]
         return self._sessions[key][0].describe()
 
-    def run(self, key: int, feed: Any, most_bytes: int, patience: float) -> Any:
+    def run(self, key: int, feed: Any, most_bytes: int, filler: int, patience: float) -> Any:
         session, traces = self._sessions[key]
+        self._fill_with(filler)
         return summarised_run(session, wire.unpack(feed), most_bytes, patience, traces)
+
+    def _fill_with(self, filler: int) -> None:
+        if filler != self._filler:
+            fill_new_memory(filler)
+            self._filler = filler
 
 
 def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, patience: float, traces: bool) -> Any:

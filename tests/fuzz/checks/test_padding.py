@@ -1,0 +1,139 @@
+"""Masked padding must not change the result for the real positions."""
+
+import pytest
+
+from core_models import run_both_inputs, try_model
+from target_trials import assert_reproduces
+
+QUICK = {"min_dim": 1, "max_cases": 25, "checks": frozenset({"padding_sensitive"})}
+ENCODER = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
+    h = Gather($(30, 4), input_ids)
+    mask = Cast <to = 1> (attention_mask)
+    keys = Unsqueeze(mask, $[1])
+    hidden = Sub($1.0, keys)
+    penalty = Mul(hidden, $-1e9)
+    turned = Transpose <perm = [0, 2, 1]> (h)
+    scores = MatMul(h, turned)
+    [bias] masked = Add(scores, penalty)
+    [softmax] weights = Softmax(masked)
+    mixed = MatMul(weights, h)
+    column = Unsqueeze(mask, $[2])
+    kept = Mul(mixed, column)
+    [sum] total = ReduceSum <keepdims = 0> (kept, $[1])
+    count = ReduceSum(mask, $[1])
+    some = Max(count, $1.0)
+    y = Div(total, some)
+}"""
+HIDING_MASK = ENCODER.replace(
+    "int64[batch, length] attention_mask", "bool[batch, length] src_key_padding_mask"
+).replace("mask = Cast <to = 1> (attention_mask)", "real = Not(src_key_padding_mask) mask = Cast <to = 1> (real)")
+TAGGER = """g (int64[batch, length] tokens, int64[batch] lengths) => (float[batch, length, 6] y) {
+    h = Gather($(30, 4), tokens)
+    major = Transpose <perm = [1, 0, 2]> (h)
+    counts = Cast <to = 6> (lengths)
+    [rnn] states = RNN <hidden_size = 3, direction = "bidirectional"> (major, $(2, 3, 4), $(2, 3, 3), "", counts)
+    back = Transpose <perm = [2, 0, 1, 3]> (states)
+    y = Reshape(back, $[0, 0, 6])
+}"""
+SPEECH = """g (float[batch, 2, time] features, int64[batch] lengths) => (float[batch, 2, time] y) {
+    shape = Shape(features)
+    time = Gather(shape, $2)
+    steps = Range($0, time, $1)
+    ends = Unsqueeze(lengths, $[1, 2])
+    real = Less(steps, ends)
+    kept = Where(real, features, $0.0)
+    smooth = Conv <pads = [1, 1]> (kept, $(2, 2, 3))
+    [norm] y = Identity(smooth)
+}"""
+DECODER = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, length, 4] y) {
+    mask = Cast <to = 1> (attention_mask)
+    shape = Shape(input_ids)
+    length = Gather(shape, $1)
+    [count] places = CumSum(attention_mask, $1)
+    real = Cast <to = 1> (places)
+    column = Unsqueeze(real, $[2])
+    wave = Sin(column)
+    words = Gather($(30, 4), input_ids)
+    h = Add(words, wave)
+    turned = Transpose <perm = [0, 2, 1]> (h)
+    scores = MatMul(h, turned)
+    extent = Shape(scores)
+    keys = Unsqueeze(mask, $[1])
+    every = Expand(keys, extent)
+    causal = Trilu <upper = 0> (every)
+    allowed = Cast <to = 9> (causal)
+    masked = Where(allowed, scores, $-1e9)
+    weights = Softmax(masked)
+    y = MatMul(weights, h)
+}"""
+FROM_THE_FIRST_COLUMN = DECODER.replace("CumSum(attention_mask, $1)", "Range($0, length, $1)").replace(
+    "Unsqueeze(real, $[2])", "Unsqueeze(real, $[1])"
+)
+UNMASKED_POOL = ENCODER.replace("(kept, $[1])", "(mixed, $[1])")
+FAULTS = {
+    "a pool that ignores the mask": (UNMASKED_POOL, "sum"),
+    "attention that ignores it": (ENCODER.replace("Softmax(masked)", "Softmax(scores)"), "softmax"),
+    "a mask that is added unscaled": (ENCODER.replace("Add(scores, penalty)", "Add(scores, keys)"), "softmax"),
+    "a mask that hides with true": (HIDING_MASK.replace("Softmax(masked)", "Softmax(scores)"), "softmax"),
+    "lengths that nothing reads": (TAGGER.replace(', "", counts)', ")"), "rnn"),
+    "a mask that nothing reads": (
+        """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
+            h = Gather($(30, 4), input_ids)
+            [mean] y = ReduceMean <keepdims = 0> (h, $[1])
+        }""",
+        "mean",
+    ),
+    "a convolution that reads the padding": (
+        """g (int64[batch, length] input_ids, float[batch, length] attention_mask) => (float[batch, 4, length] y) {
+            h = Gather($(30, 4), input_ids)
+            channels = Transpose <perm = [0, 2, 1]> (h)
+            [smooth] smooth = Conv <pads = [1, 1]> (channels, $(4, 4, 3))
+            row = Unsqueeze(attention_mask, $[1])
+            y = Mul(smooth, row)
+        }""",
+        "smooth",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_padding_behind_ids_is_a_failure_at_the_node_that_lets_it_in(tmp_path, name):
+    text, node = FAULTS[name]
+    failure = try_model(tmp_path, text, **QUICK, reduce_time=0).failure
+    assert (failure.kind, failure.node) == ("padding_sensitive", node)
+
+
+@pytest.mark.parametrize("text", [ENCODER, HIDING_MASK, TAGGER, SPEECH, DECODER], ids=range(5))
+def test_a_healthy_twin_is_checked_and_quiet(tmp_path, text):
+    tried = try_model(tmp_path, text, **QUICK)
+    tried.assert_quiet()
+    assert not tried.report.skipped_checks
+
+
+def test_the_case_is_small_and_its_script_shows_the_fault(tmp_path):
+    tried = try_model(tmp_path, UNMASKED_POOL, **QUICK)
+    assert tried.failure.shapes == {"input_ids": (1, 2), "attention_mask": (1, 2)}
+    assert tried.reduced().graph.node[-1].name == "sum"
+    assert_reproduces(tried.case(), "padding_sensitive")
+
+
+def test_padding_that_matters_only_in_long_inputs_has_a_passing_one(tmp_path):
+    first_few = "early = Slice(kept, $[0], $[6], $[1]) late = Slice(mixed, $[6], $[99999], $[1])"
+    text = ENCODER.replace("[sum]", f"{first_few} all = Concat <axis = 1> (early, late) [sum]")
+    tried = try_model(tmp_path, text.replace("> (kept, $[1])", "> (all, $[1])"), **QUICK)
+    assert tried.failure.shapes["input_ids"] == (1, 7)
+    run_both_inputs(tried.case(), "padding_sensitive")
+
+
+def test_padding_in_front_of_a_decoder_is_a_warning(tmp_path):
+    tried = try_model(tmp_path, FROM_THE_FIRST_COLUMN, **QUICK)
+    tried.assert_passed()
+    warning = tried.warning("padding_sensitive")
+    assert (warning.node, "padding in front" in warning.diagnosis.caveat) == ("count", True)
+
+
+def test_padding_of_a_signal_is_a_warning(tmp_path):
+    text = SPEECH.replace("Identity(smooth)", "InstanceNormalization(smooth, $(2,), $(2,))")
+    tried = try_model(tmp_path, text, **QUICK)
+    tried.assert_passed()
+    assert tried.warning("padding_sensitive").node == "norm"

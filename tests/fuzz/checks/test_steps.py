@@ -1,0 +1,130 @@
+"""An input in pieces, with the cache or the state passed on, must give what it gives whole."""
+
+import pytest
+
+from core_models import run_both_inputs, try_model
+from target_trials import assert_reproduces
+
+QUICK = {"min_dim": 0, "max_cases": 25, "checks": frozenset({"step_mismatch"})}
+DECODER = """g (int64[batch, new] input_ids, float[batch, past, 4] past_key, float[batch, past, 4] past_value)
+    => (float[batch, new, 4] y, float[batch, total, 4] present_key, float[batch, total, 4] present_value) {
+    old = Shape(past_key)
+    before = Gather(old, $1)
+    shape = Shape(input_ids)
+    new = Gather(shape, $1)
+    end = Add(before, new)
+    [count] places = Range(before, end, $1)
+    real = Cast <to = 1> (places)
+    column = Unsqueeze(real, $[1])
+    wave = Sin(column)
+    words = Gather($(30, 4), input_ids)
+    h = Add(words, wave)
+    value = MatMul(h, $(4, 4))
+    [keys] present_key = Concat <axis = 1> (past_key, h)
+    [values] present_value = Concat <axis = 1> (past_value, value)
+    turned = Transpose <perm = [0, 2, 1]> (present_key)
+    scores = MatMul(h, turned)
+    extent = Shape(scores)
+    every = Expand($True, extent)
+    [causal] allowed = Trilu <upper = 0> (every, before)
+    masked = Where(allowed, scores, $-1e9)
+    [softmax] weights = Softmax(masked)
+    y = MatMul(weights, present_value)
+}"""
+NAMELESS = (
+    DECODER.replace("past_key", "a")
+    .replace("past_value", "b")
+    .replace("present_key", "d")
+    .replace("present_value", "c")
+)
+# The cache has its full length from the start, and each call writes into it.
+STATIC_CACHE = """g (int64[1, new] input_ids, int64[new] cache_position, float[4096, 4] key_cache)
+    => (float[1, new, 4] y, float[4096, 4] new_key_cache) {
+    words = Gather($(30, 4), input_ids)
+    h = Squeeze(words, $[0])
+    rows = Unsqueeze(cache_position, $[1])
+    [write] new_key_cache = ScatterND(key_cache, rows, h)
+    turned = Transpose(new_key_cache)
+    scores = MatMul(words, turned)
+    slots = Range($0, $4096, $1)
+    allowed = LessOrEqual(slots, rows)
+    masked = Where(allowed, scores, $-1e9)
+    weights = Softmax(masked)
+    y = MatMul(weights, new_key_cache)
+}"""
+RECURRENT = """g (float[time, batch, 2] x, float[1, batch, 3] h0)
+    => (float[time, 1, batch, 3] y, float[1, batch, 3] hn) {
+    [rnn] y, hn = RNN <hidden_size = 3> (x, $(1, 3, 2), $(1, 3, 3), "", "", h0)
+}"""
+STREAM = """g (float[1, 1, samples] audio, float[1, 1, 2] state_in)
+    => (float[1, 1, samples] y, float[1, 1, 2] state_out) {
+    [join] joined = Concat <axis = 2> (state_in, audio)
+    state_out = Slice(joined, $[-2], $[9223372036854775807], $[2])
+    y = Conv(joined, $(1, 1, 3))
+}"""
+FROM_ZERO = DECODER.replace("Range(before, end, $1)", "Range($0, new, $1)")
+FAULTS = {
+    "positions that start again": (FROM_ZERO, "count"),
+    "the same with no telling names": (NAMELESS.replace("Range(before, end, $1)", "Range($0, new, $1)"), "count"),
+    "a causal mask that ignores the cache": (DECODER.replace("(every, before)", "(every)"), "causal"),
+    "no causal mask": (DECODER.replace("Softmax(masked)", "Softmax(scores)"), "softmax"),
+    "new values in front of the old": (DECODER.replace("(past_value, value)", "(value, past_value)"), "values"),
+    "a cache that is not read": (
+        DECODER.replace("[values]", "none = Mul(past_value, $0.0) [values]").replace("(past_value, v", "(none, v"),
+        "values",
+    ),
+    "a static cache that is wiped": (
+        STATIC_CACHE.replace("[write]", "none = Mul(key_cache, $0.0) [write]").replace("(key_cache, r", "(none, r"),
+        "write",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_decoder_that_drifts_is_a_failure_at_its_first_wrong_node(tmp_path, name):
+    text, node = FAULTS[name]
+    failure = try_model(tmp_path, text, **QUICK, reduce_time=0).failure
+    assert (failure.kind, failure.node) == ("step_mismatch", node)
+
+
+@pytest.mark.parametrize("text", [DECODER, NAMELESS, STATIC_CACHE, RECURRENT, STREAM], ids=range(5))
+def test_a_healthy_twin_is_checked_and_quiet(tmp_path, text):
+    tried = try_model(tmp_path, text, **QUICK)
+    tried.assert_quiet()
+    assert not tried.report.skipped_checks
+
+
+def test_the_case_is_small_and_its_script_shows_the_fault(tmp_path):
+    tried = try_model(tmp_path, FROM_ZERO, **QUICK)
+    assert tried.failure.shapes["input_ids"] == (1, 2)
+    assert "softmax" not in [node.name for node in tried.reduced().graph.node]
+    assert_reproduces(tried.case(), "step_mismatch")
+
+
+def test_a_cache_that_forgets_has_a_short_input_that_passes(tmp_path):
+    text = """g (int64[1, new] input_ids, float[1, past, 4] past_key)
+        => (float[1, new, 4] y, float[1, ?, 4] present_key) {
+        h = Gather($(30, 4), input_ids)
+        recent = Slice(past_key, $[-5], $[99999], $[1])
+        present_key = Concat <axis = 1> (recent, h)
+        before = ReduceSum(recent, $[1])
+        since = CumSum(h, $1)
+        y = Add(before, since)
+    }"""
+    tried = try_model(tmp_path, text, **QUICK)
+    assert tried.failure.shapes["input_ids"] == (1, 11)
+    run_both_inputs(tried.case(), "step_mismatch")
+
+
+@pytest.mark.parametrize(
+    ("text", "node"),
+    [
+        (RECURRENT.replace(', "", "", h0', ""), "rnn"),
+        (STREAM.replace("(state_in, audio)", "($(1, 1, 2), audio)"), "join"),
+    ],
+    ids=["recurrent", "convolution"],
+)
+def test_another_state_that_is_lost_is_a_warning(tmp_path, text, node):
+    tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1})
+    tried.assert_passed()
+    assert tried.warning("step_mismatch").node == node
