@@ -28,7 +28,9 @@ def fault():
     output, feed, run = {{ symptom.output | literal }}, read_feed(), load()
     first = run(feed)[output]
     for turn in range(1, 50):
-        fill_new_memory(63 + turn % 2)
+        if turn in (2, 3):  # a session keeps its memory, so only a new one gets other memory
+            fill_new_memory(61 + turn)
+            run = load()
         try:
             run(another(feed, turn))
         except Exception:

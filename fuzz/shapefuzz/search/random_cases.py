@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
@@ -27,7 +28,8 @@ def random_recipes(search: Search) -> Iterator[Recipe]:
     base = space.elements(search.log.bases[0])
     usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
     most_elements = max(4 * base, MOST_ELEMENTS)
-    counter, draw = itertools.count(1), _drawer(space)
+    with ThreadPoolExecutor(1) as apart:  # Hypothesis refuses a @given inside the caller's own
+        counter, draw = itertools.count(1), apart.submit(_drawer, space).result()
     while True:
         drawn = [recipe for _ in range(_DRAWS) for recipe in draw(chance.randbytes(_BYTES_PER_DRAW))]
         drawn = drawn or search.log.bases

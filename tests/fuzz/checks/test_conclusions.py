@@ -129,7 +129,7 @@ def test_noise_that_is_scaled_to_nothing_is_no_finding(tmp_path):
 
 
 def test_the_passing_input_of_a_case_is_held_to_its_own_size(tmp_path):
-    text = "g (float[batch, 4] x) => (float[batch, 4] y) { y = Slice(x, $[0], $[%d], $[0]) }"
+    text = "g (float[batch] x) => (float[batch] y) { y = Slice(x, $[0], $[%d], $[0]) }"
     case = try_model(tmp_path, text % 5, **QUICK).case()
     run_both_inputs(case, "output_shape")
     save(case / "model.onnx", build(text % 1))

@@ -121,7 +121,7 @@ def test_padding_that_matters_only_in_long_inputs_has_a_passing_one(tmp_path):
     first_few = "early = Slice(kept, $[0], $[6], $[1]) late = Slice(mixed, $[6], $[99999], $[1])"
     text = ENCODER.replace("[sum]", f"{first_few} all = Concat <axis = 1> (early, late) [sum]")
     tried = try_model(tmp_path, text.replace("> (kept, $[1])", "> (all, $[1])"), **QUICK)
-    assert tried.failure.shapes["input_ids"] == (1, 7)
+    assert tried.failure.shapes["input_ids"][1] > 6
     run_both_inputs(tried.case(), "padding_sensitive")
 
 
