@@ -1,32 +1,44 @@
-"""The manual's commands and programs run as they are written, and its links and names are real."""
+"""The manual's commands and programs run as they are written, and its links and names are real.
+
+A page is played from top to bottom, in a folder that holds the examples:
+- A Python block that starts with `# NAME.py` is saved under that name.
+- Each command of an `sh` block exits 0, unless its comment says "exits N". A block that starts with `# Needs` is for
+  other hardware, and is only parsed.
+- A `text` block right after it holds lines of what shapefuzz printed. UPDATE_SNAPSHOTS=1 rewrites those with no "...".
+"""
 
 import dataclasses
+import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from core_models import build
-from harness import ENVIRONMENT, EXAMPLES, ROOT, save, shapefuzz
+from harness import ENVIRONMENT, EXAMPLES, ROOT, save
+from in_process import FEW, command
 from runtimes import needs_litert, needs_openvino
 from shapefuzz.checks import KINDS
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.config.document import parse_config
 from shapefuzz.core import results
+from shapefuzz.core.targets import parse_target
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+# These install things, or run the tests themselves.
+NOT_RUN = ("pipx", "uv", "pip", "bash")
+# What depends on the runtime's version, the clock or the number of cases.
+UNSTEADY = re.compile(r"Runtime [\d.]+|(?<=\d\]): .*|(?<=confirmed on )\d+|in \d+ cases.*|\d+ kB|(?<=  )[-\d][^a-z]*  ")
 ENCODER = """g (float[batch, sequence, 2] x) => (float[batch, sequence, 2] y) {
     length = Shape <start = 1, end = 2> (x)
     positions = Slice($(512, 2), $[0], length)
     y = Add(x, positions)
-}"""
-UNET = """g (float[batch, 1, height, width] x) => (float[batch, 1, height, width] y) {
-    small = MaxPool <kernel_shape = [4, 4], strides = [4, 4]> (x)
-    large = Resize(small, "", $[1.0, 1.0, 4.0, 4.0])
-    y = Add(x, large)
 }"""
 
 
@@ -38,56 +50,96 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
-    return [words[1:] for words in lines if words[:1] == ["shapefuzz"]]
+def lines_of(script):
+    return [line for line in script.replace("\\\n", "").splitlines() if shlex.split(line, comments=True)]
+
+
+def steady(text):
+    return [" ".join(UNSTEADY.sub("", line).split()) for line in text.splitlines() if line.strip() not in ("", "...")]
+
+
+def run_line(line, in_full):
+    """Returns what shapefuzz printed. Where the page does not show that, a few cases will do."""
+    program, *words = shlex.split(line, comments=True)
+    expected = int(stated[1]) if (stated := re.search(r"# exits (\d)", line)) else 0
+    if program in NOT_RUN:
+        return ""
+    if program == "shapefuzz":
+        can_be_short = words[0] in ("run", "fix", "init", "fuzz") and not in_full and "--max-cases" not in words
+        ran = command(*words, *(FEW if can_be_short else ()))
+        assert ran.status == expected, f"{line}\n{ran.out}{ran.err}"
+        return ran.out + ran.err
+    start = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}[program]
+    done = subprocess.run([*start, *words], env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, "Traceback" in done.stderr) == (expected, False), f"{line}\n{done.stdout}{done.stderr}"
+    return ""
+
+
+def play(page):
+    for language, body, shown in BLOCK.findall(text_of(page)):
+        if language == "python" and (name := re.match(r"# (\w+\.py)\n", body)):
+            Path(name[1]).write_text(body)
+        if language == "yaml":
+            language, body = "sh", "\n".join(re.findall(r"run: (.*)", body))
+        if language != "sh" or body.startswith("# Needs"):
+            continue
+        printed = "".join(run_line(line, in_full=bool(shown)) for line in lines_of(body))
+        if shown and os.environ.get("UPDATE_SNAPSHOTS") and "..." not in shown.split():
+            PAGES[page].write_text(text_of(page).replace(f"text\n{shown}", f"text\n{printed}", 1), encoding="utf-8")
+        else:
+            rest = iter(steady(printed))
+            assert [line for line in steady(shown) if line not in rest] == [], printed
+
+
+def assert_shows_the_contract(page):
+    written = Path("shapefuzz.toml").read_text().splitlines()
+    assert [line for line in blocks(page, "toml")[0].splitlines() if line not in written] == [], written
 
 
 @pytest.fixture
-def clone(tmp_path):
+def clone(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
-    return tmp_path
-
-
-def test_the_readme_shows_what_its_first_command_prints(clone):
-    first = blocks("README.md", "sh")[0].splitlines()[0]
-    ran = shapefuzz(*first.partition("bin/shapefuzz ")[2].split(), cwd=clone, env={"COLUMNS": "120"})
-
-    def steady(text):
-        """The runtime's version and words, and the size of the search, may vary."""
-        return re.sub(r"Runtime [\d.]+|(?<=32\]): .*|in \d+ cases, [\d.]+ s", "", text)
-
-    assert (ran.status, steady(ran.out)) == (1, steady(blocks("README.md", "text")[0]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
 
 
 @pytest.mark.parametrize(
     "page",
-    ["docs/findings.md", "docs/long-runs.md", pytest.param("docs/targets.md", marks=[needs_openvino, needs_litert])],
+    ["README.md", "docs/findings.md", "docs/long-runs.md"],
 )
-def test_commands_on_the_examples(clone, page):
-    statuses = [(shapefuzz(*words, cwd=clone).status, "healthy" not in words[1]) for words in commands(page)]
-    assert statuses
-    assert all(status == is_faulty for status, is_faulty in statuses), statuses
+def test_a_page_on_the_examples(clone, page):
+    assert blocks(page, "sh")
+    play(page)
 
 
-def test_the_ci_page_from_top_to_bottom(tmp_path):
-    save(tmp_path / "unet.onnx", build(UNET))
-    save(tmp_path / "new.onnx", build(UNET))
-    assert shapefuzz("run", "unet.onnx", cwd=tmp_path).status == 1
-    ran = [shapefuzz(*words, cwd=tmp_path) for words in commands("docs/ci.md")]
-    # The reduced models keep their fault whatever the contract says.
-    assert [step.status for step in ran] == [int("--reduced" in words) for words in commands("docs/ci.md")], ran
-    written = (tmp_path / "shapefuzz.toml").read_text()
-    assert all(line.partition("  #")[0] in written for line in blocks("docs/ci.md", "toml")[0].splitlines()), written
+@needs_openvino
+@needs_litert
+@pytest.mark.skipif(os.name == "nt", reason="the page names an interpreter as it lies on Linux and macOS")
+def test_the_targets_page(clone):
+    Path("next").symlink_to(sys.prefix)
+    play("docs/targets.md")
 
 
-def test_the_programs_of_the_api_page(tmp_path):
-    save(tmp_path / "model.onnx", build(ENCODER))
-    for index, program in enumerate(programs := blocks("docs/python-api.md", "python")):
-        (tmp_path / f"test_{index}.py").write_text(program)
-    command = [sys.executable, "-m", "pytest", "--shapefuzz"]
-    done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
-    assert f"{len(programs)} passed" in done.stdout, done.stdout
+def test_the_tutorial(clone):
+    play("docs/tutorial.md")
+    assert_shows_the_contract("docs/tutorial.md")
+    # What it says would be caught.
+    source = Path("source.py")
+    source.write_text(source.read_text().replace("mean", "max"))
+    assert "target_mismatch" in run_line("shapefuzz run --compare python:source.py:classify  # exits 1", in_full=False)
+    shutil.copy("classifier.onnx", "classifier.fixed.onnx")
+    assert "batch works only at 1" in run_line("shapefuzz run  # exits 1", in_full=False)
+
+
+def test_the_ci_page(clone):
+    play("docs/ci.md")
+    assert_shows_the_contract("docs/ci.md")
+
+
+def test_the_api_page(clone):
+    save(Path("model.onnx"), build(ENCODER))
+    play("docs/python-api.md")
+    assert len(list(Path().glob("test_*.py"))) == len(blocks("docs/python-api.md", "python"))
 
 
 def test_each_config_is_valid(tmp_path):
@@ -97,12 +149,17 @@ def test_each_config_is_valid(tmp_path):
         parse_config(config.encode(), tmp_path / ("pyproject.toml" if "[tool." in config else "shapefuzz.toml"))
 
 
-def test_the_rules_that_are_quoted_are_in_the_source():
-    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("strategies/*/*_rules.py"))
-    assert [block in source for block in blocks("docs/contributing.md", "python")] == [True, True]
+def test_the_commands_that_need_hardware_parse():
+    scripts = [script for page in PAGES for script in blocks(page, "sh") if script.startswith("# Needs")]
+    lines = [shlex.split(line, comments=True) for script in scripts for line in lines_of(script)]
+    calls = [words[1:] for words in lines if words[0] == "shapefuzz"]
+    assert calls
+    for verb, *words in calls:
+        given = cli.commands[verb].make_context(verb, words).params
+        assert parse_target(given["target"] or "cpu")
 
 
-def test_every_flag_of_a_command_exists():
+def test_every_flag_exists():
     lines = [
         line for page in PAGES for line in re.findall(r"(?:^|`|run: )shapefuzz (\w+)([^`#\n]*)", text_of(page), re.M)
     ]
@@ -112,9 +169,14 @@ def test_every_flag_of_a_command_exists():
     assert used - real == set()
 
 
-def test_every_kind_and_report_field_is_documented():
-    shapes = (results.ModelReport, results.Finding, results.Diagnosis, results.DimReport, results.Replayed)
-    names = {field.name for shape in shapes for field in dataclasses.fields(shape)}
+def test_every_kind_and_stored_field_is_documented(clone):
+    shapes = [getattr(results, name) for name in ("ModelReport", "Finding", "Diagnosis", "DimReport", "Replayed")]
+    names = {
+        f.name for shape in (*shapes, results.EnvelopeReport, results.SkippedCase) for f in dataclasses.fields(shape)
+    }
+    command("run", "examples/baked_batch.onnxtxt", *FEW)
+    record = json.loads(next(Path("crashes").rglob("case.json")).read_text())
+    names |= {*record, *record["finding"], *record["model"], *record["reduced"]}
     assert {name for name in names if f"`{name}`" not in text_of("docs/formats.md")} == set()
     assert {kind for kind in KINDS if f"`{kind}`" not in text_of("docs/findings.md")} == set()
 

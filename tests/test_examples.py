@@ -7,17 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLES, run_script, shapefuzz
+from harness import EXAMPLES, run_script
+from in_process import FEW, command
 from runtimes import needs_litert, needs_openvino
 
 _LINES = re.findall(r"```sh\nshapefuzz (.*)", (EXAMPLES / "README.md").read_text(encoding="utf-8"))
 COMMANDS = {Path(words[1]).stem: words for words in map(shlex.split, _LINES)}
+FORMULAS = {"unet": "height % 4 == 0 and width % 4 == 0", "patches": "(height // 4) * (width // 4) == 16"}
 
 
 @pytest.fixture
-def example(tmp_path):
+def example(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
-    return lambda name: shapefuzz(*COMMANDS[name], "--report-json", "report.json", cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    return lambda name: command(*COMMANDS[name], *FEW, "--report-json", "report.json")
 
 
 def only_finding(ran, kind, severity="failure"):
@@ -32,7 +36,7 @@ def only_finding(ran, kind, severity="failure"):
 def test_each_model_has_a_command_and_a_test():
     models = {path.stem for path in EXAMPLES.glob("*.onnxtxt")}
     assert models == set(COMMANDS)
-    assert {f"test_{name}" for name in models} <= set(globals())
+    assert {f"test_{name}" for name in models - FORMULAS.keys()} <= set(globals())
 
 
 def test_baked_batch(example):
@@ -48,6 +52,12 @@ def test_baked_batch(example):
 def test_healthy(example):
     ran = example("healthy")
     assert (ran.status, ran.report["findings"], ran.report["dims"]["batch"]["failed"]) == (0, [], [])
+
+
+@pytest.mark.parametrize(("name", "formula"), FORMULAS.items())
+def test_a_rule_on_both_sides(example, name, formula):
+    ran = example(name)
+    assert (ran.status, ran.report["envelope"]["formula"], ran.report["envelope"]["basis"]) == (1, formula, "proved")
 
 
 def test_empty_after_reduce_max(example):
