@@ -99,7 +99,7 @@ def _leaders(done: _Searched) -> list[tuple[Finding, Pattern]]:
 def _conditions(done: _Searched, search: Search) -> list[Clause]:
     """The limits that span dims, but for those that would cut into a range that the user stated."""
     return [
-        Clause("", formula, finding.diagnosis.headline)
+        Clause("", formula, finding.diagnosis.cause or finding.diagnosis.headline)
         for finding, pattern in _leaders(done)
         for limit, formula in (pattern.accept.where.items() if pattern.accept else ())
         if not all(name in search.space.dims and search.space.dims[name].stated for name in limit.demand.variables)
@@ -123,7 +123,9 @@ def _ranges(done: _Searched, search: Search) -> list[Clause]:
             continue
         is_cut = not search.proof.covers_target and (sizes.high is None or sizes.high > largest)
         sizes = sizes.intersection(SizeSet.of(0, largest)) or sizes if is_cut else sizes
-        clauses.append(Clause(label, str(sizes), words.range_comment(why, is_cut, search.proof.covers_target)))
+        is_joint = any(limit.dim is None and label in limit.demand.variables for limit in search.proof.limits)
+        comment = words.range_comment(why, is_cut, search.proof.covers_target, is_joint)
+        clauses.append(Clause(label, str(sizes), comment))
     return clauses
 
 

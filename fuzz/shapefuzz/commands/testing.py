@@ -158,6 +158,7 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         sized = [pattern.rule for pattern in failing if pattern.rule and not pattern.empty]
         observed = [limit for rule in sized for limit in rule.limits if limit not in search.proof.limits]
         envelope = Envelope(search, observed, draft.of_values)
+        formula = envelope_report(search.proof, variant.working, _raising(draft))
         skipped = [SkippedCase(recipe.sizes, result.limit) for recipe, result in log.results.items() if result.limit]
         report = dataclasses.replace(
             report,
@@ -167,7 +168,7 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
             skipped_cases=tuple(skipped[:_MOST_SKIPPED_CASES]),
             dims=envelope.dims(),
             grid=envelope.grid(),
-            envelope=envelope_report(search.proof, variant.working, _raising(draft)),
+            envelope=dataclasses.replace(formula, confirmed=min(formula.confirmed, log.cases)),
             skipped_checks=search.unchecked(),
         )
     if draft.error or not (report.findings or report.passed):

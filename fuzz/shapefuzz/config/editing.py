@@ -61,8 +61,6 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
     conditions = [*(Clause("", formula, "") for formula in given.pop("where", ())), *contract.where]
     route = [*(("tool", "shapefuzz") if path.name == PYPROJECT else ()), "models", name]
     try:
-        if _table_at(tomlkit.parse(text), route) is None and not text.endswith("\n\n"):
-            text += "\n"
         if given or conditions or not any(tables.values()):
             text = _complete(text, route, given, ())
         text = _with_conditions(text, route, conditions) if conditions else text
@@ -117,7 +115,8 @@ def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: I
     if table is None:  # at the end, so that no comment is parted from the table that it stands above
         added = tomlkit.table()
         _fill(added, fresh, clauses)
-        return f"{text}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
+        gap = "\n" * (not text.endswith("\n\n"))
+        return f"{text}{gap}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
     with _before_the_gap(table):
         _fill(table, fresh, clauses)
     return tomlkit.dumps(document)

@@ -125,7 +125,7 @@ class Target:
         if self.runtime == "python":
             return f"{self.python or 'this Python'} cannot run {self.name} ({problem}). It needs NumPy."
         if not self.python and self.adapter != "onnxruntime":
-            return f"{cannot} Install it with: pip install 'shapefuzz[{self.runtime}]'"
+            return f"{cannot} Install shapefuzz again with its {self.runtime} extra, as its README shows."
         package = self.backend.package or runtime.package
         is_plugin = package.startswith("onnxruntime-ep-")
         return f"{cannot} Install numpy{', onnxruntime' * is_plugin} and {package} there."

@@ -15,10 +15,9 @@ def pinned(label: str, sizes: SizeSet) -> str:
     return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."
 
 
-def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool) -> str:
-    ending = (
-        "as far as it was run" if is_cut else "" if headlines else "proved to run" if is_proved else "run to its end"
-    )
+def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, is_joint: bool) -> str:
+    basis = "proved to run" + ", within `where`" * is_joint if is_proved else "run to its end"
+    ending = "as far as it was run" if is_cut else "" if headlines else basis
     return "; ".join(filter(None, [*dict.fromkeys(headlines), ending]))
 
 

@@ -1,5 +1,6 @@
 """Joins a pattern, a symptom and a cause into a diagnosis."""
 
+from hypothesis_onnx.shapes.simplify import SizeSet, size_set
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +26,7 @@ from shapefuzz.triage.sources import source_line
 
 Shapes = Mapping[str, tuple[int, ...]]
 _MOST_INPUTS_SHOWN = 3
+_MAKE_THEIR_INPUTS = ("nondeterministic", "padding_sensitive", "step_mismatch")
 _VALUES = {
     "blank": "is blank",
     "absent": "is left out",
@@ -70,7 +72,8 @@ def _when(fault: Fault) -> str:
     if empty := space.empty_dims(pair.failing):
         if pattern.empty:
             return f"at {rules.sizes_text(dict.fromkeys(pattern.empty, 0), 'or')}"
-        return f"at {rules.sizes_text(dict.fromkeys([n for n in empty if n in pair.dims] or empty, 0))}"
+        needed = [name for name in empty if name in pair.dims] or empty
+        return f"{'at' if needed[1:] else 'on some inputs with'} {rules.sizes_text(dict.fromkeys(needed, 0))}"
     if fault.comes_and_goes:
         return "now and then"
     if pair.passing is None and not pattern.rule:
@@ -104,9 +107,15 @@ def _headline(fault: Fault) -> str:
     if kind == "error" and pattern.rule and not (is_empty or pattern.follows_values):
         in_generation = " in generation" * pattern.space.runs_past_its_positions(fault.pair.failing)
         return rules.limit_text(pattern.rule, pattern.space, pattern.reaches_edges) + in_generation
-    # That mixing takes two samples goes without saying.
-    is_obvious = not pattern.rule or pattern.rule.limits == (Limit(at_most(variable(pattern.space.batch or ""), 1)),)
-    return what if kind == "batch_mixing" and is_obvious else f"{what} {_when(fault)}"
+    return what if _goes_without_saying(fault) else f"{what} {_when(fault)}"
+
+
+def _goes_without_saying(fault: Fault) -> bool:
+    """Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones."""
+    kind, pair, rule = fault.pair.symptom.kind, fault.pair, fault.pattern.rule
+    if kind == "batch_mixing":
+        return not rule or (len(rule.limits) == 1 and size_set(rule.condition) == SizeSet((), 1, 1, (0,), 1))
+    return kind in _MAKE_THEIR_INPUTS and not rule and pair.passing is None and not fault.comes_and_goes
 
 
 def _works(pattern: Pattern) -> str | None:

@@ -43,7 +43,7 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
         formula.text(space.plain_names),
         _variables(space, formula.variables.union(*whens, space.dims)),
         "proved" if proof.stands else "observed",
-        _summary(space, proof.runs & seen) + ", but for the errors that were found" * has_others,
+        _summary(proof, proof.runs & seen) + ", but for the errors that were found" * has_others,
         proof.confirmed,
         _remark(proof, working),
     )
@@ -58,13 +58,15 @@ def _variables(space: Space, used: frozenset[str]) -> dict[str, dict[str, str | 
     return places | {space.plain_names[flag]: {"input": name} for flag, name in space.flags.items() if flag in used}
 
 
-def _summary(space: Space, runs: Condition) -> str:
+def _summary(proof: Proof, runs: Condition) -> str:
+    space = proof.space
     fixed = all_of(equal(variable(label), tie.size) for label, tie in space.ties.items() if isinstance(tie.size, int))
     runs &= fixed
-    words = {FALSE: "no size will do", TRUE: "every size is 1 or more" * bool(space.dims)}.get(runs)
+    words = {FALSE: "no size will do", TRUE: "sizes are 1 or more" * bool(space.dims)}.get(runs)
     steps = space.generation
     positions = f", and {shortened(steps.input)!r} stays under {steps.rows}" if steps else ""
-    return (formula_text(runs, space) if words is None else words) + positions
+    ending = positions or ", with no other limit" * (runs == TRUE and bool(space.dims) and proof.stands)
+    return (formula_text(runs, space) if words is None else words) + ending
 
 
 def _remark(proof: Proof, working: WorkingModel) -> str | None:

@@ -18,7 +18,7 @@ def ranges_text(ranges: Ranges) -> str:
 
 def dim_texts(dim: DimReport) -> tuple[str, str]:
     """The sizes that passed and those that failed."""
-    period = f" (every multiple of {dim.multiple_of})" if dim.multiple_of else ""
+    period = f" (each multiple of {dim.multiple_of} tried)" if dim.multiple_of and not dim.proved else ""
     return ranges_text(dim.passed) + period, ranges_text(dim.failed)
 
 

@@ -99,7 +99,9 @@ class TerminalReport:
             "accept": None if report.status == "untested" else diagnosis.accept or listed,
         }
         for label, text in rows.items():
-            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("fix", "accept")) if text else []
+            words, lead, command = (text or "").partition(RUN_THIS) if label == "fix" else (text, "", "")
+            lines += field(f"  {label:8}", words, "dim", wrap=label != "accept") if words else []
+            lines += field(" " * 10, command, wrap=False) if lead else []
             for blocker in diagnosis.then if label == "fix" else ():
                 lines += field("  then    ", blocker, "dim")
         if finding.case:
@@ -126,7 +128,7 @@ class TerminalReport:
 def _envelope(report: ModelReport) -> list[Text]:
     rows = []
     for label, dim in report.dims.items():
-        if dim.tied_to is None and (dim.passed or dim.failed):
+        if dim.tied_to is None and (dim.failed or any(high for _, high in dim.passed)):
             rows.append((shortened(label), *phrases.dim_texts(dim), phrases.proved_text(dim, report)))
             rows += [(f"  {setting}", phrases.ranges_text(passed), "", "") for setting, passed in dim.branches.items()]
     tied = [f"{shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)]

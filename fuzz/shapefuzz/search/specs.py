@@ -1,5 +1,8 @@
 """Limits as a user states them: with --dim where that says them exactly, and else with --where."""
 
+from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.shapes.conditions import at_least
+from hypothesis_onnx.shapes.sizes import variable
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -36,7 +39,17 @@ def written_names(space: Space) -> dict[str, str]:
     return {label: label if label in unnamed else name for label, name in space.plain_names.items()}
 
 
-def stated(proof: Proof, limits: Iterable[Limit]) -> Stated:
+def _without_broadcast(proof: Proof, outputs: tuple[Port, ...], label: str, runs: Condition) -> Condition:
+    """A lone size of 1 may run by broadcasting, and give an output of another size. Nobody wants that in a range."""
+    if not runs.holds({label: 1}) or runs.holds({label: 2}) or not (more := size_set(runs, 2)):
+        return runs
+    other = more.ranges[0][0] if more.ranges else more.start
+    promises = (kept for _, _, whole in proof.promises(outputs) for kept in whole.conjuncts)
+    is_odd = any(kept.variables == {label} and kept.holds({label: other}) > kept.holds({label: 1}) for kept in promises)
+    return runs & at_least(variable(label), 2) if is_odd else runs
+
+
+def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> Stated:
     """A dim has one --dim, the same for every finding, so that all the offered flags can be given together."""
     space, found = proof.space, Stated({}, {})
     for limit in limits:
@@ -44,6 +57,7 @@ def stated(proof: Proof, limits: Iterable[Limit]) -> Stated:
         if label in space.dims:
             dim, least = space.dims[label], space.least[label]
             proved = joined(other for other in proof.limits if other.dim == label)
+            proved = _without_broadcast(proof, outputs, label, proved)
             spec = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
             if (
                 spec

@@ -55,9 +55,13 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
     by_values = bool(pair.inputs and not pair.dims)
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
+        shown = pair.failing
         if witness := None if by_values else witness_of_values(search, pair, budget):
             by_values, pair = True, dataclasses.replace(pair, failing=witness)
         when = observe(search, pair, budget) if space.dims else None
+        # Where the values have a say, only a plain rule that covers the finding's own input is more than chance.
+        if when is not None and by_values and (len(when.variables) > 1 or not when.holds(shown.sizes)):
+            when = None
         if when is not None and when not in (TRUE, FALSE) and (setting := _setting(search, pair, budget)) is not None:
             rule = Rule(tuple(limits_of(simplify(~when, proof.runs, proof.least), setting)), "observed")
             return Pattern(space, rule, follows_values=True) if by_values else _of_rule(search, rule, pair)
@@ -66,13 +70,16 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
 
 
 def _of_empty_dims(search: Search, group: Group, needed: list[str]) -> Pattern:
-    space = search.space
-    alone = tuple(label for label in space.dims if label in group.empty) or tuple(needed)
-    limits = [Limit(at_least(variable(label), 1)) for label in (alone if len(needed) == 1 else needed[:1])]
-    ran = {label for recipe, result in search.log.results.items() if result.ran for label in space.empty_dims(recipe)}
-    is_enough = len(needed) == 1 and bool(group.empty) and ran.isdisjoint(alone)
-    rule = Rule(tuple(limits), "observed") if is_enough else None
-    return Pattern(space, rule, empty=alone if len(needed) == 1 else (), accept=stated(search.proof, limits))
+    space, identities = search.space, [suspect.symptom.identity for suspect in group.suspects]
+    results = [(space.empty_dims(recipe), result) for recipe, result in search.log.results.items()]
+    showing = {empty[0] for empty, result in results if len(empty) == 1 and any(map(result.shows, identities))}
+    alone = [label for label in space.dims if label in showing]
+    limits = [Limit(at_least(variable(label), 1)) for label in alone or needed[:1]]
+    kinds = {kind for kind, _ in identities}
+    clear = [empty for empty, result in results if all(map(result.clears, kinds))]
+    rule = Rule(tuple(limits), "observed") if alone and all(showing.isdisjoint(empty) for empty in clear) else None
+    always = tuple(label for label in alone if [label] not in clear)
+    return Pattern(space, rule, empty=always, accept=stated(search.proof, search.variant.outputs, limits))
 
 
 def _setting(search: Search, pair: Pair, budget: Budget) -> Condition | None:
@@ -102,7 +109,7 @@ def _of_rule(search: Search, rule: Rule, pair: Pair) -> Pattern:
         rule,
         reaches_edges=search.proof.covers_target or are_run,
         works=tuple(sorted(works[:_MOST_EXAMPLES], key=lambda sizes: max(sizes.values(), default=0))),
-        accept=stated(search.proof, rule.limits),
+        accept=stated(search.proof, search.variant.outputs, rule.limits),
     )
 
 

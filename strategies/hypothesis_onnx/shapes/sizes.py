@@ -246,7 +246,7 @@ class Expr(Symbolic):
         return Relaxed({monomial: share for monomial, share in terms.items() if share}, low, high)
 
     def text(self, names: Names = NO_NAMES) -> str:
-        shown = with_remainders(self)
+        shown = with_remainders(_with_constant_inside(self))
         if len(shown.terms) > 2 and len((split := factorise(shown))[1]) > 1:
             factors: list[Size] = [split[0], *split[1]]
             return " * ".join(_operand(part, names) for part in factors if part != 1)
@@ -494,6 +494,15 @@ def with_remainders(size: Expr) -> Expr:
     return size
 
 
+def _with_constant_inside(size: Expr) -> Expr:
+    """For printing only: max(x - 1, 0) + 1 as max(x, 1)."""
+    rest = size - size.constant
+    if size.constant and isinstance(rest, Expr) and isinstance(rest.atom, Extreme):
+        return Extreme(rest.atom.function, *(operand + size.constant for operand in rest.atom.operands)).size
+    return size
+
+
 def _operand(size: Size, names: Names) -> str:
+    size = size if isinstance(size, int) else _with_constant_inside(size)
     is_plain = size >= 0 if isinstance(size, int) else size.atom is not None and not isinstance(size.atom, Division)
     return text(size, names) if is_plain else f"({text(size, names)})"

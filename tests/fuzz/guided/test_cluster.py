@@ -112,4 +112,4 @@ def test_without_the_extra_it_says_how_to_install_it(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['distributed'] = None\n")
     path = os.pathsep.join(filter(None, [str(tmp_path), ENVIRONMENT.get("PYTHONPATH")]))
     ran = shapefuzz("fuzz", "model.onnx", "--scheduler", "unused", cwd=tmp_path, env={"PYTHONPATH": path})
-    assert ran.status == 2 and "pip install 'shapefuzz[dask]'" in ran.err
+    assert ran.status == 2 and "dask extra" in ran.err
