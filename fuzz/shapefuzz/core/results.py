@@ -33,6 +33,8 @@ class Diagnosis:
     works: str | None = None
     # What the compared target or reference does with the input.
     reference: str | None = None
+    # The command that makes the fix, and verifies it.
+    fix_command: str | None = None
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def connect(address: str, stop: threading.Event) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install shapefuzz again with its dask extra, as its README shows.") from None
+        raise InputError(
+            "--scheduler needs Dask. Install shapefuzz again with its dask extra, as its README shows."
+        ) from None
     # Dask takes long over a bad address, and ends with a traceback.
     if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts[2]) < 2**16:
         raise InputError(f"--scheduler {address!r} is no address. Write it as tcp://HOST:PORT or tls://HOST:PORT.")

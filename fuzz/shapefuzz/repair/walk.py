@@ -191,7 +191,7 @@ class _Walk:
 
     def _outputs(self, site: Site, node: Node) -> Sequence[Tensor]:
         def start(answers: Sequence[bool]) -> Node:
-            return Node(site.proto, node.opset, node.facts, node.subgraphs, answers)
+            return Node(site.proto, node.opset, node.facts, node.walk, answers)
 
         traced = self.traced
         cases = try_cases(_rule_of(site, node), _tensors(site), start)

@@ -1,18 +1,16 @@
 """Joins a pattern, a symptom and a cause into a diagnosis."""
 
-from hypothesis_onnx.shapes.simplify import SizeSet, size_set
 from collections.abc import Mapping
 
 import numpy as np
 
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Oddity, shapes_of
-from hypothesis_onnx.shapes.conditions import at_most
-from hypothesis_onnx.shapes.sizes import Variable, variable
+from hypothesis_onnx.shapes.simplify import SizeSet, size_set
+from hypothesis_onnx.shapes.sizes import Variable
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.faults import NeedsOddInput, Why
 from shapefuzz.core.results import Diagnosis
-from shapefuzz.core.rules import Limit
 from shapefuzz.core.text import shortened
 from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.working import WorkingModel
@@ -135,10 +133,10 @@ def diagnose(fault: Fault) -> Diagnosis:
     doubt = fault.comes_and_goes and "it comes and goes: it showed in {} of {} fresh processes".format(
         *fault.comes_and_goes
     )
-    fix, then = (
+    fix, then, command = (
         suggestion_texts(evidence.suggestion, working.describe, cause.node if cause else symptom.node)
         if evidence.suggestion
-        else (advice_text(cause) if cause else None, ())
+        else (advice_text(cause) if cause else None, (), None)
     )
     return Diagnosis(
         headline=_headline(fault),
@@ -149,6 +147,7 @@ def diagnose(fault: Fault) -> Diagnosis:
         accept=pattern.accept and rules.accept_flags(pattern.accept),
         caveat=say(fault.pair.caveat) if fault.pair.caveat else doubt,
         then=then,
+        fix_command=command,
         works=_works(pattern),
         reference=say(fault.opinion) if fault.opinion and fault.opinion != fault.pair.caveat else None,
     )

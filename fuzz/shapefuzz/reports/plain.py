@@ -30,6 +30,7 @@ def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
         ("works", diagnosis.works),
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),
+        ("repair", diagnosis.fix_command),
         ("accept", None if finding.known else diagnosis.accept),
         ("id", finding.id),
         ("replay", finding.case and phrases.replay_command(finding)),

@@ -88,8 +88,8 @@ def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
     return f"nothing was written: {obstacle}." + f" In doubt: {'; '.join(suspects)}." * bool(suspects)
 
 
-def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | None) -> tuple[str, tuple[str, ...]]:
-    """A finding's `fix` line, which starts with the edit of the node `first`, and its `then` lines."""
+def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | None) -> tuple[str, tuple[str, ...], str]:
+    """A finding's `fix` line, which is the edit of the node `first`, its `then` lines, and the command."""
     repair, model = suggestion.repair, Path(suggestion.model)
     ordered = sorted(repair.edits, key=lambda edit: (edit.node is None, edit.node != first, edit.what != Edit.NUMBERS))
     edits = remark_texts([edit for edit in ordered if edit.node] or ordered, describe)
@@ -99,7 +99,7 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     later, left = edits[1 : 1 + _MOST_MENTIONED], len(edits) - 1 - _MOST_MENTIONED
     later += (f"{count(left, 'more edit')}, which the command makes too",) * (left > 0)
     doubts = tuple(f"in doubt: {text}" for text in remark_texts(repair.doubts[:_MOST_MENTIONED], describe))
-    return f"{edits[0]}; run: {' '.join(map(shell_word, words))}", later + doubts
+    return edits[0], later + doubts, " ".join(map(shell_word, words))
 
 
 def fix_json_text(report: FixReport) -> str:

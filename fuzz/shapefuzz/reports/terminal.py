@@ -96,12 +96,11 @@ class TerminalReport:
             "versus": diagnosis.reference,
             "works": diagnosis.works,
             "fix": diagnosis.fix,
+            "repair": diagnosis.fix_command,
             "accept": None if report.status == "untested" else diagnosis.accept or listed,
         }
         for label, text in rows.items():
-            words, lead, command = (text or "").partition(RUN_THIS) if label == "fix" else (text, "", "")
-            lines += field(f"  {label:8}", words, "dim", wrap=label != "accept") if words else []
-            lines += field(" " * 10, command, wrap=False) if lead else []
+            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept")) if text else []
             for blocker in diagnosis.then if label == "fix" else ():
                 lines += field("  then    ", blocker, "dim")
         if finding.case:

@@ -1,15 +1,14 @@
 """Limits as a user states them: with --dim where that says them exactly, and else with --where."""
 
-from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import at_least
-from hypothesis_onnx.shapes.sizes import variable
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
-from hypothesis_onnx.shapes.conditions import Condition
+from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.shapes.conditions import Condition, at_least
 from hypothesis_onnx.shapes.simplify import size_set
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.proof import Proof
 

@@ -234,7 +234,7 @@ class _Parser:
         close = difflib.get_close_matches(token, names, 1) or [name for name in names if token.lower() in name.lower()]
         if close:
             raise ValueError(f"there is no dim {token!r}. Did you mean {close[0]!r}?")
-        first = {size: name for name, size in reversed(self.spellings.items()) if not isinstance(size, int)}
+        first = {size: name for name, size in [*self.spellings.items()][::-1] if not isinstance(size, int)}
         names = [name for name in names if name in first.values()]
         known = f"The dims are {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
         raise ValueError(f"there is no dim {token!r}. {known if names else 'The model has no dynamic dims.'}")

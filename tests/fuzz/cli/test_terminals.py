@@ -52,7 +52,7 @@ def test_a_narrow_terminal_wraps_words_but_not_what_is_pasted(project):
     text = ESCAPE.sub("", shown.decode())
     (case,) = saved_cases(project)
     assert f"shapefuzz replay {case}" in text
-    prose = text[text.index("FAILURE") : text.index("  saved")]
+    prose = text[text.index("FAILURE") : text.index("  repair")]
     assert max(map(len, prose.splitlines())) <= 40
     assert "Reshape 'aplatié_层' has the constant target" in " ".join(prose.split())
 

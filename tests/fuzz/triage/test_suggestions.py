@@ -37,7 +37,7 @@ def diagnosis(folder, model, **settings):
 )
 def test_the_fix_line_names_the_edit_and_a_command_that_makes_it(tmp_path, graph, relax, node, edit, then):
     said = diagnosis(tmp_path, graph, relax=relax)
-    text, _, words = said.fix.partition("; run: shapefuzz ")
+    text, words = said.fix, said.fix_command.removeprefix("shapefuzz ")
     assert said.cause.startswith(f"Reshape {node!r}")
     assert (text, [line.partition(":")[0] for line in said.then]) == (f"Reshape {node!r}: {edit}", then)
     ran = command(*shlex.split(words), *FEW)

@@ -118,7 +118,7 @@ def test_a_model_that_is_wrong_in_itself_is_a_load_error_with_a_target_that_work
     tried = try_model(tmp_path, BAKED_BATCH.replace("$[1, -1]", "$[-1, -1]"))
     failure = tried.failure
     assert (failure.kind, failure.node, tried.report.status) == ("load_error", "flatten", "failed")
-    assert ("becomes [-1, 6]; run: " in failure.diagnosis.fix, failure.diagnosis.accept) == (True, None)
+    assert ("becomes [-1, 6]" in failure.diagnosis.fix, failure.diagnosis.accept) == (True, None)
     done = run_script(tried.case())
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, "REPRODUCED: load_error")
 
