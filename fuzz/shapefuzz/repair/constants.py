@@ -19,6 +19,11 @@ _LENGTHS, _STATES = 4, (5, 6)
 def misfits(site: Site) -> Iterator[tuple[int, int, tuple[Size, ...]]]:
     """An operand, one of its axes, and the factors of the freed size that was traced there."""
     traced = site.traced
+    if site.op == "Expand":
+        for back, (has, size) in enumerate(zip(site.data.dims[::-1], (site.numbers(1) or [])[::-1], strict=False), 1):
+            if traced.is_free(size) and has == traced.at(size) != 1:
+                yield 0, len(site.data.dims) - back, (size,)
+        return
     if site.op in rows.RECURRENT:
         pairs = [(_LENGTHS, 0, 0, 1), *((slot, 1, 0, 1) for slot in _STATES)]
     elif site.op.endswith("ND"):
@@ -51,13 +56,13 @@ def stretches(site: Site) -> Iterator[Site]:
     for is_repeated in (False, True):
         stretched: Site | None = site
         for slot, axis, factors in misfits(site):
-            stretched = stretched and _stretched(stretched, site.given[slot].term, slot, axis, factors, is_repeated)
+            stretched = stretched and _stretched(stretched, site.given[slot], slot, axis, factors, is_repeated)
         if stretched and stretched is not site:
             yield stretched
 
 
 def _stretched(
-    site: Site, name: Term, slot: int, axis: int, factors: tuple[Size, ...], is_repeated: bool
+    site: Site, original: Operand, slot: int, axis: int, factors: tuple[Size, ...], is_repeated: bool
 ) -> Site | None:
     traced, operand, size = site.traced, site.given[slot], product(factors)
     free = [place for place, factor in enumerate(factors) if traced.is_free(factor)]
@@ -68,7 +73,7 @@ def _stretched(
         return site
     term, step = operand.term, None
     if was > 1:
-        if not isinstance(name, str) or (array := site.context.constant(name)) is None:
+        if (array := site.context.array(original)) is None:
             return None
         split = array.reshape(*array.shape[:axis], outer, was, inner, *array.shape[axis + 1 :])
         is_even = (split == split.take([0], axis + 1)).all()

@@ -56,6 +56,12 @@ class Context:
     # Where the parts of a joined axis end.
     joints: dict[tuple[int, int], list[Size]] = field(default_factory=dict)
 
+    def array(self, operand: Operand) -> Array | None:
+        """Its numbers, if no input changes them. They may still be computed from a fixed axis of one."""
+        if operand.tensor.contents and all(isinstance(item, int) for item in operand.tensor.contents):
+            return operand.tensor.array.astype(onnx.helper.tensor_dtype_to_np_dtype(operand.tensor.element_type))
+        return self.constant(operand.term) if isinstance(operand.term, str) else None
+
     def sizes_that_were(self, number: float) -> list[Size]:
         return [size for (was, _), size in self.seen.items() if was == number]
 

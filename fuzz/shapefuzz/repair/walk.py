@@ -39,7 +39,7 @@ class ConflictError(Exception):
         site, traced = self.site, self.site.traced
         name = traced.names[self.dim]
         for slot, _, _ in constants.misfits(site) if site.op in _JOINS else ():
-            if isinstance(term := site.given[slot].term, str) and site.context.constant(term) is not None:
+            if site.context.array(site.given[slot]) is not None:
                 return Remark(Obstacle.FOLDED_TABLE, site.proto.name, (name, traced.text(site.given[slot].dims)))
         shapes = " and ".join(traced.text(operand.dims) for operand in site.given.values())
         return Remark(Obstacle.MIXES_ROWS if self.mixes else Obstacle.PINS, site.proto.name, (name, shapes))

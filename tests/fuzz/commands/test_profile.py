@@ -101,7 +101,7 @@ def test_the_shapes_keep_the_ties_and_stay_inside_the_envelope():
         assert shapes["cache"][1] + shapes["x"][1] == shapes["mask"][1] <= 200
     for name in ("cache", "x", "mask"):
         assert all(list(sizes) == sorted(sizes) for sizes in zip(*(shapes[name] for shapes in corners), strict=True))
-    assert (corners[-1]["mask"], made["serving"]["condition"]) == ([4, 200, 1], "new + past <= 200")
+    assert (corners[-1]["mask"], made["serving"]["condition"]) == ([4, 200, 1], "past + new <= 200")
     assert {label: dim["bound"] for label, dim in made["dims"].items()} == {
         "batch": "range",
         "past": "graph",

@@ -34,6 +34,18 @@ EXPORTS = {
         zero = ConstantOfShape($[1, <<b>>, 2])
         all, last = LSTM <hidden_size = 2> (steps, $(1, 8, 3), $(1, 8, 2), "", "", zero, zero)
         y = Squeeze(last, $[0]) }""",
+    "a folded state that is expanded again": """g (float[<<b>>, 3] x) => (float[<<b>>, 3] y) {
+        size = Shape(x)
+        ones = ConstantOfShape <value = float[1] {1}> ($[<<b>>, 3])
+        state = Expand(ones, size)
+        y = Add(x, state) }""",
+    "offsets of rows from a fixed axis": """g (float[<<b>>, 5] x) => (float[<<b>>] y) {
+        length = Shape <start = 1> (x)
+        offsets = Mul($<<list(range(b))>>, length)
+        best = ArgMax <axis = 1, keepdims = 0> (x)
+        place = Add(best, offsets)
+        flat = Reshape(x, $[-1])
+        y = Gather(flat, place) }""",
     "Expand and Resize": """g (float[<<b>>, 1, 2, 2] x) => (float[<<b>>, 3, 4, 4] y) {
         wide = Expand(x, $[<<b>>, 3, 2, 2])
         y = Resize(wide, "", "", $[<<b>>, 3, 4, 4]) }""",

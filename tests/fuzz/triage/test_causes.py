@@ -55,7 +55,8 @@ def test_the_cause_is_named_and_kept(tmp_path, words):
 
 def test_a_limit_on_cached_plus_new_tokens_is_said_as_their_sum(tmp_path):
     tried = try_model(tmp_path, CACHED, max_cases=600, dims={"new": "1.."})
-    assert (tried.failure.diagnosis.headline, tried.failure.diagnosis.accept) == ("past + new works up to 80", None)
+    said = tried.failure.diagnosis
+    assert (said.headline, said.accept) == ("past + new works up to 80", "--where 'past + new <= 80'")
     assert (tried.report.dims["new"].passed, tried.report.dims["past"].passed) == (((1, 80),), ((0, 79),))
 
 
