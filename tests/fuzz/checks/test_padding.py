@@ -118,10 +118,16 @@ def test_the_case_is_small_and_its_script_shows_the_fault(tmp_path):
 
 
 def test_padding_that_matters_only_in_long_inputs_has_a_passing_one(tmp_path):
-    first_few = "early = Slice(kept, $[0], $[6], $[1]) late = Slice(mixed, $[6], $[99999], $[1])"
-    text = ENCODER.replace("[sum]", f"{first_few} all = Concat <axis = 1> (early, late) [sum]")
-    tried = try_model(tmp_path, text.replace("> (kept, $[1])", "> (all, $[1])"), **QUICK)
-    assert tried.failure.shapes["input_ids"][1] > 6
+    text = """g (int64[batch, length] input_ids, float[batch, length] attention_mask) => (float[batch, length] y) {
+        h = Gather($(30,), input_ids)
+        kept = Mul(h, attention_mask)
+        early = Slice(kept, $[0], $[6], $[1])
+        late = Slice(h, $[6], $[99999], $[1])
+        all = Concat <axis = 1> (early, late)
+        y = CumSum <reverse = 1> (all, $1)
+    }"""
+    tried = try_model(tmp_path, text, **QUICK)
+    assert tried.failure.shapes["input_ids"] == (1, 7)
     run_both_inputs(tried.case(), "padding_sensitive")
 
 
