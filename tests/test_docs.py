@@ -15,6 +15,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -105,7 +106,7 @@ def clone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/findings.md", "docs/long-runs.md"],
+    ["README.md", "docs/findings.md", "docs/long-runs.md", "docs/operators.md"],
 )
 def test_a_page_on_the_examples(clone, page):
     assert blocks(page, "sh")
@@ -140,6 +141,35 @@ def test_the_api_page(clone):
     save(Path("model.onnx"), build(ENCODER))
     play("docs/python-api.md")
     assert len(list(Path().glob("test_*.py"))) == len(blocks("docs/python-api.md", "python"))
+
+
+def test_a_check_can_be_added_as_the_guide_says(tmp_path):
+    shutil.copytree(ROOT / "fuzz", tmp_path / "fuzz")
+    *toys, quoted = blocks("docs/contributing.md", "python")
+    for toy in toys:
+        (path := tmp_path / toy.split()[1]).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(toy)
+    listing = tmp_path / "fuzz/shapefuzz/checks/__init__.py"
+    listing.write_text(listing.read_text().replace("    batch_mixing,", "    all_zero,\n    batch_mixing,"))
+    paths = os.pathsep.join(map(str, [tmp_path / "fuzz", ROOT / "tests"]))
+    start, environment = [sys.executable, "-m", "pytest", "tests"], ENVIRONMENT | {"PYTHONPATH": paths}
+    done = subprocess.run(start, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
+    assert "2 passed" in done.stdout, done.stdout
+    assert any(quoted in path.read_text(encoding="utf-8") for path in ROOT.glob("strategies/*/ops/*.py"))
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/contributing.md"])
+def test_the_files_that_are_named_exist(page):
+    roots = [ROOT, ROOT / "fuzz/shapefuzz", ROOT / "strategies/hypothesis_onnx"]
+    named = re.findall(r"(?:`|`bash )([\w.]+/[a-z_./]+)`", text_of(page))
+    assert named
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
+
+
+def test_the_layers_are_those_that_are_enforced():
+    enforced = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
+    table = text_of("docs/architecture.md").partition("| layer |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == enforced
 
 
 def test_each_config_is_valid(tmp_path):
