@@ -29,7 +29,11 @@ _OTHER_REASON = "the analysis is blind at {}"
 def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Pattern] = ()) -> EnvelopeReport:
     """`raising` says when the errors that were found show. What the graph did not foresee of them goes in too."""
     space = proof.space
-    rules = [pattern.rule for pattern in raising if pattern.rule and pattern.when is not None and not pattern.empty]
+    rules = [
+        pattern.rule
+        for pattern in raising
+        if pattern.rule and pattern.when is not None and not pattern.needs_empty_input
+    ]
     steps = [space.generation.limit] if space.generation else []  # a matter of values, and not of sizes
     seen = joined(
         limit for rule in rules for limit in rule.limits if limit.demand not in steps and limit not in proof.limits
@@ -37,7 +41,9 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
     seen = seen if seen.variables <= space.plain_names.keys() else TRUE
     formula = proof.formula & seen
     formula = all_of(part for part in formula.conjuncts if part.variables <= space.plain_names.keys())
-    has_others = bool(space.dims) and not proof.stands and any(not p.empty and p.when is None for p in raising)
+    has_others = (
+        bool(space.dims) and not proof.stands and any(not p.needs_empty_input and p.when is None for p in raising)
+    )
     whens = [pattern.when.variables for pattern in raising if pattern.when is not None]
     return EnvelopeReport(
         formula.text(space.plain_names),

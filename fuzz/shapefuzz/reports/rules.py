@@ -12,6 +12,7 @@ from shapefuzz.core.text import shell_word, shortened
 from shapefuzz.search.specs import Stated
 
 _MOST_LISTED = 8
+_MOST_EXCEPTIONS = 3
 _LONG_LIST = re.compile(r"((?:\d+, ){8})(?:\d+, )+\d+\)")
 _MULTIPLE = re.compile(r"(?:\(([^()]+)\)|([^ ()]+(?: \* [^ ()]+)*)) % (\d+) == 0")
 _COMPARISON = re.compile(r"(.+?) (<=|>=|==) (.+)")
@@ -165,6 +166,9 @@ def _set_text(members: SizeSet) -> str:
             return f"over {members.start - 1}"
         if not members.ranges and members.end and members.start <= 1 < members.end:
             return f"under {members.end + 1}"
+        known = sum(high - low + 1 for low, high in members.ranges)
+        if members.end is None and 0 < members.start - 1 - known <= _MOST_EXCEPTIONS:
+            return "not " + listed((str(size) for size in range(1, members.start) if size not in members), "or")
         return _spans_text(members)
     period, residues = members.period, members.residues
     below = [-residue % period for residue in residues]

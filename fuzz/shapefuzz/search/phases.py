@@ -135,9 +135,18 @@ def _within(search: Search, recipes: list[Recipe], seconds: float) -> list[Recip
     return [recipe for recipe, total in zip(recipes, totals, strict=True) if total <= seconds]
 
 
+def _lightened(search: Search, recipe: Recipe) -> Recipe:
+    """If it is too large, with every dim that it is not about as small as it can be."""
+    base, space = search.log.base_for(recipe), search.space
+    if base is None or is_affordable(search, recipe) or search.proof.broken_by(recipe):
+        return recipe
+    moved = recipe.sizes_unlike(base)
+    return space.nearest(recipe.resized(space.least | moved), search.proof.runs, space.least, moved) or recipe
+
+
 def _run_boundaries(search: Search, budget: Budget) -> None:
     proof, bases = search.proof, search.log.bases
-    first = _by_cost(search, essentials(proof, bases))
+    first = _by_cost(search, (_lightened(search, recipe) for recipe in essentials(proof, bases)))
     rest = _by_cost(search, (recipe for recipe in boundaries(proof, bases) if recipe not in search.log.results))
     # Where the graph is not proved, a large size may fail for a reason that only running shows.
     scale = (1 if proof.covers_target else 3) if _is_default(search) else search.settings.time or DEFAULT_SECONDS

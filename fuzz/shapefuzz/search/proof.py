@@ -110,14 +110,14 @@ class Proof:
             broken.append(Limit(steps.limit))
         return broken
 
-    def disagrees(self, recipe: Recipe, ran: bool) -> bool:
+    def disagrees(self, recipe: Recipe, ran: bool, runs_as_written: bool = True) -> bool:
         """The formula says nothing of empty inputs, of values outside their ranges, or of the user's own values."""
         oddity = self.space.oddity(recipe)
         if self.space.empty_dims(recipe) or (not ran and (recipe.uses_sample or (oddity and oddity.input))):
             return False
         outcome = self.predict(recipe).outcome
         self.confirmed += self.is_of_target and outcome == ("runs" if ran else "fails")
-        if ran and self._has_plain_values(recipe):
+        if ran and runs_as_written and self._has_plain_values(recipe):
             self._refuted.update(self.broken_by(recipe))
         return self.is_of_target and outcome == ("fails" if ran else "runs")
 

@@ -6,7 +6,14 @@ from typing import Literal
 from hypothesis_onnx.analysis import Guard
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import EMPTY
-from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, WHATEVER_THE_INPUT, target_mismatch
+from shapefuzz.checks import (
+    COMPARING_KINDS,
+    COSTLY_KINDS,
+    KINDS,
+    WHATEVER_THE_INPUT,
+    optimizer_mismatch,
+    target_mismatch,
+)
 from shapefuzz.checks.check import StatedTolerance
 from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.checks.output_shape import Misdeclared
@@ -112,7 +119,8 @@ class Search:
     def _learn(self, recipe: Recipe, result: Result, is_new: bool) -> None:
         for symptom in result.symptoms:
             self.suspect(recipe, symptom)
-        if is_new and result.status != "skipped" and self.proof.disagrees(recipe, result.ran):
+        runs_as_written = not any(isinstance(seen, optimizer_mismatch.RaisesUnoptimised) for seen in result.symptoms)
+        if is_new and result.status != "skipped" and self.proof.disagrees(recipe, result.ran, runs_as_written):
             is_excused = any(self.caveat(recipe, symptom) for symptom in result.symptoms if not result.ran)
             self.proof.disputed += [recipe] * (not is_excused)
 
@@ -149,6 +157,9 @@ class Search:
         oddity, empty = self.space.oddity(recipe), self.space.empty_dims(recipe)
         if oddity or empty:  # noise grows with the values, so compare only ordinary ones
             kinds = set(kinds) - (COSTLY_KINDS if oddity in (None, EMPTY) else COMPARING_KINDS)
+        if guard and self.proof.is_of_target and self.proof.broken_by(recipe):
+            # Should it run after all, the one question is whether the optimiser has rewritten the node.
+            kinds = set(kinds) - COSTLY_KINDS | self._wanted & {optimizer_mismatch.CHECK.kind}
         outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe), patience)
         situation = None if exact else (oddity, self.space.branch(recipe), tuple(empty))
         if outcome.ok:

@@ -51,7 +51,9 @@ class _Observer:
         self._search, self._space, self._pair, self._budget = search, search.space, pair, budget
         self._most_work = max(_CHEAP_SECONDS, _GROWTH * search.workload(pair.failing).seconds)
         self._dims = list(dict.fromkeys([*pair.dims, *search.space.dims]))[:_MOST_DIMS]
-        self._seen: dict[Recipe, bool | None] = {}
+        self._seen: dict[Recipe, bool] = {}
+        # Another fault came first, which the graph did not foresee.
+        self._hidden: set[Recipe] = set()
 
     def rule(self) -> Condition | None:
         for recipe in list(self._search.log.results):
@@ -61,10 +63,7 @@ class _Observer:
             if self._agrees(candidate):
                 for recipe in self._fresh(candidate):
                     self._shows(recipe)
-                if (
-                    self._agrees(candidate)
-                    and sum(seen is not None for seen in self._seen.values()) >= _FEWEST_VERDICTS
-                ):
+                if self._agrees(candidate) and len(self._seen) >= _FEWEST_VERDICTS and not self._is_hidden(candidate):
                     return simplify(candidate, self._search.proof.runs, self._search.proof.least)
         return None
 
@@ -77,10 +76,16 @@ class _Observer:
                 result = search.ask(recipe, symptom.kind, self._budget)
             if result and (result.shows(symptom.identity) or result.clears(symptom.kind)):
                 self._seen[recipe] = not result.clears(symptom.kind)
+            elif result and result.status == "failed" and not result.ran:
+                self._hidden.add(recipe)
         return self._seen.get(recipe)
 
     def _agrees(self, candidate: Condition) -> bool:
         return all(candidate.holds(recipe.sizes) == seen for recipe, seen in self._seen.items())
+
+    def _is_hidden(self, candidate: Condition) -> bool:
+        """A rule would mislead if the model mostly does something else where it holds."""
+        return sum(candidate.holds(recipe.sizes) for recipe in self._hidden) > sum(self._seen.values())
 
     def _fresh(self, candidate: Condition) -> Iterator[Recipe]:
         """On both sides of the rule, near and far, and with all dims equal."""

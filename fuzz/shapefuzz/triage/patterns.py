@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, equal
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.simplify import simplify, size_set
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.rules import Limit, Rule, limits_of
+from shapefuzz.core.rules import Limit, Rule, joined, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.search import deciding
+from shapefuzz.search.proof import Proof
 from shapefuzz.search.searching import Search
 from shapefuzz.search.specs import Stated, stated
 from shapefuzz.triage.grouping import Group
@@ -30,6 +32,7 @@ class Pattern:
     follows_values: bool = False
     # With those values it showed at every size that was tried.
     at_any_size: bool = False
+    needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()
     # Whether the model is known to work right up to the rule's edges.
@@ -50,6 +53,8 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
         order = {limit: place for place, limit in enumerate(proof.limits)}
         limits = tuple(sorted(group.limits, key=lambda limit: order.get(limit, 0)))
         return _of_rule(search, Rule(limits, "proved" if proof.stands else "observed"), pair)
+    if pair.symptom.kind not in RAISED_KINDS and (broken := proof.broken_by(pair.failing)):
+        return Pattern(space, accept=stated(proof, search.variant.outputs, broken))
     if pair.caveat or pair.passing is None:
         return Pattern(space)
     by_values = bool(pair.inputs and not pair.dims)
@@ -63,10 +68,20 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
         if when is not None and by_values and (len(when.variables) > 1 or not when.holds(shown.sizes)):
             when = None
         if when is not None and when not in (TRUE, FALSE) and (setting := _setting(search, pair, budget)) is not None:
-            rule = Rule(tuple(limits_of(simplify(~when, proof.runs, proof.least), setting)), "observed")
+            limits = tuple(limits_of(simplify(~when, proof.runs, proof.least), setting))
+            rule = Rule(tuple(_narrowed(limit, proof) for limit in limits), "observed")
             return Pattern(space, rule, follows_values=True) if by_values else _of_rule(search, rule, pair)
         return Pattern(space, follows_values=by_values, at_any_size=when == TRUE)
     return Pattern(space, follows_values=by_values)
+
+
+def _narrowed(limit: Limit, proof: Proof) -> Limit:
+    """A fault shows only where the graph runs. If that leaves it one size, the rule names that size."""
+    if limit.dim is None:
+        return limit
+    showing = size_set(~limit.demand & joined(own for own in proof.limits if own.dim == limit.dim))
+    is_single = showing and not showing.ranges and showing.start == showing.end
+    return Limit(~equal(variable(limit.dim), showing.start)) if showing and is_single else limit
 
 
 def _of_empty_dims(search: Search, group: Group, needed: list[str]) -> Pattern:
@@ -79,7 +94,9 @@ def _of_empty_dims(search: Search, group: Group, needed: list[str]) -> Pattern:
     clear = [empty for empty, result in results if all(map(result.clears, kinds))]
     rule = Rule(tuple(limits), "observed") if alone and all(showing.isdisjoint(empty) for empty in clear) else None
     always = tuple(label for label in alone if [label] not in clear)
-    return Pattern(space, rule, empty=always, accept=stated(search.proof, search.variant.outputs, limits))
+    return Pattern(
+        space, rule, needs_empty_input=True, empty=always, accept=stated(search.proof, search.variant.outputs, limits)
+    )
 
 
 def _setting(search: Search, pair: Pair, budget: Budget) -> Condition | None:
