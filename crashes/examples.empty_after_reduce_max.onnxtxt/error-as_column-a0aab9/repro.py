@@ -1,9 +1,10 @@
-"""Shows a fault of the kind error in model.onnx. Needs only onnx, numpy and the runtime.
+"""Shows a fault of the kind error in model.onnx. Needs only numpy and the runtime.
 
 python repro.py            exits 1 while the fault shows
 python repro.py passing    runs the nearest input that passes
 """
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -30,15 +31,30 @@ def load(optimise=True):
     return lambda feed: dict(zip(names, session.run(names, feed)))
 
 
-def read_feed():
-    import onnx
-    from onnx import numpy_helper
+def read_tensor(path):
+    """The name and the array in a TensorProto. The environment of a GPU often has no onnx to read it."""
+    content, fields = path.read_bytes(), {}
+    stream = io.BytesIO(content)
 
+    def varint():
+        byte = stream.read(1)[0]
+        return byte if byte < 128 else byte - 128 + (varint() << 7)
+
+    while stream.tell() < len(content):
+        key, value = varint(), varint()
+        fields.setdefault(key >> 3, []).append(stream.read(value) if key & 7 else value)
+    name, shape, (element,), raw = fields[8][0].decode(), fields.get(1, []), fields[2], b"".join(fields.get(9, []))
+    if element == 8:
+        return name, np.array([text.decode() for text in fields.get(6, [])], object).reshape(shape)
+    dtype = [None, "f4", "u1", "i1", "u2", "i2", "i4", "i8", None, "?", "f2", "f8", "u4", "u8", "c8", "c16"][element]
+    return name, np.frombuffer(raw, "<" + dtype).reshape(shape)
+
+
+def read_feed():
     if not INPUTS.is_dir():
         print(f"this case has no folder {INPUTS.name}")
         sys.exit(2)
-    tensors = map(onnx.load_tensor, INPUTS.glob("input_*.pb"))
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
+    return dict(map(read_tensor, INPUTS.glob("input_*.pb")))
 
 
 def fault():
