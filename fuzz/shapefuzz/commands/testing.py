@@ -181,7 +181,8 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
 
 
 def _raising(draft: Draft) -> list[Pattern]:
-    return [pattern for name, pattern in draft.patterns.items() if draft.findings[name].kind in RAISED_KINDS]
+    found = ((draft.findings[name], pattern) for name, pattern in draft.patterns.items())
+    return [pattern for finding, pattern in found if finding.kind in RAISED_KINDS and finding.severity == "failure"]
 
 
 def _why_nothing_passed(report: ModelReport) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.checks import batch_mixing
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search import deciding
@@ -72,9 +73,9 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
     proof, space, bases = search.proof, search.space, search.log.bases
     gaps: list[Gap] = []
 
-    def run(recipe: Recipe, thorough: bool, is_needed: bool) -> None:
+    def run(recipe: Recipe, thorough: bool, is_needed: bool, only: str | None = None) -> None:
         try:
-            limit = search.attempt(recipe, budget, thorough).limit
+            limit = search.attempt(recipe, budget, thorough, only).limit
         except OutOfTime:
             limit = "--time" if budget.left <= 0 else "--max-cases"
         if limit and is_needed:
@@ -82,11 +83,15 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
 
     for recipe in _by_cost(search, deciding.counter_examples(proof, bases)):
         run(recipe, False, not space.oddity(recipe) or search.settings.strict)
-    run(bases[0], False, True)
+    batches = [batched(proof, base, _TELLING_BATCH) for base in bases]
+    is_heavy = search.workload(batches[0]).seconds > _DEFAULT_CASE
+    run(bases[0], is_heavy, True)
     samples = map(space.sample_recipe, range(len(space.samples)))
     # With too few cases the verdict is the same on any machine. With too little time it would not be.
-    for recipe in dict.fromkeys([*samples, *(batched(proof, base, _TELLING_BATCH) for base in bases)]):
+    for recipe in dict.fromkeys([*samples, *(bases if is_heavy else batches)]):
         run(recipe, True, budget.most_cases > search.log.cases)
+    for base in bases if is_heavy else ():  # one row is enough for all the checks but this
+        run(batched(proof, base), False, budget.most_cases > search.log.cases, batch_mixing.CHECK.kind)
     ends = _by_cost(search, [*deciding.stated_ends(proof, bases), *deciding.edges(proof, bases)])
     for recipe in ends:
         fails = bool(proof.broken_by(recipe))

@@ -19,7 +19,7 @@ from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Statement, Symptom
+from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Statement, Symptom, Verdict
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
@@ -32,6 +32,9 @@ from shapefuzz.search.workload import Workloads, feed_bytes
 
 # From this much work on, loading a part of the graph costs less than running all of it.
 _LONG_SECONDS = 5
+# The checks of a case that runs this long are asked one by one, so that the time can end between them.
+_SLOW_SECONDS = 0.2
+_ENDLESS = Budget()
 _NEVER_ASKED = NotChecked("no suitable case ran")
 
 
@@ -40,6 +43,10 @@ def _as_predicted(outcome: Outcome, guard: Guard | None) -> Raised | None:
     if guard and outcome.status == "error" and guard.node in messages.named_nodes(outcome.message)[:1]:
         return Raised(kind="error", message=messages.essence(outcome.message), node=guard.node)
     return None
+
+
+def _rounds(kinds: Collection[str]) -> list[Collection[str]]:
+    return [set(kinds) - COSTLY_KINDS, *([kind] for kind in KINDS if kind in COSTLY_KINDS and kind in kinds)]
 
 
 class Search:
@@ -69,16 +76,19 @@ class Search:
         """What is asked of a case."""
         return self._wanted - WHATEVER_THE_INPUT - (frozenset() if thorough else COSTLY_KINDS)
 
-    def attempt(self, recipe: Recipe, budget: Budget, thorough: bool = False) -> Result:
-        """Run a recipe as a case of the search, and log it. Raises OutOfTime when the budget is spent."""
+    def attempt(self, recipe: Recipe, budget: Budget, thorough: bool = False, only: str | None = None) -> Result:
+        """Run a recipe as a case of the search, and log it. Raises OutOfTime when the budget is spent.
+
+        `only` names the one costly check to ask of a case that is not thorough.
+        """
         known = self.log.results.get(recipe)
-        if known and (known.thorough or not thorough or not known.ran):
+        if known and (known.thorough or not (thorough or only) or not known.ran):
             return known
         if not self.space.admits(recipe):
             return Result("skipped")
         budget.check(self.log.cases)
-        result = self.examine(recipe, self.kinds(thorough), patience=self.costs.patience(budget.left))
-        self.log.record(recipe, result := result._replace(thorough=thorough))
+        result = self.examine(recipe, self.kinds(thorough) | self._wanted & {only}, budget=budget)
+        self.log.record(recipe, result := result._replace(thorough=thorough and not result.limit))
         self._learn(recipe, result, is_new=known is None)
         self._on_case()
         return result
@@ -106,7 +116,7 @@ class Search:
             return Result("skipped")
         budget.check()
         kinds = self.kinds(thorough=False) | {kind}
-        result = self.examine(recipe, kinds, patience=self.costs.patience(budget.left))
+        result = self.examine(recipe, kinds, budget=budget)
         if self.log.bases:  # where nothing passes, no input is known to be valid
             self.log.remember(recipe, result)
             self._learn(recipe, result, is_new=known is None)
@@ -146,7 +156,7 @@ class Search:
             return None
         return target_mismatch.second_opinion(self.variant, self.space.feed(recipe))
 
-    def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, patience: float = 0) -> Result:
+    def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, budget: Budget = _ENDLESS) -> Result:
         """Run a recipe and judge it. With `exact`, nodes are found afresh and not taken from similar cases."""
         guard = self.proof.predict(recipe).guard
         if guard and (in_part := self._fails_in_part(recipe, guard)):
@@ -160,15 +170,18 @@ class Search:
         if guard and self.proof.is_of_target and self.proof.broken_by(recipe):
             # Should it run after all, the one question is whether the optimiser has rewritten the node.
             kinds = set(kinds) - COSTLY_KINDS | self._wanted & {optimizer_mismatch.CHECK.kind}
-        outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe), patience)
+        outcome = self.examiner.run(feed, kinds, self.costs.timeout(recipe), self.costs.patience(budget.left))
         situation = None if exact else (oddity, self.space.branch(recipe), tuple(empty))
         if outcome.ok:
             self.costs.note(recipe, outcome.seconds)
-            verdicts = self.examiner.judge(feed, outcome, kinds, situation)
+            verdicts: dict[str, Verdict] = {}
+            rounds = _rounds(kinds) if outcome.seconds > _SLOW_SECONDS else [kinds]
+            while rounds and (not verdicts or budget.left > 0):
+                verdicts |= self.examiner.judge(feed, outcome, rounds.pop(0), situation)
             cleared = frozenset(kind for kind, verdict in verdicts.items() if isinstance(verdict, Pass))
             self._reasons |= {kind: verdict for kind, verdict in verdicts.items() if isinstance(verdict, NotChecked)}
             symptoms = symptoms_of(verdicts)
-            return Result(self._status(symptoms), symptoms, True, cleared)
+            return Result(self._status(symptoms), symptoms, True, cleared, limit="--time" if rounds else None)
         if outcome.status in ("crash", "hang", "out_of_memory"):
             self.log.note_death(recipe)
         if limit := self._limit_reached(recipe, outcome):

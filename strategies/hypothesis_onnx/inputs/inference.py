@@ -5,18 +5,19 @@ import functools
 
 import numpy as np
 
-from hypothesis_onnx.analysis import Analysis, analyse
+from hypothesis_onnx.analysis import Analysis, Reason, analyse
 from hypothesis_onnx.inputs import overrides as stating
 from hypothesis_onnx.inputs.dim_kinds import classify_dims
 from hypothesis_onnx.inputs.flow import uses_of
 from hypothesis_onnx.inputs.landmarks import find_landmarks
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.role_inference import infer_roles
+from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.ties import space_from_names, tie_by_graph, tie_totals
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import Axis, Declared, Port, read_inputs
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, text, variable
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, text, variable
 
 _USUAL_RANK = 2
 
@@ -34,7 +35,7 @@ def read_graph(graph: Graph, overrides: Overrides, title: str) -> tuple[Space, A
     space = tie_by_graph(dataclasses.replace(space, flags=analysis.flags), analysis)
     space = tie_totals(classify_dims(space, graph, _shapes(space, graph, analysis)))
     shapes = _shapes(space, graph, analysis)
-    space = infer_roles(space, graph, shapes)
+    space = _with_steering(infer_roles(space, graph, shapes), graph, analysis)
     space = dataclasses.replace(space, landmarks=(*overrides.hints, *find_landmarks(space, graph, shapes)))
     space = stating.apply_samples(stating.apply_values(space, overrides.values, title), overrides.samples)
     return stating.apply_where(space, overrides, title), analysis
@@ -44,6 +45,21 @@ def read_graph(graph: Graph, overrides: Overrides, title: str) -> tuple[Space, A
 @functools.lru_cache(maxsize=2)
 def _analysed(graph: Graph, inputs: tuple[Port, ...], labels: tuple[tuple[Axis, str], ...]) -> Analysis:
     return analyse(graph, inputs, {axis: variable(label) for axis, label in labels})
+
+
+def _with_steering(space: Space, graph: Graph, analysis: Analysis) -> Space:
+    """Random numbers in a speech model's voice make a word last for minutes."""
+    tensors = (path.tensors.get(value.name) for path in analysis.paths for value in graph.model.graph.output)
+    if not any(tensor and (tensor.shape is None or any(map(has_unknown, tensor.shape))) for tensor in tensors):
+        return space
+    spots = (spot.node for spot in analysis.blind_spots if spot.reason is Reason.DEPENDS_ON_DATA)
+    deciding = graph.ancestors(name for node in spots for name in graph.nodes[node].input)
+    growing = {axis.input for axis, label in space.labels.items() if space.formula(label) != space.batch}
+    has_tokens = any(space.roles[name].kind == "index" for name in growing)
+    for port in space.inputs if has_tokens else ():
+        if space.roles[port.name].kind == "real" and len(port.shape or ()) <= 2 and port.name in deciding - growing:
+            space = space.with_role(port.name, Role("steering", "they decide a size"))
+    return space
 
 
 def _shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str, tuple[Declared, ...]]:
