@@ -141,7 +141,7 @@ def excuse(
     is_in_kind = expected.shape != value.shape or value.has_nan or value.has_inf or expected.has_nan or expected.has_inf
     gap = np.inf if is_in_kind else gap
     if numbers.is_noise(variant, feed, name, value, gap):
-        return NotChecked("rounding alone moves the output as much")
+        return numbers.ILL_CONDITIONED
     if follows_a_choice(variant.graph, name):
         if loss and run.stated.relative is None:
             return NotChecked("the output follows a choice that coarse numbers can turn")
@@ -153,7 +153,7 @@ def excuse(
         return _quantisation(run, expected.data, value.data, differs)
     again = variant.run(_nudged(feed, _NUDGES[loss]), data=True).outputs.get(name)
     if again and again.shape == value.shape and _MARGIN * numbers.gap(value.data, again.data) >= gap:
-        return NotChecked("rounding alone moves the output as much")
+        return numbers.ILL_CONDITIONED
     return None
 
 

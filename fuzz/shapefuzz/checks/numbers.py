@@ -37,6 +37,7 @@ QUANTISED_OPS |= {"DequantizeLinear", *DYNAMIC_QUANTISERS}
 
 
 TOO_LARGE = NotChecked("the outputs are too large to be compared")
+ILL_CONDITIONED = NotChecked("rounding alone moves the output as much")
 
 
 def exceeds(left: Array, right: Array, absolute: float, relative: float) -> bool:
@@ -134,14 +135,12 @@ def jiggled(feed: Feed, signals: Collection[str] = ()) -> Feed:
 
 
 def is_noise(variant: Variant, feed: Feed, output: str, value: Value, difference: float) -> bool:
-    """Whether a second run, or noise in the inputs' last digits, moves an output about as much."""
-    for control in (feed, jiggled(feed, variant.reading(Signals).names)):
-        again = variant.run(control, data=True).outputs.get(output)
-        if again is None or again.shape != value.shape or not is_array(again):
-            return True
-        if (moved := gap(value.data, again.data)) and moved * _CONTROL_MARGIN >= difference:
-            return True
-    return False
+    """Whether a second run, with noise in the inputs' last digits, moves an output about as much."""
+    again = variant.run(jiggled(feed, variant.reading(Signals).names), data=True).outputs.get(output)
+    if again is None or again.shape != value.shape or not is_array(again):
+        return True
+    moved = gap(value.data, again.data)
+    return moved > 0 and moved * _CONTROL_MARGIN >= difference
 
 
 def jumps(node: onnx.NodeProto, trace: Mapping[str, Value]) -> bool:

@@ -78,6 +78,8 @@ def detect(run: Run) -> Seen:
     variant, feed, outcome, _ = run
     limit = numbers.tolerance(run, *_FLOAT32_TOLERANCE)
     unoptimised = variant.run(feed, data=True, optimise=False)
+    if not numbers.has_values(outcome):
+        yield numbers.TOO_LARGE
     if unoptimised.status == "error":  # a fusion can clamp or drop what the graph as written refuses
         yield RaisesUnoptimised(message=messages.essence(unoptimised.message), tolerance=limit)
     elif not unoptimised.ok:
@@ -88,8 +90,8 @@ def detect(run: Run) -> Seen:
             continue
         moved = numbers.gap(plain.data, value.data) if plain.shape == value.shape else float("inf")
         if numbers.is_noise(variant, feed, name, value, moved):
-            continue
-        if plain.shape == value.shape:
+            yield numbers.ILL_CONDITIONED
+        elif plain.shape == value.shape:
             yield OtherValues(output=name, gap=moved, tolerance=limit)
         else:
             yield OtherShape(output=name, shape=value.shape, unoptimised=plain.shape, tolerance=limit)

@@ -279,7 +279,7 @@ def _difference(name: str, value: Value, expected: Value, facts: Mapping[str, An
     if value.shape != expected.shape:
         return OtherShape(output=name, ours=value.shape, theirs=expected.shape, **facts)
     if not (numbers.is_array(value) and numbers.is_array(expected)):
-        return NotChecked("the outputs are too large to compare")
+        return numbers.TOO_LARGE
     if value.has_nan or value.has_inf or expected.has_nan or expected.has_inf:
         ours, theirs = (np.isfinite(side.data.astype(complex)) for side in (value, expected))
         if (theirs & ~ours).any():

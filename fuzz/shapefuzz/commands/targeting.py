@@ -120,7 +120,9 @@ def _comparison_note(comparison: Comparison, tally: Tally, reasons: Counter[str]
     note = f"It was compared with {comparison.reference} at {count(comparison.compared, 'input shape')}."
     if finite := [error for error in tally.errors.values() if math.isfinite(error)]:
         note += f" The largest error was {max(finite):.2g} of the output, and the line is at {tally.line:g}."
-    return note + "".join(f" At {number} more it was not: {reason}." for reason, number in reasons.most_common())
+    return note + "".join(
+        f" {number} more could not be compared: {reason}." for reason, number in reasons.most_common()
+    )
 
 
 def _interpreter(runner: Runner) -> list[str]:

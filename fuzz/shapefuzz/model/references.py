@@ -81,6 +81,8 @@ class Original(Reference):
         self.working = working
         self.inputs = _ports(working.graph)["input"]
         self._program = whole_program(working, working.graph.model)
+        # The part that was last asked for, which stays loaded.
+        self._cut: tuple[Sequence[str], Program] | None = None
 
     def require_fit(self, model: Graph) -> None:
         ours, theirs = _ports(model), _ports(self.working.graph)
@@ -121,7 +123,9 @@ class Original(Reference):
 
     def values(self, names: Sequence[str], feed: Feed) -> Mapping[str, Value]:
         """Some of its inner values, whole."""
-        return self._part(whole_program(self.working, surgery.with_outputs(self.working.graph.model, names)), feed)
+        if self._cut is None or self._cut[0] != names:
+            self._cut = names, whole_program(self.working, surgery.with_outputs(self.working.graph.model, names))
+        return self._part(self._cut[1], feed)
 
     @cached_property
     def _tracing(self) -> Program:

@@ -133,7 +133,8 @@ def test_the_cause_is_kept_when_a_second_fault_waits_behind_the_first(tmp_path):
 
 def test_weights_that_the_fault_needs_are_kept_and_owned_up_to(tmp_path):
     text = """g (float[1, 4] x) => (float[1, 4] y) {
-        gap = Sub(x, centre)
+        soft = Tanh(x)
+        gap = Sub(soft, centre)
         size = Add(gap, $3.25)
         [divide] y = Div(x, size)
     }"""
