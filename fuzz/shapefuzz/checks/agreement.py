@@ -140,7 +140,7 @@ def excuse(
     gap = numbers.gap(expected.data, value.data) if expected.shape == value.shape else np.inf
     is_in_kind = expected.shape != value.shape or value.has_nan or value.has_inf or expected.has_nan or expected.has_inf
     gap = np.inf if is_in_kind else gap
-    if numbers.is_noise(variant, feed, name, value, gap):
+    if numbers.Control(variant, feed).explains(name, value, gap):
         return numbers.ILL_CONDITIONED
     if follows_a_choice(variant.graph, name):
         if loss and run.stated.relative is None:

@@ -6,7 +6,7 @@ real neighbours. The shape stays the same, so the same kernels run and round ali
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -108,7 +108,7 @@ def rules_out(variant: Variant) -> NotChecked | None:
         return NotChecked("no input has a dynamic axis that is known to be the batch")
     if all(port.name in variant.random_values for port in variant.outputs):
         return NotChecked("every output depends on a random operator")
-    if all(port.name in _unjudged(variant) for port in variant.outputs):
+    if _unjudged(variant).issuperset(port.name for port in variant.outputs):
         return NotChecked("every output depends on a second list, whose items may belong to the samples")
     return None
 
@@ -185,20 +185,26 @@ def detect(run: Run) -> Seen:
         yield numbers.TOO_LARGE
         return
     last = variant.run(_rows(variant, feed, [size - 1] * size), data=True)
-    yield from _differences(run, last, size - 1, {})
+    control = numbers.Control(variant, feed)
+    yield from _differences(run, control, last, size - 1, {})
     if quiet := _quiet(variant, feed):
         feed = with_a_quiet_row(feed, variant.batch_axes, quiet)
         run = run._replace(feed=feed, outcome=variant.run(feed, data=True))
-        yield from _differences(run, last, size - 1, quiet)
+        control = numbers.Control(variant, feed)
+        yield from _differences(run, control, last, size - 1, quiet)
     first = variant.run(_rows(variant, feed, [0] * size), data=True)
-    yield from _differences(run, first, 0, quiet)
+    yield from _differences(run, control, first, 0, quiet)
     if not (last.ok or first.ok):
         yield NotChecked("the model refuses a batch of copies")
 
 
-def _differences(run: Run, copies: Outcome, row: int, quiet: Mapping[str, str]) -> Iterator[Mixed]:
+def _differences(
+    run: Run, control: numbers.Control, copies: Outcome, row: int, quiet: Mapping[str, str]
+) -> Iterator[Mixed]:
     variant, feed, outcome, _ = run
     size, limit = _batch_size(variant, feed), numbers.tolerance(run, *_FLOAT32_TOLERANCE)
+    unjudged = cache(lambda: _unjudged(variant))
+    larger = cache(lambda: variant.run(_rows(variant, feed, [*range(size), 0])))
     for name, value in outcome.outputs.items():
         other = copies.outputs.get(name)
         # Another shape means that rows are padded to the longest, which shifts their values too.
@@ -206,12 +212,15 @@ def _differences(run: Run, copies: Outcome, row: int, quiet: Mapping[str, str]) 
             continue
         axes = [axis for axis, length in enumerate(value.shape or ()) if length == size]
         differing = [axis for axis in axes if limit.exceeded(value.data.take([row] * size, axis), other.data)]
-        if not differing or name in _unjudged(variant):
+        if not differing or name in unjudged():
             continue
-        if (axis := _batch_axis(variant, feed, name, size, axes)) is None or axis not in differing:
+        named = _named_axes(variant, name)
+        if named and named[0] not in differing:  # another axis is as long as the batch by chance
+            continue
+        if (axis := _batch_axis(variant, larger, name, size, axes)) is None or axis not in differing:
             continue
         moved = numbers.gap(value.data.take([row] * size, axis), other.data)
-        if numbers.is_noise(variant, feed, name, value, moved):
+        if control.explains(name, value, moved):
             continue
         facts: dict[str, Any] = {"output": name, "inputs": dict(variant.batch_axes), "axis": axis, "row": row}
         facts |= {"tolerance": limit, "quiet": quiet}
@@ -223,19 +232,26 @@ def _differences(run: Run, copies: Outcome, row: int, quiet: Mapping[str, str]) 
             yield Misplaced(gap=numbers.gap(rows[0], rows[place]), place=place, **facts)
 
 
-def _batch_axis(variant: Variant, feed: Feed, output: str, size: int, candidates: list[int]) -> int | None:
+def _batch_axis(
+    variant: Variant, with_one_more: Callable[[], Outcome], output: str, size: int, candidates: list[int]
+) -> int | None:
     """The one axis of an output that grows with the batch, if it has exactly one."""
-    names = {(port.shape or ())[variant.batch_axes[port.name]] for port in variant.inputs if _is_batched(variant, port)}
-    declared = next(port.shape or () for port in variant.outputs if port.name == output)
-    named = [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
+    named = _named_axes(variant, output)
     if len(named) > 1 or (named and candidates == named):
         return named[0] if len(named) == 1 else None
-    larger = variant.run(_rows(variant, feed, [*range(size), 0])).outputs.get(output)
+    larger = with_one_more().outputs.get(output)
     grown = [axis for axis in candidates if larger and (larger.shape or ())[axis : axis + 1] == (size + 1,)]
     # An axis that counts detections can grow by one as well, but not for every sample alike.
     if len(grown) == 1 and (grown == named if named else not _depends_on_values(variant, output)):
         return grown[0]
     return None
+
+
+def _named_axes(variant: Variant, output: str) -> list[int]:
+    """Those that are declared under the batch's name."""
+    names = {(port.shape or ())[variant.batch_axes[port.name]] for port in variant.inputs if _is_batched(variant, port)}
+    declared = next(port.shape or () for port in variant.outputs if port.name == output)
+    return [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
 
 
 def _is_batched(variant: Variant, port: Port) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -134,13 +135,23 @@ def jiggled(feed: Feed, signals: Collection[str] = ()) -> Feed:
     }
 
 
-def is_noise(variant: Variant, feed: Feed, output: str, value: Value, difference: float) -> bool:
-    """Whether a second run, with noise in the inputs' last digits, moves an output about as much."""
-    again = variant.run(jiggled(feed, variant.reading(Signals).names), data=True).outputs.get(output)
-    if again is None or again.shape != value.shape or not is_array(again):
-        return True
-    moved = gap(value.data, again.data)
-    return moved > 0 and moved * _CONTROL_MARGIN >= difference
+class Control:
+    """A second run, with noise in the inputs' last digits. It is made once, and only if it is needed."""
+
+    def __init__(self, variant: Variant, feed: Feed) -> None:
+        self._variant, self._feed = variant, feed
+
+    @cached_property
+    def _outputs(self) -> Mapping[str, Value]:
+        return self._variant.run(jiggled(self._feed, self._variant.reading(Signals).names), data=True).outputs
+
+    def explains(self, output: str, value: Value, difference: float) -> bool:
+        """Whether it moves an output about as much."""
+        again = self._outputs.get(output)
+        if again is None or again.shape != value.shape or not is_array(again):
+            return True
+        moved = gap(value.data, again.data)
+        return moved > 0 and moved * _CONTROL_MARGIN >= difference
 
 
 def jumps(node: onnx.NodeProto, trace: Mapping[str, Value]) -> bool:

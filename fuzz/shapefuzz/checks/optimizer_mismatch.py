@@ -84,12 +84,13 @@ def detect(run: Run) -> Seen:
         yield RaisesUnoptimised(message=messages.essence(unoptimised.message), tolerance=limit)
     elif not unoptimised.ok:
         yield NotChecked("the run with optimisation off did not finish")
+    control = numbers.Control(variant, feed)
     for name, plain in unoptimised.outputs.items():
         value = outcome.outputs[name]
         if name in variant.random_values or not numbers.is_array(value) or not limit.differ(plain, value):
             continue
         moved = numbers.gap(plain.data, value.data) if plain.shape == value.shape else float("inf")
-        if numbers.is_noise(variant, feed, name, value, moved):
+        if control.explains(name, value, moved):
             yield numbers.ILL_CONDITIONED
         elif plain.shape == value.shape:
             yield OtherValues(output=name, gap=moved, tolerance=limit)

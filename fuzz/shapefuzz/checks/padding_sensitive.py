@@ -343,9 +343,10 @@ class _Trial:
         is_likeliest = (way.real, way.hidden) == self._span.marks[0]
         if not (names if is_likeliest else any(len(np.unique(alone[name])) > 1 for name in names)):
             raise Incomparable  # a mask that is read the wrong way round may leave nothing to differ
+        control = numbers.Control(variant, feeds[0])
         for name in (name for name in names if within.differs(alone[name], padded[name])):
             moved = numbers.gap(alone[name], overlap.corner(padded[name], alone[name].shape, way.in_front))
-            if moved and numbers.is_noise(variant, feeds[0], name, numbers.as_value(alone[name]), moved):
+            if moved and control.explains(name, numbers.as_value(alone[name]), moved):
                 continue
             if way.has_long_row and self._mixes_rows(feeds[1], name, alone[name].shape):
                 raise Incomparable

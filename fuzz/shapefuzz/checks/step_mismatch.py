@@ -171,6 +171,7 @@ def _compare(
         axes = {name: None for name, parts in results.items() if all(p.shape == whole[name].shape for p in parts)}
     if not axes:
         raise Incomparable
+    control = numbers.Control(run.variant, whole_feed)
     for name, axis in axes.items():
         parts = results[name][-1:] if axis is None else results[name]
         expected, got = whole[name], np.concatenate(parts, axis) if len(parts) > 1 else parts[0]
@@ -179,7 +180,7 @@ def _compare(
         if axis is not None and got.shape[axis] != ends[-1] and overlap.holds_values_of(expected, got, limit):
             continue  # the batch is folded into that axis
         moved = numbers.gap(expected, got)
-        if moved and numbers.is_noise(run.variant, whole_feed, name, numbers.as_value(expected), moved):
+        if moved and control.explains(name, numbers.as_value(expected), moved):
             continue
         shares = [expected] if axis is None else np.split(expected, np.cumsum([p.shape[axis] for p in parts]), axis)
         wrong = next((place for place, part in enumerate(parts) if limit.apart(shares[place], part)), 0)

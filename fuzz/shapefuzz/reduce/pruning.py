@@ -38,21 +38,24 @@ def _without_outputs(reproducer: Reproducer, names: Sequence[str]) -> Reproducer
     return reproducer.with_model(surgery.with_outputs(reproducer.model, kept))
 
 
-def open_subgraphs(reduction: Reduction) -> None:
-    """Lift the branch or the body that holds the node, then the taken branch of every other If."""
+def lift_the_node(reduction: Reduction) -> None:
+    """Open the branch or the body that holds it."""
     while reduction.node and (scope := reduction.best.graph.scope[reduction.node]):
         best, (holder, held) = reduction.best, scope[0]
         if best.graph.nodes[holder].op_type == "If":
-            # The outputs that are left need not depend on the node, since an If runs its branch whole.
+            # Ending at the node comes first, since that spares the runs of the rest of the branch.
             inner = scope[1][0] if len(scope) > 1 else reduction.node
-            opened = [surgery.inline_branches(best.model, {holder: held}, end) for end in (None, inner)]
+            opened = [surgery.inline_branches(best.model, {holder: held}, end) for end in (inner, None)]
         elif best.graph.nodes[holder].op_type in ("Loop", "Scan"):
             opened = [surgery.lift_body(best.model, holder)]
         else:
             break
         if not any(reduction.accept(best.with_model(model), simpler=False) for model in opened):
             break
-        cut_below(reduction)
+
+
+def open_other_branches(reduction: Reduction) -> None:
+    """Replace every other If by the branch that the failing input takes."""
     best = reduction.best
     holders = {best.graph.outermost(name).name for name in reduction.protected}
     if ifs := [node for node in best.model.graph.node if node.op_type == "If" and node.name not in holders]:

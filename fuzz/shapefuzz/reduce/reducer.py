@@ -19,7 +19,7 @@ from shapefuzz.reduce.reduction import Reduction
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.triage.evidence import Evidence
 
-_ENDING_PASSES = (pruning.cut_below, pruning.open_subgraphs, blanking.shorten_tables)
+_ENDING_PASSES = (pruning.lift_the_node, pruning.cut_below, pruning.open_other_branches, blanking.shorten_tables)
 # The passes that one run informs come before those that must try node by node.
 _PASSES = (
     *_ENDING_PASSES,
