@@ -24,10 +24,19 @@ def misfits(site: Site) -> Iterator[tuple[int, int, tuple[Size, ...]]]:
             if traced.is_free(size) and has == traced.at(size) != 1:
                 yield 0, len(site.data.dims) - back, (size,)
         return
+    if site.op == "Gather" and (held := rows.batched(site)).keys() == {0} and not held[0].is_own_axis:
+        batch = rows.batch_of(traced)
+        if held[0].axis == site.get("axis", 0) and site.given[1].dims[:1] == (traced.at(batch),) != (1,):
+            yield 1, 0, (batch,)
+            return
     if site.op in rows.RECURRENT:
         pairs = [(_LENGTHS, 0, 0, 1), *((slot, 1, 0, 1) for slot in _STATES)]
     elif site.op.endswith("ND"):
-        pairs = [(slot, axis, other, axis) for slot, other in ((1, 2), (2, 1), (0, 2)) for axis in range(3)]
+        *places, depth = site.given[1].dims
+        backs = range(1, len(site.data.dims) - traced.at(depth) + 1)
+        # The indices lead the updates, whose other axes are those of the data that no index names.
+        pairs = [(slot, axis, other, axis) for slot, other in ((1, 2), (2, 1), (0, 2)) for axis in range(len(places))]
+        pairs += [(slot, -back, 2 - slot, -back) for slot in (0, 2) for back in backs]
         pairs += [(1, 0, 0, 0)] * (site.op == "GatherND")
     else:
         pairs = [
@@ -83,7 +92,7 @@ def _stretched(
     if is_own_axis and not is_repeated and step is None:
         size, factors = 1, ()
     elif step is not None:
-        term = call("Add", term, _counted(size, len(operand.dims) - axis, step))
+        term = call("Add", term, _along(call("Range", 0, size, 1), len(operand.dims) - axis, step))
     elif outer == 1:
         term = call("Tile", term, replaced([1] * len(operand.dims), axis, count))
     else:
@@ -112,9 +121,9 @@ def _step(array: Array, axis: int, is_batch: bool) -> Array | None:
     return first if (steps == first).all() else None
 
 
-def _counted(count: Size, rank: int, step: "Array | Size") -> Term:
-    """0, 1, 2 and so on times the step, along the first of so many axes."""
-    return call("Mul", call("Reshape", call("Range", 0, count, 1), (-1, *[1] * (rank - 1))), step)
+def _along(numbers: Term, rank: int, step: Term) -> Term:
+    """The numbers times the step, along the first of so many axes."""
+    return call("Mul", call("Reshape", numbers, (-1, *[1] * (rank - 1))), step)
 
 
 def _cut(site: Site, slot: int, axis: int, size: Size) -> Site | None:
@@ -135,15 +144,21 @@ def counted_rows(site: Site) -> Iterator[Site]:
         return
     data, indices = held[0], site.given[1]
     if site.op == "Gather":
-        step: Array | Size = data.inner
-        is_along = data.axis == site.get("axis", 0) % len(site.data.dims) and data.outer == 1 and 1 in held
+        step: Term = data.inner
+        # A constant index along the batch's own axis picks a sample.
+        is_along = data.axis == site.get("axis", 0) % len(site.data.dims) and (1 in held or data.inner != 1)
     else:
-        step = np.asarray(np.arange(traced.at(indices.dims[-1])) == data.axis, np.int64)
-        is_along = data.is_own_axis and bool(step.any()) and not site.get("batch_dims")
+        depth = traced.at(indices.dims[-1])
+        step = tuple(data.inner if axis == data.axis else 0 for axis in range(depth))
+        is_along = data.axis < depth and not site.get("batch_dims")
     place = held.get(1) or rows.Rows(0, 1, 1)
-    is_plain = indices.tensor.element_type == TensorProto.INT64 and indices.dims and place.is_own_axis
-    if is_along and is_plain and traced.at(indices.dims[place.axis]) == 1:
-        term = call("Add", indices.term, _counted(batch, len(indices.dims) - place.axis, step))
-        layout = rows.with_batch(rows.without_batch(indices.layout, traced), place.axis, traced)
-        counted = Operand(term, indices.tensor.with_size(place.axis, batch), layout)
+    if not is_along or data.outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
+        return
+    if 1 in held or indices.dims[0] == 1:
+        size = place.outer * batch * place.inner
+        row: Term = call("Range", 0, size, 1)
+        row = row if place.is_own_axis else call("Mod", call("Div", row, place.inner), batch)
+        term = call("Add", indices.term, _along(row, len(indices.dims) - place.axis, step))
+        layout = indices.layout if 1 in held else rows.with_batch(indices.layout, 0, traced)
+        counted = Operand(term, indices.tensor.with_size(place.axis, size), layout)
         yield site.with_operand(1, counted).saying(Edit.COUNTS_ROWS)

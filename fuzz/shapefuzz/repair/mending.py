@@ -1,5 +1,6 @@
 """From a model to a verified repair of it: which dims to free, which readings to take, and what stays in doubt."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,7 +16,7 @@ from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.shapes.conditions import TRUE
+from hypothesis_onnx.shapes.conditions import TRUE, Condition
 from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.checks.check import StatedTolerance
@@ -27,7 +28,7 @@ from shapefuzz.model.variant import Variant
 from shapefuzz.repair import comparing, editing, signature
 from shapefuzz.repair.rows import RECURRENT
 from shapefuzz.repair.sites import Leaning
-from shapefuzz.repair.traced import PRIMES, Traced, is_pinned, passing_sizes
+from shapefuzz.repair.traced import PRIMES, Traced, is_pinned, largest_points, passing_sizes
 from shapefuzz.repair.verifying import Verifier
 from shapefuzz.repair.walk import ConflictError, Plan, Subject
 from shapefuzz.repair.wildcards import with_one_wildcard
@@ -91,7 +92,17 @@ class Mender:
             if traced.batch and traced.batch not in self._pinned and self._is_batch_healthy(plan):
                 traced = self._without(traced, traced.batch)
                 continue
-            return self._best_reading(plan, obstacles)
+            return self._best_reading(self._with_fewest_guesses(plan), obstacles)
+
+    def _with_fewest_guesses(self, plan: Plan) -> Plan:
+        """Two dims that are pinned by their product do not show the sizes at which they were traced."""
+        traced, plans = plan.traced, [plan]
+        if len(traced.sides) != 2 or self.original.working.relaxed or not plan.guesses:
+            return plan
+        for point in largest_points(self._formula, traced.point, *sorted(traced.sides)):
+            with contextlib.suppress(ConflictError):
+                plans.append(self._simplest_plan(dataclasses.replace(traced, point=point)))
+        return min(plans, key=lambda each: each.guesses)
 
     def may_mend(self, dims: Collection[str]) -> bool:
         """Whether a repair could matter to a fault that these dims bring on. Unlike a repair, this takes no time."""
@@ -143,12 +154,13 @@ class Mender:
         return data if isinstance(data, np.ndarray) else None
 
     @cached_property
+    def _formula(self) -> Condition:
+        return self.space.free_condition(self.analysis.formula)
+
+    @cached_property
     def _passing(self) -> dict[str, Array]:
         """The sizes of each dim that the graph takes, beside those of an input that runs."""
-        formula, point = (
-            self.space.free_condition(self.analysis.formula),
-            {**self.base.sizes, **self.original.working.relaxed},
-        )
+        formula, point = self._formula, {**self.base.sizes, **self.original.working.relaxed}
         # An optimiser can hide a guard, so an input that runs need not fit the formula.
         found = solve(formula, point, dict.fromkeys(self.analysis.flags, 0))
         formula, point = (TRUE, point) if found is None else (formula, point | found)
@@ -190,8 +202,11 @@ class Mender:
         return Verifier(self.original, mended, plan, self.space, recipe, self.stated)
 
     def _is_batch_healthy(self, plan: Plan) -> bool:
-        """Then no edit is made for its sake. Rows that no output promises to keep may be meant to be merged."""
-        is_promised = any(plan.traced.batch in (port.shape or ()) for port in self.original.outputs)
+        """Then no edit is made for its sake. Rows may be meant to be merged where each output leaves room for that."""
+        shapes = [port.shape for port in self.original.outputs if port.shape is not None]
+        is_promised = any(
+            plan.traced.batch in shape or all(isinstance(size, int) for size in shape) for shape in shapes
+        )
         if is_promised and any(site.is_edited for site in plan.sites.values()):
             try:
                 self._verifier(plan, self.original).rows_alone()

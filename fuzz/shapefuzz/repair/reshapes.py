@@ -52,6 +52,16 @@ def readings(site: Site) -> Iterator[Site]:
             shape = rows.shape_of(layout)
             reading = reading.saying(Doubt.GUESSED, traced.text(target), traced.text(shape)).guessing(shape)
         yield reading
+    if not found and site.op == "Reshape" and any(map(traced.is_side, dims)):
+        yield from _with_input_sizes(site, target)
+
+
+def _with_input_sizes(site: Site, target: Sequence[Size]) -> Iterator[Site]:
+    """No factor can be dealt where rows are cut anew, as when relative positions turn [n, n + 1] into [n + 1, n]."""
+    traced, dims = site.traced, site.data.dims
+    new = [next((size for size in dims if traced.at(size) == entry), entry) for entry in target]
+    if new != target and product(new) == product(dims):
+        yield site.with_numbers(1, new).saying(Doubt.GUESSED, traced.text(target), traced.text(new))
 
 
 def _with_named_axes(site: Site) -> Site:

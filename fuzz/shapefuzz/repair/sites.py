@@ -53,6 +53,8 @@ class Context:
     leaning: Leaning
     # The freed sizes other than the batch that values have had so far, the earliest first.
     seen: dict[tuple[int, int], Size] = field(default_factory=dict)
+    # How many elements a row of such a value had.
+    counts: dict[tuple[int, int], Size] = field(default_factory=dict)
     # Where the parts of a joined axis end.
     joints: dict[tuple[int, int], list[Size]] = field(default_factory=dict)
 
@@ -62,8 +64,9 @@ class Context:
             return operand.tensor.array.astype(onnx.helper.tensor_dtype_to_np_dtype(operand.tensor.element_type))
         return self.constant(operand.term) if isinstance(operand.term, str) else None
 
-    def sizes_that_were(self, number: float) -> list[Size]:
-        return [size for (was, _), size in self.seen.items() if was == number]
+    def sizes_that_were(self, number: float, or_counts: bool = False) -> list[Size]:
+        known = {key: size for key, size in self.counts.items() if or_counts and key not in self.seen} | self.seen
+        return [size for (was, _), size in known.items() if was == number]
 
 
 @dataclass(frozen=True)

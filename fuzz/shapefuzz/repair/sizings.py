@@ -67,6 +67,11 @@ def _expand(site: Site) -> Iterator[Site]:
         yield site.with_numbers(1, new)
 
 
+def _affine_grid(site: Site) -> Iterator[Site]:
+    if size := site.numbers(1):
+        yield site.with_numbers(1, [site.data.dims[0], *size[1:]])
+
+
 def _resize(site: Site) -> Iterator[Site]:
     traced, dims = site.traced, site.data.dims
     if not (numbers := site.numbers(3)):
@@ -161,7 +166,7 @@ def _pool(site: Site) -> Iterator[Site]:
 
 
 def _arithmetic(site: Site) -> Iterator[Site]:
-    """A number that is a size, an area, or the reciprocal of one."""
+    """A number that is a size, an area or a count of elements, or the reciprocal of one."""
     traced = site.traced
     for slot, operand in site.given.items():
         number = (operand.tensor.contents or (None,))[0]
@@ -172,19 +177,21 @@ def _arithmetic(site: Site) -> Iterator[Site]:
         if not is_whole or site.given[1 - slot].tensor.contents:
             continue
         # The latest first, since a sum is divided by the size that it has just lost.
-        sizes = site.context.sizes_that_were(whole)[::-1][:_MOST_READINGS]
+        sizes = site.context.sizes_that_were(whole, or_counts=True)[::-1][:_MOST_READINGS]
         for size in sizes[:1]:
             yield site.saying(Doubt.MAY_BE_A_SIZE, f"{number:g}", traced.text([size])[1:-1]).guessing([whole])
         for size in sizes:
             term = call("Cast", size, to=operand.tensor.element_type)
             new = Operand(term if number > 1 else call("Reciprocal", term), operand.tensor.like(), operand.layout)
-            facts = f"{number:g}", f"{'1 / ' * (number < 1)}({traced.text([size])[1:-1]})"
+            text = traced.text([size])[1:-1]
+            facts = f"{number:g}", text if number > 1 else f"1 / ({text})"
             followed = site.with_operand(slot, new).saying(Edit.NUMBERS, *facts)
             yield followed.saying(Doubt.GUESSED, *facts).guessing([size])
 
 
 READINGS: dict[str, Callable[[Site], Iterator[Site]]] = {
     "Expand": _expand,
+    "AffineGrid": _affine_grid,
     "Resize": _resize,
     "Split": _split,
     "Slice": _slice,

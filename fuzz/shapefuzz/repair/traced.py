@@ -15,6 +15,7 @@ from hypothesis_onnx.shapes.sizes import Size
 PRIMES = (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
 # A guard that lets a dim be free lets some size up to this many times the traced one pass.
 _REACH = 8
+_LONGEST_SIDE, _MOST_POINTS = 1025, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,17 @@ def passing_sizes(condition: Condition, dim: str, point: Mapping[str, int], most
     tried = np.arange(1, most + 1)
     passing: Array = tried[np.broadcast_to(condition.evaluate({**point, dim: tried}), tried.shape)]
     return passing
+
+
+def largest_points(condition: Condition, point: Mapping[str, int], one: str, other: str) -> list[dict[str, int]]:
+    """A few points that pass, and at which neither dim can grow by one. The squarest come first."""
+    if not condition.variables <= point.keys():
+        return []
+    tried = np.arange(1, _LONGEST_SIDE + 1)
+    passes = np.broadcast_to(condition.evaluate({**point, one: tried[:, None], other: tried}), (len(tried),) * 2)
+    corners = (np.argwhere(passes[:-1, :-1] & ~passes[1:, :-1] & ~passes[:-1, 1:]) + 1).tolist()
+    squarest = sorted(corners, key=lambda pair: max(pair) / min(pair))[:_MOST_POINTS]
+    return [{**point, one: first, other: second} for first, second in squarest]
 
 
 def is_pinned(passing: Array, most: int) -> bool:

@@ -119,7 +119,8 @@ class Verifier:
         if not all(isinstance(each.data, np.ndarray) and each.shape == first.shape for each in singles):
             return first._replace(data=None)
         was, shape = traced.point[traced.batch or ""], first.data.shape
-        if place := rows.rows_of(self.plan.layouts.get(name, ()), traced):
+        place = rows.rows_of(self.plan.layouts.get(name, ()), traced)
+        if place and all(map(traced.is_known, self.plan.tensors[name].dims)):
             point = {**traced.point, **self.recipe.sizes}
             shape = tuple(int(evaluate(size, point)) for size in self.plan.tensors[name].dims)
             axis, outer = place.axis, int(evaluate(place.outer, point))

@@ -16,13 +16,14 @@ from hypothesis_onnx.shapes.interpreter import Start, interpret
 from hypothesis_onnx.shapes.node import Node, Rule
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import Tensor
-from shapefuzz.core.repairs import Obstacle, Remark
+from shapefuzz.core.repairs import Doubt, Obstacle, Remark
 from shapefuzz.repair import constants, reshapes, rows, sizings
 from shapefuzz.repair.sites import Context, Layout, Leaning, Operand, Site
 from shapefuzz.repair.traced import Traced
 
 _READS_ONLY_SHAPES = {"Shape", "Size", "CastLike"}
-_JOINS = {"Add", "Sub", "Mul", "Div", "Where", "And", "Or", "Concat", "GatherElements"}
+_JOINS = {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Where", "And", "Or", "Concat", "GatherElements"}
+_JOINS |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 # Each wish costs one more walk. A decoder with a Resize at each of its levels has a handful.
 _MOST_WISHES = 64
@@ -60,6 +61,10 @@ class Plan:
     @property
     def remarks(self) -> list[Remark]:
         return list(dict.fromkeys(remark for site in self.sites.values() for remark in site.remarks))
+
+    @property
+    def guesses(self) -> int:
+        return sum(remark.what is Doubt.GUESSED for remark in self.remarks)
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,8 @@ class _Walk:
         sides = [size for size in tensor.shape or () if self.traced.is_side(size) and self.traced.is_known(size)]
         for size in (*sides, product(sides[-2:])) if sides else ():
             self.context.seen.setdefault(self.traced.key(size), size)
+        if sides and self.traced.is_known(count := rows.one_row(tensor.count, self.traced)):
+            self.context.counts.setdefault(self.traced.key(count), count)
 
     def _settle(self, site: Site, node: Node) -> None:
         name, conflict = site.proto.name, None
@@ -156,12 +163,13 @@ class _Walk:
         chosen = self.choices.get(name, 0)
         for reading in self._candidates(site, readings[chosen:] + readings[:chosen]):
             try:
-                outputs = self._outputs(reading, node)
-                layouts = [self._layout_after(reading, tensor) for tensor in outputs]
+                # A rule also gives the optional outputs that this node leaves out.
+                results = zip(site.proto.output, self._outputs(reading, node), strict=False)
+                outputs = [(output, each, self._layout_after(reading, each)) for output, each in results if output]
             except ConflictError as error:
                 conflict = conflict or error
                 continue
-            for output, tensor, layout in zip(site.proto.output, outputs, layouts, strict=False):
+            for output, tensor, layout in outputs:
                 self.plan.layouts[output], self.plan.tensors[output] = layout, tensor
                 self._see(tensor)
                 for factors in layout:

@@ -41,11 +41,32 @@ EXPORTS = {
         y = Add(x, state) }""",
     "offsets of rows from a fixed axis": """g (float[<<b>>, 5] x) => (float[<<b>>] y) {
         length = Shape <start = 1> (x)
-        offsets = Mul($<<list(range(b))>>, length)
+        starts = Mul($<<list(range(b))>>, length)
         best = ArgMax <axis = 1, keepdims = 0> (x)
-        place = Add(best, offsets)
+        place = Add(best, starts)
         flat = Reshape(x, $[-1])
         y = Gather(flat, place) }""",
+    "a norm that no Conv took in": """g (float[<<b>>, 3, 2] x) => (float[<<b>>, 3, 2] y) {
+        y = BatchNormalization(x, $(3,), $(3,), $(3,), $[1.0, 2.0, 3.0]) }""",
+    "a spatial transformer": """g (float[<<b>>, 2, 3] x) => (float[<<b>>, 4, 5, 2] y) {
+        y = AffineGrid(x, $[<<b>>, 3, 4, 5]) }""",
+    "neighbours in one flat table": """g (float[<<b>>, 3, 2] x) => (float[<<b>>, 3, 2] y) {
+        nearest = ArgMax <axis = 2, keepdims = 0> (x)
+        at = Add(nearest, offsets)
+        flat = Reshape(x, $[<<3 * b>>, 2])
+        all = Reshape(at, $[-1])
+        picked = Gather(flat, all)
+        y = Reshape(picked, $[<<b>>, 3, 2]) }""",
+    "steps overwritten in all rows": """g (float[<<b>>, 2, 3] x) => (float[<<b>>, 4, 3] y) {
+        steps = Transpose <perm = [1, 0, 2]> (x)
+        zeros = ConstantOfShape($[4, <<b>>, 3])
+        where = Reshape($[0, 2], $[2, 1])
+        filled = ScatterND(zeros, where, steps)
+        y = Transpose <perm = [1, 0, 2]> (filled) }""",
+    "a strided view": """g (float[<<b>>, 3] x) => (float[<<b>>, 2] y) {
+        flat = Reshape(x, $[-1])
+        at = Add(offsets, $[2, 0])
+        y = Gather(flat, at) }""",
     "Expand and Resize": """g (float[<<b>>, 1, 2, 2] x) => (float[<<b>>, 3, 4, 4] y) {
         wide = Expand(x, $[<<b>>, 3, 2, 2])
         y = Resize(wide, "", "", $[<<b>>, 3, 4, 4]) }""",
@@ -86,18 +107,19 @@ EXPORTS = {
 
 def folded(b):
     places = np.array([[[row, 1]] for row in range(b)])
-    return {"by_sample": np.tile(ROW, (b, 1, 1)), "by_head": ROW.repeat(b, 0), "places": places}
+    offsets = 3 * np.arange(b).reshape(b, 1)
+    return {"by_sample": np.tile(ROW, (b, 1, 1)), "by_head": ROW.repeat(b, 0), "places": places, "offsets": offsets}
 
 
 @pytest.mark.parametrize("traced", [1, 2])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_a_static_export_gets_a_batch(mended, name, traced):
-    repair, path = mended(export(EXPORTS[name], tensors=folded, b=traced), "x:0")
+    repair, path = mended(export(EXPORTS[name], 20, tensors=folded, b=traced), "x:0")
     assert repair.doubts == ()
     assert [proof.what for proof in repair.proofs] == [Proof.SAME_NUMBERS, Proof.ROWS_ALONE]
     onnx.checker.check_model(path, full_check=True)
     for batch in (1, 4):
-        assert_computes(path, export(EXPORTS[name], tensors=folded, b=batch))
+        assert_computes(path, export(EXPORTS[name], 20, tensors=folded, b=batch))
 
 
 @pytest.mark.parametrize(
@@ -158,3 +180,9 @@ def test_rows_that_are_not_independent_are_refused(mended, traced, body, obstacl
 def test_what_rows_cannot_show_is_a_doubt(mended, output, body, doubt):
     repair, _ = mended(export(f"g (float[1, 3] x) => (float[{output}] y) {{ {body} }}"), "x:0")
     assert doubt in {remark.what for remark in repair.doubts}
+
+
+def test_an_axis_whose_size_the_values_decide_is_a_doubt_beside_the_batch(mended):
+    graph = "g (float[1, 3] x, bool[3] keep) => (float[1, n] y) { y = Compress <axis = 1> (x, keep) }"
+    repair, _ = mended(export(graph), "x:0")
+    assert Doubt.NOT_COMPARED in {remark.what for remark in repair.doubts}

@@ -80,3 +80,18 @@ def test_numbers_that_change_where_the_original_runs_are_a_doubt(mended):
 def test_rows_that_no_output_promises_stay_merged(mended):
     with pytest.raises(NoRepairError):
         mended(export(MERGED.format("1, all", [1, -1])))
+
+
+def test_rows_are_not_left_merged_in_an_output_that_has_no_room_for_them(mended):
+    graph = "g (float[{}, 2, 6] x) => (float[{}, 3, 4] y) {{ y = Reshape(x, $[{}, -1, 4]) }}"
+    repair, path = mended(export(graph.format("batch", 1, 1)))
+    assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES]
+    assert_computes(path, export(graph.format(3, 3, 3)))
+
+
+def test_sides_that_only_their_product_pins_are_read_at_the_traced_sizes(mended):
+    graph = """g (float[1, 2, {}, {}] x) => (float[1, 2, ?, ?] y) {{
+        flat = Reshape(x, $[1, 2, <<h * w>>])
+        soft = Softmax(flat)
+        y = Reshape(soft, $[1, 2, <<h>>, <<w>>]) }}"""
+    assert_computes(mended(export(graph.format("h", "w"), h=12, w=16))[1], export(graph.format(5, 7), h=5, w=7))

@@ -41,11 +41,17 @@ LIKELY = {
         first, second = Split <axis = 2> (both, $[<<H>>, <<W>>])
         again = Slice(both, $[<<H>>], $[<<H + W>>], $[2])
         y = Add(second, again)""",
+    "rows cut anew": """flat = ReduceMean(half, $[2])
+        column = Transpose <perm = [0, 1, 3, 2]> (flat)
+        square = Mul(flat, column)
+        padded = Pad(square, $[0, 0, 0, 1, 0, 0, 0, 0])
+        y = Reshape(padded, $[1, 2, <<W + 1>>, <<W>>])""",
     "a constant of one value": "ones = ConstantOfShape($[1, 1, <<H>>, <<W>>])\n y = Concat <axis = 1> (half, ones)",
 }
 TRAPS = {
     "divided by the width": "sum = ReduceSum(half, $[3])\n y = Div(sum, $<<float(W)>>)",
     "times one by the height": "sum = ReduceSum(half, $[2])\n y = Mul(sum, $<<1 / H>>)",
+    "divided by the count": "sum = ReduceSum(half)\n y = Div(sum, $<<2.0 * H * W>>)",
     "the last column": "y = Gather <axis = 3> (half, $<<W - 1>>)",
     "the left half": "y = Slice(x, $[0], $[<<w // 2>>], $[3])",
     "a pool as large as the map": "y = AveragePool <kernel_shape = [<<H>>, <<W>>]> (half)",
