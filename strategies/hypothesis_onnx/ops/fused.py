@@ -189,7 +189,7 @@ def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tenso
 def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     def turned(shape: Shape, side: str) -> Shape:
         if node.get(f"transBatch{side}"):
-            raise UnknownError
+            shape = (*shape[1:-1], shape[0], shape[-1])
         return (*shape[:-2], shape[-1], shape[-2]) if node.get(f"trans{side}") and len(shape) > 1 else shape
 
     return left.like(matrix_product(node, turned(left.dims, "A"), turned(right.dims, "B")))
