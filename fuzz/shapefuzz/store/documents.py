@@ -48,7 +48,7 @@ def _templates() -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"literal": ascii, "prose": _prose, "fenced": _fenced, "code": _code}
+    environment.filters |= {"literal": ascii, "prose": _prose, "fenced": _fenced}
     environment.filters |= {"source": quoting.source, "namespace": quoting.namespace}
     return environment
 
@@ -57,11 +57,6 @@ def _prose(text: str) -> str:
     """One line in which nothing is markup. A code host links @name and #1 even when escaped, but not as code."""
     pieces = _LINKED.split(_readable(text))
     return "".join(f"`{piece}`" if place % 2 else _MARKUP.sub(r"\\\g<0>", piece) for place, piece in enumerate(pieces))
-
-
-def _code(text: str) -> str:
-    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{ticks} {_readable(text)} {ticks}"
 
 
 def _fenced(text: str) -> str:
