@@ -208,7 +208,9 @@ def test_every_kind_and_stored_field_is_documented(clone):
     record = json.loads(next(Path("crashes").rglob("case.json")).read_text())
     names |= {*record, *record["finding"], *record["model"], *record["reduced"]}
     assert {name for name in names if f"`{name}`" not in text_of("docs/formats.md")} == set()
-    assert {kind for kind in KINDS if f"`{kind}`" not in text_of("docs/findings.md")} == set()
+    assert {
+        kind for kind in KINDS for page in ("findings", "checks") if kind not in text_of(f"docs/{page}.md")
+    } == set()
 
 
 @pytest.mark.parametrize("page", PAGES)
