@@ -19,7 +19,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.model.variant import open_variant
 from shapefuzz.repair.mending import mend
 from shapefuzz.repair.writing import require_free, write_model
-from shapefuzz.reports.repairs import refusal_text, remark_texts
+from shapefuzz.reports.repairs import distinct_edit_texts, refusal_text, remark_texts
 
 
 def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> FixReport:
@@ -40,7 +40,8 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
     repair = mended.repair
     edits, proofs, doubts = (remark_texts(each, describe) for each in (repair.edits, repair.proofs, repair.doubts))
     is_verified = search.status == "passed" and not search.interrupted and not repair.doubts
-    return FixReport(str(path), str(output), "verified" if is_verified else "doubtful", edits, proofs, doubts, search)
+    report = FixReport(str(path), str(output), "verified" if is_verified else "doubtful", edits, proofs, doubts, search)
+    return dataclasses.replace(report, distinct_edits=distinct_edit_texts(repair.edits, describe))
 
 
 def _search(

@@ -46,7 +46,7 @@ class Obstacle(Enum):
     ROWS_DIFFER = auto()  # as above
     UNLIKE_REFERENCE = auto()  # as above
     NO_INPUT = auto()
-    NOTHING_TO_MEND = auto()
+    NOTHING_TO_MEND = auto()  # an axis to relax
 
 
 class Proof(Enum):
@@ -99,3 +99,5 @@ class FixReport:
     search: ModelReport | None = None
     # Why it was refused, with the way out.
     error: str | None = None
+    # The edits, with one that several nodes get said once.
+    distinct_edits: tuple[str, ...] = ()

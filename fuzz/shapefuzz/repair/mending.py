@@ -232,7 +232,9 @@ class Mender:
         model = editing.edited(original.graph, plan, sources)
         remarks = [*self.earlier, *plan.remarks, *signature.declare(model, plan)]
         if not self._is_stale and not any(isinstance(remark.what, Edit) for remark in remarks):
-            raise NoRepairError(obstacles[0] if obstacles else Remark(Obstacle.NOTHING_TO_MEND))
+            firsts = [f"{port.name}:0" for port in original.inputs if port.shape and isinstance(port.shape[0], int)]
+            nothing = Remark(Obstacle.NOTHING_TO_MEND, None, (firsts[0] if firsts else "INPUT:AXIS",))
+            raise NoRepairError(obstacles[0] if obstacles else nothing)
         remarks += [Remark(Edit.DROPS_STORED_SHAPES)] * bool(original.model.graph.value_info or self._is_stale)
         changes_rows = any(edit.what is not Edit.NAMES_AXES for edit in plan.remarks)
         if changes_rows and traced.batch and traced.batch not in self._pinned:

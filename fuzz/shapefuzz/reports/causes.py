@@ -61,8 +61,9 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} is in training mode, and takes its statistics from the batch",
         "call model.eval() before you export",
     ),
+    Why.GROWS_FROM_ONE: ("{node} gives {0} where {1!r} is 1; where it is {2}, the output is as declared", ""),
     Why.MISNAMED_AXIS: (
-        "axis {0} of {1!r} is called {2!r}, but does not follow that dim",
+        "axis {0} of {1!r} is called {2!r}, but is not always as long as that dim",
         "if that is meant, give the axis a name of its own when you export",
     ),
     Why.STALE_NUMBER: (

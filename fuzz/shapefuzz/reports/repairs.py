@@ -10,7 +10,7 @@ from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished
 from shapefuzz.core.repairs import Doubt, Edit, FixReport, NoRepairError, Obstacle, Proof, Remark, Suggestion
-from shapefuzz.core.results import REPORT_FORMAT
+from shapefuzz.core.results import REPORT_FORMAT, ModelReport
 from shapefuzz.core.text import count, printable, shell_word
 from shapefuzz.reports.statements import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
@@ -57,7 +57,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
     Obstacle.UNLIKE_REFERENCE: "no reading that was tried gives the reference's {0!r} at {1:input}. "
     "Check that the reference has the same weights, or export again with that axis dynamic",
     Obstacle.NO_INPUT: "no generated input runs, so no repair can be verified. See why with `shapefuzz run`",
-    Obstacle.NOTHING_TO_MEND: "no baked size was found. To free a fixed axis, add --relax INPUT:AXIS",
+    Obstacle.NOTHING_TO_MEND: "no baked size was found. To free a fixed axis, add --relax {0}",
 }
 _MOST_INPUTS = 2
 # Of a refusal, and of a finding's `then` lines.
@@ -83,6 +83,18 @@ def remark_texts(remarks: Iterable[Remark], describe: Describe) -> tuple[str, ..
     )
 
 
+def distinct_edit_texts(edits: Iterable[Remark], describe: Describe) -> tuple[str, ...]:
+    """Layers repeat, so an edit that several nodes get is said once."""
+    alike: dict[object, list[Remark]] = {}
+    for edit in edits:
+        alike.setdefault((edit.what, edit.facts), []).append(edit)
+    texts = remark_texts([group[0] for group in alike.values()], describe)
+    others = (len(group) - 1 for group in alike.values())
+    return tuple(
+        text + f", as in {count(more, 'more node')}" * bool(more) for text, more in zip(texts, others, strict=True)
+    )
+
+
 def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
     obstacle, *suspects = remark_texts([refusal.obstacle, *refusal.suspects[:_MOST_MENTIONED]], describe)
     return f"nothing was written: {obstacle}." + f" In doubt: {'; '.join(suspects)}." * bool(suspects)
@@ -92,7 +104,7 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     """A finding's `fix` line, which is the edit of the node `first`, its `then` lines, and the command."""
     repair, model = suggestion.repair, Path(suggestion.model)
     ordered = sorted(repair.edits, key=lambda edit: (edit.node is None, edit.node != first, edit.what != Edit.NUMBERS))
-    edits = remark_texts([edit for edit in ordered if edit.node] or ordered, describe)
+    edits = distinct_edit_texts([edit for edit in ordered if edit.node] or ordered, describe)
     flags = [word for axis in suggestion.relax for word in ("--relax", axis)]
     path = f"./{model}" if str(model).startswith("-") else str(model)
     words = ["shapefuzz", "fix", path, *flags, "--output", f"{path.removesuffix(model.suffix)}.fixed.onnx"]
@@ -129,13 +141,23 @@ class FixScreen:
             return
         screen = self._terminal.screen
         lines = [Text(printable(f"{report.model}   {count(len(report.edits), 'edit')}"), "bold")]
-        for label, texts in (("edit", report.edits), ("checked", report.verified)):
+        for label, texts in (("edit", report.distinct_edits), ("checked", report.verified)):
             lines += [line for text in texts for line in screen.field(f"  {label:9}", text, "dim")]
         screen.show([*lines, Text()])
         self._terminal(Finished(report.search))
         doubts = [line for text in report.doubts for line in screen.field("doubt  ", text, "bold yellow")]
-        left = [count(len(report.doubts), "doubt")] * bool(doubts)
-        left += [f"a fresh search that ended as {report.search.status}"] * (report.search.status != "passed")
-        left += ["a fresh search that was interrupted"] * report.search.interrupted
-        verdict = f"Wrote {report.output}, " + (f"with {' and '.join(left)}." if left else "verified.")
-        screen.show([Text(), *doubts, Text(printable(verdict), "bold yellow" if left else "bold green")])
+        style = "bold green" if report.status == "verified" else "bold yellow"
+        screen.show([Text(), *doubts, Text(printable(_verdict(report, report.search)), style)])
+
+
+def _verdict(report: FixReport, search: ModelReport) -> str:
+    if report.status == "verified":
+        return f"Wrote {report.output}, verified."
+    said = [f"Wrote {report.output}" + f", with {count(len(report.doubts), 'doubt')}" * bool(report.doubts)]
+    if search.interrupted:
+        said.append("Its fresh search was interrupted")
+    elif search.failures:
+        said.append(f"A failure remains: {search.failures[0].diagnosis.headline}")
+    elif search.status != "passed":
+        said.append(f"Its fresh search ended as {search.status}")
+    return ". ".join(said) + "."

@@ -250,6 +250,10 @@ def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if not isinstance(symptom, Misdeclared) or symptom.dim is None or has_empty_input(contrast.evidence.failing):
         return None
+    # Broadcasting lets a size of 1 through where others raise, so the axis may well have the right name.
+    kept = max(symptom.allowed(contrast.variant.inputs, contrast.evidence.passing or {}), default=1)
+    if symptom.expected == (1,) and kept > 1:
+        return Cause(Why.GROWS_FROM_ONE, contrast.node.name, (symptom.shape, symptom.dim, kept))
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
     return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
 

@@ -89,6 +89,17 @@ def test_a_failure_that_is_left_gives_status_1():
     save(Path("model.onnx"), export(graph))
     ran = command(*FIX, "--output", "fixed.onnx")
     assert (ran.status, "Div 'divide'" in ran.out, Path("fixed.onnx").exists()) == (1, True, True)
+    assert "Wrote fixed.onnx. A failure remains: output 'y' holds NaN" in ran.out
+
+
+def test_a_static_model_is_told_its_flag_and_an_edit_that_repeats_is_said_once():
+    graph = """g (float[1, 2, 3] x) => (float[1, 6] y) {
+        [one] flat = Reshape(x, $[1, 6])
+        [other] again = Reshape(x, $[1, 6])
+        y = Mul(flat, again) }"""
+    save(Path("model.onnx"), export(graph))
+    assert "add --relax x:0." in command("fix", "model.onnx", "--output", "fixed.onnx").err
+    assert ": [1, 6] becomes [-1, 6], as in 1 more node" in command(*FIX, "--output", "fixed.onnx").out
 
 
 def test_a_contract_that_accepted_the_pin_does_not_hide_the_new_sizes():

@@ -44,6 +44,15 @@ def test_the_fix_line_names_the_edit_and_a_command_that_makes_it(tmp_path, graph
     assert (ran.status, text in ran.out) == (0, True)
 
 
+def test_a_side_of_1_that_is_broadcast_is_not_blamed_on_the_outputs_name(tmp_path):
+    graph = """g (float[1, 1, length] x) => (float[1, 1, length] y) {
+        small = MaxPool <kernel_shape = [4], strides = [4], ceil_mode = 1> (x)
+        [up] large = Resize(small, "", $[1.0, 1.0, 4.0])
+        y = Add(x, large) }"""
+    said = diagnosis(tmp_path, graph, dims={"length": "1,4,8"})
+    assert (said.cause.startswith("Resize 'up' gives [1, 1, 4] where 'length' is 1;"), said.fix) == (True, None)
+
+
 def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
     graph = """g (float[batch, 2, 4] x) => (float[batch, 2, 4] y) {
         [fold] folded = Reshape(x, $[1, 2, 4])
