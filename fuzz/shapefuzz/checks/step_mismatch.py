@@ -99,7 +99,10 @@ def in_pieces(
         results = run(call)
         calls.append((call, results))
         # After its first call, a merged decoder returns an empty tensor for the encoder's cache.
-        feed = feed | {name: results[output] for name, output in pairs.items() if results[output].size}
+        passed = {name: results[output] for name, output in pairs.items() if results[output].size}
+        for name in passed.keys() & stream.appended:
+            passed[name] = np.concatenate([feed[name], passed[name]], stream.caches[name])
+        feed = feed | passed
     return calls
 
 

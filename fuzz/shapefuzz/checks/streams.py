@@ -21,6 +21,7 @@ _CARRIERS |= {"Attention": (4, 1), "QAttention": (8, 1), "MultiHeadAttention": (
 _SIGNAL_OPS = {"Conv", "ConvInteger", "QLinearConv", "STFT", "DFT"}
 _STATE = re.compile(r"state|cache|past|prev|buf|hist|(?<![a-z])[hc](_?in|_?0|x)?(?![a-z])", re.IGNORECASE)
 _DIRECTION = re.compile("past|present|prev|next|old|new|updated|in|out|input|output|init|final")
+_WHOLE_CACHE = re.compile(r"present|total|\+", re.IGNORECASE)
 _COUNTER = re.compile(r"position|offset|start_?pos|(past|cache)_?(seq(uence)?_?)?len", re.IGNORECASE)
 # Every usual stride divides it.
 _LONG = 2**12 * 3**3 * 5**3 * 7**2
@@ -37,6 +38,8 @@ class Stream:
     pairings: list[dict[str, str]] = field(default_factory=list)
     # The carried inputs that grow, each with its axis.
     caches: dict[str, int] = field(default_factory=dict)
+    # The caches whose output holds the new steps alone, for the caller to append.
+    appended: list[str] = field(default_factory=list)
     # The value that marks a real position in each mask, and the masks that cover the cache as well.
     masks: dict[str, int] = field(default_factory=dict)
     totals: list[str] = field(default_factory=list)
@@ -219,6 +222,7 @@ class _Reader:
             cut=cut,
             pairings=pairings,
             caches=caches,
+            appended=[name for name, axis in caches.items() if self._holds_new_steps(pairings[0][name], axis, dim)],
             masks={
                 name: int(not sequences.hides_with_one(space, name))
                 for name in (*cut, *totals)
@@ -233,6 +237,13 @@ class _Reader:
             unclear=next(iter(unclear), None),
             single_step=self._single_step(dim) if caches else None,
         )
+
+    def _holds_new_steps(self, output: str, axis: int, dim: str) -> bool:
+        """Unless it is called the whole cache: then that is the very fault."""
+        declared = (self._outputs[output].shape or ())[axis : axis + 1]
+        lengths = {shape[axis] for shape in self._shapes(output) if axis < len(shape)}
+        is_new = lengths == {sizes.variable(dim)} or (lengths <= {None} and declared == (dim,))
+        return is_new and not _WHOLE_CACHE.search(f"{output} {declared}")
 
     def _is_written_into(self, output: str) -> bool:
         return output in self._graph.producer and "Scatter" in self._graph.producer[output].op_type

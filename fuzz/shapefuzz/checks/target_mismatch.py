@@ -276,6 +276,8 @@ def _pairs(variant: Variant, ours: Outcome, theirs: Outcome) -> Iterator[tuple[s
 
 
 def _difference(name: str, value: Value, expected: Value, facts: Mapping[str, Any]) -> Mismatch | NotChecked | None:
+    if (value.dtype == "string") != (expected.dtype == "string"):
+        return NotChecked("one side returns text, and the other numbers")
     if value.shape != expected.shape:
         return OtherShape(output=name, ours=value.shape, theirs=expected.shape, **facts)
     if not (numbers.is_array(value) and numbers.is_array(expected)):

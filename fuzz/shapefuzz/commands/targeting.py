@@ -89,7 +89,7 @@ def with_comparison(report: ModelReport, variant: Variant, space: Space, setting
     why = reasons.most_common(1)[0][0]
     if tally.refusal:
         passed = ", ".join(f"{name}={value.dtype}{list(value.shape)}" for name, value in _arrays(tally.refusal[0]))
-        why = f"given {passed or 'the inputs'}, it raised {tally.refusal[1].rstrip('.')}"
+        why = f"given {passed or 'the inputs'}, it failed: {tally.refusal[1].rstrip('.')}"
     if other.target.is_implied or (report.status == "failed" and variant.executor.reference is None):
         return dataclasses.replace(report, skipped_checks={**report.skipped_checks, "target_mismatch": why})
     way_out = "Correct the reference, or give an input that both take with --sample FILE."

@@ -235,6 +235,7 @@ class TestLiveFunction:
         [
             (lambda x: np.random.default_rng().normal(size=x.shape), "different results"),
             (lambda x: x * np.nan, "finite"),
+            (lambda x: "done", "returns text"),
         ],
     )
     def test_one_that_says_nothing_is_no_agreement(self, function, said):

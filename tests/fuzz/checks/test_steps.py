@@ -37,6 +37,12 @@ NAMELESS = (
     .replace("present_key", "d")
     .replace("present_value", "c")
 )
+# The caller appends the new steps to the cache.
+NEW_STEPS_ONLY = (
+    DECODER.replace("total, 4] present_key", "new, 4] key_out")
+    .replace("total, 4] present_value", "new, 4] value_out")
+    .replace("[keys]", "key_out = Identity(h) value_out = Identity(value) [keys]")
+)
 # The cache has its full length from the start, and each call writes into it.
 STATIC_CACHE = """g (int64[1, new] input_ids, int64[new] cache_position, float[4096, 4] key_cache)
     => (float[1, new, 4] y, float[4096, 4] new_key_cache) {
@@ -73,6 +79,7 @@ FAULTS = {
         DECODER.replace("[values]", "none = Mul(past_value, $0.0) [values]").replace("(past_value, v", "(none, v"),
         "values",
     ),
+    "a whole cache that holds the new steps alone": (NEW_STEPS_ONLY.replace("_out", "_present"), "keys"),
     "a static cache that is wiped": (
         STATIC_CACHE.replace("[write]", "none = Mul(key_cache, $0.0) [write]").replace("(key_cache, r", "(none, r"),
         "write",
@@ -87,7 +94,7 @@ def test_a_decoder_that_drifts_is_a_failure_at_its_first_wrong_node(tmp_path, na
     assert (failure.kind, failure.node) == ("step_mismatch", node)
 
 
-@pytest.mark.parametrize("text", [DECODER, NAMELESS, STATIC_CACHE, RECURRENT, STREAM], ids=range(5))
+@pytest.mark.parametrize("text", [DECODER, NAMELESS, NEW_STEPS_ONLY, STATIC_CACHE, RECURRENT, STREAM], ids=range(6))
 def test_a_healthy_twin_is_checked_and_quiet(tmp_path, text):
     tried = try_model(tmp_path, text, **QUICK)
     tried.assert_quiet()
