@@ -13,14 +13,14 @@ from typing import Any
 import psutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-_SAMPLE_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Measured:
     report: dict[str, Any]
     wall_seconds: float
-    # Peak resident memory of the main process, and of it with its workers.
+    # Peak memory of the main process, and of it with its workers. A shared page counts once.
     main_bytes: int
     total_bytes: int
 
@@ -30,15 +30,15 @@ def use_one_core() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def shapefuzz(*words: object, watch_memory: bool = False) -> Measured:
+def shapefuzz(*words: object, watch_memory: bool = False, python: str = sys.executable) -> Measured:
     """Run the real command in an empty folder."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "shapefuzz", *map(str, words), "--report-json", "report.json"]
+        command = [python, "-m", "shapefuzz", *map(str, words), "--report-json", "report.json"]
         started, main, total = time.perf_counter(), 0, 0
         process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
         while watch_memory and process.poll() is None:
             try:
-                sizes = [member.memory_info().rss for member in (process, *process.children(recursive=True))]
+                sizes = [member.memory_full_info().pss for member in (process, *process.children(recursive=True))]
             except psutil.Error:  # one ended meanwhile
                 continue
             main, total = max(main, sizes[0]), max(total, sum(sizes))

@@ -12,27 +12,27 @@ import tempfile
 import threading
 from pathlib import Path
 
-from shapefuzz.commands.trial import Search, Trial, run_model
-from shapefuzz.search.explorer import Explorer
-
 from deep_models import write_models
+from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.fuzzing import FuzzSearch
 from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.commands.testing import Explore, run_model
 from shapefuzz.core.settings import Settings
+from shapefuzz.search.searching import Search
 
-SEARCHES: dict[str, Search] = {
+SEARCHES: dict[str, Explore] = {
     "unguided": smoke_search,
     "atheris": FuzzSearch(engine="atheris"),
     "builtin": FuzzSearch(engine="builtin"),
 }
 
 
-def seconds_to_failure(model: Path, search: Search, seconds: float, seed: int) -> float | None:
+def seconds_to_failure(model: Path, explore: Explore, seconds: float, seed: int) -> float | None:
     stop = threading.Event()
 
-    def until_failure(trial: Trial, explorer: Explorer) -> None:
-        explorer.on_case = lambda: stop.set() if explorer.has_failures else None
-        search(trial, explorer)
+    def until_failure(search: Search, settings: Settings, draft: Draft) -> None:
+        search.on_case = lambda: stop.set() if search.log.failures else None
+        explore(search, settings, draft)
 
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(time=seconds, seed=seed, min_dim=1, crashes=Path(folder), project=Path(folder))

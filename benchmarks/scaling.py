@@ -1,6 +1,6 @@
-"""How time and memory grow with ten times the nodes and ten times the weights, and a model over 2 GB.
+"""How time and memory grow with ten times the nodes or the inputs, and the memory that large weights take.
 
-python benchmarks/scaling.py [nodes] [weights] [huge]
+python benchmarks/scaling.py [nodes] [inputs] [weights] [huge]
 """
 
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import TensorProto, helper, numpy_helper
 
 from common import Measured, shapefuzz
@@ -36,6 +37,18 @@ def deep_model(folder: Path, count: int) -> Path:
         for index in range(count)
     ]
     return save(folder / f"deep_{count}.onnx", nodes, [], 8)
+
+
+def wide_model(folder: Path, count: int) -> Path:
+    """A cache for each layer, whose dims have no names."""
+    caches = ", ".join(f"float[?, ?, 4] past_{n}" for n in range(count))
+    presents = ", ".join(f"float[?, ?, 4] present_{n}" for n in range(count))
+    joins = " ".join(f"present_{n} = Concat <axis = 1> (past_{n}, x)" for n in range(count))
+    text = f"""<ir_version: 9, opset_import: ["": 18]>
+        wide (float[batch, 1, 4] x, {caches}) => (float[1, 4] y, {presents}) <int64[2] target = {{1, 4}}> {{
+        {joins} [baked] y = Reshape(x, target) }}"""
+    onnx.save(onnx.parser.parse_model(text), path := folder / f"wide_{count}.onnx")
+    return path
 
 
 def heavy_model(folder: Path, layers: int, width: int) -> Path:
@@ -68,13 +81,19 @@ def growth(small: Measured, large: Measured) -> None:
 
 
 def main() -> None:
-    wanted = sys.argv[1:] or ["nodes", "weights", "huge"]
+    wanted = sys.argv[1:] or ["nodes", "inputs", "weights", "huge"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "nodes" in wanted:
             growth(*(measure(f"{count:,} nodes", deep_model(folder, count)) for count in (6_000, 60_000)))
+        if "inputs" in wanted:
+            growth(*(measure(f"{count} inputs", wide_model(folder, count)) for count in (10, 100)))
         if "weights" in wanted:
-            growth(*(measure(f"{layers * 16.8:.0f} MB", heavy_model(folder, layers, 2048)) for layers in (4, 40)))
+            external = heavy_model(folder, 60, 2048)
+            onnx.save(onnx.load(external), embedded := folder / "embedded.onnx")
+            for title, model in {"external": external, "embedded": embedded}.items():
+                share = measure(f"1 GB, {title}", model).total_bytes / embedded.stat().st_size
+                print(f"  {share:.2f} times the weights")
         if "huge" in wanted:
             measure("2.4 GB", heavy_model(folder, 36, 4096))
 

@@ -67,7 +67,7 @@ class Search:
         self._wanted = frozenset(filter(settings.wants, KINDS))
         self.examiner = Examiner(self.variant, self._wanted, StatedTolerance(settings.atol, settings.rtol))
         self.costs = Costs(log.space, settings)
-        self._on_case = on_case
+        self.on_case = on_case
         self._excused: set[Identity] = set()
         self._reasons: dict[str, NotChecked] = {}
         self._parts: dict[str, Variant] = {}
@@ -90,7 +90,7 @@ class Search:
         result = self.examine(recipe, self.kinds(thorough) | self._wanted & {only}, budget=budget)
         self.log.record(recipe, result := result._replace(thorough=thorough and not result.limit))
         self._learn(recipe, result, is_new=known is None)
-        self._on_case()
+        self.on_case()
         return result
 
     def ask_once(self, recipe: Recipe) -> tuple[Symptom, ...]:
