@@ -21,13 +21,16 @@ DEEP_LENGTH = 391
 
 
 def gated(inside=RAISES, wanted=(DEEP_LENGTH + 9) * 1600, length="length"):
-    """Takes the branch `gate/then_branch` when (length + 9) * 1600 is as wanted."""
+    """Takes the branch `gate/then_branch` when (length + 9) * 1600 is as wanted. No proof sees that."""
     return f"""
     gated (float[batch, {length}] x) => (float[batch, {length}] y)
     <int64 one = {{1}}, int64 pad = {{9}}, int64 hop = {{1600}}, int64 wanted = {{{wanted}}},
      int64[1] all = {{-1}}, int64[1] first = {{0}}> {{
-        shape = Shape(x)
-        frames = Gather(shape, one)
+        missing = IsNaN(x)
+        present = Not(missing)
+        ones = Cast <to = 7> (present)
+        counts = ReduceSum(ones, all)
+        frames = ReduceMax <keepdims = 0> (counts)
         padded = Add(frames, pad)
         samples = Mul(padded, hop)
         [compare] hit = Equal(samples, wanted)

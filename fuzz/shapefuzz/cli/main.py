@@ -1,6 +1,7 @@
 """The `shapefuzz` command, and the one place where errors become exit statuses."""
 
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -21,6 +22,8 @@ from shapefuzz.version import __version__
 
 _COULD_NOT_TEST = 2
 _INTERRUPTED = 130
+# Formulas and graphs are many small objects that live long, so collecting often finds nothing.
+_YOUNG_OBJECTS = 100_000
 
 
 class _InGivenOrder(click.Group):
@@ -47,7 +50,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
     if not sys.warnoptions:  # NumPy warns of every overflow, and a fuzzer meets many
         warnings.simplefilter("ignore", RuntimeWarning)
+    gc.set_threshold(_YOUNG_OBJECTS)
     status = _status()
+    gc.freeze()  # nothing is left that is worth a last collection
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from shapefuzz.cli import options
+from shapefuzz.runtime.launching import Nursery
 
 
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
@@ -14,9 +15,10 @@ def run(models: tuple[Path, ...], **flags: Any) -> int:
     """Smoke-test each MODEL, or the models in a folder, and save a reproducer for each finding.
 
     With no MODEL, it tests those that shapefuzz.toml lists.
-    With no flags a small model takes a couple of seconds, and none is searched for over 30.
+    With no flags it runs a fixed plan of cases, which for a small model takes a few seconds.
     """
-    from shapefuzz.cli.testing import test_models
-    from shapefuzz.commands.smoke import smoke_search
+    with Nursery.ready("onnxruntime"):
+        from shapefuzz.cli.testing import test_models
+        from shapefuzz.commands.smoke import smoke_search
 
-    return test_models(models, flags, smoke_search, note_stale=True)
+        return test_models(models, flags, smoke_search, note_stale=True)

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import itertools
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
@@ -112,10 +113,10 @@ def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
     for sample in space.samples:
         if outside := outside_sizes(space, settings.min_dim, sample):
             draft.note(f"A sample was run only at other sizes, since {outside}.")
-    if not space.labels and variant.inputs:
-        first = next((port.name for port in variant.inputs if port.shape), None)
-        advice = f" To learn what would stop a dynamic batch, add --relax {first}:0." if first else ""
-        draft.note(f"All shapes are fixed, so only values were varied.{advice}")
+    first = next((port for port in variant.inputs if port.shape), None)
+    is_stuck = first and first.shape and first.shape[0] == 1 and first.shape[1:] and not space.batch
+    if variant.inputs and (is_stuck or not space.labels):
+        draft.note(notes.fixed_axes(first.name if first else None, bool(space.labels)))
     return search
 
 
@@ -159,13 +160,12 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         observed = [limit for rule in sized for limit in rule.limits if limit not in search.proof.limits]
         envelope = Envelope(search, observed, draft.of_values)
         formula = envelope_report(search.proof, variant.working, _raising(draft))
-        skipped = [SkippedCase(recipe.sizes, result.limit) for recipe, result in log.results.items() if result.limit]
         report = dataclasses.replace(
             report,
             cases=log.cases,
             passed=log.passed,
             skipped=log.skipped.total(),
-            skipped_cases=tuple(skipped[:_MOST_SKIPPED_CASES]),
+            skipped_cases=tuple(itertools.islice(_skipped(log), _MOST_SKIPPED_CASES)),
             dims=envelope.dims(),
             grid=envelope.grid(),
             envelope=dataclasses.replace(formula, confirmed=min(formula.confirmed, log.cases)),
@@ -178,6 +178,14 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
     if draft.gap and not report.interrupted:
         return dataclasses.replace(report, error=f"{report.model}: {notes.gap(draft.gap)}")
     return dataclasses.replace(report, status="passed")
+
+
+def _skipped(log: RunLog) -> Iterator[SkippedCase]:
+    ran = {tuple(recipe.sizes.items()): recipe for recipe, result in reversed(log.results.items()) if result.ran}
+    for recipe, result in log.results.items():
+        if result.limit and not result.ran:
+            twin = ran.get(tuple(recipe.sizes.items()), recipe)
+            yield SkippedCase(recipe.sizes, result.limit, tuple(recipe.patterns_unlike(twin)))
 
 
 def _raising(draft: Draft) -> list[Pattern]:

@@ -108,6 +108,8 @@ class SkippedCase:
     sizes: Mapping[str, int]
     # The flag whose limit it exceeds.
     limit: str
+    # The inputs whose values set it apart from a case that was run at these sizes.
+    inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

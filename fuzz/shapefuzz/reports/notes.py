@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from shapefuzz.core.text import shell_word
 from shapefuzz.reports.rules import sizes_text
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.phases import Gap
@@ -22,6 +23,12 @@ def gap(gap: Gap) -> str:
         else "is needed for a verdict, and was neither run in full nor proved"
     )
     return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. Raise {gap.limit}."
+
+
+def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:
+    state = "The batch is fixed at 1." if has_dynamic_dims else "All shapes are fixed, so only values were varied."
+    flag = first_input and f"--relax {shell_word(f'{first_input}:0')}"
+    return state + (f" To learn what would stop a dynamic batch, add {flag}. `fix` takes that too." if flag else "")
 
 
 def cut_short(flag: str) -> str:

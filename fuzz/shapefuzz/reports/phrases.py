@@ -38,11 +38,15 @@ def skipped_text(report: ModelReport) -> list[str]:
     """For each limit, the largest case that it kept from running."""
     notes = []
     for limit in dict.fromkeys(case.limit for case in report.skipped_cases):
-        cases = [case.sizes for case in report.skipped_cases if case.limit == limit]
-        largest = max(cases, key=lambda sizes: math.prod(sizes.values()))
-        sizes = ", ".join(f"{shortened(name)} {size}" for name, size in list(largest.items())[:_MOST_RANGES])
+        cases = [case for case in report.skipped_cases if case.limit == limit]
+        largest = max(cases, key=lambda case: math.prod(case.sizes.values()))
+        sizes = ", ".join(f"{shortened(name)} {size}" for name, size in list(largest.sizes.items())[:_MOST_RANGES])
+        sizes = " and ".join(filter(None, [sizes, "other values" * bool(largest.inputs)]))
         which = f"{count(len(cases), 'case')}, the largest" if cases[1:] else "the case"
-        notes.append(f"Not run, as too large for {limit}: {which} with {sizes}.")
+        if limit == "--time":
+            notes.append(f"Not run, to keep the search short: {which} with {sizes}. A long --time runs more.")
+        else:
+            notes.append(f"Not run, as too large for {limit}: {which} with {sizes}.")
     return notes
 
 

@@ -15,6 +15,7 @@ _MOST_LISTED = 8
 _MOST_EXCEPTIONS = 3
 _LONG_LIST = re.compile(r"((?:\d+, ){8})(?:\d+, )+\d+\)")
 _MULTIPLE = re.compile(r"(?:\(([^()]+)\)|([^ ()]+(?: \* [^ ()]+)*)) % (\d+) == 0")
+_AMONG = re.compile(r"(.+?)(?<! not) in \(([\d, .]+)\)")
 _COMPARISON = re.compile(r"(.+?) (<=|>=|==) (.+)")
 
 
@@ -56,8 +57,8 @@ def when_text(rule: Rule, space: Space) -> str:
     if len(groups) > 1 or (members := groups[0][1]) is None:
         return f"when {_described(~rule.condition if not setting else ~_demands(rule), space)}{setting}"
     names, others = groups[0][0], _members(~groups[0][2].demand, space)
-    if others and not others.ranges and others.period == 1:
-        if others.start == others.end:
+    if others and others.period == 1 and (not others.ranges or others.end is not None):
+        if others.start == others.end and not others.ranges:
             return f"at {sizes_text(dict.fromkeys(names, others.start), 'or')}{setting}"
         return f"when {listed(map(shortened, names), 'or')} is {_set_text(others)}{setting}"
     subject = f"{shortened(names[0])} is" if len(names) == 1 else f"{listed(map(shortened, names))} each are"
@@ -103,6 +104,8 @@ def _jointly(demand: Condition, space: Space, reaches_edges: bool) -> str:
         return "{} must equal {}".format(*pair) + ", unless one of them is 1" * (len(demand.disjuncts) > 1)
     if found := _MULTIPLE.fullmatch(formula_text(demand, space)):
         return f"{found[1] or found[2]} must be {'even' if found[3] == '2' else f'a multiple of {found[3]}'}"
+    if len(demand.comparisons) == 1 and (found := _AMONG.fullmatch(formula_text(demand, space))):
+        return f"{found[1]} must be one of {found[2]}"
     found = _COMPARISON.fullmatch(formula_text(demand, space)) if isinstance(demand, Within) else None
     if not found or not found[3].isdigit() or found[1].isdigit():
         return f"the sizes must satisfy {formula_text(demand, space)}"

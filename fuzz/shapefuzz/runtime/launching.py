@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, ClassVar, Protocol
 
@@ -88,6 +88,15 @@ class Nursery:
                 cls._held[key] = cls(key)
             cls._held[key]._holders += 1
             return cls._held[key]
+
+    @classmethod
+    @contextlib.contextmanager
+    def ready(cls, runtime: str) -> Iterator[None]:
+        """It imports the runtime while we import ourselves, and then serves every model of a folder."""
+        with contextlib.ExitStack() as stack:
+            if cls.IS_POSSIBLE:
+                stack.callback(cls.hold(runtime).release)
+            yield
 
     def __init__(self, key: tuple[str, frozenset[tuple[str, str]]]) -> None:
         self.is_working = True

@@ -11,6 +11,9 @@ from shapefuzz.search.proof import Proof
 
 _GRID_SIZES = (1, 2, 3, 5, 8, 16, 32)
 _MOST_PAIRS = 10
+# Just past the sizes at which kernels and exported windows change their ways.
+_LONG_SIZES = (65, 129, 257, 513)
+_MOST_LONG_DIMS = 3
 # Beyond this many dims the others move only together, so that the number of cases does not grow with the inputs.
 _MOST_DIMS = 8
 # Sides so unequal that scaling the long one to a customary size leaves nothing of the short one.
@@ -32,7 +35,19 @@ def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
     moved = [(base, sizes) for base in starts(space, bases) for sizes in _moves(space)]
     both = [start for base in bases for start in (base, batched(proof, base))]
     refilled = [recipe for start in both for recipe in _patterns(space, start, alone=True)]
-    return _admitted(space, [*_inside(proof, moved), *refilled])
+    pair = grid_dims(space)
+    cells = itertools.product(_GRID_SIZES, repeat=2) if len(pair) == 2 else ()
+    grid = [space.resized(bases[0], dict(zip(pair, cell, strict=True))) for cell in cells]
+    return _admitted(space, [*_inside(proof, moved), *grid, *refilled])
+
+
+def long_lines(proof: Proof, base: Recipe) -> Iterator[list[Recipe]]:
+    """Ever longer inputs inside the formula, for the sides together and for each other dim but the batch."""
+    space = proof.space
+    alone = [[label] for label in _leading(space) if space.dims[label].kind not in ("batch", "side")]
+    for labels in filter(None, [space.sides, *alone[:_MOST_LONG_DIMS]]):
+        moved = (space.resized(base, dict.fromkeys(labels, size)) for size in _LONG_SIZES)
+        yield [*filter(None, (space.nearest(recipe, proof.runs, space.least) for recipe in moved))]
 
 
 def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:
@@ -77,8 +92,6 @@ def _moves(space: Space) -> Iterator[dict[str, int]]:
     yield from (dict.fromkeys(space.dims, size) for size in (0, 1, 2, 3))
     for pair in itertools.islice(itertools.combinations(labels, 2), _MOST_PAIRS):
         yield from (dict(zip(pair, sizes, strict=True)) for sizes in ((2, 2), (5, 5), (2, 3), (3, 2), (0, 1), (1, 0)))
-    if len(grid := grid_dims(space)) == 2:
-        yield from (dict(zip(grid, cell, strict=True)) for cell in itertools.product(_GRID_SIZES, repeat=2))
     if len(space.sides) > 1:
         yield from (dict.fromkeys(space.sides, size) for size in sizes_to_try(space, space.sides[0]))
         yield dict(zip(space.sides[-2:], (480, 640), strict=True))

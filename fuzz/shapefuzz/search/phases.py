@@ -11,7 +11,7 @@ from shapefuzz.checks import batch_mixing
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search import deciding
-from shapefuzz.search.boundaries import batched, boundaries, essentials
+from shapefuzz.search.boundaries import batched, boundaries, essentials, long_lines
 from shapefuzz.search.random_cases import random_recipes
 from shapefuzz.search.reference_sizes import reference_recipes
 from shapefuzz.search.runlog import Result, Skip
@@ -21,6 +21,8 @@ DEFAULT_SECONDS = 30.0
 DEFAULT_RANDOM_CASES = 100
 # With no flags: the estimated seconds of the largest case that need not be run, and of each phase's cases together.
 _DEFAULT_CASE, _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.5, 0.6, 0.8, 0.4
+# The end of a range, an edge and a batch of 32 may cost this many times as much as other cases.
+_WORTH_OF_AN_END = 4
 # Under --time, one case may take this share of it.
 _CASE_SHARE = 0.25
 # The costly checks run the model about this many times.
@@ -57,12 +59,12 @@ def _is_default(search: Search) -> bool:
     return not (search.settings.time or search.settings.max_cases)
 
 
-def is_affordable(search: Search, recipe: Recipe, runs: int = 1) -> bool:
+def is_affordable(search: Search, recipe: Recipe, runs: float = 1) -> bool:
     """A case is never too large while it costs little more than the smallest."""
     settings = search.settings
-    most = min(settings.timeout / 2, max(_DEFAULT_CASE, (settings.time or 0) * _CASE_SHARE))
+    most = min(settings.timeout / 2, max(_DEFAULT_CASE, (settings.time or 0) * _CASE_SHARE) / runs)
     smallest = min(search.workload(base).seconds for base in search.log.bases) if search.log.bases else 0
-    return search.workload(recipe).seconds * runs <= max(most, 2 * smallest)
+    return search.workload(recipe).seconds <= max(most, 2 * smallest / max(1, runs))
 
 
 def _by_cost(search: Search, recipes: Iterable[Recipe]) -> list[Recipe]:
@@ -96,7 +98,7 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
     for recipe in ends:
         fails = bool(proof.broken_by(recipe))
         is_needed = not (fails or proof.covers_target or search.log.failures or space.empty_dims(recipe))
-        if is_needed or is_affordable(search, recipe):
+        if is_needed or is_affordable(search, recipe, 1 / _WORTH_OF_AN_END):
             run(recipe, is_affordable(search, recipe, 4 * _THOROUGH_RUNS), is_needed)
         else:
             _skip(search, recipe)
@@ -129,8 +131,9 @@ def _what_stops(search: Search, recipe: Recipe) -> Skip:
     )
 
 
-def _try(search: Search, recipe: Recipe, budget: Budget, thorough: bool) -> None:
-    if is_affordable(search, recipe) and not search.costs.is_too_slow(recipe, budget.left):
+def _try(search: Search, recipe: Recipe, budget: Budget, thorough: bool, worth: float = 1) -> None:
+    is_safe = not search.log.is_deadly(recipe) and not search.costs.is_too_slow(recipe, budget.left)
+    if is_safe and is_affordable(search, recipe, 1 / worth):
         search.attempt(recipe, budget, thorough)
 
 
@@ -152,6 +155,7 @@ def _lightened(search: Search, recipe: Recipe) -> Recipe:
 def _run_boundaries(search: Search, budget: Budget) -> None:
     proof, bases = search.proof, search.log.bases
     first = _by_cost(search, (_lightened(search, recipe) for recipe in essentials(proof, bases)))
+    sized = {recipe for recipe in first if any(recipe.patterns == base.patterns for base in bases)}
     rest = _by_cost(search, (recipe for recipe in boundaries(proof, bases) if recipe not in search.log.results))
     # Where the graph is not proved, a large size may fail for a reason that only running shows.
     scale = (1 if proof.covers_target else 3) if _is_default(search) else search.settings.time or DEFAULT_SECONDS
@@ -161,9 +165,13 @@ def _run_boundaries(search: Search, budget: Budget) -> None:
     inside.sort(key=lambda r: min(len(r.sizes_unlike(base)) + 2 * len(r.patterns_unlike(base)) for base in bases))
     light = [recipe for recipe in inside if is_affordable(search, recipe, 4 * _THOROUGH_RUNS)]
     thorough = set(_within(search, light, _DEFAULT_COSTLY_CHECKS * scale / _THOROUGH_RUNS))
-    for recipe in (*first, *rest):
-        if not search.log.is_deadly(recipe):
-            _try(search, recipe, budget, recipe in thorough)
+    for recipe in first:
+        _try(search, recipe, budget, recipe in thorough, _WORTH_OF_AN_END if recipe in sized else 1)
+    for line in long_lines(proof, bases[0]):
+        for recipe in [recipe for recipe in line if is_affordable(search, recipe, _THOROUGH_RUNS)][-1:]:
+            _try(search, recipe, budget, True)
+    for recipe in rest:
+        _try(search, recipe, budget, recipe in thorough)
     for recipe in first:
         if not search.log.is_deadly(recipe):
             _skip(search, recipe)
@@ -181,7 +189,7 @@ def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:
             cases, thorough = search.log.cases, index % _THOROUGH_EVERY == _THOROUGH_EVERY - 1
             work = search.workload(recipe).seconds * (_THOROUGH_RUNS if thorough else 1)
             budget.check(cases)
-            if work <= work_left and not search.log.is_deadly(recipe):
+            if work <= work_left:
                 work_left -= work
                 _try(search, recipe, budget, thorough)
             repeats = repeats + 1 if search.log.cases == cases else 0

@@ -1,5 +1,6 @@
 """Limits as a user states them: with --dim where that says them exactly, and else with --where."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
 _MOST_SPANS = 3
+# A list of allowed sizes is cut after 32, which only narrows it.
+_LONG_LIST = re.compile(r"((?<!not) in \((?:\d+, ){31}\d+)(?:, \d+)+\)")
 
 
 class Stated(NamedTuple):
@@ -65,5 +68,5 @@ def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> 
             ):
                 found.dims[label] = spec
                 continue
-        found.where[limit] = limit.condition.text(written_names(space))
+        found.where[limit] = _LONG_LIST.sub(r"\1)", limit.condition.text(written_names(space)))
     return found

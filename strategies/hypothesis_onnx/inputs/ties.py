@@ -16,7 +16,7 @@ from hypothesis_onnx.inputs.dim_kinds import names_an_extent
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Constraint, Dim, Space, Tie
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, equal
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, equal
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, bounds, evaluate, variable, variables
 
@@ -114,9 +114,17 @@ def _used(paths: list[Path], space: Space) -> set[str]:
     return {name for shape in shapes for size in shape or () if size is not None for name in variables(size)}
 
 
+def _clauses(condition: Condition) -> Iterator[Condition]:
+    """`a or (b and c)` is two demands, as when one mask meets both axes of a square."""
+    for part in condition.conjuncts:
+        joint = [option for option in part.disjuncts if option.conjuncts[1:]]
+        others = any_of(option for option in part.disjuncts if option not in joint)
+        yield from (others | inner for inner in joint[0].conjuncts) if len(joint) == 1 else [part]
+
+
 def _obeying(space: Space, guards: Iterable[Guard]) -> Space:
     labels = set(space.labels.values())
-    parts = {part: guard for guard in guards if not guard.depends_on_data for part in guard.condition.conjuncts}
+    parts = {part: guard for guard in guards if not guard.depends_on_data for part in _clauses(guard.condition)}
     # A mask that must cover the new tokens, and must not outgrow the cache with them, is as long as both.
     for part, guard in sorted(parts.items(), key=lambda entry: -len(entry[0].variables)):
         if guard.is_channel_count and len(part.variables) == 1:

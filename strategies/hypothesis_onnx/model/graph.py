@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -133,8 +134,12 @@ class Graph:
             if name not in seen:
                 seen.add(name)
                 if name in self.producer:
-                    pending += reads(self.producer[name])
+                    pending += self._sources[name]
         return seen
+
+    @cached_property
+    def _sources(self) -> dict[str, list[str]]:
+        return {name: reads(node) for name, node in self.producer.items()}
 
     def descendants(self, values: Iterable[str]) -> set[str]:
         """These values, and every value that is computed from them."""

@@ -107,6 +107,10 @@ class Within(Condition):
         for word, listed in sorted((("in", inside), ("not in", outside)), key=lambda pair: pair[1].count):
             if len(allowed.spans) > 1 and listed.count <= max(LONGEST_LIST, 2 * len(listed.spans)):
                 return [f"{shown.text(names)} {word} {tuple(listed.members())}"]
+        singles = [int(low) for low, high in allowed.spans if low == high]
+        if len(singles) > 2:
+            longer = [_span_text(shown, span, names) for span in allowed.spans if span[0] != span[1]]
+            return [f"{shown.text(names)} in {tuple(singles)}", *longer]
         return [_span_text(shown, span, names) for span in allowed.spans]
 
 

@@ -79,7 +79,7 @@ def test_a_stated_end_that_was_neither_run_nor_proved_is_untested_in_every_repor
     [report] = json.loads(Path("r.json").read_text())["models"]
     assert (ran.status, report["status"]) == (2, "untested")
     assert "length 9000000" in report["error"] and report["error"].endswith("Raise --memory.")
-    assert {"sizes": {"length": 9000000}, "limit": "--memory"} in report["skipped_cases"]
+    assert {"sizes": {"length": 9000000}, "limit": "--memory", "inputs": []} in report["skipped_cases"]
     assert report["dims"]["length"]["passed"][-1][1] < 9000000
     assert ElementTree.parse("r.xml").find(".//error") is not None
     assert command("run", "model.onnx", *flags).status == 0

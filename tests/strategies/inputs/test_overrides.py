@@ -92,7 +92,7 @@ def test_bad_overrides_say_what_is_wrong(option, specs, message):
 
 
 def test_stated_ranges_that_the_graph_ties_must_overlap():
-    with pytest.raises(InputError, match=r"contradicts .*they meet at Add"):
+    with pytest.raises(InputError, match=r"contradicts .*they meet at 'Add"):
         from_model(build("float[p] a, float[q] b", "y = Add(a, b)"), dims={"p": "2..4", "q": "8..9"})
 
 

@@ -7,8 +7,7 @@ import os
 import socket
 import struct
 import traceback
-
-from . import serve
+from collections.abc import Callable
 
 # A request is FORK, sent with the new worker's three streams, or the id of a worker to wait for.
 # The reply is the new id, or the exit status.
@@ -18,6 +17,8 @@ _STREAMS = 3
 
 
 def main(runtime: str, parent: str) -> None:
+    from . import serve  # only now, since it brings NumPy, and the supervisor imports this module first of all
+
     serve.import_adapter(runtime)
     if len(os.listdir("/proc/self/task")) > 1:
         return  # a fork keeps only one thread, so the supervisor must start its workers in the slow way
@@ -37,15 +38,15 @@ def main(runtime: str, parent: str) -> None:
             line.sendall(NUMBER.pack(worker))
         else:
             line.close()
-            _become_worker(streams, runtime, parent)
+            _become_worker(streams, lambda: serve.main(runtime, parent))
 
 
-def _become_worker(streams: list[int], runtime: str, parent: str) -> None:
+def _become_worker(streams: list[int], work: Callable[[], None]) -> None:
     try:
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
             os.close(stream)
-        serve.main(runtime, parent)
+        work()
     except BaseException:
         traceback.print_exc()
     os._exit(1)
