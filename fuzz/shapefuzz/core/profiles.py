@@ -66,7 +66,7 @@ class Serving:
     outputs: tuple[TensorSpec, ...]
     # 0 where requests must not be batched, with the reason, and the node that mixes their rows.
     max_batch: int
-    no_batching: Literal["no batch", "not first", "some sizes", "mixes", "unchecked"] | None
+    no_batching: Literal["no batch", "no room", "not first", "some sizes", "mixes", "unchecked"] | None
     mixing_node: str | None = None
 
 

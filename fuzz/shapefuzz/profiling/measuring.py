@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.profiles import SPARE, Bound
@@ -74,14 +76,22 @@ class Meter:
         def distance(other: Recipe) -> float:
             return sum(abs(math.log((size + 1) / (other.sizes[label] + 1))) for label, size in recipe.sizes.items())
 
-        def scaled(known: Recipe, model: Callable[[Recipe], float], amount: float) -> float:
-            return amount * model(recipe) / max(model(known), 1e-9)
+        nearest = sorted(self.spent, key=distance)
+        work, known = (self._workload(each).seconds for each in (recipe, nearest[0]))
+        seconds = self.spent[nearest[0]].seconds * work / max(known, 1e-9)
+        return Spent(seconds, round(self._memory(recipe, nearest)))
 
-        timed = min(self.spent, key=distance)
-        seconds = scaled(timed, lambda some: self._workload(some).seconds, self.spent[timed].seconds)
-        telling = [other for other, spent in self.spent.items() if spent.memory >= _TELLING_BYTES]
-        if telling and self.footprint.peak(recipe) >= _TELLING_BYTES / 2:
-            near = min(telling, key=distance)
-            return Spent(seconds, round(scaled(near, self.footprint.peak, self.spent[near].memory)))
-        more = self.footprint.peak(recipe) - self.footprint.peak(timed)
-        return Spent(seconds, max(self.footprint.peak(recipe), self.spent[timed].memory + more))
+    def _memory(self, recipe: Recipe, nearest: list[Recipe]) -> float:
+        """Between two runs the line through both, which leaves out what the runtime takes at any size."""
+        peak, held = self.footprint.peak, self.footprint.peak(recipe)
+        below = next((other for other in nearest if peak(other) <= held), None)
+        above = next((other for other in nearest if peak(other) > held), None)
+        if below and above:
+            ends = below, above
+            return float(np.interp(held, list(map(peak, ends)), [self.spent[end].memory for end in ends]))
+        near, taken = nearest[0], self.spent[nearest[0]].memory
+        return (
+            taken * held / peak(near)
+            if taken >= _TELLING_BYTES and peak(near)
+            else max(held, taken + held - peak(near))
+        )

@@ -88,12 +88,16 @@ def _greatest(meter: Meter, usual: Recipe) -> Recipe:
 def _with_batching(plan: Serving, search: Search, meter: Meter, greatest: Recipe) -> Serving:
     """A server joins requests along the first axis, in any number up to the greatest, and splits the outputs there."""
     space, label = search.space, search.space.batch
-    if label is None or label not in space.dims or (most := greatest.sizes[label]) < 2:
+    if label is None or label not in space.dims:
         return dataclasses.replace(plan, no_batching="no batch")
-    base = search.log.bases[0]
-    batches = [base.resized({label: size}) for size in range(1, min(most, _MOST_BATCH) + 1)]
+    base, most = search.log.bases[0], greatest.sizes[label]
+    batches = [base.resized({label: size}) for size in range(1, min(max(2, most), _MOST_BATCH) + 1)]
     if any(search.proof.broken_by(recipe) or not space.admits(recipe) for recipe in batches):
         return dataclasses.replace(plan, no_batching="some sizes")
+    if most < 2:
+        ran = meter.outcomes.get(greatest.resized({label: 2}))
+        is_broken = ran and ran.status not in ("ok", "out_of_memory", "hang")
+        return dataclasses.replace(plan, no_batching="some sizes" if is_broken else "no room")
     tried = [batches[size - 1] for size in _MIXED_BATCHES if size <= most]
     tried += [tried[-1].refilled({name: "uneven"}) for name, role in space.roles.items() if "uneven" in role.usual][:1]
     results = [search.examine(recipe, [_MIXING]) for recipe in tried]

@@ -34,8 +34,13 @@ def time_text(seconds: float) -> str:
     return f"{seconds:,.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
+def size_text(label: str, size: int) -> str:
+    """A dim that is called after its axis ends in a number."""
+    return f"{label} = {size}" if label[-1:].isdigit() else f"{label} {size}"
+
+
 def at_text(profile: Profile, but: str | None = None) -> str:
-    return ", ".join(f"{label} {size}" for label, size in profile.at.items() if label != but)
+    return ", ".join(size_text(label, size) for label, size in profile.at.items() if label != but)
 
 
 def summary(profile: Profile) -> str:
@@ -46,7 +51,7 @@ def summary(profile: Profile) -> str:
 def findings(profile: Profile, label: str, dim: DimProfile) -> list[tuple[str, str]]:
     bound = _BOUNDS[dim.bound].format(too_large=dim.too_large, limit=memory_text(profile.memory_limit))
     predicted = f"; memory and the graph should allow about {dim.predicted}" if dim.predicted else ""
-    rows = [("largest", f"{label} {dim.largest} ran; {bound}{predicted}")]
+    rows = [("largest", f"{size_text(label, dim.largest)} ran; {bound}{predicted}")]
     if grows := dim.growth:
         power = _POWERS.get(grows.power, f"power {grows.power}")
         rows += [

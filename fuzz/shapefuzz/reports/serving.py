@@ -11,7 +11,8 @@ from shapefuzz.core.text import shell_word
 _TRITON_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _NAMED_ALIKE = re.compile(r"bool|string|u?int(8|16|32|64)")
 _NO_BATCHING = {
-    "no batch": "no dim is known to be a batch that can be 2 or more",
+    "no batch": "no dynamic dim is known to be a batch",
+    "no room": "the limits leave room for one sample at the max shapes; state smaller ranges with --dim",
     "not first": "the batch is not the first axis of every input and output",
     "some sizes": "not every batch size from 1 up is allowed and runs",
     "mixes": "the rows of a batch affect each other",

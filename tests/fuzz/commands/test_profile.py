@@ -125,7 +125,7 @@ def test_the_shapes_keep_the_ties_and_stay_inside_the_envelope():
             "(float[batch, 3] x) => (float[n, 2] y) <int64[2] s = {-1, 2}> { y = Reshape (x, s) }",
             "not every batch size",
         ),
-        ("(float[1, 3] x) => (float[1, 3] y) { y = Neg (x) }", "no dim is known to be a batch"),
+        ("(float[1, 3] x) => (float[1, 3] y) { y = Neg (x) }", "no dynamic dim is known to be a batch"),
     ],
 )
 def test_requests_are_batched_only_where_that_is_safe(graph, why):
@@ -133,6 +133,11 @@ def test_requests_are_batched_only_where_that_is_safe(graph, why):
     config = triton(made)
     assert (config.max_batch_size, config.HasField("dynamic_batching"), why in made["triton"]) == (0, False, True)
     assert len(config.input[0].dims) == 2 and all(port.dims for port in config.input)
+
+
+def test_a_batch_that_the_memory_leaves_no_room_for_says_so():
+    made, _ = profile(ATTENTION, "--dim", "length=2048", "--memory", "80M")
+    assert (made["serving"]["max_batch"], made["serving"]["no_batching"]) == (0, "no room")
 
 
 def test_each_syntax_quotes_a_name_or_says_that_it_cannot():
