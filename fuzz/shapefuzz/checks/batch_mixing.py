@@ -23,7 +23,7 @@ from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.tracing import Trace, Tracer, walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.runtime.outcome import Outcome, Value
 
 _REPRO = '''\
 {% include "checks/difference.py.j2" %}
@@ -184,6 +184,8 @@ def detect(run: Run) -> Seen:
     if not numbers.has_values(outcome):
         yield numbers.TOO_LARGE
         return
+    if _is_plainly_sound(run, size):
+        return
     last = variant.run(_rows(variant, feed, [size - 1] * size), data=True)
     control = numbers.Control(variant, feed)
     yield from _differences(run, control, last, size - 1, {})
@@ -198,11 +200,38 @@ def detect(run: Run) -> Seen:
         yield NotChecked("the model refuses a batch of copies")
 
 
+def _is_plainly_sound(run: Run, size: int) -> bool:
+    """Clears most models in half the work: a quiet sample runs alone, and then among copies of the last one."""
+    variant, feed, outcome, _ = run
+    feed, limit = with_a_quiet_row(feed, variant.batch_axes, _quiet(variant, feed)), _tolerance(run)
+    order = [size - 1, 0, *[size - 1] * (size - 2)]
+    among, alone = (variant.run(_rows(variant, feed, rows), data=True) for rows in (order, [0]))
+
+    def agrees(name: str, axis: int) -> bool:
+        own, got, lone = (side.outputs[name].data for side in (outcome, among, alone))
+        if got.shape != own.shape or lone.shape != own.take([0], axis).shape:
+            return False
+        return not limit.exceeded(np.concatenate([lone, own.take(range(1, size), axis)], axis).take(order, axis), got)
+
+    if not all(side.ok and numbers.has_values(side) for side in (among, alone)):
+        return False
+    axes = {name: _axes_as_long_as(value, size) for name, value in outcome.outputs.items()}
+    return all(any(agrees(name, axis) for axis in found) for name, found in axes.items() if found)
+
+
+def _axes_as_long_as(value: Value, size: int) -> list[int]:
+    return [axis for axis, length in enumerate(value.shape or ()) if length == size]
+
+
+def _tolerance(run: Run) -> numbers.Tolerance:
+    return numbers.tolerance(run, *_FLOAT32_TOLERANCE)
+
+
 def _differences(
     run: Run, control: numbers.Control, copies: Outcome, row: int, quiet: Mapping[str, str]
 ) -> Iterator[Mixed]:
     variant, feed, outcome, _ = run
-    size, limit = _batch_size(variant, feed), numbers.tolerance(run, *_FLOAT32_TOLERANCE)
+    size, limit = _batch_size(variant, feed), _tolerance(run)
     unjudged = cache(lambda: _unjudged(variant))
     larger = cache(lambda: variant.run(_rows(variant, feed, [*range(size), 0])))
     for name, value in outcome.outputs.items():
@@ -210,7 +239,7 @@ def _differences(
         # Another shape means that rows are padded to the longest, which shifts their values too.
         if other is None or other.shape != value.shape or not (numbers.is_array(value) and numbers.is_array(other)):
             continue
-        axes = [axis for axis, length in enumerate(value.shape or ()) if length == size]
+        axes = _axes_as_long_as(value, size)
         differing = [axis for axis in axes if limit.exceeded(value.data.take([row] * size, axis), other.data)]
         if not differing or name in unjudged():
             continue

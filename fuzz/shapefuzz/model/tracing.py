@@ -51,10 +51,11 @@ def values_of(variant: Variant, names: list[str], feed: Feed) -> Trace | None:
 
 def taken_branches(variant: Variant, ifs: list[onnx.NodeProto], feed: Feed) -> dict[str, str]:
     """The branch that each of these If nodes of the main graph takes; nothing when the run fails before them."""
-    values = values_of(variant, [node.input[0] for node in ifs], feed)
-    if values is None:
+    computed = [node.input[0] for node in ifs if feed.get(node.input[0]) is None]
+    if (values := values_of(variant, computed, feed) if computed else {}) is None:
         return {}
-    return {node.name: "then_branch" if np.all(values[node.input[0]].data) else "else_branch" for node in ifs}
+    known = feed | {name: value.data for name, value in values.items()}
+    return {node.name: "then_branch" if np.all(known[node.input[0]]) else "else_branch" for node in ifs}
 
 
 def unfold(variant: Variant, feed: Feed) -> Variant:

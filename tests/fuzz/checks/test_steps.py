@@ -41,6 +41,8 @@ NAMELESS = (
 NEW_STEPS_ONLY = (
     DECODER.replace("total, 4] present_key", "new, 4] key_out")
     .replace("total, 4] present_value", "new, 4] value_out")
+    .replace("new, 4] y", "new, 5] y")
+    .replace("y = MatMul(weights, present_value)", "mixed = MatMul(weights, present_value) y = MatMul(mixed, $(4, 5))")
     .replace("[keys]", "key_out = Identity(h) value_out = Identity(value) [keys]")
 )
 # The cache has its full length from the start, and each call writes into it.
