@@ -29,7 +29,7 @@ from PIL import Image
 with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable_loader_override=False):
     from hypothesis_onnx.errors import InputError
     from hypothesis_onnx.inputs.inference import infer_space
-    from hypothesis_onnx.inputs.overrides import Overrides, apply_dims, apply_values, require_some_size
+    from hypothesis_onnx.inputs.overrides import Overrides, apply_dims, apply_values, apply_where
     from hypothesis_onnx.inputs.samples import read_samples
     from hypothesis_onnx.model.graph import Graph
     from hypothesis_onnx.model.loading import parse_model, read_model
@@ -133,8 +133,8 @@ def dims(folder):
     space = decoder_space()
 
     def parse(data):
-        changed = apply_dims(space, pairs_of(data), "model")
-        require_some_size(changed)
+        stated = Overrides(dims=pairs_of(data))
+        changed = apply_where(apply_dims(space, stated.dims, "model"), stated, "model")
         changed.shapes(changed.recipe({}))
 
     yield parse
@@ -287,7 +287,9 @@ def _edit(graph, edit, place, number):
             node.input.insert(number % 3, pick(names, number // 3))
         case 3:
             name = pick(["axis", "axes", "perm", "group", "to", "transB"], number)
-            node.attribute.insert(0, onnx.helper.make_attribute(name, pick([-9, 0, 9, [], [9], "a", 0.5], number // 6)))
+            value = pick([-9, 0, 9, [], [9], "a", 0.5], number // 6)
+            kind = onnx.AttributeProto.INTS if value == [] else None
+            node.attribute.insert(0, onnx.helper.make_attribute(name, value, attr_type=kind))
         case 4:
             tensor.elem_type = number % 30
         case 5:

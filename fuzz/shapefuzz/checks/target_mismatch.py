@@ -326,10 +326,13 @@ def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
         return dataclasses.replace(symptom, node=executor.tally.nodes.get(symptom.output))
     if executor.converted:  # its nodes are not ours
         return symptom
-    if isinstance(symptom, FailsThere) and isinstance(theirs := next(Compared(variant).readings(feed))[0], Outcome):
-        named = [name for name in messages.named_nodes(theirs.message) if name in variant.graph.nodes]
-        if named:
-            return dataclasses.replace(symptom, node=named[0])
+    if isinstance(symptom, FailsThere) and symptom.status == "error" and executor.other:
+        taken = {port.name: feed.get(port.name) for port in variant.inputs}
+        # Optimisation can move an error to a later node, so ask without it first.
+        for optimise in (False, True):
+            said = executor.other.run(variant.program(optimise), taken).message
+            if named := [name for name in messages.named_nodes(said) if name in variant.graph.nodes]:
+                return dataclasses.replace(symptom, node=named[0], message=messages.essence(said))
 
     def differs(part: Variant) -> bool:
         ours = part.run(feed, data=True)

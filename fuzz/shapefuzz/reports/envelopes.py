@@ -49,7 +49,7 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
         formula.text(space.plain_names),
         _variables(space, formula.variables.union(*whens, space.dims)),
         "proved" if proof.stands else "observed",
-        _summary(proof, proof.runs & seen) + ", but for the errors that were found" * has_others,
+        _summary(proof, proof.runs_on_cpu & seen) + ", but for the errors that were found" * has_others,
         proof.confirmed,
         _remark(proof, working),
     )

@@ -22,7 +22,9 @@ def gap(gap: Gap) -> str:
         if gap.is_predicted_to_fail
         else "is needed for a verdict, and was neither run in full nor proved"
     )
-    return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. Raise {gap.limit}."
+    is_full = gap.limit == "the device"
+    way_out = "Free the device's memory, or state smaller sizes with --dim" if is_full else f"Raise {gap.limit}"
+    return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. {way_out}."
 
 
 def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:

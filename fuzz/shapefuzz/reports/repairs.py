@@ -25,7 +25,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
     Edit.COUNTS_ROWS: "{node}: its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "the stored shapes of inner values (value_info) are dropped",
-    Edit.DECLARES: "{0!r} is declared as {1}",
+    Edit.DECLARES: "the declared type of {0!r} becomes {1}",
     Proof.READ_AS_ONE: "the file does not load, so the original below is the file with each first -1 of two read as 1",
     Proof.SAME_NUMBERS: "the same numbers as the original, at {all:inputs}",
     Proof.ROWS_ALONE: "each row as the original gives it for that row alone, at batch {all:list}",

@@ -51,6 +51,11 @@ class Proof:
     def runs(self) -> Condition:
         return joined(self.limits)
 
+    @property
+    def runs_on_cpu(self) -> Condition:
+        """A run on another target refutes nothing about the CPU."""
+        return self.runs if self.is_of_target else joined(self._read_limits)
+
     @cached_property
     def _read_limits(self) -> list[Limit]:
         found: list[Limit] = []
@@ -85,9 +90,10 @@ class Proof:
     def formula(self) -> Condition:
         """Over all labels, with the ties as the graph has them."""
         ties = self.space.ties.items()
-        kinds = ("observed", "proved") if self._refuted else ("observed",)
+        is_refuted = bool(self._refuted) and self.is_of_target
+        kinds = ("observed", "proved") if is_refuted else ("observed",)
         own = all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in kinds)
-        return own & (self.runs if self._refuted else self.analysis.formula)
+        return own & (self.runs if is_refuted else self.analysis.formula)
 
     def predict(self, recipe: Recipe) -> Prediction:
         if self.space.runs_past_its_positions(recipe):

@@ -14,8 +14,8 @@ from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Identity, Symptom
 # Keeps a long run's memory flat; the envelope needs only the early, systematic cases.
 _MOST_REMEMBERED = 20_000
 Feature = tuple[str, int | str]
-# The flag whose limit a case was skipped for.
-Skip = Literal["--memory", "--timeout", "--time", "--max-cases"]
+# The flag whose limit a case was skipped for. No flag raises a device's own memory.
+Skip = Literal["--memory", "--timeout", "--time", "--max-cases", "the device"]
 
 
 class Result(NamedTuple):

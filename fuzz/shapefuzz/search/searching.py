@@ -212,6 +212,8 @@ class Search:
         if outcome.status == "abandoned":
             return "--time"
         if outcome.status in ("hang", "out_of_memory") and self.costs.explains(recipe, outcome):
+            if self.settings.target.is_accelerated and messages.is_out_of_memory(outcome.message):
+                return "the device"
             return "--timeout" if outcome.status == "hang" else "--memory"
         return None
 

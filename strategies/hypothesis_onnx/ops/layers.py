@@ -9,7 +9,7 @@ from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
-from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
+from hypothesis_onnx.shapes.conditions import any_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.node import Marks, Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
@@ -259,5 +259,6 @@ def linear_attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *opt
     node.require_shape(past, batch, kept, size, width)
     for gate, other in zip(gates, (kept * size, 1), strict=False):
         if gate:
-            node.require(same_shape(gate.dims, (batch, length, kept)) | same_shape(gate.dims, (batch, length, other)))
+            # The kernel does not check every axis of a gate.
+            node.unsure_if(~any_of(same_shape(gate.dims, (batch, length, last)) for last in (kept, other)))
     return [query.like([batch, length, heads * width]), (past or query).like([batch, kept, size, width])]

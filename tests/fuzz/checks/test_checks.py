@@ -53,7 +53,7 @@ def test_an_output_that_loses_an_axis_at_batch_one_is_a_failure(tmp_path):
     failure = tried.failure
     assert (failure.kind, failure.node, failure.shapes) == ("output_shape", "squeeze", {"x": (1, 4)})
     assert failure.message == "output 'y' is declared [batch] and comes back as []"
-    assert failure.diagnosis.fix == "name the axes to drop, as in squeeze(dim)"
+    assert failure.diagnosis.fix == "Squeeze 'squeeze' drops only the axes [1]"
     run_both_inputs(tried.case(), "output_shape")
 
 
@@ -66,7 +66,7 @@ def test_an_output_that_stops_following_its_dim_is_a_failure(tmp_path):
 def test_a_stale_number_in_an_output_is_a_warning(tmp_path):
     tried = try_model(tmp_path, "g (float[batch, 4] x) => (float[1, 4] y) { y = Tanh(x) }")
     tried.assert_passed()
-    assert tried.warning("output_shape").diagnosis.fix == "give axis 0 of that output a name when you export"
+    assert tried.warning("output_shape").diagnosis.fix == "the declared type of 'y' becomes float32[batch, 4]"
 
 
 def test_a_formula_in_an_outputs_name_is_held_to(tmp_path):

@@ -81,7 +81,7 @@ FAULTS = {
         DECODER.replace("[values]", "none = Mul(past_value, $0.0) [values]").replace("(past_value, v", "(none, v"),
         "values",
     ),
-    "a whole cache that holds the new steps alone": (NEW_STEPS_ONLY.replace("_out", "_present"), "keys"),
+    "a whole cache that holds the new steps alone": (NEW_STEPS_ONLY.replace("_out", "_present"), "count"),
     "a static cache that is wiped": (
         STATIC_CACHE.replace("[write]", "none = Mul(key_cache, $0.0) [write]").replace("(key_cache, r", "(none, r"),
         "write",

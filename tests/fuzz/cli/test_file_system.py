@@ -84,7 +84,9 @@ def with_file_limit(folder, most_bytes, *words):
     """A write past the limit fails as it would on a full disk, since Python ignores SIGXFSZ."""
     limited = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes},) * 2); "
     command = [sys.executable, "-c", limited + "os.execv(sys.argv[1], sys.argv[1:])", *COMMAND, *map(str, words)]
-    env = ENVIRONMENT | {"PYTHONDONTWRITEBYTECODE": "1"}
+    # Coverage could not write its own data either.
+    env = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("COVERAGE_")}
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=300)
     assert "Traceback" not in done.stderr, done.stderr
     return done

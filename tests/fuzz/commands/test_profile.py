@@ -136,7 +136,7 @@ def test_requests_are_batched_only_where_that_is_safe(graph, why):
 
 
 def test_a_batch_that_the_memory_leaves_no_room_for_says_so():
-    made, _ = profile(ATTENTION, "--dim", "length=2048", "--memory", "80M")
+    made, _ = profile(ATTENTION, "--dim", "length=2048", "--memory", "55M")
     assert (made["serving"]["max_batch"], made["serving"]["no_batching"]) == (0, "no room")
 
 

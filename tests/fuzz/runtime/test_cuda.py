@@ -91,8 +91,9 @@ class TestOnAStandIn:
     def test_running_out_of_gpu_memory_is_no_fault(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("STAND_IN_FULL_FROM", "32")
         report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1,2,3,32"})
-        assert (report.status, report.findings, report.dims["batch"].failed) == ("passed", (), ())
-        assert report.skipped
+        assert (report.status, report.findings, report.dims["batch"].failed) == ("untested", (), ())
+        assert {case.sizes["batch"] for case in report.skipped_cases} == {32}
+        assert "Free the device's memory" in report.error
 
     @pytest.fixture
     def run(self, tmp_path, target, monkeypatch):

@@ -286,10 +286,8 @@ def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
 def test_the_main_process_never_imports_the_runtime(tmp_path):
     save(tmp_path / "model.onnx", build(DOUBLE))
     code = (
-        "import pathlib, sys, threading\n"
-        "from shapefuzz.commands import smoke, trial\n"
-        "report = trial.run_model(\n"
-        "    pathlib.Path('model.onnx'), trial.Settings(max_cases=5), smoke.smoke_search, id, threading.Event())\n"
+        "import sys, shapefuzz\n"
+        "report = shapefuzz.check('model.onnx', max_cases=5)\n"
         "print(report.status, 'onnxruntime' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True)

@@ -185,7 +185,8 @@ def test_later_blockers_are_listed_and_their_fixes_together_cure_the_model(tmp_p
         [merge] y = Reshape(mixed, $[1, 24])
     }"""
     diagnosis = try_model(tmp_path, text, max_cases=50).failure.diagnosis
-    assert diagnosis.fix.startswith("Reshape 'split': [1, 6, 2, 2] becomes [-1, 6, 2, 2]; run: shapefuzz fix ")
+    assert diagnosis.fix == "Reshape 'split': [1, 6, 2, 2] becomes [-1, 6, 2, 2]"
+    assert diagnosis.fix_command.startswith("shapefuzz fix ")
     [later] = diagnosis.then
     assert later.startswith("Reshape 'merge'")
     assert later.endswith("becomes [-1, 24]")
