@@ -80,7 +80,8 @@ def bypass_idle_nodes(reduction: Reduction) -> None:
         sources = [name for name in node.input if name in fed and is_alike(name, node.output[0])]
         if sources and node.name not in reduction.protected:
             links.append((node.name, list(node.input).index(sources[0])))
-    reduction.accept_most(links, _bypassed)
+    # The latest first, since skipping one can drop all that feeds its other inputs.
+    reduction.accept_most(links[::-1], _bypassed)
 
 
 def bypass_any_node(reduction: Reduction) -> None:

@@ -43,7 +43,7 @@ _ODDITIES = {
     "empty": "it needs an empty input",
     "values": "it needs {values} in {input!r}",
     "part": "it needs an empty part in {input!r}",
-    "sliver": f"it needs sides that differ by more than {MOST_ASPECT_RATIO}:1",
+    "sliver": f"it shows only where the sides differ by more than {MOST_ASPECT_RATIO}:1",
     "generation": "it shows only where {input!r} counts on from the past",
 }
 
