@@ -16,7 +16,7 @@ class Limit:
 
     @property
     def condition(self) -> Condition:
-        return ~self.setting | self.demand
+        return self.demand if self.setting == TRUE else ~self.setting | self.demand
 
     @property
     def dim(self) -> str | None:

@@ -32,7 +32,7 @@ def read_graph(graph: Graph, overrides: Overrides, title: str) -> tuple[Space, A
     space = stating.apply_dims(space_from_names(inputs, overrides.min_dim), overrides.dims, title)
     space = stating.part_namesakes(space, overrides)
     analysis = _analysed(graph, inputs, tuple(space.labels.items()))
-    space = tie_by_graph(dataclasses.replace(space, flags=analysis.flags), analysis)
+    space = tie_by_graph(dataclasses.replace(space, flags=analysis.flags), graph, analysis)
     space = tie_totals(classify_dims(space, graph, _shapes(space, graph, analysis)))
     shapes = _shapes(space, graph, analysis)
     space = _with_steering(infer_roles(space, graph, shapes), graph, analysis)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 
@@ -14,6 +15,13 @@ class Recipe:
     seed: int = 0
 
     def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type["Recipe"], tuple[Mapping[str, int], Mapping[str, str], int]]:
+        return Recipe, (self.sizes, self.patterns, self.seed)  # another process hashes strings otherwise
+
+    @cached_property
+    def _hash(self) -> int:
         return hash((frozenset(self.sizes.items()), frozenset(self.patterns.items()), self.seed))
 
     def resized(self, sizes: Mapping[str, int]) -> "Recipe":

@@ -8,13 +8,14 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.dim_kinds import names_an_extent
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Constraint, Dim, Space, Tie
+from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, equal
 from hypothesis_onnx.shapes.simplify import simplify
@@ -85,10 +86,11 @@ def paths_by_setting(analysis: Analysis) -> dict[Condition, list[Path]]:
     return branches
 
 
-def tie_by_graph(space: Space, analysis: Analysis) -> Space:
+def tie_by_graph(space: Space, graph: Graph, analysis: Analysis) -> Space:
     """What one branch demands is forced on the others only if they demand it too, or do not use those dims."""
     branches = paths_by_setting(analysis)
-    own = {setting: _obeying(space, (g for path in paths for g in path.guards)) for setting, paths in branches.items()}
+    guards = {setting: [guard for path in paths for guard in path.guards] for setting, paths in branches.items()}
+    own = {setting: _obeying(space, graph, guards[setting]) for setting in branches}
     if len(own) == 1:
         return next(iter(own.values()))
     used = {setting: _used(paths, own[setting]) for setting, paths in branches.items()}
@@ -122,7 +124,7 @@ def _clauses(condition: Condition) -> Iterator[Condition]:
         yield from (others | inner for inner in joint[0].conjuncts) if len(joint) == 1 else [part]
 
 
-def _obeying(space: Space, guards: Iterable[Guard]) -> Space:
+def _obeying(space: Space, graph: Graph, guards: Iterable[Guard]) -> Space:
     labels = set(space.labels.values())
     parts = {part: guard for guard in guards if not guard.depends_on_data for part in _clauses(guard.condition)}
     # A mask that must cover the new tokens, and must not outgrow the cache with them, is as long as both.
@@ -131,16 +133,41 @@ def _obeying(space: Space, guards: Iterable[Guard]) -> Space:
             space = _with_channels(space, part, guard.node)
         elif len(part.variables) > 1 and part.variables <= labels:
             space = _with_relation(space, part, guard.node)
+    return _with_shared_pins(space, graph, parts)
+
+
+def _with_shared_pins(space: Space, graph: Graph, parts: Mapping[Condition, Guard]) -> Space:
+    """Once a node has pinned one dim, a tie to that dim reads as a second pin. Tying them says the same."""
+    first: dict[tuple[int, int], tuple[str, set[str]]] = {}
+    for part, guard in parts.items():
+        pin = _pin(part)
+        if pin is None or pin[0] not in space.dims or not (axes := space.axes_of(pin[0])):
+            continue
+        (label, count), inputs = pin, space.inputs_of(pin[0])
+        if (place := (axes[0].position, count)) not in first:
+            first[place] = label, graph.descendants(inputs)
+            continue
+        earlier, reached = first[place]
+        meets = guard.node in graph.nodes and not reached.isdisjoint(reads(graph.nodes[guard.node]))
+        if meets and reached.isdisjoint(inputs) and not space.dims[label].stated:
+            space = space.tie(label, Tie(variable(earlier), "proved", guard.node))
     return space
+
+
+def _pin(demand: Condition) -> tuple[str, int] | None:
+    """The dim that this leaves one size other than 0, and that size."""
+    if not (isinstance(demand, Within) and isinstance(atom := demand.size.atom, Variable)):
+        return None
+    count = (demand.possible & demand.possible.between(1, float("inf"))).only
+    return None if count is None else (atom.name, count)
 
 
 def _with_channels(space: Space, demand: Condition, node: str) -> Space:
     """A channel count that a weight fixes is no limit, unless the dim's name promises that it varies."""
-    demand = simplify(space.free_condition(demand))
-    if not (isinstance(demand, Within) and isinstance(atom := demand.size.atom, Variable) and atom.name in space.dims):
+    if (pin := _pin(simplify(space.free_condition(demand)))) is None:
         return space
-    label, count = atom.name, (demand.possible & demand.possible.between(1, float("inf"))).only
-    if count is None or space.dims[label].stated or names_an_extent(label):
+    label, count = pin
+    if label not in space.dims or space.dims[label].stated or names_an_extent(label):
         return space
     is_picture = any(len(port.shape or ()) == 3 for port in space.inputs) and count <= _MOST_COLOURS
     is_first = any(axis.position == 0 for axis in space.axes_of(label))

@@ -123,3 +123,13 @@ def test_the_batch_stays_a_free_dim_when_it_is_tied(formula, batch):
     assert space.batch == batch
     assert (space.dims["rows"].kind == "batch") == bool(batch)
     assert space.batch_axes == ({"a": 0, "b": 0} if batch else {})
+
+
+@pytest.mark.parametrize(
+    ("joined", "ties"),
+    [("y = Concat<axis=1>(flat, b)", {"m": "n"}), ("y = Reshape(b, one_row)", {})],
+    ids=["they meet", "each is baked"],
+)
+def test_a_tie_behind_a_baked_size_is_no_second_limit(joined, ties):
+    body = f"one_row = Constant<value_ints=[1, 2]>() flat = Reshape(a, one_row) {joined}"
+    assert ties_of(space_of(build("float[n, 2] a, float[m, 2] b", body))) == ties
