@@ -49,7 +49,7 @@ def is_finite(outputs):
 
 
 def judge(example):
-    """One of skipped, observed and proved; or what is wrong, which starts with `false proof` or `forbidden value`."""
+    """One of skipped, observed and proved; or `false proof`, `forbidden value` or `NaN ...`, with a detail."""
     model = made_dynamic(example)
     given = dict(zip((value.name for value in model.graph.input), example.data_sets[0][0], strict=True))
     given = {name: np.asarray(value) if isinstance(value, np.generic) else value for name, value in given.items()}
@@ -67,6 +67,8 @@ def judge(example):
         if analysis.predict(space.point(recipe)).outcome != "fails":
             outputs = attempt(run, space.feed(recipe))
             is_new_nan = is_finite(expected) and not is_finite(outputs or ()) and "mvn" not in example.name
+            if is_new_nan and "_expanded" in example.name:
+                return f"NaN in plain arithmetic: {recipe.patterns}"
             if (outputs is None and not is_guessed) or is_new_nan:
                 return f"forbidden value: {recipe.patterns}"
     if not analysis.is_proved:

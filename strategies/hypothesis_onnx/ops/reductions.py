@@ -36,7 +36,13 @@ def _summed_mask(use: Use, context: Context) -> Clue | None:
     return None
 
 
-@rule("ReduceSum", takes={0: _summed_mask, 1: AXES})
+def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
+    """ReduceLogSum, written as two nodes."""
+    readers = use.graph.consumers.get(use.node.output[0], ()) if use.node.output else ()
+    return positive(use, context) if any(node.op_type == "Log" for node, _ in readers) else None
+
+
+@rule("ReduceSum", takes={0: (_summed_mask, _summed_for_a_log), 1: AXES})
 @rule("ReduceMin ReduceMax", takes={1: AXES}, passes=measures)
 @rule("ReduceLogSum", takes={0: positive, 1: AXES})
 @rule("ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", takes={1: AXES})
