@@ -20,7 +20,7 @@ from shapefuzz.search.searching import Search
 DEFAULT_SECONDS = 30.0
 DEFAULT_RANDOM_CASES = 100
 # With no flags: the estimated seconds of the largest case that need not be run, and of each phase's cases together.
-_DEFAULT_CASE, _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.5, 0.6, 0.8, 0.4
+_DEFAULT_CASE, _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.5, 0.35, 0.5, 0.25
 # The end of a range, an edge and a batch of 32 may cost this many times as much as other cases.
 _WORTH_OF_AN_END = 4
 # Under --time, one case may take this share of it.
