@@ -144,6 +144,7 @@ class Facts:
         """An equivalent condition, found without opening cases."""
         if condition not in self._simplified:
             if isinstance(condition, Junction):
+                self.effort.spend(condition.weight)
                 join = all_of if isinstance(condition, All) else any_of
                 simpler = join(map(self.simplify, condition.parts))
             else:
