@@ -37,7 +37,7 @@ def main() -> int:
             if detail:
                 print(f"{example.name}: {kind}: {detail}", flush=True)
     print(", ".join(f"{count} {kind}" for kind, count in counts.most_common()))
-    return int(not counts.keys() <= {"proved", "observed", "skipped", "NaN in plain arithmetic"})
+    return int(not counts.keys() <= {"proved", "observed", "skipped"})
 
 
 if __name__ == "__main__":
