@@ -327,10 +327,9 @@ def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
     if executor.converted:  # its nodes are not ours
         return symptom
     if isinstance(symptom, FailsThere) and symptom.status == "error" and executor.other:
-        taken = {port.name: feed.get(port.name) for port in variant.inputs}
         # Optimisation can move an error to a later node, so ask without it first.
         for optimise in (False, True):
-            said = executor.other.run(variant.program(optimise), taken).message
+            said = executor.other.run(variant.program(optimise), variant.own_inputs(feed)).message
             if named := [name for name in messages.named_nodes(said) if name in variant.graph.nodes]:
                 return dataclasses.replace(symptom, node=named[0], message=messages.essence(said))
 

@@ -87,7 +87,7 @@ class Compared:
     def _ask(self, feed: Feed) -> Outcome | NotChecked:
         variant, whole = self.variant, self.variant.working.graph
         if self.reference is None:
-            return self.runner.run(self.program, {port.name: feed.get(port.name) for port in variant.inputs}, data=True)
+            return self.runner.run(self.program, variant.own_inputs(feed), data=True)
         names = [port.name for port in variant.outputs]
         is_cut = not {value.name for value in whole.model.graph.output}.issuperset(names)
         if is_cut and isinstance(self.reference, Original):

@@ -153,6 +153,10 @@ class Variant:
             )
         return self._programs[optimise]
 
+    def own_inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The feed without the inputs that this variant no longer has."""
+        return {port.name: feed.get(port.name) for port in self.inputs}
+
     def run(
         self,
         feed: Mapping[str, Any],
@@ -162,8 +166,7 @@ class Variant:
         patience: float = 0,
         filler: int = 0,
     ) -> Outcome:
-        """Inputs that this variant no longer has are left out of the feed."""
-        taken = {port.name: feed.get(port.name) for port in self.inputs}
+        taken = self.own_inputs(feed)
         return self.executor.confirmed(
             lambda: self.runner.run(self.program(optimise), taken, data, timeout, patience, filler)
         )
