@@ -13,7 +13,9 @@ from harness import ROOT, run_script, shapefuzz
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.core import results
 
-_RANGES = "--dim --min-dim --values --config --no-config --checks --atol --rtol --strict --compare --compare-python"
+_RANGES = (
+    "--dim --where --min-dim --values --config --no-config --checks --atol --rtol --strict --compare --compare-python"
+)
 _RUNTIME = "--target --python --custom-ops --timeout --memory"
 _SEARCH = "--time --max-cases --seed --jobs --sample --relax --reduce-time"
 _REPORTS = "--crashes --report-json --report-junit"
@@ -23,15 +25,18 @@ FLAGS = {
     "replay": f"{_RANGES} {_RUNTIME} {_REPORTS} --model --reduced",
     "minimize": f"{_RANGES} {_RUNTIME} {_REPORTS} --report-html --input --reduce-time",
     "inspect": f"--dim --min-dim --values --config --no-config --sample --relax {_RUNTIME}",
+    "fix": f"{_RANGES} {_RUNTIME} --output --relax --sample --time --max-cases --seed --jobs --report-json",
+    "profile": f"--dim --where --min-dim --values --config --sample {_RUNTIME} --time --report-json --report-html",
     "init": f"--dim --min-dim --values --config --sample --time --max-cases --seed --jobs --crashes {_RUNTIME}",
 }
 FIELDS = {
     results.ModelReport: "model status cases passed skipped seconds findings dims grid inputs nodes target seed notes "
-    "skipped_checks error interrupted strict coverage",
+    "skipped_checks error interrupted strict coverage envelope skipped_cases comparison",
     results.Finding: "id kind severity node op origin message shapes empty_input diagnosis branch known known_reason "
-    "case found_after_seconds dims sets_limit same_cause_as flaky minimal case_nodes case_bytes",
-    results.Diagnosis: "headline symptom cause source fix accept caveat then",
-    results.DimReport: "passed failed multiple_of tied_to branches",
+    "case found_after_seconds dims sets_limit same_cause_as flaky minimal case_nodes case_bytes when "
+    "basis cause_key replay_flags",
+    results.Diagnosis: "headline symptom cause source fix accept caveat then works reference fix_command",
+    results.DimReport: "passed failed multiple_of tied_to branches proved",
     results.Replayed: "case outcome detail id headline model severity known fails",
 }
 STORED = sorted((ROOT / "tests" / "stored").iterdir())

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from shapefuzz.core.repairs import FixReport
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
@@ -28,12 +29,31 @@ def check(
     from shapefuzz.commands.many import run_trials
     from shapefuzz.commands.smoke import smoke_search
 
-    plans = plan_call(model, config, settings, "check")
+    plans = _plan_call(model, config, settings, "check")
     with _hypothesis_elsewhere():
         return run_trials(plans, smoke_search, lambda event: None, threading.Event(), note_stale=True)[0]
 
 
-def plan_call(
+def fix(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | bool = True,
+    **settings: object,
+) -> FixReport:
+    """Write a repaired copy of a model as `shapefuzz fix` does, and return the report. Nothing is printed.
+
+    The settings are those of `check`, such as relax=["image:0"]. A malformed setting, or a file that cannot be used,
+    raises ValueError. A model that cannot be repaired does not raise: its report's status is "refused".
+    """
+    from shapefuzz.commands.fixing import fix_model
+
+    ((path, chosen),) = _plan_call(model, config, settings, "fix")
+    with _hypothesis_elsewhere():
+        return fix_model(path, Path(output), chosen, lambda event: None, threading.Event())
+
+
+def _plan_call(
     model: str | os.PathLike[str], config: str | os.PathLike[str] | bool, settings: dict[str, object], caller: str
 ) -> list[tuple[Path, Settings]]:
     """The one model of a call to a public function, whose name is `caller`, with its settings."""

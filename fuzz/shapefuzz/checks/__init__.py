@@ -34,3 +34,8 @@ COMPARING_KINDS = frozenset(kind for kind, check in CHECKS.items() if check.comp
 REFERENCE_KINDS = frozenset(kind for kind, check in CHECKS.items() if check.needs_reference)
 # No input brings these on or avoids them.
 WHATEVER_THE_INPUT = frozenset({"load_error", *(kind for kind, check in CHECKS.items() if check.asked == "once")})
+
+
+UNSTEADY = nondeterministic.CHECK.kind
+# These say nothing where one input gives different results.
+KINDS_OF_VALUES = frozenset(kind for kind, check in CHECKS.items() if check.compares or check.reads_values) - {UNSTEADY}

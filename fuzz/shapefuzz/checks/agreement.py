@@ -111,25 +111,13 @@ def follows_a_choice(graph: Graph, output: str) -> bool:
     inputs = [value for value in graph.model.graph.input if value.name not in graph.tensors]
     floats = [value.name for value in inputs if "FLOAT" in _type_name(value) or "DOUBLE" in _type_name(value)]
     floats += [name for node in graph.nodes.values() if node.op_type in ("MatMul", "Gemm") for name in node.output]
-    computed = _by_value(graph, floats)
+    computed = graph.descendants(floats, by_value=True)
     choices = [node for node in graph.nodes.values() if node.op_type in _CHOICES and computed.intersection(node.input)]
     return output in graph.descendants(name for node in choices for name in node.output)
 
 
 def _type_name(value: onnx.ValueInfoProto) -> str:
     return str(onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type))
-
-
-def _by_value(graph: Graph, start: list[str]) -> set[str]:
-    """What depends on the elements of these values, and not just on their shapes."""
-    reached, pending = set(start), list(start)
-    while pending:
-        name = pending.pop()
-        readers = (node for node, _ in graph.consumers.get(name, ()) if node.op_type not in ("Shape", "Size"))
-        onward = {*graph.aliases.get(name, ()), *(value for node in readers for value in node.output if value)}
-        pending += onward - reached
-        reached |= onward
-    return reached
 
 
 def excuse(
@@ -186,7 +174,7 @@ def _nudged(feed: Feed, step: float) -> Feed:
 
 @functools.lru_cache(maxsize=1)
 def _roles(graph: Graph) -> Mapping[str, Role]:
-    return infer_space(graph, Overrides({}, {}, 0, ()), "the model").roles
+    return infer_space(graph, Overrides(), "the model").roles
 
 
 def _redrawn(graph: Graph, feed: Feed) -> Iterator[Feed]:
@@ -197,7 +185,7 @@ def _redrawn(graph: Graph, feed: Feed) -> Iterator[Feed]:
         for name, role in _roles(graph).items()
         if role.kind in ("real", "index") and not (role.dim or role.columns) and isinstance(feed.get(name), np.ndarray)
     }
-    is_calibrated = not {"QuantizeLinear"}.isdisjoint(graph.ops)
+    is_calibrated = "QuantizeLinear" in graph.ops
     spans = [(-2.0, 2.0), (0, 1), (-0.1, 0.1), (0, 255)] if is_calibrated else [(-2.0, 2.0)] * _DRAWS
     for span in spans if roles else ():
         yield feed | {

@@ -19,8 +19,8 @@ from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Graph, attribute, reads
 from hypothesis_onnx.model.signature import Port
 from shapefuzz.checks import numbers
-from shapefuzz.checks.check import Check, Run, Seen, Wording
-from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
+from shapefuzz.checks.check import Check, DoesNotApply, Run, Seen, Wording
+from shapefuzz.core.verdicts import NotChecked, Symptom
 from shapefuzz.model.tracing import Trace, Tracer, walk_back
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome, Value
@@ -54,7 +54,7 @@ _LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 _PAIRING_OPS = {"MatMul", "Gemm", "FusedMatMul", "Einsum", "CDist", "Add", "Sub", "Mul", "Div", "Expand", "Tile"}
 
 
-class Quantised(Caveat):
+class Quantised(numbers.Quantised):
     TEMPLATE = "dynamic quantisation takes one scale from the whole batch, by design"
 
 
@@ -92,6 +92,8 @@ class Rows:
     cutters: list[str]
     # The inputs that have a batch of their own, as texts do beside images.
     other_batches: list[str]
+    # All inputs of the user's model. Cases of earlier releases lack them.
+    inputs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Rows":
@@ -100,14 +102,15 @@ class Rows:
         short = {name: "short" for name, role in roles.items() if role.kind == "mask"}
         cutters = [name for name, role in space.roles.items() if role.kind in ("parts", "offsets")]
         batches = [name for name, dim in space.dims.items() if dim.kind == "batch" and name != space.batch]
-        return cls(silent | short, cutters, sorted({name for dim in batches for name in space.inputs_of(dim)}))
+        others = sorted({name for dim in batches for name in space.inputs_of(dim)})
+        return cls(silent | short, cutters, others, tuple(space.roles))
 
 
 def rules_out(variant: Variant) -> NotChecked | None:
     if not variant.batch_axes:
         return NotChecked("no input has a dynamic axis that is known to be the batch")
-    if all(port.name in variant.random_values for port in variant.outputs):
-        return NotChecked("every output depends on a random operator")
+    if variant.is_all_random:
+        return numbers.ALL_RANDOM
     if _unjudged(variant).issuperset(port.name for port in variant.outputs):
         return NotChecked("every output depends on a second list, whose items may belong to the samples")
     return None
@@ -161,7 +164,7 @@ def _rows(variant: Variant, feed: Feed, rows: Sequence[int]) -> Feed:
 
 def _quiet(variant: Variant, feed: Feed) -> dict[str, str]:
     """An input that a reduction made of an inner value may be silent too."""
-    manners, own = variant.reading(Rows).quiet, {value.name for value in variant.working.graph.model.graph.input}
+    manners, own = variant.reading(Rows).quiet, variant.reading(Rows).inputs
     arrays = {name: feed[name] for name in variant.batch_axes if isinstance(feed.get(name), np.ndarray)}
     return {
         name: manners.get(name, "silent")
@@ -180,9 +183,13 @@ def _batch_size(variant: Variant, feed: Feed) -> int:
 def detect(run: Run) -> Seen:
     variant, feed, outcome, _ = run
     if (size := _batch_size(variant, feed)) < 2:
-        return  # a lone sample has no neighbour
+        yield DoesNotApply("a lone sample has no neighbour")
+        return
     if not numbers.has_values(outcome):
         yield numbers.TOO_LARGE
+        return
+    if not any(_axes_as_long_as(value, size) for value in outcome.outputs.values()):
+        yield NotChecked("no output has an axis as long as the batch")
         return
     if _is_plainly_sound(run, size):
         return
@@ -290,7 +297,7 @@ def _is_batched(variant: Variant, port: Port) -> bool:
 def _depends_on_values(variant: Variant, output: str) -> bool:
     producers = variant.graph.producer
     ops = {producers[name].op_type for name in variant.graph.ancestors([output]) if name in producers}
-    return not ops.isdisjoint({"NonZero", "NonMaxSuppression", "Compress", "Unique"})
+    return not ops.isdisjoint(numbers.SELECTING_OPS)
 
 
 def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:

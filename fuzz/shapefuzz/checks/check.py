@@ -38,7 +38,7 @@ class Wording(NamedTuple):
 
 
 class DoesNotApply(NotChecked):
-    """The model lacks what the check is about, so no report needs to mention it."""
+    """The model or the input lacks what the check is about, so no report needs to mention it."""
 
 
 @dataclass(frozen=True)

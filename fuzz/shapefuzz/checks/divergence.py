@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import Array, Graph, reads
+from hypothesis_onnx.model.graph import Array, Graph
 from shapefuzz.checks.agreement import Line
 from shapefuzz.model import surgery
 from shapefuzz.model.references import computed_values, whole_program
@@ -50,7 +50,7 @@ def divergence(variant: Variant, feed: Feed, output: str, line: Line) -> Diverge
     unpaired = [name for name in inner if name not in right and name not in theirs]
     first = next(iter(namesakes or unpaired), output)
     # A position that is off by one goes unseen until something magnifies it.
-    sources = _sources(variant.graph, first)
+    sources = variant.graph.ancestors([first], by_value=True)
     counts = [name for name in paired if name in sources]
     first = next((name for name in counts if _miscounts(theirs[name].data, ours[name].data)), first)
     return Divergence(variant.graph.producer[first].name, tuple(namesakes))
@@ -68,7 +68,7 @@ def _right(graph: Graph, ours: Mapping[str, Value], theirs: Mapping[str, Value],
         if name not in right and (others := stacks.get(math.prod(value.shape or ()))) is not None:
             nearest = others[abs(others - value.data).max(1).argmin()]
             if _agree(closer, nearest, value.data):
-                right |= _sources(graph, name) if value.is_float and np.ptp(value.data) > 0 else {name}
+                right |= graph.ancestors([name], by_value=True) if value.is_float and np.ptp(value.data) > 0 else {name}
     return right
 
 
@@ -87,14 +87,3 @@ def _agree(line: Line, expected: Array, got: Array) -> bool:
 def _miscounts(expected: Array, got: Array) -> bool:
     are_whole = all(np.array_equal(side, np.round(side)) for side in (expected, got))
     return are_whole and expected.shape == got.shape and 0 < abs(expected - got).max() < np.ptp(expected) / _CLOSER
-
-
-def _sources(graph: Graph, value: str) -> set[str]:
-    """A value and those whose elements go into it."""
-    seen, pending = set(), [value]
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            if (node := graph.producer.get(name)) and node.op_type not in ("Shape", "Size"):
-                pending += reads(node)
-    return seen

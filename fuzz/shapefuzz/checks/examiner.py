@@ -1,20 +1,24 @@
 """Puts the checks to a run, and gives a verdict for each."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import cache, cached_property, partial
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks import CHECKS, COMPARING_KINDS, nondeterministic, output_shape, raised
+from shapefuzz.checks import CHECKS, COMPARING_KINDS, KINDS_OF_VALUES, nondeterministic, output_shape, raised
 from shapefuzz.checks.check import Check, DoesNotApply, Run, Seen, StatedTolerance
+from shapefuzz.checks.numbers import DYNAMIC_QUANTISERS, Quantised
 from shapefuzz.core.verdicts import Fail, Identity, NotChecked, Pass, Raised, Symptom, Verdict
 from shapefuzz.model import surgery
+from shapefuzz.model.dequantising import with_float_activations
 from shapefuzz.model.tracing import unfold
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 
 _SHIFTING = NotChecked("one input gives different results")
+# Once quantisation has explained so many cases of a check, and no case was left over, it is taken to explain them all.
+_MOST_ACQUITTALS = 6
 _UNSTEADY = nondeterministic.CHECK
 Verdicts = Mapping[str, Verdict]
 
@@ -36,6 +40,9 @@ class Examiner:
         self._places: dict[tuple[Hashable, ...], list[Symptom | None]] = {}
         # The failures that were seen where the model gives the same values again.
         self._believed: set[Identity] = set()
+        # By check: the cases that quantisation explained, and the checks with a case that it did not.
+        self._acquittals: Counter[str] = Counter()
+        self._convicted: set[str] = set()
 
     @cached_property
     def _refusals(self) -> dict[str, NotChecked]:
@@ -46,10 +53,9 @@ class Examiner:
             self._reasons[kind] = CHECKS[kind].rules_out(self.variant)
         return self._reasons[kind]
 
-    @property
-    def ruled_out(self) -> dict[str, NotChecked]:
-        """The checks that were wanted and have something to ask of this model, but cannot."""
-        return {kind: why for kind, why in self._refusals.items() if not isinstance(why, DoesNotApply)}
+    def ruled_out(self, were_named: bool) -> dict[str, NotChecked]:
+        """The checks that were wanted, and cannot be made. Unless the user named them, they must have a question."""
+        return {kind: why for kind, why in self._refusals.items() if were_named or not isinstance(why, DoesNotApply)}
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -69,7 +75,7 @@ class Examiner:
         """Cases in one situation may share a node. A situation of None means this feed alone."""
         if named := raised.as_named(self.variant, feed, outcome):
             return named
-        seen = Raised(kind=outcome.status, message=messages.essence(outcome.message))
+        seen = Raised(kind=outcome.status, message=outcome.said)
         locate = partial(raised.by_bisection, self.variant, feed, outcome, timeout)
 
         def explains(known: Symptom | None) -> bool:
@@ -94,7 +100,7 @@ class Examiner:
         for kind, check in self._wanted.items():
             if kind not in kinds or kind in verdicts:
                 continue
-            needs_steady = check is not _UNSTEADY and (check.compares or check.reads_values)
+            needs_steady = kind in KINDS_OF_VALUES
             if needs_steady and _failures(verdicts.get(_UNSTEADY.kind)):
                 verdicts[kind] = _SHIFTING
                 continue
@@ -118,11 +124,36 @@ class Examiner:
                 continue
             if (place := self._place(check, run, unfolded, seen, situation)) is None:
                 continue
+            if isinstance(place.caveat, Quantised) and (real := self._without_quantisation(check, run, situation)):
+                seen = place = real
             node, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))
             symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
             if check.asked == "some cases" or (check.asked == "every case" and place.caveat is None):
                 break
-        return Fail(tuple(symptoms)) if symptoms else unchecked or Pass()
+        if symptoms:
+            return Fail(tuple(symptoms))
+        return Pass(is_trivial=True) if isinstance(unchecked, DoesNotApply) else unchecked or Pass()
+
+    def _without_quantisation(self, check: Check, run: Run, situation: Hashable) -> Symptom | None:
+        """Quantisation explains a difference only if that is gone once the activations are floats."""
+        explains_all = check.kind not in self._convicted and self._acquittals[check.kind] >= _MOST_ACQUITTALS
+        if situation is not None and explains_all:
+            return None
+        plain = self._on_floats
+        outcome = plain.run(run.feed, data=True) if DYNAMIC_QUANTISERS.isdisjoint(plain.graph.ops) else None
+        if outcome and outcome.ok:
+            # Its places are its own, or one that quantisation explained would be recalled.
+            again, apart = Run(plain, run.feed, outcome, run.stated), None if situation is None else (plain, situation)
+            verdict = self._verdict(check, again, check.detect(again), apart)
+            if isinstance(verdict, Fail) and not verdict.symptoms[0].caveat:
+                self._convicted.add(check.kind)
+                return verdict.symptoms[0]
+        self._acquittals[check.kind] += 1
+        return None
+
+    @cached_property
+    def _on_floats(self) -> Variant:
+        return self.variant.edited(with_float_activations(self.variant.graph))
 
     def _place(
         self, check: Check, run: Run, unfolded: Callable[[], Run], seen: Symptom, situation: Hashable

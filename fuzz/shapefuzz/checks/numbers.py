@@ -12,7 +12,7 @@ from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Array, Graph
 from shapefuzz.checks.check import Run
-from shapefuzz.core.verdicts import NotChecked
+from shapefuzz.core.verdicts import Caveat, NotChecked
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome, Value
 
@@ -32,13 +32,20 @@ _JUMPING_OPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegresso
 # These can make it as large as their result: with a tiny divisor, a huge angle or a row that is all alike.
 AMPLIFYING_OPS = {"Div", "Mul", "Reciprocal", "Sqrt", "Pow", "Log", "Exp", "Sin", "Cos", "LpNormalization"}
 AMPLIFYING_OPS |= {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
+# The values decide how many results these give.
+SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 QUANTISED_OPS = {"QuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul", "MatMulNBits"}
 QUANTISED_OPS |= {"DequantizeLinear", *DYNAMIC_QUANTISERS}
 
 
 TOO_LARGE = NotChecked("the outputs are too large to be compared")
+ALL_RANDOM = NotChecked("every output depends on a random operator")
 ILL_CONDITIONED = NotChecked("rounding alone moves the output as much")
+
+
+class Quantised(Caveat):
+    TEMPLATE = "dynamic quantisation takes one scale from the whole tensor, by design"
 
 
 def exceeds(left: Array, right: Array, absolute: float, relative: float) -> bool:
@@ -79,10 +86,6 @@ def is_array(value: Value) -> bool:
 
 def has_values(outcome: Outcome) -> bool:
     return all(value.shape is None or is_array(value) for value in outcome.outputs.values())
-
-
-def as_value(array: Array) -> Value:
-    return Value(array.shape, array.dtype.name, False, False, array)
 
 
 def gap(left: Array, right: Array) -> float:

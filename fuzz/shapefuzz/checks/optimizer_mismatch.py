@@ -11,7 +11,6 @@ from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import NotChecked, Shape, Symptom
 from shapefuzz.model.tracing import Tracer, first_node_where, walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime import messages
 
 _REPRO = """\
 {% if symptom.STOPS_A_TRACE %}
@@ -67,8 +66,8 @@ def rules_out(variant: Variant) -> NotChecked | None:
         return NotChecked("only ONNX Runtime can turn its optimisation off")
     if not numbers.QUANTISED_OPS.isdisjoint(variant.graph.ops):
         return NotChecked("the model is quantised, and fused kernels round it differently by design")
-    if all(port.name in variant.random_values for port in variant.outputs):
-        return NotChecked("every output depends on a random operator")
+    if variant.is_all_random:
+        return numbers.ALL_RANDOM
     if not variant.runner.load(variant.program(optimise=False)).ok:
         return NotChecked("the model does not load with optimisation off")
     return None
@@ -81,7 +80,7 @@ def detect(run: Run) -> Seen:
     if not numbers.has_values(outcome):
         yield numbers.TOO_LARGE
     if unoptimised.status == "error":  # a fusion can clamp or drop what the graph as written refuses
-        yield RaisesUnoptimised(message=messages.essence(unoptimised.message), tolerance=limit)
+        yield RaisesUnoptimised(message=unoptimised.said, tolerance=limit)
     elif not unoptimised.ok:
         yield NotChecked("the run with optimisation off did not finish")
     control = numbers.Control(variant, feed)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.space import Feed, axis_size
 from hypothesis_onnx.model.signature import Declared, Port
+from hypothesis_onnx.shapes.sizes import evaluate, variable, variables
 from shapefuzz.checks.check import Check, Run, Seen, Wording
 from shapefuzz.core.verdicts import Caveat, NotChecked, Shape, Symptom
 from shapefuzz.model.tracing import Tracer, walk_back
@@ -104,10 +105,10 @@ def _sizes_of(declared: Declared, sizes: dict[str, set[int]]) -> set[int]:
     if declared is None or declared in sizes:
         return sizes.get(declared or "", set())
     formula = _parse(declared)
-    names = formulas.variables(formula) if formula else []
+    names = variables(formula or 0)
     if not formula or not names or any(len(sizes.get(name, ())) != 1 for name in names):
         return set()
-    size = formulas.evaluate(formula, {name: min(sizes[name]) for name in names})
+    size = int(evaluate(formula, {name: min(sizes[name]) for name in names}))
     return {size} if size >= 0 else set()
 
 
@@ -128,7 +129,7 @@ def _names_an_unread_input(variant: Variant, symptom: Misdeclared, upstream: set
     if not isinstance(declared, str) or "If" not in variant.working.graph.ops:
         return False
     read = {name for port in variant.inputs if port.name in upstream for _, name in port.dynamic_axes()}
-    return declared not in read and not read.issuperset(formulas.variables(_parse(declared) or declared))
+    return declared not in read and not read.issuperset(variables(_parse(declared) or variable(declared)))
 
 
 _WORDING = Wording("output {output!r} breaks its declared shape", "sets the shape")

@@ -10,7 +10,7 @@ from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
 from shapefuzz.checks import numbers
 from shapefuzz.checks.check import Run
-from shapefuzz.core.verdicts import Caveat
+from shapefuzz.core.verdicts import Caveat, NotChecked
 from shapefuzz.model.tracing import Trace, Tracer, unfold, walk_back
 from shapefuzz.model.variant import Variant
 
@@ -18,10 +18,6 @@ from shapefuzz.model.variant import Variant
 _FLOAT32_TOLERANCE = (2e-5, 2e-4)
 # In a quantised model that rounding can move a value by a whole step.
 _QUANTISED_SHARE = 0.1
-
-
-class Quantised(Caveat):
-    TEMPLATE = "dynamic quantisation takes one scale from the whole tensor, by design"
 
 
 class Incomparable(Exception):
@@ -35,7 +31,7 @@ def tolerance(run: Run) -> numbers.Tolerance:
 
 
 def quantisation_caveat(variant: Variant) -> Caveat | None:
-    return None if numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops) else Quantised()
+    return None if numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops) else numbers.Quantised()
 
 
 class Calls:
@@ -66,6 +62,12 @@ def judged(variant: Variant) -> list[str]:
     """The outputs that the inputs' values decide."""
     names = (port.name for port in variant.outputs)
     return [name for name in names if name in variant.data_values and name not in variant.random_values]
+
+
+def nothing_to_judge(variant: Variant) -> NotChecked | None:
+    if judged(variant):
+        return None
+    return numbers.ALL_RANDOM if variant.is_all_random else NotChecked("no output follows the inputs' values alone")
 
 
 def corner(long: Array, shape: tuple[int, ...], at_end: bool) -> Array:

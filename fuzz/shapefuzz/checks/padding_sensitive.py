@@ -19,6 +19,7 @@ from shapefuzz.checks.check import Check, DoesNotApply, Ports, Run, Seen, Wordin
 from shapefuzz.checks.overlap import Calls, Incomparable, Overlap
 from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.variant import Variant
+from shapefuzz.runtime.outcome import Value
 
 _REPRO = '''\
 {% include "checks/difference.py.j2" %}
@@ -237,8 +238,10 @@ def _spans(variant: Variant) -> list[Span]:
 
 def rules_out(variant: Variant) -> NotChecked | None:
     if len(variant.inputs) < 2 or not _spans(variant):
+        if masks := [port for port in variant.inputs if port.fixed_count and "attention_mask" in port.name]:
+            return NotChecked(f"{masks[0].name!r} has a fixed length, so no padding can be added")
         return DoesNotApply("no mask or length goes with a dynamic axis")
-    return None if overlap.judged(variant) else NotChecked("every output depends on a random operator")
+    return overlap.nothing_to_judge(variant)
 
 
 def detect(run: Run) -> Seen:
@@ -300,12 +303,21 @@ class _Trial:
         if self._span.caches or _ATTENTION_OPS.isdisjoint(self._run.variant.graph.ops):
             return bool(self._span.caches)
         real = self._span.marks[0][0]
-        alone, longer = map(self._calls, self._feeds(Way(self._rows, False, real, real, self._span.pad_ids[0])))
+        feeds = self._feeds(Way(self._rows, False, real, real, self._span.pad_ids[0]))
+        alone, longer = map(self._calls, feeds)
         within = Overlap(False, self._extra, self._limit)
         names = [name for name in alone if alone[name].shape != longer[name].shape and alone[name].dtype.kind == "f"]
-        return bool(names) and not any(
-            within.fits(alone[n], longer[n]) and within.differs(alone[n], longer[n]) for n in names
-        )
+        names = [name for name in names if within.fits(alone[name], longer[name])]
+        if not names or any(within.differs(alone[name], longer[name]) for name in names):
+            return False
+        # An encoder with small weights passes that too. At one length the kernels round alike, so nothing may differ.
+        name, axis = next(iter(self._span.padded.items()))
+        changed = feeds[1][name].copy()
+        last = np.moveaxis(changed, axis, 0)[-1:]
+        last[...] = last == 0
+        other = self._calls(feeds[1] | {name: changed})
+        starts = ([overlap.corner(side[name], alone[name].shape, False) for side in (longer, other)] for name in names)
+        return all(np.array_equal(first, second, equal_nan=True) for first, second in starts)
 
     def _ignores_mask(self, symptom: Padded) -> bool:
         ways = (symptom.way, dataclasses.replace(symptom.way, hidden=symptom.way.real))
@@ -346,7 +358,7 @@ class _Trial:
         control = numbers.Control(variant, feeds[0])
         for name in (name for name in names if within.differs(alone[name], padded[name])):
             moved = numbers.gap(alone[name], overlap.corner(padded[name], alone[name].shape, way.in_front))
-            if moved and control.explains(name, numbers.as_value(alone[name]), moved):
+            if moved and control.explains(name, Value.of(alone[name]), moved):
                 continue
             if way.has_long_row and self._mixes_rows(feeds[1], name, alone[name].shape):
                 raise Incomparable

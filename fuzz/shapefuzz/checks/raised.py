@@ -1,6 +1,9 @@
 """Which node raised, crashed or hung?"""
 
+import bisect
+import dataclasses
 import re
+from copy import deepcopy
 
 import onnx
 
@@ -21,13 +24,14 @@ def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
         return None
     plain = variant.run(feed, optimise=False)
     if plain.status == outcome.status:
-        names, said = messages.named_nodes(plain.message), plain.message
+        names, said = plain.nodes, plain.message
     else:
-        optimised = variant.edited(surgery.copy_of(variant.model)).run(feed) if variant.is_original else outcome
+        optimised = variant.edited(deepcopy(variant.model)).run(feed) if variant.is_original else outcome
         said = outcome.message
-        names = [_FUSED_SUFFIX.sub("", name) for name in messages.named_nodes(optimised.message)[:1]]
+        names = [_FUSED_SUFFIX.sub("", name) for name in optimised.nodes[:1]]
     node = next((name for name in names if name in variant.graph.nodes), None)
-    return None if node is None else Raised(kind=outcome.status, message=messages.essence(said), node=node)
+    seen = Raised(kind=outcome.status, message=messages.essence(said), node=node)
+    return None if node is None else dataclasses.replace(seen, is_unoptimised=seen.message != outcome.said)
 
 
 def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> Raised:
@@ -50,7 +54,7 @@ def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float)
         if not variant.model.graph.output or not shows(variant):
             break
     known = blamed if blamed in variant.working.graph.nodes else None
-    return Raised(kind=outcome.status, message=messages.essence(outcome.message), node=known)
+    return Raised(kind=outcome.status, message=outcome.said, node=known)
 
 
 def shows_up_to(variant: Variant, node: str, feed: Feed, outcome: Outcome, timeout: float) -> bool:
@@ -66,13 +70,9 @@ def shows_up_to(variant: Variant, node: str, feed: Feed, outcome: Outcome, timeo
 
 
 def _first_bad(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> int | None:
+    def is_bad(place: int) -> bool:
+        part = variant.edited(surgery.prefix(variant.model, place + 1))
+        return part.run(feed, timeout=timeout).status == outcome.status
+
     places = [index for index, node in enumerate(variant.model.graph.node) if node.op_type != "Constant"]
-    good, bad = -1, len(places) - 1
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        part = variant.edited(surgery.prefix(variant.model, places[middle] + 1))
-        if part.run(feed, timeout=timeout).status == outcome.status:
-            bad = middle
-        else:
-            good = middle
-    return places[bad] if places else None
+    return places[bisect.bisect_left(places[:-1], True, key=is_bad)] if places else None

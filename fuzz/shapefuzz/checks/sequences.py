@@ -56,7 +56,7 @@ def hides_with_one(space: Space, name: str) -> bool:
 
 
 def is_position(space: Space, name: str) -> bool:
-    is_whole = not next(port for port in space.inputs if port.name == name).is_float
+    is_whole = not space.ports[name].is_float
     return space.roles[name].kind == "position" or (is_whole and bool(_POSITIONS.search(name)))
 
 

@@ -16,6 +16,7 @@ from shapefuzz.checks.overlap import Calls, Incomparable, Overlap
 from shapefuzz.checks.streams import Stream
 from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.variant import Variant
+from shapefuzz.runtime.outcome import Value
 
 _REPRO = '''\
 {% include "checks/difference.py.j2" %}
@@ -129,7 +130,7 @@ def rules_out(variant: Variant) -> NotChecked | None:
         return NotChecked(f"{stream.single_step!r} is declared for one step, so no call is meant to take the whole")
     if any(attribute(node, "direction") in (b"reverse", b"bidirectional") for node in nodes):
         return NotChecked("a recurrent layer runs backwards, so no piece can know enough")
-    return None if overlap.judged(variant) else NotChecked("every output depends on a random operator")
+    return overlap.nothing_to_judge(variant)
 
 
 def detect(run: Run) -> Seen:
@@ -183,7 +184,7 @@ def _compare(
         if axis is not None and got.shape[axis] != ends[-1] and overlap.holds_values_of(expected, got, limit):
             continue  # the batch is folded into that axis
         moved = numbers.gap(expected, got)
-        if moved and control.explains(name, numbers.as_value(expected), moved):
+        if moved and control.explains(name, Value.of(expected), moved):
             continue
         shares = [expected] if axis is None else np.split(expected, np.cumsum([p.shape[axis] for p in parts]), axis)
         wrong = next((place for place, part in enumerate(parts) if limit.apart(shares[place], part)), 0)

@@ -9,7 +9,7 @@ import onnx
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.flow import uses_of
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.graph import SHAPE_READERS, Graph
 from hypothesis_onnx.model.signature import Axis, Port, port_of
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.sizes import Size
@@ -125,7 +125,7 @@ class _Reader:
         for node, place in self._graph.consumers.get(value, ()):
             if carried := _carried_to(node, place):
                 yield carried
-            elif node.op_type not in ("Shape", "Size"):
+            elif node.op_type not in SHAPE_READERS:
                 yield from node.output
 
     def _nearest(self, name: str, dim: str) -> list[tuple[int, str]]:

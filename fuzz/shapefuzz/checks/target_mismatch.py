@@ -184,17 +184,13 @@ def second_opinion(variant: Variant, feed: Feed) -> Statement | None:
         return None
     if compared.reference is None:
         return (WorksThere if theirs.ok else FailsThereToo)(compared.there)
-    return (
-        OnlyTheExportFails(compared.there)
-        if theirs.ok
-        else BothRefuse(compared.there, messages.essence(theirs.message))
-    )
+    return OnlyTheExportFails(compared.there) if theirs.ok else BothRefuse(compared.there, theirs.said)
 
 
 def rules_out(variant: Variant) -> NotChecked | None:
     compared = Compared(variant)
     if compared.runner.target.is_implied and not (loaded := compared.runner.load(compared.program)).ok:
-        return NotChecked(f"the model does not load on the CPU: {messages.essence(loaded.message).rstrip('.')}")
+        return NotChecked(f"the model does not load on the CPU: {loaded.said.rstrip('.')}")
     return None if compared.can_run else NotChecked("the converted file's inputs cannot be made from this model's")
 
 
@@ -263,8 +259,8 @@ def _when_it_fails(compared: Compared, run: Run, theirs: Outcome, facts: Mapping
     if theirs.at_load or theirs.status == "out_of_memory" or is_merely_slow:
         return NotChecked("it does not finish within --timeout and --memory")
     if compared.reference is None:
-        return FailsThere(message=messages.essence(theirs.message), status=theirs.status, **facts)
-    tally.refusal = tally.refusal or (run.feed, messages.essence(theirs.message))
+        return FailsThere(message=theirs.said, status=theirs.status, **facts)
+    tally.refusal = tally.refusal or (run.feed, theirs.said)
     return NotChecked("the reference raises")
 
 

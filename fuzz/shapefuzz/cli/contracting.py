@@ -14,9 +14,9 @@ from shapefuzz.config.editing import require_no_conflict, with_contract
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
 from shapefuzz.core.results import Contract, exit_status
+from shapefuzz.core.scratch import write_whole
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import stop_on_signals
-from shapefuzz.reports import files
 from shapefuzz.reports.contracts import show_contracts
 from shapefuzz.reports.terminal import TerminalReport
 from shapefuzz.store.naming import relative
@@ -68,6 +68,6 @@ def _read_again(path: Path) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     try:
-        files.write_whole(path, content)
+        write_whole(path, content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Name another file with --config.") from None

@@ -10,7 +10,7 @@ from shapefuzz.cli import options
 @click.argument("model", type=options.PATH)
 @click.option("--output", "-o", type=options.PATH, metavar="FILE", required=True, help="Where the copy is written.")
 @options.together(options.relax, options.budget, options.ranges, options.samples, options.verdicts, options.runtime)
-@click.option("--report-json", type=options.PATH, metavar="FILE", help="Write a JSON report.")
+@options.report_json
 def fix(model: Path, output: Path, **flags: Any) -> int:
     """Free the sizes that were baked into MODEL, verify the result, and write it to FILE.
 
@@ -23,7 +23,8 @@ def fix(model: Path, output: Path, **flags: Any) -> int:
     from shapefuzz.cli.testing import plan_models, write_asked_for
     from shapefuzz.commands.fixing import fix_model
     from shapefuzz.core.stopping import stop_on_signals
-    from shapefuzz.reports.repairs import FixScreen, fix_json_text
+    from shapefuzz.reports.files import json_text
+    from shapefuzz.reports.repairs import FixScreen
 
     if model.is_dir():
         raise InputError(f"{model} is a folder. Name one model in it.")
@@ -33,7 +34,7 @@ def fix(model: Path, output: Path, **flags: Any) -> int:
     with FixScreen() as screen, stop_on_signals() as stop:
         report = fix_model(path, output, settings, screen, stop)
     screen.show(report)
-    write_asked_for({"report_json": lambda: fix_json_text(report)}, flags)
+    write_asked_for({"report_json": lambda: json_text("repair", report)}, flags)
     if report.search and report.search.interrupted:
         return 130
     return ("verified", "doubtful", "refused").index(report.status)

@@ -34,7 +34,7 @@ def profile(model: Path, **flags: Any) -> int:
     profiles.show_profile(screen, made)
 
     def page() -> str:
-        from shapefuzz.reports.html.profile_page import profile_page
+        from shapefuzz.reports.html.page import profile_page
 
         return profile_page(made)
 

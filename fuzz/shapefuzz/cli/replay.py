@@ -61,7 +61,7 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
         screen.show([Text(f"There are no saved cases in {project.crashes}.")])
     github.publish_replays(results)
     write_asked_for(
-        {"report_json": lambda: files.replays_json_text(results), "report_junit": lambda: junit.replays_xml(results)},
+        {"report_json": lambda: files.json_text("cases", results), "report_junit": lambda: junit.replays_xml(results)},
         flags,
     )
     if stop.is_set():

@@ -52,8 +52,8 @@ def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explor
 
 def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
     github.publish_models(reports)
-    makers = {"report_json": files.json_text, "report_junit": junit.models_xml, "report_html": _html_page}
-    write_asked_for({flag: partial(make, reports) for flag, make in makers.items()}, flags)
+    makers = {"report_junit": partial(junit.models_xml, reports), "report_html": partial(_html_page, reports)}
+    write_asked_for({"report_json": partial(files.json_text, "models", reports), **makers}, flags)
 
 
 def _html_page(reports: list[ModelReport]) -> str:

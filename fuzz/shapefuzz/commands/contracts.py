@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from hypothesis_onnx.inputs.sizes import SizeSet
 from shapefuzz.commands.draft import Draft
-from shapefuzz.commands.known import with_known
 from shapefuzz.commands.many import until_finished
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import run_model
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.results import Clause, Contract, Finding, ModelReport
+from shapefuzz.core.rules import joined
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.reports import contracts as words
 from shapefuzz.search.searching import Search
+from shapefuzz.search.specs import spec_of
 from shapefuzz.triage.patterns import Pattern
 
 # A limit that only running shows may hide another, so each round that finds one costs another.
@@ -48,7 +49,7 @@ def draft_contract(path: Path, settings: Settings, listener: Listener, stop: thr
             break
     if not done.report.interrupted:
         done = _search(path, _under(settings, dims, where), quiet, stop)
-    report = with_known(done.report, settings.known)
+    report = done.report
     pinned = {clause.name for clause in dims if not clause.accepted}
     known = [
         _known(finding, done.patterns.get(finding.id), pinned)
@@ -56,7 +57,9 @@ def draft_contract(path: Path, settings: Settings, listener: Listener, stop: thr
         if finding.same_cause_as is None and finding.kind != "load_error"
         if pinned.isdisjoint(_offered(done.patterns.get(finding.id)))
     ]
-    report = with_known(report, {**settings.known, **_accepted(known)})
+    if _accepted(known) and not report.interrupted:
+        settings = dataclasses.replace(settings, known={**settings.known, **_accepted(known)})
+        report = _search(path, _under(settings, dims, where), quiet, stop).report
     listener(Finished(report))
     return Contract(tuple(dims), tuple(known), report, tuple(where))
 
@@ -115,7 +118,8 @@ def _ranges(done: _Searched, search: Search) -> list[Clause]:
             continue
         blamed = [(f, _offered(pattern)[label]) for f, pattern in _leaders(done) if label in _offered(pattern)]
         sizes = dim.sizes.intersection(SizeSet.of(max(search.space.least[label], min(1, passed[0][0])))) or dim.sizes
-        for _, offered in blamed:
+        proved = spec_of(joined(limit for limit in search.proof.limits if limit.dim == label), sizes.low)
+        for offered in filter(None, [*(offered for _, offered in blamed), proved]):
             sizes = sizes.intersection(offered) or sizes
         why = [finding.diagnosis.headline for finding, _ in blamed if finding.severity == "failure"]
         if why and all(span.low == span.high for span in sizes.spans) and len(sizes.spans) <= _MOST_PINNED_SIZES:

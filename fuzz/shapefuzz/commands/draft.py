@@ -30,6 +30,8 @@ class Draft:
     of_values: set[Identity] = field(default_factory=set)
     # The suspects that have been looked into.
     settled: set[tuple[Identity, bool]] = field(default_factory=set)
+    # The findings of NaN or infinity beside which no input was finite.
+    never_finite: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     # Why the model is untested.
     error: str | None = None

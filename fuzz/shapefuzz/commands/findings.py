@@ -4,18 +4,22 @@ import dataclasses
 import math
 from collections.abc import Iterable
 
+from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import has_empty_input, shapes_of
+from hypothesis_onnx.shapes.conditions import any_of
+from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.saving import with_case
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
-from shapefuzz.core.faults import severity_of
+from shapefuzz.core.faults import NeverFinite, severity_of
 from shapefuzz.core.results import Diagnosis, Finding, Severity
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import RAISED_KINDS, Symptom
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports import notes
 from shapefuzz.reports.diagnosis import Shapes, diagnose, symptom_text
+from shapefuzz.reports.rules import accept_flags
 from shapefuzz.reports.statements import say
 from shapefuzz.search.searching import Search
 from shapefuzz.store.naming import finding_id, origin_key, rule_key
@@ -39,6 +43,8 @@ def settle(search: Search, settings: Settings, draft: Draft) -> None:
         group = groups[0]
         draft.settled.update(suspect.key for suspect in group.suspects)
         symptom, working = group.suspects[0].symptom, search.variant.working
+        if _shows_only_where_unsteady(search, symptom, draft):
+            continue
         working.require_unchanged()
         where = f" at {working.describe(symptom.node)}" if symptom.node else ""
         draft.announce(f"reducing the {symptom.kind.replace('_', ' ')}{where}")
@@ -48,6 +54,34 @@ def settle(search: Search, settings: Settings, draft: Draft) -> None:
         search.acquit(group.suspects[0])
         draft.settled.difference_update(suspect.key for suspect in group.suspects[1:])
         draft.note(notes.not_again(symptom.kind, group.suspects[0].recipe.sizes))
+    _agree_on_ranges(draft)
+
+
+def _shows_only_where_unsteady(search: Search, symptom: Symptom, draft: Draft) -> bool:
+    """Memory that nothing wrote can hold the same numbers a few times by chance, and then passes for another fault."""
+    found = [pattern for name, pattern in draft.patterns.items() if draft.findings[name].kind == UNSTEADY]
+    where = any_of(pattern.when for pattern in found if pattern.when is not None)
+    showing = search.log.showing(symptom.identity) if symptom.kind in KINDS_OF_VALUES else []
+    return bool(showing) and all(where.holds(search.space.point(recipe)) for recipe in showing)
+
+
+def _agree_on_ranges(draft: Draft) -> None:
+    """A dim takes one --dim, so each failure offers the sizes that avoid them all."""
+    offers = {
+        name: pattern.accept
+        for name, pattern in draft.patterns.items()
+        if pattern.accept and draft.findings[name].severity == "failure"
+    }
+    shared: dict[str, SizeSet] = {}
+    for label, sizes in (entry for offer in offers.values() for entry in offer.dims.items()):
+        if shared.setdefault(label, sizes) != sizes:
+            shared[label] = shared[label].intersection(sizes) or sizes
+    for name, offer in offers.items():
+        flags = accept_flags(offer._replace(dims={label: shared[label] for label in offer.dims}))
+        finding = draft.findings[name]
+        draft.findings[name] = dataclasses.replace(
+            finding, diagnosis=dataclasses.replace(finding.diagnosis, accept=flags)
+        )
 
 
 def _enter(search: Search, group: Group, fault: Fault, settings: Settings, draft: Draft) -> None:
@@ -66,6 +100,8 @@ def _enter(search: Search, group: Group, fault: Fault, settings: Settings, draft
     except OSError as error:
         draft.note(f"Cases cannot be saved in {settings.crashes}: {error.strerror}. Use --crashes DIR.")
     draft.findings[finding.id], draft.patterns[finding.id] = finding, fault.pattern
+    if fault.pair.caveat == NeverFinite():
+        draft.never_finite.add(finding.id)
     if fault.pattern.follows_values or not fault.pair.dims or (fault.cause and fault.cause.found_nothing):
         draft.of_values.add(fault.pair.symptom.identity)
     for suspect in group.suspects[1:]:

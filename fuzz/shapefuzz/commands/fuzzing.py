@@ -58,7 +58,7 @@ class FuzzSearch:
             _settle(search, coordinator, settings, draft)
             if self.cluster:
                 try:
-                    cluster = ClusterPool(self.cluster, job, working.weight_files)
+                    cluster = ClusterPool(self.cluster, job, search.variant)
                     _Rounds(search, coordinator, cluster, settings, draft).run()
                     return
                 except PoolLost as lost:

@@ -9,6 +9,7 @@ from hypothesis_onnx.shapes.sizes import text
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.core.results import Inspection
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.text import first_of
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import open_variant
 from shapefuzz.model.working import WorkingModel
@@ -54,6 +55,5 @@ def _ties(space: Space, working: WorkingModel) -> list[tuple[str, str]]:
     ties += [(formula_text(constraint.condition, space), because(constraint)) for constraint in space.constraints]
     for label in dict.fromkeys(space.labels.values()):
         if len(axes := [str(axis) for axis, other in space.labels.items() if other == label]) > 1:
-            more = f" and {len(axes) - _MOST_AXES_NAMED} more" * (len(axes) > _MOST_AXES_NAMED)
-            ties.append((f"{label} is shared by {', '.join(axes[:_MOST_AXES_NAMED])}{more}", "they have the same name"))
+            ties.append((f"{label} is shared by {first_of(axes, _MOST_AXES_NAMED)}", "they have the same name"))
     return ties

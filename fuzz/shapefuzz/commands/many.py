@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.loading import TEXT_SUFFIXES
-from shapefuzz.commands.known import may_show, with_known, with_stale_notes
+from shapefuzz.commands.known import may_show, with_stale_notes
 from shapefuzz.commands.testing import Explore, run_model
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.results import ModelReport
@@ -84,12 +84,13 @@ def run_trials(
     def run(path: Path, settings: Settings) -> ModelReport:
         if stop.is_set():
             return ModelReport(str(path), "untested", error=f"{path} was not reached.", interrupted=True)
-        report = with_known(run_model(path, settings, explore, until_finished(listener), stop), settings.known)
+        report = run_model(path, settings, explore, until_finished(listener), stop)
         with lock:
             waiting.subtract(list(settings.known))
             shown.update(may_show(report, settings))
             if note_stale:
-                report = with_stale_notes(report, [n for n in settings.known if not waiting[n] and n not in shown])
+                stale = [name for name in settings.known if not waiting[name] and name not in shown]
+                report = with_stale_notes(report, stale, settings)
             listener(Finished(report))
         return report
 

@@ -20,7 +20,6 @@ from shapefuzz.profiling.limits import Line
 from shapefuzz.profiling.measuring import Meter
 from shapefuzz.profiling.serving import serving, usual_input
 from shapefuzz.reports.rules import formula_text
-from shapefuzz.runtime import messages
 from shapefuzz.search.phases import DEFAULT_SECONDS
 from shapefuzz.search.probe import probe, read_proof
 from shapefuzz.search.runlog import RunLog
@@ -39,7 +38,7 @@ def open_search(path: Path, settings: Settings, stop: threading.Event, notes: li
     with open_variant(path, settings, stop) as variant:
         overrides = overrides_of(variant, settings, notes.append)
         if not (loaded := load_on_targets(variant)).ok:
-            said = messages.essence(loaded.message).rstrip(".")
+            said = loaded.said.rstrip(".")
             raise InputError(f"{path} does not load: {said}. `shapefuzz run` shows why.")
         notes += target_notes(variant)
         probed = probe(variant, read_proof(variant, overrides), overrides, settings.memory, Budget.of(DEFAULT_SECONDS))

@@ -146,7 +146,8 @@ def _replay(case: Case, variant: Variant, settings: Settings, reduced: bool, bla
     verdicts = Examiner(variant, kinds, StatedTolerance(settings.atol, settings.rtol)).verdicts(feed)
     symptoms = symptoms_of(verdicts)
     same = next((symptom for symptom in symptoms if _is_same(case, variant, symptom, reduced)), None)
-    symptom = same or next((symptom for symptom in symptoms if not symptom.caveat), None)
+    left = [symptom for symptom in symptoms if not symptom.caveat or symptom.kind == case.kind]
+    symptom = same or min(left, key=lambda symptom: bool(symptom.caveat), default=None)
     if symptom is None and isinstance(verdict := verdicts.get(case.kind), NotChecked):
         return dataclasses.replace(blank, detail=f"{case.kind} was not checked: {verdict.reason}")
     if symptom is None:
@@ -190,10 +191,8 @@ def _remade_feed(case: Case, variant: Variant, settings: Settings) -> Feed:
 def _misfit(variant: Variant, feed: Feed) -> str | None:
     for port in variant.inputs:
         value = feed.get(port.name)
-        if port.shape and isinstance(value, np.ndarray):
-            sizes = zip(port.shape, value.shape, strict=False)
-            if value.ndim != len(port.shape) or any(isinstance(fixed, int) and fixed != size for fixed, size in sizes):
-                return f"{port.name!r} is {port}, and the case has {list(value.shape)}"
+        if port.shape and isinstance(value, np.ndarray) and not port.takes(value.shape):
+            return f"{port.name!r} is {port}, and the case has {list(value.shape)}"
     return None
 
 

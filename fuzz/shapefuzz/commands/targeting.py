@@ -3,15 +3,14 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from typing import Any
 
 from hypothesis_onnx.errors import InputError, listing
-from hypothesis_onnx.inputs.space import Feed, Space, shapes_of
+from hypothesis_onnx.inputs.space import Space, shapes_of
 from shapefuzz.checks import REFERENCE_KINDS, interface
 from shapefuzz.core.comparison import Comparison
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.text import count
+from shapefuzz.core.text import count, first_of
 from shapefuzz.model.counterpart import Compared
 from shapefuzz.model.tally import Tally
 from shapefuzz.model.variant import Variant
@@ -41,16 +40,16 @@ def load_on_targets(variant: Variant) -> Outcome:
     if not (loaded := variant.runner.load(variant.program())).ok:
         if loaded.status == "out_of_memory" and variant.runner.target.is_accelerated:
             raise InputError(
-                f"{variant.runner.target.name} has no room for {name}: {messages.essence(loaded.message).rstrip('.')}. "
+                f"{variant.runner.target.name} has no room for {name}: {loaded.said.rstrip('.')}. "
                 "Free the device's memory, lower --jobs, or choose another device."
             )
         if way := messages.way_to_load(loaded.message):
-            raise InputError(f"{name} cannot be loaded here: {messages.essence(loaded.message).rstrip('.')}. {way}")
+            raise InputError(f"{name} cannot be loaded here: {loaded.said.rstrip('.')}. {way}")
     elif reference := variant.executor.reference:
         reference.require_fit(variant.working.graph)
     elif other and not other.target.is_implied and not (theirs := other.load(Compared(variant).program)).ok:
         target = other.target
-        said = messages.essence(theirs.message).rstrip(".")
+        said = theirs.said.rstrip(".")
         raise InputError(
             f"{target.name} cannot load {target.file or name}, so nothing can be compared: {said}. "
             "Run it without --compare."
@@ -88,17 +87,14 @@ def with_comparison(report: ModelReport, variant: Variant, space: Space, setting
         reasons["no input that both take was run"] = 1
     why = reasons.most_common(1)[0][0]
     if tally.refusal:
-        passed = ", ".join(f"{name}={value.dtype}{list(value.shape)}" for name, value in _arrays(tally.refusal[0]))
-        why = f"given {passed or 'the inputs'}, it failed: {tally.refusal[1].rstrip('.')}"
+        feed, said = tally.refusal
+        passed = ", ".join(f"{name}={feed[name].dtype}{list(shape)}" for name, shape in shapes_of(feed).items())
+        why = f"given {passed or 'the inputs'}, it failed: {said.rstrip('.')}"
     if other.target.is_implied or (report.status == "failed" and variant.executor.reference is None):
         return dataclasses.replace(report, skipped_checks={**report.skipped_checks, "target_mismatch": why})
     way_out = "Correct the reference, or give an input that both take with --sample FILE."
     error = f"{report.model}: no case could be compared with {title}: {why}. {way_out}"
     return dataclasses.replace(report, status="untested", error=error)
-
-
-def _arrays(feed: Feed) -> list[tuple[str, Any]]:
-    return [(name, feed[name]) for name in shapes_of(feed)]
 
 
 def _errors_by_size(tally: Tally, space: Space) -> dict[str, tuple[tuple[int, float | None, float | None], ...]]:
@@ -119,7 +115,8 @@ def _errors_by_size(tally: Tally, space: Space) -> dict[str, tuple[tuple[int, fl
 def _comparison_note(comparison: Comparison, tally: Tally, reasons: Counter[str]) -> str:
     note = f"It was compared with {comparison.reference} at {count(comparison.compared, 'input shape')}."
     if finite := [error for error in tally.errors.values() if math.isfinite(error)]:
-        note += f" The largest error was {max(finite):.2g} of the output, and the line is at {tally.line:g}."
+        start = "The largest" if len(finite) == len(tally.errors) else "Where a number measures it, the largest"
+        note += f" {start} error was {max(finite):.2g} of the output, and the line is at {tally.line:g}."
     return note + "".join(
         f" {number} more could not be compared: {reason}." for reason, number in reasons.most_common()
     )
@@ -145,6 +142,5 @@ def _placement(runner: Runner, program: Program) -> list[str]:
         )
     if not left:
         return [f"{provider} left no node to the CPU."]
-    named = ", ".join(f"{op} {name!r}" for op, name in left[:_MOST_NODES_NAMED])
-    more = f" and {len(left) - _MOST_NODES_NAMED} more" if len(left) > _MOST_NODES_NAMED else ""
-    return [f"{provider} left {count(len(left), 'node')} to the CPU: {named}{more}."]
+    named = first_of([f"{op} {name!r}" for op, name in left], _MOST_NODES_NAMED)
+    return [f"{provider} left {count(len(left), 'node')} to the CPU: {named}."]

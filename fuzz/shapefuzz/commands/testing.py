@@ -11,9 +11,11 @@ from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.checks import KINDS
 from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.feeding import overrides_of
-from shapefuzz.commands.findings import ordered, settle
+from shapefuzz.commands.findings import settle
+from shapefuzz.commands.known import with_known
 from shapefuzz.commands.opening import with_usable_targets
 from shapefuzz.commands.ranges import outside_sizes
 from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title, with_comparison
@@ -46,7 +48,7 @@ def run_model(
     path: Path, settings: Settings, explore: Explore, listener: Listener, stop: threading.Event
 ) -> ModelReport:
     """Whatever goes wrong becomes an untested report that keeps its findings, so that other models still run."""
-    draft = Draft(str(path), listener)
+    draft = Draft(str(path), listener, notes=list(settings.notes))
     try:
         settings = with_usable_targets(settings)
         with open_variant(path, settings, stop) as variant:
@@ -57,7 +59,7 @@ def run_model(
         report = ModelReport(
             str(path),
             "untested",
-            findings=ordered(draft.findings.values()),
+            findings=with_known(draft.findings.values(), settings.known),
             target=draft.targets,
             seed=settings.seed,
             error=_why_untested(path, error),
@@ -121,7 +123,7 @@ def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
 
 
 def _nothing_passed(search: Search, refused: tuple[Recipe, ...], draft: Draft, is_late: bool) -> None:
-    for recipe in map(search.space.sample_recipe, range(len(search.space.samples))):
+    for recipe in search.space.sample_recipes:
         for symptom in search.examine(recipe, ()).symptoms:
             search.suspect(recipe, symptom)
     if search.log.failures:
@@ -143,7 +145,7 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         model=draft.model,
         status="untested",
         seconds=round(seconds, 3),
-        findings=ordered(draft.findings.values()),
+        findings=with_known(draft.findings.values(), settings.known),
         inputs={port.name: str(port) for port in variant.inputs},
         nodes=surgery.node_count(variant.model),
         target=draft.targets,
@@ -175,6 +177,12 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
         return dataclasses.replace(report, error=draft.error or _why_nothing_passed(report))
     if report.failures or (settings.strict and report.warnings):
         return dataclasses.replace(report, status="failed")
+    if not (search and search.log.bases):
+        return dataclasses.replace(report, error=f"{report.model}: {notes.NOTHING_RAN}")
+    if all(kind in report.skipped_checks for kind in KINDS if settings.wants(kind)) and not report.interrupted:
+        return dataclasses.replace(report, error=f"{report.model}: {notes.no_check(report.skipped_checks)}")
+    if any(warning.id in draft.never_finite for warning in report.warnings):
+        return dataclasses.replace(report, error=f"{report.model}: {notes.NEVER_FINITE}")
     if draft.gap and not report.interrupted:
         return dataclasses.replace(report, error=f"{report.model}: {notes.gap(draft.gap)}")
     return dataclasses.replace(report, status="passed")
@@ -189,8 +197,7 @@ def _skipped(log: RunLog) -> Iterator[SkippedCase]:
 
 
 def _raising(draft: Draft) -> list[Pattern]:
-    found = ((draft.findings[name], pattern) for name, pattern in draft.patterns.items())
-    return [pattern for finding, pattern in found if finding.kind in RAISED_KINDS and finding.severity == "failure"]
+    return [pattern for name, pattern in draft.patterns.items() if draft.findings[name].kind in RAISED_KINDS]
 
 
 def _why_nothing_passed(report: ModelReport) -> str:

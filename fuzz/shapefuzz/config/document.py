@@ -1,6 +1,8 @@
 """Finds and reads shapefuzz.toml, or [tool.shapefuzz] in pyproject.toml. See docs/configuration.md."""
 
+import dataclasses
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.sizes import joined
 from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.keys import QUOTE_DOTS, SHARED_KEYS, Layer, path_of, read_layer, shown
 from shapefuzz.store.naming import relative
@@ -15,6 +18,8 @@ from shapefuzz.store.naming import relative
 CONFIG_FORMAT = 1
 CONFIG_NAME = "shapefuzz.toml"
 PYPROJECT = "pyproject.toml"
+# An item that starts with 0 is the end of a number with separators, and is refused as in a flag.
+_LIST = re.compile(r"[0-9.:]+(,[1-9][0-9.:]*)+")
 _MODEL_FORM = 'Give each model, folder or glob a table of its own, as in [models."model.onnx"].'
 # What a faulty line holds, and what to do about it.
 _HINTS = {
@@ -149,4 +154,20 @@ def _model_layer(pattern: str, table: Any, place: str, folder: Path) -> Layer:
         raise InputError(f"{place}: {QUOTE_DOTS} Write [models.{quoted(pattern + '.onnx')}].")
     if misplaced := [key for key in (*SHARED_KEYS, "format") if key in table]:
         raise InputError(f"{place}: {misplaced[0]} holds for all models. Move it above the first model's heading.")
-    return read_layer(table, place, folder)
+    notes: list[str] = []
+    lists = {key: _as_lists(table[key], place, notes) for key in ("dims", "values") if isinstance(table.get(key), dict)}
+    layer = read_layer(table | lists, place, folder)
+    return dataclasses.replace(layer, values={**layer.values, "notes": tuple(notes)}) if notes else layer
+
+
+def _as_lists(specs: Mapping[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
+    """In format 1, `init` wrote lists such as "1..8,200" into a model's tables, so there they stay lists."""
+    read = dict(specs)
+    for name, spec in specs.items():
+        if isinstance(spec, str) and _LIST.fullmatch(spec) and (spaced := joined(spec.split(","))) != spec:
+            read[name] = spaced
+            notes.append(
+                f'{place}: {name} = "{spec}" is read as the list "{spaced}". '
+                "Write it so, or leave out the comma if it is inside one number."
+            )
+    return read

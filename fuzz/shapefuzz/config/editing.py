@@ -1,6 +1,7 @@
 """Adds a model's contract to a config. Whatever the file already says stays as it is, comments too."""
 
 import contextlib
+import dataclasses
 import os
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, parse_config
 from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
 from shapefuzz.core.results import Clause, Contract
+from shapefuzz.core.targets import parse_target
 from shapefuzz.core.text import printable
 from shapefuzz.store.naming import relative
 
@@ -91,8 +93,8 @@ def _as_written(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return relative(value, folder)
         if key.endswith("python") and os.path.dirname(value) and not os.path.isabs(value):
             return os.path.join(os.curdir, relative(Path(value), folder))
-        if key in ("target", "compare") and value.startswith("litert:"):
-            return "litert:" + relative(Path(value.removeprefix("litert:")), folder)
+        if key in ("target", "compare") and (target := parse_target(value)).file:
+            return str(dataclasses.replace(target, file=Path(relative(target.file, folder)))).replace(os.sep, "/")
         return f"{value // 2**20}M" if key == "memory" else value
 
     given = {key: flags.get(key.replace("-", "_")) for key in KEYS if key not in _UNRECORDED}

@@ -56,7 +56,7 @@ class Names:
         return meant
 
     def _require_clear_values(self, name: str, spec: str) -> None:
-        port = next(port for port in self.space.inputs if port.name == name)
+        port = self.space.ports[name]
         if port.type_name == "string":
             return
         if not re.search(r"\d\.\d", spec):  # whoever writes a decimal point makes lists with commas

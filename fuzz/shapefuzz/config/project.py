@@ -17,7 +17,7 @@ from shapefuzz.config.names import Names, read_names
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
 
-# These are joined name by name, and conditions add up. Any other key replaces what a lower layer says.
+# These are joined name by name, and conditions and notes add up. Any other key replaces what a lower layer says.
 _TABLES = ("dims", "values", "known")
 _FLAGS = {"dims": "--dim", "values": "--values"}
 _INTERPRETERS = {"target": "python", "compare": "compare_python"}
@@ -106,7 +106,7 @@ class Project:
             for key, value in layer.values.items():
                 if key in _TABLES:  # a later name may be another way to call the same dim, so it must come last
                     value = {name: spec for name, spec in values.get(key, {}).items() if name not in value} | value
-                elif key == "where":
+                elif key in ("where", "notes"):
                     value = tuple(dict.fromkeys([*values.get(key, ()), *value]))
                 values[key] = value
         if "time" in self.flags.values and "max_cases" not in self.flags.values:  # a gate's count must not end a night

@@ -36,6 +36,7 @@ class Why(Enum):
     MOVES_ROWS = auto()  # its input, its output
     MOVES_BATCH = auto()  # the node that then works along the batch
     IN_TRAINING_MODE = auto()
+    DAMAGED_WEIGHT = auto()  # its name
     GROWS_FROM_ONE = auto()  # the result, the dim, a size at which the output keeps to it
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
     STALE_NUMBER = auto()  # the axis, the output, the declared number

@@ -81,7 +81,7 @@ class Suggestion:
 
     repair: Repair
     model: str
-    relax: tuple[str, ...]
+    flags: tuple[str, ...]
 
 
 @dataclass(frozen=True)

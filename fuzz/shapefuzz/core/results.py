@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from shapefuzz.core.comparison import Comparison
-from shapefuzz.version import __version__
 
 REPORT_FORMAT = 1
 Basis = Literal["proved", "observed"]
@@ -35,6 +34,8 @@ class Diagnosis:
     reference: str | None = None
     # The command that makes the fix, and verifies it.
     fix_command: str | None = None
+    # The caveat only repeats what the headline says.
+    caveat_is_implied: bool = False
 
 
 @dataclass(frozen=True)
@@ -221,10 +222,6 @@ class Contract:
     def is_measured(self) -> bool:
         """Otherwise there is nothing to write."""
         return self.report.status != "untested" and not self.report.interrupted
-
-
-def report_json(reports: list[ModelReport]) -> dict[str, Any]:
-    return {"format": REPORT_FORMAT, "shapefuzz": __version__, "models": [report.to_json() for report in reports]}
 
 
 def exit_status(reports: list[ModelReport]) -> int:

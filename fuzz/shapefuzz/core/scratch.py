@@ -1,6 +1,7 @@
-"""Temporary folders that outlive no run for long, even one that is killed."""
+"""Temporary folders and drafts, so that a run which is killed leaves nothing half done for long."""
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -46,3 +47,20 @@ def _lock(file: BinaryIO) -> None:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Raises OSError. A link stays a link, and a file keeps its permissions."""
+    if path.exists() and not path.is_file():  # a pipe, such as /dev/stdout
+        path.write_bytes(content)
+        return
+    real = Path(os.path.realpath(path))
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".{real.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        with contextlib.suppress(OSError):
+            shutil.copymode(real, draft)
+        draft.replace(real)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -47,6 +47,8 @@ class Settings:
     project: Path = Path()
     # The reason for each accepted finding, by id.
     known: Mapping[str, str] = field(default_factory=dict)
+    # What the report must say about how the config was read.
+    notes: tuple[str, ...] = ()
 
     def wants(self, kind: str) -> bool:
         return self.checks is None or kind in self.checks

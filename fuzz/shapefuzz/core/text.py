@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 
 # Exporters write names of over a hundred characters, and those are shown whole.
 _LONGEST_NAME = 200
@@ -40,3 +41,7 @@ def byte_size(size: int) -> str:
     if size < 999_500:
         return f"{max(1, round(size / 1000))} kB"
     return f"{size / 1e6:.1f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
+
+
+def first_of(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)

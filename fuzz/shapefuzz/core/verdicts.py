@@ -57,6 +57,8 @@ class Raised(Symptom):
 
     # In the runtime's own words.
     message: str
+    # They are those of a run without optimisation, since with it the error moves to another node.
+    is_unoptimised: bool = False
 
     STOPS_A_TRACE = True
 
@@ -68,6 +70,9 @@ class Raised(Symptom):
 @dataclass(frozen=True)
 class Pass:
     """The check was made, and saw nothing."""
+
+    # This input could not have shown the fault, so it does not make up for others that could not be checked.
+    is_trivial: bool = False
 
 
 @dataclass(frozen=True)

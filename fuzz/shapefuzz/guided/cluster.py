@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,19 @@ from typing import Any
 from hypothesis_onnx.errors import InputError
 from shapefuzz.core.settings import core_count
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.core.targets import CONVERTED
 from shapefuzz.guided.pool import PoolLost
 from shapefuzz.guided.processes import FuzzProcesses
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
+from shapefuzz.model.variant import Variant
+from shapefuzz.model.working import WorkingModel
 from shapefuzz.version import __version__
 
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 8
 _FIRST_WORKER_SECONDS = 30
 _HEADCOUNT_SECONDS = 1.0
+# The folders that a worker unpacks into.
+_TESTED, _COMPARED = "tested", "compared"
 
 
 @contextlib.contextmanager
@@ -97,23 +100,29 @@ class _RemoteWorkers:
             (folder / name).write_bytes(content)
         settings = dataclasses.replace(job.settings, jobs=core_count())  # Dask gives each task one core
         if settings.compare and settings.compare.file:
-            converted = dataclasses.replace(settings.compare, file=folder / CONVERTED)
-            settings = dataclasses.replace(settings, compare=converted)
-        pool = FuzzProcesses(dataclasses.replace(job, model=folder / job.model.name, settings=settings))
+            compare = dataclasses.replace(settings.compare, file=folder / _COMPARED / settings.compare.file.name)
+            settings = dataclasses.replace(settings, compare=compare)
+        pool = FuzzProcesses(dataclasses.replace(job, model=folder / _TESTED / job.model.name, settings=settings))
         resources.callback(pool.close)
         return pool
+
+
+def _packed(folder: str, file: Path, model: WorkingModel | None) -> dict[str, bytes]:
+    """A file and its weights under their own names, since a name says how a file is read."""
+    paths = (file, *(model.weight_files if model else ()))
+    return {f"{folder}/{path.relative_to(file.parent).as_posix()}": path.read_bytes() for path in paths}
 
 
 class ClusterPool:
     # Each round carries the corpus over the network.
     round_seconds = 5.0
 
-    def __init__(self, client: Any, job: FuzzJob, weight_files: Sequence[Path]) -> None:
+    def __init__(self, client: Any, job: FuzzJob, variant: Variant) -> None:
         self._client = client
-        paths = (job.model, *weight_files)
-        files = {path.relative_to(job.model.parent).as_posix(): path.read_bytes() for path in paths}
+        files = _packed(_TESTED, job.model, variant.working)
         if (compare := job.settings.compare) and compare.file:
-            files[CONVERTED] = compare.file.read_bytes()
+            reference = variant.executor.reference
+            files |= _packed(_COMPARED, compare.file, reference.working if reference else None)
         # As a task, and not as scattered data, the scheduler can make it again when its worker is lost.
         self._remote = client.submit(_RemoteWorkers, job, files, __version__, pure=False)
         self._running: set[Any] = set()

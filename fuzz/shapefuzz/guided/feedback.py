@@ -11,7 +11,6 @@ from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.instrument import instrument
 from shapefuzz.guided.probes import DISTANCES, SIDES, Branch, Probe, choose_probes, decisions
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime import messages
 
 # What is measured, where, and the class of the result. A model has only so many, which bounds its corpus.
 Feature = tuple[str, str, int | str]
@@ -56,7 +55,7 @@ class Feedback:
             if (loaded := copy.runner.load(copy.program(optimise=False))).ok:
                 self._copy, self.probes = copy, probes
             else:
-                self.problem = messages.essence(loaded.message)
+                self.problem = loaded.said
         places = {probe.node: place for place, probe in enumerate(self.probes) if probe.kind == "gap"}
         # For each decision, the places of the gaps of its comparisons.
         self.guards = {

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class _Vector(NamedTuple):
 
 def instrument(graph: Graph, probes: set[Probe]) -> tuple[onnx.ModelProto, list[Probe]]:
     """The copy, and the probes in the order of its output."""
-    model = surgery.copy_of(graph.model)
+    model = deepcopy(graph.model)
     for inner in graphs_in(model.graph):
         del inner.value_info[:]  # a stale shape is the original's fault to show
     vector = _Instrumenter(graph, model.graph, probes).watch(model.graph)

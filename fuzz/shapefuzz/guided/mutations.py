@@ -39,13 +39,13 @@ def argument(pattern: str) -> float | None:
 
 
 def with_sizes(space: Space, recipe: Recipe, sizes: dict[str, float]) -> Recipe:
-    return recipe.resized({name: space.dims[name].sizes.nearest(round(size)) for name, size in sizes.items()})
+    return space.resized(recipe, {name: round(size) for name, size in sizes.items()})
 
 
 def with_number(space: Space, recipe: Recipe, name: str, style: str, value: float) -> Recipe:
     """The input filled or spiked with the nearest number that it may hold, if it may hold any."""
     role = space.roles[name]
-    is_float = next(port.is_float for port in space.inputs if port.name == name)
+    is_float = space.ports[name].is_float
     value = min(max(value, role.low), role.high)
     value = round(value, 6) if is_float and role.kind not in _WHOLE_KINDS else round(value)
     pattern = f"{style}={int(value) if value == int(value) else value}"

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import onnx
 
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute
 from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
 from shapefuzz.model.variant import Variant
 
@@ -32,7 +32,6 @@ _MOST_OF_A_KIND = 24
 _MOST_DECISIVE = 96
 # The outcomes of so many comparisons behind one decision are told apart in every combination.
 _MOST_GUARDS = 5
-_READ_SHAPES = ("Shape", "Size")
 _SIZED_BY_VALUES = ("NonZero", "Compress", "NonMaxSuppression", "Unique", "TopK")
 _RESIZING = ("Slice", "Range", "Pad", "Resize", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "Split", "Tile")
 
@@ -75,7 +74,7 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
     pending = deque(decision.input)
     while pending and len(guards) < _MOST_GUARDS:
         node = graph.producer.get(pending.popleft())
-        if node is None or node.name in seen or node.op_type in _READ_SHAPES:
+        if node is None or node.name in seen or node.op_type in SHAPE_READERS:
             continue
         seen.add(node.name)
         if node.op_type in COMPARISONS:
@@ -103,7 +102,7 @@ def choose_probes(variant: Variant) -> set[Probe]:
     ]
     lookups = [node for node in some("Gather", "GatherElements", "Slice") if _may_overrun(graph, node)]
     pairs = [node for node in some(*BROADCASTING) if len(node.input) == 2 and fed.issuperset(node.input)]
-    of_values = _follow_values(graph, [port.name for port in variant.inputs])
+    of_values = graph.descendants((port.name for port in variant.inputs), by_value=True)
     divisions = [node for node in some("Div", "Mod") if node.input[-1] in fed and node.input[-1] not in of_values]
     chosen: dict[Kind, Sequence[onnx.NodeProto]] = {
         "then_branch": (ifs := [node for node in nodes if node.op_type == "If"]),
@@ -117,18 +116,6 @@ def choose_probes(variant: Variant) -> set[Probe]:
         "broadcast": _spread(pairs, _MOST_OF_A_KIND),
     }
     return {Probe(kind, node.name) for kind, watched in chosen.items() for node in watched}
-
-
-def _follow_values(graph: Graph, inputs: list[str]) -> set[str]:
-    """What is computed from the values of these inputs, and not merely from their shapes."""
-    reached, pending = set(inputs), list(inputs)
-    while pending:
-        name = pending.pop()
-        users = [node for node, _ in graph.consumers.get(name, ()) if node.op_type not in _READ_SHAPES]
-        onward = {*graph.aliases.get(name, ()), *(output for node in users for output in node.output)} - reached
-        reached |= onward
-        pending += onward
-    return reached
 
 
 def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:

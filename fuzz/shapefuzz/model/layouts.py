@@ -7,22 +7,12 @@ from typing import Any
 
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.ops import BROADCASTING
 
 Order = tuple[int, ...]
 _CHANNEL_COUNTS = (1, 3, 4)
 _CHANNELS_FIRST_OPS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "BatchNormalization", "InstanceNormalization"}
-_KEEPS_LAYOUT_OPS = {
-    "Cast",
-    "Identity",
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Clip",
-    "Pad",
-    "QuantizeLinear",
-    "DequantizeLinear",
-}
+_KEEPS_LAYOUT_OPS = {*BROADCASTING, "Cast", "Identity", "Clip", "Pad", "QuantizeLinear", "DequantizeLinear"}
 
 
 @dataclass(frozen=True)

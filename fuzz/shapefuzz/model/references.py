@@ -110,7 +110,7 @@ class Original(Reference):
             if name not in feed and port.container == "tensor" and not port.optional:  # nothing reads it
                 value = np.zeros([size if isinstance(size, int) else 1 for size in port.shape or ()], port.dtype)
             if isinstance(value, np.ndarray):
-                if not _can_take(port, Port(name, port.element_type, value.shape)):
+                if port.container != "tensor" or not port.takes(value.shape):
                     return None
                 value = value.astype(port.dtype, copy=False)
             given[name] = value
@@ -150,11 +150,7 @@ def _unread(graph: Graph) -> set[str]:
 def _can_take(port: Port, other: Port) -> bool:
     """Whether one input can suit both, after a cast to another width."""
     kinds = [(side.container, side.is_float, side.type_name == "string") for side in (port, other)]
-    if kinds[0] != kinds[1] or port.shape is None or other.shape is None:
-        return kinds[0] == kinds[1]
-    sizes = zip(port.shape, other.shape, strict=False)
-    clash = any(isinstance(one, int) and isinstance(two, int) and one != two for one, two in sizes)
-    return len(port.shape) == len(other.shape) and not clash
+    return kinds[0] == kinds[1] and (other.shape is None or port.takes(other.shape))
 
 
 class Source(Reference):
@@ -228,9 +224,7 @@ def _read_answer(file: Path) -> tuple[str, Value]:
         array = numpy_helper.to_array(tensor)
     except Exception as error:
         raise OSError(0, f"it is damaged ({error})", str(file)) from None
-    floats = array.astype(float) if "float" in array.dtype.name else np.zeros(0)
-    has_nan, has_inf = bool(np.isnan(floats).any()), bool(np.isinf(floats).any())
-    return tensor.name, Value(array.shape, array.dtype.name, has_nan, has_inf, array)
+    return tensor.name, Value.of(array)
 
 
 @contextlib.contextmanager

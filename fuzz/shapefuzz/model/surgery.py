@@ -1,6 +1,7 @@
 """Edits of a model whose names are unique. Each returns a new model."""
 
 from collections.abc import Iterable, Mapping, MutableSequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from hypothesis_onnx.model.graph import attribute, graphs_in, reads, subgraphs
-
-
-def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def refill(field: MutableSequence[Any], items: Iterable[Any]) -> None:
@@ -29,7 +24,7 @@ def node_count(model: onnx.ModelProto) -> int:
 
 def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
     """The part of a model that computes these values, with them as its outputs."""
-    cut = copy_of(model)
+    cut = deepcopy(model)
     declared = {value.name: value for value in (*model.graph.value_info, *model.graph.output)}
     refill(cut.graph.output, [declared.get(name) or onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names)])
     prune(cut)
@@ -82,7 +77,7 @@ def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
 
 def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: str | None = None) -> onnx.ModelProto:
     """Replace If nodes of the main graph by one branch each, given by its attribute's name; perhaps end at a node."""
-    inlined = copy_of(model)
+    inlined = deepcopy(model)
     graph = inlined.graph
     nodes = []
     for node in graph.node:
@@ -113,7 +108,7 @@ def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: st
 
 def lift_body(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """The model up to a Loop or Scan of its main graph, followed by the first turn of the body."""
-    lifted = copy_of(model)
+    lifted = deepcopy(model)
     graph = lifted.graph
     place = next(index for index, node in enumerate(graph.node) if node.name == name)
     holder = graph.node[place]

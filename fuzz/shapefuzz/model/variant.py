@@ -17,8 +17,8 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.graph import Array, Graph, reads
-from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
+from hypothesis_onnx.model.graph import SHAPE_READERS, Array, Graph, reads
+from hypothesis_onnx.model.signature import Port, fed_ports, port_of
 from hypothesis_onnx.model.weights import byte_size, load_into
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
@@ -66,7 +66,7 @@ class Variant:
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
-        return tuple(map(port_of, fed_inputs(self.model.graph)))
+        return fed_ports(self.model.graph)
 
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
@@ -82,7 +82,7 @@ class Variant:
         """The values of the main graph that depend on what an input holds, and not on its shape alone."""
         reached = {port.name for port in self.inputs}
         for node in self.model.graph.node:
-            if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
+            if node.op_type not in SHAPE_READERS and not reached.isdisjoint(reads(node)):
                 reached.update(node.output)
         return reached
 
@@ -152,6 +152,10 @@ class Variant:
                 model, working.folder.absolute(), optimise, weights, inputs, outputs, brief
             )
         return self._programs[optimise]
+
+    @property
+    def is_all_random(self) -> bool:
+        return all(port.name in self.random_values for port in self.outputs)
 
     def own_inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feed without the inputs that this variant no longer has."""

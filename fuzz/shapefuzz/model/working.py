@@ -16,6 +16,7 @@ from hypothesis_onnx.inputs.samples import free_overridden_weights
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.loading import is_text_model, read_model
 from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.model.signature import fed_inputs
 from hypothesis_onnx.model.weights import (
     OWN_FILE,
     byte_size,
@@ -28,6 +29,7 @@ from hypothesis_onnx.model.weights import (
 )
 from shapefuzz.core.text import shortened
 from shapefuzz.model.relaxing import relax
+from shapefuzz.model.surgery import refill
 
 # The thread must win the interpreter's lock back after each block, so blocks are large.
 _HASHED_AT_ONCE = 2**23
@@ -159,8 +161,5 @@ def _copy(file: Path, copy: Path) -> Path:
 
 def _unlist_weights(model: onnx.ModelProto) -> None:
     """Before IR version 4 every weight had to be an input too, which would hamper each edit."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    fed = [value for value in model.graph.input if value.name not in weights]
-    model.graph.ClearField("input")
-    model.graph.input.extend(fed)
+    refill(model.graph.input, fed_inputs(model.graph))
     model.ir_version = 4

@@ -41,7 +41,7 @@ class Line:
         space, label = self._meter.space, self._label
         side = (at_least if upwards else at_most)(variable(label), size)
         others = [other for other in space.dims if other != label]
-        return space.nearest(self._start.resized({label: size}), self._meter.proof.runs & side, space.least, others)
+        return self._meter.proof.nearest(self._start.resized({label: size}), side, others)
 
     def up_to(self, size: int) -> Recipe | None:
         return self._nearest(size, upwards=False)

@@ -25,7 +25,7 @@ def usual_input(search: Search, meter: Meter) -> Recipe:
     """The sizes that people mostly use, as far as they run within the limits."""
     space, base = search.space, search.log.bases[0]
     like = space.resized(base, {label: _USUAL[dim.kind] for label, dim in space.dims.items()})
-    usual = space.nearest(like, search.proof.runs, space.least)
+    usual = search.proof.nearest(like)
     usual = usual if usual == like else valid_input(search.proof, like, search.variant)
     is_light = usual and meter.footprint.peak(usual) <= meter.settings.memory
     return usual if usual and is_light and not meter.obstacle(usual) else base
@@ -107,6 +107,7 @@ def _with_batching(plan: Serving, search: Search, meter: Meter, greatest: Recipe
     if not all(result.ran for result in results):
         return dataclasses.replace(plan, no_batching="some sizes")
     runs = [(recipe.sizes[label], search.variant.run(space.feed(recipe)).outputs) for recipe in (batches[0], tried[-1])]
+    runs += [(recipe.sizes[label], outcome.outputs) for recipe, outcome in meter.outcomes.items()]
     is_first = all((value.shape or ())[:1] == (size,) for size, outputs in runs for value in outputs.values())
     is_declared = all((spec.shape or ())[:1] == (None,) for spec in (*plan.inputs, *plan.outputs))
     if not (is_first and is_declared and space.batch_axes == {port.name: 0 for port in space.inputs}):

@@ -5,12 +5,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from hypothesis_onnx.inputs.space import Feed, shapes_of
 from hypothesis_onnx.model.graph import SMALL_CONSTANT, Array, Graph, attribute, graphs_in
 from hypothesis_onnx.model.weights import byte_size, extent_of, is_external, set_extent
 from shapefuzz.model import surgery
@@ -46,7 +48,7 @@ def _store(tensor: onnx.TensorProto, array: Array) -> None:
 
 def blank_weights(reduction: Reduction) -> None:
     def edit(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
-        model = surgery.copy_of(reproducer.model)
+        model = deepcopy(reproducer.model)
         graph = Graph(model)
         attributes, tensors = learnt_attributes(graph), graph.tensors | sparse_values(graph)
         for name in names:
@@ -63,12 +65,8 @@ def blank_weights(reduction: Reduction) -> None:
 
 def blank_inputs(reduction: Reduction) -> None:
     def edit(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
-        failing, passing = (
-            feed and feed | {name: filler(feed[name].shape, feed[name].dtype) for name in names}
-            for feed in (reproducer.failing, reproducer.passing)
-        )
-        private = reproducer.private_inputs.difference(names)
-        return dataclasses.replace(reproducer, failing=failing or {}, passing=passing, private_inputs=private)
+        blank = reproducer.with_feeds(lambda feed: feed | {n: filler(feed[n].shape, feed[n].dtype) for n in names})
+        return dataclasses.replace(blank, private_inputs=reproducer.private_inputs.difference(names))
 
     def numeric() -> list[str]:
         feeds = [feed for feed in (reduction.best.failing, reduction.best.passing) if feed]
@@ -91,7 +89,7 @@ def _blank(
 def shorten_tables(reduction: Reduction) -> None:
     """Keep the first rows of a heavy embedding table, and fold the ids into them. No weight is read for it."""
     best = reduction.best
-    model, ids = surgery.copy_of(best.model), set()
+    model, ids = deepcopy(best.model), set()
     for tensor in filter(is_external, model.graph.initializer):
         readers = best.graph.consumers.get(tensor.name, ())
         is_table = all((node.op_type, place, attribute(node, "axis", 0)) == ("Gather", 0, 0) for node, place in readers)
@@ -102,12 +100,9 @@ def shorten_tables(reduction: Reduction) -> None:
             set_extent(tensor, extent_of(tensor)._replace(length=byte_size(tensor) // tensor.dims[0] * _FEW_ROWS))
             tensor.dims[0] = _FEW_ROWS
             surgery.refill(model.graph.value_info, [v for v in model.graph.value_info if v.name != tensor.name])
-    failing, passing = (
-        feed and feed | {name: np.asarray(feed[name] % _FEW_ROWS) for name in ids}
-        for feed in (best.failing, best.passing)
-    )
+    folded = best.with_feeds(lambda feed: feed | {name: np.asarray(feed[name] % _FEW_ROWS) for name in ids})
     if ids and reduction.node not in {node.name for node in best.graph.nodes.values() if node.op_type == "Gather"}:
-        reduction.accept(dataclasses.replace(best, model=model, failing=failing or {}, passing=passing))
+        reduction.accept(dataclasses.replace(folded, model=model))
 
 
 def shrink_fixed_sizes(reduction: Reduction) -> None:
@@ -141,7 +136,7 @@ def _fixed_sizes(reproducer: Reproducer) -> list[int]:
 
 def _shrunk(reduction: Reduction, sizes: Mapping[int, int]) -> Reproducer:
     best = reduction.best
-    model = surgery.copy_of(best.model)
+    model = deepcopy(best.model)
     graph, variant = Graph(model), reduction.variant(best)
     gated: dict[str, int] = {}
     for node in graph.nodes.values():
@@ -170,15 +165,11 @@ def _shrunk(reduction: Reduction, sizes: Mapping[int, int]) -> Reproducer:
             for dim in dims:
                 if dim.dim_value in sizes:
                     dim.dim_value = sizes[dim.dim_value]
-    failing, passing = (
-        feed
-        and {
-            name: value[crops[name]] if isinstance(value, np.ndarray) and value.ndim else value
-            for name, value in feed.items()
-        }
-        for feed in (best.failing, best.passing)
-    )
-    return dataclasses.replace(best, model=model, failing=failing or {}, passing=passing)
+
+    def cropped(feed: Feed) -> Feed:
+        return feed | {name: feed[name][crops[name]] for name, shape in shapes_of(feed).items() if shape}
+
+    return dataclasses.replace(best.with_feeds(cropped), model=model)
 
 
 def _lists_sizes(graph: Graph, name: str) -> bool:
@@ -191,7 +182,7 @@ def generate_large_weights(reduction: Reduction) -> None:
     """A weight that would not shrink is made at load time, from its shape alone."""
 
     def edit(reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
-        model = surgery.copy_of(reproducer.model)
+        model = deepcopy(reproducer.model)
         graph = model.graph
         for tensor in [tensor for tensor in graph.initializer if tensor.name in names]:
             name, shape = tensor.name, f"{tensor.name}/shape"

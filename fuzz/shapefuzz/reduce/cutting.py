@@ -7,13 +7,14 @@ the only one that varies and lies above a known cause. Whatever was computed fro
 import dataclasses
 import itertools
 from collections.abc import Collection
+from copy import deepcopy
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.model.graph import reads
-from hypothesis_onnx.model.signature import fed_inputs, port_of
+from hypothesis_onnx.model.graph import SHAPE_READERS, reads
+from hypothesis_onnx.model.signature import fed_ports
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import values_of
 from shapefuzz.reduce.reduction import Reduction
@@ -31,12 +32,12 @@ class _Survey:
         self.best = best = reduction.best
         self.bad, self.good = reduction.traces()
         self.fed = reduction.variant(best).fed_values
-        self.inputs = [port_of(value) for value in fed_inputs(best.model.graph)]
+        self.inputs = fed_ports(best.model.graph)
         self.data = {port.name for port in self.inputs}
         self._wary = not reduction.knows_cause and reduction.symptom.kind == "error"
         self._inherited = {name: self.varying(name) for name in self.data}
         for node in best.model.graph.node:
-            if node.op_type not in ("Shape", "Size") and (sources := self.data.intersection(reads(node))):
+            if node.op_type not in SHAPE_READERS and (sources := self.data.intersection(reads(node))):
                 self.data.update(node.output)
                 inherited = {sizes for name in sources for sizes in self._inherited[name]}
                 self._inherited |= dict.fromkeys(node.output, inherited)
@@ -129,7 +130,7 @@ def _cut(reduction: Reduction, survey: _Survey, names: list[str]) -> bool:
         or any(not isinstance(seen[name].data, np.ndarray) for seen in (bad, good) for name in names)
     ):
         return False
-    model = surgery.copy_of(best.model)
+    model = deepcopy(best.model)
     graph = model.graph
     for node in graph.node:
         node.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
@@ -180,7 +181,7 @@ def _batch_axis(survey: _Survey, name: str) -> dict[str, int]:
 def lift_constants(reduction: Reduction) -> None:
     """Constant nodes of the main graph become initializers, which read as one line each."""
     best = reduction.best
-    model = surgery.copy_of(best.model)
+    model = deepcopy(best.model)
     results = {value.name for value in model.graph.output}
     nodes = []
     for node in model.graph.node:

@@ -1,6 +1,7 @@
 """Passes that take nodes out and leave the inputs as they are."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import onnx
 
@@ -101,7 +102,7 @@ def bypass_any_node(reduction: Reduction) -> None:
 
 def _bypassed(reproducer: Reproducer, links: Sequence[tuple[str, int]]) -> Reproducer:
     """Each named node's readers get one of its inputs in place of its first output."""
-    model = surgery.copy_of(reproducer.model)
+    model = deepcopy(reproducer.model)
     places = dict(links)
     sources: dict[str, str] = {}
     for graph in graphs_in(model.graph):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from copy import deepcopy
 from dataclasses import dataclass
 
 import onnx
@@ -118,7 +119,7 @@ def _declare_outputs(reduction: Reduction) -> None:
     best = reduction.best
     if best.size > MOST_CASE_BYTES or all(value.HasField("type") for value in best.model.graph.output):
         return
-    model = surgery.copy_of(best.model)
+    model = deepcopy(best.model)
     ran = reduction.variant(best).run(best.passing).outputs if best.passing is not None else {}
     for value in model.graph.output:
         seen = ran.get(value.name)

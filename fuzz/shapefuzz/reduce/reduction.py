@@ -16,7 +16,6 @@ from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
-from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.triage.evidence import Evidence
 
@@ -144,9 +143,9 @@ class Reduction:
         outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
         if outcome.status != kind:
             return None
-        symptom = Raised(kind=kind, message=messages.essence(outcome.message), node=self.node)
+        symptom = Raised(kind=kind, message=outcome.said, node=self.node)
         # Unless the runtime names the node at once, it takes a second session to ask.
-        if self.node not in messages.named_nodes(outcome.message)[:1] or not self._says_the_same(symptom, candidate):
+        if self.node not in outcome.nodes[:1] or not self._says_the_same(symptom, candidate):
             symptom = raised.as_named(variant, candidate.failing, outcome) or symptom
         if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
             return symptom

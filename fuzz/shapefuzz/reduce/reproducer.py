@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import pickle
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import onnx
@@ -53,18 +53,20 @@ class Reproducer:
     # Weights that were given made-up values.
     blanked: frozenset[str] = frozenset()
     # Inputs that come from the user's sample, or were computed with the user's weights.
-    private_inputs: frozenset[str] = field(default_factory=frozenset)
+    private_inputs: frozenset[str] = frozenset()
 
     def with_model(self, model: onnx.ModelProto) -> "Reproducer":
         names = [value.name for value in fed_inputs(model.graph)]
         return dataclasses.replace(
-            self,
+            self.with_feeds(lambda feed: {name: feed.get(name) for name in names}),
             model=model,
-            failing={name: self.failing.get(name) for name in names},
-            passing=None if self.passing is None else {name: self.passing.get(name) for name in names},
             batch_axes={name: axis for name, axis in self.batch_axes.items() if name in names},
             private_inputs=self.private_inputs.intersection(names),
         )
+
+    def with_feeds(self, change: Callable[[Feed], Feed]) -> "Reproducer":
+        passing = None if self.passing is None else change(self.passing)
+        return dataclasses.replace(self, failing=change(self.failing), passing=passing)
 
     @cached_property
     def graph(self) -> Graph:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed, Space
-from hypothesis_onnx.model.signature import fed_inputs, port_of
+from hypothesis_onnx.model.signature import fed_ports
 from hypothesis_onnx.shapes.sizes import Size, evaluate
 from shapefuzz.core.repairs import Doubt, Remark
 from shapefuzz.model.variant import Variant
@@ -25,7 +25,7 @@ def answers_of(variant: Variant, space: Space, base: Recipe, traced: Traced) -> 
     """A second static export is asked at its own sizes."""
     if (reference := variant.executor.reference) is None or not traced.freed:
         return []
-    theirs = map(port_of, fed_inputs(reference.working.graph.model.graph)) if reference.working else ()
+    theirs = fed_ports(reference.working.graph.model.graph) if reference.working else ()
     shapes = {port.name: port.shape or () for port in theirs}
     fixed = {
         label: size

@@ -1,6 +1,7 @@
 """Turns a plan into a model: the nodes for each term, and a signature that says what the graph now does."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ from shapefuzz.repair.walk import Plan
 
 def edited(graph: Graph, plan: Plan, sources: dict[str, Axis]) -> onnx.ModelProto:
     """`sources` has an input's axis for each dim, from whose shape new sizes are computed."""
-    model = surgery.copy_of(graph.model)
+    model = deepcopy(graph.model)
     builder = _Builder(model, {*graph.nodes, *graph.producer, *graph.tensors, *graph.consumers}, sources)
     for inner in reversed(list(graphs_in(model.graph))):
         builder.made = {}  # a subgraph's values are not seen outside it

@@ -18,7 +18,7 @@ def names_of(variant: Variant, space: Space, batch: str | None) -> dict[str, str
     names = {label: label for label in space.labels.values()}
     for label in variant.working.relaxed:
         axis = space.axes_of(label)[0]
-        rank = next(len(port.shape or ()) for port in space.inputs if port.name == axis.input)
+        rank = len(space.ports[axis.input].shape or ())
         sides = [other for other in variant.working.relaxed if other != batch]
         by_place = {2: "height", 3: "width"} if rank == 4 and f"{axis.input}:1" not in sides else {}
         name = "batch" if label == batch else by_place.get(axis.position, "length" if len(sides) == 1 else "")

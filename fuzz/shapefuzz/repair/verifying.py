@@ -11,7 +11,7 @@ from hypothesis_onnx.inputs.space import Feed, Space, shapes_of
 from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.shapes.sizes import evaluate
 from shapefuzz.checks.check import StatedTolerance
-from shapefuzz.checks.numbers import DYNAMIC_QUANTISERS
+from shapefuzz.checks.numbers import DYNAMIC_QUANTISERS, SELECTING_OPS
 from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Proof, Remark
 from shapefuzz.model.surgery import with_outputs
 from shapefuzz.model.variant import Variant
@@ -27,8 +27,6 @@ _NARROW_RTOL = {TensorProto.FLOAT16: 2e-2, TensorProto.BFLOAT16: 1e-1}
 _UNEVEN_PATTERNS = ("padded", "padding", "ragged", "random")
 _BATCHES = (3, 2, 5)
 _MOST_INNER_VALUES = 40
-# The values decide how many results these give.
-SELECTING_OPS = {"NonZero", "NonMaxSuppression", "Compress", "Unique"}
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """A Reshape to two -1s does not load. The first is read as a batch of 1 that someone overwrote."""
 
+from copy import deepcopy
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -8,7 +10,6 @@ from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.model.graph import Graph, graphs_in
 from hypothesis_onnx.shapes.conditions import FALSE
 from shapefuzz.core.repairs import Doubt, Edit, Remark
-from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 
 # Each other reading costs one analysis. Those that are not tried stay in doubt.
@@ -57,7 +58,7 @@ def _open_to_other_readings(mended: Variant, targets: dict[str, list[int]]) -> l
 
 
 def _with_targets(original: onnx.ModelProto, targets: dict[str, list[int]]) -> onnx.ModelProto:
-    model = surgery.copy_of(original)
+    model = deepcopy(original)
     for node in (node for graph in graphs_in(model.graph) for node in graph.node if node.name in targets):
         node.input[1] += f"/{node.name}/fix"
         model.graph.initializer.append(numpy_helper.from_array(np.array(targets[node.name], np.int64), node.input[1]))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,6 @@ from hypothesis_onnx.model.files import name_on_disk
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.loading import is_text_model
 from hypothesis_onnx.model.weights import Extent, byte_size, extent_of, is_external, load_into, set_extent, tensors_in
-from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 
 # A runtime can map a tensor that starts at a multiple of this, on every system.
@@ -36,7 +36,7 @@ def require_free(output: Path, kept: Iterable[Path]) -> None:
 
 def write_model(mended: Variant, output: Path) -> None:
     """Weights that were in files of their own go into one beside the output."""
-    model, working = surgery.copy_of(mended.model), mended.working
+    model, working = deepcopy(mended.model), mended.working
     for node in (node for graph in graphs_in(model.graph) for node in graph.node):
         node.name = working.user_name(node.name)
     tensors = list(filter(is_external, tensors_in(model)))

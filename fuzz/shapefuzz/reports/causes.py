@@ -61,6 +61,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} is in training mode, and takes its statistics from the batch",
         "call model.eval() before you export",
     ),
+    Why.DAMAGED_WEIGHT: ("{node} has NaN or infinity in its weight {0!r}", "check the weights that were exported"),
     Why.GROWS_FROM_ONE: ("{node} gives {0} where {1!r} is 1; where it is {2}, the output is as declared", ""),
     Why.MISNAMED_AXIS: (
         "axis {0} of {1!r} is called {2!r}, but is not always as long as that dim",

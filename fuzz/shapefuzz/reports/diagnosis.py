@@ -11,7 +11,7 @@ from hypothesis_onnx.shapes.sizes import Variable
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.faults import NeedsOddInput, Why
 from shapefuzz.core.results import Diagnosis
-from shapefuzz.core.text import shortened
+from shapefuzz.core.text import first_of, shortened
 from shapefuzz.core.verdicts import Symptom
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports import rules
@@ -40,8 +40,7 @@ _VALUES = {
 def symptom_text(symptom: Symptom, working: WorkingModel, shapes: Shapes, passing: Shapes) -> str:
     """The inputs whose shapes differ from the passing ones come first."""
     names = sorted(shapes, key=lambda name: shapes[name] == passing.get(name))
-    shown = ", ".join(f"{shortened(name)}{list(shapes[name])}" for name in names[:_MOST_INPUTS_SHOWN])
-    shown += f" and {len(names) - _MOST_INPUTS_SHOWN} more" if len(names) > _MOST_INPUTS_SHOWN else ""
+    shown = first_of([f"{shortened(name)}{list(shapes[name])}" for name in names], _MOST_INPUTS_SHOWN)
     place = f" at {shown}" if shown and symptom.kind not in WHATEVER_THE_INPUT else ""
     if symptom.node and symptom.kind != "interface":
         return f"{working.describe(symptom.node)} {WORDINGS[symptom.kind].node}{place}: {say(symptom)}"
@@ -51,7 +50,7 @@ def symptom_text(symptom: Symptom, working: WorkingModel, shapes: Shapes, passin
 def _values_text(fault: Fault, name: str) -> str:
     space, given = fault.pattern.space, fault.evidence.failing[name]
     pattern, argument = split(fault.pair.failing.patterns[name])
-    port, role, called = next(p for p in space.inputs if p.name == name), space.roles[name], repr(shortened(name))
+    port, role, called = space.ports[name], space.roles[name], repr(shortened(name))
     if pattern == "fill":
         value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
         return f"{called} is {value}" if port.fixed_count == 1 else f"{called} is all {value}"
@@ -90,6 +89,8 @@ def _when(fault: Fault) -> str:
             return f"{words}, {rules.when_text(pattern.rule, space)}"
         return words + ", at any size tried" * pattern.at_any_size
     assert pair.passing
+    if pair.inputs:  # the input that passes has other values too
+        return f"at {rules.sizes_text({name: sizes[name] for name in pair.dims})}"
     passes_at = " and ".join(str(pair.passing.sizes[name]) for name in pair.dims)
     return f"at {rules.sizes_text({name: sizes[name] for name in pair.dims})}, but not at {passes_at}"
 
@@ -113,7 +114,16 @@ def _goes_without_saying(fault: Fault) -> bool:
     kind, pair, rule = fault.pair.symptom.kind, fault.pair, fault.pattern.rule
     if kind == "batch_mixing":
         return not rule or (len(rule.limits) == 1 and size_set(rule.condition) == SizeSet((), 1, 1, (0,), 1))
-    return kind in _MAKE_THEIR_INPUTS and not rule and pair.passing is None and not fault.comes_and_goes
+    is_unexplored = pair.passing is None or pair.caveat is not None  # no rule is sought for a warning
+    return kind in _MAKE_THEIR_INPUTS and not rule and is_unexplored and not fault.comes_and_goes
+
+
+def _names_the_oddity(fault: Fault) -> bool:
+    """Whether the headline names the empty dim, or the input whose values are odd."""
+    pair, oddity = fault.pair, fault.pattern.space.oddity(fault.pair.failing)
+    if oddity is None or oddity.is_empty:
+        return oddity is not None and pair.caveat is not None
+    return pair.caveat == NeedsOddInput(oddity) and oddity.input in pair.inputs[:2] and not pair.dims
 
 
 def _works(pattern: Pattern) -> str | None:
@@ -146,6 +156,7 @@ def diagnose(fault: Fault) -> Diagnosis:
         fix=fix,
         accept=pattern.accept and rules.accept_flags(pattern.accept),
         caveat=say(fault.pair.caveat) if fault.pair.caveat else doubt,
+        caveat_is_implied=_names_the_oddity(fault),
         then=then,
         fix_command=command,
         works=_works(pattern),

@@ -7,6 +7,11 @@ from shapefuzz.reports.rules import sizes_text
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.phases import Gap
 
+NOTHING_RAN = "no input ran, so it is untested although its failure is known. Repair the model."
+NEVER_FINITE = (
+    "no generated input gave finite results, so it is untested. "
+    "Give a real input with --sample FILE, or state other sizes with --dim and values with --values."
+)
 _MOST_DIMS_NAMED = 6
 _DEATHS = {"crash": "died", "hang": "stalled", "out_of_memory": "ran out of memory"}
 
@@ -25,6 +30,11 @@ def gap(gap: Gap) -> str:
     is_full = gap.limit == "the device"
     way_out = "Free the device's memory, or state smaller sizes with --dim" if is_full else f"Raise {gap.limit}"
     return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. {way_out}."
+
+
+def no_check(reasons: Mapping[str, str]) -> str:
+    why = "; ".join(f"{kind}: {reason}" for kind, reason in reasons.items())
+    return f"none of the checks could be made, so it is untested ({why}). Ask for others with --checks."
 
 
 def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:

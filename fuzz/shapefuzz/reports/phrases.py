@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
-from shapefuzz.core.text import byte_size, count, shell_word, shortened
+from shapefuzz.core.text import byte_size, count, first_of, shell_word, shortened
 
 _MOST_RANGES = 6
 
@@ -18,7 +18,7 @@ def ranges_text(ranges: Ranges) -> str:
 
 def dim_texts(dim: DimReport) -> tuple[str, str]:
     """The sizes that passed and those that failed."""
-    period = f" (each multiple of {dim.multiple_of} tried)" if dim.multiple_of and not dim.proved else ""
+    period = f" (all tried multiples of {dim.multiple_of})" if dim.multiple_of and not dim.proved else ""
     return ranges_text(dim.passed) + period, ranges_text(dim.failed)
 
 
@@ -81,8 +81,7 @@ def replay_command(finding: Finding) -> str:
 
 
 def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:
-    shown = [f"{shortened(name)}: {shortened(declared)}" for name, declared in inputs.items()]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    return first_of([f"{shortened(name)}: {shortened(declared)}" for name, declared in inputs.items()], most)
 
 
 def summary(report: ModelReport) -> str:

@@ -1,9 +1,10 @@
 """Results as plain text, for the reports that are not the terminal."""
 
+import sys
 from textwrap import indent
 
 from shapefuzz.core.results import Finding, ModelReport, Replayed
-from shapefuzz.core.text import printable
+from shapefuzz.core.text import first_of, printable
 from shapefuzz.reports import phrases
 from shapefuzz.reports.rules import listed
 
@@ -16,7 +17,7 @@ def standing(finding: Finding) -> str:
     return "known" if finding.known else finding.severity
 
 
-def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
+def details(finding: Finding, others: list[Finding], most_places: int = sys.maxsize) -> list[tuple[str, str]]:
     """What there is to say after the headline and the symptom, each with its label."""
     diagnosis = finding.diagnosis
     rows = [
@@ -24,7 +25,7 @@ def details(finding: Finding, others: list[Finding]) -> list[tuple[str, str]]:
         ("inside", finding.branch),
         ("cause", diagnosis.cause),
         ("source", diagnosis.source),
-        ("also at", ", ".join(phrases.other_places(finding, others))),
+        ("also at", first_of(phrases.other_places(finding, others), most_places)),
         ("note", diagnosis.caveat),
         ("versus", diagnosis.reference),
         ("works", diagnosis.works),

@@ -1,17 +1,15 @@
 """A profile in words, for the terminal, the page and JSON."""
 
 import dataclasses
-import json
 
 from rich.text import Text
 
 from shapefuzz.core.profiles import SPARE, DimProfile, Profile
-from shapefuzz.core.results import REPORT_FORMAT
 from shapefuzz.core.text import printable
+from shapefuzz.reports import files
 from shapefuzz.reports.phrases import inputs_text
 from shapefuzz.reports.screen import Screen, table
 from shapefuzz.reports.serving import settings_of
-from shapefuzz.version import __version__
 
 TITLES = {"trtexec": "trtexec", "onnxruntime": "ONNX Runtime's TensorRT provider", "triton": "Triton's config.pbtxt"}
 _BOUNDS = {
@@ -111,4 +109,4 @@ def show_profile(screen: Screen, profile: Profile) -> None:
 
 def json_text(profile: Profile) -> str:
     entry = dataclasses.asdict(profile) | {name: setting.text for name, setting in settings_of(profile).items()}
-    return json.dumps({"format": REPORT_FORMAT, "shapefuzz": __version__, "profile": entry}, indent=1) + "\n"
+    return files.json_text("profile", entry)

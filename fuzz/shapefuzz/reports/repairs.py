@@ -1,7 +1,5 @@
 """The words for a repair: in the report of `shapefuzz fix`, and in the `fix` line of a finding."""
 
-import dataclasses
-import json
 import string
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,11 +8,10 @@ from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished
 from shapefuzz.core.repairs import Doubt, Edit, FixReport, NoRepairError, Obstacle, Proof, Remark, Suggestion
-from shapefuzz.core.results import REPORT_FORMAT, ModelReport
+from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable, shell_word
 from shapefuzz.reports.statements import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
-from shapefuzz.version import __version__
 
 _EXPORT = "Export again with that axis dynamic"
 _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
@@ -105,18 +102,12 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     repair, model = suggestion.repair, Path(suggestion.model)
     ordered = sorted(repair.edits, key=lambda edit: (edit.node is None, edit.node != first, edit.what != Edit.NUMBERS))
     edits = distinct_edit_texts([edit for edit in ordered if edit.node] or ordered, describe)
-    flags = [word for axis in suggestion.relax for word in ("--relax", axis)]
     path = f"./{model}" if str(model).startswith("-") else str(model)
-    words = ["shapefuzz", "fix", path, *flags, "--output", f"{path.removesuffix(model.suffix)}.fixed.onnx"]
+    words = ["shapefuzz", "fix", path, *suggestion.flags, "--output", f"{path.removesuffix(model.suffix)}.fixed.onnx"]
     later, left = edits[1 : 1 + _MOST_MENTIONED], len(edits) - 1 - _MOST_MENTIONED
     later += (f"{count(left, 'more edit')}, which the command makes too",) * (left > 0)
     doubts = tuple(f"in doubt: {text}" for text in remark_texts(repair.doubts[:_MOST_MENTIONED], describe))
     return edits[0], later + doubts, " ".join(map(shell_word, words))
-
-
-def fix_json_text(report: FixReport) -> str:
-    data = {"format": REPORT_FORMAT, "shapefuzz": __version__, "repair": dataclasses.asdict(report)}
-    return json.dumps(data, indent=1) + "\n"
 
 
 class FixScreen:

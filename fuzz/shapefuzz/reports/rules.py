@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.periodic import SizeSet, size_set
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.rules import Limit, Rule
 from shapefuzz.core.text import shell_word, shortened
-from shapefuzz.search.specs import Stated
+from shapefuzz.search.specs import Stated, safe_step
 
 _MOST_LISTED = 8
 _MOST_EXCEPTIONS = 3
@@ -98,6 +98,11 @@ def _alone(names: list[str], members: SizeSet, reaches_edges: bool) -> str:
 
 
 def _jointly(demand: Condition, space: Space, reaches_edges: bool) -> str:
+    if safe := safe_step(demand, space):
+        names = listed(map(shortened, safe[0]), "or")
+        return (
+            f"the model fails at some sizes where {names} is {'odd' if safe[1] == 2 else f'no multiple of {safe[1]}'}"
+        )
     if len(demand.disjuncts) > 1 and not _is_equality(demand, space):
         return f"the model fails when {_described(~demand, space)}"
     if pair := _is_equality(demand, space):
@@ -142,9 +147,7 @@ def _described(condition: Condition, space: Space) -> str:
 def _under(setting: Condition, space: Space, word: str) -> str:
     if setting == TRUE:
         return ""
-    switches = {
-        flag for flag, name in space.flags.items() for p in space.inputs if (p.name, p.type_name) == (name, "bool")
-    }
+    switches = {flag for flag, name in space.flags.items() if space.ports[name].type_name == "bool"}
     parts = [
         f"{min(part.variables)} is {'true' if part.holds(dict.fromkeys(part.variables, 1)) else 'false'}"
         if len(part.variables) == 1 and part.variables <= switches

@@ -84,25 +84,11 @@ class TerminalReport:
         for line in lines:
             line.stylize("bold")
         lines += field("  ", diagnosis.symptom)
-        places = phrases.other_places(finding, others)
-        more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
-        listed = None if finding.kind == "load_error" else f"list {finding.id} as known in shapefuzz.toml"
-        rows = {
-            "inside": finding.branch,
-            "cause": diagnosis.cause,
-            "source": diagnosis.source,
-            "also at": ", ".join(places[:_MOST_PLACES]) + more,
-            "note": diagnosis.caveat,
-            "versus": diagnosis.reference,
-            "works": diagnosis.works,
-            "fix": diagnosis.fix,
-            "repair": diagnosis.fix_command,
-            "accept": None if report.status == "untested" else diagnosis.accept or listed,
-        }
-        for label, text in rows.items():
-            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept")) if text else []
-            for blocker in diagnosis.then if label == "fix" else ():
-                lines += field("  then    ", blocker, "dim")
+        rows = [row for row in plain.details(finding, others, _MOST_PLACES) if row[0] not in ("accept", "id", "replay")]
+        if report.status != "untested" and (diagnosis.accept or finding.kind != "load_error"):
+            rows.append(("accept", diagnosis.accept or f"list {finding.id} as known in shapefuzz.toml"))
+        for label, text in rows:
+            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept"))
         if finding.case:
             size = phrases.case_size(finding, report)
             lines += field("  saved   ", finding.case + (f"   ({size})" if size else ""), "dim", wrap=False)
@@ -117,8 +103,7 @@ class TerminalReport:
             )
         where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
         where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
-        is_obvious = finding.empty_input or (not finding.dims and (diagnosis.caveat or "").startswith("it needs a"))
-        why = "" if is_obvious else f"; {diagnosis.caveat}"
+        why = "" if diagnosis.caveat_is_implied else f"; {diagnosis.caveat}"
         lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines

@@ -35,6 +35,6 @@ class LiveRunner(Runner):
         patience: float = 0,
         filler: int = 0,
     ) -> Outcome:
-        request = [self._session(program), dict(feed), MOST_DATA_BYTES * data, 0, program.traces]
+        request = [self._session(program), dict(feed), MOST_DATA_BYTES * data, program.traces]
         answer, said = serve.answer(serve.summarised_run, request)
         return returned(said) if answer == "ok" else failure(answer, said, "error")

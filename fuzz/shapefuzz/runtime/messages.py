@@ -75,11 +75,6 @@ def essence(message: str) -> str:
     return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]}..."
 
 
-def gist(message: str) -> str:
-    """What stays of a message from one input to the next."""
-    return "".join(filter(str.isalpha, message))
-
-
 def is_out_of_memory(message: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(message))
 

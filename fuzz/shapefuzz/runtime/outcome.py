@@ -4,6 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from hypothesis_onnx.model.graph import Array
+from shapefuzz.runtime import messages
+from shapefuzz.runtime.worker.wire import dtype_name
+
 Status = Literal["ok", "load_error", "error", "crash", "hang", "out_of_memory", "abandoned"]
 
 
@@ -16,6 +22,12 @@ class Value(NamedTuple):
     has_inf: bool
     # Present when it was asked for and there was room, and always for a tensor of a few elements.
     data: Any
+
+    @classmethod
+    def of(cls, array: Array) -> "Value":
+        floats = array if "float" in array.dtype.name else np.zeros(0)
+        has_nan, has_inf = bool(np.isnan(floats).any()), bool(np.isinf(floats).any())
+        return cls(array.shape, dtype_name(array.dtype), has_nan, has_inf, array)
 
     @property
     def is_empty(self) -> bool:
@@ -38,3 +50,13 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def said(self) -> str:
+        """The message without its wrapping."""
+        return messages.essence(self.message)
+
+    @property
+    def nodes(self) -> list[str]:
+        """Those that the message names, the innermost first."""
+        return messages.named_nodes(self.message)

@@ -76,8 +76,6 @@ class Runner:
         self.stop = stop
         # The interpreter that runs the target, if it is not our own: the one that was named, or one that was found.
         self.python = target.python
-        # Seconds lost to timeouts, which no budget is charged for.
-        self.waited = 0.0
         self._settings = settings
         self._version = ""
         self._nursery: Nursery | None = None
@@ -236,7 +234,6 @@ class Runner:
                 outcome = self._run(program, (*request, patience or seconds), seconds + building)
                 if patience or outcome.status not in ("ok", "abandoned") or outcome.seconds < seconds:
                     return outcome
-                self.waited += outcome.seconds
                 if outcome.ok:
                     break
         return self._run(program, (*request, patience), seconds)
@@ -269,7 +266,6 @@ class Runner:
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
         self.restart()
         self._deaths += 1
-        self.waited += seconds * (gone.status == "hang")
         return Outcome(gone.status, messages.without_host_name(gone.message), seconds=seconds, at_load=at_load)
 
     def restart(self) -> None:
@@ -307,7 +303,5 @@ def _unavailable(problem: str, way_out: str, said: str) -> InputError:
 def _value(shape: tuple[int, ...] | None, dtype: str, has_nan: bool, has_inf: bool, packed: Any) -> Value:
     data = wire.unpack(packed)
     if isinstance(data, wire.Raw):
-        data = np.frombuffer(data.content, getattr(ml_dtypes, dtype)).reshape(data.shape)
-        wide = data.astype(np.float32)
-        has_nan, has_inf = bool(np.isnan(wide).any()), bool(np.isinf(wide).any())
+        return Value.of(np.frombuffer(data.content, getattr(ml_dtypes, dtype)).reshape(data.shape))
     return Value(shape, dtype, has_nan, has_inf, data)

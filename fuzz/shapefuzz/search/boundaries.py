@@ -47,12 +47,12 @@ def long_lines(proof: Proof, base: Recipe) -> Iterator[list[Recipe]]:
     alone = [[label] for label in _leading(space) if space.dims[label].kind not in ("batch", "side")]
     for labels in filter(None, [space.sides, *alone[:_MOST_LONG_DIMS]]):
         moved = (space.resized(base, dict.fromkeys(labels, size)) for size in _LONG_SIZES)
-        yield [*filter(None, (space.nearest(recipe, proof.runs, space.least) for recipe in moved))]
+        yield [*filter(None, (proof.nearest(recipe) for recipe in moved))]
 
 
 def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:
     several = proof.space.resized(base, dict.fromkeys(_batches(proof.space), rows))
-    return proof.space.nearest(several, proof.runs, proof.space.least) or base
+    return proof.nearest(several) or base
 
 
 def grid_dims(space: Space) -> list[str]:
@@ -74,14 +74,13 @@ def _admitted(space: Space, recipes: Iterable[Recipe]) -> list[Recipe]:
 
 def _inside(proof: Proof, moves: Iterable[tuple[Recipe, dict[str, int]]]) -> Iterator[Recipe]:
     """Each move as it is, and where that leaves the formula, the nearest input that does not."""
-    space, runs = proof.space, proof.runs
+    space = proof.space
     for base, sizes in moves:
         recipe = space.resized(base, sizes)
         if len(sizes) == 1 or not proof.broken_by(recipe):
             yield recipe
         if len(sizes) <= 2 and not space.empty_dims(recipe) and (proof.broken_by(recipe) or not space.admits(recipe)):
-            near = space.nearest(recipe, runs, space.least, sizes) or space.nearest(recipe, runs, space.least)
-            yield from filter(None, [near])
+            yield from filter(None, [proof.nearest(recipe, keep=sizes) or proof.nearest(recipe)])
 
 
 def _moves(space: Space) -> Iterator[dict[str, int]]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.roles import Role, fill
+from hypothesis_onnx.inputs.roles import STATED, Role, fill
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.runtime.outcome import Outcome
 
@@ -20,7 +20,7 @@ def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
     base = cured or base
     for name, role in space.roles.items():
         pattern = base.patterns[name]
-        if pattern == role.usual[0] or role.branches:
+        if pattern == role.usual[0] or role.branches or role.reason == STATED:
             continue
         usual = base.refilled({name: role.usual[0]})
         outcome = run(space, usual)

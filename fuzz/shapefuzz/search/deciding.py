@@ -42,14 +42,14 @@ def counter_examples(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
         step = bases[0].resized(space.least).refilled({steps.input: ONWARD})
         # A whole prompt is a case of its own, since the user may have stated the range of only one of the two dims.
         for held in (steps.new, steps.past) if space.dims[steps.new].stated else (steps.new,):
-            if beyond := space.nearest(space.resized(step, step.sizes), proof.runs & ~steps.limit, space.least, [held]):
+            if beyond := proof.nearest(space.resized(step, step.sizes), ~steps.limit, [held]):
                 yield beyond
-        if beyond := space.nearest(step.resized({steps.past: steps.rows}), proof.runs & ~steps.limit, space.least):
+        if beyond := proof.nearest(step.resized({steps.past: steps.rows}), ~steps.limit):
             yield beyond
 
 
 def smallest_valid(proof: Proof, base: Recipe) -> Recipe:
-    return proof.space.nearest(base.resized(proof.space.least), proof.runs, proof.space.least) or base
+    return proof.nearest(base.resized(proof.space.least)) or base
 
 
 def edges(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
@@ -113,8 +113,8 @@ def leads(proof: Proof, bases: list[Recipe], outputs: tuple[Port, ...]) -> Itera
         *(spot.where for spot in analysis.blind_spots),
     ]
     for hint, base in itertools.product(itertools.islice(dict.fromkeys(hints), _MOST_LEADS), bases):
-        if found := space.nearest(base, proof.runs & hint, space.least):
+        if found := proof.nearest(base, hint):
             yield found
     tops = {label: dim.sizes.high for label, dim in space.dims.items() if dim.stated and dim.sizes.high}
-    if len(tops) > 1 and (corner := space.nearest(bases[0].resized(tops), proof.runs, space.least)):
+    if len(tops) > 1 and (corner := proof.nearest(bases[0].resized(tops))):
         yield corner

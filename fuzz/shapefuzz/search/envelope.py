@@ -125,7 +125,7 @@ class Envelope:
         return {setting: self._passed_ranges(label, recipes) for setting, recipes in settings.items()}
 
     def _flag(self, name: str, recipe: Recipe) -> str:
-        port = next(port for port in self._space.inputs if port.name == self._space.flags[name])
+        port = self._space.ports[self._space.flags[name]]
         value = self._points[recipe][name]
         return f"{port.name}={str(bool(value)).lower() if port.type_name == 'bool' else value}"
 

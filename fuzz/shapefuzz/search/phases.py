@@ -88,25 +88,25 @@ def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
     batches = [batched(proof, base, _TELLING_BATCH) for base in bases]
     is_heavy = search.workload(batches[0]).seconds > _DEFAULT_CASE
     run(bases[0], is_heavy, True)
-    samples = map(space.sample_recipe, range(len(space.samples)))
     # With too few cases the verdict is the same on any machine. With too little time it would not be.
-    for recipe in dict.fromkeys([*samples, *(bases if is_heavy else batches)]):
+    for recipe in dict.fromkeys([*space.sample_recipes, *(bases if is_heavy else batches)]):
         run(recipe, True, budget.most_cases > search.log.cases)
     for base in bases if is_heavy else ():  # one row is enough for all the checks but this
         run(batched(proof, base), False, budget.most_cases > search.log.cases, batch_mixing.CHECK.kind)
     ends = _by_cost(search, [*deciding.stated_ends(proof, bases), *deciding.edges(proof, bases)])
     for recipe in ends:
-        fails = bool(proof.broken_by(recipe))
-        is_needed = not (fails or proof.covers_target or search.log.failures or space.empty_dims(recipe))
-        if is_needed or is_affordable(search, recipe, 1 / _WORTH_OF_AN_END):
+        is_needed = not (proof.broken_by(recipe) or proof.covers_target or space.empty_dims(recipe))
+        has_failed = search.log.failures and not search.settings.known
+        if (is_needed and not has_failed) or is_affordable(search, recipe, 1 / _WORTH_OF_AN_END):
             run(recipe, is_affordable(search, recipe, 4 * _THOROUGH_RUNS), is_needed)
-        else:
+        elif recipe not in search.log.results:
             _skip(search, recipe)
+            gaps += [Gap(recipe, _what_stops(search, recipe), False)] * is_needed  # the failure may not show again
     with contextlib.suppress(OutOfTime):
         for recipe in (*saved, *search.log.refused):
             search.attempt(recipe, budget, thorough=True)
         for recipe in _by_cost(search, reference_recipes(search.variant, space, bases[0])):
-            inside = space.nearest(recipe, proof.runs, space.least) if proof.broken_by(recipe) else None
+            inside = proof.nearest(recipe) if proof.broken_by(recipe) else None
             for each in filter(None, (recipe, inside)):
                 _try(search, each, budget, False)
         for recipe in _by_cost(search, deciding.leads(proof, bases, search.variant.outputs)):
@@ -149,7 +149,7 @@ def _lightened(search: Search, recipe: Recipe) -> Recipe:
     if base is None or is_affordable(search, recipe) or search.proof.broken_by(recipe):
         return recipe
     moved = recipe.sizes_unlike(base)
-    return space.nearest(recipe.resized(space.least | moved), search.proof.runs, space.least, moved) or recipe
+    return search.proof.nearest(recipe.resized(space.least | moved), keep=moved) or recipe
 
 
 def _run_boundaries(search: Search, budget: Budget) -> None:

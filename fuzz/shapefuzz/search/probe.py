@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import onnx
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.inference import infer_space, read_graph
+from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import fill
@@ -23,7 +23,6 @@ from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search import calibration, hidden_ties
 from shapefuzz.search.proof import Proof
@@ -75,10 +74,6 @@ def read_proof(variant: Variant, overrides: Overrides) -> Proof:
     return Proof(*read_graph(variant.graph, overrides, str(variant.working.path)), is_cpu)
 
 
-def read_space(variant: Variant, overrides: Overrides) -> Space:
-    return infer_space(variant.graph, overrides, str(variant.working.path))
-
-
 def declared_proof(variant: Variant, overrides: Overrides) -> Proof:
     """For a model that does not load, and whose nodes may mean nothing."""
     bare = onnx.ModelProto(ir_version=variant.model.ir_version, opset_import=variant.model.opset_import)
@@ -97,7 +92,9 @@ def _looser_readings(variant: Variant, overrides: Overrides, space: Space) -> It
 def valid_input(proof: Proof, like: Recipe, variant: Variant) -> Recipe | None:
     """The input inside the formula that is most like this one, and as ordinary as the formula allows."""
     space, wanted = proof.space, proof.runs
-    found = space.nearest(like, wanted, space.least)
+    if not (found := proof.nearest(like)):  # the value of a flag may be to blame
+        ranges = [name for name in space.flags.values() if space.roles[name].kind == "range"]
+        found = proof.nearest(like := like.refilled(dict.fromkeys(ranges, "lowest")))
     wishes = [
         # A size of 1 can pass by broadcasting alone.
         all_of(at_least(variable(label), 2) for label, size in like.sizes.items() if size > 1),
@@ -119,7 +116,7 @@ def _starts(variant: Variant, proof: Proof) -> Iterator[Recipe]:
     first, *others = openings(space)
     first = first.resized({name: size for name, size in relaxed.items() if name in space.dims})
     yield valid_input(proof, first, variant) or space.nearest(first) or first
-    yield from map(space.sample_recipe, range(len(space.samples)))
+    yield from space.sample_recipes
     yield from (valid_input(proof, recipe, variant) or recipe for recipe in others)
 
 
@@ -139,9 +136,8 @@ def _guesses(proof: Proof, recipe: Recipe) -> Iterator[Recipe]:
     space = proof.space
     options: dict[str, list[str]] = {}
     for name, role in space.roles.items():
-        if role.kind not in ("range", "choice") or role.branches:
-            numbers = (*recipe.sizes.values(), 2, 0, 32, 224, 16000) * (role.is_guess or role.kind in ("knob", "count"))
-            options[name] = [*role.patterns, *map(fill, numbers)]
+        numbers = (*recipe.sizes.values(), 2, 0, 32, 224, 16000) * (role.is_guess or role.kind in ("knob", "count"))
+        options[name] = [*role.patterns, *map(fill, numbers)]
     for pattern in dict.fromkeys(pattern for patterns in options.values() for pattern in patterns):
         names = [name for name, patterns in options.items() if pattern in patterns]
         yield from (recipe.refilled(dict.fromkeys(group, pattern)) for group in (names, *zip(names[:4])))
@@ -199,9 +195,9 @@ class _Prober:
         return None
 
     def _depth(self, proof: Proof, recipe: Recipe, outcome: Outcome) -> int:
-        node = next(iter(messages.named_nodes(outcome.message)), None)
+        node = next(iter(outcome.nodes), None)
         if outcome.message:
-            self._refusals.append((proof, recipe, node or messages.essence(outcome.message)))
+            self._refusals.append((proof, recipe, node or outcome.said))
         return self._order.get(node or "", -1)
 
     def refine(self, proof: Proof, base: Recipe) -> Probed:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
@@ -94,6 +94,10 @@ class Proof:
         kinds = ("observed", "proved") if is_refuted else ("observed",)
         own = all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in kinds)
         return own & (self.runs if is_refuted else self.analysis.formula)
+
+    def nearest(self, recipe: Recipe, wanted: Condition = TRUE, keep: Collection[str] = ()) -> Recipe | None:
+        """The input inside the formula that meets a condition, has no empty dim, and is most like this one."""
+        return self.space.nearest(recipe, self.runs & wanted, self.space.least, keep)
 
     def predict(self, recipe: Recipe) -> Prediction:
         if self.space.runs_past_its_positions(recipe):

@@ -66,9 +66,9 @@ def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
 
 def _steer(search: Search, recipe: Recipe, chance: random.Random) -> Recipe:
     """Into the formula, and where that is not the whole truth, towards sizes that have passed."""
-    space, log = search.space, search.log
+    log = search.log
     if log.failures and not search.proof.stands:
         base = log.base_for(recipe) or recipe
         unproven = [name for name, size in recipe.sizes.items() if (name, size) not in log.passed_features]
         recipe = recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})
-    return space.nearest(recipe, search.proof.runs, space.least) or recipe
+    return search.proof.nearest(recipe) or recipe

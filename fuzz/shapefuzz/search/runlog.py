@@ -69,6 +69,8 @@ class RunLog:
         self.cases = self.passed = 0
         # Every planned boundary has had its turn.
         self.is_complete = False
+        # A fault that shows only from now on is none of the command's business.
+        self.is_closed = False
         self.skipped: Counter[Skip] = Counter()
         self.passed_features: Counter[Feature] = Counter()
         self._deaths: Counter[Feature] = Counter()
@@ -111,6 +113,8 @@ class RunLog:
     def is_news(self, recipe: Recipe, symptom: Symptom) -> bool:
         """Whether it could tell more than the failure that is suspected there already."""
         failure = self._suspects.get((symptom.identity, True))
+        if self.is_closed and all(identity != symptom.identity for identity, _ in self._suspects):
+            return False
         return failure is None or self.space.elements(recipe) < self.space.elements(failure.recipe)
 
     def suspect(self, recipe: Recipe, symptom: Symptom, caveat: Caveat | None) -> None:

@@ -10,6 +10,7 @@ from shapefuzz.checks import (
     COMPARING_KINDS,
     COSTLY_KINDS,
     KINDS,
+    REFERENCE_KINDS,
     WHATEVER_THE_INPUT,
     optimizer_mismatch,
     target_mismatch,
@@ -19,7 +20,7 @@ from shapefuzz.checks.examiner import Examiner, symptoms_of
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.verdicts import Caveat, Identity, NotChecked, Pass, Raised, Statement, Symptom, Verdict
+from shapefuzz.core.verdicts import Caveat, Fail, Identity, NotChecked, Pass, Raised, Statement, Symptom, Verdict
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
@@ -40,8 +41,8 @@ _NEVER_ASKED = NotChecked("no suitable case ran")
 
 def _as_predicted(outcome: Outcome, guard: Guard | None) -> Raised | None:
     """Where the runtime and the graph name the same node, no second run is needed to find it."""
-    if guard and outcome.status == "error" and guard.node in messages.named_nodes(outcome.message)[:1]:
-        return Raised(kind="error", message=messages.essence(outcome.message), node=guard.node)
+    if guard and outcome.status == "error" and guard.node in outcome.nodes[:1]:
+        return Raised(kind="error", message=outcome.said, node=guard.node)
     return None
 
 
@@ -70,6 +71,7 @@ class Search:
         self.on_case = on_case
         self._excused: set[Identity] = set()
         self._reasons: dict[str, NotChecked] = {}
+        self._answered: set[str] = set()
         self._parts: dict[str, Variant] = {}
 
     def kinds(self, thorough: bool) -> frozenset[str]:
@@ -103,8 +105,10 @@ class Search:
         """Each check that was wanted and never gave a verdict, with the reason."""
         results = self.log.results.values()
         judged = {kind for result in results for kind in (*result.cleared, *(seen.kind for seen in result.symptoms))}
+        judged -= self._reasons.keys() - self._answered
         missing = sorted(self.examiner.kinds - WHATEVER_THE_INPUT - judged)
-        reasons = {kind: self._reasons.get(kind, _NEVER_ASKED) for kind in missing} | self.examiner.ruled_out
+        ruled_out = self.examiner.ruled_out(were_named=not self._wanted >= set(KINDS) - REFERENCE_KINDS)
+        reasons = {kind: self._reasons.get(kind, _NEVER_ASKED) for kind in missing} | ruled_out
         return {kind: verdict.reason for kind, verdict in reasons.items()}
 
     def ask(self, recipe: Recipe, kind: str, budget: Budget) -> Result:
@@ -131,7 +135,12 @@ class Search:
             self.suspect(recipe, symptom)
         runs_as_written = not any(isinstance(seen, optimizer_mismatch.RaisesUnoptimised) for seen in result.symptoms)
         if is_new and result.status != "skipped" and self.proof.disagrees(recipe, result.ran, runs_as_written):
-            is_excused = any(self.caveat(recipe, symptom) for symptom in result.symptoms if not result.ran)
+            # The formula holds for indices inside their tables, and the user may have stated others.
+            stated = (self.space.roles[name].users for name in self.settings.values)
+            tables = {node for users in stated for node in users}
+            is_excused = any(
+                seen.node in tables or self.caveat(recipe, seen) for seen in result.symptoms if not result.ran
+            )
             self.proof.disputed += [recipe] * (not is_excused)
 
     def acquit(self, suspect: Suspect) -> None:
@@ -148,7 +157,14 @@ class Search:
         if (caveat := doubts.caveat(self.log.base_for(recipe))) or symptom.kind != "error":
             return caveat
         opinion = self.second_opinion(recipe)
-        return opinion if isinstance(opinion, Caveat) else None
+        return opinion if isinstance(opinion, Caveat) and not self._is_promised(recipe, symptom) else None
+
+    def _is_promised(self, recipe: Recipe, symptom: Symptom) -> bool:
+        """Whether the user's own sample, or sizes from the user's own ranges, are enough to bring on an error."""
+        if (base := self.log.base_for(recipe)) is None or self.space.is_sample(recipe):
+            return self.space.is_sample(recipe)
+        stated = base.resized({name: size for name, size in recipe.sizes.items() if self.space.dims[name].stated})
+        return stated != base and bool(self.examine(stated, ()).shows(symptom.identity))
 
     def second_opinion(self, recipe: Recipe) -> Statement | None:
         """What the reference does with an input on which the model raised."""
@@ -180,6 +196,7 @@ class Search:
                 verdicts |= self.examiner.judge(feed, outcome, rounds.pop(0), situation)
             cleared = frozenset(kind for kind, verdict in verdicts.items() if isinstance(verdict, Pass))
             self._reasons |= {kind: verdict for kind, verdict in verdicts.items() if isinstance(verdict, NotChecked)}
+            self._answered |= {kind for kind, said in verdicts.items() if said == Pass() or isinstance(said, Fail)}
             symptoms = symptoms_of(verdicts)
             return Result(self._status(symptoms), symptoms, True, cleared, limit="--time" if rounds else None)
         if outcome.status in ("crash", "hang", "out_of_memory"):

@@ -1,5 +1,6 @@
-"""Limits as a user states them: with --dim where that says them exactly, and else with --where."""
+"""Limits as a user states them: with --dim where that says them exactly or far more simply, and else with --where."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,9 +8,9 @@ from typing import NamedTuple
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import Condition, at_least
-from hypothesis_onnx.shapes.simplify import size_set
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
+from hypothesis_onnx.shapes.simplify import is_impossible, size_set
+from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.proof import Proof
 
@@ -17,6 +18,8 @@ from shapefuzz.search.proof import Proof
 _MOST_SPANS = 3
 # A list of allowed sizes is cut after 32, which only narrows it.
 _LONG_LIST = re.compile(r"((?<!not) in \((?:\d+, ){31}\d+)(?:, \d+)+\)")
+_LONGEST_READABLE = 100
+_STEPS = (2, 3, 4, 8, 16, 32, 64)
 
 
 class Stated(NamedTuple):
@@ -51,8 +54,27 @@ def _without_broadcast(proof: Proof, outputs: tuple[Port, ...], label: str, runs
     return runs & at_least(variable(label), 2) if is_odd else runs
 
 
+def safe_step(demand: Condition, space: Space) -> tuple[list[str], int] | None:
+    """For a tangled demand: its dims but the batch, and the least step whose multiples are all proved to meet it."""
+    labels = [label for label in space.dims if label in demand.variables and label != space.batch]
+    for step in _STEPS if len(demand.comparisons) > 2 and len(demand.text()) > _LONGEST_READABLE else ():
+        with contextlib.suppress(TooComplexError):
+            broken = ~demand.substitute({label: step * variable(label) for label in labels})
+            if labels and is_impossible(broken, TRUE, space.least | dict.fromkeys(labels, 1)):
+                return labels, step
+    return None
+
+
+def _multiples(space: Space, limit: Limit, found: dict[str, SizeSet]) -> dict[str, SizeSet]:
+    """Nothing unless each dim's range has room for them."""
+    labels, step = (limit.setting == TRUE and safe_step(limit.demand, space)) or ([], 1)
+    ranges = {label: found.get(label, space.dims[label].sizes) for label in labels}
+    kept = {label: left for label in labels if (left := ranges[label].intersection(SizeSet.of(step, step=step)))}
+    return kept if len(kept) == len(labels) else {}
+
+
 def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> Stated:
-    """A dim has one --dim, the same for every finding, so that all the offered flags can be given together."""
+    """A dim's --dim keeps to all of the graph's limits on it, so that the flags of several findings go together."""
     space, found = proof.space, Stated({}, {})
     for limit in limits:
         label = limit.dim or ""
@@ -68,5 +90,8 @@ def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> 
             ):
                 found.dims[label] = spec
                 continue
-        found.where[limit] = _LONG_LIST.sub(r"\1)", limit.condition.text(written_names(space)))
+        if multiples := _multiples(space, limit, found.dims):
+            found.dims.update(multiples)
+        else:
+            found.where[limit] = _LONG_LIST.sub(r"\1)", limit.condition.text(written_names(space)))
     return found

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import msgspec
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
+from shapefuzz.core.scratch import write_whole
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
 from shapefuzz.store.naming import model_folder, relative
@@ -75,12 +75,12 @@ class Corpus:
         document = recipe.to_json()
         name = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
         file = self.folder / f"{name}.json"
-        shapes = self._space.shapes(recipe)
+        extras = {"shapes": self._space.shapes(recipe), "opens_branch": opens_branch}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not (ignore := self._home / ".gitignore").exists():
-                _write(ignore, "*\n")
-            _write(file, json.dumps({"format": FORMAT, **document, "shapes": shapes, "opens_branch": opens_branch}))
+                write_whole(ignore, b"*\n")
+            write_whole(file, json.dumps({"format": FORMAT, **document, **extras}).encode())
             self._files.pop(file, None)
             self._files[file] = None
             while len(self._files) > MOST_RECIPES:
@@ -137,12 +137,3 @@ class Corpus:
             for axis, label in self._space.labels.items()
             if 0 <= axis.position < len(shape := shapes.get(axis.input, []))
         }
-
-
-def _write(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

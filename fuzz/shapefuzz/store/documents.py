@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,13 @@ import onnx
 import onnx.printer
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
+from hypothesis_onnx.model.signature import Port, fed_ports, port_of
 from hypothesis_onnx.model.weights import is_external, tensors_in
 from shapefuzz.checks import CHECKS
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import printable, shortened
 from shapefuzz.core.verdicts import RAISED_KINDS
-from shapefuzz.model import surgery
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.worker import providers
@@ -69,7 +69,7 @@ def _readable(line: str) -> str:
 
 
 def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record: Mapping[str, Any]) -> str:
-    ports = [port_of(value) for value in fed_inputs(model.graph)]
+    ports = fed_ports(model.graph)
     symptom = reduced.symptom
     return _render(
         "repro.py.j2",
@@ -122,7 +122,7 @@ def bug_report(
 
 def _graph_text(model: onnx.ModelProto) -> str | None:
     """ONNX's text syntax, with a weight's shape in place of its values."""
-    shown = surgery.copy_of(model)
+    shown = deepcopy(model)
     shown.ClearField("producer_name")
     for tensor in tensors_in(shown):
         if math.prod(tensor.dims) > _MOST_VALUES_SHOWN or is_external(tensor):

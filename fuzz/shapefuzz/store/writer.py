@@ -7,6 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,12 @@ import onnx
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.graph import graphs_in
-from hypothesis_onnx.model.signature import fed_inputs, port_of
+from hypothesis_onnx.model.signature import fed_ports
 from hypothesis_onnx.model.weights import Extent, is_external, load_into, set_extent, tensors_in
 from shapefuzz.checks import COSTLY_KINDS, REFERENCE_KINDS
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import COPIES
-from shapefuzz.model import surgery
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reduce.reducer import MOST_CASE_BYTES, Reduced
 from shapefuzz.store import documents
@@ -103,7 +103,7 @@ def _write(folder: Path, contents: Contents) -> None:
     variant, reproducer = contents.evidence.variant, contents.reduced.reproducer
     is_borrowed = contents.reduced.is_borrowed
     model = reproducer.model if is_borrowed else _write_model(folder, reproducer.model, variant.working)
-    inputs = [port_of(value) for value in fed_inputs(model.graph)]
+    inputs = fed_ports(model.graph)
     write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
     if reproducer.passing is not None:
         write_feed(folder / "passing", inputs, reproducer.passing)
@@ -128,7 +128,7 @@ def _keeps_original(contents: Contents) -> bool:
 
 
 def _write_model(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) -> onnx.ModelProto:
-    model = surgery.copy_of(reduced)
+    model = deepcopy(reduced)
     for graph in graphs_in(model.graph):
         taken = {node.name for node in graph.node}
         for node in graph.node:

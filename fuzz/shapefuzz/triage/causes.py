@@ -9,12 +9,12 @@ import onnx
 from hypothesis_onnx.inputs.space import has_empty_input
 from hypothesis_onnx.model.graph import attribute, reads
 from hypothesis_onnx.model.signature import port_of
-from shapefuzz.checks import REFERENCE_KINDS, interface
+from shapefuzz.checks import REFERENCE_KINDS, interface, nonfinite
+from shapefuzz.checks.numbers import SELECTING_OPS
 from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.faults import Cause, Why
 from shapefuzz.core.verdicts import Raised, Shape
 from shapefuzz.model.tracing import Trace, first_emptier, walk_back
-from shapefuzz.repair.verifying import SELECTING_OPS
 from shapefuzz.triage import reshapes
 from shapefuzz.triage.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
@@ -246,6 +246,12 @@ def _left_in_training(contrast: Contrast) -> Cause | None:
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
 
 
+def _damaged_weight(contrast: Contrast) -> Cause | None:
+    is_odd = contrast.evidence.symptom.kind == "nonfinite"
+    name = nonfinite.damaged_weight(contrast.variant, contrast.node, contrast.bad) if is_odd else None
+    return Cause(Why.DAMAGED_WEIGHT, contrast.node.name, (name,)) if name else None
+
+
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if not isinstance(symptom, Misdeclared) or symptom.dim is None or has_empty_input(contrast.evidence.failing):
@@ -260,6 +266,7 @@ def _stale_output(contrast: Contrast) -> Cause | None:
 
 _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _stale_annotation,
+    _damaged_weight,
     _emptied,
     reshapes.bad_wildcard,
     _rank_changed,

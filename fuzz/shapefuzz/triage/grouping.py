@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.rules import Limit
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.search.runlog import Suspect
@@ -23,7 +24,7 @@ class Group:
 
 
 def groups_of(search: Search, suspects: list[Suspect]) -> list[Group]:
-    """Failures first."""
+    """Failures first, and among them varying results, which may explain others."""
     groups: list[Group] = []
     for suspect in suspects:
         own = Group([suspect], _limits(search, suspect), _empty_dims(search, suspect))
@@ -34,7 +35,9 @@ def groups_of(search: Search, suspects: list[Suspect]) -> list[Group]:
             members.sort(key=lambda member: -search.proof.order_of(member.symptom.node))
         limits, empty = own.limits.union(*(g.limits for g in met)), own.empty.union(*(g.empty for g in met))
         groups = [*(group for group in groups if group not in met), Group(members, limits, empty)]
-    return sorted(groups, key=lambda group: group.suspects[0].caveat is not None)
+    return sorted(
+        groups, key=lambda group: (bool(group.suspects[0].caveat), group.suspects[0].symptom.kind != UNSTEADY)
+    )
 
 
 def _limits(search: Search, suspect: Suspect) -> frozenset[Limit]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hypothesis_onnx.shapes.simplify import size_set
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Cause, NeverFinite
+from shapefuzz.core.faults import Cause, NeverFinite, Why
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.verdicts import Statement
 from shapefuzz.search.searching import Search
@@ -49,14 +49,15 @@ def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
         return None
     if not search.log.bases:  # where nothing passes, no input is known to be valid
         pair.caveat = suspect.caveat
-    if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished:
-        pair.caveat = pair.caveat or NeverFinite()
     is_periodic = any((members := size_set(limit.demand)) and members.period > 1 for limit in group.limits)
     evidence = dataclasses.replace(_evidence(search, pair), is_periodic=is_periodic)
     with contextlib.suppress(Interrupted):
         opinion = search.second_opinion(pair.failing) if pair.symptom.kind == "error" else None
         evidence = dataclasses.replace(evidence, suggestion=suggest(evidence, search))
         cause = find_cause(evidence)
+    is_unexplained = not (search.space.samples or (cause and cause.why is Why.DAMAGED_WEIGHT))
+    if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished and is_unexplained:
+        pair.caveat = pair.caveat or NeverFinite()
     is_plain = shown < tries or pair.symptom.kind in WHATEVER_THE_INPUT or bool(cause and cause.found_nothing)
     pattern = find_pattern(search, group, pair, Budget.of(0 if is_plain else seconds))
     return Fault(pair, evidence, pattern, cause, (shown, tries) if shown < tries else None, opinion)

@@ -89,12 +89,12 @@ class _Observer:
 
     def _fresh(self, candidate: Condition) -> Iterator[Recipe]:
         """On both sides of the rule, near and far, and with all dims equal."""
-        space, failing, runs = self._space, self._pair.failing, self._search.proof.runs
+        space, failing = self._space, self._pair.failing
         chance = random.Random(len(self._seen))
         for side, index in itertools.product((candidate, ~candidate), range(_FRESH)):
             reach = {name: max(12, 2 * failing.sizes[name]) * (1 + 5 * (index == 0)) for name in self._dims}
             wanted = failing.resized({name: chance.randint(space.least[name], reach[name]) for name in self._dims})
-            yield from filter(None, [space.nearest(wanted, runs & side, space.least)])
+            yield from filter(None, [self._search.proof.nearest(wanted, side)])
         yield from (space.resized(failing, dict.fromkeys(self._dims, size)) for size in (3, 6, 7))
 
     def _candidates(self) -> Iterator[Condition]:
@@ -136,18 +136,8 @@ class _Observer:
 
         size = start.sizes[label]
         known = [recipe.sizes[label] for recipe in self._seen if recipe.resized({label: size}) == start]
-        run(
-            [
-                self._space.least[label],
-                size,
-                size + 1,
-                2 * size,
-                3 * size,
-                *known,
-                *_LINE,
-                *graph_sizes(self._space, label)[:6],
-            ]
-        )
+        marks = graph_sizes(self._space, label)[:6]
+        run([self._space.least[label], size, size + 1, 2 * size, 3 * size, *known, *_LINE, *marks])
         while len(turns := _turns(verdicts)) <= _MOST_TURNS and run((low + high) // 2 for low, high in turns):
             pass
         if len(turns) > _MOST_TURNS:

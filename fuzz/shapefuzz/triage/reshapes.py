@@ -28,8 +28,10 @@ def baked_target(contrast: Contrast) -> Cause | None:
         bad, good = contrast.shape(node.input[0]), contrast.shape(node.input[0], contrast.good)
         if not (target := _target(contrast, node)) or bad is None or 0 in bad:
             continue
-        # With a -1 it fails only on a count that does not divide, which may well be meant.
-        is_meant = -1 in target or contrast.evidence.is_periodic
+        # With a -1 it fails only on a count that does not divide, which may well be meant. So may the
+        # constants in a target that follows the failing dim.
+        is_computed = contrast.numbers(node.input[1], contrast.good) not in (None, target)
+        is_meant = -1 in target or contrast.evidence.is_periodic or is_computed
         if good not in (None, bad) and (node.name in edited or (is_failing and not is_meant)):
             lost = {was for was, now in zip(good or (), bad, strict=False) if was != now}
             if not contrast.is_fed(node.input[1]):

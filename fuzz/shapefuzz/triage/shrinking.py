@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import Role, split
-from shapefuzz.checks import COSTLY_KINDS, WHATEVER_THE_INPUT
+from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Symptom
@@ -124,23 +124,19 @@ class _Shrinker:
         def distance(recipe: Recipe) -> tuple[bool, int, float]:
             sizes = failing.sizes_unlike(recipe)
             ratio = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
-            unfit = bool(self._space.oddity(recipe)) or self._search.space.branch(recipe) != self._search.space.branch(
-                failing
-            )
+            unfit = bool(self._space.oddity(recipe)) or self._space.branch(recipe) != self._space.branch(failing)
             return unfit, len(sizes) + 2 * len(failing.patterns_unlike(recipe)), ratio
 
-        is_cheap = self.pair.symptom.kind not in COSTLY_KINDS
+        kind = self.pair.symptom.kind
         results = self._search.log.results.items()
-        known = [recipe for recipe, result in results if result.status == "passed" and (result.thorough or is_cheap)]
+        known = [recipe for recipe, result in results if result.status == "passed" and result.clears(kind)]
         known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._search.log.bases)]
         if failing.uses_sample and (base := self._search.log.base_for(failing)):  # cropping may just lose a bad value
             yield failing.refilled(base.patterns)
             generated = {name: _generated(role) for name, role in self._space.roles.items()}
             yield failing.refilled(generated)
-        if self._space.empty_dims(failing) and (
-            near := self._space.nearest(failing, self._search.proof.runs, self._space.least)
-        ):
+        if self._space.empty_dims(failing) and (near := self._search.proof.nearest(failing)):
             yield near
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
         yield from self._search.log.bases

@@ -40,8 +40,10 @@ def suggest(evidence: Evidence, search: Search) -> Suggestion | None:
     verdicts = Examiner(variant.edited(found[0]), [kind], evidence.stated).verdicts(evidence.failing)
     if not all(isinstance(verdict, Pass) for verdict in verdicts.values()):
         return None
-    relax = tuple(str(axis) for axis, label in space.labels.items() if label in variant.working.relaxed)
-    return Suggestion(found[1], str(variant.working.path), relax)
+    flags = [("--relax", str(axis)) for axis, label in space.labels.items() if label in variant.working.relaxed]
+    if (reference := variant.executor.reference) and (runner := reference.runner).target.file:
+        flags += [("--compare", str(runner.target)), ("--compare-python", runner.python or "")]
+    return Suggestion(found[1], str(variant.working.path), tuple(word for flag in flags if flag[1] for word in flag))
 
 
 def _mended(evidence: Evidence, mender: Mender | None) -> tuple[onnx.ModelProto, Repair] | None:

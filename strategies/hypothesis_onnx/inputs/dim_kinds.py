@@ -30,7 +30,6 @@ def names_an_extent(label: str) -> bool:
 def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
     batch = _find_batch(space, graph, shapes)
     caches = _caches(space, graph)
-    ports = {port.name: port for port in space.inputs}
     dims = {}
     for label, dim in space.dims.items():
         kind: DimKind = "length"
@@ -40,7 +39,7 @@ def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
         elif label in caches:
             kind = "cache"
         elif axes:
-            kind = _kind_by_place(space, axes[0], ports[axes[0].input], graph, batch)
+            kind = _kind_by_place(space, axes[0], space.ports[axes[0].input], graph, batch)
         dims[label] = dataclasses.replace(dim, kind=kind)
     return dataclasses.replace(space, dims=dims, batch=batch)
 

@@ -1,7 +1,6 @@
 """Reads the formulas that exporters write as the names of dims, such as `past + new` or `floor(h/2 - 1/2) + 1`."""
 
 import ast
-from collections.abc import Mapping
 
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.sizes import Size
@@ -63,11 +62,3 @@ def _combined(left: _Ratio, operator: ast.operator, right: _Ratio) -> _Ratio:
         case ast.Mod():
             return first - _floor((first, second)) * second, common
     raise SyntaxError
-
-
-def variables(formula: "Size | str") -> list[str]:
-    return [formula] if isinstance(formula, str) else sorted(sizes.variables(formula))
-
-
-def evaluate(formula: Size, values: Mapping[str, int]) -> int:
-    return int(sizes.evaluate(formula, values))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hypothesis_onnx.errors import InputError, listing, suggestion
 from hypothesis_onnx.inputs import formulas
 from hypothesis_onnx.inputs.role_inference import type_range
-from hypothesis_onnx.inputs.roles import Role, number
+from hypothesis_onnx.inputs.roles import STATED, Role, number
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Constraint, Dim, Feed, Space, Tie, axis_size, measure
 from hypothesis_onnx.inputs.ties import contradicted
@@ -19,7 +19,6 @@ from hypothesis_onnx.shapes.sizes import Size, substitute, text, variable, varia
 from hypothesis_onnx.shapes.solver import solve
 
 _DIM_FORMS = "Write sizes such as 1..32, 1.., 1,8 or 32..1024:32, or a formula of other dims such as past+new."
-_STATED = "you said so"
 
 
 @dataclass(frozen=True)
@@ -102,9 +101,9 @@ def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
             meanings[f"dim_{index}_"] = other
             plain = re.sub(rf"(?<!\w){re.escape(other)}(?!\w)", f"dim_{index}_", plain)
     formula = formulas.parse(plain)
-    if formula is None or not formulas.variables(formula):
+    if formula is None or not variables(formula):
         raise InputError(f"dim {name}={spec}: {spec!r} is no range of sizes. {_DIM_FORMS}")
-    labels = {word: _label(meanings.get(word, word), space, title) for word in formulas.variables(formula)}
+    labels = {word: _label(meanings.get(word, word), space, title) for word in sorted(variables(formula))}
     formula = substitute(formula, {word: variable(other) for word, other in labels.items()})
     if name != label and (axis := find_axis(name, space.inputs)):
         space = space.detach(axis, SizeSet.of(0))
@@ -138,7 +137,7 @@ def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
         if label is None:
             raise InputError(f"{title}: no sizes lie in the stated ranges and fit each other. Widen one.")
         tie = space.ties[label]
-        why = f"they meet at {tie.node!r}" if tie.node else _STATED if tie.basis == "stated" else "its name says so"
+        why = f"they meet at {tie.node!r}" if tie.node else STATED if tie.basis == "stated" else "its name says so"
         given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
         allowed = space.limits.get(label, SizeSet.of(0))
         tied = text(tie.size, space.reading_order)
@@ -164,17 +163,18 @@ def _has_room(space: Space) -> bool:
 
 
 def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
-    ports = {port.name: port for port in space.inputs}
+    ports = space.ports
     for name, spec in specs.items():
         if name not in ports:
             raise InputError(
                 f"{title} has no input {name!r}; its inputs are {listing(ports)}.{suggestion(name, ports)}"
             )
+        users = space.roles[name].users if space.roles[name].kind in ("index", "position") else frozenset()
         try:
             role = _role(ports[name], spec)
         except ValueError as error:
             raise InputError(f"values {name}={spec}: {error}. Write values such as 0..99, 8000,16000 or 1.0.") from None
-        space = space.with_role(name, dataclasses.replace(role, optional=ports[name].optional))
+        space = space.with_role(name, dataclasses.replace(role, optional=ports[name].optional, users=users))
     return space
 
 
@@ -182,13 +182,14 @@ def _role(port: Port, spec: str) -> Role:
     if port.container == "map":
         raise ValueError("a map takes its values from a sample only")
     if port.type_name == "string":
-        return Role("choice", _STATED, landmarks=tuple(spec.split(",")))
+        is_of_numbers = re.fullmatch(r"[0-9, ]+", spec)  # such a list has spaces only so that it has one reading
+        return Role("choice", STATED, landmarks=tuple(re.split(", ?" if is_of_numbers else ",", spec)))
     if ".." not in spec:
-        return Role("choice", _STATED, landmarks=tuple(_number(port, word) for word in spec.split(",")))
+        return Role("choice", STATED, landmarks=tuple(_number(port, word) for word in spec.split(",")))
     low, high = (_number(port, word) for word in spec.split("..", 1))
     if high < low:
         raise ValueError("the range runs backwards")
-    return Role("range", _STATED, low, high)
+    return Role("range", STATED, low, high)
 
 
 def _number(port: Port, word: str) -> float:
@@ -228,6 +229,6 @@ def apply_samples(space: Space, samples: tuple[Feed, ...]) -> Space:
             space = space.untie(label)
     for name, role in space.roles.items():
         held = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
-        drawn = () if role.reason == _STATED else held
+        drawn = () if role.reason == STATED else held
         space = space.with_role(name, dataclasses.replace(role, samples=drawn, given=held))
     return dataclasses.replace(space, samples=samples)

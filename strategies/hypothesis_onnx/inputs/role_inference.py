@@ -206,6 +206,8 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
         guess = None if _COUNTER.search(name) else measured_dim(port, space)
         if dim := clue.dim if clue.dim in space.labels.values() else guess:
             return Role("length", reason, 1, _UNBOUNDED, dim)
+        if len(marks) > _FEW and sorted(marks) == list(range(len(marks))):  # the positions of a fixed axis
+            return Role("length", f"compared with positions in {clues['selector'][0][1]}", 1, len(marks))
     if "count" in clues:
         clue, node = min(clues["count"], key=lambda found: found[0].high)
         dim = clue.dim if clue.dim in space.labels.values() else None

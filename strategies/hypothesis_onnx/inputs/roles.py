@@ -12,6 +12,7 @@ from hypothesis_onnx.ops.values import Kind
 from hypothesis_onnx.shapes.sizes import Size, text, variable
 
 BY_NAME = "going by its name"
+STATED = "you said so"
 EXTREME = "extreme magnitudes"
 _GUESSED = "a guessed value"
 # For each kind: the ordinary patterns, default first; then the others, with what makes them unusual.

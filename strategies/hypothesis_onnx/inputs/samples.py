@@ -22,7 +22,7 @@ from hypothesis_onnx.inputs.media import READERS, Assumption, Stated
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.files import refuse_lfs_pointer
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.model.signature import Port, fed_inputs, port_of
+from hypothesis_onnx.model.signature import Port, fed_ports
 
 _FORMATS = (
     "Give a .npz, .npy or .pb file, a test_data_set folder, Polygraphy's saved inputs (.json), "
@@ -66,7 +66,7 @@ def free_overridden_weights(model: onnx.ModelProto, paths: Iterable[Path]) -> No
     defaults = {value.name for value in graph.input} & {tensor.name for tensor in graph.initializer}
     if not defaults or model.ir_version < 4:
         return
-    inputs, feeds = tuple(map(port_of, fed_inputs(graph))), []
+    inputs, feeds = fed_ports(graph), []
     for path in paths:
         with _reading(path):
             if path.suffix.lower() in READERS or (path.suffix.lower() == ".npy" and path.stem in defaults):
@@ -202,9 +202,4 @@ def _misfit(array: Array, port: Port) -> str | None:
         with np.errstate(invalid="ignore"):
             if not np.array_equal(array, array.astype(port.dtype)):
                 return f"holds {array.dtype.name} values that do not fit"
-    if port.shape is None:
-        return None
-    sizes = zip(port.shape, array.shape, strict=False)
-    if array.ndim != len(port.shape) or any(isinstance(wanted, int) and wanted != size for wanted, size in sizes):
-        return f"has the shape {list(array.shape)}"
-    return None
+    return None if port.takes(array.shape) else f"has the shape {list(array.shape)}"

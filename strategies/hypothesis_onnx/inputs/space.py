@@ -109,6 +109,10 @@ class Space:
     # Sizes that stand in the graph, the likeliest limits first.
     landmarks: tuple[int, ...] = ()
 
+    @cached_property
+    def ports(self) -> dict[str, Port]:
+        return {port.name: port for port in self.inputs}
+
     def size(self, label: str) -> Size:
         return self.ties[label].size if label in self.ties else variable(label)
 
@@ -238,8 +242,12 @@ class Space:
         patterns = {name: "absent" if value is None else f"sample={index}" for name, value in sample.items()}
         return self.recipe(sizes, patterns).resized({name: sizes[name] for name in self.dims if name in sizes})
 
+    @cached_property
+    def sample_recipes(self) -> list[Recipe]:
+        return list(map(self.sample_recipe, range(len(self.samples))))
+
     def is_sample(self, recipe: Recipe) -> bool:
-        return recipe.uses_sample and recipe in map(self.sample_recipe, range(len(self.samples)))
+        return recipe.uses_sample and recipe in self.sample_recipes
 
     def branch(self, recipe: Recipe) -> tuple[str, ...]:
         """The patterns of the inputs that select branches."""

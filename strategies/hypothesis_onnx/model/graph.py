@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ Scope = tuple[tuple[str, str], ...]
 
 # Constants up to this many elements steer the graph (sizes, axes, thresholds); larger ones are weights.
 SMALL_CONSTANT = 16
+SHAPE_READERS = ("Shape", "Size")
 _KEEPS_VALUES = {"Identity", "Cast", "CastLike", "Unsqueeze", "Squeeze", "Reshape"}
 
 
@@ -69,6 +70,17 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
         return numpy_helper.from_array(np.array(attribute(node, held.name), dtype[held.name]))
     except (ValueError, TypeError):
         return None
+
+
+def reachable(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> set[str]:
+    reached = set(starts)
+    pending = list(reached)
+    while pending:
+        for name in onward(pending.pop()):
+            if name not in reached:
+                reached.add(name)
+                pending.append(name)
+    return reached
 
 
 class Graph:
@@ -125,36 +137,25 @@ class Graph:
         values = self.constant(name)
         return values[0].item() if values is not None and values.size == 1 else None
 
-    def ancestors(self, values: Iterable[str]) -> set[str]:
-        """These values, and every value that they are computed from."""
-        seen: set[str] = set()
-        pending = list(values)
-        while pending:
-            name = pending.pop()
-            if name not in seen:
-                seen.add(name)
-                if name in self.producer:
-                    pending += self._sources[name]
-        return seen
+    def ancestors(self, values: Iterable[str], by_value: bool = False) -> set[str]:
+        """These values, and all that they are computed from. `by_value` leaves out what gives only its shape."""
+        return reachable(values, lambda name: () if by_value and self._is_shape(name) else self._sources.get(name, ()))
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
         return {name: reads(node) for name, node in self.producer.items()}
 
-    def descendants(self, values: Iterable[str]) -> set[str]:
-        """These values, and every value that is computed from them."""
-        reached = set(values)
-        pending = list(reached)
-        while pending:
-            name = pending.pop()
-            onward = list(self.aliases.get(name, ()))
-            for node, _ in self.consumers.get(name, ()):
-                onward += node.output
-            for value in onward:
-                if value and value not in reached:
-                    reached.add(value)
-                    pending.append(value)
-        return reached
+    def descendants(self, values: Iterable[str], by_value: bool = False) -> set[str]:
+        """These values, and all that is computed from them. `by_value` leaves out what takes only their shapes."""
+
+        def onward(name: str) -> list[str]:
+            made = (value for node, _ in self.consumers.get(name, ()) for value in node.output if value)
+            return [*self.aliases.get(name, ()), *(value for value in made if not (by_value and self._is_shape(value)))]
+
+        return reachable(values, onward)
+
+    def _is_shape(self, value: str) -> bool:
+        return value in self.producer and self.producer[value].op_type in SHAPE_READERS
 
     def outermost(self, name: str) -> onnx.NodeProto:
         """The node itself, or the top-level node whose subgraph holds it."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -58,6 +59,13 @@ class Port:
         fixed = [size for size in self.shape or () if isinstance(size, int)]
         return math.prod(fixed) if self.shape is not None and len(fixed) == len(self.shape) else None
 
+    def takes(self, shape: Sequence[Declared]) -> bool:
+        """Whether a shape has its rank, and none of its fixed sizes otherwise."""
+        if self.shape is None or len(shape) != len(self.shape):
+            return self.shape is None
+        pairs = zip(self.shape, shape, strict=True)
+        return all(ours == theirs for ours, theirs in pairs if isinstance(ours, int) and isinstance(theirs, int))
+
     def dynamic_axes(self) -> list[tuple[Axis, str | None]]:
         declared = [(Axis(self.name, position), size) for position, size in enumerate(self.shape or ())]
         items = [(Axis(self.name, ITEMS), None)] if self.container == "sequence" else []
@@ -101,8 +109,12 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
+def fed_ports(graph: onnx.GraphProto) -> tuple[Port, ...]:
+    return tuple(map(port_of, fed_inputs(graph)))
+
+
 def read_inputs(model: onnx.ModelProto, title: str) -> tuple[Port, ...]:
-    ports = tuple(map(port_of, fed_inputs(model.graph)))
+    ports = fed_ports(model.graph)
     seen = set()
     for port in ports:
         if port.type_name == "?":

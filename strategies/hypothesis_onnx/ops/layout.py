@@ -191,8 +191,10 @@ def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
     model = parts[0]
     if not all(node.knows(same_shape(side, sides[0])) for side in sides):
         # The kernel does not look at empty parts. It leaves their share of the result as it finds it.
-        if node.walk.is_unusual(some_empty := any_of(part.is_empty for part in parts)):
-            # Following these cases would add alternatives for every cache of a decoder.
+        # Following these cases would add alternatives for every cache of a decoder. And from four slices of a picture,
+        # some releases make a SpaceToDepth, which does look.
+        may_be_fused = (len(parts), model.rank, axis) == (4, 4, 1)
+        if node.walk.is_unusual(some_empty := any_of(part.is_empty for part in parts)) or may_be_fused:
             node.unsure_if(some_empty & ~all_of(same_shape(side, sides[0]) for side in sides))
             filled = list(parts)
         else:

@@ -61,11 +61,6 @@ def parse_condition(text: str, spellings: Mapping[str, Size]) -> Condition:
     return parser.as_condition(parser.whole())
 
 
-def parse_size(text: str, spellings: Mapping[str, Size]) -> Size:
-    parser = _Parser(text, spellings)
-    return parser.as_size(parser.whole())
-
-
 class _Parser:
     def __init__(self, text: str, spellings: Mapping[str, Size]) -> None:
         if len(text) > LONGEST_FORMULA:

@@ -143,3 +143,11 @@ def test_padding_of_a_signal_is_a_warning(tmp_path):
     tried = try_model(tmp_path, text, **QUICK)
     tried.assert_passed()
     assert tried.warning("padding_sensitive").node == "norm"
+
+
+def test_an_encoder_whose_attention_is_faint_is_not_taken_for_a_decoder(tmp_path):
+    both_ways = FROM_THE_FIRST_COLUMN.replace("Trilu <upper = 0> (every)", "Identity(every)")
+    faint = both_ways.replace(
+        "y = MatMul(weights, h)", "mixed = MatMul(weights, h) few = Mul(mixed, $3e-5) y = Add(h, few)"
+    )
+    try_model(tmp_path, faint, **QUICK).assert_quiet()

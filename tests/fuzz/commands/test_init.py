@@ -118,3 +118,17 @@ def test_a_model_that_cannot_be_tested_gets_no_contract():
     Path("model.onnx").touch()
     assert command("init", "model.onnx").status == 2
     assert not CONFIG.exists()
+
+
+@pytest.mark.parametrize("reference", ["onnx:model.onnx", "python:source.py:same"])
+def test_a_reference_that_is_named_in_a_subfolder_is_found_from_the_config(monkeypatch, tmp_path, reference):
+    save(Path("sub/model.onnx"), "g (float[n] x) => (float[n] y) { y = Identity(x) }")
+    Path("sub/source.py").write_text("def same(x):\n    return x\n")
+    CONFIG.write_text("format = 1\n")
+    monkeypatch.chdir("sub")
+    assert command("init", "model.onnx", "--compare", reference, "--max-cases", 10).status == 0
+    monkeypatch.chdir(tmp_path)
+    assert tomllib.loads(CONFIG.read_text())["models"]["sub/model.onnx"]["compare"] == reference.replace(
+        ":", ":sub/", 1
+    )
+    assert command("run", "--max-cases", 10).status == 0

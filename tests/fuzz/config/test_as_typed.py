@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import shapefuzz
 from harness import parse, save
 from hypothesis_onnx import InputError
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
-from in_process import refusal
+from in_process import command, refusal
 from shapefuzz.cli import options
 from shapefuzz.cli.testing import plan_models
 from shapefuzz.commands.many import find_models
@@ -26,8 +27,8 @@ def model(in_an_empty_folder):
 
 
 def settings_of(*words):
-    command = click.command()(options.ranges(lambda **flags: plan_models([Path("m.onnx")], flags)))
-    return command.main(list(words), standalone_mode=False)[0][1]
+    planning = click.command()(options.ranges(lambda **flags: plan_models([Path("m.onnx")], flags)))
+    return planning.main(list(words), standalone_mode=False)[0][1]
 
 
 IN_DOUBT = {
@@ -134,3 +135,15 @@ def test_a_folder_has_its_upper_case_and_linked_models_once_each():
     assert found == {"BAD.ONNX", "text.ONNXTXT", "v2/a.onnx", "linked/b.onnx"}
     CONFIG.write_text('[models."models"]')
     assert len(plan_models([], {})) == len(found)
+
+
+def test_lists_as_the_first_release_wrote_them_open_with_a_note():
+    dims, values = 'dims = { seq = "1..8,200" }', 'values = { sr = "8,192", tag = "8,192" }'
+    CONFIG.write_text(f'format = 1\n[models."m.onnx"]\n{dims}\n{values}')
+    shown = command("inspect", "m.onnx").out
+    assert shown.count("one of 8, 192 ") == 2
+    report = shapefuzz.check("m.onnx", max_cases=40)
+    assert (report.status, report.dims["seq"].passed[-1][1]) == ("passed", 200)
+    assert re.findall('is read as the list "(.*?)"', " ".join(report.notes)) == ["1..8, 200", "8, 192", "8, 192"]
+    CONFIG.write_text('[models."m.onnx"]\ndims = { seq = "1..1,024" }')
+    assert "1..1024" in refusal("inspect", "m.onnx")

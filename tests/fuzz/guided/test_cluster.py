@@ -113,3 +113,15 @@ def test_without_the_extra_it_says_how_to_install_it(tmp_path):
     path = os.pathsep.join(filter(None, [str(tmp_path), ENVIRONMENT.get("PYTHONPATH")]))
     ran = shapefuzz("fuzz", "model.onnx", "--scheduler", "unused", cwd=tmp_path, env={"PYTHONPATH": path})
     assert ran.status == 2 and "dask extra" in ran.err
+
+
+def test_a_reference_is_shipped_with_its_weights(tmp_path, cluster):
+    model = parse("g (float[n] x) => (float[n] y) { y = Mul(x, gain) }")
+    model.graph.initializer.append(onnx.helper.make_tensor("gain", 1, [1], b"\0\0\x80\x3f", raw=True))
+    save(tmp_path / "model.onnx", model)
+    onnx.save(model, tmp_path / "first.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    cluster.add_worker()
+    flags = ("--scheduler", cluster.address, "--compare", "onnx:first.onnx", "--report-json", "report.json")
+    ran = shapefuzz("fuzz", "model.onnx", "--max-cases", 60, *flags, cwd=tmp_path)
+    assert (ran.status, ran.report["coverage"]["lost_rounds"]) == (0, 0), ran.err
+    assert ran.report["coverage"]["rounds"] > 0

@@ -9,6 +9,7 @@ import pytest
 from core_models import build
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
+from shapefuzz.core.verdicts import Raised
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.runner import Program, Runner
 
@@ -92,6 +93,7 @@ def test_a_long_message_is_cut():
     assert messages.essence("word " * 1000) == "word " * (messages.LONGEST_MESSAGE // 5) + "..."
 
 
-def test_the_gist_leaves_out_what_follows_the_input():
-    assert messages.gist("Input shape:{2,16}, wanted:{1}") == messages.gist("Input shape:{31,16}, wanted:{1}")
-    assert messages.gist("index out of bounds") != messages.gist("shape mismatch")
+def test_an_error_keeps_its_manner_from_one_input_to_the_next():
+    said = ("Input shape:{2,16}, wanted:{1}", "Input shape:{31,16}, wanted:{1}", "index out of bounds")
+    first, second, other = (Raised(kind="error", message=message).manner for message in said)
+    assert first == second != other

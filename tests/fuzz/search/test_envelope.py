@@ -149,3 +149,23 @@ def test_a_size_that_mixes_rows_is_not_listed_as_passed(tmp_path):
     tried = try_model(tmp_path, text, min_dim=1)
     batch = tried.report.dims["batch"]
     assert (tried.failure.kind, batch.passed, batch.failed[0][0]) == ("batch_mixing", ((1, 1),), 2)
+
+
+def test_sizes_at_which_a_warning_shows_are_not_said_to_run(tmp_path):
+    text = """
+    g (float[1, 1, height, width] x) => (float[1] y) {
+        pooled = MaxPool <kernel_shape = [1, 1]> (x)
+        is_odd = IsNaN(pooled)
+        flags = Not(is_odd)
+        ones = Cast <to = 7> (flags)
+        rows = ReduceSum(ones, $[2])
+        columns = ReduceSum(ones, $[3])
+        tall = ReduceMax <keepdims = 0> (rows)
+        wide = ReduceMax <keepdims = 0> (columns)
+        ratio = Div(tall, wide)
+        index = Div(ratio, $[100])
+        [lookup] y = Gather($[1.0], index)
+    }"""
+    tried = try_model(tmp_path, text, min_dim=1, max_cases=400, reduce_time=0)
+    assert "50:1" in tried.warning("error").diagnosis.caveat
+    assert tried.report.envelope.summary == "sizes are 1 or more, but for the errors that were found"

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import core_models as models
+import shapefuzz
 from core_models import build, try_model
 from harness import save
 from in_process import command
@@ -83,6 +84,29 @@ def test_a_stated_end_that_was_neither_run_nor_proved_is_untested_in_every_repor
     assert report["dims"]["length"]["passed"][-1][1] < 9000000
     assert ElementTree.parse("r.xml").find(".//error") is not None
     assert command("run", "model.onnx", *flags).status == 0
+
+
+@pytest.mark.parametrize("listed", [0, -1], ids=["its own id", "an id of the same cause"])
+def test_a_known_failure_does_not_stand_in_for_a_stated_end(tmp_path, listed):
+    text = UNPROVED.replace("x) =>", "x, float[batch] w) =>").replace(
+        "    y = Cast <to = 1> (pair)",
+        """[first] odd = Reshape(w, $[-1, 2])  [second] one = Reshape(odd, $[2])  sum = ReduceSum(one)
+        counts = Cast <to = 1> (pair)  y = Add(counts, sum)""",
+    )
+    limits = {"dims": {"length": "1..9000000"}, "min_dim": 1, "memory": 2**24, "max_cases": 30, "reduce_time": 0}
+    failures = try_model(tmp_path, text, **limits).report.failures
+    assert len(failures) == 2
+    report = try_model(tmp_path, text, known={failures[listed].id: "accepted"}, **limits).report
+    assert (report.status, report.failures, "length 9000000" in report.error) == ("untested", (), True)
+
+
+def test_a_model_that_does_not_load_neither_passes_as_known_nor_calls_other_findings_gone():
+    save(Path("model.onnx"), build("g (float[batch, 3] x) => (float[batch, 3] y) { y = Add(x, $(5,)) }"))
+    Path("shapefuzz.toml").write_text('known = { error-other-123456 = "accepted" }')
+    report = shapefuzz.check("model.onnx")
+    assert (report.status, report.notes) == ("failed", ())
+    report = shapefuzz.check("model.onnx", known={report.failures[0].id: "accepted"})
+    assert (report.status, "no input ran" in report.error) == ("untested", True)
 
 
 def test_a_stated_end_that_is_proved_need_not_be_run(tmp_path):

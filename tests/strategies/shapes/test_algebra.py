@@ -8,7 +8,7 @@ import random
 import pytest
 
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, at_least, at_most, choose, equal, in_range
-from hypothesis_onnx.shapes.parsing import parse_condition, parse_size
+from hypothesis_onnx.shapes.parsing import _Parser, parse_condition
 from hypothesis_onnx.shapes.simplify import SizeSet, simplify, size_set
 from hypothesis_onnx.shapes.sizes import bounds, evaluate, substitute, text, variable
 from hypothesis_onnx.shapes.solver import solve
@@ -56,7 +56,7 @@ def test_a_size_its_text_and_its_bounds_agree_with_plain_integers():
     rng = random.Random(0)
     for _ in range(600):
         formula = random_size(rng, "ab", 4)
-        size = parse_size(formula, NAMES)
+        size = _Parser(formula, NAMES).whole()
         plain, printed, (low, high) = in_python(formula), in_python(text(size)), bounds(size)
         for point in points("ab", (0, 1, 2, 7, 30)):
             assert evaluate(size, point) == plain(point) == printed(point), (formula, point)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from hypothesis_onnx.shapes.parsing import parse_condition, parse_size
+from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
 
 SPELLINGS = {
@@ -67,6 +67,5 @@ def test_refuses_with_the_way_out(typed, said):
 
 
 def test_a_size_is_no_condition():
-    assert parse_size("2 * (h + 1)", SPELLINGS) == 2 * variable("h") + 2
     with pytest.raises(ValueError, match="a size is needed"):
-        parse_size("h > 1", SPELLINGS)
+        parse_condition("(h > 1) + 1 == 2", SPELLINGS)

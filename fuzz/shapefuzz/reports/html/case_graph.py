@@ -1,6 +1,7 @@
 """A saved case's reduced model as boxes: what each node is, and the shape that it makes."""
 
 import contextlib
+import copy
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from hypothesis_onnx.inputs.samples import read_samples
 from hypothesis_onnx.model.graph import SMALL_CONSTANT, Graph, reads
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.naming import normalise
-from hypothesis_onnx.model.signature import Port, declared_shape, fed_inputs, port_of
+from hypothesis_onnx.model.signature import Port, declared_shape, fed_inputs, fed_ports, port_of
 from shapefuzz.core.results import Finding
 from shapefuzz.core.verdicts import RAISED_KINDS
 
@@ -114,12 +115,11 @@ def _constant_text(graph: Graph, name: str) -> str:
 def _shapes(model: onnx.ModelProto, folder: Path) -> dict[str, str]:
     """What shape inference can tell of each value under a saved input. Nothing is run."""
     try:
-        feed = read_samples([folder], tuple(map(port_of, fed_inputs(model.graph))))[0]
+        feed = read_samples([folder], fed_ports(model.graph))[0]
     except InputError:
         return {}
     tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
-    concrete = onnx.ModelProto()
-    concrete.CopyFrom(model)
+    concrete = copy.deepcopy(model)
     graph = concrete.graph
     graph.ClearField("value_info")
     graph.ClearField("output")  # a declared shape may be the very thing that is wrong

@@ -23,6 +23,8 @@ from .lifeline import die_with
 _FEW = 16
 # Of a traced value come back so many elements from all over, and as many from its end, where sizes give out.
 _SAMPLED = 2048
+# How late an alarm may be.
+_ALARM_SECONDS = 0.02
 
 
 def main(runtime: str, parent: str) -> None:
@@ -50,6 +52,7 @@ class _Worker:
     def __init__(self, runtime: str) -> None:
         self._runtime = runtime
         self._filler = 0
+        self._alarm = _Alarm()
         self._sessions: dict[int, tuple[Session, bool]] = {}
 
     def start(self, options: dict[str, Any]) -> str:
@@ -68,7 +71,11 @@ class _Worker:
     def run(self, key: int, feed: Any, most_bytes: int, filler: int, patience: float) -> Any:
         session, traces = self._sessions[key]
         self._fill_with(filler)
-        return summarised_run(session, wire.unpack(feed), most_bytes, patience, traces)
+        self._alarm.set(session, patience)
+        try:
+            return summarised_run(session, wire.unpack(feed), most_bytes, traces)
+        finally:
+            self._alarm.set(session, 0)
 
     def _fill_with(self, filler: int) -> None:
         if filler != self._filler:
@@ -76,9 +83,9 @@ class _Worker:
             self._filler = filler
 
 
-def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, patience: float, traces: bool) -> Any:
+def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, traces: bool) -> Any:
     started = time.perf_counter()
-    outputs = _run_within(session, feed, patience) if patience else session.run(feed)
+    outputs = session.run(feed)
     return _samples(outputs) if traces else _summaries(outputs, most_bytes), time.perf_counter() - started
 
 
@@ -93,14 +100,25 @@ def answer(verb: Callable[..., Any], arguments: list[Any]) -> tuple[str, Any]:
         return "error", str(error) or type(error).__name__
 
 
-def _run_within(session: Session, feed: dict[str, Any], seconds: float) -> dict[str, Any]:
-    timer = threading.Timer(seconds, session.abandon)
-    timer.start()
-    try:
-        return session.run(feed)
-    finally:
-        timer.cancel()
-        timer.join()
+class _Alarm:
+    """Abandons a run that is late. One thread serves all runs, since starting one takes longer than a small model."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._due: tuple[float, Session] | None = None
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def set(self, session: Session, seconds: float) -> None:
+        """0 turns it off."""
+        with self._lock:
+            self._due = (time.monotonic() + seconds, session) if seconds else None
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_ALARM_SECONDS)
+            with self._lock:
+                if self._due and time.monotonic() > self._due[0]:
+                    self._due[1].abandon()
 
 
 def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
