@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hypothesis_onnx.analysis import Analysis
+from hypothesis_onnx.inputs.roles import BY_NAME, Role
 from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Graph
 from shapefuzz.checks import numbers, overlap, sequences
@@ -40,9 +41,12 @@ _FOR_PADDING = re.compile(
 )
 _FOR_OTHER_THINGS = re.compile(r"global|special|masked|head|loss|causal|image|vision|label|span|word", re.IGNORECASE)
 _ATTENTION_OPS = {"Softmax", "Attention", "MultiHeadAttention", "GroupQueryAttention"}
+_AVERAGING_OPS = {"Div", "Reciprocal"}
 _MOST_PAD_IDS = 4
 # What an additive mask hides with; float16 holds it too.
 _VERY_NEGATIVE = -10000
+_NO_ROOM = NotChecked("the input is too short to be padded, or the model refuses it with or without the padding")
+_LIKE_PADDING = NotChecked("the input is all zeros, so it cannot be told from padding")
 
 
 class InFront(Caveat):
@@ -82,6 +86,7 @@ class Span:
     # The ids that the graph looks for, each of which may be the one for padding.
     pad_ids: list[int] = field(default_factory=lambda: [0])
     is_text: bool = True
+    # A mask or a length that may have another meaning.
     guessed_mask: str | None = None
 
     @property
@@ -131,18 +136,26 @@ def _span(graph: Graph, space: Space, dim: str, totals: list[str]) -> Span:
     positions = {name: axis for name, axis in axes.items() if sequences.is_position(space, name)}
     is_encoded_text = any(role.kind == "index" for role in roles.values()) or any("embed" in name for name in axes)
     ids = [int(mark) for name in tokens for mark in roles[name].landmarks if roles[name].allows(float(mark))]
+    lengths = [name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0]
+    guesses = [name for name in masks if not _FOR_PADDING.search(name)]
+    guesses += [name for name in lengths if not masks and _has_another_use(graph, roles[name])]
     return Span(
         padded={name: axis for name, axis in axes.items() if name not in (*masks, *positions)},
         masks=masks,
-        lengths=[name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0],
+        lengths=lengths,
         positions=positions,
         pointers=[name for name, role in bounded.items() if role.kind in ("index", "count")],
         caches=sequences.cache_axes(space) if totals or tokens else {},
         marks=_marks(space, [*masks]),
         pad_ids=list(dict.fromkeys([*ids[:_MOST_PAD_IDS], 0])),
         is_text=bool(tokens) or (bool(masks) and is_encoded_text and "Conv" not in graph.ops),
-        guessed_mask=next((name for name in masks if not _FOR_PADDING.search(name)), None),
+        guessed_mask=next(iter(guesses), None),
     )
+
+
+def _has_another_use(graph: Graph, length: Role) -> bool:
+    """A length that hides padding is compared with positions, or divides a sum. Others are features, or set a size."""
+    return length.reason == BY_NAME and any(graph.nodes[name].op_type not in _AVERAGING_OPS for name in length.users)
 
 
 @dataclass(frozen=True)
@@ -248,16 +261,16 @@ def detect(run: Run) -> Seen:
     if not numbers.has_values(run.outcome):
         yield numbers.TOO_LARGE
         return
-    calls, is_checked = Calls(run), False
+    calls, unchecked = Calls(run), [_NO_ROOM]
     found: list[Padded] = []
     for span in _spans(run.variant):
         if all(run.feed[name].shape[axis] > 1 for name, axis in span.padded.items()):
             with contextlib.suppress(Incomparable):
                 found += filter(None, [_Trial(run, calls, span).symptom()])
-                is_checked = True
+                is_blank = not any(run.feed[name].any() for name in span.padded if run.feed[name].dtype.kind != "O")
+                unchecked = [_LIKE_PADDING] if is_blank and unchecked and not span.is_in_cache else []
     yield from sorted(found, key=lambda symptom: symptom.caveat is not None)
-    if not is_checked:
-        yield NotChecked("the input is too short to be padded, or the model refuses it with or without the padding")
+    yield from unchecked
 
 
 class _Trial:
@@ -289,7 +302,7 @@ class _Trial:
 
     def _excused(self, symptom: Padded, caveat: Caveat | None) -> Padded:
         guess = MayNotBePadding(self._span.guessed_mask) if self._span.guessed_mask else None
-        return dataclasses.replace(symptom, caveat=caveat or guess or overlap.quantisation_caveat(self._run.variant))
+        return dataclasses.replace(symptom, caveat=guess or caveat or overlap.quantisation_caveat(self._run.variant))
 
     def _feeds(self, way: Way) -> tuple[Feed, Feed]:
         return alone_and_padded(self._span, way, self._run.feed)

@@ -151,3 +151,28 @@ def test_an_encoder_whose_attention_is_faint_is_not_taken_for_a_decoder(tmp_path
         "y = MatMul(weights, h)", "mixed = MatMul(weights, h) few = Mul(mixed, $3e-5) y = Add(h, few)"
     )
     try_model(tmp_path, faint, **QUICK).assert_quiet()
+
+
+BAG = """g (int64[batch, length] ids, int64[batch] text_length) => (float[batch, 4] y) {
+    words = Gather($(30, 4), ids)  [pool] pooled = POOL <keepdims = 0> (words, $[1])
+    real = Cast <to = 1> (text_length)  column = Unsqueeze(real, $[1])  y = JOIN(pooled, column)
+}"""
+
+
+def test_a_length_that_is_a_feature_may_not_mark_padding(tmp_path):
+    tried = try_model(tmp_path, BAG.replace("POOL", "ReduceMean").replace("JOIN", "Add"), **QUICK)
+    tried.assert_passed()
+    assert tried.warning("padding_sensitive").diagnosis.caveat == "that 'text_length' marks padding is only a guess"
+
+
+def test_a_length_that_divides_a_sum_marks_padding(tmp_path):
+    assert try_model(tmp_path, BAG.replace("POOL", "ReduceSum").replace("JOIN", "Div"), **QUICK).failure.node == "pool"
+
+
+def test_an_input_that_is_all_padding_clears_no_size(tmp_path):
+    text = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
+        words = Gather($(30, 4), input_ids)  y = ReduceMean <keepdims = 0> (words, $[1])
+    }"""
+    tried = try_model(tmp_path, text, **QUICK | {"max_cases": 60})
+    assert tried.failure.diagnosis.headline == "masked padding changes the result"
+    assert tried.report.dims["length"].passed == ()
