@@ -169,6 +169,7 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
             skipped=log.skipped.total(),
             skipped_cases=tuple(itertools.islice(_skipped(log), _MOST_SKIPPED_CASES)),
             dims=envelope.dims(),
+            notes=(*report.notes, *(_table_notes(failing) if log.passed and log.space.dims else ())),
             grid=envelope.grid(),
             envelope=dataclasses.replace(formula, confirmed=min(formula.confirmed, log.cases)),
             skipped_checks=search.unchecked(),
@@ -186,6 +187,14 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
     if draft.gap and not report.interrupted:
         return dataclasses.replace(report, error=f"{report.model}: {notes.gap(draft.gap)}")
     return dataclasses.replace(report, status="passed")
+
+
+def _table_notes(failing: list[Pattern]) -> Iterator[str]:
+    """The table has a row for each dim, so it cannot show a failure that needs values, or several dims together."""
+    if any(pattern.follows_values for pattern in failing):
+        yield notes.PASSED_ON_SOME_VALUES
+    if any(len(limit.demand.variables) > 1 for pattern in failing if pattern.rule for limit in pattern.rule.limits):
+        yield notes.PASSED_BESIDE_SOME_SIZES
 
 
 def _skipped(log: RunLog) -> Iterator[SkippedCase]:

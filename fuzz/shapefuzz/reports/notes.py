@@ -12,6 +12,8 @@ NEVER_FINITE = (
     "no generated input gave finite results, so it is untested. "
     "Give a real input with --sample FILE, or state other sizes with --dim and values with --values."
 )
+PASSED_ON_SOME_VALUES = "A size is listed as passed if some values passed there. Others may still fail."
+PASSED_BESIDE_SOME_SIZES = "A size is listed as passed if it did beside some size of the other dims. Others may fail."
 _MOST_DIMS_NAMED = 6
 _DEATHS = {"crash": "died", "hang": "stalled", "out_of_memory": "ran out of memory"}
 

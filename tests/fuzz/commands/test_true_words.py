@@ -15,6 +15,7 @@ from harness import run_script, save
 from in_process import FEW, command
 from shapefuzz.checks.nonfinite import NaN
 from shapefuzz.commands.smoke import smoke_search
+from shapefuzz.reports import notes
 from shapefuzz.search.runlog import Result
 
 LINEAR = "g (float[batch, 4] x) => (float[batch, 3] y) { [dense] h = MatMul(x, $(4, 3))  [bias] y = Add(h, $(3,)) }"
@@ -211,3 +212,19 @@ def test_a_difference_that_shows_only_where_results_vary_is_no_finding_of_its_ow
     }"""
     report = try_model(tmp_path, text, search, min_dim=1, max_cases=60, reduce_time=0).report
     assert ([finding.kind for finding in report.findings], report.notes) == (["nondeterministic"], ())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("g (float[h, w] x) => (float[12] y) { y = Reshape(x, $[12]) }", [notes.PASSED_BESIDE_SOME_SIZES]),
+        (
+            "g (float[n] x) => (float[n] y) { size = ReduceL2(x)  y = Div(x, size) }",
+            [notes.PASSED_ON_SOME_VALUES],
+        ),
+        (models.BAKED_BATCH, []),
+    ],
+)
+def test_a_table_says_when_a_size_that_passed_can_still_fail(tmp_path, text, said):
+    report = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0).report
+    assert (report.status, [note for note in report.notes if "listed as passed" in note]) == ("failed", said)
