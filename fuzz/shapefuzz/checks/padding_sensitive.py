@@ -42,6 +42,7 @@ _FOR_PADDING = re.compile(
 _FOR_OTHER_THINGS = re.compile(r"global|special|masked|head|loss|causal|image|vision|label|span|word", re.IGNORECASE)
 _ATTENTION_OPS = {"Softmax", "Attention", "MultiHeadAttention", "GroupQueryAttention"}
 _AVERAGING_OPS = {"Div", "Reciprocal"}
+_COMPARING_OPS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _MOST_PAD_IDS = 4
 # What an additive mask hides with; float16 holds it too.
 _VERY_NEGATIVE = -10000
@@ -138,7 +139,7 @@ def _span(graph: Graph, space: Space, dim: str, totals: list[str]) -> Span:
     ids = [int(mark) for name in tokens for mark in roles[name].landmarks if roles[name].allows(float(mark))]
     lengths = [name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0]
     guesses = [name for name in masks if not _FOR_PADDING.search(name)]
-    guesses += [name for name in lengths if not masks and _has_another_use(graph, roles[name])]
+    guesses += [name for name in lengths if not masks and _has_another_use(graph, name, roles[name])]
     return Span(
         padded={name: axis for name, axis in axes.items() if name not in (*masks, *positions)},
         masks=masks,
@@ -153,9 +154,12 @@ def _span(graph: Graph, space: Space, dim: str, totals: list[str]) -> Span:
     )
 
 
-def _has_another_use(graph: Graph, length: Role) -> bool:
+def _has_another_use(graph: Graph, name: str, length: Role) -> bool:
     """A length that hides padding is compared with positions, or divides a sum. Others are features, or set a size."""
-    return length.reason == BY_NAME and any(graph.nodes[name].op_type not in _AVERAGING_OPS for name in length.users)
+    if length.reason != BY_NAME or all(graph.nodes[user].op_type in _AVERAGING_OPS for user in length.users):
+        return False
+    reached = graph.descendants([name], by_value=True)
+    return all(node.op_type not in _COMPARING_OPS or reached.isdisjoint(node.input) for node in graph.nodes.values())
 
 
 @dataclass(frozen=True)

@@ -176,3 +176,10 @@ def test_an_input_that_is_all_padding_clears_no_size(tmp_path):
     tried = try_model(tmp_path, text, **QUICK | {"max_cases": 60})
     assert tried.failure.diagnosis.headline == "masked padding changes the result"
     assert tried.report.dims["length"].passed == ()
+
+
+def test_a_length_that_is_subsampled_before_it_makes_a_mask_is_no_guess(tmp_path):
+    text = SPEECH.replace(
+        "ends = Unsqueeze(lengths,", "twice = Mul(lengths, $2) few = Div(twice, $2) ends = Unsqueeze(few,"
+    ).replace("Identity(smooth)", "InstanceNormalization(smooth, $(2,), $(2,))")
+    assert "signals" in try_model(tmp_path, text, **QUICK).warning("padding_sensitive").diagnosis.caveat
