@@ -18,8 +18,7 @@ def ranges_text(ranges: Ranges) -> str:
 
 def dim_texts(dim: DimReport) -> tuple[str, str]:
     """The sizes that passed and those that failed."""
-    period = f" (all tried multiples of {dim.multiple_of})" if dim.multiple_of and not dim.proved else ""
-    return ranges_text(dim.passed) + period, ranges_text(dim.failed)
+    return ranges_text(dim.passed), ranges_text(dim.failed)
 
 
 def proved_text(dim: DimReport, report: ModelReport) -> str:
