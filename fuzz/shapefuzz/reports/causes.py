@@ -39,6 +39,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.CONSTANT_OPERAND: ("{node} has a constant operand of shape {0}, which does not follow {1}", ""),
     Why.MAKES_CONSTANT: ("{node} always gives {0}, which does not follow {1}", _FROM_THE_SHAPE),
+    Why.CONSTANT_PARTS: (
+        "{node} cuts axis {1} of {2} into the constant parts {0}",
+        "if a Python loop over that axis was traced, work on the whole tensor, or script the loop",
+    ),
     Why.CONSTANT_TRIP_COUNT: (
         "{node} has the constant trip count {0}",
         "take the number of turns from the input's shape when you export",

@@ -168,6 +168,16 @@ def _constant_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
     return next((node for node in contrast.upstream(*_FILLING_OPS) if node.output[0] in behind), None)
 
 
+def _baked_parts(contrast: Contrast) -> Cause | None:
+    node = contrast.node
+    if not contrast.raised or node.op_type != "Split" or any(map(contrast.is_fed, node.input[1:])):
+        return None
+    parts = contrast.numbers(node.input[1]) if node.input[1:] else attribute(node, "split")
+    shape, axis = contrast.shape(node.input[0]), attribute(node, "axis", 0)
+    is_off = parts and shape and sum(parts) != shape[axis]
+    return Cause(Why.CONSTANT_PARTS, node.name, (parts, axis % len(shape or ()), shape)) if is_off else None
+
+
 def _baked_trip_count(contrast: Contrast) -> Cause | None:
     graph, passing = contrast.evidence.variant.graph, contrast.evidence.passing or {}
     sizes = {size for value in passing.values() for size in getattr(value, "shape", ())}
@@ -276,6 +286,7 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _too_small,
     _baked_operand,
     _operands_disagree,
+    _baked_parts,
     _baked_trip_count,
     _stopped_following,
     _stale_output,

@@ -16,6 +16,10 @@ CAUSES = {
             step = Gather(x, i)
         }>
     }""",
+    "Split 'cause' cuts axis 0 of [1, 4] into the constant parts [1, 1]": """g (float[batch, 4] x) => (float[?, 4] y) {
+        [cause] first, second = Split(x, $[1, 1])
+        y = Concat <axis = 0> (first, second)
+    }""",
     "Resize 'cause' gives [1, 1, 48, 60]": """g (float[1, 1, height, width] x) => (float[1, 1, height, width] y) {
         [cause] resized = Resize(x, "", "", $[1, 1, 48, 60])
         shape = Shape(x)
