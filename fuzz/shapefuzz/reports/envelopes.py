@@ -17,13 +17,13 @@ from shapefuzz.triage.patterns import Pattern
 
 _BLIND = {
     Reason.UNKNOWN_OPERATOR: "there is no rule for {}",
+    Reason.RULE_FAILED: "the rule for {} does not fit that node ({})",
     Reason.DEPENDS_ON_DATA: "{} depends on the values",
     Reason.STALE_SHAPE: "the shape that the file stores for {} is not the computed one",
     Reason.TOO_COMPLEX: "the formula grows too large at {}",
     Reason.UNPREDICTABLE: "{} follows no known rule at some sizes",
     Reason.NOT_INTEGER: "the rule of {} passes through floating point",
 }
-_OTHER_REASON = "the analysis is blind at {}"
 
 
 def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Pattern] = ()) -> EnvelopeReport:
@@ -77,7 +77,7 @@ def _summary(proof: Proof, runs: Condition) -> str:
 
 def _remark(proof: Proof, working: WorkingModel) -> str | None:
     if spots := proof.analysis.blind_spots:
-        return _BLIND.get(spots[0].reason, _OTHER_REASON).format(working.describe(spots[0].node))
+        return _BLIND[spots[0].reason].format(working.describe(spots[0].node), spots[0].error)
     if proof.disputed:
         sizes = proof.disputed[0].sizes
         return f"a run{f' at {sizes_text(sizes)}' if sizes else ''} went otherwise than the graph says"

@@ -36,6 +36,8 @@ class Guard:
 
 class Reason(enum.Enum):
     UNKNOWN_OPERATOR = "unknown_operator"
+    # The rule raised, as on a node that lacks an input or an attribute.
+    RULE_FAILED = "rule_failed"
     DEPENDS_ON_DATA = "depends_on_data"
     STALE_SHAPE = "stale_shape"
     TOO_COMPLEX = "too_complex"
@@ -52,6 +54,8 @@ class BlindSpot:
     node: str
     reason: Reason
     where: Condition = TRUE
+    # What a rule that failed raised.
+    error: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -178,21 +178,21 @@ class _Walk:
             return self._go_blind(node, Reason.DEPENDS_ON_DATA)
         except TooComplexError:
             return self._go_blind(node, Reason.TOO_COMPLEX)
-        except _MALFORMED:
-            return self._go_blind(node, Reason.UNKNOWN_OPERATOR)
+        except _MALFORMED as error:
+            return self._go_blind(node, Reason.RULE_FAILED, f"{type(error).__name__}: {error}")
 
-    def _go_blind(self, node: onnx.NodeProto, reason: Reason) -> list[Tensor]:
+    def _go_blind(self, node: onnx.NodeProto, reason: Reason, error: str = "") -> list[Tensor]:
         if reason is not Reason.DEPENDS_ON_DATA or self.explained.isdisjoint(node.input):
-            self._note_blind(node, reason, TRUE)
+            self._note_blind(node, reason, TRUE, error)
         self.explained.update(node.output)
-        is_trusted = reason is Reason.UNKNOWN_OPERATOR
+        is_trusted = reason in (Reason.UNKNOWN_OPERATOR, Reason.RULE_FAILED)
         outputs = [self.program.stored_shapes.tensor(name, is_trusted) for name in node.output]
         self.has_guessed |= is_trusted and any(tensor.shape for tensor in outputs)
         return outputs
 
-    def _note_blind(self, node: onnx.NodeProto, reason: Reason, where: Condition) -> None:
+    def _note_blind(self, node: onnx.NodeProto, reason: Reason, where: Condition, error: str = "") -> None:
         known = [part for part in (self.path & self.scope & where).conjuncts if not has_unknown(part)]
-        self.blind_spots.append(BlindSpot(node.name, reason, all_of(known)))
+        self.blind_spots.append(BlindSpot(node.name, reason, all_of(known), error))
 
     def _apply(self, rule: Rule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
         inputs = tuple(self._read(name) if name else None for name in node.input)

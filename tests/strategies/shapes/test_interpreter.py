@@ -205,7 +205,8 @@ def test_the_stated_shape_of_an_unknown_operator_s_result_gives_a_guess():
 
 @pytest.mark.parametrize("body", ["y = Gather(x)", "y = Concat(x, x)", "y, z = Relu(x)", "y = MaxPool(x)"])
 def test_a_malformed_node_is_a_blind_spot(body):
-    assert reasons(analysed(model_of("float[1, 1, n] x", body))) == {Reason.UNKNOWN_OPERATOR}
+    (spot,) = analysed(model_of("float[1, 1, n] x", body)).blind_spots
+    assert (spot.reason, "Error: " in spot.error) == (Reason.RULE_FAILED, True)
 
 
 def test_an_opset_newer_than_the_rules_is_not_trusted():
