@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from shapefuzz.cli.overwriting import guarded
 from shapefuzz.core import quantities
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -132,7 +133,8 @@ verdicts = together(
 crashes = click.option("--crashes", type=PATH, metavar="DIR", help="Where cases are saved.  [default: crashes]")
 saving = together(_duration("--reduce-time", "Time to reduce each finding.  [default: 20s]"), crashes)
 profile_time = _duration("--time", "Start no run that would end later than this.  [default: 3m]")
-report_json = click.option("--report-json", type=PATH, metavar="FILE", help="Write a JSON report.")
+# Every command that writes reports has this one, so the guard of them all goes with it.
+report_json = together(click.option("--report-json", type=PATH, metavar="FILE", help="Write a JSON report."), guarded)
 report_html = click.option("--report-html", type=PATH, metavar="FILE", help="Write a report as one HTML page.")
 report_data = together(
     report_json, click.option("--report-junit", type=PATH, metavar="FILE", help="Write a JUnit XML report.")

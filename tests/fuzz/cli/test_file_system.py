@@ -12,6 +12,7 @@ import pytest
 
 from core_models import build
 from harness import COMMAND, ENVIRONMENT, EXAMPLES, run_script, shapefuzz
+from in_process import command
 
 MODEL = EXAMPLES / "baked_batch.onnxtxt"
 FEW = ("--max-cases", "30", "--reduce-time", "600")
@@ -123,3 +124,27 @@ def test_two_runs_share_one_crashes_folder(tmp_path):
     assert all(case.name in ran.out for ran in both)
     assert names_in(case) == CASE_FILES
     assert shapefuzz("replay", cwd=tmp_path).status == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run --report-html other.onnxtxt model.onnxtxt",
+        "run model.onnxtxt --report-json ./model.onnxtxt",
+        "run model.onnxtxt --report-json both.json --report-junit both.json",
+        "replay --report-junit other.onnxtxt",
+        "profile model.onnxtxt --report-html other.onnxtxt",
+        "fix model.onnxtxt --output fixed.onnx --report-json fixed.onnx",
+    ],
+)
+def test_a_report_overwrites_no_other_file(tmp_path, words):
+    for name in ("model.onnxtxt", "other.onnxtxt"):
+        shutil.copy(MODEL, tmp_path / name)
+    ran = shapefuzz(*words.split(), cwd=tmp_path)
+    assert (ran.status, "Give the report a name such as" in ran.err) == (2, True)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [MODEL.read_bytes()] * 2
+
+
+def test_a_report_replaces_an_earlier_one_under_any_name(tmp_path):
+    flags = ("--report-json", "a", "--report-junit", "b.out", "--report-html", "c.htm", "--max-cases", 5)
+    assert [command("run", MODEL, "--dim", "batch=1", *flags).status for _ in range(2)] == [0, 0]
