@@ -128,7 +128,7 @@ def _ranges(done: _Searched, search: Search) -> list[Clause]:
         is_cut = not search.proof.covers_target and (sizes.high is None or sizes.high > largest)
         sizes = sizes.intersection(SizeSet.of(0, largest)) or sizes if is_cut else sizes
         is_joint = any(limit.dim is None and label in limit.demand.variables for limit in search.proof.limits)
-        comment = words.range_comment(why, is_cut, search.proof.covers_target, is_joint)
+        comment = words.range_comment(why, is_cut, search.proof.covers_target, needs_where=is_joint or not proved)
         clauses.append(Clause(label, str(sizes), comment))
     return clauses
 

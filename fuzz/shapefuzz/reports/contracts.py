@@ -15,8 +15,8 @@ def pinned(label: str, sizes: SizeSet) -> str:
     return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."
 
 
-def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, is_joint: bool) -> str:
-    basis = "proved to run" + ", within `where`" * is_joint if is_proved else "run to its end"
+def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, needs_where: bool) -> str:
+    basis = ("proved to run" if is_proved else "run to its end") + ", within `where`" * needs_where
     ending = "as far as it was run" if is_cut else "" if headlines else basis
     return "; ".join(filter(None, [*dict.fromkeys(headlines), ending]))
 
@@ -24,7 +24,7 @@ def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, is_jo
 def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: bool) -> Clause:
     diagnosis = finding.diagnosis
     if not is_limit:
-        doubt = "This is a fault, and no limit."
+        doubt = "This is a fault, and no limit on sizes."
     elif is_pinned:
         doubt = "This may come from a pinned dim."
     elif is_stated:

@@ -40,8 +40,8 @@ def spec_of(condition: Condition, least: int) -> SizeSet | None:
 
 def written_names(space: Space) -> dict[str, str]:
     """How each label is written in --where."""
-    unnamed = {label for axis, label in space.labels.items() if label == str(axis) and is_plain_name(axis.input)}
-    return {label: label if label in unnamed else name for label, name in space.plain_names.items()}
+    axes = {space.labels[axis]: str(axis) for axis in space.identifiers() if is_plain_name(axis.input)}
+    return {label: name if name == label else axes.get(label, name) for label, name in space.plain_names.items()}
 
 
 def _without_broadcast(proof: Proof, outputs: tuple[Port, ...], label: str, runs: Condition) -> Condition:
@@ -81,7 +81,7 @@ def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> 
         if label in space.dims:
             dim, least = space.dims[label], space.least[label]
             proved = joined(other for other in proof.limits if other.dim == label)
-            proved = _without_broadcast(proof, outputs, label, proved)
+            proved = _without_broadcast(proof, outputs, label, proved) if spec_of(proved, least) else TRUE
             spec = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
             if (
                 spec

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import project_models as models
+from core_models import build
 from harness import save, shapefuzz
 from in_process import command, refusal
 
@@ -132,3 +133,16 @@ def test_a_reference_that_is_named_in_a_subfolder_is_found_from_the_config(monke
         ":", ":sub/", 1
     )
     assert command("run", "--max-cases", 10).status == 0
+
+
+def test_a_range_that_needs_its_condition_says_so():
+    text = """g (float[1, "side.0"] x) => (float[1, ?, 8] y) {
+        longer = Pad(x, $[0, 0, 0, 7])  count = Shape <start = 1> (longer)
+        rows = Div(count, $[8])  whole = Mul(rows, $[8])
+        size = Shape <start = 1> (x)  spare = Sub(whole, size)  picked = Gather($(5,), spare)
+        kept = Slice(longer, $[0], whole, $[1])  scaled = Mul(kept, picked)  y = Reshape(scaled, $[1, -1, 8])
+    }"""
+    save(Path("model.onnx"), build(text))
+    assert command("init", "model.onnx", "--max-cases", 60).status == 0
+    assert tomllib.loads(CONFIG.read_text())["models"]["model.onnx"]["where"] == ["(x:1 + 7) % 8 >= 3"]
+    assert "proved to run, within `where`" in CONFIG.read_text()
