@@ -16,7 +16,7 @@ _BOUNDS = {
     "memory": f"{{too_large}} does not fit in {{limit}} with {SPARE:.0%} to spare",
     "graph": "the graph takes no more",
     "range": "your range ends there",
-    "time": "larger sizes were not run, for lack of --timeout or --time",
+    "time": "the next sizes were not run, for lack of --timeout or --time",
     "error": "{too_large} fails; `shapefuzz run` shows why",
     "search": "no larger size was looked at",
 }
@@ -48,6 +48,7 @@ def summary(profile: Profile) -> str:
 
 def findings(profile: Profile, label: str, dim: DimProfile) -> list[tuple[str, str]]:
     bound = _BOUNDS[dim.bound].format(too_large=dim.too_large, limit=memory_text(profile.memory_limit))
+    bound += f"; {dim.too_large} is too large" * bool(dim.too_large and dim.bound == "time")
     predicted = f"; memory and the graph should allow about {dim.predicted}" if dim.predicted else ""
     rows = [("largest", f"{size_text(label, dim.largest)} ran; {bound}{predicted}")]
     if grows := dim.growth:
