@@ -158,7 +158,7 @@ def _report(variant: Variant, search: Search | None, settings: Settings, draft: 
     )
     if search and (log := search.log).bases:
         failing = [pattern for name, pattern in draft.patterns.items() if draft.findings[name].severity == "failure"]
-        sized = [pattern.rule for pattern in failing if pattern.rule and not pattern.needs_empty_input]
+        sized = [p.rule for p in failing if p.rule and not (p.needs_empty_input or p.follows_values)]
         observed = [limit for rule in sized for limit in rule.limits if limit not in search.proof.limits]
         envelope = Envelope(search, observed, draft.of_values)
         formula = envelope_report(search.proof, variant.working, _raising(draft))

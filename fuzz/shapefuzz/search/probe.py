@@ -200,12 +200,19 @@ class _Prober:
             self._refusals.append((proof, recipe, node or outcome.said))
         return self._order.get(node or "", -1)
 
+    def _without_failing_samples(self, space: Space, base: Recipe) -> Recipe:
+        """One may pass when it is cut short, and would then hide every other fault at larger sizes."""
+        if not base.uses_sample or all(self.run(space, sample).ok for sample in space.sample_recipes):
+            return base
+        plain = base.refilled(space.generated)
+        return plain if self.run(space, plain).ok else base
+
     def refine(self, proof: Proof, base: Recipe) -> Probed:
         """Whatever is learnt before the time runs out is kept."""
         space, bases, refused = proof.space, [base], self.refused(proof)
         is_settled = False
         with contextlib.suppress(OutOfTime):
-            space, base = calibration.calibrate(space, base, self.run)
+            space, base = calibration.calibrate(space, self._without_failing_samples(space, base), self.run)
             bases = [base]
             settings = [(name, pattern) for name, role in space.roles.items() for pattern in role.branches]
             for name, pattern in [setting for setting in settings if setting not in base.patterns.items()]:

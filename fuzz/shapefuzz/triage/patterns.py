@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.simplify import simplify, size_set
@@ -63,7 +64,9 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
         shown = pair.failing
         if witness := None if by_values else witness_of_values(search, pair, budget):
             by_values, pair = True, dataclasses.replace(pair, failing=witness)
-        when = observe(search, pair, budget) if space.dims else None
+        # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
+        is_of_a_sample = by_values and any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs)
+        when = observe(search, pair, budget) if space.dims and not is_of_a_sample else None
         # Where the values have a say, only a plain rule that covers the finding's own input is more than chance.
         if when is not None and by_values and (len(when.variables) > 1 or not when.holds(shown.sizes)):
             when = None

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.roles import Role, split
 from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
@@ -62,10 +61,6 @@ def shrink(search: Search, suspect: Suspect, budget: Budget) -> Pair:
         if suspect.symptom.kind not in WHATEVER_THE_INPUT:
             shrinker.run()
     return shrinker.pair
-
-
-def _generated(role: Role) -> str:
-    return next((pattern for pattern in role.usual if split(pattern)[0] != "sample"), role.usual[0])
 
 
 class _Shrinker:
@@ -134,8 +129,7 @@ class _Shrinker:
         plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._search.log.bases)]
         if failing.uses_sample and (base := self._search.log.base_for(failing)):  # cropping may just lose a bad value
             yield failing.refilled(base.patterns)
-            generated = {name: _generated(role) for name, role in self._space.roles.items()}
-            yield failing.refilled(generated)
+            yield failing.refilled(self._space.generated)
         if self._space.empty_dims(failing) and (near := self._search.proof.nearest(failing)):
             yield near
         yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
@@ -169,7 +163,7 @@ class _Shrinker:
         for name in pair.inputs:  # nothing at all is easier to think about than nearly nothing
             if "blank" in self._space.roles[name].usual:
                 self._adopt(pair.failing.refilled({name: "blank"}), pair.passing)
-        plain = {name: _generated(role) for name, role in self._space.roles.items() if name not in pair.inputs}
+        plain = {name: pattern for name, pattern in self._space.generated.items() if name not in pair.inputs}
         if not self._both({}, plain, 0):
             for name, pattern in plain.items():
                 if pair.failing.patterns[name] != pattern:

@@ -168,6 +168,14 @@ class Space:
         is_cache = {label for label, dim in self.dims.items() if dim.kind == "cache"}
         return {label: label for label in sorted(labels, key=lambda label: label not in is_cache)}
 
+    @cached_property
+    def generated(self) -> dict[str, str]:
+        """For each input, the default pattern that is no sample, if it has one."""
+        return {
+            name: next((pattern for pattern in role.usual if split(pattern)[0] != "sample"), role.usual[0])
+            for name, role in self.roles.items()
+        }
+
     def resized(self, recipe: Recipe, sizes: Mapping[str, int]) -> Recipe:
         """With the nearest sizes that the dims allow."""
         return recipe.resized({name: self.dims[name].sizes.nearest(size) for name, size in sizes.items()})

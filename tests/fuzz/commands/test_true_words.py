@@ -228,3 +228,17 @@ def test_a_difference_that_shows_only_where_results_vary_is_no_finding_of_its_ow
 def test_a_table_says_when_a_size_that_passed_can_still_fail(tmp_path, text, said):
     report = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0).report
     assert (report.status, [note for note in report.notes if "listed as passed" in note]) == ("failed", said)
+
+
+def test_a_bad_id_in_a_sample_sets_no_limit_and_hides_none(tmp_path):
+    text = """g (int64[1, length] ids) => (float[1, length, 4] y) {
+        [words] found = Gather($(30, 4), ids)  count = Shape <start = 1> (ids)
+        places = Slice($(1, 40, 4), $[0], count, $[1])  [positions] y = Add(found, places)
+    }"""
+    np.savez("real.npz", ids=np.array([[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 99, 12]]))
+    report = try_model(tmp_path, text, samples=(Path("real.npz"),), min_dim=1, max_cases=60, reduce_time=0).report
+    assert {finding.node: finding.diagnosis.headline for finding in report.failures} == {
+        "words": "the model fails when 'ids' runs past the 30 rows of its table",
+        "positions": "length works up to 40",
+    }
+    assert report.dims["length"].passed == ((1, 40),)

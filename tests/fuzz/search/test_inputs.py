@@ -127,7 +127,7 @@ def test_a_sample_that_fails_is_a_failure_however_unusual(tmp_path):
     np.savez(tmp_path / "sample.npz", x=np.array([1000.0, 1.0], np.float32))
     text = "g (float[length] x) => (float[length] y) { y = Exp(x) }"
     failure = try_model(tmp_path, text, samples=(tmp_path / "sample.npz",), max_cases=30).failure
-    assert failure.diagnosis.headline == "output 'y' holds NaN or infinity when 'x' is your sample, at any size tried"
+    assert failure.diagnosis.headline == "output 'y' holds NaN or infinity when 'x' is your sample"
 
 
 def test_stated_values_outrank_inference(tmp_path):
