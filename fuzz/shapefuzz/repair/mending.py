@@ -74,7 +74,7 @@ class Mender:
 
     def mend(self) -> Mended:
         """A dim that the file declares dynamic is left as it is if it cannot be freed. One of --relax is not."""
-        traced, relaxed, obstacles = self._traced(), self.original.working.relaxed, list[Remark]()
+        traced, relaxed, obstacles = self._likeliest(self._traced()), self.original.working.relaxed, list[Remark]()
         while True:
             try:
                 plan = self._simplest_plan(traced)
@@ -92,17 +92,22 @@ class Mender:
             if traced.batch and traced.batch not in self._pinned and self._is_batch_healthy(plan):
                 traced = self._without(traced, traced.batch)
                 continue
-            return self._best_reading(self._with_fewest_guesses(plan), obstacles)
+            return self._best_reading(plan, obstacles)
 
-    def _with_fewest_guesses(self, plan: Plan) -> Plan:
+    def _likeliest(self, traced: Traced) -> Traced:
         """Two dims that are pinned by their product do not show the sizes at which they were traced."""
-        traced, plans = plan.traced, [plan]
-        if len(traced.sides) != 2 or self.original.working.relaxed or not plan.guesses:
-            return plan
-        for point in largest_points(self._formula, traced.point, *sorted(traced.sides)):
+        pair = sorted(traced.sides if len(traced.sides) == 2 else self._pinned)
+        if len(pair) != 2 or self.original.working.relaxed:
+            return traced
+        costs = {}
+        for point in [traced.point, *largest_points(self._formula, traced.point, pair[0], pair[1], traced.batch)]:
             with contextlib.suppress(ConflictError):
-                plans.append(self._simplest_plan(dataclasses.replace(traced, point=point)))
-        return min(plans, key=lambda each: each.guesses)
+                plan = self._simplest_plan(dataclasses.replace(traced, point=point))
+                # With the wrong batch, a part of it has to be taken out of the other dim.
+                costs[plan.traced] = plan.guesses, plan.divisions * (traced.batch in pair)
+                if costs[plan.traced] == (0, 0):
+                    break
+        return min(costs, key=costs.__getitem__, default=traced)
 
     def may_mend(self, dims: Collection[str]) -> bool:
         """Whether a repair could matter to a fault that these dims bring on. Unlike a repair, this takes no time."""

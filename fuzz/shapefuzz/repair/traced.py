@@ -74,15 +74,18 @@ def passing_sizes(condition: Condition, dim: str, point: Mapping[str, int], most
     return passing
 
 
-def largest_points(condition: Condition, point: Mapping[str, int], one: str, other: str) -> list[dict[str, int]]:
-    """A few points that pass, and at which neither dim can grow by one. The squarest come first."""
+def largest_points(
+    condition: Condition, point: Mapping[str, int], one: str, other: str, batch: str | None
+) -> list[dict[str, int]]:
+    """A few points that pass, and at which neither dim can grow by one. A small batch comes first, or else a square."""
     if not condition.variables <= point.keys():
         return []
     tried = np.arange(1, _LONGEST_SIDE + 1)
     passes = np.broadcast_to(condition.evaluate({**point, one: tried[:, None], other: tried}), (len(tried),) * 2)
     corners = (np.argwhere(passes[:-1, :-1] & ~passes[1:, :-1] & ~passes[:-1, 1:]) + 1).tolist()
-    squarest = sorted(corners, key=lambda pair: max(pair) / min(pair))[:_MOST_POINTS]
-    return [{**point, one: first, other: second} for first, second in squarest]
+    found = [{one: first, other: second} for first, second in corners]
+    found.sort(key=lambda sizes: (sizes.get(batch or "", 0), max(sizes.values()) / min(sizes.values())))
+    return [{**point, **sizes} for sizes in found[:_MOST_POINTS]]
 
 
 def is_pinned(passing: Array, most: int) -> bool:

@@ -14,7 +14,7 @@ from hypothesis_onnx.shapes.conditions import Condition, truth
 from hypothesis_onnx.shapes.facts import lower_limits
 from hypothesis_onnx.shapes.interpreter import Start, interpret
 from hypothesis_onnx.shapes.node import Node, Rule
-from hypothesis_onnx.shapes.sizes import Size, product
+from hypothesis_onnx.shapes.sizes import Division, Size, atoms, product
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.core.repairs import Doubt, Obstacle, Remark
 from shapefuzz.repair import constants, reshapes, rows, sizings
@@ -65,6 +65,11 @@ class Plan:
     @property
     def guesses(self) -> int:
         return sum(remark.what is Doubt.GUESSED for remark in self.remarks)
+
+    @property
+    def divisions(self) -> int:
+        sizes = {size for tensor in self.tensors.values() for size in tensor.shape or ()}
+        return sum(isinstance(atom, Division) for size in sizes for atom in atoms(size))
 
 
 @dataclass(frozen=True)

@@ -41,10 +41,10 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
     Doubt.RANDOM: "{0!r} was not verified, since it comes from a random operator",
     Doubt.QUANTISED: "rows of {0!r} differ from the same rows alone; dynamic quantisation shares one scale among them",
     Doubt.NOT_COMPARED: "{0!r} was not verified: it is no tensor, is too large, or has a size that the values decide",
-    Obstacle.PINS: "{node} gets {1}, and no edit makes it take another {0}. " + _EXPORT,
+    Obstacle.PINS: "no edit was found that lets {node} take another {0}; with the dims freed it gets {1}. " + _EXPORT,
     Obstacle.FOLDED_TABLE: "{node} has a constant of shape {1} that holds values for the traced {0} alone. "
     "Export again with that axis dynamic, and compute the constant from the input's shape",
-    Obstacle.MIXES_ROWS: "{node} works across the rows of {1}, so a sample's result would depend on the others. "
+    Obstacle.MIXES_ROWS: "with the batch freed, {node} would get {1} and work across its rows. "
     "Make it work on each row and export again, or if that axis is no batch, give the source as --compare",
     Obstacle.NOT_COMPUTABLE: "{node} needs a size that cannot be built from this opset's integer nodes. " + _EXPORT,
     Obstacle.FAILS: "the mended graph fails at {0:input}: {1}. " + _EXPORT,

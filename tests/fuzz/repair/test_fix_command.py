@@ -69,7 +69,7 @@ def test_a_refusal_is_one_line_and_keeps_the_old_output():
     ran = command(*FIX, "--output", "fixed.onnx")
     (line,) = ran.err.splitlines()
     assert (ran.status, ran.out, Path("fixed.onnx").read_text()) == (2, "", "old")
-    assert "Softmax 'share' works across the rows of [batch, 3]" in line
+    assert "Softmax 'share' would get [batch, 3] and work across its rows" in line
 
 
 def test_doubts_give_status_1_until_the_source_settles_them():

@@ -122,3 +122,11 @@ def test_a_first_axis_that_a_recurrent_layer_steps_along_is_a_length(mended):
     repair, path = mended(export(graph, n=5), "x:0")
     assert [doubt.facts for doubt in repair.doubts] == [("length", 5)]
     assert_computes(path, export(graph, n=8))
+
+
+@pytest.mark.parametrize(("b", "t"), [(1, 20), (2, 10), (4, 5)])
+def test_a_batch_and_a_length_that_are_pinned_by_their_product_are_both_freed(mended, b, t):
+    graph = """g (float[BATCH, 6, TIME] x) => (float[?, 3, ?] y) {
+        halves = Reshape(x, $[<<b>>, 2, 3, <<t>>])  y = Gather <axis = 1> (halves, $1) }"""
+    _, path = mended(export(graph.replace("BATCH", "batch").replace("TIME", "time"), b=b, t=t))
+    assert_computes(path, export(graph.replace("BATCH", "3").replace("TIME", "7"), b=3, t=7))
