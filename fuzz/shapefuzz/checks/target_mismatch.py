@@ -237,7 +237,9 @@ def _judge(compared: Compared, run: Run, theirs: Outcome | NotChecked, layouts: 
     if not theirs.ok:
         return _Verdict(_when_it_fails(compared, run, theirs, facts), math.inf, line.relative)
     errors, unchecked = [], None
-    for name, value, expected in _pairs(run.variant, run.outcome, theirs):
+    pairs = list(_pairs(run.variant, run.outcome, theirs))
+    run.variant.executor.tally.outputs.update(name for name, _, _ in pairs)
+    for name, value, expected in pairs:
         seen = _difference(name, value, expected, facts)
         if isinstance(seen, Symptom):
             seen = _excuse(compared, run, name, expected, loss, facts) or seen
@@ -247,7 +249,7 @@ def _judge(compared: Compared, run: Run, theirs: Outcome | NotChecked, layouts: 
         unchecked = unchecked or seen
         if seen is None and not value.is_empty:
             errors.append(line.error(expected.data, value.data))
-    if compared.reference and not any(_pairs(run.variant, run.outcome, theirs)):
+    if compared.reference and not pairs:
         unchecked = NotChecked("no output is a tensor on both sides and free of chance")
     return _Verdict(unchecked, max(errors, default=None), line.relative)
 

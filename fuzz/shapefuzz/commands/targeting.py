@@ -10,7 +10,7 @@ from shapefuzz.checks import REFERENCE_KINDS, interface
 from shapefuzz.core.comparison import Comparison
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.text import count, first_of
+from shapefuzz.core.text import count, first_of, shortened
 from shapefuzz.model.counterpart import Compared
 from shapefuzz.model.tally import Tally
 from shapefuzz.model.variant import Variant
@@ -18,7 +18,7 @@ from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import Program, Runner
 
-_MOST_NODES_NAMED = 5
+_MOST_NAMED = 5
 
 
 def targets_title(variant: Variant) -> str:
@@ -79,7 +79,7 @@ def with_comparison(report: ModelReport, variant: Variant, space: Space, setting
     title, reasons = Compared(variant).title, Counter(tally.never_made.values())
     if tally.errors:
         comparison = Comparison(title, len(tally.errors), reasons.total(), tally.line, _errors_by_size(tally, space))
-        notes = (*report.notes, _comparison_note(comparison, tally, reasons))
+        notes = (*report.notes, _comparison_note(comparison, tally, reasons) + _left_out(variant))
         return dataclasses.replace(report, notes=notes, comparison=comparison)
     if not reasons or report.interrupted:
         if variant.executor.reference is None or report.status == "failed" or report.interrupted:
@@ -122,6 +122,16 @@ def _comparison_note(comparison: Comparison, tally: Tally, reasons: Counter[str]
     )
 
 
+def _left_out(variant: Variant) -> str:
+    names = [port.name for port in variant.outputs if port.name not in variant.executor.tally.outputs]
+    groups = {
+        "a random operator has a say": [name for name in names if name in variant.random_values],
+        "one side gives no tensor": [name for name in names if name not in variant.random_values],
+    }
+    named = {why: first_of([repr(shortened(name)) for name in group], _MOST_NAMED) for why, group in groups.items()}
+    return "".join(f" Never compared, since {why}: {outputs}." for why, outputs in named.items() if outputs)
+
+
 def _interpreter(runner: Runner) -> list[str]:
     if runner.python == runner.target.python:
         return []
@@ -142,5 +152,5 @@ def _placement(runner: Runner, program: Program) -> list[str]:
         )
     if not left:
         return [f"{provider} left no node to the CPU."]
-    named = first_of([f"{op} {name!r}" for op, name in left], _MOST_NODES_NAMED)
+    named = first_of([f"{op} {name!r}" for op, name in left], _MOST_NAMED)
     return [f"{provider} left {count(len(left), 'node')} to the CPU: {named}."]

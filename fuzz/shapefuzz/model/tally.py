@@ -19,6 +19,8 @@ class Tally:
     line: float = 0
     # Why a comparison could not be made there.
     unmade: dict[Shapes, str] = field(default_factory=dict)
+    # The outputs that both sides gave as tensors.
+    outputs: set[str] = field(default_factory=set)
     # The first input on which the reference raised, with its words.
     refusal: tuple[Feed, str] | None = None
     # The elements of the smallest input for which the reference needed too much time or memory.

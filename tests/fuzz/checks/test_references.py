@@ -288,3 +288,10 @@ def test_the_commands_of_the_manual():
         save(Path(name), "g (float[1, length] x) => (float[1, length] y) { y = Tanh (x) }")
     lines = re.findall(r"```sh\nshapefuzz (.*)", page)
     assert [command(*line.split(), "--max-cases", 80).status for line in lines] == [0, 1]
+
+
+def test_an_output_that_the_reference_does_not_give_is_named():
+    graph = "g (float[n] x) => (float[n] y, float[n] z) { y = Tanh(x) z = Neg(x) }"
+    notes = " ".join(check(graph, lambda x: (np.tanh(x), None)).notes)
+    assert "Never compared, since one side gives no tensor: 'z'." in notes
+    assert "Never" not in " ".join(check(graph, lambda x: (np.tanh(x), -x)).notes)
