@@ -97,6 +97,8 @@ def _hypothesis_elsewhere() -> Iterator[None]:
 def assert_passed(report: ModelReport) -> None:
     """Raise AssertionError, with each finding in full, unless `shapefuzz run` would exit 0 on this report."""
     __tracebackhide__ = True
+    if not isinstance(report, ModelReport):
+        raise TypeError("assert_passed() takes what check() returns. A repair has a status of its own.")
     if report.status != "passed":
         from shapefuzz.reports.plain import verdict_text
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import project_models as models
@@ -102,3 +103,14 @@ shapefuzz.check("model.onnx", max_cases=300)
     )
     assert alone.count(b"\n") >= 300
     assert alone == among_numbers
+
+
+def test_numpy_numbers_are_numbers():
+    path = save(Path("model.onnx"), models.BAKED)
+    assert shapefuzz.check(path, dims={"batch": np.int64(1)}, max_cases=np.int32(5)).status == "passed"
+
+
+def test_a_repair_is_not_taken_for_a_report():
+    repair = shapefuzz.fix(save(Path("model.onnx"), models.BAKED), "fixed.onnx", max_cases=5)
+    with pytest.raises(TypeError, match="takes what check"):
+        shapefuzz.assert_passed(repair)

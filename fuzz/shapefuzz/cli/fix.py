@@ -6,9 +6,15 @@ import click
 from shapefuzz.cli import options
 
 
+def _file_only(context: click.Context, parameter: click.Parameter, typed: str) -> Path:
+    if typed.endswith(("/", "\\")):  # a Path forgets that
+        raise click.BadParameter(f"{typed} is a folder. Name a file, such as {typed}fixed.onnx.")
+    return Path(typed)
+
+
 @click.command(short_help="Write a repaired copy of a model, and verify it.")
 @click.argument("model", type=options.PATH)
-@click.option("--output", "-o", type=options.PATH, metavar="FILE", required=True, help="Where the copy is written.")
+@click.option("--output", "-o", callback=_file_only, metavar="FILE", required=True, help="Where the copy is written.")
 @options.together(options.relax, options.budget, options.ranges, options.samples, options.verdicts, options.runtime)
 @options.report_json
 def fix(model: Path, output: Path, **flags: Any) -> int:

@@ -26,6 +26,8 @@ def guarded(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def _problem(report: Path, others: Mapping[str, Any]) -> str | None:
+    if str(report) == "-":
+        return "is no file, and the standard output carries the terminal's report"
     if report.exists() and not report.is_file():  # a pipe takes any number of reports
         return None
     named = [each for value in others.values() for each in (value if isinstance(value, tuple) else [value])]

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,9 @@ def _refuse(value: object, wanted: str) -> ValueError:
 
 def _whole(least: int) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
-        if type(value) is not int or not least <= value <= _LARGEST_WHOLE:
+        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= _LARGEST_WHOLE:
             raise _refuse(value, f"a whole number from {least} up, without quotes")
-        return value
+        return int(value)
 
     return parse
 
@@ -91,7 +92,7 @@ def _items(value: Any) -> list[Any]:
 def _word(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, str | Integral) or (isinstance(value, Real) and math.isfinite(value)):
         return str(value)
     raise _refuse(value, 'a number, or a range in quotes such as "1..32"')
 
@@ -185,6 +186,8 @@ def read_layer(table: Mapping[str, Any], place: str, folder: Path, other_keys: t
         if key not in _PARSERS:
             keys = [*KEYS, *other_keys]
             way_out = suggestion(key, keys) or f" The settings are {', '.join(keys)}."
+            if isinstance(value, dict) and "onnx" in str(value) + key:  # TOML reads a path's dots as nested tables
+                way_out = ' Put quotes around the path of a model, as in [models."my.model.onnx"].'
             raise InputError(f"{place}: {key!r} is no setting.{way_out}")
         try:
             values[key.replace("-", "_")] = _anchored(_PARSERS[key](value), folder)

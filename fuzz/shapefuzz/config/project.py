@@ -82,6 +82,8 @@ class Project:
 
     def plan(self, paths: Sequence[Path]) -> list[tuple[Path, Settings]]:
         """No paths mean the models that the config lists."""
+        if stray := next((path for path in paths if "=" in path.name and not os.path.lexists(path)), None):
+            raise InputError(f"{stray} is no model. If it is a range, give it a --dim or a --values of its own.")
         models = find_models(paths) if paths else self._require_listed()
         return [(model, self.settings_for(model, models)) for model in models]
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MOST_ELEMENTS = 2**20
 _SEEDS = 2**16
 _HIGHEST_CEILING = 2**40
+Sample = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def from_model(
@@ -37,7 +38,7 @@ def from_model(
     dims: Mapping[str, str | int] | None = None,
     values: Mapping[str, str | float] | None = None,
     min_dim: int = 0,
-    samples: Sequence[str | os.PathLike[str] | Mapping[str, Any]] = (),
+    samples: Sample | Sequence[Sample] = (),
 ) -> SearchStrategy[dict[str, Any]]:
     """Feeds for `InferenceSession.run`, inside the constraints that the graph shows.
 
@@ -52,6 +53,7 @@ def from_model(
         title, proto = os.fspath(model), read_model(Path(model))
     if min_dim < 0:
         raise InputError(f"min_dim is {min_dim}. Give 0 or more.")
+    samples = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
     normalise(proto, title)
     inputs = read_inputs(proto, title)
     feeds = [conform(dict(sample), inputs, "a sample") for sample in samples if isinstance(sample, Mapping)]

@@ -28,6 +28,9 @@ MISTAKES = {
     "run MODEL --values image=low": ["'low' is not a number"],
     "run MODEL --sample gone.npz": ["gone.npz does not exist"],
     "run MODEL --custom-ops gone.so": ["gone.so"],
+    "run MODEL --dim batch=1..8 height=4": ["height=4 is no model", "--dim"],
+    "run MODEL --report-json -": ["is no file", "report.json"],
+    "fix MODEL --output other/": ["other/ is a folder"],
     "run .": ["holds no .onnx file"],
     "replay gone": ["'gone' does not exist"],
 }

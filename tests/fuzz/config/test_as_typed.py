@@ -147,3 +147,8 @@ def test_lists_as_the_first_release_wrote_them_open_with_a_note():
     assert re.findall('is read as the list "(.*?)"', " ".join(report.notes)) == ["1..8, 200", "8, 192", "8, 192"]
     CONFIG.write_text('[models."m.onnx"]\ndims = { seq = "1..1,024" }')
     assert "1..1024" in refusal("inspect", "m.onnx")
+
+
+def test_a_path_without_quotes_is_told_to_get_them():
+    CONFIG.write_text("[models.classifier.fixed.onnx]\nmin-dim = 1")
+    assert "Put quotes around the path" in refusal("inspect", "m.onnx")

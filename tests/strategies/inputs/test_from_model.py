@@ -110,3 +110,8 @@ def test_a_recipe_survives_json():
     assert Recipe.from_json(recipe.to_json()) == recipe
     with pytest.raises(ValueError, match="a recipe needs"):
         Recipe.from_json({**recipe.to_json(), "sizes": {"batch": -1}})
+
+
+def test_one_sample_needs_no_list():
+    with pytest.raises(InputError, match=r"sample gone\.npz does not exist"):
+        from_model(ENCODER, samples="gone.npz")
