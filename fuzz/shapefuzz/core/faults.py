@@ -29,6 +29,7 @@ class Why(Enum):
     CONSTANT_STATE = auto()  # the constant's shape, the shape that it should follow
     CONSTANT_OPERAND = auto()  # as above
     MAKES_CONSTANT = auto()  # as above
+    FIXED_WIDTH = auto()  # the width of its weights, its input
     CONSTANT_PARTS = auto()  # the sizes of the parts, the axis, its input
     CONSTANT_TRIP_COUNT = auto()  # turns
     STOPS_FOLLOWING = auto()  # its output, its input, the same under the passing input

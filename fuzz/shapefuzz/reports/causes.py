@@ -26,7 +26,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.CHANGES_RANK: ("{node} gives {0} in place of {1}", ""),
     Why.CLAMPS_TO_TABLE: ("{node} asks for {0} entries of a table that has {1}, and clamps; " + _A_LIMIT, ""),
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
-    Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel {1}", ""),
+    Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel, which spans {1}", ""),
     Why.FEWER_THAN_K: ("{node} asks for the best {0} of only {1}", "limit k to the size of that axis with a Min"),
     Why.REFLECTS_TOO_MUCH: ("{node} cannot reflect {0}, since each pad must be shorter than its axis", ""),
     Why.DROPS_TRACED_AXIS: (
@@ -39,6 +39,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.CONSTANT_OPERAND: ("{node} has a constant operand of shape {0}, which does not follow {1}", ""),
     Why.MAKES_CONSTANT: ("{node} always gives {0}, which does not follow {1}", _FROM_THE_SHAPE),
+    Why.FIXED_WIDTH: ("{node} has weights for {0} features, and gets {1}", ""),
     Why.CONSTANT_PARTS: (
         "{node} cuts axis {1} of {2} into the constant parts {0}",
         "if a Python loop over that axis was traced, work on the whole tensor, or script the loop",

@@ -63,6 +63,8 @@ def _emptied(contrast: Contrast) -> Cause | None:
     if node.op_type in SELECTING_OPS:
         is_returned = contrast.evidence.symptom.kind == "empty_output"
         return Cause(Why.RETURNS_NOTHING if is_returned else Why.FINDS_NOTHING, node.name, (made,))
+    if _fixed_width(contrast):  # any other width would fail too
+        return None
     # A Slice may be empty only because it is short.
     if node.op_type == "Slice" and (disagreement := _operands_disagree(contrast)):
         return disagreement
@@ -166,6 +168,17 @@ def _constant_maker(contrast: Contrast, value: str) -> onnx.NodeProto | None:
     """The nearest node that makes a constant in the shape that it is told."""
     behind = contrast.graph.ancestors([value])
     return next((node for node in contrast.upstream(*_FILLING_OPS) if node.output[0] in behind), None)
+
+
+def _fixed_width(contrast: Contrast) -> Cause | None:
+    node = contrast.node
+    if not contrast.raised or node.op_type not in ("MatMul", "Gemm") or contrast.is_fed(node.input[1]):
+        return None
+    given, weights = (contrast.shape(name) or () for name in node.input[:2])
+    if not given or len(weights) != 2 or attribute(node, "transA"):
+        return None
+    width = weights[attribute(node, "transB", 0)]
+    return Cause(Why.FIXED_WIDTH, node.name, (width, given)) if given[-1] != width else None
 
 
 def _baked_parts(contrast: Contrast) -> Cause | None:
@@ -293,6 +306,7 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _left_in_training,
     _moved_batch,
     reshapes.folded_first_axis,
+    _fixed_width,
 )
 
 

@@ -102,7 +102,7 @@ def test_a_node_that_the_optimiser_fuses_keeps_its_own_name(tmp_path):
     failure = try_model(tmp_path, text).failure
     assert (failure.node, failure.op) == ("conv", "Conv")
     assert failure.diagnosis.headline == "height needs to be at least 5"
-    assert failure.diagnosis.cause == "Conv 'conv' gets [1, 16, 1, 8], too small for its kernel [5, 5]"
+    assert failure.diagnosis.cause == "Conv 'conv' gets [1, 16, 1, 8], too small for its kernel, which spans [5, 5]"
 
 
 def test_a_crash_is_a_failure_even_on_an_empty_input_and_is_located_by_bisection(tmp_path):

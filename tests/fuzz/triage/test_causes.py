@@ -20,6 +20,10 @@ CAUSES = {
         [cause] first, second = Split(x, $[1, 1])
         y = Concat <axis = 0> (first, second)
     }""",
+    "MatMul 'cause' has weights for 6 features": """g (float[1, length] x) => (float[1, 2] y) {
+        rest = Slice(x, $[1], $[100000], $[1])
+        [cause] y = MatMul(rest, $(6, 2))
+    }""",
     "Resize 'cause' gives [1, 1, 48, 60]": """g (float[1, 1, height, width] x) => (float[1, 1, height, width] y) {
         [cause] resized = Resize(x, "", "", $[1, 1, 48, 60])
         shape = Shape(x)

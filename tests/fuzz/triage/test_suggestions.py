@@ -66,7 +66,7 @@ def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
     "opset, body, cause",
     [
         (9, "y, at = TopK <k = 4, axis = 2> (x)", "asks for the best 4 of only"),
-        (18, "y = Conv <dilations = [3]> (x, $(1, 1, 3))", "too small for its kernel [7]"),
+        (18, "y = Conv <dilations = [3]> (x, $(1, 1, 3))", "too small for its kernel, which spans [7]"),
         # The constant fits, so it is not to blame.
         (18, "half = Slice(x, $[0], $[4], $[2])\n y = Sum(half, x, $[1.0])", "Slice"),
         (
