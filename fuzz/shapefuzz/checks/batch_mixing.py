@@ -6,7 +6,7 @@ real neighbours. The shape stays the same, so the same kernels run and round ali
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -191,6 +191,8 @@ def detect(run: Run) -> Seen:
     if not any(_axes_as_long_as(value, size) for value in outcome.outputs.values()):
         yield NotChecked("no output has an axis as long as the batch")
         return
+    if all(numbers.is_alike_along(feed.get(name), axis) for name, axis in variant.batch_axes.items()):
+        yield NotChecked("the samples are all alike, so it would not show if they mixed")  # unless a fault shows
     if _is_plainly_sound(run, size):
         return
     last = variant.run(_rows(variant, feed, [size - 1] * size), data=True)
@@ -234,9 +236,7 @@ def _tolerance(run: Run) -> numbers.Tolerance:
     return numbers.tolerance(run, *_FLOAT32_TOLERANCE)
 
 
-def _differences(
-    run: Run, control: numbers.Control, copies: Outcome, row: int, quiet: Mapping[str, str]
-) -> Iterator[Mixed]:
+def _differences(run: Run, control: numbers.Control, copies: Outcome, row: int, quiet: Mapping[str, str]) -> Seen:
     variant, feed, outcome, _ = run
     size, limit = _batch_size(variant, feed), _tolerance(run)
     unjudged = cache(lambda: _unjudged(variant))
@@ -253,7 +253,11 @@ def _differences(
         named = _named_axes(variant, name)
         if named and named[0] not in differing:  # another axis is as long as the batch by chance
             continue
-        if (axis := _batch_axis(variant, larger, name, size, axes)) is None or axis not in differing:
+        axis = _batch_axis(variant, larger, name, size, axes)
+        if axis is None and len(named) < 2 and not larger().ok:  # the batch is pinned, so only a name can tell its axis
+            axis = named[0] if named and differing == axes else None
+            yield from [NotChecked(f"it is not known which axis of {name!r} is the batch")] * (axis is None)
+        if axis is None or axis not in differing:
             continue
         moved = numbers.gap(value.data.take([row] * size, axis), other.data)
         if control.explains(name, value, moved):

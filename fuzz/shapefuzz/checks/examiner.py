@@ -124,10 +124,13 @@ class Examiner:
                 continue
             if (place := self._place(check, run, unfolded, seen, situation)) is None:
                 continue
+            node = self.variant.graph.nodes.get(place.node or "")
+            if place.caveat and node and node.op_type in DYNAMIC_QUANTISERS and check.compares:
+                place = place if isinstance(place.caveat, Quantised) else dataclasses.replace(place, caveat=Quantised())
             if isinstance(place.caveat, Quantised) and (real := self._without_quantisation(check, run, situation)):
                 seen = place = real
-            node, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))
-            symptoms.append(dataclasses.replace(seen, node=node, origin=origin, caveat=place.caveat))
+            at, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))
+            symptoms.append(dataclasses.replace(seen, node=at, origin=origin, caveat=place.caveat))
             if check.asked == "some cases" or (check.asked == "every case" and place.caveat is None):
                 break
         if symptoms:
@@ -145,7 +148,7 @@ class Examiner:
             # Its places are its own, or one that quantisation explained would be recalled.
             again, apart = Run(plain, run.feed, outcome, run.stated), None if situation is None else (plain, situation)
             verdict = self._verdict(check, again, check.detect(again), apart)
-            if isinstance(verdict, Fail) and not verdict.symptoms[0].caveat:
+            if isinstance(verdict, Fail):
                 self._convicted.add(check.kind)
                 return verdict.symptoms[0]
         self._acquittals[check.kind] += 1

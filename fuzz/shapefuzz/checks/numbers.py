@@ -88,6 +88,10 @@ def has_values(outcome: Outcome) -> bool:
     return all(value.shape is None or is_array(value) for value in outcome.outputs.values())
 
 
+def is_alike_along(value: object, axis: int) -> bool:
+    return isinstance(value, np.ndarray) and (not value.size or bool((value == value.take([0], axis)).all()))
+
+
 def gap(left: Array, right: Array) -> float:
     """The largest difference. NaN and infinity are left to the check that is about them."""
     if left.dtype.kind == "O":

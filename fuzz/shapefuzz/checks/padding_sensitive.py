@@ -224,11 +224,15 @@ class Padded(Symptom):
 
     @property
     def manner(self) -> Hashable:
-        return type(self).__name__, self.way.in_front
+        return isinstance(self, MaskIgnored), self.way.in_front
 
 
 class PaddedInFront(Padded):
     TEMPLATE = Padded.TEMPLATE.replace("behind", "in front")
+
+
+class PaddedBesideARow(Padded):
+    TEMPLATE = Padded.TEMPLATE + ", beside a longer row"
 
 
 class MaskIgnored(Padded):
@@ -379,7 +383,7 @@ class _Trial:
                 continue
             if way.has_long_row and self._mixes_rows(feeds[1], name, alone[name].shape):
                 raise Incomparable
-            yield (PaddedInFront if way.in_front else Padded)(
+            yield (PaddedInFront if way.in_front else PaddedBesideARow if way.has_long_row else Padded)(
                 output=name,
                 span=self._span,
                 way=way,

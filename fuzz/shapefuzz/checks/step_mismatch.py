@@ -142,6 +142,9 @@ def detect(run: Run) -> Seen:
     if not numbers.has_values(run.outcome):
         yield numbers.TOO_LARGE
         return
+    data = stream.cut.keys() - {*stream.masks, *stream.positions}
+    if data and all(numbers.is_alike_along(run.feed[name], stream.cut[name]) for name in data):
+        yield NotChecked("the steps are all alike, so it would not show if they were mixed up")  # unless a fault shows
     # After its first call a merged decoder is meant for one token at a time.
     manners = ["steps"] if stream.switches else ["mixed", "steps"] if stream.is_decoder else ["thirds", "halves"]
     starts = [True, False] if stream.caches and not stream.switches else [True]

@@ -113,9 +113,7 @@ class _Reader:
             changed = {axis: size for axis, size in enumerate(shape[: len(own)]) if size not in (None, own[axis])}
             # A state may be cut to the length of a short piece, and a cache grows with it.
             follows = all(size and dim in sizes.variables(size) for size in changed.values())
-            is_bounded = all(
-                not isinstance(own[a], int) or sizes.bounds(s or 0)[1] == own[a] for a, s in changed.items()
-            )
+            is_bounded = all(not isinstance(own[a], int) or _when_long(s or 0) == own[a] for a, s in changed.items())
             if len(shape) == len(own) and len(changed) <= 1 and follows and is_bounded:
                 fits.append({axis for axis in changed if not isinstance(own[axis], int)})
         return set().union(*fits) if fits else None
@@ -258,6 +256,10 @@ class _Reader:
         if sequences.is_mask(space, port.name) or port.type_name == "bool":
             return not is_context
         return not (is_context or port.is_float or kind in ("index", "selector", "choice", "text"))
+
+
+def _when_long(size: Size) -> int:
+    return int(sizes.evaluate(size, dict.fromkeys(sizes.variables(size), _LONG)))
 
 
 def _is_number(port: Port) -> bool:

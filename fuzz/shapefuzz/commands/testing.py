@@ -115,6 +115,8 @@ def _begin(variant: Variant, settings: Settings, draft: Draft) -> Search:
     for sample in space.samples:
         if outside := outside_sizes(space, settings.min_dim, sample):
             draft.note(f"A sample was run only at other sizes, since {outside}.")
+    if unknown := [name for name, role in space.roles.items() if role.kind == "unknown" and not role.samples]:
+        draft.note(notes.few_values(unknown))
     first = next((port for port in variant.inputs if port.shape), None)
     is_stuck = first and first.shape and first.shape[0] == 1 and first.shape[1:] and not space.batch
     if variant.inputs and (is_stuck or not space.labels):

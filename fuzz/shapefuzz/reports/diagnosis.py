@@ -30,6 +30,8 @@ _VALUES = {
     "absent": "is left out",
     "lowest": "holds its lowest values",
     "highest": "holds its highest values",
+    "padded": "hides padding",
+    "short": "is below its dim in every row",
     "large": "holds huge values",
     "pixels": "holds values up to 255",
     "sample": "is your sample",
@@ -84,7 +86,8 @@ def _when(fault: Fault) -> str:
         return rules.when_text(pattern.rule, space)
     if pattern.follows_values or not pair.dims:
         named = " and ".join(_values_text(fault, name) for name in pair.inputs[:2])
-        words = f"when {named}" if named and not pair.dims else "on some values"
+        start = "on some inputs where" if pattern.is_occasional else "when"
+        words = f"{start} {named}" if named and not pair.dims else "on some values"
         if pattern.rule:
             return f"{words}, {rules.when_text(pattern.rule, space)}"
         return words + ", at any size tried" * pattern.at_any_size
@@ -105,7 +108,8 @@ def _headline(fault: Fault) -> str:
         return what
     if kind == "error" and pattern.rule and not (is_empty or pattern.follows_values):
         in_generation = " in generation" * pattern.space.runs_past_its_positions(fault.pair.failing)
-        return rules.limit_text(pattern.rule, pattern.space, pattern.reaches_edges) + in_generation
+        at_one = " (at 1 only by broadcasting)" * pattern.broadcasts
+        return rules.limit_text(pattern.rule, pattern.space, pattern.reaches_edges) + in_generation + at_one
     return what if _goes_without_saying(fault) else f"{what} {_when(fault)}"
 
 

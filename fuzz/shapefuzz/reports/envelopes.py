@@ -6,6 +6,7 @@ from hypothesis_onnx.analysis import Reason
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.signature import ITEMS
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, equal
+from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.results import EnvelopeReport
 from shapefuzz.core.rules import joined
@@ -39,6 +40,7 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
         limit for rule in rules for limit in rule.limits if limit.demand not in steps and limit not in proof.limits
     )
     seen = seen if seen.variables <= space.plain_names.keys() else TRUE
+    runs = proof.runs_on_cpu if seen == TRUE else simplify(proof.runs_on_cpu & seen, TRUE, proof.least)
     formula = proof.formula & seen
     formula = all_of(part for part in formula.conjuncts if part.variables <= space.plain_names.keys())
     has_others = (
@@ -49,7 +51,7 @@ def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Patte
         formula.text(space.plain_names),
         _variables(space, formula.variables.union(*whens, space.dims)),
         "proved" if proof.stands else "observed",
-        _summary(proof, proof.runs_on_cpu & seen) + ", but for the errors that were found" * has_others,
+        _summary(proof, runs) + ", but for the errors that were found" * has_others,
         proof.confirmed,
         _remark(proof, working),
     )

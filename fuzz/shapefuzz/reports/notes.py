@@ -1,8 +1,8 @@
 """What a search has to say beside its findings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from shapefuzz.core.text import shell_word
+from shapefuzz.core.text import first_of, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.phases import Gap
@@ -43,6 +43,12 @@ def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:
     state = "The batch is fixed at 1." if has_dynamic_dims else "All shapes are fixed, so only values were varied."
     flag = first_input and f"--relax {shell_word(f'{first_input}:0')}"
     return state + (f" To learn what would stop a dynamic batch, add {flag}. `fix` takes that too." if flag else "")
+
+
+def few_values(inputs: Sequence[str]) -> str:
+    named = first_of([repr(shortened(name)) for name in inputs], _MOST_DIMS_NAMED)
+    flag = f"--values {shell_word(f'{inputs[0]}=0..99')}"
+    return f"The graph does not say what {named} may hold, so little but 0 and 1 was tried. State it, as in {flag}."
 
 
 def cut_short(flag: str) -> str:

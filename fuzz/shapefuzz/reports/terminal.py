@@ -112,7 +112,7 @@ class TerminalReport:
 def _envelope(report: ModelReport) -> list[Text]:
     rows = []
     for label, dim in report.dims.items():
-        if dim.tied_to is None and (dim.failed or any(high for _, high in dim.passed)):
+        if dim.tied_to is None:
             rows.append((shortened(label), *phrases.dim_texts(dim), phrases.proved_text(dim, report)))
             rows += [(f"  {setting}", phrases.ranges_text(passed), "", "") for setting, passed in dim.branches.items()]
     tied = [f"{shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)]

@@ -34,6 +34,7 @@ class Envelope:
         self._points = {recipe: self._space.point(recipe) for recipe in self._log.results}
         self._passing = [recipe for recipe, result in self._log.results.items() if self._passed(recipe, result)]
         self._failing = [recipe for recipe, result in self._log.results.items() if self._failed(recipe, result)]
+        self._nothing_passed = all(map(self._space.empty_dims, self._passing))
         self._cannot = cache(lambda label, low, high: self._is_ruled_out(label, low, high))
 
     def _passed(self, recipe: Recipe, result: Result) -> bool:
@@ -65,7 +66,7 @@ class Envelope:
         if self._breaks_a_limit(recipe):
             size = recipe.sizes[label]
             return not self._about(label).holds(self._points[recipe]) and self._cannot(label, size, size)
-        return recipe.resized({label: -1}) in beside_passing
+        return recipe.resized({label: -1}) in beside_passing or self._nothing_passed
 
     def _passed_ranges(self, label: str, recipes: Iterable[Recipe], failed: Collection[int] = ()) -> Ranges:
         rule = self._about(label)
@@ -98,12 +99,18 @@ class Envelope:
         alone = size_set(joined(limit for limit in self._limits if limit.dim == label))
         period = alone.period if alone and alone.period > 1 and 0 in alone.residues else None
         return DimReport(
-            self._passed_ranges(label, full, failed),
+            self._passed_ranges(label, full, failed | self._failed_on_plain_values(label) - passed),
             _ranges(failed, joins),
             period,
             branches=self._branches(label),
             proved=self._proved(label),
         )
+
+    def _failed_on_plain_values(self, label: str) -> set[int]:
+        """Such a size is not blamed for a fault of the values, but no range of sizes that passed goes across it."""
+        plain = [base.patterns for base in self._log.bases]
+        showing = (recipe for fault in self._of_values for recipe in self._log.showing(fault))
+        return {r.sizes[label] for r in showing if r.patterns in plain and not self._space.oddity(r)}
 
     def _proved(self, label: str) -> str | None:
         own = [limit for limit in self._proof.limits if label in limit.demand.variables]

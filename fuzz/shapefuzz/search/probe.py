@@ -212,7 +212,8 @@ class _Prober:
         space, bases, refused = proof.space, [base], self.refused(proof)
         is_settled = False
         with contextlib.suppress(OutOfTime):
-            space, base = calibration.calibrate(space, self._without_failing_samples(space, base), self.run)
+            space, base = calibration.calibrate(space, base, self.run)
+            base = self._without_failing_samples(space, base)
             bases = [base]
             settings = [(name, pattern) for name, role in space.roles.items() for pattern in role.branches]
             for name, pattern in [setting for setting in settings if setting not in base.patterns.items()]:

@@ -10,7 +10,8 @@ from hypothesis_onnx.inputs.space import Space, is_plain_name
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
 from hypothesis_onnx.shapes.simplify import is_impossible, size_set
-from hypothesis_onnx.shapes.sizes import TooComplexError, variable
+from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
+from hypothesis_onnx.shapes.tensors import Shape
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.proof import Proof
 
@@ -44,14 +45,23 @@ def written_names(space: Space) -> dict[str, str]:
     return {label: name if name == label else axes.get(label, name) for label, name in space.plain_names.items()}
 
 
-def _without_broadcast(proof: Proof, outputs: tuple[Port, ...], label: str, runs: Condition) -> Condition:
+def only_broadcasts(proof: Proof, outputs: tuple[Port, ...], label: str) -> bool:
     """A lone size of 1 may run by broadcasting, and give an output of another size. Nobody wants that in a range."""
-    if not runs.holds({label: 1}) or runs.holds({label: 2}) or not (more := size_set(runs, 2)):
-        return runs
+    runs = joined(limit for limit in proof.limits if limit.dim == label)
+    if not runs.holds({label: 1}) or not (more := size_set(runs, 2)) or (2 in more and more.end != 2):
+        return False
     other = more.ranges[0][0] if more.ranges else more.start
     promises = (kept for _, _, whole in proof.promises(outputs) for kept in whole.conjuncts)
-    is_odd = any(kept.variables == {label} and kept.holds({label: other}) > kept.holds({label: 1}) for kept in promises)
-    return runs & at_least(variable(label), 2) if is_odd else runs
+    if any(kept.variables == {label} and kept.holds({label: other}) > kept.holds({label: 1}) for kept in promises):
+        return True
+    tensors = filter(None, (path.tensors.get(port.name) for path in proof.analysis.paths for port in outputs))
+    return more.end == other and any(_has_size_at_one(tensor.shape or (), label, other) for tensor in tensors)
+
+
+def _has_size_at_one(shape: Shape, label: str, size: int) -> bool:
+    """Whether an output is the same with the dim at 1 as at this size, which is that of one of its axes."""
+    at_one, at_size = ([substitute(axis, {label: each}) for axis in shape] for each in (1, size))
+    return at_one == at_size and size in at_one
 
 
 def safe_step(demand: Condition, space: Space) -> tuple[list[str], int] | None:
@@ -81,7 +91,8 @@ def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> 
         if label in space.dims:
             dim, least = space.dims[label], space.least[label]
             proved = joined(other for other in proof.limits if other.dim == label)
-            proved = _without_broadcast(proof, outputs, label, proved) if spec_of(proved, least) else TRUE
+            proved = proved if spec_of(proved, least) else TRUE
+            proved &= at_least(variable(label), 2) if only_broadcasts(proof, outputs, label) else TRUE
             spec = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
             if (
                 spec

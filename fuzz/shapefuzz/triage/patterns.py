@@ -17,7 +17,7 @@ from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.search import deciding
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.searching import Search
-from shapefuzz.search.specs import Stated, stated
+from shapefuzz.search.specs import Stated, only_broadcasts, stated
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.shrinking import Pair
@@ -33,11 +33,15 @@ class Pattern:
     follows_values: bool = False
     # With those values it showed at every size that was tried.
     at_any_size: bool = False
+    # Other inputs with such values are clear of it.
+    is_occasional: bool = False
     needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()
     # Whether the model is known to work right up to the rule's edges.
     reaches_edges: bool = False
+    # The rule lets a size of 1 pass, but the outputs then have another size.
+    broadcasts: bool = False
     works: tuple[Mapping[str, int], ...] = ()
     accept: Stated | None = None
 
@@ -57,7 +61,7 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
     if pair.symptom.kind not in RAISED_KINDS and (broken := proof.broken_by(pair.failing)):
         return Pattern(space, accept=stated(proof, search.variant.outputs, broken))
     if pair.caveat or pair.passing is None:
-        return Pattern(space)
+        return Pattern(space, is_occasional=_is_occasional(search, pair))
     by_values = bool(pair.inputs and not pair.dims)
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
@@ -76,6 +80,12 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
             return Pattern(space, rule, follows_values=True) if by_values else _of_rule(search, rule, pair)
         return Pattern(space, follows_values=by_values, at_any_size=when == TRUE)
     return Pattern(space, follows_values=by_values)
+
+
+def _is_occasional(search: Search, pair: Pair) -> bool:
+    wanted = {name: pair.failing.patterns[name] for name in pair.inputs}.items()
+    alike = (recipe for recipe in search.log.results if wanted <= recipe.patterns.items())
+    return any(search.log.results[r].clears(pair.symptom.kind) and not search.space.empty_dims(r) for r in alike)
 
 
 def _narrowed(limit: Limit, proof: Proof) -> Limit:
@@ -128,6 +138,9 @@ def _of_rule(search: Search, rule: Rule, pair: Pair) -> Pattern:
         space,
         rule,
         reaches_edges=search.proof.covers_target or are_run,
+        broadcasts=bool(labels)
+        and {labels[0]: 1} in inside
+        and only_broadcasts(search.proof, search.variant.outputs, labels[0]),
         works=tuple(sorted(works[:_MOST_EXAMPLES], key=lambda sizes: max(sizes.values(), default=0))),
         accept=stated(search.proof, search.variant.outputs, rule.limits),
     )

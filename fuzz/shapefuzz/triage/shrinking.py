@@ -112,6 +112,10 @@ class _Shrinker:
             any(self._adopt(self._space.resized(self.pair.failing, {label: size}), None) for size in (2, 1))
         if base := self._search.log.base_for(self.pair.failing):
             self._adopt(self.pair.failing.refilled(base.patterns), None)
+            for name, role in self._space.roles.items():  # the mildest oddity says most
+                if (pattern := self.pair.failing.patterns[name]) in role.unusual:
+                    milder = itertools.takewhile(pattern.__ne__, role.unusual)
+                    any(self._adopt(base.refilled({name: other}), None) for other in milder)
 
     def _passing_candidates(self) -> Iterator[Recipe]:
         failing = self.pair.failing

@@ -103,6 +103,7 @@ _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "padding": lambda canvas: ~canvas.padded(),
     "left-padded": lambda canvas: np.flip(canvas.padded(), axis=-1 if canvas.shape else None),
     "ragged": _Canvas.ragged,
+    "short": lambda canvas: canvas.full(max(canvas.low, canvas.high - 1)),
     "even": lambda canvas: np.diff(canvas.bounds(canvas.shape[0])),
     "starts": lambda canvas: canvas.bounds(canvas.shape[0])[:-1],
     "bounds": lambda canvas: canvas.bounds(max(0, canvas.shape[0] - 1))[: canvas.shape[0]],

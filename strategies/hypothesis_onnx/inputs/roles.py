@@ -15,7 +15,7 @@ BY_NAME = "going by its name"
 STATED = "you said so"
 EXTREME = "extreme magnitudes"
 _GUESSED = "a guessed value"
-# For each kind: the ordinary patterns, default first; then the others, with what makes them unusual.
+# For each kind: the ordinary patterns, default first; then the others, mildest first, with what makes them unusual.
 _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "real": (
         ("normal", "blank", "image", "fill=0.5", "fill=1", "sparse", "uneven", "small"),
@@ -33,7 +33,10 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "position": (("count", "random", "lowest", "highest"), {}),
     "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", "left-padded": "a left-padded mask"}),
     "padding": (("fill=0", "padding"), {"fill=1": "a mask that hides everything"}),
-    "length": (("highest", "ragged"), {"lowest": "a length far below its dim", "fill=0": "a zero length"}),
+    "length": (
+        ("highest", "ragged"),
+        {"short": "padding in every row", "lowest": "a length far below its dim", "fill=0": "a zero length"},
+    ),
     "parts": (("even",), {}),
     "offsets": (("starts",), {"bounds": "an offset at the very end"}),
     "count": (("lowest", "highest", "random"), {"fill=0": "a zero count"}),
@@ -116,7 +119,8 @@ class Role:
     @cached_property
     def unusual(self) -> Mapping[str, str]:
         distrusted = dict.fromkeys(_PATTERNS[self.kind][0], "values unlike those that passed")
-        both = {**distrusted, **_PATTERNS[self.kind][1]}
+        compared = map(fill, self.landmarks[:_MOST_LANDMARKS] if self.kind == "unknown" else ())
+        both = {**distrusted, **_PATTERNS[self.kind][1], **dict.fromkeys(compared, _GUESSED)}
         return {pattern: why for pattern, why in both.items() if pattern not in self.usual}
 
     @cached_property
@@ -176,7 +180,7 @@ class Role:
             "total": f"always {end}",
             "grid": f"grids of patches that add up to {self.dim}",
             "text": "words",
-            "unknown": "0 or 1",
+            "unknown": "0 or 1" + (f", and {listed}" if listed else ""),
             "range": span,
             "quantised": span,
             "index": f"indices {span}",

@@ -137,3 +137,29 @@ def test_another_state_that_is_lost_is_a_warning(tmp_path, text, node):
     tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1})
     tried.assert_passed()
     assert tried.warning("step_mismatch").node == node
+
+
+def test_steps_that_are_alike_do_not_clear_a_model(tmp_path):
+    # The positions ignore the past, and turn only the keys. That cannot show where every value is the same.
+    text = DECODER.replace("Range(before, end, $1)", "Range($0, new, $1)").replace("MatMul(h, $(4", "MatMul(words, $(4")
+    tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1, "max_cases": 60, "reduce_time": 0})
+    assert tried.failure.diagnosis.headline == "feeding the input in pieces changes the result"
+
+
+SHORT_STATE = """g (float[1, 2, time] chunk, float[1, 2, 4] cache) => (float[1, 2, time] y, float[1, 2, ?] new_cache) {
+    joined = Concat <axis = 2> (cache, chunk)  y = Conv(joined, $(2, 2, 5))
+    new_cache = Slice(chunk, $[-4], $[9223372036854775807], $[2])
+}"""
+
+
+def test_a_state_that_cannot_be_passed_back_is_reported_as_not_checked(tmp_path):
+    report = try_model(tmp_path, SHORT_STATE, dims={"time": "1..3"}, max_cases=20).report
+    assert "refuses the pieces" in report.skipped_checks["step_mismatch"]
+
+
+def test_quantisation_is_the_reason_where_it_alone_makes_pieces_differ(tmp_path):
+    text = SHORT_STATE.replace("Slice(chunk", "Slice(joined").replace(
+        "y = Conv(joined,",
+        "bytes, scale, zero = DynamicQuantizeLinear(joined) real = DequantizeLinear(bytes, scale, zero) y = Conv(real,",
+    )
+    assert "quantisation" in try_model(tmp_path, text, **QUICK).warning("step_mismatch").diagnosis.caveat
