@@ -106,18 +106,23 @@ class _Alarm:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._due: tuple[float, Session] | None = None
+        self._is_set = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def set(self, session: Session, seconds: float) -> None:
         """0 turns it off."""
         with self._lock:
             self._due = (time.monotonic() + seconds, session) if seconds else None
+            if self._due:
+                self._is_set.set()
 
     def _watch(self) -> None:
-        while True:
+        while self._is_set.wait():
             time.sleep(_ALARM_SECONDS)
             with self._lock:
-                if self._due and time.monotonic() > self._due[0]:
+                if self._due is None:  # only here, so that quick runs do not wake this thread one by one
+                    self._is_set.clear()
+                elif time.monotonic() > self._due[0]:
                     self._due[1].abandon()
 
 
