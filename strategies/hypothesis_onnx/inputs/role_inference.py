@@ -233,8 +233,9 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
         return Role("quantised", "its type", *type_range(port))
     if "position" in name and not per_row:
         return Role("position", BY_NAME, 0, 511)
-    whole = [int(mark) for mark in marks if mark.is_integer() and type_range(port)[0] <= mark <= type_range(port)[1]]
-    return Role("unknown", "the graph gives no clue", landmarks=tuple(whole))
+    low, high = type_range(port)
+    others = [int(mark) for mark in marks if mark.is_integer() and low <= mark <= high and mark not in (0, 1)]
+    return Role("unknown", "the graph gives no clue", landmarks=tuple(others))
 
 
 def _selector(port: Port, marks: list[float], node: str) -> Role:
