@@ -19,7 +19,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, 
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
 from hypothesis_onnx.shapes.node import Node
 from hypothesis_onnx.shapes.reals import Real
-from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, maximum, minimum, product
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, has_unknown, maximum, minimum, outgrows, product
 from hypothesis_onnx.shapes.tensors import FLOAT_NAMES, INDEX_TYPES, Origin, Shape, Tensor, mixed_origin
 
 HIGHEST_POWER = 4
@@ -56,6 +56,13 @@ def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
     return moved(pattern, {axis: minimum(position(axis), tensor.dims[axis] - 1) for axis in unsure})
 
 
+def fitted(element: Element, element_type: int) -> Element:
+    """None for an integer that may wrap around."""
+    if element_type in INDEX_TYPES and isinstance(element, int | Expr):
+        return None if outgrows(element, 2**63 if element_type == TensorProto.INT64 else 2**31) else element
+    return element
+
+
 def combine(node: Node, function: Callable[..., Element], element_type: int, *operands: Tensor) -> Tensor:
     """Broadcast the operands, and follow their elements through the function as far as they are known."""
     shape = operands[0].shape if len(operands) == 1 else broadcast(node, *(operand.dims for operand in operands))
@@ -65,7 +72,7 @@ def combine(node: Node, function: Callable[..., Element], element_type: int, *op
         if function is _where and isinstance(elements[0], Condition) and elements[0] in (TRUE, FALSE):
             return elements[1 if elements[0] == TRUE else 2]
         with contextlib.suppress(TooComplexError):
-            return None if any(element is None for element in elements) else function(*elements)
+            return None if any(element is None for element in elements) else fitted(function(*elements), element_type)
         return None
 
     if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
@@ -99,6 +106,17 @@ def arithmetic(function: str, element_type: int) -> Callable[..., Element]:
         return functools.partial(reals.real, function, FLOAT_NAMES[element_type])
     on_integers: dict[str, Callable[..., Element]] = {**reals.WHOLE_FUNCTIONS, "div": _truncated, "pow": _power}
     return on_integers[function] if element_type in INDEX_TYPES and function in on_integers else _nothing
+
+
+def _division(node: Node, element_type: int) -> Callable[..., Element]:
+    """Floats may be divided by 0, and then give no number."""
+
+    def divide(numerator: Element, divisor: Any) -> Element:
+        is_zero = reals.vanishes(divisor) if element_type in FLOAT_NAMES and isinstance(divisor, Expr | Real) else FALSE
+        is_number = node.knows(~is_zero) or (not has_unknown(is_zero) and node.walk.is_unusual(is_zero))
+        return arithmetic("div", element_type)(numerator, divisor) if is_number else None
+
+    return divide
 
 
 def _nothing(*elements: Element) -> Element:
@@ -182,7 +200,7 @@ def _base(use: Use, context: Context) -> Clue | None:
 @rule("Exp")
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     name = node.proto.op_type.lower().replace("sum", "add")
-    function = arithmetic(name, first.element_type)
+    function = _division(node, first.element_type) if name == "div" else arithmetic(name, first.element_type)
     if name == "div":
         _require_divisor(node, first, others[0])
     if name in ("sqrt", "log", "exp"):
@@ -204,12 +222,12 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
 @rule("Abs", passes=measures)
 @rule("Reciprocal", takes={0: _divisor})
 def signed(node: Node, data: Tensor) -> Tensor:
-    subtract, greater, divide = (arithmetic(name, data.element_type) for name in ("sub", "max", "div"))
+    subtract, greater = (arithmetic(name, data.element_type) for name in ("sub", "max"))
     functions: dict[str, Callable[[Element], Element]] = {
         "Neg": lambda element: subtract(0, element),
         "Abs": lambda element: greater(element, subtract(0, element)),
         "Relu": lambda element: greater(element, 0),
-        "Reciprocal": lambda element: divide(1, element),
+        "Reciprocal": lambda element: _division(node, data.element_type)(1, element),
     }
     return combine(node, functions[node.proto.op_type], data.element_type, data)
 
@@ -230,14 +248,15 @@ def round_off(node: Node, data: Tensor) -> Tensor:
 
 @rule("Clip")
 def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    if node.opset < 11 or data.shape is None:
+    if node.opset < 11:
         return data.like()
     for function, limit in (("max", low), ("min", high)):
         if limit is not None:
             node.require(limit.rank <= 1)
             node.require(equal(limit.count, 1))
-            scalar = limit.following((), limit.general)
-            data = combine(node, arithmetic(function, data.element_type), data.element_type, data, scalar)
+            scalar = limit.following((), moved(limit.general, {-1: 0}))
+            if data.shape is not None:
+                data = combine(node, arithmetic(function, data.element_type), data.element_type, data, scalar)
     return data
 
 
@@ -329,19 +348,11 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     def convert(element: Any) -> Element:
         if isinstance(element, Condition):
             element = choose(element, 1, 0)
-        if target == TensorProto.BOOL:
-            return (
-                truth(element)
-                if isinstance(element, float)
-                else None
-                if isinstance(element, Real)
-                else ~equal(element, 0)
-            )
+        if target == TensorProto.BOOL and not isinstance(element, Real):
+            return truth(element) if isinstance(element, float) else ~equal(element, 0)
         if target in FLOAT_NAMES:
             return reals.real("cast", FLOAT_NAMES[target], element)
-        size = reals.rounded("int", element)
-        limit = 2**63 if target == TensorProto.INT64 else 2**31
-        return size if target in INDEX_TYPES and (not isinstance(size, int) or -limit <= size < limit) else None
+        return reals.rounded("int", element) if target in INDEX_TYPES else None
 
     if data.element_type == TensorProto.STRING != target:
         node.may_fail()

@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, Within, all_of, at_most, between, one_of, within
 from hypothesis_onnx.shapes.intervals import INFINITY, Bounds, Intervals
-from hypothesis_onnx.shapes.sizes import Division, Expr, Size, Variable, evaluate, remembered, terms_of, variable
+from hypothesis_onnx.shapes.sizes import (
+    Division,
+    Expr,
+    Size,
+    Variable,
+    bounds_up_to,
+    evaluate,
+    remembered,
+    terms_of,
+    variable,
+)
 
 # A table of this many sizes takes about a millisecond for each operation.
 LONGEST_TABLE = 1 << 18
@@ -119,20 +129,10 @@ def _without_end(part: Condition, name: str, last: float) -> Condition:
 
 def _table(condition: Condition, name: str, length: int) -> NDArray[np.bool_]:
     # Python's own integers are slow, and only a product of large numbers needs them.
-    may_overflow = any(
-        max(map(abs, found.size.bounds_from(lambda atom: _up_to(atom.size, length)))) >= 2**62
-        for found in condition.comparisons
-    )
+    ends = (end for found in condition.comparisons for end in bounds_up_to(found.size, name, length))
+    may_overflow = any(abs(end) >= 2**62 for end in ends)
     values = np.arange(length, dtype=object if may_overflow else np.int64)
     return np.broadcast_to(condition.evaluate({name: values}), length).astype(bool)
-
-
-def _up_to(size: Size, length: int) -> tuple[float, float]:
-    if isinstance(size, int):
-        return size, size
-    return size.bounds_from(
-        lambda atom: (0, length) if isinstance(atom, Variable) else atom.bounds(lambda inner: _up_to(inner, length))
-    )
 
 
 def _rhythm(comparison: Within) -> tuple[int, int] | None:

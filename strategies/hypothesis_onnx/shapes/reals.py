@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hypothesis_onnx.shapes import sizes
-from hypothesis_onnx.shapes.conditions import at_least, choose
+from hypothesis_onnx.shapes.conditions import FALSE, Condition, at_least, choose, equal
 from hypothesis_onnx.shapes.intervals import INFINITY, UNBOUNDED, Bounds
 from hypothesis_onnx.shapes.sizes import NO_NAMES, Atom, Expr, Names, Size, Symbolic, TooComplexError, Values
 
@@ -82,7 +82,8 @@ class Rounded(Atom):
         self.rounding, self.number = rounding, number
 
     def evaluate(self, values: Values) -> Any:
-        whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](self.number.evaluate(values))), -(2.0**40), 2.0**40)
+        number = np.asarray(self.number.evaluate(values), float)
+        whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](number)), -(2.0**40), 2.0**40)
         return whole.astype(np.int64) if np.ndim(whole) else int(whole)
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:
@@ -101,9 +102,17 @@ def real(function: str, dtype: str, *operands: Number) -> Number:
     if not any(isinstance(operand, Symbolic) for operand in operands):
         return float(_calculate(function, dtype, *operands))
     wholes = [size for size in map(whole, operands) if size is not None]
-    if len(wholes) == len(operands) and dtype != "float16" and function in WHOLE_FUNCTIONS:
-        return WHOLE_FUNCTIONS[function](*wholes)
+    is_whole = len(wholes) == len(operands) and function in WHOLE_FUNCTIONS
+    if is_whole and _is_exact(size := WHOLE_FUNCTIONS[function](*wholes), dtype):
+        return size
     return Real(function, dtype, *operands)
+
+
+def _is_exact(size: Size, dtype: str) -> bool:
+    """Whether the type has digits enough. A factor of 2 takes none."""
+    common = math.gcd(*(factor for _, factor in sizes.terms_of(size))) or 1
+    limit = LARGEST_EXACT if dtype == "float32" else 2**53
+    return dtype != "float16" and not sizes.outgrows(size, limit * (common & -common) + 1)
 
 
 WHOLE_FUNCTIONS: dict[str, Callable[..., Size]] = {
@@ -135,6 +144,12 @@ def rounded(rounding: str, number: Number) -> "Size | None":
     return choose(at_least(numerator, 0), down, up) if rounding == "int" else down if rounding == "floor" else up
 
 
+def vanishes(number: Number) -> Condition:
+    """Where it is 0, if it is a fraction. Of any other, `rounded` claims nothing."""
+    exact = _ratio(number)
+    return FALSE if exact is None else equal(exact[0], 0)
+
+
 def map_number(number: Number, change: Callable[[Size], Size]) -> Number:
     return number.mapped(change) if isinstance(number, Real) else change(number) if isinstance(number, Expr) else number
 
@@ -147,19 +162,19 @@ def _ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
     if not isinstance(number, Real):
         return number, 1
     parts = [part for operand in number.operands if (part := _ratio(operand))]
-    if len(parts) < len(number.operands) or number.dtype == "float16":
+    if len(parts) < len(number.operands):
         return None
     (top, bottom), (other_top, other_bottom) = parts[0], parts[-1]
-    if number.function == "div":
-        is_exact = isinstance(other_top, int) and other_top.bit_count() == 1
-        is_positive = other_top != 0 and sizes.bounds(other_top)[0] >= 0
-        return (top * other_bottom, bottom * other_top) if is_positive and (is_exact or may_round) else None
-    return {
+    halves = isinstance(other_top, int) and other_top.bit_count() == 1
+    divides = other_top != 0 and sizes.bounds(other_top)[0] >= 0 and (halves or may_round)
+    found = {
+        "div": (top * other_bottom, bottom * other_top) if divides else None,
         "add": (top * other_bottom + other_top * bottom, bottom * other_bottom),
         "sub": (top * other_bottom - other_top * bottom, bottom * other_bottom),
         "mul": (top * other_top, bottom * other_bottom),
         "cast": (top, bottom),
     }.get(number.function)
+    return found if found and _is_exact(found[0], number.dtype) else None
 
 
 def _calculate(function: str, dtype: str, *operands: Any) -> Any:

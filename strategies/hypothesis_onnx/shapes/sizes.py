@@ -25,6 +25,8 @@ Values = Mapping[str, Any]
 NO_NAMES: Names = MappingProxyType({})
 # No export needs a tenth as many operations for one size. A graph that squares its sizes again and again does.
 HEAVIEST_SIZE = 600
+# Every count of elements outgrows int32 at some sizes. A number that does so by this one is not followed.
+EVERYDAY_LENGTH = 1024
 # What the name of a variable starts with when no input's size tells its value. No dim's name is printed like it.
 UNKNOWN = "\N{INVERTED QUESTION MARK}"
 
@@ -119,8 +121,9 @@ class Division(Atom):
         least, most = max(least, 1), max(most, 1)
         if self.sign == "%":
             return 0, min(most - 1, high if low >= 0 else INFINITY)
-        far = (min(max(low, -1), 0), min(high, 0)) if most == INFINITY else (floor_of(low, int(most)), high // most)
-        return min(floor_of(low, int(least)), far[0]), max(floor_of(high, int(least)), far[1] if high < 0 else 0)
+        # By an ever larger divisor, a quotient ends at 0 or -1.
+        far = [-(end < 0) if most == INFINITY else floor_of(end, int(most)) for end in (low, high)]
+        return min(floor_of(low, int(least)), far[0]), max(floor_of(high, int(least)), far[1])
 
     def text(self, names: Names = NO_NAMES) -> str:
         return f"{_operand(self.numerator, names)} {self.sign} {_operand(self.divisor, names)}"
@@ -283,6 +286,23 @@ def atoms(size: Size) -> tuple[Atom, ...]:
 
 def bounds(size: Size) -> Bounds:
     return size.bounds if isinstance(size, Expr) else (size, size)
+
+
+def bounds_up_to(size: Size, name: str, most: int) -> Bounds:
+    """While this variable is at most so large, and the others are at most 1."""
+
+    def of_atom(atom: Atom) -> Bounds:
+        if isinstance(atom, Variable):
+            return 0, most if atom.name == name else 1
+        return atom.bounds(lambda inner: bounds_up_to(inner, name, most))
+
+    return size.bounds_from(of_atom) if isinstance(size, Expr) else (size, size)
+
+
+def outgrows(size: Size, limit: int) -> bool:
+    """Whether it may leave -limit..limit - 1 with one axis of an everyday length."""
+    ends = (end for name in variables(size) or [""] for end in bounds_up_to(size, name, EVERYDAY_LENGTH))
+    return any(abs(end) != INFINITY and not -limit <= end < limit for end in ends)
 
 
 def key_of(size: Size) -> str:

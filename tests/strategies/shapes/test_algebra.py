@@ -107,6 +107,11 @@ def test_simplifies_under_what_is_given_and_keeps_zero_when_asked():
     assert simplify(condition("a == 0")) == FALSE
 
 
+def test_a_negative_quotient_rises_to_minus_one_as_its_divisor_grows():
+    assert bounds(-8 // (NAMES["b"] + 1)) == (-8, -1)
+    assert simplify(condition("-8 // b == -1")).holds({"b": 8})
+
+
 def test_a_far_exception_is_not_simplified_away():
     assert simplify(condition("h * w != 1000003 * 1000033")) != TRUE
     assert not simplify(condition("n % 7 != 3 or n < 10000000")).holds({"n": 10000000})
