@@ -23,6 +23,8 @@ def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | N
 
 @rule("BiasGelu FastGelu", MICROSOFT)
 def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
+    if bias and data.element_type == TensorProto.DOUBLE:
+        raise UnknownError  # it has no kernel, and is expanded into operators that broadcast
     node.require_shape(bias, data.dims[-1])
     return data.like()
 
@@ -192,6 +194,8 @@ def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
             shape = (*shape[1:-1], shape[0], shape[-1])
         return (*shape[:-2], shape[-1], shape[-2]) if node.get(f"trans{side}") and len(shape) > 1 else shape
 
+    if node.get("transBatchA") or node.get("transBatchB"):
+        node.require(left.rank == right.rank >= 3)
     return left.like(matrix_product(node, turned(left.dims, "A"), turned(right.dims, "B")))
 
 

@@ -9,7 +9,7 @@ from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
-from hypothesis_onnx.shapes.conditions import any_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.conditions import all_of, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.node import Marks, Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
@@ -111,7 +111,8 @@ def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor
 
 @rule("GroupNormalization", since=21)
 def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
-    node.unsure_if(data.is_empty | equal(weights[0].count, 1))
+    # The runtime expands it into other operators, which reshape and broadcast the weights.
+    node.unsure_if(data.is_empty | any_of(equal(weight.count, 1) | truth(weight.rank != 1) for weight in weights))
     _require_per_channel(node, data, weights)
     return data.like()
 
@@ -145,7 +146,8 @@ def _require_scales(node: Node, data: Tensor, scale: Tensor) -> None:
 
 def _require_zeros(node: Node, scale: Tensor, zero: Tensor | None) -> None:
     if zero:
-        node.require(equal(zero.count, 1) if scale.count == 1 else same_shape(zero.dims, scale.dims))
+        are_single = all_of(equal(each.count, 1) & truth(each.rank <= 1) for each in (scale, zero))
+        node.require(same_shape(zero.dims, scale.dims) | are_single)
 
 
 @rule("QuantizeLinear", takes={1: positive})
@@ -207,6 +209,8 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
 @rule("Attention", takes={3: attention_mask, 6: up_to("length", 1, -2)})
 def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
+    if query.element_type == TensorProto.DOUBLE:
+        raise UnknownError  # it has no kernel, and is expanded into operators that broadcast
     node.require(~query.is_empty & ~key.is_empty & ~value.is_empty)
     batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
     key_batch, key_heads, new, key_size = by_heads(node, key, node.get("kv_num_heads"))
@@ -217,7 +221,7 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
     for cache, width in ((past_key, size), (past_value, value_size)):
         fits &= same_shape(cache.dims, (batch, key_heads, past, width)) if cache else fits
     if mask:
-        fits &= equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
+        fits &= truth(mask.rank <= 4) & equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
         for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
             fits &= equal(given, wanted) | equal(given, 1)
     node.require(fits)

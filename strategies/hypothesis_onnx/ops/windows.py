@@ -11,7 +11,7 @@ from hypothesis_onnx.ops.values import SIZE, Clue, Context, Use, index_into
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, cases, equal, truth
 from hypothesis_onnx.shapes.guards import Reason
-from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.node import Marks, Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, maximum, minimum, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
 
@@ -53,6 +53,7 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     node.unsure_if_empty(weights)
     windows = list(_windows(node, sizes, kernel))
     if _is_same(node):
+        node.require(set(node.get("dilations", ())) <= {1})
         node.require(all_of(at_least(size, 1) for size in sizes))
         return (batch, filters, *((window.size + window.stride - 1) // window.stride for window in windows))
     node.require(all_of(at_least(window.room, 0) for window in windows))
@@ -133,6 +134,16 @@ def _pooled_size(node: Node, window: Window) -> Size:
     return node.reduce(maximum(down, minimum(up, 0))) + 1
 
 
+def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
+    """The fast kernel does. The plain one takes over for other types and for what the fast one cannot do."""
+    if data.element_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        return False
+    if node.proto.op_type == "MaxPool":
+        return len(node.proto.output) == 1 and not node.get("storage_order")
+    is_plain = node.opset >= 19 or (node.get("ceil_mode") and node.get("count_include_pad"))
+    return node.proto.op_type == "AveragePool" and not is_plain
+
+
 @rule("MaxPool AveragePool LpPool", traits=("spatial",))
 @rule("QLinearAveragePool", MICROSOFT, dynamic=(0,))
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
@@ -141,8 +152,13 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
         raise UnknownError
     data = data.like(node.shape_of(data, len(kernel) + 2))
     _require_poolable(node, data)
-    sizes = [_pooled_size(node, window) for window in _windows(node, data.dims[2:], kernel)]
+    windows = list(_windows(node, data.dims[2:], kernel))
+    sizes = [_pooled_size(node, window) for window in windows]
     node.require(all_of(at_least(size, 0) for size in sizes))
+    if _is_same(node) and _refuses_negative_pads(node, data):
+        # A window that is shorter than its stride may stop short of the end.
+        reaches = all_of(at_most((each.size - 1) % each.stride, each.span - 1) for each in windows)
+        node.require(reaches | data.is_empty)
     shape = (*data.dims[:2], *sizes)
     return [data.like(shape), Tensor(shape, TensorProto.INT64)]
 
@@ -154,7 +170,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
     windows = _windows(node, data.dims[2:], node.get("kernel_shape"))
     grown = data.like([*data.dims[:2], *((w.size - 1) * w.stride + w.span - w.before - w.after for w in windows)])
     result = data.like(node.new_shape(target)) if target else grown
-    node.require(at_least(result.count, grown.count))
+    node.require(same_shape(result.dims[:2], data.dims[:2]) & at_least(result.count, grown.count))
     require_within(node, indices, 0, result.count - 1)
     return result
 
@@ -204,15 +220,14 @@ def upsample(node: Node, data: Tensor, scales: Tensor | None = None) -> Tensor:
 def _scaled(node: Node, data: Tensor, axes: list[int], scales: Tensor | None) -> Tensor:
     shape, is_kept = list(data.dims), [TRUE] * data.rank
     for axis, scale in zip(axes, node.elements(scales) if scales else node.get("scales"), strict=True):
-        is_kept[axis] = truth(scale == 1)
         if scale is None or isinstance(scale, Condition):
             node.may_fail()
             shape[axis] = node.unknown()
             continue
-        if isinstance(scale, int | float):
-            node.require(scale >= 1 if node.proto.op_type == "Upsample" else scale > 0)
-        else:
-            node.unsure_if(at_most(reals.rounded("ceil", scale) or 0, 0))
+        down, up = (reals.rounded(rounding, scale) or 0 for rounding in ("floor", "ceil"))
+        is_kept[axis] = equal(down, 1) & equal(up, 1)
+        is_valid = at_least(down if node.proto.op_type == "Upsample" else up, 1)
+        node.require(is_valid, Marks("error" if isinstance(scale, int | float) else "unsure"))
         shape[axis] = reals.rounded("floor", reals.real("mul", "float32", shape[axis], scale)) or 0
     _require_resizable(node, is_kept)
     return data.like(shape)
@@ -286,6 +301,7 @@ def stft(
     batch, samples, *parts = signal.dims
     frame, hop = node.size(length) if length else window.count if window else 0, node.size(step)
     node.unsure_if(signal.is_empty | at_most(frame, 0) | at_most(hop, 0) | ~equal(product(parts), 1))
+    node.unsure_if(truth(window and window.rank != 1))
     node.require_shape(window, frame)
     node.require(at_least(samples, frame))
     return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
