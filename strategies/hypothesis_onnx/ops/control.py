@@ -1,9 +1,7 @@
 """If, Loop and Scan."""
 
 import dataclasses
-from collections.abc import Sequence
 
-import onnx
 from onnx import TensorProto
 
 from hypothesis_onnx.model.graph import subgraphs
@@ -11,9 +9,9 @@ from hypothesis_onnx.ops.table import rule
 from hypothesis_onnx.ops.values import Clue, Context, Use
 from hypothesis_onnx.shapes.cases import either
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, equal
-from hypothesis_onnx.shapes.elements import spread
+from hypothesis_onnx.shapes.elements import TRIP, spread
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Node, same_shape
-from hypothesis_onnx.shapes.sizes import Expr, Size, has_unknown, maximum
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, has_unknown, maximum
 from hypothesis_onnx.shapes.tensors import Origin, Tensor, UnknownError, replaced
 
 # Each rehearsal of a body finds more of what changes from trip to trip. It is seldom more than two.
@@ -40,21 +38,13 @@ def branch(node: Node, condition: Tensor) -> list[Tensor]:
     return [either(test, *pair) for pair in zip(then or otherwise or [], otherwise or then or [], strict=True)]
 
 
-def _carried(
-    node: Node,
-    body: onnx.GraphProto,
-    before: list[Tensor],
-    states: Sequence[Tensor],
-    after: list[Tensor],
-    where: Condition,
-) -> tuple[list[Tensor], list[Tensor] | None]:
-    """The states in a form that holds on every trip, and the body's outputs for them, which start with the states."""
-    states, skipped = list(states), len(before) // 2
+def _carried(node: Node, counters: list[Tensor], states: list[Tensor], where: Condition) -> tuple[list[Tensor], bool]:
+    """The states in a form that holds on every trip, and whether the body always asks for a further trip."""
     for _ in range(MOST_REHEARSALS):
-        outputs = node.walk.rehearse(body, [*before, *states, *after], where)
-        wider = [_widened(node, *pair) for pair in zip(states, outputs[skipped:] if outputs else states, strict=False)]
+        outputs = node.walk.rehearse(node.get("body"), [*counters, *states], where)
+        wider = [_widened(node, *pair) for pair in zip(states, outputs[1:] if outputs else states, strict=False)]
         if wider == states:
-            return states, node.walk.run(body, [*before, *states, *after], where)
+            return states, outputs is None or outputs[0].contents == (TRUE,)
         states = wider
     raise UnknownError
 
@@ -71,7 +61,7 @@ def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
         return Tensor(changed.shape if is_alike else None, changed.element_type, length=length)
     if state.shape is None or changed.shape is None or state.rank != changed.rank:
         return Tensor(None, state.element_type)
-    own = f"{node.proto.name}#"
+    own = f"{UNKNOWN}{node.proto.name}#"
     return state.like(
         old if node.knows(equal(old, new)) or own in str(old) else node.unknown()
         for old, new in zip(state.shape, changed.shape, strict=True)
@@ -103,17 +93,18 @@ def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: T
     starts = _truth(node, condition) if condition else TRUE
     most = node.elements(limit)[0] if limit else NO_LIMIT
     trips = node.reduce(maximum(most, 0)) if isinstance(most, int | Expr) else node.unknown()
-    going = Tensor(condition.shape if condition else (), TensorProto.BOOL, (TRUE,))
-
-    def walk(is_counted: bool) -> list[Tensor]:
-        trip = Tensor((), TensorProto.INT64, pattern=spread(0, trips - 1, is_reached=is_counted))
-        return [trip, going]
-
     body, where = node.get("body"), starts & at_least(trips, 1)
+    # The kernel gives the body a scalar or a vector of one, as the body declares.
+    trip_shape, going_shape = ((1,) if value.type.tensor_type.shape.dim else () for value in body.input[:2])
+    going = Tensor(going_shape or (condition.shape if condition else ()), TensorProto.BOOL, (TRUE,))
+
+    def counters(is_counted: bool) -> list[Tensor]:
+        return [Tensor(trip_shape, TensorProto.INT64, pattern=spread(0, trips - 1, is_counted, TRIP)), going]
+
     blank = [state.like() if state.length is None else state for state in initial]
-    rehearsed = node.walk.rehearse(body, [*walk(False), *blank], where)
-    is_counted = starts == TRUE and (rehearsed is None or rehearsed[0].contents == (TRUE,))
-    states, outputs = _carried(node, body, walk(is_counted), blank, [], where)
+    states, goes_on = _carried(node, counters(False), blank, where)
+    is_counted = starts == TRUE and goes_on
+    outputs = node.walk.run(body, [*counters(is_counted), *states], where)
     if not is_counted:
         if not isinstance(trips, Expr) and trips >= NO_LIMIT:
             node.may_fail()  # it may never end

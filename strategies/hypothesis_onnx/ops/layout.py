@@ -12,11 +12,21 @@ from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import AXES, SIZE, Clue, Context, Use, moves, picks, up_to
 from hypothesis_onnx.shapes import reals
-from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, truth
-from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, spread, varies
+from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, one_of, truth
+from hypothesis_onnx.shapes.elements import (
+    TRIP,
+    Element,
+    counts_trips,
+    extent,
+    loosened,
+    moved,
+    position,
+    spread,
+    varies,
+)
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.products import Comparison
-from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum, product
+from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum, outgrows, product
 from hypothesis_onnx.shapes.tensors import Tensor, integers, mixed_origin, replaced, stored
 
 # Exporters write "to the end" as the largest int64 or int32, or as this.
@@ -83,8 +93,9 @@ def shuffled(node: Node, data: Tensor) -> Element:
     pattern = data.general
     if not varies(pattern):
         return pattern
-    ends = isinstance(pattern, Expr) and extent(pattern, data.dims, node.facts)
-    return spread(*ends) if ends else None
+    if isinstance(pattern, Expr) and (ends := extent(pattern, data.dims, node.facts)):
+        return spread(*ends, tag=TRIP if counts_trips(pattern) else "")
+    return None
 
 
 @rule("Reshape", since=5, takes={1: SIZE}, passes=moves(0))
@@ -263,7 +274,8 @@ def slice_(
             data = sliced(data, axis, start, node.reduce(maximum((end - start + step - 1) // step, 0)), step)
         else:
             # The kernel reads the largest int as "to the end" in either direction.
-            end = -1 if last in (2**31 - 1, 2**63 - 1) else _place(node, last, size, -1, size - 1)
+            is_endless = outgrows(last, FAR_END) and node.decide(one_of(last, (2**31 - 1, 2**63 - 1)))
+            end = -1 if is_endless else _place(node, last, size, -1, size - 1)
             start = _place(node, first, size, 0, size - 1)
             data = sliced(data, axis, start, node.reduce(maximum((start - end - step - 1) // -step, 0)), step)
     return data
@@ -311,6 +323,8 @@ def pad(
     amounts = node.sizes(pads) if pads else node.get("pads")
     places = node.axes(data, axes, range(data.rank))
     node.require(data.rank > 0 and len(amounts) == 2 * len(places))
+    if value:
+        node.require(equal(value.count, 1))
     sizes, mode = list(data.dims), node.get("mode", "constant")
     if mode == "wrap":
         node.unsure_if_empty(data)
@@ -351,7 +365,7 @@ def space_to_depth(node: Node, data: Tensor) -> Tensor:
 def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor:
     node.require(data.rank >= 2)
     if diagonal:
-        node.require(equal(diagonal.count, 1))
+        node.require(truth(diagonal.rank <= 1) & equal(diagonal.count, 1))
     return data.like()
 
 

@@ -3,16 +3,16 @@
 import dataclasses
 import functools
 
-from hypothesis_onnx.ops.elementwise import arithmetic
+from hypothesis_onnx.ops.elementwise import arithmetic, fitted
 from hypothesis_onnx.ops.indexing import indices_below
 from hypothesis_onnx.ops.ranges import require_index
 from hypothesis_onnx.ops.table import operator_of, rule
 from hypothesis_onnx.ops.values import AXES, Clue, Context, Use, index_below, measures, positive
 from hypothesis_onnx.shapes.conditions import all_of, at_most
-from hypothesis_onnx.shapes.elements import Element, extent, position, varies
+from hypothesis_onnx.shapes.elements import Element, counts_trips, extent, position, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, product
-from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, replaced
+from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError, replaced
 
 _FOLDS = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max"}
 
@@ -47,6 +47,8 @@ def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
 @rule("ReduceLogSum", takes={0: positive, 1: AXES})
 @rule("ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", takes={1: AXES})
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    if not data.rank and node.constants(axes, "axes"):
+        raise UnknownError  # refused on loading if the rank is known then, and else let pass
     places = node.axes(data, axes)
     if not places and node.get("noop_with_empty_axes"):
         return data.like()
@@ -54,7 +56,7 @@ def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     shape = _reduced(node, data, places)
     if node.proto.op_type not in _FOLDS or data.origin is Origin.GIVEN:
         return data.like(shape)
-    return data.following(shape, _folded(node, data, places))
+    return data.following(shape, fitted(_folded(node, data, places), data.element_type))
 
 
 def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
@@ -62,7 +64,7 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
     is_whole = all(size == 1 for axis, size in enumerate(data.dims) if axis not in axes)
     if is_whole and data.contents and None not in data.contents:
         return functools.reduce(arithmetic(name, data.element_type), data.contents)
-    if not isinstance(pattern, int | Expr):
+    if not isinstance(pattern, int | Expr) or counts_trips(pattern):
         return None
     if name == "add" and not varies(pattern):
         return pattern * product(data.dims[axis] for axis in axes)
@@ -74,6 +76,8 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
 
 @rule("ArgMax ArgMin")
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
+    if not data.rank:
+        raise UnknownError
     axis = node.axis(node.get("axis", 0), data.rank)
     found = indices_below(data.dims[axis], _reduced(node, data, [axis]))
     node.require(~data.is_empty | found.is_empty)
@@ -90,7 +94,9 @@ def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     if not isinstance(each, int | Expr) or varies(each) or node.proto.op_type == "CumProd":
         return data.like()
     before = data.dims[place] - 1 - position(place) if node.get("reverse") else position(place)
-    return data.following(data.dims, each * (before + 1 - node.get("exclusive", 0)))
+    # Sums of the caller's numbers grow with the axis, so they cannot be taken for valid indices.
+    sums = data.like() if data.origin is Origin.GIVEN else data
+    return sums.following(data.dims, fitted(each * (before + 1 - node.get("exclusive", 0)), data.element_type))
 
 
 @rule("Softmax LogSoftmax Hardmax LpNormalization")

@@ -18,6 +18,8 @@ from hypothesis_onnx.shapes.sizes import NO_NAMES, UNKNOWN, Atom, Division, Expr
 Element: TypeAlias = "Size | float | Real | Condition | None"
 
 _VARIES = f"{UNKNOWN}@"
+# The tag of a loop's counter, which reaches its ends on different trips, and not in one tensor.
+TRIP = "trip"
 
 
 class Spread(Atom):
@@ -60,6 +62,10 @@ def varies(element: "Element | Atom") -> bool:
 
 def has_spread(element: Element) -> bool:
     return isinstance(element, Symbolic) and _VARIES in element.variables
+
+
+def counts_trips(size: Size) -> bool:
+    return any(isinstance(atom, Spread) and TRIP in atom.tag for atom in sizes.atoms(size))
 
 
 def map_element(element: Element, change: Callable[[Size], Size]) -> Element:

@@ -87,6 +87,8 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         known = self.contents or (self.pattern,)
+        if varies(self.pattern) and not all(isinstance(size, int) for size in self.dims):
+            return False  # as a Range, it grows with a size
         return all(element is not None and not _has_sizes(element) for element in known)
 
     @property
@@ -128,7 +130,7 @@ class Tensor:
     def following(self, shape: Iterable[Size], pattern: Element) -> "Tensor":
         """A tensor of the same type and origin whose elements follow a pattern."""
         shape = tuple(shape)
-        pattern = moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
+        pattern = _settled(pattern, shape)
         tensor = Tensor(shape, self.element_type, None, pattern, self.origin)
         if pattern is None or not tensor.is_small or has_spread(pattern):
             return tensor
@@ -140,7 +142,7 @@ class Tensor:
     def mapped(self, change: Callable[[Size], Size]) -> "Tensor":
         shape = self.shape and tuple(map(change, self.shape))
         contents = self.contents and tuple(map_element(element, change) for element in self.contents)
-        pattern = map_element(self.pattern, change)
+        pattern = _settled(map_element(self.pattern, change), shape or ())
         length = None if self.length is None else change(self.length)
         items = self.items and tuple(item.mapped(change) for item in self.items)
         return Tensor(shape, self.element_type, contents, pattern, self.origin, length, items, self.is_present)
@@ -196,6 +198,11 @@ def _pattern_of(array: Array) -> Size:
     if max(map(abs, slopes), default=0) < 2**31 and (array == even).all():
         return first + sum(slope * position(axis) for axis, slope in enumerate(slopes, -array.ndim))
     return spread(int(array.min()), int(array.max()), is_reached=True)
+
+
+def _settled(pattern: Element, shape: Shape) -> Element:
+    """Without positions along axes of size 1, which rules drop and stretch freely."""
+    return moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
 
 
 def _has_sizes(element: Element) -> bool:

@@ -110,6 +110,24 @@ def test_a_loop_that_collects_a_sequence_gives_one_item_for_each_trip():
     assert str(checked(model_of("float[n] x", body, "w", four=(4, 1)), n=range(7)).formula) == "n in (1, 4)"
 
 
+def test_a_loop_that_ends_when_its_state_is_large_is_not_taken_to_make_every_trip():
+    body = "out = Concat<axis = 0>(state, w) size = Size(out) on = Less(size, three)"
+    body = f"n = Size(x) u = Loop<body = b (int64 i, bool go, state) => (bool on, out) {{ {body} }}>(n, yes, w)"
+    checked(model_of("float[n] x", f"{body} y = Add(u, v)", w=(1,), v=(3,), yes=True), is_proved=False, n=range(6))
+
+
+def test_the_least_of_a_loop_s_counter_is_not_that_of_all_trips():
+    body = "both = Expand(i, shape) flat = Flatten(both) least = ReduceMin(flat) row = Gather(table, least)"
+    body = loop(f"{body} out = Add(state, row)", start="cell")
+    model = model_of("float[n] x", body, shape=[2, 1, 2], table=(3,), cell=(1, 1))
+    checked(model, is_proved=False, n=range(6))
+
+
+def test_a_loop_s_counter_has_the_rank_that_the_body_declares():
+    body = loop("out = Neg(state) each = Gather(x, i)", outputs="out, each").replace("int64 i", "int64[1] i")
+    checked(model_of("float[n] x", body, "z"), n=range(4))
+
+
 def test_a_loop_that_may_never_end_is_not_proved():
     body = "b (int64 i, bool go, state) => (bool on, out) { out = Neg(state) s = ReduceSum(out) on = Less(s, half) }"
     model = model_of("float[n] x", f"y = Loop<body = {body}>(, yes, x)", half=0.5, yes=True)
@@ -153,6 +171,40 @@ def test_positions_that_count_the_ids_run_out_of_their_table():
     analysis = checked(model_of("int64[1, n] ids", body, table=(6, 2)), n=range(9))
     assert str(analysis.formula) == "n <= 5"
     assert analysis.predict({"n": 7}, are_values_ordinary=False).outcome == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("places", "formula"),
+    [
+        ("n = Size(x) r = Range(zero, n, one) places = Add(r, k)", "k + n <= 4"),
+        ("n = Shape(x) r = Expand(k, n) places = CumSum(r, zero)", "k * n <= 3"),
+    ],
+)
+def test_positions_that_count_on_from_a_given_number_run_out_of_their_table(places, formula):
+    model = model_of("float[n] x, int64 k", f"{places} y = Gather(table, places)", table=(4,))
+    assert str(checked(model, n=range(7), k=range(3)).formula) == formula
+
+
+def test_a_range_among_given_ids_is_not_taken_to_be_valid():
+    body = "n = Size(x) r = Range(zero, n, one) places = Concat<axis = 0>(r, x) y = Gather(table, places)"
+    checked(model_of("int64[n] x", body, table=(4,)), is_proved=False, n=range(7))
+
+
+def test_an_axis_that_a_guard_makes_1_no_longer_counts():
+    body = """n = Size(x) r = Range(zero, n, one) only = Squeeze(r, first) empty = Shape(only)
+        times = Concat<axis = 0>(empty, k) places = Tile(r, times) y = Gather(table, places)"""
+    assert str(checked(model_of("float[n] x", body, k=[3], table=(1,)), n=range(4)).formula) == "n == 1"
+
+
+def test_the_limit_of_a_clip_is_checked_whatever_the_rank_of_its_data():
+    test = "s = ReduceSum<keepdims = 0>(x) big = Greater(s, s) "
+    body = test + choice("big", "a = Neg(x)", "b = Unsqueeze(x, first)", "u") + " y = Clip(u, x)"
+    assert str(checked(model_of("float[n] x", body), n=range(4)).formula) == "n == 1"
+
+
+def test_a_dilated_convolution_cannot_pad_itself():
+    model = model_of("float[1, 1, n] x", 'y = Conv<auto_pad = "SAME_UPPER", dilations = [2]>(x, w)', w=(1, 1, 2))
+    assert str(checked(model, is_proved=None, n=range(1, 6)).formula) == "False"
 
 
 def test_the_range_of_given_positions_can_be_stated():
