@@ -213,6 +213,7 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
     def remainder(left: Size, right: Size) -> Size:
         return left - _truncated(left, right) * right if node.get("fmod") else left % right
 
+    node.require(bool(node.get("fmod")) or numerator.element_type not in FLOAT_NAMES or node.opset >= 28)
     _require_divisor(node, numerator, divisor)
     function = remainder if numerator.element_type in INDEX_TYPES else _nothing
     return combine(node, function, numerator.element_type, numerator, divisor)

@@ -24,6 +24,7 @@ from hypothesis_onnx.shapes.elements import (
     spread,
     varies,
 )
+from hypothesis_onnx.shapes.guards import Reason
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.products import Comparison
 from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum, outgrows, product
@@ -275,6 +276,8 @@ def slice_(
         else:
             # The kernel reads the largest int as "to the end" in either direction.
             is_endless = outgrows(last, FAR_END) and node.decide(one_of(last, (2**31 - 1, 2**63 - 1)))
+            if is_endless and isinstance(size, int):
+                node.may_fail(reason=Reason.UNPREDICTABLE)  # the runtime's own inference says 0, and is trusted
             end = -1 if is_endless else _place(node, last, size, -1, size - 1)
             start = _place(node, first, size, 0, size - 1)
             data = sliced(data, axis, start, node.reduce(maximum((start - end - step - 1) // -step, 0)), step)

@@ -29,6 +29,11 @@ class Window(NamedTuple):
     def room(self) -> Size:
         return self.size + self.before + self.after - self.span
 
+    @property
+    def unfolded(self) -> Size:
+        """The least size that holds `size` windows."""
+        return (self.size - 1) * self.stride + self.span - self.before - self.after
+
 
 def _windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> Iterator[Window]:
     rank = len(kernel)
@@ -104,15 +109,11 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
     node.require_shape(bias, filters * node.get("group", 1))
     node.unsure_if_empty(weights)
     extras = node.get("output_padding") or [0] * len(sizes)
-    grown = [
-        (window.size - 1) * window.stride + window.span + extra - window.before - window.after
-        for window, extra in zip(_windows(node, sizes, kernel), extras, strict=True)
-    ]
-    if _is_same(node):
-        grown = [
-            minimum(full, each.size * each.stride)
-            for full, each in zip(grown, _windows(node, sizes, kernel), strict=True)
-        ]
+    grown = []
+    for window, extra in zip(_windows(node, sizes, kernel), extras, strict=True):
+        node.require(extra < window.stride)
+        full = window.unfolded + extra
+        grown.append(minimum(full, window.size * window.stride) if _is_same(node) else full)
     node.require(all_of(at_least(size, 1) for size in (*sizes, *grown)))
     return data.like([batch, filters * node.get("group", 1), *grown])
 
@@ -168,7 +169,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
     node.unsure_if_empty(data)
     node.require_shape(indices, *data.dims)
     windows = _windows(node, data.dims[2:], node.get("kernel_shape"))
-    grown = data.like([*data.dims[:2], *((w.size - 1) * w.stride + w.span - w.before - w.after for w in windows)])
+    grown = data.like([*data.dims[:2], *(window.unfolded for window in windows)])
     result = data.like(node.new_shape(target)) if target else grown
     node.require(same_shape(result.dims[:2], data.dims[:2]) & at_least(result.count, grown.count))
     require_within(node, indices, 0, result.count - 1)

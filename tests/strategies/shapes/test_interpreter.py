@@ -202,8 +202,12 @@ def test_the_limit_of_a_clip_is_checked_whatever_the_rank_of_its_data():
     assert str(checked(model_of("float[n] x", body), n=range(4)).formula) == "n == 1"
 
 
-def test_a_dilated_convolution_cannot_pad_itself():
-    model = model_of("float[1, 1, n] x", 'y = Conv<auto_pad = "SAME_UPPER", dilations = [2]>(x, w)', w=(1, 1, 2))
+@pytest.mark.parametrize(
+    "node",
+    ['Conv<auto_pad = "SAME_UPPER", dilations = [2]>', "ConvTranspose<dilations = [2], output_padding = [1]>", "Mod"],
+)
+def test_a_node_that_loads_and_never_runs(node):
+    model = model_of("float[1, 1, n] x", f"y = {node}(x, w)", w=(1, 1, 2))
     assert str(checked(model, is_proved=None, n=range(1, 6)).formula) == "False"
 
 
