@@ -233,8 +233,8 @@ def _integer(port: Port, clues: Clues, space: Space, few: bool, marks: list[floa
         return Role("quantised", "its type", *type_range(port))
     if "position" in name and not per_row:
         return Role("position", BY_NAME, 0, 511)
-    low, high = type_range(port)
-    others = [int(mark) for mark in marks if mark.is_integer() and low <= mark <= high and mark not in (0, 1)]
+    least, most = type_range(port)
+    others = [int(mark) for mark in marks if mark.is_integer() and least <= mark <= most and mark not in (0, 1)]
     return Role("unknown", "the graph gives no clue", landmarks=tuple(others))
 
 

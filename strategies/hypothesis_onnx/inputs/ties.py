@@ -8,7 +8,7 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path
 from hypothesis_onnx.inputs import formulas
@@ -18,8 +18,8 @@ from hypothesis_onnx.inputs.space import Constraint, Dim, Space, Tie
 from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, equal
-from hypothesis_onnx.shapes.simplify import simplify
-from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, bounds, evaluate, variable, variables
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, Variable, bounds, evaluate, variable, variables
 
 _TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
 _OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
@@ -89,8 +89,7 @@ def paths_by_setting(analysis: Analysis) -> dict[Condition, list[Path]]:
 def tie_by_graph(space: Space, graph: Graph, analysis: Analysis) -> Space:
     """What one branch demands is forced on the others only if they demand it too, or do not use those dims."""
     branches = paths_by_setting(analysis)
-    guards = {setting: [guard for path in paths for guard in path.guards] for setting, paths in branches.items()}
-    own = {setting: _obeying(space, graph, guards[setting]) for setting in branches}
+    own = {setting: _obeying(space, graph, paths) for setting, paths in branches.items()}
     if len(own) == 1:
         return next(iter(own.values()))
     used = {setting: _used(paths, own[setting]) for setting, paths in branches.items()}
@@ -124,16 +123,21 @@ def _clauses(condition: Condition) -> Iterator[Condition]:
         yield from (others | inner for inner in joint[0].conjuncts) if len(joint) == 1 else [part]
 
 
-def _obeying(space: Space, graph: Graph, guards: Iterable[Guard]) -> Space:
-    labels = set(space.labels.values())
+def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
+    labels, guards = set(space.labels.values()), (guard for path in paths for guard in path.guards)
     parts = {part: guard for guard in guards if not guard.depends_on_data for part in _clauses(guard.condition)}
     # A mask that must cover the new tokens, and must not outgrow the cache with them, is as long as both.
-    for part, guard in sorted(parts.items(), key=lambda entry: -len(entry[0].variables)):
+    for part, guard in sorted(parts.items(), key=lambda entry: -_breadth(entry[0])):
         if guard.is_channel_count and len(part.variables) == 1:
             space = _with_channels(space, part, guard.node)
         elif len(part.variables) > 1 and part.variables <= labels:
-            space = _with_relation(space, part, guard.node)
+            space = _with_relation(space, part, guard.node, paths)
     return _with_shared_pins(space, graph, parts)
+
+
+def _breadth(demand: Condition) -> int:
+    """How many dims it speaks of, but for those that only excuse it by being empty."""
+    return len(simplify(demand).variables if len(demand.variables) > 2 else demand.variables)
 
 
 def _with_shared_pins(space: Space, graph: Graph, parts: Mapping[Condition, Guard]) -> Space:
@@ -174,14 +178,24 @@ def _with_channels(space: Space, demand: Condition, node: str) -> Space:
     return space if is_first and not is_picture else space.tie(label, Tie(count, "proved", node))
 
 
-def _with_relation(space: Space, written: Condition, node: str) -> Space:
+def _is_shut_out(relation: Condition, space: Space, paths: list[Path]) -> bool:
+    """A guard may allow something, such as a slice that is empty, with which a later node cannot work."""
+    try:
+        ways = [space.free_condition(path.formula) for path in paths]
+    except TooComplexError:
+        return False
+    ways = [runs for runs in ways if not is_impossible(runs)]
+    return bool(ways) and all(is_impossible(relation, runs) for runs in ways)
+
+
+def _with_relation(space: Space, written: Condition, node: str, paths: list[Path]) -> Space:
     demand = simplify(space.free_condition(written))
     if demand == TRUE:
         return space
     # A name such as "past + 1" is only a hint, and gives way to what the graph demands.
     for label in written.variables & space.ties.keys():
         if space.ties[label].basis == "named":
-            loosened = _with_relation(space.untie(label), written, node)
+            loosened = _with_relation(space.untie(label), written, node, paths)
             if label in loosened.ties and loosened.ties[label].size != space.size(label):
                 return loosened
     if _of_one_input(space, written) and _of_one_input(space, demand):
@@ -189,12 +203,14 @@ def _with_relation(space: Space, written: Condition, node: str) -> Space:
     for part in demand.conjuncts:
         # A relation that a third dim can excuse, as in "batch == 1 or past == 0", is a limit.
         relations = [found for found in part.comparisons if _is_relation(found) and found.variables == part.variables]
+        relations = [found for found in relations if found == part or not _is_shut_out(found, space, paths)]
         options = [option for relation in relations for option in _definitions(space, relation)]
         options = [(label, size) for label, size in options if simplify(part.substitute({label: size})) == TRUE]
         if options:
-            label, size = max(options, key=lambda option: _obscurity(space, option[0]))
+            sums = [option for option in options if bounds(option[1])[0] >= 0]  # "past + 1" rather than "total - 1"
+            label, size = max(sums or options, key=lambda option: _obscurity(space, option[0]))
             tied = space.tie(label, Tie(size, "proved", node))
-            return _with_relation(tied, written, node) if len(demand.conjuncts) > 1 else tied
+            return _with_relation(tied, written, node, paths) if len(demand.conjuncts) > 1 else tied
         if set(relations) & set(part.disjuncts) and not _of_one_input(space, part):
             space = space.constrained(Constraint(part, "proved", node))
     return space

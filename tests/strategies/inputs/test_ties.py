@@ -133,3 +133,20 @@ def test_the_batch_stays_a_free_dim_when_it_is_tied(formula, batch):
 def test_a_tie_behind_a_baked_size_is_no_second_limit(joined, ties):
     body = f"one_row = Constant<value_ints=[1, 2]>() flat = Reshape(a, one_row) {joined}"
     assert ties_of(space_of(build("float[n, 2] a, float[m, 2] b", body))) == ties
+
+
+@pytest.mark.parametrize(("new", "last"), [("new", "z"), ("1", "x")])
+def test_a_way_past_one_guard_that_a_later_node_shuts_is_no_tie(new, last):
+    # With the mask no longer than the past, the Gather has nothing to look up, and cannot fail.
+    model = build(
+        f"float[batch, {new}] x, int64[batch, whole] attention_mask, float[batch, past] past_key",
+        f"""counts = CumSum(attention_mask, one)  before = Shape <start = 1> (past_key)
+        places = Slice(counts, before, far, axis)  found = Gather(table, places)  z = Add(x, found)
+        joined = Concat <axis = 1> (past_key, {last})  real = Cast <to = 1> (attention_mask)
+        both = Concat <axis = 0> (joined, real)  sum = ReduceSum(z)  y = Add(both, sum)""",
+        one=1,
+        far=[2**62],
+        axis=[1],
+        table=(50,),
+    )
+    assert ties_of(space_of(model)) == {"whole": f"past + {new}"}
