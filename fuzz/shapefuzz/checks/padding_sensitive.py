@@ -14,10 +14,11 @@ import numpy as np
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.roles import BY_NAME, Role
 from hypothesis_onnx.inputs.space import Feed, Space
-from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.graph import Array, Graph
 from shapefuzz.checks import numbers, overlap, sequences
 from shapefuzz.checks.check import Check, DoesNotApply, Ports, Run, Seen, Wording
 from shapefuzz.checks.overlap import Calls, Incomparable, Overlap
+from shapefuzz.checks.streams import Stream
 from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
@@ -89,6 +90,8 @@ class Span:
     is_text: bool = True
     # A mask or a length that may have another meaning.
     guessed_mask: str | None = None
+    # No input gives the positions. Padding then moves the new tokens, and the keys that a cache holds would move too.
+    counts_from_cache: bool = False
 
     @property
     def is_in_cache(self) -> bool:
@@ -108,7 +111,8 @@ class Spans:
         spans = [_span(graph, space, dim, totals * (dim == new)) for dim in dims]
         if caches and totals and "If" not in graph.ops:  # a merged decoder may not read its cache at all
             masks = dict.fromkeys(_masks(space, totals), -1)
-            spans.append(Span(caches, masks, caches=caches, marks=_marks(space, [*masks])))
+            counts = not any(sequences.is_position(space, name) for name in space.roles)
+            spans.append(Span(caches, masks, caches=caches, marks=_marks(space, [*masks]), counts_from_cache=counts))
         return cls([span for span in spans if span.padded and (span.masks or span.lengths)])
 
 
@@ -257,6 +261,14 @@ def _spans(variant: Variant) -> list[Span]:
     return [span for span in spans if span.padded and (span.masks or span.lengths)]
 
 
+def real_positions(variant: Variant, feed: Feed, shape: tuple[int, ...]) -> Iterator[Array]:
+    """For a result that has an entry for each position of each row: where a mask hides nothing."""
+    for span in _spans(variant) if len(shape) > 1 else ():
+        for mask in (feed[name] for name in span.masks if np.ndim(feed[name]) == 2 and not span.guessed_mask):
+            if (real := mask[:, -shape[1] :] == span.marks[0][0]).shape == shape[:2]:
+                yield real
+
+
 def rules_out(variant: Variant) -> NotChecked | None:
     if len(variant.inputs) < 2 or not _spans(variant):
         if masks := [port for port in variant.inputs if port.fixed_count and "attention_mask" in port.name]:
@@ -303,6 +315,8 @@ class _Trial:
             return None
         if (front := self._side(in_front=True)) is None:
             return None
+        if span.counts_from_cache and not self._ignores_mask(front):
+            raise Incomparable
         # A model takes its positions from the caller for the very purpose of padding in front.
         if span.positions and self._ignores_mask(front):
             return self._excused(MaskIgnored(**vars(front)), None)
@@ -373,6 +387,9 @@ class _Trial:
         names = [name for name in overlap.judged(variant) if name in alone and within.fits(alone[name], padded[name])]
         if self._span.caches and not way.in_front:  # any other output is about the last positions
             names = [name for name in names if self._extra in np.subtract(padded[name].shape, alone[name].shape)]
+        if self._span.caches:  # a cache may keep its positions in any way, so long as the results are the same
+            carried = {output for pairs in variant.reading(Stream).pairings[:1] for output in pairs.values()}
+            names = [name for name in names if name not in carried] or names
         is_likeliest = (way.real, way.hidden) == self._span.marks[0]
         if not (names if is_likeliest else any(len(np.unique(alone[name])) > 1 for name in names)):
             raise Incomparable  # a mask that is read the wrong way round may leave nothing to differ

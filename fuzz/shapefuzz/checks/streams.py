@@ -146,6 +146,7 @@ class _Reader:
             (steps, (name, out) not in named, name, out) for name in names for steps, out in self._nearest(name, dim)
         ]
         linked = [(name, output) for *_, name, output in sorted(ranked, key=lambda entry: entry[:2])]
+        linked = [pair for pair in linked if pair in named or not self._is_context(*pair, dim)]
         # An encoder's cache is made on the first call from another input, so only its shape and its order tell.
         alike = [
             (name, out)
@@ -161,6 +162,12 @@ class _Reader:
             return []
         pairings = [_matched(pairs + lost) for pairs in (linked + named + alike, named + stateful + alike)]
         return [pairs for place, pairs in enumerate(pairings) if pairs and pairs not in pairings[:place]]
+
+    def _is_context(self, name: str, output: str, dim: str) -> bool:
+        """An encoder's result has the shape of the decoder's, but for its length. Unlike a cache, nothing joins it."""
+        nodes = ((use.node, use.position) for use in uses_of(name, self._graph))
+        is_joined = any(node.op_type == "Concat" or _carried_to(node, place) for node, place in nodes)
+        return bool(self._changed_axes(name, output, dim)) and not is_joined
 
     def _is_state(self, name: str, dim: str) -> bool:
         """It is named like one, starts a recurrence, or is joined to the input along the sequence."""

@@ -85,6 +85,10 @@ class SizesOfASample(AboutAnInput):
     pass
 
 
+class SpecialId(AboutAnInput):
+    pass
+
+
 class AllPadding(AboutAnInput):
     pass
 

@@ -34,6 +34,7 @@ _TEMPLATES: dict[type[Statement], str] = {
     faults.GuessedValues: "the values of {input!r} are only a guess; state them with --values or --sample",
     faults.SizesOfASample: "the sizes in your sample's {input!r} need not fit inputs of other shapes",
     faults.AllPadding: "it needs nothing but one special id, such as padding, in a row of {input!r}",
+    faults.SpecialId: "it needs a special id, such as padding, among the tokens of {input!r}",
     faults.CountedId: "a special id must stand in {input!r} as many times as {dim} is long",
     faults.FollowsMagnitudes: "it goes away with smaller values",
     faults.NeverFinite: "no generated input gives finite results; try --sample",

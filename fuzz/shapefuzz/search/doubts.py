@@ -32,6 +32,7 @@ class Doubts:
         doubts = {
             "error": (self._guessed_values, self._sizes_of_a_sample, self._counted_id),
             "nonfinite": (self._guessed_knob, self._all_padding),
+            "step_mismatch": (self._special_id,),
         }
         for name, doubt in itertools.product(self.space.roles, doubts.get(self.symptom.kind, ())):
             if caveat := doubt(name):
@@ -82,7 +83,7 @@ class Doubts:
         return None if self._shows(self.recipe.refilled({name: role.usual[0]})) else faults.GuessedValues(name)
 
     def _all_padding(self, name: str) -> Caveat | None:
-        """A row that holds only an id which the graph looks for is as degenerate as an all-zero mask."""
+        """A row that shows only an id which the graph looks for is as degenerate as an all-zero mask."""
         role = self.space.roles[name]
         if (
             role.kind != "index"
@@ -90,10 +91,19 @@ class Doubts:
             or (ids := np.asarray(self.space.feed(self.recipe)[name])).ndim < 2
         ):
             return None
-        is_padding = any((ids == mark).all(axis=-1).any() for mark in role.landmarks)
+        feed, masks = self.space.feed(self.recipe), [n for n, other in self.space.roles.items() if other.kind == "mask"]
+        hidden = [np.asarray(feed[mask]) == 0 for mask in masks if np.shape(feed[mask]) == ids.shape]
+        is_padding = any(np.any([ids == mark, *hidden], axis=0).all(axis=-1).any() for mark in role.landmarks)
         return (
             faults.AllPadding(name) if is_padding and not self._shows(self.recipe.refilled({name: "random"})) else None
         )
+
+    def _special_id(self, name: str) -> Caveat | None:
+        """Some models count positions by the ids that are no padding, and a cache does not keep that count."""
+        role = self.space.roles[name]
+        if role.kind != "index" or not np.isin(self.space.feed(self.recipe)[name], role.landmarks).any():
+            return None
+        return None if self._shows(self.recipe.refilled({name: "random"})) else faults.SpecialId(name)
 
     def _needs_large(self, base: Recipe | None) -> bool:
         """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values."""

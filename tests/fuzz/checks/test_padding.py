@@ -1,8 +1,9 @@
 """Masked padding must not change the result for the real positions."""
 
+import numpy as np
 import pytest
 
-from core_models import run_both_inputs, try_model
+from core_models import build, run_both_inputs, try_model
 from target_trials import assert_reproduces
 
 QUICK = {"min_dim": 1, "max_cases": 25, "checks": frozenset({"padding_sensitive"})}
@@ -183,3 +184,21 @@ def test_a_length_that_is_subsampled_before_it_makes_a_mask_is_no_guess(tmp_path
         "ends = Unsqueeze(lengths,", "twice = Mul(lengths, $2) few = Div(twice, $2) ends = Unsqueeze(few,"
     ).replace("Identity(smooth)", "InstanceNormalization(smooth, $(2,), $(2,))")
     assert "signals" in try_model(tmp_path, text, **QUICK).warning("padding_sensitive").diagnosis.caveat
+
+
+ROTARY = """g (int64[batch, new] input_ids, int64[batch, total] attention_mask, float[batch, past, 2] past_key)
+    => (float[batch, new, 2] y, float[batch, total, 2] present_key) {
+    old = Shape(past_key)  before = Gather(old, $1)  shape = Shape(input_ids)  new = Gather(shape, $1)
+    end = Add(before, new)  places = Range(before, end, $1)  real = Cast <to = 1> (places)
+    column = Unsqueeze(real, $[1])  cos = Cos(column)  sin = Sin(column)  h = Gather($(30, 2), input_ids)
+    across = MatMul(h, turn)  one = Mul(h, cos)  other = Mul(across, sin)  key = Add(one, other)
+    present_key = Concat <axis = 1> (past_key, key)  turned = Transpose <perm = [0, 2, 1]> (present_key)
+    scores = MatMul(key, turned)  shown = Cast <to = 9> (attention_mask)  keys = Unsqueeze(shown, $[1])
+    masked = Where(keys, scores, $-1e9)  weights = Softmax(masked)  kept = Mul(weights, scores)
+    mixed = ReduceSum(kept, $[2])  y = Mul(h, mixed)
+}"""
+
+
+def test_rotary_positions_do_not_mind_padding_in_front(tmp_path):
+    turn = np.array([[0, 1], [-1, 0]], np.float32)
+    try_model(tmp_path, build(ROTARY, turn=turn), **QUICK | {"max_cases": 60}).assert_quiet()

@@ -163,3 +163,25 @@ def test_quantisation_is_the_reason_where_it_alone_makes_pieces_differ(tmp_path)
         "bytes, scale, zero = DynamicQuantizeLinear(joined) real = DequantizeLinear(bytes, scale, zero) y = Conv(real,",
     )
     assert "quantisation" in try_model(tmp_path, text, **QUICK).warning("step_mismatch").diagnosis.caveat
+
+
+def test_an_encoders_result_is_no_cache(tmp_path):
+    text = DECODER.replace("input_ids, float", "input_ids, float[batch, source, 4] encoder_hidden_states, float", 1)
+    text = text.replace(
+        "y = MatMul(weights, present_value)",
+        "own = MatMul(weights, present_value) seen = ReduceMean(encoder_hidden_states, $[1]) y = Add(own, seen)",
+    )
+    healthy = try_model(tmp_path, text, **QUICK)
+    assert (healthy.report.status, healthy.report.skipped_checks) == ("passed", {})
+    restarting = text.replace("Range(before, end, $1)", "Range($0, new, $1)")
+    assert try_model(tmp_path, restarting, **QUICK | {"reduce_time": 0}).failure.kind == "step_mismatch"
+
+
+def test_positions_that_skip_a_padding_id_are_a_warning(tmp_path):
+    text = DECODER.replace(
+        "[count] places = Range(before, end, $1)",
+        "is_padding = Equal(input_ids, $1)  is_word = Not(is_padding)  ones = Cast <to = 7> (is_word)\n"
+        "counted = CumSum(ones, $1)  places = Add(counted, before)",
+    ).replace("Unsqueeze(real, $[1])", "Unsqueeze(real, $[2])")
+    tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1, "max_cases": 200, "reduce_time": 0})
+    assert (tried.report.status, "special id" in tried.warning("step_mismatch").diagnosis.caveat) == ("passed", True)

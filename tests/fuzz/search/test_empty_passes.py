@@ -58,3 +58,13 @@ def test_integers_of_no_known_meaning_get_a_note_and_the_values_that_the_graph_l
     tried = try_model(tmp_path, text, **QUICK)
     assert "when 'codes' is all 7777" in tried.warning("nonfinite").diagnosis.headline
     assert any("--values codes=0..99" in note for note in tried.report.notes)
+
+
+def test_a_row_that_shows_only_a_special_id_is_degenerate(tmp_path):
+    text = """g (int64[batch, n] ids, int64[batch, n] attention_mask) => (float[batch, n, 2] y) {
+        words = Gather($(30, 2), ids)  is_special = Equal(ids, $4)  is_plain = Not(is_special)
+        plain = Cast <to = 1> (is_plain)  real = Cast <to = 1> (attention_mask)  kept = Mul(plain, real)
+        count = ReduceSum(kept, $[1])  one = Div(count, count)  column = Unsqueeze(one, $[2])  y = Mul(words, column)
+    }"""
+    report = try_model(tmp_path, text, **QUICK | {"max_cases": 400, "checks": frozenset({"nonfinite"})}).report
+    assert (report.status, [finding.kind for finding in report.warnings]) == ("passed", ["nonfinite"])
