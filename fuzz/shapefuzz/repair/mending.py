@@ -75,17 +75,19 @@ class Mender:
     def mend(self) -> Mended:
         """A dim that the file declares dynamic is left as it is if it cannot be freed. One of --relax is not."""
         traced, relaxed, obstacles = self._likeliest(self._traced()), self.original.working.relaxed, list[Remark]()
+        as_a_batch = None
         while True:
             try:
                 plan = self._simplest_plan(traced)
             except ConflictError as conflict:
                 if conflict.mixes and conflict.dim in relaxed and self._may_be_a_length(conflict):
+                    as_a_batch = None if conflict.site.op in RECURRENT else conflict.obstacle
                     traced = Traced(
                         traced.point, traced.freed, None, signature.names_of(self.original, self.space, None)
                     )
                     continue
                 if conflict.dim in relaxed or conflict.dim not in traced.freed:
-                    raise NoRepairError(conflict.obstacle) from None
+                    raise NoRepairError(as_a_batch or conflict.obstacle) from None
                 obstacles += [conflict.obstacle] * (conflict.dim in self._pinned or conflict.mixes)
                 traced = self._without(traced, conflict.dim)
                 continue

@@ -20,8 +20,10 @@ def names_of(variant: Variant, space: Space, batch: str | None) -> dict[str, str
         axis = space.axes_of(label)[0]
         rank = len(space.ports[axis.input].shape or ())
         sides = [other for other in variant.working.relaxed if other != batch]
-        by_place = {2: "height", 3: "width"} if rank == 4 and f"{axis.input}:1" not in sides else {}
-        name = "batch" if label == batch else by_place.get(axis.position, "length" if len(sides) == 1 else "")
+        kind = space.dims[label].kind if label in space.dims else None
+        by_place = {2: "height", 3: "width"} if rank == 4 and f"{axis.input}:1" not in sides and kind == "side" else {}
+        other = "past" if kind == "cache" else "length" if len(sides) == 1 else ""
+        name = "batch" if label == batch else by_place.get(axis.position, other)
         names[label] = name if name and name not in names.values() else f"{axis.input}_{axis.position}"
     return names
 

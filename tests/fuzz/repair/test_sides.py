@@ -1,6 +1,7 @@
 """Any other axis is mended with doubts, which only a reference settles."""
 
 import numpy as np
+import onnx
 import pytest
 
 from harness import save
@@ -130,3 +131,10 @@ def test_a_batch_and_a_length_that_are_pinned_by_their_product_are_both_freed(me
         halves = Reshape(x, $[<<b>>, 2, 3, <<t>>])  y = Gather <axis = 1> (halves, $1) }"""
     _, path = mended(export(graph.replace("BATCH", "batch").replace("TIME", "time"), b=b, t=t))
     assert_computes(path, export(graph.replace("BATCH", "3").replace("TIME", "7"), b=3, t=7))
+
+
+def test_a_cache_is_not_called_a_height(mended):
+    graph = """g (float[1, 2, 1, 4] x, float[1, 2, <<n>>, 4] past_key) => (float[1, 2, <<n + 1>>, 4] y) {
+        y = Concat <axis = 2> (past_key, x) }"""
+    _, path = mended(export(graph, n=5), "past_key:2")
+    assert onnx.load(path).graph.input[1].type.tensor_type.shape.dim[2].dim_param == "past"
