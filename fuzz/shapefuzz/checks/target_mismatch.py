@@ -13,6 +13,7 @@ from shapefuzz.checks import agreement, numbers
 from shapefuzz.checks.agreement import Line
 from shapefuzz.checks.check import Check, Run, Seen, StatedTolerance, Wording
 from shapefuzz.checks.divergence import divergence
+from shapefuzz.checks.padding_sensitive import real_positions
 from shapefuzz.core.verdicts import Caveat, NotChecked, Shape, Statement, Symptom
 from shapefuzz.model.counterpart import Compared
 from shapefuzz.model.tracing import Tracer, first_node_where
@@ -106,6 +107,7 @@ class Mismatch(Symptom):
     # Who disagrees, and where the other result comes from, as in "on OpenVINO 2025.0".
     sides: str
     there: str
+    at_node: str
     line: Line
     stated: StatedTolerance
     # For a converted file: what it calls each input and output, and the order of its axes.
@@ -117,6 +119,10 @@ class Mismatch(Symptom):
     @property
     def manner(self) -> Hashable:
         return self.status
+
+    @property
+    def is_diffuse(self) -> bool:
+        return self.line.overall and isinstance(self, OtherValues)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,6 +235,8 @@ def _judge(compared: Compared, run: Run, theirs: Outcome | NotChecked, layouts: 
     facts: dict[str, Any] = {
         "sides": "the model and its reference" if compared.reference else "the two targets",
         "there": compared.there,
+        # A reference shows only some of its values, so the node is as near as they allow.
+        "at_node": "is where the two stop matching" if compared.reference else "is the first to differ",
         "line": line,
         "stated": run.stated,
         "layouts": layouts,
@@ -312,6 +320,10 @@ def _excuse(
         return NotChecked("the reference gives different results for one input")
     if not (numbers.is_array(expected) and numbers.is_array(run.outcome.outputs[name])):
         return None
+    ours = run.outcome.outputs[name]
+    for real in real_positions(run.variant, run.feed, ours.data.shape) if ours.shape == expected.shape else ():
+        if real.any() and not _difference(name, Value.of(ours.data[real]), Value.of(expected.data[real]), facts):
+            return NotChecked("the two differ only at positions that the mask hides")
     return agreement.excuse(run, name, expected, loss, differs)
 
 
@@ -343,8 +355,6 @@ def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
     return dataclasses.replace(symptom, node=node.name if node else None)
 
 
-_WORDING = Wording(
-    "{sides} disagree", "is the first to differ", "that of the exporter or converter, or of one of the runtimes"
-)
+_WORDING = Wording("{sides} disagree", "{at_node}", "that of the exporter or converter, or of one of the runtimes")
 # Every case is compared, since that is what --compare asks for.
 CHECK = Check(Mismatch.kind, _WORDING, _REPRO, detect, locate, rules_out, compares=True, needs_reference=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.shapes.conditions import FALSE
 from shapefuzz.checks import KINDS
 from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.feeding import overrides_of
@@ -131,12 +132,10 @@ def _nothing_passed(search: Search, refused: tuple[Recipe, ...], draft: Draft, i
     if search.log.failures:
         draft.note("Your sample fails, and no other input passed.")
         return
-    draft.error = (
-        f"{draft.model}: no generated input passed, so the model is untested. "
-        "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
-        + " The time ran out too, so raise --time."
-        * is_late
-    )
+    analysis = search.proof.analysis
+    is_hopeless = analysis.is_proved and search.proof.is_of_target and analysis.formula == FALSE
+    last = search.variant.working.describe(analysis.guards[-1].node) if is_hopeless and analysis.guards else None
+    draft.error = f"{draft.model}: {notes.nothing_passed(last, is_late)}"
     for commonest in refused[:1]:
         for symptom in search.examine(commonest, ()).symptoms:
             search.log.suspect(commonest, symptom, NothingPassed())

@@ -50,6 +50,11 @@ class Symptom(Statement):
         """What stays of it from one input to the next, and through a reduction."""
         return type(self).__name__
 
+    @property
+    def is_diffuse(self) -> bool:
+        """Whether it builds up over many nodes, so that the values decide at which one it first shows."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Raised(Symptom):

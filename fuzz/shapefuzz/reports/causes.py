@@ -3,7 +3,7 @@
 from shapefuzz.core.faults import Cause, Why
 from shapefuzz.reports.statements import Describe, Filler
 
-_A_LIMIT = "this is a limit of the model, not a baked size"
+_A_LIMIT = "that is a limit of the model, unless the export cut the table short"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"
 # Each cause, with what to do about it.
 _CAUSES: dict[Why, tuple[str, str]] = {

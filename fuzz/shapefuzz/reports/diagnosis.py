@@ -45,7 +45,7 @@ def symptom_text(symptom: Symptom, working: WorkingModel, shapes: Shapes, passin
     shown = first_of([f"{shortened(name)}{list(shapes[name])}" for name in names], _MOST_INPUTS_SHOWN)
     place = f" at {shown}" if shown and symptom.kind not in WHATEVER_THE_INPUT else ""
     if symptom.node and symptom.kind != "interface":
-        return f"{working.describe(symptom.node)} {WORDINGS[symptom.kind].node}{place}: {say(symptom)}"
+        return f"{working.describe(symptom.node)} {fill(WORDINGS[symptom.kind].node, symptom)}{place}: {say(symptom)}"
     return say(symptom) + place
 
 
@@ -93,7 +93,7 @@ def _when(fault: Fault) -> str:
         return words + ", at any size tried" * pattern.at_any_size
     assert pair.passing
     if pair.inputs:  # the input that passes has other values too
-        return f"at {rules.sizes_text({name: sizes[name] for name in pair.dims})}"
+        return f"on some inputs, as at {rules.sizes_text({name: sizes[name] for name in pair.dims})}"
     passes_at = " and ".join(str(pair.passing.sizes[name]) for name in pair.dims)
     return f"at {rules.sizes_text({name: sizes[name] for name in pair.dims})}, but not at {passes_at}"
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hypothesis_onnx.analysis import Reason
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.model.signature import ITEMS
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, equal
 from hypothesis_onnx.shapes.simplify import simplify
@@ -77,9 +78,16 @@ def _summary(proof: Proof, runs: Condition) -> str:
     return (formula_text(runs, space) if words is None else words) + ending
 
 
+def _gets_values(graph: Graph, node: str, space: Space) -> bool:
+    return not graph.descendants(space.ports, by_value=True).isdisjoint(reads(graph.nodes[node]))
+
+
 def _remark(proof: Proof, working: WorkingModel) -> str | None:
-    if spots := proof.analysis.blind_spots:
-        return _BLIND[spots[0].reason].format(working.describe(spots[0].node), spots[0].error)
+    for spot in proof.analysis.blind_spots[:1]:
+        words = _BLIND[spot.reason]
+        if spot.reason is Reason.DEPENDS_ON_DATA and not _gets_values(working.graph, spot.node, proof.space):
+            words = "the analysis cannot follow the numbers that reach {}"
+        return words.format(working.describe(spot.node), spot.error)
     if proof.disputed:
         sizes = proof.disputed[0].sizes
         return f"a run{f' at {sizes_text(sizes)}' if sizes else ''} went otherwise than the graph says"

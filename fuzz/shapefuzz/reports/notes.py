@@ -34,6 +34,15 @@ def gap(gap: Gap) -> str:
     return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. {way_out}."
 
 
+def nothing_passed(last_guard: str | None, is_late: bool) -> str:
+    """`last_guard` is the node by which every size has failed, if the graph proves that."""
+    start = "no generated input passed, so the model is untested."
+    if last_guard:
+        return f"{start} By the graph, every size fails at {last_guard} or before it. Export the model again."
+    way_out = "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
+    return f"{start} {way_out}" + " The time ran out too, so raise --time." * is_late
+
+
 def no_check(reasons: Mapping[str, str]) -> str:
     why = "; ".join(f"{kind}: {reason}" for kind, reason in reasons.items())
     return f"none of the checks could be made, so it is untested ({why}). Ask for others with --checks."

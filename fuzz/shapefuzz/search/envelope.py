@@ -31,6 +31,7 @@ class Envelope:
         self._of_values = of_values
         # Once a check has found a failure, a size passes only if that check was made.
         self._asked = {kind for kind, _ in self._log.failures} & (COSTLY_KINDS | COMPARING_KINDS)
+        self._plain = [base.patterns for base in self._log.bases]
         self._points = {recipe: self._space.point(recipe) for recipe in self._log.results}
         self._passing = [recipe for recipe, result in self._log.results.items() if self._passed(recipe, result)]
         self._failing = [recipe for recipe, result in self._log.results.items() if self._failed(recipe, result)]
@@ -40,7 +41,9 @@ class Envelope:
     def _passed(self, recipe: Recipe, result: Result) -> bool:
         if result.status != "passed" or self._space.empty_dims(recipe):
             return result.status == "passed"
-        return self._asked <= result.cleared and not self._breaks_a_limit(recipe)
+        # On a blank input, wrong numbers may come out right.
+        is_telling = not self._asked or recipe.patterns in self._plain
+        return is_telling and self._asked <= result.cleared and not self._breaks_a_limit(recipe)
 
     def _breaks_a_limit(self, recipe: Recipe) -> bool:
         return not all(limit.condition.holds(self._points[recipe]) for limit in self._limits)
@@ -108,9 +111,8 @@ class Envelope:
 
     def _failed_on_plain_values(self, label: str) -> set[int]:
         """Such a size is not blamed for a fault of the values, but no range of sizes that passed goes across it."""
-        plain = [base.patterns for base in self._log.bases]
         showing = (recipe for fault in self._of_values for recipe in self._log.showing(fault))
-        return {r.sizes[label] for r in showing if r.patterns in plain and not self._space.oddity(r)}
+        return {r.sizes[label] for r in showing if r.patterns in self._plain and not self._space.oddity(r)}
 
     def _proved(self, label: str) -> str | None:
         own = [limit for limit in self._proof.limits if label in limit.demand.variables]

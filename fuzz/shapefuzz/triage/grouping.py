@@ -20,7 +20,8 @@ class Group:
     def overlaps(self, other: "Group") -> bool:
         ours, theirs = self.suspects[0], other.suspects[0]
         is_alike = (ours.symptom.kind, ours.caveat) == (theirs.symptom.kind, theirs.caveat)
-        return is_alike and bool(self.limits & other.limits or self.empty & other.empty)
+        is_one = ours.symptom.is_diffuse and theirs.symptom.is_diffuse and ours.symptom.output == theirs.symptom.output
+        return is_alike and bool(is_one or self.limits & other.limits or self.empty & other.empty)
 
 
 def groups_of(search: Search, suspects: list[Suspect]) -> list[Group]:

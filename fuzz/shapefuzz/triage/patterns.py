@@ -69,8 +69,9 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
         if witness := None if by_values else witness_of_values(search, pair, budget):
             by_values, pair = True, dataclasses.replace(pair, failing=witness)
         # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
-        is_of_a_sample = by_values and any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs)
-        when = observe(search, pair, budget) if space.dims and not is_of_a_sample else None
+        if by_values and any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs):
+            return Pattern(space, follows_values=True)
+        when = observe(search, pair, budget) if space.dims else None
         # Where the values have a say, only a plain rule that covers the finding's own input is more than chance.
         if when is not None and by_values and (len(when.variables) > 1 or not when.holds(shown.sizes)):
             when = None
@@ -78,8 +79,9 @@ def find_pattern(search: Search, group: Group, pair: Pair, budget: Budget) -> Pa
             limits = tuple(limits_of(simplify(~when, proof.runs, proof.least), setting))
             rule = Rule(tuple(_narrowed(limit, proof) for limit in limits), "observed")
             return Pattern(space, rule, follows_values=True) if by_values else _of_rule(search, rule, pair)
-        return Pattern(space, follows_values=by_values, at_any_size=when == TRUE)
-    return Pattern(space, follows_values=by_values)
+        if when == TRUE:
+            return Pattern(space, follows_values=by_values, at_any_size=True)
+    return Pattern(space, follows_values=by_values, is_occasional=_is_occasional(search, pair))
 
 
 def _is_occasional(search: Search, pair: Pair) -> bool:

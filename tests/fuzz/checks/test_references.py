@@ -295,3 +295,41 @@ def test_an_output_that_the_reference_does_not_give_is_named():
     notes = " ".join(check(graph, lambda x: (np.tanh(x), None)).notes)
     assert "Never compared, since one side gives no tensor: 'z'." in notes
     assert "Never" not in " ".join(check(graph, lambda x: (np.tanh(x), -x)).notes)
+
+
+PADDED = """
+g (int64[batch, length] ids, int64[batch, length] attention_mask) => (float[batch, length] y)
+  <float[4] w = {1, 2, 3, 4}> {
+  y = Gather (w, ids)
+}"""
+
+
+def test_a_difference_at_padded_positions_alone_is_no_failure():
+    def zeroed(ids, attention_mask):
+        return ((ids + 1) * attention_mask).astype(np.float32)
+
+    def spilling(ids, attention_mask):
+        return zeroed(ids, attention_mask) + (attention_mask == 0).any()
+
+    assert check(PADDED, zeroed).status == "passed"
+    assert [finding.kind for finding in check(PADDED, spilling).failures] == ["target_mismatch"]
+
+
+def test_a_fault_with_no_rule_gets_none_and_a_blank_input_clears_no_size():
+    graph = "g (float[n] x) => (float[n] y) { y = Identity(x) }"
+    report = check(graph, lambda x: x * (1 + (bin(len(x)).count("1") == 3)), max_cases=300)
+    assert [finding.when for finding in report.failures] == [None]
+    ends = [end for span in report.dims["n"].passed for end in span]
+    assert ends and not [size for size in ends if bin(size).count("1") == 3]
+
+
+def test_the_node_that_is_named_follows_values_that_agree():
+    model = """g (float[n] x) => (float[n] y) {
+      [count] size = Shape (x)
+      [ones] gate = ConstantOfShape <value = float[1] {1}> (size)
+      [squash] soft = Tanh (x)
+      [wrong] wave = Sin (soft)
+      y = Mul (wave, gate)
+    }"""
+    save(Path("first.onnx"), "g (float[n] x) => (float[n] y) { a = Tanh (x) b = Cos (a) y = Identity (b) }")
+    assert [finding.node for finding in check(model, "onnx:first.onnx").failures] == ["wrong"]

@@ -242,3 +242,16 @@ def test_a_bad_id_in_a_sample_sets_no_limit_and_hides_none(tmp_path):
         "positions": "length works up to 40",
     }
     assert report.dims["length"].passed == ((1, 40),)
+
+
+def test_a_graph_that_takes_no_size_is_not_asked_for_a_sample(tmp_path):
+    text = "g (float[n] x) => (float[?] y) { pairs = Concat <axis = 0> (x, x)  [odd] y = Reshape(pairs, $[7]) }"
+    report = try_model(tmp_path, text, max_cases=20, reduce_time=0).report
+    assert (report.status, "every size fails at Reshape 'odd' or before it" in report.error) == ("untested", True)
+
+
+@pytest.mark.parametrize(("source", "said"), [("x", "depends on the values"), ("$(5,)", "cannot follow the numbers")])
+def test_values_are_blamed_for_a_blind_spot_only_if_they_reach_it(source, said):
+    text = f"g (float[n] x) => (float[?] y) {{ waves = Sin({source})  found = NonZero(waves)  y = Gather(x, found) }}"
+    save(Path("model.onnx"), build(text.replace("float[?] y", "float[1, ?] y")))
+    assert said in " ".join(command("inspect", "model.onnx").out.split())

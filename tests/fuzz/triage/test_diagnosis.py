@@ -40,7 +40,8 @@ LIMITS = [
     pytest.param(
         POSITION_TABLE,
         "length works up to 50",
-        "Gather 'lookup' reads past the end of a table of 50 rows; this is a limit of the model, not a baked size",
+        "Gather 'lookup' reads past the end of a table of 50 rows;"
+        " that is a limit of the model, unless the export cut the table short",
         "--dim length=1..50",
         {"length": ((0, 50),)},
         id="table end",
@@ -49,7 +50,7 @@ LIMITS = [
         CLAMPED_POSITIONS,
         "length works up to 40",
         "Slice 'clamp' asks for 41 entries of a table that has 40, and clamps;"
-        " this is a limit of the model, not a baked size",
+        " that is a limit of the model, unless the export cut the table short",
         "--dim length=1..40",
         {"length": ((0, 40),), "batch": ((0, 64),)},
         id="clamped table",
