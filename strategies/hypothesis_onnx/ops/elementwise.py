@@ -90,10 +90,9 @@ def combine(node: Node, function: Callable[..., Element], element_type: int, *op
 
 def _truncated(numerator: Size, divisor: Size) -> Size:
     """Integer division as C has it."""
-    size = choose(at_least(divisor, 0), divisor, -divisor)
-    return choose(at_least(numerator, 0), numerator // size, -(-numerator // size)) * choose(
-        at_least(divisor, 0), 1, -1
-    )
+    is_positive = at_least(divisor, 0)
+    size = choose(is_positive, divisor, -divisor)
+    return choose(at_least(numerator, 0), numerator // size, -(-numerator // size)) * choose(is_positive, 1, -1)
 
 
 def _power(base: Size, exponent: Any) -> Element:
@@ -126,11 +125,7 @@ def _nothing(*elements: Element) -> Element:
 def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
     if numerator.element_type in (*FLOAT_NAMES, TensorProto.BFLOAT16) or divisor.origin is Origin.GIVEN:
         return
-    if (
-        divisor.contents
-        and all(isinstance(size, int | Expr) for size in divisor.contents)
-        and divisor.origin is Origin.COMPUTED
-    ):
+    if divisor.origin is Origin.COMPUTED and all(isinstance(size, int | Expr) for size in divisor.contents or [None]):
         for size in node.sizes(divisor):
             node.unsure_if(equal(size, 0) & numerator.is_empty)
             node.require(~equal(size, 0))

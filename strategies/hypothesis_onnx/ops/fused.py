@@ -100,10 +100,8 @@ def attention(
         node.require(any_of(same_shape(mask.dims, shape) for shape in shapes))
     if added:
         node.require(_fits_bias(added, batch, heads, length, total))
-    return [
-        (bias or data).like([batch, length, hidden]),
-        (bias or data).like([2, batch, heads, total, hidden // heads]),
-    ]
+    output = (bias or data).like([batch, length, hidden])
+    return [output, output.like([2, batch, heads, total, hidden // heads])]
 
 
 @rule("MultiHeadAttention", MICROSOFT, takes={4: attention_mask}, dynamic=(0, 1, 2, 4, 5, 6, 7))

@@ -134,17 +134,13 @@ def local_normalization(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
 
-def _require_scales(node: Node, data: Tensor, scale: Tensor) -> None:
-    if scale.count == 1 and not node.get("block_size"):
-        return
-    axis = node.axis(node.get("axis", 1), data.rank)
-    if block := node.get("block_size"):
-        node.require_shape(scale, *replaced(data.dims, axis, (data.dims[axis] + block - 1) // block))
-    elif not node.decide(equal(scale.count, 1)):
-        node.require_channels(data.dims[axis], *node.shape_of(scale, 1))
-
-
-def _require_zeros(node: Node, scale: Tensor, zero: Tensor | None) -> None:
+def _require_scales(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None) -> None:
+    if (block := node.get("block_size")) or not node.decide(equal(scale.count, 1)):
+        axis = node.axis(node.get("axis", 1), data.rank)
+        if block:
+            node.require_shape(scale, *replaced(data.dims, axis, (data.dims[axis] + block - 1) // block))
+        else:
+            node.require_channels(data.dims[axis], *node.shape_of(scale, 1))
     if zero:
         are_single = all_of(equal(each.count, 1) & truth(each.rank <= 1) for each in (scale, zero))
         node.require(same_shape(zero.dims, scale.dims) | are_single)
@@ -153,16 +149,14 @@ def _require_zeros(node: Node, scale: Tensor, zero: Tensor | None) -> None:
 @rule("QuantizeLinear", takes={1: positive})
 @rule("QuantizeLinear", MICROSOFT)
 def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    _require_scales(node, data, scale)
-    _require_zeros(node, scale, zero)
+    _require_scales(node, data, scale, zero)
     return data.like(element_type=zero.element_type if zero else node.get("output_dtype") or TensorProto.UINT8)
 
 
 @rule("DequantizeLinear")
 @rule("DequantizeLinear", MICROSOFT)
 def dequantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    _require_scales(node, data, scale)
-    _require_zeros(node, scale, zero)
+    _require_scales(node, data, scale, zero)
     return data.like(element_type=node.get("output_dtype") or scale.element_type)
 
 

@@ -25,9 +25,7 @@ def require_within(
     if values.origin is Origin.GIVEN:
         node.require(unless | at_most(low, high))
     elif listed and len(listed) == values.count:
-        node.require(
-            unless | all_of(at_least(size, low) & at_most(size, high) for size in dict.fromkeys(listed)), marks
-        )
+        node.require(unless | all_of(at_least(size, low) & at_most(size, high) for size in listed), marks)
     elif not isinstance(pattern := values.pattern, int | Expr):
         node.may_fail(~unless)
     elif (ends := extent(pattern, values.dims, node.facts.given(~unless))) and ends.is_reached:

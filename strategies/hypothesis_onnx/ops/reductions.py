@@ -11,6 +11,7 @@ from hypothesis_onnx.ops.values import AXES, Clue, Context, Use, index_below, me
 from hypothesis_onnx.shapes.conditions import all_of, at_most
 from hypothesis_onnx.shapes.elements import Element, counts_trips, extent, position, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.reals import whole
 from hypothesis_onnx.shapes.sizes import Expr, product
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError, replaced
 
@@ -88,9 +89,7 @@ def arg_extreme(node: Node, data: Tensor) -> Tensor:
 @rule("CumProd", takes={1: AXES})
 def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     place = node.axis(node.constants(axis)[0], data.rank) - data.rank
-    each = data.general
-    if isinstance(each, float) and each.is_integer():
-        each = int(each)
+    each = whole(data.general) if isinstance(data.general, float) else data.general
     if not isinstance(each, int | Expr) or varies(each) or node.proto.op_type == "CumProd":
         return data.like()
     before = data.dims[place] - 1 - position(place) if node.get("reverse") else position(place)

@@ -229,12 +229,10 @@ class Facts:
         # The atom's own bounds must outlive it: after a == b - 2, b is 2 or more.
         low, _ = sizes.bounds(sizes.polynomial([(monomial, 1)]))
         again = [at_least(replacement, int(low))] if low > -INFINITY else []
+        is_variable = len(monomial) == 1 and isinstance(monomial[0], Variable)
         for size in [size for size in self._known if set(monomial) <= set(size.atoms)]:
-            is_kept = size == fact.size and not (len(monomial) == 1 and isinstance(monomial[0], Variable))
-            if not is_kept:
-                again.append(Within(size, self._known[size]))
-                if isinstance(monomial[0], Variable) and len(monomial) == 1:
-                    del self._known[size]
+            if is_variable or size != fact.size:
+                again.append(Within(size, self._known.pop(size) if is_variable else self._known[size]))
         for remembered in (self._reduced, self._bounds, self._simplified):
             remembered.clear()
         return again

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, All, Condition, Junction, Within, all_of, any_of
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, All, Condition, Junction, all_of, any_of
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits, split_extremes
 from hypothesis_onnx.shapes.periodic import SizeSet, size_set
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
@@ -115,7 +115,7 @@ def _tabulated(condition: Condition, facts: Facts) -> Condition:
         if found is None or len(found.residues) > MOST_RESIDUES:
             return condition
         return min(found.condition(name, least), condition, key=_rank)
-    if isinstance(condition, Within) or not isinstance(condition, Junction):
+    if not isinstance(condition, Junction):
         return condition
     join = all_of if isinstance(condition, All) else any_of
     groups: dict[object, list[Condition]] = {}

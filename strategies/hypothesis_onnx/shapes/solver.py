@@ -157,12 +157,7 @@ class _Search:
         search(first[np.isin(first, numbers)], second[np.isin(second, numbers)])
         if best is not None:
             # The answer may lie between the lines that were tried.
-            search(
-                *(
-                    _nearest_first(values, best[name])[:side]
-                    for name, values in zip(names, (first, second), strict=True)
-                )
-            )
+            search(_nearest_first(first, best[names[0]])[:side], _nearest_first(second, best[names[1]])[:side])
         return best
 
     def _cost(self, point: Point) -> tuple[int, int]:
