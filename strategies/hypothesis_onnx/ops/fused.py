@@ -23,8 +23,9 @@ def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | N
 
 @rule("BiasGelu FastGelu", MICROSOFT)
 def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
-    if bias and data.element_type == TensorProto.DOUBLE:
-        raise UnknownError  # it has no kernel, and is expanded into operators that broadcast
+    if bias and data.element_type != TensorProto.FLOAT:
+        # Without a kernel for the type, the runtime may expand it into operators that broadcast.
+        node.unsure_if(~same_shape(bias.dims, data.dims[-1:]))
     node.require_shape(bias, data.dims[-1])
     return data.like()
 

@@ -114,7 +114,8 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
         node.require(extra < window.stride)
         full = window.unfolded + extra
         grown.append(minimum(full, window.size * window.stride) if _is_same(node) else full)
-    node.require(all_of(at_least(size, 1) for size in (*sizes, *grown)))
+    node.require(all_of(at_least(size, 1) for size in grown))
+    node.unsure_if(any_of(equal(size, 0) for size in sizes))  # it may run, or crash
     return data.like([batch, filters * node.get("group", 1), *grown])
 
 
