@@ -242,7 +242,14 @@ def round_off(node: Node, data: Tensor) -> Tensor:
     return combine(node, functools.partial(reals.rounded, node.proto.op_type.lower()), data.element_type, data)
 
 
-@rule("Clip")
+def _raises_only_negatives(use: Use) -> list[Flow | None]:
+    """As `ids.clamp(min=0)` does, where -1 stands for no token."""
+    low = use.graph.constant(use.operand(1))
+    is_floor = low is not None and low.dtype.kind == "i" and not low.any() and not use.operand(2)
+    return keeps(use) if is_floor and use.is_plain else []
+
+
+@rule("Clip", passes=_raises_only_negatives)
 def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.opset < 11:
         return data.like()

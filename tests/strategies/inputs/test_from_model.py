@@ -115,3 +115,8 @@ def test_a_recipe_survives_json():
 def test_one_sample_needs_no_list():
     with pytest.raises(InputError, match=r"sample gone\.npz does not exist"):
         from_model(ENCODER, samples="gone.npz")
+
+
+def test_ids_that_are_clamped_at_zero_fill_their_table():
+    model = build("int64[n] ids", "real = Clip(ids, zero)  y = Gather(table, real)", zero=0, table=(20, 2))
+    assert str(space_of(model).roles["ids"]) == "indices 0..19"
