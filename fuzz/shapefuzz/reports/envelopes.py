@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hypothesis_onnx.analysis import Reason
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.graph import Graph, reads
+from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, equal
 from hypothesis_onnx.shapes.simplify import simplify
@@ -79,7 +79,9 @@ def _summary(proof: Proof, runs: Condition) -> str:
 
 
 def _gets_values(graph: Graph, node: str, space: Space) -> bool:
-    return not graph.descendants(space.ports, by_value=True).isdisjoint(reads(graph.nodes[node]))
+    """The first of several operands is the data, and the others say what to do with it."""
+    operands = graph.nodes[node].input
+    return not graph.descendants(space.ports, by_value=True).isdisjoint(operands[1:] or operands)
 
 
 def _remark(proof: Proof, working: WorkingModel) -> str | None:

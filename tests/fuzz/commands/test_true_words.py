@@ -250,8 +250,8 @@ def test_a_graph_that_takes_no_size_is_not_asked_for_a_sample(tmp_path):
     assert (report.status, "every size fails at Reshape 'odd' or before it" in report.error) == ("untested", True)
 
 
-@pytest.mark.parametrize(("source", "said"), [("x", "depends on the values"), ("$(5,)", "cannot follow the numbers")])
+@pytest.mark.parametrize(("source", "said"), [("x", "depends on the values"), ("$(1,)", "cannot follow the numbers")])
 def test_values_are_blamed_for_a_blind_spot_only_if_they_reach_it(source, said):
-    text = f"g (float[n] x) => (float[?] y) {{ waves = Sin({source})  found = NonZero(waves)  y = Gather(x, found) }}"
-    save(Path("model.onnx"), build(text.replace("float[?] y", "float[1, ?] y")))
+    text = f"g (float[n] x) => (float[?] y) {{ w = Sin({source})  at = Cast <to = 7> (w)  y = Tile(x, at) }}"
+    save(Path("model.onnx"), build(text))
     assert said in " ".join(command("inspect", "model.onnx").out.split())
