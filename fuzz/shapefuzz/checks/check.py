@@ -75,6 +75,8 @@ class Check:
     reads_values: bool = False
     # Finding the node loads many models, so a node that similar cases led to is tried first.
     is_slow_to_locate: bool = False
+    # Unless the graph branches, one manner of it in one output has one node, whatever the input.
+    has_one_place: bool = False
     # For a check that makes feeds of other shapes from the one that it is given. These may take other branches, so
     # `locate` gets the model with its If nodes, and a reduction keeps the inputs and all that follows from them.
     ports: Callable[[Any], Ports] | None = None

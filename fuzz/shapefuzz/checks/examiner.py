@@ -162,13 +162,16 @@ class Examiner:
         self, check: Check, run: Run, unfolded: Callable[[], Run], seen: Symptom, situation: Hashable
     ) -> Symptom | None:
         is_slow = check.is_slow_to_locate or check.needs_reference
+        is_fixed = check.has_one_place and "If" not in self.variant.graph.ops and situation is not None
 
         def explains(known: Symptom | None) -> bool:
             if known is None:
                 return is_slow
-            return bool(known.caveat) or (is_slow and _shows_up_to(check, run, known))
+            return bool(known.caveat) or is_fixed or (is_slow and _shows_up_to(check, run, known))
 
-        place = self._recalled(seen, situation, lambda: _innermost(check, unfolded(), seen), explains)
+        place = self._recalled(
+            seen, () if is_fixed else situation, lambda: _innermost(check, unfolded(), seen), explains
+        )
         return self._source_of(place) if place and check.compares and situation is not None else place
 
     def _source_of(self, place: Symptom) -> Symptom:

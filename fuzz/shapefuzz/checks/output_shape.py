@@ -133,4 +133,4 @@ def _names_an_unread_input(variant: Variant, symptom: Misdeclared, upstream: set
 
 
 _WORDING = Wording("output {output!r} breaks its declared shape", "sets the shape")
-CHECK = Check(Misdeclared.kind, _WORDING, _REPRO, detect, locate, rules_out)
+CHECK = Check(Misdeclared.kind, _WORDING, _REPRO, detect, locate, rules_out, has_one_place=True)
