@@ -2,8 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, All, Condition, Junction, all_of, any_of
+from hypothesis_onnx.shapes.conditions import (
+    FALSE,
+    TRUE,
+    All,
+    Condition,
+    Junction,
+    Within,
+    all_of,
+    any_of,
+    at_least,
+    at_most,
+)
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits, split_extremes
+from hypothesis_onnx.shapes.intervals import INFINITY
 from hypothesis_onnx.shapes.periodic import SizeSet, size_set
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 
@@ -26,10 +38,18 @@ def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping
     """
     try:
         facts = _facts(condition, given, least)
-        condition = shorten(condition, facts)
+        condition = all_of(_opened_below(part, facts) for part in shorten(condition, facts).conjuncts)
         return min(condition, shorten(_tabulated(condition, facts), facts, keeps_tables=True), key=_rank)
     except TooComplexError:
         return condition
+
+
+def _opened_below(part: Condition, facts: Facts) -> Condition:
+    """1 <= past + new <= 128 is past + new <= 128, where new is 1 or more."""
+    if not isinstance(part, Within) or part.allowed.count in (1, INFINITY) or len(part.allowed.spans) > 1:
+        return part
+    low, high = map(int, part.allowed.hull)
+    return at_most(part.size, high) if facts.implies(at_least(part.size, low)) else part
 
 
 def is_impossible(condition: Condition, given: Condition = TRUE, least: int | Mapping[str, int] = 1) -> bool:

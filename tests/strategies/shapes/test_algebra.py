@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, at_least, at_most, choose, equal, in_range
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, at_least, at_most, between, choose, equal, in_range
 from hypothesis_onnx.shapes.parsing import _Parser, parse_condition
 from hypothesis_onnx.shapes.simplify import SizeSet, simplify, size_set
 from hypothesis_onnx.shapes.sizes import bounds, evaluate, substitute, text, variable
@@ -164,3 +164,8 @@ def test_values_survive_pickling_and_can_be_respelled():
     assert at_most(variable("x:2") * 2, variable("p + 1")).text({"x:2": "x_2"}) == "(p + 1) >= 2 * x_2"
     with pytest.raises(TypeError, match="holds"):
         operator.truth(found)
+
+
+@pytest.mark.parametrize(("least", "said"), [({"a": 0}, "a + b <= 128"), (0, "1 <= a + b <= 128")])
+def test_a_lower_end_that_goes_without_saying_is_left_out(least, said):
+    assert simplify(between(variable("a") + variable("b"), 1, 128), least=least).text() == said
