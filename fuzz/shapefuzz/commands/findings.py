@@ -102,11 +102,8 @@ def _enter(search: Search, group: Group, fault: Fault, settings: Settings, draft
     draft.findings[finding.id], draft.patterns[finding.id] = finding, fault.pattern
     if fault.pair.caveat == NeverFinite():
         draft.never_finite.add(finding.id)
-    if (
-        fault.pattern.follows_values
-        or (fault.pair.passing and not fault.pair.dims)
-        or (fault.cause and fault.cause.found_nothing)
-    ):
+    passes_at_its_sizes = fault.pair.passing and not fault.pair.dims
+    if fault.pattern.follows_values or passes_at_its_sizes or (fault.cause and fault.cause.found_nothing):
         draft.of_values.add(fault.pair.symptom.identity)
     for suspect in group.suspects[1:]:
         other = _placed(finding, suspect.symptom, working, search.space.shapes(suspect.recipe), settings)

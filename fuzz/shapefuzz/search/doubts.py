@@ -85,13 +85,9 @@ class Doubts:
     def _all_padding(self, name: str) -> Caveat | None:
         """A row that shows only an id which the graph looks for is as degenerate as an all-zero mask."""
         role = self.space.roles[name]
-        if (
-            role.kind != "index"
-            or not role.landmarks
-            or (ids := np.asarray(self.space.feed(self.recipe)[name])).ndim < 2
-        ):
+        if role.kind != "index" or not role.landmarks or np.ndim((feed := self.space.feed(self.recipe))[name]) < 2:
             return None
-        feed, masks = self.space.feed(self.recipe), [n for n, other in self.space.roles.items() if other.kind == "mask"]
+        ids, masks = np.asarray(feed[name]), [n for n, other in self.space.roles.items() if other.kind == "mask"]
         hidden = [np.asarray(feed[mask]) == 0 for mask in masks if np.shape(feed[mask]) == ids.shape]
         is_padding = any(np.any([ids == mark, *hidden], axis=0).all(axis=-1).any() for mark in role.landmarks)
         return (

@@ -96,9 +96,8 @@ class _Observer:
             wanted = failing.resized({name: chance.randint(space.least[name], reach[name]) for name in self._dims})
             yield from filter(None, [self._search.proof.nearest(wanted, side)])
         yield from (space.resized(failing, dict.fromkeys(self._dims, size)) for size in (3, 6, 7))
-        for name in sorted(
-            candidate.variables & set(self._dims)
-        ):  # a long period may only repeat what it was fitted to
+        # A long period may only repeat the sizes that it was fitted to.
+        for name in sorted(candidate.variables & set(self._dims)):
             far = chance.sample(range(2 * _DENSE, 4 * _DENSE), _FRESH * (len(self._seen) > _DENSE // 2))
             yield from (space.resized(failing, {name: size}) for size in far)
 

@@ -140,9 +140,7 @@ def _of_rule(search: Search, rule: Rule, pair: Pair) -> Pattern:
         space,
         rule,
         reaches_edges=search.proof.covers_target or are_run,
-        broadcasts=bool(labels)
-        and {labels[0]: 1} in inside
-        and only_broadcasts(search.proof, search.variant.outputs, labels[0]),
+        broadcasts=any({n: 1} in inside and only_broadcasts(search.proof, search.variant.outputs, n) for n in labels),
         works=tuple(sorted(works[:_MOST_EXAMPLES], key=lambda sizes: max(sizes.values(), default=0))),
         accept=stated(search.proof, search.variant.outputs, rule.limits),
     )
