@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from hypothesis_onnx.inputs.space import DimKind, Space
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 from hypothesis_onnx.ops import names_with, operator_of
 from hypothesis_onnx.ops.values import Shapes, dim_of
@@ -59,7 +59,7 @@ def _find_batch(space: Space, graph: Graph, shapes: Shapes) -> str | None:
     for node in graph.nodes.values():
         traits, (first, *_, state) = operator_of(node).traits, [*node.input, *[""] * 6][:6]
         if "recurrent" in traits:
-            batch_axis = 0 if attribute(node, "layout") else 1
+            batch_axis = 0 if int_attribute(node, "layout") else 1
             by_operator.update(dict.fromkeys([dim_of(shapes, first, batch_axis), dim_of(shapes, state, batch_axis)]))
             times.add(dim_of(shapes, first, 1 - batch_axis))
         elif "spatial" in traits or ("row-wise" in traits and not graph.ops & _MESSAGE_PASSING_OPS):
@@ -87,7 +87,7 @@ def _caches(space: Space, graph: Graph) -> set[object]:
     for port in space.inputs:
         for node, position in graph.consumers.get(port.name, ()):
             if node.op_type == "Concat" and position == 0 and port.is_float and len(port.shape or ()) > 2:
-                axis = Axis(port.name, attribute(node, "axis", 0) % len(port.shape or ()))
+                axis = Axis(port.name, int_attribute(node, "axis") % len(port.shape or ()))
                 if axis in space.labels and returned & set(node.output):
                     caches.add(space.formula(space.labels[axis]))
     return caches

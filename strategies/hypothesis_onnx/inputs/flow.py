@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops import operator_of
 from hypothesis_onnx.ops.values import Flow, Shapes, Use
 
@@ -41,7 +41,7 @@ def _picks_other_columns(use: Use, name: str) -> bool:
     if use.node.op_type not in ("Gather", "ArrayFeatureExtractor") or joined is None or joined.op_type != "Concat":
         return False
     picked = use.graph.constant(use.operand(1))
-    axes = {attribute(joined, "axis"), use.get("axis", 0 if use.node.op_type == "Gather" else 1)}
+    axes = {int_attribute(joined, "axis"), use.get("axis", 0 if use.node.op_type == "Gather" else 1)}
     widths = [use.graph.columns.get(part, 0) for part in joined.input]
     if picked is None or not axes <= {1, -1} or name not in joined.input or not all(widths):
         return False

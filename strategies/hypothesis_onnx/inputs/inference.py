@@ -97,7 +97,7 @@ def _rank_from_uses(port: Port, graph: Graph) -> int:
         node = use.node
         if node.op_type in ("Reshape", "Squeeze", "Unsqueeze", "Flatten"):
             break
-        if node.op_type == "Transpose" and (order := attribute(node, "perm")):
+        if node.op_type == "Transpose" and isinstance(order := attribute(node, "perm"), list):
             return len(order)
         if node.op_type in ("Conv", "ConvTranspose") and use.other in graph.tensors:
             return len(graph.tensors[use.other].dims)

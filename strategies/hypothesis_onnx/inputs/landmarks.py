@@ -2,7 +2,7 @@
 
 from hypothesis_onnx.inputs.flow import Shapes
 from hypothesis_onnx.inputs.space import DimKind, Space
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
 
 _SMALL = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 64)
@@ -30,7 +30,7 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
         op = node.op_type
         if op in ("Gather", "Slice") and len(node.input) > 1 and node.input[0] not in fed and node.name not in users:
             if fed.intersection(node.input[1:]) and (shape := shapes.get(node.input[0])):
-                tables += shape if op == "Slice" else [shape[attribute(node, "axis", 0) % len(shape)]]
+                tables += shape if op == "Slice" else [shape[int_attribute(node, "axis") % len(shape)]]
         elif op in (*BROADCASTING, "Reshape", "Concat", "TopK", "Expand", "Slice", "Range", "Split", "Clip"):
             for name in node.input:
                 values = graph.constant(name)

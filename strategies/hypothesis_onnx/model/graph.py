@@ -56,6 +56,11 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return default
 
 
+def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
+    """For code that reads a model before a runtime has checked it: one of another type counts as missing."""
+    return value if isinstance(value := attribute(node, name), int) else default
+
+
 def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
     if node.op_type != "Constant" or not node.attribute or not node.output:
         return None

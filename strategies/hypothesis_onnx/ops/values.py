@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import onnx
 
-from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.model.signature import Declared, Port
 
 Kind = Literal[
@@ -67,7 +67,7 @@ class Use:
         return self.node.input[position] if 0 <= position < len(self.node.input) else ""
 
     def get(self, name: str, default: int = 0) -> int:
-        return int(attribute(self.node, name, default))
+        return int_attribute(self.node, name, default)
 
     @property
     def other(self) -> str:

@@ -1,5 +1,6 @@
 """A node as its operator's rule sees it: attributes to read, and ways to state what the kernel demands."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -119,7 +120,7 @@ class Node:
 
     def axis(self, axis: int, rank: int) -> int:
         self.require(-rank <= axis < rank)
-        return axis % rank
+        return operator.index(axis) % rank  # a malformed node may give a float
 
     def axes(self, data: Tensor, axes: Tensor | None = None, default: Iterable[int] = ()) -> list[int]:
         return [self.axis(axis, data.rank) for axis in self.constants(axes, "axes", default)]

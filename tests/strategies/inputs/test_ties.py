@@ -150,3 +150,9 @@ def test_a_way_past_one_guard_that_a_later_node_shuts_is_no_tie(new, last):
         table=(50,),
     )
     assert ties_of(space_of(model)) == {"whole": f"past + {new}"}
+
+
+@pytest.mark.parametrize("axis", ['"a"', "[1]", "0.5"])
+def test_an_axis_of_the_wrong_type_is_left_to_the_runtime(axis):
+    body = f"j = Concat <axis = {axis}> (a, b)  y = Gather <axis = {axis}> (w, j)"
+    assert ties_of(space_of(build("int64[n, p] a, int64[n, q] b", body, w=(3, 2)))) == {}

@@ -259,7 +259,12 @@ def test_the_stated_shape_of_an_unknown_operator_s_result_gives_a_guess():
     assert analysis.predict({"n": 4}).outcome == "unknown"
 
 
-@pytest.mark.parametrize("body", ["y = Gather(x)", "y = Concat(x, x)", "y, z = Relu(x)", "y = MaxPool(x)"])
+HALF_AN_AXIS = "a = Constant <value = float[1] {0.5}> () y = Unsqueeze(x, a)"
+
+
+@pytest.mark.parametrize(
+    "body", [HALF_AN_AXIS, "y = Gather(x)", "y = Concat(x, x)", "y, z = Relu(x)", "y = MaxPool(x)"]
+)
 def test_a_malformed_node_is_a_blind_spot(body):
     (spot,) = analysed(model_of("float[1, 1, n] x", body)).blind_spots
     assert (spot.reason, "Error: " in spot.error) == (Reason.RULE_FAILED, True)
