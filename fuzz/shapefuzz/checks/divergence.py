@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import SHAPE_READERS, Array, Graph, reads
+from hypothesis_onnx.model.graph import Array, Graph
 from shapefuzz.checks.agreement import Line
 from shapefuzz.model import surgery
 from shapefuzz.model.references import computed_values, whole_program
@@ -50,17 +50,13 @@ def divergence(variant: Variant, feed: Feed, output: str, line: Line) -> Diverge
     unpaired = [name for name in inner if name not in right and name not in theirs]
     # Most values have no equal merely since the reference does not show them. What follows a right one tells more.
     computed = {name for name in right if name in inner and inner[name].is_float}
-    edge = [name for name in unpaired if not computed.isdisjoint(_operands(variant.graph, name))]
+    edge = [name for name in unpaired if not computed.isdisjoint(variant.graph.operands(name, by_value=True))]
     first = next(iter(namesakes or edge or [name for name in unpaired if inner[name].is_float] or unpaired), output)
     # A position that is off by one goes unseen until something magnifies it.
     sources = variant.graph.ancestors([first], by_value=True)
     counts = [name for name in paired if name in sources]
     first = next((name for name in counts if _miscounts(theirs[name].data, ours[name].data)), first)
     return Divergence(variant.graph.producer[first].name, tuple(namesakes))
-
-
-def _operands(graph: Graph, value: str) -> list[str]:
-    return [] if (node := graph.producer[value]).op_type in SHAPE_READERS else reads(node)
 
 
 def _right(graph: Graph, ours: Mapping[str, Value], theirs: Mapping[str, Value], line: Line) -> set[str]:

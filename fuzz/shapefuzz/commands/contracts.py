@@ -13,7 +13,6 @@ from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import run_model
 from shapefuzz.core.events import Finished, Listener
 from shapefuzz.core.results import Clause, Contract, Finding, ModelReport
-from shapefuzz.core.rules import joined
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.verdicts import RAISED_KINDS
@@ -118,7 +117,7 @@ def _ranges(done: _Searched, search: Search) -> list[Clause]:
             continue
         blamed = [(f, _offered(pattern)[label]) for f, pattern in _leaders(done) if label in _offered(pattern)]
         sizes = dim.sizes.intersection(SizeSet.of(max(search.space.least[label], min(1, passed[0][0])))) or dim.sizes
-        proved = spec_of(joined(limit for limit in search.proof.limits if limit.dim == label), sizes.low)
+        proved = spec_of(search.proof.demand_on(label), sizes.low)
         for offered in filter(None, [*(offered for _, offered in blamed), proved]):
             sizes = sizes.intersection(offered) or sizes
         why = [finding.diagnosis.headline for finding, _ in blamed if finding.severity == "failure"]

@@ -70,6 +70,10 @@ class Proof:
         )
         return sorted(dict.fromkeys(everywhere), key=self._place)
 
+    def demand_on(self, label: str) -> Condition:
+        """What the graph demands of this dim alone."""
+        return joined(limit for limit in self.limits if limit.dim == label)
+
     def _follows(self, demand: Condition, whole: Condition) -> bool:
         return is_impossible(~demand, whole & self.analysis.paths[0].always, self.least)
 

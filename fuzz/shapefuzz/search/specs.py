@@ -12,7 +12,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
 from hypothesis_onnx.shapes.simplify import is_impossible, size_set
 from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
 from hypothesis_onnx.shapes.tensors import Shape
-from shapefuzz.core.rules import Limit, joined
+from shapefuzz.core.rules import Limit
 from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
@@ -47,7 +47,7 @@ def written_names(space: Space) -> dict[str, str]:
 
 def only_broadcasts(proof: Proof, outputs: tuple[Port, ...], label: str) -> bool:
     """A lone size of 1 may run by broadcasting, and give an output of another size. Nobody wants that in a range."""
-    runs = joined(limit for limit in proof.limits if limit.dim == label)
+    runs = proof.demand_on(label)
     if not runs.holds({label: 1}) or not (more := size_set(runs, 2)) or (2 in more and more.end != 2):
         return False
     other = more.ranges[0][0] if more.ranges else more.start
@@ -90,7 +90,7 @@ def stated(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> 
         label = limit.dim or ""
         if label in space.dims:
             dim, least = space.dims[label], space.least[label]
-            proved = joined(other for other in proof.limits if other.dim == label)
+            proved = proof.demand_on(label)
             proved = proved if spec_of(proved, least) else TRUE
             proved &= at_least(variable(label), 2) if only_broadcasts(proof, outputs, label) else TRUE
             spec = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)

@@ -11,7 +11,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at
 from hypothesis_onnx.shapes.simplify import simplify, size_set
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.rules import Limit, Rule, joined, limits_of
+from shapefuzz.core.rules import Limit, Rule, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.search import deciding
@@ -94,7 +94,7 @@ def _narrowed(limit: Limit, proof: Proof) -> Limit:
     """A fault shows only where the graph runs. If that leaves it one size, the rule names that size."""
     if limit.dim is None:
         return limit
-    showing = size_set(~limit.demand & joined(own for own in proof.limits if own.dim == limit.dim))
+    showing = size_set(~limit.demand & proof.demand_on(limit.dim))
     is_single = showing and not showing.ranges and showing.start == showing.end
     return Limit(~equal(variable(limit.dim), showing.start)) if showing and is_single else limit
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -144,7 +144,11 @@ class Graph:
 
     def ancestors(self, values: Iterable[str], by_value: bool = False) -> set[str]:
         """These values, and all that they are computed from. `by_value` leaves out what gives only its shape."""
-        return reachable(values, lambda name: () if by_value and self._is_shape(name) else self._sources.get(name, ()))
+        return reachable(values, lambda name: self.operands(name, by_value))
+
+    def operands(self, value: str, by_value: bool = False) -> Sequence[str]:
+        """One step of `ancestors`."""
+        return () if by_value and self._is_shape(value) else self._sources.get(value, ())
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
