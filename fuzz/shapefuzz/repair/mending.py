@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
@@ -74,11 +74,12 @@ class Mender:
 
     def mend(self) -> Mended:
         """A dim that the file declares dynamic is left as it is if it cannot be freed. One of --relax is not."""
-        traced, relaxed, obstacles = self._likeliest(self._traced()), self.original.working.relaxed, list[Remark]()
-        as_a_batch = None
+        simplest_plan = functools.cache(self._simplest_plan)  # choosing the sizes may already make the first plan
+        traced, relaxed = self._likeliest(self._traced(), simplest_plan), self.original.working.relaxed
+        obstacles, as_a_batch = list[Remark](), None
         while True:
             try:
-                plan = self._simplest_plan(traced)
+                plan = simplest_plan(traced)
             except ConflictError as conflict:
                 if conflict.mixes and conflict.dim in relaxed and self._may_be_a_length(conflict):
                     as_a_batch = None if conflict.site.op in RECURRENT else conflict.obstacle
@@ -96,7 +97,7 @@ class Mender:
                 continue
             return self._best_reading(plan, obstacles)
 
-    def _likeliest(self, traced: Traced) -> Traced:
+    def _likeliest(self, traced: Traced, simplest_plan: Callable[[Traced], Plan]) -> Traced:
         """Two dims that are pinned by their product do not show the sizes at which they were traced."""
         pair = sorted(traced.sides if len(traced.sides) == 2 else self._pinned)
         if len(pair) != 2 or self.original.working.relaxed:
@@ -104,7 +105,7 @@ class Mender:
         costs = {}
         for point in [traced.point, *largest_points(self._formula, traced.point, pair[0], pair[1], traced.batch)]:
             with contextlib.suppress(ConflictError):
-                plan = self._simplest_plan(dataclasses.replace(traced, point=point))
+                plan = simplest_plan(dataclasses.replace(traced, point=point))
                 # With the wrong batch, a part of it has to be taken out of the other dim.
                 costs[plan.traced] = plan.guesses, plan.divisions * (traced.batch in pair)
                 if costs[plan.traced] == (0, 0):
