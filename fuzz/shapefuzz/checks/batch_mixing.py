@@ -256,7 +256,8 @@ def _differences(run: Run, control: numbers.Control, copies: Outcome, row: int, 
         axis = _batch_axis(variant, larger, name, size, axes)
         if axis is None and len(named) < 2 and not larger().ok:  # the batch is pinned, so only a name can tell its axis
             axis = named[0] if named and differing == axes else None
-            yield from [NotChecked(f"it is not known which axis of {name!r} is the batch")] * (axis is None)
+            if axis is None:
+                yield NotChecked(f"it is not known which axis of {name!r} is the batch")
         if axis is None or axis not in differing:
             continue
         moved = numbers.gap(value.data.take([row] * size, axis), other.data)

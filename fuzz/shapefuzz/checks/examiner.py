@@ -125,8 +125,9 @@ class Examiner:
             if (place := self._place(check, run, unfolded, seen, situation)) is None:
                 continue
             node = self.variant.graph.nodes.get(place.node or "")
-            if place.caveat and node and node.op_type in DYNAMIC_QUANTISERS and check.compares:
-                place = place if isinstance(place.caveat, Quantised) else dataclasses.replace(place, caveat=Quantised())
+            is_at_a_quantiser = check.compares and node and node.op_type in DYNAMIC_QUANTISERS
+            if is_at_a_quantiser and place.caveat and not isinstance(place.caveat, Quantised):
+                place = dataclasses.replace(place, caveat=Quantised())
             if isinstance(place.caveat, Quantised) and (real := self._without_quantisation(check, run, situation)):
                 seen = place = real
             at, origin = (name if name in self.variant.graph.nodes else None for name in (place.node, place.origin))

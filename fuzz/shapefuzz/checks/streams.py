@@ -165,8 +165,8 @@ class _Reader:
 
     def _is_context(self, name: str, output: str, dim: str) -> bool:
         """An encoder's result has the shape of the decoder's, but for its length. Unlike a cache, nothing joins it."""
-        nodes = ((use.node, use.position) for use in uses_of(name, self._graph))
-        is_joined = any(node.op_type == "Concat" or _carried_to(node, place) for node, place in nodes)
+        uses = uses_of(name, self._graph)
+        is_joined = any(use.node.op_type == "Concat" or _carried_to(use.node, use.position) for use in uses)
         return bool(self._changed_axes(name, output, dim)) and not is_joined
 
     def _is_state(self, name: str, dim: str) -> bool:
