@@ -12,8 +12,28 @@ from hypothesis_onnx.ops import (  # noqa: F401  (importing them fills the table
     sequences,
     windows,
 )
-from hypothesis_onnx.ops.table import names_with, operator_of, rule_for
+from hypothesis_onnx.ops.table import (
+    CHECKED_RELEASE,
+    Trait,
+    carried_output,
+    has_trait,
+    names_with,
+    nodes_with,
+    operator_of,
+    rule_for,
+)
 
-__all__ = ["BROADCASTING", "COMPARISONS", "names_with", "operator_of", "rule_for"]
+__all__ = [
+    "BROADCASTING",
+    "CHECKED_RELEASE",
+    "COMPARISONS",
+    "Trait",
+    "carried_output",
+    "has_trait",
+    "names_with",
+    "nodes_with",
+    "operator_of",
+    "rule_for",
+]
 
 BROADCASTING, COMPARISONS = names_with("broadcasts"), names_with("compares")

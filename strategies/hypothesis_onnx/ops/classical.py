@@ -38,7 +38,8 @@ def _vocabulary(use: Use, context: Context) -> Clue | None:
     return None
 
 
-@rule("Binarizer Normalizer Scaler Imputer", ML, traits=("row-wise",))
+@rule("Binarizer", ML, traits=("row-wise", "discontinuous"))
+@rule("Normalizer Scaler Imputer", ML, traits=("row-wise",))
 def transform(node: Node, data: Tensor) -> Tensor:
     per_column = node.get("scale") or node.get("imputed_value_floats") or node.get("imputed_value_int64s") or ()
     _, columns = _table(node, data)
@@ -106,13 +107,14 @@ def _require_features(node: Node, data: Tensor, models: int) -> Size:
     return rows
 
 
-@rule("LinearRegressor SVMRegressor TreeEnsembleRegressor TreeEnsemble", ML, traits=("row-wise",))
+@rule("LinearRegressor SVMRegressor", ML, traits=("row-wise",))
+@rule("TreeEnsembleRegressor TreeEnsemble", ML, traits=("row-wise", "discontinuous"))
 def regress(node: Node, data: Tensor) -> Tensor:
     targets = node.get("targets") or node.get("n_targets", 1)
     return Tensor((_require_features(node, data, targets), targets), TensorProto.FLOAT)
 
 
-@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", ML, traits=("row-wise",))
+@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", ML, traits=("row-wise", "discontinuous"))
 def classify(node: Node, data: Tensor) -> list[Tensor]:
     labels, classes = _labels(node, _table(node, data)[0])
     rows = _require_features(node, data, len(node.get("intercepts", ())) or classes)

@@ -186,13 +186,26 @@ def _base(use: Use, context: Context) -> Clue | None:
     return None if power is not None and power >= 0 and float(power).is_integer() else positive(use, context)
 
 
-@rule("Add Sub", since=7, traits=("broadcasts",), passes=_with_constant)
-@rule("Mul", since=7, traits=("broadcasts",), takes={0: _made_huge, 1: _made_huge}, passes=_with_constant)
-@rule("Div", since=7, traits=("broadcasts",), takes={1: _divisor}, passes=_with_constant)
-@rule("Pow", since=7, traits=("broadcasts",), takes={0: _base})
-@rule("Min Max Sum", traits=("broadcasts",))
-@rule("Sqrt Log", takes={0: positive})
-@rule("Exp")
+@rule("Add Sub", since=7, traits=("broadcasts", "joins", "pairs"), passes=_with_constant)
+@rule(
+    "Mul",
+    since=7,
+    traits=("broadcasts", "joins", "pairs", "multiplies", "amplifies"),
+    takes={0: _made_huge, 1: _made_huge},
+    passes=_with_constant,
+)
+@rule(
+    "Div",
+    since=7,
+    traits=("broadcasts", "joins", "pairs", "divides", "amplifies"),
+    takes={1: _divisor},
+    passes=_with_constant,
+)
+@rule("Pow", since=7, traits=("broadcasts", "joins", "amplifies"), takes={0: _base})
+@rule("Min Max", traits=("broadcasts", "joins", "places"))
+@rule("Sum", traits=("broadcasts", "joins"))
+@rule("Sqrt Log", traits=("amplifies",), takes={0: positive})
+@rule("Exp", traits=("amplifies",))
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     name = node.proto.op_type.lower().replace("sum", "add")
     function = _division(node, first.element_type) if name == "div" else arithmetic(name, first.element_type)
@@ -203,7 +216,7 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(lambda left, right: combine(node, function, first.element_type, left, right), others, first)
 
 
-@rule("Mod", traits=("broadcasts",), takes={1: _divisor})
+@rule("Mod", traits=("broadcasts", "discontinuous"), takes={1: _divisor})
 def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
     def remainder(left: Size, right: Size) -> Size:
         return left - _truncated(left, right) * right if node.get("fmod") else left % right
@@ -216,7 +229,7 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
 
 @rule("Neg Relu")
 @rule("Abs", passes=measures)
-@rule("Reciprocal", takes={0: _divisor})
+@rule("Reciprocal", traits=("divides", "amplifies"), takes={0: _divisor})
 def signed(node: Node, data: Tensor) -> Tensor:
     subtract, greater = (arithmetic(name, data.element_type) for name in ("sub", "max"))
     functions: dict[str, Callable[[Element], Element]] = {
@@ -228,7 +241,7 @@ def signed(node: Node, data: Tensor) -> Tensor:
     return combine(node, functions[node.proto.op_type], data.element_type, data)
 
 
-@rule("Sign")
+@rule("Sign", traits=("discontinuous",))
 def sign(node: Node, data: Tensor) -> Tensor:
     def of(element: Any) -> Element:
         size = reals.whole(element)
@@ -237,7 +250,7 @@ def sign(node: Node, data: Tensor) -> Tensor:
     return combine(node, of, data.element_type, data)
 
 
-@rule("Floor Ceil Round", passes=keeps)
+@rule("Floor Ceil Round", traits=("discontinuous",), passes=keeps)
 def round_off(node: Node, data: Tensor) -> Tensor:
     return combine(node, functools.partial(reals.rounded, node.proto.op_type.lower()), data.element_type, data)
 
@@ -249,7 +262,7 @@ def _raises_only_negatives(use: Use) -> list[Flow | None]:
     return keeps(use) if is_floor and use.is_plain else []
 
 
-@rule("Clip", passes=_raises_only_negatives)
+@rule("Clip", traits=("places", "takes settings"), passes=_raises_only_negatives)
 def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.opset < 11:
         return data.like()
@@ -291,11 +304,16 @@ def _with_positions(use: Use, context: Context) -> Clue | None:
     return None
 
 
-@rule("Equal", since=7, traits=("broadcasts", "compares"), takes=dict.fromkeys((0, 1), _with_numbers))
+@rule(
+    "Equal",
+    since=7,
+    traits=("broadcasts", "compares", "joins", "discontinuous"),
+    takes=dict.fromkeys((0, 1), _with_numbers),
+)
 @rule(
     "Less Greater LessOrEqual GreaterOrEqual",
     since=7,
-    traits=("broadcasts", "compares"),
+    traits=("broadcasts", "compares", "joins", "orders", "discontinuous"),
     takes=dict.fromkeys((0, 1), (_with_numbers, _with_positions)),
 )
 def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
@@ -316,7 +334,7 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     return result
 
 
-@rule("And Or Xor", since=7, traits=("broadcasts",))
+@rule("And Or Xor", since=7, traits=("broadcasts", "joins"))
 @rule("Not")
 def logic(node: Node, *operands: Tensor) -> Tensor:
     functions: dict[str, Callable[..., Element]] = {
@@ -335,7 +353,7 @@ def _where(test: Condition, then: Any, otherwise: Any) -> Element:
     return None if then is None or otherwise is None else choose(test, then, otherwise)
 
 
-@rule("Where", traits=("broadcasts",), passes=moves(1, 2))
+@rule("Where", traits=("broadcasts", "joins", "places"), passes=moves(1, 2))
 def where(node: Node, test: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     return combine(node, _where, then.element_type, test, then, otherwise)
 
@@ -344,7 +362,7 @@ def _as_truth(use: Use, context: Context) -> Clue | None:
     return Clue("mask") if use.get("to") == TensorProto.BOOL else None
 
 
-@rule("Cast CastLike", since=6, takes={0: _as_truth}, passes=keeps)
+@rule("Cast CastLike", since=6, traits=("discontinuous",), takes={0: _as_truth}, passes=keeps)
 def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     target = model.element_type if model else node.get("to")
 
@@ -370,8 +388,11 @@ def identity(node: Node, data: Tensor) -> Tensor:
 @rule("Acos Asin", takes={0: defined_for(-1, 1)})
 @rule("Atanh", takes={0: defined_for(-0.99, 0.99)})
 @rule("Acosh", takes={0: defined_for(1, 10)})
-@rule("Asinh Atan Cos Cosh Sin Sinh Tan Tanh Erf Sigmoid HardSigmoid HardSwish Swish Mish Gelu")
-@rule("Celu Elu Selu LeakyRelu ThresholdedRelu Softplus Softsign Shrink BitwiseNot")
+@rule("Asinh Cosh Sinh Tanh Erf Sigmoid HardSigmoid HardSwish Swish Mish Gelu")
+@rule("Atan Tan", traits=("discontinuous",))
+@rule("Cos Sin", traits=("amplifies",))
+@rule("Celu Elu Selu LeakyRelu Softplus Softsign BitwiseNot")
+@rule("ThresholdedRelu Shrink", traits=("discontinuous",))
 @rule("Gelu QuickGelu", MICROSOFT)
 def activation(node: Node, data: Tensor) -> Tensor:
     return data.like()
@@ -382,13 +403,13 @@ def test(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=TensorProto.BOOL)
 
 
-@rule("RandomNormalLike RandomUniformLike")
-@rule("Bernoulli", takes={0: defined_for(0, 1)})
+@rule("RandomNormalLike RandomUniformLike", traits=("random",))
+@rule("Bernoulli", traits=("random",), takes={0: defined_for(0, 1)})
 def random_like(node: Node, data: Tensor) -> Tensor:
     return data.like(element_type=node.get("dtype"))
 
 
-@rule("Multinomial")
+@rule("Multinomial", traits=("random",))
 def multinomial(node: Node, chances: Tensor) -> Tensor:
     node.require(~chances.is_empty)
     return Tensor((node.shape_of(chances, 2)[0], node.get("sample_size", 1)), node.get("dtype", TensorProto.INT32))
@@ -402,7 +423,7 @@ def recode(node: Node, data: Tensor) -> Tensor:
     )
 
 
-@rule("RandomNormal RandomUniform")
+@rule("RandomNormal RandomUniform", traits=("random",))
 def random(node: Node) -> Tensor:
     return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))
 
@@ -412,7 +433,7 @@ def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: 
     return [data.like(), data.like(element_type=TensorProto.BOOL)]
 
 
-@rule("PRelu", since=7, traits=("broadcasts",))
+@rule("PRelu", since=7, traits=("broadcasts", "multiplies"))
 @rule("Mean", traits=("broadcasts",))
 @rule("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
 def broadcasting(node: Node, *operands: Tensor) -> Tensor:

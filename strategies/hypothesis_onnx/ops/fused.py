@@ -30,7 +30,7 @@ def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
     return data.like()
 
 
-@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT)
+@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, traits=("multiplies", "amplifies"))
 def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: Tensor | None) -> list[Tensor]:
     node.require(data.rank in (2, 3) and skip.rank in (2, data.rank))
     node.unsure_if_empty(data, skip)
@@ -44,8 +44,14 @@ def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: T
 _EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
 
 
-@rule("EmbedLayerNormalization", MICROSOFT, takes={**_EMBEDDED, 8: index_into(3)}, dynamic=(0, 1, 7, 8))
-@rule("QEmbedLayerNormalization", MICROSOFT, takes=_EMBEDDED, dynamic=(0, 1, 7))
+@rule(
+    "EmbedLayerNormalization",
+    MICROSOFT,
+    traits=("multiplies",),
+    takes={**_EMBEDDED, 8: index_into(3)},
+    dynamic=(0, 1, 7, 8),
+)
+@rule("QEmbedLayerNormalization", MICROSOFT, traits=("multiplies", "quantised"), takes=_EMBEDDED, dynamic=(0, 1, 7))
 def embed(
     node: Node,
     ids: Tensor,
@@ -75,8 +81,10 @@ def _fits_bias(bias: Tensor, batch: Size, heads: Size, length: Size, total: Size
     return any_of(same_shape(bias.dims, (rows, parts, length, total)) for rows in (batch, 1) for parts in (heads, 1))
 
 
-@rule("Attention", MICROSOFT, takes={3: attention_mask}, dynamic=(0, 3, 4, 5))
-@rule("QAttention", MICROSOFT, takes={5: attention_mask}, dynamic=(0, 5, 8))
+@rule("Attention", MICROSOFT, traits=("attends",), takes={3: attention_mask}, dynamic=(0, 3, 4, 5), state={4: 1})
+@rule(
+    "QAttention", MICROSOFT, traits=("attends", "quantised"), takes={5: attention_mask}, dynamic=(0, 5, 8), state={8: 1}
+)
 def attention(
     node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -105,7 +113,14 @@ def attention(
     return [output, output.like([2, batch, heads, total, hidden // heads])]
 
 
-@rule("MultiHeadAttention", MICROSOFT, takes={4: attention_mask}, dynamic=(0, 1, 2, 4, 5, 6, 7))
+@rule(
+    "MultiHeadAttention",
+    MICROSOFT,
+    traits=("attends",),
+    takes={4: attention_mask},
+    dynamic=(0, 1, 2, 4, 5, 6, 7),
+    state={6: 1, 7: 2},
+)
 def multi_head_attention(
     node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
 ) -> list[Tensor]:
@@ -135,7 +150,14 @@ def _total(use: Use, context: Context) -> Clue:
     return sum_of("total", use.position - 6, (context.dim(use.operand(0), 1), 1), (past, 1)) or Clue("total", 0, 0)
 
 
-@rule("GroupQueryAttention", MICROSOFT, takes={5: _total, 6: _total, 9: index_into(7)}, dynamic=(0, 1, 2, 3, 4, 5, 6))
+@rule(
+    "GroupQueryAttention",
+    MICROSOFT,
+    traits=("attends",),
+    takes={5: _total, 6: _total, 9: index_into(7)},
+    dynamic=(0, 1, 2, 3, 4, 5, 6),
+    state={3: 1, 4: 2},
+)
 def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
     key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
     if not lasts or not total_length or positions or added:
@@ -186,7 +208,7 @@ def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tenso
     return data.like()
 
 
-@rule("FusedMatMul", MICROSOFT)
+@rule("FusedMatMul", MICROSOFT, traits=("pairs", "multiplies", "multiplies matrices"))
 def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     def turned(shape: Shape, side: str) -> Shape:
         if node.get(f"transBatch{side}"):
@@ -198,17 +220,28 @@ def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     return left.like(matrix_product(node, turned(left.dims, "A"), turned(right.dims, "B")))
 
 
-@rule("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT, dynamic=(0, 1))
+@rule(
+    "DynamicQuantizeMatMul",
+    MICROSOFT,
+    traits=("multiplies", "multiplies matrices", "quantised", "quantises dynamically"),
+    dynamic=(0, 1),
+)
+@rule("MatMulIntegerToFloat", MICROSOFT, traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0, 1))
 def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *others: Tensor | None) -> Tensor:
     return scale.like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("MatMulNBits MatMulBnb4", MICROSOFT, dynamic=(0,))
+@rule("MatMulNBits MatMulBnb4", MICROSOFT, traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0,))
 def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
     return left.like(matrix_product(node, left.dims, (node.get("K"), node.get("N"))))
 
 
-@rule("QGemm", MICROSOFT, dynamic=(0, 3, 6))
+@rule(
+    "QGemm",
+    MICROSOFT,
+    traits=("multiplies", "multiplies matrices", "quantised", "rounds activations"),
+    dynamic=(0, 3, 6),
+)
 def gemm_quantized(
     node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor | None
 ) -> Tensor:
@@ -216,23 +249,25 @@ def gemm_quantized(
     return (output_zero or scale).like(gemm(node, left, right, bias).dims)
 
 
-@rule("QLinearAdd QLinearMul", MICROSOFT, dynamic=(0, 3))
+@rule("QLinearAdd", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0, 3))
+@rule("QLinearMul", MICROSOFT, traits=("multiplies", "quantised", "rounds activations"), dynamic=(0, 3))
 def combine_quantized(
     node: Node, left: Tensor, scale: Tensor, zero: Tensor | None, right: Tensor, *others: Tensor | None
 ) -> Tensor:
     return left.like(broadcast(node, left.dims, right.dims))
 
 
-@rule("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", MICROSOFT, dynamic=(0,))
+@rule("QLinearSigmoid QLinearLeakyRelu", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
+@rule("QLinearSoftmax", MICROSOFT, traits=("attends", "quantised", "rounds activations"), dynamic=(0,))
 def activate_quantized(node: Node, data: Tensor, *quantization: Tensor | None) -> Tensor:
     return data.like()
 
 
-@rule("QLinearWhere", MICROSOFT, dynamic=(0, 1, 4))
+@rule("QLinearWhere", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0, 1, 4))
 def where_quantized(node: Node, test: Tensor, then: Tensor, *others: Tensor) -> Tensor:
     return then.like(broadcast(node, test.dims, then.dims, others[2].dims))
 
 
-@rule("QLinearConcat", MICROSOFT)
+@rule("QLinearConcat", MICROSOFT, traits=("quantised", "rounds activations"))
 def concat_quantized(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor) -> Tensor:
     return concatenated(node, triples[::3], node.axis(node.get("axis"), triples[0].rank)).like()

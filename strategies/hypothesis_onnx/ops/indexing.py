@@ -67,7 +67,9 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return result.following(shape, moved(loosened(data.general), positions))
 
 
-@rule("GatherBlockQuantized", MICROSOFT, takes={1: index_into(0, 0, "gather_axis")}, dynamic=(1,))
+@rule(
+    "GatherBlockQuantized", MICROSOFT, traits=("quantised",), takes={1: index_into(0, 0, "gather_axis")}, dynamic=(1,)
+)
 def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("gather_axis", 0), data.rank)
     require_index(node, indices, data.dims[axis], kind="unsure")  # only older kernels raise
@@ -89,7 +91,7 @@ def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return _picked(node, data, indices.dims)
 
 
-@rule("ScatterElements Scatter", traits=("scatters",), takes={1: index_into(0, 0, "axis")})
+@rule("ScatterElements Scatter", traits=("scatters", "places"), takes={1: index_into(0, 0, "axis")})
 def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     node.require(same_shape(indices.dims, updates.dims))
     _require_elements(node, data, indices)
@@ -131,7 +133,7 @@ def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return _picked(node, data, _require_coordinates(node, data, indices, batch_rank))
 
 
-@rule("ScatterND", traits=("scatters",), takes={1: _coordinates})
+@rule("ScatterND", traits=("scatters", "places"), takes={1: _coordinates})
 def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     node.require(same_shape(updates.dims, _require_coordinates(node, data, indices, 0)))
     is_plain = (
@@ -168,7 +170,7 @@ def _class(use: Use, context: Context) -> Clue | None:
     return index_below(use, int(depth)) if depth and math.isfinite(depth) else None
 
 
-@rule("OneHot", takes={0: _class, 1: SIZE})
+@rule("OneHot", traits=("takes settings",), takes={0: _class, 1: SIZE})
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
     node.require(at_least(classes, 1) & equal(values.count, 2))
@@ -183,7 +185,7 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     return result
 
 
-@rule("TopK", takes={1: up_to("count", 0, -1, "axis")})
+@rule("TopK", traits=("discontinuous",), takes={1: up_to("count", 0, -1, "axis")})
 def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     axis = node.axis(node.get("axis", -1), data.rank)
     node.require_shape(k, 1)
@@ -193,7 +195,7 @@ def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     return [_picked(node, data, shape), indices_below(data.dims[axis], shape)]
 
 
-@rule("NonZero")
+@rule("NonZero", traits=("discontinuous", "selects"))
 def non_zero(node: Node, data: Tensor) -> Tensor:
     rank, pattern = max(data.rank, 1), data.general
     # Older exporters write arange(n) as the places of n ones.
@@ -205,7 +207,7 @@ def non_zero(node: Node, data: Tensor) -> Tensor:
     return Tensor(element_type=TensorProto.INT64).following((rank, node.unknown(data.count)), last)
 
 
-@rule("Compress", passes=moves(0))
+@rule("Compress", traits=("discontinuous", "selects"), passes=moves(0))
 def compress(node: Node, data: Tensor, keep: Tensor) -> Tensor:
     if node.get("axis") is None:
         return data.like([node.unknown(data.count)])
@@ -213,7 +215,7 @@ def compress(node: Node, data: Tensor, keep: Tensor) -> Tensor:
     return data.with_size(axis, node.unknown(data.dims[axis]))
 
 
-@rule("Unique")
+@rule("Unique", traits=("discontinuous", "selects"))
 def unique(node: Node, data: Tensor) -> list[Tensor]:
     node.unsure_if_empty(data)
     shape = (data.count,) if node.get("axis") is None else data.dims
@@ -223,7 +225,12 @@ def unique(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(replaced(shape, axis, count)), places, inverse, places.like()]
 
 
-@rule("NonMaxSuppression", takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)}, dynamic=(0, 1))
+@rule(
+    "NonMaxSuppression",
+    traits=("takes settings", "discontinuous", "selects"),
+    takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)},
+    dynamic=(0, 1),
+)
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     batch, classes, count = node.shape_of(scores, 3)
     node.require(same_shape(node.shape_of(boxes, 3), (batch, count, 4)))

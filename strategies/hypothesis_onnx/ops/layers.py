@@ -24,23 +24,23 @@ def matrix_product(node: Node, left: Shape, right: Shape) -> Shape:
     return (*broadcast(node, left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
-@rule("MatMul")
+@rule("MatMul", traits=("pairs", "multiplies", "multiplies matrices"))
 def matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     return left.like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("MatMulInteger", dynamic=(0, 1))
+@rule("MatMulInteger", traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0, 1))
 def matmul_integer(node: Node, left: Tensor, right: Tensor, *zeros: Tensor | None) -> Tensor:
     return Tensor(matrix_product(node, left.dims, right.dims), TensorProto.INT32)
 
 
-@rule("QLinearMatMul", dynamic=(0, 3))
+@rule("QLinearMatMul", traits=("multiplies", "multiplies matrices", "quantised", "rounds activations"), dynamic=(0, 3))
 def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor) -> Tensor:
     return others[-1].like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("Gemm", since=7)
-@rule("FusedGemm", MICROSOFT)
+@rule("Gemm", since=7, traits=("pairs", "multiplies", "multiplies matrices"))
+@rule("FusedGemm", MICROSOFT, traits=("multiplies", "multiplies matrices"))
 def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     rows, inner = node.shape_of(left, 2)[:: -1 if node.get("transA") else 1]
     depth, columns = node.shape_of(right, 2)[:: -1 if node.get("transB") else 1]
@@ -49,7 +49,7 @@ def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) ->
     return left.like([rows, columns])
 
 
-@rule("Einsum")
+@rule("Einsum", traits=("pairs", "multiplies"))
 def einsum(node: Node, *operands: Tensor) -> Tensor:
     terms, arrow, wanted = node.get("equation").replace(" ", "").replace("...", ".").partition("->")
     node.unsure_if_empty(*operands)
@@ -83,7 +83,7 @@ def inverse(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
 
-@rule("CDist", MICROSOFT)
+@rule("CDist", MICROSOFT, traits=("pairs",))
 def distances(node: Node, left: Tensor, right: Tensor) -> Tensor:
     node.unsure_if_empty(left, right)
     return left.like(matrix_product(node, node.shape_of(left, 2), node.shape_of(right, 2)[::-1]))
@@ -94,13 +94,13 @@ def _require_per_channel(node: Node, data: Tensor, weights: Sequence[Tensor]) ->
         node.require_channels(data.dims[1] if data.rank > 1 else 1, *node.shape_of(weight, 1))
 
 
-@rule("BatchNormalization", since=9, traits=("row-wise",), takes={4: positive})
+@rule("BatchNormalization", since=9, traits=("row-wise", "channels first", "multiplies"), takes={4: positive})
 def batch_normalization(node: Node, data: Tensor, *weights: Tensor) -> list[Tensor]:
     _require_per_channel(node, data, weights)
     return [data.like(), *(weight.like() for weight in weights)]
 
 
-@rule("InstanceNormalization")
+@rule("InstanceNormalization", traits=("channels first", "multiplies", "amplifies"))
 def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
     node.require(data.rank >= 3)
     _require_per_channel(node, data, weights)
@@ -109,7 +109,7 @@ def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor
     return data.like()
 
 
-@rule("GroupNormalization", since=21)
+@rule("GroupNormalization", since=21, traits=("multiplies", "amplifies"))
 def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
     # The runtime expands it into other operators, which reshape and broadcast the weights.
     node.unsure_if(data.is_empty | any_of(equal(weight.count, 1) | truth(weight.rank != 1) for weight in weights))
@@ -117,7 +117,7 @@ def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
     return data.like()
 
 
-@rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
+@rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization", traits=("multiplies", "amplifies"))
 def layer_normalization(node: Node, data: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
     axis = node.axis(node.get("axis", -1), data.rank)
     node.require(at_least(product(data.dims[axis:]), 1))
@@ -146,27 +146,49 @@ def _require_scales(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None
         node.require(same_shape(zero.dims, scale.dims) | are_single)
 
 
-@rule("QuantizeLinear", takes={1: positive})
-@rule("QuantizeLinear", MICROSOFT)
+@rule("QuantizeLinear", traits=("discontinuous", "quantised", "rounds activations"), takes={1: positive})
+@rule("QuantizeLinear", MICROSOFT, traits=("discontinuous", "quantised", "rounds activations"))
 def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=zero.element_type if zero else node.get("output_dtype") or TensorProto.UINT8)
 
 
-@rule("DequantizeLinear")
-@rule("DequantizeLinear", MICROSOFT)
+@rule("DequantizeLinear", traits=("quantised",))
+@rule("DequantizeLinear", MICROSOFT, traits=("quantised",))
 def dequantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=node.get("output_dtype") or scale.element_type)
 
 
-@rule("DynamicQuantizeLinear")
+@rule("DynamicQuantizeLinear", traits=("quantised", "quantises dynamically"))
 def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like(element_type=TensorProto.UINT8), Tensor((), TensorProto.FLOAT), Tensor((), TensorProto.UINT8)]
 
 
-@rule("LSTM GRU RNN", since=7, traits=("recurrent",), takes={4: up_to("length", 0, 0, "layout")}, dynamic=(0, 4, 5, 6))
-@rule("DynamicQuantizeLSTM", MICROSOFT, traits=("recurrent",), takes={4: up_to("length", 0)}, dynamic=(0, 4, 5, 6))
+@rule(
+    "LSTM",
+    since=7,
+    traits=("recurrent", "multiplies"),
+    takes={4: up_to("length", 0, 0, "layout")},
+    dynamic=(0, 4, 5, 6),
+    state={5: 1, 6: 2},
+)
+@rule(
+    "GRU RNN",
+    since=7,
+    traits=("recurrent", "multiplies"),
+    takes={4: up_to("length", 0, 0, "layout")},
+    dynamic=(0, 4, 5, 6),
+    state={5: 1},
+)
+@rule(
+    "DynamicQuantizeLSTM",
+    MICROSOFT,
+    traits=("recurrent", "multiplies", "quantised", "quantises dynamically"),
+    takes={4: up_to("length", 0)},
+    dynamic=(0, 4, 5, 6),
+    state={5: 1, 6: 2},
+)
 def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
     _, lengths, *states = (*optional, None, None)[:4]
     if node.get("layout"):
@@ -200,7 +222,7 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
     return batch, heads, length, width // heads
 
 
-@rule("Attention", takes={3: attention_mask, 6: up_to("length", 1, -2)})
+@rule("Attention", traits=("attends",), takes={3: attention_mask, 6: up_to("length", 1, -2)}, state={4: 1, 5: 2})
 def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
     if query.element_type == TensorProto.DOUBLE:
@@ -243,7 +265,12 @@ def rotary_embedding(
     return data.like()
 
 
-@rule("LinearAttention", takes={1: defined_for(-0.25, 0.25), 4: defined_for(-1, 0), 5: defined_for(0, 1)})
+@rule(
+    "LinearAttention",
+    traits=("attends",),
+    takes={1: defined_for(-0.25, 0.25), 4: defined_for(-1, 0), 5: defined_for(0, 1)},
+    state={3: 1},
+)
 def linear_attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     """Its state grows without bound unless the keys are short, the decay is a logarithm and the rate a share."""
     past, *gates = (*optional, None)

@@ -54,13 +54,13 @@ def constant(node: Node) -> Tensor:
     return Tensor(np.shape(node.get("value_strings", "")), TensorProto.STRING)
 
 
-@rule("ConstantOfShape", takes={0: SIZE})
+@rule("ConstantOfShape", traits=("fills", "takes settings"), takes={0: SIZE})
 def constant_of_shape(node: Node, sizes: Tensor) -> Tensor:
     value = stored(node.get("value")) if node.get("value") else Tensor((), TensorProto.FLOAT, (0.0,))
     return value.following(node.new_shape(sizes), value.general)
 
 
-@rule("Range", takes={0: SIZE, 1: SIZE, 2: SIZE})
+@rule("Range", traits=("fills", "takes settings"), takes={0: SIZE, 1: SIZE, 2: SIZE})
 def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     numbers = [node.elements(tensor)[0] for tensor in (start, limit, delta)]
     first, last, step = (None if item is None or isinstance(item, Condition) else reals.whole(item) for item in numbers)
@@ -99,7 +99,7 @@ def shuffled(node: Node, data: Tensor) -> Element:
     return None
 
 
-@rule("Reshape", since=5, takes={1: SIZE}, passes=moves(0))
+@rule("Reshape", since=5, traits=("rearranges", "reshapes", "resizes"), takes={1: SIZE}, passes=moves(0))
 def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
     node.require(target.rank == 1)
     if data.shape is None or None in node.elements(target):
@@ -134,14 +134,14 @@ def _inferred_size(node: Node, data: Tensor, others: Sequence[Size]) -> Size:
     return count // divisor
 
 
-@rule("Flatten", passes=moves(0))
+@rule("Flatten", traits=("rearranges", "reshapes"), passes=moves(0))
 def flatten(node: Node, data: Tensor) -> Tensor:
     axis = node.get("axis", 1)
     node.require(-data.rank <= axis <= data.rank)
     return rearranged(node, data, [product(data.dims[:axis]), product(data.dims[axis:])])
 
 
-@rule("Squeeze", takes={1: SIZE}, passes=moves(0))
+@rule("Squeeze", traits=("rearranges", "reshapes"), takes={1: SIZE}, passes=moves(0))
 def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     dropped = node.axes(data, axes)
     node.require(all_of(equal(data.dims[axis], 1) for axis in dropped))
@@ -151,7 +151,7 @@ def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     return rearranged(node, ones, [size for axis, size in enumerate(data.dims) if axis not in dropped])
 
 
-@rule("Unsqueeze", takes={1: AXES}, passes=moves(0))
+@rule("Unsqueeze", traits=("rearranges", "reshapes"), takes={1: AXES}, passes=moves(0))
 def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     wanted = node.constants(axes, "axes")
     rank = data.rank + len(wanted)
@@ -161,7 +161,7 @@ def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     return rearranged(node, data, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
-@rule("Transpose", passes=moves(0))
+@rule("Transpose", traits=("rearranges",), passes=moves(0))
 def transpose(node: Node, data: Tensor) -> Tensor:
     order = node.get("perm") or range(data.rank)[::-1]
     sizes, rank = node.shape_of(data, len(order)), len(order)
@@ -171,7 +171,7 @@ def transpose(node: Node, data: Tensor) -> Tensor:
     return data.following((sizes[axis] for axis in order), moved(data.pattern, positions))
 
 
-@rule("Expand", takes={1: SIZE}, passes=moves(0))
+@rule("Expand", traits=("pairs", "fills", "resizes", "places"), takes={1: SIZE}, passes=moves(0))
 def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     result = data.like(broadcast(node, data.dims, node.new_shape(target)))
     if data.contents and result.is_small:
@@ -179,7 +179,7 @@ def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     return data.following(result.dims, stretched(node, data, result.dims))
 
 
-@rule("Tile", since=6, takes={1: SIZE}, passes=moves(0))
+@rule("Tile", since=6, traits=("pairs", "fills", "resizes"), takes={1: SIZE}, passes=moves(0))
 def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     counts = node.new_shape(repeats)
     node.require(repeats.rank == 1 and len(counts) == data.rank)
@@ -190,7 +190,7 @@ def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     return data.following(result.dims, data.general if keeps_places else shuffled(node, data))
 
 
-@rule("Concat", since=4, passes=moves())
+@rule("Concat", since=4, traits=("joins", "places"), passes=moves())
 def concat(node: Node, *parts: Tensor) -> Tensor:
     axis = node.axis(node.get("axis"), parts[0].rank)
     node.require(all(part.rank == parts[0].rank for part in parts))
@@ -251,7 +251,7 @@ def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
     return [list(range(width))[cuts.get(1, slice(None))]]
 
 
-@rule("Slice", takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE}, passes=picks(_sliced_columns))
+@rule("Slice", traits=("resizes",), takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE}, passes=picks(_sliced_columns))
 def slice_(
     node: Node,
     data: Tensor,
@@ -319,7 +319,7 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     return [sliced(data, axis, *piece) for piece in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
 
 
-@rule("Pad", since=2, takes={1: SIZE, 3: AXES}, passes=moves(0))
+@rule("Pad", since=2, traits=("resizes", "places", "takes settings"), takes={1: SIZE, 3: AXES}, passes=moves(0))
 def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
@@ -349,7 +349,7 @@ def crop_or_pad(node: Node, data: Tensor, target: Tensor) -> Tensor:
     return data.like(wanted.get(axis, size) for axis, size in enumerate(data.dims))
 
 
-@rule("DepthToSpace")
+@rule("DepthToSpace", traits=("resizes",))
 def depth_to_space(node: Node, data: Tensor) -> Tensor:
     (batch, channels, height, width), block = node.shape_of(data, 4), node.get("blocksize")
     node.require(equal(channels % block**2, 0))
@@ -372,7 +372,7 @@ def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor
     return data.like()
 
 
-@rule("EyeLike")
+@rule("EyeLike", traits=("fills",))
 def eye_like(node: Node, data: Tensor) -> Tensor:
     return data.like(node.shape_of(data, 2), node.get("dtype"))
 

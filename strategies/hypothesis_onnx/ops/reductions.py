@@ -75,7 +75,7 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
     return None
 
 
-@rule("ArgMax ArgMin")
+@rule("ArgMax ArgMin", traits=("discontinuous",))
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
     if not data.rank:
         raise UnknownError
@@ -98,7 +98,10 @@ def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     return sums.following(data.dims, fitted(each * (before + 1 - node.get("exclusive", 0)), data.element_type))
 
 
-@rule("Softmax LogSoftmax Hardmax LpNormalization")
+@rule("Softmax", traits=("attends",))
+@rule("LogSoftmax")
+@rule("Hardmax", traits=("discontinuous",))
+@rule("LpNormalization", traits=("amplifies",))
 def softmax(node: Node, data: Tensor) -> Tensor:
     if data.shape is None:
         node.may_fail()

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 import onnx
 
+from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops.values import Reader, Step
 from hypothesis_onnx.shapes.guards import Reason
 from hypothesis_onnx.shapes.node import Node, Rule
@@ -16,15 +17,47 @@ MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
 # An operator may mean something else in an opset that is newer than the rules.
 NEWEST_OPSETS = {"": 28, ML: 5, MICROSOFT: 1}
+# The release of ONNX Runtime whose kernels the rules follow and are tested against.
+CHECKED_RELEASE = "1.32"
+# A Loop takes its trip count and its condition before its states.
+_FIRST_LOOP_STATE = 2
 
 Trait = Literal[
-    "broadcasts",
-    "compares",
-    "spatial",  # slides over a picture or a signal whose first axis is the batch
-    "resamples",
+    # What it does with axes.
+    "broadcasts",  # works element by element on operands that it stretches to one shape
+    "joins",  # needs its operands to agree in size, element by element or side by side
+    "pairs",  # given two lists, it lets each item meet every item of the other
     "row-wise",  # treats each row of its first operand alone
-    "recurrent",
     "scatters",  # may pass messages between rows
+    "rearranges",  # gives the same elements another shape or another order of axes
+    "reshapes",  # rearranges them without changing their order, so a runtime need not copy them
+    "fills",  # makes a tensor of any size from a few values
+    "resizes",  # gives an axis a size that its attributes or its other operands ask for
+    # What it does with pictures, signals and sequences.
+    "spatial",  # slides over a picture or a signal whose first axis is the batch
+    "channels first",  # takes the second axis of its first operand for the channels
+    "slides window",  # needs an input that is at least as large as its window
+    "resamples",  # interpolates a picture or a signal to another size
+    "filters signal",  # makes each step of a signal from its neighbours
+    "recurrent",  # reads a sequence step by step, and carries a state
+    "attends",  # weighs positions against each other, so hidden positions need a mask
+    # What it does with values.
+    "compares",  # gives a truth for each pair of numbers
+    "orders",  # compares them by which is the larger
+    "divides",
+    "multiplies",  # multiplies by its operands, so one infinite weight spoils the result
+    "convolves",  # sums products over a window of its input
+    "multiplies matrices",  # sums products over the last axis of its first operand
+    "places",  # only puts its operands' values in place, so an infinite constant may be meant
+    "takes settings",  # its constant operands are scales or thresholds, and nothing that was learnt
+    "discontinuous",  # can turn a difference in the last digit into any difference at all
+    "amplifies",  # can make such a difference as large as its result, as a tiny divisor does
+    "selects",  # values decide how many results it gives
+    "random",  # gives other values on every run
+    # Quantisation.
+    "quantised",  # makes or reads numbers that were rounded to a few bits
+    "quantises dynamically",  # takes its scale from the whole tensor, and so from every row of a batch
+    "rounds activations",  # rounds what the model computes, with scales that are fixed
 ]
 _AnyRule = TypeVar("_AnyRule", bound=Rule)
 
@@ -36,10 +69,23 @@ class Operator:
     # What it takes the values at each operand for, and what becomes of them.
     takes: dict[int, list[Reader]] = field(default_factory=dict)
     passes: Step | None = None
+    # For each operand that takes a state from an earlier run, the position of the output that returns it.
+    state: dict[int, int] = field(default_factory=dict)
 
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
 _UNKNOWN = Operator()
+
+
+def describe(
+    names: str, domain: str = "", traits: tuple[Trait, ...] = (), state: Mapping[int, int] = MappingProxyType({})
+) -> list[Operator]:
+    """Enter operators without giving them a size rule. Their names are separated by spaces."""
+    entries = [OPERATORS.setdefault((domain, name), Operator()) for name in names.split()]
+    for entry in entries:
+        entry.traits.update(traits)
+        entry.state.update(state)
+    return entries
 
 
 def rule(
@@ -50,8 +96,9 @@ def rule(
     takes: Mapping[int, Reader | tuple[Reader, ...]] = MappingProxyType({}),
     passes: Step | None = None,
     dynamic: tuple[int, ...] = (),
+    state: Mapping[int, int] = MappingProxyType({}),
 ) -> Callable[[_AnyRule], _AnyRule]:
-    """Enter these operators, whose names are parted by spaces, with a function as their size rule.
+    """Enter operators with the decorated function as their size rule. Their names are separated by spaces.
 
     If the rule speaks only of some operands, `dynamic` lists them. The others are weights, and must have fixed sizes.
     """
@@ -63,10 +110,9 @@ def rule(
                 node.may_fail(reason=Reason.UNPREDICTABLE)
             return function(node, *operands)
 
-        for name in names.split():
-            entry = OPERATORS.setdefault((domain, name), Operator())
-            entry.rules[since], entry.passes = guarded if dynamic else function, passes or entry.passes
-            entry.traits.update(traits)
+        for entry in describe(names, domain, traits, state):
+            entry.rules[since] = guarded if dynamic else function
+            entry.passes = passes or entry.passes
             for position, readers in takes.items():
                 entry.takes.setdefault(position, []).extend(readers if isinstance(readers, tuple) else [readers])
         return function
@@ -76,6 +122,27 @@ def rule(
 
 def operator_of(node: onnx.NodeProto) -> Operator:
     return OPERATORS.get(("" if node.domain == "ai.onnx" else node.domain, node.op_type), _UNKNOWN)
+
+
+def has_trait(node: onnx.NodeProto, trait: Trait) -> bool:
+    return trait in operator_of(node).traits
+
+
+def nodes_with(graph: Graph, trait: Trait) -> list[onnx.NodeProto]:
+    """Return the nodes whose operator has this trait, including those in subgraphs."""
+    return [node for node in graph.nodes.values() if has_trait(node, trait)]
+
+
+def carried_output(node: onnx.NodeProto, position: int) -> str | None:
+    """Return the output that gives back the state which the node takes at this operand, if there is one."""
+    returned = operator_of(node).state.get(position)
+    if node.op_type == "Loop" and position >= _FIRST_LOOP_STATE:
+        returned = position - _FIRST_LOOP_STATE
+    elif node.op_type == "Scan" and position < len(node.input) - int_attribute(node, "num_scan_inputs"):
+        returned = position
+    if returned is None or returned >= len(node.output):
+        return None
+    return node.output[returned] or None
 
 
 def names_with(trait: Trait) -> tuple[str, ...]:

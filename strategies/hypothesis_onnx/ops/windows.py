@@ -65,8 +65,12 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     return (batch, filters, *(window.room // window.stride + 1 for window in windows))
 
 
-@rule("Conv", traits=("spatial",))
-@rule("FusedConv", MICROSOFT, traits=("spatial",))
+@rule("Conv", traits=("spatial", "channels first", "slides window", "filters signal", "multiplies", "convolves"))
+@rule(
+    "FusedConv",
+    MICROSOFT,
+    traits=("spatial", "channels first", "slides window", "filters signal", "multiplies", "convolves"),
+)
 def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
     shape = _convolved(node, data, weights, bias)
     if added:
@@ -74,7 +78,7 @@ def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, 
     return data.like(shape)
 
 
-@rule("DeformConv")
+@rule("DeformConv", traits=("multiplies", "convolves"))
 def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *optional: Tensor | None) -> Tensor:
     bias, mask = (*optional, None, None)[:2]
     node.unsure_if_empty(data, offsets)
@@ -86,17 +90,34 @@ def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *o
     return data.like(shape)
 
 
-@rule("ConvInteger", traits=("spatial",), dynamic=(0, 1))
+@rule(
+    "ConvInteger",
+    traits=("spatial", "channels first", "slides window", "filters signal", "multiplies", "convolves", "quantised"),
+    dynamic=(0, 1),
+)
 def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | None) -> Tensor:
     return Tensor(_convolved(node, data, weights, None), TensorProto.INT32)
 
 
-@rule("QLinearConv", traits=("spatial",), dynamic=(0, 3))
+@rule(
+    "QLinearConv",
+    traits=(
+        "spatial",
+        "channels first",
+        "slides window",
+        "filters signal",
+        "multiplies",
+        "convolves",
+        "quantised",
+        "rounds activations",
+    ),
+    dynamic=(0, 3),
+)
 def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
     return zero.like(_convolved(node, data, weights, None))
 
 
-@rule("ConvTranspose", traits=("spatial",))
+@rule("ConvTranspose", traits=("spatial", "resizes", "channels first", "multiplies", "convolves"))
 def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     depth, filters, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
@@ -146,8 +167,8 @@ def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
     return node.proto.op_type == "AveragePool" and not is_plain
 
 
-@rule("MaxPool AveragePool LpPool", traits=("spatial",))
-@rule("QLinearAveragePool", MICROSOFT, dynamic=(0,))
+@rule("MaxPool AveragePool LpPool", traits=("spatial", "channels first", "slides window"))
+@rule("QLinearAveragePool", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
     kernel = node.get("kernel_shape")
     if node.get("channels_last") or (_is_same(node) and set(node.get("dilations", [1])) != {1}):
@@ -178,7 +199,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool", traits=("spatial",))
-@rule("QLinearGlobalAveragePool", MICROSOFT, dynamic=(0,))
+@rule("QLinearGlobalAveragePool", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
     if node.get("channels_last"):
         raise UnknownError
@@ -195,7 +216,7 @@ def _scales(use: Use, context: Context) -> Clue | None:
     return Clue("scales" if is_whole else "knob", low=1 if use.node.op_type == "Upsample" else 0.5)
 
 
-@rule("Resize", since=11, traits=("resamples",), takes={1: _scales, 2: _scales, 3: SIZE})
+@rule("Resize", since=11, traits=("resamples", "resizes", "takes settings"), takes={1: _scales, 2: _scales, 3: SIZE})
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
@@ -214,7 +235,7 @@ def resize(
 
 
 @rule("Resize", since=10)
-@rule("Upsample", since=7, traits=("resamples",), takes={1: _scales})
+@rule("Upsample", since=7, traits=("resamples", "resizes", "takes settings"), takes={1: _scales})
 def upsample(node: Node, data: Tensor, scales: Tensor | None = None) -> Tensor:
     return _scaled(node, data, list(range(data.rank)), scales)
 
@@ -296,7 +317,7 @@ def mel_weights(node: Node, bins: Tensor, length: Tensor, *rates: Tensor) -> Ten
     return Tensor((node.size(length) // 2 + 1, node.size(bins)), node.get("output_datatype", TensorProto.FLOAT))
 
 
-@rule("STFT", takes={1: SIZE, 3: SIZE})
+@rule("STFT", traits=("filters signal",), takes={1: SIZE, 3: SIZE})
 def stft(
     node: Node, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
@@ -309,7 +330,7 @@ def stft(
     return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
 
 
-@rule("DFT", takes={1: SIZE, 2: SIZE})
+@rule("DFT", traits=("filters signal",), takes={1: SIZE, 2: SIZE})
 def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
     if node.get("inverse") and node.get("onesided"):
         raise UnknownError

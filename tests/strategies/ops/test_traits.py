@@ -1,0 +1,48 @@
+import typing
+
+import onnx
+import pytest
+from onnx.helper import make_node
+
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.ops import Trait, carried_output, has_trait, names_with, nodes_with
+
+
+@pytest.mark.parametrize("trait", typing.get_args(Trait))
+def test_some_operator_has_each_trait(trait):
+    assert names_with(trait)
+
+
+def test_an_operator_of_another_domain_does_not_get_the_traits_of_its_namesake():
+    assert has_trait(make_node("Div", [], []), "divides")
+    assert has_trait(make_node("Div", [], [], domain="ai.onnx"), "divides")
+    assert not has_trait(make_node("Div", [], [], domain="custom"), "divides")
+
+
+def test_nodes_are_found_in_subgraphs_too():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        g (bool c, float[2] x) => (float[2] y) {
+            [outer] y = If(c) <
+                then_branch = a () => (float[2] p) { [noise] p = RandomNormalLike(x) },
+                else_branch = b () => (float[2] q) { [plain] q = Dropout(x) }
+            >
+        }""")
+    assert [node.name for node in nodes_with(Graph(model), "random")] == ["noise"]
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        (make_node("LSTM", list("xwrblhc"), ["y", "h1", "c1"]), {5: "h1", 6: "c1"}),
+        (make_node("LSTM", list("xwrblhc"), ["y", "", "c1"]), {6: "c1"}),
+        (make_node("GRU", list("xwrblh"), ["y"]), {}),
+        (make_node("Attention", list("qkvmab"), ["y", "a1", "b1"]), {4: "a1", 5: "b1"}),
+        (make_node("Attention", list("xwbmpa"), ["y", "p1"], domain="com.microsoft"), {4: "p1"}),
+        (make_node("Loop", list("ncab"), ["a1", "b1", "rows"]), {2: "a1", 3: "b1"}),
+        (make_node("Scan", list("sx"), ["s1", "rows"], num_scan_inputs=1), {0: "s1"}),
+    ],
+)
+def test_a_state_comes_back_at_its_own_output(node, expected):
+    carried = {position: carried_output(node, position) for position in range(len(node.input))}
+    assert {position: name for position, name in carried.items() if name} == expected
