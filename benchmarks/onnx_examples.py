@@ -12,7 +12,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from operator_examples import examples, judge
+from support.operator_examples import examples, judge
 
 MOST_SECONDS = 60
 

@@ -20,15 +20,14 @@ from pathlib import Path
 
 import pytest
 
-from core_models import build
-from harness import ENVIRONMENT, EXAMPLES, ROOT, save
-from in_process import FEW, command
-from runtimes import needs_litert, needs_openvino
 from shapefuzz.checks import KINDS
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.config.document import parse_config
 from shapefuzz.core import results
 from shapefuzz.core.targets import parse_target
+from support.building import build, save
+from support.command_line import ENVIRONMENT, EXAMPLES, FEW, ROOT, command
+from support.runtimes import needs_litert, needs_openvino
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
@@ -72,7 +71,8 @@ def run_line(line, in_full):
         return ran.out + ran.err
     start = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}[program]
     done = subprocess.run([*start, *words], env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, "Traceback" in done.stderr) == (expected, False), f"{line}\n{done.stdout}{done.stderr}"
+    assert done.returncode == expected, f"{line}\n{done.stdout}{done.stderr}"
+    assert "Traceback" not in done.stderr, f"{line}\n{done.stdout}{done.stderr}"
     return ""
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLES, run_script
-from in_process import FEW, command
-from runtimes import needs_litert, needs_openvino
+from support.command_line import EXAMPLES, FEW, command
+from support.runtimes import needs_litert, needs_openvino
+from support.saved_cases import run_script
 
 _LINES = re.findall(r"```sh\nshapefuzz (.*)", (EXAMPLES / "README.md").read_text(encoding="utf-8"))
 COMMANDS = {Path(words[1]).stem: words for words in map(shlex.split, _LINES)}
@@ -29,7 +29,8 @@ def only_finding(ran, kind, severity="failure"):
     assert (finding["kind"], finding["severity"]) == (kind, severity)
     assert ran.status == (severity == "failure")
     script = run_script(ran.folder / finding["case"])
-    assert (script.returncode, f"REPRODUCED: {kind}" in script.stdout) == (1, True), script
+    assert script.returncode == 1, script
+    assert f"REPRODUCED: {kind}" in script.stdout, script
     return finding
 
 
@@ -63,7 +64,9 @@ def test_a_rule_on_both_sides(example, name, formula):
 def test_empty_after_reduce_max(example):
     ran = example("empty_after_reduce_max")
     finding = only_finding(ran, "error")
-    assert (finding["node"], finding["origin"], finding["empty_input"]) == ("as_column", "keep", False)
+    assert finding["node"] == "as_column"
+    assert finding["origin"] == "keep"
+    assert not finding["empty_input"]
     assert "nothing is detected" in ran.out
 
 

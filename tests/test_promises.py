@@ -9,9 +9,10 @@ import pytest
 
 import hypothesis_onnx
 import shapefuzz as package
-from harness import ROOT, run_script, shapefuzz
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.core import results
+from support.command_line import ROOT, shapefuzz
+from support.saved_cases import run_script
 
 _RANGES = (
     "--dim --where --min-dim --values --config --no-config --checks --atol --rtol --strict --compare --compare-python"
@@ -70,7 +71,8 @@ def test_a_stored_project_opens_whole(tmp_path, stored):
     shutil.move(tmp_path / "corpus", tmp_path / ".shapefuzz" / "corpus")
     assert shapefuzz("replay", "--report-json", "report.json", cwd=tmp_path).status == 0
     (case,) = json.loads((tmp_path / "report.json").read_text())["cases"]
-    assert (case["outcome"], case["known"]) == ("reproduced", True)
+    assert case["outcome"] == "reproduced"
+    assert case["known"]
     ran = shapefuzz("fuzz", "--max-cases", 100, "--report-json", "report.json", cwd=tmp_path)
     assert (ran.status, [finding["id"] for finding in ran.report["findings"]]) == (0, [case["id"]])
     assert ran.report["coverage"]["resumed_recipes"] == len(list(stored.glob("corpus/*/*.json"))) > 0

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-import project_models as models
 import shapefuzz
-from harness import save
+from support import project_models as models
+from support.building import save
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import project_models as models
 import shapefuzz
-from harness import ENVIRONMENT, save
+from support import project_models as models
+from support.building import save
+from support.command_line import ENVIRONMENT
 
 HEAVY = ("onnx", "onnxruntime", "numpy", "rich", "hypothesis", "hypothesis_onnx", "jinja2")
 

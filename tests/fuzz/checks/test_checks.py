@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from core_models import build, run_both_inputs, try_model
+from support.building import build
+from support.saved_cases import run_both_inputs
+from support.trying import try_model
 
 SQUEEZE = """g (float[batch, 4] x) => (float[batch] y) {
     column = MatMul(x, $(4, 1))
@@ -259,7 +261,8 @@ def test_a_reduced_case_of_mixing_keeps_its_rows(tmp_path):
         y = Pad(kept, pads)
     }"""
     tried = try_model(tmp_path, text, min_dim=1, max_cases=30)
-    assert (tried.failure.node, "Sub" in [node.op_type for node in tried.reduced().graph.node]) == ("first", True)
+    assert tried.failure.node == "first"
+    assert "Sub" in [node.op_type for node in tried.reduced().graph.node]
     run_both_inputs(tried.case(), "batch_mixing")
 
 
@@ -276,4 +279,5 @@ def test_silence_that_is_divided_by_its_own_peak_is_a_failure(tmp_path):
         [normalise] y = Div(audio, peak)
     }"""
     failure = try_model(tmp_path, text, min_dim=1, max_cases=60).failure
-    assert (failure.node, "when 'audio' is blank" in failure.diagnosis.headline) == ("normalise", True)
+    assert failure.node == "normalise"
+    assert "when 'audio' is blank" in failure.diagnosis.headline

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from core_models import build, try_by_default
-from harness import run_script
+from support.building import build
+from support.saved_cases import run_script
+from support.trying import try_by_default
 
 # Log(0) makes an infinity on the diagonal, which a Where throws away.
 RELATIVE_BUCKETS = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core_models import try_model
+from support.trying import try_model
 
 TIED = {
     "text + patches + 1": """g (float[1, text, 4] words, float[1, patches, 4] image, float[1, keys, 1] tied)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from core_models import build, try_by_default
+from support.building import build
+from support.trying import try_by_default
 
 # The first axis is no batch, edges index it, and a lone node's infinite weight is replaced.
 GRAPH_CONVOLUTION = """

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from core_models import build, try_by_default
+from support.building import build
+from support.trying import try_by_default
 
 # Windows are folded into the batch axis, after padding to a multiple of their size.
 WINDOW_ATTENTION = """

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from core_models import build, run_both_inputs, try_model
-from target_trials import assert_reproduces
+from support.building import build
+from support.saved_cases import assert_reproduces, run_both_inputs
+from support.trying import try_model
 
 QUICK = {"min_dim": 1, "max_cases": 25, "checks": frozenset({"padding_sensitive"})}
 ENCODER = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
@@ -136,7 +137,8 @@ def test_padding_in_front_of_a_decoder_is_a_warning(tmp_path):
     tried = try_model(tmp_path, FROM_THE_FIRST_COLUMN, **QUICK)
     tried.assert_passed()
     warning = tried.warning("padding_sensitive")
-    assert (warning.node, "padding in front" in warning.diagnosis.caveat) == ("count", True)
+    assert warning.node == "count"
+    assert "padding in front" in warning.diagnosis.caveat
 
 
 def test_padding_of_a_signal_is_a_warning(tmp_path):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import ENVIRONMENT, ROOT
-from in_process import command
-from target_trials import OUR_PACKAGES, assert_reproduces
+from support.command_line import ENVIRONMENT, ROOT, command
+from support.environments import OUR_PACKAGES
+from support.saved_cases import assert_reproduces
 
 PYTHON = os.environ.get("SHAPEFUZZ_TEST_TORCH_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="SHAPEFUZZ_TEST_TORCH_PYTHON names no interpreter that has torch")

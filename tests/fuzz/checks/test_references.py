@@ -11,9 +11,10 @@ import pytest
 from onnx import numpy_helper
 
 import shapefuzz
-from harness import ROOT, parse, run_script, save
-from in_process import command
-from target_trials import assert_reproduces, kept_nodes, only_failure
+from support.building import build, save
+from support.command_line import ROOT, command
+from support.saved_cases import assert_reproduces, kept_nodes, run_script
+from support.trying import only_failure
 
 QUICK = {"max_cases": 60, "min_dim": 1, "checks": ["error", "target_mismatch"]}
 SMOOTH = """
@@ -97,7 +98,7 @@ def layer(scale=None):
     """A layer with float weights, or with int8 ones whose scale is multiplied by this."""
     weights = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
     step = np.float32(abs(weights).max() / 7)
-    model = parse(f"""g (float[batch, 16] x) => (float[batch, 16] y) {{
+    model = build(f"""g (float[batch, 16] x) => (float[batch, 16] y) {{
       {"w = DequantizeLinear (whole, step)" if scale else ""}
       [project] projected = MatMul (x, w)
       [negate] y = Neg (projected)
@@ -137,7 +138,8 @@ class TestAnotherFile:
         static = SMOOTH.replace("batch, length", "3, 77")
         report = check(SMOOTH, original(static))
         assert_agrees(report)
-        assert (report.comparison.compared, report.comparison.not_compared > 10) == (1, True)
+        assert report.comparison.compared == 1
+        assert report.comparison.not_compared > 10
         assert any("other fixed sizes" in note for note in report.notes)
         wrong = check(SMOOTH, original(static.replace("0.5", "0.6")))
         assert only_failure(wrong, "target_mismatch").shapes == {"x": (3, 77)}
@@ -166,7 +168,8 @@ class TestAnotherFile:
     def test_one_that_does_not_fit_is_refused(self, old, new, said):
         other = SMOOTH.replace(old, new).replace("(x)", "(image)" if "image" in new else "(x)")
         report = check(SMOOTH, original(other))
-        assert (report.status, said in report.error) == ("untested", True), report
+        assert report.status == "untested", report
+        assert said in report.error, report
 
 
 class TestPythonFile:
@@ -191,7 +194,8 @@ class TestPythonFile:
         save(Path("model.onnx"), SMOOTH)
         words = ("--compare", source("same"), "--max-cases", 300, "--min-dim", 1, "--report-json", "report.json")
         ran = command("fuzz", "model.onnx", *words)
-        assert (ran.status, ran.report["comparison"]["compared"] > 10) == (0, True), ran
+        assert ran.status == 0, ran
+        assert ran.report["comparison"]["compared"] > 10, ran
 
     @pytest.mark.parametrize(
         ("name", "text", "said"),
@@ -240,7 +244,9 @@ class TestLiveFunction:
     )
     def test_one_that_says_nothing_is_no_agreement(self, function, said):
         report = check(SMOOTH, function, max_cases=10)
-        assert (report.status, report.findings, said in report.error) == ("untested", (), True), report
+        assert report.status == "untested", report
+        assert report.findings == (), report
+        assert said in report.error, report
 
     def test_an_error_is_the_exports_only_where_the_source_works(self):
         finding = only_failure(check(TABLE, lambda x: x + np.arange(1, len(x) + 1)), "error")
@@ -276,7 +282,7 @@ def test_a_malformed_reference_is_refused(settings, said):
 
 
 def test_a_reference_is_no_target_and_must_exist():
-    onnx.save(parse(SMOOTH), "model.onnx")
+    onnx.save(build(SMOOTH), "model.onnx")
     assert "Give it to --compare" in shapefuzz.check("model.onnx", target="onnx:model.onnx").error
     assert "gone.onnx does not exist" in shapefuzz.check("model.onnx", compare="onnx:gone.onnx").error
 

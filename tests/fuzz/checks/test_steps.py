@@ -2,8 +2,8 @@
 
 import pytest
 
-from core_models import run_both_inputs, try_model
-from target_trials import assert_reproduces
+from support.saved_cases import assert_reproduces, run_both_inputs
+from support.trying import try_model
 
 QUICK = {"min_dim": 0, "max_cases": 25, "checks": frozenset({"step_mismatch"})}
 DECODER = """g (int64[batch, new] input_ids, float[batch, past, 4] past_key, float[batch, past, 4] past_value)
@@ -184,4 +184,5 @@ def test_positions_that_skip_a_padding_id_are_a_warning(tmp_path):
         "counted = CumSum(ones, $1)  places = Add(counted, before)",
     ).replace("Unsqueeze(real, $[1])", "Unsqueeze(real, $[2])")
     tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1, "max_cases": 200, "reduce_time": 0})
-    assert (tried.report.status, "special id" in tried.warning("step_mismatch").diagnosis.caveat) == ("passed", True)
+    assert tried.report.status == "passed"
+    assert "special id" in tried.warning("step_mismatch").diagnosis.caveat

@@ -10,7 +10,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from harness import EXAMPLES, parse, save, shapefuzz
+from support.building import build, save
+from support.command_line import EXAMPLES, shapefuzz
 
 RELU = "g (float[batch, 4] x) => (float[batch, 4] y) { y = Relu (x) }"
 WEIGHTS = np.ones(4, np.float32)
@@ -24,7 +25,7 @@ def checkpoint():
 
 
 def with_external_weights(location):
-    model = parse("g (float[batch, 4] x) => (float[batch, 4] y) { y = Add (x, bias) }")
+    model = build("g (float[batch, 4] x) => (float[batch, 4] y) { y = Add (x, bias) }")
     bias = model.graph.initializer.add(name="bias", data_type=onnx.TensorProto.FLOAT, dims=[4])
     bias.data_location = onnx.TensorProto.EXTERNAL
     bias.external_data.add(key="location", value=location)
@@ -33,20 +34,20 @@ def with_external_weights(location):
 
 
 def cut_off():
-    model = parse("g (float[batch, 999] x) => (float[batch, 999] y) { y = Add (x, bias) }")
+    model = build("g (float[batch, 999] x) => (float[batch, 999] y) { y = Add (x, bias) }")
     model.graph.initializer.append(numpy_helper.from_array(np.ones(999, np.float32), "bias"))
     return model.SerializeToString()[:2000]
 
 
 def custom_operator():
-    model = parse(RELU.replace("Relu", "vendor.Swish"))
+    model = build(RELU.replace("Relu", "vendor.Swish"))
     model.opset_import.append(helper.make_opsetid("vendor", 1))
     return model
 
 
 def nested_ifs(depth):
     """Built in place, since protobuf refuses to copy what is nested this deeply."""
-    model = parse("g (bool flag) => (bool y) { y = Identity (flag) }")
+    model = build("g (bool flag) => (bool y) { y = Identity (flag) }")
     graph = model.graph
     for level in range(depth):
         node = graph.node[0]
@@ -60,7 +61,7 @@ def nested_ifs(depth):
 
 
 def newer_ir():
-    model = parse(RELU)
+    model = build(RELU)
     model.ir_version = 99
     return model
 
@@ -84,15 +85,15 @@ BAD = {
     "parent_weights.onnx": (with_external_weights("../outside.data"), "outside the model's folder"),
     "linked_weights.onnx": (with_external_weights("link.data"), "outside the model's folder"),
     "cycle.onnx": (
-        parse("g (float[4] x) => (float[4] y) { [first] a = Add (x, y) [second] y = Relu (a) }"),
+        build("g (float[4] x) => (float[4] y) { [first] a = Add (x, y) [second] y = Relu (a) }"),
         "cycle",
         "'first'",
     ),
-    "new_opset.onnx": (parse(RELU, opset=99), "99", "older opset"),
+    "new_opset.onnx": (build(RELU, opset=99), "99", "older opset"),
     "new_ir.onnx": (newer_ir(), "IR version", "upgrade the runtime"),
     "custom_op.onnx": (custom_operator(), "Swish", "--custom-ops"),
-    "huge_input.onnx": (parse(RELU.replace("batch, 4", "batch, 100000, 100000")), "[1, 100000, 100000]", "--memory"),
-    "many_axes.onnx": (parse(RELU.replace("batch, 4", ", ".join("1" * 40))), "more than 32 axes"),
+    "huge_input.onnx": (build(RELU.replace("batch, 4", "batch, 100000, 100000")), "[1, 100000, 100000]", "--memory"),
+    "many_axes.onnx": (build(RELU.replace("batch, 4", ", ".join("1" * 40))), "more than 32 axes"),
 }
 MADE_ON_DISK = {
     "absolute_weights.onnx": ("outside the model's folder",),
@@ -130,7 +131,8 @@ def test_each_bad_file_is_named_with_its_cause_and_the_good_one_still_runs(tmp_p
 def test_every_command_refuses_a_bad_file(tmp_path, command):
     (tmp_path / "model.onnx").write_bytes(BAD["lfs.onnx"][0])
     ran = shapefuzz(command, "model.onnx", cwd=tmp_path)
-    assert (ran.status, "model.onnx is a Git LFS pointer" in ran.err) == (2, True), ran
+    assert ran.status == 2, ran
+    assert "model.onnx is a Git LFS pointer" in ran.err, ran
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 
@@ -143,4 +145,5 @@ def test_the_links_of_a_model_cache_and_ordinary_nesting_are_fine(tmp_path):
     (snapshot / "model.onnx").symlink_to("../../blobs/1a")
     (snapshot / "model.data").symlink_to("../../blobs/2b")
     ran = shapefuzz("run", snapshot, "--max-cases", 10, cwd=tmp_path)
-    assert (ran.status, "2 passed" in ran.out) == (0, True), ran
+    assert ran.status == 0, ran
+    assert "2 passed" in ran.out, ran

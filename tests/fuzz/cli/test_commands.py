@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from core_models import BAKED_BATCH, DYNAMIC_BATCH, POSITION_TABLE, build, node_names, try_model
-from harness import save, shapefuzz
 from shapefuzz.commands.minimizing import examine_samples
 from shapefuzz.core.results import exit_status
+from support.building import build, save
+from support.command_line import shapefuzz
+from support.models import BAKED_BATCH, DYNAMIC_BATCH, POSITION_TABLE
+from support.saved_cases import node_names
+from support.trying import try_model
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 # What changes with the machine, with a release of the runtime, or with the number of boundaries.

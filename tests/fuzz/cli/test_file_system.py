@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from core_models import build
-from harness import COMMAND, ENVIRONMENT, EXAMPLES, run_script, shapefuzz
-from in_process import command
+from support.building import build
+from support.command_line import COMMAND, ENVIRONMENT, EXAMPLES, command, shapefuzz
+from support.saved_cases import run_script
 
 MODEL = EXAMPLES / "baked_batch.onnxtxt"
 FEW = ("--max-cases", "30", "--reduce-time", "600")
@@ -41,7 +41,8 @@ def test_paths_with_spaces_and_accents_and_nothing_left_behind(tmp_path):
     assert names_in(case) == CASE_FILES
     pasted = shlex.split(re.search(r"replay +shapefuzz (.*)", ran.out)[1])
     again = shapefuzz(*pasted, cwd=project, env=env)
-    assert (again.status, "reproduced" in again.out) == (1, True), again
+    assert again.status == 1, again
+    assert "reproduced" in again.out, again
 
 
 def save_with_large_weights(path):
@@ -119,7 +120,9 @@ def test_two_runs_share_one_crashes_folder(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         both = list(pool.map(run, [0, 1]))
-    assert [(ran.status, "cannot" in ran.out + ran.err) for ran in both] == [(1, False)] * 2
+    for ran in both:
+        assert ran.status == 1
+        assert "cannot" not in ran.out + ran.err
     (case,) = tmp_path.glob("crashes/*/*")
     assert all(case.name in ran.out for ran in both)
     assert names_in(case) == CASE_FILES
@@ -141,7 +144,8 @@ def test_a_report_overwrites_no_other_file(tmp_path, words):
     for name in ("model.onnxtxt", "other.onnxtxt"):
         shutil.copy(MODEL, tmp_path / name)
     ran = shapefuzz(*words.split(), cwd=tmp_path)
-    assert (ran.status, "Give the report a name such as" in ran.err) == (2, True)
+    assert ran.status == 2
+    assert "Give the report a name such as" in ran.err
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [MODEL.read_bytes()] * 2
 
 

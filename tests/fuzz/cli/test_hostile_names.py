@@ -6,11 +6,12 @@ import re
 
 import pytest
 
-from core_models import build, run_both_inputs, try_model
-from harness import save
 from shapefuzz.core.events import Finished
 from shapefuzz.reports.terminal import TerminalReport
 from shapefuzz.store.naming import finding_id, model_folder
+from support.building import build, save
+from support.saved_cases import run_both_inputs
+from support.trying import try_model
 
 PAYLOAD = "open('injected', 'w')"
 HOSTILE = f'../../x"""+str({PAYLOAD})+"""\'\'\'\n{PAYLOAD}\n#\\\r```\x1b[2J[red]{{{{ 7*7 }}}}{{{PAYLOAD}}}'

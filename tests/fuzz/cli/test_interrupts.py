@@ -13,7 +13,8 @@ import time
 import psutil
 import pytest
 
-from harness import COMMAND, ENVIRONMENT, EXAMPLES, run_script
+from support.command_line import COMMAND, ENVIRONMENT, EXAMPLES
+from support.saved_cases import run_script
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these need POSIX signals and terminals")
 PATIENCE = 120
@@ -68,10 +69,13 @@ def test_an_interrupted_run_saves_its_findings(tmp_path, searching, name):
     process, terminal, workers = searching
     os.killpg(process.pid, getattr(signal, name))  # as a terminal or a CI runner does
     shown = read_until(terminal, None)
-    assert (process.wait(PATIENCE), b"Traceback" in shown, b"FAILURE" in shown) == (130, False, True), shown
+    assert process.wait(PATIENCE) == 130, shown
+    assert b"Traceback" not in shown, shown
+    assert b"FAILURE" in shown, shown
     (report,) = json.loads((tmp_path / "report.json").read_text())["models"]
     (finding,) = [finding for finding in report["findings"] if finding["severity"] == "failure"]
-    assert (report["interrupted"], finding["node"]) == (True, "classify")
+    assert report["interrupted"]
+    assert finding["node"] == "classify"
     assert "REPRODUCED: error" in run_script(tmp_path / finding["case"]).stdout
     assert survivors(workers) == []
     assert list((tmp_path / "tmp").iterdir()) == []

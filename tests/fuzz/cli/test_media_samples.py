@@ -8,9 +8,8 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from core_models import build
-from harness import ROOT, save
-from in_process import command
+from support.building import build, save
+from support.command_line import ROOT, command
 
 DETECTOR = "g (float[1, 3, height, width] image) => (float[1, 3, height, width] y) { y = Relu(image) }"
 VAD = "g (float[batch, samples] audio, int64 sr) => (float[batch, samples] y) { y = Abs(audio) }"

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import COMMAND, ENVIRONMENT, EXAMPLES, shapefuzz
+from support.command_line import COMMAND, ENVIRONMENT, EXAMPLES, shapefuzz
 
 termios = pytest.importorskip("termios", reason="these need a POSIX terminal")
 
@@ -47,7 +47,8 @@ def saved_cases(folder):
 
 def test_a_narrow_terminal_wraps_words_but_not_what_is_pasted(project):
     status, shown = in_terminal(project, 40, PYTHONUTF8="1")
-    assert (status, bool(COLOUR.search(shown))) == (1, True)
+    assert status == 1
+    assert bool(COLOUR.search(shown))
     assert shown.rfind(SHOW_CURSOR) > shown.rfind(HIDE_CURSOR)
     text = ESCAPE.sub("", shown.decode())
     (case,) = saved_cases(project)
@@ -60,7 +61,9 @@ def test_a_narrow_terminal_wraps_words_but_not_what_is_pasted(project):
 def test_an_ascii_terminal_of_five_columns_without_colour(project):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     status, shown = in_terminal(project, 5, NO_COLOR="1", **ascii_only)
-    assert (status, shown.isascii(), COLOUR.search(shown)) == (1, True, None), shown
+    assert status == 1, shown
+    assert shown.isascii(), shown
+    assert COLOUR.search(shown) is None, shown
     assert rb"'aplati\xe9_\u5c42'" in shown
     (case,) = saved_cases(project)
     assert "aplatié_层" in (project / case / "README.md").read_text(encoding="utf-8")
@@ -71,7 +74,8 @@ def test_a_log_has_no_escapes_even_where_a_name_holds_them(project):
     text = model.read_text(encoding="utf-8").replace("[classify]", '["red\x1b[31m\nline"]')
     model.write_text(text, encoding="utf-8")
     ran = shapefuzz(*RUN, cwd=project, env={"PYTHONIOENCODING": "cp1252"})
-    assert (ran.status, "\x1b" in ran.out + ran.err) == (1, False), ran
+    assert ran.status == 1, ran
+    assert "\x1b" not in ran.out + ran.err, ran
     assert r"Gemm 'red\x1b[31m\nline' fails" in ran.out
 
 

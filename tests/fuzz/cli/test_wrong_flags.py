@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from harness import EXAMPLES, shapefuzz
+from support.command_line import EXAMPLES, shapefuzz
 
 MISTAKES = {
     "rnu MODEL": ["'rnu'"],
@@ -49,5 +49,7 @@ def test_a_mistake_is_named(tmp_path, line):
 def test_help_imports_neither_onnx_nor_a_runtime(tmp_path, command):
     ran = shapefuzz(*command.split(), "--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.err.splitlines()}
-    assert (ran.status, ran.out.startswith("Usage: shapefuzz"), "click" in imported) == (0, True, True)
+    assert ran.status == 0
+    assert ran.out.startswith("Usage: shapefuzz")
+    assert "click" in imported
     assert imported.isdisjoint({"onnx", "onnxruntime", "openvino", "ai_edge_litert", "numpy", "hypothesis", "atheris"})

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import project_models as models
-from core_models import build
-from harness import save, shapefuzz
-from in_process import command, refusal
+from support import project_models as models
+from support.building import build, save
+from support.command_line import command, refusal, shapefuzz
 
 CONFIG = Path("shapefuzz.toml")
 ENOUGH = ("--max-cases", "150")
@@ -56,7 +55,9 @@ def test_a_range_stays_open_where_it_is_proved():
 def test_a_limit_that_spans_dims_becomes_a_condition(graph, condition):
     status, table = init(graph, *ENOUGH)
     [written] = table["where"]
-    assert (status, condition in written, "known" in table) == (0, True, False)
+    assert status == 0
+    assert condition in written
+    assert "known" not in table
     assert command("run", "--seed", 1, *ENOUGH).status == 0
 
 

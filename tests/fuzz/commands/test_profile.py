@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from harness import ROOT, save
-from in_process import command, refusal
+from support.building import save
+from support.command_line import ROOT, command, refusal
 
 MIB = 2**20
 # Each sample holds a table of length by length floats, and then its Softmax.
@@ -79,7 +79,8 @@ def test_the_largest_batch_fits_and_the_next_does_not():
     assert last["memory"] / last["size"] == pytest.approx(cost["memory"] / cost["size"], rel=0.2)
     assert f"batch {batch['largest']} ran; {batch['too_large']} does not fit in 100 MiB" in said
     config = triton(made)
-    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (batch["largest"], True)
+    assert config.max_batch_size == batch["largest"]
+    assert config.HasField("dynamic_batching")
     assert list(config.input[0].dims) == [-1, 2]
 
 
@@ -131,7 +132,9 @@ def test_the_shapes_keep_the_ties_and_stay_inside_the_envelope():
 def test_requests_are_batched_only_where_that_is_safe(graph, why):
     made, _ = profile(f"g {graph}", *["--dim", "batch=1..8"] * ("batch" in graph))
     config = triton(made)
-    assert (config.max_batch_size, config.HasField("dynamic_batching"), why in made["triton"]) == (0, False, True)
+    assert config.max_batch_size == 0
+    assert not config.HasField("dynamic_batching")
+    assert why in made["triton"]
     assert len(config.input[0].dims) == 2 and all(port.dims for port in config.input)
 
 
@@ -146,7 +149,9 @@ def test_each_syntax_quotes_a_name_or_says_that_it_cannot():
     assert shlex.split(made["trtexec"])[-1] == "--maxShapes='in:\"0':8"
     assert made["onnxruntime"] is None and "cannot hold the name" in said
     (port,) = triton(made).input
-    assert (port.name, list(port.dims), port.HasField("reshape")) == ('in:"0', [1], True)
+    assert port.name == 'in:"0'
+    assert list(port.dims) == [1]
+    assert port.HasField("reshape")
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-import project_models as models
-from core_models import build
-from harness import save, shapefuzz
-from in_process import FEW, command, refusal
+from support import project_models as models
+from support.building import build, save
+from support.command_line import FEW, command, refusal, shapefuzz
 
 
 def outcomes(*words):
@@ -76,7 +75,8 @@ class TestSavedFailure:
     def test_known_it_is_shown_and_does_not_fail(self):
         Path("shapefuzz.toml").write_text(f'[known]\n{the_case().name} = "one at a time"')
         ran = command("replay", "--report-junit", "replay.xml")
-        assert (ran.status, "(known)" in ran.out) == (0, True)
+        assert ran.status == 0
+        assert "(known)" in ran.out
         assert ElementTree.parse("replay.xml").find(".//skipped").get("message").startswith("reproduced")
 
     def test_damaged_and_newer_cases_are_named_and_the_others_run(self):
@@ -130,7 +130,8 @@ def test_a_check_that_can_no_longer_be_made_is_not_a_fix():
     assert find(mixing % "y = Neg(shares)").status == 1
     save(Path("noisy.onnx"), mixing % "noise = RandomUniformLike <high = 0.001> (x) y = Add(shares, noise)")
     ran = command("replay", "--model", "noisy.onnx")
-    assert (ran.status, "batch_mixing was not checked" in ran.out) == (2, True)
+    assert ran.status == 2
+    assert "batch_mixing was not checked" in ran.out
 
 
 def test_run_and_replay_agree_on_an_empty_input_that_is_promised():

@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 import pytest
 
-import project_models as models
-from harness import save
-from in_process import FEW, command
+from support import project_models as models
+from support.building import save
+from support.command_line import FEW, command
 
 
 def reports():
@@ -17,11 +17,13 @@ def test_a_known_finding_is_shown_until_it_is_pointed_out_as_gone(baked_project)
     [finding] = baked_project.findings
     Path("shapefuzz.toml").write_text(f'[models."model.onnx".known]\n{finding.id} = "one at a time"')
     still_there = command("run", *FEW)
-    assert (still_there.status, "one at a time" in still_there.out) == (0, True)
+    assert still_there.status == 0
+    assert "one at a time" in still_there.out
     assert "no longer occurs" not in still_there.out + command("run", *FEW, "--checks", "nonfinite").out
     save(Path("model.onnx"), models.HEALTHY)
     gone = command("run", *FEW)
-    assert (gone.status, f"{finding.id} no longer occurs" in gone.out) == (0, True)
+    assert gone.status == 0
+    assert f"{finding.id} no longer occurs" in gone.out
 
 
 def test_models_share_the_jobs_and_a_shared_known_id(baked_project):

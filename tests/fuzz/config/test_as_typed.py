@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shapefuzz
-from harness import parse, save
 from hypothesis_onnx import InputError
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
-from in_process import command, refusal
 from shapefuzz.cli import options
 from shapefuzz.cli.testing import plan_models
 from shapefuzz.commands.many import find_models
+from support.building import build, save
+from support.command_line import command, refusal
 
 MODEL = """g (float[batch, seq] x, int64 sr, float speed, string[1] tag) => (float[batch, seq] y) { y = Relu (x) }"""
 CONFIG = Path("shapefuzz.toml")
@@ -114,7 +114,7 @@ def test_values_in_doubt_are_refused_in_the_config_unless_they_are_text():
 
 @pytest.mark.parametrize("word", [" seq =1..4", "seq=1..4", " seq = 1..4"])
 def test_a_dim_whose_name_has_outer_spaces_can_be_set(word):
-    spaced = parse(MODEL)
+    spaced = build(MODEL)
     spaced.graph.input[0].type.tensor_type.shape.dim[1].dim_param = " seq "
     save(Path("m.onnx"), spaced)
     assert settings_of("--dim", word, "--dim", "batch =2").dims == {" seq ": "1..4", "batch": "2"}

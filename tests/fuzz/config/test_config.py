@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import project_models as models
-from harness import ROOT, save
 from hypothesis_onnx import InputError
 from shapefuzz.cli.testing import plan_models
 from shapefuzz.config.document import parse_config
 from shapefuzz.config.keys import KEYS
+from support import project_models as models
+from support.building import save
+from support.command_line import ROOT
 
 CONFIG = Path("shapefuzz.toml")
 FULL = """\

@@ -27,7 +27,8 @@ def test_conditions_are_added_once_and_offers_are_commented_out(before, encoding
     content = with_contract(f"[models.m]\n{before}".encode(encoding), CONFIG, "m", CONTRACT, {"where": ("a > 2",)})
     text = content.decode(encoding)
     assert conditions_in(content) == (*["b > 1"] * bool(before), "a > 2", "a + b <= 9")
-    assert ("# mine" in text, "# the table has 9 rows" in text) == (bool(before), True)
+    assert ("# mine" in text) == bool(before)
+    assert "# the table has 9 rows" in text
     assert conditions_in(text.replace('# "a == b"', '"a == b"').encode())[-1] == "a == b"
     assert with_contract(content, CONFIG, "m", CONTRACT, {"where": ("a > 2",)}) == content
 

@@ -3,8 +3,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import ENVIRONMENT
 from shapefuzz.core.scratch import scratch_folder
+from support.command_line import ENVIRONMENT
 
 HOLDER = """
 from shapefuzz.core.scratch import scratch_folder

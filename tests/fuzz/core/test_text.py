@@ -10,7 +10,9 @@ from shapefuzz.core.text import shell_word, shortened
 
 def test_a_long_name_keeps_both_ends():
     short = shortened("/encoder" + "x" * 20_000 + "/Add_7")
-    assert (len(short) <= 200, short[:8], short[-6:]) == (True, "/encoder", "/Add_7")
+    assert len(short) <= 200
+    assert short[:8] == "/encoder"
+    assert short[-6:] == "/Add_7"
     assert shortened("x" * 200) == "x" * 200
 
 

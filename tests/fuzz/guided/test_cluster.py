@@ -13,10 +13,12 @@ import onnx
 import psutil
 import pytest
 
-from fuzz_support import DEEP_LENGTH, HEALTHY, Running, fuzz_workers_under, gated, is_gone, wait_until
-from harness import ENVIRONMENT, parse, save, shapefuzz
 from hypothesis_onnx.errors import InputError
 from shapefuzz.guided.cluster import connect
+from support.building import build, save
+from support.command_line import ENVIRONMENT, shapefuzz
+from support.gated_models import DEEP_LENGTH, HEALTHY, gated
+from support.processes import Running, fuzz_workers_under, is_gone, wait_until
 
 pytest.importorskip("distributed")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -57,7 +59,7 @@ def cluster(tmp_path):
 
 
 def test_ships_the_model_survives_a_lost_worker_and_leaves_nothing(tmp_path, cluster):
-    model = parse(gated())
+    model = build(gated())
     model.graph.initializer.append(onnx.helper.make_tensor("gain", 1, [1, 1], b"\0\0\x80\x3f", raw=True))
     model.graph.node[-1].output[0] = "chosen"
     model.graph.node.append(onnx.helper.make_node("Mul", ["chosen", "gain"], ["y"]))
@@ -116,7 +118,7 @@ def test_without_the_extra_it_says_how_to_install_it(tmp_path):
 
 
 def test_a_reference_is_shipped_with_its_weights(tmp_path, cluster):
-    model = parse("g (float[n] x) => (float[n] y) { y = Mul(x, gain) }")
+    model = build("g (float[n] x) => (float[n] y) { y = Mul(x, gain) }")
     model.graph.initializer.append(onnx.helper.make_tensor("gain", 1, [1], b"\0\0\x80\x3f", raw=True))
     save(tmp_path / "model.onnx", model)
     onnx.save(model, tmp_path / "first.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)

@@ -7,8 +7,10 @@ import sys
 import psutil
 import pytest
 
-from fuzz_support import DEEP_LENGTH, HEALTHY, Running, fuzz_workers_under, gated, is_gone, wait_until
-from harness import save, shapefuzz
+from support.building import save
+from support.command_line import shapefuzz
+from support.gated_models import DEEP_LENGTH, HEALTHY, gated
+from support.processes import Running, fuzz_workers_under, is_gone, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
 
@@ -21,7 +23,9 @@ def test_a_signal_ends_it_with_the_finding_already_reduced(tmp_path, name):
         family = psutil.Process(run.process.pid).children(recursive=True)
         status, report = run.end(getattr(signal, name))
     (finding,) = report["findings"]
-    assert (status, report["interrupted"], finding["minimal"]) == (130, True, True)
+    assert status == 130
+    assert report["interrupted"]
+    assert finding["minimal"]
     assert finding["shapes"] == {"x": [1, DEEP_LENGTH]} and report["coverage"]["features"]
     assert family and all(map(is_gone, family))
 

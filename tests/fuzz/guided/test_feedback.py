@@ -6,12 +6,13 @@ import threading
 
 import pytest
 
-from fuzz_support import DEEP_LENGTH, HEALTHY, gated, space_of
-from harness import parse, save
 from shapefuzz.core.settings import Settings
 from shapefuzz.guided.feedback import Feedback
 from shapefuzz.guided.probes import branches
 from shapefuzz.model.variant import open_variant
+from support.building import build, save
+from support.gated_models import DEEP_LENGTH, HEALTHY, gated
+from support.spaces import space_of
 
 NESTED = """
 nested (float[n] x) => (y) <int64 one = {1}, int64 two = {2}, int64 four = {4}> {
@@ -63,7 +64,7 @@ table (float[n] x) => (y, z) <float[6] table = {1, 2, 3, 4, 5, 6}, int64 zero = 
 
 @contextlib.contextmanager
 def watching(tmp_path, graph, opset=18):
-    with open_variant(save(tmp_path / "model.onnx", parse(graph, opset)), Settings(), threading.Event()) as variant:
+    with open_variant(save(tmp_path / "model.onnx", build(graph, opset)), Settings(), threading.Event()) as variant:
         space = space_of(graph)
         yield variant, space, Feedback(variant, space)
 

@@ -7,10 +7,12 @@ import shutil
 
 import pytest
 
-from fuzz_support import DEEP_LENGTH, HEALTHY, MIXES, gated
-from harness import ENVIRONMENT, run_script, save, shapefuzz
 from shapefuzz.commands.fuzzing import FuzzProgress
 from shapefuzz.reports import fuzz_status
+from support.building import save
+from support.command_line import ENVIRONMENT, shapefuzz
+from support.gated_models import DEEP_LENGTH, HEALTHY, MIXES, gated
+from support.saved_cases import run_script
 
 HAS_ATHERIS = importlib.util.find_spec("atheris") is not None
 FLAGS = ("--min-dim", 1, "--dim", "batch=1..4", "--report-json", "report.json")

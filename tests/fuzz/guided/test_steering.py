@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from fuzz_support import gated, space_of
 from shapefuzz.guided.aiming import Line, secant
 from shapefuzz.guided.mutations import Mutator
 from shapefuzz.guided.pacing import Pacer
+from support.gated_models import gated
+from support.spaces import space_of
 
 LOOKUP = """
 lookup (int64[batch, length] ids, float speed) => (y) <float[5] table = {1, 2, 3, 4, 5}> {
@@ -17,7 +18,7 @@ lookup (int64[batch, length] ids, float speed) => (y) <float[5] table = {1, 2, 3
 
 
 def test_mutants_stay_inside_the_constraints():
-    space = space_of(LOOKUP, {"batch": "1,8", "length": "32..512:32"}, {"speed": "0.5..2.0"})
+    space = space_of(LOOKUP, dims={"batch": "1,8", "length": "32..512:32"}, values={"speed": "0.5..2.0"})
     mutator = Mutator(space, [0, 7, 100000, -3, 0.75, 96], random.Random(0))
     seen = [space.recipe({})]
     for _ in range(3000):
@@ -31,7 +32,7 @@ def test_mutants_stay_inside_the_constraints():
 
 
 def test_no_input_is_empty_below_the_least_size():
-    space = space_of(gated(), {"batch": "1..", "length": "1.."})
+    space = space_of(gated(), dims={"batch": "1..", "length": "1.."})
     mutator = Mutator(space, [2], random.Random(0))
     assert all(0 not in mutator.mutate(space.recipe({}), []).sizes.values() for _ in range(2000))
 

@@ -8,13 +8,12 @@ import numpy as np
 import onnx
 import pytest
 
-from core_models import build
-from harness import save
 from hypothesis_onnx import InputError
 from hypothesis_onnx.model.signature import fed_inputs
 from hypothesis_onnx.model.weights import extent_of
-from in_process import command
 from shapefuzz.model.working import open_model
+from support.building import build, save
+from support.command_line import command
 
 SOUND = "g (float[batch, 64] x) => (float[batch, 128] y) { y = MatMul(x, $(64, 128)) }"
 BAKED = """g (float[batch, 64] x) => (float[batch, 128] y) {

@@ -8,9 +8,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from core_models import BAKED_BATCH, POSITION_TABLE, build, node_names, read_feed, run_both_inputs, try_model
-from harness import run_script, save
 from shapefuzz.core.events import Progress
+from support.building import build, save
+from support.models import BAKED_BATCH, POSITION_TABLE
+from support.saved_cases import node_names, read_feed, run_both_inputs, run_script
+from support.trying import try_model
 
 SECRET = "/home/ada/secret-project"
 NO_WEIGHTS = "holds none of the original weights"
@@ -59,7 +61,8 @@ def deep(tmp_path_factory):
 
 def test_only_the_cause_and_the_symptom_are_left(deep):
     assert node_names(deep.reduced()) == ["flatten", "head"]
-    assert (deep.failure.case_nodes, deep.failure.minimal) == (2, True)
+    assert deep.failure.case_nodes == 2
+    assert deep.failure.minimal
     assert (deep.case() / "model.onnx").stat().st_size < 500
 
 
@@ -157,7 +160,8 @@ def test_a_case_cut_short_is_marked_and_is_replaced_only_by_a_simpler_one(tmp_pa
     path = save(tmp_path / "model.onnx", build(BAKED_BATCH))
     hurried = try_model(tmp_path, path, reduce_time=1e-9, max_cases=10)
     case = hurried.case()
-    assert (hurried.failure.minimal, hurried.failure.case_nodes) == (False, 6)
+    assert not hurried.failure.minimal
+    assert hurried.failure.case_nodes == 6
     assert "perhaps not minimal" in readme_of(case)
     assert NO_WEIGHTS not in readme_of(case)
     assert run_script(case).returncode == 1
@@ -182,5 +186,6 @@ def test_an_interrupt_during_reduction_leaves_a_case_that_works(tmp_path):
             stop.set()
 
     tried = try_model(tmp_path, BAKED_BATCH, listener=listener, stop=stop, max_cases=40)
-    assert (tried.report.interrupted, tried.failure.minimal) == (True, False)
+    assert tried.report.interrupted
+    assert not tried.failure.minimal
     assert run_script(tried.case()).returncode == 1

@@ -3,7 +3,6 @@ import threading
 
 import pytest
 
-from harness import save
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.core.settings import Settings
 from shapefuzz.model.executor import open_executor
@@ -11,6 +10,7 @@ from shapefuzz.model.variant import Variant
 from shapefuzz.model.working import open_model
 from shapefuzz.repair.mending import mend
 from shapefuzz.repair.writing import write_model
+from support.building import save
 
 
 @pytest.fixture(scope="module")

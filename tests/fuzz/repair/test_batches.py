@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from repair_models import assert_computes, export
 from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle, Proof
+from support.static_exports import assert_computes, export
 
 ROW = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 24
 EXPORTS = {

@@ -3,8 +3,8 @@
 import onnx
 import pytest
 
-from repair_models import assert_computes, export
 from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle
+from support.static_exports import assert_computes, export
 
 FLATTEN = """g (float[{b}, 2, 3] x) => (float[{b}, 4] y) {{
     [flatten] flat = Reshape(x, ${target})

@@ -10,9 +10,9 @@ import onnx
 import pytest
 
 import shapefuzz
-from harness import EXAMPLES, ROOT, save
-from in_process import FEW, command, refusal
-from repair_models import assert_computes, export
+from support.building import save
+from support.command_line import EXAMPLES, FEW, ROOT, command, refusal
+from support.static_exports import assert_computes, export
 
 STATIC = """g (float[<<b>>, 2, 300] x) => (float[<<b>>, 4] y) {
     [flatten] flat = Reshape(x, $[<<b>>, -1])
@@ -88,7 +88,9 @@ def test_a_failure_that_is_left_gives_status_1():
     graph = "g (float[1, 3] x) => (float[1, 3] y) { size = Abs(x)\n [divide] y = Div(x, size) }"
     save(Path("model.onnx"), export(graph))
     ran = command(*FIX, "--output", "fixed.onnx")
-    assert (ran.status, "Div 'divide'" in ran.out, Path("fixed.onnx").exists()) == (1, True, True)
+    assert ran.status == 1
+    assert "Div 'divide'" in ran.out
+    assert Path("fixed.onnx").exists()
     assert "Wrote fixed.onnx. A failure remains: output 'y' holds NaN" in ran.out
 
 

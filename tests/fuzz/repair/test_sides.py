@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import save
-from repair_models import assert_computes, export
 from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Proof
 from shapefuzz.core.targets import Target
+from support.building import save
+from support.static_exports import assert_computes, export
 
 SIDES = ("x:2", "x:3")
 

@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-import project_models as models
-from harness import parse, save
-from in_process import FEW, command, refusal
 from shapefuzz.reports.html import charts, layout
 from shapefuzz.reports.html.case_graph import Box
+from support import project_models as models
+from support.building import build, save
+from support.command_line import FEW, command, refusal
 
 NODE = "<img src=x>]]>&`|%0A\n::error::\x1b"
 DIM = "::warning::<b>|"
@@ -49,7 +49,7 @@ onload = () => {
 def reported(tmp_path_factory):
     """Every report of three models: one fails and has awkward names, one has two dims, and one is no model."""
     folder = tmp_path_factory.mktemp("reports")
-    model = parse(models.BAKED)
+    model = build(models.BAKED)
     model.graph.node[1].name = NODE
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = DIM
@@ -99,7 +99,10 @@ def test_the_page_in_chromium(reported, tmp_path):
     words = [CHROMIUM, *CHROMIUM_FLAGS.split(), f"--user-data-dir={tmp_path}", *as_root, observer.as_uri()]
     dom = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     seen = json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
-    assert (seen["requests"], seen["foreign"], seen["spilling"], seen["scrolls"]) == (0, 0, 0, False)
+    assert seen["requests"] == 0
+    assert seen["foreign"] == 0
+    assert seen["spilling"] == 0
+    assert not seen["scrolls"]
     assert [words for words in (DIM, repr(NODE), "void.onnx is empty") if words not in seen["text"]] == []
     assert {"Reshape", "flatten", "with [1, -1]", "cause"} <= set(seen["origin"])
     assert any(text.startswith("\u2192 [1, ") for text in seen["origin"])

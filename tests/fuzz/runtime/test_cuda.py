@@ -10,15 +10,18 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from core_models import ENDLESS_LOOP, build
-from harness import ROOT, parse, save, shapefuzz
 from hypothesis_onnx.errors import InputError
-from runtimes import GPU_PYTHON, HAS_GPU, PROVIDER_PYTHON, needs_gpu, needs_gpu_wheel, needs_provider
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import parse_target
 from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.runtime.runner import Program, Runner
-from target_trials import AGREEING, BAKED, OUR_PACKAGES, assert_quiet, bare_environment, only_failure, trial
+from support.building import build, save
+from support.command_line import ROOT, shapefuzz
+from support.environments import OUR_PACKAGES, bare_environment
+from support.models import ENDLESS_LOOP
+from support.runtimes import GPU_PYTHON, HAS_GPU, PROVIDER_PYTHON, needs_gpu, needs_gpu_wheel, needs_provider
+from support.target_models import AGREEING, BAKED
+from support.trying import only_failure, try_model
 
 # Its cost in memory grows with the square of a length.
 OUTER_PRODUCT = """
@@ -76,21 +79,24 @@ class TestOnAStandIn:
 
     @pytest.fixture
     def target(self, tmp_path):
-        python = bare_environment(tmp_path / "env", OUR_PACKAGES, ROOT / "tests", "import cuda_stand_in")
+        python = bare_environment(tmp_path / "env", OUR_PACKAGES, ROOT / "tests", "import support.cuda_stand_in")
         return parse_target("cuda", python)
 
     def test_a_sticky_error_is_pinned_on_its_own_case(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("STAND_IN_ILLEGAL_AT", "3")
-        report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1..5"}, reduce_time=0.01)
+        report = try_model(
+            tmp_path, AGREEING, target=target, dims={"batch": "1..5"}, reduce_time=0.01, max_cases=40
+        ).report
         finding = only_failure(report, "error")
-        assert (finding.shapes, finding.flaky) == ({"x": (3, 3)}, False)
+        assert finding.shapes == {"x": (3, 3)}
+        assert not finding.flaky
         assert "illegal memory access" in finding.message
         assert not any(b"private-host" in file.read_bytes() for file in Path(finding.case).glob("*.*"))
         assert (report.dims["batch"].passed, report.dims["batch"].failed) == (((1, 2), (4, 5)), ((3, 3),))
 
     def test_running_out_of_gpu_memory_is_no_fault(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("STAND_IN_FULL_FROM", "32")
-        report = trial(tmp_path, AGREEING, target=target, dims={"batch": "1,2,3,32"})
+        report = try_model(tmp_path, AGREEING, target=target, dims={"batch": "1,2,3,32"}, max_cases=40).report
         assert (report.status, report.findings, report.dims["batch"].failed) == ("untested", (), ())
         assert {case.sizes["batch"] for case in report.skipped_cases} == {32}
         assert "Free the device's memory" in report.error
@@ -100,7 +106,7 @@ class TestOnAStandIn:
         """Runs one batch. Its `events` are what the stand-in has seen."""
         log = tmp_path / "events"
         monkeypatch.setenv("STAND_IN_LOG", str(log))
-        agreeing = Program(parse(AGREEING).SerializeToString(), tmp_path)
+        agreeing = Program(build(AGREEING).SerializeToString(), tmp_path)
         runners = {}
 
         def run(batch, written="cuda", program=agreeing, feed=None, **limits):
@@ -130,7 +136,7 @@ class TestOnAStandIn:
 
     def test_a_model_that_does_not_fit_is_untested(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("STAND_IN_NO_ROOM_FOR", "Tanh")
-        report = trial(tmp_path, AGREEING, target=target)
+        report = try_model(tmp_path, AGREEING, target=target, max_cases=40).report
         assert (report.status, report.findings) == ("untested", ())
         assert "has no room" in report.error
 
@@ -138,7 +144,8 @@ class TestOnAStandIn:
     def test_tf32_is_off_in_a_way_that_the_release_knows(self, run, monkeypatch, version, is_sent):
         monkeypatch.setenv("STAND_IN_VERSION", version)
         assert run(1).ok
-        assert ("'use_tf32': '0'" in run.events()[-1], "NVIDIA_TF32_OVERRIDE=0" in run.events()[-1]) == (is_sent, True)
+        assert ("'use_tf32': '0'" in run.events()[-1]) == is_sent
+        assert "NVIDIA_TF32_OVERRIDE=0" in run.events()[-1]
 
     def test_a_release_that_takes_no_bfloat16_is_named(self, run, monkeypatch):
         monkeypatch.setenv("STAND_IN_VERSION", "1.19.2")
@@ -159,15 +166,18 @@ class TestOnAStandIn:
 
     def test_with_no_interpreter_named_the_active_environment_is_used(self, tmp_path, target, monkeypatch):
         monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
-        report = trial(tmp_path, AGREEING, target=parse_target("cuda"), max_cases=20)
-        assert_quiet(report)
-        assert any(target.python in note for note in report.notes)
+        tried = try_model(tmp_path, AGREEING, target=parse_target("cuda"), max_cases=20)
+        tried.assert_quiet(strictly=True)
+        assert any(target.python in note for note in tried.report.notes)
 
 
 def test_an_active_environment_without_a_runtime_does_not_hide_the_advice(tmp_path, monkeypatch):
     bare_environment(tmp_path / "env")
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
-    assert "has no CUDAExecutionProvider" in trial(tmp_path, AGREEING, target=parse_target("cuda")).error
+    assert (
+        "has no CUDAExecutionProvider"
+        in try_model(tmp_path, AGREEING, target=parse_target("cuda"), max_cases=40).report.error
+    )
 
 
 @needs_gpu
@@ -177,19 +187,24 @@ class TestOnAGpu:
 
     @pytest.mark.parametrize("role", ["target", "compare"])
     def test_a_sound_model_is_quiet(self, tmp_path, role):
-        report = trial(tmp_path, AGREEING, **{role: self.CUDA})
-        assert_quiet(report)
-        assert "CUDA" in report.target
+        tried = try_model(tmp_path, AGREEING, max_cases=40, **{role: self.CUDA})
+        tried.assert_quiet(strictly=True)
+        assert "CUDA" in tried.report.target
 
     def test_a_baked_size_is_located(self, tmp_path):
-        finding = only_failure(trial(tmp_path, BAKED, target=self.CUDA), "error")
+        finding = only_failure(try_model(tmp_path, BAKED, target=self.CUDA, max_cases=40).report, "error")
         assert (finding.node, finding.shapes) == ("fold", {"x": (2, 4)})
 
     def test_a_case_over_the_memory_limit_is_skipped(self, tmp_path):
         target = parse_target(f"cuda:gpu_mem_limit={64 * 2**20}", GPU_PYTHON)
-        report = trial(
-            tmp_path, OUTER_PRODUCT, target=target, dims={"length": "1,2,16000"}, checks=frozenset(RAISED_KINDS)
-        )
+        report = try_model(
+            tmp_path,
+            OUTER_PRODUCT,
+            target=target,
+            dims={"length": "1,2,16000"},
+            checks=frozenset(RAISED_KINDS),
+            max_cases=40,
+        ).report
         assert (report.status, report.findings) == ("passed", ())
         assert report.skipped
 

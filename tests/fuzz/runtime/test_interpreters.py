@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from shapefuzz.core.targets import Target
-from target_trials import AGREEING, assert_quiet, bare_environment, only_packages, trial
+from support.environments import bare_environment, only_packages
+from support.target_models import AGREEING
+from support.trying import try_model
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these need links and a POSIX shell")
 
@@ -18,7 +20,7 @@ def script(path, *lines):
 
 
 def error_with(folder, **settings):
-    report = trial(folder, AGREEING, **settings)
+    report = try_model(folder, AGREEING, max_cases=40, **settings).report
     assert (report.status, report.findings) == ("untested", ())
     return report.error
 
@@ -26,14 +28,14 @@ def error_with(folder, **settings):
 def test_the_worker_needs_only_numpy_and_its_runtime(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     python = bare_environment(tmp_path / "env", only_packages(tmp_path / "packages", "numpy", "onnxruntime"))
-    assert_quiet(trial(tmp_path, AGREEING, target=Target(python=python)))
+    try_model(tmp_path, AGREEING, target=Target(python=python), max_cases=40).assert_quiet(strictly=True)
 
 
 def test_a_wrapper_that_prints_a_banner_still_works(tmp_path):
     python = script(
         tmp_path / "python", "echo 'Activating the environment'", f'exec {shlex.quote(sys.executable)} "$@"'
     )
-    assert_quiet(trial(tmp_path, AGREEING, target=Target(python=python)))
+    try_model(tmp_path, AGREEING, target=Target(python=python), max_cases=40).assert_quiet(strictly=True)
 
 
 def test_an_environment_without_the_runtime_says_what_to_install(tmp_path):

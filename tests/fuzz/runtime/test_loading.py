@@ -11,12 +11,12 @@ import psutil
 import pytest
 from onnx import numpy_helper
 
-from harness import parse
-from runtimes import needs_openvino
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import runner as supervisor
 from shapefuzz.runtime.runner import Program, Runner
+from support.building import build
+from support.runtimes import needs_openvino
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs links, any bytes in names, and /proc")
 
@@ -27,7 +27,7 @@ def open_runner(target=None, **settings):
 
 def projection(path, width=16):
     """Saves a model with its weights in weights.bin, and returns it without them."""
-    model = parse(f"g (float[n, {width}] x) => (float[n, {width}] y) {{ y = MatMul(x, w) }}")
+    model = build(f"g (float[n, {width}] x) => (float[n, {width}] y) {{ y = MatMul(x, w) }}")
     model.graph.initializer.append(numpy_helper.from_array(np.ones((width, width), np.float32), "w"))
     path.parent.mkdir(exist_ok=True)
     onnx.save(model, path, save_as_external_data=True, location="weights.bin")

@@ -6,12 +6,12 @@ import threading
 import numpy as np
 import pytest
 
-from core_models import build
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
 from shapefuzz.core.verdicts import Raised
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.runner import Program, Runner
+from support.building import build
 
 NESTED = """
     [outer] y = If($True) <

@@ -9,14 +9,14 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from harness import run_script
-from runtimes import needs_openvino
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.runner import Program, Runner
 from shapefuzz.runtime.worker import narrow, wire
-from target_trials import assert_quiet, assert_reproduces, only_failure, trial
+from support.runtimes import needs_openvino
+from support.saved_cases import assert_reproduces, run_script
+from support.trying import only_failure, try_model
 
 FLOAT, STRING, BFLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.STRING, onnx.TensorProto.BFLOAT16
 KNOWN = [name for name, element in narrow.TYPES.items() if element.number in onnx.TensorProto.DataType.values()]
@@ -81,11 +81,13 @@ def test_strings_go_in_where_bfloat16_comes_out(tmp_path, texts):
     ],
 )
 def test_openvino_agrees_on_bfloat16_and_strings(tmp_path, graph):
-    assert_quiet(trial(tmp_path, graph, compare=Target("openvino"), max_cases=20))
+    try_model(tmp_path, graph, compare=Target("openvino"), max_cases=20).assert_quiet(strictly=True)
 
 
 @pytest.mark.parametrize("element", [BFLOAT16, onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.BOOL])
 def test_a_reproducer_reads_each_type(tmp_path, element):
-    case = only_failure(trial(tmp_path, cast(element, element, reshaped=True), dims={"n": "3..4"}), "error").case
+    case = only_failure(
+        try_model(tmp_path, cast(element, element, reshaped=True), dims={"n": "3..4"}, max_cases=40).report, "error"
+    ).case
     assert_reproduces(case, "error")
     assert run_script(case, "passing").returncode == 0

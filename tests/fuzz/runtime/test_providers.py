@@ -5,10 +5,13 @@ import subprocess
 
 import pytest
 
-from harness import ENVIRONMENT, run_script, save, shapefuzz
-from runtimes import PROVIDER_PYTHON, needs_provider
 from shapefuzz.core.targets import parse_target
-from target_trials import AGREEING, BAKED, DETERMINANT, WIDE_INTEGERS, assert_quiet, kept_nodes, only_failure, trial
+from support.building import save
+from support.command_line import ENVIRONMENT, shapefuzz
+from support.runtimes import PROVIDER_PYTHON, needs_provider
+from support.saved_cases import kept_nodes, run_script
+from support.target_models import AGREEING, BAKED, DETERMINANT, WIDE_INTEGERS
+from support.trying import only_failure, try_model
 
 pytestmark = needs_provider
 PROVIDER = "OpenVINOExecutionProvider"
@@ -17,19 +20,21 @@ FEW = ("--max-cases", 20, "--timeout", 60, "--reduce-time", 600, "--report-json"
 
 
 def test_a_sound_model_runs_wholly_on_the_provider(tmp_path):
-    report = trial(tmp_path, AGREEING, target=TARGET)
-    assert_quiet(report)
-    assert f"{PROVIDER} left no node to the CPU." in report.notes
+    tried = try_model(tmp_path, AGREEING, target=TARGET, max_cases=40)
+    tried.assert_quiet(strictly=True)
+    assert f"{PROVIDER} left no node to the CPU." in tried.report.notes
 
 
 def test_nodes_left_to_the_cpu_are_named(tmp_path):
-    report = trial(tmp_path, DETERMINANT, target=TARGET, max_cases=10)
+    report = try_model(tmp_path, DETERMINANT, target=TARGET, max_cases=10).report
     assert f"{PROVIDER} left 1 node to the CPU: Det 'determinant'." in report.notes
 
 
 @pytest.mark.parametrize("device", ["GPU.9", "ABACUS"])
 def test_a_device_that_is_not_there_never_becomes_the_cpu(tmp_path, device):
-    report = trial(tmp_path, AGREEING, target=parse_target(f"{PROVIDER}:device_type={device}", PROVIDER_PYTHON))
+    report = try_model(
+        tmp_path, AGREEING, target=parse_target(f"{PROVIDER}:device_type={device}", PROVIDER_PYTHON), max_cases=40
+    ).report
     assert (report.status, report.cases) == ("untested", 0)
     assert report.error.startswith((f"{PROVIDER} does not start", f"{PROVIDER} takes no node"))
 
@@ -41,9 +46,11 @@ def test_an_error_names_the_users_node_and_replays_only_with_the_provider(tmp_pa
     assert (ran.status, finding["kind"], finding["node"]) == (1, "error", "fold")
 
     ran = shapefuzz("replay", "--python", PROVIDER_PYTHON, cwd=tmp_path)
-    assert (ran.status, "reproduced" in ran.out) == (1, True), ran
+    assert ran.status == 1, ran
+    assert "reproduced" in ran.out, ran
     ran = shapefuzz("replay", cwd=tmp_path)
-    assert (ran.status, f"has no {PROVIDER}" in ran.out + ran.err) == (2, True), ran
+    assert ran.status == 2, ran
+    assert f"has no {PROVIDER}" in ran.out + ran.err, ran
     assert run_script(tmp_path / finding["case"]).returncode == 2
 
 
@@ -57,9 +64,11 @@ def test_a_mismatch_with_the_provider_is_reduced_and_reproduced(tmp_path, monkey
     assert run_script(case).returncode == 2
     monkeypatch.setitem(ENVIRONMENT, "COMPARE_PYTHON", PROVIDER_PYTHON)
     script = run_script(case)
-    assert (script.returncode, "REPRODUCED: target_mismatch" in script.stdout) == (1, True), script
+    assert script.returncode == 1, script
+    assert "REPRODUCED: target_mismatch" in script.stdout, script
     ran = shapefuzz("replay", "--compare-python", PROVIDER_PYTHON, cwd=tmp_path)
-    assert (ran.status, "reproduced" in ran.out) == (1, True), ran
+    assert ran.status == 1, ran
+    assert "reproduced" in ran.out, ran
 
 
 def test_two_releases_of_onnx_runtime_are_compared(tmp_path):
@@ -72,4 +81,4 @@ def test_two_releases_of_onnx_runtime_are_compared(tmp_path):
 
 
 def test_a_model_that_fails_on_both_is_no_mismatch(tmp_path):
-    only_failure(trial(tmp_path, BAKED, compare=TARGET, dims={"batch": "1..2"}, max_cases=20), "error")
+    only_failure(try_model(tmp_path, BAKED, compare=TARGET, dims={"batch": "1..2"}, max_cases=20).report, "error")

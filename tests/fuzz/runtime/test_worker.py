@@ -12,8 +12,6 @@ import numpy as np
 import psutil
 import pytest
 
-from core_models import ABORTING_GRU, ENDLESS_LOOP, build, skip_unless_it_kills_the_runtime
-from harness import COMMAND, ENVIRONMENT, save
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
@@ -21,6 +19,10 @@ from shapefuzz.runtime import runner as supervisor
 from shapefuzz.runtime.launching import Nursery
 from shapefuzz.runtime.process import how_it_ended
 from shapefuzz.runtime.runner import Program, Runner
+from support.building import build, save
+from support.command_line import COMMAND, ENVIRONMENT
+from support.models import ABORTING_GRU, ENDLESS_LOOP
+from support.runtimes import skip_unless_it_kills_the_runtime
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals and named pipes")
 forks = pytest.mark.skipif(not Nursery.IS_POSSIBLE, reason="workers are forked only on Linux")
@@ -110,8 +112,10 @@ def test_one_worker_outlives_errors_and_load_errors(bench):
     workers = bench.workers()
     error = bench.runner.run(bench.program("g (float[n] x) => (float[2] y) { y = Reshape(x, $[2]) }"), ones(3))
     refusal = bench.runner.run(bench.program("g (float[n] x) => (float[n] y) { y = Not(x) }"), ones(3))
-    assert (error.status, error.at_load) == ("error", False)
-    assert (refusal.status, refusal.at_load) == ("load_error", True)
+    assert error.status == "error"
+    assert not error.at_load
+    assert refusal.status == "load_error"
+    assert refusal.at_load
     bench.assert_it_still_works()
     assert bench.workers() == workers
 
@@ -188,7 +192,8 @@ def test_runners_share_one_import_and_a_restart_needs_none(bench):
 @forks
 def test_workers_are_started_afresh_once_their_nursery_is_killed(bench):
     outcome = bench.run_for_ever(lambda worker: worker.parent().kill())
-    assert (outcome.ok, "killed" in outcome.message) == (False, True)
+    assert not outcome.ok
+    assert "killed" in outcome.message
     bench.assert_it_still_works()
 
 
@@ -234,7 +239,8 @@ def test_loading_has_a_time_limit_too(bench, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(supervisor, "_LOAD_TIMEOUTS", 0.2 / PATIENCE)
         outcome = bench.runner.load(Program(str(stalled), bench.folder))
-    assert (outcome.status, outcome.at_load) == ("hang", True)
+    assert outcome.status == "hang"
+    assert outcome.at_load
     bench.assert_it_still_works()
 
 

@@ -1,6 +1,6 @@
 """An input that could not have shown a fault clears no size, and the table agrees with the findings above it."""
 
-from core_models import try_model
+from support.trying import try_model
 
 QUICK = {"min_dim": 1, "max_cases": 60, "reduce_time": 0}
 CENTRED = "g (float[batch, 4] x) => (float[batch, 4] y) { mean = ReduceMean(x, $[0])  y = Sub(x, mean) }"

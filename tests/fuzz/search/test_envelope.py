@@ -9,13 +9,13 @@ import onnx
 import onnxruntime
 import pytest
 
-import core_models as models
-from core_models import build, try_model
-from harness import save
 from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.model.graph import Graph
-from in_process import command
 from shapefuzz.search import probe
+from support import models
+from support.building import build, save
+from support.command_line import command
+from support.trying import try_model
 
 PATCHES = """
 g (float[1, 1, height, width] x) => (float[1, tokens, 2] y) {

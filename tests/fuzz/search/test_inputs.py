@@ -6,8 +6,10 @@ import onnx.printer
 import onnxruntime
 import pytest
 
-from core_models import BAKED_BATCH, build, read_feed, try_model
-from harness import run_script, save
+from support.building import build, save
+from support.models import BAKED_BATCH
+from support.saved_cases import read_feed, run_script
+from support.trying import try_model
 
 needs_narrow_feeds = pytest.mark.skipif(
     not hasattr(onnxruntime.OrtValue, "ortvalue_from_numpy_with_onnx_type"),

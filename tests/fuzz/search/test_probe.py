@@ -2,9 +2,10 @@
 
 import pytest
 
-from core_models import build, try_model
-from harness import run_script
 from shapefuzz.core.results import exit_status
+from support.building import build
+from support.saved_cases import run_script
+from support.trying import try_model
 
 # Sizes reach the Reshape through floats, where reading the graph loses them.
 HIDDEN_TIE = """g (float[frames, 2] x, float[weights] w) => (float[?, 2] y) {

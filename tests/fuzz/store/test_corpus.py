@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from fuzz_support import gated, space_of
 from shapefuzz.core.settings import Settings
 from shapefuzz.store import corpus as corpus_module
 from shapefuzz.store.corpus import Corpus
+from support.gated_models import gated
+from support.spaces import space_of
 
 SPACE = space_of(gated())
 
@@ -33,7 +34,7 @@ def test_recipes_come_back_and_stay_out_of_version_control(opened, tmp_path):
 def test_sizes_survive_renamed_dims_and_are_fitted_to_new_ranges(opened):
     opened().add(of_length(391), opens_branch=False)
     assert opened(space_of(gated(length="s77"))).recipes()[0].sizes == {"batch": 2, "s77": 391}
-    assert opened(space_of(gated(), {"length": "1..100"})).recipes() == [of_length(100)]
+    assert opened(space_of(gated(), dims={"length": "1..100"})).recipes() == [of_length(100)]
     assert opened().recipes() == [of_length(391)]
 
 

@@ -7,12 +7,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from core_models import BAKED_BATCH, build, run_both_inputs, try_model
-from harness import save, shapefuzz
 from shapefuzz.commands.findings import settle
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import run_model
 from shapefuzz.core.settings import Settings
+from support.building import build, save
+from support.command_line import shapefuzz
+from support.models import BAKED_BATCH
+from support.saved_cases import run_both_inputs
+from support.trying import try_model
 
 FEW = ("--max-cases", 30)
 DIVIDES = (
@@ -39,11 +42,13 @@ def test_a_model_that_no_longer_loads_is_not_fixed_and_a_case_loads_no_library(t
     shapefuzz("run", "model.onnx", *FEW, cwd=tmp_path)
     save(tmp_path / "model.onnx", build(BAKED_BATCH.replace("$(6, 4)", "$(6, 4, 2)")))
     ran = shapefuzz("replay", "--checks", "error", cwd=tmp_path)
-    assert (ran.status, "changed" in ran.out) == (1, True)
+    assert ran.status == 1
+    assert "changed" in ran.out
     (record,) = tmp_path.glob("crashes/*/*/case.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"custom_ops": ["theirs.so"]}))
     ran = shapefuzz("replay", cwd=tmp_path)
-    assert (ran.status, "If you trust it" in ran.out + ran.err) == (2, True)
+    assert ran.status == 2
+    assert "If you trust it" in ran.out + ran.err
     assert shapefuzz("replay", "--crashes", "typo", cwd=tmp_path).status == 2
 
 
@@ -51,7 +56,8 @@ def test_minimize_runs_the_input_as_it_is_and_blames_its_values(tmp_path):
     save(tmp_path / "model.onnx", build("g (int64[n] ids) => (float[n] y) { y = Gather($(4,), ids) }"))
     np.save(tmp_path / "ids.npy", np.array([1, 7, 2]))
     ran = shapefuzz("minimize", "model.onnx", "--input", "ids.npy", "--values", "ids=0..3", cwd=tmp_path)
-    assert (ran.status, "the model fails when 'ids' is your sample" in ran.out) == (1, True), ran
+    assert ran.status == 1, ran
+    assert "the model fails when 'ids' is your sample" in ran.out, ran
 
 
 def test_time_on_the_command_line_outranks_the_files_count(tmp_path):
@@ -91,4 +97,6 @@ def test_a_bug_of_our_own_costs_no_finding(tmp_path):
     settings = Settings(max_cases=20, crashes=tmp_path, project=tmp_path)
     path = save(tmp_path / "model.onnx", build(BAKED_BATCH))
     report = run_model(path, settings, breaks_later, lambda event: None, threading.Event())
-    assert (report.status, len(report.failures), "KeyError('oops')" in report.error) == ("untested", 1, True)
+    assert report.status == "untested"
+    assert len(report.failures) == 1
+    assert "KeyError('oops')" in report.error

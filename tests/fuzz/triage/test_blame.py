@@ -4,17 +4,11 @@ import shutil
 
 import pytest
 
-from core_models import (
-    ABORTING_GRU,
-    BAKED_BATCH,
-    ENDLESS_LOOP,
-    build,
-    node_names,
-    run_both_inputs,
-    skip_unless_it_kills_the_runtime,
-    try_model,
-)
-from harness import save
+from support.building import build, save
+from support.models import ABORTING_GRU, BAKED_BATCH, ENDLESS_LOOP
+from support.runtimes import skip_unless_it_kills_the_runtime
+from support.saved_cases import node_names, run_both_inputs
+from support.trying import try_model
 
 # Names repeat across branches, as exporters let them.
 BOTH_BRANCHES = """g (float[n] x, bool fast) => (float[?] y) {
@@ -109,7 +103,9 @@ def test_a_crash_is_a_failure_even_on_an_empty_input_and_is_located_by_bisection
     path = save(tmp_path / "gru.onnx", build(ABORTING_GRU))
     skip_unless_it_kills_the_runtime(path, (5, 0, 2))
     tried = try_model(tmp_path, path, max_cases=40)
-    assert (tried.failure.kind, tried.failure.node, tried.failure.empty_input) == ("crash", "gru", True)
+    assert tried.failure.kind == "crash"
+    assert tried.failure.node == "gru"
+    assert tried.failure.empty_input
     assert tried.report.dims["batch"].passed == ((1, 64),)
     assert node_names(tried.reduced()) == ["gru"]
     assert "The bug looks like the runtime's" in (tried.case() / "README.md").read_text()

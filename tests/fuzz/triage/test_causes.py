@@ -2,7 +2,8 @@
 
 import pytest
 
-from core_models import node_names, run_both_inputs, try_model
+from support.saved_cases import node_names, run_both_inputs
+from support.trying import try_model
 
 CAUSES = {
     "Expand 'cause' always gives [3, 1, 4]": """g (float[batch, length, 4] x) => (float[batch, ?, 4] y) {

@@ -4,8 +4,10 @@ import shlex
 
 import pytest
 
-from core_models import BAKED_BATCH, POSITION_TABLE, build, try_model
 from shapefuzz.triage.sources import source_line
+from support.building import build
+from support.models import BAKED_BATCH, POSITION_TABLE
+from support.trying import try_model
 
 SKIP_CONNECTION = """g (float[1, 1, height, width] x) => (float[1, 2, height, width] y) {
     [down] small = Conv <strides = [4, 4], pads = [1, 1, 1, 1]> (x, $(1, 1, 3, 3))

@@ -6,7 +6,9 @@ import hypothesis
 import onnxruntime
 from hypothesis import strategies as st
 
-from core_models import build, node_names, read_feed, try_model
+from support.building import build
+from support.saved_cases import node_names, read_feed
+from support.trying import try_model
 
 # Each keeps the shape [batch, length, 4]. `{x}` is the value before it, and `{old}` any earlier one.
 LAYERS = [

@@ -4,8 +4,9 @@ import shlex
 
 import pytest
 
-from core_models import build, try_model
-from in_process import FEW, command
+from support.building import build
+from support.command_line import FEW, command
+from support.trying import try_model
 
 PROJECTED = """g (float[1, 5, 8] x) => (float[1, 5, 8] y) {
     rows = Reshape(x, $[-1, 8])
@@ -41,7 +42,8 @@ def test_the_fix_line_names_the_edit_and_a_command_that_makes_it(tmp_path, graph
     assert said.cause.startswith(f"Reshape {node!r}")
     assert (text, [line.partition(":")[0] for line in said.then]) == (f"Reshape {node!r}: {edit}", then)
     ran = command(*shlex.split(words), *FEW)
-    assert (ran.status, text in ran.out) == (0, True)
+    assert ran.status == 0
+    assert text in ran.out
 
 
 def test_a_side_of_1_that_is_broadcast_is_not_blamed_on_the_outputs_name(tmp_path):
@@ -50,7 +52,8 @@ def test_a_side_of_1_that_is_broadcast_is_not_blamed_on_the_outputs_name(tmp_pat
         [up] large = Resize(small, "", $[1.0, 1.0, 4.0])
         y = Add(x, large) }"""
     said = diagnosis(tmp_path, graph, dims={"length": "1,4,8"})
-    assert (said.cause.startswith("Resize 'up' gives [1, 1, 4] where 'length' is 1;"), said.fix) == (True, None)
+    assert said.cause.startswith("Resize 'up' gives [1, 1, 4] where 'length' is 1;")
+    assert said.fix is None
 
 
 def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
@@ -59,7 +62,8 @@ def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
         mean = ReduceMean(folded, $[0])
         y = Add(folded, mean) }"""
     said = diagnosis(tmp_path, graph)
-    assert (said.cause.startswith("Reshape 'fold' has the constant target"), said.fix) == (True, None)
+    assert said.cause.startswith("Reshape 'fold' has the constant target")
+    assert said.fix is None
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from core_models import BAKED_BATCH, DYNAMIC_BATCH, build, run_both_inputs, try_model
-from harness import run_script
 from shapefuzz.core.results import exit_status
+from support.building import build
+from support.models import BAKED_BATCH, DYNAMIC_BATCH
+from support.saved_cases import run_both_inputs, run_script
+from support.trying import try_model
 
 NEEDS_A_ROW = "g (float[batch, 2, 3] x) => (float[batch, 6] y) { [flatten] y = Reshape(x, $[0, -1]) }"
 MASKED_MEAN = """g (float[batch, length] x, int64[batch, length] attention_mask) => (float[batch, 1] y) {
@@ -34,7 +36,9 @@ def empty_only(tmp_path_factory):
 
 def test_an_error_that_needs_an_empty_input_is_a_saved_warning(empty_only):
     [warning] = empty_only.report.findings
-    assert (warning.severity, warning.empty_input, warning.shapes) == ("warning", True, {"x": (0, 2, 3)})
+    assert warning.severity == "warning"
+    assert warning.empty_input
+    assert warning.shapes == {"x": (0, 2, 3)}
     assert exit_status([empty_only.report]) == 0
     assert (empty_only.case(warning) / "repro.py").is_file()
 
@@ -42,7 +46,9 @@ def test_an_error_that_needs_an_empty_input_is_a_saved_warning(empty_only):
 def test_it_is_a_failure_once_the_users_range_includes_zero_even_if_the_warning_is_known(tmp_path, empty_only):
     known = {empty_only.report.findings[0].id: "no empty batches"}
     tried = try_model(tmp_path, NEEDS_A_ROW, dims={"batch": "0..4"}, known=known)
-    assert (tried.failure.node, tried.failure.empty_input, tried.report.status) == ("flatten", True, "failed")
+    assert tried.failure.node == "flatten"
+    assert tried.failure.empty_input
+    assert tried.report.status == "failed"
 
 
 def test_strict_makes_a_warning_count(tmp_path):
@@ -118,7 +124,8 @@ def test_a_model_that_is_wrong_in_itself_is_a_load_error_with_a_target_that_work
     tried = try_model(tmp_path, BAKED_BATCH.replace("$[1, -1]", "$[-1, -1]"))
     failure = tried.failure
     assert (failure.kind, failure.node, tried.report.status) == ("load_error", "flatten", "failed")
-    assert ("becomes [-1, 6]" in failure.diagnosis.fix, failure.diagnosis.accept) == (True, None)
+    assert "becomes [-1, 6]" in failure.diagnosis.fix
+    assert failure.diagnosis.accept is None
     done = run_script(tried.case())
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, "REPRODUCED: load_error")
 

@@ -6,9 +6,10 @@ from hypothesis import given, seed, settings
 from hypothesis_onnx import InputError, from_model
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.strategies import MOST_ELEMENTS
-from strategy_models import SEEDED, assert_accepted, build, draw, runner, space_of
+from support.building import build_from_parts
+from support.spaces import SEEDED, assert_accepted, draw, runner, space_of
 
-ENCODER = build(
+ENCODER = build_from_parts(
     "int64[batch, length] ids, int64[batch, length] mask",
     "e = Gather(table, ids) m = Cast<to=9>(mask) u = Unsqueeze(m, last) y = Where(u, e, nothing)",
     table=(50, 4),
@@ -44,7 +45,7 @@ def test_feeds_are_accepted_and_reach_the_edges_early(tmp_path):
 @pytest.mark.parametrize("rows", [5, 77, 512])
 def test_a_failure_shrinks_to_the_exact_minimum(rows):
     body = "n = Shape<start=1, end=2>(x) p = Slice(table, start, n) y = Add(x, p)"
-    model = build("float[batch, length, 2] x", body, table=(rows, 2), start=[0])
+    model = build_from_parts("float[batch, length, 2] x", body, table=(rows, 2), start=[0])
     run, shapes = runner(model), []
 
     @settings(SEEDED, max_examples=200)
@@ -61,7 +62,7 @@ def test_a_failure_shrinks_to_the_exact_minimum(rows):
 @pytest.mark.parametrize("shape", ["", "[n, 3]"])
 @pytest.mark.parametrize("element", NUMBERS)
 def test_every_number_type_as_a_tensor_and_a_scalar(element, shape):
-    feeds = assert_accepted(build(f"{element}{shape} x", "y = Cast<to=1>(x)"), 6)
+    feeds = assert_accepted(build_from_parts(f"{element}{shape} x", "y = Cast<to=1>(x)"), 6)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, element.upper()))
     assert all((feed["x"].dtype, feed["x"].ndim) == (dtype, 2 if shape else 0) for feed in feeds)
 
@@ -81,16 +82,16 @@ def test_every_number_type_as_a_tensor_and_a_scalar(element, shape):
     ],
 )
 def test_strings_containers_and_unknown_ranks(inputs, body, types):
-    assert {type(feed["x"]) for feed in assert_accepted(build(inputs, body, w=(2, 3, 1, 1)), 30)} == types
+    assert {type(feed["x"]) for feed in assert_accepted(build_from_parts(inputs, body, w=(2, 3, 1, 1)), 30)} == types
 
 
 def test_initializers_listed_as_inputs_stay_weights():
-    feeds = assert_accepted(build("float[n, 3] x, float[3] w", "y = Add(x, w)", w=(3,)))
+    feeds = assert_accepted(build_from_parts("float[n, 3] x, float[3] w", "y = Add(x, w)", w=(3,)))
     assert all(list(feed) == ["x"] for feed in feeds)
 
 
 def test_large_sizes_are_not_drawn_together():
-    feeds = draw(build("float[a, b, c, d, e] x", "y = Identity(x)"), 40)
+    feeds = draw(build_from_parts("float[a, b, c, d, e] x", "y = Identity(x)"), 40)
     assert max(feed["x"].size for feed in feeds) <= MOST_ELEMENTS
 
 
@@ -118,5 +119,5 @@ def test_one_sample_needs_no_list():
 
 
 def test_ids_that_are_clamped_at_zero_fill_their_table():
-    model = build("int64[n] ids", "real = Clip(ids, zero)  y = Gather(table, real)", zero=0, table=(20, 2))
+    model = build_from_parts("int64[n] ids", "real = Clip(ids, zero)  y = Gather(table, real)", zero=0, table=(20, 2))
     assert str(space_of(model).roles["ids"]) == "indices 0..19"

@@ -7,14 +7,14 @@ from hypothesis_onnx import InputError
 from hypothesis_onnx.inputs.samples import load_samples
 from hypothesis_onnx.model.signature import read_inputs
 from shapefuzz.reports.samples import assumption_note
-from strategy_models import build
+from support.building import build_from_parts
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (10, 12, 3), np.uint8)
 PLANES = PIXELS.transpose(2, 0, 1)
 
 
 def load(path, signature, values=None, dims=None):
-    inputs = read_inputs(build(signature, "y = Identity(x)"), "m.onnx")
+    inputs = read_inputs(build_from_parts(signature, "y = Identity(x)"), "m.onnx")
     (feed,), (assumed,) = load_samples([path], inputs, values or {}, dims or {})
     return feed, assumption_note(assumed)
 

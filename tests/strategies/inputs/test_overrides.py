@@ -4,9 +4,10 @@ import pytest
 
 from hypothesis_onnx import InputError, from_model
 from hypothesis_onnx.inputs.sizes import SizeSet
-from strategy_models import build, draw, space_of, ties_of
+from support.building import build_from_parts
+from support.spaces import draw, space_of, ties_of
 
-MODEL = build(
+MODEL = build_from_parts(
     'float[batch, past, 2] a, int8[batch, new] ids, float[batch, total] "m:0", float[?, "4*h"] b, string s',
     "y = Identity(a)",
 )
@@ -39,7 +40,7 @@ def test_dims_are_obeyed(dims, holds):
 
 
 def test_a_stated_formula_outranks_the_graph():
-    model = build("float[p] a, float[q] b", "y = Add(a, b)")
+    model = build_from_parts("float[p] a, float[q] b", "y = Add(a, b)")
     assert ties_of(space_of(model, dims={"q": "2*p"})) == {"q": "2 * p"}
 
 
@@ -59,7 +60,7 @@ def test_values_are_obeyed(name, spec, allowed):
 
 
 def test_bfloat16_keeps_a_large_value():
-    assert draw(build("bfloat16 x", "y = Identity(x)"), 1, values={"x": 1024})[0]["x"] == 1024
+    assert draw(build_from_parts("bfloat16 x", "y = Identity(x)"), 1, values={"x": 1024})[0]["x"] == 1024
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_bad_overrides_say_what_is_wrong(option, specs, message):
 
 def test_stated_ranges_that_the_graph_ties_must_overlap():
     with pytest.raises(InputError, match=r"contradicts .*they meet at 'Add"):
-        from_model(build("float[p] a, float[q] b", "y = Add(a, b)"), dims={"p": "2..4", "q": "8..9"})
+        from_model(build_from_parts("float[p] a, float[q] b", "y = Add(a, b)"), dims={"p": "2..4", "q": "8..9"})
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ from onnx import numpy_helper
 from hypothesis_onnx import InputError
 from hypothesis_onnx.inputs.samples import read_samples
 from hypothesis_onnx.model.signature import read_inputs
-from strategy_models import build, draw, space_of
+from support.building import build_from_parts
+from support.spaces import draw, space_of
 
-MODEL = build("float[batch, 2] x, int32[batch] ids", "y = Identity(x)")
+MODEL = build_from_parts("float[batch, 2] x, int32[batch] ids", "y = Identity(x)")
 INPUTS = read_inputs(MODEL, "m.onnx")
 FEED = {"x": np.arange(6.0).reshape(3, 2), "ids": np.array([7, 8, 9])}
 
@@ -74,7 +75,7 @@ def test_each_format_gives_the_declared_types(tmp_path, files):
     ],
 )
 def test_containers_come_from_their_own_protos(tmp_path, declared, proto, value):
-    inputs = read_inputs(build(f"{declared} x", "y = Identity(x)"), "m.onnx")
+    inputs = read_inputs(build_from_parts(f"{declared} x", "y = Identity(x)"), "m.onnx")
     paths = write(tmp_path, {"input_0.pb": proto(value).SerializeToString()})
     assert read_samples(paths, inputs) == ({"x": value},)
 

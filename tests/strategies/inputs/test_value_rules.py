@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from operator_cases import needs_current_runtime
-from strategy_models import assert_accepted, build, draw, space_of
+from support.building import build_from_parts
+from support.operator_cases import needs_current_runtime
+from support.spaces import assert_accepted, draw, space_of
 
 WEIGHTS = {"table": (10, 4), "row": (4,), "w": (1, 4, 4), "one": 1, "two": 2, "zero": 0, "five": 5, "axes": [1]}
 WEIGHTS |= {"unit": 1.0, "huge": -1e4, "half": 0.5, "pair": (2,), "image": (2, 1, 4, 4), "box": (1, 4)}
@@ -74,17 +75,17 @@ ALONE = [
 
 @pytest.mark.parametrize(("inputs", "body", "role"), RUNNABLE + ALONE)
 def test_each_rule_gives_its_role(inputs, body, role):
-    assert str(space_of(build(inputs, body, **WEIGHTS)).roles["x"]) == role
+    assert str(space_of(build_from_parts(inputs, body, **WEIGHTS)).roles["x"]) == role
 
 
 @pytest.mark.parametrize(("inputs", "body"), [case[:2] for case in RUNNABLE])
 def test_the_runtime_takes_the_values_of_each_role(inputs, body):
-    assert_accepted(build(inputs, body, **WEIGHTS))
+    assert_accepted(build_from_parts(inputs, body, **WEIGHTS))
 
 
 def test_float_lengths_that_meet_positions_count_steps():
     body = "x = Cast<to=7>(lengths) " + POSITIONS
-    model = build("float[n] lengths, float[n, time] d", body, **WEIGHTS)
+    model = build_from_parts("float[n] lengths, float[n, time] d", body, **WEIGHTS)
     assert str(space_of(model).roles["lengths"]) == "lengths 1..time"
     assert_accepted(model)
 
@@ -92,7 +93,7 @@ def test_float_lengths_that_meet_positions_count_steps():
 def test_values_are_followed_into_a_loop():
     body = """y = Loop<body=b (int64 i, bool go, int64[n] ids) => (bool on, int64[n] same, float[n, 4] e) {
         on = Identity(go) same = Identity(ids) e = Gather(table, ids) }>(trips, , x)"""
-    roles = space_of(build("int64[n] x, int64 trips", body, **WEIGHTS)).roles
+    roles = space_of(build_from_parts("int64[n] x, int64 trips", body, **WEIGHTS)).roles
     assert (str(roles["x"]), str(roles["trips"])) == ("indices 0..9", "counts 1..8")
 
 
@@ -112,20 +113,21 @@ def test_values_are_followed_into_a_loop():
     ],
 )
 def test_names_decide_when_the_graph_gives_no_clue(declared, role):
-    space = space_of(build(f"float[batch, time, 80] audio, {declared}", "y = Identity(audio)"))
+    space = space_of(build_from_parts(f"float[batch, time, 80] audio, {declared}", "y = Identity(audio)"))
     assert str(space.roles[declared.split()[-1]]) == role
 
 
 @pytest.mark.parametrize(("less", "padded"), [("one", True), ("five", False)])
 def test_a_mask_is_not_padded_when_a_short_sum_would_be_a_negative_index(less, padded):
     body = f"s = ReduceSum(mask, axes) i = Sub(s, {less}) y = Gather(table, i)"
-    role = space_of(build("int64[n, t] mask", body, **WEIGHTS)).roles["mask"]
-    assert (role.kind, "padded" in role.usual) == ("mask", padded)
+    role = space_of(build_from_parts("int64[n, t] mask", body, **WEIGHTS)).roles["mask"]
+    assert role.kind == "mask"
+    assert ("padded" in role.usual) == padded
 
 
 @pytest.mark.parametrize("pick", ["Gather<axis=1>", "ai.onnx.ml.ArrayFeatureExtractor"])
 def test_joined_columns_keep_their_own_categories(pick):
-    model = build(
+    model = build_from_parts(
         "int64[?, 1] a, int64[?, 1] b",
         f"""j = Concat<axis=1>(a, b) p = {pick}(j, first) q = {pick}(j, second)
         y = ai.onnx.ml.OneHotEncoder<cats_int64s=[3, 4], zeros=0>(p)
@@ -140,7 +142,7 @@ def test_joined_columns_keep_their_own_categories(pick):
 
 @pytest.mark.parametrize(("inputs", "body"), [case[:2] for case in RUNNABLE])
 def test_every_pattern_fills_every_shape_repeatably(inputs, body):
-    space = space_of(build(inputs, body, **WEIGHTS))
+    space = space_of(build_from_parts(inputs, body, **WEIGHTS))
     port = next(port for port in space.inputs if port.name == "x")
     for size in (0, 1, 3):
         for pattern in space.roles["x"].patterns:
@@ -158,7 +160,7 @@ def in_opset_24(model):
 @needs_current_runtime
 def test_the_filled_part_of_a_cache_is_a_length():
     model = in_opset_24(
-        build("float[n, 1, t, 4] q, float[n, 1, s, 4] k, int64[n] x", "y = Attention(q, k, k, , , , x)")
+        build_from_parts("float[n, 1, t, 4] q, float[n, 1, s, 4] k, int64[n] x", "y = Attention(q, k, k, , , , x)")
     )
     assert str(space_of(model).roles["x"]) == "lengths 1..s"
     assert_accepted(model)
@@ -170,7 +172,7 @@ def test_the_filled_part_of_a_cache_is_a_length():
 )
 def test_what_is_written_into_a_cache_ends_inside_it(room, new, role):
     inputs = f"float[n, {room}, 2] cache, float[n, {new}, 2] update, int64[n] x"
-    model = in_opset_24(build(inputs, "y = TensorScatter(cache, update, x)"))
+    model = in_opset_24(build_from_parts(inputs, "y = TensorScatter(cache, update, x)"))
     assert str(space_of(model).roles["x"]) == f"indices {role}"
     assert_accepted(model)
 
@@ -179,14 +181,16 @@ def test_what_is_written_into_a_cache_ends_inside_it(room, new, role):
 def test_grouped_attention_is_told_the_length_of_its_cache_and_its_tokens():
     inputs = "float[1, new, 8] q, float[1, 1, past, 8] old, int32[1] last, int32 total"
     body = "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, old, old, last, total)"
-    model = build(inputs, body)
+    model = build_from_parts(inputs, body)
     roles = space_of(model).roles
     assert (str(roles["last"]), str(roles["total"])) == ("always new + past - 1", "always new + past")
     assert_accepted(model)
 
 
 def test_the_grids_of_a_vision_language_model_add_up_to_its_patches():
-    model = build("float[patches, 6] pixel_values, int64[pictures, 3] image_grid_thw", "y = Identity(pixel_values)")
+    model = build_from_parts(
+        "float[patches, 6] pixel_values, int64[pictures, 3] image_grid_thw", "y = Identity(pixel_values)"
+    )
     feeds = draw(model, min_dim=1)
     assert len({feed["image_grid_thw"].shape for feed in feeds}) > 1
     for pixels, grids in map(dict.values, feeds):
@@ -195,13 +199,13 @@ def test_the_grids_of_a_vision_language_model_add_up_to_its_patches():
 
 
 def test_a_special_id_also_leads_a_row():
-    role = space_of(build("int64[n, t] x", "y = Gather(table, x) z = Equal(x, zero)", **WEIGHTS)).roles["x"]
+    role = space_of(build_from_parts("int64[n, t] x", "y = Gather(table, x) z = Equal(x, zero)", **WEIGHTS)).roles["x"]
     assert "framed=0,9" in role.usual
 
 
 @pytest.mark.parametrize(("rows", "role"), [(5, "counts 1..5"), ("n", "counts 1..n")])
 def test_a_loop_makes_no_more_trips_than_its_body_has_rows_to_read(rows, role):
     body = "y = Loop<body=b (int64 i, bool go) => (bool on, e) { on = Identity(go) e = Gather(d, i) }>(x, )"
-    model = build(f"int64 x, float[{rows}] d", body.replace("(x, )", '(x, "")'))
+    model = build_from_parts(f"int64 x, float[{rows}] d", body.replace("(x, )", '(x, "")'))
     assert str(space_of(model).roles["x"]) == role
     assert_accepted(model)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis_onnx import InputError, from_model
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.weights import Extent, load_into, set_extent
-from strategy_models import HEADER, build
+from support.building import HEADER, build_from_parts
 
-MODEL = build("float[n, 4] x", "y = Add(x, w)", w=(4,))
+MODEL = build_from_parts("float[n, 4] x", "y = Add(x, w)", w=(4,))
 WHOLE = MODEL.SerializeToString()
 WEIGHT = MODEL.graph.initializer[0].raw_data
 BAD_FILES = {
@@ -21,10 +21,10 @@ BAD_FILES = {
     "pickle, such as a PyTorch": b"\x80\x02\x8a\nl\xfc",
     "TFLite": b"\x1c\0\0\0TFL3\0\0",
     "is not an ONNX model": b"hello",
-    "is not UTF-8": build("float name", "y = Abs(name)").SerializeToString().replace(b"name", b"na\xff\xff"),
-    "has a cycle": build("float x", "a = Add(x, y) y = Abs(a)").SerializeToString(),
-    "two inputs called": build("float x, float x", "y = Abs(x)").SerializeToString(),
-    "no type that can be fed": build("x", "y = Abs(x)").SerializeToString(),
+    "is not UTF-8": build_from_parts("float name", "y = Abs(name)").SerializeToString().replace(b"name", b"na\xff\xff"),
+    "has a cycle": build_from_parts("float x", "a = Add(x, y) y = Abs(a)").SerializeToString(),
+    "two inputs called": build_from_parts("float x, float x", "y = Abs(x)").SerializeToString(),
+    "no type that can be fed": build_from_parts("x", "y = Abs(x)").SerializeToString(),
 }
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis_onnx import InputError
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
-from strategy_models import build, runner
+from support.building import build_from_parts
+from support.spaces import runner
 
 
 def with_function(body):
@@ -15,7 +16,7 @@ def with_function(body):
 
 
 def test_nodes_are_sorted_and_unnamed_ones_called_after_their_output():
-    model = build("float x", "y = Abs(a) a = Neg(x)")
+    model = build_from_parts("float x", "y = Abs(a) a = Neg(x)")
     assert normalise(model, "m.onnx") == {}
     assert [node.name for node in model.graph.node] == ["Neg_a", "Abs_y"]
 
@@ -23,7 +24,7 @@ def test_nodes_are_sorted_and_unnamed_ones_called_after_their_output():
 def test_names_that_repeat_across_branches_become_unique_and_results_stay():
     branch = "g () => (float r) {{ [step] r = {}(x) }}"
     body = f"[pick] y = If<then_branch={branch.format('Neg')}, else_branch={branch.format('Abs')}>(c)"
-    model = build("float x, bool c", body)
+    model = build_from_parts("float x, bool c", body)
     assert normalise(model, "m.onnx") == {"step~2": "step"}
     graph, run = Graph(model), runner(model)
     assert graph.scope["step~2"] == (("pick", "else_branch"),)

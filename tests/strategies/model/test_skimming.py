@@ -9,7 +9,7 @@ from hypothesis_onnx import InputError
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.skimming import SMALLEST_LEFT_ON_DISK
 from hypothesis_onnx.model.weights import extent_of, is_external, tensors_in
-from strategy_models import build
+from support.building import build_from_parts
 
 COUNT = SMALLEST_LEFT_ON_DISK
 
@@ -19,7 +19,7 @@ def constant(name, first):
 
 
 def with_weights_everywhere():
-    model = build("bool x", "y = Identity(x)", raw=(COUNT,), small=(4,))
+    model = build_from_parts("bool x", "y = Identity(x)", raw=(COUNT,), small=(4,))
     model.doc_string = "long, and no weight " * COUNT
     for kind in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64):
         model.graph.initializer.append(helper.make_tensor(f"listed_{kind}", kind, [COUNT], range(COUNT)))

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from operator_cases import Case, assert_agrees, needs_current_runtime
+from support.operator_cases import Case, assert_agrees, needs_current_runtime
 
 # Each takes and gives integers of rank 3. N is a small number, S a size, and K a step.
 STEPS = [

@@ -1,7 +1,7 @@
 """A sample of what benchmarks/onnx_examples.py runs in full."""
 
-from operator_cases import needs_current_runtime
-from operator_examples import examples, judge
+from support.operator_cases import needs_current_runtime
+from support.operator_examples import examples, judge
 
 MODULES = "atanh convtranspose gather loop matmulinteger negativeloglikelihoodloss reduce_log_sum resize upsample"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hypothesis_onnx.ops.table import OPERATORS
-from operator_cases import CASES, Case, assert_agrees, needs_current_runtime
+from support.operator_cases import CASES, Case, assert_agrees, needs_current_runtime
 
 # They take subgraphs or maps, which a line cannot spell, and have their tests in shapes/test_interpreter.py.
 TESTED_ELSEWHERE = {("", "If"), ("", "Loop"), ("", "Scan"), ("ai.onnx.ml", "DictVectorizer")}

@@ -4,15 +4,15 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import parse_text
 from hypothesis_onnx.analysis import BlindSpot, Reason, ValueRange, analyse
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.sizes import variable
 from hypothesis_onnx.shapes.solver import solve
-from operator_cases import analysed, assert_agrees, attempt, needs_current_runtime
-from strategy_models import build, runner
+from support.building import build, build_from_parts
+from support.operator_cases import analysed, assert_agrees, attempt, needs_current_runtime
+from support.spaces import runner
 
 pytestmark = needs_current_runtime
 
@@ -21,7 +21,7 @@ NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "first": [0], "second": [1
 
 def model_of(inputs, body, outputs="y", **weights):
     used = {name: value for name, value in NUMBERS.items() if name in body}
-    return build(inputs, body, outputs, **used, **weights)
+    return build_from_parts(inputs, body, outputs, **used, **weights)
 
 
 def feed_of(model, point):
@@ -143,7 +143,7 @@ def test_a_scan_needs_inputs_of_one_length():
 
 
 def test_a_local_function_is_read_through():
-    model = parse_text("""<ir_version: 9, opset_import: ["": 18, "own": 1]> g (float[n] x) => (y) { y = own.Pairs(x) }
+    model = build("""<ir_version: 9, opset_import: ["": 18, "own": 1]> g (float[n] x) => (y) { y = own.Pairs(x) }
         <domain: "own", opset_import: ["": 18]>
         Pairs (v) => (w) { shape = Constant<value_ints = [-1, 2]>() w = Reshape(v, shape) }""")
     assert str(checked(model, n=range(7)).formula) == "n % 2 == 0"
@@ -255,7 +255,8 @@ def stating(model, name, *shape):
 
 def test_the_stated_shape_of_an_unknown_operator_s_result_gives_a_guess():
     analysis = analysed(stating(model_of("float[n] x", "u = own.Thing(x) y = Reshape(u, k)", k=[3]), "u", "n"))
-    assert (str(analysis.formula), analysis.guards[0].is_guess) == ("n == 3", True)
+    assert str(analysis.formula) == "n == 3"
+    assert analysis.guards[0].is_guess
     assert analysis.predict({"n": 4}).outcome == "unknown"
 
 
@@ -267,7 +268,8 @@ HALF_AN_AXIS = "a = Constant <value = float[1] {0.5}> () y = Unsqueeze(x, a)"
 )
 def test_a_malformed_node_is_a_blind_spot(body):
     (spot,) = analysed(model_of("float[1, 1, n] x", body)).blind_spots
-    assert (spot.reason, "Error: " in spot.error) == (Reason.RULE_FAILED, True)
+    assert spot.reason == Reason.RULE_FAILED
+    assert "Error: " in spot.error
 
 
 def test_an_opset_newer_than_the_rules_is_not_trusted():

@@ -1,6 +1,6 @@
 """Fuzzes the project's own parsers with atheris. A clear error is the only failure allowed.
 
-    python tests/fuzz_parsers.py --runs 1000000 --seconds 60 [PARSER...]
+    python tests/support/fuzz_parsers.py --runs 1000000 --seconds 60 [PARSER...]
 
 An input that breaks a parser is written to the working directory as PARSER-crash-HASH.
 """
@@ -50,7 +50,7 @@ with atheris.instrument_imports(include=["shapefuzz"], enable_loader_override=Fa
     from shapefuzz.config.document import parse_config
     from shapefuzz.config.keys import parse_checks
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DECODER = b"""<ir_version: 9, opset_import: ["" : 18]>
 g (int64[batch, new] ids, bool[batch, total] mask, float[batch, past, 2] cache, seq(float[2]) extra, string[1] tag)
 => (float[batch, length, 2] y) <float[3, 2] table = {1, 2, 3, 4, 5, 6}, int64[1] last = {2}, int64[3] same = {0, -1, 2}>
@@ -91,7 +91,7 @@ OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 MOST_ELEMENTS = 10_000
 
 
-def space_of(model, path):
+def checked_space(model, path):
     check_external_data(model, path)
     normalise(model, str(path))
     return infer_space(Graph(model), Overrides(), str(path))
@@ -116,7 +116,7 @@ def pairs_of(data):
 
 
 def decoder_space():
-    return space_of(parse_model(DECODER, Path("decoder.onnxtxt")), Path("decoder.onnxtxt"))
+    return checked_space(parse_model(DECODER, Path("decoder.onnxtxt")), Path("decoder.onnxtxt"))
 
 
 # Each of these yields its seed inputs first, and last the function that takes one input.
@@ -241,7 +241,7 @@ def model_texts():
 
 def texts(folder):
     yield from model_texts()
-    yield lambda data: use(space_of(parse_model(data, path := folder / "model.onnxtxt"), path))
+    yield lambda data: use(checked_space(parse_model(data, path := folder / "model.onnxtxt"), path))
 
 
 def models(folder):
@@ -252,7 +252,7 @@ def models(folder):
 
     def parse(data):
         (path := folder / "model.onnx").write_bytes(data)
-        use(space_of(read_model(path, light=True), path))
+        use(checked_space(read_model(path, light=True), path))
 
     yield parse
 
@@ -266,7 +266,7 @@ def graphs(folder):
         model = onnx.ModelProto.FromString(originals[sum(data[:1]) % len(originals)])
         for edit, place, number in zip(data[1:25:3], data[2:25:3], data[3:25:3], strict=False):
             _edit(model.graph, edit, place, number)
-        use(space_of(model, folder / "model.onnx"))
+        use(checked_space(model, folder / "model.onnx"))
 
     yield parse
 

@@ -1,4 +1,4 @@
-"""Models with a deep fault, and a fuzz run that a test can watch and signal."""
+"""Watches processes, and starts a fuzz run that a test can signal."""
 
 import contextlib
 import json
@@ -7,42 +7,7 @@ import time
 
 import psutil
 
-from harness import COMMAND, ENVIRONMENT, parse
-from hypothesis_onnx.inputs.inference import infer_space
-from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.model.naming import normalise
-
-RAISES = "elements = Size(x)\n flat = Reshape(x, all)\n [fault] item = Gather(flat, elements)\n deep = Add(x, item)"
-MIXES = "[fault] mean = ReduceMean(x, first)\n deep = Sub(x, mean)"
-HEALTHY = "deep = Neg(x)"
-# No boundary comes near it, and it stands nowhere in the graph.
-DEEP_LENGTH = 391
-
-
-def gated(inside=RAISES, wanted=(DEEP_LENGTH + 9) * 1600, length="length"):
-    """Takes the branch `gate/then_branch` when (length + 9) * 1600 is as wanted. No proof sees that."""
-    return f"""
-    gated (float[batch, {length}] x) => (float[batch, {length}] y)
-    <int64 one = {{1}}, int64 pad = {{9}}, int64 hop = {{1600}}, int64 wanted = {{{wanted}}},
-     int64[1] all = {{-1}}, int64[1] first = {{0}}> {{
-        missing = IsNaN(x)
-        present = Not(missing)
-        ones = Cast <to = 7> (present)
-        counts = ReduceSum(ones, all)
-        frames = ReduceMax <keepdims = 0> (counts)
-        padded = Add(frames, pad)
-        samples = Mul(padded, hop)
-        [compare] hit = Equal(samples, wanted)
-        [gate] y = If(hit) <
-            then_branch = rare () => (deep) {{ {inside} }},
-            else_branch = usual () => (plain) {{ plain = Relu(x) }}>
-    }}"""
-
-
-def space_of(graph, dims=None, values=None):
-    normalise(model := parse(graph), "model")
-    return infer_space(Graph(model), Overrides(dims or {}, values or {}, 0, ()), "model")
+from support.command_line import COMMAND, ENVIRONMENT
 
 
 def wait_until(condition, seconds=180):
@@ -65,7 +30,8 @@ def fuzz_workers_under(pid):
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
             # A child that has not yet started its own program shows its parent's command line.
-            found += [child] * ("shapefuzz.guided.worker_main" in child.cmdline() and child.parent() not in found)
+            if "shapefuzz.guided.worker_main" in child.cmdline() and child.parent() not in found:
+                found.append(child)
     return found
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import psutil
 import pytest
 
-import core_models as models
 import shapefuzz
-from core_models import build, try_model
-from harness import save
-from in_process import command
 from shapefuzz.commands.smoke import smoke_search
+from support import models
+from support.building import build, save
+from support.command_line import command
+from support.trying import try_model
 
 GENERATION = """
 g (int64[batch, new] input_ids, int64[batch, new] position_ids, float[batch, past, 4] past_key)
@@ -69,7 +69,8 @@ def test_minimize_says_that_the_positions_of_a_real_input_run_past_their_table()
     cache = np.zeros((1, 32, 4), np.float32)
     np.savez("input.npz", input_ids=np.array([[1]]), position_ids=np.array([[32]]), past_key=cache)
     ran = command("minimize", "model.onnx", "--input", "input.npz")
-    assert (ran.status, "runs past the 32 rows of its table" in ran.out) == (1, True)
+    assert ran.status == 1
+    assert "runs past the 32 rows of its table" in ran.out
     assert "every input" not in ran.out
 
 
@@ -97,7 +98,9 @@ def test_a_known_failure_does_not_stand_in_for_a_stated_end(tmp_path, listed):
     failures = try_model(tmp_path, text, **limits).report.failures
     assert len(failures) == 2
     report = try_model(tmp_path, text, known={failures[listed].id: "accepted"}, **limits).report
-    assert (report.status, report.failures, "length 9000000" in report.error) == ("untested", (), True)
+    assert report.status == "untested"
+    assert report.failures == ()
+    assert "length 9000000" in report.error
 
 
 def test_a_model_that_does_not_load_neither_passes_as_known_nor_calls_other_findings_gone():
@@ -106,19 +109,22 @@ def test_a_model_that_does_not_load_neither_passes_as_known_nor_calls_other_find
     report = shapefuzz.check("model.onnx")
     assert (report.status, report.notes) == ("failed", ())
     report = shapefuzz.check("model.onnx", known={report.failures[0].id: "accepted"})
-    assert (report.status, "no input ran" in report.error) == ("untested", True)
+    assert report.status == "untested"
+    assert "no input ran" in report.error
 
 
 def test_a_stated_end_that_is_proved_need_not_be_run(tmp_path):
     tried = try_model(tmp_path, models.DYNAMIC_BATCH, dims={"batch": "1..90000000"}, max_cases=20)
     tried.assert_passed()
     batch = tried.report.dims["batch"]
-    assert (batch.proved, batch.passed[-1][1] < 90000000) == ("1..", True)
+    assert batch.proved == "1.."
+    assert batch.passed[-1][1] < 90000000
 
 
 def test_too_few_cases_for_the_deciding_ones_is_untested(tmp_path):
     report = try_model(tmp_path, UNPROVED, dims={"length": "1..5000"}, max_cases=1).report
-    assert (report.status, report.error.endswith("Raise --max-cases.")) == ("untested", True)
+    assert report.status == "untested"
+    assert report.error.endswith("Raise --max-cases.")
 
 
 def test_a_config_beside_the_model_suggests_a_size(tmp_path):
@@ -157,6 +163,6 @@ def test_a_model_that_changes_during_the_run_is_untested(tmp_path, change):
         change(tmp_path / "model.onnx")
 
     report = try_model(tmp_path, models.BAKED_BATCH, search, max_cases=10).report
-    assert (report.status, report.findings, "while it was being tested" in report.error) == ("untested", (), True), (
-        report.error
-    )
+    assert report.status == "untested", report.error
+    assert report.findings == (), report.error
+    assert "while it was being tested" in report.error, report.error

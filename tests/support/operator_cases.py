@@ -17,9 +17,9 @@ from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import Condition
 from hypothesis_onnx.shapes.elements import has_spread, position
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Symbolic, evaluate
-from strategy_models import runner
+from support.spaces import runner
 
-LINES = Path(__file__).parent.joinpath("strategies/ops/cases.txt").read_text().splitlines()
+LINES = Path(__file__).parents[1].joinpath("strategies/ops/cases.txt").read_text().splitlines()
 CASES = [line for line in LINES if line and not line.startswith("#")]
 DTYPES = dict(zip("fhdijusbt", map(np.dtype, "f4 f2 f8 i8 i4 u1 i1 ? O".split()), strict=True))  # noqa: SIM905
 DOMAINS = {"ms": "com.microsoft", "ml": "ai.onnx.ml"}

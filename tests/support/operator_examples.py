@@ -13,8 +13,8 @@ from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import measure
 from hypothesis_onnx.model.graph import Graph, graphs_in
 from hypothesis_onnx.model.naming import normalise
-from operator_cases import attempt
-from strategy_models import runner
+from support.operator_cases import attempt
+from support.spaces import runner
 
 # The newest that ONNX Runtime reads.
 IR_VERSION, OPSET = 13, 28

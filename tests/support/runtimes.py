@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from importlib.util import find_spec
 
@@ -14,6 +15,7 @@ from hypothesis_onnx.errors import InputError
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import parse_target
 from shapefuzz.runtime.runner import Runner
+from support.command_line import ENVIRONMENT
 
 PROVIDER_PYTHON = os.environ.get("SHAPEFUZZ_TEST_PROVIDER_PYTHON")
 WEBGPU_WHEEL_PYTHON = os.environ.get("SHAPEFUZZ_TEST_WEBGPU_WHEEL_PYTHON")
@@ -47,3 +49,12 @@ def skip_without_webgpu():
     """Where an adapter was set up for the tests, as by .ci/software-gpu, its absence is a failure."""
     if reason := _why_no_webgpu():
         (pytest.fail if os.environ.get("SHAPEFUZZ_TEST_WEBGPU") else pytest.skip)(reason)
+
+
+def skip_unless_it_kills_the_runtime(path, shape, dtype="float32"):
+    """Native crashes come and go between releases, so plain ONNX Runtime is asked first."""
+    feed = f"{{'x': numpy.zeros({shape}, {dtype!r})}}"
+    code = f"import numpy, onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1]).run(None, {feed})"
+    done = subprocess.run([sys.executable, "-c", code, path], env=ENVIRONMENT, cwd=path.parent, capture_output=True)
+    if done.returncode in (0, 1):
+        pytest.skip("this release of ONNX Runtime survives that input")

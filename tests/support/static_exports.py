@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnxruntime
 
-from core_models import build
+from support.building import build
 
 
 def export(graph, opset=18, tensors=None, **sizes):

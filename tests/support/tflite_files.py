@@ -76,4 +76,4 @@ def permuted_input():
 
 
 if __name__ == "__main__":
-    (Path(__file__).parent.parent / "examples" / "permuted_input.tflite").write_bytes(permuted_input())
+    (Path(__file__).parents[2] / "examples" / "permuted_input.tflite").write_bytes(permuted_input())

@@ -1,6 +1,5 @@
-"""Small models for the tests of hypothesis_onnx, written in ONNX's text syntax."""
+"""Infers a model's input space, draws feeds from it, and runs them on ONNX Runtime."""
 
-import math
 import os
 
 import numpy as np
@@ -8,30 +7,21 @@ import onnx
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from harness import parse_text
 from hypothesis_onnx import from_model
 from hypothesis_onnx.inputs.inference import infer_space
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.shapes.sizes import text
+from support.building import build
 
-HEADER = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3, "com.microsoft": 1]>\n'
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
-def build(inputs, body, outputs="y", **weights):
-    """A weight is a shape in a tuple, to be filled with floats, or else its own values."""
-    model = parse_text(f"{HEADER} g ({inputs}) => ({outputs}) {{ {body} }}")
-    for name, value in weights.items():
-        if isinstance(value, tuple):
-            value = np.linspace(0.1, 1, math.prod(value), dtype=np.float32).reshape(value)
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return model
-
-
 def space_of(model, **overrides):
+    """The input space of a model or of its text."""
+    if isinstance(model, str):
+        model = build(model)
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     normalise(copy, "m.onnx")
     return infer_space(Graph(copy), Overrides(**overrides), "m.onnx")
