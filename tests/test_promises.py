@@ -4,14 +4,18 @@ import dataclasses
 import inspect
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import hypothesis_onnx
 import shapefuzz as package
 from shapefuzz.cli.main import shapefuzz as cli
+from shapefuzz.config.document import find_config
+from shapefuzz.config.keys import Layer
+from shapefuzz.config.project import Project
 from shapefuzz.core import results
-from support.command_line import ROOT, shapefuzz
+from support.command_line import ROOT, command, shapefuzz
 from support.saved_cases import run_script
 
 _RANGES = (
@@ -40,12 +44,34 @@ FIELDS = {
     results.DimReport: "passed failed multiple_of tied_to branches proved",
     results.Replayed: "case outcome detail id headline model severity known fails",
 }
-STORED = sorted((ROOT / "tests" / "stored").iterdir())
+FORMATS = sorted((ROOT / "tests" / "stored").glob("format_*"))
+# A project as release 0.1 wrote it, with a case of each check that stores what it read from the model.
+RELEASE = ROOT / "tests" / "stored" / "release_0_1"
+RELEASE_IDS = {
+    "mixing.onnxtxt": "batch_mixing-centre-c9a297",
+    "padding.onnxtxt": "padding_sensitive-mean-15c771",
+    "steps.onnxtxt": "step_mismatch-count-2dd339",
+    "converted.onnxtxt": "target_mismatch-scale-ee40b0",
+}
 COMMITTED = [
     case
     for name in ("baked_batch", "empty_after_reduce_max", "no_detections")
     for case in (ROOT / "crashes" / f"examples.{name}.onnxtxt").iterdir()
 ]
+
+
+def unpack(stored, folder):
+    """The corpus is stored under another name, since git ignores .shapefuzz."""
+    shutil.copytree(stored, folder, dirs_exist_ok=True)
+    shutil.move(folder / "corpus", folder / ".shapefuzz" / "corpus")
+
+
+@pytest.fixture
+def released_project(tmp_path, monkeypatch):
+    unpack(RELEASE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    return tmp_path
 
 
 def test_the_public_names():
@@ -65,10 +91,9 @@ def test_the_report_fields(shape):
     assert set(FIELDS[shape].split()) - {field.name for field in dataclasses.fields(shape)} == set()
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_project_opens_whole(tmp_path, stored):
-    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
-    shutil.move(tmp_path / "corpus", tmp_path / ".shapefuzz" / "corpus")
+    unpack(stored, tmp_path)
     assert shapefuzz("replay", "--report-json", "report.json", cwd=tmp_path).status == 0
     (case,) = json.loads((tmp_path / "report.json").read_text())["cases"]
     assert case["outcome"] == "reproduced"
@@ -86,3 +111,35 @@ def test_the_committed_cases_reproduce(tmp_path):
         assert [case["outcome"] for case in cases] == ["reproduced"] * len(COMMITTED)
     for case in COMMITTED:
         assert (run_script(case).returncode, run_script(case, "passing").returncode) == (1, 0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--reduced"]], ids=["whole", "reduced"])
+def test_the_cases_of_a_release_reproduce(released_project, flags):
+    ran = command("replay", *flags, "--report-json", "report.json")
+    cases = json.loads((released_project / "report.json").read_text())["cases"]
+    assert {case["id"]: case["outcome"] for case in cases} == dict.fromkeys(RELEASE_IDS.values(), "reproduced")
+    assert [case["id"] for case in cases if case["known"]] == [RELEASE_IDS["converted.onnxtxt"]]
+    assert ran.status == 1
+
+
+@pytest.mark.parametrize("model", RELEASE_IDS)
+def test_a_run_gives_the_finding_ids_of_a_release(released_project, model):
+    shutil.rmtree(released_project / "crashes")
+    ran = command("run", model, "--max-cases", 30, "--report-json", "report.json")
+    assert [finding["id"] for finding in ran.report["findings"]] == [RELEASE_IDS[model]]
+    is_known = model == "converted.onnxtxt"
+    assert ran.status == (0 if is_known else 1)
+
+
+def test_the_config_of_a_release_is_read(released_project):
+    ((_, settings),) = Project(find_config(), Layer("", {})).plan([Path("padding.onnxtxt")])
+    assert settings.dims == {"batch": "1..4", "length": "1..16"}
+    assert settings.where == ("batch * length <= 32",)
+    assert settings.min_dim == 1
+
+
+def test_the_corpus_of_a_release_is_resumed(released_project):
+    ran = shapefuzz("fuzz", "padding.onnxtxt", "--max-cases", 60, "--report-json", "report.json", cwd=released_project)
+    stored = list(RELEASE.glob("corpus/*/*.json"))
+    assert stored
+    assert ran.report["coverage"]["resumed_recipes"] == len(stored)
