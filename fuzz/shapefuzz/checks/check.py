@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.compare.tolerance import StatedTolerance as StatedTolerance
 from shapefuzz.core.verdicts import NotChecked, Symptom
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
-
-
-class StatedTolerance(NamedTuple):
-    """The user's --atol and --rtol. None leaves one to the check."""
-
-    absolute: float | None = None
-    relative: float | None = None
 
 
 class Run(NamedTuple):
