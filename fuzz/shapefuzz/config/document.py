@@ -18,7 +18,7 @@ from shapefuzz.store.naming import relative
 CONFIG_FORMAT = 1
 CONFIG_NAME = "shapefuzz.toml"
 PYPROJECT = "pyproject.toml"
-# An item that starts with 0 is the end of a number with separators, and is refused as in a flag.
+# A list of sizes without spaces. An item that starts with 0, as in "1,024", is no list item and does not match.
 _LIST = re.compile(r"[0-9.:]+(,[1-9][0-9.:]*)+")
 _MODEL_FORM = 'Give each model, folder or glob a table of its own, as in [models."model.onnx"].'
 # What a faulty line holds, and what to do about it.
@@ -33,6 +33,8 @@ _USUAL_HINT = "Put ranges and words in quotes, and names that hold : / or *. Wri
 
 @dataclass(frozen=True)
 class Config:
+    """The content of a config file: the settings at its top, and a table for each model or group of models."""
+
     # None when there is no file.
     path: Path | None = None
     shared: Layer = field(default_factory=lambda: Layer("", {}))
@@ -45,7 +47,7 @@ class Config:
 
 
 def find_config() -> Config:
-    """The nearest one in or above the working directory."""
+    """Read the nearest config in or above the working directory. Without one, the config is empty."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         for name in (CONFIG_NAME, PYPROJECT):
@@ -56,7 +58,7 @@ def find_config() -> Config:
 
 
 def _has_section(pyproject: Path) -> bool:
-    """Whatever is wrong with a pyproject.toml that has nothing of ours is not our business."""
+    """Whether a pyproject.toml has [tool.shapefuzz]. One that is broken counts only if it mentions that table."""
     try:
         content = pyproject.read_bytes()
     except OSError:
@@ -92,7 +94,10 @@ def _parse_toml(content: bytes, path: Path) -> dict[str, Any]:
 
 
 def _advice(text: str) -> str:
-    """tomllib reads several times faster, but only tomlkit's errors are typed and hold their line."""
+    """The end of the message about a file that is not valid TOML.
+
+    The file is parsed again with tomlkit. That is several times slower than tomllib, but its errors hold their line.
+    """
     import tomlkit
     from tomlkit import exceptions as errors
 
@@ -105,23 +110,32 @@ def _advice(text: str) -> str:
             return ". Keep only one."
         if isinstance(error, errors.ParseError):
             written = "".join(text.splitlines()[error.line - 1 : error.line]).strip()
-            hints = (hint for marks, hint in _HINTS.items() if any(mark in written for mark in marks))
-            return f", in {shown(written)}. {next(hints, _USUAL_HINT)}"
+            return f", in {shown(written)}. {_hint_for(written)}"
     return ". Correct it."
 
 
+def _hint_for(line: str) -> str:
+    for marks, hint in _HINTS.items():
+        if any(mark in line for mark in marks):
+            return hint
+    return _USUAL_HINT
+
+
 def parse_config(content: bytes, path: Path) -> Config:
-    """Touches no file, and raises nothing but InputError."""
-    data, prefix, place = _parse_toml(content, path), "", str(path)
+    """Read the content of a config. It touches no file, and raises nothing but InputError."""
+    data = _parse_toml(content, path)
+    prefix, place = "", str(path)
     if path.name == PYPROJECT:
-        data, prefix, place = _section(data), "tool.shapefuzz.", f"{path}, [tool.shapefuzz]"
+        data = _section(data)
+        prefix, place = "tool.shapefuzz.", f"{path}, [tool.shapefuzz]"
         if not isinstance(data, dict):
             raise InputError(f"{path} has no [tool.shapefuzz] table. Add one, or use {CONFIG_NAME}.")
     elif _section(data) is not None:
         raise InputError(f"{path}: [tool.shapefuzz] belongs in {PYPROJECT}. Here, leave out 'tool.shapefuzz'.")
     _require_format(data.get("format", CONFIG_FORMAT), place)
     shared = read_layer(data, place, path.parent, ("format", "models"))
-    if not isinstance(tables := data.get("models", {}), dict):
+    tables = data.get("models", {})
+    if not isinstance(tables, dict):
         raise InputError(f"{place}: models cannot be {shown(tables)}. {_MODEL_FORM}")
     models = {
         pattern: _model_layer(pattern, table, f"{path}, [{prefix}models.{quoted(pattern)}]", path.parent)
@@ -152,22 +166,36 @@ def _model_layer(pattern: str, table: Any, place: str, folder: Path) -> Layer:
         raise InputError(f"{place} cannot be {shown(table)}. {_MODEL_FORM}")
     if "onnx" in table:
         raise InputError(f"{place}: {QUOTE_DOTS} Write [models.{quoted(pattern + '.onnx')}].")
-    if misplaced := [key for key in (*SHARED_KEYS, "format") if key in table]:
-        raise InputError(f"{place}: {misplaced[0]} holds for all models. Move it above the first model's heading.")
+    for key in (*SHARED_KEYS, "format"):
+        if key in table:
+            raise InputError(f"{place}: {key} holds for all models. Move it above the first model's heading.")
+    table = dict(table)
     notes: list[str] = []
-    lists = {key: _as_lists(table[key], place, notes) for key in ("dims", "values") if isinstance(table.get(key), dict)}
-    layer = read_layer(table | lists, place, folder)
-    return dataclasses.replace(layer, values={**layer.values, "notes": tuple(notes)}) if notes else layer
+    for key in ("dims", "values"):
+        if isinstance(table.get(key), dict):
+            table[key], new_notes = _as_lists(table[key], place)
+            notes += new_notes
+    layer = read_layer(table, place, folder)
+    if not notes:
+        return layer
+    return dataclasses.replace(layer, values={**layer.values, "notes": tuple(notes)})
 
 
-def _as_lists(specs: Mapping[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
-    """In format 1, `init` wrote lists such as "1..8,200" into a model's tables, so there they stay lists."""
+def _as_lists(specs: Mapping[str, Any], place: str) -> tuple[dict[str, Any], list[str]]:
+    """The specs with text such as "1..8,200" read as a list, and a note for each.
+
+    A flag refuses such text as ambiguous. But the first release's `init` wrote it into a model's tables as a list.
+    """
     read = dict(specs)
+    notes = []
     for name, spec in specs.items():
-        if isinstance(spec, str) and _LIST.fullmatch(spec) and (spaced := joined(spec.split(","))) != spec:
+        if not isinstance(spec, str) or not _LIST.fullmatch(spec):
+            continue
+        spaced = joined(spec.split(","))
+        if spaced != spec:
             read[name] = spaced
             notes.append(
                 f'{place}: {name} = "{spec}" is read as the list "{spaced}". '
                 "Write it so, or leave out the comma if it is inside one number."
             )
-    return read
+    return read, notes

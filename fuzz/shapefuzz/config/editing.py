@@ -15,8 +15,9 @@ from tomlkit.items import Array, Table, Whitespace
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, parse_config
-from shapefuzz.config.keys import KEYS, SHARED_KEYS, Layer
+from shapefuzz.config.keys import SHARED_KEYS, Layer
 from shapefuzz.core.results import Clause, Contract
+from shapefuzz.core.settings import OPTIONS
 from shapefuzz.core.targets import parse_target
 from shapefuzz.core.text import printable
 from shapefuzz.store.naming import relative
@@ -29,22 +30,26 @@ format = {CONFIG_FORMAT}
 _COMMENT_WIDTH = 110
 # These flags say how hard to measure, not what the model supports.
 _UNRECORDED = ("time", "max-cases", "seed", "reduce-time", *SHARED_KEYS)
+_RECORDED_OPTIONS = [option for option in OPTIONS if option.key not in _UNRECORDED]
 
 
 def require_no_conflict(table: Layer, flags: Layer) -> None:
-    """A contract that was measured under a flag would not hold under a line that says otherwise."""
-    for key, value in flags.values.items():
-        if (written := key.replace("_", "-")) in (*_UNRECORDED, "where") or key not in table.values:
+    """Refuse a flag that contradicts a line of the model's table.
+
+    The contract would be measured under the flag, and would not hold under the line, which init never changes.
+    """
+    for option in _RECORDED_OPTIONS:
+        if option.key == "where" or option.name not in flags.values or option.name not in table.values:
             continue
-        was = table.values[key]
-        pairs = (
-            [(n, was.get(n, spec), spec) for n, spec in value.items()]
-            if isinstance(value, dict)
-            else [(written, was, value)]
-        )
-        if names := [name for name, old, new in pairs if old != new]:
+        written, given = table.values[option.name], flags.values[option.name]
+        if isinstance(given, dict):
+            conflicts = [name for name, spec in given.items() if written.get(name, spec) != spec]
+        else:
+            conflicts = [option.key] if written != given else []
+        if conflicts:
             raise InputError(
-                f"{table.place} already sets {names[0]!r}, and init changes no line. Edit it there, and drop the flag."
+                f"{table.place} already sets {conflicts[0]!r}, and init changes no line. "
+                "Edit it there, and drop the flag."
             )
 
 
@@ -54,22 +59,12 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
     text = content.decode(encoding)
     newline = "\r\n" if "\r\n" in text else "\n"
     text = text.replace("\r\n", "\n").removesuffix("\n") + "\n" if text.strip() else _OPENING
+    route = ["tool", "shapefuzz", "models", name] if path.name == PYPROJECT else ["models", name]
     given = _as_written(flags, path.parent)
-    tables = {
-        "dims": [*_stated(given.pop("dims", {})), *contract.dims],
-        "values": _stated(given.pop("values", {})),
-        "known": list(contract.known),
-    }
-    conditions = [*(Clause("", formula, "") for formula in given.pop("where", ())), *contract.where]
-    route = [*(("tool", "shapefuzz") if path.name == PYPROJECT else ()), "models", name]
     try:
-        if given or conditions or not any(tables.values()):
-            text = _complete(text, route, given, ())
-        text = _with_conditions(text, route, conditions) if conditions else text
-        for key, clauses in tables.items():
-            text = _complete(text, [*route, key], {}, clauses) if clauses else text
-        # Where the locale could not spell a path, it still has its bytes.
-        edited = text.replace("\n", newline).encode(errors="surrogateescape").decode().encode(encoding)
+        text = _add_contract(text, route, contract, given).replace("\n", newline)
+        # A path that the locale could not decode still has its bytes, and those may be valid UTF-8.
+        edited = text.encode(errors="surrogateescape").decode().encode(encoding)
         parse_config(edited, path)
     except UnicodeError:
         raise InputError(f"{path} can hold only UTF-8, and a path of {name} is not. Rename the file.") from None
@@ -81,29 +76,62 @@ def with_contract(content: bytes, path: Path, name: str, contract: Contract, fla
     return edited
 
 
+def _add_contract(text: str, route: list[str], contract: Contract, given: Mapping[str, Any]) -> str:
+    """Add a contract and the given settings to the table that the keys in `route` lead to."""
+    tables = {
+        "dims": [*_stated(given.get("dims", {})), *contract.dims],
+        "values": _stated(given.get("values", {})),
+        "known": list(contract.known),
+    }
+    conditions = [Clause("", formula, "") for formula in given.get("where", ())]
+    conditions += contract.where
+    plain = {key: value for key, value in given.items() if key not in (*tables, "where")}
+    # The model needs a heading of its own, unless only the headings of its inner tables follow.
+    if plain or conditions or not any(tables.values()):
+        text = _complete(text, route, plain, ())
+    if conditions:
+        text = _with_conditions(text, route, conditions)
+    for key, clauses in tables.items():
+        if clauses:
+            text = _complete(text, [*route, key], {}, clauses)
+    return text
+
+
 def _stated(specs: Mapping[str, str]) -> list[Clause]:
     return [Clause(name, spec, "") for name, spec in specs.items()]
 
 
 def _as_written(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    def written(key: str, value: Any) -> Any:
-        if isinstance(value, tuple | frozenset):
-            return [written(key, item) for item in (sorted(value) if isinstance(value, frozenset) else value)]
-        if isinstance(value, Path):
-            return relative(value, folder)
-        if key.endswith("python") and os.path.dirname(value) and not os.path.isabs(value):
-            return os.path.join(os.curdir, relative(Path(value), folder))
-        if key in ("target", "compare") and (target := parse_target(value)).file:
-            return str(dataclasses.replace(target, file=Path(relative(target.file, folder)))).replace(os.sep, "/")
-        return f"{value // 2**20}M" if key == "memory" else value
+    """The flags that a contract rests on, by key, as a config in this folder holds them."""
+    written = {}
+    for option in _RECORDED_OPTIONS:
+        if flags.get(option.name) is not None:
+            written[option.key] = _toml_value(option.key, flags[option.name], folder)
+    return written
 
-    given = {key: flags.get(key.replace("-", "_")) for key in KEYS if key not in _UNRECORDED}
-    return {key: written(key, value) for key, value in given.items() if value is not None}
+
+def _toml_value(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, frozenset):
+        return sorted(value)
+    if isinstance(value, tuple):
+        return [_toml_value(key, item, folder) for item in value]
+    if isinstance(value, Path):
+        return relative(value, folder)
+    if key.endswith("python") and os.path.dirname(value) and not os.path.isabs(value):
+        return os.path.join(os.curdir, relative(Path(value), folder))
+    if key in ("target", "compare") and (target := parse_target(value)).file:
+        moved = dataclasses.replace(target, file=Path(relative(target.file, folder)))
+        return str(moved).replace(os.sep, "/")
+    if key == "memory":
+        return f"{value // 2**20}M"
+    return value
 
 
 def _table_at(table: Any, route: list[str]) -> Any:
     for key in route:
-        table = None if table is None else table.get(key)
+        table = table.get(key)
+        if table is None:
+            return None
     return table
 
 
@@ -111,40 +139,48 @@ def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: I
     """Add what the table at the end of this route lacks."""
     document = tomlkit.parse(text)
     table = _table_at(document, route)
-    old_lines = table.as_string() if isinstance(table, Table) else ""
-    fresh = {key: value for key, value in values.items() if key not in (table or ())}
-    clauses = [c for c in clauses if c.name not in (table or ()) and (c.accepted or _offer(c) not in old_lines)]
-    if table is None:  # at the end, so that no comment is parted from the table that it stands above
+    if table is None:
+        # A new table goes at the end, so that no comment is parted from the table that it stands above.
         added = tomlkit.table()
-        _fill(added, fresh, clauses)
-        gap = "\n" * (not text.endswith("\n\n"))
+        _fill(added, values, clauses)
+        gap = "" if text.endswith("\n\n") else "\n"
         return f"{text}{gap}[{tomlkit.key(route).as_string()}]\n{added.as_string()}"
+    old_lines = table.as_string() if isinstance(table, Table) else ""
+    new_values = {key: value for key, value in values.items() if key not in table}
+    new_clauses = []
+    for clause in clauses:
+        is_commented_out = not clause.accepted and f"# {_line_start(clause)}" in old_lines
+        if clause.name not in table and not is_commented_out:
+            new_clauses.append(clause)
     with _before_the_gap(table):
-        _fill(table, fresh, clauses)
+        _fill(table, new_values, new_clauses)
     return tomlkit.dumps(document)
 
 
 def _with_conditions(text: str, route: list[str], clauses: Iterable[Clause]) -> str:
-    """Add what the table's `where` lacks. A single condition becomes a list when it gets company."""
+    """Add what the table's `where` lacks. A single condition becomes a list when another is added."""
     document = tomlkit.parse(text)
     table = _table_at(document, route)
     old = table.get("where", tomlkit.array())
-    stated, old_lines = [old] if isinstance(old, str) else list(old), old.as_string()
-    conditions, added = old if isinstance(old, Array) else tomlkit.array(), False
+    old_lines = old.as_string()
+    conditions = old if isinstance(old, Array) else tomlkit.array()
     if isinstance(old, str):
         conditions.add_line(str(old))
+    stated = list(conditions)
+    has_grown = False
     for clause in clauses:
-        offer, comment = tomlkit.string(clause.value).as_string() + ",", printable(clause.comment)
-        if clause.value in stated or (not clause.accepted and offer in old_lines):
+        line = tomlkit.string(clause.value).as_string() + ","
+        is_commented_out = not clause.accepted and line in old_lines
+        if clause.value in stated or is_commented_out:
             continue
         stated.append(clause.value)
-        added = True
+        has_grown = True
         if clause.accepted:
-            conditions.add_line(clause.value, comment=comment or None)
+            conditions.add_line(clause.value, comment=printable(clause.comment) or None)
         else:
-            for line in (*textwrap.wrap(comment, _COMMENT_WIDTH), offer):
-                conditions.add_line(comment=line)
-    if not added:
+            for comment in _commented_out(clause, line):
+                conditions.add_line(comment=comment)
+    if not has_grown:
         return text
     conditions.add_line(indent="")
     if "where" not in table or isinstance(old, str):
@@ -155,29 +191,35 @@ def _with_conditions(text: str, route: list[str], clauses: Iterable[Clause]) -> 
 
 @contextlib.contextmanager
 def _before_the_gap(table: Any) -> Iterator[None]:
-    """What follows a blank line at a table's end is about the next table, so additions go above it."""
+    """Make additions go above a blank line at the table's end, since the comments below it are about the next table."""
     body = table.value.body if isinstance(table, Table) else []
     last_key = max((place for place, (key, _) in enumerate(body) if key is not None), default=-1)
-    gap = next((p for p in range(last_key + 1, len(body)) if isinstance(body[p][1], Whitespace)), len(body))
-    rest, body[gap:] = body[gap:], []
+    blank_lines = [place for place in range(last_key + 1, len(body)) if isinstance(body[place][1], Whitespace)]
+    gap = min(blank_lines, default=len(body))
+    rest = body[gap:]
+    del body[gap:]
     yield
     body += rest
 
 
-def _offer(clause: Clause) -> str:
-    """How the line of a clause that is commented out begins."""
-    return f"# {tomlkit.key(clause.name).as_string()} = "
+def _line_start(clause: Clause) -> str:
+    return f"{tomlkit.key(clause.name).as_string()} = "
+
+
+def _commented_out(clause: Clause, line: str) -> list[str]:
+    """The comments that offer a line which is not accepted for the user: the reason, and then the line."""
+    return [*textwrap.wrap(printable(clause.comment), _COMMENT_WIDTH), line]
 
 
 def _fill(table: Any, values: Mapping[str, Any], clauses: Iterable[Clause]) -> None:
     table.update(values)
-    takes_comments = isinstance(table, Table)
+    takes_comments = isinstance(table, Table)  # an inline table does not
     for clause in clauses:
-        value, comment = tomlkit.string(clause.value), printable(clause.comment)
+        value = tomlkit.string(clause.value)
         if clause.accepted:
             table[clause.name] = value
-            if comment and takes_comments:
-                value.comment(comment).trivia.comment_ws = "  "
+            if clause.comment and takes_comments:
+                value.comment(printable(clause.comment)).trivia.comment_ws = "  "
         elif takes_comments:
-            for line in (*textwrap.wrap(comment, _COMMENT_WIDTH), _offer(clause)[2:] + value.as_string()):
-                table.add(tomlkit.comment(line))
+            for comment in _commented_out(clause, _line_start(clause) + value.as_string()):
+                table.add(tomlkit.comment(comment))

@@ -1,4 +1,4 @@
-"""The settings that a table may hold, and the forms of their values. Each key is named after its flag."""
+"""Reads the keys of one table of a config. The keys themselves are declared in core/settings.py."""
 
 import math
 import os
@@ -13,10 +13,16 @@ from hypothesis_onnx.inputs.sizes import SizeSet, joined
 from hypothesis_onnx.model.files import name_on_disk
 from shapefuzz.checks import KINDS
 from shapefuzz.core import quantities
+from shapefuzz.core.settings import OPTIONS, Form
 
 _LONGEST_VALUE_SHOWN = 60
 _LARGEST_WHOLE = 2**63 - 1
 QUOTE_DOTS = "A name with a dot in it needs quotes."
+_NUMBER_OR_RANGE = 'a number, or a range in quotes such as "1..32"'
+_OPTIONS_BY_KEY = {option.key: option for option in OPTIONS}
+KEYS = tuple(_OPTIONS_BY_KEY)
+# These hold for a whole run, so a model's table cannot have them.
+SHARED_KEYS = ("jobs", "crashes")
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Layer:
 
 
 def shown(value: object) -> str:
+    """A value as an error message quotes it."""
     try:
         text = str(value).lower() if isinstance(value, bool) else repr(value)
     except (ValueError, RecursionError):
@@ -44,7 +51,8 @@ def _refuse(value: object, wanted: str) -> ValueError:
 
 def _whole(least: int) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= _LARGEST_WHOLE:
+        is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+        if not is_whole or not least <= int(value) <= _LARGEST_WHOLE:
             raise _refuse(value, f"a whole number from {least} up, without quotes")
         return int(value)
 
@@ -56,8 +64,10 @@ def _tolerance(value: Any) -> float:
 
 
 def parse_checks(words: Iterable[str]) -> frozenset[str]:
-    kinds = [kind.strip().replace("-", "_") for word in words for kind in word.split(",") if kind.strip()]
-    for kind in kinds or [""]:
+    """Read kinds of finding, of which each word may hold several. Raises ValueError."""
+    written = [kind.strip() for kind in ",".join(words).split(",")]
+    kinds = [kind.replace("-", "_") for kind in written if kind]
+    for kind in kinds or [""]:  # an empty list is refused too
         if kind not in KINDS:
             raise ValueError(f"{kind!r} is no check; the checks are {', '.join(KINDS)}.{suggestion(kind, KINDS)}")
     return frozenset(kinds)
@@ -81,25 +91,32 @@ def _on_disk(value: Any) -> str:
 
 
 def path_of(value: Any) -> Path:
-    """A file that was written on Windows works everywhere."""
+    """Read a path. Backslashes count as slashes, so that a config from Windows works everywhere."""
     return Path(os.path.normpath(_on_disk(value).replace("\\", "/")))
 
 
 def _items(value: Any) -> list[Any]:
+    """A single value counts as a list of one."""
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
+def _list_of(parse: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda value: tuple(parse(item) for item in _items(value))
+
+
 def _word(value: Any) -> str:
+    """A value as it would be typed in a flag."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | Integral) or (isinstance(value, Real) and math.isfinite(value)):
         return str(value)
-    raise _refuse(value, 'a number, or a range in quotes such as "1..32"')
+    raise _refuse(value, _NUMBER_OR_RANGE)
 
 
 def _spec(value: Any) -> str:
-    if not (spec := joined(map(_word, _items(value)))).strip():
-        raise _refuse(value, 'a number, or a range in quotes such as "1..32"')
+    spec = joined(map(_word, _items(value)))
+    if not spec.strip():
+        raise _refuse(value, _NUMBER_OR_RANGE)
     return spec
 
 
@@ -109,7 +126,8 @@ def _sizes(value: Any) -> str:
         sizes = SizeSet.parse(spec)
     except ValueError as error:
         raise ValueError(f"{error}.") from None
-    if sizes is None and not (isinstance(value, str) and any(c.isalpha() or c == ":" for c in spec)):
+    may_be_formula = isinstance(value, str) and any(letter.isalpha() or letter == ":" for letter in spec)
+    if sizes is None and not may_be_formula:
         raise _refuse(value, 'sizes such as "1..32", "1..", "1,8" or "32..1024:32", or a formula such as "past+new"')
     return spec
 
@@ -135,68 +153,66 @@ def _table(parse: Callable[[Any], str], example: str) -> Callable[[Any], dict[st
             try:
                 parsed[str(name)] = parse(item)
             except ValueError as error:
-                hint = f" {QUOTE_DOTS}" * isinstance(item, Mapping) or _misplaced(name)
-                raise ValueError(f"{name!r}: {error}{hint}") from None
+                raise ValueError(f"{name!r}: {error}{_likely_slip(name, item)}") from None
         return parsed
 
     return parse_table
 
 
-def _misplaced(name: str) -> str:
-    return f" If you mean the setting {name}, move it above this table's heading." if name in _PARSERS else ""
+def _likely_slip(name: str, item: Any) -> str:
+    """A further sentence for the error about an entry of a table, where TOML's rules are the likely cause."""
+    if isinstance(item, Mapping):
+        return f" {QUOTE_DOTS}"
+    if name in KEYS:
+        return f" If you mean the setting {name}, move it above this table's heading."
+    return ""
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "dims": _table(_sizes, 'batch = "1..32"'),
-    "where": lambda value: tuple(map(_formula, _items(value))),
-    "min-dim": _whole(0),
-    "values": _table(_spec, 'ids = "0..99"'),
-    "samples": lambda value: tuple(map(path_of, _items(value))),
-    "relax": lambda value: tuple(map(_text, _items(value))),
-    "known": _table(_reason, 'error-Gather-3f9a1c = "the reason"'),
-    "checks": lambda value: parse_checks(map(_text, _items(value))),
-    "strict": _switch,
-    "atol": _tolerance,
-    "rtol": _tolerance,
-    "time": lambda value: quantities.parse_duration(_word(value)),
-    "max-cases": _whole(1),
-    "seed": _whole(0),
-    "reduce-time": lambda value: quantities.parse_duration(_word(value)),
-    "timeout": lambda value: quantities.parse_duration(_word(value)),
-    "memory": lambda value: quantities.parse_bytes(_word(value)),
-    "target": _on_disk,
-    "python": _on_disk,
-    "compare": _on_disk,
-    "compare-python": _on_disk,
-    "custom-ops": lambda value: tuple(map(path_of, _items(value))),
-    "jobs": _whole(1),
-    "crashes": path_of,
+_READERS: dict[Form, Callable[[Any], Any]] = {
+    Form.SWITCH: _switch,
+    Form.WHOLE_NUMBER: _whole(0),
+    Form.POSITIVE_NUMBER: _whole(1),
+    Form.TOLERANCE: _tolerance,
+    Form.DURATION: lambda value: quantities.parse_duration(_word(value)),
+    Form.BYTES: lambda value: quantities.parse_bytes(_word(value)),
+    Form.NAME: _text,
+    Form.NAMES: _list_of(_text),
+    Form.PATH: path_of,
+    Form.PATHS: _list_of(path_of),
+    Form.LOCATION: _on_disk,
+    Form.CONDITIONS: _list_of(_formula),
+    Form.CHECKS: lambda value: parse_checks(map(_text, _items(value))),
+    Form.SIZES_BY_DIM: _table(_sizes, 'batch = "1..32"'),
+    Form.VALUES_BY_INPUT: _table(_spec, 'ids = "0..99"'),
+    Form.REASONS_BY_ID: _table(_reason, 'error-Gather-3f9a1c = "the reason"'),
 }
-KEYS = tuple(_PARSERS)
-# These hold for a whole run, so a model's table cannot have them.
-SHARED_KEYS = ("jobs", "crashes")
 
 
 def read_layer(table: Mapping[str, Any], place: str, folder: Path, other_keys: tuple[str, ...] = ()) -> Layer:
-    """The other keys are the caller's to read."""
+    """Read the settings of a table. `other_keys` are allowed in it too, and are left for the caller to read."""
     values = {}
     for key, value in table.items():
         if key in other_keys:
             continue
-        if key not in _PARSERS:
-            keys = [*KEYS, *other_keys]
-            way_out = suggestion(key, keys) or f" The settings are {', '.join(keys)}."
-            if isinstance(value, dict) and "onnx" in str(value) + key:  # TOML reads a path's dots as nested tables
-                way_out = ' Put quotes around the path of a model, as in [models."my.model.onnx"].'
-            raise InputError(f"{place}: {key!r} is no setting.{way_out}")
+        if key not in KEYS:
+            raise InputError(f"{place}: {key!r} is no setting.{_way_out(key, value, [*KEYS, *other_keys])}")
+        option = _OPTIONS_BY_KEY[key]
         try:
-            values[key.replace("-", "_")] = _anchored(_PARSERS[key](value), folder)
+            values[option.name] = _anchored(_READERS[option.form](value), folder)
         except ValueError as error:
             raise InputError(f"{place}: {key}: {error}") from None
     return Layer(place, values, folder)
 
 
+def _way_out(unknown_key: str, value: Any, keys: list[str]) -> str:
+    # TOML reads the dots of a path without quotes as nested tables.
+    if isinstance(value, dict) and "onnx" in str(value) + unknown_key:
+        return ' Put quotes around the path of a model, as in [models."my.model.onnx"].'
+    return suggestion(unknown_key, keys) or f" The settings are {', '.join(keys)}."
+
+
 def _anchored(value: Any, folder: Path) -> Any:
+    """The value with its paths, which are written relative to the folder, made usable from here."""
     if isinstance(value, tuple):
         return tuple(_anchored(item, folder) for item in value)
     return Path(os.path.normpath(folder / value)) if isinstance(value, Path) else value

@@ -22,6 +22,8 @@ _DECIMAL_COMMA = re.compile(r"(?<![\d.])\d+,0\d+")
 
 @dataclass(frozen=True)
 class Names:
+    """What a flag or a config may call the dims and inputs of one model."""
+
     space: Space
 
     @property
@@ -32,30 +34,35 @@ class Names:
     def dims(self) -> list[str]:
         return list(dict.fromkeys([*self.space.labels.values(), *self.space.dims]))
 
-    def has_dim(self, name: str, relaxed: bool) -> bool:
+    def has_dim(self, name: str, is_relaxed: bool) -> bool:
+        """Whether a name or an INPUT:AXIS can be a dynamic dim. In a relaxed model, any axis can."""
+        if name in self.dims:
+            return True
         axis = find_axis(name, self.space.inputs)
+        if axis is not None and (is_relaxed or axis in self.space.labels):
+            return True
         unranked = [port.name for port in self.space.inputs if port.shape is None]
-        is_axis = axis is not None and (relaxed or axis in self.space.labels)
-        return name in self.dims or is_axis or name.rpartition(":")[0] in unranked
+        return name.rpartition(":")[0] in unranked
 
     def as_meant(self, key: str, specs: Mapping[str, str], place: str) -> dict[str, str]:
         """A table of dims or values under the model's own names. Raises InputError for what would be misread."""
-        have, meant = self.dims if key == "dims" else self.inputs, {}
+        existing = self.dims if key == "dims" else self.inputs
+        meant = {}
         for name, spec in specs.items():
-            alike = [other for other in have if other.strip() == name.strip()]
-            is_known = name in have or (key == "dims" and self.has_dim(name, relaxed=True))
-            own = name if is_known else alike[0] if len(alike) == 1 else name.strip()
+            is_exact = name in existing or (key == "dims" and self.has_dim(name, is_relaxed=True))
+            own_name = name if is_exact else _apart_from_spaces(name, existing)
             try:
-                if own not in have:
+                if own_name not in existing:
                     _require_one_pair(f"{name}={spec}")
                 elif key == "values":
-                    self._require_clear_values(own, spec)
+                    self._require_clear_values(own_name, spec)
             except ValueError as error:
                 raise InputError(f"{place} {name}={spec}: {error}.") from None
-            meant[own] = spec
+            meant[own_name] = spec
         return meant
 
     def _require_clear_values(self, name: str, spec: str) -> None:
+        """Refuse numbers whose commas or dots could be read in two ways."""
         port = self.space.ports[name]
         if port.type_name == "string":
             return
@@ -69,8 +76,16 @@ class Names:
             raise ValueError(f"{number[0]} has two readings; write {number[1]} or {number[1]}{number[2]}")
 
 
+def _apart_from_spaces(name: str, existing: list[str]) -> str:
+    """The one existing name that differs only in outer spaces, or else the name without them."""
+    alike = [other for other in existing if other.strip() == name.strip()]
+    return alike[0] if len(alike) == 1 else name.strip()
+
+
 def _require_one_pair(written: str) -> None:
-    if len(pairs := _NEXT_PAIR.split(written)) > 1 and all("=" in pair for pair in pairs):
+    """Refuse text that is really several NAME=SPEC pairs, or a comparison."""
+    pairs = _NEXT_PAIR.split(written)
+    if len(pairs) > 1 and all("=" in pair for pair in pairs):
         raise ValueError(f"that sets several names at once; give each its own flag, as in {pairs[0]} and {pairs[1]}")
     if compared := _COMPARISON.fullmatch(written):
         name, sign, size = compared.groups()
@@ -79,7 +94,7 @@ def _require_one_pair(written: str) -> None:
 
 
 def read_names(model: Path) -> Names | None:
-    """None for a model that cannot be read, which its own test will report."""
+    """The names in a model file. None if it cannot be read, which the test of that model will report."""
     try:
         return Names(space_from_names(read_inputs(read_model(model, light=True), str(model)), 0))
     except InputError:

@@ -1,38 +1,44 @@
 """Joins a config and the flags into the settings of each model."""
 
 import dataclasses
-import glob
-import itertools
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError, listing, suggestion
-from shapefuzz.commands.many import find_models, is_own_model, models_in
+from shapefuzz.config import discovery
+from shapefuzz.config.discovery import Found
 from shapefuzz.config.document import CONFIG_NAME, Config
 from shapefuzz.config.keys import Layer, path_of
 from shapefuzz.config.names import Names, read_names
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
 
-# These are joined name by name, and conditions and notes add up. Any other key replaces what a lower layer says.
-_TABLES = ("dims", "values", "known")
+# A higher layer replaces what a lower one says, except for these: tables are joined name by name, and lists add up.
+_JOINED_TABLES = ("dims", "values", "known")
+_JOINED_LISTS = ("where", "notes")
+# The tables whose names belong to a model, with their flags.
 _FLAGS = {"dims": "--dim", "values": "--values"}
 _INTERPRETERS = {"target": "python", "compare": "compare_python"}
 
 
-def _identity(model: Path) -> str:
-    """A link to a file keeps its own name, since a cache may point many models at one blob."""
-    return os.path.normcase(os.path.join(os.path.realpath(model.parent), model.name))
+@dataclass(frozen=True)
+class _Scope:
+    """A layer of settings, with all the models that it is for."""
 
+    layer: Layer
+    models: Sequence[Path]
 
-def _is_plain(pattern: str) -> bool:
-    return glob.escape(pattern) == pattern
+    def others(self, model: Path) -> list[Path]:
+        return [other for other in self.models if _identity(other) != _identity(model)]
 
 
 class Project:
+    """A config together with the flags of one command."""
+
     def __init__(self, config: Config, flags: Layer) -> None:
         self.config = config
         self.flags = flags
@@ -43,138 +49,221 @@ class Project:
         chosen = {**self.config.shared.values, **self.flags.values}
         return Path(chosen.get("crashes", self.config.folder / Settings.crashes))
 
-    @cached_property
-    def _matches(self) -> dict[str, dict[str, Path]]:
-        """The models of each table, by identity."""
-        return {pattern: {_identity(m): m for m in self._expand(pattern)} for pattern in self.config.models}
-
-    def _path(self, pattern: str) -> Path:
-        return Path(os.path.normpath(self.config.folder / path_of(pattern)))
-
-    def _is_group(self, pattern: str) -> bool:
-        path = self._path(pattern)
-        return os.path.isdir(path) or (not _is_plain(pattern) and not os.path.lexists(path))
-
-    def _expand(self, pattern: str) -> list[Path]:
-        path = self._path(pattern)
-        if not self._is_group(pattern):
-            return [path]
-        if path.is_dir():
-            return models_in(path)
-        root = self._path(str(Path(*itertools.takewhile(_is_plain, path_of(pattern).parts))))
-        found = map(self._path, glob.glob(str(path_of(pattern)), root_dir=self.config.folder, recursive=True))
-        return [model for model in sorted(found) if is_own_model(model, root)]
-
     def table_of(self, model: Path) -> str | None:
         """The name of the table that is for this model alone."""
         return next((pattern for pattern in self._tables_of(model) if not self._is_group(pattern)), None)
 
     def lists(self, model: Path) -> bool:
+        """Whether any table of the config is for this model."""
         return bool(self._tables_of(model))
 
+    def plan(self, paths: Sequence[Path]) -> list[tuple[Path, Settings]]:
+        """Each model to test, with its settings. No paths mean the models that the config lists."""
+        for path in paths:
+            if "=" in path.name and not os.path.lexists(path):
+                raise InputError(f"{path} is no model. If it is a range, give it a --dim or a --values of its own.")
+        found = discovery.find_models(paths) if paths else self._require_listed()
+        plans = [(model, self.settings_for(model, found.models)) for model in found.models]
+        if found.left_out:
+            # A note needs a model's report to stand in, and the last one is the nearest to the summary.
+            model, settings = plans[-1]
+            notes = (*settings.notes, discovery.why_left_out(found.left_out))
+            plans[-1] = (model, dataclasses.replace(settings, notes=notes))
+        return plans
+
+    def settings_for(self, model: Path, company: Sequence[Path], base: Settings | None = None) -> Settings:
+        """The settings of one model.
+
+        `company` is every model that the flags are for. `base` fills in whatever no layer sets.
+        """
+        base = base or Settings()
+        scopes = self._scopes_of(model, company)
+        layers = [scope.layer for scope in scopes]
+        values: dict[str, Any] = {"project": self.config.folder, "crashes": self.crashes} | _joined(layers)
+        # --time overrides the config's max-cases, so that a limit meant for CI does not end a long fuzz run.
+        if "time" in self.flags.values and "max_cases" not in self.flags.values:
+            values.pop("max_cases", None)
+        for key, interpreter in _INTERPRETERS.items():
+            values.pop(interpreter, None)
+            values[key] = _target(layers, key, getattr(base, key))
+        is_relaxed = bool(values.get("relax"))
+        for key in _FLAGS:
+            for_others = self._names_for_others(key, model, scopes, is_relaxed)
+            values[key] = {name: spec for name, spec in values.get(key, {}).items() if name not in for_others}
+        return dataclasses.replace(base, **values)
+
+    @cached_property
+    def _found(self) -> dict[str, Found]:
+        """What the name of each table stands for."""
+        return {pattern: self._expand(pattern) for pattern in self.config.models}
+
+    @cached_property
+    def _matches(self) -> dict[str, dict[str, Path]]:
+        """The models of each table, by identity."""
+        matches = {}
+        for pattern, found in self._found.items():
+            matches[pattern] = {_identity(model): model for model in found.models}
+        return matches
+
+    def _path(self, pattern: str) -> Path:
+        return Path(os.path.normpath(self.config.folder / path_of(pattern)))
+
+    def _is_group(self, pattern: str) -> bool:
+        """Whether a table is for a folder or a glob. A file whose own name holds a wildcard is neither."""
+        path = self._path(pattern)
+        is_glob = not discovery.has_no_wildcard(pattern) and not os.path.lexists(path)
+        return is_glob or os.path.isdir(path)
+
+    def _expand(self, pattern: str) -> Found:
+        path = self._path(pattern)
+        if not self._is_group(pattern):
+            return Found([path])
+        if path.is_dir():
+            return discovery.models_in(path)
+        return discovery.models_matching(path_of(pattern), self.config.folder)
+
     def _tables_of(self, model: Path) -> list[str]:
-        """A model's own table outranks the folders and globs, and those rank in the order of the file."""
+        """The tables for a model, from lowest to highest: folders and globs in the file's order, and then its own."""
         matching = [pattern for pattern, models in self._matches.items() if _identity(model) in models]
         return sorted(matching, key=lambda pattern: not self._is_group(pattern))
 
     def _listed(self) -> list[Path]:
-        return list({key: model for models in self._matches.values() for key, model in models.items()}.values())
+        listed: dict[str, Path] = {}
+        for models in self._matches.values():
+            listed.update(models)
+        return list(listed.values())
 
-    def plan(self, paths: Sequence[Path]) -> list[tuple[Path, Settings]]:
-        """No paths mean the models that the config lists."""
-        if stray := next((path for path in paths if "=" in path.name and not os.path.lexists(path)), None):
-            raise InputError(f"{stray} is no model. If it is a range, give it a --dim or a --values of its own.")
-        models = find_models(paths) if paths else self._require_listed()
-        return [(model, self.settings_for(model, models)) for model in models]
-
-    def _require_listed(self) -> list[Path]:
+    def _require_listed(self) -> Found:
         if not self.config.models:
             lacking = f"{self.config.path} lists none" if self.config.path else f"there is no {CONFIG_NAME}"
             raise InputError(f"no model is named, and {lacking}. Name a model, or list it with `shapefuzz init MODEL`.")
-        for pattern, models in self._matches.items():
-            if not models:
+        left_out: list[Path] = []
+        for pattern, found in self._found.items():
+            if not found.models:
                 place = self.config.models[pattern].place
-                raise InputError(f"{place} matches no model in {os.path.abspath(self.config.folder)}. Check the path.")
-        return self._listed()
+                way_out = discovery.why_left_out(found.left_out) if found.left_out else "Check the path."
+                raise InputError(f"{place} matches no model in {os.path.abspath(self.config.folder)}. {way_out}")
+            left_out += found.left_out
+        return Found(self._listed(), list(dict.fromkeys(left_out)))
 
-    def settings_for(self, model: Path, company: Sequence[Path], base: Settings | None = None) -> Settings:
-        """The company is every model that the flags are for. The base fills in for whatever is left open."""
-        layers = [(self.config.shared, [*company, *self._listed()])]
-        layers += [(self.config.models[name], list(self._matches[name].values())) for name in self._tables_of(model)]
-        layers += [(self.flags, list(company))]
-        layers = [(self._as_meant(layer, model), models) for layer, models in layers]
-        values: dict[str, Any] = {"project": self.config.folder, "crashes": self.crashes}
-        for layer, _ in layers:
-            for key, value in layer.values.items():
-                if key in _TABLES:  # a later name may be another way to call the same dim, so it must come last
-                    value = {name: spec for name, spec in values.get(key, {}).items() if name not in value} | value
-                elif key in ("where", "notes"):
-                    value = tuple(dict.fromkeys([*values.get(key, ()), *value]))
-                values[key] = value
-        if "time" in self.flags.values and "max_cases" not in self.flags.values:  # a gate's count must not end a night
-            values.pop("max_cases", None)
-        base = base or Settings()
-        for key, interpreter in _INTERPRETERS.items():
-            values.pop(interpreter, None)
-            values[key] = _target([layer for layer, _ in layers], key, getattr(base, key))
-        for key in _FLAGS:
-            foreign = self._foreign(key, model, layers, bool(values.get("relax")))
-            values[key] = {name: spec for name, spec in values.get(key, {}).items() if name not in foreign}
-        return dataclasses.replace(base, **values)
+    def _scopes_of(self, model: Path, company: Sequence[Path]) -> list[_Scope]:
+        """The layers that hold for a model, from lowest to highest."""
+        scopes = [_Scope(self.config.shared, [*company, *self._listed()])]
+        for pattern in self._tables_of(model):
+            scopes.append(_Scope(self.config.models[pattern], list(self._matches[pattern].values())))
+        scopes.append(_Scope(self.flags, company))
+        return [_Scope(self._fitted(scope, model), scope.models) for scope in scopes]
 
-    def _as_meant(self, layer: Layer, model: Path) -> Layer:
-        places = {key: f"{layer.place}: {key}:" if layer.place else flag for key, flag in _FLAGS.items()}
-        tables = {
-            key: names.as_meant(key, layer.values[key], place)
-            for key, place in places.items()
-            if layer.values.get(key) and (names := self._names_of(model))
-        }
-        return dataclasses.replace(layer, values={**layer.values, **tables})
+    def _fitted(self, scope: _Scope, model: Path) -> Layer:
+        """A layer in the model's own names, without a mask or a batch that only other models have."""
+        layer = scope.layer
+        values = dict(layer.values)
+        for key, flag in _FLAGS.items():
+            if values.get(key) and (names := self._names_of(model)):
+                place = f"{layer.place}: {key}:" if layer.place else flag
+                values[key] = names.as_meant(key, values[key], place)
+        if "batch_dim" in values and self._only_others_have("dims", values["batch_dim"], model, scope):
+            del values["batch_dim"]
+        if "masks" in values:
+            masks = values.pop("masks")
+            own_masks = tuple(name for name in masks if not self._only_others_have("values", name, model, scope))
+            if own_masks or not masks:
+                values["masks"] = own_masks
+        return dataclasses.replace(layer, values=values)
 
-    def _foreign(self, key: str, model: Path, layers: Iterable[tuple[Layer, list[Path]]], relaxed: bool) -> set[str]:
-        """The names in a table that are meant for other models. One that no model has is an error."""
-        foreign = set()
-        for layer, models in layers:
-            others = [other for other in models if _identity(other) != _identity(model)]
-            if layer.place == self.flags.place and not others:  # the engine has more to say about a wrong flag
+    def _only_others_have(self, key: str, name: str, model: Path, scope: _Scope) -> bool:
+        if self._may_have(model, key, name, is_relaxed=True):
+            return False
+        readable = [other for other in scope.others(model) if self._names_of(other)]
+        return any(self._may_have(other, key, name, is_relaxed=True) for other in readable)
+
+    def _names_for_others(self, key: str, model: Path, scopes: Sequence[_Scope], is_relaxed: bool) -> set[str]:
+        """The names in `dims` or `values` that are meant for other models. One that no model has is an error."""
+        for_others = set()
+        for scope in scopes:
+            others = scope.others(model)
+            # A wrong flag for a single model is left to the engine, which can say more about it.
+            if scope.layer.place == self.flags.place and not others:
                 continue
-            for name in layer.values.get(key, ()):
-                if self._may_have(model, key, name, relaxed):
+            for name in scope.layer.values.get(key, ()):
+                if self._may_have(model, key, name, is_relaxed):
                     continue
-                if any(self._may_have(other, key, name, relaxed) for other in others):
-                    foreign.add(name)
-                elif not relaxed:  # only the engine knows what a relaxed model's dims are called
-                    raise self._nobody_has(key, name, layer, [model, *others])
-        return foreign
+                if any(self._may_have(other, key, name, is_relaxed) for other in others):
+                    for_others.add(name)
+                elif not is_relaxed:  # only the engine knows what a relaxed model's dims are called
+                    raise self._unknown_name(key, name, scope.layer, [model, *others])
+        return for_others
 
     def _names_of(self, model: Path) -> Names | None:
-        if (key := _identity(model)) not in self._names:
-            self._names[key] = read_names(model)
-        return self._names[key]
+        identity = _identity(model)
+        if identity not in self._names:
+            self._names[identity] = read_names(model)
+        return self._names[identity]
 
-    def _may_have(self, model: Path, key: str, name: str, relaxed: bool) -> bool:
+    def _may_have(self, model: Path, key: str, name: str, is_relaxed: bool) -> bool:
+        """Whether a model has this dim or input. A model that cannot be read may have any."""
         names = self._names_of(model)
-        return names is None or (names.has_dim(name, relaxed) if key == "dims" else name in names.inputs)
+        if names is None:
+            return True
+        return names.has_dim(name, is_relaxed) if key == "dims" else name in names.inputs
 
-    def _nobody_has(self, key: str, name: str, layer: Layer, models: Collection[Path]) -> InputError:
-        read = [names for model in models if (names := self._names_of(model))]
-        have = list(dict.fromkeys(other for names in read for other in (names.dims if key == "dims" else names.inputs)))
+    def _unknown_name(self, key: str, name: str, layer: Layer, models: Sequence[Path]) -> InputError:
+        existing: list[str] = []
+        for names in filter(None, map(self._names_of, models)):
+            existing += names.dims if key == "dims" else names.inputs
+        existing = list(dict.fromkeys(existing))
         noun = "dynamic dim" if key == "dims" else "input"
-        who = f"{next(iter(models))} has no" if len(models) == 1 else "no model has the"
+        who = f"{models[0]} has no" if len(models) == 1 else "no model has the"
         place = layer.place or _FLAGS[key]
-        way_out = suggestion(name, have) or " Remove it, or use one of those."
-        return InputError(f"{place}: {who} {noun} {name!r}; the {noun}s are {listing(have)}.{way_out}")
+        way_out = suggestion(name, existing) or " Remove it, or use one of those."
+        return InputError(f"{place}: {who} {noun} {name!r}; the {noun}s are {listing(existing)}.{way_out}")
+
+
+def _identity(model: Path) -> str:
+    """What tells two paths of one model from two models.
+
+    Links to folders are resolved. A link to a file is not, since a cache may point many models at one blob.
+    """
+    return os.path.normcase(os.path.join(os.path.realpath(model.parent), model.name))
+
+
+def _joined(layers: Sequence[Layer]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.values.items():
+            if key in _JOINED_TABLES:
+                # Two names may stand for one dim, and then the last one wins. So the higher layer's names go last.
+                kept = {name: spec for name, spec in values.get(key, {}).items() if name not in value}
+                values[key] = kept | value
+            elif key in _JOINED_LISTS:
+                values[key] = tuple(dict.fromkeys([*values.get(key, ()), *value]))
+            else:
+                values[key] = value
+    return values
+
+
+def _highest_with(key: str, layers: Sequence[Layer]) -> Layer | None:
+    return next((layer for layer in reversed(layers) if key in layer.values), None)
 
 
 def _target(layers: Sequence[Layer], key: str, fallback: Target | None) -> Target | None:
-    last: Mapping[str, Layer] = {name: layer for layer in layers for name in layer.values}
-    python = None
-    if layer := last.get(_INTERPRETERS[key]):
-        python = layer.values[_INTERPRETERS[key]]
-        python = os.path.abspath(layer.folder / os.path.expanduser(python)) if os.path.dirname(python) else python
-    if (layer := last.get(key)) is None:
+    """The value of `target` or `compare`, with its interpreter. Each is relative to the layer that sets it."""
+    python = _interpreter(layers, _INTERPRETERS[key])
+    layer = _highest_with(key, layers)
+    if layer is None:
         return dataclasses.replace(fallback or Target(), python=python) if python else fallback
     try:
         return parse_target(layer.values[key], python, layer.folder)
     except ValueError as error:
-        raise InputError(f"{f'{layer.place}: ' if layer.place else '--'}{key}: {error}") from None
+        place = f"{layer.place}: {key}" if layer.place else f"--{key}"
+        raise InputError(f"{place}: {error}") from None
+
+
+def _interpreter(layers: Sequence[Layer], key: str) -> str | None:
+    layer = _highest_with(key, layers)
+    if layer is None:
+        return None
+    python: str = layer.values[key]
+    if not os.path.dirname(python):  # a bare name is looked up on PATH
+        return python
+    return os.path.abspath(layer.folder / os.path.expanduser(python))

@@ -13,7 +13,7 @@ from hypothesis_onnx import InputError
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from shapefuzz.cli import options
 from shapefuzz.cli.testing import plan_models
-from shapefuzz.commands.many import find_models
+from shapefuzz.config.discovery import find_models
 from support.building import build, save
 from support.command_line import command, refusal
 
@@ -131,7 +131,7 @@ def test_a_folder_has_its_upper_case_and_linked_models_once_each():
         Path(name).touch()
     for link, target in {"latest": "v2", "linked": "../elsewhere", "loop": ".", "up": ".."}.items():
         Path("models", link).symlink_to(target, target_is_directory=True)
-    found = {path.relative_to("models").as_posix() for path in find_models([Path("models")])}
+    found = {path.relative_to("models").as_posix() for path in find_models([Path("models")]).models}
     assert found == {"BAD.ONNX", "text.ONNXTXT", "v2/a.onnx", "linked/b.onnx"}
     CONFIG.write_text('[models."models"]')
     assert len(plan_models([], {})) == len(found)
