@@ -12,6 +12,7 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 from hypothesis_onnx.ops import rule_for
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most
+from hypothesis_onnx.shapes.edges import MOST_EDGES, Edge, find_edges
 from hypothesis_onnx.shapes.elements import spread
 from hypothesis_onnx.shapes.facts import lower_limits
 from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
@@ -22,7 +23,7 @@ from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, TooComplexError, Values, variable, variables
 from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
-__all__ = ["Analysis", "BlindSpot", "Guard", "Path", "Prediction", "Reason", "Tensor", "ValueRange", "analyse"]
+__all__ = ["Analysis", "BlindSpot", "Edge", "Guard", "Path", "Prediction", "Reason", "Tensor", "ValueRange", "analyse"]
 
 
 class ValueRange(NamedTuple):
@@ -89,6 +90,16 @@ class Analysis:
             for spot in _open_spots(path):
                 spots.setdefault(spot.node, spot)
         return tuple(spots.values())
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        """The sizes from which some node behaves otherwise without raising. Each condition is given once."""
+        edges: dict[Condition, Edge] = {}
+        for path in self.paths:
+            runs = _joined([path.always, *path.demands])
+            for edge in find_edges(path.thresholds, runs, path.least):
+                edges.setdefault(edge.condition, edge)
+        return tuple(edges.values())[:MOST_EDGES]
 
     @property
     def is_proved(self) -> bool:

@@ -13,6 +13,7 @@ from onnx import TensorProto, numpy_helper
 
 from hypothesis_onnx.model.graph import Array, Graph
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.thresholds import note_capacity, note_crossing, note_period, noting_blocks, noting_crossings
 from hypothesis_onnx.ops.values import Clue, Context, Flow, Use, defined_for, keeps, measures, moves, positive
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, cases, choose, equal, truth
@@ -72,7 +73,10 @@ def combine(node: Node, function: Callable[..., Element], element_type: int, *op
         if function is _where and isinstance(elements[0], Condition) and elements[0] in (TRUE, FALSE):
             return elements[1 if elements[0] == TRUE else 2]
         with contextlib.suppress(TooComplexError):
-            return None if any(element is None for element in elements) else fitted(function(*elements), element_type)
+            if all(element is not None for element in elements):
+                element = function(*elements)
+                note_capacity(node, element, element_type)
+                return fitted(element, element_type)
         return None
 
     if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
@@ -211,6 +215,10 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     function = _division(node, first.element_type) if name == "div" else arithmetic(name, first.element_type)
     if name == "div":
         _require_divisor(node, first, others[0])
+    if name == "div" and first.element_type in INDEX_TYPES:
+        function = noting_blocks(node, function)
+    if name in ("min", "max"):
+        function = noting_crossings(node, function)
     if name in ("sqrt", "log", "exp"):
         return combine(node, function, first.element_type, first)
     return functools.reduce(lambda left, right: combine(node, function, first.element_type, left, right), others, first)
@@ -218,13 +226,15 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
 
 @rule("Mod", traits=("broadcasts", "discontinuous"), takes={1: _divisor})
 def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
-    def remainder(left: Size, right: Size) -> Size:
+    def remainder(left: Any, right: Any) -> Element:
+        note_period(node, left, right)
+        if numerator.element_type not in INDEX_TYPES:
+            return None
         return left - _truncated(left, right) * right if node.get("fmod") else left % right
 
     node.require(bool(node.get("fmod")) or numerator.element_type not in FLOAT_NAMES or node.opset >= 28)
     _require_divisor(node, numerator, divisor)
-    function = remainder if numerator.element_type in INDEX_TYPES else _nothing
-    return combine(node, function, numerator.element_type, numerator, divisor)
+    return combine(node, remainder, numerator.element_type, numerator, divisor)
 
 
 @rule("Neg Relu")
@@ -235,7 +245,7 @@ def signed(node: Node, data: Tensor) -> Tensor:
     functions: dict[str, Callable[[Element], Element]] = {
         "Neg": lambda element: subtract(0, element),
         "Abs": lambda element: greater(element, subtract(0, element)),
-        "Relu": lambda element: greater(element, 0),
+        "Relu": lambda element: noting_crossings(node, greater)(element, 0),
         "Reciprocal": lambda element: _division(node, data.element_type)(1, element),
     }
     return combine(node, functions[node.proto.op_type], data.element_type, data)
@@ -272,7 +282,8 @@ def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | Non
             node.require(equal(limit.count, 1))
             scalar = limit.following((), moved(limit.general, {-1: 0}))
             if data.shape is not None:
-                data = combine(node, arithmetic(function, data.element_type), data.element_type, data, scalar)
+                pick = noting_crossings(node, arithmetic(function, data.element_type))
+                data = combine(node, pick, data.element_type, data, scalar)
     return data
 
 
@@ -283,6 +294,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Condition]] = {
     "Less": lambda left, right: ~at_least(left, right),
     "Greater": lambda left, right: ~at_most(left, right),
 }
+# Whether the result changes as soon as the operands are equal: when the first grows, and when the second does.
+_MARGINS = {"Equal": (1, 1), "Less": (1, 0), "GreaterOrEqual": (1, 0), "Greater": (0, 1), "LessOrEqual": (0, 1)}
 
 
 def _with_numbers(use: Use, context: Context) -> Clue | None:
@@ -323,6 +336,7 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
         if isinstance(left, int | float) and isinstance(right, int | float):
             is_ordered = left <= right or left > right
             return _COMPARISONS[node.proto.op_type](int(left > right), int(left < right)) if is_ordered else FALSE
+        note_crossing(node, left, right, _MARGINS[node.proto.op_type])
         left, right = reals.whole(left), reals.whole(right)
         return None if left is None or right is None else _COMPARISONS[node.proto.op_type](left, right)
 
@@ -371,6 +385,7 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
             element = choose(element, 1, 0)
         if target == TensorProto.BOOL and not isinstance(element, Real):
             return truth(element) if isinstance(element, float) else ~equal(element, 0)
+        note_capacity(node, element, target)
         if target in FLOAT_NAMES:
             return reals.real("cast", FLOAT_NAMES[target], element)
         return reals.rounded("int", element) if target in INDEX_TYPES else None

@@ -6,12 +6,29 @@ from hypothesis_onnx.ops.elementwise import broadcast
 from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product
 from hypothesis_onnx.ops.layout import concatenated
 from hypothesis_onnx.ops.ranges import require_within
-from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.table import MICROSOFT, describe, rule
+from hypothesis_onnx.ops.thresholds import note_window
 from hypothesis_onnx.ops.values import Clue, Context, Use, attention_mask, index_into, means, sum_of
 from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.sizes import Size, maximum
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
+
+# These have no size rule, but the checks must still know what they do.
+describe("DecoderAttention LongformerAttention PackedAttention PackedMultiHeadAttention", MICROSOFT, ("attends",))
+describe("PagedAttention", MICROSOFT, ("attends",))
+describe("SparseAttention", MICROSOFT, ("attends",), state={3: 1, 4: 2})
+describe("DecoderMaskedSelfAttention", MICROSOFT, ("attends",), state={4: 1})
+describe("DecoderMaskedMultiHeadAttention", MICROSOFT, ("attends",), state={5: 1, 6: 2})
+describe("LinearAttention", MICROSOFT, ("attends",), state={3: 1})
+describe("CausalConvWithState", MICROSOFT, ("filters signal", "multiplies"), state={3: 1})
+describe("NhwcConv NhwcFusedConv", MICROSOFT, ("filters signal", "multiplies", "convolves"))
+describe("GemmFastGelu FusedMatMulActivation TransposeMatMul", MICROSOFT, ("multiplies", "multiplies matrices"))
+describe("MatMulInteger16 MatMulFpQ4 GemmFloat8", MICROSOFT, ("multiplies", "multiplies matrices", "quantised"))
+describe("QLinearConv", MICROSOFT, ("filters signal", "multiplies", "convolves", "quantised", "rounds activations"))
+describe("QLinearReduceMean", MICROSOFT, ("quantised", "rounds activations"))
+describe("MoE", MICROSOFT, ("discontinuous", "multiplies"))
+describe("QMoE", MICROSOFT, ("discontinuous", "multiplies", "quantised"))
 
 
 def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | None, ...]:
@@ -178,6 +195,7 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
         node.require(equal(total, earlier + length) | at_most(total, earlier))
     if cosines:
         node.require(at_most(total, cosines.dims[0]))
+    note_window(node, "local_window_size", total)
     room = node.reduce(maximum(total, earlier))
     if node.decide(equal(length, total)):
         require_within(node, lasts, 0, room - 1)

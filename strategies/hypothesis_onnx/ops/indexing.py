@@ -175,6 +175,8 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
     node.require(at_least(classes, 1) & equal(values.count, 2))
     result = values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
+    if isinstance(indices.pattern, Expr) and (ends := extent(indices.pattern, indices.dims, node.facts)):
+        node.changes_past(ends.high, classes - 1)  # a larger index gives a row in which nothing is hot
     if result.is_small and values.contents and all(type(index) is int for index in indices.contents or [None]):
         # Older exporters build the counts of a Tile so.
         places = indices.array.astype(np.int64)[..., None]

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.elementwise import broadcast, require_stretches
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.thresholds import note_window
 from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
 from hypothesis_onnx.shapes.conditions import all_of, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.node import Marks, Node, same_shape
@@ -241,6 +242,8 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
         for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
             fits &= equal(given, wanted) | equal(given, 1)
     node.require(fits)
+    note_window(node, "left_window_size", past + new - 1)
+    note_window(node, "right_window_size", new - 1)
     if filled:
         node.require_shape(filled, batch)
         require_within(node, filled, 0, past + new)

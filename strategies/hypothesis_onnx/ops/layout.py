@@ -10,6 +10,7 @@ from onnx import TensorProto
 from hypothesis_onnx.ops.elementwise import broadcast, stretched
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
+from hypothesis_onnx.ops.thresholds import note_crossing
 from hypothesis_onnx.ops.values import AXES, SIZE, Clue, Context, Use, moves, picks, up_to
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, one_of, truth
@@ -287,7 +288,9 @@ def slice_(
 def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> Size:
     if isinstance(index, int) and abs(index) >= FAR_END:
         return highest if index > 0 else minimum(lowest, highest)
-    index = index + size if node.decide(at_most(index, -1)) else index
+    counts_back = node.decide(at_most(index, -1))
+    note_crossing(node, size, -index if counts_back else index)
+    index = index + size if counts_back else index
     return node.reduce(minimum(node.reduce(maximum(index, lowest)), highest))
 
 
@@ -334,6 +337,7 @@ def pad(
     for axis, before, after in zip(places, amounts, amounts[len(places) :], strict=False):
         kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)
         sizes[axis] += before + after
+        node.changes_past(0, before + after)  # padding to a fixed length turns into cropping
         node.require(at_least(sizes[axis], 0))
         if mode != "constant":
             node.require(at_least(data.dims[axis], 1) | equal(sizes[axis], 0))
@@ -369,6 +373,9 @@ def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor
     node.require(data.rank >= 2)
     if diagonal:
         node.require(truth(diagonal.rank <= 1) & equal(diagonal.count, 1))
+        # The triangle starts to cut once some element lies beyond the diagonal, as in the mask of a sliding window.
+        margins = (1, 0) if node.get("upper", 1) else (0, 1)
+        note_crossing(node, position(-1) - position(-2), diagonal.general, margins)
     return data.like()
 
 

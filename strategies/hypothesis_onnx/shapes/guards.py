@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.sizes import has_unknown
 from hypothesis_onnx.shapes.tensors import Tensor
 
@@ -68,6 +69,7 @@ class Trace:
     blind_spots: tuple[BlindSpot, ...]
     # Each value that is reached. Its sizes are right once the guards up to its node hold.
     tensors: Mapping[str, Tensor]
+    thresholds: tuple[Threshold, ...]
 
     @property
     def guards(self) -> tuple[Guard, ...]:

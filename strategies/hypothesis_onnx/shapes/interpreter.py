@@ -10,6 +10,7 @@ import onnx
 from hypothesis_onnx.model.graph import Graph, subgraphs
 from hypothesis_onnx.shapes.cases import Case, demands_of, joined, try_cases
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least
+from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule
@@ -76,6 +77,7 @@ class _Walk:
         self.facts = program.facts
         self.checks: list[Guard] = []
         self.blind_spots: list[BlindSpot] = []
+        self.thresholds: list[Threshold] = []
         self.has_guessed = False
         # Values that are unknown for a reason that is already among the blind spots.
         self.explained: set[str] = set()
@@ -88,7 +90,7 @@ class _Walk:
         with contextlib.suppress(AlwaysFailsError):
             self._walk(self.program.graph.model.graph)
         self._check_stored_shapes()
-        return Trace(self.path, tuple(self.checks), tuple(self.blind_spots), self.tensors)
+        return Trace(self.path, tuple(self.checks), tuple(self.blind_spots), self.tensors, tuple(self.thresholds))
 
     def _check_stored_shapes(self) -> None:
         stored, producer = self.program.stored_shapes, self.program.graph.producer
@@ -204,6 +206,9 @@ class _Walk:
             return outputs
         cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
         for case in cases:
+            shape = case.results[0].shape if case.results else None
+            if shape is not None:
+                self.thresholds += [Threshold(node.name, excess, shape) for excess in case.node.excesses]
             for reason, where in case.node.blind_where:
                 if self.explained.isdisjoint(node.input):
                     self._note_blind(node, reason, where)

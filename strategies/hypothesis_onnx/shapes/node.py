@@ -56,6 +56,7 @@ class Node:
         self.blind_where: list[tuple[Reason, Condition]] = []
         # What is known of the sizes that this node made up.
         self.unknowns: list[Condition] = []
+        self.excesses: list[Expr] = []
 
     def get(self, name: str, default: Any = None) -> Any:
         value = attribute(self.proto, name, default)
@@ -107,6 +108,15 @@ class Node:
         """The kernel raises for some values, and otherwise gives what the rule returns."""
         if not self.knows(~where):
             self.blind_where.append((reason, all_of([*self.decisions, where])))
+
+    def changes_past(self, value: Size, limit: Size) -> None:
+        """Note that the node behaves otherwise, without raising, once the value is greater than the limit.
+
+        Either may be a pattern over the positions in the node's first result.
+        """
+        excess = value - limit
+        if isinstance(excess, Expr):
+            self.excesses.append(excess)
 
     def unknown(self, most: "Size | None" = None) -> Expr:
         """A size that the values decide."""

@@ -16,4 +16,5 @@ def test_a_rule_agrees_with_the_runtime_at_all_small_sizes(line):
 
 def test_every_operator_has_a_case():
     tested = {(node.domain, node.op_type) for line in CASES for node in Case(line).nodes}
-    assert OPERATORS.keys() - tested == TESTED_ELSEWHERE
+    with_rules = {name for name, operator in OPERATORS.items() if operator.rules}
+    assert with_rules - tested == TESTED_ELSEWHERE
