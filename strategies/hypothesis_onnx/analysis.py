@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.shapes.capacities import Capacity
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most
 from hypothesis_onnx.shapes.edges import MOST_EDGES, Edge, find_edges
 from hypothesis_onnx.shapes.elements import spread
@@ -18,12 +19,18 @@ from hypothesis_onnx.shapes.facts import lower_limits
 from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.interpreter import Start, interpret
+from hypothesis_onnx.shapes.overflows import first_size, with_overflow_guards
 from hypothesis_onnx.shapes.reals import LARGEST_EXACT
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, TooComplexError, Values, variable, variables
 from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
 __all__ = ["Analysis", "BlindSpot", "Edge", "Guard", "Path", "Prediction", "Reason", "Tensor", "ValueRange", "analyse"]
+
+# A guard on floats is evaluated for so many sizes of its dim, which takes some hundredths of a second.
+MOST_SIZES_TRIED = 2**20
+# The solver tries every size up to this one itself.
+SIZES_IN_REACH = 4096
 
 
 class ValueRange(NamedTuple):
@@ -68,7 +75,12 @@ class Analysis:
     def fails_at(self, guard: Guard) -> Condition:
         """The sizes at which this is the first guard to be broken."""
         path = next(path for path in self.paths if guard in path.checks)
-        return _joined([path.always, path.before(guard), ~guard.condition])
+        fails = _joined([path.always, path.before(guard), ~guard.condition])
+        if guard.raises_where is not None and guard.raises_where != FALSE:
+            fails = _joined([fails, guard.raises_where])
+        if guard.is_overflow or in_integers(guard.condition) != guard.condition:
+            fails = _joined([fails, _from_first_far_size(fails, guard.condition.variables)])
+        return fails
 
     @cached_property
     def formula(self) -> Condition:
@@ -141,11 +153,25 @@ def analyse(
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
     switches = {port.name for port in inputs if port.type_name == "bool"}
     always = all_of(at_most(variable(name), 1) for name, source in flags.items() if source in switches)
-    traces = interpret(graph, rule_for, Start(tensors, always, lower_limits(least)), folder)
+    start = Start(tensors, always, lower_limits(least))
+    traces = interpret(graph, rule_for, start, folder)
+    analysis = _concluded(traces, always, least, flags)
+    if not analysis.is_proved:
+        return analysis  # it claims nothing that an overflow could make false, and its edges show where one starts
+
+    def read_again(exact: frozenset[Capacity]) -> list[Trace]:
+        return interpret(graph, rule_for, start._replace(exact=exact), folder)
+
+    guarded = with_overflow_guards(traces, least, read_again)
+    return analysis if guarded is traces else _concluded(guarded, always, least, flags)
+
+
+def _concluded(traces: list[Trace], always: Condition, least: Mapping[str, int], flags: Mapping[str, str]) -> Analysis:
+    """Make the analysis, with only those flags that decide something."""
     used = {name for trace in traces for name in _deciding(trace)}
     flags = {name: source for name, source in flags.items() if name in used}
     always = all_of(part for part in always.conjuncts if part.variables <= used)
-    least |= dict.fromkeys(flags, 0)
+    least = {**least, **dict.fromkeys(flags, 0)}
     return Analysis(tuple(Path(**vars(trace), least=least, always=always) for trace in traces), flags)
 
 
@@ -195,6 +221,15 @@ def _joined(conditions: Iterable[Condition]) -> Condition:
     return joined
 
 
+def _from_first_far_size(fails: Condition, names: frozenset[str]) -> Condition:
+    """Return a hint for the solver, which finds a far size at which a float rounds wrongly only by chance."""
+    own = all_of(part for part in fails.conjuncts if part.variables <= names)
+    first = first_size(own, MOST_SIZES_TRIED)
+    if first is None or first <= SIZES_IN_REACH:
+        return TRUE
+    return lower_limits(dict.fromkeys(sorted(names), first))
+
+
 def _open_spots(path: Path) -> Iterable[BlindSpot]:
     """A blind spot does no harm at sizes where the graph fails in any case."""
     runs = _joined([path.always, path.condition, *path.demands])
@@ -221,6 +256,8 @@ def _predict(path: Path, values: Values, are_values_ordinary: bool) -> Predictio
     for check in path.checks:
         if not check.depends_on_data and not check.condition.holds(values):
             is_unsure = check.kind == "unsure" or check.is_guess or (check.assumes_values and not are_values_ordinary)
+            if check.raises_where is not None and not check.raises_where.holds(values):
+                is_unsure = True
             return Prediction("unknown") if is_unsure else Prediction("fails", check)
     is_blind = any(where.holds(values) for where in {spot.where for spot in path.blind_spots})
     return Prediction("unknown" if is_blind else "runs")

@@ -16,6 +16,7 @@ from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.thresholds import note_capacity, note_crossing, note_period, noting_blocks, noting_crossings
 from hypothesis_onnx.ops.values import Clue, Context, Flow, Use, defined_for, keeps, measures, moves, positive
 from hypothesis_onnx.shapes import reals
+from hypothesis_onnx.shapes.capacities import INT_VIA_DOUBLE, WrappedQuotient, may_have_wrapped
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, cases, choose, equal, truth
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
 from hypothesis_onnx.shapes.node import Node
@@ -57,11 +58,17 @@ def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
     return moved(pattern, {axis: minimum(position(axis), tensor.dims[axis] - 1) for axis in unsure})
 
 
-def fitted(element: Element, element_type: int) -> Element:
-    """None for an integer that may wrap around."""
-    if element_type in INDEX_TYPES and isinstance(element, int | Expr):
-        return None if outgrows(element, 2**63 if element_type == TensorProto.INT64 else 2**31) else element
-    return element
+def fitted(node: Node, element: Element, element_type: int, via_double: bool = False) -> Element:
+    """Return an element that the node has computed, or None for an integer that wraps around at everyday sizes."""
+    note_capacity(node, element, element_type)
+    if element_type in FLOAT_NAMES:
+        return node.computed_in(FLOAT_NAMES[element_type], element)
+    if element_type not in INDEX_TYPES or not isinstance(element, int | Expr):
+        return element
+    bits = 64 if element_type == TensorProto.INT64 else 32
+    if outgrows(element, 2 ** (bits - 1)):
+        return None
+    return node.computed_in(INT_VIA_DOUBLE if via_double and bits == 64 else f"int{bits}", element)
 
 
 def combine(node: Node, function: Callable[..., Element], element_type: int, *operands: Tensor) -> Tensor:
@@ -74,9 +81,7 @@ def combine(node: Node, function: Callable[..., Element], element_type: int, *op
             return elements[1 if elements[0] == TRUE else 2]
         with contextlib.suppress(TooComplexError):
             if all(element is not None for element in elements):
-                element = function(*elements)
-                note_capacity(node, element, element_type)
-                return fitted(element, element_type)
+                return fitted(node, function(*elements), element_type, via_double=node.proto.op_type == "Pow")
         return None
 
     if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
@@ -94,6 +99,8 @@ def combine(node: Node, function: Callable[..., Element], element_type: int, *op
 
 def _truncated(numerator: Size, divisor: Size) -> Size:
     """Integer division as C has it."""
+    if may_have_wrapped(numerator) or may_have_wrapped(divisor):
+        return WrappedQuotient(numerator, divisor).size
     is_positive = at_least(divisor, 0)
     size = choose(is_positive, divisor, -divisor)
     return choose(at_least(numerator, 0), numerator // size, -(-numerator // size)) * choose(is_positive, 1, -1)
@@ -230,7 +237,8 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
         note_period(node, left, right)
         if numerator.element_type not in INDEX_TYPES:
             return None
-        return left - _truncated(left, right) * right if node.get("fmod") else left % right
+        rest: Size = left - _truncated(left, right) * right if node.get("fmod") else left % right
+        return rest
 
     node.require(bool(node.get("fmod")) or numerator.element_type not in FLOAT_NAMES or node.opset >= 28)
     _require_divisor(node, numerator, divisor)

@@ -57,7 +57,9 @@ def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     shape = _reduced(node, data, places)
     if node.proto.op_type not in _FOLDS or data.origin is Origin.GIVEN:
         return data.like(shape)
-    return data.following(shape, fitted(_folded(node, data, places), data.element_type))
+    folded = _folded(node, data, places)
+    via_double = node.proto.op_type in ("ReduceProd", "ReduceSum")
+    return data.following(shape, fitted(node, folded, data.element_type, via_double))
 
 
 def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
@@ -95,7 +97,7 @@ def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     before = data.dims[place] - 1 - position(place) if node.get("reverse") else position(place)
     # Sums of the caller's numbers grow with the axis, so they cannot be taken for valid indices.
     sums = data.like() if data.origin is Origin.GIVEN else data
-    return sums.following(data.dims, fitted(each * (before + 1 - node.get("exclusive", 0)), data.element_type))
+    return sums.following(data.dims, fitted(node, each * (before + 1 - node.get("exclusive", 0)), data.element_type))
 
 
 @rule("Softmax", traits=("attends",))

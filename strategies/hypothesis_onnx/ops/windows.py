@@ -251,7 +251,9 @@ def _scaled(node: Node, data: Tensor, axes: list[int], scales: Tensor | None) ->
         is_kept[axis] = equal(down, 1) & equal(up, 1)
         is_valid = at_least(down if node.proto.op_type == "Upsample" else up, 1)
         node.require(is_valid, Marks("error" if isinstance(scale, int | float) else "unsure"))
-        shape[axis] = reals.rounded("floor", reals.real("mul", "float32", shape[axis], scale)) or 0
+        scaled = node.computed_in("float32", reals.real("mul", "float32", shape[axis], scale))
+        assert scaled is not None and not isinstance(scaled, Condition)
+        shape[axis] = reals.rounded("floor", scaled) or 0
     _require_resizable(node, is_kept)
     return data.like(shape)
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from hypothesis_onnx.shapes.capacities import Capacity
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
 from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.sizes import has_unknown
-from hypothesis_onnx.shapes.tensors import Tensor
+from hypothesis_onnx.shapes.tensors import Shape, Tensor
 
 # "unsure" is no failure: it marks sizes at which nothing further is predicted, as where a kernel reads stale memory.
 Kind = Literal["error", "crash", "unsure"]
@@ -28,6 +29,13 @@ class Guard:
     assumes_values: bool = False
     # It rests on shapes that the file states: of an unknown operator's result, or of values that share a buffer.
     is_guess: bool = False
+    # Only for an overflow. Past the limit a number is wrong, but the node is known to raise only where this holds.
+    raises_where: Condition | None = None
+
+    @property
+    def is_overflow(self) -> bool:
+        """Whether the condition is the limit of a type in which the graph computes with sizes."""
+        return self.raises_where is not None
 
     @property
     def depends_on_data(self) -> bool:
@@ -59,6 +67,15 @@ class BlindSpot:
     error: str = ""
 
 
+@dataclass(frozen=True)
+class Computed:
+    """A node computes a number from sizes, for each element of a result of this shape."""
+
+    node: str
+    capacity: Capacity
+    shape: Shape
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     """One way through the graph's branches."""
@@ -70,6 +87,7 @@ class Trace:
     # Each value that is reached. Its sizes are right once the guards up to its node hold.
     tensors: Mapping[str, Tensor]
     thresholds: tuple[Threshold, ...]
+    computed: tuple[Computed, ...]
 
     @property
     def guards(self) -> tuple[Guard, ...]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import Graph, subgraphs
+from hypothesis_onnx.shapes.capacities import Capacity
 from hypothesis_onnx.shapes.cases import Case, demands_of, joined, try_cases
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least
 from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.facts import Facts
-from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
+from hypothesis_onnx.shapes.guards import BlindSpot, Computed, Guard, Reason, Trace
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule
 from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.simplify import shorten
@@ -38,6 +39,8 @@ class Start(NamedTuple):
     # What always holds, and what holds for ordinary inputs: that no size is 0.
     always: Condition
     ordinary: Condition
+    # The only results that are taken not to overflow. None stands for all of them.
+    exact: frozenset[Capacity] | None = None
 
 
 def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Trace]:
@@ -78,6 +81,7 @@ class _Walk:
         self.checks: list[Guard] = []
         self.blind_spots: list[BlindSpot] = []
         self.thresholds: list[Threshold] = []
+        self.computed: list[Computed] = []
         self.has_guessed = False
         # Values that are unknown for a reason that is already among the blind spots.
         self.explained: set[str] = set()
@@ -90,7 +94,14 @@ class _Walk:
         with contextlib.suppress(AlwaysFailsError):
             self._walk(self.program.graph.model.graph)
         self._check_stored_shapes()
-        return Trace(self.path, tuple(self.checks), tuple(self.blind_spots), self.tensors, tuple(self.thresholds))
+        return Trace(
+            self.path,
+            tuple(self.checks),
+            tuple(self.blind_spots),
+            self.tensors,
+            tuple(self.thresholds),
+            tuple(self.computed),
+        )
 
     def _check_stored_shapes(self) -> None:
         stored, producer = self.program.stored_shapes, self.program.graph.producer
@@ -106,6 +117,10 @@ class _Walk:
                     self.facts = self.facts.given(fits)
         except TooComplexError:
             self._note_blind(self.program.graph.model.graph.node[-1], Reason.TOO_COMPLEX, TRUE)
+
+    def is_exact(self, capacity: Capacity) -> bool:
+        exact = self.program.start.exact
+        return exact is None or capacity in exact
 
     def branch(self, condition: Condition) -> bool | None:
         if self.facts.refutes(condition) or self.facts.implies(condition):
@@ -209,6 +224,7 @@ class _Walk:
             shape = case.results[0].shape if case.results else None
             if shape is not None:
                 self.thresholds += [Threshold(node.name, excess, shape) for excess in case.node.excesses]
+                self.computed += [Computed(node.name, capacity, shape) for capacity in case.node.capacities]
             for reason, where in case.node.blind_where:
                 if self.explained.isdisjoint(node.input):
                     self._note_blind(node, reason, where)

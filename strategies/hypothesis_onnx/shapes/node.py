@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import onnx
 
 from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.shapes.capacities import Capacity, as_held, capacity_of
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.elements import Element, varies
 from hypothesis_onnx.shapes.facts import Facts
@@ -35,6 +36,9 @@ class Walk(Protocol):
     def is_unusual(self, condition: Condition) -> bool:
         """Whether it takes an empty input, or data that leave something empty."""
 
+    def is_exact(self, capacity: Capacity) -> bool:
+        """Whether this walk takes the result to stay within its capacity."""
+
     def branch(self, condition: Condition) -> bool | None:
         """Which way this path goes; another path goes the other way. None if both must be taken at once."""
 
@@ -57,6 +61,7 @@ class Node:
         # What is known of the sizes that this node made up.
         self.unknowns: list[Condition] = []
         self.excesses: list[Expr] = []
+        self.capacities: list[Capacity] = []
 
     def get(self, name: str, default: Any = None) -> Any:
         value = attribute(self.proto, name, default)
@@ -117,6 +122,14 @@ class Node:
         excess = value - limit
         if isinstance(excess, Expr):
             self.excesses.append(excess)
+
+    def computed_in(self, type_name: str, element: Element) -> Element:
+        """Note that the kernel computes this element in a type that may overflow, and return what to go on with."""
+        capacity = capacity_of(element, type_name)
+        if capacity is None:
+            return element
+        self.capacities.append(capacity)
+        return element if self.walk.is_exact(capacity) else as_held(element, type_name)
 
     def unknown(self, most: "Size | None" = None) -> Expr:
         """A size that the values decide."""

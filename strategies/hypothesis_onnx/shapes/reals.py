@@ -1,6 +1,6 @@
 """Sizes that pass through floating point, as in ceil(height / 2) or a Resize by a scale.
 
-A whole number in a float is taken to be exact, which float32 is up to 16,777,216.
+A whole number in a float is taken to be exact, which float32 is up to 16,777,216. overflows.py looks beyond that.
 """
 
 import math
@@ -36,6 +36,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "exp": np.exp,
     "cast": np.positive,
+    # Like a cast, but never taken for exact (see capacities.py).
+    "held": np.positive,
 }
 ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "int": np.trunc, "round": np.rint}
 
@@ -137,7 +139,7 @@ def rounded(rounding: str, number: Number) -> "Size | None":
         return int(ROUNDINGS[rounding](number)) if math.isfinite(number) else None
     if not isinstance(number, Real):
         return number
-    if rounding == "round" or (exact := _ratio(number, may_round=True)) is None:
+    if rounding == "round" or (exact := ratio(number, may_round=True)) is None:
         return Rounded(rounding, number).size
     numerator, divisor = exact
     down, up = numerator // divisor, -(-numerator // divisor)
@@ -146,7 +148,7 @@ def rounded(rounding: str, number: Number) -> "Size | None":
 
 def vanishes(number: Number) -> Condition:
     """Where it is 0, if it is a fraction. Of any other, `rounded` claims nothing."""
-    exact = _ratio(number)
+    exact = ratio(number)
     return FALSE if exact is None else equal(exact[0], 0)
 
 
@@ -154,14 +156,14 @@ def map_number(number: Number, change: Callable[[Size], Size]) -> Number:
     return number.mapped(change) if isinstance(number, Real) else change(number) if isinstance(number, Expr) else number
 
 
-def _ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
+def ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
     """The number as a fraction. One last division may be inexact, as it never rounds onto a whole number."""
     if isinstance(number, float):
         fraction = Fraction(number) if abs(number) <= LARGEST_EXACT else None
         return fraction.as_integer_ratio() if fraction is not None and fraction.denominator <= FINEST_FRACTION else None
     if not isinstance(number, Real):
         return number, 1
-    parts = [part for operand in number.operands if (part := _ratio(operand))]
+    parts = [part for operand in number.operands if (part := ratio(operand))]
     if len(parts) < len(number.operands):
         return None
     (top, bottom), (other_top, other_bottom) = parts[0], parts[-1]
