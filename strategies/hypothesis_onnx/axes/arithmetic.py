@@ -1,0 +1,109 @@
+"""Questions about sizes, answered for all the sizes at which one path through the graph runs."""
+
+from collections.abc import Callable
+
+from hypothesis_onnx.axes.flow import Place
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
+from hypothesis_onnx.shapes.elements import Element, map_element, varies
+from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Expr, Size, Symbolic, replace, variable, variables
+from hypothesis_onnx.shapes.tensors import Shape
+
+
+class Arithmetic:
+    def __init__(self, facts: Facts, dim: Size, resolve: Callable[[Size], Size]) -> None:
+        self.facts = facts
+        self._resolve = resolve
+        self._normal: dict[Size, Size] = {}
+        self._factored: dict[Atom, Size] = {}
+        self._quotients: dict[tuple[Size, Size], Size | None] = {}
+        # The number of rows as the caller names it, and in the terms of the guards, which may pin it to a constant.
+        self.named_dim = dim
+        self.dim = self.normal(dim)
+        # Sizes that values decide, where those values have nothing to do with the rows.
+        self.unrelated: set[str] = set()
+
+    @property
+    def is_pinned(self) -> bool:
+        return isinstance(self.dim, int)
+
+    def normal(self, size: Size) -> Size:
+        """The size in the one form in which sizes are compared here."""
+        if isinstance(size, int):
+            return size
+        if size not in self._normal:
+            self._normal[size] = replace(self.facts.reduce(self._resolve(size)), self._factored)
+        return self._normal[size]
+
+    def shape(self, shape: Shape) -> Shape:
+        return tuple(map(self.normal, shape))
+
+    def element(self, element: Element) -> Element:
+        element = map_element(element, self.normal)
+        return self.facts.simplify(element) if isinstance(element, Condition) else element
+
+    def learn_factors(self, size: Size, factored: Size) -> None:
+        """Write a quotient such as batch * width // 4 as batch * (width // 4) from now on. The two must be equal."""
+        if isinstance(size, Expr) and size.atom and size.atom.operands:
+            self._factored[size.atom] = factored
+            self._normal.clear()
+
+    def knows(self, condition: Condition) -> bool:
+        return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
+
+    def are_equal(self, first: Size, second: Size) -> bool:
+        return first == second or self.knows(equal(self.normal(first), self.normal(second)))
+
+    def has_dim(self, element: Element) -> bool:
+        return isinstance(element, Symbolic) and not element.variables.isdisjoint(variables(self.dim))
+
+    def is_related(self, element: Element) -> bool:
+        """Whether a size or an element in normal form may change with the rows or with their number."""
+        if not isinstance(element, Symbolic):
+            return False
+        if self.has_dim(element):
+            return True
+        unknowns = [name for name in element.variables if name.startswith(UNKNOWN) and name not in self.unrelated]
+        return not all(varies(variable(name)) for name in unknowns)
+
+    def quotient(self, size: Size, divisor: Size) -> "Size | None":
+        """The quotient, if it is whole at every size and does not change with the number of rows."""
+        if (size, divisor) not in self._quotients:
+            self._quotients[size, divisor] = self._quotient(size, divisor)
+        return self._quotients[size, divisor]
+
+    def _quotient(self, size: Size, divisor: Size) -> "Size | None":
+        if divisor == 0:
+            return None
+        if size == divisor:
+            return 1
+        whole = size // divisor
+        if whole * divisor != size:
+            if self.are_equal(size, divisor):
+                return 1
+            if not self.knows(equal(size % divisor, 0)):
+                return None
+        whole = self.normal(whole)
+        return None if self.is_related(whole) else whole
+
+    def size_at(self, place: Place) -> Size:
+        return self.normal(place.outer * self.dim * place.inner)
+
+    def are_alike(self, first: Place, second: Place) -> bool:
+        """Whether both order the elements of their axes in the same way."""
+        return self.are_equal(first.outer, second.outer) and self.are_equal(first.inner, second.inner)
+
+    def fits(self, place: Place, shape: Shape) -> bool:
+        """Whether the shape has the rows at this place, and a single row always has the same shape."""
+        if place.axis >= len(shape) or not self.are_equal(shape[place.axis], self.size_at(place)):
+            return False
+        others = (place.outer, place.inner, *shape[: place.axis], *shape[place.axis + 1 :])
+        return not any(map(self.is_related, others))
+
+    def leading_place(self, shape: Shape) -> Place | None:
+        """The one axis that grows with the rows, taken to have them as its outermost factor."""
+        growing = [axis for axis, size in enumerate(shape) if self.is_related(size)]
+        if len(growing) != 1:
+            return None
+        inner = self.quotient(shape[growing[0]], self.dim)
+        return None if inner is None else Place(growing[0], 1, inner)

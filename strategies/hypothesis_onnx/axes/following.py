@@ -1,0 +1,195 @@
+"""Follows an axis along each path through the graph, and joins what the paths show."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hypothesis_onnx.analysis import Analysis, Path, Reason
+from hypothesis_onnx.axes.arithmetic import Arithmetic
+from hypothesis_onnx.axes.flow import AxisFlow, Fate, How, Place, Suspect
+from hypothesis_onnx.axes.values import Cause, Cut, Kind, Value, history
+from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, GIVING_UP, PathWalk
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
+from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
+from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.sizes import Size, substitute, variables
+
+# Each round assumes that the Reshapes found so far keep the rows whole, and so sees those behind them.
+# A Swin needs one for each stage.
+MOST_ROUNDS = 6
+# At a blind spot of these kinds, a result may not have the shape that the analysis gives it.
+_SHAPE_IN_DOUBT = (Reason.UNKNOWN_OPERATOR, Reason.RULE_FAILED, Reason.UNPREDICTABLE, Reason.STALE_SHAPE)
+
+
+def follow_axis(
+    graph: Graph, analysis: Analysis, axes: Mapping[str, int], dim: Size, resolve: Callable[[Size], Size]
+) -> AxisFlow:
+    """Find what becomes of the rows along one dynamic axis. Never raises.
+
+    `axes` gives the position of the axis in each input that has it, and `dim` is its size. `resolve` rewrites a size in
+    terms of the free dims.
+    """
+    try:
+        return _Follower(graph, analysis, axes, dim, resolve).flow()
+    except GIVING_UP:
+        return _nothing_known(graph)
+
+
+def _nothing_known(graph: Graph) -> AxisFlow:
+    fates = {port.name: Fate.UNKNOWN for port in graph.model.graph.output}
+    return AxisFlow(False, (), tuple(graph.nodes)[:1], {}, fates, TRUE)
+
+
+@dataclass(frozen=True)
+class _Round:
+    """What one walk along one path shows."""
+
+    places: dict[str, Place]
+    fates: dict[str, Fate]
+    outputs: dict[str, Value]
+    # All that reach an output.
+    causes: list[Cause]
+
+    @property
+    def cuts(self) -> list[Cut]:
+        return list(dict.fromkeys(cause.cut for cause in self.causes if cause.cut))
+
+
+class _Follower:
+    def __init__(
+        self, graph: Graph, analysis: Analysis, axes: Mapping[str, int], dim: Size, resolve: Callable[[Size], Size]
+    ) -> None:
+        self.graph, self.axes, self.dim, self.resolve = graph, axes, resolve(dim), resolve
+        self.unsure = frozenset(spot.node for spot in analysis.blind_spots if spot.reason in _SHAPE_IN_DOUBT)
+        self.paths = [path for path in analysis.paths if not self._facts(path, TRUE).is_contradictory]
+        deciding = {name for path in self.paths for name in path.condition.mapped(resolve).variables}
+        self.branches_on_dim = len(self.paths) > 1 and not deciding.isdisjoint(variables(self.dim))
+
+    def _facts(self, path: Path, assumed: Condition) -> Facts:
+        """What holds wherever the path runs, for sizes of 1 and more."""
+        runs = all_of([path.always, path.condition, path.formula]).mapped(self.resolve)
+        return Facts(Effort(EFFORT_FOR_GRAPH)).given(lower_limits(path.least)).given(runs).given(assumed)
+
+    def flow(self) -> AxisFlow:
+        if not self.paths:
+            return _nothing_known(self.graph)
+        firsts = [self._walk(path, TRUE) for path in self.paths]
+        wholes, lasts = zip(*map(self._whole_rows, self.paths, firsts), strict=True)
+        causes = [cause for first in firsts for cause in first.causes]
+        suspects = self._suspects(cause.suspect for cause in causes if cause.suspect)
+        unfollowed = self._in_graph_order({cause.unfollowed for cause in causes if cause.unfollowed})
+        fates = {name: _joined_fate({last.fates[name] for last in lasts}) for name in firsts[0].fates}
+        has_each_row_once = all(fate in (Fate.KEEPS, Fate.FOLDS, Fate.UNRELATED) for fate in fates.values())
+        return AxisFlow(
+            is_independent=has_each_row_once and not causes and not self.branches_on_dim,
+            suspects=suspects,
+            unfollowed=unfollowed,
+            places=_joined_places([last.places for last in lasts]),
+            outputs=fates,
+            whole_rows=self._joined_condition(wholes),
+        )
+
+    def _walk(self, path: Path, assumed: Condition) -> _Round:
+        sizes = Arithmetic(self._facts(path, assumed), self.dim, self.resolve)
+        walk = PathWalk(self.graph, path.tensors, sizes, self.unsure, self.branches_on_dim)
+        names = [port.name for port in self.graph.model.graph.output]
+        outputs = {name: self._as_output(name, value) for name, value in zip(names, walk.start(self.axes), strict=True)}
+        sizes.facts.effort.left = EFFORT_FOR_GRAPH
+        return _Round(
+            places={name: value.place for name, value in walk.values.items() if value.place},
+            fates={name: _fate(name, value, walk) for name, value in outputs.items()},
+            outputs=outputs,
+            causes=list(history(value.cause for value in outputs.values())),
+        )
+
+    def _as_output(self, name: str, value: Value) -> Value:
+        """The number of rows and their places are harmless on the way to a shape or an index, but not in an output."""
+        node = self.graph.producer[name].name if name in self.graph.producer else name
+        if value.by_place and value.reads_rows and len(value.counts) == 1 and not value.is_mixed:
+            return value.caused_by(Cause(suspect=Suspect(node, How.BY_PLACE, when=at_least(self.dim, 2))))
+        if value.by_place or value.kind is Kind.SIZED:
+            return value.caused_by(Cause(unfollowed=node))
+        return value
+
+    def _whole_rows(self, path: Path, first: _Round) -> tuple[Condition, _Round]:
+        """The sizes at which this path keeps the rows whole, and what becomes of them at those sizes."""
+        cuts: list[Cut] = []
+        last = first
+        for _ in range(MOST_ROUNDS):
+            if not last.cuts:
+                break
+            cuts += last.cuts
+            assumed = all_of(cut.whole for cut in cuts)
+            if self._facts(path, TRUE).refutes(assumed):
+                break
+            last = self._walk(path, assumed)
+        if not cuts:
+            return TRUE, first
+
+        whole = FALSE if last.cuts else all_of([*(cut.whole for cut in cuts), *_unfolded(first, last)])
+        if all(cut.spares_one_row for cut in first.cuts):
+            whole |= equal(self.dim, 1)
+        fates = {name: last.fates[name] if fate is Fate.UNKNOWN else fate for name, fate in first.fates.items()}
+        return whole, _Round(last.places | first.places, fates, first.outputs, first.causes)
+
+    def _joined_condition(self, wholes: Sequence[Condition]) -> Condition:
+        if all(whole == TRUE for whole in wholes):
+            return TRUE
+        least = self.paths[0].least
+        if len(wholes) == 1:
+            return simplify(wholes[0], least=least)
+        by_path = [path.condition.mapped(self.resolve) & whole for path, whole in zip(self.paths, wholes, strict=True)]
+        return simplify(any_of(by_path), least=least)
+
+    def _suspects(self, found: Iterable[Suspect]) -> tuple[Suspect, ...]:
+        """One for each node, which may mix wherever it may on any path."""
+        by_node: dict[str, Suspect] = {}
+        for suspect in found:
+            known = by_node.get(suspect.node, suspect)
+            by_node[suspect.node] = Suspect(known.node, known.how, known.origin, known.when | suspect.when)
+        return tuple(by_node[name] for name in self._in_graph_order(set(by_node)))
+
+    def _in_graph_order(self, names: set[str]) -> tuple[str, ...]:
+        return tuple(name for name in self.graph.nodes if name in names)
+
+
+def _unfolded(first: _Round, last: _Round) -> list[Condition]:
+    """Behind a Reshape that regroups, an output with several rows for one sample is as wrong as one that mixes."""
+    conditions = []
+    for name, value in last.outputs.items():
+        cause = first.outputs[name].cause
+        if value.place and cause and cause.is_cut:
+            conditions.append(equal(value.place.outer, 1) & equal(value.place.inner, 1))
+    return conditions
+
+
+def _fate(name: str, value: Value, walk: PathWalk) -> Fate:
+    if value.kind is Kind.FREE:
+        return Fate.UNRELATED
+    if value.place:
+        return Fate.KEEPS if value.place.is_own_axis else Fate.FOLDS
+    tensor, sizes = walk.tensors.get(name), walk.sizes
+    if value.cause is None or value.cause.is_doubted or value.cause.is_cut or tensor is None or tensor.shape is None:
+        return Fate.UNKNOWN
+    if not any(map(sizes.is_related, sizes.shape(tensor.shape))):
+        return Fate.DROPS
+    count = sizes.normal(tensor.count)
+    for_one_row = substitute(count, dict.fromkeys(variables(sizes.dim), 1))
+    return Fate.TWICE if count == for_one_row * sizes.dim * sizes.dim else Fate.UNKNOWN
+
+
+def _joined_fate(fates: set[Fate]) -> Fate:
+    """A branch may return a constant for an output that it does not compute."""
+    related = fates - {Fate.UNRELATED} or fates
+    return related.pop() if len(related) == 1 else Fate.UNKNOWN
+
+
+def _joined_places(by_path: Sequence[Mapping[str, Place]]) -> dict[str, Place]:
+    """The places on which all paths agree that have one."""
+    joined: dict[str, Place] = {}
+    disputed = set()
+    for places in by_path:
+        for name, place in places.items():
+            if joined.setdefault(name, place) != place:
+                disputed.add(name)
+    return {name: place for name, place in joined.items() if name not in disputed}

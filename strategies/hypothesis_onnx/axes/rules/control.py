@@ -1,0 +1,183 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Callable, Sequence
+
+import onnx
+
+from hypothesis_onnx.axes.flow import How
+from hypothesis_onnx.axes.step import Step
+from hypothesis_onnx.axes.table import axis_rule
+from hypothesis_onnx.axes.values import FREE, SIZED, Kind, Value, rows_at
+from hypothesis_onnx.model.graph import reachable, reads
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE
+from hypothesis_onnx.shapes.sizes import variables
+from hypothesis_onnx.shapes.tensors import UnknownError
+
+# Each walk of a body finds the rows in more of its states. It is seldom more than two.
+MOST_WALKS = 5
+
+
+def _either(step: Step, first: Value, second: Value) -> Value:
+    """What holds for a value that may be the one or the other."""
+    if first.kind is Kind.FREE and second.kind is Kind.FREE:
+        return FREE
+    leader, other = (second, first) if first.is_flat or first.place is None else (first, second)
+    if leader.place is None and not leader.reads_rows and not other.reads_rows:
+        return SIZED
+    is_alike = leader.place is not None and other.place is not None and leader.axis == other.axis
+    if is_alike and leader.place and other.place and (other.is_flat or step.sizes.are_alike(leader.place, other.place)):
+        reads_rows, by_place = first.reads_rows or second.reads_rows, first.by_place or second.by_place
+        joined = Value(Kind.PLACED, leader.place, reads_rows, by_place, leader.is_flat, mover=leader.mover)
+    elif first.cause or second.cause:
+        joined = FREE
+    else:
+        joined = step.unproved(FREE)
+    return joined.caused_by(first.cause, second.cause)
+
+
+def _steered(step: Step, results: Sequence[Value], *tests: Value) -> list[Value]:
+    """The results of a node whose course these values decide."""
+    for test in tests:
+        if test.cause:
+            results = [result.caused_by(test.cause) for result in results]
+        elif test.kind is not Kind.FREE:
+            results = [step.unproved(result) for result in results]
+    return list(results)
+
+
+@axis_rule("If", always=True, picks_causes=True)
+def branch(step: Step) -> list[Value]:
+    test, tensor = step.take(0), step.tensor(0)
+    bodies = [step.get("then_branch"), step.get("else_branch")]
+    if not test.reads_rows and tensor.contents:
+        known = step.elements(0)[0]
+        bodies = {TRUE: bodies[:1], FALSE: bodies[1:]}.get(known, bodies)  # type: ignore[arg-type]
+        if step.walk.branches_on_dim and not _names_in(tensor.contents[0]).isdisjoint(variables(step.sizes.named_dim)):
+            test = SIZED
+    # The analysis has no shapes for a branch that this path does not take, or that always fails.
+    taken = [body for body in bodies if all(port.name in step.walk.tensors for port in body.output)]
+    results = step.walk.run(taken[0], [])
+    if len(taken) > 1:
+        results = [_either(step, *pair) for pair in zip(results, step.walk.run(taken[1], []), strict=True)]
+    return _steered(step, results, test)
+
+
+def _names_in(element: object) -> frozenset[str]:
+    return getattr(element, "variables", frozenset())
+
+
+def _summary(value: Value) -> object:
+    return value._replace(mover=None, cause=None), value.is_mixed, value.is_doubted
+
+
+def _settled(
+    step: Step, initial: Sequence[Value], trip: Callable[[Sequence[Value]], list[Value]]
+) -> tuple[list[Value], list[Value]]:
+    """The states in a form that holds after any number of trips, and the other results of a trip from there.
+
+    `trip` returns the new states first.
+    """
+    states = [state._replace(counts=()) for state in initial]
+    for _ in range(MOST_WALKS):
+        results = trip(states)
+        wider = [_either(step, *pair) for pair in zip(states, results, strict=False)]
+        if list(map(_summary, wider)) == list(map(_summary, states)):
+            # A cause may take several trips to pass from one state to another.
+            causes = [state.cause for state in wider]
+            finals = [state.caused_by(*causes) if state.cause else state for state in wider]
+            return finals, results[len(states) :]
+        states = wider
+    raise UnknownError
+
+
+def _stacked(each: Value, axis: int) -> Value:
+    """The results of all trips, on a new axis."""
+    each = each._replace(counts=())
+    return each.along(each.place.axis + 1) if each.place and axis <= each.place.axis else each
+
+
+@axis_rule("Loop", always=True, picks_causes=True)
+def loop(step: Step) -> list[Value]:
+    body = step.get("body")
+    limit = step.take(0)
+    initial = [step.take(slot) for slot in range(1, len(step.node.input))]
+    if limit.kind is not Kind.FREE and not limit.is_mixed:
+        raise UnknownError  # a loop over the rows picks each by its counter, and is no suspect for that
+
+    def trip(states: Sequence[Value]) -> list[Value]:
+        return step.walk.run(body, [FREE, *states])
+
+    (goes_on, *finals), scanned = _settled(step, initial, trip)
+    if limit.kind is Kind.FREE and goes_on.kind is Kind.FREE:
+        for index in range(len(finals), len(step.node.output)):
+            step.sizes.unrelated |= variables(step.result(index).dims[0])
+    return _steered(step, [*finals, *(_stacked(each, 0) for each in scanned)], limit, goes_on)
+
+
+@axis_rule("Scan", always=True, picks_causes=True)
+def scan(step: Step) -> list[Value]:
+    body, count = step.get("body"), step.get("num_scan_inputs")
+    operands = [step.take(slot) for slot in range(len(step.node.input))]
+    initial, inputs = operands[:-count], operands[-count:]
+    given = enumerate(step.get("scan_input_axes", [0] * count), len(initial))
+    input_axes = [axis % step.rank(slot) for slot, axis in given]
+    given = enumerate(step.get("scan_output_axes", [0] * (len(body.output) - len(initial))), len(initial))
+    output_axes = [axis % step.result(index).rank for index, axis in given]
+    if any(value.axis == axis for value, axis in zip(inputs, input_axes, strict=True)):
+        if any(value.axis != axis for value, axis in zip(inputs, input_axes, strict=True)):
+            raise UnknownError
+        return _scan_of_rows(step, initial, inputs, output_axes)
+    if step.sizes.is_related(step.shape(len(initial))[input_axes[0]]):
+        raise UnknownError
+
+    slices = []
+    for value, axis in zip(inputs, input_axes, strict=True):
+        each = value._replace(counts=())
+        slices.append(each.along(each.place.axis - 1) if each.place and axis < each.place.axis else each)
+    finals, scanned = _settled(step, initial, lambda states: step.walk.run(body, [*states, *slices]))
+    return [*finals, *map(_stacked, scanned, output_axes)]
+
+
+def _scan_of_rows(step: Step, initial: Sequence[Value], inputs: Sequence[Value], axes: Sequence[int]) -> list[Value]:
+    """Each trip gets one row. Its results are that row's alone, unless they read a state or the other rows."""
+    body, leader = step.get("body"), inputs[0]
+    is_in_order = not any(step.get("scan_input_directions", ())) and not any(step.get("scan_output_directions", ()))
+    is_alike = all(value.place and value.place.is_own_axis and not value.by_place for value in inputs)
+    if leader.place is None or not is_in_order or not is_alike:
+        raise UnknownError
+    # Within the body the row counts as free, so sizes that it decides must not be trusted afterwards.
+    unrelated = set(step.sizes.unrelated)
+    try:
+        finals, scanned = _settled(step, initial, lambda states: step.walk.run(body, [*states, *[FREE] * len(inputs)]))
+    finally:
+        step.sizes.unrelated = unrelated
+
+    causes = [value.cause for value in inputs]
+    changing = _changing_states(body, len(initial))
+    results = []
+    for port, final in zip(body.input, finals, strict=False):
+        is_changed = port.name in changing
+        results.append(step.suspected(final, How.WORKS_ALONG, leader).caused_by(*causes) if is_changed else final)
+    for port, each, axis in zip(body.output[len(initial) :], scanned, axes, strict=True):
+        result = rows_at(leader.place._replace(axis=axis)).caused_by(*causes, each.cause)
+        if not changing.isdisjoint(_sources(body, port.name)):
+            result = step.suspected(result, How.WORKS_ALONG, leader)
+        elif each.kind is Kind.PLACED:
+            result = step.suspected(FREE, How.PAIRS_ROWS, leader, each).caused_by(result.cause)
+        elif each.kind is Kind.SIZED:
+            result = step.unproved(result)
+        results.append(result)
+    return results
+
+
+def _changing_states(body: onnx.GraphProto, count: int) -> set[str]:
+    """The body's names for the states that it does not hand on as they came."""
+    copied = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
+    pairs = zip(body.input[:count], body.output, strict=False)
+    return {given.name for given, returned in pairs if copied.get(returned.name, returned.name) != given.name}
+
+
+def _sources(body: onnx.GraphProto, name: str) -> set[str]:
+    """The values of the body that this one is computed from."""
+    producers = {output: node for node in body.node for output in node.output}
+    return reachable([name], lambda value: reads(producers[value]) if value in producers else ())

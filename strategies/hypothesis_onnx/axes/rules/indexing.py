@@ -1,0 +1,198 @@
+"""Operators that read or write at indices, and those that find indices."""
+
+from collections.abc import Sequence
+
+from hypothesis_onnx.axes.flow import How
+from hypothesis_onnx.axes.step import ALONG, Labels, Step, from_end
+from hypothesis_onnx.axes.table import axis_rule
+from hypothesis_onnx.axes.values import FREE, Kind, Value
+from hypothesis_onnx.ops.table import MICROSOFT, ML
+from hypothesis_onnx.shapes.conditions import Condition, at_least, at_most
+from hypothesis_onnx.shapes.elements import has_spread, position
+from hypothesis_onnx.shapes.sizes import Expr
+from hypothesis_onnx.shapes.tensors import UnknownError
+
+# Every operator here has its data as the first operand, and its indices as the second.
+DATA, INDICES, UPDATES = 0, 1, 2
+
+
+def _names(prefix: str, count: int) -> list[int | str]:
+    return [f"{prefix}{axis}" for axis in range(count)]
+
+
+def _stays_in_own_row(step: Step, column: int) -> bool:
+    """Whether this column of the indices leads each row to its own part of the data, and no other column counts."""
+    data, indices, sizes = step.operands[DATA], step.operands[INDICES], step.sizes
+    if data.place is None or indices.place is None or not indices.counts or data.place.outer != 1:
+        return False
+    others = list(indices.counts)
+    if len(others) == 1 and step.node.op_type.endswith("ND") and step.shape(INDICES)[-1] != 1:
+        return False
+    if len(others) > 1 and not step.node.op_type.endswith("ND"):
+        return False
+    count = others.pop(column)
+    if count.offsets is None or any(other.stride != 0 for other in others):
+        return False
+    low, high = count.offsets
+    is_within_row = sizes.knows(at_least(low, 0) & at_most(high, data.place.inner - 1))
+    return is_within_row and sizes.are_equal(count.stride, data.place.inner)
+
+
+def _across_rows(step: Step, result: Value = FREE) -> Value:
+    """Indices along the rows that are not shown to stay within each.
+
+    Sorting the rows, or routing tokens to experts, is undone later. So only indices that are understood are suspect.
+    """
+    data, indices = step.take(DATA), step.take(INDICES)
+    culprit = step.take(UPDATES) if not data.reads_rows and step.has(UPDATES) else data
+    may_count_rows = any(count.stride != 0 for count in indices.counts) and not _leaves_own_row(step)
+    is_list = step.tensor(INDICES).count != 1
+    # Where the number of rows is pinned, a count of them is a constant.
+    is_unexplained = indices.kind is Kind.SIZED or (indices.kind is Kind.FREE and step.sizes.is_pinned)
+    if indices.is_doubted or may_count_rows or (is_list and is_unexplained):
+        return step.doubted(result)
+    return step.suspected(result, How.PICKS_ROWS, culprit, when=_where_indices_stray(step))
+
+
+def _leaves_own_row(step: Step) -> bool:
+    """Whether the indices count the rows of an axis of their own, and are known to be off."""
+    data, counts = step.operands[DATA], step.operands[INDICES].counts
+    if data.place is None or not data.place.is_own_axis or len(counts) != 1:
+        return False
+    return counts[0].stride != 1 or counts[0].offsets is not None
+
+
+def _where_indices_stray(step: Step) -> Condition | None:
+    """For a count of the rows that is clipped, the numbers of rows that go past the limit."""
+    indices, tensor = step.operands[INDICES], step.tensor(INDICES)
+    if indices.reads_rows or indices.place is None or not indices.place.is_own_axis:
+        return None
+    pattern, row = step.sizes.element(tensor.pattern), position(indices.place.axis - tensor.rank)
+    if not isinstance(pattern, Expr) or has_spread(pattern) or pattern.variables != row.variables:
+        return None
+    limits = [operand for operand in (pattern.atom.operands if pattern.atom else ()) if isinstance(operand, int)]
+    if len(limits) == 1 and step.sizes.facts.given(at_most(row, limits[0])).reduce(pattern) == row:
+        return at_least(step.sizes.named_dim, limits[0] + 2)
+    return None
+
+
+def _read(step: Step, data_labels: Labels, index_labels: Labels, result: Labels, indexed: Sequence[int]) -> Value:
+    """What the indices find in the data, whose `indexed` axes they address."""
+    data, indices = step.take(DATA), step.take(INDICES)
+    if data.axis not in indexed:
+        found = step.carry({DATA: data_labels, INDICES: index_labels}, result, broadcasts=False)
+        keeps_count = found.place and not found.cause and len(data.counts) == 1 and not indices.by_place
+        return found._replace(counts=data.counts) if keeps_count else found
+    assert data.axis is not None
+    if _stays_in_own_row(step, indexed.index(data.axis)):
+        assert indices.axis is not None
+        label = index_labels[indices.axis]
+        if label != ALONG and label not in list(data_labels):
+            reads_rows = data.reads_rows or indices.reads_rows
+            place = indices.along(list(result).index(label)).place
+            return Value(Kind.PLACED, place, reads_rows, data.by_place)
+    return _across_rows(step)
+
+
+@axis_rule("Gather")
+@axis_rule("GatherBlockQuantized", MICROSOFT)
+def gather(step: Step) -> Value:
+    if step.node.domain == MICROSOFT and step.operands[DATA].kind is not Kind.FREE:
+        raise UnknownError
+    rank = step.rank(DATA)
+    axis = step.get("gather_axis" if step.node.domain == MICROSOFT else "axis", 0) % rank
+    data, indices = from_end(rank, [axis]), _names("i", step.rank(INDICES))
+    return _read(step, data, indices, [*data[:axis], *indices, *data[axis + 1 :]], [axis])
+
+
+@axis_rule("ArrayFeatureExtractor", ML)
+def extract_columns(step: Step) -> Value:
+    """It reads the last axis at all the indices, taken as one list. A vector becomes one row."""
+    data = from_end(step.rank(DATA), [-1])
+    indices, place = step.operands[INDICES], step.operands[INDICES].place
+    if place is None:
+        return step.carry({DATA: data}, data)
+    is_list = place.axis == 0 and all(size == 1 for size in step.shape(INDICES)[1:])
+    if not is_list or indices.by_place:
+        raise UnknownError
+    return step.carry({DATA: data, INDICES: "i"}, [*(data[:-1] or [ALONG]), "i"])
+
+
+@axis_rule("GatherElements")
+def gather_elements(step: Step) -> Value:
+    rank = step.rank(DATA)
+    axis = step.get("axis", 0) % rank
+    indices = from_end(rank)
+    return _read(step, from_end(rank, [axis]), indices, indices, [axis])
+
+
+def _depth(step: Step) -> int:
+    depth = step.shape(INDICES)[-1]
+    if not isinstance(depth, int):
+        raise UnknownError
+    return depth
+
+
+@axis_rule("GatherND")
+def gather_nd(step: Step) -> Value:
+    shared, depth = step.get("batch_dims", 0), _depth(step)
+    indices = _names("i", step.rank(INDICES) - 1)
+    rest = _names("d", step.rank(DATA) - shared - depth)
+    data = [*indices[:shared], *[ALONG] * depth, *rest]
+    return _read(step, data, [*indices, ALONG], [*indices, *rest], range(shared, shared + depth))
+
+
+def _written(step: Step, labels: Sequence[Labels], indexed: Sequence[int]) -> Value:
+    """The data with the updates written at the indices. There are labels for each of the three."""
+    data, indices, updates = step.take(DATA), step.take(INDICES), step.take(UPDATES)
+    if data.axis not in indexed:
+        if indices.is_doubted:
+            return step.lost()
+        return step.carry(dict(enumerate(labels)), labels[DATA], broadcasts=False)
+    assert data.axis is not None
+    if not _stays_in_own_row(step, indexed.index(data.axis)):
+        return _across_rows(step, data)
+    assert indices.axis is not None
+    label = labels[INDICES][indices.axis]
+    pairs = step.carry({INDICES: labels[INDICES], UPDATES: labels[UPDATES]}, [label], broadcasts=False)
+    if pairs.place is None or pairs.cause or label in list(labels[DATA]):
+        return step.doubted(data).caused_by(pairs.cause)
+    reads_rows = data.reads_rows or pairs.reads_rows
+    return Value(Kind.PLACED, data.place, reads_rows, data.by_place or updates.by_place, mover=data.mover)
+
+
+@axis_rule("ScatterElements Scatter")
+def scatter_elements(step: Step) -> Value:
+    rank = step.rank(DATA)
+    axis = step.get("axis", 0) % rank
+    return _written(step, [from_end(rank, [axis]), from_end(rank), from_end(rank)], [axis])
+
+
+@axis_rule("ScatterND")
+def scatter_nd(step: Step) -> Value:
+    depth = _depth(step)
+    indices, rest = _names("i", step.rank(INDICES) - 1), _names("d", step.rank(DATA) - depth)
+    return _written(step, [[*[ALONG] * depth, *rest], [*indices, ALONG], [*indices, *rest]], range(depth))
+
+
+@axis_rule("TensorScatter")
+def tensor_scatter(step: Step) -> Value:
+    labels = from_end(step.rank(0), [step.get("axis", -2)])
+    return step.carry({0: labels, 1: labels, 2: labels[:1]}, labels, broadcasts=False)
+
+
+@axis_rule("OneHot")
+def one_hot(step: Step) -> Value:
+    indices = from_end(step.rank(0))
+    axis = step.get("axis", -1) % (len(indices) + 1)
+    return step.carry({0: indices}, [*indices[:axis], ALONG, *indices[axis:]])
+
+
+@axis_rule("TopK")
+def top_k(step: Step) -> Value | list[Value]:
+    axis = step.get("axis", -1) % step.rank(0)
+    is_sorting_rows = step.operands[0].axis == axis and step.shape(0) == step.result_shape()
+    if is_sorting_rows:
+        return step.lost()  # as for a packed sequence, whose order is restored afterwards
+    labels = from_end(step.rank(0), [axis])
+    return step.carry_each({0: labels}, labels, labels)

@@ -1,0 +1,117 @@
+"""Operators that give the same elements, in the same order, another shape."""
+
+from hypothesis_onnx.axes.arithmetic import Arithmetic
+from hypothesis_onnx.axes.flow import How, Place
+from hypothesis_onnx.axes.step import Step
+from hypothesis_onnx.axes.table import axis_rule
+from hypothesis_onnx.axes.values import FREE, Cause, Cut, Kind, Value
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
+from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.sizes import Size, has_unknown, product
+from hypothesis_onnx.shapes.tensors import Shape
+
+
+@axis_rule("Unsqueeze")
+def unsqueeze(step: Step) -> Value:
+    data = step.take(0)
+    if data.place is None:
+        return data
+    rank = step.result().rank
+    added = {axis % rank for axis in step.constants(1, "axes")}
+    kept = [axis for axis in range(rank) if axis not in added]
+    return _moved(step, data, data.place._replace(axis=kept[data.place.axis]))._replace(mover=data.mover)
+
+
+@axis_rule("Reshape Flatten Squeeze", shapes=(1,))
+def reshape(step: Step) -> Value:
+    data = step.take(0)
+    if data.kind is Kind.FREE:
+        return _dealt_out(step)
+    if data.place is None:
+        return data
+    old, new = step.shape(0), step.result_shape()
+    if place := _place_after(step.sizes, data.place, old, new):
+        is_always_run = not step.walk.graph.scope[step.node.name]
+        if is_always_run and not step.sizes.fits(place, new):
+            step.sizes.learn_factors(new[place.axis], step.sizes.size_at(place))
+        return _moved(step, data, place)
+    if not data.reads_rows or any(map(has_unknown, (*old, *new))):
+        return step.lost()
+    if data.cause and data.cause.is_cut:
+        return FREE
+    return _regrouped(step, data, _cut(step.sizes, data.place, old, new))
+
+
+def _moved(step: Step, data: Value, place: Place) -> Value:
+    assert data.place is not None
+    keeps_columns = len(data.counts) == 1 or step.shape(0)[-1:] == step.result_shape()[-1:]
+    return data._replace(
+        place=place,
+        is_flat=data.is_flat and step.sizes.are_alike(place, data.place),
+        counts=data.counts if keeps_columns else (),
+        mover=data.mover if place == data.place else step.node.name,
+    )
+
+
+def _around(place: Place, shape: Shape) -> tuple[Size, Size]:
+    """With the whole tensor seen as [before, rows, after], the sizes before and after."""
+    return product(shape[: place.axis]) * place.outer, place.inner * product(shape[place.axis + 1 :])
+
+
+def _place_after(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Place | None:
+    """The place of the rows in the new shape, if one axis holds them at every size."""
+    before, after = _around(place, old)
+    growing = [axis for axis, size in enumerate(new) if sizes.is_related(size)]
+    found = []
+    for axis in growing or range(len(new)):
+        # The counts of elements are equal, so any two of the three factors give the third.
+        outer = sizes.quotient(before, product(new[:axis]))
+        inner = None if outer is None else sizes.quotient(new[axis], outer * sizes.dim)
+        if inner is None:
+            inner = sizes.quotient(after, product(new[axis + 1 :]))
+        if outer is None and inner is not None:
+            outer = sizes.quotient(new[axis], sizes.dim * inner)
+        if outer is not None and inner is not None:
+            found.append(Place(axis, outer, inner))
+    # There are several only for a single row, which fits anywhere.
+    return min(found, key=lambda each: (each[1:] != place[1:], not each.is_own_axis, each.outer != 1), default=None)
+
+
+def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
+    before, after = _around(place, old)
+    growing = [axis for axis, size in enumerate(new) if sizes.has_dim(size)]
+    ways: list[Condition] = []
+    for axis in growing:
+        earlier, later = product(new[:axis]), product(new[axis + 1 :])
+        if new[axis] == sizes.dim:
+            ways.append(equal(before, earlier))
+        elif len(growing) == 1:
+            ways.append(equal(before % earlier, 0) & equal(after % later, 0))
+    # An axis that does not grow with the rows was traced at their number, or at the size of the axis that held them.
+    for axis, size in enumerate(new):
+        if not sizes.has_dim(size) and sizes.dim not in new:
+            earlier = product(new[:axis])
+            ways.append(equal(size, old[place.axis]) & equal(earlier, product(old[: place.axis])))
+            ways.append(equal(size, sizes.dim) & equal(earlier, before))
+    whole = next((way for way in ways if not sizes.knows(~way)), FALSE)
+    return Cut(whole, spares_one_row=not sizes.is_pinned and sizes.dim in new)
+
+
+def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
+    if step.sizes.knows(cut.whole):
+        return step.unproved(FREE)
+    harmless = cut.whole | equal(step.sizes.dim, 1) if cut.spares_one_row else cut.whole
+    when = TRUE if harmless == FALSE else simplify(~harmless)
+    return step.suspected(FREE, How.REGROUPS, data, when=when).caused_by(Cause(cut=cut))
+
+
+def _dealt_out(step: Step) -> Value:
+    """Another input is cut into as many parts as there are rows. That is right only if it has that many rows itself."""
+    sizes, old, new = step.sizes, step.shape(0), step.result_shape()
+    if sizes.is_pinned or sizes.dim not in new or any(map(has_unknown, (*old, *new))):
+        return FREE
+    earlier = product(new[: new.index(sizes.dim)])
+    for axis, size in enumerate(old):
+        if not isinstance(size, int) and product(old[:axis]) == earlier:
+            return _regrouped(step, FREE._replace(reads_rows=True), Cut(equal(size, sizes.dim)))
+    return FREE

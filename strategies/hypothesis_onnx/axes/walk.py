@@ -1,0 +1,195 @@
+"""Applies the axis rules along one path through the graph, and holds each result against its symbolic shape."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from hypothesis_onnx.axes import patterns
+from hypothesis_onnx.axes.arithmetic import Arithmetic
+from hypothesis_onnx.axes.flow import How, Place
+from hypothesis_onnx.axes.rules import RULES
+from hypothesis_onnx.axes.step import Step
+from hypothesis_onnx.axes.table import Entry
+from hypothesis_onnx.axes.values import FREE, SIZED, UNPLACED, Cause, Kind, Value, rows_at
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.shapes.sizes import has_unknown, variables
+from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
+
+# In steps of reasoning (see Effort). Running out only loses the axis.
+EFFORT_FOR_GRAPH = 200_000
+EFFORT_FOR_EACH_NODE = 50
+MOST_EFFORT_AT_ONE_NODE = 20_000
+# A loop's body is walked a few times, and so is each loop within it. This keeps the work linear all the same.
+MOST_VISITS_OF_EACH_NODE = 30
+# What a rule raises where a rank or an axis is unknown, a formula is too complex, or the node is malformed.
+GIVING_UP = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+
+class PathWalk:
+    def __init__(
+        self,
+        graph: Graph,
+        tensors: Mapping[str, Tensor],
+        sizes: Arithmetic,
+        unsure: frozenset[str],
+        branches_on_dim: bool,
+    ) -> None:
+        self.graph, self.tensors, self.sizes, self.branches_on_dim = graph, tensors, sizes, branches_on_dim
+        self.values: dict[str, Value] = {}
+        # The nodes whose results may not have the shapes that the analysis gives them.
+        self._unsure = unsure
+        self._opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
+        self._input_places: set[Place] = set()
+        self._effort_left: float = EFFORT_FOR_GRAPH
+        self._visits_left = MOST_VISITS_OF_EACH_NODE * len(graph.nodes)
+
+    def start(self, axes: Mapping[str, int]) -> list[Value]:
+        """Walk the whole graph, and return its outputs."""
+        top = self.graph.model.graph
+        inputs = [self._input(port.name, axes.get(port.name)) for port in top.input]
+        self._input_places = {value.place for value in inputs if value.place}
+        return self.run(top, inputs)
+
+    def _input(self, name: str, axis: int | None) -> Value:
+        tensor = self.tensors.get(name, Tensor())
+        if axis is None:
+            sizes = self.sizes.shape((*(tensor.shape or ()), tensor.length or 0))
+            if not any(map(self.sizes.has_dim, sizes)):
+                return FREE
+        elif axis >= 0 and self._fits(Place(axis), tensor):
+            return rows_at(Place(axis))
+        readers = [Cause(unfollowed=node.name) for node, _ in self.graph.consumers.get(name, ())]
+        return UNPLACED.caused_by(*readers or [Cause(unfollowed=name)])
+
+    def value(self, name: str) -> Value:
+        if name in self.values:
+            return self.values[name]
+        if not name or name in self.graph.tensors:
+            return FREE
+        return UNPLACED.caused_by(Cause(unfollowed=name))
+
+    def run(self, body: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        if self._visits_left < 0:
+            raise UnknownError
+        self._visits_left -= len(body.node)
+        self.values.update(zip((port.name for port in body.input), inputs, strict=True))
+        effort = self.sizes.facts.effort
+        for node in body.node:
+            if node.output and node.output[0] in self.graph.tensors:
+                continue
+            self._effort_left += EFFORT_FOR_EACH_NODE
+            allowed = effort.left = min(self._effort_left, MOST_EFFORT_AT_ONE_NODE)
+            results = self._visit(node)
+            self._effort_left = max(self._effort_left - allowed + max(effort.left, 0), 0)
+            effort.left = allowed
+            self.values.update((name, value) for name, value in zip(node.output, results, strict=True) if name)
+        return [self.value(port.name) for port in body.output]
+
+    def _visit(self, node: onnx.NodeProto) -> list[Value]:
+        domain = _domain(node.domain)
+        operands = [self.value(name) for name in node.input]
+        entry = RULES.get((domain, node.op_type))
+        is_unsure = node.name in self._unsure
+        is_always_asked = entry is not None and entry.is_always_asked
+        if not is_unsure and not is_always_asked and all(operand.kind is Kind.FREE for operand in operands):
+            self._note_unrelated(node)
+            return [FREE] * len(node.output)
+
+        step = Step(node, self._opsets.get(domain, 1), operands, self)
+        inherited = [operand.cause for operand in operands]
+        try:
+            results = self._apply(entry, step)
+            if entry and entry.picks_causes:
+                inherited = []
+        except GIVING_UP:
+            # A subgraph may read the rows, though none of the node's operands does.
+            results = [step.unproved(FREE) if is_always_asked else step.lost()] * len(node.output)
+        if is_unsure:
+            results = [step.unproved(result) for result in results]
+        results = [result.caused_by(*inherited) for result in results]
+        return [self._settle(step, name, result) for name, result in zip(node.output, results, strict=True)]
+
+    def _note_unrelated(self, node: onnx.NodeProto) -> None:
+        for name in node.output:
+            for size in self.tensors.get(name, Tensor()).shape or ():
+                if has_unknown(size):
+                    self.sizes.unrelated |= variables(size)
+
+    def _apply(self, entry: Entry | None, step: Step) -> list[Value]:
+        count = len(step.node.output)
+        if entry is None:
+            return [step.lost()] * count
+        found = entry.rule(step)
+        results = [found] * count if isinstance(found, Value) else list(found)
+        if len(results) != count:
+            raise UnknownError
+        for slot, operand in enumerate(step.operands):
+            is_shape = slot in entry.shape_operands and operand.kind is Kind.SIZED
+            if operand.kind in (Kind.SIZED, Kind.PLACED) and slot not in step.taken and not is_shape:
+                return [step.doubted(result) for result in results]
+        return results
+
+    def _settle(self, step: Step, name: str, value: Value) -> Value:
+        """Keep what a rule says of a result only as far as its shape agrees."""
+        if not name:
+            return value
+        try:
+            return self._checked(step, self.tensors.get(name, Tensor()), value)
+        except GIVING_UP:
+            return step.doubted(FREE.caused_by(value.cause))
+
+    def _checked(self, step: Step, tensor: Tensor, value: Value) -> Value:
+        if value.place and not self._fits(value.place, tensor):
+            value = FREE.caused_by(value.cause) if value.cause else step.doubted(FREE)
+        if value.kind is Kind.FREE and not self._has_unrelated_shape(tensor):
+            value = step.doubted(FREE)
+        if value.kind is Kind.UNPLACED:
+            return self._placed_by_size(value, tensor)
+        if value.kind is not Kind.FREE and not value.reads_rows:
+            value = patterns.refined(value, tensor, self.sizes)
+        if value.by_place and not value.counts:
+            return self._without_count(step, value)
+        if value.mover and value.place in self._input_places:
+            return value._replace(mover=None)
+        return value
+
+    def _without_count(self, step: Step, value: Value) -> Value:
+        """A value that differs with the row's place, and can no longer be an index of the row's own elements."""
+        assert value.place is not None
+        if not value.reads_rows:
+            # A count of more than rows may have been made into positions within each, as by a remainder.
+            has_lost_count = any(operand.counts for operand in step.operands)
+            return SIZED if has_lost_count and not value.place.is_own_axis else value
+        if any(len(operand.counts) > 1 for operand in step.operands):
+            return step.unproved(value)  # the node may take only the columns that do not count
+        return step.suspected(value, How.BY_PLACE, value)
+
+    def _placed_by_size(self, value: Value, tensor: Tensor) -> Value:
+        """Nothing is proved of such a value, but an axis with the very size of the rows is worth following."""
+        if tensor.shape is None or tensor.length is not None:
+            return value
+        place = self.sizes.leading_place(self.sizes.shape(tensor.shape))
+        return rows_at(place).caused_by(value.cause) if place and place.is_own_axis else value
+
+    def _fits(self, place: Place, tensor: Tensor) -> bool:
+        return all(self.sizes.fits(place, shape) for shape in self._shapes(tensor))
+
+    def _has_unrelated_shape(self, tensor: Tensor) -> bool:
+        return not any(self.sizes.is_related(size) for shape in self._shapes(tensor) for size in shape)
+
+    def _shapes(self, tensor: Tensor) -> list[Shape]:
+        """The shape of a tensor, or those of the tensors in a sequence, or the length of a sequence of maps."""
+        if tensor.items is not None:
+            return [self.sizes.shape(item.dims) for item in tensor.items]
+        if tensor.length is None:
+            return [self.sizes.shape(tensor.dims)]
+        length = self.sizes.normal(tensor.length)
+        if not tensor.shape:
+            return [(length,)]
+        if self.sizes.is_related(length):
+            raise UnknownError
+        return [self.sizes.shape(tensor.shape)]
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
