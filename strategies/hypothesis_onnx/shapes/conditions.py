@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.shapes import sizes
+from hypothesis_onnx.shapes.factoring import factorise, primitive
 from hypothesis_onnx.shapes.intervals import EVERYTHING, INFINITY, Bounds, Intervals
-from hypothesis_onnx.shapes.sizes import NO_NAMES, Atom, Expr, Names, Size, Symbolic, TooComplexError, Values
+from hypothesis_onnx.shapes.printing import comparison_texts
+from hypothesis_onnx.shapes.sizes import NO_NAMES, Atom, Expr, Extreme, Names, Size, Symbolic, TooComplexError, Values
 
 # Far beyond what anyone could read, and still quick to evaluate.
 HEAVIEST_CONDITION = 20_000
 # Each choice in a size doubles the cases of a condition on it.
 MOST_CHOICES = 8
-# Up to this many numbers are listed in a tuple where ranges would say the same.
-LONGEST_LIST = 8
+# So does each minimum or maximum that is split. A comparison with more of them is left whole.
+MOST_EXTREMES = 4
 
 
 class Condition(Symbolic):
+    """A statement about sizes. Join conditions with `&` and `|`, and negate one with `~`."""
+
     def __and__(self, other: "Condition") -> "Condition":
         return all_of([self, other])
 
@@ -39,24 +43,28 @@ class Condition(Symbolic):
 
     @property
     def conjuncts(self) -> tuple["Condition", ...]:
+        """The parts that must all hold. Anything but an `and` is its own only part."""
         return self.parts if isinstance(self, All) else (self,)
 
     @property
     def disjuncts(self) -> tuple["Condition", ...]:
+        """The parts of which one must hold. Anything but an `or` is its own only part."""
         return self.parts if isinstance(self, AnyOf) else (self,)
 
     @property
     def comparisons(self) -> tuple["Within", ...]:
+        """The comparisons in it, at any depth."""
         raise NotImplementedError
 
     def holds(self, values: Values) -> bool:
         return bool(self.evaluate(values))
 
     def evaluate(self, values: Values) -> Any:
-        """Like `holds`, for arrays of values too."""
+        """Compute where it holds, from an int for each variable or from arrays of them."""
         raise NotImplementedError
 
     def mapped(self, change: Callable[[Size], Size]) -> "Condition":
+        """Return the same condition on changed sizes."""
         raise NotImplementedError
 
     def substitute(self, replacements: Mapping[str, Size]) -> "Condition":
@@ -66,7 +74,7 @@ class Condition(Symbolic):
 
 
 class Within(Condition):
-    """Made by `within`, which leaves the size no constant term and no common factor."""
+    """One comparison. Make it with `within`, which leaves its size no constant term and no common factor."""
 
     def __init__(self, size: Expr, allowed: Intervals) -> None:
         super().__init__(f"{size.key} in {allowed.spans}", [size])
@@ -95,26 +103,13 @@ class Within(Condition):
         return " or ".join(self.alternatives(names))
 
     def alternatives(self, names: Names) -> list[str]:
-        shown = sizes.with_remainders(self.size)
-        scale, shown, offset = _as_shown(shown)
-        allowed = self.allowed.solved(scale, offset)
-        reach = Intervals.between(*self.size.bounds).solved(scale, offset)
-        inside, outside = allowed & reach, ~allowed & reach
-        if inside.only is not None:
-            return [_comparison(shown, "==", inside.only, names)]
-        if outside.only is not None and (len(allowed.spans) > 1 or reach.count < INFINITY):
-            return [_comparison(shown, "!=", outside.only, names)]
-        for word, listed in sorted((("in", inside), ("not in", outside)), key=lambda pair: pair[1].count):
-            if len(allowed.spans) > 1 and listed.count <= max(LONGEST_LIST, 2 * len(listed.spans)):
-                return [f"{shown.text(names)} {word} {tuple(listed.members())}"]
-        singles = [int(low) for low, high in allowed.spans if low == high]
-        if len(singles) > 2:
-            longer = [_span_text(shown, span, names) for span in allowed.spans if span[0] != span[1]]
-            return [f"{shown.text(names)} in {tuple(singles)}", *longer]
-        return [_span_text(shown, span, names) for span in allowed.spans]
+        """Write it as comparisons of which one must hold. A set with gaps may need several."""
+        return comparison_texts(self.size, self.allowed, names)
 
 
 class Junction(Condition):
+    """Several conditions joined by one word. Make it with `all_of` or `any_of`."""
+
     word: str
 
     def __init__(self, parts: tuple[Condition, ...]) -> None:
@@ -128,7 +123,11 @@ class Junction(Condition):
         return tuple(dict.fromkeys(found for part in self.parts for found in part.comparisons))
 
     def mapped(self, change: Callable[[Size], Size]) -> Condition:
-        return _join(type(self), (part.mapped(change) for part in self.parts))
+        return self.join(part.mapped(change) for part in self.parts)
+
+    def join(self, parts: Iterable[Condition]) -> Condition:
+        """Join other parts with the same word as this one has."""
+        return _join(type(self), parts)
 
 
 class All(Junction):
@@ -177,8 +176,11 @@ class Choice(Atom):
 
     def evaluate(self, values: Values) -> Any:
         test = self.test.evaluate(values)
-        then, otherwise = sizes.evaluate(self.then, values), sizes.evaluate(self.otherwise, values)
-        return np.where(test, then, otherwise) if np.ndim(test) else then if test else otherwise
+        then = sizes.evaluate(self.then, values)
+        otherwise = sizes.evaluate(self.otherwise, values)
+        if np.ndim(test):
+            return np.where(test, then, otherwise)
+        return then if test else otherwise
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:
         return choose(self.test.mapped(change), change(self.then), change(self.otherwise))
@@ -192,9 +194,12 @@ class Choice(Atom):
 
 
 def choose(test: Condition, then: Size, otherwise: Size) -> Size:
+    """Return the size that is `then` where the test holds, and `otherwise` elsewhere."""
     if test == TRUE or then == otherwise:
         return then
-    return otherwise if test == FALSE else Choice(test, then, otherwise).size
+    if test == FALSE:
+        return otherwise
+    return Choice(test, then, otherwise).size
 
 
 def truth(value: object) -> Condition:
@@ -222,7 +227,7 @@ def one_of(size: Size, choices: Iterable[int]) -> Condition:
 
 
 def in_range(size: Size, low: int, high: int | None = None, step: int = 1) -> Condition:
-    """low, low + step and so on, up to and with high if there is one."""
+    """Return the condition that the size is low, low + step and so on, up to and including high if there is one."""
     return between(size, low, INFINITY if high is None else high) & equal(size % step, low % step)
 
 
@@ -235,92 +240,104 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
 
 
 def cases(test: Condition, then: Condition, otherwise: Condition) -> Condition:
+    """Return the condition that is `then` where the test holds, and `otherwise` elsewhere."""
     if then == otherwise:
         return then
-    if TRUE in (then, otherwise):
-        return test | otherwise if then == TRUE else ~test | then
+    if then == TRUE:
+        return test | otherwise
+    if otherwise == TRUE:
+        return ~test | then
     return (test & then) | (~test & otherwise)
 
 
 @sizes.remembered
 def within(size: Size, allowed: Intervals) -> Condition:
+    """Return the condition that the size is among the allowed values. Every comparison gets its normal form here."""
     if isinstance(size, int):
         return truth(allowed.contains(size))
-    scale, core = sizes.primitive(Expr(tuple(term for term in size.terms if term[0])))
+    # The constant and the common factor move into the set: 2 * x + 1 <= 8 is x <= 3.
+    varying_terms = tuple((monomial, factor) for monomial, factor in size.terms if monomial)
+    scale, core = primitive(Expr(varying_terms))
     allowed = allowed.solved(scale, size.constant).opened(core.bounds)
     if not allowed or allowed == EVERYTHING:
         return truth(allowed)
-    if choices := [atom for atom in core.atoms if isinstance(atom, Choice)]:
-        if len(choices) > MOST_CHOICES:
-            raise TooComplexError("the formula is too complex")
-        first = choices[0]
-        then, otherwise = (sizes.replace(core, {first: branch}) for branch in (first.then, first.otherwise))
-        return cases(first.test, within(then, allowed), within(otherwise, allowed))
-    # x // 4 <= 2 is x <= 11.
+    choices = [atom for atom in core.atoms if isinstance(atom, Choice)]
+    if len(choices) > MOST_CHOICES:
+        raise TooComplexError("the formula is too complex")
+    if choices:
+        choice = choices[0]
+        then = within(sizes.replace(core, {choice: choice.then}), allowed)
+        otherwise = within(sizes.replace(core, {choice: choice.otherwise}), allowed)
+        return cases(choice.test, then, otherwise)
+    # So does a division: x // 4 <= 2 is x <= 11.
     if core.atom and (division := sizes.constant_division((core.atom,))):
         numerator, divisor = division
-        return within(numerator, Intervals.of((low * divisor, (high + 1) * divisor - 1) for low, high in allowed.spans))
-    found = Within(core, allowed)
-    if (split := _zero_product(core, found.possible.only)) is not None:
-        return split
-    if (split := _zero_product(core, (~allowed & Intervals.between(*core.bounds)).only)) is not None:
-        return ~split
-    return found
+        spans = [(low * divisor, (high + 1) * divisor - 1) for low, high in allowed.spans]
+        return within(numerator, Intervals.of(spans))
+    return _split_by_factors(Within(core, allowed))
 
 
-def _zero_product(size: Expr, value: int | None) -> Condition | None:
-    """The condition that the size has this value, where it factorises: a * b == a * c is a == 0 or b == c."""
-    factors = () if value is None else sizes.factorise(size - value)[1]
-    return any_of(equal(factor, 0) for factor in factors) if len(factors) > 1 else None
+def _split_by_factors(comparison: Within) -> Condition:
+    """Split an equality, or its negation, if it says that a product is 0: a * b == a * c is a == 0 or b == c."""
+    size = comparison.size
+    failing = ~comparison.allowed & Intervals.between(*size.bounds)
+    for value, is_negated in ((comparison.possible.only, False), (failing.only, True)):
+        if value is None:
+            continue
+        _, factors = factorise(size - value)
+        if len(factors) > 1:
+            one_is_zero = any_of(equal(factor, 0) for factor in factors)
+            return ~one_is_zero if is_negated else one_is_zero
+    return comparison
+
+
+@sizes.remembered
+def split_extremes(condition: Condition) -> Condition:
+    """Open each minimum and maximum into its two cases: min(a, 8) == a becomes a <= 8."""
+    if isinstance(condition, Junction):
+        return condition.join(map(split_extremes, condition.parts))
+    assert isinstance(condition, Within)
+    extremes = [atom for atom in condition.size.atoms if isinstance(atom, Extreme)]
+    if not extremes or len(extremes) > MOST_EXTREMES:
+        return condition
+    innermost = extremes[-1]
+    first, second = innermost.operands
+    with_first = within(sizes.replace(condition.size, {innermost: first}), condition.allowed)
+    with_second = within(sizes.replace(condition.size, {innermost: second}), condition.allowed)
+    first_wins = at_most(first, second) if innermost.function == "min" else at_least(first, second)
+    return split_extremes(cases(first_wins, with_first, with_second))
 
 
 def _join(kind: type[Junction], conditions: Iterable[Condition]) -> Condition:
+    """Join conditions in the normal form: flat, sorted, and with one comparison for each size."""
     neutral, decisive = (TRUE, FALSE) if kind is All else (FALSE, TRUE)
-    parts: dict[Symbolic, Condition] = {}
+    by_subject: dict[Symbolic, Condition] = {}
     for condition in conditions:
-        for part in condition.parts if isinstance(condition, kind) else (condition,):
+        parts = condition.parts if isinstance(condition, kind) else (condition,)
+        for part in parts:
             subject = part.size if isinstance(part, Within) else part
-            if isinstance(part, Within) and isinstance(earlier := parts.get(subject), Within):
-                allowed = earlier.allowed & part.allowed if kind is All else earlier.allowed | part.allowed
-                part = Within(part.size, allowed) if allowed and allowed != EVERYTHING else truth(allowed)
+            earlier = by_subject.get(subject)
+            if isinstance(part, Within) and isinstance(earlier, Within):
+                part = _merged(kind, earlier, part)
             if part == decisive:
                 return decisive
-            parts[subject] = part
-    if len(parts) <= 1:
-        return next(iter(parts.values()), neutral)
-    return kind(tuple(sorted(parts.values(), key=_reading_order)))
+            by_subject[subject] = part
+    if len(by_subject) <= 1:
+        return next(iter(by_subject.values()), neutral)
+    return kind(tuple(sorted(by_subject.values(), key=_reading_order)))
+
+
+def _merged(kind: type[Junction], first: Within, second: Within) -> Condition:
+    """Join two comparisons of the same size into one."""
+    allowed = first.allowed & second.allowed if kind is All else first.allowed | second.allowed
+    if not allowed or allowed == EVERYTHING:
+        return truth(allowed)
+    return Within(first.size, allowed)
 
 
 def _reading_order(part: Condition) -> tuple[int, list[str], int, str]:
-    """Variable by variable, simple things first. So what keeps a divisor from zero comes before the division."""
+    """Order the parts variable by variable, with the simple ones first.
+
+    What keeps a divisor from zero then comes before the division, so Python can evaluate the printed formula.
+    """
     return len(part.variables), sorted(part.variables), part.weight, part.key
-
-
-def _as_shown(size: Expr) -> tuple[int, Expr, int]:
-    """The size as scale * shown + offset, with `shown` a product if it can be, and else with few added terms."""
-    for candidate in sizes.likely_factors(size):
-        whole, rest = sizes.long_division(size, candidate)
-        if isinstance(rest, int) and isinstance(whole, Expr) and isinstance(shown := size - rest, Expr):
-            return 1, shown, rest
-    terms = tuple(term for term in size.terms if term[0])
-    added = sum(factor > 0 for _, factor in terms)
-    scale = -1 if added == 0 or added > len(terms) - added > 0 else 1
-    return scale, Expr(tuple((monomial, factor * scale) for monomial, factor in terms)), size.constant
-
-
-def _comparison(size: Expr, sign: str, value: int, names: Names) -> str:
-    if len(sizes.factorise(size)[1]) > 1:
-        return f"{size.text(names)} {sign} {value}"
-    left = sizes.polynomial(term for term in size.terms if term[1] > 0)
-    if left != size and (sign, value) in ((">=", 1), ("<=", -1)):
-        sign, value = sign[0], 0
-    return f"{sizes.text(left, names)} {sign} {sizes.text(left - size + value, names)}"
-
-
-def _span_text(size: Expr, span: Bounds, names: Names) -> str:
-    low, high = span
-    if low == -INFINITY:
-        return _comparison(size, "==" if high == size.bounds[0] else "<=", int(high), names)
-    if high in (low, INFINITY):
-        return _comparison(size, "==" if high == low else ">=", int(low), names)
-    return f"{low} <= {size.text(names)} <= {high}"

@@ -1,7 +1,11 @@
-"""What is known about the variables, and what follows from it. Whatever is concluded here is proved."""
+"""What is known about the variables, and what follows from it.
+
+The reasoning is sound but not complete. Whatever it concludes is proved, and where it gives up it concludes nothing.
+So `implies` and `refutes` may both return False, and `bounds` may be wider than the truth, but never narrower.
+"""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import (
@@ -13,25 +17,21 @@ from hypothesis_onnx.shapes.conditions import (
     Junction,
     Within,
     all_of,
-    any_of,
     at_least,
-    at_most,
-    cases,
     choose,
     equal,
-    truth,
-    within,
+    split_extremes,
 )
+from hypothesis_onnx.shapes.factoring import factorise
 from hypothesis_onnx.shapes.intervals import EVERYTHING, INFINITY, Bounds, Intervals, overlap, times
 from hypothesis_onnx.shapes.periodic import as_one_quotient, exact_bounds, size_set
-from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Extreme, Monomial, Size, TooComplexError, Variable
+from hypothesis_onnx.shapes.rewrites import Rewrite, rewrite_for, rewrite_products
+from hypothesis_onnx.shapes.sizes import Atom, Expr, Extreme, Monomial, Size, TooComplexError, Variable
 
 # How many cases one attempt at a proof may open. Giving up only leaves a formula longer than it could be.
 MOST_CASES = 24
-# How much is drawn from one new fact. Knowing less is safe.
+# How many consequences are drawn from one new fact. Knowing less is safe.
 MOST_CONSEQUENCES = 200
-# Each minimum or maximum that is split doubles a comparison.
-MOST_EXTREMES = 4
 
 
 class Effort:
@@ -41,21 +41,30 @@ class Effort:
         self.left = steps
 
     def spend(self, steps: int) -> None:
+        """Use up steps that the work cannot do without. Raises TooComplexError when there are too few."""
         self.left -= steps
         if self.left < 0:
             raise TooComplexError("the formula is too complex")
 
+    def take_one(self) -> bool:
+        """Use up one step of optional work, and return whether there was one left."""
+        self.left -= 1
+        return self.left >= 0
+
 
 class Facts:
-    """Immutable, apart from what it remembers. `given` makes a new one."""
+    """A set of conditions that are taken to be true. It never changes: `given` makes a new one."""
 
     def __init__(self, effort: Effort | None = None) -> None:
         self.effort = effort or Effort()
         self.is_contradictory = False
+        # Each comparison that is known, as the values that its size may have.
         self._known: dict[Expr, Intervals] = {}
-        # Equalities, each used to replace a product of atoms by something simpler.
+        # Each equality that is known, as a product of atoms and the simpler size that replaces it.
         self._rewrites: dict[Monomial, Size] = {}
-        self._alternatives: tuple[Condition, ...] = ()
+        # Each `or` that is known. A proof takes them apart case by case.
+        self._disjunctions: tuple[Condition, ...] = ()
+        # The rest are caches. The layers of a graph repeat, and so do their questions.
         self._given: dict[Condition, Facts] = {}
         self._reduced: dict[Expr, Size] = {}
         self._bounds: dict[Expr | Atom, Bounds] = {}
@@ -63,298 +72,365 @@ class Facts:
         self._refuted: dict[Condition, bool] = {}
 
     def given(self, condition: Condition) -> "Facts":
+        """Return these facts together with one more."""
         if condition == TRUE or self.is_contradictory:
             return self
         if condition not in self._given:
             facts = Facts(self.effort)
-            facts._known, facts._rewrites = dict(self._known), dict(self._rewrites)
-            facts._alternatives = self._alternatives
+            facts._known = dict(self._known)
+            facts._rewrites = dict(self._rewrites)
+            facts._disjunctions = self._disjunctions
             facts._learn(condition)
             self._given[condition] = facts
         return self._given[condition]
 
+    # Proofs
+
+    def implies(self, condition: Condition) -> bool:
+        """Return True if the condition is proved to hold wherever the facts do."""
+        return self.refutes(~condition)
+
+    def refutes(self, condition: Condition) -> bool:
+        """Return True if the condition is proved to hold nowhere that the facts do."""
+        if condition not in self._refuted:
+            simpler = FALSE if self.is_contradictory else self.simplify(condition)
+            self._refuted[condition] = simpler != TRUE and self._refutes_each_case(simpler, Effort(MOST_CASES))
+        return self._refuted[condition]
+
+    def _refutes_each_case(self, condition: Condition, cases_left: Effort) -> bool:
+        """Assume the condition, and look for a contradiction in each case of it and of the known disjunctions."""
+        if condition == FALSE:
+            return True
+        if not cases_left.take_one():
+            return False
+        if len(condition.disjuncts) > 1:
+            return all(self._refutes_each_case(part, cases_left) for part in condition.disjuncts)
+        assumed = self.given(condition)
+        if assumed.is_contradictory:
+            return True
+        related = [part for part in assumed._disjunctions if part.variables & condition.variables]
+        if not related:
+            return False
+        # A disjunction that the assumption has just added or changed is the likeliest to end in a contradiction.
+        # Among equals, the smallest has the fewest cases.
+        next_split = min(related, key=lambda part: (part in self._disjunctions, part.weight))
+        return assumed._refutes_each_case(next_split, cases_left)
+
+    # Sizes
+
     def reduce(self, size: Size) -> Size:
-        """The same size in simpler terms."""
+        """Return the same size in the simplest terms that the facts allow."""
         if isinstance(size, int):
             return size
         if size not in self._reduced:
             reduced = sizes.map_atoms(size, self._reduce_atom)
-            if any(len(monomial) > 1 for monomial in self._rewrites):
-                reduced = sum(self._rewrite_term(*term) for term in sizes.terms_of(reduced))
-            if _has_rhythm(reduced):
+            reduced = rewrite_products(reduced, self._rewrites)
+            if _may_be_periodic(reduced):
                 low, high = self.bounds(reduced)
                 reduced = int(low) if low == high else as_one_quotient(reduced)
             self._reduced[size] = reduced
         return self._reduced[size]
 
-    def bounds(self, size: Size) -> Bounds:
-        if isinstance(size, int):
-            return size, size
-        if size not in self._bounds:
-            found = self._bounds[size] = size.bounds_from(self._atom_bounds)
-            # With a + b <= 9 known, 2 * a + 3 * b is 2 * (a + b) and a rest.
-            terms = dict(size.terms)
-            for known, allowed in self._known.items():
-                if known.atom is None and known.variables & size.variables:
-                    for scale in {terms[part] // factor for part, factor in known.terms if part in terms} - {0}:
-                        rest = size - known * scale
-                        low, high = (rest, rest) if isinstance(rest, int) else rest.bounds_from(self._atom_bounds)
-                        least, most = times(allowed.hull, (scale, scale))
-                        found = overlap(found, (low + least, high + most))
-            if _has_rhythm(size):
-                found = overlap(found, exact_bounds(size, self._about(size.variables)) or found)
-            elif len(size.terms[0][0]) > 1 and len(size.terms) > 1:
-                found = overlap(found, self._product_bounds(size))
-            self._bounds[size] = found
-        return self._bounds[size]
-
-    def _about(self, names: frozenset[str]) -> Condition:
-        """All that is known of these variables alone."""
-        known = [Within(size, allowed) for size, allowed in self._known.items() if size.variables == names]
-        return all_of([*known, *(part for part in self._alternatives if part.variables == names)])
-
-    def _product_bounds(self, size: Expr) -> Bounds:
-        """Count each atom from its least value: a * b - a is 0 or more, as b is 1 and a rest.
-
-        First say what can be said in the coarsest quotient of a variable: h is 4 * (h // 4), if 4 divides it.
-        """
-        self.effort.spend(size.weight)
-        outer = {atom for monomial, _ in size.terms for atom in monomial}
-        divisors = {atom: found[1] for atom in outer if (found := sizes.constant_division((atom,)))}
-        coarsest = {atom.variables: atom for atom in sorted(divisors, key=lambda atom: (divisors[atom], atom))}
-
-        def in_coarsest(atom: Atom) -> Size:
-            if len(atom.variables) > 1 or (base := coarsest.get(atom.variables, atom)) == atom:
-                return atom.size
-            multiple = base.size * (divisors[base] // divisors.get(atom, 1))
-            low, high = self.bounds(atom.size - multiple)
-            return multiple + int(low) if low == high else atom.size
-
-        def counted(atom: Atom) -> Size:
-            low = self._atom_bounds(atom)[0]
-            return atom.size if low == -INFINITY else sizes.variable(f"{sizes.UNKNOWN}{atom.key}") + int(low)
-
-        ends = sizes.bounds(sizes.map_atoms(sizes.map_atoms(size, in_coarsest), counted))
-        scale, factors = sizes.factorise(size)
-        if len(factors) > 1:
-            ends = overlap(ends, functools.reduce(times, map(self.bounds, factors), self.bounds(scale)))
-        return ends
-
-    def simplify(self, condition: Condition) -> Condition:
-        """An equivalent condition, found without opening cases."""
-        if condition not in self._simplified:
-            if isinstance(condition, Junction):
-                self.effort.spend(condition.weight)
-                join = all_of if isinstance(condition, All) else any_of
-                simpler = join(map(self.simplify, condition.parts))
-            else:
-                assert isinstance(condition, Within)
-                self.effort.spend(condition.weight + len(self._known))
-                reduced = condition.mapped(self.reduce)
-                is_same = reduced == condition or not isinstance(reduced, Junction)
-                simpler = self._narrow(reduced) if is_same else self.simplify(reduced)
-            self._simplified[condition] = simpler
-        return self._simplified[condition]
-
-    def implies(self, condition: Condition) -> bool:
-        return self.refutes(~condition)
-
-    def refutes(self, condition: Condition) -> bool:
-        if condition not in self._refuted:
-            simpler = FALSE if self.is_contradictory else self.simplify(condition)
-            self._refuted[condition] = simpler != TRUE and self._has_no_case(simpler, iter(range(MOST_CASES)))
-        return self._refuted[condition]
-
-    def _has_no_case(self, condition: Condition, allowance: Iterator[int]) -> bool:
-        if condition == FALSE:
-            return True
-        if next(allowance, None) is None:
-            return False
-        if len(condition.disjuncts) > 1:
-            return all(self._has_no_case(part, allowance) for part in condition.disjuncts)
-        facts = self.given(condition)
-        if facts.is_contradictory:
-            return True
-        related = [part for part in facts._alternatives if part.variables & condition.variables]
-        if not related:
-            return False
-        return facts._has_no_case(min(related, key=lambda part: (part in self._alternatives, part.weight)), allowance)
-
-    def _learn(self, condition: Condition) -> None:
-        pending, noted = list(condition.conjuncts), set[str]()
-        for _ in range(len(pending) + MOST_CONSEQUENCES):
-            if not pending:
-                pending, noted = self._reopen(noted), set()
-            if not pending:
-                return
-            whole = pending.pop(0)
-            part = self.simplify(split_extremes(whole))
-            if isinstance(whole, Within) and isinstance(whole.size.atom, Extreme):
-                # Its cases lose the bounds of the whole, which a float of it needs, as in log(abs(x)).
-                self._known[whole.size] = whole.allowed & self._known.get(whole.size, EVERYTHING)
-                self._bounds.clear()
-            if part == FALSE:
-                self.is_contradictory = True
-                return
-            if isinstance(part, All):
-                pending[:0] = part.parts
-            elif isinstance(part, Within):
-                pending += self._nonzero_factors(part) + self._note(part)
-                noted |= part.variables
-            elif part not in self._alternatives:
-                self._alternatives += (part,)
-
-    def _nonzero_factors(self, fact: Within) -> list[Condition]:
-        factors = () if fact.allowed.contains(0) else sizes.factorise(fact.size)[1]
-        return [~equal(factor, 0) for factor in factors if len(factors) > 1]
-
-    def _reopen(self, names: set[str]) -> list[Condition]:
-        """Take back the alternatives that newer facts on these variables have simplified."""
-        changed = [part for part in self._alternatives if part.variables & names and self.simplify(part) != part]
-        self._alternatives = tuple(part for part in self._alternatives if part not in changed)
-        return changed
-
-    def _note(self, fact: Within) -> list[Condition]:
-        """Returns the older facts that have to be learnt again in new terms."""
-        allowed = fact.allowed & self._known.get(fact.size, EVERYTHING)
-        value = (allowed & Intervals.between(*self.bounds(fact.size))).only
-        self._known[fact.size] = allowed
-        for remembered in (self._reduced, self._bounds, self._simplified):
-            remembered.clear()
-        if value is None or not (rewrite := _rewrite_for(fact.size - value)):
-            return []
-        monomial, replacement = rewrite
-        older, self._rewrites = self._rewrites, {monomial: replacement}
-        self._rewrites = {key: self.reduce(size) for key, size in older.items()} | self._rewrites
-        # The atom's own bounds must outlive it: after a == b - 2, b is 2 or more.
-        low, _ = sizes.bounds(sizes.polynomial([(monomial, 1)]))
-        again = [at_least(replacement, int(low))] if low > -INFINITY else []
-        is_variable = len(monomial) == 1 and isinstance(monomial[0], Variable)
-        for size in [size for size in self._known if set(monomial) <= set(size.atoms)]:
-            if is_variable or size != fact.size:
-                again.append(Within(size, self._known.pop(size) if is_variable else self._known[size]))
-        for remembered in (self._reduced, self._bounds, self._simplified):
-            remembered.clear()
-        return again
-
-    def _rewrite_term(self, monomial: Monomial, factor: int) -> Size:
-        for part, replacement in self._rewrites.items():
-            if len(part) > 1 and (left := sizes.without(monomial, part)) is not None:
-                return sizes.polynomial([(left, factor)]) * replacement
-        return sizes.polynomial([(monomial, factor)])
-
     def _reduce_atom(self, atom: Atom) -> Size:
         if (atom,) in self._rewrites:
-            return self._rewrites[atom,]
+            return self._rewrites[(atom,)]
         if isinstance(atom, Choice):
-            test = self.simplify(atom.test)
-            return choose(test, self.reduce(atom.then), self.reduce(atom.otherwise))
+            return choose(self.simplify(atom.test), self.reduce(atom.then), self.reduce(atom.otherwise))
         size = atom.mapped(self.reduce)
         if isinstance(size, int) or size.atom is None:
             return size
         if isinstance(size.atom, Extreme):
             first, second = size.atom.operands
-            low, high = self.bounds(first - second)
-            if high <= 0 or low >= 0:
-                return first if (high <= 0) == (size.atom.function == "min") else second
+            winner = sizes.decided_extreme(size.atom.function, first, second, self.bounds(first - second))
+            if winner is not None:
+                return winner
         low, high = self._atom_bounds(size.atom)
-        return int(low) if low == high else self._rewrites.get((size.atom,), size)
+        if low == high:
+            return int(low)
+        return self._rewrites.get((size.atom,), size)
+
+    def bounds(self, size: Size) -> Bounds:
+        """Return a least and a greatest value that the size stays within. Each method below can only tighten them."""
+        if isinstance(size, int):
+            return size, size
+        if size not in self._bounds:
+            # Stored at once, so that a method which asks for this very size again gets an answer.
+            found = self._bounds[size] = size.bounds_from(self._atom_bounds)
+            found = self._tightened_by_known_sums(size, found)
+            if _may_be_periodic(size):
+                exact = exact_bounds(size, self._known_about(size.variables))
+                if exact is not None:
+                    found = overlap(found, exact)
+            elif size.degree > 1 and len(size.terms) > 1:
+                found = overlap(found, self._product_bounds(size))
+            self._bounds[size] = found
+        return self._bounds[size]
 
     def _atom_bounds(self, atom: Atom) -> Bounds:
-        if (found := self._bounds.get(atom)) is None:
+        found = self._bounds.get(atom)
+        if found is None:
             found = atom.bounds(self.bounds)
-            if atom.size in self._known and (allowed := self._known[atom.size] & Intervals.between(*found)):
-                found = allowed.hull
+            if atom.size in self._known:
+                allowed = self._known[atom.size] & Intervals.between(*found)
+                if allowed:
+                    found = allowed.hull
             self._bounds[atom] = found
         return found
 
-    def _narrow(self, condition: Condition) -> Condition:
-        if not isinstance(condition, Within):
-            return condition
-        size = condition.size
-        reach = self._known.get(size, EVERYTHING) & Intervals.between(*self.bounds(size))
-        inside, outside = condition.allowed & reach, ~condition.allowed & reach
-        if not inside or not outside:
-            return truth(inside)
-        if len(size.variables) == 1 and (verdict := self._tabulate(condition)) is not None:
-            return verdict
-        if (factored := self._by_factors(size, inside, outside)) is not None:
-            return self.simplify(factored)
-        # Two ways to say the same: `x == 3` reads better than `x <= 3` where x >= 3 is known.
-        is_list = inside.only is not None or (len(inside.spans) > 2 and inside.count == len(inside.spans))
-        return Within(size, inside.opened(size.bounds)) if is_list else condition
+    def _tightened_by_known_sums(self, size: Expr, found: Bounds) -> Bounds:
+        """Bound the size as a multiple of a known sum and a rest: with a + b <= 9, 2 * a + 3 * b is at most 18 + b."""
+        factor_of = dict(size.terms)
+        for known, allowed in self._known.items():
+            if known.atom is not None or not known.variables & size.variables:
+                continue
+            multiples = {factor_of[monomial] // factor for monomial, factor in known.terms if monomial in factor_of}
+            for multiple in multiples - {0}:
+                rest = size - known * multiple
+                low, high = (rest, rest) if isinstance(rest, int) else rest.bounds_from(self._atom_bounds)
+                least, most = times(allowed.hull, (multiple, multiple))
+                found = overlap(found, (low + least, high + most))
+        return found
 
-    def _tabulate(self, condition: Within) -> Condition | None:
-        related = self._about(condition.variables)
-        if all(part.size.atom for part in (condition, *related.comparisons)):
+    def _product_bounds(self, size: Expr) -> Bounds:
+        """Bound a sum of products, whose terms are not independent.
+
+        Term by term, a * b - a has no bounds at all. But if b >= 1, then b is 1 + r for some r >= 0, and the size is
+        a * r, which is 0 or more. So each atom is written as its least value plus a rest, and the sum is multiplied
+        out. Where the size has factors, the product of their bounds holds too.
+        """
+        self.effort.spend(size.weight)
+        shifted = sizes.map_atoms(self._in_coarsest_quotients(size), self._as_least_plus_rest)
+        found = sizes.bounds(shifted)
+        scale, factors = factorise(size)
+        if len(factors) > 1:
+            by_factors = functools.reduce(times, map(self.bounds, factors), self.bounds(scale))
+            found = overlap(found, by_factors)
+        return found
+
+    def _as_least_plus_rest(self, atom: Atom) -> Size:
+        least, _ = self._atom_bounds(atom)
+        if least == -INFINITY:
+            return atom.size
+        return sizes.variable(f"{sizes.UNKNOWN}{atom.key}") + int(least)
+
+    def _in_coarsest_quotients(self, size: Expr) -> Size:
+        """Restate atoms by the quotient with the largest divisor, so that terms cancel.
+
+        If 4 is known to divide h, and the size has h // 4 in it, then h becomes 4 * (h // 4).
+        """
+        divisors: dict[Atom, int] = {}
+        for monomial, _ in size.terms:
+            for atom in monomial:
+                if division := sizes.constant_division((atom,)):
+                    divisors[atom] = division[1]
+        finest_first = sorted(divisors, key=lambda atom: (divisors[atom], atom))
+        coarsest = {atom.variables: atom for atom in finest_first}
+
+        def restated(atom: Atom) -> Size:
+            base = coarsest.get(atom.variables, atom)
+            if len(atom.variables) > 1 or base == atom:
+                return atom.size
+            multiple = base.size * (divisors[base] // divisors.get(atom, 1))
+            low, high = self.bounds(atom.size - multiple)
+            return multiple + int(low) if low == high else atom.size
+
+        return sizes.map_atoms(size, restated)
+
+    def _known_about(self, names: frozenset[str]) -> Condition:
+        """Return the facts that have exactly these variables."""
+        comparisons = [Within(size, allowed) for size, allowed in self._known.items() if size.variables == names]
+        disjunctions = [part for part in self._disjunctions if part.variables == names]
+        return all_of([*comparisons, *disjunctions])
+
+    # Conditions
+
+    def simplify(self, condition: Condition) -> Condition:
+        """Return a condition that means the same wherever the facts hold. No case is opened, so this is quick."""
+        if condition not in self._simplified:
+            self._simplified[condition] = self._simplify_anew(condition)
+        return self._simplified[condition]
+
+    def _simplify_anew(self, condition: Condition) -> Condition:
+        if isinstance(condition, Junction):
+            self.effort.spend(condition.weight)
+            return condition.join(map(self.simplify, condition.parts))
+        self.effort.spend(condition.weight + len(self._known))
+        reduced = condition.mapped(self.reduce)
+        if isinstance(reduced, Within):
+            return self._simplify_comparison(reduced)
+        return self.simplify(reduced)
+
+    def _simplify_comparison(self, comparison: Within) -> Condition:
+        size = comparison.size
+        possible = self._known.get(size, EVERYTHING) & Intervals.between(*self.bounds(size))
+        passing = comparison.allowed & possible
+        failing = ~comparison.allowed & possible
+        if not passing:
+            return FALSE
+        if not failing:
+            return TRUE
+        verdict = self._decide_by_table(comparison)
+        if verdict is not None:
+            return verdict
+        if size.degree > 1:
+            on_factors = self._as_factors_of_one(size, passing, failing)
+            if on_factors is None:
+                on_factors = self._as_sign_of_factors(size, passing, failing)
+            if on_factors is not None:
+                return self.simplify(on_factors)
+        # Where x >= 3 is known, `x == 3` reads better than `x <= 3`. So does a list of single numbers.
+        is_list = len(passing.spans) > 2 and passing.count == len(passing.spans)
+        if is_list or passing.only is not None:
+            return Within(size, passing.opened(size.bounds))
+        return comparison
+
+    def _decide_by_table(self, comparison: Within) -> Condition | None:
+        """Decide a comparison on one variable by trying every size over a period: x % 8 == 0 implies x % 4 == 0."""
+        if len(comparison.variables) != 1:
             return None
-        for verdict, counter_example in ((FALSE, condition), (TRUE, ~condition)):
-            found = size_set(counter_example & related, 0)
-            if found is not None and not found:
+        known = self._known_about(comparison.variables)
+        if all(part.size.atom for part in (comparison, *known.comparisons)):
+            return None  # the bounds have already said all there is to say of single atoms
+        for verdict, counter_example in ((FALSE, comparison), (TRUE, ~comparison)):
+            members = size_set(counter_example & known, 0)
+            if members is not None and not members:
                 return verdict
         return None
 
-    def _by_factors(self, size: Expr, inside: Intervals, outside: Intervals) -> Condition | None:
-        """A product's sign follows from its factors' signs, and it is 1 only if they all are."""
-        if len(size.terms[0][0]) < 2:
-            return None
-        for value, is_negated in ((inside.only, False), (outside.only, True)):
-            scale, factors = sizes.factorise(size - value + 1) if value is not None else (0, ())
+    def _as_factors_of_one(self, size: Expr, passing: Intervals, failing: Intervals) -> Condition | None:
+        """Restate a * b == 1 as a == 1 and b == 1, and likewise its negation, where no factor is negative."""
+        for value, is_negated in ((passing.only, False), (failing.only, True)):
+            if value is None:
+                continue
+            scale, factors = factorise(size - value + 1)
             if scale == 1 and len(factors) > 1 and all(self.bounds(factor)[0] >= 0 for factor in factors):
-                found = all_of(equal(factor, 1) for factor in factors)
-                return ~found if is_negated else found
-        is_above = inside.hull[0] > outside.hull[1]
-        if not is_above and inside.hull[1] > outside.hull[0]:
-            return None
-        edge = int((inside if is_above else outside).hull[0])
-        for least in (0, 1):
-            scale, factors = sizes.factorise(size - edge + least)
-            others = [factor for factor in factors if self.bounds(factor)[0] < 1]
-            if len(others) < len(factors):
-                found = at_least(sizes.product([scale, *others]), least)
-                return found if is_above else ~found
+                all_are_one = all_of(equal(factor, 1) for factor in factors)
+                return ~all_are_one if is_negated else all_are_one
         return None
 
+    def _as_sign_of_factors(self, size: Expr, passing: Intervals, failing: Intervals) -> Condition | None:
+        """Drop the positive factors from a test of a product's sign: if a >= 1, then a * (b - 2) >= 0 is b >= 2."""
+        passes_above = passing.hull[0] > failing.hull[1]
+        if not passes_above and passing.hull[1] > failing.hull[0]:
+            return None  # no single threshold parts the passing values from the failing ones
+        upper_side = passing if passes_above else failing
+        threshold = int(upper_side.hull[0])
+        # size >= threshold says that one polynomial is >= 0, and that the next is >= 1. Either may have factors.
+        for least in (0, 1):
+            scale, factors = factorise(size - threshold + least)
+            undecided = [factor for factor in factors if self.bounds(factor)[0] < 1]
+            if len(undecided) < len(factors):
+                is_above = at_least(sizes.product([scale, *undecided]), least)
+                return is_above if passes_above else ~is_above
+        return None
 
-def _has_rhythm(size: Size) -> bool:
-    """Whether it sets quotients of one variable against each other, of which plain bounds say too little."""
-    if isinstance(size, int) or len(size.variables) > 1 or len(size.terms) - bool(size.constant) < 2:
-        return False
-    return len(size.terms[0][0]) == 1
+    # Learning. Only `given` starts it, on facts that nobody else has seen yet.
+
+    def _learn(self, condition: Condition) -> None:
+        """Take in a condition, and then its consequences, until there are no more."""
+        pending = list(condition.conjuncts)
+        narrowed: set[str] = set()
+        for _ in range(len(pending) + MOST_CONSEQUENCES):
+            if not pending:
+                pending = self._take_back_disjunctions(narrowed)
+                narrowed = set()
+            if not pending:
+                return
+            stated = pending.pop(0)
+            fact = self.simplify(split_extremes(stated))
+            if isinstance(stated, Within) and isinstance(stated.size.atom, Extreme):
+                # Its two cases do not bound the minimum or maximum itself, which log(abs(x)) needs, for example.
+                self._known[stated.size] = stated.allowed & self._known.get(stated.size, EVERYTHING)
+                self._bounds.clear()
+            if fact == FALSE:
+                self.is_contradictory = True
+                return
+            if isinstance(fact, All):
+                pending = [*fact.parts, *pending]
+            elif isinstance(fact, Within):
+                pending += _nonzero_factors(fact)
+                pending += self._learn_comparison(fact)
+                narrowed |= fact.variables
+            elif fact not in self._disjunctions:
+                self._disjunctions += (fact,)
+
+    def _take_back_disjunctions(self, names: set[str]) -> list[Condition]:
+        """Remove and return the disjunctions that new facts on these variables simplify, to be learnt again."""
+        changed = [part for part in self._disjunctions if part.variables & names and self.simplify(part) != part]
+        self._disjunctions = tuple(part for part in self._disjunctions if part not in changed)
+        return changed
+
+    def _learn_comparison(self, fact: Within) -> list[Condition]:
+        """Record a comparison. If it is an equality, return the older facts that must be restated in its terms."""
+        allowed = fact.allowed & self._known.get(fact.size, EVERYTHING)
+        value = (allowed & Intervals.between(*self.bounds(fact.size))).only
+        self._known[fact.size] = allowed
+        self._clear_caches()
+        if value is None:
+            return []
+        rewrite = rewrite_for(fact.size - value)
+        if rewrite is None:
+            return []
+        return self._adopt_rewrite(rewrite, fact.size)
+
+    def _adopt_rewrite(self, rewrite: Rewrite, source: Expr) -> list[Condition]:
+        """Use a rewrite from now on, and return the facts that must be learnt again without what it replaces."""
+        monomial, replacement = rewrite
+        # The older replacements may hold the monomial. They are reduced under the new rewrite alone.
+        older = self._rewrites
+        self._rewrites = {monomial: replacement}
+        self._rewrites = {key: self.reduce(size) for key, size in older.items()} | self._rewrites
+
+        to_relearn: list[Condition] = []
+        # The monomial's own bound must outlive it: a is 0 or more, so after a == b - 2, b is 2 or more.
+        least, _ = sizes.bounds(sizes.polynomial([(monomial, 1)]))
+        if least > -INFINITY:
+            to_relearn.append(at_least(replacement, int(least)))
+        # A replaced variable never shows again, so its facts can go. A quotient or a product can be formed anew.
+        is_variable = len(monomial) == 1 and isinstance(monomial[0], Variable)
+        affected = [size for size in self._known if set(monomial) <= set(size.atoms)]
+        for size in affected:
+            if is_variable:
+                to_relearn.append(Within(size, self._known.pop(size)))
+            elif size != source:
+                to_relearn.append(Within(size, self._known[size]))
+        self._clear_caches()
+        return to_relearn
+
+    def _clear_caches(self) -> None:
+        self._reduced.clear()
+        self._bounds.clear()
+        self._simplified.clear()
+
+
+def least_values(names: Iterable[str], least: int | Mapping[str, int]) -> dict[str, int]:
+    """Return the least value of each variable. A mapping gives 1 to those that it leaves out."""
+    if isinstance(least, int):
+        return dict.fromkeys(sorted(names), least)
+    return {name: least.get(name, 1) for name in sorted(names)}
 
 
 def lower_limits(least: Mapping[str, int]) -> Condition:
+    """Return the condition that each of these variables has at least its value."""
     return all_of(at_least(sizes.variable(name), low) for name, low in least.items())
 
 
-@sizes.remembered
-def split_extremes(condition: Condition) -> Condition:
-    """Open each minimum and maximum into its two cases."""
-    if isinstance(condition, Junction):
-        return (all_of if isinstance(condition, All) else any_of)(map(split_extremes, condition.parts))
-    assert isinstance(condition, Within)
-    extremes = [atom for atom in condition.size.atoms if isinstance(atom, Extreme)]
-    if not 0 < len(extremes) <= MOST_EXTREMES:
-        return condition
-    atom = extremes[-1]
-    first, second = atom.operands
-    then, otherwise = (within(sizes.replace(condition.size, {atom: pick}), condition.allowed) for pick in atom.operands)
-    test = at_most(first, second) if atom.function == "min" else at_least(first, second)
-    return split_extremes(cases(test, then, otherwise))
+def _nonzero_factors(fact: Within) -> list[Condition]:
+    """If the fact keeps a product from 0, return the same fact for each factor."""
+    if fact.allowed.contains(0):
+        return []
+    _, factors = factorise(fact.size)
+    if len(factors) < 2:
+        return []
+    return [~equal(factor, 0) for factor in factors]
 
 
-def _rewrite_for(zero: Size) -> tuple[Monomial, Size] | None:
-    """Solve `zero == 0` for one of its terms, best for one that is then a plain sum, as total is in past + new."""
-    options = []
-    for monomial, factor in sizes.terms_of(zero):
-        rest = sizes.polynomial([(monomial, 1)]) - zero * factor
-        if not monomial or abs(factor) != 1 or set(monomial) & set(sizes.atoms(rest)):
-            continue
-        subtractions = sum(share < 0 for part, share in sizes.terms_of(rest) if part)
-        is_plain = all(isinstance(atom, Variable | Division) for atom in monomial)
-        if len(monomial) == 1 or subtractions == 0:
-            adds_unknown = sizes.has_unknown(rest)
-            options.append(
-                ((adds_unknown, subtractions, is_plain, -sum(atom.weight for atom in monomial)), monomial, rest)
-            )
-    return min(reversed(options), key=lambda option: option[0])[1:] if options else None
+def _may_be_periodic(size: Size) -> bool:
+    """Return whether the size is a sum of several atoms of one variable, as x - 4 * (x // 4) is.
+
+    Such terms cancel each other. Adding up their bounds says little, where a table over one period is exact.
+    """
+    if isinstance(size, int) or len(size.variables) > 1:
+        return False
+    varying_terms = len(size.terms) - 1 if size.constant else len(size.terms)
+    return varying_terms > 1 and size.degree == 1

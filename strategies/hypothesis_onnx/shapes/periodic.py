@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, Within, all_of, at_most, between, one_of, within
 from hypothesis_onnx.shapes.intervals import INFINITY, Bounds, Intervals
 from hypothesis_onnx.shapes.sizes import (
-    Division,
     Expr,
     Size,
     Variable,
     bounds_up_to,
+    constant_division,
     evaluate,
     remembered,
-    terms_of,
     variable,
 )
 
@@ -25,12 +24,15 @@ from hypothesis_onnx.shapes.sizes import (
 LONGEST_TABLE = 1 << 18
 # Four stages of windows of 7 on patches of 4 repeat after 224.
 LONGEST_CYCLE = 1024
+# A finite set is said to have a period only if more than this many runs follow it. Fewer are clearer as a list.
+FEWEST_REPEATS = 3
 
 
 @dataclass(frozen=True)
-class SizeSet:
-    """The sizes in `ranges`, and those from `start` to `end` whose remainder by `period` is among `residues`.
+class PeriodicSet:
+    """The solutions of a condition on one variable, in a form that shows their limits and their period.
 
+    They are the sizes in `ranges`, and those from `start` to `end` whose remainder by `period` is among `residues`.
     The ranges are closed and lie below `start`, which is itself a member, as is `end`. With no residues there are
     only the ranges. Every size from 32 on is start 32, period 1 and residues (0,); 5..9 is that with an end.
     """
@@ -42,158 +44,222 @@ class SizeSet:
     end: int | None = None
 
     def __contains__(self, size: int) -> bool:
-        repeats = self.start <= size <= (size if self.end is None else self.end) and size % self.period in self.residues
-        return repeats or any(low <= size <= high for low, high in self.ranges)
+        if any(low <= size <= high for low, high in self.ranges):
+            return True
+        if size < self.start or (self.end is not None and size > self.end):
+            return False
+        return size % self.period in self.residues
 
     def __bool__(self) -> bool:
         return bool(self.ranges or self.residues)
 
     def condition(self, name: str, least: int = 0) -> Condition:
-        """True for the members, among sizes of `least` and more."""
+        """Return a condition on this variable that holds for just the members, among sizes of `least` and more."""
         size = variable(name)
-        listed = Intervals.of(self.ranges).opened((least, INFINITY))
+        in_ranges = within(size, Intervals.of(self.ranges).opened((least, INFINITY)))
         if not self.residues:
-            return within(size, listed)
-        earlier = range(self.start - 1, max(least, self.start - self.period) - 1, -1)
-        needs_start = any(value % self.period in self.residues for value in earlier)
-        span = between(size, self.start if needs_start else 0, INFINITY if self.end is None else self.end)
-        return within(size, listed) | (span & one_of(size % self.period, self.residues))
+            return in_ranges
+        # The start goes without saying if no smaller size has one of the residues.
+        just_below = range(max(least, self.start - self.period), self.start)
+        needs_start = any(value % self.period in self.residues for value in just_below)
+        low = self.start if needs_start else 0
+        high = INFINITY if self.end is None else self.end
+        return in_ranges | (between(size, low, high) & one_of(size % self.period, self.residues))
+
+
+SizeSet = PeriodicSet
+
+
+class _Cycle(NamedTuple):
+    """From `start` on, a condition has the same truth at sizes that lie `period` apart."""
+
+    start: int
+    period: int
 
 
 @remembered
-def size_set(condition: Condition, least: int = 1) -> SizeSet | None:
-    """None if there are several variables, or the set is not known to repeat."""
+def size_set(condition: Condition, least: int = 1) -> PeriodicSet | None:
+    """Return exactly the sizes of `least` and more at which a condition on one variable holds.
+
+    Return None if it has several variables, or if it neither repeats nor ends within a table of bearable length.
+    """
     if len(condition.variables) > 1:
         return None
     name = min(condition.variables, default="")
     condition &= between(variable(name), least, INFINITY)
     if condition == FALSE:
-        return SizeSet()
-    if isinstance(condition, Within) and isinstance(condition.size.atom, Variable):
+        return PeriodicSet()
+    if _is_range(condition):
         *ranges, (start, end) = condition.possible.spans
         listed = tuple((int(low), int(high)) for low, high in ranges)
-        return SizeSet(listed, int(start), 1, (0,), None if end == INFINITY else int(end))
-    first, last = _reach(condition, name)
-    # A far end is set aside, so that the table need not reach it.
-    endless = all_of(_without_end(part, name, last) for part in condition.conjuncts)
-    rhythms = [_rhythm(comparison) for comparison in endless.comparisons]
-    known = [rhythm for rhythm in rhythms if rhythm]
-    settled, period = max((start for start, _ in known), default=0), math.lcm(*(period for _, period in known))
-    if len(known) == len(rhythms) and settled + 2 * period <= min(LONGEST_TABLE, last):
-        table = _table(endless, name, settled + 2 * period)
-        return _ended(_repeating(table, settled, period), last)
-    if last < LONGEST_TABLE:
-        return _finite(_table(condition, name, int(last) + 1)) if first <= last else SizeSet()
-    return None
+        return PeriodicSet(listed, int(start), 1, (0,), None if end == INFINITY else int(end))
+
+    # An upper limit is set aside and applied afterwards, so that the table need not reach it.
+    first, last = 0.0, INFINITY
+    unlimited_parts = []
+    for part in condition.conjuncts:
+        if _is_range(part):
+            first, last = part.possible.hull
+            if last < INFINITY:
+                part = part | ~at_most(variable(name), int(last))
+        unlimited_parts.append(part)
+    unlimited = all_of(unlimited_parts)
+
+    cycle = _cycle_of(unlimited)
+    if cycle is not None:
+        length = cycle.start + 2 * cycle.period
+        if length <= min(LONGEST_TABLE, last):
+            return _cut_off(_from_repeating_table(_table(unlimited, name, length), cycle), last)
+    if last >= LONGEST_TABLE:
+        return None
+    if first > last:
+        return PeriodicSet()
+    return _from_finite_table(_table(condition, name, int(last) + 1))
+
+
+def _is_range(condition: Condition) -> TypeGuard[Within]:
+    """Return whether the condition compares a bare variable with numbers."""
+    return isinstance(condition, Within) and isinstance(condition.size.atom, Variable)
 
 
 @remembered
 def exact_bounds(size: Expr, given: Condition) -> Bounds | None:
-    """Of a size of one variable. It grows evenly from cycle to cycle, so the first and last cycles tell."""
-    period, members = _period(size), size_set(given, 0)
-    if period is None or not members or (cycle := math.lcm(period, members.period)) > LONGEST_CYCLE:
+    """Return the least and the greatest value of a size of one variable, where `given` holds. None if it is unknown.
+
+    The size grows by the same amount in each cycle. So within a stretch of members, it has its extremes in the first
+    cycle or in the last.
+    """
+    period = _period(size)
+    members = size_set(given, 0)
+    if period is None or not members:
         return None
+    cycle = math.lcm(period, members.period)
+    if cycle > LONGEST_CYCLE:
+        return None
+    stretches = list(members.ranges)
+    if members.residues:
+        stretches.append((members.start, members.start + cycle if members.end is None else members.end))
+    first_and_last_cycles = []
+    for low, high in stretches:
+        first_and_last_cycles += [(low, low + cycle), (high - cycle, high)]
+    tried = [value for value in Intervals.of(first_and_last_cycles).members() if value in members]
+    (name,) = size.variables
+    values = evaluate(size, {name: np.array(tried, object)})
     is_endless = bool(members.residues) and members.end is None
-    tail = [(members.start, members.start + cycle if members.end is None else members.end)] * bool(members.residues)
-    ends = (span for low, high in (*members.ranges, *tail) for span in ((low, low + cycle), (high - cycle, high)))
-    tried = [value for value in Intervals.of(ends).members() if value in members]
-    values = evaluate(size, dict.fromkeys(size.variables, np.array(tried, object)))
-    slope = sum(size.relaxed.terms.values()) if is_endless else 0
-    return -INFINITY if slope < 0 else min(values), INFINITY if slope > 0 else max(values)
+    least = -INFINITY if is_endless and size.slope < 0 else min(values)
+    greatest = INFINITY if is_endless and size.slope > 0 else max(values)
+    return least, greatest
 
 
 @remembered
 def as_one_quotient(size: Expr) -> Size:
-    """A size of one variable that rises in even steps is one quotient: x - x // 2 is (x + 1) // 2."""
-    if (period := _period(size)) is None or period > LONGEST_CYCLE:
+    """Restate a size of one variable as a single quotient, if it rises in even steps: x - x // 2 is (x + 1) // 2."""
+    period = _period(size)
+    if period is None or period > LONGEST_CYCLE:
         return size
     (name,) = size.variables
     values = evaluate(size, {name: np.arange(2 * period + 1, dtype=object)})
-    places = np.flatnonzero(rises := np.diff(values)).tolist()
-    if len(set(rises[places])) != 1 or len(widths := set(np.diff(places).tolist())) != 1:
+    rises = np.diff(values)
+    steps_at = np.flatnonzero(rises).tolist()
+    heights = set(rises[steps_at])
+    widths = set(np.diff(steps_at).tolist())
+    if len(heights) != 1 or len(widths) != 1:
         return size
+    (height,) = heights
     (width,) = widths
-    stairs: Size = values[0] + rises[places[0]] * ((variable(name) + width - 1 - places[0]) // width)
-    return stairs if width * len(places) == 2 * period else size
-
-
-def _reach(condition: Condition, name: str) -> tuple[float, float]:
-    plain = [part for part in condition.conjuncts if isinstance(part, Within) and part.size == variable(name)]
-    return plain[0].possible.hull if plain else (0, INFINITY)
-
-
-def _without_end(part: Condition, name: str, last: float) -> Condition:
-    is_plain = isinstance(part, Within) and part.size == variable(name)
-    return part | ~at_most(variable(name), int(last)) if is_plain and last < INFINITY else part
+    if width * len(steps_at) != 2 * period:
+        return size
+    stairs: Size = values[0] + height * ((variable(name) + width - 1 - steps_at[0]) // width)
+    return stairs
 
 
 def _table(condition: Condition, name: str, length: int) -> NDArray[np.bool_]:
+    """Evaluate the condition at each size below `length`."""
+    ends: list[float] = []
+    for comparison in condition.comparisons:
+        ends += bounds_up_to(comparison.size, name, length)
     # Python's own integers are slow, and only a product of large numbers needs them.
-    ends = (end for found in condition.comparisons for end in bounds_up_to(found.size, name, length))
     may_overflow = any(abs(end) >= 2**62 for end in ends)
     values = np.arange(length, dtype=object if may_overflow else np.int64)
     return np.broadcast_to(condition.evaluate({name: values}), length).astype(bool)
 
 
-def _rhythm(comparison: Within) -> tuple[int, int] | None:
-    """From where on the comparison repeats, and with what period."""
-    period = _period(comparison.size)
-    if period is None:
-        return None
-    relaxed = comparison.size.relaxed
-    slope = sum(relaxed.terms.values())
-    if not slope:
-        return 0, period
-    crossings = [(end - error) / slope for end in comparison.allowed.ends for error in (relaxed.low, relaxed.high)]
-    return max(0, math.floor(max(crossings)) + 1), 1
+def _cycle_of(condition: Condition) -> _Cycle | None:
+    """Return from where on the condition repeats, and how often. None if one of its comparisons may never do so."""
+    start, period = 0, 1
+    for comparison in condition.comparisons:
+        size = comparison.size
+        own_period = _period(size)
+        if own_period is None:
+            return None
+        slope = size.slope
+        if slope == 0:
+            period = math.lcm(period, own_period)
+            continue
+        # A size that keeps growing or falling passes each end of the allowed values, and then the truth is settled.
+        for end in comparison.allowed.ends:
+            for rounding in (size.relaxed.low, size.relaxed.high):
+                start = max(start, math.floor((end - rounding) / slope) + 1)
+    return _Cycle(start, period)
 
 
-def _period(size: Size) -> int | None:
-    """A step of the variable over which the size always grows by the same amount."""
+def _period(size: Expr) -> int | None:
+    """Return a step of the variable over which the size always grows by the same amount, if there is one."""
     period = 1
-    for monomial, _ in terms_of(size):
-        match monomial:
-            case () | (Variable(),):
-                pass
-            case (Division(sign="//", divisor=int(divisor)) as atom,) if inner := _period(atom.numerator):
-                growth = int(sum(cast(Expr, atom.numerator).relaxed.terms.values()) * inner)
-                period = math.lcm(period, inner * divisor // math.gcd(growth, divisor))
-            case _:
-                return None
+    for monomial, _ in size.terms:
+        if not monomial or (len(monomial) == 1 and isinstance(monomial[0], Variable)):
+            continue
+        division = constant_division(monomial)
+        if division is None:
+            return None
+        numerator, divisor = division
+        inner_period = _period(numerator)
+        if inner_period is None:
+            return None
+        # The quotient repeats once the numerator has grown by a multiple of the divisor.
+        growth = int(numerator.slope * inner_period)
+        period = math.lcm(period, inner_period * divisor // math.gcd(growth, divisor))
     return period
 
 
 def _runs(table: NDArray[np.bool_]) -> tuple[tuple[int, int], ...]:
+    """Return the first and the last index of each stretch of True."""
     edges = np.flatnonzero(np.diff(table, prepend=False, append=False)).tolist()
     return tuple((low, high - 1) for low, high in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _repeating(table: NDArray[np.bool_], settled: int, period: int) -> SizeSet:
-    """The table repeats from `settled` on, and holds at least one period from there."""
-    cycle = table[settled : settled + period]
-    if not cycle.any():
-        return _finite(table)
-    steps = np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1
-    period = next(int(step) for step in steps if (cycle == np.roll(cycle, step)).all())
-    irregular = np.flatnonzero(table[:settled] != table[period : settled + period])
+def _from_repeating_table(table: NDArray[np.bool_], cycle: _Cycle) -> PeriodicSet:
+    """Read the set from a table that holds at least one whole cycle, with its shortest period and earliest start."""
+    pattern = table[cycle.start : cycle.start + cycle.period]
+    if not pattern.any():
+        return _from_finite_table(table)
+    divisors = np.flatnonzero(cycle.period % np.arange(1, cycle.period + 1) == 0) + 1
+    period = next(int(step) for step in divisors if (pattern == np.roll(pattern, step)).all())
+    irregular = np.flatnonzero(table[: cycle.start] != table[period : cycle.start + period])
     regular_from = int(irregular[-1]) + 1 if irregular.size else 0
     members = np.flatnonzero(table[regular_from : regular_from + period]) + regular_from
-    return SizeSet(_runs(table[:regular_from]), int(members[0]), period, tuple(sorted((members % period).tolist())))
+    residues = tuple(sorted((members % period).tolist()))
+    return PeriodicSet(_runs(table[:regular_from]), int(members[0]), period, residues)
 
 
-def _finite(table: NDArray[np.bool_]) -> SizeSet:
+def _from_finite_table(table: NDArray[np.bool_]) -> PeriodicSet:
+    """Read the set from a table that holds all its members."""
     runs = _runs(table)
-    if len(runs) > 3:
-        # The last runs may still have a period, as the multiples of 32 up to 512 do.
-        end, period = runs[-1][1], runs[-2][0] - runs[-3][0]
-        tail = _repeating(table[: end + 1], end + 1 - period, period)
-        if len(tail.ranges) < len(runs) - 3:
-            return _ended(tail, end)
-    return SizeSet(runs[:-1], runs[-1][0], 1, (0,), runs[-1][1]) if runs else SizeSet()
+    if not runs:
+        return PeriodicSet()
+    last_start, end = runs[-1]
+    if len(runs) > FEWEST_REPEATS:
+        # The last runs may still have a period, as the multiples of 32 up to 512 do. The very last may be cut short.
+        period = runs[-2][0] - runs[-3][0]
+        repeating = _from_repeating_table(table[: end + 1], _Cycle(end + 1 - period, period))
+        if len(runs) - len(repeating.ranges) > FEWEST_REPEATS:
+            return _cut_off(repeating, end)
+    return PeriodicSet(runs[:-1], last_start, 1, (0,), end)
 
 
-def _ended(found: SizeSet, last: float) -> SizeSet:
-    if last == INFINITY or found.end is not None or not found.residues:
-        return found
-    end = max(int(last) - (int(last) - residue) % found.period for residue in found.residues)
-    return SizeSet(found.ranges, found.start, found.period, found.residues, end)
+def _cut_off(members: PeriodicSet, last: float) -> PeriodicSet:
+    """End an endless set at its greatest member that is at most `last`."""
+    if last == INFINITY or members.end is not None or not members.residues:
+        return members
+    end = max(int(last) - (int(last) - residue) % members.period for residue in members.residues)
+    return PeriodicSet(members.ranges, members.start, members.period, members.residues, end)

@@ -13,8 +13,9 @@ from hypothesis_onnx.shapes.conditions import (
     any_of,
     at_least,
     at_most,
+    split_extremes,
 )
-from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits, split_extremes
+from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY
 from hypothesis_onnx.shapes.periodic import SizeSet, size_set
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable

@@ -1,12 +1,13 @@
 """A size is an int, or a polynomial over atoms: variables, quotients, remainders, minima and maxima.
 
+A polynomial is a sum of terms. A term is a whole factor times a monomial, and a monomial is a sorted product of atoms.
 Every variable is 0 or more. Sizes are kept in a normal form, so that most equal sizes compare equal.
 What a division by zero gives is left open; it never raises.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import cached_property
 from types import MappingProxyType
@@ -25,10 +26,13 @@ Values = Mapping[str, Any]
 NO_NAMES: Names = MappingProxyType({})
 # No export needs a tenth as many operations for one size. A graph that squares its sizes again and again does.
 HEAVIEST_SIZE = 600
-# Every count of elements outgrows int32 at some sizes. A number that does so by this one is not followed.
+# Every count of elements overflows at some size. An overflow counts only if an axis of this length can cause it.
 EVERYDAY_LENGTH = 1024
-# What the name of a variable starts with when no input's size tells its value. No dim's name is printed like it.
+# The prefix of a variable whose value no input's size tells, such as a number of detections.
 UNKNOWN = "\N{INVERTED QUESTION MARK}"
+
+# A graph asks for the same few sums and products in every layer.
+remembered = functools.lru_cache(maxsize=1 << 14)
 
 
 class TooComplexError(ValueError):
@@ -36,7 +40,10 @@ class TooComplexError(ValueError):
 
 
 class Symbolic:
-    """An immutable value that is known by its key. Its weight is about the number of operations in it."""
+    """An immutable formula. Two are equal when their keys are.
+
+    The weight is about the number of operations in it. Limits on the weight keep the work bounded.
+    """
 
     def __init__(self, key: str, parts: Iterable["Symbolic | int"]) -> None:
         inner = [part for part in parts if isinstance(part, Symbolic)]
@@ -57,11 +64,12 @@ class Symbolic:
         return self.text()
 
     def text(self, names: Names = NO_NAMES) -> str:
+        """Write it as a Python expression. `names` gives other spellings for the variables, and their order."""
         raise NotImplementedError
 
 
 class Atom(Symbolic):
-    """What a polynomial cannot see into."""
+    """An operand of a polynomial: a variable, or an operation that is neither a sum nor a product."""
 
     def __init__(self, label: str, *operands: Size) -> None:
         super().__init__(f"{label}({','.join(map(key_of, operands))})", operands)
@@ -69,20 +77,24 @@ class Atom(Symbolic):
 
     @cached_property
     def size(self) -> "Expr":
+        """The size that is this atom alone."""
         return Expr((((self,), 1),))
 
     def evaluate(self, values: Values) -> Any:
         raise NotImplementedError
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:
-        """The same operation on changed operands."""
+        """Return the same operation on changed operands."""
         return self.size
 
     def bounds(self, bounds_of: Callable[[Size], Bounds]) -> Bounds:
+        """Return the least and the greatest value, given a way to bound the operands."""
         raise NotImplementedError
 
 
 class Variable(Atom):
+    """A size that the inputs decide, such as the length of an axis."""
+
     def __init__(self, name: str) -> None:
         super().__init__(repr(name))
         self.name = name
@@ -100,36 +112,53 @@ class Variable(Atom):
 
 
 class Division(Atom):
-    """`//`, or `%` by what is no constant. A remainder by a constant is kept as x - k * (x // k)."""
+    """A quotient, or a remainder by a divisor that varies. A remainder by a constant is kept as x - k * (x // k)."""
 
     def __init__(self, sign: str, numerator: Size, divisor: Size) -> None:
         super().__init__(sign, numerator, divisor)
         self.sign, self.numerator, self.divisor = sign, numerator, divisor
 
     def evaluate(self, values: Values) -> Any:
-        numerator, divisor = evaluate(self.numerator, values), evaluate(self.divisor, values)
-        divisor = divisor + (divisor == 0)
+        numerator = evaluate(self.numerator, values)
+        divisor = evaluate(self.divisor, values)
+        divisor = divisor + (divisor == 0)  # turns 0 into 1, in an array too
         return numerator // divisor if self.sign == "//" else numerator % divisor
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:
-        return (quotient if self.sign == "//" else remainder)(change(self.numerator), change(self.divisor))
+        operation = quotient if self.sign == "//" else remainder
+        return operation(change(self.numerator), change(self.divisor))
 
     def bounds(self, bounds_of: Callable[[Size], Bounds]) -> Bounds:
-        (low, high), (least, most) = bounds_of(self.numerator), bounds_of(self.divisor)
-        if least < 0:
+        low, high = bounds_of(self.numerator)
+        least_divisor, greatest_divisor = bounds_of(self.divisor)
+        if least_divisor < 0:
             return UNBOUNDED
-        least, most = max(least, 1), max(most, 1)
+        least_divisor = max(least_divisor, 1)
+        greatest_divisor = max(greatest_divisor, 1)
         if self.sign == "%":
-            return 0, min(most - 1, high if low >= 0 else INFINITY)
-        # By an ever larger divisor, a quotient ends at 0 or -1.
-        far = [-(end < 0) if most == INFINITY else floor_of(end, int(most)) for end in (low, high)]
-        return min(floor_of(low, int(least)), far[0]), max(floor_of(high, int(least)), far[1])
+            if low >= 0:
+                return 0, min(greatest_divisor - 1, high)
+            return 0, greatest_divisor - 1
+        lowest = min(_bound_of_quotient(low, least_divisor), _bound_of_quotient(low, greatest_divisor))
+        highest = max(_bound_of_quotient(high, least_divisor), _bound_of_quotient(high, greatest_divisor))
+        return lowest, highest
 
     def text(self, names: Names = NO_NAMES) -> str:
-        return f"{_operand(self.numerator, names)} {self.sign} {_operand(self.divisor, names)}"
+        from hypothesis_onnx.shapes.printing import operand_text  # which builds on this module
+
+        return f"{operand_text(self.numerator, names)} {self.sign} {operand_text(self.divisor, names)}"
+
+
+def _bound_of_quotient(end: float, divisor: float) -> float:
+    """Divide one bound by another. As a divisor grows without end, the quotient settles at 0 or -1."""
+    if divisor == INFINITY:
+        return -1 if end < 0 else 0
+    return floor_of(end, int(divisor))
 
 
 class Extreme(Atom):
+    """The "min" or the "max" of two sizes, where it is not known which one that is."""
+
     def __init__(self, function: str, first: Size, second: Size) -> None:
         super().__init__(function, first, second)
         self.function = function
@@ -138,7 +167,7 @@ class Extreme(Atom):
         first, second = (evaluate(operand, values) for operand in self.operands)
         if isinstance(first, int) and isinstance(second, int):
             return min(first, second) if self.function == "min" else max(first, second)
-        return (np.minimum if self.function == "min" else np.maximum)(first, second)
+        return np.minimum(first, second) if self.function == "min" else np.maximum(first, second)
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:
         return _extreme(self.function, *map(change, self.operands))
@@ -153,7 +182,10 @@ class Extreme(Atom):
 
 
 class Relaxed(NamedTuple):
-    """A size with its divisions by constants made exact. The size is these terms plus something in low..high."""
+    """A size with its divisions by constants made exact, which shows how fast it grows.
+
+    The size is the sum of the terms, plus something in low..high. So x // 4 is x / 4, plus something in -3/4..0.
+    """
 
     terms: dict[Monomial, Fraction]
     low: Fraction
@@ -161,7 +193,10 @@ class Relaxed(NamedTuple):
 
 
 class Expr(Symbolic):
-    """Terms of higher degree come first, and the constant last."""
+    """A polynomial with at least one atom. Build one with the operators, from `variable`.
+
+    Terms of higher degree come first, and the constant last.
+    """
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         key = "+".join(f"{''.join(atom.key for atom in monomial)}*{factor}" for monomial, factor in terms)
@@ -169,7 +204,10 @@ class Expr(Symbolic):
         if self.weight > HEAVIEST_SIZE:
             raise TooComplexError("the formula is too complex")
         self.terms = terms
-        self.constant = 0 if terms[-1][0] else terms[-1][1]
+        # The most atoms that one term multiplies.
+        self.degree = len(terms[0][0])
+        last_monomial, last_factor = terms[-1]
+        self.constant = 0 if last_monomial else last_factor
 
     def __add__(self, other: Size) -> Size:
         return _add(self, other)
@@ -203,15 +241,20 @@ class Expr(Symbolic):
 
     @cached_property
     def atom(self) -> Atom | None:
-        """The atom that is the whole of this size, if one is."""
-        (monomial, factor), *others = self.terms
-        return monomial[0] if len(monomial) == 1 and factor == 1 and not others else None
+        """The atom that is the whole of this size, or None if the size is more than one atom."""
+        monomial, factor = self.terms[0]
+        if len(self.terms) == 1 and len(monomial) == 1 and factor == 1:
+            return monomial[0]
+        return None
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
-        """At any depth, outer ones first."""
+        """The atoms at any depth, with the outer ones first."""
         outer = [atom for monomial, _ in self.terms for atom in monomial]
-        inner = [nested for atom in outer for operand in atom.operands for nested in atoms(operand)]
+        inner: list[Atom] = []
+        for atom in outer:
+            for operand in atom.operands:
+                inner += atoms(operand)
         return tuple(dict.fromkeys(outer + inner))
 
     @cached_property
@@ -219,16 +262,13 @@ class Expr(Symbolic):
         return self.bounds_from(lambda atom: atom.bounds(bounds))
 
     def bounds_from(self, bounds_of: Callable[[Atom], Bounds]) -> Bounds:
-        def total(terms: Iterable[tuple[Monomial, Any]], low: Any, high: Any) -> Bounds:
-            for monomial, factor in terms:
-                least, most = functools.reduce(times, map(bounds_of, monomial), (factor, factor))
-                low, high = low + least, high + most
-            return low if low == -INFINITY else math.ceil(low), high if high == INFINITY else math.floor(high)
-
-        plain = total(self.terms, 0, 0)
+        """Return the bounds that follow from those of the outermost atoms."""
+        term_by_term = _bounds_of_sum(self.terms, (0, 0), bounds_of)
         if len(self.terms) == 1 or not any(constant_division(monomial) for monomial, _ in self.terms):
-            return plain
-        return overlap(plain, total(self.relaxed.terms.items(), self.relaxed.low, self.relaxed.high))
+            return term_by_term
+        # Term by term, x - 4 * (x // 4) has no bounds. With the division made exact, x cancels and leaves 0..3.
+        terms, low, high = self.relaxed
+        return overlap(term_by_term, _bounds_of_sum(terms.items(), (low, high), bounds_of))
 
     @cached_property
     def relaxed(self) -> Relaxed:
@@ -237,35 +277,46 @@ class Expr(Symbolic):
         for monomial, factor in self.terms:
             if division := constant_division(monomial):
                 numerator, divisor = division
-                inner, scale = numerator.relaxed, Fraction(factor, divisor)
+                inner = numerator.relaxed
+                scale = Fraction(factor, divisor)
                 for part, share in inner.terms.items():
                     terms[part] = terms.get(part, 0) + share * scale
+                # Rounding down takes up to divisor - 1 from the numerator. A negative scale swaps the ends.
                 least, most = sorted(((inner.low - divisor + 1) * scale, inner.high * scale))
-                low, high = low + least, high + most
+                low += least
+                high += most
             elif monomial:
                 terms[monomial] = terms.get(monomial, 0) + Fraction(factor)
             else:
-                low, high = low + factor, high + factor
+                low += factor
+                high += factor
         return Relaxed({monomial: share for monomial, share in terms.items() if share}, low, high)
 
+    @property
+    def slope(self) -> Fraction:
+        """How much a size of one variable grows on average when that variable grows by 1, if it has no product."""
+        return sum(self.relaxed.terms.values(), Fraction(0))
+
     def text(self, names: Names = NO_NAMES) -> str:
-        shown = with_remainders(_with_constant_inside(self))
-        if len(shown.terms) > 2 and len((split := factorise(shown))[1]) > 1:
-            factors: list[Size] = [split[0], *split[1]]
-            return " * ".join(_operand(part, names) for part in factors if part != 1)
-        words: list[str] = []
-        places = {name: place for place, name in enumerate(names)}
+        from hypothesis_onnx.shapes.printing import size_text  # which builds on this module
 
-        def order(term: tuple[Monomial, int]) -> tuple[bool, int, int]:
-            own = (places.get(name, len(places)) for atom in term[0] for name in atom.variables)
-            return term[1] < 0, -len(term[0]), min(own, default=0)
+        return size_text(self, names)
 
-        for monomial, factor in sorted(shown.terms, key=order):
-            parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
-            stands_alone = len(parts) + len(monomial) == 1 and (factor > 0 or bool(words))
-            parts += [atom.text(names) if stands_alone else _operand(atom.size, names) for atom in monomial]
-            words += ["+" if factor > 0 else "-", " * ".join(parts)]
-        return ("-" if words[0] == "-" else "") + " ".join(words[1:])
+
+def _bounds_of_sum(
+    terms: Iterable[tuple[Monomial, Any]], start: tuple[Any, Any], bounds_of: Callable[[Atom], Bounds]
+) -> Bounds:
+    """Add the bounds of each term to `start`. The factors may be fractions, but the sum is known to be whole."""
+    low, high = start
+    for monomial, factor in terms:
+        least, most = functools.reduce(times, map(bounds_of, monomial), (factor, factor))
+        low += least
+        high += most
+    if low != -INFINITY:
+        low = math.ceil(low)
+    if high != INFINITY:
+        high = math.floor(high)
+    return low, high
 
 
 def variable(name: str) -> Expr:
@@ -277,6 +328,7 @@ def variables(size: Size) -> frozenset[str]:
 
 
 def has_unknown(size: "Symbolic | int") -> bool:
+    """Return whether it has a variable whose value no input's size tells."""
     return isinstance(size, Symbolic) and any(name.startswith(UNKNOWN) for name in size.variables)
 
 
@@ -285,11 +337,12 @@ def atoms(size: Size) -> tuple[Atom, ...]:
 
 
 def bounds(size: Size) -> Bounds:
+    """Return the least and the greatest value, knowing only that each variable is 0 or more."""
     return size.bounds if isinstance(size, Expr) else (size, size)
 
 
 def bounds_up_to(size: Size, name: str, most: int) -> Bounds:
-    """While this variable is at most so large, and the others are at most 1."""
+    """Return the bounds of the size while one variable is at most `most`, and the others are at most 1."""
 
     def of_atom(atom: Atom) -> Bounds:
         if isinstance(atom, Variable):
@@ -300,9 +353,14 @@ def bounds_up_to(size: Size, name: str, most: int) -> Bounds:
 
 
 def outgrows(size: Size, limit: int) -> bool:
-    """Whether it may leave -limit..limit - 1 with one axis of an everyday length."""
-    ends = (end for name in variables(size) or [""] for end in bounds_up_to(size, name, EVERYDAY_LENGTH))
-    return any(abs(end) != INFINITY and not -limit <= end < limit for end in ends)
+    """Return whether one axis of an everyday length may take the size out of -limit..limit - 1."""
+    if isinstance(size, int):
+        return not -limit <= size < limit
+    for name in size.variables:
+        for end in bounds_up_to(size, name, EVERYDAY_LENGTH):
+            if abs(end) != INFINITY and not -limit <= end < limit:
+                return True
+    return False
 
 
 def key_of(size: Size) -> str:
@@ -320,6 +378,7 @@ def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
 
 
 def evaluate(size: Size, values: Values) -> Any:
+    """Compute the size from an int for each variable, or from arrays of them."""
     total = 0
     for monomial, factor in terms_of(size):
         for atom in monomial:
@@ -329,23 +388,31 @@ def evaluate(size: Size, values: Values) -> Any:
 
 
 def map_atoms(size: Size, change: Callable[[Atom], Size]) -> Size:
-    """Replace each outermost atom."""
+    """Replace each outermost atom by what `change` makes of it."""
     changed = {atom: change(atom) for monomial, _ in terms_of(size) for atom in monomial}
     if all(new == atom.size for atom, new in changed.items()):
         return size
-    return sum(product([factor, *(changed[atom] for atom in monomial)]) for monomial, factor in terms_of(size))
+    total: Size = 0
+    for monomial, factor in terms_of(size):
+        total = total + product([factor, *(changed[atom] for atom in monomial)])
+    return total
 
 
 def replace(size: Size, replacements: Mapping[Atom, Size]) -> Size:
     """Replace these atoms at any depth."""
+    if not any(atom in replacements for atom in atoms(size)):
+        return size
 
     def change(atom: Atom) -> Size:
-        return replacements[atom] if atom in replacements else atom.mapped(lambda inner: replace(inner, replacements))
+        if atom in replacements:
+            return replacements[atom]
+        return atom.mapped(lambda operand: replace(operand, replacements))
 
-    return map_atoms(size, change) if any(atom in replacements for atom in atoms(size)) else size
+    return map_atoms(size, change)
 
 
 def substitute(size: Size, sizes: Mapping[str, Size]) -> Size:
+    """Replace the variables that have these names."""
     return replace(size, {Variable(name): sizes[name] for name in variables(size) if name in sizes})
 
 
@@ -365,15 +432,14 @@ def maximum(first: Size, *others: Size) -> Size:
 
 
 def polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """Add up terms into the normal form: like terms are joined, and a sum with no atom left is an int."""
     collected: dict[Monomial, int] = {}
     for monomial, factor in terms:
         collected[monomial] = collected.get(monomial, 0) + factor
-    kept = sorted((term for term in collected.items() if term[1]), key=lambda term: (-len(term[0]), term[0]))
-    return Expr(tuple(kept)) if kept and kept[0][0] else collected.get((), 0)
-
-
-# A graph asks for the same few sums and products in every layer.
-remembered = functools.lru_cache(maxsize=1 << 14)
+    kept = [(monomial, factor) for monomial, factor in collected.items() if factor]
+    kept.sort(key=lambda term: (-len(term[0]), term[0]))
+    has_atoms = bool(kept and kept[0][0])
+    return Expr(tuple(kept)) if has_atoms else collected.get((), 0)
 
 
 @remembered
@@ -385,71 +451,106 @@ def _add(first: Expr, second: Size) -> Size:
 def _multiply(first: Expr, second: Size) -> Size:
     if len(first.terms) * len(terms_of(second)) > HEAVIEST_SIZE:
         raise TooComplexError("the formula is too complex")
-    return polynomial(
-        (tuple(sorted(left + right)), one * other) for left, one in first.terms for right, other in terms_of(second)
-    )
+    terms = []
+    for left, left_factor in first.terms:
+        for right, right_factor in terms_of(second):
+            terms.append((tuple(sorted(left + right)), left_factor * right_factor))
+    return polynomial(terms)
 
 
 def _extreme(function: str, first: Size, second: Size) -> Size:
-    low, high = bounds(first - second)
-    if high <= 0 or low >= 0:
-        return first if (high <= 0) == (function == "min") else second
-    return Extreme(function, *sorted((first, second), key=lambda size: (isinstance(size, int), key_of(size)))).size
+    winner = decided_extreme(function, first, second, bounds(first - second))
+    if winner is not None:
+        return winner
+    # One order for the operands, with a number last, makes min(a, b) equal to min(b, a).
+    operands = sorted((first, second), key=lambda size: (isinstance(size, int), key_of(size)))
+    return Extreme(function, *operands).size
+
+
+def decided_extreme(function: str, first: Size, second: Size, difference: Bounds) -> "Size | None":
+    """Return the "min" or "max" of two sizes, if the bounds of first - second show which one it is."""
+    low, high = difference
+    if high <= 0:
+        return first if function == "min" else second
+    if low >= 0:
+        return second if function == "min" else first
+    return None
 
 
 def constant_division(monomial: Monomial) -> tuple[Expr, int] | None:
-    """The numerator and divisor of a monomial that is one division by a constant."""
-    if len(monomial) == 1 and isinstance(atom := monomial[0], Division) and atom.sign == "//":
-        numerator, divisor = atom.numerator, atom.divisor
-        if isinstance(numerator, Expr) and isinstance(divisor, int):
-            return numerator, divisor
+    """Return the numerator and the divisor, if the monomial is a single quotient by a constant."""
+    if len(monomial) != 1:
+        return None
+    atom = monomial[0]
+    if not isinstance(atom, Division) or atom.sign != "//":
+        return None
+    if isinstance(atom.numerator, Expr) and isinstance(atom.divisor, int):
+        return atom.numerator, atom.divisor
     return None
 
 
 @remembered
 def quotient(numerator: Size, divisor: Size) -> Size:
+    """Return numerator // divisor in the normal form, rounded down as in Python."""
     if isinstance(divisor, Expr):
         whole, rest = long_division(numerator, divisor)
         if rest == 0:
             return whole
         common = math.gcd(*(factor for _, factor in terms_of(numerator) + divisor.terms))
         return Division("//", numerator // common, divisor // common).size
-    if isinstance(numerator, int) or divisor == 0:
-        return numerator // divisor if divisor else numerator
+    if divisor == 0:
+        return numerator
+    if isinstance(numerator, int):
+        return numerator // divisor
     if divisor < 0:
         return quotient(-numerator, -divisor)
+    # A positive first term: -x // 4 is -((x + 3) // 4).
     if numerator.terms[0][1] < 0:
         return -((divisor - 1 - numerator) // divisor)
     # Whole multiples: (8 * x + 5) // 4 is 2 * x + 1.
-    whole = polynomial((monomial, factor // divisor) for monomial, factor in numerator.terms)
+    whole = _each_factor_divided(numerator, divisor)
     rest = numerator - whole * divisor
     if isinstance(rest, int):
         return whole
+    return whole + _proper_quotient(rest, divisor)
+
+
+def _proper_quotient(numerator: Expr, divisor: int) -> Size:
+    """Divide a size whose factors all lie in 1..divisor - 1."""
     # A common factor: (2 * x + 1) // 4 is x // 2.
-    common = math.gcd(divisor, *(factor for monomial, factor in rest.terms if monomial))
+    common = math.gcd(divisor, *(factor for monomial, factor in numerator.terms if monomial))
     if common > 1:
-        return whole + polynomial((monomial, factor // common) for monomial, factor in rest.terms) // (
-            divisor // common
-        )
+        return _each_factor_divided(numerator, common) // (divisor // common)
     # Nested divisions: (x // 2 + 1) // 2 is (x + 2) // 4.
-    for monomial, factor in rest.terms:
+    for monomial, factor in numerator.terms:
         if factor == 1 and (inner := constant_division(monomial)):
-            return whole + (inner[0] + (rest - monomial[0].size) * inner[1]) // (inner[1] * divisor)
+            inner_numerator, inner_divisor = inner
+            other_terms = numerator - monomial[0].size
+            return (inner_numerator + other_terms * inner_divisor) // (inner_divisor * divisor)
     # The smaller factor: 3 * x // 4 is x - (x + 3) // 4.
-    if 2 * rest.terms[0][1] > divisor:
-        leading = polynomial([(rest.terms[0][0], 1)])
-        return whole + leading + (rest - leading * divisor) // divisor
-    return whole + Division("//", rest, divisor).size
+    first_monomial, first_factor = numerator.terms[0]
+    if 2 * first_factor > divisor:
+        leading = polynomial([(first_monomial, 1)])
+        return leading + (numerator - leading * divisor) // divisor
+    return Division("//", numerator, divisor).size
+
+
+def _each_factor_divided(size: Expr, divisor: int) -> Size:
+    return polynomial((monomial, factor // divisor) for monomial, factor in size.terms)
 
 
 def remainder(numerator: Size, divisor: Size) -> Size:
+    """Return numerator % divisor in the normal form. It has the divisor's sign, as in Python."""
+    if divisor == 0:
+        return 0
     if isinstance(divisor, int):
-        return numerator - numerator // divisor * divisor if divisor else 0
-    return 0 if long_division(numerator, divisor)[1] == 0 else Division("%", numerator, divisor).size
+        return numerator - numerator // divisor * divisor
+    _, rest = long_division(numerator, divisor)
+    return 0 if rest == 0 else Division("%", numerator, divisor).size
 
 
 def without(monomial: Monomial, part: Monomial) -> "Monomial | None":
-    """The monomial divided by a part of it, or None if it is no part."""
+    """Return the monomial divided by a part of it, or None if that is not a part of it."""
     left = list(monomial)
     for atom in part:
         if atom not in left:
@@ -459,70 +560,16 @@ def without(monomial: Monomial, part: Monomial) -> "Monomial | None":
 
 
 def long_division(numerator: Size, divisor: Expr) -> tuple[Size, Size]:
+    """Divide polynomials for as long as the first terms divide. Return whole and rest: whole * divisor + rest."""
     whole: Size = 0
-    leading, scale = divisor.terms[0]
-    while isinstance(numerator, Expr):
-        monomial, factor = numerator.terms[0]
-        if (left := without(monomial, leading)) is None or factor % scale:
+    rest = numerator
+    divisor_monomial, divisor_factor = divisor.terms[0]
+    while isinstance(rest, Expr):
+        monomial, factor = rest.terms[0]
+        other_atoms = without(monomial, divisor_monomial)
+        if other_atoms is None or factor % divisor_factor:
             break
-        step = polynomial([(left, factor // scale)])
-        whole, numerator = whole + step, numerator - step * divisor
-    return whole, numerator
-
-
-def primitive(size: Expr) -> tuple[int, Expr]:
-    """A constant, and the size divided by it: the first factor is positive, and the factors have no common divisor."""
-    common = math.gcd(*(factor for _, factor in size.terms)) * (1 if size.terms[0][1] > 0 else -1)
-    return common, size if common == 1 else Expr(tuple((monomial, factor // common) for monomial, factor in size.terms))
-
-
-def likely_factors(size: Expr) -> Iterator[Expr]:
-    """Each atom of the first term, and the sum that multiplies the other atoms there, as in (h - 1) * w."""
-    leading = size.terms[0][0]
-    for atom in leading if len(leading) > 1 else ():
-        yield atom.size
-        others = without(leading, (atom,)) or ()
-        terms = [(without(monomial, others), factor) for monomial, factor in size.terms]
-        candidate = polynomial((left, factor) for left, factor in terms if left is not None)
-        if isinstance(candidate, Expr):
-            yield primitive(candidate)[1]
-
-
-@remembered
-def factorise(size: Size) -> tuple[int, tuple[Expr, ...]]:
-    """A constant and factors whose product is the size. Some factors may have factors of their own."""
-    if isinstance(size, int):
-        return size, ()
-    constant, size = primitive(size)
-    for candidate in likely_factors(size):
-        whole, rest = long_division(size, candidate)
-        if rest == 0 and isinstance(whole, Expr):
-            (one, first), (other, second) = factorise(candidate), factorise(whole)
-            return constant * one * other, tuple(sorted(first + second))
-    return constant, (size,)
-
-
-def with_remainders(size: Expr) -> Expr:
-    """For printing only: x - 4 * (x // 4) as x % 4."""
-    for monomial, factor in size.terms:
-        if (division := constant_division(monomial)) and factor % division[1] == 0:
-            numerator, divisor = division
-            as_remainder = numerator - Division("%", numerator, divisor).size - divisor * monomial[0].size
-            shorter = size + as_remainder * (factor // divisor)
-            if isinstance(shorter, Expr) and shorter.weight < size.weight:
-                return with_remainders(shorter)
-    return size
-
-
-def _with_constant_inside(size: Expr) -> Expr:
-    """For printing only: max(x - 1, 0) + 1 as max(x, 1)."""
-    rest = size - size.constant
-    if size.constant and isinstance(rest, Expr) and isinstance(rest.atom, Extreme):
-        return Extreme(rest.atom.function, *(operand + size.constant for operand in rest.atom.operands)).size
-    return size
-
-
-def _operand(size: Size, names: Names) -> str:
-    size = size if isinstance(size, int) else _with_constant_inside(size)
-    is_plain = size >= 0 if isinstance(size, int) else size.atom is not None and not isinstance(size.atom, Division)
-    return text(size, names) if is_plain else f"({text(size, names)})"
+        step = polynomial([(other_atoms, factor // divisor_factor)])
+        whole = whole + step
+        rest = rest - step * divisor
+    return whole, rest

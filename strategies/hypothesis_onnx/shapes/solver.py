@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, at_least
+from hypothesis_onnx.shapes.facts import least_values
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, Variable
 
@@ -23,25 +24,34 @@ LARGEST = 2**31
 GRID_SIDES = (16, 128, 512)
 # Searches of one or two variables in one call, each of a few milliseconds at most.
 MOST_SEARCHES = 150
+# What the wide search of a pair costs, counted in such searches.
+WIDE_SEARCH_COST = 4
+# Of a condition's numbers, only the largest few are followed. The small ones are among the nearby sizes anyway.
+MOST_NUMBERS = 16
+MOST_NUMBERS_TO_DIVIDE = 4
 
 
 def solve(
     condition: Condition, near: Mapping[str, int] = MappingProxyType({}), least: int | Mapping[str, int] = 1
 ) -> Point | None:
-    """Sizes of `least` or more, as close to `near` as can be found. Variables that it leaves out are kept small.
+    """Find sizes of `least` or more that meet the condition, as close to `near` as the search can get.
 
-    A mapping for `least` gives 1 to the variables that it leaves out.
+    Variables that `near` leaves out are kept small. A mapping for `least` gives 1 to those that it leaves out.
     """
-    names = sorted(condition.variables)
-    lows = {name: least if isinstance(least, int) else least.get(name, 1) for name in names}
+    lows = least_values(condition.variables, least)
     try:
         found = _Search(near, lows).solve(condition)
     except (TooComplexError, OverflowError):
         return None
-    return found if found is not None and condition.holds(found) else None
+    # The search computes in 64 bits, which may overflow. So its answer is checked with Python's integers.
+    if found is None or not condition.holds(found):
+        return None
+    return found
 
 
 class _Search:
+    """One call of the solver. It removes variables by equalities, and then searches each independent group."""
+
     def __init__(self, near: Mapping[str, int], lows: Point) -> None:
         self.near, self.lows = near, lows
         self.wanted = {name: min(max(int(near.get(name, low)), low), LARGEST) for name, low in lows.items()}
@@ -54,8 +64,9 @@ class _Search:
         rest, definitions = self._eliminate(condition)
         if rest == FALSE:
             return None
-        for group in _independent(rest):
-            if (found := self._solve_group(group)) is None:
+        for group in _independent_groups(rest):
+            found = self._solve_group(group)
+            if found is None:
                 return None
             point |= found
         for name, size in reversed(definitions):
@@ -63,25 +74,25 @@ class _Search:
         return point
 
     def _eliminate(self, condition: Condition) -> tuple[Condition, list[tuple[str, Size]]]:
-        """Use each equality that gives a variable in terms of the others."""
+        """Substitute each variable that an equality defines. Return what is left, and the definitions in order."""
         definitions = []
-        while found := next(filter(None, map(self._definition, condition.conjuncts)), None):
-            name, size = found
-            definitions.append(found)
+        while definition := self._first_definition(condition):
+            name, size = definition
+            definitions.append(definition)
             condition = all_of(part.substitute({name: size}) for part in condition.conjuncts)
             condition &= at_least(size, self.lows[name])
         return condition, definitions
 
-    def _definition(self, part: Condition) -> tuple[str, Size] | None:
-        if not isinstance(part, Within) or (value := part.possible.only) is None:
-            return None
-        options = []
-        for monomial, factor in part.size.terms:
-            if len(monomial) == 1 and isinstance(atom := monomial[0], Variable) and abs(factor) == 1:
-                size = atom.size - (part.size - value) * factor
-                if atom.name not in sizes.variables(size):
-                    options.append((atom.name, size))
-        return min(options, key=lambda option: (option[0] in self.near, sizes.bounds(option[1])[0] < 0), default=None)
+    def _first_definition(self, condition: Condition) -> tuple[str, Size] | None:
+        def cost(definition: tuple[str, Size]) -> tuple[bool, bool]:
+            """Keep a variable free if the caller wants a size for it. Then prefer a sum, which is never too small."""
+            name, size = definition
+            return name in self.near, sizes.bounds(size)[0] < 0
+
+        for part in condition.conjuncts:
+            if options := _definitions_in(part):
+                return min(options, key=cost)
+        return None
 
     def _solve_group(self, group: Condition) -> Point | None:
         names = sorted(group.variables)
@@ -97,80 +108,127 @@ class _Search:
             return None
         if len(names) == 1:
             return {names[0]: int(options[0][0])}
-        return self._pair(group, names, *options)
+        return self._solve_pair(group, names, *options)
 
     def _branch(self, group: Condition, names: list[str]) -> Point | None:
-        """Take an `or` apart, or else fix one variable and solve for the others."""
+        """Split a group with too many variables for a grid: by the cases of an `or`, or by one variable's values."""
         broken = [part for part in group.conjuncts if not part.holds(self.wanted)]
-        if choice := [part for part in broken if len(part.disjuncts) > 1]:
-            others = all_of(part for part in group.conjuncts if part != choice[0])
-            answers = []
-            for option in choice[0].disjuncts:
-                if (found := self.solve(others & option)) is not None:
-                    answers.append({name: found.get(name, self.wanted[name]) for name in names})
-                    if self.searches_left < MOST_SEARCHES // 2:
-                        break
-            return min(answers, key=self._cost, default=None)
-        name = min(names, key=lambda name: sum(name in part.variables for part in broken if len(part.variables) > 1))
-        options = self._candidates(group, name)
-        for value in _spread(options, 2).tolist():
-            if (found := self.solve(group.substitute({name: value}))) is not None:
-                return {other: found.get(other, self.wanted[other]) for other in names} | {name: value}
+        for part in broken:
+            if len(part.disjuncts) > 1:
+                return self._best_case(group, part, names)
+        # The variable that has the least part in the broken relations can most likely stay near its wanted size.
+        relations = [part for part in broken if len(part.variables) > 1]
+        fixed = min(names, key=lambda name: sum(name in part.variables for part in relations))
+        for value in _thinned(self._candidates(group, fixed), 2).tolist():
+            found = self.solve(group.substitute({fixed: value}))
+            if found is not None:
+                return self._completed(found, names) | {fixed: value}
         return None
 
-    def _candidates(self, group: Condition, name: str) -> Candidates:
-        """The sizes that meet all that is asked of this variable alone, the nearest first."""
-        alone = all_of(part for part in group.conjuncts if part.variables == {name})
-        wanted, low = self.wanted[name], self.lows[name]
-        marks = [*_numbers(group), *(2**power for power in range(12, 31))]
-        if alone != TRUE and (members := size_set(alone, low)):
-            whole_periods = max(wanted - members.start, 0) // members.period * members.period
-            marks += [members.start + whole_periods + step * members.period for step in range(3)]
-        around = np.add.outer([mark for mark in marks if mark <= LARGEST], np.arange(-2, 3)).ravel()
-        values = np.union1d(np.arange(max(wanted - NEARBY, low), wanted + NEARBY), around[around >= low])
-        values = values[np.broadcast_to(alone.evaluate({name: values}), values.shape)]
-        return _nearest_first(values, wanted)
+    def _best_case(self, group: Condition, disjunction: Condition, names: list[str]) -> Point | None:
+        """Solve the group for each case of one of its parts, and return the nearest answer."""
+        others = all_of(part for part in group.conjuncts if part != disjunction)
+        answers = []
+        for case in disjunction.disjuncts:
+            found = self.solve(others & case)
+            if found is not None:
+                answers.append(self._completed(found, names))
+                if self.searches_left < MOST_SEARCHES // 2:
+                    break  # other groups need searches too
+        return min(answers, key=self._cost, default=None)
 
-    def _pair(self, group: Condition, names: list[str], first: Candidates, second: Candidates) -> Point | None:
+    def _completed(self, point: Point, names: list[str]) -> Point:
+        """Give its wanted size to each of these variables that the point leaves open."""
+        return {name: point.get(name, self.wanted[name]) for name in names}
+
+    def _candidates(self, group: Condition, name: str) -> Candidates:
+        """Return sizes that meet all that is asked of this variable alone, with the nearest first."""
+        alone = all_of(part for part in group.conjuncts if part.variables == {name})
+        wanted = self.wanted[name]
+        low = self.lows[name]
+        landmarks = [*_telling_numbers(group), *(2**power for power in range(12, 31))]
+        if alone != TRUE and (members := size_set(alone, low)):
+            # A long period may have no member nearby.
+            periods_below = max(wanted - members.start, 0) // members.period
+            landmarks += [members.start + (periods_below + step) * members.period for step in range(3)]
+        around_landmarks = np.add.outer([mark for mark in landmarks if mark <= LARGEST], np.arange(-2, 3)).ravel()
+        nearby = np.arange(max(wanted - NEARBY, low), wanted + NEARBY)
+        values = np.union1d(nearby, around_landmarks[around_landmarks >= low])
+        is_allowed = np.broadcast_to(alone.evaluate({name: values}), values.shape)
+        return _nearest_first(values[is_allowed], wanted)
+
+    def _solve_pair(self, group: Condition, names: list[str], first: Candidates, second: Candidates) -> Point | None:
+        """Search two variables together: on growing squares around the wanted point, and then far and wide."""
         best: Point | None = None
 
         def search(rows: Candidates, columns: Candidates) -> None:
             nonlocal best
-            grid = dict(zip(names, np.ix_(rows, columns), strict=True))
-            row, column = np.nonzero(np.broadcast_to(group.evaluate(grid), (rows.size, columns.size)))
-            if row.size:
-                points = dict(zip(names, (rows[row], columns[column]), strict=True))
-                distance = sum(np.abs(values - self.wanted[name]) for name, values in points.items())
-                nearest = np.flatnonzero(distance == np.min(distance))
-                pick = nearest[np.argmin(rows[row[nearest]] * columns[column[nearest]])]
-                found = {name: int(values[pick]) for name, values in points.items()}
-                best = min(best or found, found, key=self._cost)
+            found = self._nearest_on_grid(group, names, rows, columns)
+            if found is not None and (best is None or self._cost(found) < self._cost(best)):
+                best = found
 
         for side in GRID_SIDES:
             search(first[:side], second[:side])
-            if best is not None and self._cost(best)[0] < side:
-                return best
-        self.searches_left -= 4
-        search(_spread(first, 1.5), second)
-        search(first, _spread(second, 1.5))
-        numbers = _numbers(group)
+            if best is not None and self._distance(best) < side:
+                return best  # every point outside the square is further away
+        self.searches_left -= WIDE_SEARCH_COST
+        search(_thinned(first, 1.5), second)
+        search(first, _thinned(second, 1.5))
+        numbers = _telling_numbers(group)
         search(first[np.isin(first, numbers)], second[np.isin(second, numbers)])
         if best is not None:
-            # The answer may lie between the lines that were tried.
+            # A better answer may lie between the lines that were tried.
+            side = GRID_SIDES[-1]
             search(_nearest_first(first, best[names[0]])[:side], _nearest_first(second, best[names[1]])[:side])
         return best
 
+    def _nearest_on_grid(
+        self, group: Condition, names: list[str], rows: Candidates, columns: Candidates
+    ) -> Point | None:
+        """Try every row with every column at once, and return the solution with the lowest `_cost`."""
+        grid = dict(zip(names, np.ix_(rows, columns), strict=True))
+        holds = np.broadcast_to(group.evaluate(grid), (rows.size, columns.size))
+        row_indices, column_indices = np.nonzero(holds)
+        if not row_indices.size:
+            return None
+        first_name, second_name = names
+        firsts = rows[row_indices]
+        seconds = columns[column_indices]
+        distances = np.abs(firsts - self.wanted[first_name]) + np.abs(seconds - self.wanted[second_name])
+        nearest = np.flatnonzero(distances == distances.min())
+        pick = nearest[np.argmin(firsts[nearest] * seconds[nearest])]
+        return {first_name: int(firsts[pick]), second_name: int(seconds[pick])}
+
+    def _distance(self, point: Point) -> int:
+        return sum(abs(size - self.wanted[name]) for name, size in point.items())
+
     def _cost(self, point: Point) -> tuple[int, int]:
-        """Nearest first, so that 224 x 224 beats 16 x 3136; then the fewest elements."""
-        return sum(abs(size - self.wanted[name]) for name, size in point.items()), math.prod(point.values())
+        """Rank answers: the nearest first, so that 224 x 224 beats 16 x 3136, and then the one with fewest elements."""
+        return self._distance(point), math.prod(point.values())
 
 
-def _spread(values: Candidates, ratio: float) -> Candidates:
-    """The first few, then ever fewer, and the last."""
-    places = np.unique(
-        np.minimum(ratio ** np.arange(math.log(max(values.size, 1), ratio) + 2), values.size).astype(int)
-    )
-    return values[places - 1] if values.size else values
+def _definitions_in(part: Condition) -> list[tuple[str, Size]]:
+    """If the part is an equality, solve it for each variable that stands in it once and alone."""
+    if not isinstance(part, Within) or part.possible.only is None:
+        return []
+    zero = part.size - part.possible.only
+    definitions = []
+    for monomial, factor in part.size.terms:
+        atom = monomial[0]
+        if len(monomial) == 1 and isinstance(atom, Variable) and abs(factor) == 1:
+            size = atom.size - zero * factor
+            if atom.name not in sizes.variables(size):
+                definitions.append((atom.name, size))
+    return definitions
+
+
+def _thinned(values: Candidates, ratio: float) -> Candidates:
+    """Keep the first value, the last, and between them those whose places are the powers of `ratio`."""
+    if not values.size:
+        return values
+    powers = ratio ** np.arange(math.log(values.size, ratio) + 2)
+    places = np.unique(np.minimum(powers, values.size).astype(int))
+    return values[places - 1]
 
 
 def _nearest_first(values: Candidates, to: int) -> Candidates:
@@ -178,26 +236,40 @@ def _nearest_first(values: Candidates, to: int) -> Candidates:
 
 
 @sizes.remembered
-def _numbers(condition: Condition) -> list[int]:
-    """Where a variable may have to be: at the condition's numbers, their divisors and roots, times its divisors."""
-    ends, steps = set(), {1}
+def _telling_numbers(condition: Condition) -> list[int]:
+    """Return far sizes that the condition's own numbers suggest.
+
+    For (h // 16) * (w // 16) == 196 they are 196, its divisors and its root, each also times 16.
+    """
+    limits: set[int] = set()
+    strides = {1}
     for comparison in condition.comparisons:
-        ends |= {abs(end) for end in comparison.allowed.ends if abs(end) <= LARGEST}
-        ends |= {abs(end // factor) for end in comparison.allowed.ends for _, factor in comparison.size.terms}
-        steps |= {found[1] for atom in comparison.size.atoms if (found := sizes.constant_division((atom,)))}
-    ends = set(sorted(end for end in ends if end <= LARGEST)[-16:])
-    for end in sorted(ends)[-4:]:
-        tried = np.arange(1, math.isqrt(end) + 1)
-        divisors = tried[end % tried == 0].tolist()[-16:]
-        ends |= {math.isqrt(end), *divisors, *(end // divisor for divisor in divisors)}
-    return sorted({end * step for end in (1, *ends) for step in steps if end * step <= LARGEST})
+        for end in comparison.allowed.ends:
+            limits.add(abs(end))
+            limits.update(abs(end // factor) for _, factor in comparison.size.terms)
+        for atom in comparison.size.atoms:
+            if division := sizes.constant_division((atom,)):
+                strides.add(division[1])
+    largest = sorted(limit for limit in limits if limit <= LARGEST)[-MOST_NUMBERS:]
+    numbers = {1, *largest}
+    for limit in largest[-MOST_NUMBERS_TO_DIVIDE:]:
+        root = math.isqrt(limit)
+        tried = np.arange(1, root + 1)
+        divisors = tried[limit % tried == 0].tolist()[-MOST_NUMBERS:]
+        numbers.update([root, *divisors, *(limit // divisor for divisor in divisors)])
+    products = {number * stride for number in numbers for stride in strides}
+    return sorted(product for product in products if product <= LARGEST)
 
 
-def _independent(condition: Condition) -> list[Condition]:
-    groups: list[tuple[frozenset[str], list[Condition]]] = []
+def _independent_groups(condition: Condition) -> list[Condition]:
+    """Split an `and` into groups that share no variable, so that each can be solved by itself."""
+    groups: dict[frozenset[str], list[Condition]] = {}
     for part in condition.conjuncts:
-        touched = [group for group in groups if group[0] & part.variables]
-        groups = [group for group in groups if not group[0] & part.variables]
-        names = part.variables.union(*(names for names, _ in touched))
-        groups.append((names, [part, *(member for _, members in touched for member in members)]))
-    return [all_of(members) for _, members in groups]
+        names = part.variables
+        members = [part]
+        for other_names in list(groups):
+            if other_names & part.variables:
+                names |= other_names
+                members += groups.pop(other_names)
+        groups[names] = members
+    return [all_of(members) for members in groups.values()]
