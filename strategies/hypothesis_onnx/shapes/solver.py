@@ -228,7 +228,7 @@ def _thinned(values: Candidates, ratio: float) -> Candidates:
         return values
     powers = ratio ** np.arange(math.log(values.size, ratio) + 2)
     places = np.unique(np.minimum(powers, values.size).astype(int))
-    return values[places - 1]
+    return np.take(values, places - 1)
 
 
 def _nearest_first(values: Candidates, to: int) -> Candidates:
