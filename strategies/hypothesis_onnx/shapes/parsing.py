@@ -1,4 +1,7 @@
-"""Reads the formulas that users type. The syntax is Python's, but nothing is ever run."""
+"""Reads formulas: the conditions that users type, and the sizes that exporters write as the names of dims.
+
+Both have Python's syntax, and one grammar reads them. Nothing is ever run.
+"""
 
 import difflib
 import operator
@@ -6,15 +9,20 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NoReturn, TypeAlias
 
+from hypothesis_onnx.shapes import ratios
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most, equal
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, maximum, minimum
+from hypothesis_onnx.shapes.ratios import Ratio
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, maximum, minimum, remembered, variable
 
-Parsed: TypeAlias = "Size | Condition"
+Parsed: TypeAlias = Ratio | Condition
 
 LONGEST_FORMULA = 10_000
+# The name of an output's dim grows by about 15 characters with each strided layer.
+LONGEST_DIM_NAME = 1_000
 # Well inside Python's limit on recursion.
 DEEPEST_NESTING = 40
 LONGEST_NUMBER = 18
+MOST_DIMS_LISTED = 12
 
 _COMPARISONS: dict[str, Callable[[Size, Size], Condition]] = {
     "==": equal,
@@ -24,8 +32,16 @@ _COMPARISONS: dict[str, Callable[[Size, Size], Condition]] = {
     "<": lambda left, right: ~at_least(left, right),
     ">": lambda left, right: ~at_most(left, right),
 }
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
+_ARITHMETIC: dict[str, Callable[[Ratio, Ratio], Ratio]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
 _WORDS = {"and", "or", "not", "in", "min", "max", "True", "False"}
+# What people type out of habit from other languages, and what a formula has in its place.
 _MEANT = {
     "=": "==",
     "===": "==",
@@ -51,84 +67,83 @@ _MEANT = {
     "\N{MINUS SIGN}": "-",
     "\N{EN DASH}": "-",
 }
-_TOKEN = re.compile(r"\d+\.\.\d*|\d+\.\d+|\w[\w.:]*|===|[=!<>]=|=[<>]|<>|//|\*\*|&&|\|\||\S")
+_RANGE = re.compile(r"\d+\.\.\d*")
+_DECIMAL = re.compile(r"\d+\.\d+")
+_WHOLE_NUMBER = re.compile(r"[0-9]+(_[0-9]+)*")
+# Some tokens are only matched so that an error can quote them whole.
+_TOKEN = re.compile(rf"{_RANGE.pattern}|{_DECIMAL.pattern}|\w[\w.:]*|===|[=!<>]=|=[<>]|<>|//|\*\*|&&|\|\||\S")
 _GROUPED_NUMBER = re.compile(r"(?<![\w,])[1-9]\d{0,2}(,\d{3})+(?![\w,])")
+# A hyphen or a single slash is no sign of a formula: plain names have them too, as `/encoder/Add_output_0_dim_1` does.
+_OPERATION = re.compile(r"[\w)] ?(\*\*|//|[+*%]| [-/] ) ?[-\w(]")
+_CALL = re.compile(r"(?<!\w)([A-Z]\w*|floor|ceil|ceiling|min|max|round|sqrt|log)\(")
 
 
 def parse_condition(text: str, spellings: Mapping[str, Size]) -> Condition:
-    """`spellings` gives the size that each name stands for. Raises ValueError, with the reason and the way out."""
+    """Read a condition that a user typed. `spellings` gives the size that each name stands for.
+
+    Raises ValueError, with the reason and the way out.
+    """
     parser = _Parser(text, spellings)
     return parser.as_condition(parser.whole())
 
 
+@remembered
+def parse_size(text: str) -> "Size | None":
+    """Read a formula such as `past + new` or `floor(h/2 - 1/2) + 1`, in which each name is a variable.
+
+    The result is rounded down. It is None if the text is no formula, or one that cannot be computed exactly.
+    """
+    if len(text) > LONGEST_DIM_NAME:
+        return None
+    try:
+        parser = _SizeParser(text)
+        return parser.as_size(parser.whole())
+    except ValueError:
+        return None
+
+
+def is_unread_formula(name: str) -> bool:
+    """Return whether a dim's name looks like a formula that `parse_size` cannot read, so that nothing checks it."""
+    start = name[:LONGEST_DIM_NAME]
+    looks_like_formula = _OPERATION.search(start) or _CALL.search(start)
+    return bool(looks_like_formula) and parse_size(name) is None
+
+
 class _Parser:
+    """A recursive descent. Each rule is a method, from `disjunction`, which binds most loosely, down to `operand`."""
+
+    # Users may not write `/`, which would hide how the result is rounded.
+    PRODUCT_SIGNS: tuple[str, ...] = ("*", "//", "%")
+
     def __init__(self, text: str, spellings: Mapping[str, Size]) -> None:
         if len(text) > LONGEST_FORMULA:
             raise ValueError(f"it is longer than {LONGEST_FORMULA:,} characters. Give it in several parts.")
-        self.text, self.spellings = text, spellings
-        self.tokens = self._split()
-        self.position = self.depth = 0
+        self.text = text
+        self.spellings = spellings
+        self.tokens = _split(text, spellings)
+        self.position = 0
+        self.depth = 0
 
-    def _split(self) -> list[str]:
-        # The longest name wins, so a dim that is called "past + 1" is read as one.
-        names = sorted((name for name in self.spellings if name.strip()), key=len, reverse=True)
-        tokens, start = [], 0
-        while found := _TOKEN.search(self.text, start):
-            start = found.start()
-            token = next((name for name in names if self._is_name_at(name, start, len(found[0]))), found[0])
-            tokens.append(token)
-            start += len(token)
-        return tokens
+    # Tokens
 
-    def _is_name_at(self, name: str, start: int, shortest: int) -> bool:
-        after = self.text[start + len(name) : start + len(name) + 1]
-        return (
-            len(name) >= shortest and self.text.startswith(name, start) and not re.fullmatch(r"\w\w", name[-1] + after)
-        )
-
-    @property
-    def next(self) -> str:
-        return self.tokens[self.position] if self.position < len(self.tokens) else ""
+    def peek(self, ahead: int = 0) -> str:
+        """Return a coming token, or "" past the end."""
+        position = self.position + ahead
+        return self.tokens[position] if position < len(self.tokens) else ""
 
     def take(self, *wanted: str) -> str:
-        token = self.next if self.next in wanted else ""
-        self.position += bool(token)
+        """Consume and return the next token if it is one of these. Otherwise return ""."""
+        token = self.peek()
+        if not token or token not in wanted:
+            return ""
+        self.position += 1
         return token
 
     def expect(self, token: str) -> None:
         if not self.take(token):
             self.fail(repr(token))
 
-    def fail(self, wanted: str) -> NoReturn:
-        token = self.next
-        if token in _MEANT:
-            raise ValueError(f"{token!r} is not part of a formula. Write {_MEANT[token]!r}.")
-        if token in ("**", "^"):
-            raise ValueError(f"{token!r} is not part of a formula. Write the product out, as in 'side * side'.")
-        if re.fullmatch(r"\d+\.\.\d*", token):
-            raise ValueError(f"{token!r} is not part of a formula. Write a range as in '1 <= size <= 8'.")
-        if re.fullmatch(r"\d+\.\d+", token):
-            raise ValueError(f"{token!r} is not a whole number. Multiply both sides, as in '2 * width <= 3 * height'.")
-        if token == "," and (grouped := _GROUPED_NUMBER.search(self.text)):
-            raise ValueError(f"{grouped[0]!r} has a comma in it. Write {grouped[0].replace(',', '')}.")
-        if token == "," and self.depth == 0:
-            raise ValueError("a comma does not join conditions. Write 'and'.")
-        raise ValueError(f"{wanted} is needed {f'where it has {token!r}' if token else 'at its end'}.")
-
-    def as_condition(self, parsed: Parsed) -> Condition:
-        if not isinstance(parsed, Condition):
-            self._refuse_stray_sign()
-            raise ValueError(f"'{parsed}' is a size, not a condition. Compare it, as in '{parsed} <= 512'.")
-        return parsed
-
-    def as_size(self, parsed: Parsed) -> Size:
-        if isinstance(parsed, Condition):
-            raise ValueError("it has a condition where a size is needed. Join conditions with 'and' or 'or'.")
-        return parsed
-
-    def _refuse_stray_sign(self) -> None:
-        if self.next not in ("", ")", "and", "or"):
-            self.fail("a comparison")
+    # Rules
 
     def whole(self) -> Parsed:
         if not self.tokens:
@@ -137,37 +152,44 @@ class _Parser:
             parsed = self.disjunction()
         except TooComplexError:
             raise ValueError("it is too complex. Give it in several simpler parts.") from None
-        if self.next:
+        if self.peek():
             self.fail("an operator")
         return parsed
 
-    def disjunction(self) -> Parsed:
-        return self._joined("or", any_of, lambda: self._joined("and", all_of, self.negation))
-
-    def _joined(self, word: str, join: Callable[[list[Condition]], Condition], part: Callable[[], Parsed]) -> Parsed:
-        parts = [part()]
-        while self.take(word):
-            parts.append(part())
-        return parts[0] if len(parts) == 1 else join([self.as_condition(parsed) for parsed in parts])
-
-    def negation(self) -> Parsed:
-        return ~self.as_condition(self.nested(self.negation)) if self.take("not") else self.comparison()
-
-    def nested(self, part: Callable[[], Parsed]) -> Parsed:
+    def nested(self, rule: Callable[[], Parsed]) -> Parsed:
+        """Apply a rule that may lead back to its caller."""
         self.depth += 1
         if self.depth > DEEPEST_NESTING:
             raise ValueError(f"it nests deeper than {DEEPEST_NESTING} levels. Give it in several simpler parts.")
-        parsed = part()
+        parsed = rule()
         self.depth -= 1
         return parsed
 
+    def disjunction(self) -> Parsed:
+        parts = [self.conjunction()]
+        while self.take("or"):
+            parts.append(self.conjunction())
+        return parts[0] if len(parts) == 1 else any_of(map(self.as_condition, parts))
+
+    def conjunction(self) -> Parsed:
+        parts = [self.negation()]
+        while self.take("and"):
+            parts.append(self.negation())
+        return parts[0] if len(parts) == 1 else all_of(map(self.as_condition, parts))
+
+    def negation(self) -> Parsed:
+        if self.take("not"):
+            return ~self.as_condition(self.nested(self.negation))
+        return self.comparison()
+
     def comparison(self) -> Parsed:
         left = self.sum()
-        if word := self.take("in", "not"):
-            if word == "not":
-                self.expect("in")
-            found = any_of(equal(self.as_size(left), member) for member in self.listed())
-            return found if word == "in" else ~found
+        if self.take("in"):
+            return self.membership(left)
+        if self.take("not"):
+            self.expect("in")
+            return ~self.membership(left)
+        # Comparisons chain, as in 1 <= size <= 8.
         links = []
         while sign := self.take(*_COMPARISONS):
             right = self.sum()
@@ -175,61 +197,179 @@ class _Parser:
             left = right
         return all_of(links) if links else left
 
-    def listed(self) -> list[Size]:
+    def membership(self, left: Parsed) -> Condition:
+        members = self.bracketed_list()
+        return any_of(equal(self.as_size(left), self.as_size(member)) for member in members)
+
+    def bracketed_list(self) -> list[Ratio]:
         self.expect("(")
-        members = [self.as_size(self.nested(self.sum))]
-        while self.take(",") and self.next != ")":
-            members.append(self.as_size(self.nested(self.sum)))
+        members = [self.as_number(self.nested(self.sum))]
+        while self.take(",") and self.peek() != ")":
+            members.append(self.as_number(self.nested(self.sum)))
         self.expect(")")
         return members
 
     def sum(self) -> Parsed:
-        return self._chain(("+", "-"), lambda: self._chain(("*", "//", "%"), self.factor))
+        return self.chain(("+", "-"), self.product)
 
-    def _chain(self, signs: tuple[str, ...], part: Callable[[], Parsed]) -> Parsed:
-        left = part()
+    def product(self) -> Parsed:
+        return self.chain(self.PRODUCT_SIGNS, self.signed)
+
+    def chain(self, signs: tuple[str, ...], rule: Callable[[], Parsed]) -> Parsed:
+        """Read operands with these signs between them, and compute from left to right."""
+        left = rule()
         while sign := self.take(*signs):
-            right = self.as_size(part())
-            if right == 0 and sign in ("//", "%"):
-                raise ValueError("it divides by zero. Use a divisor of 1 or more.")
-            left = _ARITHMETIC[sign](self.as_size(left), right)
+            right = self.as_number(rule())
+            left = _ARITHMETIC[sign](self.as_number(left), right)
         return left
 
-    def factor(self) -> Parsed:
-        token = self.next
-        is_call = token in ("min", "max") and self.tokens[self.position + 1 : self.position + 2] == ["("]
+    def signed(self) -> Parsed:
+        if self.peek() not in self.spellings and self.take("-"):
+            return -self.as_number(self.nested(self.signed))
+        return self.operand()
+
+    def operand(self) -> Parsed:
+        token = self.peek()
+        is_call = token in ("min", "max") and self.peek(1) == "("
         if token in self.spellings and not is_call and self.take(token):
-            return self.spellings[token]
+            return Ratio(self.spellings[token])
         if self.take("min", "max"):
-            return (minimum if token == "min" else maximum)(*self.listed())
+            pick = minimum if token == "min" else maximum
+            return Ratio(pick(*map(self.as_size, self.bracketed_list())))
         if self.take("True", "False"):
             return TRUE if token == "True" else FALSE
-        if self.take("-"):
-            return -self.as_size(self.nested(self.factor))
         if self.take("("):
             inner = self.nested(self.disjunction)
             self.expect(")")
             return inner
-        if re.fullmatch(r"[0-9]+(_[0-9]+)*", token):
-            return self.number(self.take(token))
-        if re.match(r"\w", token) and token not in _WORDS | _MEANT.keys() and not re.fullmatch(r"[\d.]+", token):
-            self.unknown(token)
+        if _WHOLE_NUMBER.fullmatch(token):
+            return Ratio(self.whole_number())
+        is_name = re.match(r"\w", token) and not re.fullmatch(r"[\d.]+", token)
+        if is_name and token not in _WORDS and token not in _MEANT:
+            raise ValueError(f"there is no dim {token!r}. {_dims_to_try(token, self.spellings)}")
         return self.fail("a name or a number")
 
-    def number(self, token: str) -> int:
+    def whole_number(self) -> int:
+        token = self.take(self.peek())
         if len(token) > LONGEST_NUMBER:
             raise ValueError(f"{token[:LONGEST_NUMBER]}... is too large for a size. Use a smaller number.")
         # In a list, 1,024 would pass for the two numbers 1 and 24.
-        if token.startswith("0") and (grouped := _GROUPED_NUMBER.search(self.text)) and f",{token}" in grouped[0]:
-            raise ValueError(f"{grouped[0]!r} has a comma in it. Write {grouped[0].replace(',', '')}.")
+        if token.startswith("0"):
+            grouped = _GROUPED_NUMBER.search(self.text)
+            if grouped and f",{token}" in grouped[0]:
+                _refuse_grouped_number(grouped[0])
         return int(token)
 
-    def unknown(self, token: str) -> NoReturn:
-        names = list(self.spellings)
-        close = difflib.get_close_matches(token, names, 1) or [name for name in names if token.lower() in name.lower()]
-        if close:
-            raise ValueError(f"there is no dim {token!r}. Did you mean {close[0]!r}?")
-        first = {size: name for name, size in [*self.spellings.items()][::-1] if not isinstance(size, int)}
-        names = [name for name in names if name in first.values()]
-        known = f"The dims are {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
-        raise ValueError(f"there is no dim {token!r}. {known if names else 'The model has no dynamic dims.'}")
+    # Types and errors
+
+    def as_condition(self, parsed: Parsed) -> Condition:
+        if isinstance(parsed, Condition):
+            return parsed
+        # In `height = 1` the mistake is the sign that follows, and not that `height` is a size.
+        if self.peek() not in ("", ")", "and", "or"):
+            self.fail("a comparison")
+        size = parsed.rounded_down()
+        raise ValueError(f"'{size}' is a size, not a condition. Compare it, as in '{size} <= 512'.")
+
+    def as_number(self, parsed: Parsed) -> Ratio:
+        if isinstance(parsed, Condition):
+            raise ValueError("it has a condition where a size is needed. Join conditions with 'and' or 'or'.")
+        return parsed
+
+    def as_size(self, parsed: Parsed) -> Size:
+        return self.as_number(parsed).rounded_down()
+
+    def fail(self, wanted: str) -> NoReturn:
+        """Refuse the next token, and say what was probably meant by it."""
+        token = self.peek()
+        if not token:
+            raise ValueError(f"{wanted} is needed at its end.")
+        if token in _MEANT:
+            raise ValueError(f"{token!r} is not part of a formula. Write {_MEANT[token]!r}.")
+        if token in ("**", "^"):
+            raise ValueError(f"{token!r} is not part of a formula. Write the product out, as in 'side * side'.")
+        if _RANGE.fullmatch(token):
+            raise ValueError(f"{token!r} is not part of a formula. Write a range as in '1 <= size <= 8'.")
+        if _DECIMAL.fullmatch(token):
+            raise ValueError(f"{token!r} is not a whole number. Multiply both sides, as in '2 * width <= 3 * height'.")
+        if token == "," and (grouped := _GROUPED_NUMBER.search(self.text)):
+            _refuse_grouped_number(grouped[0])
+        if token == "," and self.depth == 0:
+            raise ValueError("a comma does not join conditions. Write 'and'.")
+        raise ValueError(f"{wanted} is needed where it has {token!r}.")
+
+
+class _SizeParser(_Parser):
+    """Adds what exporters write: exact fractions, powers and functions. Any identifier is a variable."""
+
+    PRODUCT_SIGNS = (*_Parser.PRODUCT_SIGNS, "/")
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, {})
+        self.open_calls = 0
+
+    def operand(self) -> Parsed:
+        base = self.base()
+        if self.take("**"):
+            return self.as_number(base) ** self.as_number(self.nested(self.signed))
+        return base
+
+    def base(self) -> Parsed:
+        token = self.peek()
+        if token.isidentifier():
+            self.take(token)
+            return self.call(token) if self.peek() == "(" else Ratio(variable(token))
+        # A float only makes a size inside a function that rounds it. Elsewhere, 1.5 is likelier part of a name.
+        if self.open_calls and _DECIMAL.fullmatch(token):
+            return ratios.decimal(self.take(token))
+        return super().operand()
+
+    def call(self, function: str) -> Ratio:
+        self.open_calls += 1
+        operands = self.bracketed_list()
+        self.open_calls -= 1
+        return ratios.call(function, operands)
+
+
+def _split(text: str, spellings: Mapping[str, Size]) -> list[str]:
+    """Split a formula into tokens. The longest known name wins, so a dim that is called "past + 1" is one token."""
+    names = sorted((name for name in spellings if name.strip()), key=len, reverse=True)
+    tokens = []
+    position = 0
+    while found := _TOKEN.search(text, position):
+        token = found[0]
+        for name in names:
+            if len(name) >= len(token) and _is_name_at(text, found.start(), name):
+                token = name
+                break
+        tokens.append(token)
+        position = found.start() + len(token)
+    return tokens
+
+
+def _is_name_at(text: str, start: int, name: str) -> bool:
+    """Return whether the name stands here, and does not end in the middle of a word."""
+    end = start + len(name)
+    return text.startswith(name, start) and not re.fullmatch(r"\w\w", text[end - 1 : end + 1])
+
+
+def _refuse_grouped_number(number: str) -> NoReturn:
+    raise ValueError(f"{number!r} has a comma in it. Write {number.replace(',', '')}.")
+
+
+def _dims_to_try(token: str, spellings: Mapping[str, Size]) -> str:
+    """Suggest the name that is most like an unknown one, or else list the dims."""
+    alike = difflib.get_close_matches(token, list(spellings), 1)
+    alike += [name for name in spellings if token.lower() in name.lower()]
+    if alike:
+        return f"Did you mean {alike[0]!r}?"
+    first_spellings: dict[Size, str] = {}
+    for name, size in spellings.items():
+        if not isinstance(size, int):
+            first_spellings.setdefault(size, name)
+    listed = [repr(name) for name in first_spellings.values()]
+    if not listed:
+        return "The model has no dynamic dims."
+    if len(listed) > MOST_DIMS_LISTED:
+        listed[MOST_DIMS_LISTED:] = ["..."]
+    return f"The dims are {', '.join(listed)}."

@@ -228,7 +228,8 @@ def _thinned(values: Candidates, ratio: float) -> Candidates:
         return values
     powers = ratio ** np.arange(math.log(values.size, ratio) + 2)
     places = np.unique(np.minimum(powers, values.size).astype(int))
-    return np.take(values, places - 1)
+    kept: Candidates = values[places - 1]
+    return kept
 
 
 def _nearest_first(values: Candidates, to: int) -> Candidates:

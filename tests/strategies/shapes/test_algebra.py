@@ -8,8 +8,9 @@ import random
 import pytest
 
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, at_least, at_most, between, choose, equal, in_range
-from hypothesis_onnx.shapes.parsing import _Parser, parse_condition
-from hypothesis_onnx.shapes.simplify import SizeSet, simplify, size_set
+from hypothesis_onnx.shapes.parsing import parse_condition, parse_size
+from hypothesis_onnx.shapes.periodic import PeriodicSet, size_set
+from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import bounds, evaluate, substitute, text, variable
 from hypothesis_onnx.shapes.solver import solve
 
@@ -56,7 +57,7 @@ def test_a_size_its_text_and_its_bounds_agree_with_plain_integers():
     rng = random.Random(0)
     for _ in range(600):
         formula = random_size(rng, "ab", 4)
-        size = _Parser(formula, NAMES).whole()
+        size = parse_size(formula)
         plain, printed, (low, high) = in_python(formula), in_python(text(size)), bounds(size)
         for point in points("ab", (0, 1, 2, 7, 30)):
             assert evaluate(size, point) == plain(point) == printed(point), (formula, point)
@@ -120,11 +121,11 @@ def test_a_far_exception_is_not_simplified_away():
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [
-        ("n % 32 == 0", SizeSet((), 32, 32, (0,))),
-        ("n <= 512", SizeSet((), 1, 1, (0,), 512)),
-        ("(n + 7) // 8 % 8 == 0", SizeSet((), 57, 64, (0, *range(57, 64)))),
-        ("n <= 4 or n % 32 == 0 and n < 1000", SizeSet(((1, 4),), 32, 32, (0,), 992)),
-        ("n * n < 0", SizeSet()),
+        ("n % 32 == 0", PeriodicSet((), 32, 32, (0,))),
+        ("n <= 512", PeriodicSet((), 1, 1, (0,), 512)),
+        ("(n + 7) // 8 % 8 == 0", PeriodicSet((), 57, 64, (0, *range(57, 64)))),
+        ("n <= 4 or n % 32 == 0 and n < 1000", PeriodicSet(((1, 4),), 32, 32, (0,), 992)),
+        ("n * n < 0", PeriodicSet()),
         ("n + h > 4", None),
     ],
 )

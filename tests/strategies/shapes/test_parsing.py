@@ -1,9 +1,10 @@
+import math
 import re
 
 import pytest
 
-from hypothesis_onnx.shapes.parsing import parse_condition
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.parsing import is_unread_formula, parse_condition, parse_size
+from hypothesis_onnx.shapes.sizes import evaluate, variable
 
 SPELLINGS = {
     **{name: variable(name) for name in ("height", "width", "h", "max")},
@@ -69,3 +70,64 @@ def test_refuses_with_the_way_out(typed, said):
 def test_a_size_is_no_condition():
     with pytest.raises(ValueError, match="a size is needed"):
         parse_condition("(h > 1) + 1 == 2", SPELLINGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "meaning"),
+    [
+        ("floor(t/2 - 1/2) + 1", lambda t: (t - 1) // 2 + 1),
+        ("ceiling(t/3)", lambda t: math.ceil(t / 3)),
+        ("t/2", lambda t: t // 2),
+        ("2*Min(t/2, 5)", lambda t: min(t, 10)),
+        ("(((t - 1)//2)) + 1", lambda t: (t - 1) // 2 + 1),
+        ("t**2", lambda t: t * t),
+        ("-t**2 + 2**3**1*t", lambda t: 8 * t - t * t),
+        ("PowByNatural(t + 1, 3)", lambda t: (t + 1) ** 3),
+        ("t + (PythonMod(-t, 8))", lambda t: t + -t % 8),
+        ("Mod(100, t + 1)", lambda t: 100 % (t + 1)),
+        ("ModularIndexing(t, 2, 3)", lambda t: t // 2 % 3),
+        ("FloorDiv(t, 3) + CeilDiv(t, 5)", lambda t: t // 3 + math.ceil(t / 5)),
+        ("Max(9, t, 2*t - 30)", lambda t: max(9, t, 2 * t - 30)),
+        ("Abs(t - 7)", lambda t: abs(t - 7)),
+        ("CeilToInt(IntTrueDiv(t, 3))", lambda t: math.ceil(t / 3)),
+        ("FloorToInt(3*IntTrueDiv(t, 4))", lambda t: math.floor(3 * (t / 4))),
+        ("TruncToInt(0.75*ToFloat(t))", lambda t: int(0.75 * t)),
+        ("TruncToInt(FloatTrueDiv(ToFloat(t - 9), 2.0))", lambda t: int((t - 9) / 2.0)),
+    ],
+)
+def test_reads_the_formulas_that_exporters_write(name, meaning):
+    size = parse_size(name)
+    assert [evaluate(size, {"t": t}) for t in range(100)] == [meaning(t) for t in range(100)]
+    assert not is_unread_formula(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "TruncToInt(0.7*ToFloat(t))",
+        "FloorToInt(49*IntTrueDiv(t, 49))",
+        "TruncToInt(FloatPow(ToFloat(t), 0.5))",
+        "Piecewise((1, t > 2), (t, True))",
+        "Mod(t)",
+        "2**t",
+        "t**-1",
+        "t // 0",
+        "past length + 1",
+        pytest.param("(" * 30 + "9" + "**8)" * 30, id="tower"),
+        pytest.param("((a + b + c + d)**8)**8", id="wide"),
+        pytest.param("Abs(" * 150 + "t" + ")" * 150, id="deep"),
+        pytest.param("t + " * 9999 + "1", id="long"),
+    ],
+)
+def test_a_formula_that_cannot_be_computed_exactly_is_known_to_be_unread(name):
+    assert parse_size(name) is None
+    assert is_unread_formula(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", "x:2", "batch size", "height (px)", "p2o.DynamicDimension.1", "/block/Add_output_0_dim_1", "1.5", "t > 1"],
+)
+def test_a_plain_name_is_no_formula(name):
+    assert parse_size(name) is None
+    assert not is_unread_formula(name)
