@@ -1,4 +1,8 @@
-"""What a repair changed, what verified it, and what remains in doubt."""
+"""The result of a repair: what was changed, how it was verified, and what remains in doubt.
+
+Each statement is a `Note`. The comment beside a kind of note lists the facts that such a note carries, in order.
+The sentences are in `reports/repairs.py`.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,27 +12,29 @@ from shapefuzz.core.results import ModelReport
 
 
 class Edit(Enum):
-    """Beside each are the facts that go with it."""
+    """A change that the repair made to the model."""
 
-    NUMBERS = auto()  # the old ones, the new ones
+    NUMBERS = auto()  # the old numbers, the new numbers
     REPLACED = auto()  # the new operator
-    NAMES_AXES = auto()  # the axes
-    MOVES_BATCH = auto()  # its input before, and after
-    REPEATS_CONSTANT = auto()  # the constant's shape before, and after
+    NAMES_AXES = auto()  # the axes that a Squeeze now names
+    MOVES_BATCH = auto()  # the shape before, the shape after
+    REPEATS_CONSTANT = auto()  # the constant's shape before, its shape after
     COUNTS_ROWS = auto()
     DROPS_STORED_SHAPES = auto()
     DECLARES = auto()  # an input or output, its new type
 
 
 class Doubt(Enum):
+    """Something that the repair guessed, or could not verify."""
+
     UNCONFIRMED = auto()  # the dim, its traced size
-    GUESSED = auto()  # the old numbers, the new ones
-    MAY_BE_A_SIZE = auto()  # the number, the size
-    MAY_FOLLOW = auto()  # the numbers, the size of the axis
+    GUESSED = auto()  # the old numbers, the new numbers
+    MAY_BE_A_SIZE = auto()  # the number, the size that it equals
+    MAY_FOLLOW = auto()  # the numbers, the shape of the node's input
     CUT_TABLE = auto()  # the dim, its traced size
-    WILDCARDS = auto()  # the old target, the new one
+    WILDCARDS = auto()  # the old target
     BATCH_AXIS = auto()  # the output, its shape
-    OTHER_RANK = auto()  # the output, its old shape, its new one
+    OTHER_RANK = auto()  # the output, its old shape, its new shape
     OVERRULES = auto()  # the batch
     ROWS_ALIKE = auto()
     RANDOM = auto()  # the output
@@ -37,47 +43,56 @@ class Doubt(Enum):
 
 
 class Obstacle(Enum):
+    """A reason to write nothing."""
+
     PINS = auto()  # the dim, the shapes of the node's inputs
     FOLDED_TABLE = auto()  # the dim, the constant's shape
-    MIXES_ROWS = auto()  # as for PINS
+    MIXES_ROWS = auto()  # the dim, the shapes of the node's inputs
     NOT_COMPUTABLE = auto()
-    FAILS = auto()  # the sizes, the runtime's message
+    FAILS = auto()  # the shapes of the inputs, the runtime's message
     CHANGES_NUMBERS = auto()  # the output, the shapes of the inputs
-    ROWS_DIFFER = auto()  # as above
-    UNLIKE_REFERENCE = auto()  # as above
+    ROWS_DIFFER = auto()  # the output, the shapes of the inputs
+    UNLIKE_REFERENCE = auto()  # the output, the shapes of the inputs
     NO_INPUT = auto()
-    NOTHING_TO_MEND = auto()  # an axis to relax
+    NOTHING_TO_REPAIR = auto()  # an axis that the user could relax
 
 
-class Proof(Enum):
-    READ_AS_ONE = auto()
-    SAME_NUMBERS = auto()  # the sizes
-    ROWS_ALONE = auto()  # the batches
-    LIKE_REFERENCE = auto()  # the sizes
+class Verification(Enum):
+    """A test that the repaired model passed."""
+
+    WILDCARD_AS_ONE = auto()
+    SAME_NUMBERS = auto()  # the shapes of the inputs, for each run
+    ROWS_ALONE = auto()  # each batch size
+    LIKE_REFERENCE = auto()  # the shapes of the inputs, for each run
 
 
 @dataclass(frozen=True)
-class Remark:
-    what: Edit | Doubt | Obstacle | Proof
+class Note:
+    """One statement about a repair, as values."""
+
+    what: Edit | Doubt | Obstacle | Verification
     node: str | None = None
     facts: tuple[object, ...] = ()
 
 
 class NoRepairError(Exception):
-    def __init__(self, obstacle: Remark, *suspects: Remark) -> None:
-        self.obstacle, self.suspects = obstacle, suspects
+    """The model cannot be repaired. `doubts` are the guesses that may have led to the obstacle."""
+
+    def __init__(self, obstacle: Note, *doubts: Note) -> None:
+        self.obstacle = obstacle
+        self.doubts = doubts
 
 
 @dataclass(frozen=True)
 class Repair:
-    edits: tuple[Remark, ...]
-    proofs: tuple[Remark, ...]
-    doubts: tuple[Remark, ...]
+    edits: tuple[Note, ...]
+    proofs: tuple[Note, ...]
+    doubts: tuple[Note, ...]
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A repair under which a finding's input no longer shows it, and what `shapefuzz fix` needs to make it."""
+    """A repair that makes a finding go away, with the model and the flags that `shapefuzz fix` needs to make it."""
 
     repair: Repair
     model: str
@@ -90,7 +105,7 @@ class FixReport:
 
     model: str
     output: str
-    # "doubtful" is with a doubt, or with a fresh search that did not pass.
+    # A repair is "doubtful" if it has a doubt, or if its fresh search did not pass.
     status: Literal["verified", "doubtful", "refused"]
     edits: tuple[str, ...] = ()
     verified: tuple[str, ...] = ()
@@ -99,5 +114,5 @@ class FixReport:
     search: ModelReport | None = None
     # Why it was refused, with the way out.
     error: str | None = None
-    # The edits, with one that several nodes get said once.
+    # The edits again, but an edit that is made in several places is listed once.
     distinct_edits: tuple[str, ...] = ()

@@ -1,1 +1,1 @@
-"""Mends a graph that has traced sizes baked in, and verifies the result."""
+"""Repairs a graph that has traced sizes baked in, and verifies the result. See docs/repair-internals.md."""

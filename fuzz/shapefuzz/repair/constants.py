@@ -1,164 +1,230 @@
-"""Constants that were folded for the traced size, made to follow the operand beside them."""
+"""Makes a constant that was folded for the traced size follow the operand beside it."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
 from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.shapes.sizes import Size, product, variable
-from hypothesis_onnx.shapes.tensors import replaced
+from hypothesis_onnx.shapes.tensors import Shape, replaced
 from shapefuzz.core.repairs import Doubt, Edit
-from shapefuzz.repair import rows
-from shapefuzz.repair.sites import Operand, Site, Term, call
+from shapefuzz.repair.layouts import Factors, with_factors
+from shapefuzz.repair.rewrites import NodeRewrite, Operand
+from shapefuzz.repair.row_indices import row_offsets
+from shapefuzz.repair.terms import Term, call
+from shapefuzz.repair.traced import TracedSizes
 
-# The inputs of a recurrent layer that have a batch: the lengths, and the states.
-_LENGTHS, _STATES = 4, (5, 6)
+# The input of a recurrent layer that has the length of each row.
+_SEQUENCE_LENGTHS = 4
+# The operators by which a table of positions or a causal mask is applied.
+_APPLIES_A_TABLE = ("Add", "Mul", "Where", "And")
 
 
-def misfits(site: Site) -> Iterator[tuple[int, int, tuple[Size, ...]]]:
-    """An operand, one of its axes, and the factors of the freed size that was traced there."""
-    traced = site.traced
-    if site.op == "Expand":
-        for back, (has, size) in enumerate(zip(site.data.dims[::-1], (site.numbers(1) or [])[::-1], strict=False), 1):
-            if traced.is_free(size) and has == traced.at(size) != 1:
-                yield 0, len(site.data.dims) - back, (size,)
-        return
-    if site.op == "Gather" and (held := rows.batched(site)).keys() == {0} and not held[0].is_own_axis:
-        batch = rows.batch_of(traced)
-        if held[0].axis == site.get("axis", 0) and site.given[1].dims[:1] == (traced.at(batch),) != (1,):
-            yield 1, 0, (batch,)
-            return
-    if site.op in rows.RECURRENT:
-        pairs = [(_LENGTHS, 0, 0, 1), *((slot, 1, 0, 1) for slot in _STATES)]
-    elif site.op.endswith("ND"):
-        *places, depth = site.given[1].dims
-        backs = range(1, len(site.data.dims) - traced.at(depth) + 1)
-        # The indices lead the updates, whose other axes are those of the data that no index names.
-        pairs = [(slot, axis, other, axis) for slot, other in ((1, 2), (2, 1), (0, 2)) for axis in range(len(places))]
-        pairs += [(slot, -back, 2 - slot, -back) for slot in (0, 2) for back in backs]
-        pairs += [(1, 0, 0, 0)] * (site.op == "GatherND")
-    else:
-        pairs = [
-            (slot, -back, other, -back)
-            for other, peer in site.given.items()
-            for back in range(1, len(peer.dims) + 1)
-            for slot in site.given
-            if site.op != "Concat" or site.get("axis") % len(peer.dims) != len(peer.dims) - back
-        ]
+class BakedAxis(NamedTuple):
+    """An axis of an operand that still has the traced size, where the node needs the freed size."""
+
+    slot: int
+    axis: int
+    # The factors of the freed size.
+    factors: Factors
+
+
+class _AxisPair(NamedTuple):
+    """An axis of one operand, and the axis of another operand that it must match."""
+
+    slot: int
+    axis: int
+    peer_slot: int
+    peer_axis: int
+
+
+class _Blocks(NamedTuple):
+    """A baked axis as `outer * rows * inner`, of which only `rows` varies."""
+
+    outer: int
+    rows: Size
+    inner: int
+
+    @property
+    def is_whole_axis(self) -> bool:
+        return self.outer == self.inner == 1
+
+
+def baked_axes(rewrite: NodeRewrite) -> list[BakedAxis]:
+    """Return the axes of the node's operands that have the traced size, where they must match a freed size."""
+    if rewrite.op == "Expand":
+        return _baked_axes_of_expand(rewrite)
+    traced = rewrite.traced
+    if rewrite.op == "Gather" and _has_one_index_for_each_row(rewrite):
+        return [BakedAxis(1, 0, (traced.batch_size,))]
+
     found = {}
-    for slot, axis, other, place in pairs:
-        ours, peer = site.given.get(slot), site.given.get(other)
-        if ours and peer and _has(ours, axis) and _has(peer, place) and traced.is_free(size := peer.dims[place]):
-            has_batch = traced.has_batch(size) and any(map(traced.has_batch, ours.dims))
-            if ours.dims[axis] == traced.at(size) and not has_batch:
-                found[slot, axis % len(ours.dims)] = peer.layout[place]
-    yield from ((*key, factors) for key, factors in found.items())
+    for pair in _axes_that_must_match(rewrite):
+        operand, peer = rewrite.inputs.get(pair.slot), rewrite.inputs.get(pair.peer_slot)
+        if not (operand and peer and _has_axis(operand, pair.axis) and _has_axis(peer, pair.peer_axis)):
+            continue
+        size = peer.dims[pair.peer_axis]
+        if not traced.has_freed_dim(size) or operand.dims[pair.axis] != traced.value(size):
+            continue
+        if traced.has_batch(size) and any(map(traced.has_batch, operand.dims)):
+            continue  # the operand has its batch on another axis
+        axis = pair.axis % len(operand.dims)
+        found[pair.slot, axis] = BakedAxis(pair.slot, axis, peer.layout[pair.peer_axis])
+    return list(found.values())
 
 
-def _has(operand: Operand, axis: int) -> bool:
+def _has_axis(operand: Operand, axis: int) -> bool:
     return -len(operand.dims) <= axis < len(operand.dims) and bool(operand.layout)
 
 
-def stretches(site: Site) -> Iterator[Site]:
-    """First with one row that is broadcast, which costs nothing, and then with that row repeated."""
-    for is_repeated in (False, True):
-        stretched: Site | None = site
-        for slot, axis, factors in misfits(site):
-            stretched = stretched and _stretched(stretched, site.given[slot], slot, axis, factors, is_repeated)
-        if stretched and stretched is not site:
-            yield stretched
+def _baked_axes_of_expand(rewrite: NodeRewrite) -> list[BakedAxis]:
+    traced, dims = rewrite.traced, rewrite.data.dims
+    target = rewrite.numbers(1) or []
+    found = []
+    for back in range(1, min(len(dims), len(target)) + 1):
+        size = target[-back]
+        if traced.has_freed_dim(size) and dims[-back] == traced.value(size) != 1:
+            found.append(BakedAxis(0, len(dims) - back, (size,)))
+    return found
 
 
-def _stretched(
-    site: Site, original: Operand, slot: int, axis: int, factors: tuple[Size, ...], is_repeated: bool
-) -> Site | None:
-    traced, operand, size = site.traced, site.given[slot], product(factors)
-    free = [place for place, factor in enumerate(factors) if traced.is_free(factor)]
-    outer, inner = (traced.at(product(part)) for part in (factors[: free[0]], factors[free[-1] + 1 :]))
-    count = product(factors[free[0] : free[-1] + 1])
-    was, is_own_axis = traced.at(count), outer == inner == 1
-    if was == 1 and is_own_axis and not is_repeated:
-        return site
-    term, step = operand.term, None
-    if was > 1:
-        if (array := site.context.array(original)) is None:
+def _has_one_index_for_each_row(gather: NodeRewrite) -> bool:
+    """Whether a Gather reads a flattened batch with indices that have one entry for each traced row."""
+    positions = gather.batch_positions()
+    if positions.keys() != {0} or positions[0].is_own_axis or positions[0].axis != gather.attribute("axis", 0):
+        return False
+    traced_batch = gather.traced.value(gather.traced.batch_size)
+    return traced_batch != 1 and gather.inputs[1].dims[:1] == (traced_batch,)
+
+
+def _axes_that_must_match(rewrite: NodeRewrite) -> list[_AxisPair]:
+    if has_trait(rewrite.proto, "recurrent"):
+        # The data and the states have their batch on the second axis.
+        states = [_AxisPair(slot, 1, 0, 1) for slot in operator_of(rewrite.proto).state]
+        return [_AxisPair(_SEQUENCE_LENGTHS, 0, 0, 1), *states]
+    if rewrite.op in ("GatherND", "ScatterND"):
+        return _matching_axes_of_nd(rewrite)
+
+    # Any other operator is taken to broadcast its operands, which lines their axes up from the end.
+    pairs = []
+    for peer_slot, peer in rewrite.inputs.items():
+        rank = len(peer.dims)
+        for axis in range(-1, -rank - 1, -1):
+            is_joined_axis = rewrite.op == "Concat" and rewrite.attribute("axis") % rank == axis % rank
+            if not is_joined_axis:
+                pairs += [_AxisPair(slot, axis, peer_slot, axis) for slot in rewrite.inputs]
+    return pairs
+
+
+def _matching_axes_of_nd(rewrite: NodeRewrite) -> list[_AxisPair]:
+    """The updates start with the axes of the indices, and end with the axes of the data that no index names."""
+    data, indices, updates = range(3)
+    *leading, depth = rewrite.inputs[indices].dims
+    trailing_count = len(rewrite.data.dims) - rewrite.traced.value(depth)
+    pairs = []
+    for slot, peer_slot in ((indices, updates), (updates, indices), (data, updates)):
+        pairs += [_AxisPair(slot, axis, peer_slot, axis) for axis in range(len(leading))]
+    for slot, peer_slot in ((data, updates), (updates, data)):
+        pairs += [_AxisPair(slot, -back, peer_slot, -back) for back in range(1, trailing_count + 1)]
+    if rewrite.op == "GatherND":
+        pairs.append(_AxisPair(indices, 0, data, 0))
+    return pairs
+
+
+def with_constants_resized(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
+    """Yield the node with each baked axis resized: first to one row that is broadcast, and then to repeated rows.
+
+    Broadcasting costs nothing when the model runs, but not every operator does it.
+    """
+    baked = baked_axes(rewrite)
+    for may_broadcast in (True, False):
+        resized: NodeRewrite | None = rewrite
+        for each in baked:
+            if resized is not None:
+                resized = _resize_axis(resized, rewrite.inputs[each.slot], each, may_broadcast)
+        if resized is not None and resized is not rewrite:
+            yield resized
+
+
+def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_broadcast: bool) -> NodeRewrite | None:
+    """Resize one baked axis, or return None if the operand's numbers do not say what other sizes should hold.
+
+    `original` is the operand before any of its axes was resized.
+    """
+    traced, operand, axis = rewrite.traced, rewrite.inputs[baked.slot], baked.axis
+    blocks = _blocks_of(baked.factors, traced)
+    traced_rows = traced.value(blocks.rows)
+    is_broadcast = may_broadcast and blocks.is_whole_axis
+    if traced_rows == 1 and is_broadcast:
+        return rewrite
+
+    first_row = operand.term
+    if traced_rows > 1:
+        array = rewrite.context.constant_array(original)
+        if array is None:
             return None
-        split = array.reshape(*array.shape[:axis], outer, was, inner, *array.shape[axis + 1 :])
-        is_even = (split == split.take([0], axis + 1)).all()
-        if not is_even and (step := _step(array, axis, is_own_axis and traced.has_batch(size))) is None:
-            return _cut(site, slot, axis, size)
-        term = call("Gather", term, np.arange(outer * was * inner).reshape(outer, was, inner)[:, 0].ravel(), axis=axis)
-    if is_own_axis and not is_repeated and step is None:
-        size, factors = 1, ()
-    elif step is not None:
-        term = call("Add", term, _along(call("Range", 0, size, 1), len(operand.dims) - axis, step))
-    elif outer == 1:
-        term = call("Tile", term, replaced([1] * len(operand.dims), axis, count))
-    else:
-        term = call("Reshape", term, replaced(operand.dims, axis, outer, inner))
-        term = call("Tile", term, replaced([1] * len(operand.dims), axis, 1, count))
-        term = call("Reshape", term, replaced(operand.dims, axis, -1))
-    return _resized(site, slot, axis, term, size, factors)
+        # The indices along the axis, with one column for each row.
+        indices = np.arange(array.shape[axis]).reshape(blocks.outer, traced_rows, blocks.inner)
+        first_row = call("Gather", operand.term, indices[:, 0].ravel(), axis=axis)
+        rows = array.take(indices, axis)
+        if not (rows == rows.take([0], axis + 1)).all():
+            step = None
+            if blocks.is_whole_axis and traced.has_batch(blocks.rows):
+                step = _step_between_rows(array, axis)
+            if step is None:
+                return _cut_table(rewrite, baked)
+            offsets = row_offsets(call("Range", 0, blocks.rows, 1), step, len(operand.dims) - axis)
+            return _with_resized_operand(rewrite, baked, call("Add", first_row, offsets))
+
+    if is_broadcast:
+        return _with_resized_operand(rewrite, baked._replace(factors=()), first_row)
+    return _with_resized_operand(rewrite, baked, _repeated(first_row, operand.dims, axis, blocks))
 
 
-def _resized(site: Site, slot: int, axis: int, term: Term, size: Size, factors: tuple[Size, ...]) -> Site:
-    operand = site.given[slot]
-    tensor, layout = (
-        operand.tensor.with_size(axis, size),
-        (*operand.layout[:axis], factors, *operand.layout[axis + 1 :]),
-    )
-    site = site.with_operand(slot, Operand(term, tensor, layout))
-    return site.saying(Edit.REPEATS_CONSTANT, site.traced.text(operand.dims), site.traced.text(tensor.dims))
+def _blocks_of(factors: Factors, traced: TracedSizes) -> _Blocks:
+    freed = [index for index, factor in enumerate(factors) if traced.has_freed_dim(factor)]
+    start, end = freed[0], freed[-1] + 1
+    outer = traced.value(product(factors[:start]))
+    inner = traced.value(product(factors[end:]))
+    return _Blocks(outer, product(factors[start:end]), inner)
 
 
-def _step(array: Array, axis: int, is_batch: bool) -> Array | None:
-    """What each row of indices adds to the row before it, as arange(batch) does."""
-    if not is_batch or array.dtype != np.int64:
+def _repeated(row: Term, dims: Shape, axis: int, blocks: _Blocks) -> Term:
+    once = [1] * len(dims)
+    if blocks.outer == 1:
+        return call("Tile", row, replaced(once, axis, blocks.rows))
+    # Each of the outer blocks is repeated on its own.
+    split = call("Reshape", row, replaced(dims, axis, blocks.outer, blocks.inner))
+    tiled = call("Tile", split, replaced(once, axis, 1, blocks.rows))
+    return call("Reshape", tiled, replaced(dims, axis, -1))
+
+
+def _step_between_rows(array: Array, axis: int) -> Array | None:
+    """Return what each row of indices adds to the row before, if that is constant, as in a folded `arange(batch)`."""
+    if array.dtype != np.int64:
         return None
     steps = np.diff(array, axis=axis)
     first: Array = steps.take([0], axis)
     return first if (steps == first).all() else None
 
 
-def _along(numbers: Term, rank: int, step: Term) -> Term:
-    """The numbers times the step, along the first of so many axes."""
-    return call("Mul", call("Reshape", numbers, (-1, *[1] * (rank - 1))), step)
-
-
-def _cut(site: Site, slot: int, axis: int, size: Size) -> Site | None:
-    """Positions and causal masks are right for a shorter input, if that takes their first entries."""
-    traced, operand = site.traced, site.given[slot]
+def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
+    """Cut a table to its first entries. For positions and causal masks, that is right for any shorter input."""
+    traced, size = rewrite.traced, product(baked.factors)
     dim = next((dim for dim in traced.sides if variable(dim) == size), None)
-    if dim is None or site.op not in ("Add", "Mul", "Where", "And") or site.context.opset < 10:
+    slice_takes_inputs = rewrite.context.opset >= 10
+    if dim is None or rewrite.op not in _APPLIES_A_TABLE or not slice_takes_inputs:
         return None
-    site = site.saying(Doubt.CUT_TABLE, traced.names[dim], traced.at(size))
-    return _resized(site, slot, axis, call("Slice", operand.term, (0,), (size,), (axis,)), size, (size,))
+    term = call("Slice", rewrite.inputs[baked.slot].term, (0,), (size,), (baked.axis,))
+    rewrite = rewrite.with_note(Doubt.CUT_TABLE, traced.names[dim], traced.value(size))
+    return _with_resized_operand(rewrite, baked._replace(factors=(size,)), term)
 
 
-def counted_rows(site: Site) -> Iterator[Site]:
-    """At batch 1 an index along the batch is 0, and nothing in the file says that it counts the rows."""
-    traced, held = site.traced, rows.batched(site)
-    batch = rows.batch_of(traced)
-    if 0 not in held or traced.at(batch) != 1 or site.op not in ("Gather", "GatherND", "ScatterND"):
-        return
-    data, indices = held[0], site.given[1]
-    if site.op == "Gather":
-        step: Term = data.inner
-        # A constant index along the batch's own axis picks a sample.
-        is_along = data.axis == site.get("axis", 0) % len(site.data.dims) and (1 in held or data.inner != 1)
-    else:
-        depth = traced.at(indices.dims[-1])
-        step = tuple(data.inner if axis == data.axis else 0 for axis in range(depth))
-        is_along = data.axis < depth and not site.get("batch_dims")
-    place = held.get(1) or rows.Rows(0, 1, 1)
-    if not is_along or data.outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
-        return
-    if 1 in held or indices.dims[0] == 1:
-        size = place.outer * batch * place.inner
-        row: Term = call("Range", 0, size, 1)
-        row = row if place.is_own_axis else call("Mod", call("Div", row, place.inner), batch)
-        term = call("Add", indices.term, _along(row, len(indices.dims) - place.axis, step))
-        layout = indices.layout if 1 in held else rows.with_batch(indices.layout, 0, traced)
-        counted = Operand(term, indices.tensor.with_size(place.axis, size), layout)
-        yield site.with_operand(1, counted).saying(Edit.COUNTS_ROWS)
+def _with_resized_operand(rewrite: NodeRewrite, resized: BakedAxis, term: Term) -> NodeRewrite:
+    old = rewrite.inputs[resized.slot]
+    tensor = old.tensor.with_size(resized.axis, product(resized.factors))
+    layout = with_factors(old.layout, resized.axis, resized.factors)
+    rewrite = rewrite.with_operand(resized.slot, Operand(term, tensor, layout))
+    return rewrite.with_shapes_note(Edit.REPEATS_CONSTANT, old.dims, tensor.dims)

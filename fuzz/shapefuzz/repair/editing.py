@@ -1,115 +1,136 @@
-"""Turns a plan into a model: the nodes for each term, and a signature that says what the graph now does."""
+"""Applies a plan to a model: changes each rewritten node, and adds the nodes that compute its new operands."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Hashable, Mapping
 from copy import deepcopy
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from hypothesis_onnx.model.graph import Graph, graphs_in, reads
 from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Extreme, Size, Variable
-from shapefuzz.core.repairs import NoRepairError, Obstacle, Remark
+from shapefuzz.core.repairs import NoRepairError, Note, Obstacle
 from shapefuzz.model import surgery
-from shapefuzz.repair.sites import Call, Site, Term, call
-from shapefuzz.repair.walk import Plan
+from shapefuzz.model.building import NodeBuilder
+from shapefuzz.repair.plans import Plan
+from shapefuzz.repair.rewrites import NodeRewrite
+from shapefuzz.repair.terms import Call, Term, call
+
+# Before this opset, Min and Max take no integers.
+_INTEGER_EXTREMES_OPSET = 12
 
 
-def edited(graph: Graph, plan: Plan, sources: dict[str, Axis]) -> onnx.ModelProto:
-    """`sources` has an input's axis for each dim, from whose shape new sizes are computed."""
+def apply_plan(graph: Graph, plan: Plan, labels: Mapping[Axis, str]) -> onnx.ModelProto:
+    """Return the edited copy. `labels` names the dim on each dynamic axis of the inputs."""
     model = deepcopy(graph.model)
-    builder = _Builder(model, {*graph.nodes, *graph.producer, *graph.tensors, *graph.consumers}, sources)
+    builder = NodeBuilder(model)
+    # At run time, each dim is read from the first input that has it.
+    sources: dict[str, Axis] = {}
+    for axis, label in labels.items():
+        sources.setdefault(label, axis)
+
+    # Inner graphs come first, since refilling a graph copies the nodes that hold them.
     for inner in reversed(list(graphs_in(model.graph))):
-        builder.made = {}  # a subgraph's values are not seen outside it
-        nodes: list[onnx.NodeProto] = []
+        editor = _GraphEditor(builder, sources)
         for node in inner.node:
-            if (site := plan.sites.get(node.name)) and site.is_edited:
-                nodes += builder.mend(node, site)
-            nodes.append(node)
-        if len(nodes) > len(inner.node):
-            surgery.refill(inner.node, nodes)
+            editor.append(node, plan.rewrites.get(node.name))
+        if len(editor.nodes) > len(inner.node):
+            surgery.refill(inner.node, editor.nodes)
         del inner.value_info[:]
-    _drop_unused(model, graph)
+    _drop_newly_unused(model, graph)
     return model
 
 
-def _drop_unused(model: onnx.ModelProto, before: Graph) -> None:
-    """Only what the edits left without a use. An input stays, unless it is a weight that has gone."""
+def _drop_newly_unused(model: onnx.ModelProto, original: Graph) -> None:
+    """Drop the nodes and weights that the edits left without a use. Nodes that had no use before, and inputs, stay."""
     graph = model.graph
-    used = {name for node in before.model.graph.node for name in reads(node)}
-    idle = [name for node in graph.node for name in node.output if name in before.producer and name not in used]
-    count, inputs = len(graph.output), list(graph.input)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in idle if name)
+    was_read = {name for node in original.model.graph.node for name in reads(node)}
+    made = [name for node in graph.node for name in node.output]
+    never_read = [name for name in made if name in original.producer and name not in was_read]
+    inputs = list(graph.input)
+
+    # Pruning keeps whatever an output needs, so these values are outputs for a moment.
+    output_count = len(graph.output)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in never_read)
     surgery.prune(model)
-    del graph.output[count:]
-    weights = {tensor.name for tensor in graph.initializer}
-    surgery.refill(
-        graph.input, [value for value in inputs if value.name in weights or value.name not in before.tensors]
-    )
+    del graph.output[output_count:]
+
+    dropped_weights = original.tensors.keys() - {tensor.name for tensor in graph.initializer}
+    surgery.refill(graph.input, [value for value in inputs if value.name not in dropped_weights])
 
 
-class _Builder:
-    def __init__(self, model: onnx.ModelProto, taken: set[str], sources: dict[str, Axis]) -> None:
-        self.model, self.taken, self.sources = model, taken, sources
-        self.made: dict[object, str] = {}
-        self._nodes: list[onnx.NodeProto] = []
+class _GraphEditor:
+    """Collects the nodes of one graph, with the new ones in front of the first node that needs them."""
 
-    def mend(self, node: onnx.NodeProto, site: Site) -> Sequence[onnx.NodeProto]:
-        """Change the node in place. Returns the nodes that must come before it."""
-        self._nodes, self._site = [], site
-        node.op_type = site.op
-        if site.proto.attribute != node.attribute:
-            surgery.refill(node.attribute, site.proto.attribute)
-        node.input[:] = [self._value(operand.term) if operand else "" for operand in site.operands]
-        return self._nodes
+    def __init__(self, builder: NodeBuilder, sources: Mapping[str, Axis]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._builder = builder
+        self._sources = sources
+        # The values that were added to this graph, so that each is computed once.
+        self._added: dict[Hashable, str] = {}
+
+    def append(self, node: onnx.NodeProto, rewrite: NodeRewrite | None) -> None:
+        """Append a node, and change it in place if its rewrite has an edit."""
+        if rewrite and rewrite.is_edited:
+            self._rewrite = rewrite
+            self._builder.prefix = f"{node.name}/fix/"
+            node.op_type = rewrite.op
+            if rewrite.proto.attribute != node.attribute:
+                surgery.refill(node.attribute, rewrite.proto.attribute)
+            node.input[:] = [self._value(operand.term) if operand else "" for operand in rewrite.operands]
+        self.nodes.append(node)
 
     def _value(self, term: Term) -> str:
+        """Return the name of a value that holds the term, and add whatever computes it."""
         if isinstance(term, str):
             return term
         if isinstance(term, Call):
-            inputs = tuple(map(self._value, term.arguments))
-            if (key := (term.op, inputs, repr(term.attributes))) not in self.made:
-                name = self.made[key] = self._fresh(term.op)
-                self._nodes.append(helper.make_node(term.op, inputs, [name], name, **term.attributes))
-            return self.made[key]
+            return self._node(term)
         if isinstance(term, Expr):
-            return self._value(call("Reshape", self._size(term), np.zeros(0, np.int64)))
+            scalar_shape = np.zeros(0, np.int64)
+            return self._node(call("Reshape", self._size_as_list(term), scalar_shape))
         if isinstance(term, tuple) and not all(isinstance(size, int) for size in term):
-            return self._value(call("Concat", *map(self._size, term), axis=0) if term[1:] else self._size(term[0]))
+            parts = [self._size_as_list(size) for size in term]
+            return self._value(parts[0] if len(parts) == 1 else call("Concat", *parts, axis=0))
+
         array = np.asarray(term, np.int64)
-        if (numbers := (array.shape, array.tobytes())) not in self.made:
-            name = self.made[numbers] = self._fresh("numbers")
-            self.model.graph.initializer.append(numpy_helper.from_array(array, name))
-        return self.made[numbers]
+        key = (array.shape, array.tobytes())
+        if key not in self._added:
+            self._added[key] = self._builder.constant(array)
+        return self._added[key]
 
-    def _fresh(self, kind: str) -> str:
-        names: Iterator[str] = (f"{self._site.proto.name}/fix/{kind}{f'_{n}' * (n > 0)}" for n in range(2**31))
-        self.taken.add(name := next(name for name in names if name not in self.taken))
-        return name
+    def _node(self, term: Call) -> str:
+        inputs = tuple(self._value(argument) for argument in term.arguments)
+        key = (term.op, inputs, repr(term.attributes))
+        if key not in self._added:
+            self._added[key] = self._builder.add(self.nodes, term.op, *inputs, **term.attributes)
+        return self._added[key]
 
-    def _size(self, size: Size) -> Term:
-        """As a list of one."""
+    def _size_as_list(self, size: Size) -> Term:
+        """Return a term that computes a size as a tensor of shape [1]. A formula is a sum of products of atoms."""
         if isinstance(size, int):
             return (size,)
-        total: Term | None = None
-        for monomial, factor in size.terms:
-            parts: list[Term] = [*map(self._atom, monomial), *[(factor,)] * (factor != 1 or not monomial)]
-            term = parts[0]
-            for part in parts[1:]:
-                term = call("Mul", term, part)
-            total = term if total is None else call("Add", total, term)
-        assert total is not None
-        return total
+        products = []
+        for atoms, coefficient in size.terms:
+            factors = [self._atom_as_list(atom) for atom in atoms]
+            if coefficient != 1 or not factors:
+                factors.append((coefficient,))
+            products.append(_chained("Mul", factors))
+        return _chained("Add", products)
 
-    def _atom(self, atom: Atom) -> Term:
-        if isinstance(atom, Variable) and atom.name in self.sources:
-            axis = self.sources[atom.name]
+    def _atom_as_list(self, atom: Atom) -> Term:
+        if isinstance(atom, Variable) and atom.name in self._sources:
+            axis = self._sources[atom.name]
             return call("Gather", call("Shape", axis.input), (axis.position,))
-        # Div rounds towards zero, which is down only where nothing is negative.
+        # Div rounds towards zero. That equals rounding down only where nothing is negative.
         if isinstance(atom, Division) and (isinstance(atom.divisor, Expr) or sizes.bounds(atom.numerator)[0] >= 0):
-            return call("Div" if atom.sign == "//" else "Mod", *map(self._size, atom.operands))
-        if isinstance(atom, Extreme) and self._site.context.opset >= 12:
-            return call(atom.function.title(), *map(self._size, atom.operands))
-        raise NoRepairError(Remark(Obstacle.NOT_COMPUTABLE, self._site.proto.name))
+            return call("Div" if atom.sign == "//" else "Mod", *map(self._size_as_list, atom.operands))
+        if isinstance(atom, Extreme) and self._rewrite.context.opset >= _INTEGER_EXTREMES_OPSET:
+            return call(atom.function.title(), *map(self._size_as_list, atom.operands))
+        raise NoRepairError(Note(Obstacle.NOT_COMPUTABLE, self._rewrite.proto.name))
+
+
+def _chained(op: str, terms: list[Term]) -> Term:
+    return functools.reduce(lambda left, right: call(op, left, right), terms)

@@ -1,80 +1,117 @@
-"""Makes a mended model declare what it now does."""
-
-from collections.abc import Iterator
+"""Makes the inputs and outputs of a repaired model declare what it now takes and gives."""
 
 import onnx
 
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.signature import port_of
-from hypothesis_onnx.shapes import sizes
-from shapefuzz.core.repairs import Doubt, Edit, Remark
+from hypothesis_onnx.model.signature import Port, port_of
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.sizes import Variable
+from hypothesis_onnx.shapes.tensors import Shape
+from shapefuzz.core.repairs import Doubt, Edit, Note
 from shapefuzz.model.variant import Variant
-from shapefuzz.repair import reshapes, rows
-from shapefuzz.repair.walk import Plan
+from shapefuzz.repair.plans import Plan
+from shapefuzz.repair.traced import TracedSizes
+
+# The names of the last two axes of a picture that has its channels first.
+_PICTURE_AXES = {2: "height", 3: "width"}
 
 
-def names_of(variant: Variant, space: Space, batch: str | None) -> dict[str, str]:
-    """A name for each dim that --relax made. The others keep theirs."""
+def dim_names(variant: Variant, space: Space, batch: str | None) -> dict[str, str]:
+    """Return what each dim is called in the repaired model. Only the dims that --relax made get a new name."""
     names = {label: label for label in space.labels.values()}
+    sides = [label for label in variant.working.relaxed if label != batch]
     for label in variant.working.relaxed:
-        axis = space.axes_of(label)[0]
-        rank = len(space.ports[axis.input].shape or ())
-        sides = [other for other in variant.working.relaxed if other != batch]
-        kind = space.dims[label].kind if label in space.dims else None
-        by_place = {2: "height", 3: "width"} if rank == 4 and f"{axis.input}:1" not in sides and kind == "side" else {}
-        other = "past" if kind == "cache" else "length" if len(sides) == 1 else ""
-        name = "batch" if label == batch else by_place.get(axis.position, other)
-        names[label] = name if name and name not in names.values() else f"{axis.input}_{axis.position}"
+        name = "batch" if label == batch else _usual_name(label, space, sides)
+        if name is None or name in names.values():
+            axis = space.axes_of(label)[0]
+            name = f"{axis.input}_{axis.position}"
+        names[label] = name
     return names
 
 
-def declare(model: onnx.ModelProto, plan: Plan) -> list[Remark]:
-    """In place. A name that an output has stays, since it may be the graph that is wrong."""
-    traced, remarks = plan.traced, []
-    for value in (*model.graph.input, *model.graph.output):
-        was, dims = port_of(value), value.type.tensor_type.shape.dim
-        shape = plan.tensors[value.name].shape if value.name in plan.tensors else None
-        if value in model.graph.input or shape is None or was.container != "tensor":
-            shape = None
-        elif was.shape is not None and len(dims) != len(shape):
-            del dims[:]
-            dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
-        for axis, dim in enumerate(dims):
+def _usual_name(label: str, space: Space, sides: list[str]) -> str | None:
+    axis = space.axes_of(label)[0]
+    rank = len(space.ports[axis.input].shape or ())
+    kind = space.dims[label].kind if label in space.dims else None
+    # If the second axis is relaxed too, the picture has its channels last.
+    has_channels_first = rank == 4 and f"{axis.input}:1" not in sides
+    if kind == "side" and has_channels_first and axis.position in _PICTURE_AXES:
+        return _PICTURE_AXES[axis.position]
+    if kind == "cache":
+        return "past"
+    return "length" if len(sides) == 1 else None
+
+
+def declare(model: onnx.ModelProto, plan: Plan) -> list[Note]:
+    """Update the declared shapes of the inputs and outputs in place. Returns a note for each that changed."""
+    notes = []
+    input_count = len(model.graph.input)
+    for index, value in enumerate((*model.graph.input, *model.graph.output)):
+        old = port_of(value)
+        for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param:
-                dim.dim_param = traced.names.get(dim.dim_param, dim.dim_param)
-            elif shape is None:
-                continue
-            elif isinstance(size := shape[axis], int):
-                dim.dim_value = size
-            elif dim.dim_value > 0 or traced.is_free(size):
-                is_plain = size.atom and traced.is_known(size) and isinstance(size.atom, sizes.Variable)
-                dim.dim_param = sizes.text(size, traced.names) if is_plain else f"{value.name}_{axis}"
-        now = port_of(value)
-        if now != was and (traced.freed or any(isinstance(size, int) for size in _changed(was.shape, now.shape))):
-            remarks.append(Remark(Edit.DECLARES, None, (value.name, str(now))))
-    return remarks
+                dim.dim_param = plan.traced.names.get(dim.dim_param, dim.dim_param)
+        tensor = plan.tensors.get(value.name)
+        is_tensor_output = index >= input_count and old.container == "tensor"
+        if is_tensor_output and old.shape is not None and tensor and tensor.shape is not None:
+            _declare_shape(value, tensor.shape, plan.traced)
+        new = port_of(value)
+        if new != old and (plan.traced.freed or _changes_a_fixed_size(old, new)):
+            notes.append(Note(Edit.DECLARES, None, (value.name, str(new))))
+    return notes
 
 
-def _changed(old: tuple[object, ...] | None, new: tuple[object, ...] | None) -> list[object]:
-    return [was for was, now in zip(old or (), new or (), strict=False) if was != now]
-
-
-def doubts_of_outputs(variant: Variant, plan: Plan) -> Iterator[Remark]:
-    """From batch 1, rows can be verified, but not always the axis on which the caller expects them."""
-    traced, graph = plan.traced, variant.graph
-    if not traced.batch or traced.point[traced.batch] > 1:
-        return
-    taken = [plan.tensors[port.name].shape for port in variant.inputs]
-    for port in variant.outputs:
-        if (place := rows.rows_of(plan.layouts.get(port.name, ()), traced)) is None:
+def _declare_shape(output: onnx.ValueInfoProto, shape: Shape, traced: TracedSizes) -> None:
+    """Declare an output's shape. An axis that has a name keeps it, since the name may be right and the graph wrong."""
+    dims = output.type.tensor_type.shape.dim
+    if len(dims) != len(shape):
+        del dims[:]
+        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+    for axis, (dim, size) in enumerate(zip(dims, shape, strict=True)):
+        if dim.dim_param:
             continue
-        shape, behind = plan.tensors[port.name].dims, graph.ancestors([port.name])
-        if place.is_own_axis:
-            is_state = port.name in graph.producer and graph.producer[port.name].op_type in rows.RECURRENT
-            is_open = 1 in shape[: place.axis] and shape not in taken and not is_state
-        else:
-            nodes = [node for node in graph.nodes.values() if node.output[0] in behind]
-            last = [node.name for node in nodes if node.op_type in reshapes.RESHAPING or node.name in plan.sites][-1:]
-            is_open = place.outer != 1 or any(name in plan.sites for name in last)
-        if is_open:
-            yield Remark(Doubt.BATCH_AXIS, None, (port.name, traced.text(shape)))
+        if isinstance(size, int):
+            dim.dim_value = size
+        elif dim.dim_value > 0 or traced.has_freed_dim(size):
+            is_one_dim = isinstance(size.atom, Variable) and traced.is_known(size)
+            dim.dim_param = traced.size_text(size) if is_one_dim else f"{output.name}_{axis}"
+
+
+def _changes_a_fixed_size(old: Port, new: Port) -> bool:
+    pairs = zip(old.shape or (), new.shape or (), strict=False)
+    return any(isinstance(before, int) and before != after for before, after in pairs)
+
+
+def batch_axis_doubts(variant: Variant, plan: Plan) -> list[Note]:
+    """Return a doubt for each output whose batch the caller may expect on another axis.
+
+    A model that was traced at batch 1 shows what each row must hold, but not always on which axis the rows lie.
+    """
+    if not plan.traced.is_batch_one:
+        return []
+    return [
+        Note(Doubt.BATCH_AXIS, None, (port.name, plan.traced.text(plan.tensors[port.name].dims)))
+        for port in variant.outputs
+        if _is_batch_axis_unsure(port.name, variant, plan)
+    ]
+
+
+def _is_batch_axis_unsure(output: str, variant: Variant, plan: Plan) -> bool:
+    position = plan.batch_position(output)
+    if position is None:
+        return False
+    graph = variant.graph
+    if position.is_own_axis:
+        # An earlier axis of size 1 could be the batch too, unless the output is a state that is fed back.
+        shape = plan.tensors[output].dims
+        is_like_an_input = any(plan.tensors[port.name].shape == shape for port in variant.inputs)
+        is_state = output in graph.producer and has_trait(graph.producer[output], "recurrent")
+        return 1 in shape[: position.axis] and not is_like_an_input and not is_state
+    if position.outer != 1:
+        return True
+    # The batch shares an axis. That is meant if the exporter's own reshape merged it, and a guess if an edit did.
+    ancestors = graph.ancestors([output])
+    for node in reversed(graph.nodes.values()):
+        if node.output[0] in ancestors and (has_trait(node, "reshapes") or node.name in plan.rewrites):
+            return node.name in plan.rewrites
+    return False

@@ -1,25 +1,31 @@
-"""The sizes at which a model works, and which of them are to be freed."""
+"""The sizes at which a model was traced, and which of its dims the repair frees."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
-
-from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.shapes import sizes
-from hypothesis_onnx.shapes.conditions import Condition
 from hypothesis_onnx.shapes.sizes import Size
 
-# Each dim is multiplied by another of these, so that sizes which are equal by chance come apart.
-PRIMES = (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
-# A guard that lets a dim be free lets some size up to this many times the traced one pass.
-_REACH = 8
-_LONGEST_SIDE, _MOST_POINTS = 1025, 5
+# Each dim gets a prime of its own, so that sizes which are equal by chance come apart.
+_PRIMES = (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
+
+
+def prime_for(dim_index: int) -> int:
+    return _PRIMES[dim_index % len(_PRIMES)]
+
+
+class Fingerprint(NamedTuple):
+    """A size's values at two points. Formulas that grow alike have the same fingerprint, however they are written."""
+
+    traced: int
+    scaled: int
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
+class TracedSizes:
+    # A size for each dim at which the original works. A freed dim has the size that the exporter traced.
     point: Mapping[str, int]
     freed: frozenset[str]
     # The freed dim along which samples are independent.
@@ -29,67 +35,57 @@ class Traced:
 
     @cached_property
     def sides(self) -> frozenset[str]:
-        """The freed dims of which the file cannot say what was meant: all but the batch."""
+        """The freed dims other than the batch, such as an image's height or a text's length.
+
+        The original says what each row of a larger batch must be. It does not say what a larger side must give, so
+        an edit for a side is a guess until a reference confirms it.
+        """
         return self.freed - {self.batch}
 
     @cached_property
-    def elsewhere(self) -> dict[str, int]:
-        return {name: size * PRIMES[index % len(PRIMES)] for index, (name, size) in enumerate(self.point.items())}
+    def scaled_point(self) -> dict[str, int]:
+        """A second point, at which every dim has grown by another factor."""
+        return {name: size * prime_for(index) for index, (name, size) in enumerate(self.point.items())}
 
-    def at(self, size: Size) -> int:
+    @cached_property
+    def batch_size(self) -> Size:
+        """The batch as a formula, or 1 if no batch is freed."""
+        return sizes.variable(self.batch) if self.batch else 1
+
+    @property
+    def is_batch_one(self) -> bool:
+        """Whether a batch is freed that was traced at 1. The file then does not show on which axis it lies."""
+        return self.batch is not None and self.point[self.batch] == 1
+
+    def value(self, size: Size) -> int:
+        """Return the number that this size was when the model was traced."""
         return int(sizes.evaluate(size, self.point))
 
-    def key(self, size: Size) -> tuple[int, int]:
-        """Equal for sizes that grow alike, however they are written."""
-        return self.at(size), int(sizes.evaluate(size, self.elsewhere))
+    def fingerprint(self, size: Size) -> Fingerprint:
+        return Fingerprint(self.value(size), int(sizes.evaluate(size, self.scaled_point)))
+
+    def grow_alike(self, first: Size, second: Size) -> bool:
+        return self.fingerprint(first) == self.fingerprint(second)
+
+    def per_row(self, size: Size) -> Size:
+        """Return what this size is for a batch of 1."""
+        return sizes.substitute(size, {self.batch: 1}) if self.batch else size
 
     def is_known(self, size: Size) -> bool:
+        """Whether the input's dims decide this size. A number of detections, for example, is not known."""
         return sizes.variables(size) <= self.point.keys()
 
-    def is_free(self, size: Size) -> bool:
+    def has_freed_dim(self, size: Size) -> bool:
         return not self.freed.isdisjoint(sizes.variables(size))
 
-    def is_side(self, size: Size) -> bool:
+    def has_side(self, size: Size) -> bool:
         return not self.sides.isdisjoint(sizes.variables(size))
 
     def has_batch(self, size: Size) -> bool:
         return self.batch in sizes.variables(size)
 
+    def size_text(self, size: Size) -> str:
+        return sizes.text(size, self.names)
+
     def text(self, shape: Iterable[Size]) -> str:
-        return f"[{', '.join(sizes.text(size, self.names) for size in shape)}]"
-
-    def pinned_by(self, condition: Condition, allows_limit: bool) -> str | None:
-        """A freed dim that the condition holds to its traced size. Of the batch, no condition may ask anything."""
-        for dim in sorted(self.freed & condition.variables) if condition.variables <= self.point.keys() else ():
-            passing = passing_sizes(condition, dim, self.point, most := _REACH * self.point[dim])
-            is_bounded = passing.max(initial=0) < 2 * self.point[dim]
-            if len(passing) < most if dim == self.batch else is_pinned(passing, most) if allows_limit else is_bounded:
-                return dim
-        return None
-
-
-def passing_sizes(condition: Condition, dim: str, point: Mapping[str, int], most: int) -> Array:
-    tried = np.arange(1, most + 1)
-    passing: Array = tried[np.broadcast_to(condition.evaluate({**point, dim: tried}), tried.shape)]
-    return passing
-
-
-def largest_points(
-    condition: Condition, point: Mapping[str, int], one: str, other: str, batch: str | None
-) -> list[dict[str, int]]:
-    """A few points that pass, and at which neither dim can grow by one. A small batch comes first, or else a square."""
-    if not condition.variables <= point.keys():
-        return []
-    tried = np.arange(1, _LONGEST_SIDE + 1)
-    passes = np.broadcast_to(condition.evaluate({**point, one: tried[:, None], other: tried}), (len(tried),) * 2)
-    corners = (np.argwhere(passes[:-1, :-1] & ~passes[1:, :-1] & ~passes[:-1, 1:]) + 1).tolist()
-    found = [{one: first, other: second} for first, second in corners]
-    found.sort(key=lambda sizes: (sizes.get(batch or "", 0), max(sizes.values()) / min(sizes.values())))
-    return [{**point, **sizes} for sizes in found[:_MOST_POINTS]]
-
-
-def is_pinned(passing: Array, most: int) -> bool:
-    """The sizes end in a short run. A stride lets a few neighbours pass as well, and broadcasting the smallest."""
-    first = int(passing[np.diff(passing, prepend=-1) > 1].max(initial=0))
-    last = int(passing.max(initial=0))
-    return last < 2 * max(first, 2) and 2 * last <= most
+        return f"[{', '.join(map(self.size_text, shape))}]"

@@ -1,187 +1,254 @@
-"""Holds a mended model against the original, against the original row by row, and against a reference."""
+"""Compares a repaired model with the original, with the original row by row, and with a reference."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from onnx import TensorProto
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed, Space, shapes_of
 from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.ops import nodes_with
 from hypothesis_onnx.shapes.sizes import evaluate
-from shapefuzz.checks.check import StatedTolerance
-from shapefuzz.checks.numbers import DYNAMIC_QUANTISERS, SELECTING_OPS
-from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Proof, Remark
+from shapefuzz.compare.tolerance import LEAST_MASK, Sides, StatedTolerance, precision_of, tolerance_for
+from shapefuzz.core.repairs import Doubt, NoRepairError, Note, Obstacle, Verification
 from shapefuzz.model.surgery import with_outputs
 from shapefuzz.model.variant import Variant
-from shapefuzz.repair import rows
-from shapefuzz.repair.comparing import Answer
-from shapefuzz.repair.walk import Plan
+from shapefuzz.repair.plans import Plan
+from shapefuzz.repair.references import Answer
 from shapefuzz.runtime.outcome import Value
 
-# A repair moves no number, so only a kernel that sums in another order may differ. A share of the usual magnitude.
-_RTOL = 2e-4
-_NARROW_RTOL = {TensorProto.FLOAT16: 2e-2, TensorProto.BFLOAT16: 1e-1}
 # With the default patterns every row has the same mask, and rows that are mixed up would not show.
 _UNEVEN_PATTERNS = ("padded", "padding", "ragged", "random")
+# The first two of these that are not the traced batch are tried.
 _BATCHES = (3, 2, 5)
+# The dims that are not freed are tried at these sizes too.
+_OTHER_SIZES = (1, 5)
 _MOST_INNER_VALUES = 40
 
 
 @dataclass
 class Verifier:
+    """Each `check_` method adds to `passed` or to `doubts`, or raises NoRepairError."""
+
     original: Variant
-    mended: Variant
+    repaired: Variant
     plan: Plan
     space: Space
-    # The original runs on it, with each freed dim as traced.
+    # An input on which the original runs, with each freed dim as traced.
     recipe: Recipe
     stated: StatedTolerance
-    proofs: list[Remark] = field(default_factory=list)
-    doubts: list[Remark] = field(default_factory=list)
+    passed: list[Note] = field(default_factory=list)
+    doubts: list[Note] = field(default_factory=list)
 
-    def feeds(self, sizes: Mapping[str, int]) -> Iterator[Feed]:
-        recipe = self.recipe.resized(sizes)
-        uneven = {
-            name: each for name, role in self.space.roles.items() for each in role.usual if each in _UNEVEN_PATTERNS
-        }
-        yield self.space.feed(recipe)
-        yield self.space.feed(recipe.refilled(uneven).reseeded(recipe.seed + 1))
-
-    def same_numbers(self, is_stale: bool) -> None:
-        """At the traced sizes, and with the other dims changed. An optimiser would fold stale shapes into the graph."""
-        traced, compared = self.plan.traced, []
-        others = {dim: size for dim, size in traced.point.items() if dim in self.space.dims.keys() - traced.freed}
-        for sizes in ({}, dict.fromkeys(others, 1), dict.fromkeys(others, 5))[: 3 if others else 1]:
-            for feed in self.feeds(sizes) if self.space.admits(self.recipe.resized(sizes)) else ():
-                if (wanted := self.original.run(feed, data=True, optimise=not is_stale)).ok:
-                    for name, got in self._run(feed).items():
-                        self._compare(name, got, self._same_rank(name, wanted.outputs[name], got), feed)
-                    compared.append(shapes_of(feed))
+    def check_same_numbers(self, has_stale_shapes: bool) -> None:
+        """Check that the copy gives the original's numbers while the freed dims are as traced."""
+        recipes = [self.recipe]
+        other_dims = self.space.dims.keys() - self.plan.traced.freed
+        if other_dims:
+            recipes += [self.recipe.resized(dict.fromkeys(other_dims, size)) for size in _OTHER_SIZES]
+        compared = []
+        for recipe in filter(self.space.admits, recipes):
+            for feed in self._plain_and_uneven_feeds(recipe):
+                # An optimiser would fold the stale shapes into the original's graph.
+                expected = self.original.run(feed, data=True, optimise=not has_stale_shapes)
+                if not expected.ok:
+                    continue
+                for name, got in self._run_repaired(feed).items():
+                    wanted = self._with_axes_that_squeeze_keeps(name, expected.outputs[name], got)
+                    self._compare(name, wanted, got, feed, Obstacle.CHANGES_NUMBERS)
+                compared.append(shapes_of(feed))
         if not compared:
-            raise NoRepairError(Remark(Obstacle.NO_INPUT))
-        self.proofs.append(Remark(Proof.SAME_NUMBERS, None, tuple(compared)))
+            raise NoRepairError(Note(Obstacle.NO_INPUT))
+        self.passed.append(Note(Verification.SAME_NUMBERS, None, tuple(compared)))
 
-    def _same_rank(self, name: str, wanted: Value, got: Value) -> Value:
-        """A Squeeze that now names its axes keeps one of size 1 that it used to drop."""
-        names_axes = any(self.original.graph.nodes[node].op_type == "Squeeze" for node in self.plan.sites)
-        if not names_axes or not isinstance(wanted.data, np.ndarray) or got.shape in (None, wanted.shape):
+    def check_rows_alone(self) -> None:
+        """Check that each row of a batch gets what the original gives for that row alone."""
+        batches = self._verified_batches()
+        if not batches:
+            # The outputs hardly depend on the input, as with some random weights. Inner values may still do.
+            names = self._inner_values_with_a_batch()
+            if names:
+                original = self.original.edited(with_outputs(self.original.model, names))
+                repaired = self.repaired.edited(with_outputs(self.repaired.model, names))
+                batches = dataclasses.replace(self, original=original, repaired=repaired)._verified_batches()
+        if batches:
+            self.passed.append(Note(Verification.ROWS_ALONE, None, tuple(batches)))
+        else:
+            self.doubts.append(Note(Doubt.ROWS_ALIKE))
+
+    def check_reference(self, answers: Sequence[Answer]) -> list[Answer]:
+        """Check that the copy agrees with the reference wherever it runs, and return those answers.
+
+        The copy may have a limit that the reference has not. But it must run at one of the sizes at least.
+        """
+        if not answers:
+            return []
+        comparable = [answer for answer in answers if self.repaired.run(answer.feed).ok]
+        for answer in comparable or answers:
+            for name, got in self._run_repaired(answer.feed).items():
+                wanted = answer.outcome.outputs.get(name, got._replace(data=None))
+                self._compare(name, wanted, got, answer.feed, Obstacle.UNLIKE_REFERENCE)
+        shapes = tuple(shapes_of(answer.feed) for answer in comparable)
+        self.passed.append(Note(Verification.LIKE_REFERENCE, None, shapes))
+        return comparable
+
+    def _plain_and_uneven_feeds(self, recipe: Recipe) -> tuple[Feed, Feed]:
+        patterns = {}
+        for name, role in self.space.roles.items():
+            for pattern in role.usual:
+                if pattern in _UNEVEN_PATTERNS:
+                    patterns[name] = pattern
+        uneven = recipe.refilled(patterns).reseeded(recipe.seed + 1)
+        return self.space.feed(recipe), self.space.feed(uneven)
+
+    def _with_axes_that_squeeze_keeps(self, name: str, wanted: Value, got: Value) -> Value:
+        """Add to the original's output the axes of size 1 that a Squeeze dropped before it named its axes."""
+        has_squeeze = any(self.original.graph.nodes[node].op_type == "Squeeze" for node in self.plan.rewrites)
+        if not has_squeeze or not isinstance(wanted.data, np.ndarray) or got.shape is None or got.shape == wanted.shape:
             return wanted
-        if [size for size in got.shape or () if size != 1] != [size for size in wanted.data.shape if size != 1]:
+        if tuple(size for size in got.shape if size != 1) != wanted.data.squeeze().shape:
             return wanted
         declared = next(port.shape for port in self.original.outputs if port.name == name)
-        if declared is None or len(declared) != len(got.shape or ()):
-            self.doubts.append(
-                Remark(Doubt.OTHER_RANK, None, (name, str(list(wanted.data.shape)), str(list(got.shape or ()))))
-            )
+        if declared is None or len(declared) != len(got.shape):
+            shapes = str(list(wanted.data.shape)), str(list(got.shape))
+            self.doubts.append(Note(Doubt.OTHER_RANK, None, (name, *shapes)))
         return wanted._replace(shape=got.shape, data=wanted.data.reshape(got.shape))
 
-    def rows_alone(self) -> None:
-        """Where the outputs hardly depend on the input, as with some random weights, inner values are compared."""
-        batches = self._rows_that_differ()
-        if not batches:
-            made = {name for node in self.original.model.graph.node for name in node.output}
-            made &= self.mended.graph.producer.keys()
-            names = [name for name, held in self.plan.layouts.items() if rows.rows_of(held, self.plan.traced)]
-            names = [name for name in names[::-1] if name in made][:: 1 + len(names) // _MOST_INNER_VALUES]
-            original, mended = (each.edited(with_outputs(each.model, names)) for each in (self.original, self.mended))
-            batches = replace(self, original=original, mended=mended)._rows_that_differ() if names else []
-        self.proofs += [Remark(Proof.ROWS_ALONE, None, tuple(batches))] * bool(batches)
-        self.doubts += [Remark(Doubt.ROWS_ALIKE)] * (not batches)
+    def _inner_values_with_a_batch(self) -> list[str]:
+        """Return an even sample of the values that both models compute, from the last one back."""
+        with_batch = [name for name in reversed(self.plan.layouts) if self.plan.batch_position(name)]
+        in_main_graph = {name for node in self.original.model.graph.node for name in node.output}
+        shared = [name for name in with_batch if name in in_main_graph and name in self.repaired.graph.producer]
+        step = 1 + len(with_batch) // _MOST_INNER_VALUES
+        return shared[::step]
 
-    def _rows_that_differ(self) -> list[int]:
-        """The batches at which each row was right, provided that a wrong one could have shown."""
+    def _verified_batches(self) -> list[int]:
+        """Compare the rows at a few batch sizes, and return those sizes.
+
+        Returns none if all rows got the same answer, since a row in the wrong place could not have shown.
+        """
         traced = self.plan.traced
         assert traced.batch
-        was, checked, differ = traced.point[traced.batch], [], False
-        axes = {axis.input: axis.position for axis in self.space.axes_of(traced.batch)}
-        for index, batch in enumerate([size for size in _BATCHES if size != was][:2] + [1] * (was > 1)):
-            feed = list(self.feeds({traced.batch: batch}))[index % 2]
-            # The original gets the row in each of its places.
-            alone = [feed | {name: feed[name].take([row] * was, axes[name]) for name in axes} for row in range(batch)]
-            answers = [self.original.run(each, data=True) for each in alone]
-            if not all(answer.ok for answer in answers):
-                continue
-            for name, got in self._run(feed).items():
-                singles = [answer.outputs[name] for answer in answers]
-                wanted = self._stacked(name, singles, got)
-                self._compare(name, got, wanted, feed, Obstacle.ROWS_DIFFER)
-                differ |= wanted.data is not None and self._differ(singles[0].data, singles[-1].data)
-            checked.append(batch)
-        return sorted(checked) if differ else []
+        traced_batch = traced.point[traced.batch]
+        batches = [size for size in _BATCHES if size != traced_batch][:2]
+        if traced_batch > 1:
+            batches.append(1)
 
-    def _stacked(self, name: str, singles: list[Value], got: Value) -> Value:
-        """The original's answers for the rows, laid out as the mended model should give them."""
-        traced, first = self.plan.traced, singles[0]
-        if not all(isinstance(each.data, np.ndarray) and each.shape == first.shape for each in singles):
+        verified = []
+        rows_differ = False
+        for index, batch in enumerate(batches):
+            plain, uneven = self._plain_and_uneven_feeds(self.recipe.resized({traced.batch: batch}))
+            feed = uneven if index % 2 else plain
+            outcomes = [self.original.run(self._row_alone(feed, row), data=True) for row in range(batch)]
+            if not all(outcome.ok for outcome in outcomes):
+                continue
+            for name, got in self._run_repaired(feed).items():
+                rows = [outcome.outputs[name] for outcome in outcomes]
+                wanted = self._joined_rows(name, rows, got)
+                self._compare(name, wanted, got, feed, Obstacle.ROWS_DIFFER)
+                if wanted.data is not None and self._differ(rows[-1].data, rows[0].data):
+                    rows_differ = True
+            verified.append(batch)
+        return sorted(verified) if rows_differ else []
+
+    def _row_alone(self, feed: Feed, row: int) -> Feed:
+        """Return an input for the original that has this row in every place of the traced batch."""
+        traced = self.plan.traced
+        assert traced.batch
+        copies = [row] * traced.point[traced.batch]
+        alone = dict(feed)
+        for axis in self.space.axes_of(traced.batch):
+            alone[axis.input] = feed[axis.input].take(copies, axis.position)
+        return alone
+
+    def _joined_rows(self, name: str, rows: Sequence[Value], got: Value) -> Value:
+        """Join the original's answers for the single rows into what the copy should give for the whole batch.
+
+        The result has no data if the answers cannot be compared, and no shape if nothing can be right.
+        """
+        traced, first = self.plan.traced, rows[0]
+        if not all(isinstance(row.data, np.ndarray) and row.shape == first.shape for row in rows):
             return first._replace(data=None)
-        was, shape = traced.point[traced.batch or ""], first.data.shape
-        place = rows.rows_of(self.plan.layouts.get(name, ()), traced)
-        if place and all(map(traced.is_known, self.plan.tensors[name].dims)):
+
+        shape, outer = first.data.shape, 1
+        position = self.plan.batch_position(name)
+        if position and all(map(traced.is_known, self.plan.tensors[name].dims)):
             point = {**traced.point, **self.recipe.sizes}
             shape = tuple(int(evaluate(size, point)) for size in self.plan.tensors[name].dims)
-            axis, outer = place.axis, int(evaluate(place.outer, point))
-        elif name in self._selected:
+            axis: int | None = position.axis
+            outer = int(evaluate(position.outer, point))
+        elif self._has_size_decided_by_values(name):
             return first._replace(data=None)
         else:
-            grown = (axis for axis, pair in enumerate(zip(shape, got.shape or (), strict=False)) if pair[0] != pair[1])
-            axis, outer = next(grown, -1), 1
-        if axis < 0 or shape[axis] % was or np.prod(shape) != first.data.size or not first.data.size:
-            same = all(np.array_equal(each.data, first.data) for each in singles)
-            return first if same else first._replace(shape=None)
-        split = [each.data.reshape(*shape[:axis], outer, was, -1) for each in singles]
-        data = np.stack([each.take(row % was, axis + 1) for row, each in enumerate(split)], axis + 1)
-        data = data.reshape(*shape[:axis], -1, *shape[axis + 1 :])
+            axis = _first_axis_that_differs(shape, got.shape or ())
+
+        traced_batch = traced.value(traced.batch_size)
+        if axis is None or shape[axis] % traced_batch or math.prod(shape) != first.data.size or not first.data.size:
+            # The output has no batch, so it is right only if it is the same for every row.
+            is_constant = all(np.array_equal(row.data, first.data) for row in rows)
+            return first if is_constant else first._replace(shape=None)
+
+        parts = []
+        for index, row in enumerate(rows):
+            copies = row.data.reshape(*shape[:axis], outer, traced_batch, -1)
+            parts.append(copies.take(index % traced_batch, axis + 1))
+        data = np.stack(parts, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
         return first._replace(shape=data.shape, data=data)
 
-    def like(self, answers: Sequence[Answer]) -> list[Answer]:
-        """Those at whose sizes the mended model runs. It must agree with each of them, and there must be one."""
-        taken = [answer for answer in answers if self.mended.run(answer.feed).ok] or list(answers)
-        for _, feed, outcome in taken:
-            for name, got in self._run(feed).items():
-                wanted = outcome.outputs.get(name, got._replace(data=None))
-                self._compare(name, got, wanted, feed, Obstacle.UNLIKE_REFERENCE)
-        self.proofs += [Remark(Proof.LIKE_REFERENCE, None, tuple(shapes_of(each.feed) for each in taken))] * bool(taken)
-        return taken
+    def _has_size_decided_by_values(self, name: str) -> bool:
+        graph = self.original.graph
+        return name in graph.descendants(node.output[0] for node in nodes_with(graph, "selects"))
 
-    def _run(self, feed: Feed) -> Mapping[str, Value]:
-        outcome = self.mended.run(feed, data=True)
+    def _run_repaired(self, feed: Feed) -> Mapping[str, Value]:
+        outcome = self.repaired.run(feed, data=True)
         if not outcome.ok:
-            raise NoRepairError(Remark(Obstacle.FAILS, None, (shapes_of(feed), outcome.message or outcome.status)))
+            raise NoRepairError(Note(Obstacle.FAILS, None, (shapes_of(feed), outcome.message or outcome.status)))
         return outcome.outputs
 
-    def _compare(
-        self, name: str, got: Value, wanted: Value, feed: Feed, obstacle: Obstacle = Obstacle.CHANGES_NUMBERS
-    ) -> None:
+    def _compare(self, name: str, wanted: Value, got: Value, feed: Feed, obstacle: Obstacle) -> None:
+        """Raise the obstacle if an output differs. A difference that the model itself explains is only a doubt."""
         if not isinstance(got.data, np.ndarray) or not isinstance(wanted.data, np.ndarray):
-            self.doubts.append(Remark(Doubt.NOT_COMPARED, None, (name,)))
-        elif got.shape == wanted.shape and not self._differ(got.data, wanted.data):
+            self.doubts.append(Note(Doubt.NOT_COMPARED, None, (name,)))
             return
-        elif name in self.original.random_values:
-            self.doubts.append(Remark(Doubt.RANDOM, None, (name,)))
-        elif got.shape == wanted.shape and obstacle is Obstacle.ROWS_DIFFER and self._is_quantised:
-            self.doubts.append(Remark(Doubt.QUANTISED, None, (name,)))
+        has_right_shape = got.shape == wanted.shape
+        if has_right_shape and not self._differ(wanted.data, got.data):
+            return
+        shares_a_scale = bool(nodes_with(self.original.graph, "quantises dynamically"))
+        if name in self.original.random_values:
+            self.doubts.append(Note(Doubt.RANDOM, None, (name,)))
+        elif has_right_shape and obstacle is Obstacle.ROWS_DIFFER and shares_a_scale:
+            self.doubts.append(Note(Doubt.QUANTISED, None, (name,)))
         else:
-            raise NoRepairError(Remark(obstacle, None, (name, shapes_of(feed))))
+            raise NoRepairError(Note(obstacle, None, (name, shapes_of(feed))))
 
-    @property
-    def _selected(self) -> set[str]:
-        graph = self.original.graph
-        return graph.descendants(node.output[0] for node in graph.nodes.values() if node.op_type in SELECTING_OPS)
+    def _differ(self, wanted: Array, got: Array) -> bool:
+        """Whether two results of one shape differ. --atol and --rtol mean what they mean for every check."""
+        precision = precision_of(self.original.working.element_types)
+        tolerance = tolerance_for(Sides.OTHER_SHAPES, precision, self.stated)
+        if self.stated != StatedTolerance() or wanted.dtype.kind in "biuOSU":
+            return tolerance.differ(wanted, got)
+        scale = _scale_of_each_element(wanted)
+        return tolerance.differ(wanted / scale, got / scale)
 
-    @property
-    def _is_quantised(self) -> bool:
-        return not DYNAMIC_QUANTISERS.isdisjoint(self.original.graph.ops)
 
-    def _differ(self, got: Array, wanted: Array) -> bool:
-        if wanted.dtype.kind in "biuOU":
-            return not np.array_equal(got, wanted)
-        types = self.original.working.element_types
-        rtol = max((rtol for kind, rtol in _NARROW_RTOL.items() if kind in types), default=_RTOL)
-        rtol = rtol if self.stated.relative is None else self.stated.relative
-        got, wanted = (array.astype(np.complex128 if array.dtype.kind == "c" else float) for array in (got, wanted))
-        # Masked logits of -1e9 are left out, or they would hide every other difference.
-        magnitudes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0) & (np.abs(wanted) < 1e4)])
-        usual = float(np.median(magnitudes)) if magnitudes.size else 0
-        return not np.allclose(got, wanted, rtol, rtol * usual + (self.stated.absolute or 1e-30), equal_nan=True)
+def _scale_of_each_element(wanted: Array) -> Array:
+    """Return each element's magnitude plus the median magnitude.
+
+    A repair changes no arithmetic, so it can be held to more than a share of the largest element. Dividing by this
+    scale keeps a wrong score from hiding beside large boxes, and a tiny output from hiding below the absolute part.
+    """
+    magnitudes = np.nan_to_num(np.abs(wanted).astype(np.float64), nan=0, posinf=0)
+    ordinary = magnitudes[(magnitudes > 0) & (magnitudes < LEAST_MASK)]
+    median = np.median(ordinary) if ordinary.size else 1.0
+    scale: Array = magnitudes + median
+    return scale
+
+
+def _first_axis_that_differs(first: Sequence[int], second: Sequence[int]) -> int | None:
+    for axis, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return axis
+    return None

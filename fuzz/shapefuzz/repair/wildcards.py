@@ -1,65 +1,93 @@
-"""A Reshape to two -1s does not load. The first is read as a batch of 1 that someone overwrote."""
+"""Makes a model load whose Reshape has two -1s in its target.
 
+Such a target comes from a script that freed the batch by overwriting the first number with -1. So the first -1 is
+set back to 1, and the ordinary repair then frees the batch.
+"""
+
+from collections.abc import Mapping
 from copy import deepcopy
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.model.graph import Graph, graphs_in
 from hypothesis_onnx.shapes.conditions import FALSE
-from shapefuzz.core.repairs import Doubt, Edit, Remark
+from shapefuzz.core.repairs import Doubt, Edit, Note
+from shapefuzz.model.building import NodeBuilder
 from shapefuzz.model.variant import Variant
 
-# Each other reading costs one analysis. Those that are not tried stay in doubt.
-_MOST_READINGS = 48
+# Ruling out one other size costs one analysis. A node whose sizes were not all tried stays in doubt.
+_MOST_ANALYSES = 48
+
+# The target of each Reshape, by the node's name.
+Targets = Mapping[str, list[int]]
 
 
-def with_one_wildcard(variant: Variant) -> tuple[Variant, list[Remark]]:
-    graph = variant.graph
-    targets = {
-        node.name: target.tolist()
-        for node in graph.nodes.values()
-        if node.op_type == "Reshape" and node.input[1:] and (target := graph.constant(node.input[1])) is not None
-        if np.count_nonzero(target == -1) == 2
-    }
-    if not targets:
+def with_one_wildcard(variant: Variant) -> tuple[Variant, list[Note]]:
+    """Return the model with the first of any two -1s set to 1, and the notes on that."""
+    old_targets = _targets_with_two_wildcards(variant.graph)
+    if not old_targets:
         return variant, []
-    ones = {name: _written_out(target, 1) for name, target in targets.items()}
-    mended = variant.edited(_with_targets(variant.model, ones))
-    remarks = [Remark(Edit.NUMBERS, name, (str(targets[name]), str(ones[name]))) for name in targets]
-    doubted = _open_to_other_readings(mended, targets)
-    return mended, remarks + [Remark(Doubt.WILDCARDS, name, (str(targets[name]),)) for name in doubted]
+    new_targets = {name: _with_first_wildcard_as(1, target) for name, target in old_targets.items()}
+    edited = variant.edited(_with_targets(variant.model, new_targets))
+    notes = [Note(Edit.NUMBERS, name, (str(old_targets[name]), str(new_targets[name]))) for name in old_targets]
+    for name in _nodes_that_allow_another_size(edited, old_targets):
+        notes.append(Note(Doubt.WILDCARDS, name, (str(old_targets[name]),)))
+    return edited, notes
 
 
-def _written_out(target: list[int], size: int) -> list[int]:
-    return [size if axis == target.index(-1) else old for axis, old in enumerate(target)]
+def _targets_with_two_wildcards(graph: Graph) -> Targets:
+    targets = {}
+    for node in graph.nodes.values():
+        if node.op_type == "Reshape" and len(node.input) > 1:
+            target = graph.constant(node.input[1])
+            if target is not None and np.count_nonzero(target == -1) == 2:
+                targets[node.name] = target.tolist()
+    return targets
 
 
-def _open_to_other_readings(mended: Variant, targets: dict[str, list[int]]) -> list[str]:
-    """The nodes whose first -1 could be another size, for all that the later nodes demand."""
-    ones = {axis: 1 for port in mended.inputs for axis, _ in port.dynamic_axes() if axis.position == 0}
-    tensors = analyse(mended.graph, mended.inputs, ones).paths[0].tensors
-    allowance = iter(range(_MOST_READINGS))
+def _with_first_wildcard_as(size: int, target: list[int]) -> list[int]:
+    new = list(target)
+    new[target.index(-1)] = size
+    return new
+
+
+def _nodes_that_allow_another_size(edited: Variant, old_targets: Targets) -> list[str]:
+    """Return the nodes whose first -1 could also be a size above 1, as far as the later nodes' guards show."""
+    batch_of_one = {axis: 1 for port in edited.inputs for axis, _ in port.dynamic_axes() if axis.position == 0}
+    tensors = analyse(edited.graph, edited.inputs, batch_of_one).paths[0].tensors
+    analyses_left = _MOST_ANALYSES
 
     def may_run(name: str, size: int) -> bool:
-        if next(allowance, None) is None:
+        nonlocal analyses_left
+        if analyses_left == 0:
             return True
-        model = _with_targets(mended.model, {name: _written_out(targets[name], size)})
-        return analyse(Graph(model), mended.inputs, ones).formula != FALSE
+        analyses_left -= 1
+        model = _with_targets(edited.model, {name: _with_first_wildcard_as(size, old_targets[name])})
+        return analyse(Graph(model), edited.inputs, batch_of_one).formula != FALSE
 
-    def is_open(name: str) -> bool:
-        result = tensors.get(mended.graph.nodes[name].output[0])
-        rest = result.shape[_written_out(targets[name], 1).index(-1)] if result and result.shape else None
-        return not isinstance(rest, int) or any(may_run(name, n) for n in range(2, rest + 1) if rest % n == 0)
+    open_nodes = []
+    for name, target in old_targets.items():
+        result = tensors.get(edited.graph.nodes[name].output[0])
+        second_wildcard = _with_first_wildcard_as(1, target).index(-1)
+        # The two -1s share this size between them, so the first could be any of its divisors.
+        shared = result.shape[second_wildcard] if result and result.shape else None
+        if not isinstance(shared, int):
+            open_nodes.append(name)
+            continue
+        divisors = (size for size in range(2, shared + 1) if shared % size == 0)
+        if any(may_run(name, size) for size in divisors):
+            open_nodes.append(name)
+    return open_nodes
 
-    return list(filter(is_open, targets))
 
-
-def _with_targets(original: onnx.ModelProto, targets: dict[str, list[int]]) -> onnx.ModelProto:
+def _with_targets(original: onnx.ModelProto, targets: Targets) -> onnx.ModelProto:
     model = deepcopy(original)
-    for node in (node for graph in graphs_in(model.graph) for node in graph.node if node.name in targets):
-        node.input[1] += f"/{node.name}/fix"
-        model.graph.initializer.append(numpy_helper.from_array(np.array(targets[node.name], np.int64), node.input[1]))
+    builder = NodeBuilder(model)
+    for graph in graphs_in(model.graph):
+        for node in graph.node:
+            if node.name in targets:
+                builder.prefix = f"{node.name}/wildcard/"
+                node.input[1] = builder.constant(np.array(targets[node.name], np.int64))
     return model

@@ -7,14 +7,14 @@ from pathlib import Path
 from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished
-from shapefuzz.core.repairs import Doubt, Edit, FixReport, NoRepairError, Obstacle, Proof, Remark, Suggestion
+from shapefuzz.core.repairs import Doubt, Edit, FixReport, NoRepairError, Note, Obstacle, Suggestion, Verification
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable, shell_word
 from shapefuzz.reports.statements import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
-_TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
+_TEXTS: dict[Edit | Doubt | Obstacle | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
     Edit.NAMES_AXES: "{node} drops only the axes {0}",
@@ -23,10 +23,11 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
     Edit.COUNTS_ROWS: "{node}: its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "the stored shapes of inner values (value_info) are dropped",
     Edit.DECLARES: "the declared type of {0!r} becomes {1}",
-    Proof.READ_AS_ONE: "the file does not load, so the original below is the file with each first -1 of two read as 1",
-    Proof.SAME_NUMBERS: "the same numbers as the original, at {all:inputs}",
-    Proof.ROWS_ALONE: "each row as the original gives it for that row alone, at batch {all:list}",
-    Proof.LIKE_REFERENCE: "the same numbers as the reference, at {all:inputs}",
+    Verification.WILDCARD_AS_ONE: "the file does not load, "
+    "so the original below is the file with each first -1 of two read as 1",
+    Verification.SAME_NUMBERS: "the same numbers as the original, at {all:inputs}",
+    Verification.ROWS_ALONE: "each row as the original gives it for that row alone, at batch {all:list}",
+    Verification.LIKE_REFERENCE: "the same numbers as the reference, at {all:inputs}",
     Doubt.UNCONFIRMED: "nothing confirms the numbers where {0} is not {1}; "
     "give --compare the source, or a second export with another {0}",
     Doubt.GUESSED: "{node}: that {0} means {1} is a guess",
@@ -54,7 +55,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Proof, str] = {
     Obstacle.UNLIKE_REFERENCE: "no reading that was tried gives the reference's {0!r} at {1:input}. "
     "Check that the reference has the same weights, or export again with that axis dynamic",
     Obstacle.NO_INPUT: "no generated input runs, so no repair can be verified. See why with `shapefuzz run`",
-    Obstacle.NOTHING_TO_MEND: "no baked size was found. To free a fixed axis, add --relax {0}",
+    Obstacle.NOTHING_TO_REPAIR: "no baked size was found. To free a fixed axis, add --relax {0}",
 }
 _MOST_INPUTS = 2
 # Of a refusal, and of a finding's `then` lines.
@@ -71,7 +72,7 @@ class _Filler(string.Formatter):
         return str(value)
 
 
-def remark_texts(remarks: Iterable[Remark], describe: Describe) -> tuple[str, ...]:
+def remark_texts(remarks: Iterable[Note], describe: Describe) -> tuple[str, ...]:
     return tuple(
         _Filler().format(
             _TEXTS[remark.what], *remark.facts, all=remark.facts, node=remark.node and describe(remark.node)
@@ -80,9 +81,9 @@ def remark_texts(remarks: Iterable[Remark], describe: Describe) -> tuple[str, ..
     )
 
 
-def distinct_edit_texts(edits: Iterable[Remark], describe: Describe) -> tuple[str, ...]:
+def distinct_edit_texts(edits: Iterable[Note], describe: Describe) -> tuple[str, ...]:
     """Layers repeat, so an edit that several nodes get is said once."""
-    alike: dict[object, list[Remark]] = {}
+    alike: dict[object, list[Note]] = {}
     for edit in edits:
         alike.setdefault((edit.what, edit.facts), []).append(edit)
     texts = remark_texts([group[0] for group in alike.values()], describe)
@@ -93,7 +94,7 @@ def distinct_edit_texts(edits: Iterable[Remark], describe: Describe) -> tuple[st
 
 
 def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
-    obstacle, *suspects = remark_texts([refusal.obstacle, *refusal.suspects[:_MOST_MENTIONED]], describe)
+    obstacle, *suspects = remark_texts([refusal.obstacle, *refusal.doubts[:_MOST_MENTIONED]], describe)
     return f"nothing was written: {obstacle}." + f" In doubt: {'; '.join(suspects)}." * bool(suspects)
 
 

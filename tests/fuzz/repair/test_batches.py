@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle, Proof
+from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle, Verification
 from support.static_exports import assert_computes, export
 
 ROW = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 24
@@ -116,7 +116,7 @@ def folded(b):
 def test_a_static_export_gets_a_batch(mended, name, traced):
     repair, path = mended(export(EXPORTS[name], 20, tensors=folded, b=traced), "x:0")
     assert repair.doubts == ()
-    assert [proof.what for proof in repair.proofs] == [Proof.SAME_NUMBERS, Proof.ROWS_ALONE]
+    assert [proof.what for proof in repair.proofs] == [Verification.SAME_NUMBERS, Verification.ROWS_ALONE]
     onnx.checker.check_model(path, full_check=True)
     for batch in (1, 4):
         assert_computes(path, export(EXPORTS[name], 20, tensors=folded, b=batch))

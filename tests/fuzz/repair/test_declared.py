@@ -53,8 +53,8 @@ def test_stale_shapes_go(mended):
 @pytest.mark.parametrize(
     "body, obstacle",
     [
-        ("y = Abs(x)", Obstacle.NOTHING_TO_MEND),
-        ("flat = Reshape(x, $[-1])\n y = Reshape(flat, $[-1, 3])", Obstacle.NOTHING_TO_MEND),
+        ("y = Abs(x)", Obstacle.NOTHING_TO_REPAIR),
+        ("flat = Reshape(x, $[-1])\n y = Reshape(flat, $[-1, 3])", Obstacle.NOTHING_TO_REPAIR),
         ("y = Add(x, $(5, 3))", Obstacle.FOLDED_TABLE),
         ("y = Reshape(x, $[7, 0, 0, 0])", Obstacle.NO_INPUT),
     ],

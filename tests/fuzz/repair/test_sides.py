@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Proof
+from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Verification
 from shapefuzz.core.targets import Target
 from support.building import save
 from support.static_exports import assert_computes, export
@@ -81,7 +81,7 @@ def test_a_second_export_picks_the_reading(mended, tmp_path, name):
     assert any(doubt.node for doubt in alone.doubts)
     reference = second_export(tmp_path, at(TRAPS[name], 24, 40))
     repair, path = mended(at(TRAPS[name], 16, 16), *SIDES, compare=reference)
-    assert (repair.doubts, repair.proofs[0].what) == ((), Proof.LIKE_REFERENCE)
+    assert (repair.doubts, repair.proofs[0].what) == ((), Verification.LIKE_REFERENCE)
     assert_computes(path, at(TRAPS[name], 34, 18))
 
 

@@ -1,0 +1,63 @@
+"""A plan says how each node is rewritten. A conflict says why there is none."""
+
+from dataclasses import dataclass, field
+
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.sizes import Division, atoms
+from hypothesis_onnx.shapes.tensors import Tensor
+from shapefuzz.core.repairs import Doubt, Edit, Note, Obstacle
+from shapefuzz.repair.constants import baked_axes
+from shapefuzz.repair.layouts import BatchPosition, Layout, batch_position
+from shapefuzz.repair.rewrites import BatchPlacement, NodeRewrite
+from shapefuzz.repair.traced import TracedSizes
+
+
+@dataclass
+class Plan:
+    traced: TracedSizes
+    placement: BatchPlacement
+    # The chosen rewrite of each node that has an edit or a doubt, in the order of execution.
+    rewrites: dict[str, NodeRewrite] = field(default_factory=dict)
+    # All candidates of each node whose rewrite is a guess.
+    candidates: dict[str, list[NodeRewrite]] = field(default_factory=dict)
+    # What each value is in the repaired graph.
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[Note]:
+        notes = [note for rewrite in self.rewrites.values() for note in rewrite.notes]
+        return list(dict.fromkeys(notes))
+
+    def count(self, what: Edit | Doubt) -> int:
+        return sum(note.what is what for note in self.notes)
+
+    def count_divisions(self) -> int:
+        """Count the divisions in the distinct sizes of all values."""
+        sizes = {size for tensor in self.tensors.values() for size in tensor.shape or ()}
+        return sum(isinstance(atom, Division) for size in sizes for atom in atoms(size))
+
+    def batch_position(self, value: str) -> BatchPosition | None:
+        return batch_position(self.layouts.get(value, ()), self.traced)
+
+
+class ConflictError(Exception):
+    """No rewrite of this node lets this dim be free."""
+
+    def __init__(self, rewrite: NodeRewrite, dim: str, mixes_rows: bool = False) -> None:
+        self.rewrite = rewrite
+        self.dim = dim
+        # The node would run, but one row would affect another.
+        self.mixes_rows = mixes_rows
+
+    @property
+    def obstacle(self) -> Note:
+        rewrite, traced = self.rewrite, self.rewrite.traced
+        node, dim_name = rewrite.proto.name, traced.names[self.dim]
+        if has_trait(rewrite.proto, "joins") or rewrite.op == "GatherElements":
+            for baked in baked_axes(rewrite):
+                operand = rewrite.inputs[baked.slot]
+                if rewrite.context.constant_array(operand) is not None:
+                    return Note(Obstacle.FOLDED_TABLE, node, (dim_name, traced.text(operand.dims)))
+        shapes = " and ".join(traced.text(operand.dims) for operand in rewrite.inputs.values())
+        return Note(Obstacle.MIXES_ROWS if self.mixes_rows else Obstacle.PINS, node, (dim_name, shapes))

@@ -1,0 +1,58 @@
+"""Makes indices count the rows of the batch.
+
+`x[arange(batch), index]` picks one item of each row. Traced at batch 1, the `arange` is folded to 0, and often
+dropped. Nothing in the file then says that the second row needs an offset.
+"""
+
+from onnx import TensorProto
+
+from shapefuzz.core.repairs import Edit
+from shapefuzz.repair.layouts import BatchPosition, with_batch
+from shapefuzz.repair.rewrites import NodeRewrite, Operand
+from shapefuzz.repair.terms import Term, call
+
+
+def with_row_offsets(rewrite: NodeRewrite) -> NodeRewrite | None:
+    """Add each row's offset to the indices of a node that indexes along the batch. Returns None for any other."""
+    traced = rewrite.traced
+    positions = rewrite.batch_positions()
+    if 0 not in positions or not traced.is_batch_one or rewrite.op not in ("Gather", "GatherND", "ScatterND"):
+        return None
+    indices = rewrite.inputs[1]
+    step = _step_to_next_row(rewrite, positions)
+    if step is None or positions[0].outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
+        return None
+
+    if 1 in positions:
+        position, layout = positions[1], indices.layout
+    elif indices.dims[0] == 1:
+        position, layout = BatchPosition(0, 1, 1), with_batch(indices.layout, 0, traced)
+    else:
+        return None
+    size = position.outer * traced.batch_size * position.inner
+    row_numbers = call("Range", 0, size, 1)
+    if not position.is_own_axis:
+        row_numbers = call("Mod", call("Div", row_numbers, position.inner), traced.batch_size)
+    term = call("Add", indices.term, row_offsets(row_numbers, step, len(indices.dims) - position.axis))
+    counted = Operand(term, indices.tensor.with_size(position.axis, size), layout)
+    return rewrite.with_operand(1, counted).with_note(Edit.COUNTS_ROWS)
+
+
+def row_offsets(row_numbers: Term, step: Term, rank: int) -> Term:
+    """Multiply each row's number by the step. The rows lie along the first axis of a tensor of this rank."""
+    shape = (-1,) + (1,) * (rank - 1)
+    return call("Mul", call("Reshape", row_numbers, shape), step)
+
+
+def _step_to_next_row(rewrite: NodeRewrite, positions: dict[int, BatchPosition]) -> "Term | None":
+    """Return what an index must add to reach the same item of the next row. None if it does not index the batch."""
+    data = positions[0]
+    if rewrite.op == "Gather":
+        is_along_batch = data.axis == rewrite.attribute("axis", 0) % len(rewrite.data.dims)
+        # A constant index along the batch's own axis picks one sample, and is meant to.
+        picks_a_sample = 1 not in positions and data.inner == 1
+        return data.inner if is_along_batch and not picks_a_sample else None
+    depth = rewrite.traced.value(rewrite.inputs[1].dims[-1])
+    if data.axis >= depth or rewrite.attribute("batch_dims"):
+        return None
+    return tuple(data.inner if axis == data.axis else 0 for axis in range(depth))
