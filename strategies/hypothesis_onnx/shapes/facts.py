@@ -158,7 +158,7 @@ class Facts:
             found = self._bounds[size] = size.bounds_from(self._atom_bounds)
             found = self._tightened_by_known_sums(size, found)
             if _may_be_periodic(size):
-                exact = exact_bounds(size, self._known_about(size.variables))
+                exact = exact_bounds(size, self.known_about(size.variables))
                 if exact is not None:
                     found = overlap(found, exact)
             elif size.degree > 1 and len(size.terms) > 1:
@@ -236,7 +236,7 @@ class Facts:
 
         return sizes.map_atoms(size, restated)
 
-    def _known_about(self, names: frozenset[str]) -> Condition:
+    def known_about(self, names: frozenset[str]) -> Condition:
         """Return the facts that have exactly these variables."""
         comparisons = [Within(size, allowed) for size, allowed in self._known.items() if size.variables == names]
         disjunctions = [part for part in self._disjunctions if part.variables == names]
@@ -288,7 +288,7 @@ class Facts:
         """Decide a comparison on one variable by trying every size over a period: x % 8 == 0 implies x % 4 == 0."""
         if len(comparison.variables) != 1:
             return None
-        known = self._known_about(comparison.variables)
+        known = self.known_about(comparison.variables)
         if all(part.size.atom for part in (comparison, *known.comparisons)):
             return None  # the bounds have already said all there is to say of single atoms
         for verdict, counter_example in ((FALSE, comparison), (TRUE, ~comparison)):

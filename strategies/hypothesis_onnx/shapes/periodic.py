@@ -53,6 +53,34 @@ class PeriodicSet:
     def __bool__(self) -> bool:
         return bool(self.ranges or self.residues)
 
+    @property
+    def stride(self) -> int:
+        """The greatest number that divides every distance between members. It is 0 for fewer than two members."""
+        distances = []
+        for low, high in self.ranges:
+            distances += [low - self.start, min(high - low, 1)]
+        if self.residues and self.end != self.start:
+            distances += [self.period, *(residue - self.start for residue in self.residues)]
+        return math.gcd(*distances)
+
+    def conditions(self, name: str, least: int = 0) -> list[Condition]:
+        """Return `condition`, and a second way to say it if the ranges have a period of their own.
+
+        So 12, 24, 36, 48 and all from 50 on are also the multiples of 12 up to 48, and all from 50 on.
+        """
+        forms = [self.condition(name, least)]
+        listed = list(self.ranges)
+        rest = PeriodicSet((), self.start, self.period, self.residues, self.end)
+        if self.period == 1 and self.end is not None:
+            listed.append((self.start, self.end))
+            rest = PeriodicSet()
+        if len(listed) > FEWEST_REPEATS and listed[-1][1] < LONGEST_TABLE:
+            table = np.zeros(listed[-1][1] + 1, bool)
+            for low, high in listed:
+                table[low : high + 1] = True
+            forms.append(_from_finite_table(table).condition(name, least) | rest.condition(name, least))
+        return forms
+
     def condition(self, name: str, least: int = 0) -> Condition:
         """Return a condition on this variable that holds for just the members, among sizes of `least` and more."""
         size = variable(name)

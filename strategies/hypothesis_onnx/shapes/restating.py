@@ -1,0 +1,125 @@
+"""Other ways to say a condition, which the facts alone do not find.
+
+Each function returns a condition that holds exactly where its argument does, given the facts. The result need not be
+shorter: `simplify` shortens it, and keeps it only if it then reads better. They are too slow to use at every node.
+"""
+
+from hypothesis_onnx.shapes import sizes
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.intervals import INFINITY
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.shortening import shorten
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Size, variable
+
+# A variable with at most this many values is tried at each. It is enough for the sides below one window or patch.
+MOST_VALUES_TRIED = 32
+
+
+def without_impossible_cases(condition: Condition, facts: Facts) -> Condition:
+    """Drop each case of an `or` that no size needs, where trying the few values of one variable shows that.
+
+    In `w >= 4 or h * w == 128 * (h // 4)` the second case matters only if w is 1, 2 or 3, and then no h meets it.
+    """
+    parts = list(condition.conjuncts)
+    for index, part in enumerate(condition.conjuncts):
+        kept = list(part.disjuncts)
+        for case in part.disjuncts:
+            other_cases = [other for other in kept if other != case]
+            if other_cases and _has_product(case):
+                only_this_case = all_of([case, ~any_of(other_cases), *parts[:index], *parts[index + 1 :]])
+                if _is_refuted_value_by_value(only_this_case, case.variables, facts):
+                    kept = other_cases
+        parts[index] = any_of(kept)
+    return all_of(parts)
+
+
+def _has_product(condition: Condition) -> bool:
+    return any(comparison.size.degree > 1 for comparison in condition.comparisons)
+
+
+def _is_refuted_value_by_value(condition: Condition, names: frozenset[str], facts: Facts) -> bool:
+    """Look among these variables for one that has few values, and refute the condition at each of them."""
+    assumed = facts.given(condition)
+    if assumed.is_contradictory:
+        return True
+    for name in sorted(names):
+        low, high = assumed.bounds(variable(name))
+        if high - low < MOST_VALUES_TRIED:
+            values = range(int(low), int(high) + 1)
+            if all(facts.given(equal(variable(name), value)).refutes(condition) for value in values):
+                return True
+    return False
+
+
+def with_divisors_multiplied_out(condition: Condition, facts: Facts) -> Condition:
+    """Remove divisions by sizes, which no table can hold: `a // b == 4 and a % b == 0` becomes `a == 4 * b`."""
+    plain = [part for part in condition.conjuncts if not _divides_by_size(part)]
+    dividing = [part for part in condition.conjuncts if _divides_by_size(part)]
+    if not dividing:
+        return condition
+    facts = facts.given(all_of(plain))
+    limits = []
+    others = []
+    remainders: dict[Atom, Size] = {}
+    for part in dividing:
+        limited = _limited_quotient(part, facts)
+        if limited is None:
+            others.append(part)
+            continue
+        numerator, divisor, low, high = limited
+        remainder = Division("%", numerator, divisor)
+        # An exact quotient of a positive number is 1 or more in any case.
+        is_exact = equal(remainder.size, 0) in dividing
+        goes_without_saying = low == 1 and is_exact and facts.implies(at_least(numerator, 1))
+        if low > -INFINITY and not goes_without_saying:
+            limits.append(at_least(numerator, divisor * int(low)))
+        if high < INFINITY:
+            limits.append(at_most(numerator, divisor * (int(high) + 1) - 1))
+        if low == high and not goes_without_saying:
+            remainders[remainder] = numerator - divisor * int(low)
+    restated = [part.mapped(lambda size: sizes.replace(size, remainders)) for part in others]
+    return all_of([*plain, *limits, *restated])
+
+
+def _divides_by_size(condition: Condition) -> bool:
+    for comparison in condition.comparisons:
+        if any(isinstance(atom, Division) and isinstance(atom.divisor, Expr) for atom in comparison.size.atoms):
+            return True
+    return False
+
+
+def _limited_quotient(part: Condition, facts: Facts) -> tuple[Size, Size, float, float] | None:
+    """If the part says low <= a // b <= high, and b is known to be positive, return a, b, low and high."""
+    if not isinstance(part, Within) or len(part.possible.spans) != 1:
+        return None
+    quotient = part.size.atom
+    if not isinstance(quotient, Division) or quotient.sign != "//" or not facts.implies(at_least(quotient.divisor, 1)):
+        return None
+    low, high = part.possible.hull
+    return quotient.numerator, quotient.divisor, low, high
+
+
+def counted_in_strides(condition: Condition, facts: Facts) -> Condition:
+    """Shorten the parts with several variables by counting each variable in its own stride.
+
+    Where `n % 8 == 0`, n is 8 * k, and its quotients by 2, 4 and 8 are multiples of k. So
+    `b * n >= 16 * b + n // 2 - 8` becomes `(2 * b - 1) * (k - 2) >= 0`, which is `k >= 2`, and so `n >= 16`.
+    """
+    on_one = all_of(part for part in condition.conjuncts if len(part.variables) == 1)
+    on_several = all_of(part for part in condition.conjuncts if len(part.variables) != 1)
+    if on_several == TRUE:
+        return condition
+    facts = facts.given(on_one)
+    definitions = []
+    counts: dict[str, Size] = {}
+    for name in sorted(on_several.variables):
+        members = size_set(facts.known_about(frozenset([name])), 0)
+        if members and members.stride > 1:
+            count = f"{UNKNOWN}strides of {name}"
+            residue = members.start % members.stride
+            definitions.append(equal(variable(name), variable(count) * members.stride + residue))
+            counts[count] = variable(name) // members.stride
+    if not counts:
+        return condition
+    return on_one & shorten(on_several, facts.given(all_of(definitions))).substitute(counts)

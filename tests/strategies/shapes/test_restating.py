@@ -1,0 +1,109 @@
+"""The formulas that exports give, and the forms that a person would write for them."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from hypothesis_onnx.shapes.conditions import TRUE
+from hypothesis_onnx.shapes.facts import Facts, lower_limits
+from hypothesis_onnx.shapes.parsing import parse_condition
+from hypothesis_onnx.shapes.restating import counted_in_strides, with_divisors_multiplied_out, without_impossible_cases
+from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.sizes import variable
+
+NAMES = {name: variable(name) for name in "abhnw"}
+WINDOWED_ATTENTION = (
+    "b * n >= 16 * b + 2 * (n // 4) - 8 and (b - 1) * (n // 8 - 2) >= 0 and (b - 2) * (8 * (n // 8) - 1) >= 0"
+)
+
+
+def condition(formula):
+    return parse_condition(formula, NAMES)
+
+
+def partition(side, channels):
+    divisible = f"h % {side} == 0 and w % {side} == 0"
+    return f"(w >= {side} or h * w == {side * side * channels} * (h // {side})) and (w < {side} or {divisible})"
+
+
+def padded(block):
+    count, blocks = f"(4 * (n // {block}) + 4)", f"((n + {block - 1}) // {block})"
+    return f"{count} % {blocks} == 0 and {count} // {blocks} == 4"
+
+
+@pytest.mark.parametrize(
+    ("formula", "short"),
+    [
+        (padded(200), "n % 200 != 0"),
+        (padded(1024), "n % 1024 != 0"),
+        (f"not ({padded(200)})", "n % 200 == 0"),
+        (partition(4, 8), "h % 4 == 0 and w % 4 == 0"),
+        (partition(7, 96), "h % 7 == 0 and w % 7 == 0"),
+        (f"n <= 128 and n % 8 == 0 and {WINDOWED_ATTENTION}", "b >= 2 and 16 <= n <= 128 and n % 8 == 0"),
+        ("a * n % b == 0 and a * n // b >= 1", "(a * n) % b == 0"),
+        (f"n in {tuple(n for n in range(4, 50) if n % 4 < 2)}", "4 <= n <= 49 and n % 4 <= 1"),
+        ("n in (12, 24, 36, 48, 60, 72, 84) or n >= 96", "n >= 96 or n % 12 == 0"),
+        ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
+    ],
+)
+def test_simplifies_to_what_a_person_would_write(formula, short):
+    assert simplify(condition(formula)).text() == short
+
+
+def test_a_stride_may_come_from_the_rest_of_the_envelope():
+    assert simplify(condition(WINDOWED_ATTENTION), given=condition("n % 8 == 0")).text() == "b >= 2 and n >= 16"
+
+
+def test_a_case_that_some_small_size_needs_is_kept():
+    assert simplify(condition("w >= 4 or h * w == 12 * (h // 4)")).holds({"h": 8, "w": 3})
+
+
+def few_values(rng):
+    sign = rng.choice(["==", "==", "<=", ">="])
+    return f"(a >= {rng.randint(2, 5)} or a * b {sign} {rng.randint(2, 30)} * (b // {rng.randint(2, 4)}))"
+
+
+def divisions(rng):
+    numerator = rng.choice(["a", "a * b", "a - 7", "2 * (a // 3) + 2", "a + b"])
+    divisor = rng.choice(["b", "b + 1", "(a + 2) // 3 + 1", "2 * b + 1"])
+    limit = f"({numerator}) // ({divisor}) {rng.choice(['==', '==', '>=', '<=', '!='])} {rng.randint(-1, 3)}"
+    return f"{limit} and ({numerator}) % ({divisor}) {rng.choice(['==', '==', '>='])} {rng.choice([0, 0, 1])}"
+
+
+def strides(rng):
+    stride = rng.choice([2, 4, 6])
+    own = rng.choice([f"a % {stride} == {rng.randrange(2)}", f"a in (2, {2 + stride}, 14)", "a % 8 in (1, 5)"])
+    product = f"(b - {rng.randint(0, 3)}) * (a // {rng.choice([1, 2, stride])} - {rng.randint(0, 3)})"
+    return f"{own} and {product} {rng.choice(['>=', '==', '<'])} {rng.choice(['0', '0', 'a // 2', 'b'])}"
+
+
+def lists(rng):
+    period, end = rng.randint(3, 6), rng.randint(15, 35)
+    members = {size for size in range(rng.randint(0, 6), end) if size % period < 2} ^ {rng.randint(0, 50)}
+    return f"(a in {tuple(members)}{rng.choice(['', f' or a >= {end}', f' or a >= {end} and a % 2 == 0'])})"
+
+
+@pytest.mark.parametrize("family", [few_values, divisions, strides, lists])
+def test_each_restatement_agrees_with_plain_integers(family):
+    rng = random.Random(family.__name__)
+    points = list(itertools.product(range(56), range(1, 14)))
+    grid = dict(zip("ab", np.array(points).T, strict=True))
+    changed = 0
+    for _ in range(40):
+        formula = rng.choice(["{}", "{}", "not ({})", "{} and b <= 9"]).format(family(rng))
+        given = rng.choice([TRUE, TRUE, condition("a % 2 == 0"), condition("a >= b")])
+        least = {"a": rng.randint(0, 1), "b": 1}
+        code = compile(formula, "formula", "eval")
+        expected = np.array([eval(code, {"a": a, "b": b}) for a, b in points])
+        matters = (given & lower_limits(least)).evaluate(grid)
+
+        found = condition(formula)
+        facts = Facts().given(lower_limits(least)).given(given)
+        restatements = (without_impossible_cases, with_divisors_multiplied_out, counted_in_strides)
+        forms = [simplify(found, given, least), *(restate(found, facts) for restate in restatements)]
+        for form in forms:
+            assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
+        changed += any(form != found for form in forms)
+    assert changed >= 10
