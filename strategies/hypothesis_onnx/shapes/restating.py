@@ -7,7 +7,6 @@ shorter: `simplify` shortens it, and keeps it only if it then reads better. They
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.facts import Facts
-from hypothesis_onnx.shapes.intervals import INFINITY
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Size, variable
@@ -63,21 +62,23 @@ def with_divisors_multiplied_out(condition: Condition, facts: Facts) -> Conditio
     others = []
     remainders: dict[Atom, Size] = {}
     for part in dividing:
-        limited = _limited_quotient(part, facts)
-        if limited is None:
+        quotient = _quotient_by_positive_size(part, facts)
+        if quotient is None or not isinstance(part, Within):
             others.append(part)
             continue
-        numerator, divisor, low, high = limited
+        numerator, divisor = quotient.numerator, quotient.divisor
         remainder = Division("%", numerator, divisor)
+        value = part.possible.only
+        if value is not None:
+            rest = numerator - divisor * value
+            limits.append(at_least(rest, 0) & at_most(rest, divisor - 1))
+            remainders[remainder] = rest
+            continue
         # An exact quotient of a positive number is 1 or more in any case.
         is_exact = equal(remainder.size, 0) in dividing
-        goes_without_saying = low == 1 and is_exact and facts.implies(at_least(numerator, 1))
-        if low > -INFINITY and not goes_without_saying:
-            limits.append(at_least(numerator, divisor * int(low)))
-        if high < INFINITY:
-            limits.append(at_most(numerator, divisor * (int(high) + 1) - 1))
-        if low == high and not goes_without_saying:
-            remainders[remainder] = numerator - divisor * int(low)
+        goes_without_saying = is_exact and part == at_least(quotient.size, 1) and facts.implies(at_least(numerator, 1))
+        if not goes_without_saying:
+            others.append(part)
     restated = [part.mapped(lambda size: sizes.replace(size, remainders)) for part in others]
     return all_of([*plain, *limits, *restated])
 
@@ -89,15 +90,12 @@ def _divides_by_size(condition: Condition) -> bool:
     return False
 
 
-def _limited_quotient(part: Condition, facts: Facts) -> tuple[Size, Size, float, float] | None:
-    """If the part says low <= a // b <= high, and b is known to be positive, return a, b, low and high."""
-    if not isinstance(part, Within) or len(part.possible.spans) != 1:
-        return None
-    quotient = part.size.atom
-    if not isinstance(quotient, Division) or quotient.sign != "//" or not facts.implies(at_least(quotient.divisor, 1)):
-        return None
-    low, high = part.possible.hull
-    return quotient.numerator, quotient.divisor, low, high
+def _quotient_by_positive_size(part: Condition, facts: Facts) -> Division | None:
+    """Return a // b, if the part compares just that with numbers and b is known to be 1 or more."""
+    atom = part.size.atom if isinstance(part, Within) else None
+    if isinstance(atom, Division) and atom.sign == "//" and facts.implies(at_least(atom.divisor, 1)):
+        return atom
+    return None
 
 
 def counted_in_strides(condition: Condition, facts: Facts) -> Condition:

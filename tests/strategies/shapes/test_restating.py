@@ -43,6 +43,7 @@ def padded(block):
         (partition(7, 96), "h % 7 == 0 and w % 7 == 0"),
         (f"n <= 128 and n % 8 == 0 and {WINDOWED_ATTENTION}", "b >= 2 and 16 <= n <= 128 and n % 8 == 0"),
         ("a * n % b == 0 and a * n // b >= 1", "(a * n) % b == 0"),
+        ("a * n // b >= 1", "(a * n) // b >= 1"),
         (f"n in {tuple(n for n in range(4, 50) if n % 4 < 2)}", "4 <= n <= 49 and n % 4 <= 1"),
         ("n in (12, 24, 36, 48, 60, 72, 84) or n >= 96", "n >= 96 or n % 12 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
