@@ -9,31 +9,31 @@ from collections.abc import Iterator
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import replaced
 from shapefuzz.core.repairs import Edit
-from shapefuzz.repair.layouts import Layout, all_factors, batch_position, shape_of, with_batch, without_batch
+from shapefuzz.repair.layouts import Layout, all_factors, batch_place, shape_of, with_batch, without_batch
 from shapefuzz.repair.rewrites import NodeRewrite, Operand
 from shapefuzz.repair.terms import call
 from shapefuzz.repair.traced import TracedSizes
 
-# Along the batch's own axis, these are meant to mix the rows. Moving the batch would only hide that.
-_MEANT_TO_MIX = ("Reduce", "Arg", "Softmax", "LogSoftmax", "CumSum", "TopK", "LpNormalization")
+# Along the batch's own axis, these are meant to mix the rows or to pick among them. A move would only hide that.
+_MEANT_TO_MIX = ("Reduce", "Arg", "Softmax", "LogSoftmax", "CumSum", "TopK", "LpNormalization", "RoiAlign")
 
 
 def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     """Yield the node with its operands' batch on each axis in turn, the likeliest first."""
     traced = rewrite.traced
-    positions = rewrite.batch_positions()
-    if not positions or not traced.is_batch_one:
+    places = rewrite.batch_places()
+    if not places or not traced.is_batch_one:
         return
-    first_slot = next(iter(positions))
+    first_slot = next(iter(places))
     dims = rewrite.inputs[first_slot].dims
-    has_own_axis = positions[first_slot].is_own_axis
+    has_own_axis = places[first_slot].is_own_axis
     if has_own_axis and rewrite.op.startswith(_MEANT_TO_MIX):
         return
 
     # Axes are counted from the end, as broadcasting lines them up. Those on which an operand has the batch already
     # come first, and then those of size 1.
-    ranks = {slot: len(rewrite.inputs[slot].dims) for slot in positions}
-    present_axes = [position.axis - ranks[slot] for slot, position in positions.items()]
+    ranks = {slot: len(rewrite.inputs[slot].dims) for slot in places}
+    present_axes = [place.axis - ranks[slot] for slot, place in places.items()]
     other_axes = sorted(range(-len(dims), 0), key=lambda axis: traced.value(dims[axis]) != 1)
     axes = [axis for axis in dict.fromkeys([*present_axes, *other_axes]) if -axis <= min(ranks.values())]
     if rewrite.op == "Gather" and has_own_axis:
@@ -43,7 +43,7 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     for is_innermost in (False, True):
         for axis in axes:
             moved = rewrite
-            for slot in positions:
+            for slot in places:
                 moved = _with_batch_on_axis(moved, slot, axis, is_innermost)
             yield moved
 
@@ -51,7 +51,7 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 def _with_batch_on_axis(rewrite: NodeRewrite, slot: int, axis: int, is_innermost: bool) -> NodeRewrite:
     traced, operand = rewrite.traced, rewrite.inputs[slot]
     layout = with_batch(without_batch(operand.layout, traced), axis % len(operand.dims), traced, is_innermost)
-    if batch_position(layout, traced) == batch_position(operand.layout, traced):
+    if batch_place(layout, traced) == batch_place(operand.layout, traced):
         return rewrite
     shape = shape_of(layout)
     term = call("Reshape", reordered(operand, layout, traced).term, replaced(shape, axis, -1))

@@ -92,8 +92,8 @@ def _baked_axes_of_expand(rewrite: NodeRewrite) -> list[BakedAxis]:
 
 def _has_one_index_for_each_row(gather: NodeRewrite) -> bool:
     """Whether a Gather reads a flattened batch with indices that have one entry for each traced row."""
-    positions = gather.batch_positions()
-    if positions.keys() != {0} or positions[0].is_own_axis or positions[0].axis != gather.attribute("axis", 0):
+    places = gather.batch_places()
+    if places.keys() != {0} or places[0].is_own_axis or places[0].axis != gather.attribute("axis", 0):
         return False
     traced_batch = gather.traced.value(gather.traced.batch_size)
     return traced_batch != 1 and gather.inputs[1].dims[:1] == (traced_batch,)

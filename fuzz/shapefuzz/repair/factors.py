@@ -176,7 +176,7 @@ def _place_batch(
 ) -> Iterator[TargetLayout]:
     """Yield a layout for each axis that can take a batch of 1. `unbatched` is the layout of the other factors."""
     traced = rewrite.traced
-    old_axis = rewrite.batch_positions()[0].axis
+    old_axis = rewrite.batch_places()[0].axis
     for index in sorted(range(len(axes)), key=lambda index: (not axes[index].is_dynamic, index != old_axis)):
         axis = axes[index]
         is_unused = unbatched[index] == ()

@@ -4,8 +4,7 @@ The shape `[4 * batch, 64]` does not say whether its first axis is batch x heads
 `((batch, 4), (64,))` and `((4, batch), (64,))` do. An axis of size 1 has no factors.
 """
 
-from typing import NamedTuple
-
+from hypothesis_onnx.axes import Place
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import Shape
 from shapefuzz.repair.traced import TracedSizes
@@ -14,25 +13,13 @@ Factors = tuple[Size, ...]
 Layout = tuple[Factors, ...]
 
 
-class BatchPosition(NamedTuple):
-    """Where a tensor holds the batch. The size of the axis is `outer * batch * inner`."""
-
-    axis: int
-    outer: Size
-    inner: Size
-
-    @property
-    def is_own_axis(self) -> bool:
-        return self.outer == self.inner == 1
-
-
-def batch_position(layout: Layout, traced: TracedSizes) -> BatchPosition | None:
+def batch_place(layout: Layout, traced: TracedSizes) -> Place | None:
     if traced.batch is None:
         return None
     for axis, factors in enumerate(layout):
         if traced.batch_size in factors:
             index = factors.index(traced.batch_size)
-            return BatchPosition(axis, product(factors[:index]), product(factors[index + 1 :]))
+            return Place(axis, product(factors[:index]), product(factors[index + 1 :]))
     return None
 
 

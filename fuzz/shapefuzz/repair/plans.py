@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from hypothesis_onnx.axes import Place
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Division, atoms
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.core.repairs import Doubt, Edit, Note, Obstacle
 from shapefuzz.repair.constants import baked_axes
-from shapefuzz.repair.layouts import BatchPosition, Layout, batch_position
+from shapefuzz.repair.layouts import Layout, batch_place
 from shapefuzz.repair.rewrites import BatchPlacement, NodeRewrite
 from shapefuzz.repair.traced import TracedSizes
 
@@ -37,8 +38,8 @@ class Plan:
         sizes = {size for tensor in self.tensors.values() for size in tensor.shape or ()}
         return sum(isinstance(atom, Division) for size in sizes for atom in atoms(size))
 
-    def batch_position(self, value: str) -> BatchPosition | None:
-        return batch_position(self.layouts.get(value, ()), self.traced)
+    def batch_place(self, value: str) -> Place | None:
+        return batch_place(self.layouts.get(value, ()), self.traced)
 
 
 class ConflictError(Exception):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from hypothesis_onnx.axes import Place
 from hypothesis_onnx.model.graph import Array, attribute
 from hypothesis_onnx.shapes.sizes import Expr, Size
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, integers
 from shapefuzz.core.repairs import Doubt, Edit, Note
-from shapefuzz.repair.layouts import BatchPosition, Layout, batch_position
+from shapefuzz.repair.layouts import Layout, batch_place
 from shapefuzz.repair.terms import Term, call
 from shapefuzz.repair.traced import Fingerprint, TracedSizes
 
@@ -109,14 +110,14 @@ class NodeRewrite:
     def is_edited(self) -> bool:
         return any(isinstance(note.what, Edit) for note in self.notes)
 
-    def batch_positions(self) -> dict[int, BatchPosition]:
+    def batch_places(self) -> dict[int, Place]:
         """Return where each operand holds the batch, by slot. Operands without a batch are left out."""
-        positions = {}
+        places = {}
         for slot, operand in self.inputs.items():
-            position = batch_position(operand.layout, self.traced)
-            if position:
-                positions[slot] = position
-        return positions
+            place = batch_place(operand.layout, self.traced)
+            if place:
+                places[slot] = place
+        return places
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return attribute(self.proto, name, default)

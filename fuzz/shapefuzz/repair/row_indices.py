@@ -6,8 +6,9 @@ dropped. Nothing in the file then says that the second row needs an offset.
 
 from onnx import TensorProto
 
+from hypothesis_onnx.axes import Place
 from shapefuzz.core.repairs import Edit
-from shapefuzz.repair.layouts import BatchPosition, with_batch
+from shapefuzz.repair.layouts import with_batch
 from shapefuzz.repair.rewrites import NodeRewrite, Operand
 from shapefuzz.repair.terms import Term, call
 
@@ -15,26 +16,26 @@ from shapefuzz.repair.terms import Term, call
 def with_row_offsets(rewrite: NodeRewrite) -> NodeRewrite | None:
     """Add each row's offset to the indices of a node that indexes along the batch. Returns None for any other."""
     traced = rewrite.traced
-    positions = rewrite.batch_positions()
-    if 0 not in positions or not traced.is_batch_one or rewrite.op not in ("Gather", "GatherND", "ScatterND"):
+    places = rewrite.batch_places()
+    if 0 not in places or not traced.is_batch_one or rewrite.op not in ("Gather", "GatherND", "ScatterND"):
         return None
     indices = rewrite.inputs[1]
-    step = _step_to_next_row(rewrite, positions)
-    if step is None or positions[0].outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
+    step = _step_to_next_row(rewrite, places)
+    if step is None or places[0].outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
         return None
 
-    if 1 in positions:
-        position, layout = positions[1], indices.layout
+    if 1 in places:
+        place, layout = places[1], indices.layout
     elif indices.dims[0] == 1:
-        position, layout = BatchPosition(0, 1, 1), with_batch(indices.layout, 0, traced)
+        place, layout = Place(0), with_batch(indices.layout, 0, traced)
     else:
         return None
-    size = position.outer * traced.batch_size * position.inner
+    size = place.outer * traced.batch_size * place.inner
     row_numbers = call("Range", 0, size, 1)
-    if not position.is_own_axis:
-        row_numbers = call("Mod", call("Div", row_numbers, position.inner), traced.batch_size)
-    term = call("Add", indices.term, row_offsets(row_numbers, step, len(indices.dims) - position.axis))
-    counted = Operand(term, indices.tensor.with_size(position.axis, size), layout)
+    if not place.is_own_axis:
+        row_numbers = call("Mod", call("Div", row_numbers, place.inner), traced.batch_size)
+    term = call("Add", indices.term, row_offsets(row_numbers, step, len(indices.dims) - place.axis))
+    counted = Operand(term, indices.tensor.with_size(place.axis, size), layout)
     return rewrite.with_operand(1, counted).with_note(Edit.COUNTS_ROWS)
 
 
@@ -44,13 +45,13 @@ def row_offsets(row_numbers: Term, step: Term, rank: int) -> Term:
     return call("Mul", call("Reshape", row_numbers, shape), step)
 
 
-def _step_to_next_row(rewrite: NodeRewrite, positions: dict[int, BatchPosition]) -> "Term | None":
+def _step_to_next_row(rewrite: NodeRewrite, places: dict[int, Place]) -> "Term | None":
     """Return what an index must add to reach the same item of the next row. None if it does not index the batch."""
-    data = positions[0]
+    data = places[0]
     if rewrite.op == "Gather":
         is_along_batch = data.axis == rewrite.attribute("axis", 0) % len(rewrite.data.dims)
         # A constant index along the batch's own axis picks one sample, and is meant to.
-        picks_a_sample = 1 not in positions and data.inner == 1
+        picks_a_sample = 1 not in places and data.inner == 1
         return data.inner if is_along_batch and not picks_a_sample else None
     depth = rewrite.traced.value(rewrite.inputs[1].dims[-1])
     if data.axis >= depth or rewrite.attribute("batch_dims"):

@@ -97,17 +97,17 @@ def batch_axis_doubts(variant: Variant, plan: Plan) -> list[Note]:
 
 
 def _is_batch_axis_unsure(output: str, variant: Variant, plan: Plan) -> bool:
-    position = plan.batch_position(output)
-    if position is None:
+    place = plan.batch_place(output)
+    if place is None:
         return False
     graph = variant.graph
-    if position.is_own_axis:
+    if place.is_own_axis:
         # An earlier axis of size 1 could be the batch too, unless the output is a state that is fed back.
         shape = plan.tensors[output].dims
         is_like_an_input = any(plan.tensors[port.name].shape == shape for port in variant.inputs)
         is_state = output in graph.producer and has_trait(graph.producer[output], "recurrent")
-        return 1 in shape[: position.axis] and not is_like_an_input and not is_state
-    if position.outer != 1:
+        return 1 in shape[: place.axis] and not is_like_an_input and not is_state
+    if place.outer != 1:
         return True
     # The batch shares an axis. That is meant if the exporter's own reshape merged it, and a guess if an edit did.
     ancestors = graph.ancestors([output])

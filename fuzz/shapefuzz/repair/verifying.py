@@ -119,7 +119,7 @@ class Verifier:
 
     def _inner_values_with_a_batch(self) -> list[str]:
         """Return an even sample of the values that both models compute, from the last one back."""
-        with_batch = [name for name in reversed(self.plan.layouts) if self.plan.batch_position(name)]
+        with_batch = [name for name in reversed(self.plan.layouts) if self.plan.batch_place(name)]
         in_main_graph = {name for node in self.original.model.graph.node for name in node.output}
         shared = [name for name in with_batch if name in in_main_graph and name in self.repaired.graph.producer]
         step = 1 + len(with_batch) // _MOST_INNER_VALUES
@@ -174,12 +174,12 @@ class Verifier:
             return first._replace(data=None)
 
         shape, outer = first.data.shape, 1
-        position = self.plan.batch_position(name)
-        if position and all(map(traced.is_known, self.plan.tensors[name].dims)):
+        place = self.plan.batch_place(name)
+        if place and all(map(traced.is_known, self.plan.tensors[name].dims)):
             point = {**traced.point, **self.recipe.sizes}
             shape = tuple(int(evaluate(size, point)) for size in self.plan.tensors[name].dims)
-            axis: int | None = position.axis
-            outer = int(evaluate(position.outer, point))
+            axis: int | None = place.axis
+            outer = int(evaluate(place.outer, point))
         elif self._has_size_decided_by_values(name):
             return first._replace(data=None)
         else:

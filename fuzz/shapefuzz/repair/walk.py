@@ -21,10 +21,11 @@ from hypothesis_onnx.shapes.interpreter import Start, interpret
 from hypothesis_onnx.shapes.node import Node, Rule
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import Tensor
-from shapefuzz.repair import baked_numbers, mixing, reshapes
+from shapefuzz.repair import baked_numbers, reshapes
 from shapefuzz.repair.batch_moves import with_batch_moved
 from shapefuzz.repair.constants import baked_axes, with_constants_resized
 from shapefuzz.repair.layouts import Factors, Layout, with_factors
+from shapefuzz.repair.mixing import RowFlow
 from shapefuzz.repair.pinning import dim_pinned_by
 from shapefuzz.repair.plans import ConflictError, Plan
 from shapefuzz.repair.rewrites import BatchPlacement, NodeRewrite, Operand, WalkContext
@@ -164,14 +165,18 @@ class _Walk:
         always_fails = case.outputs is None
         if always_fails and (rewrite.notes or any(map(traced.has_freed_dim, rewrite.data.dims))):
             raise ConflictError(rewrite, traced.batch or min(traced.freed, default=""))
-        if traced.batch and mixing.works_across_rows(rewrite):
+        flow = RowFlow(rewrite, case.results, node.opset)
+        if traced.batch and flow.may_mix:
             raise ConflictError(rewrite, traced.batch, mixes_rows=True)
 
         # A rule also gives the optional outputs that this node leaves out.
-        results = zip(rewrite.proto.output, case.results, strict=False)
-        return [_Output(name, tensor, self._result_layout(rewrite, tensor)) for name, tensor in results if name]
+        outputs = []
+        for name, tensor in zip(rewrite.proto.output, case.results, strict=False):
+            if name:
+                outputs.append(_Output(name, tensor, self._result_layout(rewrite, name, tensor, flow)))
+        return outputs
 
-    def _result_layout(self, rewrite: NodeRewrite, tensor: Tensor) -> Layout:
+    def _result_layout(self, rewrite: NodeRewrite, name: str, tensor: Tensor, flow: RowFlow) -> Layout:
         """Return the layout of a result. Raises ConflictError unless it holds the batch just once, and whole."""
         traced = self._traced
         if rewrite.layout is not None:
@@ -183,13 +188,13 @@ class _Walk:
             return layout
 
         batch_axes = [axis for axis, size in enumerate(tensor.shape) if traced.has_batch(size)]
-        # One scale for the whole tensor moves the rows only a little. The verification reports that as a doubt.
-        if not batch_axes and (not rewrite.batch_positions() or rewrite.op == "DynamicQuantizeLinear"):
+        # A quantiser's scale is taken from all rows. The verification reports that as a doubt.
+        if not batch_axes and (not rewrite.batch_places() or has_trait(rewrite.proto, "quantises dynamically")):
             return layout
         if len(batch_axes) == 1:
             if has_trait(rewrite.proto, "reshapes"):  # it has no candidate, so it stays as it is
                 return layout
-            factors = mixing.result_factors(rewrite, tensor.shape[batch_axes[0]])
+            factors = flow.factors(name, tensor.shape[batch_axes[0]])
             if factors is not None:
                 return with_factors(layout, batch_axes[0], factors)
         raise ConflictError(rewrite, traced.batch, mixes_rows=True)
