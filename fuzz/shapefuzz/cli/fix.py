@@ -1,3 +1,5 @@
+"""The `shapefuzz fix` command."""
+
 from pathlib import Path
 from typing import Any
 
@@ -5,9 +7,12 @@ import click
 
 from shapefuzz.cli import options
 
+_EXIT_STATUS = {"verified": 0, "doubtful": 1, "refused": 2}
+_INTERRUPTED = 130
+
 
 def _file_only(context: click.Context, parameter: click.Parameter, typed: str) -> Path:
-    if typed.endswith(("/", "\\")):  # a Path forgets that
+    if typed.endswith(("/", "\\")):  # a Path would drop the slash
         raise click.BadParameter(f"{typed} is a folder. Name a file, such as {typed}fixed.onnx.")
     return Path(typed)
 
@@ -20,7 +25,7 @@ def _file_only(context: click.Context, parameter: click.Parameter, typed: str) -
 def fix(model: Path, output: Path, **flags: Any) -> int:
     """Free the sizes that were baked into MODEL, verify the result, and write it to FILE.
 
-    With --relax it frees fixed axes; one input's batch stands for all. Without, it mends dims that are declared
+    With --relax it frees fixed axes; one input's batch stands for all. Without, it repairs dims that are declared
     dynamic. For any axis but the batch, only --compare with the source or a second export can confirm the numbers.
 
     Exit status: 0 verified, 1 written with a doubt or a failure left, 2 nothing written.
@@ -42,5 +47,5 @@ def fix(model: Path, output: Path, **flags: Any) -> int:
     screen.show(report)
     write_asked_for({"report_json": lambda: json_text("repair", report)}, flags)
     if report.search and report.search.interrupted:
-        return 130
-    return ("verified", "doubtful", "refused").index(report.status)
+        return _INTERRUPTED
+    return _EXIT_STATUS[report.status]

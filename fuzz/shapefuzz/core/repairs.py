@@ -4,7 +4,8 @@ Each statement is a `Note`. The comment beside a kind of note lists the facts th
 The sentences are in `reports/repairs.py`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
@@ -53,8 +54,16 @@ class Obstacle(Enum):
     CHANGES_NUMBERS = auto()  # the output, the shapes of the inputs
     ROWS_DIFFER = auto()  # the output, the shapes of the inputs
     UNLIKE_REFERENCE = auto()  # the output, the shapes of the inputs
+    NARROWS = auto()  # the shapes of an input that only the original takes
+    MISPLACES_BATCH = auto()  # the output, its declared type, its shape
     NO_INPUT = auto()
     NOTHING_TO_REPAIR = auto()  # an axis that the user could relax
+
+
+class Hint(Enum):
+    """What the user can do about an obstacle."""
+
+    BATCH_ALONE = auto()  # each axis that the user should not relax
 
 
 class Verification(Enum):
@@ -70,17 +79,20 @@ class Verification(Enum):
 class Note:
     """One statement about a repair, as values."""
 
-    what: Edit | Doubt | Obstacle | Verification
+    what: Edit | Doubt | Obstacle | Hint | Verification
     node: str | None = None
     facts: tuple[object, ...] = ()
+    # The edit without the parts that it leaves alone. Edits with the same pattern are reported as one.
+    pattern: Hashable = field(default=None, compare=False)
 
 
 class NoRepairError(Exception):
     """The model cannot be repaired. `doubts` are the guesses that may have led to the obstacle."""
 
-    def __init__(self, obstacle: Note, *doubts: Note) -> None:
+    def __init__(self, obstacle: Note, *doubts: Note, hint: Note | None = None) -> None:
         self.obstacle = obstacle
         self.doubts = doubts
+        self.hint = hint
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,21 @@ from functools import cached_property
 import numpy as np
 
 from hypothesis_onnx.analysis import Analysis, Reason
+from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.inputs.space import Space, Tie
 from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.ops import has_trait
 from shapefuzz.compare.tolerance import StatedTolerance
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Note, Obstacle, Repair, Verification
+from shapefuzz.core.repairs import Doubt, Edit, Hint, NoRepairError, Note, Obstacle, Repair, Verification
 from shapefuzz.core.settings import Settings
 from shapefuzz.model.tracing import values_of
 from shapefuzz.model.variant import Variant
 from shapefuzz.repair import references, signature
 from shapefuzz.repair.editing import apply_plan
+from shapefuzz.repair.narrowing import require_no_narrowing
 from shapefuzz.repair.pinning import Pins
 from shapefuzz.repair.plans import ConflictError, Plan
 from shapefuzz.repair.rewrites import BatchPlacement
@@ -55,7 +57,11 @@ def mend(variant: Variant, settings: Settings, overrides: Overrides) -> Mended:
     if not probed.bases:
         raise NoRepairError(Note(Obstacle.NO_INPUT))
     stated = StatedTolerance(settings.atol, settings.rtol)
-    return Mender(variant, probed.proof.space, probed.proof.analysis, probed.bases[0], stated, wildcard_notes).mend()
+    mender = Mender(variant, probed.proof.space, probed.proof.analysis, probed.bases[0], stated, wildcard_notes)
+    try:
+        return mender.mend()
+    except NoRepairError as refusal:
+        raise mender.with_batch_alone_hint(refusal) from None
 
 
 @dataclass
@@ -95,6 +101,31 @@ class Mender:
             if node.op_type == "Squeeze" and len(node.input) == 1 and not node.attribute:
                 return True
         return self._has_stale_shapes or any(dim in self._pins.pinned or dim == self.space.batch for dim in dims)
+
+    def with_batch_alone_hint(self, refusal: NoRepairError) -> NoRepairError:
+        """If the user relaxed the batch and other axes, try the batch alone, and tell them if that is verified."""
+        relaxed = self.original.working.relaxed
+        traced = self._dims_to_free()
+        sides = [dim for dim in relaxed if dim in traced.sides]
+        if traced.batch not in relaxed or not sides:
+            return refusal
+        space = self.space
+        for dim in sides:
+            space = space.tie(dim, Tie(relaxed[dim], "stated"))
+        base = space.recipe(self.base.sizes, self.base.patterns, self.base.seed)
+        try:
+            if dataclasses.replace(self, space=space, base=base).mend().repair.doubts:
+                return refusal
+        except (NoRepairError, InputError):
+            return refusal
+
+        obstacle = refusal.obstacle
+        if obstacle.what in (Obstacle.PINS, Obstacle.FOLDED_TABLE) and obstacle.facts[0] == traced.names[traced.batch]:
+            # The node's guard has the batch in it too, but the batch is now known not to be the trouble.
+            side_names = " or ".join(traced.names[dim] for dim in sides)
+            obstacle = dataclasses.replace(obstacle, facts=(side_names, *obstacle.facts[1:]))
+        axes = [str(axis) for dim in sides for axis in self.space.axes_of(dim)]
+        return NoRepairError(obstacle, *refusal.doubts, hint=Note(Hint.BATCH_ALONE, None, tuple(axes)))
 
     @cached_property
     def _pins(self) -> Pins:
@@ -251,6 +282,7 @@ class Mender:
             raise NoRepairError(obstacles[0] if obstacles else self._nothing_to_repair())
         if original.model.graph.value_info or self._has_stale_shapes:
             edits.append(Note(Edit.DROPS_STORED_SHAPES))
+        signature.require_batch_where_declared(original, plan)
 
         repaired = original.edited(model)
         verifier = self._verifier(plan, repaired)
@@ -260,6 +292,7 @@ class Mender:
         verifier.check_same_numbers(self._has_stale_shapes)
         if traced.batch:
             verifier.check_rows_alone()
+        require_no_narrowing(original, repaired, self.space, self.analysis, self.base)
 
         doubts = _only(Doubt, notes)
         changes_rows = any(note.what is not Edit.NAMES_AXES for note in plan.notes)
@@ -284,11 +317,11 @@ def _only(kind: type[Edit | Doubt], notes: Sequence[Note]) -> list[Note]:
 
 
 def _merge_successive(edits: Sequence[Note]) -> tuple[Note, ...]:
-    """Merge the edits of a node that change A to B and then B to C into one that changes A to C."""
+    """Merge two edits of a node that change its numbers, or a constant's shape, from A to B and from B to C."""
     # The key of such an edit holds its result, by which the next edit finds it.
     merged: dict[object, Note] = {}
     for edit in edits:
-        if edit.what is not Edit.NUMBERS:
+        if edit.what not in (Edit.NUMBERS, Edit.REPEATS_CONSTANT):
             merged[edit] = edit
             continue
         old, new = edit.facts

@@ -167,7 +167,10 @@ class NodeRewrite:
         rewrite = self.with_operand(slot, Operand(term, tensor))
         if not old:
             return rewrite
-        return rewrite.with_shapes_note(Edit.NUMBERS, old, new)
+        changed = tuple((index, size) for index, size in enumerate(new) if old[index : index + 1] != [size])
+        facts = self.traced.text(old), self.traced.text(new)
+        note = Note(Edit.NUMBERS, self.proto.name, facts, pattern=(self.op, slot, changed))
+        return dataclasses.replace(rewrite, notes=(*rewrite.notes, note))
 
     def with_operator(self, op: str, **attributes: Any) -> "NodeRewrite":
         """Replace the operator and all attributes, and keep only the first input."""

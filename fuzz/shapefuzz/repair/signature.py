@@ -7,7 +7,7 @@ from hypothesis_onnx.model.signature import Port, port_of
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Variable
 from hypothesis_onnx.shapes.tensors import Shape
-from shapefuzz.core.repairs import Doubt, Edit, Note
+from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Note, Obstacle
 from shapefuzz.model.variant import Variant
 from shapefuzz.repair.plans import Plan
 from shapefuzz.repair.traced import TracedSizes
@@ -57,7 +57,7 @@ def declare(model: onnx.ModelProto, plan: Plan) -> list[Note]:
             _declare_shape(value, tensor.shape, plan.traced)
         new = port_of(value)
         if new != old and (plan.traced.freed or _changes_a_fixed_size(old, new)):
-            notes.append(Note(Edit.DECLARES, None, (value.name, str(new))))
+            notes.append(Note(Edit.DECLARES, None, (value.name, str(new)), pattern=str(new)))
     return notes
 
 
@@ -94,6 +94,24 @@ def batch_axis_doubts(variant: Variant, plan: Plan) -> list[Note]:
         for port in variant.outputs
         if _is_batch_axis_unsure(port.name, variant, plan)
     ]
+
+
+def require_batch_where_declared(variant: Variant, plan: Plan) -> None:
+    """Raise NoRepairError if the plan moves the batch away from the axis on which an output declares it.
+
+    Without such a move the declaration itself may be wrong, and the fresh search reports that.
+    """
+    traced, graph = plan.traced, variant.graph
+    movers = [note.node for note in plan.notes if note.what is Edit.MOVES_BATCH and note.node]
+    behind_a_move = graph.descendants(name for node in movers for name in graph.nodes[node].output)
+    for port in variant.outputs:
+        place = plan.batch_place(port.name)
+        declared = port.shape or ()
+        if place is None or port.name not in behind_a_move or traced.batch not in declared:
+            continue
+        if declared.index(traced.batch) != place.axis and _is_batch_axis_unsure(port.name, variant, plan):
+            shape = traced.text(plan.tensors[port.name].dims)
+            raise NoRepairError(Note(Obstacle.MISPLACES_BATCH, None, (port.name, str(port), shape)))
 
 
 def _is_batch_axis_unsure(output: str, variant: Variant, plan: Plan) -> bool:

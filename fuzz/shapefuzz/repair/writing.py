@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.model.loading import is_text_model
+from hypothesis_onnx.model.declared_ranges import carry_declared_ranges
+from hypothesis_onnx.model.loading import is_text_model, read_model
 from shapefuzz.model.saving import save_model, weights_file
 from shapefuzz.model.variant import Variant
 
@@ -23,7 +25,12 @@ def require_free(output: Path, kept: Iterable[Path]) -> None:
 def write_model(repaired: Variant, output: Path) -> None:
     """Write the model. If the original has its weights in other files, the copy gets one such file beside it."""
     working = repaired.working
+    model = deepcopy(repaired.model)
+    if working.relaxed:
+        # The exporter's ranges refer to the inputs as they were before --relax, which only the user's file still has.
+        working.require_unchanged()
+        carry_declared_ranges(read_model(working.path, light=True), model)
     try:
-        save_model(repaired.model, working, output, most_embedded_bytes=0 if working.weight_files else math.inf)
+        save_model(model, working, output, most_embedded_bytes=0 if working.weight_files else math.inf)
     except OSError as error:
         raise InputError(f"{output} cannot be written: {error.strerror}. Name another file with --output.") from None

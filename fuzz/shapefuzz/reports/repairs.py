@@ -7,14 +7,14 @@ from pathlib import Path
 from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished
-from shapefuzz.core.repairs import Doubt, Edit, FixReport, NoRepairError, Note, Obstacle, Suggestion, Verification
+from shapefuzz.core.repairs import Doubt, Edit, FixReport, Hint, NoRepairError, Note, Obstacle, Suggestion, Verification
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable, shell_word
 from shapefuzz.reports.statements import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
-_TEXTS: dict[Edit | Doubt | Obstacle | Verification, str] = {
+_TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
     Edit.NAMES_AXES: "{node} drops only the axes {0}",
@@ -48,71 +48,103 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Verification, str] = {
     Obstacle.MIXES_ROWS: "with the batch freed, {node} would get {1} and work across its rows. "
     "Make it work on each row and export again, or if that axis is no batch, give the source as --compare",
     Obstacle.NOT_COMPUTABLE: "{node} needs a size that cannot be built from this opset's integer nodes. " + _EXPORT,
-    Obstacle.FAILS: "the mended graph fails at {0:input}: {1}. " + _EXPORT,
-    Obstacle.CHANGES_NUMBERS: "the mended graph changes {0!r} at {1:input}, where the original works. " + _EXPORT,
-    Obstacle.ROWS_DIFFER: "in the mended graph at {1:input}, rows of {0!r} differ from the original's answers "
+    Obstacle.FAILS: "the repaired graph fails at {0:input}: {1}. " + _EXPORT,
+    Obstacle.CHANGES_NUMBERS: "the repaired graph changes {0!r} at {1:input}, where the original works. " + _EXPORT,
+    Obstacle.ROWS_DIFFER: "in the repaired graph at {1:input}, rows of {0!r} differ from the original's answers "
     "for them alone. Make the model work on each row, and export it with a dynamic batch",
-    Obstacle.UNLIKE_REFERENCE: "no reading that was tried gives the reference's {0!r} at {1:input}. "
+    Obstacle.UNLIKE_REFERENCE: "no repair that was tried gives the reference's {0!r} at {1:input}. "
     "Check that the reference has the same weights, or export again with that axis dynamic",
+    Obstacle.NARROWS: "the repaired graph would fail at {0:input}, where the original runs. "
+    "If such an input is not meant, rule it out with --dim; otherwise export again",
+    Obstacle.MISPLACES_BATCH: "{0!r} is declared as {1}, but the only repair that was found gives it the shape {2}. "
+    + _EXPORT,
+    Hint.BATCH_ALONE: "The batch alone can be freed, if you leave out --relax for {all:list}",
     Obstacle.NO_INPUT: "no generated input runs, so no repair can be verified. See why with `shapefuzz run`",
     Obstacle.NOTHING_TO_REPAIR: "no baked size was found. To free a fixed axis, add --relax {0}",
 }
+# Of the inputs whose shapes are listed for one run.
 _MOST_INPUTS = 2
-# Of a refusal, and of a finding's `then` lines.
+# Of the doubts of a refusal, and of the `then` lines of a finding.
 _MOST_MENTIONED = 3
 
 
-class _Filler(string.Formatter):
+class _FactFormatter(string.Formatter):
+    """Formats the facts of a note. `input` is for the shapes of one run, `inputs` for those of several runs."""
+
     def format_field(self, value: object, format_spec: str) -> str:
         if format_spec == "input" and isinstance(value, Mapping):
-            return ", ".join(f"{name}{list(shape)}" for name, shape in list(value.items())[:_MOST_INPUTS])
-        if format_spec in ("inputs", "list") and isinstance(value, tuple):
-            items = dict.fromkeys(self.format_field(item, "input") for item in value)
-            return ("; " if format_spec == "inputs" else ", ").join(items)
+            shapes = list(value.items())[:_MOST_INPUTS]
+            return ", ".join(f"{name}{list(shape)}" for name, shape in shapes)
+        if format_spec == "inputs" and isinstance(value, tuple):
+            return "; ".join(dict.fromkeys(self.format_field(run, "input") for run in value))
+        if format_spec == "list" and isinstance(value, tuple):
+            return ", ".join(map(str, value))
         return str(value)
 
 
-def remark_texts(remarks: Iterable[Note], describe: Describe) -> tuple[str, ...]:
-    return tuple(
-        _Filler().format(
-            _TEXTS[remark.what], *remark.facts, all=remark.facts, node=remark.node and describe(remark.node)
-        )
-        for remark in remarks
-    )
+def _note_text(note: Note, describe: Describe) -> str:
+    node = describe(note.node) if note.node else None
+    return _FactFormatter().format(_TEXTS[note.what], *note.facts, all=note.facts, node=node)
+
+
+def remark_texts(notes: Iterable[Note], describe: Describe) -> tuple[str, ...]:
+    return tuple(_note_text(note, describe) for note in notes)
 
 
 def distinct_edit_texts(edits: Iterable[Note], describe: Describe) -> tuple[str, ...]:
-    """Layers repeat, so an edit that several nodes get is said once."""
-    alike: dict[object, list[Note]] = {}
+    """Return one line for each distinct edit. Layers repeat, so many nodes or values get the same one."""
+    groups: dict[object, list[Note]] = {}
     for edit in edits:
-        alike.setdefault((edit.what, edit.facts), []).append(edit)
-    texts = remark_texts([group[0] for group in alike.values()], describe)
-    others = (len(group) - 1 for group in alike.values())
-    return tuple(
-        text + f", as in {count(more, 'more node')}" * bool(more) for text, more in zip(texts, others, strict=True)
-    )
+        groups.setdefault((edit.what, edit.pattern or edit.facts), []).append(edit)
+    texts = []
+    for first, *others in groups.values():
+        text = _note_text(first, describe)
+        if others and first.what is Edit.DECLARES:
+            text += f", as for {count(len(others), 'more value')}"
+        elif any(other.facts != first.facts for other in others):
+            text += f", and likewise in {count(len(others), 'more node')}"
+        elif others:
+            text += f", as in {count(len(others), 'more node')}"
+        texts.append(text)
+    return tuple(texts)
 
 
 def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
-    obstacle, *suspects = remark_texts([refusal.obstacle, *refusal.doubts[:_MOST_MENTIONED]], describe)
-    return f"nothing was written: {obstacle}." + f" In doubt: {'; '.join(suspects)}." * bool(suspects)
+    sentences = [f"nothing was written: {_note_text(refusal.obstacle, describe)}."]
+    if refusal.hint:
+        sentences.append(f"{_note_text(refusal.hint, describe)}.")
+    if refusal.doubts:
+        doubts = remark_texts(refusal.doubts[:_MOST_MENTIONED], describe)
+        sentences.append(f"In doubt: {'; '.join(doubts)}.")
+    return " ".join(sentences)
 
 
 def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | None) -> tuple[str, tuple[str, ...], str]:
-    """A finding's `fix` line, which is the edit of the node `first`, its `then` lines, and the command."""
-    repair, model = suggestion.repair, Path(suggestion.model)
-    ordered = sorted(repair.edits, key=lambda edit: (edit.node is None, edit.node != first, edit.what != Edit.NUMBERS))
-    edits = distinct_edit_texts([edit for edit in ordered if edit.node] or ordered, describe)
-    path = f"./{model}" if str(model).startswith("-") else str(model)
-    words = ["shapefuzz", "fix", path, *suggestion.flags, "--output", f"{path.removesuffix(model.suffix)}.fixed.onnx"]
-    later, left = edits[1 : 1 + _MOST_MENTIONED], len(edits) - 1 - _MOST_MENTIONED
-    later += (f"{count(left, 'more edit')}, which the command makes too",) * (left > 0)
-    doubts = tuple(f"in doubt: {text}" for text in remark_texts(repair.doubts[:_MOST_MENTIONED], describe))
-    return edits[0], later + doubts, " ".join(map(shell_word, words))
+    """Return a finding's `fix` line, its `then` lines and its command. The `fix` line is for the node `first`."""
+    repair = suggestion.repair
+    # The new signature goes without saying, unless it is all that changes.
+    edits = [edit for edit in repair.edits if edit.node] or list(repair.edits)
+    edits.sort(key=lambda edit: (edit.node != first, edit.what is not Edit.NUMBERS))
+    fix_line, *later = distinct_edit_texts(edits, describe)
+
+    then_lines = later[:_MOST_MENTIONED]
+    if len(later) > _MOST_MENTIONED:
+        then_lines.append(f"{count(len(later) - _MOST_MENTIONED, 'more edit')}, which the command makes too")
+    then_lines += [f"in doubt: {text}" for text in remark_texts(repair.doubts[:_MOST_MENTIONED], describe)]
+    return fix_line, tuple(then_lines), _fix_command(suggestion)
+
+
+def _fix_command(suggestion: Suggestion) -> str:
+    model = Path(suggestion.model)
+    path = str(model)
+    if path.startswith("-"):  # it would be taken for a flag
+        path = f"./{path}"
+    output = f"{path.removesuffix(model.suffix)}.fixed.onnx"
+    return " ".join(map(shell_word, ["shapefuzz", "fix", path, *suggestion.flags, "--output", output]))
 
 
 class FixScreen:
-    """Progress as it comes. The fresh search is shown only after the edits that led to it."""
+    """Shows progress as it comes, but holds the result of the fresh search back until the edits have been shown."""
 
     def __init__(self) -> None:
         self._terminal = TerminalReport()
@@ -134,7 +166,8 @@ class FixScreen:
         screen = self._terminal.screen
         lines = [Text(printable(f"{report.model}   {count(len(report.edits), 'edit')}"), "bold")]
         for label, texts in (("edit", report.distinct_edits), ("checked", report.verified)):
-            lines += [line for text in texts for line in screen.field(f"  {label:9}", text, "dim")]
+            for text in texts:
+                lines += screen.field(f"  {label:9}", text, "dim")
         screen.show([*lines, Text()])
         self._terminal(Finished(report.search))
         doubts = [line for text in report.doubts for line in screen.field("doubt  ", text, "bold yellow")]
@@ -145,7 +178,9 @@ class FixScreen:
 def _verdict(report: FixReport, search: ModelReport) -> str:
     if report.status == "verified":
         return f"Wrote {report.output}, verified."
-    said = [f"Wrote {report.output}" + f", with {count(len(report.doubts), 'doubt')}" * bool(report.doubts)]
+    said = [f"Wrote {report.output}"]
+    if report.doubts:
+        said[0] += f", with {count(len(report.doubts), 'doubt')}"
     if search.interrupted:
         said.append("Its fresh search was interrupted")
     elif search.failures:

@@ -20,6 +20,17 @@ def _workers():
 
 
 @pytest.fixture
+def opened(_workers, tmp_path):
+    """Gives a model as a variant that can be run."""
+
+    def open_variant(model):
+        working = open_model(save(tmp_path / "model.onnx", model), tmp_path)
+        return Variant(working.graph.model, working, _workers, {})
+
+    return open_variant
+
+
+@pytest.fixture
 def mended(_workers, tmp_path):
     """Gives the repair of a model, and the path of the result. Workers are shared, since they are slow to start."""
 

@@ -156,8 +156,9 @@ def test_the_batch_leaves_an_axis_that_a_node_works_along(mended):
         (1, "mean = ReduceMean(x)\n y = Sub(x, mean)", Obstacle.MIXES_ROWS),
         (1, "y = Softmax <axis = 0> (x)", Obstacle.MIXES_ROWS),
         (2, "y = Add(x, $(2, 3))", Obstacle.FOLDED_TABLE),
-        # No shape shows this one.
-        (2, "y = Slice(x, $[-1], $[-1000000000], $[0], $[-1])", Obstacle.ROWS_DIFFER),
+        (2, "y = Slice(x, $[-1], $[-1000000000], $[0], $[-1])", Obstacle.MIXES_ROWS),
+        # No node works along the batch, so only running the rows alone shows this one.
+        (2, "count = Size(x)\n scale = Cast <to = 1> (count)\n y = Div(x, scale)", Obstacle.ROWS_DIFFER),
     ],
 )
 def test_rows_that_are_not_independent_are_refused(mended, traced, body, obstacle):
@@ -186,3 +187,37 @@ def test_an_axis_whose_size_the_values_decide_is_a_doubt_beside_the_batch(mended
     graph = "g (float[1, 3] x, bool[3] keep) => (float[1, n] y) { y = Compress <axis = 1> (x, keep) }"
     repair, _ = mended(export(graph), "x:0")
     assert Doubt.NOT_COMPARED in {remark.what for remark in repair.doubts}
+
+
+@pytest.mark.parametrize("batch, relax", [("batch", ()), (1, ("x:0",))])
+@pytest.mark.parametrize(
+    "channels, boxes, body",
+    [
+        (1, 1, "y = RoiAlign <output_height = 2, output_width = 2> (x, $(1, 4), $[0])"),
+        (2, 3, "y = RoiAlign <output_height = 2, output_width = 2> (x, $(3, 4), $[0, 0, 0])"),
+        (1, 1, "box = Mul($(1, 5), $0.0)\n y = MaxRoiPool <pooled_shape = [2, 2]> (x, box)"),
+    ],
+)
+def test_pictures_are_not_passed_off_as_channels(mended, batch, relax, channels, boxes, body):
+    graph = f"g (float[{batch}, {channels}, 4, 4] x) => (float[{boxes}, {channels}, 2, 2] y) {{ {body} }}"
+    with pytest.raises(NoRepairError):
+        mended(export(graph), *relax)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "scores = Mul(x, $0.01)\n scaled = Mul(scores, wrong)\n boxes = Add(x, $1000.0)\n"
+        "y = Concat <axis = 1> (scaled, scaled, boxes)",
+        "scaled = Mul(x, wrong)\n tiny = Mul(scaled, $1e-8)\n y = Concat <axis = 1> (tiny, tiny, tiny)",
+    ],
+    ids=["beside large numbers", "in a tiny output"],
+)
+def test_a_small_difference_between_rows_is_seen(mended, body):
+    graph = f"""g (float[1, 3] x) => (float[1, 9] y) {{
+        count = Size(x)
+        wrong = Cast <to = 1> (count)
+        {body} }}"""
+    with pytest.raises(NoRepairError) as refusal:
+        mended(export(graph), "x:0")
+    assert refusal.value.obstacle.what is Obstacle.ROWS_DIFFER

@@ -1,9 +1,16 @@
 """Without --relax: what is baked into dims that the file declares dynamic."""
 
+import contextlib
+import math
+
 import onnx
 import pytest
 
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.model.naming import normalise
 from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle
+from shapefuzz.repair.narrowing import require_no_narrowing
+from shapefuzz.search.probe import read_proof
 from support.static_exports import assert_computes, export
 
 FLATTEN = """g (float[{b}, 2, 3] x) => (float[{b}, 4] y) {{
@@ -95,3 +102,50 @@ def test_sides_that_only_their_product_pins_are_read_at_the_traced_sizes(mended)
         soft = Softmax(flat)
         y = Reshape(soft, $[1, 2, <<h>>, <<w>>]) }}"""
     assert_computes(mended(export(graph.format("h", "w"), h=12, w=16))[1], export(graph.format(5, 7), h=5, w=7))
+
+
+def test_the_batch_is_not_moved_off_the_axis_that_an_output_declares(mended):
+    graph = """g (float[batch, 3, 2] x, float[batch, 1] scale) => (float[batch, 3, 2] y) {
+        one = Squeeze(scale, $[0])
+        pair = Concat <axis = 0> (one, one)
+        y = Mul(x, pair) }"""
+    with pytest.raises(NoRepairError) as refusal:
+        mended(export(graph))
+    assert refusal.value.obstacle.what is Obstacle.MISPLACES_BATCH
+
+
+def test_a_copy_that_refuses_an_input_of_the_original_is_not_written(mended):
+    """The original takes any sides whose product is 64, and windows of 4 x 4 would not."""
+    graph = """g (float[1, h, w] x) => (float[?, 16] y) {
+        cut = Reshape(x, $[2, 4, 2, 4])
+        turned = Transpose <perm = [0, 2, 1, 3]> (cut)
+        y = Reshape(turned, $[4, 16]) }"""
+    with pytest.raises(NoRepairError) as refusal:
+        mended(export(graph))
+    obstacle = refusal.value.obstacle
+    assert obstacle.what is Obstacle.NARROWS
+    assert math.prod(obstacle.facts[0]["x"]) == 64
+
+
+@pytest.mark.parametrize(
+    "copy_body, narrows",
+    [
+        ("y = Add(a, b)", False),
+        ("size = Shape(a)\n same = Reshape(b, size)\n y = Add(a, same)", True),
+        # The analysis cannot tell how many elements Compress keeps, so only a run shows this one.
+        (
+            "all = Equal(a, a)\n kept = Compress(a, all)\n size = Shape(kept)\n same = Reshape(b, size)\n"
+            "y = Add(a, same)",
+            True,
+        ),
+    ],
+)
+def test_either_side_of_a_broadcast_must_still_be_allowed_to_be_1(opened, copy_body, narrows):
+    graph = "g (float[?] a, float[?] b) => (float[?] y) {{ {} }}"
+    original = opened(export(graph.format("y = Add(a, b)")))
+    copy = export(graph.format(copy_body))
+    normalise(copy, "copy")
+    proof = read_proof(original, Overrides(min_dim=1))
+    base = proof.space.recipe(dict.fromkeys(proof.space.dims, 4))
+    with pytest.raises(NoRepairError) if narrows else contextlib.nullcontext():
+        require_no_narrowing(original, original.edited(copy), proof.space, proof.analysis, base)

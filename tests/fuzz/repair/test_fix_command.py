@@ -104,6 +104,21 @@ def test_a_static_model_is_told_its_flag_and_an_edit_that_repeats_is_said_once()
     assert ": [1, 6] becomes [-1, 6], as in 1 more node" in command(*FIX, "--output", "fixed.onnx").out
 
 
+def test_the_same_change_to_other_numbers_or_to_other_values_is_said_once():
+    graph = """g (float[1, 12] x, float[1, 12] z) => (float[1, 12] y) {
+        pairs = Reshape(x, $[1, 6, 2])
+        triples = Reshape(pairs, $[1, 4, 3])
+        flat = Reshape(triples, $[1, 12])
+        y = Mul(flat, z) }"""
+    save(Path("model.onnx"), export(graph))
+    report = shapefuzz.fix("model.onnx", "fixed.onnx", relax=["x:0"], max_cases=10)
+    assert len(report.edits) == 6
+    assert report.distinct_edits == (
+        "Reshape 'Reshape_pairs': [1, 6, 2] becomes [-1, 6, 2], and likewise in 2 more nodes",
+        "the declared type of 'x' becomes float32[batch, 12], as for 2 more values",
+    )
+
+
 def test_a_contract_that_accepted_the_pin_does_not_hide_the_new_sizes():
     save(Path("model.onnx"), export(STATIC.replace("float[<<b>>", "float[batch"), b=1))
     Path("shapefuzz.toml").write_text('[dims]\nbatch = "1"\n')

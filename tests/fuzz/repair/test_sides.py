@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+from hypothesis_onnx.model.declared_ranges import METADATA_KEY, DeclaredRange, read_declared_ranges
 from shapefuzz.core.repairs import Doubt, NoRepairError, Obstacle, Verification
 from shapefuzz.core.targets import Target
+from shapefuzz.reports.repairs import refusal_text
 from support.building import save
 from support.static_exports import assert_computes, export
 
@@ -138,3 +140,32 @@ def test_a_cache_is_not_called_a_height(mended):
         y = Concat <axis = 2> (past_key, x) }"""
     _, path = mended(export(graph, n=5), "past_key:2")
     assert onnx.load(path).graph.input[1].type.tensor_type.shape.dim[2].dim_param == "past"
+
+
+@pytest.mark.parametrize(
+    "last, is_suggested", [("Identity(sum)", True), ("Softmax <axis = 0> (sum)", False)], ids=["free", "mixed"]
+)
+def test_a_refusal_says_whether_the_batch_alone_can_be_freed(mended, last, is_suggested):
+    model = at(f"sum = Add(half, $(8, 8))\n y = {last}", 16, 16)
+    with pytest.raises(NoRepairError) as refusal:
+        mended(model, "x:0", *SIDES)
+    hint = "The batch alone can be freed, if you leave out --relax for x:2, x:3."
+    assert (hint in refusal_text(refusal.value, str)) == is_suggested
+
+
+def test_a_table_that_is_cut_on_two_axes_is_one_edit(mended):
+    graph = """g (float[1, 6] x) => (float[6, 6] y) {
+        column = Transpose(x)
+        pairs = Mul(x, column)
+        y = Add(pairs, $(6, 6)) }"""
+    repair, _ = mended(export(graph), "x:1")
+    assert [edit.facts for edit in repair.edits if edit.node] == [("[6, 6]", "[length, length]")]
+
+
+def test_the_ranges_that_the_exporter_declared_stay_true(mended):
+    model = export("g (float[1, s27] x) => (float[1, s27] y) { y = Abs(x) }")
+    model.graph.metadata_props.add(key=METADATA_KEY, value="{s27: VR[2, 128]}")
+    _, path = mended(model, "x:0")
+    ranges = read_declared_ranges(onnx.load(path))
+    assert ranges.problem is None
+    assert list(ranges.axes.values()) == [DeclaredRange(0), DeclaredRange(2, 128)]
