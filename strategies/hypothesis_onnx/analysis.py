@@ -2,7 +2,7 @@
 
 import dataclasses
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -16,21 +16,17 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, an
 from hypothesis_onnx.shapes.edges import MOST_EDGES, Edge, find_edges
 from hypothesis_onnx.shapes.elements import spread
 from hypothesis_onnx.shapes.facts import lower_limits
-from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Trace
+from hypothesis_onnx.shapes.guards import BlindSpot, Guard, Reason, Route
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.interpreter import Start, interpret
-from hypothesis_onnx.shapes.overflows import first_size, with_overflow_guards
+from hypothesis_onnx.shapes.overflows import with_overflow_guards
 from hypothesis_onnx.shapes.reals import LARGEST_EXACT
+from hypothesis_onnx.shapes.rounding import from_first_far_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, TooComplexError, Values, variable, variables
 from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
 __all__ = ["Analysis", "BlindSpot", "Edge", "Guard", "Path", "Prediction", "Reason", "Tensor", "ValueRange", "analyse"]
-
-# A guard on floats is evaluated for so many sizes of its dim, which takes some hundredths of a second.
-MOST_SIZES_TRIED = 2**20
-# The solver tries every size up to this one itself.
-SIZES_IN_REACH = 4096
 
 
 class ValueRange(NamedTuple):
@@ -47,9 +43,12 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Path(Trace):
+class Path(Route):
+    """A route through the graph, with what is taken for granted about the inputs on it."""
+
     # The least ordinary value of each variable: 1 for a size, 0 for a flag.
     least: Mapping[str, int]
+    # What holds for every input, such as that a bool is at most 1.
     always: Condition
 
     @cached_property
@@ -60,6 +59,10 @@ class Path(Trace):
     @property
     def demands(self) -> list[Condition]:
         return [guard.condition for guard in self.guards if not guard.depends_on_data]
+
+    def first_breaks(self, guard: Guard) -> Condition:
+        """Return the sizes at which a run gets as far as this guard, and breaks it."""
+        return _joined([self.always, self.before(guard), ~guard.condition])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +76,17 @@ class Analysis:
         return tuple(dict.fromkeys(guard for path in self.paths for guard in path.guards))
 
     def fails_at(self, guard: Guard) -> Condition:
-        """The sizes at which this is the first guard to be broken."""
+        """Return sizes at which this is the first guard to be broken.
+
+        They are all such sizes, unless the guard is an overflow or passes through floats. Then they are narrowed down
+        so that the solver finds one at which the node really raises.
+        """
         path = next(path for path in self.paths if guard in path.checks)
-        fails = _joined([path.always, path.before(guard), ~guard.condition])
+        fails = path.first_breaks(guard)
         if guard.raises_where is not None and guard.raises_where != FALSE:
             fails = _joined([fails, guard.raises_where])
-        if guard.is_overflow or in_integers(guard.condition) != guard.condition:
-            fails = _joined([fails, _from_first_far_size(fails, guard.condition.variables)])
+        if guard.is_overflow or _has_floats(guard.condition):
+            fails = _joined([fails, from_first_far_size(fails, guard.condition.variables)])
         return fails
 
     @cached_property
@@ -109,7 +116,7 @@ class Analysis:
         edges: dict[Condition, Edge] = {}
         for path in self.paths:
             runs = _joined([path.always, *path.demands])
-            for edge in find_edges(path.thresholds, runs, path.least):
+            for edge in (*_rounding_edges(path), *find_edges(path.thresholds, runs, path.least)):
                 edges.setdefault(edge.condition, edge)
         return tuple(edges.values())[:MOST_EDGES]
 
@@ -135,10 +142,14 @@ def analyse(
     values: Mapping[str, "Size | ValueRange"] = MappingProxyType({}),
     folder: pathlib.Path | None = None,
 ) -> Analysis:
-    """`sizes` and `values` say more about the inputs. With the model's `folder`, external tables are read."""
+    """Read where the graph runs.
+
+    `sizes` and `values` say more about the inputs. With the model's `folder`, external tables are read.
+    """
     tensors = {port.name: _input(port, sizes or {}) for port in inputs}
     least = dict.fromkeys(sorted(_size_variables(tensors.values())), 1)
     flags: dict[str, str] = {}
+    always = TRUE
     for port in inputs:
         tensor = tensors[port.name]
         if port.name in values:
@@ -146,33 +157,35 @@ def analyse(
             pattern = spread(*value, is_reached=True) if isinstance(value, tuple) else value
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.COMPUTED), port, pattern)
         elif tensor.origin is Origin.GIVEN and port.fixed_count == 1 and port.container == "tensor":
+            # A single integer or bool may decide a size or a branch, so it gets a variable of its own.
             name = f"{port.name}:value" if port.name in least else port.name
             flags[name] = port.name
             tensors[port.name] = _filled(tensor, port, variable(name))
+            if port.type_name == "bool":
+                always &= at_most(variable(name), 1)
         elif tensor.origin is Origin.GIVEN and "mask" in port.name.lower():
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
-    switches = {port.name for port in inputs if port.type_name == "bool"}
-    always = all_of(at_most(variable(name), 1) for name, source in flags.items() if source in switches)
+
     start = Start(tensors, always, lower_limits(least))
-    traces = interpret(graph, rule_for, start, folder)
-    analysis = _concluded(traces, always, least, flags)
+    routes = interpret(graph, rule_for, start, folder)
+    analysis = _concluded(routes, always, least, flags)
     if not analysis.is_proved:
         return analysis  # it claims nothing that an overflow could make false, and its edges show where one starts
 
-    def read_again(exact: frozenset[Capacity]) -> list[Trace]:
+    def read_again(exact: frozenset[Capacity]) -> list[Route]:
         return interpret(graph, rule_for, start._replace(exact=exact), folder)
 
-    guarded = with_overflow_guards(traces, least, read_again)
-    return analysis if guarded is traces else _concluded(guarded, always, least, flags)
+    guarded = with_overflow_guards(routes, least, read_again)
+    return analysis if guarded is routes else _concluded(guarded, always, least, flags)
 
 
-def _concluded(traces: list[Trace], always: Condition, least: Mapping[str, int], flags: Mapping[str, str]) -> Analysis:
+def _concluded(routes: list[Route], always: Condition, least: Mapping[str, int], flags: Mapping[str, str]) -> Analysis:
     """Make the analysis, with only those flags that decide something."""
-    used = {name for trace in traces for name in _deciding(trace)}
+    used = {name for route in routes for name in _deciding(route)}
     flags = {name: source for name, source in flags.items() if name in used}
     always = all_of(part for part in always.conjuncts if part.variables <= used)
     least = {**least, **dict.fromkeys(flags, 0)}
-    return Analysis(tuple(Path(**vars(trace), least=least, always=always) for trace in traces), flags)
+    return Analysis(tuple(Path(**vars(route), least=least, always=always) for route in routes), flags)
 
 
 def _input(port: Port, sizes: Mapping[Axis, Size]) -> Tensor:
@@ -197,21 +210,39 @@ def _filled(tensor: Tensor, port: Port, value: Size) -> Tensor:
 
 
 def _size_variables(tensors: Iterable[Tensor]) -> set[str]:
-    found = {size for tensor in tensors for size in (*(tensor.shape or ()), tensor.length or 0)}
-    return {name for size in found for name in variables(size)}
+    sizes: set[Size] = set()
+    for tensor in tensors:
+        sizes.update(tensor.shape or ())
+        sizes.add(tensor.length or 0)
+    return {name for size in sizes for name in variables(size)}
 
 
-def _deciding(trace: Trace) -> set[str]:
-    conditions = [
-        trace.condition,
-        *(check.condition for check in trace.checks),
-        *(spot.where for spot in trace.blind_spots),
-    ]
-    return _size_variables(trace.tensors.values()).union(*(condition.variables for condition in conditions))
+def _deciding(route: Route) -> set[str]:
+    """Return the variables that decide a size, a branch or a failure on this route."""
+    names = _size_variables(route.tensors.values()) | route.condition.variables
+    for check in route.checks:
+        names |= check.condition.variables
+    for spot in route.blind_spots:
+        names |= spot.where.variables
+    return names
+
+
+def _has_floats(condition: Condition) -> bool:
+    return in_integers(condition) != condition
+
+
+def _rounding_edges(path: Path) -> Iterator[Edge]:
+    """Yield the far sizes at which a float first rounds wrongly. The formula cannot lead the search there."""
+    for guard in path.guards:
+        names = guard.condition.variables
+        if len(names) == 1 and not guard.depends_on_data and _has_floats(guard.condition):
+            far = from_first_far_size(path.first_breaks(guard), names)
+            if far != TRUE:
+                yield Edge(guard.node, far)
 
 
 def _joined(conditions: Iterable[Condition]) -> Condition:
-    """As many as fit in one condition."""
+    """Join as many of the conditions as fit in one."""
     joined = TRUE
     for condition in conditions:
         try:
@@ -221,17 +252,8 @@ def _joined(conditions: Iterable[Condition]) -> Condition:
     return joined
 
 
-def _from_first_far_size(fails: Condition, names: frozenset[str]) -> Condition:
-    """Return a hint for the solver, which finds a far size at which a float rounds wrongly only by chance."""
-    own = all_of(part for part in fails.conjuncts if part.variables <= names)
-    first = first_size(own, MOST_SIZES_TRIED)
-    if first is None or first <= SIZES_IN_REACH:
-        return TRUE
-    return lower_limits(dict.fromkeys(sorted(names), first))
-
-
 def _open_spots(path: Path) -> Iterable[BlindSpot]:
-    """A blind spot does no harm at sizes where the graph fails in any case."""
+    """Yield the blind spots that matter. One does no harm at sizes where the graph fails in any case."""
     runs = _joined([path.always, path.condition, *path.demands])
     # Guards that follow an unpredictable node take for granted that it was not.
     is_unsure = any(check.kind == "unsure" and check.depends_on_data for check in path.checks)
@@ -246,18 +268,21 @@ def _open_spots(path: Path) -> Iterable[BlindSpot]:
     for guard in path.guards:
         if guard.is_guess:
             yield BlindSpot(guard.node, Reason.STALE_SHAPE, ~guard.condition)
-        if not guard.depends_on_data and any(in_integers(part) != part for part in (guard.condition, guard.path)):
+        if not guard.depends_on_data and (_has_floats(guard.condition) or _has_floats(guard.path)):
             yield BlindSpot(guard.node, Reason.NOT_INTEGER)
+    # If the demands are too large to be joined, the joining stops before it gets to the FALSE.
     if path.guards and _joined([*path.demands, FALSE]) != FALSE:
         yield BlindSpot(path.guards[-1].node, Reason.TOO_COMPLEX)
 
 
 def _predict(path: Path, values: Values, are_values_ordinary: bool) -> Prediction:
     for check in path.checks:
-        if not check.depends_on_data and not check.condition.holds(values):
-            is_unsure = check.kind == "unsure" or check.is_guess or (check.assumes_values and not are_values_ordinary)
-            if check.raises_where is not None and not check.raises_where.holds(values):
-                is_unsure = True
-            return Prediction("unknown") if is_unsure else Prediction("fails", check)
+        if check.depends_on_data or check.condition.holds(values):
+            continue
+        has_other_values = check.assumes_values and not are_values_ordinary
+        may_be_harmless = check.raises_where is not None and not check.raises_where.holds(values)
+        if check.is_certain and not has_other_values and not may_be_harmless:
+            return Prediction("fails", check)
+        return Prediction("unknown")
     is_blind = any(where.holds(values) for where in {spot.where for spot in path.blind_spots})
     return Prediction("unknown" if is_blind else "runs")

@@ -78,6 +78,11 @@ class Port:
         return f"optional {text}" if self.optional else text
 
 
+def is_placeholder(name: str) -> bool:
+    """Whether a dim's name only says that it is dynamic, and so ties it to no other dim."""
+    return _NO_NAME.fullmatch(name) is not None
+
+
 def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:
     def declared(dim: onnx.TensorShapeProto.Dimension) -> Declared:
         if dim.HasField("dim_value"):
@@ -85,9 +90,18 @@ def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None
         name = str(dim.dim_param)
         if name.isascii() and name.isdigit() and len(name) < 10:
             return int(name)
-        return None if _NO_NAME.fullmatch(name) else name
+        return None if is_placeholder(name) else name
 
     return tuple(map(declared, tensor.shape.dim)) if tensor.HasField("shape") else None
+
+
+def runtime_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:
+    """Return the shape as ONNX Runtime reads it, to which "?" or "None" is a name like any other."""
+    shape = declared_shape(tensor)
+    if shape is None:
+        return None
+    names = (dim.dim_param or None for dim in tensor.shape.dim)
+    return tuple(name if size is None else size for size, name in zip(shape, names, strict=True))
 
 
 def port_of(value: onnx.ValueInfoProto) -> Port:

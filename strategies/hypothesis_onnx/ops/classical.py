@@ -1,5 +1,7 @@
 """The operators of ai.onnx.ml, and those on text: what scikit-learn's pipelines are exported to."""
 
+from collections.abc import Callable
+
 from onnx import TensorProto
 
 from hypothesis_onnx.model.graph import attribute
@@ -7,9 +9,10 @@ from hypothesis_onnx.ops.indexing import gathered_columns
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, ML, rule
 from hypothesis_onnx.ops.values import Clue, Context, Use, index_into, picks
-from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
+from hypothesis_onnx.shapes.conditions import Condition, at_least, at_most, equal
 from hypothesis_onnx.shapes.elements import spread
 from hypothesis_onnx.shapes.node import Node
+from hypothesis_onnx.shapes.refusals import WrongWidth
 from hypothesis_onnx.shapes.sizes import Size
 from hypothesis_onnx.shapes.tensors import Tensor, UnknownError
 
@@ -96,14 +99,16 @@ def vectorize_map(node: Node, data: Tensor) -> Tensor:
 def _require_features(node: Node, data: Tensor, models: int) -> Size:
     """Returns the number of rows."""
     rows, columns = _table(node, data)
+    fits: Callable[[Size, Size], Condition]
+    vectors = node.get("n_supports") or sum(node.get("vectors_per_class", ()))
     if node.proto.op_type.startswith("Tree"):
-        node.require(at_least(columns, max(node.get("nodes_featureids")) + 1))
-        return rows
-    if vectors := node.get("n_supports") or sum(node.get("vectors_per_class", ())):
-        node.require(equal(columns, len(node.get("support_vectors")) // vectors))
+        fits, features = at_least, max(node.get("nodes_featureids")) + 1
+    elif vectors:
+        fits, features = equal, len(node.get("support_vectors")) // vectors
     else:
         fits = at_most if node.proto.op_type.startswith("Linear") else equal
-        node.require(fits(columns, len(node.get("coefficients")) // models))
+        features = len(node.get("coefficients")) // models
+    node.require(fits(columns, features), why=WrongWidth(columns, features))
     return rows
 
 
@@ -143,7 +148,7 @@ def split_text(node: Node, data: Tensor) -> list[Tensor]:
     return [data.like([*data.dims, node.unknown()]), data.like(element_type=TensorProto.INT64)]
 
 
-@rule("Tokenizer", MICROSOFT)
+@rule("Tokenizer", MICROSOFT, attributes="mark mincharnum pad_value separators tokenexp")
 def tokenize(node: Node, data: Tensor) -> Tensor:
     node.require(data.rank in (1, 2))
     node.unsure_if_empty(data)

@@ -1,6 +1,8 @@
 """If, Loop and Scan."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -12,10 +14,10 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least,
 from hypothesis_onnx.shapes.elements import TRIP, spread
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Node, same_shape
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, has_unknown, maximum
-from hypothesis_onnx.shapes.tensors import Origin, Tensor, UnknownError, replaced
+from hypothesis_onnx.shapes.tensors import INDEX_TYPES, Origin, Tensor, UnknownError, replaced
 
-# Each rehearsal of a body finds more of what changes from trip to trip. It is seldom more than two.
-MOST_REHEARSALS = 4
+# Each dry run of a body finds more of what changes from trip to trip. It is seldom more than two.
+MOST_DRY_RUNS = 4
 # What exporters give as the trip count of a `while` loop is at least this.
 NO_LIMIT = 2**31 - 1
 
@@ -38,19 +40,8 @@ def branch(node: Node, condition: Tensor) -> list[Tensor]:
     return [either(test, *pair) for pair in zip(then or otherwise or [], otherwise or then or [], strict=True)]
 
 
-def _carried(node: Node, counters: list[Tensor], states: list[Tensor], where: Condition) -> tuple[list[Tensor], bool]:
-    """The states in a form that holds on every trip, and whether the body always asks for a further trip."""
-    for _ in range(MOST_REHEARSALS):
-        outputs = node.walk.rehearse(node.get("body"), [*counters, *states], where)
-        wider = [_widened(node, *pair) for pair in zip(states, outputs[1:] if outputs else states, strict=False)]
-        if wider == states:
-            return states, outputs is None or outputs[0].contents == (TRUE,)
-        states = wider
-    raise UnknownError
-
-
 def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
-    """What the two have in common."""
+    """Return what a state has in common with what one trip makes of it."""
     if state == changed:
         return state
     if state.length is not None:
@@ -88,34 +79,112 @@ def _trips(use: Use, context: Context) -> Clue:
     return min(limits, key=lambda clue: (clue.high, not clue.dim))
 
 
+class _Progression(NamedTuple):
+    """A whole number that a loop carries, and that changes by the same step on every trip."""
+
+    start: Size
+    step: Size
+
+
+@dataclasses.dataclass
+class _Body:
+    """The body of a Loop, which runs where a condition holds."""
+
+    node: Node
+    where: Condition
+    # The states, in a form that holds on every trip.
+    states: list[Tensor]
+    # By the position of their state.
+    progressions: dict[int, _Progression] = dataclasses.field(default_factory=dict)
+
+    def inputs(self, trip: Size, condition: Tensor | None) -> list[Tensor]:
+        """Return what the body gets on this trip, which may be a spread over all trips."""
+        # The kernel gives the body a scalar or a vector of one, as the body declares.
+        declared = self.node.get("body").input[:2]
+        trip_shape, going_shape = ((1,) if value.type.tensor_type.shape.dim else () for value in declared)
+        counter = Tensor(None, TensorProto.INT64).following(trip_shape, trip)
+        going = Tensor(going_shape or (condition.shape if condition else ()), TensorProto.BOOL, (TRUE,))
+        states = list(self.states)
+        for place, (start, step) in self.progressions.items():
+            states[place] = states[place].following(states[place].dims, start + step * trip)
+        return [counter, going, *states]
+
+    def dry_run(self, inputs: list[Tensor]) -> list[Tensor] | None:
+        return self.node.walk.dry_run(self.node.get("body"), inputs, self.where)
+
+
+def _widen_states(body: _Body, any_trip: Size, condition: Tensor | None) -> bool:
+    """Bring the states into a form that holds on every trip. Return whether the body always asks for another trip."""
+    for _ in range(MOST_DRY_RUNS):
+        outputs = body.dry_run(body.inputs(any_trip, condition))
+        if outputs is None:
+            return True
+        wider = [_widened(body.node, *pair) for pair in zip(body.states, outputs[1:], strict=False)]
+        if wider == body.states:
+            return outputs[0].contents == (TRUE,)
+        body.states = wider
+    raise UnknownError
+
+
+def _find_progressions(body: _Body, initial: Sequence[Tensor], inputs: list[Tensor]) -> dict[int, _Progression]:
+    """Find the states that count the trips, as TensorFlow's loops have them, or that never change."""
+    node = body.node
+    starts: dict[int, Size] = {}
+    symbols: dict[int, Size] = {}
+    for place, (first, state) in enumerate(zip(initial, body.states, strict=True)):
+        if state.element_type in INDEX_TYPES and state.length is None and state.shape in ((), (1,)):
+            start = node.elements(first)[0]
+            if isinstance(start, int | Expr):
+                starts[place] = start
+                symbols[place] = node.unknown() - node.unknown()  # any integer
+                inputs[2 + place] = state.following(state.dims, symbols[place])
+    outputs = body.dry_run(inputs) if symbols else None
+    if outputs is None:
+        return {}
+    progressions = {}
+    for place, symbol in symbols.items():
+        after = node.elements(outputs[1 + place])[0]
+        if isinstance(after, int | Expr) and not has_unknown(after - symbol):
+            progressions[place] = _Progression(starts[place], after - symbol)
+    return progressions
+
+
+def _goes_on_until_last_trip(body: _Body, trips: Size, condition: Tensor | None) -> bool:
+    """Whether the body's condition can only become false once the trip count ends the loop anyway."""
+    trip = body.node.unknown()
+    outputs = body.dry_run(body.inputs(trip, condition))
+    goes_on = body.node.elements(outputs[0])[0] if outputs and outputs[0].is_small else None
+    return isinstance(goes_on, Condition) and body.node.knows(goes_on | at_least(trip, trips - 1))
+
+
 @rule("Loop", takes={0: _trips})
 def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: Tensor) -> list[Tensor]:
     starts = _truth(node, condition) if condition else TRUE
     most = node.elements(limit)[0] if limit else NO_LIMIT
     trips = node.reduce(maximum(most, 0)) if isinstance(most, int | Expr) else node.unknown()
-    body, where = node.get("body"), starts & at_least(trips, 1)
-    # The kernel gives the body a scalar or a vector of one, as the body declares.
-    trip_shape, going_shape = ((1,) if value.type.tensor_type.shape.dim else () for value in body.input[:2])
-    going = Tensor(going_shape or (condition.shape if condition else ()), TensorProto.BOOL, (TRUE,))
-
-    def counters(is_counted: bool) -> list[Tensor]:
-        return [Tensor(trip_shape, TensorProto.INT64, pattern=spread(0, trips - 1, is_counted, TRIP)), going]
-
     blank = [state.like() if state.length is None else state for state in initial]
-    states, goes_on = _carried(node, counters(False), blank, where)
-    is_counted = starts == TRUE and goes_on
-    outputs = node.walk.run(body, [*counters(is_counted), *states], where)
-    if not is_counted:
+    body = _Body(node, starts & at_least(trips, 1), blank)
+
+    any_trip = spread(0, trips - 1, is_reached=False, tag=TRIP)
+    always_goes_on = _widen_states(body, any_trip, condition)
+    body.progressions = _find_progressions(body, initial, body.inputs(any_trip, condition))
+    makes_every_trip = node.knows(starts | equal(trips, 0)) and (
+        always_goes_on or _goes_on_until_last_trip(body, trips, condition)
+    )
+    each_trip = spread(0, trips - 1, is_reached=makes_every_trip, tag=TRIP)
+    outputs = node.walk.run(node.get("body"), body.inputs(each_trip, condition), body.where)
+    if not makes_every_trip:
         if not isinstance(trips, Expr) and trips >= NO_LIMIT:
             node.may_fail()  # it may never end
         trips = node.unknown(trips)
-    scanned = len(node.proto.output) - len(states)
+
+    stacked_count = len(node.proto.output) - len(initial)
     if outputs is None:
-        return [*initial, *[Tensor()] * scanned]
-    if scanned:
+        return [*initial, *[Tensor()] * stacked_count]
+    if stacked_count:
         node.unsure_if(equal(trips, 0))
-    finals = [_final(*stages, trips) for stages in zip(blank, states, outputs[1:], strict=False)]
-    return [*finals, *(_stacked(node, each, trips) for each in outputs[1 + len(states) :])]
+    finals = [_final(*stages, trips) for stages in zip(blank, body.states, outputs[1:], strict=False)]
+    return [*finals, *(_stacked(node, each, trips) for each in outputs[1 + len(initial) :])]
 
 
 def _final(first: Tensor, before: Tensor, after: Tensor, trips: Size) -> Tensor:

@@ -21,21 +21,39 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, 
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
 from hypothesis_onnx.shapes.node import Node
 from hypothesis_onnx.shapes.reals import Real
-from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, has_unknown, maximum, minimum, outgrows, product
+from hypothesis_onnx.shapes.refusals import DivisionByZero, NoBroadcast
+from hypothesis_onnx.shapes.sizes import (
+    Expr,
+    Size,
+    TooComplexError,
+    bounds,
+    has_unknown,
+    maximum,
+    minimum,
+    outgrows,
+    product,
+)
 from hypothesis_onnx.shapes.tensors import FLOAT_NAMES, INDEX_TYPES, Origin, Shape, Tensor, mixed_origin
 
 HIGHEST_POWER = 4
 
 
 def broadcast(node: Node, *shapes: Sequence[Size]) -> Shape:
-    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(functools.reduce(functools.partial(_broadcast_size, node), column) for column in columns)[::-1]
+    why = NoBroadcast(tuple(map(tuple, shapes)))
+    sizes: list[Size] = []
+    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        size = column[0]
+        for other in column[1:]:
+            size = _broadcast_size(node, size, other, why)
+        sizes.append(size)
+    return tuple(reversed(sizes))
 
 
-def _broadcast_size(node: Node, first: Size, second: Size) -> Size:
+def _broadcast_size(node: Node, first: Size, second: Size, why: NoBroadcast) -> Size:
     if first == second or 1 in (first, second):
         return first if second == 1 else second
-    node.require(equal(first, second) | equal(first, 1) | equal(second, 1))
+    node.require(equal(first, second) | equal(first, 1) | equal(second, 1), why=why)
+    # Of two sizes that would both do, a number is the simpler result.
     for kept, other in sorted([(first, second), (second, first)], key=lambda pair: isinstance(pair[0], Expr)):
         if node.knows(equal(other, kept) | equal(other, 1)):
             return kept
@@ -43,11 +61,20 @@ def _broadcast_size(node: Node, first: Size, second: Size) -> Size:
 
 
 def require_stretches(node: Node, tensor: Tensor | None, shape: Shape) -> None:
-    """Broadcasting in one direction only."""
-    if tensor is not None:
-        node.require(tensor.rank <= len(shape))
-        for size, wanted in zip(reversed(tensor.dims), reversed(shape), strict=False):
-            node.require(equal(size, wanted) | equal(size, 1))
+    """Require that the tensor broadcasts to the shape, without making the shape any larger."""
+    if tensor is None:
+        return
+    why = NoBroadcast((shape, tensor.dims))
+    node.require(tensor.rank <= len(shape), why=why)
+    for size, wanted in zip(reversed(tensor.dims), reversed(shape), strict=False):
+        node.require(equal(size, wanted) | equal(size, 1), why=why)
+
+
+def _require_alike_in_old_opsets(node: Node, operands: Sequence[Tensor]) -> None:
+    """Sum, Min, Max and Mean broadcast only from opset 8."""
+    if node.opset < 8 and node.proto.op_type in ("Sum", "Min", "Max", "Mean"):
+        for operand in operands[1:]:
+            node.require_shape(operand, *operands[0].dims)
 
 
 def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
@@ -103,7 +130,9 @@ def _truncated(numerator: Size, divisor: Size) -> Size:
         return WrappedQuotient(numerator, divisor).size
     is_positive = at_least(divisor, 0)
     size = choose(is_positive, divisor, -divisor)
-    return choose(at_least(numerator, 0), numerator // size, -(-numerator // size)) * choose(is_positive, 1, -1)
+    # Both ways give 0 for a numerator of 0, so one that is never positive needs no choice.
+    rounds_down = FALSE if bounds(numerator)[1] <= 0 else at_least(numerator, 0)
+    return choose(rounds_down, numerator // size, -(-numerator // size)) * choose(is_positive, 1, -1)
 
 
 def _power(base: Size, exponent: Any) -> Element:
@@ -139,7 +168,7 @@ def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
     if divisor.origin is Origin.COMPUTED and all(isinstance(size, int | Expr) for size in divisor.contents or [None]):
         for size in node.sizes(divisor):
             node.unsure_if(equal(size, 0) & numerator.is_empty)
-            node.require(~equal(size, 0))
+            node.require(~equal(size, 0), why=DivisionByZero(size))
         return
     ends = isinstance(divisor.pattern, int | Expr) and extent(divisor.pattern, divisor.dims, node.facts)
     node.may_fail(at_most(ends.low, 0) if ends else TRUE)
@@ -218,6 +247,7 @@ def _base(use: Use, context: Context) -> Clue | None:
 @rule("Sqrt Log", traits=("amplifies",), takes={0: positive})
 @rule("Exp", traits=("amplifies",))
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
+    _require_alike_in_old_opsets(node, (first, *others))
     name = node.proto.op_type.lower().replace("sum", "add")
     function = _division(node, first.element_type) if name == "div" else arithmetic(name, first.element_type)
     if name == "div":
@@ -416,7 +446,7 @@ def identity(node: Node, data: Tensor) -> Tensor:
 @rule("Cos Sin", traits=("amplifies",))
 @rule("Celu Elu Selu LeakyRelu Softplus Softsign BitwiseNot")
 @rule("ThresholdedRelu Shrink", traits=("discontinuous",))
-@rule("Gelu QuickGelu", MICROSOFT)
+@rule("Gelu QuickGelu", MICROSOFT, attributes="alpha")
 def activation(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
@@ -434,12 +464,12 @@ def random_like(node: Node, data: Tensor) -> Tensor:
 
 @rule("Multinomial", traits=("random",))
 def multinomial(node: Node, chances: Tensor) -> Tensor:
-    node.require(~chances.is_empty)
+    node.require_filled(chances)
     return Tensor((node.shape_of(chances, 2)[0], node.get("sample_size", 1)), node.get("dtype", TensorProto.INT32))
 
 
 @rule("BitCast")
-@rule("MurmurHash3", MICROSOFT)
+@rule("MurmurHash3", MICROSOFT, attributes="positive seed")
 def recode(node: Node, data: Tensor) -> Tensor:
     return data.like(
         element_type=node.get("to") or (TensorProto.UINT32 if node.get("positive", 1) else TensorProto.INT32)
@@ -460,4 +490,5 @@ def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: 
 @rule("Mean", traits=("broadcasts",))
 @rule("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
 def broadcasting(node: Node, *operands: Tensor) -> Tensor:
+    _require_alike_in_old_opsets(node, operands)
     return operands[0].like(broadcast(node, *(operand.dims for operand in operands)))

@@ -3,14 +3,15 @@
 from onnx import TensorProto
 
 from hypothesis_onnx.ops.elementwise import broadcast
-from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product
+from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product, require_fixed_for
 from hypothesis_onnx.ops.layout import concatenated
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, describe, rule
 from hypothesis_onnx.ops.thresholds import note_window
 from hypothesis_onnx.ops.values import Clue, Context, Use, attention_mask, index_into, means, sum_of
-from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least, at_most, equal, truth
-from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.conditions import any_of, at_least, at_most, equal, truth
+from hypothesis_onnx.shapes.node import Node, UnsupportedError, same_shape
+from hypothesis_onnx.shapes.refusals import IndexOutside, NotDivisible, WrongShape, WrongWidth
 from hypothesis_onnx.shapes.sizes import Size, maximum
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
 
@@ -32,9 +33,9 @@ describe("QMoE", MICROSOFT, ("discontinuous", "multiplies", "quantised"))
 
 
 def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | None, ...]:
-    """The first optional inputs. A rule knows nothing of a node that has later ones."""
+    """Return just so many optional inputs. A rule knows nothing of a node that has later ones."""
     if any(optional[count:]):
-        raise UnknownError
+        raise UnsupportedError("it has more inputs than the rule knows")
     return (*optional, *[None] * count)[:count]
 
 
@@ -47,7 +48,12 @@ def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
     return data.like()
 
 
-@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, traits=("multiplies", "amplifies"))
+@rule(
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+    MICROSOFT,
+    traits=("multiplies", "amplifies"),
+    attributes="epsilon",
+)
 def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: Tensor | None) -> list[Tensor]:
     node.require(data.rank in (2, 3) and skip.rank in (2, data.rank))
     node.unsure_if_empty(data, skip)
@@ -67,8 +73,16 @@ _EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
     traits=("multiplies",),
     takes={**_EMBEDDED, 8: index_into(3)},
     dynamic=(0, 1, 7, 8),
+    attributes="epsilon mask_index_type",
 )
-@rule("QEmbedLayerNormalization", MICROSOFT, traits=("multiplies", "quantised"), takes=_EMBEDDED, dynamic=(0, 1, 7))
+@rule(
+    "QEmbedLayerNormalization",
+    MICROSOFT,
+    traits=("multiplies", "quantised"),
+    takes=_EMBEDDED,
+    dynamic=(0, 1, 7),
+    attributes="epsilon",
+)
 def embed(
     node: Node,
     ids: Tensor,
@@ -84,48 +98,73 @@ def embed(
     node.require_shape(mask, batch, length)
     require_within(node, ids, 0, words.dims[0] - 1)
     if positions and node.proto.op_type == "EmbedLayerNormalization":
-        node.require(any_of(same_shape(positions.dims, (rows, length)) for rows in (batch, 1)))
+        _require_one_of(node, positions, (batch, length), (1, length))
         require_within(node, positions, 0, places.dims[0] - 1, ids.is_empty)
     else:
-        node.require(at_most(length, places.dims[0]) | ids.is_empty)
+        node.require(at_most(length, places.dims[0]) | ids.is_empty, why=IndexOutside(0, places.dims[0] - 1))
     if segments and kinds:
         require_within(node, segments, 0, kinds.dims[0] - 1)
     output = Tensor((batch, length, words.dims[1]), TensorProto.FLOAT if len(rest) > 4 else words.element_type)
     return [output, ids.following([batch], None), output]
 
 
-def _fits_bias(bias: Tensor, batch: Size, heads: Size, length: Size, total: Size) -> Condition:
-    return any_of(same_shape(bias.dims, (rows, parts, length, total)) for rows in (batch, 1) for parts in (heads, 1))
+def _require_one_of(node: Node, tensor: Tensor, *shapes: Shape) -> None:
+    """Require one of several shapes, of which the first is the usual one."""
+    node.require(any_of(same_shape(tensor.dims, shape) for shape in shapes), why=WrongShape(tensor.dims, shapes[0]))
 
 
-@rule("Attention", MICROSOFT, traits=("attends",), takes={3: attention_mask}, dynamic=(0, 3, 4, 5), state={4: 1})
+def _require_bias(node: Node, bias: Tensor | None, batch: Size, heads: Size, length: Size, total: Size) -> None:
+    if bias:
+        _require_one_of(node, bias, *((rows, parts, length, total) for rows in (batch, 1) for parts in (heads, 1)))
+
+
+_ATTENTION_ATTRIBUTES = """num_heads scale unidirectional mask_filter_value qkv_hidden_sizes do_rotary
+    rotary_embedding_dim past_present_share_buffer"""
+
+
 @rule(
-    "QAttention", MICROSOFT, traits=("attends", "quantised"), takes={5: attention_mask}, dynamic=(0, 5, 8), state={8: 1}
+    "Attention",
+    MICROSOFT,
+    traits=("attends",),
+    takes={3: attention_mask},
+    dynamic=(0, 3, 4, 5),
+    state={4: 1},
+    attributes=_ATTENTION_ATTRIBUTES,
+)
+@rule(
+    "QAttention",
+    MICROSOFT,
+    traits=("attends", "quantised"),
+    takes={5: attention_mask},
+    dynamic=(0, 5, 8),
+    state={8: 1},
+    attributes=_ATTENTION_ATTRIBUTES,
 )
 def attention(
     node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
 ) -> list[Tensor]:
+    node.require_unset("do_rotary", "past_present_share_buffer")
     if node.proto.op_type == "QAttention":
         _, _, mask, _, _, past = _padded(optional, 6)
         added = None
         node.unsure_if_empty(data)
     else:
         mask, past, added = _padded(optional, 3)
+    if past and (added or not node.has_output(1)):
+        raise UnsupportedError("the kernel takes a cache only if it returns one, and has no bias for the scores")
     (batch, length, width), heads = node.shape_of(data, 3), node.get("num_heads")
     hidden = node.get("qkv_hidden_sizes", [weights.dims[1] // 3])[-1]
-    node.require(equal(width, weights.dims[0]))
+    node.require(equal(width, weights.dims[0]), why=WrongWidth(width, weights.dims[0]))
     earlier = node.shape_of(past, 5)[3] if past else 0
     node.require_shape(past, 2, batch, heads, earlier, hidden // heads)
     total = earlier + length
     if mask and mask.rank == 1:
         node.unsure_if(equal(mask.dims[0], 3 * batch + 2))
-        node.require(equal(mask.dims[0], batch) | equal(mask.dims[0], 2 * batch))
+        _require_one_of(node, mask, (batch,), (2 * batch,))
     elif mask:
         node.unsure_if(truth(mask.rank > 3))
-        shapes: list[Shape] = [(batch, total), (batch, 1), (1, 1), (batch, length, total)]
-        node.require(any_of(same_shape(mask.dims, shape) for shape in shapes))
-    if added:
-        node.require(_fits_bias(added, batch, heads, length, total))
+        _require_one_of(node, mask, (batch, total), (batch, 1), (1, 1), (batch, length, total))
+    _require_bias(node, added, batch, heads, length, total)
     output = (bias or data).like([batch, length, hidden])
     return [output, output.like([2, batch, heads, total, hidden // heads])]
 
@@ -137,16 +176,21 @@ def attention(
     takes={4: attention_mask},
     dynamic=(0, 1, 2, 4, 5, 6, 7),
     state={6: 1, 7: 2},
+    attributes="num_heads scale unidirectional mask_filter_value",
 )
 def multi_head_attention(
     node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
 ) -> list[Tensor]:
-    _, mask, added, past_key, past_value = _padded(optional, 5)
+    bias, mask, added, past_key, past_value = _padded(optional, 5)
     if not key or not value or query.rank != 3 or key.rank != value.rank or (past_key and key.rank != 3):
         raise UnknownError
+    if bool(past_key) != bool(past_value):
+        raise UnsupportedError("it has only half of a cache")
     batch, heads, length, size = by_heads(node, query, node.get("num_heads"))
     keys, values = by_heads(node, key, heads), by_heads(node, value, heads)
     node.require(same_shape(keys, (batch, heads, keys[2], size)) & same_shape(values[:3], keys[:3]))
+    node.unsure_if(equal(size, 0) | equal(values[3], 0))  # it may divide by the size of a head
+    node.require_shape(bias, heads * (2 * size + values[3]))
     earlier = node.shape_of(past_key, 4)[2] if past_key else 0
     for past in (past_key, past_value):
         node.require_shape(past, batch, heads, earlier, size)
@@ -154,11 +198,15 @@ def multi_head_attention(
     if mask and mask.rank == 1:
         node.unsure_if(~equal(mask.dims[0], batch))
     elif mask:
-        node.require(same_shape(mask.dims, (batch, total)) | same_shape(mask.dims, (batch, length, total)))
-    if added:
-        node.require(_fits_bias(added, batch, heads, length, total))
+        _require_one_of(node, mask, (batch, total), (batch, length, total))
+    _require_bias(node, added, batch, heads, length, total)
     presents = [query.like([batch, heads, total, width]) for width in (size, values[3])]
     return [query.like([batch, length, heads * values[3]]), *presents]
+
+
+_GROUP_QUERY_ATTRIBUTES = """num_heads kv_num_heads scale softcap smooth_softmax local_window_size do_rotary
+    rotary_interleaved causal sliding_window_cache qk_output kv_cache_bit_width k_quant_type v_quant_type
+    q_norm_epsilon k_norm_epsilon qk_norm_epsilon"""
 
 
 def _total(use: Use, context: Context) -> Clue:
@@ -174,27 +222,39 @@ def _total(use: Use, context: Context) -> Clue:
     takes={5: _total, 6: _total, 9: index_into(7)},
     dynamic=(0, 1, 2, 3, 4, 5, 6),
     state={3: 1, 4: 2},
+    attributes=_GROUP_QUERY_ATTRIBUTES,
 )
 def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
     key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
     if not lasts or not total_length or positions or added:
         raise UnknownError
+    node.require_unset("sliding_window_cache", "qk_output", "kv_cache_bit_width", "k_quant_type", "v_quant_type")
+    if node.get("do_rotary") and not cosines:
+        raise UnsupportedError("it has no tables to rotate by")
+    if bool(past_key) != bool(past_value):
+        raise UnsupportedError("it has only half of a cache")
+    if not node.get("causal", 1):
+        raise UnsupportedError("it is not causal")
     heads, key_heads = node.get("num_heads"), node.get("kv_num_heads")
     node.unsure_if_empty(query)
     batch, _, length, size = by_heads(node, query, heads if key else heads + 2 * key_heads)
-    node.require(equal(size % 8, 0))
+    multiple = 16 if cosines else 8
+    node.require(equal(size % multiple, 0), why=NotDivisible(size, multiple))
     for tensor in (key, value):
         node.require_shape(tensor, batch, length, key_heads * size)
     earlier = node.shape_of(past_key, 4)[2] if past_key else 0
     for past in (past_key, past_value):
         node.require_shape(past, batch, key_heads, earlier, size)
     total = node.size(total_length)
-    node.require(equal(lasts.count, batch) & at_least(total, 1))
+    node.require(equal(lasts.count, batch) & at_least(total, 1) & at_least(total, length))
     node.require(equal(batch, 1) | equal(length, 1) | equal(length, total))
-    if past_key:
-        node.require(equal(total, earlier + length) | at_most(total, earlier))
+    # The cache either grows by the new tokens, or was allocated with room for them.
+    node.require(equal(total, earlier + length) | at_most(total, earlier))
     if cosines:
-        node.require(at_most(total, cosines.dims[0]))
+        rows, half = node.shape_of(cosines, 2)
+        node.require(equal(half % 8, 0) & at_most(2 * half, size))
+        node.require(at_most(total, rows), why=IndexOutside(0, rows - 1))
+        require_within(node, lasts, 0, rows - 1)
     note_window(node, "local_window_size", total)
     room = node.reduce(maximum(total, earlier))
     if node.decide(equal(length, total)):
@@ -206,17 +266,26 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
     return [query.like([batch, length, heads * size]), present, present]
 
 
-@rule("RotaryEmbedding", MICROSOFT, takes={1: index_into(2)})
+@rule(
+    "RotaryEmbedding",
+    MICROSOFT,
+    takes={1: index_into(2)},
+    attributes="num_heads rotary_embedding_dim interleaved is_packed_batching scale",
+)
 def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     node.require(data.rank in (3, 4) and cosines.rank == 2)
     batch, length, (rows, half) = data.dims[0], data.dims[-2], cosines.dims
-    node.require(same_shape(cosines.dims, sines.dims) & at_most(length, rows))
-    size = node.get("rotary_embedding_dim") or 2 * half
-    node.unsure_if(
-        ~equal(data.dims[-1] % (node.get("num_heads") or size), 0)
-        if data.rank == 3
-        else at_most(data.dims[-1], size - 1)
-    )
+    node.require_shape(sines, *cosines.dims)
+    if not node.get("is_packed_batching"):
+        node.require(at_most(length, rows), why=IndexOutside(0, rows - 1))
+    width, rotated = data.dims[-1], node.get("rotary_embedding_dim")
+    heads = node.get("num_heads") if data.rank == 3 else 1
+    if not heads:
+        node.unsure_if(~equal(width % (2 * half), 0))  # the tables give the size of a head
+    elif rotated:
+        node.unsure_if(~equal(width % heads, 0) | at_most(width, heads * rotated - 1) | ~equal(2 * half, rotated))
+    else:
+        node.unsure_if(~equal(width, heads * 2 * half))
     if positions.rank < 2:
         node.require(equal(positions.count, 1))
         require_within(node, positions, 0, rows - length)
@@ -226,7 +295,12 @@ def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tenso
     return data.like()
 
 
-@rule("FusedMatMul", MICROSOFT, traits=("pairs", "multiplies", "multiplies matrices"))
+@rule(
+    "FusedMatMul",
+    MICROSOFT,
+    traits=("pairs", "multiplies", "multiplies matrices"),
+    attributes="alpha transA transB transBatchA transBatchB",
+)
 def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
     def turned(shape: Shape, side: str) -> Shape:
         if node.get(f"transBatch{side}"):
@@ -246,11 +320,28 @@ def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
 )
 @rule("MatMulIntegerToFloat", MICROSOFT, traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0, 1))
 def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *others: Tensor | None) -> Tensor:
+    if node.proto.op_type == "DynamicQuantizeMatMul":
+        zero, bias = _padded(others, 2)
+        require_fixed_for(node, right, (scale, zero), bias)
+    else:
+        right_scale, left_zero, right_zero, bias = _padded(others, 4)
+        # The optimiser may swap the two scales, so a vector in the first place is one for the columns.
+        require_fixed_for(node, left, (left_zero, scale if scale.rank > 1 else None))
+        require_fixed_for(node, right, (scale, right_scale, right_zero), bias)
     return scale.like(matrix_product(node, left.dims, right.dims))
 
 
-@rule("MatMulNBits MatMulBnb4", MICROSOFT, traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0,))
+@rule(
+    "MatMulNBits MatMulBnb4",
+    MICROSOFT,
+    traits=("multiplies", "multiplies matrices", "quantised"),
+    dynamic=(0,),
+    attributes="K N bits block_size accuracy_level weight_prepacked quant_type transB training_mode",
+)
 def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
+    node.require_unset("weight_prepacked")
+    if not node.get("transB", 1):
+        raise UnsupportedError("its weight is not transposed")
     return left.like(matrix_product(node, left.dims, (node.get("K"), node.get("N"))))
 
 
@@ -259,11 +350,13 @@ def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
     MICROSOFT,
     traits=("multiplies", "multiplies matrices", "quantised", "rounds activations"),
     dynamic=(0, 3, 6),
+    attributes="alpha transA transB",
 )
 def gemm_quantized(
     node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor | None
 ) -> Tensor:
-    _, _, bias, _, output_zero = _padded(others, 5)
+    right_scale, right_zero, bias, _, output_zero = _padded(others, 5)
+    require_fixed_for(node, right, (right_scale, right_zero))
     return (output_zero or scale).like(gemm(node, left, right, bias).dims)
 
 
@@ -275,8 +368,20 @@ def combine_quantized(
     return left.like(broadcast(node, left.dims, right.dims))
 
 
-@rule("QLinearSigmoid QLinearLeakyRelu", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
-@rule("QLinearSoftmax", MICROSOFT, traits=("attends", "quantised", "rounds activations"), dynamic=(0,))
+@rule(
+    "QLinearSigmoid QLinearLeakyRelu",
+    MICROSOFT,
+    traits=("quantised", "rounds activations"),
+    dynamic=(0,),
+    attributes="alpha",
+)
+@rule(
+    "QLinearSoftmax",
+    MICROSOFT,
+    traits=("attends", "quantised", "rounds activations"),
+    dynamic=(0,),
+    attributes="axis opset",
+)
 def activate_quantized(node: Node, data: Tensor, *quantization: Tensor | None) -> Tensor:
     return data.like()
 
@@ -286,6 +391,6 @@ def where_quantized(node: Node, test: Tensor, then: Tensor, *others: Tensor) -> 
     return then.like(broadcast(node, test.dims, then.dims, others[2].dims))
 
 
-@rule("QLinearConcat", MICROSOFT, traits=("quantised", "rounds activations"))
+@rule("QLinearConcat", MICROSOFT, traits=("quantised", "rounds activations"), attributes="axis")
 def concat_quantized(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor) -> Tensor:
     return concatenated(node, triples[::3], node.axis(node.get("axis"), triples[0].rank)).like()

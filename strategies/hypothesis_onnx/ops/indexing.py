@@ -25,6 +25,7 @@ from hypothesis_onnx.ops.values import (
 from hypothesis_onnx.shapes.conditions import FALSE, all_of, at_least, at_most, choose, equal
 from hypothesis_onnx.shapes.elements import extent, loosened, moved, position, spread, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.refusals import FewerThanK, WrongShape
 from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, mixed_origin, replaced
 
@@ -68,7 +69,12 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
 
 
 @rule(
-    "GatherBlockQuantized", MICROSOFT, traits=("quantised",), takes={1: index_into(0, 0, "gather_axis")}, dynamic=(1,)
+    "GatherBlockQuantized",
+    MICROSOFT,
+    traits=("quantised",),
+    takes={1: index_into(0, 0, "gather_axis")},
+    dynamic=(1,),
+    attributes="bits block_size gather_axis quantize_axis",
 )
 def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
     axis = node.axis(node.get("gather_axis", 0), data.rank)
@@ -80,7 +86,8 @@ def gather_quantized(node: Node, data: Tensor, indices: Tensor, scales: Tensor, 
 def _require_elements(node: Node, data: Tensor, indices: Tensor) -> int:
     axis = node.axis(node.get("axis", 0), data.rank)
     node.require(indices.rank == data.rank)
-    node.require(all_of(map(at_most, replaced(indices.dims, axis), replaced(data.dims, axis))))
+    is_inside = all_of(map(at_most, replaced(indices.dims, axis), replaced(data.dims, axis)))
+    node.require(is_inside, why=WrongShape(indices.dims, replaced(data.dims, axis, indices.dims[axis])))
     require_index(node, indices, data.dims[axis])
     return axis
 
@@ -93,7 +100,7 @@ def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
 
 @rule("ScatterElements Scatter", traits=("scatters", "places"), takes={1: index_into(0, 0, "axis")})
 def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    node.require(same_shape(indices.dims, updates.dims))
+    node.require_shape(updates, *indices.dims)
     _require_elements(node, data, indices)
     return _overwritten(node, data, updates)
 
@@ -135,7 +142,7 @@ def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
 
 @rule("ScatterND", traits=("scatters", "places"), takes={1: _coordinates})
 def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    node.require(same_shape(updates.dims, _require_coordinates(node, data, indices, 0)))
+    node.require_shape(updates, *_require_coordinates(node, data, indices, 0))
     is_plain = (
         node.get("reduction", "none") == "none"
         and updates.is_small
@@ -192,7 +199,7 @@ def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     axis = node.axis(node.get("axis", -1), data.rank)
     node.require_shape(k, 1)
     count = node.new_shape(k)[0] if k else node.get("k")
-    node.require(at_most(count, data.dims[axis]))
+    node.require(at_most(count, data.dims[axis]), why=FewerThanK(count, data.dims[axis]))
     shape = replaced(data.dims, axis, count)
     return [_picked(node, data, shape), indices_below(data.dims[axis], shape)]
 

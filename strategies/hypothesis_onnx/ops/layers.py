@@ -11,7 +11,9 @@ from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.thresholds import note_window
 from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, positive, up_to
 from hypothesis_onnx.shapes.conditions import all_of, any_of, at_least, at_most, equal, truth
-from hypothesis_onnx.shapes.node import Marks, Node, same_shape
+from hypothesis_onnx.shapes.guards import Reason
+from hypothesis_onnx.shapes.node import Marks, Node, UnsupportedError, same_shape
+from hypothesis_onnx.shapes.refusals import IndexOutside, NotDivisible, WrongShape, WrongState, WrongWidth
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
 
@@ -21,8 +23,20 @@ def matrix_product(node: Node, left: Shape, right: Shape) -> Shape:
     depth = right[-2 if len(right) > 1 else 0]
     # Columns of an input that meet a weight are like channels. A flattened picture's size is a limit.
     is_width = isinstance(left[-1], Expr) and isinstance(left[-1].atom, Variable) and isinstance(product(right), int)
-    node.require(equal(left[-1], depth), Marks(is_channel_count=is_width))
+    node.require(equal(left[-1], depth), Marks(is_channel_count=is_width), WrongWidth(left[-1], depth))
     return (*broadcast(node, left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+
+
+def require_fixed_for(
+    node: Node, operand: Tensor, parameters: Sequence[Tensor | None], bias: Tensor | None = None
+) -> None:
+    """Predict nothing if scales or zero points for each row or column, or a bias, meet an operand whose sizes vary.
+
+    They limit those sizes, and some kernels crash instead of checking them.
+    """
+    are_single = all(parameter is None or parameter.count == 1 for parameter in parameters)
+    if not operand.is_fixed and (bias or not are_single):
+        node.may_fail(reason=Reason.UNPREDICTABLE)
 
 
 @rule("MatMul", traits=("pairs", "multiplies", "multiplies matrices"))
@@ -32,16 +46,25 @@ def matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
 
 @rule("MatMulInteger", traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0, 1))
 def matmul_integer(node: Node, left: Tensor, right: Tensor, *zeros: Tensor | None) -> Tensor:
+    require_fixed_for(node, left, zeros[:1])
+    require_fixed_for(node, right, zeros[1:])
     return Tensor(matrix_product(node, left.dims, right.dims), TensorProto.INT32)
 
 
 @rule("QLinearMatMul", traits=("multiplies", "multiplies matrices", "quantised", "rounds activations"), dynamic=(0, 3))
 def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor) -> Tensor:
+    require_fixed_for(node, left, (scale, zero))
+    require_fixed_for(node, right, others[:2])
     return others[-1].like(matrix_product(node, left.dims, right.dims))
 
 
 @rule("Gemm", since=7, traits=("pairs", "multiplies", "multiplies matrices"))
-@rule("FusedGemm", MICROSOFT, traits=("multiplies", "multiplies matrices"))
+@rule(
+    "FusedGemm",
+    MICROSOFT,
+    traits=("multiplies", "multiplies matrices"),
+    attributes="alpha beta transA transB activation activation_alpha activation_beta activation_gamma",
+)
 def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     rows, inner = node.shape_of(left, 2)[:: -1 if node.get("transA") else 1]
     depth, columns = node.shape_of(right, 2)[:: -1 if node.get("transB") else 1]
@@ -52,24 +75,36 @@ def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) ->
 
 @rule("Einsum", traits=("pairs", "multiplies"))
 def einsum(node: Node, *operands: Tensor) -> Tensor:
+    # A dot stands for the ellipsis, and so for any number of axes.
     terms, arrow, wanted = node.get("equation").replace(" ", "").replace("...", ".").partition("->")
+    if not arrow and terms != terms.lower():
+        raise UnsupportedError("the kernel takes capital letters only with an explicit result")
+    if arrow and "." in terms and "." not in wanted:
+        raise UnsupportedError("the kernel does not sum over an ellipsis")
     node.unsure_if_empty(*operands)
     sizes: dict[str, Shape] = {}
     for term, operand in zip(terms.split(","), operands, strict=True):
-        hidden = operand.rank - len(term) + 1
-        node.require(hidden >= 0 if "." in term else hidden == 1)
-        rest, own = operand.dims, dict[str, Shape]()
-        for letter in term:
-            part, rest = (rest[:hidden], rest[hidden:]) if letter == "." else (rest[:1], rest[1:])
-            node.require(same_shape(own.setdefault(letter, part), part))
+        for letter, part in _by_letter(node, term, operand).items():
             if len(sizes.get(letter, part)) != len(part):
                 raise UnknownError
             sizes[letter] = broadcast(node, sizes.get(letter, part), part)
     if not arrow:
-        wanted = "".join(
-            sorted(letter for letter, count in collections.Counter(terms).items() if count == 1 or letter == ".")
-        )
+        counts = collections.Counter(terms)
+        wanted = "".join(sorted(letter for letter in sizes if counts[letter] == 1 or letter == "."))
     return operands[0].like(size for letter in wanted for size in sizes.get(letter, ()))
+
+
+def _by_letter(node: Node, term: str, operand: Tensor) -> dict[str, Shape]:
+    """Return the sizes that each letter of an Einsum's term stands for. A letter that occurs twice needs equal ones."""
+    hidden = operand.rank - len(term) + 1
+    node.require(hidden >= 0 if "." in term else hidden == 1)
+    found: dict[str, Shape] = {}
+    rest = operand.dims
+    for letter in term:
+        rank = hidden if letter == "." else 1
+        part, rest = rest[:rank], rest[rank:]
+        node.require(same_shape(found.setdefault(letter, part), part))
+    return found
 
 
 @rule("Det")
@@ -84,7 +119,7 @@ def inverse(node: Node, data: Tensor) -> Tensor:
     return data.like()
 
 
-@rule("CDist", MICROSOFT, traits=("pairs",))
+@rule("CDist", MICROSOFT, traits=("pairs",), attributes="metric")
 def distances(node: Node, left: Tensor, right: Tensor) -> Tensor:
     node.unsure_if_empty(left, right)
     return left.like(matrix_product(node, node.shape_of(left, 2), node.shape_of(right, 2)[::-1]))
@@ -115,6 +150,8 @@ def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
     # The runtime expands it into other operators, which reshape and broadcast the weights.
     node.unsure_if(data.is_empty | any_of(equal(weight.count, 1) | truth(weight.rank != 1) for weight in weights))
     _require_per_channel(node, data, weights)
+    groups = node.get("num_groups")
+    node.require(equal(data.dims[1] % groups, 0), why=NotDivisible(data.dims[1], groups))
     return data.like()
 
 
@@ -148,14 +185,14 @@ def _require_scales(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None
 
 
 @rule("QuantizeLinear", traits=("discontinuous", "quantised", "rounds activations"), takes={1: positive})
-@rule("QuantizeLinear", MICROSOFT, traits=("discontinuous", "quantised", "rounds activations"))
+@rule("QuantizeLinear", MICROSOFT, traits=("discontinuous", "quantised", "rounds activations"), attributes="axis")
 def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=zero.element_type if zero else node.get("output_dtype") or TensorProto.UINT8)
 
 
 @rule("DequantizeLinear", traits=("quantised",))
-@rule("DequantizeLinear", MICROSOFT, traits=("quantised",))
+@rule("DequantizeLinear", MICROSOFT, traits=("quantised",), attributes="axis")
 def dequantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=node.get("output_dtype") or scale.element_type)
@@ -189,6 +226,7 @@ def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     takes={4: up_to("length", 0)},
     dynamic=(0, 4, 5, 6),
     state={5: 1, 6: 2},
+    attributes="hidden_size direction activations activation_alpha activation_beta clip input_forget",
 )
 def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
     _, lengths, *states = (*optional, None, None)[:4]
@@ -199,7 +237,9 @@ def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *opti
     node.require_channels(features, weights.dims[1 if node.proto.domain == MICROSOFT else 2])
     node.require_shape(lengths, batch)
     for state in states:
-        node.require_shape(state, directions, batch, hidden)
+        if state:
+            wanted = (directions, batch, hidden)
+            node.require(same_shape(state.dims, wanted), why=WrongState(state.dims, wanted))
     if lengths:
         node.unsure_if_empty(data)
         require_within(node, lengths, 0, length)
@@ -219,7 +259,7 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
     batch, length, width = node.shape_of(tensor, 3)
     if not heads:
         raise UnknownError
-    node.require(equal(width % heads, 0))
+    node.require(equal(width % heads, 0), why=NotDivisible(width, heads))
     return batch, heads, length, width // heads
 
 
@@ -228,20 +268,22 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
     if query.element_type == TensorProto.DOUBLE:
         raise UnknownError  # it has no kernel, and is expanded into operators that broadcast
-    node.require(~query.is_empty & ~key.is_empty & ~value.is_empty)
+    if (past_key or past_value) and not (past_key and past_value and node.has_output(1) and node.has_output(2)):
+        raise UnsupportedError("a cache needs both of its inputs and both of its outputs")
+    node.require_filled(query, key, value)
     batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
     key_batch, key_heads, new, key_size = by_heads(node, key, node.get("kv_num_heads"))
     *value_sides, value_size = by_heads(node, value, node.get("kv_num_heads"))
     past: Size = node.shape_of(past_key, 4)[2] if past_key else 0
-    fits = same_shape((key_batch, key_size), (batch, size)) & same_shape(value_sides, (batch, key_heads, new))
-    fits &= equal(heads % key_heads, 0)
-    for cache, width in ((past_key, size), (past_value, value_size)):
-        fits &= same_shape(cache.dims, (batch, key_heads, past, width)) if cache else fits
+    node.require(same_shape((key_batch, key_size), (batch, size)) & same_shape(value_sides, (batch, key_heads, new)))
+    node.require(equal(heads % key_heads, 0), why=NotDivisible(heads, key_heads))
+    node.require_shape(past_key, batch, key_heads, past, size)
+    node.require_shape(past_value, batch, key_heads, past, value_size)
     if mask:
-        fits &= truth(mask.rank <= 4) & equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
+        fits = truth(mask.rank <= 4) & equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
         for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
             fits &= equal(given, wanted) | equal(given, 1)
-    node.require(fits)
+        node.require(fits, why=WrongShape(mask.dims, (batch, heads, length, past + new)))
     note_window(node, "left_window_size", past + new - 1)
     note_window(node, "right_window_size", new - 1)
     if filled:
@@ -258,10 +300,12 @@ def rotary_embedding(
 ) -> Tensor:
     batch, _, length, size = by_heads(node, data, node.get("num_heads"))
     node.require(same_shape(cosines.dims, sines.dims))
+    node.require(at_least(size, node.get("rotary_embedding_dim", 0)))
     node.unsure_if(~equal(2 * cosines.dims[-1], node.get("rotary_embedding_dim") or size))
     if positions:
         node.require_shape(positions, batch, length)
-        node.require(at_most(length, node.shape_of(cosines, 2)[0]))
+        rows = node.shape_of(cosines, 2)[0]
+        node.require(at_most(length, rows), why=IndexOutside(0, rows - 1))
         require_within(node, positions, 0, cosines.dims[0] - 1)
     else:
         node.require(same_shape(cosines.dims[:-1], (batch, length)))

@@ -13,7 +13,18 @@ from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.thresholds import note_crossing
 from hypothesis_onnx.ops.values import AXES, SIZE, Clue, Context, Use, moves, picks, up_to
 from hypothesis_onnx.shapes import reals
-from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, choose, equal, one_of, truth
+from hypothesis_onnx.shapes.conditions import (
+    Choice,
+    Condition,
+    all_of,
+    any_of,
+    at_least,
+    at_most,
+    choose,
+    equal,
+    one_of,
+    truth,
+)
 from hypothesis_onnx.shapes.elements import (
     TRIP,
     Element,
@@ -28,7 +39,16 @@ from hypothesis_onnx.shapes.elements import (
 from hypothesis_onnx.shapes.guards import Reason
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.products import Comparison
-from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum, outgrows, product
+from hypothesis_onnx.shapes.refusals import (
+    NegativeSize,
+    NotDivisible,
+    PartsMisfit,
+    ReflectsTooMuch,
+    SidesDiffer,
+    SqueezesLongAxis,
+    WrongCount,
+)
+from hypothesis_onnx.shapes.sizes import Expr, Size, atoms, has_unknown, maximum, minimum, outgrows, product
 from hypothesis_onnx.shapes.tensors import Tensor, integers, mixed_origin, replaced, stored
 
 # Exporters write "to the end" as the largest int64 or int32, or as this.
@@ -105,33 +125,35 @@ def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
     node.require(target.rank == 1)
     if data.shape is None or None in node.elements(target):
         node.may_fail()
-        return data.following(
-            [size if isinstance(size, int) and size > 0 else node.unknown() for size in node.elements(target)], None
-        )
+        guessed = [size if isinstance(size, int) and size > 0 else node.unknown() for size in node.elements(target)]
+        return data.following(guessed, None)
     sizes = node.sizes(target)
-    for axis, size in enumerate(sizes if not node.get("allowzero") else ()):
-        is_own = axis < data.rank and size == data.dims[axis]
-        if not is_own and node.decide(equal(size, 0)):
-            node.require(axis < data.rank)
-            sizes[axis] = data.dims[axis]
-    node.require(all_of(at_least(size, -1) for size in sizes if size not in data.dims))
+    why = WrongCount(data.dims, tuple(sizes))
+    if not node.get("allowzero"):
+        # A 0 stands for the size that the data has on that axis.
+        for axis, size in enumerate(sizes):
+            is_own = axis < data.rank and size == data.dims[axis]
+            if not is_own and node.decide(equal(size, 0)):
+                node.require(axis < data.rank, why=why)
+                sizes[axis] = data.dims[axis]
+    node.require(all_of(at_least(size, -1) for size in sizes if size not in data.dims), why=why)
     inferred = [axis for axis, size in enumerate(sizes) if size not in data.dims and node.decide(equal(size, -1))]
-    node.require(len(inferred) <= 1)
+    node.require(len(inferred) <= 1, why=why)
     if inferred:
-        sizes[inferred[0]] = _inferred_size(node, data, replaced(sizes, inferred[0]))
+        sizes[inferred[0]] = _inferred_size(node, data, replaced(sizes, inferred[0]), why)
     else:
-        node.require(Comparison(data.dims, sizes, node.facts).is_equal)
+        node.require(Comparison(data.dims, sizes, node.facts).is_equal, why=why)
     return rearranged(node, data, sizes)
 
 
-def _inferred_size(node: Node, data: Tensor, others: Sequence[Size]) -> Size:
+def _inferred_size(node: Node, data: Tensor, others: Sequence[Size], why: WrongCount) -> Size:
+    """Return the size that a -1 stands for among these other sizes."""
     has_zero = any_of(equal(size, 0) for size in others)
     if node.get("allowzero"):
         node.unsure_if(has_zero & data.is_empty)
-    node.require(~has_zero)
-    comparison = Comparison(data.dims, others, node.facts)
-    count, divisor = comparison.reduced
-    node.require(equal(count % divisor, 0))
+    node.require(~has_zero, why=why)
+    count, divisor = Comparison(data.dims, others, node.facts).reduced
+    node.require(equal(count % divisor, 0), why=why)
     return count // divisor
 
 
@@ -145,7 +167,7 @@ def flatten(node: Node, data: Tensor) -> Tensor:
 @rule("Squeeze", traits=("rearranges", "reshapes"), takes={1: SIZE}, passes=moves(0))
 def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     dropped = node.axes(data, axes)
-    node.require(all_of(equal(data.dims[axis], 1) for axis in dropped))
+    node.require(all_of(equal(data.dims[axis], 1) for axis in dropped), why=SqueezesLongAxis(data.dims, tuple(dropped)))
     dropped = dropped or [axis for axis, size in enumerate(data.dims) if node.decide(equal(size, 1))]
     ones = dataclasses.replace(data, shape=tuple(1 if axis in dropped else size for axis, size in enumerate(data.dims)))
     ones = ones if data.contents else data.following(ones.dims, data.pattern)
@@ -201,24 +223,35 @@ def concat(node: Node, *parts: Tensor) -> Tensor:
 def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
     sides = [replaced(part.dims, axis) for part in parts]
     length = sum(part.dims[axis] for part in parts)
-    model = parts[0]
     if not all(node.knows(same_shape(side, sides[0])) for side in sides):
-        # The kernel does not look at empty parts. It leaves their share of the result as it finds it.
-        # Following these cases would add alternatives for every cache of a decoder. And from four slices of a picture,
-        # some releases make a SpaceToDepth, which does look.
-        may_be_fused = (len(parts), model.rank, axis) == (4, 4, 1)
-        if node.walk.is_unusual(some_empty := any_of(part.is_empty for part in parts)) or may_be_fused:
-            node.unsure_if(some_empty & ~all_of(same_shape(side, sides[0]) for side in sides))
-            filled = list(parts)
-        else:
-            filled = [part for part in parts if not node.decide(part.is_empty)]
-        model = filled[0] if filled else model
-        node.require(all_of(same_shape(replaced(part.dims, axis), replaced(model.dims, axis)) for part in filled))
+        model = _require_same_sides(node, parts, axis)
         return Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))
-    result = Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))
+    result = Tensor(replaced(parts[0].dims, axis, length), parts[0].element_type, origin=mixed_origin(parts))
     if result.is_small and all(part.is_small for part in parts):
         return result.holding(np.concatenate([part.array for part in parts], axis))
     return result.following(result.dims, _joined_pattern(parts, axis - result.rank))
+
+
+def _require_same_sides(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Require that the parts agree off the axis. Return the one whose sides the result has.
+
+    The kernel does not look at empty parts, and leaves their share of the result as it finds it.
+    """
+
+    def have_same_sides(some: Sequence[Tensor]) -> Condition:
+        return all_of(same_shape(replaced(part.dims, axis), replaced(some[0].dims, axis)) for part in some)
+
+    some_empty = any_of(part.is_empty for part in parts)
+    # From four slices of a picture, some releases make a SpaceToDepth, which does look at empty parts.
+    may_be_fused = (len(parts), parts[0].rank, axis) == (4, 4, 1)
+    if node.walk.is_unusual(some_empty) or may_be_fused:
+        # Following these cases would add alternatives for every cache of a decoder.
+        node.unsure_if(some_empty & ~have_same_sides(parts))
+        filled = list(parts)
+    else:
+        filled = [part for part in parts if not node.decide(part.is_empty)]
+    node.require(have_same_sides(filled), why=SidesDiffer(tuple(part.dims for part in parts), axis))
+    return filled[0] if filled else parts[0]
 
 
 def _joined_pattern(parts: Sequence[Tensor], axis: int) -> Element:
@@ -286,8 +319,14 @@ def slice_(
 
 
 def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> Size:
+    """Return the place on an axis of this size that a start or an end of a Slice stands for."""
     if isinstance(index, int) and abs(index) >= FAR_END:
         return highest if index > 0 else minimum(lowest, highest)
+    # A centre crop halves a margin that may be negative. Taken case by case, its length stays simple.
+    for atom in atoms(index):
+        if isinstance(atom, Choice) and not has_unknown(atom):
+            node.decide(atom.test)
+    index = node.reduce(index)
     counts_back = node.decide(at_most(index, -1))
     note_crossing(node, size, -index if counts_back else index)
     index = index + size if counts_back else index
@@ -311,13 +350,13 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     size = data.dims[axis]
     if sizes := node.new_shape(lengths) if lengths else node.get("split"):
         node.require(len(sizes) == pieces)
-        node.require(equal(sum(sizes), size))
+        node.require(equal(sum(sizes), size), why=PartsMisfit(tuple(sizes), axis, data.dims))
     elif node.get("num_outputs"):
         each = (size + pieces - 1) // pieces
         sizes = [*[each] * (pieces - 1), size - each * (pieces - 1)]
-        node.require(at_least(sizes[-1], 0))
+        node.require(at_least(sizes[-1], 0), why=NotDivisible(size, pieces))
     else:
-        node.require(equal(size % pieces, 0))
+        node.require(equal(size % pieces, 0), why=NotDivisible(size, pieces))
         sizes = [size // pieces] * pieces
     return [sliced(data, axis, *piece) for piece in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
 
@@ -338,12 +377,13 @@ def pad(
         kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)
         sizes[axis] += before + after
         node.changes_past(0, before + after)  # padding to a fixed length turns into cropping
-        node.require(at_least(sizes[axis], 0))
+        node.require(at_least(sizes[axis], 0), why=NegativeSize(tuple(sizes)))
         if mode != "constant":
             node.require(at_least(data.dims[axis], 1) | equal(sizes[axis], 0))
         node.unsure_if(at_most(kept, -1) if mode == "constant" else at_most(kept, 0) & ~data.is_empty)
         if mode == "reflect":
-            node.require(data.is_empty | (at_most(before, kept - 1) & at_most(after, kept - 1)))
+            is_long_enough = at_most(before, kept - 1) & at_most(after, kept - 1)
+            node.require(data.is_empty | is_long_enough, why=ReflectsTooMuch(data.dims, tuple(amounts)))
     return data.like(sizes)
 
 
@@ -356,19 +396,20 @@ def crop_or_pad(node: Node, data: Tensor, target: Tensor) -> Tensor:
 @rule("DepthToSpace", traits=("resizes",))
 def depth_to_space(node: Node, data: Tensor) -> Tensor:
     (batch, channels, height, width), block = node.shape_of(data, 4), node.get("blocksize")
-    node.require(equal(channels % block**2, 0))
+    node.require(equal(channels % block**2, 0), why=NotDivisible(channels, block**2))
     return data.like([batch, channels // block**2, height * block, width * block])
 
 
 @rule("SpaceToDepth")
 def space_to_depth(node: Node, data: Tensor) -> Tensor:
     (batch, channels, height, width), block = node.shape_of(data, 4), node.get("blocksize")
-    node.require(equal(height % block, 0) & equal(width % block, 0))
+    for side in (height, width):
+        node.require(equal(side % block, 0), why=NotDivisible(side, block))
     return data.like([batch, channels * block**2, height // block, width // block])
 
 
 @rule("Trilu")
-@rule("Trilu", MICROSOFT)
+@rule("Trilu", MICROSOFT, attributes="upper")
 def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor:
     node.require(data.rank >= 2)
     if diagonal:

@@ -12,6 +12,7 @@ from hypothesis_onnx.shapes.conditions import all_of, at_most
 from hypothesis_onnx.shapes.elements import Element, counts_trips, extent, position, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.reals import whole
+from hypothesis_onnx.shapes.refusals import EmptyOperand
 from hypothesis_onnx.shapes.sizes import Expr, product
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError, replaced
 
@@ -83,7 +84,7 @@ def arg_extreme(node: Node, data: Tensor) -> Tensor:
         raise UnknownError
     axis = node.axis(node.get("axis", 0), data.rank)
     found = indices_below(data.dims[axis], _reduced(node, data, [axis]))
-    node.require(~data.is_empty | found.is_empty)
+    node.require(~data.is_empty | found.is_empty, why=EmptyOperand(data.dims))
     return found
 
 

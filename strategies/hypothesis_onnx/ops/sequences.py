@@ -12,6 +12,7 @@ from hypothesis_onnx.ops.table import rule
 from hypothesis_onnx.ops.values import SIZE, moves
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, at_least, equal
 from hypothesis_onnx.shapes.node import Node, same_shape
+from hypothesis_onnx.shapes.refusals import PartsMisfit, SqueezesLongAxis
 from hypothesis_onnx.shapes.sizes import Size, minimum
 from hypothesis_onnx.shapes.tensors import MOST_CONTENTS, Tensor, UnknownError, integers, replaced
 
@@ -80,10 +81,17 @@ def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -
         return Tensor(replaced(data.dims, axis, *[1] * node.get("keepdims", 1)), data.element_type, length=size)
     if lengths.rank:
         sizes = list(node.new_shape(lengths))
-        node.require(equal(sum(sizes), size))
+        node.require(equal(sum(sizes), size), why=PartsMisfit(tuple(sizes), axis, data.dims))
     else:
         each = node.size(lengths)
         node.require(at_least(each, 1))
+        if not node.get("keepdims", 1):
+            # The specification says to ignore `keepdims` here, but the kernel drops the axis of each part.
+            node.unsure_if_empty(data)
+            node.require(
+                equal(each, 1) | equal(size, 1), why=SqueezesLongAxis(replaced(data.dims, axis, each), (axis,))
+            )
+            return Tensor(replaced(data.dims, axis), data.element_type, length=size)
         count = node.reduce((size + each - 1) // each)
         if not isinstance(count, int) or count > MOST_CONTENTS:
             shape = replaced(data.dims, axis, each) if node.knows(equal(size % each, 0)) else None

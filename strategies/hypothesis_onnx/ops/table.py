@@ -10,7 +10,7 @@ import onnx
 from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops.values import Reader, Step
 from hypothesis_onnx.shapes.guards import Reason
-from hypothesis_onnx.shapes.node import Node, Rule
+from hypothesis_onnx.shapes.node import Node, Rule, UnsupportedError
 from hypothesis_onnx.shapes.tensors import Tensor
 
 MICROSOFT = "com.microsoft"
@@ -97,27 +97,38 @@ def rule(
     passes: Step | None = None,
     dynamic: tuple[int, ...] = (),
     state: Mapping[int, int] = MappingProxyType({}),
+    attributes: str = "",
 ) -> Callable[[_AnyRule], _AnyRule]:
     """Enter operators with the decorated function as their size rule. Their names are separated by spaces.
 
     If the rule speaks only of some operands, `dynamic` lists them. The others are weights, and must have fixed sizes.
+    An operator of com.microsoft gains attributes without a new opset, so its rule lists the `attributes` that it knows.
     """
 
     def enter(function: _AnyRule) -> _AnyRule:
         def guarded(node: Node, *operands: Tensor | None) -> Tensor | Sequence[Tensor]:
-            weights = [each for place, each in enumerate(operands) if each and place not in dynamic]
-            if not all(each.shape is not None and all(isinstance(size, int) for size in each.dims) for each in weights):
-                node.may_fail(reason=Reason.UNPREDICTABLE)
+            if domain == MICROSOFT:
+                _require_known_attributes(node, attributes.split())
+            if dynamic:
+                weights = [operand for place, operand in enumerate(operands) if operand and place not in dynamic]
+                if not all(weight.is_fixed for weight in weights):
+                    node.may_fail(reason=Reason.UNPREDICTABLE)
             return function(node, *operands)
 
         for entry in describe(names, domain, traits, state):
-            entry.rules[since] = guarded if dynamic else function
+            entry.rules[since] = guarded if dynamic or domain == MICROSOFT else function
             entry.passes = passes or entry.passes
             for position, readers in takes.items():
                 entry.takes.setdefault(position, []).extend(readers if isinstance(readers, tuple) else [readers])
         return function
 
     return enter
+
+
+def _require_known_attributes(node: Node, known: list[str]) -> None:
+    for attribute in node.proto.attribute:
+        if attribute.name not in known:
+            raise UnsupportedError(f"it does not know the attribute {attribute.name}")
 
 
 def operator_of(node: onnx.NodeProto) -> Operator:

@@ -1,19 +1,29 @@
 """Operators that slide a window over a picture or a signal, or resample it."""
 
+import bisect
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
+from hypothesis_onnx.ops.layers import require_fixed_for
 from hypothesis_onnx.ops.ranges import require_within
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import SIZE, Clue, Context, Use, index_into
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, cases, equal, truth
 from hypothesis_onnx.shapes.guards import Reason
-from hypothesis_onnx.shapes.node import Marks, Node, same_shape
+from hypothesis_onnx.shapes.node import Marks, Node, UnsupportedError, same_shape
+from hypothesis_onnx.shapes.refusals import EmptyOperand, WindowTooLarge
 from hypothesis_onnx.shapes.sizes import Size, maximum, minimum, product
-from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
+from hypothesis_onnx.shapes.tensors import FLOAT_NAMES, Shape, Tensor, UnknownError, replaced
+
+# The least number of channels that the optimiser puts in one block.
+_CHANNEL_BLOCK = 8
+# A quantised average adds up 8-bit numbers in int32, and refuses more of them than this.
+_MOST_AVERAGED = 2**24 - 1
 
 
 class Window(NamedTuple):
@@ -48,6 +58,10 @@ def _is_same(node: Node) -> bool:
     return bool(node.get("auto_pad", "").startswith("SAME"))
 
 
+def _too_large(shape: Shape, windows: Sequence[Window]) -> WindowTooLarge:
+    return WindowTooLarge(shape, tuple(window.span for window in windows))
+
+
 def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
     filters, depth, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
@@ -61,7 +75,9 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
         node.require(set(node.get("dilations", ())) <= {1})
         node.require(all_of(at_least(size, 1) for size in sizes))
         return (batch, filters, *((window.size + window.stride - 1) // window.stride for window in windows))
-    node.require(all_of(at_least(window.room, 0) for window in windows))
+    node.require(
+        all_of(at_least(window.room, 0) for window in windows), why=_too_large((batch, channels, *sizes), windows)
+    )
     return (batch, filters, *(window.room // window.stride + 1 for window in windows))
 
 
@@ -70,6 +86,7 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     "FusedConv",
     MICROSOFT,
     traits=("spatial", "channels first", "slides window", "filters signal", "multiplies", "convolves"),
+    attributes="auto_pad dilations group kernel_shape pads strides activation activation_params",
 )
 def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
     shape = _convolved(node, data, weights, bias)
@@ -96,6 +113,7 @@ def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *o
     dynamic=(0, 1),
 )
 def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | None) -> Tensor:
+    require_fixed_for(node, weights, zeros[1:])
     return Tensor(_convolved(node, data, weights, None), TensorProto.INT32)
 
 
@@ -114,6 +132,7 @@ def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | Non
     dynamic=(0, 3),
 )
 def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
+    require_fixed_for(node, weights, others[:2], bias=others[4] if len(others) > 4 else None)
     return zero.like(_convolved(node, data, weights, None))
 
 
@@ -142,7 +161,7 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
 
 def _require_poolable(node: Node, data: Tensor) -> None:
     node.require(data.rank >= 3)
-    node.require(~data.is_empty | equal(data.dims[0], 0))
+    node.require(~data.is_empty | equal(data.dims[0], 0), why=EmptyOperand(data.dims))
     node.unsure_if(any_of(equal(size, 0) for size in data.dims[1:]))
 
 
@@ -157,6 +176,17 @@ def _pooled_size(node: Node, window: Window) -> Size:
     return node.reduce(maximum(down, minimum(up, 0))) + 1
 
 
+def _may_get_blocked_layout(node: Node, data: Tensor) -> bool:
+    """Whether the optimiser gives the pool a kernel for blocks of channels, as it does on x86.
+
+    That kernel divides by the height of its result.
+    """
+    is_plain = node.proto.op_type in ("MaxPool", "AveragePool") and len(node.proto.output) == 1
+    if not is_plain or data.rank != 4 or data.element_type != TensorProto.FLOAT:
+        return False
+    return isinstance(data.dims[1], int) and data.dims[1] % _CHANNEL_BLOCK == 0
+
+
 def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
     """The fast kernel does. The plain one takes over for other types and for what the fast one cannot do."""
     if data.element_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
@@ -168,7 +198,13 @@ def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
 
 
 @rule("MaxPool AveragePool LpPool", traits=("spatial", "channels first", "slides window"))
-@rule("QLinearAveragePool", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
+@rule(
+    "QLinearAveragePool",
+    MICROSOFT,
+    traits=("quantised", "rounds activations"),
+    dynamic=(0,),
+    attributes="auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
+)
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
     kernel = node.get("kernel_shape")
     if node.get("channels_last") or (_is_same(node) and set(node.get("dilations", [1])) != {1}):
@@ -177,7 +213,15 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
     _require_poolable(node, data)
     windows = list(_windows(node, data.dims[2:], kernel))
     sizes = [_pooled_size(node, window) for window in windows]
-    node.require(all_of(at_least(size, 0) for size in sizes))
+    node.require(all_of(at_least(size, 0) for size in sizes), why=_too_large(data.dims, windows))
+    if _may_get_blocked_layout(node, data):
+        marks = Marks("crash", needs_optimiser=True)
+        node.require(at_least(sizes[0], 1) | data.is_empty, marks, _too_large(data.dims, windows))
+    if quantization:
+        # The kernel of a global pool takes over where the window covers the whole picture.
+        scales = quantization[0], quantization[2]
+        least, most = _averageable_counts(*scales) or (1, _MOST_AVERAGED)
+        node.unsure_if(same_shape(data.dims[2:], kernel) & truth(not least <= math.prod(kernel) <= most))
     if _is_same(node) and _refuses_negative_pads(node, data):
         # A window that is shorter than its stride may stop short of the end.
         reaches = all_of(at_most((each.size - 1) % each.stride, each.span - 1) for each in windows)
@@ -199,14 +243,63 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool", traits=("spatial",))
-@rule("QLinearGlobalAveragePool", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0,))
+@rule(
+    "QLinearGlobalAveragePool",
+    MICROSOFT,
+    traits=("quantised", "rounds activations"),
+    dynamic=(0,),
+    attributes="channels_last",
+)
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
     if node.get("channels_last"):
         raise UnknownError
     if quantization:
         node.unsure_if_empty(data)
     _require_poolable(node, data)
+    count = product(data.dims[2:])
+    if quantization:
+        _require_averageable(node, count, _averageable_counts(quantization[0], quantization[2]), Marks())
+    elif scales := _scales_of_fused_average(node):
+        _require_averageable(node, count, _averageable_counts(*scales), Marks(needs_optimiser=True))
     return data.like([*data.dims[:2], *[1] * (data.rank - 2)])
+
+
+def _scales_of_fused_average(node: Node) -> tuple[Tensor | None, Tensor | None] | None:
+    """Return the scales around a float pool that the optimiser will turn into a quantised one."""
+    before, after = node.walk.neighbours(node.proto)
+    if node.proto.op_type != "GlobalAveragePool" or before is None or before.op_type != "DequantizeLinear":
+        return None
+    if [reader.op_type for reader in after] != ["QuantizeLinear"]:
+        return None
+    return node.walk.constant(before.input[1]), node.walk.constant(after[0].input[1])
+
+
+def _averageable_counts(input_scale: Tensor | None, output_scale: Tensor | None) -> tuple[int, int] | None:
+    """Return the least and the most elements that a quantised pool can average, or None if a scale is not known.
+
+    The kernel multiplies their sum by one factor, which must be from 2 ** -32 to just under 256.
+    """
+    before, after = (scale and scale.general for scale in (input_scale, output_scale))
+    if not isinstance(before, float) or not isinstance(after, float) or min(before, after) <= 0:
+        return None
+
+    def factor(count: int) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.float32(before) / (np.float32(after) * np.float32(count)))
+
+    counts = range(1, _MOST_AVERAGED + 1)
+    too_few = bisect.bisect_left(counts, True, key=lambda count: factor(count) < 256)
+    return too_few + 1, bisect.bisect_left(counts, True, key=lambda count: factor(count) < 2**-32)
+
+
+def _require_averageable(node: Node, count: Size, counts: tuple[int, int] | None, marks: Marks) -> None:
+    if counts is None:
+        node.may_fail()
+        return
+    least, most = counts
+    if least > 1:
+        node.require(at_least(count, least), marks)
+    node.require_countable(count, most, marks)
 
 
 def _scales(use: Use, context: Context) -> Clue | None:
@@ -220,6 +313,8 @@ def _scales(use: Use, context: Context) -> Clue | None:
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
+    if node.get("mode") == "cubic" and data.element_type not in FLOAT_NAMES and not node.get("antialias"):
+        raise UnsupportedError("the cubic kernel takes only floats")
     axes = node.axes(data, default=range(data.rank))
     if sizes is None or sizes.count == 0:
         return _scaled(node, data, axes, scales)
@@ -272,7 +367,7 @@ def _require_resizable(node: Node, is_kept: list[Condition]) -> None:
 
 
 @rule("GridSample")
-@rule("GridSample", MICROSOFT)
+@rule("GridSample", MICROSOFT, attributes="align_corners mode padding_mode")
 def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
     node.require(grid.rank == data.rank and data.rank in (4, 5))
     node.require(equal(grid.dims[0], data.dims[0]) & equal(grid.dims[-1], data.rank - 2))
@@ -328,15 +423,21 @@ def stft(
     node.unsure_if(signal.is_empty | at_most(frame, 0) | at_most(hop, 0) | ~equal(product(parts), 1))
     node.unsure_if(truth(window and window.rank != 1))
     node.require_shape(window, frame)
-    node.require(at_least(samples, frame))
+    node.require(at_least(samples, frame), why=WindowTooLarge(signal.dims, (frame,)))
     return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
 
 
 @rule("DFT", traits=("filters signal",), takes={1: SIZE, 2: SIZE})
 def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
-    if node.get("inverse") and node.get("onesided"):
-        raise UnknownError
-    place = node.axis(node.constants(axis)[0] if axis else node.get("axis", 1 if node.opset < 20 else -2), signal.rank)
+    default_axis = 1 if node.opset < 20 else -2
+    place = node.axis(node.constants(axis)[0] if axis else node.get("axis", default_axis), signal.rank)
+    is_halved, parts = node.get("onesided"), signal.dims[-1]
+    if is_halved and node.get("inverse"):
+        # It takes half of a spectrum, and gives a real signal.
+        count = node.size(length) if length else 2 * (signal.dims[place] - 1)
+        node.unsure_if(signal.is_empty | truth(length) & at_most(count, 0))
+        node.require(equal(parts, 2))
+        return signal.like([*replaced(signal.dims, place, count)[:-1], 1])
     count = node.size(length) if length else signal.dims[place]
-    node.unsure_if(signal.is_empty | at_most(count, 0) | at_least(signal.dims[-1], 2 if node.get("onesided") else 3))
-    return signal.like([*replaced(signal.dims, place, count // 2 + 1 if node.get("onesided") else count)[:-1], 2])
+    node.unsure_if(signal.is_empty | at_most(count, 0) | at_least(parts, 2 if is_halved else 3))
+    return signal.like([*replaced(signal.dims, place, count // 2 + 1 if is_halved else count)[:-1], 2])

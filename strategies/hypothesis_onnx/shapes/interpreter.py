@@ -13,8 +13,8 @@ from hypothesis_onnx.shapes.cases import Case, demands_of, joined, try_cases
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least
 from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.facts import Facts
-from hypothesis_onnx.shapes.guards import BlindSpot, Computed, Guard, Reason, Trace
-from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule
+from hypothesis_onnx.shapes.guards import BlindSpot, Computed, Explanation, Guard, Reason, Route
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule, UnsupportedError
 from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.simplify import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, TooComplexError, has_unknown, variable
@@ -43,13 +43,13 @@ class Start(NamedTuple):
     exact: frozenset[Capacity] | None = None
 
 
-def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Trace]:
-    """One trace for each way through the branches that sizes and flags decide."""
+def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Route]:
+    """One route for each way through the branches that sizes and flags decide."""
     program = _Program(graph, rules, start, folder)
-    traces = []
+    routes = []
     while program.waiting:
-        traces.append(_Walk(program, program.waiting.pop()).trace())
-    return traces
+        routes.append(_Walk(program, program.waiting.pop()).route())
+    return routes
 
 
 class _Program:
@@ -90,11 +90,11 @@ class _Walk:
         self.current: dict[Tensor, Tensor] = {}
         self.current_for = self.facts
 
-    def trace(self) -> Trace:
+    def route(self) -> Route:
         with contextlib.suppress(AlwaysFailsError):
             self._walk(self.program.graph.model.graph)
         self._check_stored_shapes()
-        return Trace(
+        return Route(
             self.path,
             tuple(self.checks),
             tuple(self.blind_spots),
@@ -104,23 +104,44 @@ class _Walk:
         )
 
     def _check_stored_shapes(self) -> None:
-        stored, producer = self.program.stored_shapes, self.program.graph.producer
         self.facts.effort.left = MOST_EFFORT_AT_ONE_NODE
         try:
-            for agreement, name in {pair[1]: pair[0] for pair in [*stored.agreements(self.tensors)][::-1]}.items():
-                if agreement != TRUE:
-                    self._note_blind(producer[name], Reason.STALE_SHAPE, ~agreement)
-            for name, fits in stored.shared_buffers(self.tensors):
-                if not has_unknown(fits) and not self.facts.implies(fits):
-                    self.checks.append(Guard(producer[name].name, shorten(fits, self.facts), self.path, is_guess=True))
-                    self.blind_spots.append(BlindSpot(producer[name].name, Reason.STALE_SHAPE, self.path & ~fits))
-                    self.facts = self.facts.given(fits)
+            self._note_false_shapes()
+            self._guard_shared_buffers()
         except TooComplexError:
             self._note_blind(self.program.graph.model.graph.node[-1], Reason.TOO_COMPLEX, TRUE)
+
+    def _note_false_shapes(self) -> None:
+        """Note a blind spot for each way in which a stated shape may be false, at the first value that has it."""
+        first_values: dict[Condition, str] = {}
+        for name, agreement in reversed(list(self.program.stored_shapes.agreements(self.tensors))):
+            first_values[agreement] = name
+        for agreement, name in first_values.items():
+            if agreement != TRUE:
+                self._note_blind(self.program.graph.producer[name], Reason.STALE_SHAPE, ~agreement)
+
+    def _guard_shared_buffers(self) -> None:
+        for fits, refusal in self.program.stored_shapes.shared_buffers(self.tensors):
+            if has_unknown(fits) or self.facts.implies(fits):
+                continue
+            node = self.program.graph.producer[refusal.value].name
+            explanations = (Explanation(fits, refusal),)
+            self.checks.append(
+                Guard(node, shorten(fits, self.facts), self.path, is_guess=True, explanations=explanations)
+            )
+            self.blind_spots.append(BlindSpot(node, Reason.STALE_SHAPE, self.path & ~fits))
+            self.facts = self.facts.given(fits)
 
     def is_exact(self, capacity: Capacity) -> bool:
         exact = self.program.start.exact
         return exact is None or capacity in exact
+
+    def neighbours(self, node: onnx.NodeProto) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
+        graph = self.program.graph
+        return graph.producer.get(node.input[0]), [reader for reader, _ in graph.consumers.get(node.output[0], ())]
+
+    def constant(self, name: str) -> Tensor | None:
+        return self.program.constants.get(name)
 
     def branch(self, condition: Condition) -> bool | None:
         if self.facts.refutes(condition) or self.facts.implies(condition):
@@ -148,10 +169,10 @@ class _Walk:
             return None if self.facts.is_contradictory else self._walk(graph)
         return None
 
-    def rehearse(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
+    def dry_run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
         checks, blind_spots, explained = list(self.checks), list(self.blind_spots), set(self.explained)
         try:
-            return self.run(graph, inputs, where & at_least(variable(f"{UNKNOWN}rehearsal"), 1))
+            return self.run(graph, inputs, where & at_least(variable(f"{UNKNOWN}dry run"), 1))
         finally:
             self.checks, self.blind_spots, self.explained = checks, blind_spots, explained
 
@@ -195,6 +216,8 @@ class _Walk:
             return self._go_blind(node, Reason.DEPENDS_ON_DATA)
         except TooComplexError:
             return self._go_blind(node, Reason.TOO_COMPLEX)
+        except UnsupportedError as error:
+            return self._go_blind(node, Reason.RULE_FAILED, str(error))
         except _MALFORMED as error:
             return self._go_blind(node, Reason.RULE_FAILED, f"{type(error).__name__}: {error}")
 
@@ -229,8 +252,9 @@ class _Walk:
                 if self.explained.isdisjoint(node.input):
                     self._note_blind(node, reason, where)
                     self.explained.update(node.output if where == TRUE else ())
+        explanations = tuple(explanation for case in cases for explanation in case.node.explanations)
         for marks, condition in demands_of(cases):
-            self._check(node, marks, condition)
+            self._check(node, marks, condition, explanations)
         for case in cases:  # only now, since they take the demands for granted
             self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
         outputs = self._merge(node, [case for case in cases if case.outputs is not None])
@@ -242,12 +266,21 @@ class _Walk:
             self.seen[exact_key if any(case.node.unknowns for case in cases) else key] = outputs
         return outputs
 
-    def _check(self, node: onnx.NodeProto, marks: Marks, condition: Condition) -> None:
+    def _check(
+        self, node: onnx.NodeProto, marks: Marks, condition: Condition, explanations: tuple[Explanation, ...] = ()
+    ) -> None:
         condition = shorten(condition, self.facts)
         known = all_of(part for part in condition.conjuncts if not has_unknown(part))
         for part in (known, all_of(filter(has_unknown, condition.conjuncts))):
             if part != TRUE:
-                guard = Guard(node.name, ~self.scope | part, self.path, *marks, is_guess=self.has_guessed)
+                guard = Guard(
+                    node.name,
+                    ~self.scope | part,
+                    self.path,
+                    *marks,
+                    is_guess=self.has_guessed,
+                    explanations=explanations,
+                )
                 if guard.depends_on_data:
                     self._note_blind(node, Reason.DEPENDS_ON_DATA, ~part)
                 elif marks.kind == "unsure" and not self.is_unusual(~part):

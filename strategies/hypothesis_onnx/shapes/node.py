@@ -11,8 +11,9 @@ from hypothesis_onnx.shapes.capacities import Capacity, as_held, capacity_of
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.elements import Element, varies
 from hypothesis_onnx.shapes.facts import Facts
-from hypothesis_onnx.shapes.guards import Kind, Reason
+from hypothesis_onnx.shapes.guards import Explanation, Kind, Reason
 from hypothesis_onnx.shapes.reals import rounded
+from hypothesis_onnx.shapes.refusals import EmptyOperand, NegativeSize, Refusal, WrongRank, WrongShape, WrongWidth
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, variable
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError
 
@@ -24,10 +25,20 @@ class AlwaysFailsError(Exception):
     """No size gets past this point."""
 
 
+class UnsupportedError(Exception):
+    """The node has a form that its rule does not cover. The message says which."""
+
+
 class Marks(NamedTuple):
+    """The properties of the guard that a demand becomes. `Guard` explains them."""
+
     kind: Kind = "error"
     is_channel_count: bool = False
     assumes_values: bool = False
+    needs_optimiser: bool = False
+
+
+_PLAIN = Marks()
 
 
 class Walk(Protocol):
@@ -39,13 +50,19 @@ class Walk(Protocol):
     def is_exact(self, capacity: Capacity) -> bool:
         """Whether this walk takes the result to stay within its capacity."""
 
+    def neighbours(self, node: onnx.NodeProto) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
+        """The node that makes this node's first operand, and those that read its first result."""
+
+    def constant(self, name: str) -> Tensor | None:
+        """A weight of the graph, which need not be an operand of the node."""
+
     def branch(self, condition: Condition) -> bool | None:
         """Which way this path goes; another path goes the other way. None if both must be taken at once."""
 
     def run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition = TRUE) -> list[Tensor] | None:
         """The outputs of a subgraph that runs where the condition holds. None if it always fails there."""
 
-    def rehearse(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
+    def dry_run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
         """Like `run`, but no guard is kept."""
 
 
@@ -57,6 +74,7 @@ class Node:
         self.answers = list(answers)
         self.decisions: list[Condition] = []
         self.demands: list[tuple[Marks, Condition]] = []
+        self.explanations: list[Explanation] = []
         self.blind_where: list[tuple[Reason, Condition]] = []
         # What is known of the sizes that this node made up.
         self.unknowns: list[Condition] = []
@@ -80,24 +98,39 @@ class Node:
         self.facts = self.facts.given(self.decisions[-1])
         return answer
 
-    def require(self, condition: Condition | bool, marks: Marks = Marks()) -> None:  # noqa: B008
-        """The kernel raises unless this holds."""
+    def require(self, condition: Condition | bool, marks: Marks = _PLAIN, why: Refusal | None = None) -> None:
+        """State that the kernel raises unless this holds."""
         condition = truth(condition) if isinstance(condition, bool) else condition
         if self.knows(condition):
             return
         if self.knows(~condition):
             condition = FALSE
-        self.demands.append((marks, ~all_of(self.decisions) | condition))
+        demand = ~all_of(self.decisions) | condition
+        self.demands.append((marks, demand))
+        self.explanations.append(Explanation(demand, why))
         if condition == FALSE:
             raise AlwaysFailsError
         self.facts = self.facts.given(condition)
 
     def require_shape(self, tensor: Tensor | None, *shape: Size) -> None:
         if tensor is not None:
-            self.require(same_shape(tensor.dims, shape))
+            self.require(same_shape(tensor.dims, shape), why=WrongShape(tensor.dims, shape))
 
     def require_channels(self, size: Size, fixed: Size) -> None:
-        self.require(equal(size, fixed), Marks(is_channel_count=isinstance(fixed, int)))
+        self.require(equal(size, fixed), Marks(is_channel_count=isinstance(fixed, int)), WrongWidth(size, fixed))
+
+    def require_filled(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            self.require(~tensor.is_empty, why=EmptyOperand(tensor.dims))
+
+    def require_unset(self, *names: str) -> None:
+        """Give up on a node that switches on one of these attributes, whose effect the rule does not follow."""
+        for name in names:
+            if self.get(name) not in (None, 0, "NONE"):
+                raise UnsupportedError(f"it sets {name}")
+
+    def has_output(self, position: int) -> bool:
+        return position < len(self.proto.output) and bool(self.proto.output[position])
 
     def crashes_if(self, condition: Condition) -> None:
         self.require(~condition, Marks("crash"))
@@ -131,6 +164,15 @@ class Node:
         self.capacities.append(capacity)
         return element if self.walk.is_exact(capacity) else as_held(element, type_name)
 
+    def require_countable(self, count: Size, limit: int, marks: Marks = _PLAIN) -> None:
+        """State that the kernel raises if it has to add up more elements than this. It is treated as an overflow."""
+        if isinstance(count, Expr):
+            capacity = Capacity(count, limit, "int32")
+            self.capacities.append(capacity)
+            if self.walk.is_exact(capacity):
+                return
+        self.require(at_most(count, limit), marks)
+
     def unknown(self, most: "Size | None" = None) -> Expr:
         """A size that the values decide."""
         size = variable(f"{UNKNOWN}{self.proto.name}#{len(self.unknowns)}")
@@ -153,7 +195,7 @@ class Node:
         if tensor.shape is None:
             self.may_fail()
             return tuple(self.unknown() for _ in range(rank))
-        self.require(tensor.rank == rank)
+        self.require(tensor.rank == rank, why=WrongRank(tensor.shape, rank))
         return tensor.shape
 
     def elements(self, tensor: Tensor) -> tuple[Element, ...]:
@@ -182,7 +224,7 @@ class Node:
         if None in (known := self.elements(tensor)):
             self.may_fail()
         shape = tuple(size if isinstance(size, int | Expr) else self.unknown() for size in known)
-        self.require(all_of(at_least(size, 0) for size in shape))
+        self.require(all_of(at_least(size, 0) for size in shape), why=NegativeSize(shape))
         return shape
 
     def constants(self, tensor: Tensor | None, name: str = "", default: Any = None) -> Any:

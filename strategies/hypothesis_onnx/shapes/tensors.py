@@ -80,6 +80,11 @@ class Tensor:
         return any_of(at_most(size, 0) for size in self.dims)
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether its shape is known, and the same for every input."""
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+    @property
     def is_small(self) -> bool:
         fixed = [size for size in self.shape or () if isinstance(size, int) and 0 <= size <= MOST_CONTENTS]
         return self.shape is not None and len(fixed) == len(self.shape) and math.prod(fixed) <= MOST_CONTENTS

@@ -61,3 +61,4 @@ def test_a_far_size_at_which_a_float_rounds_wrongly_is_found_though_no_formula_s
     case = Case(f"{frames} | AveragePool<kernel_shape=[480],strides=[480]> f[1,1,a] | Add $ $$")
     analysis = assert_agrees(case.model, [{"a": 25_439}, {"a": 25_440}], case.feed, is_proved=False)
     assert solve(analysis.fails_at(analysis.guards[-1])) == {"a": 25_440}
+    assert "a >= 25440" in [str(edge.condition) for edge in analysis.edges]

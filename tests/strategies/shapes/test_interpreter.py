@@ -87,6 +87,32 @@ def test_a_loop_reads_as_far_as_its_last_trip():
     assert str(checked(model, n=range(8)).formula) == "n <= 5"
 
 
+def counting_loop(start, step, goes_on):
+    """A loop as TensorFlow writes it: a carried number says which row to read, and whether to go on."""
+    body = f"row = Gather(table, at) next = Add(at, {step}) on = {goes_on}"
+    graph = f"b (int64 i, bool go, at) => (bool on, next, row) {{ {body} }}"
+    return f"n = Size(x) any = Greater(n, zero) last, y = Loop<body = {graph}>(n, any, {start})"
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "goes_on", "formula"),
+    [
+        ("zero", "one", "Less(next, n)", "n <= 5"),
+        ("one", "two", "Identity(go)", "n <= 2"),
+        ("three", "zero", "Identity(go)", "True"),
+    ],
+)
+def test_a_carried_number_that_counts_the_trips_is_followed(start, step, goes_on, formula):
+    model = model_of("float[n] x", counting_loop(start, step, goes_on), table=(5,))
+    assert str(checked(model, n=range(8)).formula) == formula
+
+
+@pytest.mark.parametrize(("step", "goes_on"), [("one", "Less(next, three)"), ("at", "Identity(go)")])
+def test_a_loop_that_ends_early_or_counts_unevenly_is_not_taken_to_read_every_row(step, goes_on):
+    model = model_of("float[n] x", counting_loop("one", step, goes_on), table=(5,))
+    checked(model, is_proved=False, n=range(8))
+
+
 def test_a_loop_stacks_one_result_for_each_trip():
     body = loop("out = Neg(state) each = Gather(x, i)", outputs="out, each") + " w = Add(z, four)"
     assert str(checked(model_of("float[n] x", body, "w", four=(4,)), n=range(7)).formula) == "n in (1, 4)"
@@ -292,6 +318,23 @@ def test_a_false_name_lets_a_larger_value_take_over_a_buffer():
     assert reasons(analysis) == {Reason.STALE_SHAPE}
     assert attempt(runner(model), feed_of(model, {"n": 3})) is None
     assert not analysis.formula.holds({"n": 3})
+
+
+@pytest.mark.parametrize("name", ["?", "None", "-1"])
+def test_a_name_that_only_looks_like_none_lets_the_values_of_two_inputs_share_a_buffer(name):
+    body = "p = Sin(x) q = Cos(p) r = ReduceSum(q) [late] s = Mul(z, r) y = Tanh(s)"
+    model = model_of(f'float["{name}"] x, float["{name}"] z', body)
+    assert attempt(runner(model), {"x": np.ones(1, np.float32), "z": np.ones(2, np.float32)}) is None
+    analysis = analysed(model)
+    (guard,) = analysis.guards
+    refusal = guard.refusal_at({"x:0": 1, "z:0": 2})
+    assert not analysis.is_proved
+    assert (guard.node, refusal.stated, refusal.shape, refusal.owner_shape) == ("late", (name,), (2,), (1,))
+
+
+def test_dims_without_any_name_share_no_buffer():
+    body = "p = Sin(x) q = Cos(p) r = ReduceSum(q) s = Mul(z, r) y = Tanh(s)"
+    assert analysed(model_of("float[?] x, float[?] z", body)).is_proved
 
 
 def test_a_rule_that_passes_through_floats_is_tabulated_and_not_proved():
