@@ -1,5 +1,6 @@
 """Turns a picture or a recording into an input. A signature says little of how, so what was assumed is returned too."""
 
+import enum
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,17 @@ _CHANNELS_NAME = re.compile(r"c|ch|.*channel.*", re.IGNORECASE)
 _RATE_NAME = re.compile(r"sr|fs|rate|sampl(e|ing)_?rate", re.IGNORECASE)
 
 
+class _Fit(enum.IntEnum):
+    """How well the axes of an input suit a picture's layout."""
+
+    NONE = 0
+    POSSIBLE = 1
+    FIXED_WIDTH = 2
+    NAMED_CHANNELS = 3
+    GREY_OR_ALPHA_CHANNELS = 4
+    THREE_CHANNELS = 5
+
+
 class Scale(NamedTuple):
     """The numbers for black and white, or for the two extremes of a wave."""
 
@@ -39,6 +51,8 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
+    """How a picture became an input, for the report."""
+
     file: Path
     input: str
     shape: tuple[int, ...]
@@ -53,6 +67,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class Recording:
+    """How a recording became an input, for the report."""
+
     file: Path
     input: str
     shape: tuple[int, ...]
@@ -72,12 +88,13 @@ Assumption = Picture | Recording
 
 
 class Stated(NamedTuple):
-    """The user's specs. Those that are malformed count for nothing here, and are refused where they are applied."""
+    """The user's `values` and `dims`. A malformed one is ignored here, and refused later, where it is applied."""
 
     values: Mapping[str, str]
     dims: Mapping[str, str]
 
     def scale(self, port: Port, default: Scale) -> Scale:
+        """Return the range of values that the user gave for an input, or else the default."""
         try:
             low, high = map(float, self.values.get(port.name, "").split("..", 1))
         except ValueError:
@@ -85,67 +102,103 @@ class Stated(NamedTuple):
         return Scale(low, high, stated=True)
 
     def size(self, port: Port, shape: tuple[Declared, ...], axis: int, wanted: int) -> int:
-        """The nearest size that an axis may have."""
-        if isinstance(declared := shape[axis], int):
+        """Return the size nearest to the wanted one that an axis may have."""
+        declared = shape[axis]
+        if isinstance(declared, int):
             return declared
         names = (declared, f"{port.name}:{axis}", f"{port.name}:{axis - len(shape)}")
         specs = [spec for name, spec in self.dims.items() if name in names]
-        return _nearest(specs[-1] if specs else "", wanted)
+        return _nearest(specs[-1], wanted) if specs else wanted
+
+    def shape(self, port: Port, layout: str, wanted: Mapping[str, int]) -> tuple[int, ...]:
+        """Return the nearest shape that an input may have, from a wanted size for each letter of its layout."""
+        declared = _declared_shape(port, layout)
+        return tuple(self.size(port, declared, axis, wanted[letter]) for axis, letter in enumerate(layout))
+
+
+def _declared_shape(port: Port, layout: str) -> tuple[Declared, ...]:
+    return port.shape or (None,) * len(layout)
 
 
 def _nearest(spec: str, wanted: int) -> int:
     try:
-        return max(1, sizes.nearest(wanted)) if (sizes := SizeSet.parse(spec)) else wanted
+        allowed = SizeSet.parse(spec)
     except ValueError:
         return wanted
+    return wanted if allowed is None else max(1, allowed.nearest(wanted))
 
 
 def read_picture(path: Path, inputs: tuple[Port, ...], stated: Stated) -> tuple[Feed, Assumption]:
+    """Fit a picture to the input that suits it: in that input's layout, and resized only where it has to be."""
     port, layout = _choose(path, inputs, _picture_layout, _PICTURE_NAME, "a picture, such as [batch, 3, height, width]")
-    declared = port.shape or (None,) * len(layout)
+    declared = _declared_shape(port, layout)
     channels = stated.size(port, declared, layout.index("C"), 3) if "C" in layout else 1
     if channels not in _MODES:
         raise InputError(f"sample {path}: a picture cannot fill {channels} channels. Allow 1, 3 or 4.")
     planes = _planes(path, _MODES[channels])
-    height, width = planes.shape[1:]
-    if (name := declared[layout.index("H")]) and name == declared[layout.index("W")]:
-        height = width = min(height, width)
-    wanted = {"N": 1, "C": channels, "H": height, "W": width}
-    shape = tuple(stated.size(port, declared, axis, wanted[letter]) for axis, letter in enumerate(layout))
-    size = shape[layout.index("W")], shape[layout.index("H")]
-    integers = Scale(-128, 127) if port.type_name == "int8" else Scale(0, 255)
-    scale = stated.scale(port, Scale(0, 1) if port.is_float else integers)
-    array = _arranged(_scaled(_resized(planes, size), scale, port), "CHW", layout, shape)
-    file_size = planes.shape[2], planes.shape[1]
-    return {port.name: array}, Picture(path, port.name, shape, layout, channels, scale, file_size, size)
+    _, file_height, file_width = planes.shape
+
+    height_axis, width_axis = layout.index("H"), layout.index("W")
+    wanted = {"N": 1, "C": channels, "H": file_height, "W": file_width}
+    must_be_square = declared[height_axis] and declared[height_axis] == declared[width_axis]
+    if must_be_square:
+        wanted["H"] = wanted["W"] = min(file_height, file_width)
+    shape = stated.shape(port, layout, wanted)
+    size = shape[width_axis], shape[height_axis]
+
+    scale = stated.scale(port, _usual_picture_scale(port))
+    values = _scaled(_resized(planes, size), scale, port)
+    feed = {port.name: _arranged(values, "CHW", layout, shape)}
+    return feed, Picture(path, port.name, shape, layout, channels, scale, (file_width, file_height), size)
+
+
+def _usual_picture_scale(port: Port) -> Scale:
+    if port.is_float:
+        return Scale(0, 1)
+    return Scale(-128, 127) if port.type_name == "int8" else Scale(0, 255)
 
 
 def _picture_layout(port: Port) -> str | None:
+    """Return the layout in which an input most likely takes a picture, or None if it takes none."""
     if port.type_name in ("int32", "int64") and len(port.shape or ()) < _RANK_WITH_CHANNELS:  # ids, or a mask
         return None
     if port.shape is None:
         return "NCHW" if port.is_float else "NHWC"
+    # The order settles a draw: floats usually have their channels first, and raw bytes have them last.
     endings = ("CHW", "HWC", "CNHW", "HW") if port.is_float else ("HWC", "CHW", "CNHW", "HW")
-    layouts = [ending.rjust(len(port.shape), "N") for ending in endings if len(ending) <= len(port.shape)]
-    evidence = {layout: _evidence_for(layout, port.shape) for layout in layouts}
-    return max((layout for layout in layouts if evidence[layout]), key=evidence.__getitem__, default=None)
+    best, best_fit = None, _Fit.NONE
+    for ending in endings:
+        if len(ending) <= len(port.shape):
+            layout = ending.rjust(len(port.shape), "N")
+            fit = _fit_of(layout, port.shape)
+            if fit > best_fit:
+                best, best_fit = layout, fit
+    return best
 
 
-def _evidence_for(layout: str, shape: tuple[Declared, ...]) -> int:
-    """How well the axes suit a picture's layout, from 0 for not at all."""
+def _fit_of(layout: str, shape: tuple[Declared, ...]) -> _Fit:
     sizes = dict(zip(layout, shape, strict=True))
-    if any(isinstance(side := sizes[letter], int) and side < _SHORTEST_SIDE for letter in "HW"):
-        return 0
-    if "C" not in sizes:  # a free height over a fixed width is a table, or a sequence of features
-        is_table = isinstance(sizes["W"], int) and not isinstance(sizes["H"], int)
-        return 0 if is_table or len(shape) > _RANK_WITH_CHANNELS else 2 if isinstance(sizes["W"], int) else 1
-    if isinstance(channels := sizes["C"], int):
-        return 5 if channels == 3 else 4 if channels in _MODES else 0
-    return 3 if _CHANNELS_NAME.fullmatch(channels or "") else int(len(shape) > _RANK_WITH_CHANNELS)
+    height, width = sizes["H"], sizes["W"]
+    if any(isinstance(side, int) and side < _SHORTEST_SIDE for side in (height, width)):
+        return _Fit.NONE
+    if "C" not in sizes:
+        # A free height over a fixed width is a table, or a sequence of features.
+        is_table = isinstance(width, int) and not isinstance(height, int)
+        if is_table or len(shape) > _RANK_WITH_CHANNELS:
+            return _Fit.NONE
+        return _Fit.FIXED_WIDTH if isinstance(width, int) else _Fit.POSSIBLE
+    channels = sizes["C"]
+    if channels == 3:
+        return _Fit.THREE_CHANNELS
+    if isinstance(channels, int):
+        return _Fit.GREY_OR_ALPHA_CHANNELS if channels in _MODES else _Fit.NONE
+    if _CHANNELS_NAME.fullmatch(channels or ""):
+        return _Fit.NAMED_CHANNELS
+    return _Fit.POSSIBLE if len(shape) > _RANK_WITH_CHANNELS else _Fit.NONE
 
 
 def _planes(path: Path, mode: str) -> Array:
-    """Channels, rows and columns from 0 to 1, as a viewer shows them: upright, and on white where it is clear."""
+    """Read channels, rows and columns from 0 to 1, as a viewer shows them: upright, and on white if transparent."""
     from PIL import Image, ImageOps
 
     try:
@@ -167,38 +220,64 @@ def _resized(planes: Array, size: tuple[int, int]) -> Array:
 
 
 def read_recording(path: Path, inputs: tuple[Port, ...], stated: Stated) -> tuple[Feed, Assumption]:
+    """Fit a recording to the input that suits it, and give its sample rate to an input that asks for one."""
+    port, layout = _choose(path, inputs, _audio_layout, _AUDIO_NAME, "a waveform, such as [batch, samples]")
+    waves, file_rate = _waves(path)
+    file_channels, file_length = waves.shape
+    rate_port = next((other for other in inputs if other.fixed_count == 1 and _RATE_NAME.fullmatch(other.name)), None)
+    rate = _nearest(stated.values.get(rate_port.name, ""), file_rate) if rate_port else file_rate
+    whole_length = max(1, round(file_length * rate / file_rate))
+    shape = stated.shape(port, layout, {"N": 1, "C": 1, "T": whole_length})
+    channels = shape[layout.index("C")] if "C" in layout else 1
+    length = shape[layout.index("T")]
+
+    if file_channels != channels:
+        waves = waves.mean(axis=0, keepdims=True)
+    if rate != file_rate:
+        # Resample by cutting or padding the spectrum.
+        waves = np.fft.irfft(np.fft.rfft(waves), whole_length) * whole_length / file_length
+    silence = max(0, length - whole_length)
+    waves = np.pad(waves[:, :length], [(0, 0), (0, silence)])
+
+    scale = stated.scale(port, Scale(-1, 1) if port.is_float else Scale(-(2**15), 2**15 - 1))
+    values = _scaled((waves.astype(np.float64) + 1) / 2, scale, port)
+    feed = {port.name: _arranged(values, "CT", layout, shape)}
+    if rate_port:
+        feed[rate_port.name] = np.full([1] * len(rate_port.shape or ()), rate)
+    return feed, Recording(
+        file=path,
+        input=port.name,
+        shape=shape,
+        file_channels=file_channels,
+        channels=channels,
+        scale=scale,
+        file_rate=file_rate,
+        rate=rate,
+        rate_input=rate_port.name if rate_port else None,
+        whole_length=whole_length,
+        length=length,
+    )
+
+
+def _waves(path: Path) -> tuple[Array, int]:
+    """Read a row of samples from -1 to 1 for each channel, and the sample rate."""
     import soundfile
 
-    port, layout = _choose(path, inputs, _audio_layout, _AUDIO_NAME, "a waveform, such as [batch, samples]")
     with path.open("rb") as file:
         try:
-            frames, file_rate = soundfile.read(file, dtype="float32", always_2d=True)
+            frames, rate = soundfile.read(file, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise ValueError(error.error_string.rstrip(".")) from None
     if not frames.size:
         raise InputError(f"sample {path} holds no sound. Give a longer recording.")
-    told = next((other for other in inputs if other.fixed_count == 1 and _RATE_NAME.fullmatch(other.name)), None)
-    rate = _nearest(stated.values.get(told.name, "") if told else "", file_rate)
-    whole_length = max(1, round(len(frames) * rate / file_rate))
-    declared = port.shape or (None,) * len(layout)
-    wanted = {"N": 1, "C": 1, "T": whole_length}
-    shape = tuple(stated.size(port, declared, axis, wanted[letter]) for axis, letter in enumerate(layout))
-    channels, length = shape[layout.index("C")] if "C" in layout else 1, shape[layout.index("T")]
-    waves = frames.T if frames.shape[1] == channels else frames.T.mean(axis=0, keepdims=True)
-    if rate != file_rate:
-        waves = np.fft.irfft(np.fft.rfft(waves), whole_length) * whole_length / len(frames)
-    waves = np.pad(waves[:, :length], [(0, 0), (0, max(0, length - whole_length))])
-    scale = stated.scale(port, Scale(-1, 1) if port.is_float else Scale(-(2**15), 2**15 - 1))
-    scaled = _scaled((waves.astype(np.float64) + 1) / 2, scale, port)
-    feed = {port.name: _arranged(scaled, "CT", layout, shape)}
-    if told:
-        feed[told.name] = np.full([1] * len(told.shape or ()), rate)
-    rates = (file_rate, rate, told.name if told else None)
-    return feed, Recording(path, port.name, shape, frames.shape[1], channels, scale, *rates, whole_length, length)
+    return frames.T, rate
 
 
 def _audio_layout(port: Port) -> str | None:
-    """T is for time. A spectrogram has no such layout, since its bands are neither batch nor channels."""
+    """Return the layout in which an input takes a waveform, with T for time, or None if it takes none.
+
+    A spectrogram has no such layout, since its bands are neither a batch nor channels.
+    """
 
     def is_few(size: Declared) -> bool:
         return isinstance(size, int) and size <= _MOST_AUDIO_CHANNELS
@@ -212,7 +291,7 @@ def _audio_layout(port: Port) -> str | None:
         case [time] if is_time(time):
             return "T"
         case [*batch, time, channels] if len(batch) <= 1 and is_few(channels) and is_time(time):
-            return "N" * len(batch) + "TC"
+            return "NTC" if batch else "TC"
         case [first, time] if is_time(time):
             return "CT" if first == _MOST_AUDIO_CHANNELS else "NT"
         case [_, channels, time] if is_time(time):
@@ -224,9 +303,12 @@ def _audio_layout(port: Port) -> str | None:
 def _choose(
     path: Path, inputs: tuple[Port, ...], layout_of: Callable[[Port], str | None], name: re.Pattern[str], form: str
 ) -> tuple[Port, str]:
-    """The input that the file is named after, or else the one that suits it best."""
+    """Return the input that a file is for, and its layout. `name` and `form` describe such inputs."""
     numeric = [port for port in inputs if port.container == "tensor" and port.type_name not in ("string", "bool")]
-    layouts = {port: layout for port in numeric if (layout := layout_of(port))}
+    layouts = {}
+    for port in numeric:
+        if layout := layout_of(port):
+            layouts[port] = layout
     if not layouts:
         have = ", ".join(f"{port.name} is {port}" for port in inputs[:3]) or "it has none"
         raise InputError(
@@ -235,12 +317,17 @@ def _choose(
         )
 
     def suitability(port: Port) -> tuple[bool, ...]:
+        """Rank the inputs. The user's choice by the file's name comes first, and then ever weaker signs."""
         sizes = dict(zip(layouts[port], port.shape or (), strict=False))
+        is_chosen = port.name == path.stem
+        has_colours = sizes.get("C") == 3
+        has_telling_name = bool(name.search(port.name))
         has_free_length = "T" in sizes and not isinstance(sizes["T"], int)
         is_mask = "mask" in port.name.lower()
-        return port.name == path.stem, not is_mask, sizes.get("C") == 3, bool(name.search(port.name)), has_free_length
+        return is_chosen, not is_mask, has_colours, has_telling_name, has_free_length
 
-    best = [port for port in layouts if suitability(port) == max(map(suitability, layouts))]
+    highest = max(map(suitability, layouts))
+    best = [port for port in layouts if suitability(port) == highest]
     if len(best) > 1:
         names = listing(port.name for port in best)
         raise InputError(f"sample {path} does not say which of {names} it is. Name the file after one, or use .npz.")
@@ -248,12 +335,13 @@ def _choose(
 
 
 def _scaled(shares: Array, scale: Scale, port: Port) -> Array:
+    """Map values from 0..1 onto the scale, and round them if the input takes integers."""
     values = scale.low + np.clip(shares, 0, 1) * (scale.high - scale.low)
     return np.asarray(values if port.is_float else np.floor(values + 0.5))
 
 
 def _arranged(array: Array, axes: str, layout: str, shape: tuple[int, ...]) -> Array:
-    """An array whose axes have these letters, in the layout's order and repeated along its other axes."""
+    """Put an array whose axes have these letters into the layout's order, and repeat it along the other axes."""
     ordered = np.einsum(f"{axes}->{layout.replace('N', '')}", array)
     spread = np.expand_dims(ordered, [axis for axis, letter in enumerate(layout) if letter == "N"])
     return np.ascontiguousarray(np.broadcast_to(spread, shape))

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 MOST_ELEMENTS = 2**20
 _SEEDS = 2**16
 _HIGHEST_CEILING = 2**40
+# With more inputs than this, those that take any floats share one draw.
+_MOST_SEPARATE_INPUTS = 4
 Sample = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -47,10 +49,12 @@ def from_model(
     bfloat16 and float8 come as `ml_dtypes` arrays, which ONNX Runtime takes only when wrapped in an `OrtValue`.
     """
     if isinstance(model, onnx.ModelProto):
-        title, proto = "the model", onnx.ModelProto()
-        proto.CopyFrom(model)
+        title = "the model"
+        proto = onnx.ModelProto()
+        proto.CopyFrom(model)  # it is normalised in place
     else:
-        title, proto = os.fspath(model), read_model(Path(model))
+        title = os.fspath(model)
+        proto = read_model(Path(model))
     if min_dim < 0:
         raise InputError(f"min_dim is {min_dim}. Give 0 or more.")
     samples = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
@@ -69,39 +73,59 @@ def from_model(
 
 
 def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recipe]:
+    """Recipes that the space admits. With `ordinary_values`, no input is filled with extreme or odd values."""
     # Hypothesis takes a while to import, and most of this package's users never get this far.
     from hypothesis import strategies as st
 
-    def sizes_of(label: str) -> SearchStrategy[int]:
-        allowed, planned = space.dims[label].sizes, sizes_to_try(space, label)
-        anywhere = st.integers(1, max(1, planned[-1]))
-        if space.dims[label].kind == "batch":
-            # No st.just here: it would count as simpler than 1, and failures would shrink to it.
-            likely = [st.sampled_from((1, 2, 3)), st.sampled_from((0, 32)), st.sampled_from((32, 0))]
-        else:
-            likely = [st.sampled_from((1, 2, 0, 32, 3)), st.integers(1, 16), st.integers(1, 70)]
-        picked = st.one_of(*likely, st.sampled_from(planned), anywhere)
-        # The ceiling seldom binds when drawn, but lets a size from a list shrink through the sizes between.
-        return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(allowed.nearest)
+    groups = _inputs_drawn_together(space)
+    sizes = st.fixed_dictionaries({label: _sizes_of(space, label) for label in space.dims})
+    choices = [_weighted_patterns(space.roles[group[0]], ordinary_values) for group in groups]
+    patterns = st.tuples(*map(st.sampled_from, choices))
 
-    def patterns_of(role: Role) -> SearchStrategy[str]:
-        usual = role.usual + ("absent",) * (role.optional * len(role.usual) // 2)
-        return st.sampled_from(usual if ordinary_values else usual * 2 + role.patterns)
-
-    sizes = st.fixed_dictionaries({label: sizes_of(label) for label in space.dims})
-    # Inputs of one role share a draw, so that dozens of cache tensors cost one choice and shrink as one.
-    groups: dict[object, list[str]] = {}
-    for name, role in space.roles.items():
-        groups.setdefault(role.patterns if role.kind == "real" and len(space.roles) > 4 else name, []).append(name)
-    roles = [space.roles[names[0]] for names in groups.values()]
-    patterns = st.tuples(*map(patterns_of, roles))
-
-    def build(drawn: dict[str, int], chosen: tuple[str, ...], seed: int) -> Recipe:
-        by_input = {name: pattern for names, pattern in zip(groups.values(), chosen, strict=True) for name in names}
-        return within(space, Recipe(drawn, by_input, seed), MOST_ELEMENTS)
+    def build(drawn_sizes: dict[str, int], drawn_patterns: tuple[str, ...], seed: int) -> Recipe:
+        by_input: dict[str, str] = {}
+        for group, pattern in zip(groups, drawn_patterns, strict=True):
+            by_input.update(dict.fromkeys(group, pattern))
+        return within(space, Recipe(drawn_sizes, by_input, seed), MOST_ELEMENTS)
 
     drawn = st.builds(build, sizes, patterns, st.integers(0, _SEEDS))
+    # A draw that breaks a constraint is moved to the nearest that does not, since few would meet one by chance.
     return drawn.map(lambda recipe: space.nearest(recipe) or recipe).filter(space.admits)
+
+
+def _sizes_of(space: Space, label: str) -> SearchStrategy[int]:
+    """Sizes for one dim: mostly small ones, and also those that the graph's own numbers suggest."""
+    from hypothesis import strategies as st
+
+    dim = space.dims[label]
+    planned = sizes_to_try(space, label)
+    anywhere = st.integers(1, max(1, planned[-1]))
+    if dim.kind == "batch":
+        # No st.just here: it would count as simpler than 1, and failures would shrink to it.
+        likely = [st.sampled_from((1, 2, 3)), st.sampled_from((0, 32)), st.sampled_from((32, 0))]
+    else:
+        likely = [st.sampled_from((1, 2, 0, 32, 3)), st.integers(1, 16), st.integers(1, 70)]
+    picked = st.one_of(*likely, st.sampled_from(planned), anywhere)
+    # The ceiling seldom binds when drawn, but lets a size from a list shrink through the sizes between.
+    return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(dim.sizes.nearest)
+
+
+def _weighted_patterns(role: Role, ordinary_values: bool) -> tuple[str, ...]:
+    """Return the value patterns to draw from, with the likelier ones repeated."""
+    usual = role.usual
+    if role.optional:
+        usual += ("absent",) * (len(role.usual) // 2)
+    return usual if ordinary_values else usual * 2 + role.patterns
+
+
+def _inputs_drawn_together(space: Space) -> list[list[str]]:
+    """Group the inputs that share a draw, so that dozens of cache tensors cost one choice and shrink as one."""
+    has_many = len(space.roles) > _MOST_SEPARATE_INPUTS
+    groups: dict[str | tuple[str, ...], list[str]] = {}
+    for name, role in space.roles.items():
+        key = role.patterns if has_many and role.kind == "real" else name
+        groups.setdefault(key, []).append(name)
+    return list(groups.values())
 
 
 def within(space: Space, recipe: Recipe, most_elements: int) -> Recipe:

@@ -11,12 +11,12 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 def encoding_of(content: bytes) -> str:
-    """UTF-8, unless the first bytes show a byte-order mark, or UTF-16 as PowerShell writes it."""
+    """Return UTF-8, unless the first bytes show a byte-order mark, or UTF-16 as PowerShell writes it."""
     return json.detect_encoding(content)
 
 
 def name_on_disk(written: str) -> str:
-    """A path that stands in a UTF-8 file keeps its bytes where the locale cannot spell it."""
+    """Return the name by which to open a path from a UTF-8 file, even where the locale cannot spell it."""
     try:
         os.fsencode(written)
     except UnicodeEncodeError:
@@ -25,8 +25,10 @@ def name_on_disk(written: str) -> str:
 
 
 def refuse_lfs_pointer(file: Path, title: str) -> None:
-    """A clone without Git LFS has a few lines of text in place of each large file."""
-    if file.is_file():
-        with file.open("rb") as opened:
-            if opened.read(64).removeprefix(_BYTE_ORDER_MARK).startswith(_LFS_POINTER):
-                raise InputError(f"{title} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
+    """Raise InputError for the few lines of text that a clone without Git LFS has in place of a large file."""
+    if not file.is_file():
+        return
+    with file.open("rb") as opened:
+        start = opened.read(len(_BYTE_ORDER_MARK) + len(_LFS_POINTER))
+    if start.removeprefix(_BYTE_ORDER_MARK).startswith(_LFS_POINTER):
+        raise InputError(f"{title} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")

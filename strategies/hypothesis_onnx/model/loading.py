@@ -26,8 +26,11 @@ _TOO_DEEP = "which is more than protobuf can read. Export it with fewer If or Lo
 _HEAD_BYTES = 64
 # Every exporter writes this field first.
 _IR_VERSION_TAG = 0x08
+# The parser quotes the line at fault, which may be a whole tensor.
+_LONGEST_DETAIL = 300
 
 _EXPORT = "Export it to ONNX first"
+# Files that people take for ONNX models: where their mark stands, the mark, what they are, and the way out.
 _IMPOSTORS = [
     (0, b"<", "a web page", "Download the raw file, not the page that shows it"),
     (0, b"{", "JSON text", "Name the .onnx file; if this is one, download it again"),
@@ -44,13 +47,18 @@ _IMPOSTORS = [
 
 
 def read_model(path: Path, light: bool = False) -> onnx.ModelProto:
-    """In a light model, large embedded weights are not read either. They are external data in OWN_FILE."""
+    """Read a model, and check that its external weights are there. Raises InputError.
+
+    With `light`, large embedded weights are not read either. They become external data whose location is OWN_FILE.
+    """
     try:
-        if (size := path.stat().st_size) >= PROTOBUF_LIMIT:
+        size = path.stat().st_size
+        if size >= PROTOBUF_LIMIT:
             raise InputError(f"{path} is over 2 GB, which ONNX does not allow. Save it with external data.")
         refuse_lfs_pointer(path, str(path))
         with path.open("rb") as file:
-            model = _parse(file, path, light) if size else parse_model(file.read(), path)  # a pipe has no size
+            # A pipe has no size, and cannot be read twice.
+            model = _parse(file, path, light) if size else parse_model(file.read(), path)
         check_external_data(model, path)
     except FileNotFoundError:
         problem = "is a link to a file that is missing" if path.is_symlink() else "does not exist"
@@ -70,14 +78,16 @@ def is_text_model(path: Path) -> bool:
 
 
 def _parse(file: BinaryIO, path: Path, light: bool) -> onnx.ModelProto:
-    if not (head := file.read(_HEAD_BYTES)):
+    head = file.read(_HEAD_BYTES)
+    if not head:
         raise InputError(f"{path} is empty. Export or download it again.")
     if not any(head):
         raise InputError(f"{path} starts with nothing but zeros, and is not an ONNX model. Copy or download it again.")
     if is_text_model(path):
         return _parse_text(head + file.read(), path)
     try:
-        content = skim(file)  # which soon gives up on a file of another kind, however large
+        # Skim it in any case, since that soon gives up on a file of another kind, however large.
+        content = skim(file)
         if not light:
             file.seek(0)
             content = file.read()
@@ -93,8 +103,10 @@ def _parse(file: BinaryIO, path: Path, light: bool) -> onnx.ModelProto:
 
 
 def _what_it_is(file: BinaryIO, head: bytes) -> str:
+    """Say what a file is that protobuf could not read as a model, and what to do about it."""
     with contextlib.suppress(DecodeError):
-        if (depth := subgraph_depth(file)) > _DEEPEST_SUBGRAPH:
+        depth = subgraph_depth(file)
+        if depth > _DEEPEST_SUBGRAPH:
             return f"nests its subgraphs {depth} deep, {_TOO_DEEP}"
     start = head.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     if start.startswith(b"<") and b"ir_version" in start:
@@ -103,22 +115,35 @@ def _what_it_is(file: BinaryIO, head: bytes) -> str:
         if start[offset:].startswith(magic):
             return f"is {what}, not an ONNX model. {way_out}"
     if head[0] == _IR_VERSION_TAG:
-        return f"is cut off or damaged at {file.seek(0, io.SEEK_END):,} bytes. Export or download it again"
+        size = file.seek(0, io.SEEK_END)
+        return f"is cut off or damaged at {size:,} bytes. Export or download it again"
     return "is not an ONNX model. Name a .onnx file, or a .onnxtxt file for the text syntax"
 
 
 def _parse_text(content: bytes, path: Path) -> onnx.ModelProto:
     try:
         text = content.decode(encoding_of(content))
-        depth = 0
-        for character in text:
-            depth += (character in "{(") - (character in "})")
-            if depth > DEEPEST_TEXT_NESTING:
-                raise ValueError(f"it nests deeper than {DEEPEST_TEXT_NESTING} levels")
+        _refuse_deep_nesting(text)
         return onnx.parser.parse_model(text)
     except DecodeError:  # the parser hands its model over as protobuf
         raise InputError(f"{path} nests its subgraphs over {_DEEPEST_SUBGRAPH} deep, {_TOO_DEEP}.") from None
     except (ValueError, IndexError, RuntimeError, onnx.parser.ParseError) as error:
-        said = error.args[0] if error.args else ""
-        detail = " ".join((said.decode(errors="replace") if isinstance(said, bytes) else str(error)).split())
-        raise InputError(f"{path} is not valid ONNX text: {detail[:300]}") from None
+        raise InputError(f"{path} is not valid ONNX text: {_in_one_line(error)}") from None
+
+
+def _refuse_deep_nesting(text: str) -> None:
+    depth = 0
+    for character in text:
+        if character in "{(":
+            depth += 1
+        elif character in "})":
+            depth -= 1
+        if depth > DEEPEST_TEXT_NESTING:
+            raise ValueError(f"it nests deeper than {DEEPEST_TEXT_NESTING} levels")
+
+
+def _in_one_line(error: Exception) -> str:
+    """Return the start of an error's message. ONNX's parser gives its own as bytes, over several lines."""
+    first = error.args[0] if error.args else ""
+    message = first.decode(errors="replace") if isinstance(first, bytes) else str(error)
+    return " ".join(message.split())[:_LONGEST_DETAIL]

@@ -3,7 +3,7 @@
 import graphlib
 import re
 from collections import ChainMap
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
 
 import onnx
 import onnx.inliner
@@ -13,6 +13,8 @@ from hypothesis_onnx.model.graph import bodies_in, graphs_in, reads, subgraphs
 
 # The inliner numbers each call, and the user's file knows no such name.
 _CALL_NUMBER = re.compile(r"(.*)__\d+(?:_\d+)?", re.DOTALL)
+# How many nodes of a cycle an error names.
+_MOST_NODES_SHOWN = 6
 
 
 def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
@@ -27,98 +29,142 @@ def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
 
 
 def _require_text_names(model: onnx.ModelProto, title: str) -> None:
-    # Protobuf hands back bytes for a string field that is not UTF-8.
+    """Raise InputError for a name that is not UTF-8, for which protobuf hands back bytes."""
     for graph in graphs_in(model.graph):
         names: list[object] = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
         for value in (*graph.input, *graph.output):
             names += [dim.dim_param for dim in value.type.tensor_type.shape.dim]
         for node in graph.node:
             names += [node.name, node.op_type, *node.input, *node.output]
-        if damaged := [name for name in names if not isinstance(name, str)]:
-            raise InputError(f"{title} is damaged: the name {damaged[0]!r} is not UTF-8. Export it again.")
+        for name in names:
+            if not isinstance(name, str):
+                raise InputError(f"{title} is damaged: the name {name!r} is not UTF-8. Export it again.")
 
 
 def _default_name(node: onnx.NodeProto) -> str:
-    return f"{node.op_type}_{next(filter(None, node.output), '')}"
+    first_output = next((name for name in node.output if name), "")
+    return f"{node.op_type}_{first_output}"
+
+
+def _nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Yield the nodes of a graph and of its subgraphs, at any depth."""
+    for inner in graphs_in(graph):
+        yield from inner.node
 
 
 def _inline_functions(model: onnx.ModelProto, title: str) -> None:
-    calls = {
-        (function.domain, function.name): {(node.domain, node.op_type) for node in function.node}
-        for function in model.functions
-    }
-    try:
-        graphlib.TopologicalSorter(calls).prepare()
-    except graphlib.CycleError as error:
-        raise InputError(f"{title}: its function {error.args[1][0][1]!r} calls itself. Export it again.") from None
+    """Replace each call by its function's nodes. Where that cannot be done, the calls stay, and are blamed whole."""
+    _refuse_recursion(model, title)
     if not _spell_out_defaults(model):
-        return  # the calls stay whole, and are blamed whole
-    inner = [node for function in model.functions for node in function.node]
-    inner += [
-        child for node in inner for _, held in subgraphs(node) for graph in graphs_in(held) for child in graph.node
-    ]
-    for node in inner:
+        return
+    function_nodes = []
+    for function in model.functions:
+        for node in function.node:
+            function_nodes.append(node)
+            for _, subgraph in subgraphs(node):
+                function_nodes += _nodes_in(subgraph)
+    for node in function_nodes:
         node.name = node.name or _default_name(node)
-    written = {node.name for node in inner}
-    outer = {node.name for graph in graphs_in(model.graph) for node in graph.node}
+    names_in_functions = {node.name for node in function_nodes}
+    names_outside = {node.name for node in _nodes_in(model.graph)}
     try:
         model.CopyFrom(onnx.inliner.inline_local_functions(model))
     except (RuntimeError, ValueError, onnx.checker.ValidationError):
         return
-    for node in (node for graph in graphs_in(model.graph) for node in graph.node if node.name not in outer):
-        name = node.name
-        while name not in written and (numbered := _CALL_NUMBER.fullmatch(name)):
-            name = numbered[1]
-        node.name = name
+    for node in _nodes_in(model.graph):
+        if node.name not in names_outside:
+            node.name = _without_call_numbers(node.name, names_in_functions)
+
+
+def _refuse_recursion(model: onnx.ModelProto, title: str) -> None:
+    calls = {}
+    for function in model.functions:
+        calls[function.domain, function.name] = {(node.domain, node.op_type) for node in function.node}
+    try:
+        graphlib.TopologicalSorter(calls).prepare()
+    except graphlib.CycleError as error:
+        _, name = error.args[1][0]
+        raise InputError(f"{title}: its function {name!r} calls itself. Export it again.") from None
+
+
+def _without_call_numbers(name: str, written: set[str]) -> str:
+    """Strip what the inliner appended, once for each level of calls, until the name is one that the file has."""
+    while name not in written and (numbered := _CALL_NUMBER.fullmatch(name)):
+        name = numbered[1]
+    return name
 
 
 def _spell_out_defaults(model: onnx.ModelProto) -> bool:
-    """Give each call its function's default attributes, which the inliner drops. False if some would still be lost."""
+    """Give each call its function's default attributes, which the inliner drops. Return False if one is still lost.
+
+    That happens where a function passes on an attribute that its own caller left out: the inner default then holds.
+    """
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     left_out: set[str] = set()
-    passed_on: set[str | None] = set()
-    for node in (node for body in bodies_in(model) for node in body.node):
-        if function := functions.get((node.domain, node.op_type, node.overload)):
-            given = {held.name: held.ref_attr_name for held in node.attribute}
-            node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
-            left_out.update(name for name in function.attribute if name not in given)
-            passed_on.update(given.get(default.name) for default in function.attribute_proto)
-    # Where a function passes on an attribute that its own caller left out, the inner default holds.
-    return not left_out & passed_on
+    passed_on: set[str] = set()
+    for body in bodies_in(model):
+        for node in body.node:
+            function = functions.get((node.domain, node.op_type, node.overload))
+            if function is None:
+                continue
+            # For each attribute of the call, the caller's own attribute that it refers to, or "".
+            references = {attribute.name: attribute.ref_attr_name for attribute in node.attribute}
+            left_out.update(name for name in function.attribute if name not in references)
+            for default in function.attribute_proto:
+                if default.name in references:
+                    passed_on.add(references[default.name])
+                else:
+                    node.attribute.append(default)
+    return left_out.isdisjoint(passed_on)
 
 
 def _sort(graph: onnx.GraphProto, title: str) -> None:
+    """Put each node after those whose outputs it reads, here and in the subgraphs. A valid order is kept."""
     nodes = list(graph.node)
     made_at = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {}
     for index, node in enumerate(nodes):
-        inner = [nested for _, held in subgraphs(node) for nested in graphs_in(held)]
-        local = {name for nested in inner for child in nested.node for name in child.output}
-        local |= {value.name for nested in inner for value in (*nested.input, *nested.initializer)}
-        used = {*node.input, *(name for name in reads(node) if name not in local)}
-        needs[index] = sorted({made_at[name] for name in used if name in made_at})
-        for _, held in subgraphs(node):
-            _sort(held, title)
-    if all(needed < index for index, earlier in needs.items() for needed in earlier):
+        needs[index] = sorted({made_at[name] for name in _outer_values_read(node) if name in made_at})
+        for _, subgraph in subgraphs(node):
+            _sort(subgraph, title)
+    if all(max(needed, default=-1) < index for index, needed in needs.items()):
         return
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        ring = " -> ".join(repr(nodes[index].name or _default_name(nodes[index])) for index in error.args[1][:6])
-        raise InputError(f"{title} has a cycle ({ring}), so it is no valid graph. Export it again.") from None
+        cycle = [nodes[index] for index in error.args[1][:_MOST_NODES_SHOWN]]
+        shown = " -> ".join(repr(node.name or _default_name(node)) for node in cycle)
+        raise InputError(f"{title} has a cycle ({shown}), so it is no valid graph. Export it again.") from None
     ordered = onnx.GraphProto(node=[nodes[index] for index in order])
     del graph.node[:]
     graph.node.extend(ordered.node)
 
 
+def _outer_values_read(node: onnx.NodeProto) -> set[str]:
+    """Return a node's inputs, and the values that its subgraphs read without defining them."""
+    local: set[str] = set()
+    for _, subgraph in subgraphs(node):
+        for inner in graphs_in(subgraph):
+            local.update(_values_defined_in(inner))
+    return set(node.input) | (set(reads(node)) - local)
+
+
+def _values_defined_in(graph: onnx.GraphProto) -> list[str]:
+    names = [value.name for value in (*graph.input, *graph.initializer)]
+    for node in graph.node:
+        names += [name for name in node.output if name]
+    return list(dict.fromkeys(names))
+
+
 class _Renamer:
+    """Makes the names of nodes and values unique across all subgraphs, by adding ~2, ~3 and so on."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self.user_names: dict[str, str] = {}
+        # Each name that is taken, with the last number that was tried after it.
         self._nodes: dict[str, int] = {}
-        graph = model.graph
         # Values of the main graph keep their names; a subgraph's give way.
-        outer = [value.name for value in (*graph.input, *graph.initializer)]
-        self._values = dict.fromkeys([*outer, *(name for node in graph.node for name in node.output)], 1)
+        self._values = dict.fromkeys(_values_defined_in(model.graph), 1)
 
     @staticmethod
     def _fresh(name: str, taken: dict[str, int]) -> str:
@@ -130,6 +176,7 @@ class _Renamer:
         return candidate
 
     def rename(self, graph: onnx.GraphProto, renamed: MutableMapping[str, str]) -> None:
+        """Rename a graph's nodes and subgraphs. `renamed` has the new names of the values that are in scope."""
         for node in graph.node:
             wanted = node.name or _default_name(node)
             node.name = self._fresh(wanted, self._nodes)
@@ -138,11 +185,9 @@ class _Renamer:
             if renamed:
                 node.input[:] = [renamed.get(name, name) for name in node.input]
                 node.output[:] = [renamed.get(name, name) for name in node.output]
-            for _, inner in subgraphs(node):
-                defined = [value.name for value in (*inner.input, *inner.initializer)]
-                defined += [name for child in inner.node for name in child.output if name]
-                local = {name: self._fresh(name, self._values) for name in dict.fromkeys(defined)}
-                self.rename(inner, ChainMap(local, renamed))
+            for _, subgraph in subgraphs(node):
+                local = {name: self._fresh(name, self._values) for name in _values_defined_in(subgraph)}
+                self.rename(subgraph, ChainMap(local, renamed))
         if renamed:
             for value in (*graph.input, *graph.output, *graph.value_info):
                 value.name = renamed.get(value.name, value.name)

@@ -14,16 +14,20 @@ from hypothesis_onnx.model.graph import bodies_in
 
 # The location of weights that are embedded in the model's file, and were left there. No file can have this name.
 OWN_FILE = "\0"
+# DVC and git-annex spread their files over subfolders that are named by this many letters of a hash.
 _SHARD_LETTERS = 2
 
 
 class Extent(NamedTuple):
+    """Where a tensor's bytes are. The length is None if the file leaves it out."""
+
     location: str
     offset: int
     length: int | None
 
 
 def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Yield every weight and constant, in subgraphs and functions too."""
     for body in bodies_in(model):
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
@@ -44,6 +48,7 @@ def extent_of(tensor: onnx.TensorProto) -> Extent:
 
 
 def set_extent(tensor: onnx.TensorProto, extent: Extent) -> None:
+    """Make a tensor an external one, whose bytes are at this place."""
     tensor.ClearField("raw_data")
     del tensor.external_data[:]
     tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -71,12 +76,17 @@ def load_into(tensor: onnx.TensorProto, folder: Path) -> None:
 
 
 def weight_files(model: onnx.ModelProto, path: Path) -> dict[str, Path]:
-    """The file of each location, in the order of first use."""
-    locations = (extent_of(tensor).location for tensor in tensors_in(model) if is_external(tensor))
-    return {name: path if name == OWN_FILE else path.parent / name_on_disk(name) for name in dict.fromkeys(locations)}
+    """Return the file of each location, in the order of first use."""
+    files = {}
+    for tensor in filter(is_external, tensors_in(model)):
+        location = extent_of(tensor).location
+        if location not in files:
+            files[location] = path if location == OWN_FILE else path.parent / name_on_disk(location)
+    return files
 
 
 def check_external_data(model: onnx.ModelProto, path: Path) -> None:
+    """Raise InputError unless each weights file is beside the model and long enough."""
     sizes: dict[str, int] = {}
     for tensor in filter(is_external, tensors_in(model)):
         try:
@@ -84,8 +94,10 @@ def check_external_data(model: onnx.ModelProto, path: Path) -> None:
         except ValueError:
             raise InputError(f"{path}: the offset or length of {tensor.name!r} is no number. Export again.") from None
         if location not in sizes:
-            sizes[location] = (path if location == OWN_FILE else _data_file(path, location)).stat().st_size
-        if (end := offset + (length or 0)) > sizes[location]:
+            file = path if location == OWN_FILE else _data_file(path, location)
+            sizes[location] = file.stat().st_size
+        end = offset + (length or 0)
+        if end > sizes[location]:
             raise InputError(
                 f"{path}: its weights file {location!r} is cut off. It has {sizes[location]:,} bytes, and "
                 f"{tensor.name!r} ends at {end:,}. Copy or download it again."
@@ -93,25 +105,38 @@ def check_external_data(model: onnx.ModelProto, path: Path) -> None:
 
 
 def lies_beside(file: Path, model: Path) -> bool:
-    """Whether a file is under the folder of the model, or of what the model links to. Runtimes demand it."""
+    """Return whether a file is under the folder of the model, or of what the model links to. Runtimes demand it."""
     homes = (Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent)
     return any(Path(os.path.realpath(file)).is_relative_to(home) for home in homes)
 
 
 def _cache_of(link: Path) -> Path | None:
-    """DVC and git-annex spread their files over subfolders that are named by the first letters of a hash."""
+    """Return the root of the cache that a link points into, or None if the file is no link."""
+    if not link.is_symlink():
+        return None
     real = Path(os.path.realpath(link))
-    caches = (folder for folder in real.parents if folder.name != real.name and len(folder.name) != _SHARD_LETTERS)
-    return next(caches, None) if link.is_symlink() else None
+    for folder in real.parents:
+        # git-annex also wraps each file in a folder of the same name.
+        if folder.name != real.name and len(folder.name) != _SHARD_LETTERS:
+            return folder
+    return None
+
+
+def _may_be_read(location: str, file: Path, model: Path) -> bool:
+    """Return whether a weights file belongs to the model. A model must not make us read any file that it names."""
+    written = PureWindowsPath(location)  # which knows both kinds of separator, and drives
+    if "\0" in location or written.anchor or ".." in written.parts:
+        return False
+    return lies_beside(file, model) or (model.is_symlink() and _cache_of(file) == _cache_of(model))
 
 
 def _data_file(model: Path, location: str) -> Path:
+    """Return the file that a location names. Raises InputError if it is missing or must not be read."""
     if not isinstance(location, str):  # protobuf hands back bytes for a string that is not UTF-8
         raise InputError(f"{model} is damaged: the name {location!r} is not UTF-8. Export it again.")
-    file, title = model.parent / name_on_disk(location), f"{model}: its weights file {location!r}"
-    written = PureWindowsPath(location)
-    malformed = "\0" in location or written.anchor or ".." in written.parts
-    if malformed or not (lies_beside(file, model) or (model.is_symlink() and _cache_of(file) == _cache_of(model))):
+    file = model.parent / name_on_disk(location)
+    title = f"{model}: its weights file {location!r}"
+    if not _may_be_read(location, file, model):
         raise InputError(
             f"{title} is outside the model's folder, so it was not read. "
             "Put the file itself beside the model, under a plain name."
