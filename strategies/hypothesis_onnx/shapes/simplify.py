@@ -88,7 +88,8 @@ def _without_needless_low(part: Condition, facts: Facts) -> Condition:
 
 def _tabulated_if_clearer(condition: Condition, facts: Facts) -> Condition:
     tabulated = shorten(_tabulated(condition, facts), facts, keeps_wording=True)
-    return min(condition, tabulated, key=_reading_cost)
+    # The table wins a draw, since its limits are members: x <= 67 and x % 4 == 0 becomes x <= 64 and x % 4 == 0.
+    return min(tabulated, condition, key=_reading_cost)
 
 
 def _tabulated(condition: Condition, facts: Facts) -> Condition:

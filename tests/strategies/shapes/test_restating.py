@@ -2,16 +2,22 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
 
+from hypothesis_onnx.analysis import analyse
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import TRUE
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.restating import counted_in_strides, with_divisors_multiplied_out, without_impossible_cases
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
+from support.building import build
+from support.command_line import ROOT
 
 NAMES = {name: variable(name) for name in "abhnw"}
 WINDOWED_ATTENTION = (
@@ -46,6 +52,7 @@ def padded(block):
         ("a * n // b >= 1", "(a * n) // b >= 1"),
         (f"n in {tuple(n for n in range(4, 50) if n % 4 < 2)}", "4 <= n <= 49 and n % 4 <= 1"),
         ("n in (12, 24, 36, 48, 60, 72, 84) or n >= 96", "n >= 96 or n % 12 == 0"),
+        ("n <= 67 and n % 4 == 0", "n <= 64 and n % 4 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
     ],
 )
@@ -59,6 +66,15 @@ def test_a_stride_may_come_from_the_rest_of_the_envelope():
 
 def test_a_case_that_some_small_size_needs_is_kept():
     assert simplify(condition("w >= 4 or h * w == 12 * (h // 4)")).holds({"h": 8, "w": 3})
+
+
+def test_the_example_in_the_manual_gives_the_guards_and_the_formula_that_it_shows():
+    page = (ROOT / "docs" / "size-analysis.md").read_text(encoding="utf-8")
+    model = build(re.search(r"```onnx\n(.*?)```", page, re.DOTALL)[1])
+    analysis = analyse(Graph(model), read_inputs(model, "the example"))
+    shown = dict(re.findall(r"^\| `(\w+)` \| the shape .* \| `(.*)` \|$", page, re.MULTILINE))
+    assert {guard.node: guard.condition.text() for guard in analysis.guards} == shown
+    assert f"The formula is `{analysis.formula}`" in page
 
 
 def few_values(rng):
