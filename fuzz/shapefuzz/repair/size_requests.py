@@ -1,8 +1,8 @@
 """Lets a later node ask an earlier one for a size.
 
-`Expand(token, [1, 1, 64])` is valid at any batch, so nothing there shows that its first 1 was the batch. Only the
-Concat that joins its result to `[batch, 196, 64]` shows it. The Concat then requests the size `batch` from the
-Expand, and the walk starts again.
+A Resize of a pooled `[1, 64, 1, 1]` to `[1, 64, 16, 16]` runs for any picture, so nothing there shows that 16 was the
+height. Only the Concat that joins its result to `[1, 64, height, width]` shows it. The Concat then requests these sizes
+from the Resize, and the walk starts again.
 """
 
 from collections.abc import Mapping

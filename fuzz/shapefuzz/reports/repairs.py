@@ -1,5 +1,6 @@
 """The words for a repair: in the report of `shapefuzz fix`, and in the `fix` line of a finding."""
 
+import dataclasses
 import string
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -124,6 +125,8 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     repair = suggestion.repair
     # The new signature goes without saying, unless it is all that changes.
     edits = [edit for edit in repair.edits if edit.node] or list(repair.edits)
+    # Each line names a node that stands in the way, so only edits with the very same numbers share a line.
+    edits = [dataclasses.replace(edit, pattern=None) if edit.node else edit for edit in edits]
     edits.sort(key=lambda edit: (edit.node != first, edit.what is not Edit.NUMBERS))
     fix_line, *later = distinct_edit_texts(edits, describe)
 

@@ -127,6 +127,18 @@ def test_a_contract_that_accepted_the_pin_does_not_hide_the_new_sizes():
     assert report.search.dims["batch"].passed[0][1] > 1
 
 
+def test_the_worked_example_gives_the_report_that_its_page_shows():
+    page = (ROOT / "docs" / "repair-internals.md").read_text(encoding="utf-8")
+    model, report = re.findall(r"^```text\n(.*?)^```", page, re.S | re.M)[:2]
+    Path("heads.onnxtxt").write_text(model)
+    (line,) = re.findall(r"^shapefuzz (fix .*)", page, re.M)
+    ran = command(*line.split(), *FEW)
+    assert ran.status == 0
+    assert " ".join(report.split()) in " ".join(ran.out.split())
+    named = re.findall(r"`(\w+\.py)`", page)
+    assert set(named) == {file.name for file in (ROOT / "fuzz/shapefuzz/repair").glob("[a-z]*.py")}
+
+
 def test_the_manual_runs_as_it_is_written():
     shutil.copytree(EXAMPLES, "examples")
     page = (ROOT / "docs" / "fixing.md").read_text(encoding="utf-8")
