@@ -20,12 +20,15 @@ class Arithmetic:
         # The number of rows as the caller names it, and in the terms of the guards, which may pin it to a constant.
         self.named_dim = dim
         self.dim = self.normal(dim)
+        # Another axis of an input has the same size, so that no formula tells the two apart. Nothing is proved then.
+        self.has_namesake = False
         # Sizes that values decide, where those values have nothing to do with the rows.
         self.unrelated: set[str] = set()
 
     @property
-    def is_pinned(self) -> bool:
-        return isinstance(self.dim, int)
+    def is_disguised(self) -> bool:
+        """Whether the number of rows can be in a size without showing, as when the graph pins it to a constant."""
+        return isinstance(self.dim, int) or self.has_namesake
 
     def normal(self, size: Size) -> Size:
         """The size in the one form in which sizes are compared here."""
@@ -55,7 +58,9 @@ class Arithmetic:
         return first == second or self.knows(equal(self.normal(first), self.normal(second)))
 
     def has_dim(self, element: Element) -> bool:
-        return isinstance(element, Symbolic) and not element.variables.isdisjoint(variables(self.dim))
+        if self.has_namesake or not isinstance(element, Symbolic):
+            return False
+        return not element.variables.isdisjoint(variables(self.dim))
 
     def is_related(self, element: Element) -> bool:
         """Whether a size or an element in normal form may change with the rows or with their number."""

@@ -1,18 +1,19 @@
 """Follows an axis along each path through the graph, and joins what the paths show."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from hypothesis_onnx.analysis import Analysis, Path, Reason
 from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.flow import AxisFlow, Fate, How, Place, Suspect
 from hypothesis_onnx.axes.values import Cause, Cut, Kind, Value, history
-from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, GIVING_UP, PathWalk
+from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, GIVING_UP, PathWalk, Route
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
 from hypothesis_onnx.shapes.simplify import simplify
-from hypothesis_onnx.shapes.sizes import Size, substitute, variables
+from hypothesis_onnx.shapes.sizes import Size, substitute, variable, variables
 
 # Each round assumes that the Reshapes found so far keep the rows whole, and so sees those behind them.
 # A Swin needs one for each stage.
@@ -35,6 +36,10 @@ def follow_axis(
         return _nothing_known(graph)
 
 
+def _facts(condition: Condition) -> Facts:
+    return Facts(Effort(EFFORT_FOR_GRAPH)).given(condition)
+
+
 def _nothing_known(graph: Graph) -> AxisFlow:
     fates = {port.name: Fate.UNKNOWN for port in graph.model.graph.output}
     return AxisFlow(False, (), tuple(graph.nodes)[:1], {}, fates, TRUE)
@@ -49,6 +54,7 @@ class _Round:
     outputs: dict[str, Value]
     # All that reach an output.
     causes: list[Cause]
+    has_namesake: bool
 
     @property
     def cuts(self) -> list[Cut]:
@@ -60,38 +66,59 @@ class _Follower:
         self, graph: Graph, analysis: Analysis, axes: Mapping[str, int], dim: Size, resolve: Callable[[Size], Size]
     ) -> None:
         self.graph, self.axes, self.dim, self.resolve = graph, axes, resolve(dim), resolve
-        self.unsure = frozenset(spot.node for spot in analysis.blind_spots if spot.reason in _SHAPE_IN_DOUBT)
-        self.paths = [path for path in analysis.paths if not self._facts(path, TRUE).is_contradictory]
-        deciding = {name for path in self.paths for name in path.condition.mapped(resolve).variables}
-        self.branches_on_dim = len(self.paths) > 1 and not deciding.isdisjoint(variables(self.dim))
+        routes = [self._route(analysis, path) for path in analysis.paths]
+        self.routes = [route for route in routes if route]
+        # With a branch for some numbers of rows, a row's result depends on their number.
+        tested = {name for route in self.routes for name in route.condition.variables}
+        counting = frozenset(name for name in tested if variables(resolve(variable(name))) & variables(self.dim))
+        self.deciding = counting if len(self.routes) > 1 else frozenset[str]()
+        self.least = analysis.paths[0].least
 
-    def _facts(self, path: Path, assumed: Condition) -> Facts:
-        """What holds wherever the path runs, for sizes of 1 and more."""
-        runs = all_of([path.always, path.condition, path.formula]).mapped(self.resolve)
-        return Facts(Effort(EFFORT_FOR_GRAPH)).given(lower_limits(path.least)).given(runs).given(assumed)
+    def _route(self, analysis: Analysis, path: Path) -> Route | None:
+        """None if the path runs for no number of rows from 1 on."""
+        selected = all_of([path.always, path.condition]).mapped(self.resolve) & at_least(self.dim, 1)
+        ordinary = selected & lower_limits(path.least)
+        if _facts(ordinary).is_contradictory:
+            # The formula says nothing of a branch that is taken for an empty cache.
+            ordinary = selected
+            runs = selected & all_of(path.demands).mapped(self.resolve)
+        else:
+            runs = ordinary & path.formula.mapped(self.resolve)
+        if _facts(runs).is_contradictory:
+            return None
+        facts, blind = _facts(ordinary), {spot.node for spot in analysis.blind_spots}
+        spots = [spot for spot in path.blind_spots if spot.node in blind and spot.reason in _SHAPE_IN_DOUBT]
+        unsure = frozenset(spot.node for spot in spots if not facts.refutes(spot.where.mapped(self.resolve)))
+        return Route(path.tensors, path.condition, runs, unsure)
 
     def flow(self) -> AxisFlow:
-        if not self.paths:
+        if not self.routes:
             return _nothing_known(self.graph)
-        firsts = [self._walk(path, TRUE) for path in self.paths]
-        wholes, lasts = zip(*map(self._whole_rows, self.paths, firsts), strict=True)
+        firsts = [self._walk(route, TRUE) for route in self.routes]
+        wholes, lasts = zip(*map(self._whole_rows, self.routes, firsts), strict=True)
         causes = [cause for first in firsts for cause in first.causes]
-        suspects = self._suspects(cause.suspect for cause in causes if cause.suspect)
-        unfollowed = self._in_graph_order({cause.unfollowed for cause in causes if cause.unfollowed})
+        unfollowed = {cause.unfollowed for cause in causes if cause.unfollowed} | self._unsure_nodes()
         fates = {name: _joined_fate({last.fates[name] for last in lasts}) for name in firsts[0].fates}
         has_each_row_once = all(fate in (Fate.KEEPS, Fate.FOLDS, Fate.UNRELATED) for fate in fates.values())
+        is_in_doubt = bool(causes or unfollowed or self.deciding) or any(first.has_namesake for first in firsts)
         return AxisFlow(
-            is_independent=has_each_row_once and not causes and not self.branches_on_dim,
-            suspects=suspects,
-            unfollowed=unfollowed,
+            is_independent=has_each_row_once and not is_in_doubt,
+            suspects=self._suspects(firsts),
+            unfollowed=self._in_graph_order(unfollowed),
             places=_joined_places([last.places for last in lasts]),
             outputs=fates,
             whole_rows=self._joined_condition(wholes),
         )
 
-    def _walk(self, path: Path, assumed: Condition) -> _Round:
-        sizes = Arithmetic(self._facts(path, assumed), self.dim, self.resolve)
-        walk = PathWalk(self.graph, path.tensors, sizes, self.unsure, self.branches_on_dim)
+    def _unsure_nodes(self) -> set[str]:
+        """Those that an output needs. They end the proof even where only the shape of their result is read."""
+        unsure = {name for route in self.routes for name in route.unsure}
+        needed = self.graph.ancestors(port.name for port in self.graph.model.graph.output) if unsure else set()
+        return {name for name in unsure if not needed.isdisjoint(self.graph.nodes[name].output)}
+
+    def _walk(self, route: Route, assumed: Condition) -> _Round:
+        sizes = Arithmetic(_facts(route.runs).given(assumed), self.dim, self.resolve)
+        walk = PathWalk(self.graph, route, sizes, self.deciding)
         names = [port.name for port in self.graph.model.graph.output]
         outputs = {name: self._as_output(name, value) for name, value in zip(names, walk.start(self.axes), strict=True)}
         sizes.facts.effort.left = EFFORT_FOR_GRAPH
@@ -100,6 +127,7 @@ class _Follower:
             fates={name: _fate(name, value, walk) for name, value in outputs.items()},
             outputs=outputs,
             causes=list(history(value.cause for value in outputs.values())),
+            has_namesake=sizes.has_namesake,
         )
 
     def _as_output(self, name: str, value: Value) -> Value:
@@ -111,7 +139,7 @@ class _Follower:
             return value.caused_by(Cause(unfollowed=node))
         return value
 
-    def _whole_rows(self, path: Path, first: _Round) -> tuple[Condition, _Round]:
+    def _whole_rows(self, route: Route, first: _Round) -> tuple[Condition, _Round]:
         """The sizes at which this path keeps the rows whole, and what becomes of them at those sizes."""
         cuts: list[Cut] = []
         last = first
@@ -120,9 +148,9 @@ class _Follower:
                 break
             cuts += last.cuts
             assumed = all_of(cut.whole for cut in cuts)
-            if self._facts(path, TRUE).refutes(assumed):
+            if _facts(route.runs).refutes(assumed):
                 break
-            last = self._walk(path, assumed)
+            last = self._walk(route, assumed)
         if not cuts:
             return TRUE, first
 
@@ -130,24 +158,29 @@ class _Follower:
         if all(cut.spares_one_row for cut in first.cuts):
             whole |= equal(self.dim, 1)
         fates = {name: last.fates[name] if fate is Fate.UNKNOWN else fate for name, fate in first.fates.items()}
-        return whole, _Round(last.places | first.places, fates, first.outputs, first.causes)
+        return whole, replace(first, places=last.places | first.places, fates=fates)
 
     def _joined_condition(self, wholes: Sequence[Condition]) -> Condition:
         if all(whole == TRUE for whole in wholes):
             return TRUE
-        least = self.paths[0].least
         if len(wholes) == 1:
-            return simplify(wholes[0], least=least)
-        by_path = [path.condition.mapped(self.resolve) & whole for path, whole in zip(self.paths, wholes, strict=True)]
-        return simplify(any_of(by_path), least=least)
+            return simplify(wholes[0], least=self.least)
+        by_path = [self._selects(route) & whole for route, whole in zip(self.routes, wholes, strict=True)]
+        return simplify(any_of(by_path), least=self.least)
 
-    def _suspects(self, found: Iterable[Suspect]) -> tuple[Suspect, ...]:
+    def _selects(self, route: Route) -> Condition:
+        return route.condition.mapped(self.resolve) if len(self.routes) > 1 else TRUE
+
+    def _suspects(self, rounds: Sequence[_Round]) -> tuple[Suspect, ...]:
         """One for each node, which may mix wherever it may on any path."""
-        by_node: dict[str, Suspect] = {}
-        for suspect in found:
-            known = by_node.get(suspect.node, suspect)
-            by_node[suspect.node] = Suspect(known.node, known.how, known.origin, known.when | suspect.when)
-        return tuple(by_node[name] for name in self._in_graph_order(set(by_node)))
+        found: dict[str, Suspect] = {}
+        whens: dict[str, list[Condition]] = defaultdict(list)
+        for route, each in zip(self.routes, rounds, strict=True):
+            for suspect in (cause.suspect for cause in each.causes if cause.suspect):
+                found.setdefault(suspect.node, suspect)
+                whens[suspect.node].append(self._selects(route) & suspect.when)
+        names = self._in_graph_order(set(found))
+        return tuple(replace(found[name], when=simplify(any_of(whens[name]), least=self.least)) for name in names)
 
     def _in_graph_order(self, names: set[str]) -> tuple[str, ...]:
         return tuple(name for name in self.graph.nodes if name in names)

@@ -26,10 +26,14 @@ class Walk(Protocol):
     graph: Graph
     sizes: Arithmetic
     tensors: Mapping[str, Tensor]
-    # Whether the graph takes different branches for different numbers of rows.
-    branches_on_dim: bool
 
     def value(self, name: str) -> Value: ...
+
+    def turn(self, test: Condition) -> bool | None:
+        """Which branch of an If this path takes. None if it may take either."""
+
+    def branches_on_rows(self, test: Condition) -> bool:
+        """Whether another path takes the other branch, for another number of rows."""
 
     def run(self, body: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
         """The outputs of a subgraph."""
@@ -169,7 +173,7 @@ class Step:
     def _without_place(self, worked_along: Sequence[int], index: int) -> Value:
         """A result of an operand's very shape, as that of a Softmax, still has the rows where they were."""
         for slot in worked_along:
-            if self.node.output[index] and not self.sizes.is_pinned and self.shape(slot) == self.result_shape(index):
+            if self.node.output[index] and self.shape(slot) == self.result_shape(index):
                 return self.operands[slot]._replace(cause=None)
         return FREE
 
@@ -213,5 +217,5 @@ class Step:
         if is_same and self.sizes.are_equal(size, self.sizes.size_at(leader.place)):
             return carried
         # An axis of another dynamic size may be these rows under another name. So may a constant, if they are pinned.
-        may_be_rows = not isinstance(size, int) or (self.sizes.is_pinned and is_same is None)
+        may_be_rows = not isinstance(size, int) or (self.sizes.is_disguised and is_same is None)
         return self.doubted(carried) if may_be_rows else self.suspected(carried, How.BY_PLACE, leader)

@@ -1,6 +1,7 @@
 """Applies the axis rules along one path through the graph, and holds each result against its symbolic shape."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import onnx
 
@@ -12,6 +13,8 @@ from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import Entry
 from hypothesis_onnx.axes.values import FREE, SIZED, UNPLACED, Cause, Kind, Value, rows_at
 from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.shapes.conditions import Condition
+from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.sizes import has_unknown, variables
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
 
@@ -25,19 +28,25 @@ MOST_VISITS_OF_EACH_NODE = 30
 GIVING_UP = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
+class Route(NamedTuple):
+    """One path through the graph's branches."""
+
+    tensors: Mapping[str, Tensor]
+    # The sizes and flags that select it.
+    condition: Condition
+    # What holds wherever it runs, in terms of the free dims.
+    runs: Condition
+    # The nodes whose results may not have the shapes that the analysis gives them.
+    unsure: frozenset[str]
+
+
 class PathWalk:
-    def __init__(
-        self,
-        graph: Graph,
-        tensors: Mapping[str, Tensor],
-        sizes: Arithmetic,
-        unsure: frozenset[str],
-        branches_on_dim: bool,
-    ) -> None:
-        self.graph, self.tensors, self.sizes, self.branches_on_dim = graph, tensors, sizes, branches_on_dim
+    def __init__(self, graph: Graph, route: Route, sizes: Arithmetic, deciding: frozenset[str]) -> None:
+        """`deciding` holds the variables that stand for the number of rows, if the paths differ in it."""
+        self.graph, self.tensors, self.sizes = graph, route.tensors, sizes
         self.values: dict[str, Value] = {}
-        # The nodes whose results may not have the shapes that the analysis gives them.
-        self._unsure = unsure
+        self._unsure, self._deciding = route.unsure, deciding
+        self._selected = Facts(sizes.facts.effort).given(route.condition)
         self._opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
         self._input_places: set[Place] = set()
         self._effort_left: float = EFFORT_FOR_GRAPH
@@ -46,20 +55,34 @@ class PathWalk:
     def start(self, axes: Mapping[str, int]) -> list[Value]:
         """Walk the whole graph, and return its outputs."""
         top = self.graph.model.graph
+        self.sizes.has_namesake = any(self._has_namesake(name, axis) for name, axis in axes.items())
         inputs = [self._input(port.name, axes.get(port.name)) for port in top.input]
         self._input_places = {value.place for value in inputs if value.place}
         return self.run(top, inputs)
 
+    def _has_namesake(self, name: str, axis: int) -> bool:
+        shape = self.sizes.shape(self.tensors[name].dims)
+        return any(self.sizes.has_dim(size) for other, size in enumerate(shape) if other != axis)
+
     def _input(self, name: str, axis: int | None) -> Value:
         tensor = self.tensors.get(name, Tensor())
+        readers = [Cause(unfollowed=node.name) for node, _ in self.graph.consumers.get(name, ())]
+        doubts = readers or [Cause(unfollowed=name)]
         if axis is None:
             sizes = self.sizes.shape((*(tensor.shape or ()), tensor.length or 0))
-            if not any(map(self.sizes.has_dim, sizes)):
-                return FREE
-        elif axis >= 0 and self._fits(Place(axis), tensor):
-            return rows_at(Place(axis))
-        readers = [Cause(unfollowed=node.name) for node, _ in self.graph.consumers.get(name, ())]
-        return UNPLACED.caused_by(*readers or [Cause(unfollowed=name)])
+            return UNPLACED.caused_by(*doubts) if any(map(self.sizes.has_dim, sizes)) else FREE
+        if axis < 0 or not self._fits(Place(axis), tensor):
+            return UNPLACED.caused_by(*doubts)
+        rows = rows_at(Place(axis))
+        return rows.caused_by(*doubts) if self.sizes.has_namesake else rows
+
+    def turn(self, test: Condition) -> bool | None:
+        if self._selected.implies(test):
+            return True
+        return False if self._selected.refutes(test) else None
+
+    def branches_on_rows(self, test: Condition) -> bool:
+        return not self._deciding.isdisjoint(test.variables)
 
     def value(self, name: str) -> Value:
         if name in self.values:
@@ -96,7 +119,7 @@ class PathWalk:
             return [FREE] * len(node.output)
 
         step = Step(node, self._opsets.get(domain, 1), operands, self)
-        inherited = [operand.cause for operand in operands]
+        inherited = _inherited(step, entry.shape_operands if entry else ())
         try:
             results = self._apply(entry, step)
             if entry and entry.picks_causes:
@@ -189,6 +212,15 @@ class PathWalk:
         if self.sizes.is_related(length):
             raise UnknownError
         return [self.sizes.shape(tensor.shape)]
+
+
+def _inherited(step: Step, shape_operands: Sequence[int]) -> list[Cause | None]:
+    """The causes of the operands. A size that is taken from all rows, as their longest length, is no suspect."""
+    causes = [operand.cause for operand in step.operands]
+    for slot in shape_operands:
+        if step.has(slot) and step.operands[slot].is_mixed:
+            causes[slot] = Cause(unfollowed=step.node.name)
+    return causes
 
 
 def _domain(name: str) -> str:

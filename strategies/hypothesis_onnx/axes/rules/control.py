@@ -9,9 +9,9 @@ from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import axis_rule
 from hypothesis_onnx.axes.values import FREE, SIZED, Kind, Value, rows_at
 from hypothesis_onnx.model.graph import reachable, reads
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE
+from hypothesis_onnx.shapes.conditions import Condition
 from hypothesis_onnx.shapes.sizes import variables
-from hypothesis_onnx.shapes.tensors import UnknownError
+from hypothesis_onnx.shapes.tensors import Origin, UnknownError
 
 # Each walk of a body finds the rows in more of its states. It is seldom more than two.
 MOST_WALKS = 5
@@ -35,24 +35,23 @@ def _either(step: Step, first: Value, second: Value) -> Value:
     return joined.caused_by(first.cause, second.cause)
 
 
-def _steered(step: Step, results: Sequence[Value], *tests: Value) -> list[Value]:
-    """The results of a node whose course these values decide."""
-    for test in tests:
-        if test.cause:
-            results = [result.caused_by(test.cause) for result in results]
-        elif test.kind is not Kind.FREE:
-            results = [step.unproved(result) for result in results]
-    return list(results)
+def _steered(step: Step, results: Sequence[Value], test: Value) -> list[Value]:
+    """The results of a node whose course this value decides."""
+    if test.cause:
+        return [result.caused_by(test.cause) for result in results]
+    return [result if test.kind is Kind.FREE else step.unproved(result) for result in results]
 
 
 @axis_rule("If", always=True, picks_causes=True)
 def branch(step: Step) -> list[Value]:
     test, tensor = step.take(0), step.tensor(0)
     bodies = [step.get("then_branch"), step.get("else_branch")]
-    if not test.reads_rows and tensor.contents:
-        known = step.elements(0)[0]
-        bodies = {TRUE: bodies[:1], FALSE: bodies[1:]}.get(known, bodies)  # type: ignore[arg-type]
-        if step.walk.branches_on_dim and not _names_in(tensor.contents[0]).isdisjoint(variables(step.sizes.named_dim)):
+    known = tensor.contents[0] if tensor.contents and tensor.origin is not Origin.ASSUMED else None
+    if isinstance(known, Condition) and not test.reads_rows:
+        turn = step.walk.turn(known)
+        if turn is not None:
+            bodies = bodies[:1] if turn else bodies[1:]
+        if step.walk.branches_on_rows(known):
             test = SIZED
     # The analysis has no shapes for a branch that this path does not take, or that always fails.
     taken = [body for body in bodies if all(port.name in step.walk.tensors for port in body.output)]
@@ -60,10 +59,6 @@ def branch(step: Step) -> list[Value]:
     if len(taken) > 1:
         results = [_either(step, *pair) for pair in zip(results, step.walk.run(taken[1], []), strict=True)]
     return _steered(step, results, test)
-
-
-def _names_in(element: object) -> frozenset[str]:
-    return getattr(element, "variables", frozenset())
 
 
 def _summary(value: Value) -> object:
@@ -101,17 +96,20 @@ def loop(step: Step) -> list[Value]:
     body = step.get("body")
     limit = step.take(0)
     initial = [step.take(slot) for slot in range(1, len(step.node.input))]
-    if limit.kind is not Kind.FREE and not limit.is_mixed:
+    if limit.kind is Kind.SIZED:
         raise UnknownError  # a loop over the rows picks each by its counter, and is no suspect for that
 
     def trip(states: Sequence[Value]) -> list[Value]:
         return step.walk.run(body, [FREE, *states])
 
     (goes_on, *finals), scanned = _settled(step, initial, trip)
-    if limit.kind is Kind.FREE and goes_on.kind is Kind.FREE:
-        for index in range(len(finals), len(step.node.output)):
-            step.sizes.unrelated |= variables(step.result(index).dims[0])
-    return _steered(step, [*finals, *(_stacked(each, 0) for each in scanned)], limit, goes_on)
+    results = [*finals, *(_stacked(each, 0) for each in scanned)]
+    if limit.kind is not Kind.FREE or goes_on.kind is not Kind.FREE:
+        # Nor is one that goes on until every row is finished, since it usually holds the finished ones still.
+        return [step.unproved(result) for result in results]
+    for index in range(len(finals), len(results)):
+        step.sizes.unrelated |= variables(step.result(index).dims[0])
+    return results
 
 
 @axis_rule("Scan", always=True, picks_causes=True)

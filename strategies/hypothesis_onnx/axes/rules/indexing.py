@@ -48,7 +48,7 @@ def _across_rows(step: Step, result: Value = FREE) -> Value:
     may_count_rows = any(count.stride != 0 for count in indices.counts) and not _leaves_own_row(step)
     is_list = step.tensor(INDICES).count != 1
     # Where the number of rows is pinned, a count of them is a constant.
-    is_unexplained = indices.kind is Kind.SIZED or (indices.kind is Kind.FREE and step.sizes.is_pinned)
+    is_unexplained = indices.kind is Kind.SIZED or (indices.kind is Kind.FREE and step.sizes.is_disguised)
     if indices.is_doubted or may_count_rows or (is_list and is_unexplained):
         return step.doubted(result)
     return step.suspected(result, How.PICKS_ROWS, culprit, when=_where_indices_stray(step))
@@ -196,3 +196,10 @@ def top_k(step: Step) -> Value | list[Value]:
         return step.lost()  # as for a packed sequence, whose order is restored afterwards
     labels = from_end(step.rank(0), [axis])
     return step.carry_each({0: labels}, labels, labels)
+
+
+@axis_rule("NonZero", picks_causes=True)
+def non_zero(step: Step) -> Value:
+    """A list that is found from all rows, as of the experts that any token needs, only saves work. It is no suspect."""
+    data = step.take(0)
+    return FREE.caused_by(data.cause) if data.cause and not data.is_mixed else step.doubted(FREE)

@@ -183,16 +183,17 @@ def self_attention_quantized(step: Step) -> list[Value]:
 
 @axis_rule("MultiHeadAttention", MICROSOFT)
 def multi_head_attention(step: Step) -> list[Value]:
+    if step.has(9):
+        raise UnknownError  # a beam search reads each row's cache from another row
     operands = {0: "b", 1: "b", 2: "b", 4: _mask_labels(step, 4), 5: _bias_labels(step, 5), 6: "b", 7: "b"}
     return step.carry_each(operands, "b", "b", "b")
 
 
 @axis_rule("GroupQueryAttention", MICROSOFT)
 def group_query_attention(step: Step) -> list[Value]:
-    lengths: Labels = "b" if step.rank(5) else ()
-    if step.rank(5) > 1 and step.operands[5].axis:
-        raise UnknownError
-    operands = {0: "b", 1: "b", 2: "b", 3: "b", 4: "b", 5: lengths, 9: "b", 10: _bias_labels(step, 10)}
+    if len([name for name in step.node.output[:3] if name]) < 3:
+        raise UnknownError  # with no outputs for the cache, the kernel's result for a row changes with the others
+    operands = {0: "b", 1: "b", 2: "b", 3: "b", 4: "b", 5: "b", 9: "b", 10: _bias_labels(step, 10)}
     return step.carry_each(operands, "b", "b", "b")
 
 

@@ -1,10 +1,12 @@
 """Operators that give the same elements, in the same order, another shape."""
 
+import itertools
+
 from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.flow import How, Place
 from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import axis_rule
-from hypothesis_onnx.axes.values import FREE, Cause, Cut, Kind, Value
+from hypothesis_onnx.axes.values import FREE, UNPLACED, Cause, Cut, Kind, Value
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import Size, has_unknown, product
@@ -35,7 +37,7 @@ def reshape(step: Step) -> Value:
         if is_always_run and not step.sizes.fits(place, new):
             step.sizes.learn_factors(new[place.axis], step.sizes.size_at(place))
         return _moved(step, data, place)
-    if not data.reads_rows or any(map(has_unknown, (*old, *new))):
+    if not data.reads_rows or step.sizes.dim == 1 or any(map(has_unknown, (*old, *new))):
         return step.lost()
     if data.cause and data.cause.is_cut:
         return FREE
@@ -94,7 +96,7 @@ def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
             ways.append(equal(size, old[place.axis]) & equal(earlier, product(old[: place.axis])))
             ways.append(equal(size, sizes.dim) & equal(earlier, before))
     whole = next((way for way in ways if not sizes.knows(~way)), FALSE)
-    return Cut(whole, spares_one_row=not sizes.is_pinned and sizes.dim in new)
+    return Cut(whole, spares_one_row=not sizes.is_disguised and sizes.dim in new)
 
 
 def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
@@ -108,10 +110,11 @@ def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
 def _dealt_out(step: Step) -> Value:
     """Another input is cut into as many parts as there are rows. That is right only if it has that many rows itself."""
     sizes, old, new = step.sizes, step.shape(0), step.result_shape()
-    if sizes.is_pinned or sizes.dim not in new or any(map(has_unknown, (*old, *new))):
+    if sizes.is_disguised or sizes.dim not in new or any(map(has_unknown, (*old, *new))):
         return FREE
     earlier = product(new[: new.index(sizes.dim)])
-    for axis, size in enumerate(old):
-        if not isinstance(size, int) and product(old[:axis]) == earlier:
-            return _regrouped(step, FREE._replace(reads_rows=True), Cut(equal(size, sizes.dim)))
+    for axis, (size, length) in enumerate(itertools.pairwise(old)):
+        # With no length of its own behind it, the axis may well hold the parts of all rows, one after another.
+        if not isinstance(size, int) and not isinstance(length, int) and product(old[:axis]) == earlier:
+            return _regrouped(step, UNPLACED, Cut(equal(size, sizes.dim)))
     return FREE
