@@ -5,14 +5,17 @@ from collections.abc import Callable
 from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
 from hypothesis_onnx.shapes.elements import Element, map_element, varies
-from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.facts import Effort, Facts
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Expr, Size, Symbolic, replace, variable, variables
+from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Shape
 
 
 class Arithmetic:
-    def __init__(self, facts: Facts, dim: Size, resolve: Callable[[Size], Size]) -> None:
-        self.facts = facts
+    def __init__(self, runs: Condition, effort: Effort, dim: Size, resolve: Callable[[Size], Size]) -> None:
+        self.facts = Facts(effort).given(runs)
+        self._runs = runs
+        self._examples: dict[Condition, bool] = {}
         self._resolve = resolve
         self._normal: dict[Size, Size] = {}
         self._factored: dict[Atom, Size] = {}
@@ -53,6 +56,14 @@ class Arithmetic:
 
     def knows(self, condition: Condition) -> bool:
         return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
+
+    def has_example(self, condition: Condition) -> bool:
+        """Whether sizes are found at which the path runs and the condition holds."""
+        if self.knows(~condition):
+            return False
+        if condition not in self._examples:
+            self._examples[condition] = solve(self._runs & condition, least=0) is not None
+        return self._examples[condition]
 
     def are_equal(self, first: Size, second: Size) -> bool:
         return first == second or self.knows(equal(self.normal(first), self.normal(second)))
@@ -96,6 +107,8 @@ class Arithmetic:
 
     def are_alike(self, first: Place, second: Place) -> bool:
         """Whether both order the elements of their axes in the same way."""
+        if self.dim == 1:
+            return self.are_equal(self.size_at(first), self.size_at(second))
         return self.are_equal(first.outer, second.outer) and self.are_equal(first.inner, second.inner)
 
     def fits(self, place: Place, shape: Shape) -> bool:

@@ -56,7 +56,7 @@ class Suspect:
     how: How
     # The Transpose or Reshape that moved the axis to where this node works, if one did.
     origin: str | None = None
-    # The sizes at which it may mix the rows.
+    # Of the sizes at which the graph runs, those at which it may mix the rows.
     when: Condition = TRUE
 
 
@@ -71,5 +71,6 @@ class AxisFlow:
     # Behind a Reshape that regroups, places and fates are those at the sizes of `whole_rows`.
     places: Mapping[str, Place]
     outputs: Mapping[str, Fate]
-    # The sizes at which no Reshape is seen to cut through the axis. FALSE if one does, and no such size is known.
+    # Of the sizes at which the graph runs, those at which no Reshape is seen to cut through the axis.
+    # FALSE if one does, and no such size is known.
     whole_rows: Condition

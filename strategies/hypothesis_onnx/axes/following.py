@@ -117,7 +117,7 @@ class _Follower:
         return {name for name in unsure if not needed.isdisjoint(self.graph.nodes[name].output)}
 
     def _walk(self, route: Route, assumed: Condition) -> _Round:
-        sizes = Arithmetic(_facts(route.runs).given(assumed), self.dim, self.resolve)
+        sizes = Arithmetic(route.runs & assumed, Effort(EFFORT_FOR_GRAPH), self.dim, self.resolve)
         walk = PathWalk(self.graph, route, sizes, self.deciding)
         names = [port.name for port in self.graph.model.graph.output]
         outputs = {name: self._as_output(name, value) for name, value in zip(names, walk.start(self.axes), strict=True)}
@@ -163,10 +163,13 @@ class _Follower:
     def _joined_condition(self, wholes: Sequence[Condition]) -> Condition:
         if all(whole == TRUE for whole in wholes):
             return TRUE
-        if len(wholes) == 1:
-            return simplify(wholes[0], least=self.least)
         by_path = [self._selects(route) & whole for route, whole in zip(self.routes, wholes, strict=True)]
-        return simplify(any_of(by_path), least=self.least)
+        return self._shortened(any_of(by_path))
+
+    def _shortened(self, condition: Condition) -> Condition:
+        """The condition in a short form, which agrees with it wherever the graph runs."""
+        runs = self.routes[0].runs if len(self.routes) == 1 else TRUE
+        return simplify(condition, runs, self.least)
 
     def _selects(self, route: Route) -> Condition:
         return route.condition.mapped(self.resolve) if len(self.routes) > 1 else TRUE
@@ -179,8 +182,9 @@ class _Follower:
             for suspect in (cause.suspect for cause in each.causes if cause.suspect):
                 found.setdefault(suspect.node, suspect)
                 whens[suspect.node].append(self._selects(route) & suspect.when)
-        names = self._in_graph_order(set(found))
-        return tuple(replace(found[name], when=simplify(any_of(whens[name]), least=self.least)) for name in names)
+        joined = {name: any_of(parts) for name, parts in whens.items()}
+        shortened = {when: self._shortened(when) for when in set(joined.values())}
+        return tuple(replace(found[name], when=shortened[joined[name]]) for name in self._in_graph_order(set(found)))
 
     def _in_graph_order(self, names: set[str]) -> tuple[str, ...]:
         return tuple(name for name in self.graph.nodes if name in names)

@@ -216,6 +216,10 @@ class Step:
         is_same = self.is_same_along(slot, axis)
         if is_same and self.sizes.are_equal(size, self.sizes.size_at(leader.place)):
             return carried
-        # An axis of another dynamic size may be these rows under another name. So may a constant, if they are pinned.
-        may_be_rows = not isinstance(size, int) or (self.sizes.is_disguised and is_same is None)
-        return self.doubted(carried) if may_be_rows else self.suspected(carried, How.BY_PLACE, leader)
+        # An axis of another dynamic size may be these rows under another name.
+        if not isinstance(size, int):
+            return self.doubted(carried)
+        # A constant may have been made for a pinned number of rows, with the same entries for each.
+        if self.sizes.is_disguised and (is_same is None or not leader.place.is_own_axis):
+            return self.doubted(carried)
+        return self.suspected(carried, How.BY_PLACE, leader)

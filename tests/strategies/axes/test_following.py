@@ -48,8 +48,8 @@ INDEPENDENT = {
     "a bias tiled for each row": """times = Concat<axis = 0>(bs, $[1]) bias = Tile($(4, 1), times)
         p = Transpose<perm = [0, 2, 1]>(x) folded = Concat<axis = 0>($[-1], ts) f = Reshape(p, folded)
         y = Add(f, bias)""",
-    "a table of zeros cut to the batch": """zeros = Slice($[[[0.0]], [[0.0]], [[0.0]], [[0.0]]], $[0], bs)
-        y = Add(x, zeros)""",
+    "a table of zeros cut to the batch": """zeros = Slice($[0.0, 0, 0, 0], $[0], bs)
+        u = Unsqueeze(zeros, $[1, 2]) y = Add(x, u)""",
     "joined along the batch and split": """n = Neg(x) both = Concat<axis = 0>(x, n) s = Softmax(both)
         first = Slice(s, $[0], bs) second = Slice(s, bs, $[9999999999]) y = Mul(first, second)""",
     "each row by its number": "y = Gather(x, rows)",
@@ -71,8 +71,6 @@ INDEPENDENT = {
     "a scan over time": f"""{ZEROS} last, y = Scan(zeros, x) <num_scan_inputs = 1, scan_input_axes = [1],
         body = g (h, now) => (new, each) {{ new = Add(h, now) each = Tanh(new) }}>""",
     "a scan over the rows": "y = Scan(x) <num_scan_inputs = 1, body = g (row) => (s) { s = Softmax<axis = 0>(row) }>",
-    "frames stacked in pairs": """pairs = Reshape(x, $[-1, 8]) s = Softmax(pairs) back = Concat<axis = 0>(bs, $[-1, 8])
-        y = Reshape(s, back)""",
 }
 
 MIXING = {
@@ -133,6 +131,8 @@ UNFOLLOWED = {
         y = Gather(s, back)""",
     "the longest of all lengths": """m = ReduceMax<keepdims = 0>(x) most = Cast<to = 7>(m) end = Unsqueeze(most, $[0])
         [n] y = Slice(x, $[0], end, $[1])""",
+    "a cut that a later guard rules out": """[n] pairs = Reshape(x, $[-1, 8]) s = Softmax(pairs)
+        back = Concat<axis = 0>(bs, $[-1, 8]) y = Reshape(s, back)""",
     "a loop over the rows": loop("new = Add(h, $1.0)", limit="b").replace("y, all =", "[n] y, all ="),
 }
 
@@ -266,6 +266,23 @@ def test_follows_a_pinned_dim(rows):
     flow = followed(f"{pinned} [n] y = Softmax<axis = 0>(r)", "float[batch, 3, 4] x").flow("batch")
     named = [suspect.node for suspect in flow.suspects], flow.unfollowed
     assert named == (([], ("n",)) if rows == 1 else (["n"], ()))
+
+
+@pytest.mark.parametrize(("order", "suspects"), [([0, 2, 1, 3], []), ([2, 0, 1, 3], ["n"])])
+def test_heads_must_be_unfolded_in_the_order_in_which_they_were_folded(order, suspects):
+    body = f"""h = Reshape(x, $[0, 0, 2, 2]) p = Transpose<perm = {order}>(h) folded = Concat<axis = 0>($[-1], ts, $[2])
+        q = Reshape(p, folded) s = Softmax<axis = 1>(q) back = Concat<axis = 0>(bs, $[2], ts, $[2])
+        [n] y = Reshape(s, back)"""
+    model = followed(body)
+    flow = model.flow("batch")
+    assert [suspect.node for suspect in flow.suspects] == suspects
+    assert stays_apart(model, flow) is flow.is_independent
+    assert [flow.whole_rows.holds(POINT | {"batch": batch}) for batch in (1, 2)] == [True, flow.is_independent]
+
+
+def test_a_constant_that_was_tiled_for_a_pinned_batch_is_no_suspect():
+    body = "r = Reshape(x, $[2, 4]) f = Reshape(r, $[8]) y = Add(f, $[1.0, 2, 3, 4, 1, 2, 3, 4])"
+    assert followed(body, "float[batch, 1, 4] x").flow("batch").suspects == ()
 
 
 def test_follows_time():

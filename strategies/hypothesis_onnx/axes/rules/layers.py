@@ -160,6 +160,13 @@ def _mask_labels(step: Step, slot: int) -> Labels:
     return "b"
 
 
+def _require_presents(step: Step) -> None:
+    """With no outputs for the keys and values of its cache, the kernel's result for a row changes with the batch."""
+    presents = step.node.output[1:3]
+    if len(presents) < 2 or not all(presents):
+        raise UnknownError
+
+
 @axis_rule("Attention")
 def attention(step: Step) -> list[Value]:
     operands = {0: "b", 1: "b", 2: "b", 3: _bias_labels(step, 3), 4: "b", 5: "b", 6: "b"}
@@ -185,14 +192,15 @@ def self_attention_quantized(step: Step) -> list[Value]:
 def multi_head_attention(step: Step) -> list[Value]:
     if step.has(9):
         raise UnknownError  # a beam search reads each row's cache from another row
+    if step.has(6):
+        _require_presents(step)
     operands = {0: "b", 1: "b", 2: "b", 4: _mask_labels(step, 4), 5: _bias_labels(step, 5), 6: "b", 7: "b"}
     return step.carry_each(operands, "b", "b", "b")
 
 
 @axis_rule("GroupQueryAttention", MICROSOFT)
 def group_query_attention(step: Step) -> list[Value]:
-    if len([name for name in step.node.output[:3] if name]) < 3:
-        raise UnknownError  # with no outputs for the cache, the kernel's result for a row changes with the others
+    _require_presents(step)
     operands = {0: "b", 1: "b", 2: "b", 3: "b", 4: "b", 5: "b", 9: "b", 10: _bias_labels(step, 10)}
     return step.carry_each(operands, "b", "b", "b")
 

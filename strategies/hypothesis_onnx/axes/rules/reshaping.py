@@ -1,14 +1,14 @@
 """Operators that give the same elements, in the same order, another shape."""
 
 import itertools
+from collections.abc import Iterator
 
 from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.flow import How, Place
 from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import axis_rule
 from hypothesis_onnx.axes.values import FREE, UNPLACED, Cause, Cut, Kind, Value
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.conditions import FALSE, Condition, equal
 from hypothesis_onnx.shapes.sizes import Size, has_unknown, product
 from hypothesis_onnx.shapes.tensors import Shape
 
@@ -80,31 +80,38 @@ def _place_after(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Pla
 
 
 def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
-    before, after = _around(place, old)
-    growing = [axis for axis, size in enumerate(new) if sizes.has_dim(size)]
-    ways: list[Condition] = []
-    for axis in growing:
-        earlier, later = product(new[:axis]), product(new[axis + 1 :])
-        if new[axis] == sizes.dim:
-            ways.append(equal(before, earlier))
-        elif len(growing) == 1:
-            ways.append(equal(before % earlier, 0) & equal(after % later, 0))
-    # An axis that does not grow with the rows was traced at their number, or at the size of the axis that held them.
-    for axis, size in enumerate(new):
-        if not sizes.has_dim(size) and sizes.dim not in new:
-            earlier = product(new[:axis])
-            ways.append(equal(size, old[place.axis]) & equal(earlier, product(old[: place.axis])))
-            ways.append(equal(size, sizes.dim) & equal(earlier, before))
-    whole = next((way for way in ways if not sizes.knows(~way)), FALSE)
+    whole = next((way for way in _ways_to_stay_whole(sizes, place, old, new) if not sizes.knows(~way)), FALSE)
     return Cut(whole, spares_one_row=not sizes.is_disguised and sizes.dim in new)
 
 
+def _ways_to_stay_whole(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Iterator[Condition]:
+    """Conditions under which some axis of the new shape holds the rows. The likeliest to be meant comes first."""
+    before, after = _around(place, old)
+    earlier = [product(new[:axis]) for axis in range(len(new))]
+    if not sizes.is_disguised and sizes.dim in new:
+        yield equal(before, earlier[new.index(sizes.dim)])
+        return
+
+    growing = [axis for axis, size in enumerate(new) if sizes.has_dim(size)]
+    others = [axis for axis in range(len(new)) if axis not in growing]
+    # Another dim that stands just where the rows were is their number under another name.
+    for axis in others:
+        if not isinstance(new[axis], int) and earlier[axis] == before:
+            yield equal(new[axis], sizes.dim)
+    if len(growing) == 1:
+        (axis,) = growing
+        yield equal(before % earlier[axis], 0) & equal(after % product(new[axis + 1 :]), 0)
+    # A constant was traced at the size of the axis that held the rows, or at their number.
+    for axis in others:
+        yield equal(new[axis], old[place.axis]) & equal(earlier[axis], product(old[: place.axis]))
+        yield equal(new[axis], sizes.dim) & equal(earlier[axis], before)
+
+
 def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
-    if step.sizes.knows(cut.whole):
-        return step.unproved(FREE)
     harmless = cut.whole | equal(step.sizes.dim, 1) if cut.spares_one_row else cut.whole
-    when = TRUE if harmless == FALSE else simplify(~harmless)
-    return step.suspected(FREE, How.REGROUPS, data, when=when).caused_by(Cause(cut=cut))
+    if not step.sizes.has_example(~harmless):
+        return step.unproved(FREE)  # later guards most likely rule the cut out, in a way too subtle to prove
+    return step.suspected(FREE, How.REGROUPS, data, when=~harmless).caused_by(Cause(cut=cut))
 
 
 def _dealt_out(step: Step) -> Value:
