@@ -5,15 +5,16 @@ from collections.abc import Callable
 from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, equal
 from hypothesis_onnx.shapes.elements import Element, map_element, varies
-from hypothesis_onnx.shapes.facts import Effort, Facts
+from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Expr, Size, Symbolic, replace, variable, variables
 from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Shape
 
 
 class Arithmetic:
-    def __init__(self, runs: Condition, effort: Effort, dim: Size, resolve: Callable[[Size], Size]) -> None:
-        self.facts = Facts(effort).given(runs)
+    def __init__(self, facts: Facts, dim: Size, resolve: Callable[[Size], Size], runs: Condition = TRUE) -> None:
+        """`runs` is the condition from which the facts were drawn."""
+        self.facts = facts
         self._runs = runs
         self._examples: dict[Condition, bool] = {}
         self._resolve = resolve
@@ -72,6 +73,10 @@ class Arithmetic:
         if self.has_namesake or not isinstance(element, Symbolic):
             return False
         return not element.variables.isdisjoint(variables(self.dim))
+
+    def names_dim(self, test: Condition) -> bool:
+        """Whether a condition speaks of the number of rows as it is written, before any guard settles it."""
+        return not test.mapped(self._resolve).variables.isdisjoint(variables(self.named_dim))
 
     def is_related(self, element: Element) -> bool:
         """Whether a size or an element in normal form may change with the rows or with their number."""

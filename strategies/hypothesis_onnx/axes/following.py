@@ -8,12 +8,13 @@ from hypothesis_onnx.analysis import Analysis, Path, Reason
 from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.flow import AxisFlow, Fate, How, Place, Suspect
 from hypothesis_onnx.axes.values import Cause, Cut, Kind, Value, history
-from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, GIVING_UP, PathWalk, Route
+from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, GIVING_UP, PathWalk
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
 from hypothesis_onnx.shapes.simplify import simplify
-from hypothesis_onnx.shapes.sizes import Size, substitute, variable, variables
+from hypothesis_onnx.shapes.sizes import Size, substitute, variables
+from hypothesis_onnx.shapes.tensors import Tensor
 
 # Each round assumes that the Reshapes found so far keep the rows whole, and so sees those behind them.
 # A Swin needs one for each stage.
@@ -46,6 +47,19 @@ def _nothing_known(graph: Graph) -> AxisFlow:
 
 
 @dataclass(frozen=True)
+class _Route:
+    """One path through the graph's branches."""
+
+    tensors: Mapping[str, Tensor]
+    # The sizes and flags that select it.
+    condition: Condition
+    # What holds wherever it runs, in terms of the free dims.
+    runs: Condition
+    # The nodes whose results may not have the shapes that the analysis gives them.
+    unsure: frozenset[str]
+
+
+@dataclass(frozen=True)
 class _Round:
     """What one walk along one path shows."""
 
@@ -69,12 +83,11 @@ class _Follower:
         routes = [self._route(analysis, path) for path in analysis.paths]
         self.routes = [route for route in routes if route]
         # With a branch for some numbers of rows, a row's result depends on their number.
-        tested = {name for route in self.routes for name in route.condition.variables}
-        counting = frozenset(name for name in tested if variables(resolve(variable(name))) & variables(self.dim))
-        self.deciding = counting if len(self.routes) > 1 else frozenset[str]()
+        tested = {name for route in self.routes for name in route.condition.mapped(resolve).variables}
+        self.branches_on_dim = len(self.routes) > 1 and not tested.isdisjoint(variables(self.dim))
         self.least = analysis.paths[0].least
 
-    def _route(self, analysis: Analysis, path: Path) -> Route | None:
+    def _route(self, analysis: Analysis, path: Path) -> _Route | None:
         """None if the path runs for no number of rows from 1 on."""
         selected = all_of([path.always, path.condition]).mapped(self.resolve) & at_least(self.dim, 1)
         ordinary = selected & lower_limits(path.least)
@@ -89,7 +102,7 @@ class _Follower:
         facts, blind = _facts(ordinary), {spot.node for spot in analysis.blind_spots}
         spots = [spot for spot in path.blind_spots if spot.node in blind and spot.reason in _SHAPE_IN_DOUBT]
         unsure = frozenset(spot.node for spot in spots if not facts.refutes(spot.where.mapped(self.resolve)))
-        return Route(path.tensors, path.condition, runs, unsure)
+        return _Route(path.tensors, path.condition, runs, unsure)
 
     def flow(self) -> AxisFlow:
         if not self.routes:
@@ -100,7 +113,7 @@ class _Follower:
         unfollowed = {cause.unfollowed for cause in causes if cause.unfollowed} | self._unsure_nodes()
         fates = {name: _joined_fate({last.fates[name] for last in lasts}) for name in firsts[0].fates}
         has_each_row_once = all(fate in (Fate.KEEPS, Fate.FOLDS, Fate.UNRELATED) for fate in fates.values())
-        is_in_doubt = bool(causes or unfollowed or self.deciding) or any(first.has_namesake for first in firsts)
+        is_in_doubt = bool(causes or unfollowed or self.branches_on_dim) or any(first.has_namesake for first in firsts)
         return AxisFlow(
             is_independent=has_each_row_once and not is_in_doubt,
             suspects=self._suspects(firsts),
@@ -116,9 +129,10 @@ class _Follower:
         needed = self.graph.ancestors(port.name for port in self.graph.model.graph.output) if unsure else set()
         return {name for name in unsure if not needed.isdisjoint(self.graph.nodes[name].output)}
 
-    def _walk(self, route: Route, assumed: Condition) -> _Round:
-        sizes = Arithmetic(route.runs & assumed, Effort(EFFORT_FOR_GRAPH), self.dim, self.resolve)
-        walk = PathWalk(self.graph, route, sizes, self.deciding)
+    def _walk(self, route: _Route, assumed: Condition) -> _Round:
+        runs = route.runs & assumed
+        sizes = Arithmetic(_facts(runs), self.dim, self.resolve, runs)
+        walk = PathWalk(self.graph, route.tensors, sizes, route.unsure, self.branches_on_dim, route.condition)
         names = [port.name for port in self.graph.model.graph.output]
         outputs = {name: self._as_output(name, value) for name, value in zip(names, walk.start(self.axes), strict=True)}
         sizes.facts.effort.left = EFFORT_FOR_GRAPH
@@ -139,7 +153,7 @@ class _Follower:
             return value.caused_by(Cause(unfollowed=node))
         return value
 
-    def _whole_rows(self, route: Route, first: _Round) -> tuple[Condition, _Round]:
+    def _whole_rows(self, route: _Route, first: _Round) -> tuple[Condition, _Round]:
         """The sizes at which this path keeps the rows whole, and what becomes of them at those sizes."""
         cuts: list[Cut] = []
         last = first
@@ -171,7 +185,7 @@ class _Follower:
         runs = self.routes[0].runs if len(self.routes) == 1 else TRUE
         return simplify(condition, runs, self.least)
 
-    def _selects(self, route: Route) -> Condition:
+    def _selects(self, route: _Route) -> Condition:
         return route.condition.mapped(self.resolve) if len(self.routes) > 1 else TRUE
 
     def _suspects(self, rounds: Sequence[_Round]) -> tuple[Suspect, ...]:

@@ -1,7 +1,6 @@
 """Applies the axis rules along one path through the graph, and holds each result against its symbolic shape."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import onnx
 
@@ -13,7 +12,7 @@ from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import Entry
 from hypothesis_onnx.axes.values import FREE, SIZED, UNPLACED, Cause, Kind, Value, rows_at
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.shapes.conditions import Condition
+from hypothesis_onnx.shapes.conditions import TRUE, Condition
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.sizes import has_unknown, variables
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError
@@ -28,25 +27,23 @@ MOST_VISITS_OF_EACH_NODE = 30
 GIVING_UP = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
-class Route(NamedTuple):
-    """One path through the graph's branches."""
-
-    tensors: Mapping[str, Tensor]
-    # The sizes and flags that select it.
-    condition: Condition
-    # What holds wherever it runs, in terms of the free dims.
-    runs: Condition
-    # The nodes whose results may not have the shapes that the analysis gives them.
-    unsure: frozenset[str]
-
-
 class PathWalk:
-    def __init__(self, graph: Graph, route: Route, sizes: Arithmetic, deciding: frozenset[str]) -> None:
-        """`deciding` holds the variables that stand for the number of rows, if the paths differ in it."""
-        self.graph, self.tensors, self.sizes = graph, route.tensors, sizes
+    def __init__(
+        self,
+        graph: Graph,
+        tensors: Mapping[str, Tensor],
+        sizes: Arithmetic,
+        unsure: frozenset[str],
+        branches_on_dim: bool,
+        selected_by: Condition = TRUE,
+    ) -> None:
+        self.graph, self.tensors, self.sizes = graph, tensors, sizes
         self.values: dict[str, Value] = {}
-        self._unsure, self._deciding = route.unsure, deciding
-        self._selected = Facts(sizes.facts.effort).given(route.condition)
+        # The nodes whose results may not have the shapes that the analysis gives them.
+        self._unsure = unsure
+        # Whether other paths are taken for other numbers of rows, and the sizes and flags that select this one.
+        self._branches_on_dim = branches_on_dim
+        self._selected = Facts(sizes.facts.effort).given(selected_by)
         self._opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
         self._input_places: set[Place] = set()
         self._effort_left: float = EFFORT_FOR_GRAPH
@@ -82,7 +79,7 @@ class PathWalk:
         return False if self._selected.refutes(test) else None
 
     def branches_on_rows(self, test: Condition) -> bool:
-        return not self._deciding.isdisjoint(test.variables)
+        return self._branches_on_dim and self.sizes.names_dim(test)
 
     def value(self, name: str) -> Value:
         if name in self.values:
