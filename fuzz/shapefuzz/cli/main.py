@@ -17,16 +17,17 @@ from shapefuzz.cli.profile import profile
 from shapefuzz.cli.replay import replay
 from shapefuzz.cli.run import run
 from shapefuzz.core.scratch import scratch_folder
-from shapefuzz.core.stopping import Interrupted
+from shapefuzz.core.stopping import INTERRUPTED_STATUS, Interrupted, exit_on_signals
 from shapefuzz.version import __version__
 
 _COULD_NOT_TEST = 2
-_INTERRUPTED = 130
 # Formulas and graphs are many small objects that live long, so collecting often finds nothing.
 _YOUNG_OBJECTS = 100_000
 
 
 class _InGivenOrder(click.Group):
+    """Lists the commands in --help as they are given, and not by name."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -46,6 +47,8 @@ def shapefuzz() -> None:
 
 
 def main() -> None:
+    """Run the command that the arguments name, and exit with its status."""
+    exit_on_signals()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
     if not sys.warnoptions:  # NumPy warns of every overflow, and a fuzzer meets many
@@ -68,7 +71,7 @@ def _status() -> int:
             os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
             return int(shapefuzz.main(prog_name="shapefuzz", standalone_mode=False) or 0)
     except (click.Abort, Interrupted, KeyboardInterrupt):
-        return _INTERRUPTED
+        return INTERRUPTED_STATUS
     except Exception as error:
         with contextlib.suppress(OSError):
             _explain(error)
@@ -76,6 +79,7 @@ def _status() -> int:
 
 
 def _explain(error: Exception) -> None:
+    """Print an error. Only a bug of our own gets a traceback."""
     if isinstance(error, click.ClickException):
         error.show()
         return

@@ -14,10 +14,16 @@ _BEGINNINGS = (b'{\n "format"', b"<?xml", b"<!doctype html")
 
 
 def guarded(command: Callable[..., int]) -> Callable[..., int]:
+    """Make a command refuse, before it does any work, a report's path that would do harm."""
+
     @functools.wraps(command)
     def run(**given: Any) -> int:
         for name, suffix in _REPORTS.items():
-            if (path := given.get(name)) and (problem := _problem(path, {**given, name: None})):
+            path = given.get(name)
+            if not path:
+                continue
+            others = {other: value for other, value in given.items() if other != name}
+            if problem := _problem(path, others):
                 flag = "--" + name.replace("_", "-")
                 raise click.UsageError(f"{flag} {path} {problem}. Give the report a name such as report{suffix}.")
         return command(**given)
@@ -30,11 +36,25 @@ def _problem(report: Path, others: Mapping[str, Any]) -> str | None:
         return "is no file, and the standard output carries the terminal's report"
     if report.exists() and not report.is_file():  # a pipe takes any number of reports
         return None
-    named = [each for value in others.values() for each in (value if isinstance(value, tuple) else [value])]
-    if os.path.realpath(report) in [os.path.realpath(path) for path in named if isinstance(path, Path)]:
+    if os.path.realpath(report) in _real_paths(others):
         return "is a file that this command needs for something else"
-    if report.exists() and report.stat().st_size and report.suffix.lower() not in _REPORTS.values():
-        with report.open("rb") as file:
-            if not file.read(max(map(len, _BEGINNINGS))).lower().startswith(_BEGINNINGS):
-                return "would overwrite a file that is no report"
+    if report.exists() and not _may_be_replaced(report):
+        return "would overwrite a file that is no report"
     return None
+
+
+def _real_paths(arguments: Mapping[str, Any]) -> set[str]:
+    paths: set[str] = set()
+    for value in arguments.values():
+        items = value if isinstance(value, tuple) else (value,)
+        paths.update(os.path.realpath(item) for item in items if isinstance(item, Path))
+    return paths
+
+
+def _may_be_replaced(file: Path) -> bool:
+    """Whether a file is empty, is named like a report, or begins like one."""
+    if not file.stat().st_size or file.suffix.lower() in _REPORTS.values():
+        return True
+    with file.open("rb") as opened:
+        beginning = opened.read(max(map(len, _BEGINNINGS)))
+    return beginning.lower().startswith(_BEGINNINGS)

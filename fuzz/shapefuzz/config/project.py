@@ -16,6 +16,7 @@ from shapefuzz.config.keys import Layer, path_of
 from shapefuzz.config.names import Names, read_names
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
+from shapefuzz.runtime import memory
 
 # A higher layer replaces what a lower one says, except for these: tables are joined name by name, and lists add up.
 _JOINED_TABLES = ("dims", "values", "known")
@@ -86,6 +87,10 @@ class Project:
         for key, interpreter in _INTERPRETERS.items():
             values.pop(interpreter, None)
             values[key] = _target(layers, key, getattr(base, key))
+        if "memory" in values:
+            values["has_stated_memory"] = True
+        elif base.memory == Settings.memory:
+            values["memory"] = memory.default_limit(values.get("jobs", base.jobs))
         is_relaxed = bool(values.get("relax"))
         for key in _FLAGS:
             for_others = self._names_for_others(key, model, scopes, is_relaxed)

@@ -210,10 +210,15 @@ class Settings:
         float,
         Option(Form.DURATION, "--timeout T", Group.RUNTIME, "Time limit of one case.  [default: 10s]"),
     ] = 10.0
-    # Bytes that one case may take on top of the loaded model.
+    # The bytes that a job may take on top of the model's weights. A project lowers this default where little is free.
     memory: Annotated[
         int,
-        Option(Form.BYTES, "--memory SIZE", Group.RUNTIME, "Memory limit of one case.  [default: 4G]"),
+        Option(
+            Form.BYTES,
+            "--memory SIZE",
+            Group.RUNTIME,
+            "Memory limit beyond the weights.  [default: 4G, or less where little is free]",
+        ),
     ] = 4 * 2**30
 
     reduce_time: Annotated[
@@ -227,6 +232,8 @@ class Settings:
 
     # No user sets the fields below. A model's cases are filed under its path from the project's folder.
     project: Path = Path()
+    # Whether the user chose `memory`. Otherwise a fuzz run keeps to less.
+    has_stated_memory: bool = False
     # What the report must say about how the config and the models were found and read.
     notes: tuple[str, ...] = ()
 

@@ -1,10 +1,15 @@
 """Ending work early: on Ctrl-C, SIGTERM or a closed terminal, or when its time is spent."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
+
+from shapefuzz.core.scratch import remove_own_folders
+
+INTERRUPTED_STATUS = 130
 
 
 class Interrupted(Exception):
@@ -13,6 +18,28 @@ class Interrupted(Exception):
 
 class OutOfTime(Exception):
     """A budget is spent. Whoever set it carries on with what there is."""
+
+
+def _ending_signals() -> list[signal.Signals]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
+def exit_on_signals() -> None:
+    """From now on a signal ends the process at once and tidily, except inside `stop_on_signals`.
+
+    Outside those blocks a command holds no results to save. An exception would be less reliable: a library that is
+    being imported can swallow it, or turn it into another error.
+    """
+
+    def exit_now(number: int, frame: FrameType | None) -> None:
+        remove_own_folders()
+        os._exit(INTERRUPTED_STATUS)
+
+    for number in _ending_signals():
+        signal.signal(number, exit_now)
 
 
 @contextlib.contextmanager
@@ -25,11 +52,9 @@ def stop_on_signals() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, ask_to_stop) for number in numbers if on_main_thread}
+    before = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        before = {number: signal.signal(number, ask_to_stop) for number in _ending_signals()}
     try:
         yield stop
     finally:

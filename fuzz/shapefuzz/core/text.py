@@ -11,12 +11,14 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
 
 
 def printable(text: str) -> str:
-    """Names come from the model, and must not break a line or steer a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escape what cannot be printed. Names come from the model, and must not break a line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Both ends stay, since either may be what tells a name from its neighbours."""
+    """Cut the middle out of a long name. Either end may be what tells it from its neighbours."""
     kept = (longest - len("...")) // 2
     return name if len(name) <= longest else f"{name[:kept]}...{name[-kept:]}"
 
@@ -34,14 +36,21 @@ def shell_word(word: str, windows: bool = os.name == "nt") -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """A number with its noun, as in "1 case" and "1,200 cases"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def byte_size(size: int) -> str:
+    """The size of a file, in kB, MB or GB."""
     if size < 999_500:
         return f"{max(1, round(size / 1000))} kB"
     return f"{size / 1e6:.1f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
 
 
 def first_of(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    """List the first items, and count the rest, as in "a, b and 3 more"."""
+    listed = ", ".join(items[:most])
+    if len(items) <= most:
+        return listed
+    return f"{listed} and {len(items) - most} more"

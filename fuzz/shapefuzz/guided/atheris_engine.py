@@ -37,13 +37,18 @@ _FLAGS = {
 
 
 def _counters() -> list[Callable[[], None]]:
+    """Empty functions, each of which libFuzzer sees as a piece of coverage."""
     made: dict[str, Any] = {}
     exec("".join(f"def feature_{index}(): pass\n" for index in range(_COUNTERS)), made)
     return [atheris.instrument_func(made[f"feature_{index}"]) for index in range(_COUNTERS)]
 
 
 def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
-    """No exception can pass through libFuzzer, so `end` gets it, and ends the process."""
+    """Fuzz until an exception ends the run. None can pass through libFuzzer, so `end` gets it, and ends the process.
+
+    libFuzzer calls `mutate` and then `cover` for each case. The case is run in the first, and the second only shows
+    libFuzzer its features, by which it decides whether to keep the recipe.
+    """
     counters = _counters()
     assigned: dict[Feature, Callable[[], None]] = {}
     shown: Collection[Feature] = ()
@@ -52,7 +57,8 @@ def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoRet
         nonlocal shown
         try:
             # libFuzzer starts with a line break of its own making.
-            recipe, shown = worker.step(Recipe.from_json(json.loads(data)) if data.strip() else None)
+            parent = Recipe.from_json(json.loads(data)) if data.strip() else None
+            recipe, shown = worker.step(parent)
             text = json.dumps(recipe.to_json()).encode()
         except Exception as error:
             end(error)

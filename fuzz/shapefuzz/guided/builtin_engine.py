@@ -9,10 +9,12 @@ from shapefuzz.guided.rounds import Entry
 from shapefuzz.guided.worker import FuzzWorker
 
 NAME = "builtin"
+# A parent is the rarest of so many entries that are drawn at random.
 _CONTENDERS = 3
 
 
 def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
+    """Fuzz until an exception ends the run, and give that to `end`."""
     corpus: list[Entry] = []
     hits: Counter[Feature] = Counter()
 
@@ -21,9 +23,13 @@ def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoRet
 
     try:
         while True:
-            parent = min(worker.chance.choices(corpus, k=_CONTENDERS), key=commonness).recipe if corpus else None
+            parent = None
+            if corpus:
+                contenders = worker.chance.choices(corpus, k=_CONTENDERS)
+                parent = min(contenders, key=commonness).recipe
             recipe, features = worker.step(parent)
-            if new := frozenset(feature for feature in features if feature not in hits):
+            new = frozenset(feature for feature in features if feature not in hits)
+            if new:
                 corpus.append(Entry(recipe, new))
             hits.update(features)
     except Exception as error:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import re
-import tempfile
 import threading
 import time
 import warnings
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import core_count
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.guided.pool import PoolLost
@@ -42,7 +42,8 @@ def connect(address: str, stop: threading.Event) -> Iterator[Any]:
             "--scheduler needs Dask. Install shapefuzz again with its dask extra, as its README shows."
         ) from None
     # Dask takes long over a bad address, and ends with a traceback.
-    if not (parts := _ADDRESS.fullmatch(address)) or not 0 < int(parts[2]) < 2**16:
+    parts = _ADDRESS.fullmatch(address)
+    if not parts or not 0 < int(parts[2]) < 2**16:
         raise InputError(f"--scheduler {address!r} is no address. Write it as tcp://HOST:PORT or tls://HOST:PORT.")
     if parts[1] == "tls" and not distributed.Security().tls_ca_file:
         raise InputError(f"--scheduler {address} needs certificates. Name them under distributed.comm.tls for Dask.")
@@ -70,9 +71,10 @@ def connect(address: str, stop: threading.Event) -> Iterator[Any]:
 
 
 class _RemoteWorkers:
-    """The model and its workers on one worker.
+    """The model's files and its fuzzing processes on one Dask worker.
 
-    Dask holds it as a result, and drops it when the run ends or its client vanishes. The workers and the files go then.
+    Dask holds it as a result, and drops it when the run ends or its client vanishes. That ends the processes and
+    removes the files.
     """
 
     def __init__(self, job: FuzzJob, files: dict[str, bytes], version: str) -> None:
@@ -89,12 +91,13 @@ class _RemoteWorkers:
         return self._pool.run(order)
 
     def _unpack(self) -> FuzzProcesses:
+        """Write the files to this machine, and make the processes that fuzz them."""
         job, files, version = self._parts
         if version != __version__:
             raise RoundLost(f"a worker has shapefuzz {__version__}, and this run has {version}")
         resources = contextlib.ExitStack()
         weakref.finalize(self, resources.close)
-        folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="shapefuzz-")))
+        folder = resources.enter_context(scratch_folder())
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
@@ -109,18 +112,23 @@ class _RemoteWorkers:
 
 def _packed(folder: str, file: Path, model: WorkingModel | None) -> dict[str, bytes]:
     """A file and its weights under their own names, since a name says how a file is read."""
-    paths = (file, *(model.weight_files if model else ()))
+    paths = [file]
+    if model:
+        paths += model.weight_files
     return {f"{folder}/{path.relative_to(file.parent).as_posix()}": path.read_bytes() for path in paths}
 
 
 class ClusterPool:
+    """A WorkerPool on a Dask cluster."""
+
     # Each round carries the corpus over the network.
     round_seconds = 5.0
 
     def __init__(self, client: Any, job: FuzzJob, variant: Variant) -> None:
         self._client = client
         files = _packed(_TESTED, job.model, variant.working)
-        if (compare := job.settings.compare) and compare.file:
+        compare = job.settings.compare
+        if compare and compare.file:
             reference = variant.executor.reference
             files |= _packed(_COMPARED, compare.file, reference.working if reference else None)
         # As a task, and not as scattered data, the scheduler can make it again when its worker is lost.

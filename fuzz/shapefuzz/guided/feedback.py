@@ -1,20 +1,23 @@
-"""Runs the instrumented copy, and turns its readings into features: the things that a case can be first to do."""
+"""Runs the instrumented copy, and turns its probe values into features: the things that a case can be first to do."""
 
 import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.instrument import instrument
-from shapefuzz.guided.probes import DISTANCES, SIDES, Branch, Probe, choose_probes, decisions
+from shapefuzz.guided.probes import DISTANCES, SIDES, Branch, Kind, Probe, choose_probes, decisions
 from shapefuzz.model.variant import Variant
 
 # What is measured, where, and the class of the result. A model has only so many, which bounds its corpus.
 Feature = tuple[str, str, int | str]
-Readings = Sequence[float]
+# One value for each probe, or none at all if the copy could not be run.
+ProbeValues = Sequence[float]
 
 _HOLDS: dict[str, Callable[[float, float], bool]] = {
     "Equal": operator.eq,
@@ -25,23 +28,47 @@ _HOLDS: dict[str, Callable[[float, float], bool]] = {
 }
 # Distances are told apart by their power of two, between these.
 _FINEST, _COARSEST = -4, 20
+# Sizes up to this are each a class of their own.
+_LARGEST_EXACT_SIZE = 4
+# A model with many dims or inputs must not fill its corpus with features of the input alone.
 _MOST_PAIRS = 15
 _MOST_INPUTS = 16
 
 
 def size_class(size: float) -> int:
-    """0 to 4 stand for themselves, and larger sizes for their power of two."""
-    return int(size) if size <= 4 else 2 + int(size).bit_length()
+    """0 to 4 stand for themselves, and larger sizes for their power of two, from class 5 on."""
+    if size <= _LARGEST_EXACT_SIZE:
+        return int(size)
+    return 2 + int(size).bit_length()
 
 
 def _distance_class(distance: float) -> int:
+    """0 for no distance, and otherwise a rank of its power of two, with its sign."""
     if not distance:
         return 0
-    power = min(max(math.frexp(distance)[1], _FINEST), _COARSEST) - _FINEST + 1
-    return power if distance > 0 else -power
+    _, power = math.frexp(distance)
+    rank = min(max(power, _FINEST), _COARSEST) - _FINEST + 1
+    return rank if distance > 0 else -rank
+
+
+def _value_class(kind: Kind, value: float, is_batched: bool) -> int | None:
+    """The class of a probe's value, or None if the probe did not run."""
+    if kind == "trips":  # the value is the number of the last turn, and a loop without a turn has none
+        return size_class(value + 1) if math.isfinite(value) else 0
+    if not math.isfinite(value):
+        return None
+    if kind in DISTANCES:
+        return _distance_class(value)
+    if kind in SIDES:  # a branch counts anew with a batch, since only then can it mix samples
+        return int(is_batched)
+    if kind == "broadcast":
+        return int(np.sign(value))
+    return size_class(value)
 
 
 class Feedback:
+    """What a model's graph tells the fuzzer about each case."""
+
     def __init__(self, variant: Variant, space: Space) -> None:
         self._space = space
         self._graph = variant.graph
@@ -52,54 +79,56 @@ class Feedback:
         if chosen := choose_probes(variant):
             model, probes = instrument(variant.graph, chosen)
             copy = variant.edited(model)
-            if (loaded := copy.runner.load(copy.program(optimise=False))).ok:
+            loaded = copy.runner.load(copy.program(optimise=False))
+            if loaded.ok:
                 self._copy, self.probes = copy, probes
             else:
                 self.problem = loaded.said
-        places = {probe.node: place for place, probe in enumerate(self.probes) if probe.kind == "gap"}
-        # For each decision, the places of the gaps of its comparisons.
-        self.guards = {
-            decision: [places[name] for name in names if name in places]
-            for decision, names in decisions(variant.graph).items()
-        }
+        gaps = {probe.node: index for index, probe in enumerate(self.probes) if probe.kind == "gap"}
+        # For each decision, the indices of the probes on its comparisons.
+        self.guards: dict[str, list[int]] = {}
+        for decision, comparisons in decisions(variant.graph).items():
+            self.guards[decision] = [gaps[name] for name in comparisons if name in gaps]
 
-    def read(self, recipe: Recipe) -> Readings:
-        """A reading for each probe, or none at all when the copy fails."""
+    def read(self, recipe: Recipe) -> ProbeValues:
+        """Run a recipe on the instrumented copy."""
         if self._copy is None:
             return ()
         outcome = self._copy.run(self._space.feed(recipe), data=True, optimise=False)
-        return next(iter(outcome.outputs.values())).data.tolist() if outcome.ok else ()
+        if not outcome.ok:
+            return ()
+        (output,) = outcome.outputs.values()
+        values: ProbeValues = output.data.tolist()
+        return values
 
-    def taken(self, readings: Readings) -> set[Branch]:
-        pairs = zip(self.probes, readings, strict=False)
-        return {(probe.node, probe.kind) for probe, reading in pairs if reading == 1 and probe.kind in SIDES}
+    def taken(self, values: ProbeValues) -> set[Branch]:
+        """The branches that a case took."""
+        pairs = zip(self.probes, values, strict=False)
+        return {(probe.node, probe.kind) for probe, value in pairs if value == 1 and probe.kind in SIDES}
 
-    def features(self, recipe: Recipe, readings: Readings) -> set[Feature]:
+    def features(self, recipe: Recipe, values: ProbeValues) -> set[Feature]:
         features = self._of_input(recipe)
-        # A branch counts anew with a batch, since only then can it mix samples.
-        batched = int(recipe.sizes.get(self._space.batch or "", 1) > 1)
-        for (kind, node), reading in zip(self.probes, readings, strict=False):
-            if not math.isfinite(reading):
-                if kind == "trips":
-                    features.add((kind, node, 0))
-            elif kind in DISTANCES:
-                features.add((kind, node, _distance_class(reading)))
-            elif kind in SIDES:
-                features.add((kind, node, batched))
-            elif kind == "broadcast":
-                features.add((kind, node, (reading > 0) - (reading < 0)))
-            else:
-                features.add((kind, node, size_class(reading + (kind == "trips"))))
-        for decision, places in self.guards.items() if readings else ():
-            if len(places) > 1:
-                features.add(("outcomes", decision, "".join(self._outcome(place, readings) for place in places)))
+        if not values:
+            return features
+        is_batched = recipe.sizes.get(self._space.batch or "", 1) > 1
+        for (kind, node), value in zip(self.probes, values, strict=True):
+            value_class = _value_class(kind, value, is_batched)
+            if value_class is not None:
+                features.add((kind, node, value_class))
+        # A decision that rests on several comparisons has a feature for each combination of their outcomes.
+        for decision, indices in self.guards.items():
+            if len(indices) > 1:
+                outcomes = "".join(self._outcome(index, values) for index in indices)
+                features.add(("outcomes", decision, outcomes))
         return features
 
-    def _outcome(self, place: int, readings: Readings) -> str:
-        holds = _HOLDS[self._graph.nodes[self.probes[place].node].op_type]
-        return "01"[holds(readings[place], 0)]
+    def _outcome(self, index: int, values: ProbeValues) -> str:
+        comparison = self._graph.nodes[self.probes[index].node]
+        holds = _HOLDS[comparison.op_type](values[index], 0)
+        return "1" if holds else "0"
 
     def _of_input(self, recipe: Recipe) -> set[Feature]:
+        """The features that need no probe: the class of each size, dims that are equal, and the kinds of values."""
         sizes = recipe.sizes
         features: set[Feature] = {("dim", name, size_class(size)) for name, size in sizes.items()}
         pairs = itertools.islice(itertools.combinations(self._space.dims, 2), _MOST_PAIRS)

@@ -9,9 +9,11 @@ from hypothesis_onnx.inputs.space import Space
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import DISTANCES, SIDES
 
+# A pick is the rarest of so many features that are drawn at random.
 _CONTENDERS = 4
 # How readily a recipe gives way to another with the same feature.
 _DRIFT = 0.1
+# A recipe that takes over may be so many times as large as the first, so that the drift is not towards slow cases.
 _MOST_GROWTH = 4
 
 
@@ -37,10 +39,12 @@ class Frontier:
                 self._recipes[feature] = recipe
 
     def pick(self) -> Recipe | None:
-        """The rarer a feature, the likelier its recipe."""
+        """Draw a recipe. The rarer a feature is, the likelier is its recipe."""
         if not self._recipes:
             return None
-        return self._recipes[min(self._chance.choices(list(self._recipes), k=_CONTENDERS), key=self._hits.__getitem__)]
+        contenders = self._chance.choices(list(self._recipes), k=_CONTENDERS)
+        rarest = min(contenders, key=lambda feature: self._hits[feature])
+        return self._recipes[rarest]
 
 
 def _is_decisive(feature: Feature) -> bool:

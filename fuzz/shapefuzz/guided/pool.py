@@ -18,26 +18,28 @@ class WorkerPool(Protocol):
         """How many rounds can run at once just now. Raises PoolLost."""
 
     def start(self, order: Round) -> Future[RoundResult]:
-        """The future raises RoundLost when there is no result."""
+        """Start a round. The future raises RoundLost when there is no result."""
 
     def close(self) -> None: ...
 
 
 class LocalPool:
+    """A WorkerPool of processes on this machine."""
+
     # Between rounds a worker waits only for a pipe, so they can be short enough to keep the status live.
     round_seconds = 1.0
 
     def __init__(self, job: FuzzJob, workers: int) -> None:
         self._workers = workers
-        self._pool = FuzzProcesses(job)
+        self._processes = FuzzProcesses(job)
         self._threads = ThreadPoolExecutor(workers)
 
     def size(self) -> int:
         return self._workers
 
     def start(self, order: Round) -> Future[RoundResult]:
-        return self._threads.submit(self._pool.run, order)
+        return self._threads.submit(self._processes.run, order)
 
     def close(self) -> None:
-        self._pool.close()
+        self._processes.close()
         self._threads.shutdown()

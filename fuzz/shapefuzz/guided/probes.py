@@ -1,13 +1,13 @@
 """Chooses what to measure inside a graph."""
 
+import itertools
 from collections import deque
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import onnx
 
 from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute
-from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.model.variant import Variant
 
 # An If node, and the attribute that holds one of its two graphs.
@@ -24,7 +24,7 @@ Kind = Literal[
     "size",  # the elements of a tensor
     "broadcast",  # how many more elements the left operand has than the right
 ]
-# Readings that mean most at zero.
+# The probes whose values are distances from an edge, which lies at zero.
 DISTANCES = ("gap", "nearest", "overrun", "divisor")
 
 # Each probe adds a few nodes to every run, and a deep network repeats the same ones in each layer.
@@ -32,8 +32,10 @@ _MOST_OF_A_KIND = 24
 _MOST_DECISIVE = 96
 # The outcomes of so many comparisons behind one decision are told apart in every combination.
 _MOST_GUARDS = 5
-_SIZED_BY_VALUES = ("NonZero", "Compress", "NonMaxSuppression", "Unique", "TopK")
-_RESIZING = ("Slice", "Range", "Pad", "Resize", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "Split", "Tile")
+# The nodes out of whose inner graphs instrument.py can carry a value.
+_CARRIERS = ("If", "Loop", "Scan")
+# For each lookup whose overrun instrument.py can compute, the operand that says how far it reads.
+_LOOKUP_OPERANDS = {"Gather": 1, "GatherElements": 1, "Slice": 2}
 
 
 class Probe(NamedTuple):
@@ -42,17 +44,19 @@ class Probe(NamedTuple):
 
 
 def _watchable(graph: Graph) -> list[onnx.NodeProto]:
-    """A reading can be carried out of an If, a Loop or a Scan, and out of nothing else."""
-    return [
-        node
-        for name, node in graph.nodes.items()
-        if node.domain in ("", "ai.onnx") and node.input and node.output and node.output[0]
-        if all(graph.nodes[holder].op_type in ("If", "Loop", "Scan") for holder, _ in graph.scope[name])
-    ]
+    """The standard nodes that have an input and an output, and from where a value can be carried to the main graph."""
+    nodes = []
+    for name, node in graph.nodes.items():
+        is_usable = node.domain in ("", "ai.onnx") and node.input and node.output and node.output[0]
+        if is_usable and all(graph.nodes[holder].op_type in _CARRIERS for holder, _ in graph.scope[name]):
+            nodes.append(node)
+    return nodes
 
 
 def branches(graph: Graph) -> list[Branch]:
-    return [(node.name, side) for node in _watchable(graph) if node.op_type == "If" for side in SIDES]
+    """Every branch of which it can be told whether a run took it."""
+    ifs = [node.name for node in _watchable(graph) if node.op_type == "If"]
+    return list(itertools.product(ifs, SIDES))
 
 
 def branches_around(graph: Graph, node: str | None) -> set[Branch]:
@@ -69,6 +73,7 @@ def decisions(graph: Graph) -> dict[str, list[str]]:
 
 
 def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
+    """The nearest comparisons that a decision is computed from."""
     guards: list[str] = []
     seen = {decision.name}
     pending = deque(decision.input)
@@ -77,7 +82,7 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
         if node is None or node.name in seen or node.op_type in SHAPE_READERS:
             continue
         seen.add(node.name)
-        if node.op_type in COMPARISONS:
+        if has_trait(node, "compares"):
             guards.append(node.name)
         else:
             pending += node.input
@@ -85,37 +90,62 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
 
 
 def choose_probes(variant: Variant) -> set[Probe]:
+    """The probes worth having: every branch and loop, and a sample of the other nodes that follow the input."""
     graph, fed = variant.graph, variant.fed_values
     nodes = _watchable(graph)
     # Inside a Loop a value may follow the turn, and so the input, without being computed from it.
     varying = [node for node in nodes if graph.scope[node.name] or not fed.isdisjoint(node.input)]
-
-    def some(*ops: str) -> list[onnx.NodeProto]:
-        return [node for node in varying if node.op_type in ops]
-
-    has_text = onnx.TensorProto.STRING in variant.working.element_types
-    compared = [node for node in some(*COMPARISONS) if not (has_text and node.op_type == "Equal")]
-    guards = {name for names in decisions(graph).values() for name in names}
-    compared = [
-        *_spread([node for node in compared if node.name in guards], _MOST_DECISIVE),
-        *_spread([node for node in compared if node.name not in guards], _MOST_OF_A_KIND),
-    ]
-    lookups = [node for node in some("Gather", "GatherElements", "Slice") if _may_overrun(graph, node)]
-    pairs = [node for node in some(*BROADCASTING) if len(node.input) == 2 and fed.issuperset(node.input)]
-    of_values = graph.descendants((port.name for port in variant.inputs), by_value=True)
-    divisions = [node for node in some("Div", "Mod") if node.input[-1] in fed and node.input[-1] not in of_values]
-    chosen: dict[Kind, Sequence[onnx.NodeProto]] = {
-        "then_branch": (ifs := [node for node in nodes if node.op_type == "If"]),
+    ifs = [node for node in nodes if node.op_type == "If"]
+    comparisons = _comparisons(variant, varying)
+    lookups = [node for node in varying if _may_overrun(graph, node)]
+    binary = [node for node in varying if has_trait(node, "broadcasts") and len(node.input) == 2]
+    broadcasts = [node for node in binary if fed.issuperset(node.input)]
+    selections = [node for node in varying if _is_sized_by_values(node)]
+    resizings = [node for node in varying if _is_resized(node)]
+    chosen: dict[Kind, list[onnx.NodeProto]] = {
+        "then_branch": ifs,
         "else_branch": ifs,
         "trips": [node for node in nodes if node.op_type == "Loop"],
-        "gap": compared,
-        "nearest": [node for node in compared if node.op_type == "Equal"],
+        "gap": comparisons,
+        "nearest": [node for node in comparisons if not has_trait(node, "orders")],
         "overrun": _spread(lookups, _MOST_OF_A_KIND),
-        "divisor": _spread(divisions, _MOST_OF_A_KIND),
-        "size": [*_spread(some(*_SIZED_BY_VALUES), _MOST_OF_A_KIND), *_spread(some(*_RESIZING), _MOST_OF_A_KIND)],
-        "broadcast": _spread(pairs, _MOST_OF_A_KIND),
+        "divisor": _spread(_divisions_by_a_size(variant, varying), _MOST_OF_A_KIND),
+        "size": _spread(selections, _MOST_OF_A_KIND) + _spread(resizings, _MOST_OF_A_KIND),
+        "broadcast": _spread(broadcasts, _MOST_OF_A_KIND),
     }
-    return {Probe(kind, node.name) for kind, watched in chosen.items() for node in watched}
+    probes: set[Probe] = set()
+    for kind, watched in chosen.items():
+        probes.update(Probe(kind, node.name) for node in watched)
+    return probes
+
+
+def _comparisons(variant: Variant, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The comparisons to watch, of which those behind a decision get the larger share."""
+    # Equal also takes strings, which cannot be subtracted.
+    has_text = onnx.TensorProto.STRING in variant.working.element_types
+    comparisons = [node for node in nodes if has_trait(node, "orders" if has_text else "compares")]
+    guards = set(itertools.chain.from_iterable(decisions(variant.graph).values()))
+    decisive = [node for node in comparisons if node.name in guards]
+    others = [node for node in comparisons if node.name not in guards]
+    return _spread(decisive, _MOST_DECISIVE) + _spread(others, _MOST_OF_A_KIND)
+
+
+def _divisions_by_a_size(variant: Variant, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The divisions whose divisor follows the input's shape, and not its values."""
+    from_values = variant.graph.descendants((port.name for port in variant.inputs), by_value=True)
+    from_shapes = variant.fed_values - from_values
+    return [node for node in nodes if node.op_type in ("Div", "Mod") and node.input[-1] in from_shapes]
+
+
+def _is_sized_by_values(node: onnx.NodeProto) -> bool:
+    return has_trait(node, "selects") or node.op_type == "TopK"
+
+
+def _is_resized(node: onnx.NodeProto) -> bool:
+    """Whether a node computes how many elements it gives, which can then dwindle to none, or jump."""
+    if has_trait(node, "reshapes"):  # it keeps the number of elements
+        return False
+    return has_trait(node, "resizes") or has_trait(node, "slides window") or node.op_type in ("Range", "Split")
 
 
 def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:
@@ -127,12 +157,15 @@ def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:
 
 
 def _may_overrun(graph: Graph, node: onnx.NodeProto) -> bool:
-    position = 2 if node.op_type == "Slice" else 1
-    if len(node.input) <= position or table_axis(graph, node) is None:
+    """Whether a node is a lookup whose reach is computed."""
+    position = _LOOKUP_OPERANDS.get(node.op_type)
+    if position is None or len(node.input) <= position or table_axis(graph, node) is None:
         return False
     return graph.constant(node.input[position]) is None
 
 
 def _spread(nodes: list[onnx.NodeProto], most: int) -> list[onnx.NodeProto]:
-    """At most so many, from all along the graph."""
-    return nodes if len(nodes) <= most else [nodes[index * len(nodes) // most] for index in range(most)]
+    """At most so many of the nodes, taken evenly from all along the graph."""
+    if len(nodes) <= most:
+        return nodes
+    return [nodes[index * len(nodes) // most] for index in range(most)]

@@ -1,77 +1,52 @@
-"""Starts workers as rounds need them, keeps them for the next round, and ends them."""
+"""Starts fuzzing processes as rounds need them, keeps them for the next round, and ends them."""
 
 import contextlib
-import os
-import subprocess
 import sys
-import tempfile
 import threading
-from pathlib import Path
 
+from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
-from shapefuzz.runtime.worker import wire
+from shapefuzz.runtime.child import ChildProcess, how_it_ended
+from shapefuzz.runtime.launching import start_child
 
-_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+_COMMAND = [sys.executable, "-P", "-m", "shapefuzz.guided.worker_main"]
+# A fuzzing process has workers of its own, and gets this long to end them.
 _LEAVING_SECONDS = 5
 
 
-class _FuzzProcess:
+class _FuzzProcess(ChildProcess):
     def __init__(self, job: FuzzJob) -> None:
-        self._unsent = [job]
+        self._unsent_job: FuzzJob | None = job
+        self._resources = contextlib.ExitStack()
         # All its temporary files go in here, so that none is left if it is killed.
-        self._scratch = tempfile.TemporaryDirectory(prefix="shapefuzz-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "worker.log")
-        with self._log.open("wb") as log:
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "shapefuzz.guided.worker_main"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | _ENVIRONMENT | {"TMPDIR": self._scratch.name},
-                start_new_session=True,
-            )
+        scratch = self._resources.enter_context(scratch_folder())
+        super().__init__(lambda log: start_child(_COMMAND, log, TMPDIR=str(scratch)))
 
     def run(self, order: Round) -> RoundResult:
-        assert self._popen.stdin and self._popen.stdout
+        """Raises RoundLost if the process dies, and it is closed then."""
         try:
-            while self._unsent:
-                wire.send(self._popen.stdin, self._unsent.pop())
-            wire.send(self._popen.stdin, order)
-            done: RoundResult = wire.receive(self._popen.stdout)
+            if self._unsent_job:
+                self.send(self._unsent_job)
+                self._unsent_job = None
+            self.send(order)
+            done: RoundResult = self.receive()
         except (EOFError, OSError, ValueError):  # ValueError: the pool has closed the pipe
-            raise RoundLost(self._last_words()) from None
+            status = self.close()
+            has_said_why = status > 0 and self.last_words
+            raise RoundLost(self.last_words if has_said_why else f"its process {how_it_ended(status)}") from None
         return done
 
-    def _last_words(self) -> str:
-        self._reap()
-        said = []
-        if self._popen.returncode > 0:
-            with contextlib.suppress(OSError):
-                said = self._log.read_text(errors="replace").strip().splitlines()
-        return said[-1] if said else f"its process ended with status {self._popen.returncode}"
-
-    def dismiss(self) -> None:
-        assert self._popen.stdin
-        with contextlib.suppress(OSError):
-            self._popen.stdin.close()
-
-    def _reap(self) -> None:
-        self.dismiss()
-        try:
-            self._popen.wait(_LEAVING_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._popen.kill()
-            self._popen.wait()
-
-    def close(self) -> None:
-        assert self._popen.stdout
-        self._reap()
-        self._popen.stdout.close()
-        self._scratch.cleanup()
+    def close(self) -> int:
+        """End it, and return its exit status."""
+        self.ask_to_leave()
+        status = self.end(_LEAVING_SECONDS)
+        with self._closing:
+            self._resources.close()
+        return status
 
 
 class FuzzProcesses:
-    """Several threads may run rounds at once, and each gets a worker of its own."""
+    """The fuzzing processes of one job. Several threads may run rounds at once, and each gets a process."""
 
     def __init__(self, job: FuzzJob) -> None:
         self._job = job
@@ -85,26 +60,25 @@ class FuzzProcesses:
             if self._closed:
                 raise RoundLost("the run has ended")
             try:
-                worker = self._idle.pop() if self._idle else _FuzzProcess(self._job)
+                process = self._idle.pop() if self._idle else _FuzzProcess(self._job)
             except OSError as error:
                 raise RoundLost(f"no process can be started: {error.strerror}") from None
-            self._all.add(worker)
+            self._all.add(process)
         try:
-            done = worker.run(order)
+            done = process.run(order)
         except RoundLost:
-            worker.close()
             with self._lock:
-                self._all.discard(worker)
+                self._all.discard(process)
             raise
         with self._lock:
-            self._idle.append(worker)
+            self._idle.append(process)
         return done
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            workers = list(self._all)
-        for worker in workers:
-            worker.dismiss()
-        for worker in workers:
-            worker.close()
+            processes = list(self._all)
+        for process in processes:
+            process.ask_to_leave()
+        for process in processes:
+            process.close()

@@ -19,7 +19,7 @@ Fault = tuple[Identity, bool]
 
 @dataclass(frozen=True)
 class FuzzJob:
-    """What a worker is told once. The proof, with its space, and the bases spare it the probe."""
+    """What a worker is told once. With the proof and the bases, it need not analyse the model again."""
 
     model: Path
     settings: Settings
@@ -30,6 +30,8 @@ class FuzzJob:
 
 
 class Seed(NamedTuple):
+    """A recipe to try before any mutant."""
+
     recipe: Recipe
     # It has been through the checks in this run, so only its features are wanted.
     is_checked: bool
@@ -65,9 +67,12 @@ class Round:
 
 @dataclass
 class RoundResult:
+    """What a worker did and found in one round."""
+
     engine: str
     # Why the graph gives no feedback, if it does not.
     problem: str | None
+    # The seeds that the round had no time for.
     untried: list[Seed]
     cases: int = 0
     passed: int = 0
@@ -80,4 +85,4 @@ class RoundResult:
 
 
 class RoundLost(Exception):
-    """A round gave no result. Its order can be given again."""
+    """A round gave no result. It can be given to another worker."""

@@ -1,89 +1,104 @@
 """Fuzzes one model, round after round. An engine drives it: it picks the parents, and is told the features."""
 
+import dataclasses
 import functools
 import random
 import time
 from collections import deque
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COSTLY_KINDS
-from shapefuzz.guided.aiming import Aimer, Line, Pursuit
-from shapefuzz.guided.feedback import Feature, Feedback, Readings
+from shapefuzz.guided.branch_distance import BranchDistanceSearch, RecipeLine, SecantSteps
+from shapefuzz.guided.case_memory import case_memory
+from shapefuzz.guided.feedback import Feature, Feedback, ProbeValues
 from shapefuzz.guided.frontier import Frontier
-from shapefuzz.guided.mutations import Mutator, graph_constants
-from shapefuzz.guided.pacing import Pacer
+from shapefuzz.guided.mutations import SEED_BITS, Mutator, graph_constants
+from shapefuzz.guided.power_schedule import PowerSchedule
 from shapefuzz.guided.probes import Branch, branches_around
 from shapefuzz.guided.rounds import Entry, Fault, FuzzJob, Lead, Round, RoundResult
 from shapefuzz.model.variant import Variant
 from shapefuzz.search.runlog import Result, RunLog
 from shapefuzz.search.searching import Search
 
-# Hands in the last round's result, if there was a round, and waits for the next order.
+# Hands in the last round's result, if there was a round, and waits for the next round.
 Exchange = Callable[[RoundResult | None], Round]
+# A recipe that was tried, with its features. One without features is of no use as a parent.
+Tried = tuple[Recipe, Collection[Feature]]
 
 # The costly checks see every case with a new feature, and one in so many of the others.
-_THOROUGH_EVERY = 6
+_COSTLY_CHECKS_EVERY = 6
 # So many parents come from the frontier, since an engine takes all features for equally promising.
 _FRONTIER_SHARE = 0.4
 _TRIES_PER_PARENT = 4
+# After so many parents in a row without an allowed mutant, a base with new values is run, so that the search goes on.
 _MOST_REFUSALS = 200
-_MOST_CACHED_READINGS = 512
+_MOST_CACHED_PARENTS = 512
+
+
+class _PendingStep(NamedTuple):
+    """The next step of a branch distance search that is under way."""
+
+    steps: SecantSteps
+    recipe: Recipe
+    previous: Recipe
 
 
 class FuzzWorker:
     def __init__(self, variant: Variant, job: FuzzJob, engine: str, exchange: Exchange) -> None:
-        self._space = space = job.proof.space
+        space = job.proof.space
+        settings = dataclasses.replace(job.settings, memory=case_memory(variant, job))
+        for runner in (variant.executor.main, variant.executor.side):
+            runner.case_memory = settings.memory
+        self.chance = random.Random()
+        self._space = space
+        self._bases = job.bases
         self._engine = engine
         self._exchange = exchange
-        self.chance = random.Random()
-        self._search = Search(variant, job.proof, RunLog(space, job.bases), job.settings)
+        self._search = Search(variant, job.proof, RunLog(space, job.bases), settings)
         self._feedback = Feedback(variant, space)
-        self._parent_readings = functools.lru_cache(_MOST_CACHED_READINGS)(self._feedback.read)
+        self._values_of_parent = functools.lru_cache(_MOST_CACHED_PARENTS)(self._feedback.read)
         self._mutator = Mutator(space, graph_constants(variant.graph), self.chance)
-        self._aimer = Aimer(self._feedback, self.chance)
-        self._pacer = Pacer(space, job.bases, self.chance)
+        self._distance_search = BranchDistanceSearch(self._feedback, self.chance)
+        self._schedule = PowerSchedule(space, job.bases, self.chance)
         self._frontier = Frontier(space, self.chance)
         self._features: set[Feature] = set()
         self._reached: set[Branch] = set()
         self._known: set[Fault] = set()
         self._corpus: list[Recipe] = []
-        # Entries from other workers, which the engine has yet to hear of.
-        self._news: deque[Entry] = deque()
-        # The pursuit under way, with its next recipe and the one before.
-        self._pursuit: tuple[Pursuit, Recipe, Recipe] | None = None
+        # Entries from other processes, which the engine has yet to hear of.
+        self._imported: deque[Entry] = deque()
+        self._pending_step: _PendingStep | None = None
         self._refusals = 0
         self._begin(exchange(None))
-        for base in job.bases:  # they tell a hang from a case that is merely big
+        for base in job.bases:  # their times tell a hang from a case that is merely big
             self._search.examine(base, ())
 
-    def step(self, parent: Recipe | None) -> tuple[Recipe, Collection[Feature]]:
-        """Try the next recipe, which is mostly a mutant of the parent.
-
-        A recipe that comes back with no features is of no use as a parent.
-        """
-        done = self._done
-        if done.leads or done.cases >= self._most_cases or time.monotonic() > self._deadline:
-            done.reached = self._reached
-            self._begin(self._exchange(done))
-        if self._news:
-            return self._news.popleft()
+    def step(self, parent: Recipe | None) -> Tried:
+        """Try the next recipe. That is a mutant of the parent, unless something else is waiting."""
+        if self._is_round_over():
+            self._done.reached = self._reached
+            self._begin(self._exchange(self._done))
+        if self._imported:
+            return self._imported.popleft()
         if self._done.untried:
             recipe, is_checked = self._done.untried.pop()
-            return recipe, self._try(recipe, recipe, is_checked)[0]
-        if self._pursuit:
-            pursuit, recipe, last = self._pursuit
-            allowed = self._space.admits(recipe) and self._pacer.allows(recipe, last, is_aimed=True)
-            features, readings = self._try(recipe, last) if allowed else ((), ())
-            self._advance(pursuit, recipe, readings)
+            features, _ = self._try(recipe, recipe, is_checked)
             return recipe, features
+        if self._pending_step:
+            return self._try_step(self._pending_step)
         if self.chance.random() < _FRONTIER_SHARE:
             parent = self._frontier.pick() or parent
-        return self._try_mutant(parent or self.chance.choice(self._search.log.bases))
+        return self._try_mutant(parent or self.chance.choice(self._bases))
+
+    def _is_round_over(self) -> bool:
+        """A fault ends a round early, so that it is saved at once."""
+        return bool(self._done.leads) or self._done.cases >= self._most_cases or time.monotonic() > self._deadline
 
     def _begin(self, order: Round) -> None:
         self.chance.seed(order.seed)
-        self._done = RoundResult(self._engine, self._feedback.problem, list(reversed(order.seeds)))
+        self._done = RoundResult(self._engine, self._feedback.problem, untried=list(reversed(order.seeds)))
         self._deadline = time.monotonic() + order.seconds
         self._most_cases = order.most_cases
         self._known = set(order.known)
@@ -92,77 +107,115 @@ class FuzzWorker:
         for entry in order.corpus:
             if not entry.features <= self._features:
                 self._keep(entry)
-                self._frontier.note(*entry)
-                self._news.append(entry)
+                self._frontier.note(entry.recipe, entry.features)
+                self._imported.append(entry)
 
     def _keep(self, entry: Entry) -> None:
         self._features |= entry.features
         self._corpus.append(entry.recipe)
 
-    def _try_mutant(self, parent: Recipe) -> tuple[Recipe, Collection[Feature]]:
-        # The limits may leave so little room that refusing everything would stall the search.
-        is_stalled = self._refusals > _MOST_REFUSALS
-        for _ in range(_TRIES_PER_PARENT):
-            recipe = self._mutator.mutate(parent, self._corpus)
-            if is_stalled:
-                recipe = self.chance.choice(self._search.log.bases).reseeded(self.chance.getrandbits(16))
-            if is_stalled or (recipe != parent and self._space.admits(recipe) and self._pacer.allows(recipe, parent)):
-                break
-        else:
+    def _try_mutant(self, parent: Recipe) -> Tried:
+        recipe = self._allowed_mutant(parent)
+        if recipe is None:
             self._refusals += 1
             return parent, ()
         self._refusals = 0
-        features, readings = self._try(recipe, parent)
-        if readings and (line := Line(self._space, parent, recipe)).exists:
-            before = self._parent_readings(parent)
-            if before and (pursuit := self._aimer.pursue(line, before, readings, self._features, self._reached)):
-                self._advance(pursuit, recipe, None)
+        features, values = self._try(recipe, parent)
+        if values:
+            self._follow_up(parent, recipe, values)
         return recipe, features
 
-    def _advance(self, pursuit: Pursuit, last: Recipe, readings: Readings | None) -> None:
-        try:
-            self._pursuit = (pursuit, next(pursuit) if readings is None else pursuit.send(readings), last)
-        except StopIteration:
-            self._pursuit = None
+    def _allowed_mutant(self, parent: Recipe) -> Recipe | None:
+        if self._refusals > _MOST_REFUSALS:
+            return self.chance.choice(self._bases).reseeded(self.chance.getrandbits(SEED_BITS))
+        for _ in range(_TRIES_PER_PARENT):
+            recipe = self._mutator.mutate(parent, self._corpus)
+            if recipe != parent and self._space.admits(recipe) and self._schedule.allows(recipe, parent):
+                return recipe
+        return None
 
-    def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[Collection[Feature], Readings]:
-        started, done = time.perf_counter(), self._done
-        kinds = self._search.kinds(thorough=True)
-        thorough = is_checked or self.chance.randrange(_THOROUGH_EVERY) == 0
+    def _follow_up(self, parent: Recipe, recipe: Recipe, values: ProbeValues) -> None:
+        """Maybe begin a branch distance search in the direction of this mutation."""
+        line = RecipeLine(self._space, parent, recipe)
+        if not line.exists:
+            return
+        parent_values = self._values_of_parent(parent)
+        if not parent_values:
+            return
+        steps = self._distance_search.begin(line, parent_values, values, self._features, self._reached)
+        if steps and (first := next(steps, None)):
+            self._pending_step = _PendingStep(steps, first, recipe)
+
+    def _try_step(self, step: _PendingStep) -> Tried:
+        features: Collection[Feature] = ()
+        values: ProbeValues = ()
+        if self._space.admits(step.recipe) and self._schedule.allows(step.recipe, step.previous, is_search_step=True):
+            features, values = self._try(step.recipe, step.previous)
+        try:
+            self._pending_step = _PendingStep(step.steps, step.steps.send(values), step.recipe)
+        except StopIteration:
+            self._pending_step = None
+        return step.recipe, features
+
+    def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[set[Feature], ProbeValues]:
+        """Check a recipe on the model, unless that has been done, and read its probes on the instrumented copy."""
         if is_checked:
-            result = Result("passed", ran=True)
-        else:
-            result = self._search.examine(recipe, kinds if thorough else kinds - COSTLY_KINDS)
+            values = self._read_probes(recipe)
+            features = self._features_of(recipe, values)
+            self._keep_if_new(recipe, features)
+            return features, values
+        started = time.perf_counter()
+        all_kinds = self._search.kinds(thorough=True)
+        with_costly_checks = self.chance.randrange(_COSTLY_CHECKS_EVERY) == 0
+        result = self._search.examine(recipe, all_kinds if with_costly_checks else all_kinds - COSTLY_KINDS)
         # The copy has fewer nodes, so it may get through where the model raises. What kills one would kill both.
         is_safe = result.ran or any(symptom.kind == "error" for symptom in result.symptoms)
-        readings = self._feedback.read(recipe) if is_safe else ()
-        self._reached |= self._feedback.taken(readings)
-        if not is_checked:  # the copy alone says little about what a case costs
-            self._pacer.note(recipe, parent, result.ran, time.perf_counter() - started)
-        # The mutants of an odd recipe would be odd too, and could only give warnings.
-        is_fertile = result.ran and not self._space.oddity(recipe)
-        features = self._feedback.features(recipe, readings) if is_fertile else set()
-        self._frontier.note(recipe, features)
-        if new := features - self._features:
-            self._keep(entry := Entry(recipe, frozenset(new)))
-            done.entries.append(entry)
-            if not thorough and self._search.examiner.kinds & COSTLY_KINDS:
-                result = self._search.examine(recipe, kinds)
-        if not is_checked:
-            self._count(recipe, parent, result)
-        return features, readings
+        values = self._read_probes(recipe) if is_safe else ()
+        self._schedule.note(recipe, parent, result.ran, time.perf_counter() - started)
+        features = self._features_of(recipe, values) if result.ran else set()
+        is_new = self._keep_if_new(recipe, features)
+        if is_new and not with_costly_checks and self._search.examiner.kinds & COSTLY_KINDS:
+            result = self._search.examine(recipe, all_kinds)
+        self._record(recipe, parent, result)
+        return features, values
 
-    def _count(self, recipe: Recipe, parent: Recipe, result: Result) -> None:
+    def _read_probes(self, recipe: Recipe) -> ProbeValues:
+        values = self._feedback.read(recipe)
+        self._reached |= self._feedback.taken(values)
+        return values
+
+    def _features_of(self, recipe: Recipe, values: ProbeValues) -> set[Feature]:
+        # The mutants of an unusual input would be unusual too, and could only give warnings.
+        if self._space.oddity(recipe):
+            return set()
+        return self._feedback.features(recipe, values)
+
+    def _keep_if_new(self, recipe: Recipe, features: set[Feature]) -> bool:
+        """Add a recipe to the corpus if it is the first to show a feature, and return whether it is."""
+        self._frontier.note(recipe, features)
+        new = features - self._features
+        if new:
+            entry = Entry(recipe, frozenset(new))
+            self._keep(entry)
+            self._done.entries.append(entry)
+        return bool(new)
+
+    def _record(self, recipe: Recipe, parent: Recipe, result: Result) -> None:
+        """Add a case to the round's result."""
         done = self._done
         done.cases += 1
-        done.passed += result.status == "passed"
-        done.skipped.update(filter(None, [result.limit]))
+        if result.status == "passed":
+            done.passed += 1
+        if result.limit:
+            done.skipped[result.limit] += 1
         if result.ran and not done.disputed and self._search.proof.disagrees(recipe, ran=True):
             done.disputed.append(recipe)
         for symptom in result.symptoms:
             if not result.ran:
                 self._reached |= branches_around(self._search.variant.graph, symptom.node)
-            if (symptom.identity, True) not in self._known:
-                fault = (symptom.identity, self._search.caveat(recipe, symptom) is None)
-                if fault not in self._known:
-                    done.leads.append(Lead(fault, recipe, parent))
+            if (symptom.identity, True) in self._known:  # a known failure covers a warning too
+                continue
+            is_failure = self._search.caveat(recipe, symptom) is None
+            fault = (symptom.identity, is_failure)
+            if fault not in self._known:
+                done.leads.append(Lead(fault, recipe, parent))

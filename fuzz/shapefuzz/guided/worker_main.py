@@ -1,10 +1,9 @@
-"""A worker's process. Its job and its orders come on standard input, and its results go to standard output."""
+"""A fuzzing process. Its job and its rounds come on standard input, and its results go to standard output."""
 
 import contextlib
 import importlib
 import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -20,10 +19,12 @@ from shapefuzz.guided.worker import FuzzWorker
 from shapefuzz.model.variant import open_variant
 from shapefuzz.runtime.worker import wire
 
+# Once its parent is gone, the process has this long to end its workers and remove its files.
 _TIDYING_SECONDS = 3
 
 
 def _engine(wanted: str | None) -> ModuleType:
+    """The engine of this name. With no name it is atheris where that is installed, and else the built-in one."""
     if wanted != builtin_engine.NAME:
         try:
             return importlib.import_module("shapefuzz.guided.atheris_engine")
@@ -34,7 +35,10 @@ def _engine(wanted: str | None) -> ModuleType:
 
 
 def _listen(inbox: queue.SimpleQueue[Any], stop: threading.Event) -> None:
-    """The pipe closes however the parent ends, by kill -9 too, and so the worker never outlives it."""
+    """Pass the parent's messages on, and end the process when they end.
+
+    The pipe closes however the parent ends, by kill -9 too, so this process never outlives it.
+    """
     try:
         while True:
             inbox.put(wire.receive(sys.stdin.buffer))
@@ -49,16 +53,15 @@ def _listen(inbox: queue.SimpleQueue[Any], stop: threading.Event) -> None:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl-C ends
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    replies = wire.become_child()
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     stop = threading.Event()
     threading.Thread(target=_listen, args=(inbox, stop), daemon=True).start()
     resources = contextlib.ExitStack()
 
     def receive() -> Any:
-        if (message := inbox.get()) is None:
+        message = inbox.get()
+        if message is None:
             raise Interrupted
         return message
 
@@ -69,6 +72,7 @@ def main() -> NoReturn:
         return order
 
     def end(error: BaseException) -> NoReturn:
+        """The last line that this prints is the reason that the user is given."""
         resources.close()
         if isinstance(error, InputError):
             print(error, file=sys.stderr, flush=True)

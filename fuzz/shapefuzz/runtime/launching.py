@@ -1,4 +1,4 @@
-"""How a worker process comes to be: started afresh, or forked from one that has imported the runtime already."""
+"""Starts child processes: afresh, or by a fork of one that has imported the runtime already."""
 
 import contextlib
 import os
@@ -30,13 +30,16 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONFAULTHANDLER": "",
 }
-# A nursery that takes longer to answer is given up.
-_NURSERY_SECONDS = 10
-# The exit status of a worker whose nursery was killed, which takes it along.
+# A fork server that takes longer to answer is given up.
+_FORK_SERVER_SECONDS = 10
+# The exit status of a worker whose fork server was killed, which takes it along.
 _ORPHANED = -9
 
+# A runtime, and the environment variables that its workers must have.
+_ServerKey = tuple[str, frozenset[tuple[str, str]]]
 
-class Child(Protocol):
+
+class Handle(Protocol):
     """The part of Popen that a forked worker has too."""
 
     pid: int
@@ -46,42 +49,55 @@ class Child(Protocol):
     def wait(self) -> int: ...
 
 
-def spawn(python: str, runtime: str, log: IO[bytes]) -> Child:
-    return _start(python, "serve", runtime, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+def start_child(command: Sequence[str], log: IO[bytes], **variables: str) -> Handle:
+    """Start a process that takes requests over pipes, with these further environment variables."""
+    return _start(command, variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
 
 
-def _start(python: str, module: str, runtime: str, **streams: Any) -> "subprocess.Popen[bytes]":
-    command = [python, "-c", _BOOTSTRAP, str(Path(forking.__file__).parent), module, runtime, str(os.getpid())]
-    # A group of its own keeps the terminal's Ctrl-C from it.
+def start_worker(python: str, runtime: str, log: IO[bytes]) -> Handle:
+    return start_child(_worker_command(python, "serve", runtime), log)
+
+
+def _worker_command(python: str, module: str, runtime: str) -> list[str]:
+    package = Path(forking.__file__).parent
+    return [python, "-c", _BOOTSTRAP, str(package), module, runtime, str(os.getpid())]
+
+
+def _start(command: Sequence[str], variables: dict[str, str], **streams: Any) -> "subprocess.Popen[bytes]":
+    # A process group of its own keeps the terminal's Ctrl-C from it.
     group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-    return subprocess.Popen(
-        command, env=os.environ | _ENVIRONMENT, start_new_session=True, creationflags=group, **streams
-    )
+    environment = os.environ | _ENVIRONMENT | variables
+    return subprocess.Popen(command, env=environment, start_new_session=True, creationflags=group, **streams)
 
 
 def active_interpreter() -> str | None:
-    """That of the environment which the user has activated, or else the one on PATH. None if it is our own."""
+    """The interpreter of the environment that the user has activated, or else the one on PATH. None if it is ours."""
     program = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
-    found = [
-        os.path.join(prefix, name)
-        for prefix in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-        for name in (program, "python.exe")
-    ]
-    found += filter(None, map(shutil.which, ("python", "python3")))
-    python = next(filter(os.path.isfile, found), None)
-    return None if python is None or Path(python).parent == Path(sys.executable).parent else python
+    candidates: list[str] = []
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if prefix := os.environ.get(variable):
+            candidates += [os.path.join(prefix, program), os.path.join(prefix, "python.exe")]
+    candidates += filter(None, [shutil.which("python"), shutil.which("python3")])
+    python = next(filter(os.path.isfile, candidates), None)
+    if python is None or Path(python).parent == Path(sys.executable).parent:
+        return None
+    return python
 
 
-class Nursery:
-    """Forks workers in a few milliseconds, where an import takes a few hundred. It lives as long as anyone holds it."""
+class ForkServer:
+    """Forks workers in a few milliseconds, where an import takes a few hundred.
+
+    All who need the same runtime share one, and it lives as long as any of them holds it.
+    """
 
     # Elsewhere a fork is missing, or is not safe once the system's libraries are loaded.
     IS_POSSIBLE = sys.platform == "linux"
-    _held: ClassVar[dict[tuple[str, frozenset[tuple[str, str]]], "Nursery"]] = {}
+    _held: ClassVar[dict[_ServerKey, "ForkServer"]] = {}
     _holding = threading.Lock()
 
     @classmethod
-    def hold(cls, runtime: str) -> "Nursery":
+    def hold(cls, runtime: str) -> "ForkServer":
+        """The server of a runtime, started if there is none. The caller must `release` it."""
         key = (runtime, frozenset(os.environ.items()))
         with cls._holding:
             if key not in cls._held:
@@ -92,22 +108,22 @@ class Nursery:
     @classmethod
     @contextlib.contextmanager
     def ready(cls, runtime: str) -> Iterator[None]:
-        """It imports the runtime while we import ourselves, and then serves every model of a folder."""
+        """Hold a server for a whole command, so that it imports the runtime early, and once for all models."""
         with contextlib.ExitStack() as stack:
             if cls.IS_POSSIBLE:
                 stack.callback(cls.hold(runtime).release)
             yield
 
-    def __init__(self, key: tuple[str, frozenset[tuple[str, str]]]) -> None:
+    def __init__(self, key: _ServerKey) -> None:
         self.is_working = True
         self._key = key
         self._holders = 0
         self._asking = threading.Lock()
-        self._line, theirs = socket.socketpair()
-        self._line.settimeout(_NURSERY_SECONDS)
-        with theirs:
-            silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            self._popen = _start(sys.executable, "forking", key[0], stdin=theirs, **silent)
+        self._socket, their_socket = socket.socketpair()
+        self._socket.settimeout(_FORK_SERVER_SECONDS)
+        command = _worker_command(sys.executable, "forking", runtime=key[0])
+        with their_socket:
+            self._popen = _start(command, {}, stdin=their_socket, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def release(self) -> None:
         with self._holding:
@@ -117,19 +133,29 @@ class Nursery:
             del self._held[self._key]
         self._end()
 
-    def fork(self, log: IO[bytes]) -> Child | None:
-        """None if the nursery does not work. A worker that is started afresh then says why."""
-        (their_input, requests), (replies, their_output) = os.pipe(), os.pipe()
-        pid = self.ask(forking.FORK, [their_input, their_output, log.fileno()])
-        for unused in (their_input, their_output, *(() if pid else (requests, replies))):
-            os.close(unused)
-        return _Forked(self, pid, requests, replies) if pid else None
+    def fork(self, log: IO[bytes]) -> Handle | None:
+        """A new worker, or None if the server does not work. A worker that is started afresh can then say why."""
+        their_input, requests = os.pipe()
+        replies, their_output = os.pipe()
+        pid = self._ask(forking.FORK, [their_input, their_output, log.fileno()])
+        os.close(their_input)
+        os.close(their_output)
+        if pid:
+            return _ForkedHandle(self, pid, requests, replies)
+        os.close(requests)
+        os.close(replies)
+        return None
 
-    def ask(self, number: int, streams: Sequence[int] = ()) -> int | None:
+    def wait_for(self, pid: int) -> int:
+        """The exit status of one of its workers, which only their parent can learn."""
+        status = self._ask(pid)
+        return _ORPHANED if status is None else status
+
+    def _ask(self, number: int, streams: Sequence[int] = ()) -> int | None:
         with self._asking:
             with contextlib.suppress(OSError):
-                socket.send_fds(self._line, [forking.NUMBER.pack(number)], streams)
-                if reply := self._line.recv(forking.NUMBER.size):
+                socket.send_fds(self._socket, [forking.NUMBER.pack(number)], streams)
+                if reply := self._socket.recv(forking.NUMBER.size):
                     return int(forking.NUMBER.unpack(reply)[0])
             self._end()
             return None
@@ -138,16 +164,18 @@ class Nursery:
         self.is_working = False
         self._popen.kill()
         self._popen.wait()
-        self._line.close()
+        self._socket.close()
 
 
-class _Forked:
-    def __init__(self, nursery: Nursery, pid: int, requests: int, replies: int) -> None:
+Nursery = ForkServer
+
+
+class _ForkedHandle:
+    def __init__(self, server: ForkServer, pid: int, requests: int, replies: int) -> None:
         self.pid = pid
         self.stdin: IO[bytes] | None = os.fdopen(requests, "wb")
         self.stdout: IO[bytes] | None = os.fdopen(replies, "rb")
-        self._nursery = nursery
+        self._server = server
 
     def wait(self) -> int:
-        status = self._nursery.ask(self.pid)
-        return _ORPHANED if status is None else status
+        return self._server.wait_for(self.pid)

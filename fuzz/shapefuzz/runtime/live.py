@@ -10,8 +10,10 @@ from shapefuzz.runtime.worker import python_adapter, serve
 
 
 class LiveRunner(Runner):
+    """A Runner without a worker. It calls the function as a worker would, and ignores all timeouts."""
+
     def start(self) -> None:
-        """There is no worker."""
+        """Do nothing, since there is no runtime to import."""
 
     @property
     def version(self) -> str:
@@ -32,9 +34,9 @@ class LiveRunner(Runner):
         feed: Mapping[str, Any],
         data: bool = False,
         timeout: float = 0,
-        patience: float = 0,
+        soft_timeout: float = 0,
         filler: int = 0,
     ) -> Outcome:
-        request = [self._session(program), dict(feed), MOST_DATA_BYTES * data, program.traces]
+        request = [self._session(program), dict(feed), MOST_DATA_BYTES if data else 0, program.traces]
         answer, said = serve.answer(serve.summarised_run, request)
         return returned(said) if answer == "ok" else failure(answer, said, "error")

@@ -2,6 +2,9 @@
 
 import re
 
+# Our own message for a load that --memory ended. The limit goes in the gap.
+TOO_LARGE_TO_LOAD = "loading it takes more than {} on top of its weights, which is the limit of --memory"
+# Each captures the name of a node.
 _NODE_PATTERNS = [
     r"while running \S+ node\. Name:'(.*?)' Status Message:",
     r"Node \((.*?)\) Op \(",
@@ -12,6 +15,7 @@ _NODE_PATTERNS = [
     r"node name: (.*?)\):",
     r"Node ?\((.*?)\) (?:has|output|input|with)",
 ]
+# These are removed from a message, in this order.
 _NOISE = [
     r"^.*Status Message:",
     r"\[ONNXRuntimeError\] : \d+ : \w+ :",
@@ -36,7 +40,12 @@ _OUT_OF_MEMORY = re.compile(
     re.I,
 )
 _HOST_NAME = re.compile(r" ?; hostname=\S*")
+# Why a sound model may not load, and what to do about it.
 _CANNOT_LOAD_HERE = [
+    (
+        TOO_LARGE_TO_LOAD.format(r"\S+"),
+        "Raise --memory. A runtime computes a graph's constant parts while it loads, so look for a very large one.",
+    ),
     (
         r"Current official support for domain|Unsupported model IR version|only \*guarantees\* support",
         "Export it with an older opset and IR version, or upgrade the runtime.",
@@ -62,8 +71,12 @@ LONGEST_MESSAGE = 400
 
 def named_nodes(message: str) -> list[str]:
     """The nodes that a message names, the innermost first."""
-    found = [match for pattern in _NODE_PATTERNS for match in re.finditer(pattern, message, re.DOTALL)]
-    return [match[1] for match in sorted(found, key=lambda match: -match.start())]
+    found: list[re.Match[str]] = []
+    for pattern in _NODE_PATTERNS:
+        found += re.finditer(pattern, message, re.DOTALL)
+    # The message of an outer node quotes that of the node inside it, so the last name is the innermost.
+    found.sort(key=lambda match: -match.start())
+    return [match[1] for match in found]
 
 
 def essence(message: str) -> str:
@@ -80,11 +93,12 @@ def is_out_of_memory(message: str) -> bool:
 
 
 def was_abandoned(message: str) -> bool:
+    """Whether the run was ended by its soft timeout."""
     return "terminate flag" in message
 
 
 def without_host_name(message: str) -> str:
-    """CUDA's errors name the machine, and a message ends up in a public bug report."""
+    """Remove the name of the machine, which CUDA's errors hold, since a message may end up in a public report."""
     return _HOST_NAME.sub("", message)
 
 

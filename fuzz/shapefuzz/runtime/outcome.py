@@ -25,8 +25,9 @@ class Value(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> "Value":
-        floats = array if "float" in array.dtype.name else np.zeros(0)
-        has_nan, has_inf = bool(np.isnan(floats).any()), bool(np.isinf(floats).any())
+        is_float = "float" in array.dtype.name
+        has_nan = is_float and bool(np.isnan(array).any())
+        has_inf = is_float and bool(np.isinf(array).any())
         return cls(array.shape, dtype_name(array.dtype), has_nan, has_inf, array)
 
     @property
@@ -40,6 +41,8 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The outputs of a run, or how and why it failed."""
+
     status: Status
     message: str = ""
     outputs: Mapping[str, Value] = field(default_factory=dict)
@@ -58,5 +61,5 @@ class Outcome:
 
     @property
     def nodes(self) -> list[str]:
-        """Those that the message names, the innermost first."""
+        """The nodes that the message names, the innermost first."""
         return messages.named_nodes(self.message)

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 
 _SAMPLE_SECONDS = 0.001
+# Written to clear_refs, this makes Linux forget the peak so far.
+_RESET_PEAK = "5"
 
 
 @dataclass
@@ -22,8 +24,13 @@ class Watch:
 
 @contextlib.contextmanager
 def watching(process: psutil.Process) -> Iterator[Watch]:
-    """Linux keeps an exact mark. Elsewhere the process is sampled, which can miss a peak that is given back at once."""
-    watch, ended, folder = Watch(0, 0), threading.Event(), Path("/proc", str(process.pid))
+    """Measure a process's peak during the block.
+
+    Linux keeps an exact mark. Elsewhere the process is sampled, which can miss a peak that is given back at once.
+    """
+    watch = Watch(0, 0)
+    ended = threading.Event()
+    folder = Path("/proc", str(process.pid))
 
     def sample() -> None:
         with contextlib.suppress(psutil.Error):
@@ -36,7 +43,7 @@ def watching(process: psutil.Process) -> Iterator[Watch]:
     sample()
     watch.start = watch.peak
     try:
-        (folder / "clear_refs").write_text("5")
+        (folder / "clear_refs").write_text(_RESET_PEAK)
         has_mark = True
     except OSError:
         has_mark = False

@@ -1,78 +1,93 @@
-"""One worker process: ask it something under a time and a memory limit, and end it."""
+"""One worker process, with a watchdog that holds each request to a time limit and a memory limit."""
 
 import contextlib
+import enum
 import math
-import os
-import signal
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import psutil
 
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.runtime import launching
+from shapefuzz.runtime import launching, memory
+from shapefuzz.runtime.child import ChildProcess, how_it_ended, signal_name
 from shapefuzz.runtime.outcome import Status
-from shapefuzz.runtime.worker import wire
+
+# One of "ok", "error", "absent", "unavailable" and "spoiled", and what goes with it. See worker/serve.py.
+Reply = tuple[str, Any]
 
 _WATCH_SECONDS = 0.02
+# Finding a worker's own children means listing all processes, so it is done seldom, and only in long requests.
+_DESCENDANTS_SECONDS = 0.2
 # A profiler stops a process for a moment. After this long, nobody is going to let it go on.
 _STOPPED_SECONDS = 1
 # How long a worker gets to leave by itself.
 _LEAVING_SECONDS = 2
-_LAST_WORDS = 2000
 # No fault in a model sends these.
-_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGHUP")
-_WINDOWS_DEATHS = {
-    0xC0000005: "an access violation",
-    0xC000001D: "an illegal instruction",
-    0xC0000094: "a division by zero",
-    0xC0000095: "an integer overflow",
-    0xC00000FD: "a stack overflow",
-    0xC0000374: "heap corruption",
-    0xC0000409: "an abort",
-}
-_FIRST_WINDOWS_ERROR = 0x80000000
+_OUTSIDE_SIGNALS = ("SIGTERM", "SIGHUP")
 
 
 class WorkerGone(Exception):
+    """The worker died, or was killed, before it replied."""
+
     def __init__(self, status: Status, message: str, from_outside: bool = False) -> None:
         super().__init__(message)
         self.status: Status = status
         self.message = message
+        # Another process ended or stopped it, so the request may be innocent.
         self.from_outside = from_outside
 
 
-class WorkerProcess:
-    def __init__(self, python: str, runtime: str, stop: threading.Event, nursery: launching.Nursery | None) -> None:
+class _Limits(NamedTuple):
+    # By time.monotonic().
+    started: float
+    deadline: float
+    most_memory: float
+
+
+class _Reason(enum.Enum):
+    """Why the watchdog killed the worker."""
+
+    INTERRUPTED = enum.auto()
+    SUSPENDED = enum.auto()
+    TIME = enum.auto()
+    MEMORY = enum.auto()
+
+
+class WorkerProcess(ChildProcess):
+    def __init__(
+        self, python: str, runtime: str, stop: threading.Event, fork_server: launching.ForkServer | None
+    ) -> None:
+        self._is_forked = False
+
+        def start(log: IO[bytes]) -> launching.Handle:
+            forked = fork_server.fork(log) if fork_server else None
+            self._is_forked = forked is not None
+            return forked or launching.start_worker(python, runtime, log)
+
+        super().__init__(start)
         self._stop = stop
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        forked = nursery.fork(self._log) if nursery else None
-        self._child = forked or launching.spawn(python, runtime, self._log)
-        # A launcher, such as a virtual environment's python.exe, runs the interpreter as its child.
-        self._may_be_launcher = forked is None
-        self.process = psutil.Process(self._child.pid)
-        self._has_spoken = False
         self._is_idle = False
-        # The deadline and the memory ceiling of the request in flight.
-        self._limits: tuple[float, float] | None = None
-        self._killed_for: str | None = None
-        self._exit_status: int | None = None
+        # Those of the request in flight.
+        self._limits: _Limits | None = None
+        self._killed_for: _Reason | None = None
         self._ended = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def tell(self, request: Any) -> None:
-        """Let it work on a small request, whose reply `ask(None, ...)` fetches later."""
-        assert self._child.stdin
+        """Send a small request without waiting. `ask(None, ...)` fetches its reply later."""
         with contextlib.suppress(OSError):  # its death shows in the reply
-            wire.send(self._child.stdin, request)
+            self.send(request)
 
-    def ask(self, request: Any, seconds: float, most_memory: float = math.inf) -> tuple[str, Any]:
-        self._limits, self._is_idle = (time.monotonic() + seconds, most_memory), False
+    def ask(self, request: Any, seconds: float, most_memory: float = math.inf) -> Reply:
+        """Send a request and wait for its reply. Raises WorkerGone, or Interrupted if the user asks to stop."""
+        now = time.monotonic()
+        self._limits = _Limits(now, now + seconds, most_memory)
+        self._is_idle = False
         try:
             reply = _interruptibly(self._exchange, request)
         except (EOFError, OSError):
@@ -82,118 +97,89 @@ class WorkerProcess:
         self._is_idle = True
         return reply
 
-    def _exchange(self, request: Any) -> tuple[str, Any]:
-        assert self._child.stdin and self._child.stdout
-        if request is not None:
-            wire.send(self._child.stdin, request)
-        if not self._has_spoken:
-            self._has_spoken = any(line.endswith(wire.START) for line in self._child.stdout)
-            if self._may_be_launcher:
-                with contextlib.suppress(psutil.Error):
-                    self.process = [self.process, *self.process.children(recursive=True)][-1]
-        reply: tuple[str, Any] = wire.receive(self._child.stdout)
-        return reply
-
     @property
-    def doomed(self) -> bool:
-        """A limit was reached just as the reply arrived."""
+    def was_killed(self) -> bool:
+        """Whether the watchdog has killed it. That can happen just as a reply arrives, which then looks sound."""
         return self._killed_for is not None
 
     def memory(self) -> int:
-        """Its own bytes. Weights that are mapped from a file are left out, where the system tells them apart."""
-        try:
-            used = self.process.memory_info()
-        except psutil.Error:
-            return 0
-        return int(getattr(used, "private", used.rss - getattr(used, "shared", 0)))
+        """The bytes that it holds, without those of its own children."""
+        return memory.own_bytes(self.process)
 
-    def _state(self) -> str:
-        try:
-            return str(self.process.status())
-        except psutil.Error:
-            return psutil.STATUS_ZOMBIE
+    def close(self) -> None:
+        self._ended.set()
+        if self._is_idle and not self.was_killed:
+            # Asking is as quick as killing, and lets a profiler save its data.
+            self.ask_to_leave()
+            self.end(_LEAVING_SECONDS)
+        else:
+            self.end(0)
+
+    def _exchange(self, request: Any) -> Reply:
+        if request is not None:
+            self.send(request)
+        reply: Reply = self.receive()
+        return reply
+
+    def _on_greeting(self) -> None:
+        """A launcher, such as a virtual environment's python.exe, runs the real worker as its child. Watch that one."""
+        if not self._is_forked:
+            with contextlib.suppress(psutil.Error):
+                self.process = [self.process, *self.process.children(recursive=True)][-1]
 
     def _watch(self) -> None:
-        stopped_for = 0.0
+        suspended_for = 0.0
+        counted_at = 0.0
         while not self._ended.wait(_WATCH_SECONDS):
-            if (limits := self._limits) is None:
+            limits = self._limits
+            if limits is None:
                 continue
-            stopped_for = stopped_for + _WATCH_SECONDS if self._state() == psutil.STATUS_STOPPED else 0
-            is_late = time.monotonic() > limits[0]
+            now = time.monotonic()
+            suspended_for = suspended_for + _WATCH_SECONDS if self.state() == psutil.STATUS_STOPPED else 0
+            is_late = now > limits.deadline
+            held = self.memory()
+            if now - max(counted_at, limits.started) > _DESCENDANTS_SECONDS:
+                held += memory.descendants_bytes(self.process)
+                counted_at = now
             if self._stop.is_set():
-                self._killed_for = "stop"
-            elif stopped_for > _STOPPED_SECONDS or (stopped_for and is_late):
-                self._killed_for = "stopped"
+                reason = _Reason.INTERRUPTED
+            elif suspended_for > _STOPPED_SECONDS or (suspended_for and is_late):
+                reason = _Reason.SUSPENDED
             elif is_late:
-                self._killed_for = "time"
-            elif self.memory() > limits[1]:
-                self._killed_for = "memory"
+                reason = _Reason.TIME
+            elif held > limits.most_memory:
+                reason = _Reason.MEMORY
             else:
                 continue
-            self._kill()
-            return
+            if self._limits is limits:  # otherwise that request was answered while we measured
+                self._killed_for = reason
+                self.kill()
+                return
 
     def _cause_of_death(self, seconds: float) -> Exception:
-        killed_for, self._limits = self._killed_for, None
-        deadline = time.monotonic() + _LEAVING_SECONDS
-        while self._state() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-            time.sleep(0.001)  # it closes its pipes before it has an exit status
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS))
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        status = self.close()
-        if killed_for == "stop":
-            return Interrupted()
-        if killed_for == "stopped":
-            return WorkerGone("hang", "the process was stopped from outside", from_outside=True)
-        if killed_for == "time":
-            return WorkerGone("hang", f"no result after {seconds:.3g} s")
-        if killed_for == "memory":
-            return WorkerGone("out_of_memory", "it went over the memory limit")
-        death = _signal_name(status)
-        if death == "SIGKILL":
-            return WorkerGone("out_of_memory", "the system killed the process, most likely for its memory", True)
-        message = ": ".join([f"the process {how_it_ended(status)}", *map(str.strip, last_words)])
-        return WorkerGone("crash", message, from_outside=death in _OUTSIDE_SIGNALS)
-
-    def _kill(self) -> None:
-        with contextlib.suppress(OSError, psutil.Error):
-            if sys.platform == "win32":
-                self.process.kill()
-                psutil.Process(self._child.pid).kill()
-            else:
-                os.killpg(self._child.pid, signal.SIGKILL)
-
-    def close(self) -> int:
-        """End it, and return its exit status."""
-        if self._exit_status is not None:
-            return self._exit_status
-        assert self._child.stdin and self._child.stdout
-        if self._is_idle and not self.doomed:  # asking is as quick as killing, and lets a profiler save its data
-            self._limits = (time.monotonic() + _LEAVING_SECONDS, math.inf)
-            with contextlib.suppress(OSError):
-                self._child.stdin.close()
-                self._child.stdout.read()
+        killed_for = self._killed_for
+        self._limits = None
         self._ended.set()
-        self._kill()
-        self._exit_status = self._child.wait()
-        for stream in (self._child.stdin, self._child.stdout, self._log):
-            with contextlib.suppress(OSError):
-                stream.close()
-        return self._exit_status
+        status = self.end(_LEAVING_SECONDS)  # it closes its pipes before it has an exit status
+        if killed_for is _Reason.INTERRUPTED:
+            return Interrupted()
+        if killed_for is _Reason.SUSPENDED:
+            return WorkerGone("hang", "the process was stopped from outside", from_outside=True)
+        if killed_for is _Reason.TIME:
+            return WorkerGone("hang", f"no result after {seconds:.3g} s")
+        if killed_for is _Reason.MEMORY:
+            return WorkerGone("out_of_memory", "it went over the memory limit")
+        if signal_name(status) == "SIGKILL":
+            message = "the system killed the process, most likely for its memory"
+            return WorkerGone("out_of_memory", message, from_outside=True)
+        message = f"the process {how_it_ended(status)}"
+        if self.last_words:
+            message += f": {self.last_words}"
+        return WorkerGone("crash", message, from_outside=signal_name(status) in _OUTSIDE_SIGNALS)
 
 
-def how_it_ended(status: int) -> str:
-    if death := _WINDOWS_DEATHS.get(status) or _signal_name(status):
-        return f"died of {death}"
-    return f"ended with status 0x{status:X}" if status >= _FIRST_WINDOWS_ERROR else f"ended with status {status}"
-
-
-def _signal_name(status: int) -> str | None:
-    return next((number.name for number in signal.Signals if number == -status), None)
-
-
-def _interruptibly(exchange: Callable[[Any], tuple[str, Any]], request: Any) -> tuple[str, Any]:
-    """On Windows no signal handler runs while the main thread waits for a pipe."""
+def _interruptibly(exchange: Callable[[Any], Reply], request: Any) -> Reply:
+    """Wait for a reply in a way that Ctrl-C can reach. On Windows no handler runs while a pipe is being read."""
     if sys.platform != "win32":
         return exchange(request)
     pool = futures.ThreadPoolExecutor(1)

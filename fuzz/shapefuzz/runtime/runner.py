@@ -1,7 +1,9 @@
 """The supervisor: keeps a worker alive, loads models into it as they are needed, and runs them."""
 
+import contextlib
 import dataclasses
 import itertools
+import math
 import os
 import sys
 import threading
@@ -10,20 +12,21 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-import psutil
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.core.quantities import format_bytes
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
-from shapefuzz.runtime import messages, peaks
-from shapefuzz.runtime.launching import Nursery, active_interpreter
+from shapefuzz.runtime import memory, messages, peaks
+from shapefuzz.runtime.launching import active_interpreter
 from shapefuzz.runtime.outcome import Outcome, Status, Value
-from shapefuzz.runtime.process import WorkerGone, WorkerProcess
+from shapefuzz.runtime.process import Reply, WorkerGone, WorkerProcess
+from shapefuzz.runtime.supply import WorkerSupply
 from shapefuzz.runtime.worker import wire
 
 # The most output data that one run sends back, which keeps the main process small.
@@ -31,15 +34,25 @@ MOST_DATA_BYTES = 48 * 2**20
 _START_SECONDS = 120
 # Loading is slower than running, and grows with the weights.
 _LOAD_TIMEOUTS = 6
+_LEAST_LOAD_TIMEOUT = 5
 _LOAD_BYTES_PER_SECOND = 10 * 2**20
+# While it loads a model, a runtime may hold its weights as they were read, as the optimiser has rewritten them and
+# as a kernel has repacked them. Those copies, and a session's fixed needs, are not charged to --memory.
+_COPIES_OF_WEIGHTS = 3
+_SESSION_BYTES = 64 * 2**20
+# A load that takes nearly all free memory is ended before the system starts to kill processes.
+_MOST_OF_FREE_MEMORY = 0.9
 _MOST_SESSIONS = 3
 # Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
 _HEAVY_BYTES = 16 * 2**20
-# Kernels run up to half as fast on weights that were not repacked. From here on, memory matters more.
+# Kernels are slower on weights that were not repacked. But from here on a copy of them outweighs all our processes.
 # Sessions can share only external weights, so such a model is best given as bytes that point at them.
-HUGE_BYTES = 600 * 2**20
-# Where a GPU or the optimiser copies heavy weights for each session: the one with optimisation and the one without.
-_MOST_HEAVY_SESSIONS = 2
+HUGE_BYTES = 88 * 2**20
+# A GPU, and the optimiser, may still copy weights for each session. Beyond these sizes, a worker keeps only two
+# sessions: the one with optimisation and the one without.
+_COSTLY_DEVICE_BYTES = _HEAVY_BYTES
+_COSTLY_HOST_BYTES = 600 * 2**20
+_MOST_COSTLY_SESSIONS = 2
 # A run that is cut short has built only the shaders of the nodes that it reached.
 _BUILD_ROUNDS = 3
 _keys = itertools.count()
@@ -66,100 +79,63 @@ class Program:
 
     @property
     def shares_weights(self) -> bool:
-        """Its external weights stay mapped from their file, so all sessions in all workers hold one copy."""
-        return not self.as_served and self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
+        """Whether its external weights stay mapped from their file, so that all sessions hold one copy."""
+        if self.as_served:
+            return False
+        return self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its weights. Where that is not known, as for a converted file, it is the size of the model."""
+        if isinstance(self.model, bytes):
+            return max(self.weight_bytes, len(self.model))
+        with contextlib.suppress(OSError):
+            return max(self.weight_bytes, os.path.getsize(self.model))
+        return self.weight_bytes
+
+
+class _Loaded(NamedTuple):
+    """A program that the worker has a session for."""
+
+    description: Mapping[str, Any]
+    stored_bytes: int
+
+
+class _Case(NamedTuple):
+    """One feed for one program, as it is sent to the worker."""
+
+    program: Program
+    packed_feed: Any
+    feed_bytes: int
+    most_data_bytes: int
+    filler: int
 
 
 class Runner:
+    """Runs programs on one target. A worker that crashes, hangs or grows too large is replaced."""
+
     def __init__(self, target: Target, settings: Settings, stop: threading.Event) -> None:
         self.target = target
         self.stop = stop
-        # The interpreter that runs the target, if it is not our own: the one that was named, or one that was found.
-        self.python = target.python
+        # The bytes that one case may take. A caller may lower it.
+        self.case_memory = settings.memory
         self._settings = settings
+        self._options = _runtime_options(target, settings)
+        self._supply = WorkerSupply(target, self._options, stop)
         self._version = ""
-        self._nursery: Nursery | None = None
         self._worker: WorkerProcess | None = None
-        self._ready = False
-        self._spare: WorkerProcess | None = None
-        self._deaths = 0
+        self._has_lost_a_worker = False
         self._runs_in_worker = 0
-        # What each loaded program says of itself, least recently used first.
-        self._loaded: dict[int, Mapping[str, Any]] = {}
+        # By key, the least recently used first.
+        self._loaded: dict[int, _Loaded] = {}
+        # What the worker held before it loaded anything, and after it last loaded something.
+        self._empty_memory = 0
         self._idle_memory = 0
 
-    def start(self) -> None:
-        """Let the runtime be imported while the caller does something else."""
-        if self._worker is None and not self._forks():
-            self._worker, self._spare = self._spare or self._spawn(), None
-            if self._deaths:  # where one died, more will
-                self.expect_restart()
-
-    def expect_restart(self) -> None:
-        """Let the next worker import its runtime while this one is still in use."""
-        if not self._forks():
-            self._spare = self._spare or self._spawn()
-
-    def _forks(self) -> bool:
-        # A device's driver does not survive a fork, and another interpreter may be behind a wrapper script.
-        if self._nursery is None and Nursery.IS_POSSIBLE and not (self.python or self.target.is_accelerated):
-            self._nursery = Nursery.hold(self.target.adapter)
-        return self._nursery is not None and self._nursery.is_working
-
-    def _spawn(self) -> WorkerProcess:
-        python = self.python or sys.executable
-        try:
-            worker = WorkerProcess(python, self.target.adapter, self.stop, self._nursery)
-        except OSError as error:
-            raise InputError(f"{python} cannot be started: {error.strerror}. Name a Python interpreter.") from None
-        worker.tell(("start", self._options()))
-        return worker
-
-    def _options(self) -> dict[str, Any]:
-        return {
-            "threads": self._settings.threads,
-            "custom_ops": [str(library.absolute()) for library in self._settings.custom_ops],
-            "provider": self.target.provider,
-            "provider_options": dict(self.target.options),
-            "package": self.target.backend.package,
-            "source": (os.path.abspath(self.target.file or ""), self.target.symbol, os.getcwd()),
-        }
-
-    def _live_worker(self) -> WorkerProcess:
-        if self.stop.is_set():
-            raise Interrupted
-        if self._worker and self._worker.doomed:
-            self.restart()
-        if not self._ready:
-            self._version, self._ready = self._start_somewhere(), True
-        assert self._worker
-        return self._worker
-
-    def _start_somewhere(self) -> str:
-        """Installing shapefuzz beside a GPU's wheel would overwrite that, so a provider may be in another place."""
-        answer, said = self._greet()
-        if answer == "absent" and not self.python and (active := active_interpreter()):
-            self.close()
-            self.python = active
-            if (theirs := self._greet())[0] == "error":  # it has no runtime at all
-                self.python = None
-            else:
-                answer, said = theirs
-        if answer == "ok":
-            return str(said)
-        self.close()
-        if answer == "error":
-            raise InputError(dataclasses.replace(self.target, python=self.python).how_to_install(said))
-        raise _unavailable(*said)
-
-    def _greet(self, is_retry: bool = False) -> tuple[str, Any]:
-        self.start()
-        self._worker = self._worker or self._spawn()
-        try:
-            return self._worker.ask(None, _START_SECONDS + self.target.backend.build_seconds)
-        except WorkerGone as gone:
-            self.restart()
-            return self._greet(is_retry=True) if gone.from_outside and not is_retry else ("error", gone.message)
+    @property
+    def python(self) -> str | None:
+        """The interpreter that runs the target, if it is not our own: the one that was named, or one that was found."""
+        return self._supply.python
 
     @property
     def version(self) -> str:
@@ -167,9 +143,28 @@ class Runner:
             self._live_worker()
         return self._version
 
+    def start(self) -> None:
+        """Let the runtime be imported while the caller does something else."""
+        if self._worker is None:
+            self._supply.prepare()
+
+    def restart(self) -> None:
+        """End the worker, so that the next run gets a fresh one."""
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+        self._runs_in_worker = 0
+        self._loaded.clear()
+
+    def close(self) -> None:
+        """End all its processes. It starts new ones if it is used again."""
+        self.restart()
+        self._supply.close()
+
     def load(self, program: Program) -> Outcome:
-        if program.key in self._loaded and self._worker and not self._worker.doomed:
-            self._loaded[program.key] = self._loaded.pop(program.key)
+        """Make sure that the worker has a session for this program."""
+        if program.key in self._loaded and self._worker and not self._worker.was_killed:
+            self._loaded[program.key] = self._loaded.pop(program.key)  # it is now the most recently used
             return Outcome("ok")
         had_others = bool(self._loaded)
         outcome = self._load(program)
@@ -178,12 +173,93 @@ class Runner:
             outcome = self._load(program)
         return outcome
 
+    def describe(self, program: Program) -> Mapping[str, Any]:
+        """What the runtime says of a program, such as its inputs. It is empty if the program does not load."""
+        return self._loaded[program.key].description if self.load(program).ok else {}
+
+    def watching_memory(self) -> AbstractContextManager[peaks.Watch]:
+        return peaks.watching(self._live_worker().process)
+
+    def run(
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        data: bool = False,
+        timeout: float = 0,
+        soft_timeout: float = 0,
+        filler: int = 0,
+    ) -> Outcome:
+        """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES.
+
+        After `timeout` the worker is killed. After `soft_timeout` the run is only abandoned, which keeps the model
+        loaded. A `filler` is the byte that new memory holds during the run.
+        """
+        feed_bytes = sum(getattr(value, "nbytes", 0) for value in feed.values())
+        packed = wire.pack(dict(feed), without_copy=True)
+        case = _Case(program, packed, feed_bytes, MOST_DATA_BYTES if data else 0, filler)
+        seconds = timeout or self._settings.timeout
+        if build_seconds := self.target.backend.build_seconds:
+            # A device builds shaders inside the first run of a shape, and that is no hang. So a slow run gets time
+            # for building, and is then repeated under the real timeout.
+            for _ in range(_BUILD_ROUNDS):
+                outcome = self._run(case, seconds + build_seconds, soft_timeout or seconds)
+                was_slow = outcome.status in ("ok", "abandoned") and outcome.seconds >= seconds
+                if soft_timeout or not was_slow:
+                    return outcome
+                if outcome.ok:
+                    break
+        return self._run(case, seconds, soft_timeout)
+
+    def _live_worker(self) -> WorkerProcess:
+        if self.stop.is_set():
+            raise Interrupted
+        if self._worker and self._worker.was_killed:
+            self.restart()
+        if self._worker is None:
+            self._version = self._start_runtime()
+            assert self._worker
+            self._empty_memory = self._worker.memory()
+        return self._worker
+
+    def _start_runtime(self) -> str:
+        """Start a worker, and return the version of its runtime.
+
+        If our own environment lacks the provider, the user's active one is tried. A GPU's wheel is usually there,
+        since installing shapefuzz beside it would overwrite it.
+        """
+        answer, said = self._new_worker()
+        if answer == "absent" and not self.python and (active := active_interpreter()):
+            self.close()
+            self._supply.python = active
+            their_answer, they_said = self._new_worker()
+            if their_answer == "error":  # it has no runtime at all
+                self._supply.python = None
+            else:
+                answer, said = their_answer, they_said
+        if answer == "ok":
+            return str(said)
+        self.close()
+        if answer == "error":
+            raise InputError(dataclasses.replace(self.target, python=self.python).how_to_install(said))
+        raise _unavailable(*said)
+
+    def _new_worker(self, is_retry: bool = False) -> Reply:
+        """Take the next worker, and return its reply to the request to start."""
+        self._worker = self._supply.take()
+        if self._has_lost_a_worker:  # where one died, more will
+            self._supply.prepare()
+        try:
+            return self._worker.ask(None, _START_SECONDS + self.target.backend.build_seconds)
+        except WorkerGone as gone:
+            self.restart()
+            if gone.from_outside and not is_retry:
+                return self._new_worker(is_retry=True)
+            return "error", gone.message
+
     def _load(self, program: Program, is_retry: bool = False) -> Outcome:
         worker = self._live_worker()
-        is_costly = program.weight_bytes > (_HEAVY_BYTES if self.target.is_accelerated else HUGE_BYTES)
-        most_sessions = _MOST_HEAVY_SESSIONS if is_costly else _MOST_SESSIONS
-        self._loaded = dict(list(self._loaded.items())[1 - most_sessions :])
-        options = self._options() | {
+        self._make_room_for(program)
+        options = self._options | {
             "optimise": program.optimise,
             "share_weights": program.shares_weights,
             "inputs": program.inputs,
@@ -192,106 +268,112 @@ class Runner:
             "as_served": program.as_served,
         }
         request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
-        seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, 5) + program.weight_bytes / _LOAD_BYTES_PER_SECOND
-        seconds += self.target.backend.build_seconds
+        seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, _LEAST_LOAD_TIMEOUT)
+        seconds += program.weight_bytes / _LOAD_BYTES_PER_SECOND + self.target.backend.build_seconds
+        stored_bytes = program.stored_bytes
+        allowed = self._uncharged_memory() + _COPIES_OF_WEIGHTS * stored_bytes + self._settings.memory
+        possible = worker.memory() + _MOST_OF_FREE_MEMORY * memory.free_bytes()
         try:
-            answer, said = worker.ask(request, seconds, worker.memory() + 0.9 * psutil.virtual_memory().available)
+            answer, said = worker.ask(request, seconds, min(allowed, possible))
         except WorkerGone as gone:
             death = self._death(gone, 0 if gone.from_outside else seconds, at_load=True)
-            return self._load(program, is_retry=True) if gone.from_outside and not is_retry else death
+            if gone.from_outside:
+                return death if is_retry else self._load(program, is_retry=True)
+            if death.status == "out_of_memory" and allowed < possible:
+                message = messages.TOO_LARGE_TO_LOAD.format(format_bytes(self._settings.memory))
+                return dataclasses.replace(death, message=message)
+            return death
         if answer != "ok":
             return failure(answer, said, "load_error", at_load=True)
-        # macOS counts mapped weights as the worker's own, once a run has read them.
-        unread = program.weight_bytes if sys.platform == "darwin" else 0
-        self._loaded[program.key], self._idle_memory = said, worker.memory() + unread
+        self._loaded[program.key] = _Loaded(said, stored_bytes)
+        self._idle_memory = worker.memory()
+        if self.target.runtime == "python":  # the user's code may have started processes as it was imported
+            self._idle_memory += memory.descendants_bytes(worker.process)
+        if sys.platform == "darwin":  # macOS counts mapped weights as the worker's own, once a run has read them
+            self._idle_memory += program.weight_bytes
         return Outcome("ok")
 
-    def watching_memory(self) -> AbstractContextManager[peaks.Watch]:
-        return peaks.watching(self._live_worker().process)
+    def _make_room_for(self, program: Program) -> None:
+        """Forget the least recently used sessions. The next request to load tells the worker which to keep."""
+        costly_bytes = _COSTLY_DEVICE_BYTES if self.target.is_accelerated else _COSTLY_HOST_BYTES
+        most_sessions = _MOST_COSTLY_SESSIONS if program.weight_bytes > costly_bytes else _MOST_SESSIONS
+        while len(self._loaded) >= most_sessions:
+            del self._loaded[next(iter(self._loaded))]
 
-    def describe(self, program: Program) -> Mapping[str, Any]:
-        return self._loaded[program.key] if self.load(program).ok else {}
+    def _uncharged_memory(self) -> float:
+        """How much the worker may hold for its runtime and the loaded weights before --memory starts to count."""
+        if self.target.is_accelerated or self.target.runtime == "python":
+            return math.inf  # a driver's libraries and a function's weights are of a size that we cannot know
+        weights = sum(loaded.stored_bytes for loaded in self._loaded.values())
+        return self._empty_memory + _SESSION_BYTES + _COPIES_OF_WEIGHTS * weights
 
-    def run(
-        self,
-        program: Program,
-        feed: Mapping[str, Any],
-        data: bool = False,
-        timeout: float = 0,
-        patience: float = 0,
-        filler: int = 0,
-    ) -> Outcome:
-        """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES.
-
-        After `timeout` the worker is killed. After `patience` the run is only abandoned, which keeps the model loaded.
-        A `filler` is the byte that new memory holds during the run.
-        """
-        request = ("run", program.key, wire.pack(dict(feed)), MOST_DATA_BYTES * data, filler)
-        seconds = timeout or self._settings.timeout
-        if building := self.target.backend.build_seconds:
-            # Building is no hang. It gets time of its own, and only a run that needs none is held to the timeout.
-            for _ in range(_BUILD_ROUNDS):
-                outcome = self._run(program, (*request, patience or seconds), seconds + building)
-                if patience or outcome.status not in ("ok", "abandoned") or outcome.seconds < seconds:
-                    return outcome
-                if outcome.ok:
-                    break
-        return self._run(program, (*request, patience), seconds)
-
-    def _run(self, program: Program, request: tuple[Any, ...], seconds: float) -> Outcome:
-        if not (loaded := self.load(program)).ok:
+    def _run(self, case: _Case, seconds: float, soft_timeout: float) -> Outcome:
+        loaded = self.load(case.program)
+        if not loaded.ok:
             return loaded
         if self.stop.is_set():
             raise Interrupted
         assert self._worker
         self._runs_in_worker += 1
+        # Whatever loading took beyond the weights, as for folded constants, is not left for the case.
+        taken_by_loading = max(0.0, self._idle_memory - self._uncharged_memory())
+        room = min(self.case_memory, self._settings.memory - taken_by_loading)
+        if not case.program.as_served:  # we hold the feed too, which a server would not
+            room -= case.feed_bytes
+        is_crowded = taken_by_loading > 0 and len(self._loaded) > 1
+        request = ("run", case.program.key, case.packed_feed, case.most_data_bytes, case.filler, soft_timeout)
         started = time.perf_counter()
         try:
-            answer, said = self._worker.ask(request, seconds, self._idle_memory + self._settings.memory)
+            answer, said = self._worker.ask(request, seconds, self._idle_memory + room)
         except WorkerGone as gone:
-            return self._death(gone, time.perf_counter() - started)
+            death = self._death(gone, time.perf_counter() - started)
+            if death.status == "out_of_memory" and is_crowded:  # it may fit without the other sessions
+                return self._run(case, seconds, soft_timeout)
+            return death
         if answer == "ok":
             return returned(said)
         outcome = failure(answer, said, "error", seconds=time.perf_counter() - started)
         if answer == "spoiled":
-            may_be_left_over = self._runs_in_worker > 1
+            may_be_from_earlier_run = self._runs_in_worker > 1
             self.restart()
-            return self._run(program, request, seconds) if may_be_left_over else outcome
+            return self._run(case, seconds, soft_timeout) if may_be_from_earlier_run else outcome
         if messages.was_abandoned(said):
             return Outcome("abandoned", seconds=outcome.seconds)
         if self.target.backend.remembers_errors:
-            del self._loaded[program.key]
+            del self._loaded[case.program.key]
         return outcome
 
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
         self.restart()
-        self._deaths += 1
+        self._has_lost_a_worker = True
         return Outcome(gone.status, messages.without_host_name(gone.message), seconds=seconds, at_load=at_load)
 
-    def restart(self) -> None:
-        """The next run gets a fresh worker."""
-        if self._worker:
-            self._worker.close()
-        self._worker, self._ready, self._runs_in_worker = None, False, 0
-        self._loaded.clear()
 
-    def close(self) -> None:
-        self.restart()
-        if self._spare:
-            self._spare.close()
-        if self._nursery:
-            self._nursery.release()
-        self._spare = self._nursery = None
+def _runtime_options(target: Target, settings: Settings) -> dict[str, Any]:
+    """What an adapter is told when it starts, and again with each model."""
+    return {
+        "threads": settings.threads,
+        "custom_ops": [str(library.absolute()) for library in settings.custom_ops],
+        "provider": target.provider,
+        "provider_options": dict(target.options),
+        "package": target.backend.package,
+        "source": (os.path.abspath(target.file or ""), target.symbol, os.getcwd()),
+    }
 
 
 def returned(said: Any) -> Outcome:
-    return Outcome("ok", "", {name: _value(*summary) for name, summary in said[0].items()}, said[1])
+    """The outcome of a run that the worker answered with "ok"."""
+    summaries, seconds = said
+    outputs = {name: _value(*summary) for name, summary in summaries.items()}
+    return Outcome("ok", outputs=outputs, seconds=seconds)
 
 
 def failure(answer: str, said: Any, status: Status, seconds: float = 0, at_load: bool = False) -> Outcome:
+    """The outcome for any other answer. Raises InputError if the runtime itself cannot be used."""
     if answer == "unavailable":
         raise _unavailable(*said)
-    status = "out_of_memory" if messages.is_out_of_memory(said) else status
+    if messages.is_out_of_memory(said):
+        status = "out_of_memory"
     return Outcome(status, messages.without_host_name(said), seconds=seconds, at_load=at_load)
 
 

@@ -85,3 +85,27 @@ def test_a_killed_run_leaves_no_worker(searching):
     process, _, workers = searching
     process.kill()
     assert survivors(workers) == []
+
+
+# Sends the process a signal at the moment when it first imports a module.
+SIGNAL_AT_IMPORT = """
+import os, runpy, signal, sys
+module, name = sys.argv[1:3]
+del sys.argv[1:3]
+def on_event(event, arguments):
+    if event == "import" and arguments[0] == module:
+        os.kill(os.getpid(), getattr(signal, name))
+sys.addaudithook(on_event)
+runpy.run_module("shapefuzz", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("module", ["click", "numpy"])
+def test_a_signal_while_it_starts_leaves_no_traceback_and_no_folder(tmp_path, module, name):
+    (tmp_path / "tmp").mkdir()
+    command = [sys.executable, "-c", SIGNAL_AT_IMPORT, module, name, "run", EXAMPLES / "healthy.onnxtxt"]
+    environment = ENVIRONMENT | {"TMPDIR": str(tmp_path / "tmp")}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (130, "")
+    assert list((tmp_path / "tmp").iterdir()) == []

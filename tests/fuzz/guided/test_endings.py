@@ -41,7 +41,7 @@ def test_after_kill_9_no_process_is_left_and_the_next_run_resumes(tmp_path):
     assert (ran.status, ran.report["coverage"]["resumed_recipes"]) == (0, len(kept))
 
 
-def test_a_scout_that_dies_is_replaced(tmp_path):
+def test_a_fuzzing_process_that_dies_is_replaced(tmp_path):
     save(tmp_path / "model.onnx", gated())
     with Running(tmp_path) as run:
         (worker,) = run.wait_until(lambda: fuzz_workers_under(run.process.pid))
@@ -51,16 +51,16 @@ def test_a_scout_that_dies_is_replaced(tmp_path):
     assert report["coverage"]["lost_rounds"] == 1
 
 
-def test_scouts_that_keep_dying_end_the_run_with_the_reason(tmp_path):
+def test_fuzzing_processes_that_keep_dying_end_the_run_with_the_reason(tmp_path):
     save(tmp_path / "model.onnx", gated(HEALTHY))
     with Running(tmp_path) as run:
 
-        def kill_scouts():
+        def kill_them():
             for worker in fuzz_workers_under(run.process.pid):
                 if not is_gone(worker):
                     worker.kill()
             return run.process.poll() is not None
 
-        wait_until(kill_scouts)
+        wait_until(kill_them)
     assert run.process.returncode == 2
-    assert "round after round of fuzzing fails: its process ended with status -9" in run.output
+    assert "round after round of fuzzing fails: its process died of SIGKILL" in run.output

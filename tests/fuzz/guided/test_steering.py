@@ -1,12 +1,12 @@
-"""Mutating, aiming and pacing, which need no runtime."""
+"""Mutations, the branch distance search and the power schedule, which need no runtime."""
 
 import random
 
 import pytest
 
-from shapefuzz.guided.aiming import Line, secant
+from shapefuzz.guided.branch_distance import RecipeLine, secant
 from shapefuzz.guided.mutations import Mutator
-from shapefuzz.guided.pacing import Pacer
+from shapefuzz.guided.power_schedule import PowerSchedule
 from support.gated_models import gated
 from support.spaces import space_of
 
@@ -46,35 +46,35 @@ def test_no_input_is_empty_below_the_least_size():
         (lambda size: size // 3 - 100, 0, 300),
     ],
 )
-def test_a_pursuit_lands_on_the_condition(distance, target, length):
+def test_the_secant_method_lands_on_the_condition(distance, target, length):
     space = space_of(gated())
-    line = Line(space, space.recipe({"length": 12}), space.recipe({"length": 18}))
-    pursuit = secant(line, 0, distance(12), distance(18), target)
-    tried = [next(pursuit).sizes["length"]]
+    line = RecipeLine(space, space.recipe({"length": 12}), space.recipe({"length": 18}))
+    steps = secant(line, 0, distance(12), distance(18), target)
+    tried = [next(steps).sizes["length"]]
     with pytest.raises(StopIteration):
         while True:
-            tried.append(pursuit.send([distance(tried[-1])]).sizes["length"])
+            tried.append(steps.send([distance(tried[-1])]).sizes["length"])
     assert length in tried
 
 
 def test_no_line_joins_recipes_with_unlike_values():
     space = space_of(gated())
     start = space.recipe({}, {"x": "fill=1"})
-    assert Line(space, start, start.refilled({"x": "fill=2"})).at(2).patterns == {"x": "fill=3"}
-    assert not Line(space, start, start.refilled({"x": "normal"})).exists
-    assert not Line(space, start, start.resized({"length": 2}).reseeded(1)).exists
+    assert RecipeLine(space, start, start.refilled({"x": "fill=2"})).at(2).patterns == {"x": "fill=3"}
+    assert not RecipeLine(space, start, start.refilled({"x": "normal"})).exists
+    assert not RecipeLine(space, start, start.resized({"length": 2}).reseeded(1)).exists
 
 
 def run_paced(draw, runs, seconds):
     space = space_of(gated())
     base, chance = space.recipe({}), random.Random(0)
-    pacer = Pacer(space, [base], chance)
-    pacer.note(base, base, True, seconds(base))
+    schedule = PowerSchedule(space, [base], chance)
+    schedule.note(base, base, True, seconds(base))
     tried = []
     for _ in range(5000):
         recipe = base.resized(draw(chance))
-        if pacer.allows(recipe, base):
-            pacer.note(recipe, base, runs(recipe), seconds(recipe))
+        if schedule.allows(recipe, base):
+            schedule.note(recipe, base, runs(recipe), seconds(recipe))
             tried.append(recipe)
     return tried
 

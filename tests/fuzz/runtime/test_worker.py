@@ -16,8 +16,8 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import runner as supervisor
-from shapefuzz.runtime.launching import Nursery
-from shapefuzz.runtime.process import how_it_ended
+from shapefuzz.runtime.child import how_it_ended
+from shapefuzz.runtime.launching import ForkServer
 from shapefuzz.runtime.runner import Program, Runner
 from support.building import build, save
 from support.command_line import COMMAND, ENVIRONMENT
@@ -25,7 +25,7 @@ from support.models import ABORTING_GRU, ENDLESS_LOOP
 from support.runtimes import skip_unless_it_kills_the_runtime
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals and named pipes")
-forks = pytest.mark.skipif(not Nursery.IS_POSSIBLE, reason="workers are forked only on Linux")
+forks = pytest.mark.skipif(not ForkServer.IS_POSSIBLE, reason="workers are forked only on Linux")
 either_way = pytest.mark.parametrize("bench", ["forked where possible", "started afresh"], indirect=True)
 DOUBLE = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
 FILL = """g (int64[1] x) => (float y) {
@@ -55,7 +55,7 @@ def is_gone(process):
         return True
 
 
-def is_nursery(process):
+def is_fork_server(process):
     with contextlib.suppress(psutil.Error):
         return "forking" in process.cmdline() and process.ppid() == os.getpid()
 
@@ -77,7 +77,7 @@ class Bench:
         return [child for child in psutil.Process().children(recursive=True) if child not in self._others]
 
     def workers(self):
-        return [process for process in self.processes() if not is_nursery(process)]
+        return [process for process in self.processes() if not is_fork_server(process)]
 
     def assert_it_still_works(self):
         assert self.runner.run(self.program(DOUBLE), ones(3)).outputs["y"].data.tolist() == [2, 2, 2]
@@ -100,7 +100,7 @@ class Bench:
 @pytest.fixture
 def bench(request, tmp_path, monkeypatch):
     if getattr(request, "param", None) == "started afresh":
-        monkeypatch.setattr(Nursery, "IS_POSSIBLE", False)
+        monkeypatch.setattr(ForkServer, "IS_POSSIBLE", False)
     bench = Bench(tmp_path)
     yield bench
     bench.runner.close()
@@ -184,13 +184,13 @@ def test_runners_share_one_import_and_a_restart_needs_none(bench):
         for runner in (bench.runner, other, other):
             runner.restart()
             assert runner.run(bench.program(DOUBLE), ones(1)).ok
-        [nursery] = filter(is_nursery, bench.processes())
-        assert [worker.ppid() for worker in bench.workers()] == [nursery.pid] * 2
+        [fork_server] = filter(is_fork_server, bench.processes())
+        assert [worker.ppid() for worker in bench.workers()] == [fork_server.pid] * 2
     bench.assert_it_still_works()
 
 
 @forks
-def test_workers_are_started_afresh_once_their_nursery_is_killed(bench):
+def test_workers_are_started_afresh_once_their_fork_server_is_killed(bench):
     outcome = bench.run_for_ever(lambda worker: worker.parent().kill())
     assert not outcome.ok
     assert "killed" in outcome.message

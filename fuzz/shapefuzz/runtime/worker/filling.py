@@ -6,5 +6,8 @@ def fill_new_memory(byte: int) -> None:
     import contextlib
     import ctypes
 
+    # This function is copied into reproducers, so it imports what it needs itself.
+    m_perturb = -6
+    complement = byte ^ 255 if byte else 0  # glibc fills new memory with the complement of what it is given
     with contextlib.suppress(OSError):
-        ctypes.CDLL("libc.so.6").mallopt(-6, byte and byte ^ 255)  # M_PERTURB
+        ctypes.CDLL("libc.so.6").mallopt(m_perturb, complement)

@@ -1,4 +1,4 @@
-"""A process that imports a runtime once, and forks a worker whenever it is asked. It never runs a model itself."""
+"""The fork server: it imports a runtime once, and forks a worker whenever it is asked. It runs no model itself."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import socket
 import struct
 import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 # A request is FORK, sent with the new worker's three streams, or the id of a worker to wait for.
 # The reply is the new id, or the exit status.
@@ -23,25 +24,28 @@ def main(runtime: str, parent: str) -> None:
     if len(os.listdir("/proc/self/task")) > 1:
         return  # a fork keeps only one thread, so the supervisor must start its workers in the slow way
     gc.freeze()  # a collection would write to every page that the workers share
-    line = socket.socket(fileno=os.dup(0))
+    supervisor = socket.socket(fileno=os.dup(0))
     while True:
-        request, streams, _, _ = socket.recv_fds(line, NUMBER.size, _STREAMS)
+        request, streams, _, _ = socket.recv_fds(supervisor, NUMBER.size, _STREAMS)
         if not request:
             os._exit(0)
-        (worker,) = NUMBER.unpack(request)
-        if worker != FORK:
-            line.sendall(NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])))
-        elif worker := os.fork():
-            os.setpgid(worker, worker)  # here, so that the group exists by the time that the supervisor may kill it
-            for stream in streams:
-                os.close(stream)
-            line.sendall(NUMBER.pack(worker))
-        else:
-            line.close()
+        (number,) = NUMBER.unpack(request)
+        if number != FORK:
+            _, wait_status = os.waitpid(number, 0)
+            supervisor.sendall(NUMBER.pack(os.waitstatus_to_exitcode(wait_status)))
+            continue
+        worker = os.fork()
+        if worker == 0:
+            supervisor.close()
             _become_worker(streams, lambda: serve.main(runtime, parent))
+        os.setpgid(worker, worker)  # here, so that the group exists by the time that the supervisor may kill it
+        for stream in streams:
+            os.close(stream)
+        supervisor.sendall(NUMBER.pack(worker))
 
 
-def _become_worker(streams: list[int], work: Callable[[], None]) -> None:
+def _become_worker(streams: list[int], work: Callable[[], None]) -> NoReturn:
+    """Take these as standard input, output and error, and do the work."""
     try:
         for number, stream in enumerate(streams):
             os.dup2(stream, number)

@@ -41,7 +41,7 @@ class _Session:
             del signature  # while it lives, tensors cannot be resized
 
     def abandon(self) -> None:
-        """It runs to its end."""
+        """Do nothing, since LiteRT cannot be interrupted."""
 
     def describe(self) -> dict[str, Any]:
         tensors = self._interpreter.get_tensor_details()

@@ -49,6 +49,7 @@ def packed(tensor: Raw) -> bytes:
 
 
 def unpacked(dtype: str, shape: tuple[int, ...], content: bytes) -> Raw:
+    """The reverse of `packed`."""
     width = TYPES[dtype].bits
     if width < 8:
         bits = np.unpackbits(np.frombuffer(content, np.uint8), count=math.prod(shape) * width, bitorder="little")
@@ -75,4 +76,7 @@ def _field(number: int, value: int | bytes) -> bytes:
 
 
 def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+    """A number as protobuf writes it: seven bits to a byte, with the top bit set where more follow."""
+    if value < 128:
+        return bytes([value])
+    return bytes([value & 127 | 128]) + _varint(value >> 7)

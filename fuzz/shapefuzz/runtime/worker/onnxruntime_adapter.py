@@ -44,16 +44,8 @@ def start(options: dict[str, Any]) -> str:
 def load(model: str | bytes, options: dict[str, Any]) -> _Session:
     settings = _settings(model, options)
     with contextlib.ExitStack() as stack:
-        is_old = _RELEASE < _FINDS_WEIGHTS_OF_BYTES
-        if is_old and isinstance(model, bytes) and (named := [n for n in os.listdir() if os.fsencode(n) in model]):
-            try:
-                scratch = tempfile.mkdtemp(prefix="shapefuzz-")
-                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-                model = _stage(model, named, scratch)
-            except OSError as error:
-                raise Unavailable(
-                    "no copy of the model can be made", "Free some space, or set TMPDIR.", str(error)
-                ) from None
+        if _RELEASE < _FINDS_WEIGHTS_OF_BYTES and isinstance(model, bytes):
+            model = _beside_its_weights(model, stack)
         if _device:
             return _Session(_device.open(model, settings))
         return _Session(ort.InferenceSession(model, settings, providers=[providers.CPU], enable_fallback=0))
@@ -66,7 +58,8 @@ def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
     # Both keep memory for every shape ever seen, which a fuzzer never stops adding to.
     settings.enable_mem_pattern = settings.enable_cpu_mem_arena = options["as_served"]
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if options["share_weights"] and not (isinstance(model, bytes) and _NEEDS_REPACKING in model):
+    needs_repacking = options["share_weights"] and isinstance(model, bytes) and _NEEDS_REPACKING in model
+    if options["share_weights"] and not needs_repacking:
         # External weights are mapped from their file, and stay so unless a kernel repacks them.
         settings.add_session_config_entry("session.disable_prepacking", "1")
     if not options["optimise"]:
@@ -82,13 +75,29 @@ def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
     return settings
 
 
+def _beside_its_weights(model: bytes, stack: contextlib.ExitStack) -> str | bytes:
+    """A model that has external weights as a file, which lasts as long as the stack. Any other stays as it is."""
+    weight_files = [name for name in os.listdir() if os.fsencode(name) in model]
+    if not weight_files:
+        return model
+    try:
+        scratch = tempfile.mkdtemp(prefix="shapefuzz-")
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        return _stage(model, weight_files, scratch)
+    except OSError as error:
+        raise Unavailable("no copy of the model can be made", "Free some space, or set TMPDIR.", str(error)) from None
+
+
 def _stage(model: bytes, weight_files: list[str], folder: str) -> str:
     """The model as a file, beside links to its weights."""
     for name in weight_files:
         try:
             os.symlink(os.path.abspath(name), os.path.join(folder, name))
         except OSError:  # Windows lets few accounts make links
-            (shutil.copytree if os.path.isdir(name) else shutil.copy)(name, os.path.join(folder, name))
+            if os.path.isdir(name):
+                shutil.copytree(name, os.path.join(folder, name))
+            else:
+                shutil.copy(name, os.path.join(folder, name))
     with tempfile.NamedTemporaryFile(suffix=".onnx", dir=folder, delete=False) as file:
         file.write(model)
     return file.name
@@ -128,6 +137,7 @@ class _Session:
 
 
 def _wrapped(value: Any) -> Any:
+    """An array as an OrtValue."""
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype != object:
@@ -138,6 +148,7 @@ def _wrapped(value: Any) -> Any:
 
 
 def _narrow_in(tensor: Raw) -> Any:
+    """An input of a type that NumPy lacks, as an OrtValue."""
     if _RELEASE < _TAKES_NARROW_TYPES:
         problem = f"ONNX Runtime {ort.__version__} cannot be given {tensor.dtype} from Python"
         raise Unavailable(problem, "Upgrade it to 1.20 or newer.")
@@ -148,6 +159,7 @@ def _narrow_in(tensor: Raw) -> Any:
 
 
 def _narrow_out(value: Any) -> Any:
+    """An OrtValue as an array, as a Raw if NumPy lacks its type, or as None if it is no tensor."""
     if not value.has_value() or not value.is_tensor():
         return None
     if value.data_type() not in _NARROW_TYPES:

@@ -58,7 +58,9 @@ def _compile(model: str | bytes, options: dict[str, Any]) -> Any:
 
 def _port(port: Any) -> dict[str, Any]:
     shape = port.get_partial_shape()
-    sizes = None if shape.rank.is_dynamic else [None if dim.is_dynamic else dim.get_length() for dim in shape]
+    sizes = None
+    if not shape.rank.is_dynamic:
+        sizes = [None if dim.is_dynamic else dim.get_length() for dim in shape]
     element = port.get_element_type()
     dtype = _NARROW_TYPES.get(element.get_type_name()) or dtype_name(element.to_dtype())
     return {"names": sorted(port.get_names()), "shape": sizes, "dtype": dtype}
@@ -87,18 +89,14 @@ class _Session:
     def __init__(self, compiled: Any, options: dict[str, Any]) -> None:
         self._compiled = compiled
         self._request = compiled.create_infer_request()
-        self._inputs = [
-            (
-                next((name for name in options["inputs"] if name in port.get_names()), None)
-                or options["inputs"][place],
-                port,
-            )
-            for place, port in enumerate(compiled.inputs)
-        ]
+        self._inputs = []
+        for place, port in enumerate(compiled.inputs):
+            kept_names = [name for name in options["inputs"] if name in port.get_names()]
+            self._inputs.append((kept_names[0] if kept_names else options["inputs"][place], port))
         self._outputs = options["outputs"]
 
     def abandon(self) -> None:
-        """It runs to its end."""
+        """Do nothing, and let the run go on to its end."""
 
     def describe(self) -> dict[str, Any]:
         return {"inputs": list(map(_port, self._compiled.inputs)), "outputs": list(map(_port, self._compiled.outputs))}

@@ -65,11 +65,12 @@ class Device:
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT has no other switch
         if provider == _CUDA and tuple(map(int, ort.__version__.split(".")[:2])) >= _KNOWS_USE_TF32:
             self._options.setdefault("use_tf32", "0")
-        self._witness = self._open_witness()
+        self._canary = self._open_canary()
         self._shrinks_arena = provider in (_CUDA, _TENSORRT)
         self._shrinks_arena = self._shrinks_arena and self.still_works()  # a run is refused if there is no arena
 
     def _register_plugin(self, package: str) -> None:
+        """Register the installed plug-in that has the provider. Raises Absent if there is none."""
         for module in pkgutil.iter_modules():
             if module.name.startswith(_PLUGIN_MODULE):
                 try:
@@ -94,8 +95,8 @@ class Device:
             way_out,
         )
 
-    def _open_witness(self) -> Any:
-        """A session of a sound model. Whenever that does not run, the device is at fault."""
+    def _open_canary(self) -> Any:
+        """Open a session of a model that is known to be sound. Whenever that does not run, the device is at fault."""
         # A profile of shapes names the inputs of the user's model.
         options = {key: value for key, value in self._options.items() if "_profile_" not in key}
         with _logged(self._ort) as said:
@@ -110,7 +111,7 @@ class Device:
         raise self._cannot_start("\n".join(said))
 
     def _load_libraries(self) -> None:
-        """Those that pip installed are on no search path. Whatever is missing shows when a session is made."""
+        """Load the libraries that pip installed, which are on no search path. A missing one shows in a session."""
         if self._provider in (_CUDA, _TENSORRT):
             with contextlib.suppress(Exception):
                 self._ort.preload_dlls()
@@ -159,9 +160,9 @@ class Device:
         return options
 
     def still_works(self) -> bool:
-        """Some errors, such as an illegal memory access, stick to the process. Most do not."""
+        """Whether the device still runs a sound model. After an illegal memory access, for one, it does not."""
         try:
-            self._witness.run(None, {"x": np.ones(SOUND_SHAPE, np.float32)}, self.run_options())
+            self._canary.run(None, {"x": np.ones(SOUND_SHAPE, np.float32)}, self.run_options())
         except Exception:
             return False
         return True
@@ -175,10 +176,13 @@ class Device:
         if not hasattr(session, "get_provider_graph_assignment_info"):
             return {}
         parts = session.get_provider_graph_assignment_info()
-        left = [(node.op_type, node.name) for part in parts if part.ep_name == CPU for node in part.get_nodes()]
-        listed = [
-            node.op_type for part in self._witness.get_provider_graph_assignment_info() for node in part.get_nodes()
-        ]
+        left = []
+        for part in parts:
+            if part.ep_name == CPU:
+                left += [(node.op_type, node.name) for node in part.get_nodes()]
+        listed = []
+        for part in self._canary.get_provider_graph_assignment_info():
+            listed += [node.op_type for node in part.get_nodes()]
         omits_its_own = "MatMul" not in listed  # as onnxruntime-webgpu does
         took_any = not left or omits_its_own or any(part.ep_name != CPU for part in parts)
         return {"left_to_cpu": left, "took_any": took_any}

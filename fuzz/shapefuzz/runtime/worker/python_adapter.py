@@ -33,9 +33,9 @@ def start(options: dict[str, Any]) -> str:
             exec(compile(source.read(), file, "exec", dont_inherit=True), vars(module))
     except ModuleNotFoundError as error:
         way_out = "Name the interpreter that has its packages with --compare-python EXE."
-        raise Absent(f"{file} cannot be imported by {sys.executable}", way_out, _told(error)) from None
+        raise Absent(f"{file} cannot be imported by {sys.executable}", way_out, _described(error)) from None
     except (Exception, SystemExit) as error:
-        raise Unavailable(f"{file} cannot be imported", "Correct it.", _told(error)) from None
+        raise Unavailable(f"{file} cannot be imported", "Correct it.", _described(error)) from None
     _function = module
     for part in name.split("."):
         _function = getattr(_function, part, None)
@@ -50,11 +50,11 @@ def load(model: str | bytes, options: dict[str, Any]) -> Session:
     return Session(_function, options)
 
 
-def _told(error: BaseException) -> str:
-    """With the last place in the user's own code."""
+def _described(error: BaseException) -> str:
+    """An error in one line, with the last place in the user's own code that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename != __file__ and "-packages" not in frame.filename]
-    place = "".join(f" at {os.path.basename(frame.filename)} line {frame.lineno}" for frame in own[-1:])
+    place = f" at {os.path.basename(own[-1].filename)} line {own[-1].lineno}" if own else ""
     return f"{type(error).__name__}{place}: {error}"
 
 
@@ -69,7 +69,7 @@ class Session:
         self._traces: bool = options["traces"]
 
     def abandon(self) -> None:
-        """It runs to its end."""
+        """Do nothing, since a function cannot be interrupted."""
 
     def describe(self) -> dict[str, Any]:
         weights = self._function.parameters() if _is_module(self._function) else ()
@@ -78,23 +78,26 @@ class Session:
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         given = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in feed.items()}
         inner: list[Any] = []
+        recording = _recording(inner) if self._traces else contextlib.nullcontext()
         try:
-            with np.errstate(all="ignore"), _recording(inner) if self._traces else contextlib.nullcontext():
+            with np.errstate(all="ignore"), recording:
                 result = _call_module(self._function, given) if _is_module(self._function) else self._function(**given)
         except (Exception, SystemExit) as error:
-            raise RuntimeError(_told(error)) from None
+            raise RuntimeError(_described(error)) from None
         if self._traces:
             return {f"\0{place}": value for place, value in enumerate(inner)}
         return self._named(result, feed)
 
     def _named(self, result: Any, feed: dict[str, Any]) -> dict[str, Any]:
+        """Give what the reference returned the names of the model's outputs."""
         names = self._outputs
         if isinstance(result, Mapping) and all(name in result for name in names):
             return {name: _array(result[name]) for name in names}
         # An exporter numbers a module's outputs in their order, whatever the module calls them.
         is_misnamed = isinstance(result, Mapping) and not _is_module(self._function)
         is_one_each = isinstance(result, (list, tuple)) and len(result) == len(names)
-        values = [_array(value) for value in (result if is_one_each else _leaves(result))]
+        parts = result if is_one_each else _leaves(result)
+        values = [_array(part) for part in parts]
         if len(values) == len(names) and not is_misnamed:
             return {name: values[place] for place, name in enumerate(names)}
         found = f"the keys {list(result)}" if is_misnamed else f"{len(values)} values"
@@ -106,15 +109,18 @@ class Session:
 
 
 def _leaves(result: Any) -> Iterator[Any]:
-    if isinstance(result, (Mapping, list, tuple)):
-        for part in result.values() if isinstance(result, Mapping) else result:
+    """The values inside nested dicts, lists and tuples, in their order."""
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, (list, tuple)):
+        for part in result:
             yield from _leaves(part)
     elif result is not None:
         yield result
 
 
 def _array(value: Any) -> Any:
-    """None for whatever is no tensor."""
+    """A tensor of any library as an array, or None for whatever is no tensor."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float().numpy() if "bfloat" in str(value.dtype) else value.numpy()
@@ -126,15 +132,19 @@ def _array(value: Any) -> Any:
 
 
 def _call_module(module: Any, feed: dict[str, Any]) -> Any:
-    """As an exporter calls it: in evaluation mode, and by position unless it knows the inputs' names."""
+    """Call a module as an exporter does: in evaluation mode, and by position unless it knows the inputs' names."""
     torch = sys.modules["torch"]
     weight = next((weight for weight in module.parameters() if weight.is_floating_point()), None)
 
     def tensor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [tensor(item.copy()) for item in value]
         if not isinstance(value, np.ndarray):
-            return [tensor(item.copy()) for item in value] if isinstance(value, list) else value
+            return value
         made = torch.from_numpy(value)
-        return made if weight is None else made.to(weight.device, weight.dtype if made.is_floating_point() else None)
+        if weight is None:
+            return made
+        return made.to(weight.device, weight.dtype if made.is_floating_point() else None)
 
     tensors = {name: tensor(value) for name, value in feed.items()}
     try:
@@ -153,7 +163,7 @@ def _call_module(module: Any, feed: dict[str, Any]) -> Any:
 
 @contextlib.contextmanager
 def _recording(values: list[Any]) -> Iterator[None]:
-    """Adds what each of PyTorch's modules returns."""
+    """During the block, add to the list whatever any of PyTorch's modules returns."""
     with contextlib.ExitStack() as stack:
         if hooks := sys.modules.get("torch.nn.modules.module"):
             hook = hooks.register_module_forward_hook(lambda _, __, result: values.extend(map(_array, _leaves(result))))

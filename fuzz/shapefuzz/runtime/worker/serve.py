@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
 import threading
 import time
@@ -17,24 +16,21 @@ import numpy as np
 from . import wire
 from .adapter import Absent, Adapter, Session, Spoiled, Unavailable
 from .filling import fill_new_memory
-from .lifeline import die_with
+from .parent_watch import end_with_parent
 
 # Tensors up to this many elements steer a graph, so their values always come back.
 _FEW = 16
-# Of a traced value come back so many elements from all over, and as many from its end, where sizes give out.
+# A traced value is sampled at so many places all over it, and at as many at its end, where size faults show.
 _SAMPLED = 2048
 # How late an alarm may be.
 _ALARM_SECONDS = 0.02
 
 
 def main(runtime: str, parent: str) -> None:
-    sys.stdout.flush()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
-    die_with(int(parent))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides what Ctrl-C ends
+    """Serve requests until they end. Each request names a method of _Worker, followed by its arguments."""
+    replies = wire.become_child()
+    end_with_parent(int(parent))
     _forbid_core_dumps()
-    replies.write(wire.START)
     worker = _Worker(runtime)
     while True:
         try:
@@ -42,6 +38,7 @@ def main(runtime: str, parent: str) -> None:
         except EOFError:
             os._exit(0)  # skips the runtime's teardown, which can be slow
         wire.send(replies, answer(getattr(worker, verb), arguments))
+        del arguments  # a large feed must not be held while the worker is idle
 
 
 def import_adapter(runtime: str) -> Adapter:
@@ -53,6 +50,7 @@ class _Worker:
         self._runtime = runtime
         self._filler = 0
         self._alarm = _Alarm()
+        # By key: each session, and whether its outputs are traced values.
         self._sessions: dict[int, tuple[Session, bool]] = {}
 
     def start(self, options: dict[str, Any]) -> str:
@@ -60,18 +58,20 @@ class _Worker:
         return self._adapter.start(options)
 
     def load(self, key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
+        """Load a model under a key, after dropping the sessions that are not in `keep`. Returns its description."""
         self._sessions = {kept: self._sessions[kept] for kept in keep}
         self._fill_with(0)
         os.chdir(folder)
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
-        self._sessions[key] = self._adapter.load(model, options), options["traces"]
-        return self._sessions[key][0].describe()
+        session = self._adapter.load(model, options)
+        self._sessions[key] = (session, options["traces"])
+        return session.describe()
 
-    def run(self, key: int, feed: Any, most_bytes: int, filler: int, patience: float) -> Any:
+    def run(self, key: int, feed: Any, most_bytes: int, filler: int, soft_timeout: float) -> Any:
         session, traces = self._sessions[key]
         self._fill_with(filler)
-        self._alarm.set(session, patience)
+        self._alarm.set(session, soft_timeout)
         try:
             return summarised_run(session, wire.unpack(feed), most_bytes, traces)
         finally:
@@ -84,16 +84,21 @@ class _Worker:
 
 
 def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, traces: bool) -> Any:
+    """Run a feed, and return a summary of each output with the seconds that it all took."""
     started = time.perf_counter()
     outputs = session.run(feed)
-    return _samples(outputs) if traces else _summaries(outputs, most_bytes), time.perf_counter() - started
+    summaries = _samples(outputs) if traces else _summaries(outputs, most_bytes)
+    return summaries, time.perf_counter() - started
 
 
 def answer(verb: Callable[..., Any], arguments: list[Any]) -> tuple[str, Any]:
+    """Call a function, and return a word for how that went, with the result or what the error says."""
     try:
         return "ok", verb(*arguments)
+    except Absent as error:
+        return "absent", error.args
     except Unavailable as error:
-        return "absent" if isinstance(error, Absent) else "unavailable", error.args
+        return "unavailable", error.args
     except Spoiled as error:
         return "spoiled", str(error)
     except Exception as error:
@@ -110,7 +115,7 @@ class _Alarm:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def set(self, session: Session, seconds: float) -> None:
-        """0 turns it off."""
+        """Abandon the session's run after so many seconds. 0 turns the alarm off."""
         with self._lock:
             self._due = (time.monotonic() + seconds, session) if seconds else None
             if self._due:
@@ -128,28 +133,30 @@ class _Alarm:
 
 def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
     """For each output: its shape, its type, whether it holds NaN or infinity, and its data if there is room."""
-    fits = sum(getattr(value, "nbytes", 0) for value in outputs.values()) <= most_bytes if most_bytes else False
+    fits = most_bytes > 0 and sum(getattr(value, "nbytes", 0) for value in outputs.values()) <= most_bytes
     summaries: dict[str, Any] = {}
     for name, value in outputs.items():
         if isinstance(value, wire.Raw):
             summaries[name] = (value.shape, value.dtype, False, False, wire.pack(value))
         elif isinstance(value, np.ndarray):
-            odd = value.dtype.kind in "fc" and not np.isfinite(value).all()
-            nan, inf = bool(odd and np.isnan(value).any()), bool(odd and np.isinf(value).any())
+            has_nan = has_inf = False
+            if value.dtype.kind in "fc" and not np.isfinite(value).all():
+                has_nan, has_inf = bool(np.isnan(value).any()), bool(np.isinf(value).any())
             data = wire.pack(value) if fits or value.size <= _FEW else None
-            summaries[name] = (value.shape, wire.dtype_name(value.dtype), nan, inf, data)
+            summaries[name] = (value.shape, wire.dtype_name(value.dtype), has_nan, has_inf, data)
         else:
             summaries[name] = (None, type(value).__name__, False, False, wire.pack(value) if fits else None)
     return summaries
 
 
 def _samples(values: dict[str, Any]) -> dict[str, Any]:
-    """Two tensors of as many elements are sampled at the same places."""
+    """Summaries that hold only a sample of each tensor. Tensors of equal size are sampled at the same places."""
 
     def sample(flat: Any) -> Any:
         if flat.size <= 2 * _SAMPLED:
             return flat
-        return np.concatenate([flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLED)], flat[-_SAMPLED:]])
+        places = np.random.default_rng(0).integers(flat.size, size=_SAMPLED)
+        return np.concatenate([flat[places], flat[-_SAMPLED:]])
 
     return {
         name: (value.shape, wire.dtype_name(value.dtype), False, False, wire.pack(sample(value.ravel())))

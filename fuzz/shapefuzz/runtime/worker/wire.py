@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-import struct
+import signal
+import sys
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-_LENGTH = struct.Struct("<Q")
-# The worker starts with this line, since a wrapper script or its interpreter may print others first.
-START = b"shapefuzz worker\n"
+# The oldest protocol that writes a large buffer straight to the pipe, without a copy.
+_PROTOCOL = 5
+# Below this size a copy is cheaper than a view.
+_LARGE_BYTES = 2**16
+# A child starts with this line, since a wrapper script or its interpreter may print others first.
+_GREETING = b"shapefuzz worker\n"
+# Marks a tuple as a packed array.
 _ARRAY = "\0array"
 _NUMERIC = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 _NUMERIC += ["float16", "float32", "float64", "complex64", "complex128"]
@@ -30,40 +36,76 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return _NAMES.get(dtype) or ("string" if dtype.kind in "OSU" else dtype.name)
 
 
-def pack(value: Any) -> Any:
+def pack(value: Any, without_copy: bool = False) -> Any:
+    """A value with its arrays turned into built-in types, also inside lists and dicts.
+
+    `without_copy` leaves the bytes of large arrays where they are, so the result must be sent before those change.
+    """
     if isinstance(value, np.ndarray):
         name = dtype_name(value.dtype)
-        return (_ARRAY, name, value.shape, value.ravel().tolist() if name == "string" else value.tobytes())
+        content: Any
+        if name == "string":
+            content = value.ravel().tolist()
+        elif without_copy and value.nbytes >= _LARGE_BYTES:
+            content = pickle.PickleBuffer(value.ravel().view(np.uint8).data.toreadonly())
+        else:
+            content = value.tobytes()
+        return (_ARRAY, name, value.shape, content)
     if isinstance(value, Raw):
         return (_ARRAY, *value)
     if isinstance(value, dict):
-        return {key: pack(item) for key, item in value.items()}
-    return [pack(item) for item in value] if isinstance(value, list) else value
+        return {key: pack(item, without_copy) for key, item in value.items()}
+    if isinstance(value, list):
+        return [pack(item, without_copy) for item in value]
+    return value
 
 
 def unpack(value: Any) -> Any:
+    """The reverse of `pack`. An array of a type that NumPy lacks comes back as a Raw."""
     if isinstance(value, tuple) and value and value[0] == _ARRAY:
         _, name, shape, content = value
         if name == "string":
             return np.array(content, dtype=object).reshape(shape)
-        return np.frombuffer(content, _DTYPES[name]).reshape(shape) if name in _DTYPES else Raw(name, shape, content)
+        if name in _DTYPES:
+            return np.frombuffer(content, _DTYPES[name]).reshape(shape)
+        return Raw(name, shape, content)
     if isinstance(value, dict):
         return {key: unpack(item) for key, item in value.items()}
-    return [unpack(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [unpack(item) for item in value]
+    return value
+
+
+def become_child() -> IO[bytes]:
+    """Set this process up to serve its parent, and return the pipe for its replies.
+
+    Whatever is printed from now on goes to standard error, so that it cannot land among the replies.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
+    sys.stdout.flush()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    replies.write(_GREETING)
+    replies.flush()
+    return replies
+
+
+def skip_greeting(pipe: IO[bytes]) -> None:
+    """Read up to a child's first reply. Raises EOFError if it ends before that."""
+    for line in pipe:
+        if line.endswith(_GREETING):
+            return
+    raise EOFError
 
 
 def send(pipe: IO[bytes], message: Any) -> None:
-    content = pickle.dumps(message, protocol=4)
-    pipe.write(_LENGTH.pack(len(content)))
-    pipe.write(content)
+    pickle.dump(message, pipe, protocol=_PROTOCOL)
     pipe.flush()
 
 
 def receive(pipe: IO[bytes]) -> Any:
-    header = pipe.read(_LENGTH.size)
-    if len(header) == _LENGTH.size:
-        (length,) = _LENGTH.unpack(header)
-        content = pipe.read(length)
-        if len(content) == length:
-            return pickle.loads(content)
-    raise EOFError
+    """Raises EOFError if the other side has ended, also in the middle of a message."""
+    try:
+        return pickle.load(pipe)
+    except pickle.UnpicklingError:
+        raise EOFError from None

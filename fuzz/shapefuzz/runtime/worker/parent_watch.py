@@ -13,7 +13,8 @@ _SYNCHRONIZE = 0x00100000
 _FOR_EVER = 0xFFFFFFFF
 
 
-def die_with(parent: int) -> None:
+def end_with_parent(parent: int) -> None:
+    """Start a thread that ends this process once the supervisor, or the process that started this one, is gone."""
     first_parent = parent if sys.platform == "win32" else os.getppid()
     threading.Thread(target=_watch, args=(parent, first_parent), daemon=True).start()
 

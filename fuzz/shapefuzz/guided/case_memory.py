@@ -1,0 +1,43 @@
+"""How much memory a guided case may take.
+
+Mutations keep pushing sizes up, so a long run sooner or later takes whatever it is allowed. Unless the user has
+chosen a limit, it is therefore allowed only what the model and the stated ranges need.
+"""
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.guided.rounds import FuzzJob
+from shapefuzz.model.variant import Variant
+from shapefuzz.search.deciding import stated_ends
+from shapefuzz.search.runlog import RunLog
+from shapefuzz.search.searching import Search
+
+# With all the processes of a run around it, a case of this size stays under 1 GB.
+_USUAL_BYTES = 400 * 2**20
+# Checks run larger batches beside a case, and an estimate counts only the largest of the values that are alive.
+_HEADROOM = 4
+
+
+def case_memory(variant: Variant, job: FuzzJob) -> int:
+    if job.settings.has_stated_memory:
+        return job.settings.memory
+    search = Search(variant, job.proof, RunLog(job.proof.space, job.bases), job.settings)
+    needs = [_measured_bytes(variant, job, base) for base in job.bases]
+    needs += [search.workload(recipe).memory for recipe in _largest_stated(job)]
+    return min(job.settings.memory, max(_USUAL_BYTES, _HEADROOM * max(needs)))
+
+
+def _measured_bytes(variant: Variant, job: FuzzJob, recipe: Recipe) -> int:
+    program = variant.program()
+    variant.runner.load(program)
+    with variant.runner.watching_memory() as watch:
+        variant.run(job.proof.space.feed(recipe))
+    mapped_weights = program.weight_bytes if program.shares_weights else 0  # the first run reads them in
+    return watch.peak - watch.start - mapped_weights
+
+
+def _largest_stated(job: FuzzJob) -> list[Recipe]:
+    """Each end of each stated range and condition, and the corner where all stated dims are at their largest."""
+    space = job.proof.space
+    largest = {name: dim.sizes.high for name, dim in space.dims.items() if dim.stated and dim.sizes.high}
+    corners = [space.resized(base, largest) for base in job.bases]
+    return [*stated_ends(job.proof, job.bases), *filter(space.admits, corners)]
