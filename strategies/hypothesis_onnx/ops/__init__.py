@@ -8,6 +8,7 @@ from hypothesis_onnx.ops import (  # noqa: F401  (importing them fills the table
     indexing,
     layers,
     layout,
+    logic,
     reductions,
     sequences,
     windows,

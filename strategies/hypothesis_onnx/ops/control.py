@@ -13,7 +13,7 @@ from hypothesis_onnx.shapes.cases import either
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.elements import TRIP, spread
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Node, same_shape
-from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, has_unknown, maximum
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, has_unknown, maximum, variables
 from hypothesis_onnx.shapes.tensors import INDEX_TYPES, Origin, Tensor, UnknownError, replaced
 
 # Each dry run of a body finds more of what changes from trip to trip. It is seldom more than two.
@@ -32,12 +32,15 @@ def _truth(node: Node, tensor: Tensor) -> Condition:
 def branch(node: Node, condition: Tensor) -> list[Tensor]:
     test = _truth(node, condition)
     bodies = node.get("then_branch"), node.get("else_branch")
-    if (turn := node.walk.branch(test)) is not None:
+    turn = node.walk.branch(test)
+    if turn is not None:
         return node.walk.run(bodies[0 if turn else 1], []) or []
     then, otherwise = node.walk.run(bodies[0], [], test), node.walk.run(bodies[1], [], ~test)
     if then is None and otherwise is None:
         raise AlwaysFailsError
-    return [either(test, *pair) for pair in zip(then or otherwise or [], otherwise or then or [], strict=True)]
+    if then is None or otherwise is None:
+        return then or otherwise or []  # a run only gets past the node by the side that does not always fail
+    return [either(test, *pair) for pair in zip(then, otherwise, strict=True)]
 
 
 def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
@@ -45,18 +48,17 @@ def _widened(node: Node, state: Tensor, changed: Tensor) -> Tensor:
     if state == changed:
         return state
     if state.length is not None:
-        is_alike = (state.length == 0 or state.shape == changed.shape) and not any(
-            map(has_unknown, changed.shape or ())
-        )
+        has_known_items = not any(map(has_unknown, changed.shape or ()))
+        keeps_shape = has_known_items and (state.length == 0 or state.shape == changed.shape)
         length = state.length if has_unknown(state.length) else node.unknown()
-        return Tensor(changed.shape if is_alike else None, changed.element_type, length=length)
+        return Tensor(changed.shape if keeps_shape else None, changed.element_type, length=length)
     if state.shape is None or changed.shape is None or state.rank != changed.rank:
         return Tensor(None, state.element_type)
-    own = f"{UNKNOWN}{node.proto.name}#"
-    return state.like(
-        old if node.knows(equal(old, new)) or own in str(old) else node.unknown()
-        for old, new in zip(state.shape, changed.shape, strict=True)
-    )
+    sizes = []
+    for old, new in zip(state.shape, changed.shape, strict=True):
+        is_widened = any(name.startswith(f"{UNKNOWN}{node.proto.name}#") for name in variables(old))
+        sizes.append(old if is_widened or node.knows(equal(old, new)) else node.unknown())
+    return state.like(sizes)
 
 
 def _stacked(node: Node, each: Tensor, trips: Size, axis: int = 0) -> Tensor:
@@ -68,15 +70,21 @@ def _stacked(node: Node, each: Tensor, trips: Size, axis: int = 0) -> Tensor:
 
 
 def _trips(use: Use, context: Context) -> Clue:
-    """As many as there are rows in what the body reads by the number of its trip."""
-    counters = [value.name for _, body in subgraphs(use.node) for value in body.input[:1]]
+    """A trip count may be as large as the smallest table that the body reads by the number of its trip."""
     limits = [Clue("count")]
-    for later in (later for name in counters for later in context.follow(name)):
-        op, axes = later.node.op_type, later.graph.constant(later.operand(3))
-        if later.position == 1 and op in ("Gather", "Slice") and later.is_plain:
-            rows = context.dim(later.operand(0), later.get("axis") if axes is None else int(sum(axes[:1])))
-            limits.append(Clue("count", high=rows) if isinstance(rows, int) else Clue("count", dim=rows))
+    for _, body in subgraphs(use.node):
+        for counter in body.input[:1]:
+            limits += filter(None, (_rows_read(later, context) for later in context.follow(counter.name)))
     return min(limits, key=lambda clue: (clue.high, not clue.dim))
+
+
+def _rows_read(use: Use, context: Context) -> Clue | None:
+    if use.position != 1 or use.node.op_type not in ("Gather", "Slice") or not use.is_plain:
+        return None
+    axes = use.graph.constant(use.operand(3))
+    axis = use.get("axis") if axes is None else int(sum(axes[:1]))
+    rows = context.dim(use.operand(0), axis)
+    return Clue("count", high=rows) if isinstance(rows, int) else Clue("count", dim=rows)
 
 
 class _Progression(NamedTuple):
@@ -136,7 +144,7 @@ def _find_progressions(body: _Body, initial: Sequence[Tensor], inputs: list[Tens
             start = node.elements(first)[0]
             if isinstance(start, int | Expr):
                 starts[place] = start
-                symbols[place] = node.unknown() - node.unknown()  # any integer
+                symbols[place] = node.unknown_integer()
                 inputs[2 + place] = state.following(state.dims, symbols[place])
     outputs = body.dry_run(inputs) if symbols else None
     if outputs is None:
@@ -188,7 +196,7 @@ def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: T
 
 
 def _final(first: Tensor, before: Tensor, after: Tensor, trips: Size) -> Tensor:
-    """A state after the last trip. What grows by the same amount on every trip is known."""
+    """Return a state after the last trip. A size is known if it grows by the same amount on every trip."""
 
     def final(start: Size, old: Size, new: Size) -> Size:
         return old if has_unknown(new - old) else start + (new - old) * trips

@@ -1,7 +1,6 @@
 """Operators that work element by element, and broadcasting."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import math
@@ -13,11 +12,11 @@ from onnx import TensorProto, numpy_helper
 
 from hypothesis_onnx.model.graph import Array, Graph
 from hypothesis_onnx.ops.table import MICROSOFT, rule
-from hypothesis_onnx.ops.thresholds import note_capacity, note_crossing, note_period, noting_blocks, noting_crossings
-from hypothesis_onnx.ops.values import Clue, Context, Flow, Use, defined_for, keeps, measures, moves, positive
+from hypothesis_onnx.ops.thresholds import note_capacity, note_period, noting_blocks, noting_crossings
+from hypothesis_onnx.ops.values import Clue, Context, Flow, Use, defined_for, keeps, measures, positive
 from hypothesis_onnx.shapes import reals
 from hypothesis_onnx.shapes.capacities import INT_VIA_DOUBLE, WrappedQuotient, may_have_wrapped
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, cases, choose, equal, truth
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, at_least, at_most, choose, equal, truth
 from hypothesis_onnx.shapes.elements import Element, extent, loosened, moved, position, varies
 from hypothesis_onnx.shapes.node import Node
 from hypothesis_onnx.shapes.reals import Real
@@ -35,7 +34,11 @@ from hypothesis_onnx.shapes.sizes import (
 )
 from hypothesis_onnx.shapes.tensors import FLOAT_NAMES, INDEX_TYPES, Origin, Shape, Tensor, mixed_origin
 
+# A size to a higher power is not followed.
 HIGHEST_POWER = 4
+# Beyond these, a constant is a sentinel such as a mask's infinity, and the input's values do not survive it.
+_LARGEST_CONSTANT = 1e9
+_LARGEST_SCALE = 1e12
 
 
 def broadcast(node: Node, *shapes: Sequence[Size]) -> Shape:
@@ -78,7 +81,7 @@ def _require_alike_in_old_opsets(node: Node, operands: Sequence[Tensor]) -> None
 
 
 def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
-    """The tensor's pattern once it is broadcast to this shape."""
+    """Return the tensor's pattern once it is broadcast to this shape."""
     if not varies(pattern := tensor.general):
         return pattern
     unsure = [axis for axis in range(-tensor.rank, 0) if not node.knows(equal(tensor.dims[axis], shape[axis]))]
@@ -98,28 +101,32 @@ def fitted(node: Node, element: Element, element_type: int, via_double: bool = F
     return node.computed_in(INT_VIA_DOUBLE if via_double and bits == 64 else f"int{bits}", element)
 
 
-def combine(node: Node, function: Callable[..., Element], element_type: int, *operands: Tensor) -> Tensor:
-    """Broadcast the operands, and follow their elements through the function as far as they are known."""
+def combine(
+    node: Node, function: Callable[..., Element], element_type: int, *operands: Tensor, takes_unknowns: bool = False
+) -> Tensor:
+    """Broadcast the operands, and follow their elements through the function as far as they are known.
+
+    The function is called only with elements that are all known, unless it `takes_unknowns`.
+    """
     shape = operands[0].shape if len(operands) == 1 else broadcast(node, *(operand.dims for operand in operands))
     result = Tensor(shape, element_type, origin=mixed_origin(operands))
 
     def apply(*elements: Element) -> Element:
-        if function is _where and isinstance(elements[0], Condition) and elements[0] in (TRUE, FALSE):
-            return elements[1 if elements[0] == TRUE else 2]
         with contextlib.suppress(TooComplexError):
+            if takes_unknowns:
+                return function(*elements)  # it only picks among them, so nothing new can overflow
             if all(element is not None for element in elements):
                 return fitted(node, function(*elements), element_type, via_double=node.proto.op_type == "Pow")
         return None
 
     if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
         return result
-    if result.is_small and all(
-        operand.is_small and (operand.contents or operand.pattern is None) for operand in operands
-    ):
+    are_listed = all(operand.is_small and (operand.contents or operand.pattern is None) for operand in operands)
+    if result.is_small and are_listed:
         with np.errstate(all="ignore"):
             return result.holding(np.frompyfunc(apply, len(operands), 1)(*(operand.array for operand in operands)))
     patterns = [stretched(node, operand, shape) for operand in operands]
-    if sum(map(varies, patterns)) > 1:
+    if sum(map(varies, patterns)) > 1:  # the ends of two spreads need not meet in one element
         patterns = [loosened(pattern, str(index)) for index, pattern in enumerate(patterns)]
     return result.following(shape, apply(*patterns))
 
@@ -148,7 +155,7 @@ def arithmetic(function: str, element_type: int) -> Callable[..., Element]:
 
 
 def _division(node: Node, element_type: int) -> Callable[..., Element]:
-    """Floats may be divided by 0, and then give no number."""
+    """Return a function that divides. It gives None where an ordinary input may divide a float by 0."""
 
     def divide(numerator: Element, divisor: Any) -> Element:
         is_zero = reals.vanishes(divisor) if element_type in FLOAT_NAMES and isinstance(divisor, Expr | Real) else FALSE
@@ -182,27 +189,34 @@ def _row(graph: Graph, name: str) -> Array | None:
 
 
 def _with_constant(use: Use) -> list[Flow | None]:
-    op, flow, constants = use.node.op_type, use.flow, _row(use.graph, use.other)
-    sign = -1 if op == "Sub" and not use.position else 1
-    if (
-        constants is not None
-        and flow.is_table
-        and len(constants) == len(flow.columns) > 1
-        and (op == "Add" or sign < 0)
-    ):
-        pairs = zip(flow.columns, constants.tolist(), strict=True)
+    """Follow an input's values through arithmetic with a constant, which scales or shifts them."""
+    op, flow = use.node.op_type, use.flow
+    sign = -1 if op == "Sub" and use.position == 0 else 1
+    row = _row(use.graph, use.other)
+    adds = op == "Add" or sign < 0
+    if adds and row is not None and flow.is_table and len(row) == len(flow.columns) > 1:
+        # Each column of a table gets an offset of its own.
+        pairs = zip(flow.columns, row.tolist(), strict=True)
         return [flow._replace(columns=tuple((column, extra + sign * added) for (column, extra), added in pairs))]
+
     constant = use.graph.scalar(use.other)
-    if constant is None or not abs(constant) < 1e9 or (op == "Div" and (use.position or not constant)):
+    if constant is None or not abs(constant) < _LARGEST_CONSTANT:
         return []
-    factor: float
-    if op in ("Add", "Sub"):
-        factor, added = (-1 if op == "Sub" and use.position else 1), sign * constant
+    factor: float = 1
+    offset: float = 0
+    if op == "Mul":
+        factor = constant
+    elif op == "Div":
+        if use.position == 1 or constant == 0:
+            return []
+        factor = 1 / constant
     else:
-        factor, added = (constant if op == "Mul" else 1 / constant), 0
+        offset = sign * constant
+        if op == "Sub" and use.position == 1:
+            factor = -1
     columns = tuple((column, extra * factor) for column, extra in flow.columns)
-    scaled = flow._replace(scale=flow.scale * factor, offset=flow.offset * factor + added, columns=columns)
-    return [scaled] if 1e-12 < abs(scaled.scale) < 1e12 else []
+    scaled = flow._replace(scale=flow.scale * factor, offset=flow.offset * factor + offset, columns=columns)
+    return [scaled] if 1 / _LARGEST_SCALE < abs(scaled.scale) < _LARGEST_SCALE else []
 
 
 def _made_huge(use: Use, context: Context) -> Clue | None:
@@ -248,17 +262,21 @@ def _base(use: Use, context: Context) -> Clue | None:
 @rule("Exp", traits=("amplifies",))
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     _require_alike_in_old_opsets(node, (first, *others))
-    name = node.proto.op_type.lower().replace("sum", "add")
-    function = _division(node, first.element_type) if name == "div" else arithmetic(name, first.element_type)
+    name, element_type = node.proto.op_type.lower().replace("sum", "add"), first.element_type
+    function = arithmetic(name, element_type)
+    if name in ("sqrt", "log", "exp"):
+        return combine(node, function, element_type, first)
     if name == "div":
         _require_divisor(node, first, others[0])
-    if name == "div" and first.element_type in INDEX_TYPES:
-        function = noting_blocks(node, function)
-    if name in ("min", "max"):
+        function = _division(node, element_type)
+        if element_type in INDEX_TYPES:
+            function = noting_blocks(node, function)
+    elif name in ("min", "max"):
         function = noting_crossings(node, function)
-    if name in ("sqrt", "log", "exp"):
-        return combine(node, function, first.element_type, first)
-    return functools.reduce(lambda left, right: combine(node, function, first.element_type, left, right), others, first)
+    result = first
+    for other in others:
+        result = combine(node, function, element_type, result, other)
+    return result
 
 
 @rule("Mod", traits=("broadcasts", "discontinuous"), takes={1: _divisor})
@@ -323,91 +341,6 @@ def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | Non
                 pick = noting_crossings(node, arithmetic(function, data.element_type))
                 data = combine(node, pick, data.element_type, data, scalar)
     return data
-
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Condition]] = {
-    "Equal": equal,
-    "LessOrEqual": at_most,
-    "GreaterOrEqual": at_least,
-    "Less": lambda left, right: ~at_least(left, right),
-    "Greater": lambda left, right: ~at_most(left, right),
-}
-# Whether the result changes as soon as the operands are equal: when the first grows, and when the second does.
-_MARGINS = {"Equal": (1, 1), "Less": (1, 0), "GreaterOrEqual": (1, 0), "Greater": (0, 1), "LessOrEqual": (0, 1)}
-
-
-def _with_numbers(use: Use, context: Context) -> Clue | None:
-    values = use.graph.constant(use.other)
-    marks = [] if values is None else [use.undo(value) for value in values.astype(float).tolist() if abs(value) < 2**53]
-    return Clue("selector", landmarks=tuple(marks)) if marks else None
-
-
-def _with_positions(use: Use, context: Context) -> Clue | None:
-    name = use.other
-    while (node := use.graph.producer.get(name)) and node.input:
-        if node.op_type == "Range":
-            is_per_row = len(context.port.shape or ()) <= 1 or (context.port.shape or (0,))[-1] == 1
-            size = context.dim(name, 0)
-            return Clue("length", dim=size if isinstance(size, str) else None) if is_per_row else None
-        if node.op_type not in ("Unsqueeze", "Cast", "Expand", "Reshape", "Tile", "Identity"):
-            break
-        name = node.input[0]
-    return None
-
-
-@rule(
-    "Equal",
-    since=7,
-    traits=("broadcasts", "compares", "joins", "discontinuous"),
-    takes=dict.fromkeys((0, 1), _with_numbers),
-)
-@rule(
-    "Less Greater LessOrEqual GreaterOrEqual",
-    since=7,
-    traits=("broadcasts", "compares", "joins", "orders", "discontinuous"),
-    takes=dict.fromkeys((0, 1), (_with_numbers, _with_positions)),
-)
-def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
-    def function(left: Any, right: Any) -> Element:
-        if isinstance(left, Condition):
-            return cases(left, right, ~right)
-        if isinstance(left, int | float) and isinstance(right, int | float):
-            is_ordered = left <= right or left > right
-            return _COMPARISONS[node.proto.op_type](int(left > right), int(left < right)) if is_ordered else FALSE
-        note_crossing(node, left, right, _MARGINS[node.proto.op_type])
-        left, right = reals.whole(left), reals.whole(right)
-        return None if left is None or right is None else _COMPARISONS[node.proto.op_type](left, right)
-
-    result = combine(node, function, TensorProto.BOOL, first, second)
-    # Ids are compared with one number to find the padding, and ordinary ids have none.
-    finds_padding = first.origin is Origin.GIVEN and not first.is_small and second.count == 1 and second.is_constant
-    if node.proto.op_type == "Equal" and finds_padding:
-        return dataclasses.replace(result, pattern=FALSE, origin=Origin.ASSUMED)
-    return result
-
-
-@rule("And Or Xor", since=7, traits=("broadcasts", "joins"))
-@rule("Not")
-def logic(node: Node, *operands: Tensor) -> Tensor:
-    functions: dict[str, Callable[..., Element]] = {
-        "And": Condition.__and__,
-        "Or": Condition.__or__,
-        "Xor": lambda left, right: cases(left, ~right, right),
-        "Not": Condition.__invert__,
-    }
-    return combine(node, functions[node.proto.op_type], TensorProto.BOOL, *operands)
-
-
-def _where(test: Condition, then: Any, otherwise: Any) -> Element:
-    if isinstance(then, Condition):
-        return cases(test, then, otherwise)
-    then, otherwise = reals.whole(then), reals.whole(otherwise)
-    return None if then is None or otherwise is None else choose(test, then, otherwise)
-
-
-@rule("Where", traits=("broadcasts", "joins", "places"), passes=moves(1, 2))
-def where(node: Node, test: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
-    return combine(node, _where, then.element_type, test, then, otherwise)
 
 
 def _as_truth(use: Use, context: Context) -> Clue | None:

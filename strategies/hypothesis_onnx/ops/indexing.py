@@ -23,7 +23,7 @@ from hypothesis_onnx.ops.values import (
     up_to,
 )
 from hypothesis_onnx.shapes.conditions import FALSE, all_of, at_least, at_most, choose, equal
-from hypothesis_onnx.shapes.elements import extent, loosened, moved, position, spread, varies
+from hypothesis_onnx.shapes.elements import Extent, extent, loosened, moved, position, spread, varies
 from hypothesis_onnx.shapes.node import Node, same_shape
 from hypothesis_onnx.shapes.refusals import FewerThanK, WrongShape
 from hypothesis_onnx.shapes.sizes import Expr, Size, maximum, minimum
@@ -35,7 +35,7 @@ def indices_below(size: Size, shape: Shape) -> Tensor:
 
 
 def _picked(node: Node, data: Tensor, shape: Shape) -> Tensor:
-    """Some of the data's elements."""
+    """Return a tensor of this shape that has some of the data's elements."""
     return data.following(shape, loosened(shuffled(node, data)))
 
 
@@ -50,7 +50,7 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
     size, shape = data.dims[axis], replaced(data.dims, axis, *indices.dims)
     require_index(node, indices, size)
-    is_fixed = indices.origin is Origin.COMPUTED and all(type(index) is int for index in indices.contents or [None])
+    is_fixed = indices.origin is Origin.COMPUTED and _are_numbers(indices)
     if data.contents and is_fixed:
         return data.holding(np.take(data.array, indices.array.astype(np.int64), axis))
     index = indices.general
@@ -60,6 +60,7 @@ def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
         index += size
     elif not node.knows(at_least(index, 0)):
         return _picked(node, data, shape)
+    # The pattern of the result is that of the data, with the index in place of the position along the axis.
     after = data.rank - axis - 1
     shifted = moved(loosened(index, "i"), {place: position(place - after) for place in range(-indices.rank, 0)})
     assert isinstance(shifted, int | Expr)
@@ -106,14 +107,24 @@ def scatter_elements(node: Node, data: Tensor, indices: Tensor, updates: Tensor)
 
 
 def _overwritten(node: Node, data: Tensor, updates: Tensor) -> Tensor:
-    """Each element is one of the data's or one of the updates'."""
-    parts = [
-        extent(each.general, each.dims, node.facts) for each in (data, updates) if isinstance(each.general, int | Expr)
-    ]
-    if node.get("reduction", "none") != "none" or len(ends := [part for part in parts if part]) < 2:
+    """Return a tensor in which each element is one of the data's or one of the updates'."""
+    if node.get("reduction", "none") != "none":
         return data.like()
-    low, high = minimum(*(end.low for end in ends)), maximum(*(end.high for end in ends))
-    return Tensor(None, data.element_type, origin=mixed_origin([data, updates])).following(data.dims, spread(low, high))
+    old, new = _extent_of(node, data), _extent_of(node, updates)
+    if old is None or new is None:
+        return data.like()
+    pattern = spread(minimum(old.low, new.low), maximum(old.high, new.high))
+    return Tensor(None, data.element_type, origin=mixed_origin([data, updates])).following(data.dims, pattern)
+
+
+def _extent_of(node: Node, tensor: Tensor) -> Extent | None:
+    pattern = tensor.general
+    return extent(pattern, tensor.dims, node.facts) if isinstance(pattern, int | Expr) else None
+
+
+def _are_numbers(indices: Tensor) -> bool:
+    """Whether each index is known, and depends on no size."""
+    return bool(indices.contents) and all(type(index) is int for index in indices.contents or ())
 
 
 def _require_coordinates(node: Node, data: Tensor, indices: Tensor, first_axis: int) -> Shape:
@@ -148,7 +159,7 @@ def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Te
         and updates.is_small
         and mixed_origin([data, indices, updates]) is Origin.COMPUTED
     )
-    if is_plain and data.contents and all(type(index) is int for index in indices.contents or [None]):
+    if is_plain and data.contents and _are_numbers(indices):
         array = data.array
         array[tuple(np.moveaxis(indices.array.astype(np.int64), -1, 0))] = updates.array[()]
         return data.holding(array)
@@ -182,9 +193,10 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     axis, classes = node.axis(node.get("axis", -1), indices.rank + 1), node.size(depth)
     node.require(at_least(classes, 1) & equal(values.count, 2))
     result = values.like([*indices.dims[:axis], classes, *indices.dims[axis:]])
-    if isinstance(indices.pattern, Expr) and (ends := extent(indices.pattern, indices.dims, node.facts)):
+    ends = _extent_of(node, indices)
+    if ends:
         node.changes_past(ends.high, classes - 1)  # a larger index gives a row in which nothing is hot
-    if result.is_small and values.contents and all(type(index) is int for index in indices.contents or [None]):
+    if result.is_small and values.contents and _are_numbers(indices):
         # Older exporters build the counts of a Tile so.
         places = indices.array.astype(np.int64)[..., None]
         count = result.array.shape[axis]

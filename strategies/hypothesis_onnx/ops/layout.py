@@ -97,21 +97,23 @@ def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 
 
 def rearranged(node: Node, data: Tensor, shape: Sequence[Size]) -> Tensor:
-    """The same elements in the same order."""
+    """Return the same elements, in the same order, in another shape."""
     result = data.following(shape, None)
     if data.contents and result.is_small:
         return dataclasses.replace(result, contents=data.contents)
     pattern = data.general
     if not varies(pattern):
         return data.following(shape, pattern)
-    old, new = ([axis for axis in range(-len(sizes), 0) if sizes[axis] != 1] for sizes in (data.dims, shape))
+    # If only axes of size 1 come or go, each position keeps its meaning.
+    old = [axis for axis in range(-data.rank, 0) if data.dims[axis] != 1]
+    new = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
     if node.knows(same_shape((data.dims[axis] for axis in old), (shape[axis] for axis in new))):
         return data.following(shape, moved(pattern, dict(zip(old, map(position, new), strict=True))))
     return data.following(shape, shuffled(node, data))
 
 
 def shuffled(node: Node, data: Tensor) -> Element:
-    """A pattern for all the same elements, in any order."""
+    """Return a pattern that holds for the same elements in any order."""
     pattern = data.general
     if not varies(pattern):
         return pattern
@@ -255,16 +257,20 @@ def _require_same_sides(node: Node, parts: Sequence[Tensor], axis: int) -> Tenso
 
 
 def _joined_pattern(parts: Sequence[Tensor], axis: int) -> Element:
+    """Return the pattern of a concatenation, which chooses among those of its parts by the position along the axis."""
     patterns = [part.general for part in parts]
     if len(set(patterns)) == 1 and not varies(patterns[0]):
         return patterns[0]
-    joined: Element = None
-    starts = itertools.accumulate((part.dims[axis] for part in parts), initial=0)
-    for index, (pattern, start) in enumerate(zip(patterns, starts, strict=False)):
-        pattern = moved(loosened(pattern, str(index)), {axis: position(axis) - start})
-        if not isinstance(pattern, int | Expr) or index == MOST_PATTERN_PARTS:
+    if len(parts) > MOST_PATTERN_PARTS:
+        return None
+    joined: Size = 0
+    start: Size = 0
+    for index, part in enumerate(parts):
+        pattern = moved(loosened(patterns[index], str(index)), {axis: position(axis) - start})
+        if not isinstance(pattern, int | Expr):
             return None
-        joined = choose(at_least(position(axis), start), pattern, joined) if isinstance(joined, int | Expr) else pattern
+        joined = choose(at_least(position(axis), start), pattern, joined) if index else pattern
+        start += part.dims[axis]
     return joined
 
 
@@ -281,8 +287,11 @@ def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
     numbers = [values.tolist() for values in given if values is not None]
     if not 3 <= len(numbers) == len(given):
         return None
-    cuts = {axis % 2: slice(start, end, *step) for start, end, axis, *step in zip(*numbers, strict=False) if all(step)}
-    return [list(range(width))[cuts.get(1, slice(None))]]
+    columns = list(range(width))
+    for start, end, axis, *step in zip(*numbers, strict=False):
+        if axis % 2 == 1 and all(step):
+            return [columns[slice(start, end, *step)]]
+    return [columns]
 
 
 @rule("Slice", traits=("resizes",), takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE}, passes=picks(_sliced_columns))
@@ -304,18 +313,27 @@ def slice_(
         size = data.dims[axis]
         if not isinstance(first, int | Expr) or not isinstance(last, int | Expr):
             data = data.following(replaced(data.dims, axis, node.unknown(size)), loosened(shuffled(node, data)))
-        elif step > 0:
+            continue
+        if step > 0:
             start, end = _place(node, first, size, 0, size), _place(node, last, size, 0, size)
-            data = sliced(data, axis, start, node.reduce(maximum((end - start + step - 1) // step, 0)), step)
+            count = (end - start + step - 1) // step
         else:
-            # The kernel reads the largest int as "to the end" in either direction.
-            is_endless = outgrows(last, FAR_END) and node.decide(one_of(last, (2**31 - 1, 2**63 - 1)))
-            if is_endless and isinstance(size, int):
-                node.may_fail(reason=Reason.UNPREDICTABLE)  # the runtime's own inference says 0, and is trusted
-            end = -1 if is_endless else _place(node, last, size, -1, size - 1)
+            end = _end_of_reversal(node, last, size)
             start = _place(node, first, size, 0, size - 1)
-            data = sliced(data, axis, start, node.reduce(maximum((start - end - step - 1) // -step, 0)), step)
+            count = (start - end - step - 1) // -step
+        data = sliced(data, axis, start, node.reduce(maximum(count, 0)), step)
     return data
+
+
+def _end_of_reversal(node: Node, last: Size, size: Size) -> Size:
+    """Return the place before which a Slice with a negative step stops."""
+    # The kernel reads the largest int as "to the end" in either direction.
+    is_endless = outgrows(last, FAR_END) and node.decide(one_of(last, (2**31 - 1, 2**63 - 1)))
+    if not is_endless:
+        return _place(node, last, size, -1, size - 1)
+    if isinstance(size, int):
+        node.may_fail(reason=Reason.UNPREDICTABLE)  # the runtime's own inference says 0, and is trusted
+    return -1
 
 
 def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> Size:
@@ -348,7 +366,8 @@ def _split_columns(use: Use, width: int) -> list[list[int]] | None:
 def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
     axis, pieces = node.axis(node.get("axis", 0), data.rank), len(node.proto.output)
     size = data.dims[axis]
-    if sizes := node.new_shape(lengths) if lengths else node.get("split"):
+    sizes = node.new_shape(lengths) if lengths else node.get("split")
+    if sizes:
         node.require(len(sizes) == pieces)
         node.require(equal(sum(sizes), size), why=PartsMisfit(tuple(sizes), axis, data.dims))
     elif node.get("num_outputs"):

@@ -85,6 +85,8 @@ class Use:
 
 @dataclass(frozen=True)
 class Context:
+    """The input whose values are being followed, and what is known of the graph around it."""
+
     port: Port
     shapes: Shapes
     # The uses of any value.
@@ -101,6 +103,8 @@ def dim_of(shapes: Shapes, value: str, axis: int) -> Declared:
 
 @dataclass(frozen=True)
 class Clue:
+    """What one use of an input says about the values that it may have."""
+
     kind: Kind
     low: float = -math.inf
     high: float = math.inf
@@ -120,33 +124,43 @@ Step = Callable[[Use], Sequence[Flow | None]]
 
 
 def moves(*positions: int) -> Step:
-    """The values at these operands, or at all, come out as they are, in other places."""
+    """Make a step for a node that only moves the values of these operands, or of all if none is named."""
 
     def step(use: Use) -> list[Flow]:
-        is_moved = use.position in positions or not positions
-        return [use.flow._replace(is_table=False)] * len(use.node.output) * is_moved
+        if positions and use.position not in positions:
+            return []
+        return [use.flow._replace(is_table=False)] * len(use.node.output)
 
     return step
 
 
 def keeps(use: Use) -> list[Flow | None]:
+    """The values of the first operand come out as they are, in the same places."""
     return [] if use.position else [use.flow]
 
 
 def measures(use: Use) -> list[Flow | None]:
+    """The result is a measure of the first operand's values, such as their magnitude or their maximum."""
     flow = use.flow._replace(measured_by=use.flow.measured_by | {use.node.op_type}, is_table=False)
     return [] if use.position else [flow]
 
 
 def picks(parts: Callable[[Use, int], list[list[int]] | None]) -> Step:
-    """Like `moves(0)`. For a table so wide, the function gives the columns that go to each output, if it can tell."""
+    """Make a step like `moves(0)` for a node that may pick columns from a table.
+
+    `parts` gets the table's width, and returns the columns that go to each output, or None if it cannot tell.
+    """
 
     def step(use: Use) -> Sequence[Flow | None]:
         columns = use.flow.columns
-        if use.position or not use.flow.is_table or (picked := parts(use, len(columns))) is None:
+        picked = parts(use, len(columns)) if use.position == 0 and use.flow.is_table else None
+        if picked is None:
             return moves(0)(use)
-        kept = [tuple(columns[place] for place in part if -len(columns) <= place < len(columns)) for part in picked]
-        return [use.flow._replace(columns=part, is_table=len(part) > 1) if part else None for part in kept]
+        flows = []
+        for places in picked:
+            kept = tuple(columns[place] for place in places if -len(columns) <= place < len(columns))
+            flows.append(use.flow._replace(columns=kept, is_table=len(kept) > 1) if kept else None)
+        return flows
 
     return step
 
@@ -166,6 +180,7 @@ def defined_for(low: float, high: float) -> Reader:
 
 
 def index_below(use: Use, rows: Declared) -> Clue:
+    """Return the input values that reach the node as indices into so many rows."""
     if not isinstance(rows, int):
         shift = int(use.flow.offset) if use.flow.scale == 1 else 0
         return Clue("index", max(0, -shift), dim=rows, dim_offset=-1 - shift) if rows else Clue("index", 0, 0)

@@ -266,7 +266,7 @@ def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
 
 def _scales_of_fused_average(node: Node) -> tuple[Tensor | None, Tensor | None] | None:
     """Return the scales around a float pool that the optimiser will turn into a quantised one."""
-    before, after = node.walk.neighbours(node.proto)
+    before, after = node.neighbours()
     if node.proto.op_type != "GlobalAveragePool" or before is None or before.op_type != "DequantizeLinear":
         return None
     if [reader.op_type for reader in after] != ["QuantizeLinear"]:

@@ -36,6 +36,7 @@ class Case:
             return True
         if ours.shape is None or theirs.shape is None or not self.node.knows(same_shape(ours.shape, theirs.shape)):
             return False
+        # Their shape is right. If they also know elements, those must be right too, unless there are none.
         says_more = theirs.like() != theirs and not self.node.knows(ours.is_empty)
         return not says_more or dataclasses.replace(theirs.mapped(self.node.reduce), shape=ours.shape) == ours
 
@@ -54,28 +55,33 @@ def try_cases(rule: Rule, inputs: Sequence[Tensor | None], start: Callable[[Sequ
             cases.append(Case(node, tuple(tensor.mapped(node.reduce) for tensor in outputs)))
         except AlwaysFailsError:
             cases.append(Case(node, None))
+        # Each new question was answered with False. Another try answers it with True.
         waiting += [[*node.answers[:index], True] for index in range(len(answers), len(node.answers))]
     return cases
 
 
 def demands_of(cases: Sequence[Case]) -> Iterator[tuple[Marks, Condition]]:
-    """What all cases demand, each in its own order, with neighbours of one kind joined."""
-    queues = [list(case.node.demands) for case in cases]
-    while heads := [queue[0][0] for queue in queues if queue]:
+    """Yield what all cases demand. Each case keeps its own order, and neighbours with the same marks are joined."""
+    queues = [list(case.node.demands) for case in cases if case.node.demands]
+    while queues:
+        marks, _ = queues[0][0]
         parts = []
         for queue in queues:
-            while queue and queue[0][0] == heads[0]:
-                parts.append(queue.pop(0)[1])
-        yield heads[0], all_of(parts)
+            while queue and queue[0][0] == marks:
+                _, demand = queue.pop(0)
+                parts.append(demand)
+        yield marks, all_of(parts)
+        queues = [queue for queue in queues if queue]
 
 
 def joined(case: Case, others: Sequence[Tensor]) -> tuple[Tensor, ...] | None:
-    """The case's results in that case, and the others elsewhere. None if their ranks differ."""
+    """Return results that are the case's own where it holds, and the others elsewhere. None if their ranks differ."""
     found = [either(case.condition, *pair) for pair in zip(case.results, others, strict=True)]
     return None if any(tensor.shape is None for tensor in found) else tuple(found)
 
 
 def either(test: Condition, then: Tensor, otherwise: Tensor) -> Tensor:
+    """Return a tensor that is the first where the test holds, and the second elsewhere."""
     if then == otherwise:
         return then
     is_plain = then.length is None and otherwise.length is None and then.is_present == otherwise.is_present

@@ -26,7 +26,7 @@ class Spread(Atom):
     """Some value from low to high, which may differ from element to element. The tag tells two such apart."""
 
     def __init__(self, low: Size, high: Size, is_reached: bool, tag: str = "") -> None:
-        super().__init__(f"spread{tag}{'!' * is_reached}", low, high)
+        super().__init__(f"spread{tag}!" if is_reached else f"spread{tag}", low, high)
         self.low, self.high, self.is_reached, self.tag = low, high, is_reached, tag
         self.variables |= {_VARIES}
 
@@ -52,7 +52,7 @@ def spread(low: Size, high: Size, is_reached: bool = False, tag: str = "") -> Si
 
 
 def position(axis: int) -> Expr:
-    """The index along an axis. Axes are counted from the end, from -1, as broadcasting lines them up."""
+    """Return the index along an axis. Axes are counted back from -1, as broadcasting lines them up."""
     return sizes.variable(f"{_VARIES}{axis}")
 
 
@@ -75,7 +75,7 @@ def map_element(element: Element, change: Callable[[Size], Size]) -> Element:
 
 
 def moved(pattern: Element, positions: Mapping[int, Size]) -> Element:
-    """The pattern with these sizes in place of the positions along these axes."""
+    """Return the pattern with these sizes in place of the positions along these axes."""
     if not varies(pattern):
         return pattern
     replacements = {f"{_VARIES}{axis}": size for axis, size in positions.items()}
@@ -83,7 +83,7 @@ def moved(pattern: Element, positions: Mapping[int, Size]) -> Element:
 
 
 def loosened(pattern: Element, tag: str = "") -> Element:
-    """For a part of the elements, among which the ends of a spread need not be."""
+    """Return the pattern for only some of the elements, among which the ends of a spread need not be."""
 
     def loosen(size: Size) -> Size:
         spreads = [atom for atom in sizes.atoms(size) if isinstance(atom, Spread)]
@@ -93,14 +93,26 @@ def loosened(pattern: Element, tag: str = "") -> Element:
 
 
 def extent(pattern: Size, shape: Sequence[Size], facts: Facts) -> Extent | None:
-    """The least and greatest element of a tensor that is not empty."""
-    lasts: dict[Atom | None, Size] = {position(axis).atom: shape[axis] - 1 for axis in range(-len(shape), 0)}
-    seen: list[Atom] = []
+    """Return the least and the greatest element of a tensor that is not empty, or None if no bounds are known."""
+    finder = _ExtentFinder(shape, facts)
+    found = finder.of_size(pattern)
+    if found is None:
+        return finder.in_numbers(pattern)
+    # What occurs twice cannot be at its best in both places.
+    has_repeats = len(set(finder.seen)) < len(finder.seen)
+    return Extent(facts.reduce(found.low), facts.reduce(found.high), found.is_reached and not has_repeats)
 
-    def of_size(size: Size) -> Extent | None:
-        low: Size = 0
-        high: Size = 0
-        is_reached = True
+
+class _ExtentFinder:
+    def __init__(self, shape: Sequence[Size], facts: Facts) -> None:
+        self.facts = facts
+        self.last_positions = {position(axis).atom: shape[axis] - 1 for axis in range(-len(shape), 0)}
+        # The positions and spreads that were met, as often as they were met.
+        self.seen: list[Atom] = []
+
+    def of_size(self, size: Size) -> Extent | None:
+        """Read the size as a constant part and a slope for each varying atom, and put each atom at its ends."""
+        constant: Size = 0
         slopes: dict[Atom, Size] = {}
         for monomial, factor in sizes.terms_of(size):
             varying = [atom for atom in monomial if varies(atom)]
@@ -110,43 +122,59 @@ def extent(pattern: Size, shape: Sequence[Size], facts: Facts) -> Extent | None:
             if varying:
                 slopes[varying[0]] = slopes.get(varying[0], 0) + rest
             else:
-                low, high = low + rest, high + rest
+                constant += rest
+        low, high, is_reached = constant, constant, True
         for atom, slope in slopes.items():
-            least, most = facts.bounds(slope)
-            if least < 0 < most or (ends := of_atom(atom)) is None:
+            least, most = self.facts.bounds(slope)
+            if least < 0 < most:
+                return None
+            ends = self.of_atom(atom)
+            if ends is None:
                 return None
             first, last = (ends.low, ends.high) if least >= 0 else (ends.high, ends.low)
-            low, high, is_reached = low + slope * first, high + slope * last, is_reached and ends.is_reached
+            low += slope * first
+            high += slope * last
+            is_reached = is_reached and ends.is_reached
         return Extent(low, high, is_reached)
 
-    def of_atom(atom: Atom) -> Extent | None:
-        if isinstance(atom, Spread) or atom in lasts:
-            seen.append(atom)
-            return (
-                Extent(atom.low, atom.high, atom.is_reached)
-                if isinstance(atom, Spread)
-                else Extent(0, lasts[atom], True)
-            )
-        if isinstance(atom, Choice) and (then := of_size(atom.then)) and (otherwise := of_size(atom.otherwise)):
-            return Extent(sizes.minimum(then.low, otherwise.low), sizes.maximum(then.high, otherwise.high), False)
-        if isinstance(atom, Division) and atom.sign == "%" and not varies(atom.divisor):
-            return Extent(0, atom.divisor - 1, False) if facts.bounds(atom.divisor)[0] >= 0 else None
-        rises = isinstance(atom, Division) and not varies(atom.divisor) and facts.bounds(atom.divisor)[0] >= 0
-        if rises or isinstance(atom, Extreme):
-            ends = {operand: found for operand in atom.operands if (found := of_size(operand))}
-            if len(ends) == len(set(atom.operands)):
-                is_reached = all(found.is_reached for found in ends.values())
-                return Extent(
-                    atom.mapped(lambda size: ends[size].low), atom.mapped(lambda size: ends[size].high), is_reached
-                )
-        return constant_extent(atom.size)
+    def of_atom(self, atom: Atom) -> Extent | None:
+        if isinstance(atom, Spread):
+            self.seen.append(atom)
+            return Extent(atom.low, atom.high, atom.is_reached)
+        if atom in self.last_positions:
+            self.seen.append(atom)
+            return Extent(0, self.last_positions[atom], True)
+        found = None
+        if isinstance(atom, Choice):
+            found = self._of_choice(atom)
+        elif isinstance(atom, Extreme):
+            found = self._of_rising(atom)
+        elif isinstance(atom, Division) and not varies(atom.divisor):
+            has_positive_divisor = self.facts.bounds(atom.divisor)[0] >= 0
+            if atom.sign == "%":
+                return Extent(0, atom.divisor - 1, False) if has_positive_divisor else None
+            if has_positive_divisor:
+                found = self._of_rising(atom)
+        return found or self.in_numbers(atom.size)
 
-    def constant_extent(size: Size) -> Extent | None:
-        low, high = facts.bounds(size)
+    def _of_choice(self, choice: Choice) -> Extent | None:
+        then, otherwise = self.of_size(choice.then), self.of_size(choice.otherwise)
+        if then is None or otherwise is None:
+            return None
+        return Extent(sizes.minimum(then.low, otherwise.low), sizes.maximum(then.high, otherwise.high), False)
+
+    def _of_rising(self, atom: Atom) -> Extent | None:
+        """Return the extent of an operation that never falls when an operand rises."""
+        ends = {}
+        for operand in atom.operands:
+            found = self.of_size(operand)
+            if found is None:
+                return None
+            ends[operand] = found
+        low, high = atom.mapped(lambda size: ends[size].low), atom.mapped(lambda size: ends[size].high)
+        return Extent(low, high, all(found.is_reached for found in ends.values()))
+
+    def in_numbers(self, size: Size) -> Extent | None:
+        """Return bounds that do not depend on any size, if there are such."""
+        low, high = self.facts.bounds(size)
         return Extent(int(low), int(high), False) if high - low < INFINITY else None
-
-    found = of_size(pattern)
-    if found is None:
-        return constant_extent(pattern)
-    # What occurs twice cannot be at its best in both places.
-    return Extent(facts.reduce(found.low), facts.reduce(found.high), found.is_reached and len(set(seen)) == len(seen))

@@ -44,7 +44,7 @@ class Start(NamedTuple):
 
 
 def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Route]:
-    """One route for each way through the branches that sizes and flags decide."""
+    """Return one route for each way through the branches that sizes and flags decide."""
     program = _Program(graph, rules, start, folder)
     routes = []
     while program.waiting:
@@ -64,6 +64,7 @@ class _Program:
         self.facts = Facts().given(start.always)
         self.ordinary = Facts().given(start.ordinary)
         self.effort_left: float = EFFORT_FOR_GRAPH
+        # For each path that is still to be walked, the way that it takes at each branch so far.
         self.waiting: list[tuple[bool, ...]] = [()]
         self.paths = 1
 
@@ -87,6 +88,7 @@ class _Walk:
         self.explained: set[str] = set()
         # Layers repeat. A node that has the inputs of an earlier one has its outputs, and demands nothing new.
         self.seen: dict[object, Sequence[Tensor]] = {}
+        # Each tensor in its simplest terms, under the facts `current_for`.
         self.current: dict[Tensor, Tensor] = {}
         self.current_for = self.facts
 
@@ -172,6 +174,7 @@ class _Walk:
     def dry_run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
         checks, blind_spots, explained = list(self.checks), list(self.blind_spots), set(self.explained)
         try:
+            # A condition that nothing can decide keeps the run from opening paths, and from adding to the facts.
             return self.run(graph, inputs, where & at_least(variable(f"{UNKNOWN}dry run"), 1))
         finally:
             self.checks, self.blind_spots, self.explained = checks, blind_spots, explained
@@ -189,19 +192,22 @@ class _Walk:
         for node in self.program.order(graph):
             effort = self.facts.effort
             self.program.effort_left += EFFORT_FOR_EACH_NODE
-            allowed = effort.left = min(self.program.effort_left, MOST_EFFORT_AT_ONE_NODE)
+            allowed = min(self.program.effort_left, MOST_EFFORT_AT_ONE_NODE)
+            effort.left = allowed
             outputs = self._visit(node)
-            self.program.effort_left -= 0 if subgraphs(node) else allowed - max(effort.left, 0)
+            if not subgraphs(node):  # the nodes of a subgraph have paid for themselves
+                self.program.effort_left -= allowed - max(effort.left, 0)
             effort.left = MOST_EFFORT_AT_ONE_NODE
             self.tensors.update((name, tensor) for name, tensor in zip(node.output, outputs, strict=False) if name)
         return [self._read(value.name) for value in graph.output]
 
     def _read(self, name: str) -> Tensor:
-        """A value, in the simplest terms that the guards so far allow."""
+        """Return a value in the simplest terms that the guards so far allow."""
         tensor = self.tensors.get(name, Tensor())
         if self.current_for is not self.facts:
             self.current, self.current_for = {}, self.facts
-        if (current := self.current.get(tensor)) is None:
+        current = self.current.get(tensor)
+        if current is None:
             current = self.current[tensor] = tensor.mapped(self.facts.reduce)
         return current
 
@@ -222,6 +228,7 @@ class _Walk:
             return self._go_blind(node, Reason.RULE_FAILED, f"{type(error).__name__}: {error}")
 
     def _go_blind(self, node: onnx.NodeProto, reason: Reason, error: str = "") -> list[Tensor]:
+        """Note that the node is not understood, and return stand-ins for its results from what the file states."""
         if reason is not Reason.DEPENDS_ON_DATA or self.explained.isdisjoint(node.input):
             self._note_blind(node, reason, TRUE, error)
         self.explained.update(node.output)
@@ -235,58 +242,69 @@ class _Walk:
         self.blind_spots.append(BlindSpot(node.name, reason, all_of(known), error))
 
     def _apply(self, rule: Rule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
+        """Run the node's rule, keep what it demands, and return its results."""
         inputs = tuple(self._read(name) if name else None for name in node.input)
         attributes = tuple(held.SerializeToString() for held in node.attribute)
         key = (rule, node.op_type, attributes, inputs, tuple(map(bool, node.output)))
         # What the values decide is the same only for the very same values.
         exact_key = (key, *node.input)
-        if (outputs := self.seen.get(key) or self.seen.get(exact_key)) is not None:
-            return outputs
+        remembered = self.seen.get(key) or self.seen.get(exact_key)
+        if remembered is not None:
+            return remembered
+
         cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
         for case in cases:
-            shape = case.results[0].shape if case.results else None
-            if shape is not None:
-                self.thresholds += [Threshold(node.name, excess, shape) for excess in case.node.excesses]
-                self.computed += [Computed(node.name, capacity, shape) for capacity in case.node.capacities]
-            for reason, where in case.node.blind_where:
-                if self.explained.isdisjoint(node.input):
-                    self._note_blind(node, reason, where)
-                    self.explained.update(node.output if where == TRUE else ())
+            self._keep_notes(node, case)
         explanations = tuple(explanation for case in cases for explanation in case.node.explanations)
         for marks, condition in demands_of(cases):
             self._check(node, marks, condition, explanations)
-        for case in cases:  # only now, since they take the demands for granted
+        for case in cases:  # only now, since the limits of unknown sizes take the demands for granted
             self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
+
         outputs = self._merge(node, [case for case in cases if case.outputs is not None])
-        if len(outputs) < len(node.output) and any(node.output[len(outputs) :]):
+        if any(node.output[len(outputs) :]):
             raise ValueError("the node has more outputs than its operator")
         if not self.explained.isdisjoint(node.input):
             self.explained.update(name for name, made in zip(node.output, outputs, strict=False) if made.shape is None)
-        if not any(case.node.blind_where for case in cases) and not subgraphs(node):
-            self.seen[exact_key if any(case.node.unknowns for case in cases) else key] = outputs
+        is_repeatable = not subgraphs(node) and not any(
+            case.node.blind_where or case.node.has_looked_around for case in cases
+        )
+        if is_repeatable:
+            has_unknowns = any(case.node.unknowns for case in cases)
+            self.seen[exact_key if has_unknowns else key] = outputs
         return outputs
+
+    def _keep_notes(self, node: onnx.NodeProto, case: Case) -> None:
+        """Keep what a rule has noted besides its demands."""
+        shape = case.results[0].shape if case.results else None
+        if shape is not None:
+            self.thresholds += [Threshold(node.name, excess, shape) for excess in case.node.excesses]
+            self.computed += [Computed(node.name, capacity, shape) for capacity in case.node.capacities]
+        for reason, where in case.node.blind_where:
+            if self.explained.isdisjoint(node.input):
+                self._note_blind(node, reason, where)
+                if where == TRUE:
+                    self.explained.update(node.output)
 
     def _check(
         self, node: onnx.NodeProto, marks: Marks, condition: Condition, explanations: tuple[Explanation, ...] = ()
     ) -> None:
+        """Make a demand into guards, and take it for granted from here on."""
         condition = shorten(condition, self.facts)
-        known = all_of(part for part in condition.conjuncts if not has_unknown(part))
-        for part in (known, all_of(filter(has_unknown, condition.conjuncts))):
-            if part != TRUE:
-                guard = Guard(
-                    node.name,
-                    ~self.scope | part,
-                    self.path,
-                    *marks,
-                    is_guess=self.has_guessed,
-                    explanations=explanations,
-                )
-                if guard.depends_on_data:
-                    self._note_blind(node, Reason.DEPENDS_ON_DATA, ~part)
-                elif marks.kind == "unsure" and not self.is_unusual(~part):
-                    self._note_blind(node, Reason.UNPREDICTABLE, ~part)
-                self.checks.append(guard)
-                self.facts = self.facts.given(part)
+        # What the inputs' sizes decide is kept apart from what values decide, so that it can go into the formula.
+        by_sizes = all_of(part for part in condition.conjuncts if not has_unknown(part))
+        by_values = all_of(filter(has_unknown, condition.conjuncts))
+        for part in (by_sizes, by_values):
+            if part == TRUE:
+                continue
+            demand = ~self.scope | part
+            guard = Guard(node.name, demand, self.path, *marks, is_guess=self.has_guessed, explanations=explanations)
+            if guard.depends_on_data:
+                self._note_blind(node, Reason.DEPENDS_ON_DATA, ~part)
+            elif marks.kind == "unsure" and not self.is_unusual(~part):
+                self._note_blind(node, Reason.UNPREDICTABLE, ~part)
+            self.checks.append(guard)
+            self.facts = self.facts.given(part)
         if condition == FALSE:
             raise AlwaysFailsError
 
@@ -297,7 +315,7 @@ class _Walk:
         return self.facts.given(self.program.start.ordinary).given(all_of(filled)).refutes(condition)
 
     def _merge(self, node: onnx.NodeProto, cases: list[Case]) -> Sequence[Tensor]:
-        """One result for all cases. A case that only empty inputs reach, and that is special, is not followed."""
+        """Return one result for all cases. A case that differs and that only empty inputs reach is not followed."""
         if not cases:
             raise AlwaysFailsError
         if len(cases) == 1:
@@ -310,11 +328,16 @@ class _Walk:
         for index, case in enumerate(usual[1:], 1):
             if all(other.agrees_with(case) for other in usual[:index]):
                 merged = case.results
-            elif (both := joined(case, merged)) is not None:
+                continue
+            both = joined(case, merged)
+            if both is not None:
                 merged = both
-            elif (turn := self.branch(case.condition)) is None:
+                continue
+            # The results differ in rank, so the case gets a path of its own.
+            turn = self.branch(case.condition)
+            if turn is None:
                 raise UnknownError
-            elif turn:
+            if turn:
                 return case.results
         return merged
 

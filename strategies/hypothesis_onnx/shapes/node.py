@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import onnx
 
@@ -12,7 +12,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, an
 from hypothesis_onnx.shapes.elements import Element, varies
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import Explanation, Kind, Reason
-from hypothesis_onnx.shapes.reals import rounded
+from hypothesis_onnx.shapes.reals import Number, rounded
 from hypothesis_onnx.shapes.refusals import EmptyOperand, NegativeSize, Refusal, WrongRank, WrongShape, WrongWidth
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, variable
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError
@@ -45,7 +45,7 @@ class Walk(Protocol):
     """What rules ask of the interpreter, chiefly those of If, Loop and Scan."""
 
     def is_unusual(self, condition: Condition) -> bool:
-        """Whether it takes an empty input, or data that leave something empty."""
+        """Whether the condition holds only for an empty input, or for data that leave some tensor empty."""
 
     def is_exact(self, capacity: Capacity) -> bool:
         """Whether this walk takes the result to stay within its capacity."""
@@ -72,14 +72,18 @@ class Node:
     def __init__(self, proto: onnx.NodeProto, opset: int, facts: Facts, walk: Walk, answers: Sequence[bool]) -> None:
         self.proto, self.opset, self.facts, self.walk = proto, opset, facts, walk
         self.answers = list(answers)
+        # The conditions that were decided, each as it was answered.
         self.decisions: list[Condition] = []
         self.demands: list[tuple[Marks, Condition]] = []
         self.explanations: list[Explanation] = []
+        # Where the node may fail in ways that the demands do not state.
         self.blind_where: list[tuple[Reason, Condition]] = []
         # What is known of the sizes that this node made up.
         self.unknowns: list[Condition] = []
         self.excesses: list[Expr] = []
         self.capacities: list[Capacity] = []
+        # Whether the rule looked at other nodes, so that it may say otherwise of a node with the same operands.
+        self.has_looked_around = False
 
     def get(self, name: str, default: Any = None) -> Any:
         value = attribute(self.proto, name, default)
@@ -88,9 +92,17 @@ class Node:
     def knows(self, condition: Condition) -> bool:
         return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
 
+    def neighbours(self) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
+        """Return the node that makes the first operand, and those that read the first result."""
+        self.has_looked_around = True
+        return self.walk.neighbours(self.proto)
+
     def decide(self, condition: Condition) -> bool:
-        if self.knows(~condition) or self.knows(condition):
-            return not self.knows(~condition)
+        """Stand in for an `if` on sizes. If both answers are possible, this try gets one and a later try the other."""
+        if self.knows(~condition):
+            return False
+        if self.knows(condition):
+            return True
         if len(self.decisions) == len(self.answers):
             self.answers.append(False)
         answer = self.answers[len(self.decisions)]
@@ -136,14 +148,14 @@ class Node:
         self.require(~condition, Marks("crash"))
 
     def unsure_if(self, condition: Condition) -> None:
-        """Nothing is predicted where this holds, here or later."""
+        """State that nothing is predicted where this holds, here or later."""
         self.require(~condition, Marks("unsure"))
 
     def unsure_if_empty(self, *tensors: Tensor | None) -> None:
         self.unsure_if(any_of(tensor.is_empty for tensor in tensors if tensor))
 
     def may_fail(self, where: Condition = TRUE, reason: Reason = Reason.DEPENDS_ON_DATA) -> None:
-        """The kernel raises for some values, and otherwise gives what the rule returns."""
+        """State that the kernel raises for some values, and otherwise gives what the rule returns."""
         if not self.knows(~where):
             self.blind_where.append((reason, all_of([*self.decisions, where])))
 
@@ -174,11 +186,15 @@ class Node:
         self.require(at_most(count, limit), marks)
 
     def unknown(self, most: "Size | None" = None) -> Expr:
-        """A size that the values decide."""
+        """Return a new size that the values decide."""
         size = variable(f"{UNKNOWN}{self.proto.name}#{len(self.unknowns)}")
         self.unknowns.append(TRUE if most is None else at_most(size, most))
         self.facts = self.facts.given(self.unknowns[-1])
         return size
+
+    def unknown_integer(self) -> Size:
+        """Return a number that the values decide. Unlike a size, it may be negative."""
+        return self.unknown() - self.unknown()
 
     def reduce(self, size: Size) -> Size:
         return self.facts.reduce(size)
@@ -191,7 +207,7 @@ class Node:
         return [self.axis(axis, data.rank) for axis in self.constants(axes, "axes", default)]
 
     def shape_of(self, tensor: Tensor, rank: int) -> Shape:
-        """The shape of a tensor that must have this rank. So what follows an unknown operator has a rank again."""
+        """Require this rank, and return the shape. A tensor of which nothing was known has a rank from here on."""
         if tensor.shape is None:
             self.may_fail()
             return tuple(self.unknown() for _ in range(rank))
@@ -199,36 +215,37 @@ class Node:
         return tensor.shape
 
     def elements(self, tensor: Tensor) -> tuple[Element, ...]:
-        """The elements of a small tensor, with None for each that is not certain."""
+        """Return the elements of a small tensor, with None for each that is not certain."""
         if not tensor.is_small:
             raise UnknownError
         known = tensor.contents if tensor.origin is not Origin.ASSUMED else None
         return tuple(None if varies(element) else element for element in known or tensor.array.flat)
 
     def sizes(self, tensor: Tensor) -> list[Size]:
-        """The elements as sizes. One that is not known may be any integer."""
-        found = [
-            None if item is None or isinstance(item, Condition) else rounded("int", item)
-            for item in self.elements(tensor)
-        ]
+        """Return the elements as sizes. One that is not known may be any integer."""
+        found: list[Size | None] = []
+        for element in self.elements(tensor):
+            is_number = element is not None and not isinstance(element, Condition)
+            found.append(rounded("int", cast(Number, element)) if is_number else None)
         if None in found:
             self.may_fail()
-        return [self.unknown() - self.unknown() if size is None else size for size in found]
+        return [self.unknown_integer() if size is None else size for size in found]
 
     def size(self, tensor: Tensor) -> Size:
         self.require(equal(tensor.count, 1))
         return self.sizes(tensor)[0]
 
     def new_shape(self, tensor: Tensor) -> Shape:
-        """The elements as the sizes of a new tensor."""
-        if None in (known := self.elements(tensor)):
+        """Return the elements as the sizes of a new tensor."""
+        known = self.elements(tensor)
+        if None in known:
             self.may_fail()
         shape = tuple(size if isinstance(size, int | Expr) else self.unknown() for size in known)
         self.require(all_of(at_least(size, 0) for size in shape), why=NegativeSize(shape))
         return shape
 
     def constants(self, tensor: Tensor | None, name: str = "", default: Any = None) -> Any:
-        """The numbers in an input, or in the attribute that older opsets have instead."""
+        """Return the numbers in an input, or in the attribute that older opsets have instead."""
         if tensor is None:
             return self.get(name, default)
         if not all(isinstance(element, int | float) for element in self.elements(tensor)):

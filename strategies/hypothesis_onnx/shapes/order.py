@@ -18,11 +18,15 @@ class Orders:
 
 
 def execution_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Depth first from the last node that feeds no other, the latest producer first."""
+    """Return the nodes depth first from the last node that feeds no other, the latest producer first."""
     nodes = [node for node in graph.node if node.op_type != "Constant" or constant_tensor(node) is None]
     made_at = {name: index for index, node in enumerate(nodes) for name in node.output}
-    needs = [sorted({made_at[name] for name in reads(node) if name in made_at}) for node in nodes]
+    needs = []
+    for node in nodes:
+        producers = {made_at[name] for name in reads(node) if name in made_at}
+        needs.append(sorted(producers))
     needed = {index for earlier in needs for index in earlier}
+    # A node is met twice: first to queue its producers, and then, when they are done, to take its place.
     pending = [(index, False) for index in range(len(nodes)) if index not in needed]
     order, seen = [], set()
     while pending:

@@ -5,9 +5,9 @@ Few of those can be reached. If some can, the graph is read again with those res
 The guards that only this second reading has are the ways in which an overflow makes a node raise.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from hypothesis_onnx.shapes.capacities import Capacity
@@ -19,6 +19,7 @@ from hypothesis_onnx.shapes.guards import Explanation, Guard, Route
 from hypothesis_onnx.shapes.refusals import Overflow
 from hypothesis_onnx.shapes.rounding import MOST_EQUAL_SIZES, first_size
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, product, variable, variables
+from hypothesis_onnx.shapes.tensors import Shape
 
 # A term of the proof: no tensor has more elements. So a count of elements always fits in int32.
 MOST_ELEMENTS = 2**31 - 1
@@ -51,42 +52,65 @@ def with_overflow_guards(
 
 def _risks(route: Route, least: Mapping[str, int]) -> Iterator[_Risk]:
     """Yield the results that may overflow with axes of up to LARGE_SIZE and tensors of up to MOST_ELEMENTS."""
-    names = set(least).union(*(computed.capacity.size.variables for computed in route.computed))
-    upper_limits = all_of(at_most(variable(name), LARGE_SIZE) for name in names if not has_unknown(variable(name)))
-    bounded = Facts(Effort()).given(upper_limits)
-    ordinary = Facts(bounded.effort).given(lower_limits(least))
-    for computed in dict.fromkeys(route.computed):
-        bounded.effort.left = MOST_EFFORT
-        size, limit = computed.capacity.size, computed.capacity.limit
-        ends: Extent | None = Extent(size, size, True)
-        if varies(size):
-            ends = None
-            with contextlib.suppress(TooComplexError):
-                ends = extent(size, computed.shape, ordinary)
+    reach = _Reach(route, least)
+    first_of_each: dict[tuple[Capacity, Shape], str] = {}
+    for computed in route.computed:
+        first_of_each.setdefault((computed.capacity, computed.shape), computed.node)
+    for (capacity, shape), node in first_of_each.items():
+        ends = reach.extent_of(capacity.size, shape)
         if ends is None or has_unknown(ends.low) or has_unknown(ends.high):
             continue  # the values decide it, so no formula of the inputs' sizes could state its limit
-        unsafe = [end for end in (ends.high, -ends.low) if not _stays_within(end, limit, route, bounded, ordinary)]
+        unsafe = [end for end in (ends.high, -ends.low) if not reach.stays_within(end, capacity.limit)]
         if unsafe:
-            refusal = Overflow(computed.node, computed.capacity.type_name, unsafe[0], limit)
-            yield _Risk(computed.capacity, all_of(at_most(end, limit) for end in unsafe), refusal)
+            fits = all_of(at_most(end, capacity.limit) for end in unsafe)
+            yield _Risk(capacity, fits, Overflow(node, capacity.type_name, unsafe[0], capacity.limit))
 
 
-def _stays_within(size: Size, limit: int, route: Route, bounded: Facts, ordinary: Facts) -> bool:
-    """Whether the longest axes that run keep it within the limit, or some tensor would outgrow MOST_ELEMENTS first."""
-    with contextlib.suppress(TooComplexError):
-        if bounded.bounds(size)[1] <= limit:
-            return True
-        running = bounded.given(route.condition)
-        for guard in route.guards:
+class _Reach:
+    """Tells how large a number can become on one route, under the terms of the proof."""
+
+    def __init__(self, route: Route, least: Mapping[str, int]) -> None:
+        self.route = route
+        self.effort = Effort()
+        names = set(least).union(*(computed.capacity.size.variables for computed in route.computed))
+        given = [size for size in map(variable, sorted(names)) if not has_unknown(size)]
+        self.bounded = Facts(self.effort).given(all_of(at_most(size, LARGE_SIZE) for size in given))
+        self.ordinary = Facts(self.effort).given(lower_limits(least))
+
+    def extent_of(self, size: Size, shape: Shape) -> Extent | None:
+        if not varies(size):
+            return Extent(size, size, True)
+        self.effort.left = MOST_EFFORT
+        try:
+            return extent(size, shape, self.ordinary)
+        except TooComplexError:
+            return None
+
+    def stays_within(self, size: Size, limit: int) -> bool:
+        self.effort.left = MOST_EFFORT
+        try:
+            if self.bounded.bounds(size)[1] <= limit:
+                return True
+            return self._needs_too_large_a_tensor(size, limit) or self._most_that_runs(size) <= limit
+        except TooComplexError:
+            return False
+
+    def _needs_too_large_a_tensor(self, size: Size, limit: int) -> bool:
+        """Whether some tensor would outgrow MOST_ELEMENTS before the size outgrows its limit."""
+        related = (count for count in self._counts if variables(size) <= variables(count))
+        return any(self.ordinary.bounds(count * limit - size * MOST_ELEMENTS)[0] >= 0 for count in related)
+
+    def _most_that_runs(self, size: Size) -> float:
+        running = self.bounded.given(self.route.condition)
+        for guard in self.route.guards:
             if not guard.depends_on_data and guard.condition.variables <= variables(size):
                 running = running.given(guard.condition)
-        if running.bounds(size)[1] <= limit:
-            return True
-        for shape in dict.fromkeys(tensor.shape for tensor in route.tensors.values() if tensor.shape):
-            count = product(shape)
-            if variables(size) <= variables(count) and ordinary.bounds(count * limit - size * MOST_ELEMENTS)[0] >= 0:
-                return True
-    return False
+        return running.bounds(size)[1]
+
+    @cached_property
+    def _counts(self) -> list[Size]:
+        shapes = dict.fromkeys(tensor.shape for tensor in self.route.tensors.values() if tensor.shape)
+        return list(dict.fromkeys(map(product, shapes)))
 
 
 def _consequences(exact: Sequence[Route], held: Sequence[Route]) -> list[Guard]:

@@ -43,6 +43,8 @@ ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "int": np.trunc, "round": np.ri
 
 
 class Real(Symbolic):
+    """A float that is computed from sizes, by one of the FUNCTIONS in one type."""
+
     def __init__(self, function: str, dtype: str, *operands: Number) -> None:
         keys = (operand.key if isinstance(operand, Symbolic) else repr(operand) for operand in operands)
         super().__init__(f"{function}:{dtype}({','.join(keys)})", (op for op in operands if isinstance(op, Symbolic)))
@@ -52,8 +54,12 @@ class Real(Symbolic):
 
     @property
     def sizes(self) -> list[Expr]:
-        nested = [operand.sizes for operand in self.operands if isinstance(operand, Real)]
-        return [*(operand for operand in self.operands if isinstance(operand, Expr)), *sum(nested, [])]  # noqa: RUF017
+        """The sizes that it is computed from, at any depth."""
+        found = [operand for operand in self.operands if isinstance(operand, Expr)]
+        for operand in self.operands:
+            if isinstance(operand, Real):
+                found += operand.sizes
+        return found
 
     def evaluate(self, values: Values) -> Any:
         return _calculate(self.function, self.dtype, *(_value(operand, values) for operand in self.operands))
@@ -101,20 +107,23 @@ class Rounded(Atom):
 
 
 def real(function: str, dtype: str, *operands: Number) -> Number:
+    """Apply a function in floating point. The result is a plain size if it is whole and the type holds it exactly."""
     if not any(isinstance(operand, Symbolic) for operand in operands):
         return float(_calculate(function, dtype, *operands))
     wholes = [size for size in map(whole, operands) if size is not None]
-    is_whole = len(wholes) == len(operands) and function in WHOLE_FUNCTIONS
-    if is_whole and _is_exact(size := WHOLE_FUNCTIONS[function](*wholes), dtype):
-        return size
+    if len(wholes) == len(operands) and function in WHOLE_FUNCTIONS:
+        size = WHOLE_FUNCTIONS[function](*wholes)
+        if _is_exact(size, dtype):
+            return size
     return Real(function, dtype, *operands)
 
 
 def _is_exact(size: Size, dtype: str) -> bool:
-    """Whether the type has digits enough. A factor of 2 takes none."""
+    """Whether the type has enough digits for the size at everyday lengths. A factor of 2 takes no digit."""
     common = math.gcd(*(factor for _, factor in sizes.terms_of(size))) or 1
     limit = LARGEST_EXACT if dtype == "float32" else 2**53
-    return dtype != "float16" and not sizes.outgrows(size, limit * (common & -common) + 1)
+    power_of_two = common & -common
+    return dtype != "float16" and not sizes.outgrows(size, limit * power_of_two + 1)
 
 
 WHOLE_FUNCTIONS: dict[str, Callable[..., Size]] = {
@@ -134,49 +143,69 @@ def whole(number: Number) -> "Size | None":
 
 
 def rounded(rounding: str, number: Number) -> "Size | None":
-    """None for an infinity or a NaN."""
+    """Return the number as an integer, or None for an infinity or a NaN."""
     if isinstance(number, float):
         return int(ROUNDINGS[rounding](number)) if math.isfinite(number) else None
     if not isinstance(number, Real):
         return number
-    if rounding == "round" or (exact := ratio(number, may_round=True)) is None:
+    exact = None if rounding == "round" else ratio(number, may_round=True)
+    if exact is None:
         return Rounded(rounding, number).size
     numerator, divisor = exact
     down, up = numerator // divisor, -(-numerator // divisor)
-    return choose(at_least(numerator, 0), down, up) if rounding == "int" else down if rounding == "floor" else up
+    if rounding == "int":
+        return choose(at_least(numerator, 0), down, up)
+    return down if rounding == "floor" else up
 
 
 def vanishes(number: Number) -> Condition:
-    """Where it is 0, if it is a fraction. Of any other, `rounded` claims nothing."""
+    """Return where a fraction is 0. For any other number it is FALSE, as `rounded` claims nothing of those."""
     exact = ratio(number)
     return FALSE if exact is None else equal(exact[0], 0)
 
 
 def map_number(number: Number, change: Callable[[Size], Size]) -> Number:
-    return number.mapped(change) if isinstance(number, Real) else change(number) if isinstance(number, Expr) else number
+    if isinstance(number, Real):
+        return number.mapped(change)
+    return change(number) if isinstance(number, Expr) else number
 
 
 def ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
-    """The number as a fraction. One last division may be inexact, as it never rounds onto a whole number."""
+    """Return the number as a numerator and a divisor, or None if a float would not hold it exactly.
+
+    With `may_round`, the last division may be inexact. It never rounds onto a whole number, so its floor is right.
+    """
     if isinstance(number, float):
-        fraction = Fraction(number) if abs(number) <= LARGEST_EXACT else None
-        return fraction.as_integer_ratio() if fraction is not None and fraction.denominator <= FINEST_FRACTION else None
+        if not abs(number) <= LARGEST_EXACT:
+            return None
+        fraction = Fraction(number)
+        return fraction.as_integer_ratio() if fraction.denominator <= FINEST_FRACTION else None
     if not isinstance(number, Real):
         return number, 1
-    parts = [part for operand in number.operands if (part := ratio(operand))]
-    if len(parts) < len(number.operands):
+    parts = [ratio(operand) for operand in number.operands]
+    first, last = parts[0], parts[-1]
+    if first is None or last is None:
         return None
-    (top, bottom), (other_top, other_bottom) = parts[0], parts[-1]
-    halves = isinstance(other_top, int) and other_top.bit_count() == 1
-    divides = other_top != 0 and sizes.bounds(other_top)[0] >= 0 and (halves or may_round)
-    found = {
-        "div": (top * other_bottom, bottom * other_top) if divides else None,
-        "add": (top * other_bottom + other_top * bottom, bottom * other_bottom),
-        "sub": (top * other_bottom - other_top * bottom, bottom * other_bottom),
-        "mul": (top * other_top, bottom * other_bottom),
-        "cast": (top, bottom),
-    }.get(number.function)
+    found = _combined(number.function, first, last, may_round)
     return found if found and _is_exact(found[0], number.dtype) else None
+
+
+def _combined(
+    function: str, first: tuple[Size, Size], second: tuple[Size, Size], may_round: bool
+) -> tuple[Size, Size] | None:
+    (top, bottom), (other_top, other_bottom) = first, second
+    if function == "cast":
+        return first
+    if function == "add":
+        return top * other_bottom + other_top * bottom, bottom * other_bottom
+    if function == "sub":
+        return top * other_bottom - other_top * bottom, bottom * other_bottom
+    if function == "mul":
+        return top * other_top, bottom * other_bottom
+    if function != "div" or other_top == 0 or sizes.bounds(other_top)[0] < 0:
+        return None
+    is_power_of_two = isinstance(other_top, int) and other_top.bit_count() == 1
+    return (top * other_bottom, bottom * other_top) if is_power_of_two or may_round else None
 
 
 def _calculate(function: str, dtype: str, *operands: Any) -> Any:

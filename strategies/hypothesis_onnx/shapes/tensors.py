@@ -47,12 +47,16 @@ class Origin(enum.Enum):
 
 @dataclass(frozen=True)
 class Tensor:
-    """Also a sequence, when it has a `length`: then `items` are its tensors if known, and `shape` is that of each."""
+    """What is known of a tensor. Each field is None where nothing is known.
+
+    With a `length` it is a sequence. Then `items` are its tensors, and `shape` is the one that they all have.
+    """
 
     shape: Shape | None = None
     element_type: int = TensorProto.UNDEFINED
     # Each element of a small tensor, in row-major order.
     contents: tuple[Element, ...] | None = None
+    # Every element at once, in terms of its position (see elements.py).
     pattern: Element = None
     origin: Origin = Origin.COMPUTED
     length: "Size | None" = None
@@ -120,20 +124,21 @@ class Tensor:
         return None
 
     def like(self, shape: Iterable[Size] | None = None, element_type: int | None = None) -> "Tensor":
-        """A tensor of other, unknown elements."""
+        """Return a tensor of unknown elements, with this one's shape and type unless others are given."""
         return Tensor(self.shape if shape is None else tuple(shape), element_type or self.element_type)
 
     def with_size(self, axis: int, size: Size) -> "Tensor":
         return self.like(replaced(self.dims, axis, size))
 
     def holding(self, array: Any) -> "Tensor":
+        """Return a tensor of the same type and origin with these elements."""
         array = np.asarray(array, object)
         if array.size > MOST_CONTENTS or all(element is None for element in array.flat):
             return Tensor(array.shape, self.element_type, None if array.size else (), origin=self.origin)
         return Tensor(array.shape, self.element_type, tuple(array.flat), origin=self.origin)
 
     def following(self, shape: Iterable[Size], pattern: Element) -> "Tensor":
-        """A tensor of the same type and origin whose elements follow a pattern."""
+        """Return a tensor of the same type and origin whose elements follow a pattern."""
         shape = tuple(shape)
         pattern = _settled(pattern, shape)
         tensor = Tensor(shape, self.element_type, None, pattern, self.origin)
@@ -163,16 +168,21 @@ def integers(values: Any) -> Tensor:
 
 
 def mixed_origin(operands: Sequence[Tensor]) -> Origin:
+    """Return the origin of a result that is made from these operands."""
     origins = {operand.origin for operand in operands}
-    if Origin.ASSUMED in origins and all(operand.general is not None or operand.contents for operand in operands):
+    is_assumed = Origin.ASSUMED in origins
+    if is_assumed and all(operand.general is not None or operand.contents for operand in operands):
         return Origin.ASSUMED
+    # The caller's integers stay the caller's while only constants are mixed in.
     if Origin.GIVEN in origins and all(each.origin is not Origin.COMPUTED or each.is_constant for each in operands):
-        return Origin.ASSUMED if Origin.ASSUMED in origins and any(each.contents for each in operands) else Origin.GIVEN
-    return Origin.ASSUMED if Origin.ASSUMED in origins else Origin.COMPUTED
+        if is_assumed and any(operand.contents for operand in operands):
+            return Origin.ASSUMED
+        return Origin.GIVEN
+    return Origin.ASSUMED if is_assumed else Origin.COMPUTED
 
 
 def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
-    """A constant. Integers in a weights file are read if its folder is given."""
+    """Return what is known of a constant. Integers in a weights file are read if its folder is given."""
     tensor = Tensor(tuple(proto.dims), proto.data_type)
     is_index_table = proto.data_type in INDEX_TYPES and math.prod(proto.dims) <= LARGEST_INDEX_TABLE
     if not (tensor.is_small or is_index_table) or proto.data_type == TensorProto.STRING:
@@ -195,18 +205,22 @@ def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
 
 
 def _pattern_of(array: Array) -> Size:
-    """An even slope along each axis, as a table of positions has; or else the range."""
+    """Return a pattern for integers: an even slope along each axis, as positions have, or else their range."""
     first = int(array.flat[0])
-    slopes = [int(np.take(array, 1, axis).flat[0]) - first if size > 1 else 0 for axis, size in enumerate(array.shape)]
+    slopes = []
+    for axis, size in enumerate(array.shape):
+        second = int(np.take(array, 1, axis).flat[0]) if size > 1 else first
+        slopes.append(second - first)
     places: Any = np.indices(array.shape, sparse=True)
     even = first + sum(slope * place for slope, place in zip(slopes, places, strict=True))
+    # With a steeper slope, `even` itself may have overflowed.
     if max(map(abs, slopes), default=0) < 2**31 and (array == even).all():
         return first + sum(slope * position(axis) for axis, slope in enumerate(slopes, -array.ndim))
     return spread(int(array.min()), int(array.max()), is_reached=True)
 
 
 def _settled(pattern: Element, shape: Shape) -> Element:
-    """Without positions along axes of size 1, which rules drop and stretch freely."""
+    """Return the pattern without positions along axes of size 1, which rules drop and stretch freely."""
     return moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
 
 

@@ -320,6 +320,19 @@ def test_a_false_name_lets_a_larger_value_take_over_a_buffer():
     assert not analysis.formula.holds({"n": 3})
 
 
+def test_a_signal_that_is_stated_to_be_as_short_as_its_spectrum_fails_at_every_size_that_gets_so_far():
+    body = """shape = Shape<start = 1, end = 2>(x) length = Squeeze(shape) z = DFT<onesided = 1>(x, length, one)
+        power = ReduceSumSquare(z, last) gain = Exp(power) louder = Mul(z, gain)
+        [inverse] signal = DFT<onesided = 1, inverse = 1>(louder, length, one) y, i = TopK<axis = 1>(signal, k)"""
+    model = model_of("float[1, n, 1] x", body, last=[2], k=[4])
+    model.opset_import[0].version = 20
+    for name in ("power", "gain", "signal"):
+        stating(model, name, 1, "bins", 1)
+    analysis = analysed(model)
+    assert all(attempt(runner(model), feed_of(model, {"n": size})) is None for size in range(1, 9))
+    assert (str(analysis.formula), analysis.guards[-1].node) == ("False", "inverse")
+
+
 @pytest.mark.parametrize("name", ["?", "None", "-1"])
 def test_a_name_that_only_looks_like_none_lets_the_values_of_two_inputs_share_a_buffer(name):
     body = "p = Sin(x) q = Cos(p) r = ReduceSum(q) [late] s = Mul(z, r) y = Tanh(s)"
