@@ -53,6 +53,8 @@ class WalkContext:
     counts_seen: dict[Fingerprint, Size] = field(default_factory=dict)
     # For the size of each axis that a Concat made, where its parts end.
     concat_ends: dict[Fingerprint, list[Size]] = field(default_factory=dict)
+    # The integer values that are computed from a Range over the batch, and so count the rows already.
+    row_counters: set[str] = field(default_factory=set)
 
     def constant_array(self, operand: Operand) -> Array | None:
         """Return an operand's numbers, if no input changes them. They may be computed from an input's fixed axis."""

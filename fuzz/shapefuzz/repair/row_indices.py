@@ -7,6 +7,7 @@ dropped. Nothing in the file then says that the second row needs an offset.
 from onnx import TensorProto
 
 from hypothesis_onnx.axes import Place
+from hypothesis_onnx.shapes.tensors import INDEX_TYPES, Tensor
 from shapefuzz.core.repairs import Edit
 from shapefuzz.repair.layouts import with_batch
 from shapefuzz.repair.rewrites import NodeRewrite, Operand
@@ -20,6 +21,8 @@ def with_row_offsets(rewrite: NodeRewrite) -> NodeRewrite | None:
     if 0 not in places or not traced.is_batch_one or rewrite.op not in ("Gather", "GatherND", "ScatterND"):
         return None
     indices = rewrite.inputs[1]
+    if rewrite.proto.input[1] in rewrite.context.row_counters:
+        return None
     step = _step_to_next_row(rewrite, places)
     if step is None or places[0].outer != 1 or indices.tensor.element_type != TensorProto.INT64 or not indices.dims:
         return None
@@ -37,6 +40,17 @@ def with_row_offsets(rewrite: NodeRewrite) -> NodeRewrite | None:
     term = call("Add", indices.term, row_offsets(row_numbers, step, len(indices.dims) - place.axis))
     counted = Operand(term, indices.tensor.with_size(place.axis, size), layout)
     return rewrite.with_operand(1, counted).with_note(Edit.COUNTS_ROWS)
+
+
+def counts_rows(rewrite: NodeRewrite, result: Tensor) -> bool:
+    """Whether a node's result is computed from a Range over the batch, as in an export with a dynamic batch."""
+    if result.element_type not in INDEX_TYPES or not any(map(rewrite.traced.has_batch, result.shape or ())):
+        return False
+    if rewrite.op == "Range":
+        return True
+    # What is read with such indices does not count the rows itself.
+    sources = rewrite.proto.input[:1] if rewrite.op.startswith("Gather") else rewrite.proto.input
+    return not rewrite.context.row_counters.isdisjoint(sources)
 
 
 def row_offsets(row_numbers: Term, step: Term, rank: int) -> Term:

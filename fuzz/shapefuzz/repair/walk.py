@@ -29,7 +29,7 @@ from shapefuzz.repair.mixing import RowFlow
 from shapefuzz.repair.pinning import dim_pinned_by
 from shapefuzz.repair.plans import ConflictError, Plan
 from shapefuzz.repair.rewrites import BatchPlacement, NodeRewrite, Operand, WalkContext
-from shapefuzz.repair.row_indices import with_row_offsets
+from shapefuzz.repair.row_indices import counts_rows, with_row_offsets
 from shapefuzz.repair.size_requests import SizeRequests
 from shapefuzz.repair.traced import Fingerprint, TracedSizes
 
@@ -225,6 +225,8 @@ class _Walk:
             plan.tensors[output.name] = output.tensor
             plan.layouts[output.name] = output.layout
             self._remember_sizes(output.tensor)
+            if counts_rows(rewrite, output.tensor):
+                self._context.row_counters.add(output.name)
             for factors in output.layout:
                 if len(factors) > 1 and all(map(traced.is_known, factors)):
                     self._known_factors[traced.fingerprint(product(factors))] = factors

@@ -149,3 +149,19 @@ def test_either_side_of_a_broadcast_must_still_be_allowed_to_be_1(opened, copy_b
     base = proof.space.recipe(dict.fromkeys(proof.space.dims, 4))
     with pytest.raises(NoRepairError) if narrows else contextlib.nullcontext():
         require_no_narrowing(original, original.edited(copy), proof.space, proof.analysis, base)
+
+
+def test_indices_that_count_the_rows_already_get_no_offsets(mended):
+    graph = """g (float[{b}, 5] x) => (float[{b}, 1] y) {{
+        size = Shape(x)
+        count = Gather(size, $0)
+        rows = Range($0, count, $1)
+        starts = Mul(rows, $5)
+        best = ArgMax <axis = 1, keepdims = 0> (x)
+        places = Add(starts, best)
+        flat = Reshape(x, $[-1])
+        picked = Gather(flat, places)
+        [column] y = Reshape(picked, $[{baked}, 1]) }}"""
+    repair, path = mended(export(graph.format(b="batch", baked=1)))
+    assert edits(repair) == [("column", "[1, 1]", "[-1, 1]")]
+    assert_computes(path, export(graph.format(b=3, baked=3)))
