@@ -31,6 +31,9 @@ from shapefuzz.runtime.worker import wire
 
 # The most output data that one run sends back, which keeps the main process small.
 MOST_DATA_BYTES = 48 * 2**20
+# A check holds the outputs of several runs, and compares them in float64. That takes about this many times the size of
+# one run's outputs, so under a low --memory less data comes back.
+_COPIES_OF_OUTPUTS = 20
 _START_SECONDS = 120
 # Loading is slower than running, and grows with the weights.
 _LOAD_TIMEOUTS = 6
@@ -189,14 +192,15 @@ class Runner:
         soft_timeout: float = 0,
         filler: int = 0,
     ) -> Outcome:
-        """Run one feed. With `data`, outputs come back whole, unless together they exceed MOST_DATA_BYTES.
+        """Run one feed. With `data`, outputs come back whole, unless together they are too large to compare.
 
         After `timeout` the worker is killed. After `soft_timeout` the run is only abandoned, which keeps the model
         loaded. A `filler` is the byte that new memory holds during the run.
         """
         feed_bytes = sum(getattr(value, "nbytes", 0) for value in feed.values())
         packed = wire.pack(dict(feed), without_copy=True)
-        case = _Case(program, packed, feed_bytes, MOST_DATA_BYTES if data else 0, filler)
+        most_data_bytes = min(MOST_DATA_BYTES, self.case_memory // _COPIES_OF_OUTPUTS)
+        case = _Case(program, packed, feed_bytes, most_data_bytes if data else 0, filler)
         seconds = timeout or self._settings.timeout
         if build_seconds := self.target.backend.build_seconds:
             # A device builds shaders inside the first run of a shape, and that is no hang. So a slow run gets time

@@ -76,6 +76,14 @@ def test_a_caller_can_lower_the_limit_of_cases():
         assert runner.run(holding, feed).status == "out_of_memory"
 
 
+@pytest.mark.parametrize(("megabytes", "comes_back"), [(64, False), (256, True)])
+def test_outputs_come_back_only_if_there_is_room_to_compare_them(megabytes, comes_back):
+    negation = program("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    with open_runner(megabytes) as runner:
+        outcome = runner.run(negation, {"x": np.ones(2 * MB, np.float32)}, data=True)
+    assert (outcome.outputs["y"].data is not None) == comes_back
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="there, killing a worker leaves its children")
 def test_the_children_of_a_worker_count():
     Path("source.py").write_text(SPAWNING)
