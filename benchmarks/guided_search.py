@@ -12,8 +12,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from deep_models import write_models
 from shapefuzz.commands.draft import Draft
+
+from deep_models import write_models
 from shapefuzz.commands.fuzzing import FuzzSearch
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import Explore, run_model

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.semantics.names import suggests_mask
 from hypothesis_onnx.shapes.capacities import Capacity
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most
 from hypothesis_onnx.shapes.edges import MOST_EDGES, Edge, find_edges
@@ -163,7 +164,7 @@ def analyse(
             tensors[port.name] = _filled(tensor, port, variable(name))
             if port.type_name == "bool":
                 always &= at_most(variable(name), 1)
-        elif tensor.origin is Origin.GIVEN and "mask" in port.name.lower():
+        elif tensor.origin is Origin.GIVEN and suggests_mask(port.name):
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
 
     start = Start(tensors, always, lower_limits(least))

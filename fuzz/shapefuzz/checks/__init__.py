@@ -1,4 +1,4 @@
-"""One file for each question that is asked of a run that returned. They are asked in this order."""
+"""One file for each question that is asked of a run that returned. Only this list imports them."""
 
 from shapefuzz.checks import (
     batch_mixing,
@@ -12,30 +12,30 @@ from shapefuzz.checks import (
     step_mismatch,
     target_mismatch,
 )
-from shapefuzz.core.verdicts import RAISED_KINDS
+from shapefuzz.core.symptoms import RAISED_KINDS
 
-_MODULES = (
-    output_shape,
-    nonfinite,
-    empty_output,
-    nondeterministic,
-    batch_mixing,
-    padding_sensitive,
-    step_mismatch,
-    optimizer_mismatch,
-    interface,
-    target_mismatch,
+# In the order in which they are asked.
+_CHECKS = (
+    output_shape.CHECK,
+    nonfinite.CHECK,
+    empty_output.CHECK,
+    nondeterministic.CHECK,
+    batch_mixing.CHECK,
+    padding_sensitive.CHECK,
+    step_mismatch.CHECK,
+    optimizer_mismatch.CHECK,
+    interface.CHECK,
+    target_mismatch.CHECK,
 )
-CHECKS = {module.CHECK.kind: module.CHECK for module in _MODULES}
+CHECKS = {check.kind: check for check in _CHECKS}
 KINDS = (*RAISED_KINDS, *CHECKS)
 
-COSTLY_KINDS = frozenset(kind for kind, check in CHECKS.items() if check.asked == "some cases")
-COMPARING_KINDS = frozenset(kind for kind, check in CHECKS.items() if check.compares)
-REFERENCE_KINDS = frozenset(kind for kind, check in CHECKS.items() if check.needs_reference)
-# No input brings these on or avoids them.
-WHATEVER_THE_INPUT = frozenset({"load_error", *(kind for kind, check in CHECKS.items() if check.asked == "once")})
-
+COSTLY_KINDS = frozenset(check.kind for check in _CHECKS if check.asked == "some cases")
+COMPARING_KINDS = frozenset(check.kind for check in _CHECKS if check.compares)
+REFERENCE_KINDS = frozenset(check.kind for check in _CHECKS if check.needs_reference)
 
 UNSTEADY = nondeterministic.CHECK.kind
 # These say nothing where one input gives different results.
-KINDS_OF_VALUES = frozenset(kind for kind, check in CHECKS.items() if check.compares or check.reads_values) - {UNSTEADY}
+KINDS_OF_VALUES = frozenset(check.kind for check in _CHECKS if check.compares or check.reads_values) - {UNSTEADY}
+# A closer look than `nondeterministic` takes at every case, for a run in which another check has seen a fault.
+detect_unsteadiness = nondeterministic.detect_closely

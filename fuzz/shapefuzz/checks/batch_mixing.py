@@ -1,397 +1,306 @@
 """Does a sample's result depend on its neighbours, or on its place in the batch?
 
 The batch is filled with copies of one sample. Every row of the result must then be what that sample got among its
-real neighbours. The shape stays the same, so the same kernels run and round alike.
+real neighbours. The shapes stay the same, so the same kernels run and round alike.
 """
 
 import dataclasses
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import onnx
 
-from hypothesis_onnx.analysis import Analysis
-from hypothesis_onnx.inputs.space import Feed, Space
-from hypothesis_onnx.model.graph import Graph, attribute, reads
-from hypothesis_onnx.model.signature import Port
-from shapefuzz.checks import numbers
-from shapefuzz.checks.check import Check, DoesNotApply, Run, Seen, Wording
-from shapefuzz.core.verdicts import NotChecked, Symptom
-from shapefuzz.model.tracing import Trace, Tracer, walk_back
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.ops import has_trait, nodes_with
+from hypothesis_onnx.semantics.values import Batch, Quiet, RowLayout
+from shapefuzz.checks.check import Check, Seen
+from shapefuzz.compare.mixed_values import MixedValues
+from shapefuzz.compare.relations import (
+    Aligned,
+    BrokenRelation,
+    Call,
+    Comparer,
+    Difference,
+    Incomparable,
+    Relation,
+    RunModel,
+    finite_on_both_sides,
+    is_alike_along,
+)
+from shapefuzz.compare.rows import batch_size, fits, take_rows, with_a_quiet_row, with_rows
+from shapefuzz.compare.run import Criteria, Run
+from shapefuzz.compare.tolerance import LEAST_MASK, Sides, Tolerance, largest_gap
+from shapefuzz.core.symptoms import Shape, Symptom
+from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
+from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.model.tracing import walk_back
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome, Value
 
-_REPRO = '''\
-{% include "checks/difference.py.j2" %}
-{{ "batch_mixing.with_rows batch_mixing.with_a_quiet_row" | source }}
-
-
-def fault():
-    """Fill the batch with copies of one sample. Each row must be what that sample got among its neighbours."""
-    output, output_axis = {{ symptom.output | literal }}, {{ symptom.axis | int }}
-    input_axes = {{ symptom.inputs | literal }}
-    feed, run = read_feed(), load()
-{% if symptom.quiet %}
-    feed = with_a_quiet_row(feed, input_axes, {{ symptom.quiet | literal }})
-{% endif %}
-    result = run(feed)[output]
-    input_axes = {name: axis for name, axis in input_axes.items() if feed[name] is not None}
-    firsts = {name: feed[name][0] if isinstance(feed[name], list) else feed[name] for name in input_axes}
-    size = max(np.shape(firsts[name])[axis] for name, axis in input_axes.items())
-    for row in range(size if size > 1 else 0):
-        copies = run(with_rows(feed, input_axes, [row] * size))[output]
-        if how := difference(result.take([row] * size, output_axis), copies):
-            return f"in a batch of copies of row {row}, {output} has {how}"
-'''
-_FLOAT32_TOLERANCE = (1e-5, 1e-4)
-# Rows get into each other's places through these, though their values only meet later.
-_LAYOUT_OPS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
-# Where two lists meet in these, each item meets every item of the other. Elsewhere one may pick from the other.
-_PAIRING_OPS = {"MatMul", "Gemm", "FusedMatMul", "Einsum", "CDist", "Add", "Sub", "Mul", "Div", "Expand", "Tile"}
+# A column counts as at least this share of the whole output, or its rounding would pass for a difference.
+LEAST_COLUMN_SHARE = 2e-3
+# Columns are judged by their own sizes where the largest is this many times the smallest.
+_UNEVEN_COLUMNS = 50
 
 
-class Quantised(numbers.Quantised):
-    TEMPLATE = "dynamic quantisation takes one scale from the whole batch, by design"
+@dataclass(frozen=True)
+class Copies:
+    inputs: dict[str, RowLayout]
+    outputs: dict[str, RowLayout]
+    # The row that is copied. -1 is the last.
+    row: int
+    # The inputs whose first row is made quiet beforehand.
+    quiet: dict[str, Quiet]
+    # The axis of an output along which each column is judged by its own size, as scores must be beside boxes.
+    column_axes: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+def derive(feed: Feed, params: Copies, run: RunModel) -> list[Call]:
+    """Run the batch, and then a batch of copies of one of its samples."""
+    size = batch_size(feed, params.inputs)
+    real = with_a_quiet_row(feed, params.inputs, params.quiet)
+    copies = with_rows(real, params.inputs, [params.row] * size)
+    return [(real, run(real)), (copies, run(copies))]
+
+
+def align(calls: list[Call], output: str, params: Copies) -> Aligned | None:
+    """Each copy must get what the sample got among its neighbours."""
+    (feed, real), (_, copies) = calls
+    if real[output].shape != copies[output].shape:  # rows are padded to the longest, which shifts their values too
+        return None
+    size = batch_size(feed, params.inputs)
+    expected = take_rows(real[output], params.outputs[output], size, [params.row] * size)
+    expected, got = finite_on_both_sides(expected, copies[output])
+    if output in params.column_axes:
+        sizes = column_sizes(expected, params.column_axes[output])
+        scale = np.maximum(sizes / sizes.max(), LEAST_COLUMN_SHARE)
+        return expected / scale, got / scale
+    return expected, got
+
+
+def column_sizes(array: Array, axis: int) -> Array:
+    """The largest magnitude at each index along an axis. Masked logits are left out."""
+    others = tuple(other for other in range(array.ndim) if other != axis)
+    return np.asarray(np.where(array > -LEAST_MASK, np.abs(array), 0).max(others, keepdims=True), np.float64)
+
+
+RELATION = Relation(derive, align)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mixed(Symptom):
+class Mixed(BrokenRelation):
     kind: str = "batch_mixing"
-    output: str
-    # The batch axis of each input, and of the output.
-    inputs: Mapping[str, int]
-    axis: int
+    params: Copies
     row: int
-    gap: float
-    tolerance: numbers.Tolerance
-    # The inputs whose first row was made quiet to bring it out.
-    quiet: Mapping[str, str]
-    summary: str = "samples in a batch affect each other"
-
-    TEMPLATE = "row {row} of output {output!r} moves by {gap:.2g} when its neighbours change"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Misplaced(Mixed):
     # The first place at which the sample gets another result than it does in the first row.
     place: int
-    summary: str = "a sample's result depends on its place in the batch"
-
-    TEMPLATE = "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}"
 
 
-@dataclass(frozen=True)
-class Rows:
-    # The inputs in which a row may be "silent" or "short".
-    quiet: dict[str, str]
-    # The inputs that say where each sample's items lie in another list.
-    cutters: list[str]
-    # The inputs that have a batch of their own, as texts do beside images.
-    other_batches: list[str]
-    # All inputs of the user's model. Cases of earlier releases lack them.
-    inputs: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> "Rows":
-        roles = {name: role for name, role in space.roles.items() if not role.trusted}
-        silent = {name: "silent" for name, role in roles.items() if role.kind == "real"}
-        short = {name: "short" for name, role in roles.items() if role.kind == "mask"}
-        cutters = [name for name, role in space.roles.items() if role.kind in ("parts", "offsets")]
-        batches = [name for name, dim in space.dims.items() if dim.kind == "batch" and name != space.batch]
-        others = sorted({name for dim in batches for name in space.inputs_of(dim)})
-        return cls(silent | short, cutters, others, tuple(space.roles))
-
-
-def rules_out(variant: Variant) -> NotChecked | None:
-    if not variant.batch_axes:
-        return NotChecked("no input has a dynamic axis that is known to be the batch")
+def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+    batch = variant.semantics.batch
+    if batch is None:
+        return DoesNotApply(SkipReason.NO_BATCH)
     if variant.is_all_random:
-        return numbers.ALL_RANDOM
-    if _unjudged(variant).issuperset(port.name for port in variant.outputs):
-        return NotChecked("every output depends on a second list, whose items may belong to the samples")
-    return None
+        return NotChecked(SkipReason.ALL_RANDOM)
+    return None if _judged_outputs(variant, batch) else NotChecked(SkipReason.SECOND_LIST)
 
 
-def _unjudged(variant: Variant) -> set[str]:
-    """Beside random values, those for which a sample picks from another list, as offsets pick from ids."""
-    shared = {name for port in variant.inputs if port.name in variant.batch_axes for _, name in port.dynamic_axes()}
-    lists = [
-        port.name
-        for port in variant.inputs
-        if port.name not in variant.batch_axes
-        if any(axis.position == 0 and (name is None or name not in shared) for axis, name in port.dynamic_axes())
-    ]
-    if not lists:
-        return variant.random_values
-    graph = variant.graph
-    theirs, ours = graph.descendants(lists), graph.descendants(variant.batch_axes)
-    picks = [
-        name
-        for node in graph.nodes.values()
-        if node.op_type not in _PAIRING_OPS and any(name in theirs and name not in ours for name in reads(node))
-        if not ours.isdisjoint(reads(node))
-        for name in node.output
-    ]
-    cutters = [name for name in variant.reading(Rows).cutters if name in variant.batch_axes]
-    return variant.random_values | graph.descendants([*picks, *cutters])
-
-
-def with_rows(feed: Feed, axes: Mapping[str, int], rows: Sequence[int]) -> Feed:
-    def take(value: object, axis: int) -> object:
-        if isinstance(value, list):
-            return [take(item, axis) for item in value]
-        return value.take(rows, axis) if isinstance(value, np.ndarray) else value
-
-    return {name: take(value, axes[name]) if name in axes else value for name, value in feed.items()}
-
-
-def with_a_quiet_row(feed: Feed, axes: Mapping[str, int], quiet: Mapping[str, str]) -> Feed:
-    """A floor that follows the loudest row shows only in a silent one, and a shared mask only beside a short one."""
-    made = feed | {name: feed[name].copy() for name in quiet}
-    for name, manner in quiet.items():
-        row = np.moveaxis(made[name], axes[name], 0)[0]
-        row[..., (row.shape[-1] + 1) // 2 if manner == "short" else 0 :] = 0
-    return made
-
-
-def _rows(variant: Variant, feed: Feed, rows: Sequence[int]) -> Feed:
-    return with_rows(feed, variant.batch_axes, rows)
-
-
-def _quiet(variant: Variant, feed: Feed) -> dict[str, str]:
-    """An input that a reduction made of an inner value may be silent too."""
-    manners, own = variant.reading(Rows).quiet, variant.reading(Rows).inputs
-    arrays = {name: feed[name] for name in variant.batch_axes if isinstance(feed.get(name), np.ndarray)}
-    return {
-        name: manners.get(name, "silent")
-        for name, array in arrays.items()
-        if array.ndim > 1 and (name in manners or (name not in own and array.dtype.kind == "f"))
-    }
-
-
-def _batch_size(variant: Variant, feed: Feed) -> int:
-    values = [(feed.get(name), axis) for name, axis in variant.batch_axes.items()]
-    arrays = [(value[0] if isinstance(value, list) and value else value, axis) for value, axis in values]
-    sizes = {array.shape[axis] for array, axis in arrays if isinstance(array, np.ndarray)}
-    return sizes.pop() if len(sizes) == 1 else 0
+def _judged_outputs(variant: Variant, batch: Batch) -> list[str]:
+    left_out = variant.random_values | variant.graph.descendants(batch.picks)
+    return [port.name for port in variant.outputs if port.name not in left_out]
 
 
 def detect(run: Run) -> Seen:
-    variant, feed, outcome, _ = run
-    if (size := _batch_size(variant, feed)) < 2:
-        yield DoesNotApply("a lone sample has no neighbour")
+    batch = run.variant.semantics.batch
+    size = batch_size(run.feed, batch.inputs) if batch else 0
+    if batch is None or size < 2:
+        yield DoesNotApply(SkipReason.LONE_SAMPLE)
         return
-    if not numbers.has_values(outcome):
-        yield numbers.TOO_LARGE
+    layouts = _output_layouts(run, batch, size)
+    if not layouts:
+        yield NotChecked(SkipReason.NO_BATCH_IN_OUTPUTS)
         return
-    if not any(_axes_as_long_as(value, size) for value in outcome.outputs.values()):
-        yield NotChecked("no output has an axis as long as the batch")
+    if all(is_alike_along(run.feed.get(name), layout.axis) for name, layout in batch.inputs.items()):
+        yield NotChecked(SkipReason.ALIKE_SAMPLES)  # a fault that shows all the same outranks this
+
+    comparer = Comparer(run, run.tolerance(Sides.SAME_SHAPES))
+    pending, refusals = list(layouts), []
+    trials = list(_trials(run, batch, layouts))
+    for params in trials:
+        try:
+            calls = derive(run.feed, params, comparer.run)
+        except Incomparable as refusal:
+            refusals.append(refusal)
+            continue
+        for found in comparer.differences(RELATION, params, calls, list(pending)):
+            if isinstance(found, Difference):
+                pending.remove(found.output)
+                yield _symptom(found, params, batch, size, comparer.tolerance)
+            else:
+                yield found
+        if not pending:
+            return
+    if len(refusals) == len(trials):
+        yield refusals[0].as_verdict(SkipReason.RUN_FAILED)
+
+
+def _trials(run: Run, batch: Batch, layouts: dict[str, RowLayout]) -> Iterator[Copies]:
+    """Where the graph proves the rows independent, one run is enough to hold that proof against the runtime."""
+    plain = Copies(batch.inputs, layouts, row=-1, quiet={})
+    yield plain
+    if batch.is_independent:
         return
-    if all(numbers.is_alike_along(feed.get(name), axis) for name, axis in variant.batch_axes.items()):
-        yield NotChecked("the samples are all alike, so it would not show if they mixed")  # unless a fault shows
-    if _is_plainly_sound(run, size):
-        return
-    last = variant.run(_rows(variant, feed, [size - 1] * size), data=True)
-    control = numbers.Control(variant, feed)
-    yield from _differences(run, control, last, size - 1, {})
-    if quiet := _quiet(variant, feed):
-        feed = with_a_quiet_row(feed, variant.batch_axes, quiet)
-        run = run._replace(feed=feed, outcome=variant.run(feed, data=True))
-        control = numbers.Control(variant, feed)
-        yield from _differences(run, control, last, size - 1, quiet)
-    first = variant.run(_rows(variant, feed, [0] * size), data=True)
-    yield from _differences(run, control, first, 0, quiet)
-    if not (last.ok or first.ok):
-        yield NotChecked("the model refuses a batch of copies")
+    yield dataclasses.replace(plain, quiet=batch.quiet)
+    yield dataclasses.replace(plain, quiet=batch.quiet, row=0)
+    if batch.suspects:
+        axes = {name: _uneven_axis(run.outcome.outputs[name].data, layout) for name, layout in layouts.items()}
+        yield dataclasses.replace(plain, column_axes={name: axis for name, axis in axes.items() if axis is not None})
 
 
-def _is_plainly_sound(run: Run, size: int) -> bool:
-    """Clears most models in half the work: a quiet sample runs alone, and then among copies of the last one."""
-    variant, feed, outcome, _ = run
-    feed, limit = with_a_quiet_row(feed, variant.batch_axes, _quiet(variant, feed)), _tolerance(run)
-    order = [size - 1, 0, *[size - 1] * (size - 2)]
-    among, alone = (variant.run(_rows(variant, feed, rows), data=True) for rows in (order, [0]))
-
-    def agrees(name: str, axis: int) -> bool:
-        own, got, lone = (side.outputs[name].data for side in (outcome, among, alone))
-        if got.shape != own.shape or lone.shape != own.take([0], axis).shape:
-            return False
-        return not limit.exceeded(np.concatenate([lone, own.take(range(1, size), axis)], axis).take(order, axis), got)
-
-    if not all(side.ok and numbers.has_values(side) for side in (among, alone)):
-        return False
-    axes = {name: _axes_as_long_as(value, size) for name, value in outcome.outputs.items()}
-    return all(any(agrees(name, axis) for axis in found) for name, found in axes.items() if found)
+def _uneven_axis(result: Array | None, layout: RowLayout) -> int | None:
+    """The axis along which an output's columns differ most in size, if they differ by much."""
+    if result is None or result.dtype.kind != "f" or not result.size or not np.isfinite(result).all():
+        return None
+    spreads = {}
+    for axis in set(range(result.ndim)) - {layout.axis}:
+        sizes = column_sizes(result, axis)
+        if sizes.max() > _UNEVEN_COLUMNS * sizes.min():
+            spreads[axis] = sizes.min() / sizes.max()
+    return min(spreads, key=spreads.__getitem__, default=None)
 
 
-def _axes_as_long_as(value: Value, size: int) -> list[int]:
-    return [axis for axis, length in enumerate(value.shape or ()) if length == size]
+def _symptom(found: Difference, params: Copies, batch: Batch, size: int, tolerance: Tolerance) -> Mixed:
+    name, row = found.output, params.row % size
+    layout = params.outputs[name]
+    column_axes = {name: params.column_axes[name]} if name in params.column_axes else {}
+    params = dataclasses.replace(params, outputs={name: layout}, column_axes=column_axes)
+    warning = None
+    if batch.basis is Basis.GUESSED:
+        first, where = next(iter(batch.inputs.items()))
+        warning = WarningReason(Because.MAY_NOT_BE_BATCH, (first, where.axis))
+
+    own = take_rows(found.expected, layout, size, [row])
+    places = [take_rows(found.got, layout, size, [place]) for place in range(size)]
+    unlike_first = [place for place in range(size) if tolerance.differ(places[0], places[place])]
+    if unlike_first and not tolerance.differ(own, places[row]):
+        place = unlike_first[0]
+        gap = largest_gap(places[0], places[place])
+        return Misplaced(
+            output=name, params=params, tolerance=tolerance, gap=gap, row=row, place=place, warning=warning
+        )
+    gap = largest_gap(own, places[row]) or found.gap
+    return Mixed(output=name, params=params, tolerance=tolerance, gap=gap, row=row, warning=warning)
 
 
-def _tolerance(run: Run) -> numbers.Tolerance:
-    return numbers.tolerance(run, *_FLOAT32_TOLERANCE)
+def _output_layouts(run: Run, batch: Batch, size: int) -> dict[str, RowLayout]:
+    """Where each output holds the batch. Where the analysis has lost it, names and a run with one more row tell."""
+    variant = run.variant
 
+    @cache
+    def with_one_more() -> dict[str, Shape]:
+        outcome = variant.run(with_rows(run.feed, batch.inputs, [*range(size), 0]))
+        return {name: value.shape or () for name, value in outcome.outputs.items()}
 
-def _differences(run: Run, control: numbers.Control, copies: Outcome, row: int, quiet: Mapping[str, str]) -> Seen:
-    variant, feed, outcome, _ = run
-    size, limit = _batch_size(variant, feed), _tolerance(run)
-    unjudged = cache(lambda: _unjudged(variant))
-    larger = cache(lambda: variant.run(_rows(variant, feed, [*range(size), 0])))
-    for name, value in outcome.outputs.items():
-        other = copies.outputs.get(name)
-        # Another shape means that rows are padded to the longest, which shifts their values too.
-        if other is None or other.shape != value.shape or not (numbers.is_array(value) and numbers.is_array(other)):
+    layouts = {}
+    for name in _judged_outputs(variant, batch):
+        shape = run.outcome.outputs[name].shape or ()
+        if name in batch.layouts and fits(shape, batch.layouts[name], size):
+            layouts[name] = batch.layouts[name]
             continue
-        axes = _axes_as_long_as(value, size)
-        differing = [axis for axis in axes if limit.exceeded(value.data.take([row] * size, axis), other.data)]
-        if not differing or name in unjudged():
+        candidates = [axis for axis, length in enumerate(shape) if length == size]
+        named = _named_axes(variant, batch, name)
+        if not candidates or len(named) > 1:  # a table of pairs has the batch twice
             continue
-        named = _named_axes(variant, name)
-        if named and named[0] not in differing:  # another axis is as long as the batch by chance
-            continue
-        axis = _batch_axis(variant, larger, name, size, axes)
-        if axis is None and len(named) < 2 and not larger().ok:  # the batch is pinned, so only a name can tell its axis
-            axis = named[0] if named and differing == axes else None
-            if axis is None:
-                yield NotChecked(f"it is not known which axis of {name!r} is the batch")
-        if axis is None or axis not in differing:
-            continue
-        moved = numbers.gap(value.data.take([row] * size, axis), other.data)
-        if control.explains(name, value, moved):
-            continue
-        facts: dict[str, Any] = {"output": name, "inputs": dict(variant.batch_axes), "axis": axis, "row": row}
-        facts |= {"tolerance": limit, "quiet": quiet}
-        own, rows = value.data.take([row], axis), np.split(other.data, size, axis)
-        place = next((place for place in range(size) if limit.exceeded(rows[0], rows[place])), None)
-        if place is None or limit.exceeded(own, rows[row]):
-            yield Mixed(gap=numbers.gap(own, rows[row]) or moved, **facts)
-        else:
-            yield Misplaced(gap=numbers.gap(rows[0], rows[place]), place=place, **facts)
+        if candidates != named:
+            larger = with_one_more().get(name, ())
+            candidates = [axis for axis in candidates if larger[axis : axis + 1] == (size + 1,)]
+        # An axis that counts detections can grow by one as well, though not for every sample alike.
+        if len(candidates) == 1 and (candidates == named or not (named or _counts_selections(variant, name))):
+            layouts[name] = RowLayout(candidates[0])
+    return layouts
 
 
-def _batch_axis(
-    variant: Variant, with_one_more: Callable[[], Outcome], output: str, size: int, candidates: list[int]
-) -> int | None:
-    """The one axis of an output that grows with the batch, if it has exactly one."""
-    named = _named_axes(variant, output)
-    if len(named) > 1 or (named and candidates == named):
-        return named[0] if len(named) == 1 else None
-    larger = with_one_more().outputs.get(output)
-    grown = [axis for axis in candidates if larger and (larger.shape or ())[axis : axis + 1] == (size + 1,)]
-    # An axis that counts detections can grow by one as well, but not for every sample alike.
-    if len(grown) == 1 and (grown == named if named else not _depends_on_values(variant, output)):
-        return grown[0]
-    return None
-
-
-def _named_axes(variant: Variant, output: str) -> list[int]:
-    """Those that are declared under the batch's name."""
-    names = {(port.shape or ())[variant.batch_axes[port.name]] for port in variant.inputs if _is_batched(variant, port)}
+def _named_axes(variant: Variant, batch: Batch, output: str) -> list[int]:
+    """The axes of an output that are declared under the batch's name."""
+    names = {name for port in variant.inputs for axis, name in port.dynamic_axes() if axis in batch.axes.items()}
     declared = next(port.shape or () for port in variant.outputs if port.name == output)
     return [axis for axis, name in enumerate(declared) if isinstance(name, str) and name in names]
 
 
-def _is_batched(variant: Variant, port: Port) -> bool:
-    return port.name in variant.batch_axes and variant.batch_axes[port.name] < len(port.shape or ())
+def _counts_selections(variant: Variant, output: str) -> bool:
+    upstream = variant.graph.ancestors([output])
+    return any(not upstream.isdisjoint(node.output) for node in nodes_with(variant.graph, "selects"))
 
 
-def _depends_on_values(variant: Variant, output: str) -> bool:
-    producers = variant.graph.producer
-    ops = {producers[name].op_type for name in variant.graph.ancestors([output]) if name in producers}
-    return not ops.isdisjoint(numbers.SELECTING_OPS)
+def locate(run: Run, symptom: Mixed) -> list[Symptom]:
+    variant, batch, params = run.variant, run.variant.semantics.batch, symptom.params
+    assert batch
+    feed = with_a_quiet_row(run.feed, params.inputs, params.quiet)
+    values = MixedValues(variant, batch, feed, symptom.row, symptom.output, symptom.tolerance)
+    upstream = variant.graph.ancestors([symptom.output])
+    suspects = [variant.graph.nodes[name] for name in batch.suspects if name in variant.graph.nodes]
+    suspects = [node for node in suspects if not upstream.isdisjoint(node.output)]
+    if not values.has(symptom.output):  # the traces are too large, so only the graph can say where it is
+        return [dataclasses.replace(symptom, node=suspects[0].name if suspects else None)]
+
+    confirmed = [node for node in suspects if any(map(values.is_mixed, node.output))]
+    first = walk_back(variant, symptom.output, values.is_mixed)
+    # Small columns are within rounding of the whole output, so they count only where a suspect is seen to mix.
+    if first is None or (params.column_axes and not confirmed):
+        return [] if params.column_axes else [symptom]
+    if confirmed and not any(map(values.is_mixed, first.output)):
+        first = confirmed[0]
+    from_other_batches = variant.graph.descendants(batch.other_batches)
+    found: list[Symptom] = []
+    for node in _distinct_faults(variant, first, confirmed):
+        # To rank one batch against another is the purpose of a model that takes two.
+        if from_other_batches.isdisjoint(node.output) and not values.vanishes_without_rounding(node):
+            found.append(_placed(symptom, _leader_of(node, variant, symptom, values), values, batch))
+    return found
 
 
-def locate(variant: Variant, feed: Feed, symptom: Mixed) -> Symptom | None:
-    size, row = _batch_size(variant, feed), symptom.row
-    limit, feed = symptom.tolerance, with_a_quiet_row(feed, variant.batch_axes, symptom.quiet)
-    other = (row + 1) % size
-    orders = [
-        range(size),
-        [row] * size,
-        [other if place == row else place for place in range(size)],
-        [*range(1, size), 0],
-    ]
-    tracer = Tracer(variant, [symptom.output], only_fed=True)
-    feeds = [_rows(variant, feed, list(order)) for order in orders]
-    traces = [tracer(rows, data=True) or tracer(rows, data=True, optimise=True) or {} for rows in feeds]
-    node = None
-    if all(symptom.output in trace and numbers.is_array(trace[symptom.output]) for trace in traces):
-        is_mixed = cache(lambda name: _is_mixed(name, traces, limit))
-        node = walk_back(variant, symptom.output, is_mixed)
-        if isinstance(symptom, Misplaced) and node is not None and node.op_type == "Slice":
-            # Of an unrolled loop's slices, the values decide which one is reached. They are all one cause.
-            node = next((n for n in variant.model.graph.node if n.op_type == "Slice" and is_mixed(n.output[0])), node)
-    if node is None:
-        quantised = not numbers.DYNAMIC_QUANTISERS.isdisjoint(variant.graph.ops)
-        return dataclasses.replace(symptom, caveat=Quantised() if quantised else None)
-    if node.op_type in numbers.DYNAMIC_QUANTISERS:
-        return dataclasses.replace(symptom, node=_first_quantiser(variant, node), caveat=Quantised())
-    if not variant.graph.descendants(variant.reading(Rows).other_batches).isdisjoint(node.output):
-        return None  # to rank one batch against another is the purpose of such a model
-    is_touchy = numbers.jumps(node, traces[0]) or node.op_type in numbers.AMPLIFYING_OPS
-    operands = variant.data_values.intersection(node.input)
-    if is_touchy and any(_rounds_differently(name, traces, size) for name in operands):
-        return None
-    origin = None if isinstance(symptom, Misplaced) else _layout_origin(variant, node, traces[0], traces[1])
-    if origin and not any(_is_mixed(name, traces, limit) for name in node.output):  # values only changed places
-        return dataclasses.replace(symptom, node=node.name if node.op_type in _LAYOUT_OPS else origin)
-    return dataclasses.replace(symptom, node=node.name, origin=origin)
+def _distinct_faults(variant: Variant, first: onnx.NodeProto, others: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The first faulty node, and those on other ways to the output. Like nodes of like layers are one fault."""
+    nodes = {first.op_type: first}
+    related = variant.graph.ancestors(first.output) | variant.graph.descendants(first.output)
+    for node in others:
+        if related.isdisjoint(node.output):
+            nodes.setdefault(node.op_type, node)
+    return list(nodes.values())
 
 
-def _is_mixed(name: str, traces: list[Trace], limit: numbers.Tolerance) -> bool:
-    """Whatever a tensor's layout, it is mixed if an element follows two samples, or if turning the batch changes it."""
-    values = [trace[name] for trace in traces if name in trace and numbers.is_array(trace[name])]
-    if len(values) < len(traces) or values[0].dtype == "string":
-        return False
-    if len({value.shape for value in values}) > 1:
-        return values[0].shape != values[3].shape
-    real, alone, replaced, turned = (value.data.astype(np.float64) for value in values)
-    with np.errstate(invalid="ignore"):
-        sizes = np.abs(real[np.isfinite(real) & (real > -numbers.LEAST_MASK)])
-        bound = limit.absolute + limit.relative * sizes.max(initial=0) if values[0].is_float else 0
-        follows_both = (np.abs(real - alone) > bound) & (np.abs(real - replaced) > bound)
-        # The batch's maximum follows one sample, wherever that stands.
-        is_pooled = np.array_equal(real, turned) and (np.abs(alone - replaced) > bound).any()
-        is_turned = (np.abs(np.sort(real, None) - np.sort(turned, None)) > bound).any()
-        return bool(follows_both.any() or is_pooled or is_turned)
+def _leader_of(node: onnx.NodeProto, variant: Variant, symptom: Mixed, values: MixedValues) -> onnx.NodeProto:
+    """The values decide which of several quantisers or unrolled slices shows it first. All of them are one cause."""
+    alike = [other for other in variant.graph.nodes.values() if other.op_type == node.op_type]
+    if has_trait(node, "quantises dynamically"):
+        return next((other for other in alike if other.input[0] in variant.fed_values), node)
+    if isinstance(symptom, Misplaced) and node.op_type == "Slice":
+        return next((other for other in alike if values.is_mixed(other.output[0])), node)
+    return node
 
 
-def _rounds_differently(name: str, traces: list[Trace], size: int) -> bool:
-    """Whether a sample's last digits follow its place, as they do where a kernel takes rows in blocks."""
-    if not all(name in trace and trace[name].is_float and numbers.is_array(trace[name]) for trace in traces):
-        return False
-    real, copies, _, turned = (np.sort(trace[name].data, None) for trace in traces)
-    is_uneven = copies.size % size == 0 and not np.array_equal(copies[::size], copies[size - 1 :: size], equal_nan=True)
-    return is_uneven or not np.array_equal(real, turned, equal_nan=True)
+def _placed(symptom: Mixed, node: onnx.NodeProto, values: MixedValues, batch: Batch) -> Mixed:
+    is_plain = isinstance(symptom, Misplaced) or has_trait(node, "quantises dynamically")
+    origin = None if is_plain else values.rearranging_origin(node)
+    if origin and not any(map(values.is_mixed, node.output)):  # the values only changed places
+        return dataclasses.replace(symptom, node=node.name if has_trait(node, "rearranges") else origin)
+    return dataclasses.replace(symptom, node=node.name, origin=origin, node_is_certain=node.name in batch.suspects)
 
 
-def _first_quantiser(variant: Variant, node: onnx.NodeProto) -> str:
-    """Which one shows it depends on the values, and they are all one cause."""
-    nodes = variant.graph.nodes.values()
-    return next((n.name for n in nodes if n.op_type == node.op_type and n.input[0] in variant.fed_values), node.name)
-
-
-def _layout_origin(variant: Variant, node: onnx.NodeProto, trace: Trace, alone: Trace) -> str | None:
-    """The layout operator that brings the samples' values to a node, seen through whatever keeps the shape."""
-    seen_twice = (name for name in node.input if name in trace and name in alone)
-    pending = deque(name for name in seen_twice if not np.array_equal(trace[name].data, alone[name].data))
-    seen = set(pending)
-    while pending:
-        value = pending.popleft()
-        if feeder := variant.graph.producer.get(value):
-            if feeder.op_type == "Transpose" and attribute(feeder, "perm", [None])[0] == 0:
-                continue
-            if feeder.op_type in _LAYOUT_OPS:
-                return feeder.name
-            alike = [name for name in feeder.input if name in trace and trace[name].shape == trace[value].shape]
-            pending += [name for name in alike if name not in seen]
-            seen.update(alike)
-    return None
-
-
-_WORDING = Wording("{summary}", "is the first to show it")
-CHECK = Check(Mixed.kind, _WORDING, _REPRO, detect, locate, rules_out, asked="some cases", compares=True)
+CHECK = Check(
+    Mixed.kind,
+    detect,
+    locate,
+    rules_out,
+    relation=RELATION,
+    asked="some cases",
+    compares=True,
+    needs_float_control=True,
+)

@@ -1,38 +1,18 @@
-"""What a check is. Each file beside this one defines a `CHECK`, and `__init__.py` lists them."""
+"""What a check is. Each check is one file that defines a `CHECK`, and `__init__.py` lists them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.compare.tolerance import StatedTolerance as StatedTolerance
-from shapefuzz.core.verdicts import NotChecked, Symptom
+from shapefuzz.compare.relations import Relation, RunModel
+from shapefuzz.compare.run import Criteria, Run
+from shapefuzz.core.symptoms import Symptom
+from shapefuzz.core.verdicts import Measurement, NotChecked
 from shapefuzz.model.variant import Variant
-from shapefuzz.runtime.outcome import Outcome
 
-
-class Run(NamedTuple):
-    """A feed on which a model returned its outputs."""
-
-    variant: Variant
-    feed: Feed
-    outcome: Outcome
-    stated: StatedTolerance
-
-
-class Wording(NamedTuple):
-    """Templates that `reports` fills from the symptom's fields."""
-
-    # What the model does, as in "output {output!r} holds NaN".
-    model: str
-    # What the node does, as in "makes the first one".
-    node: str
-    # Whose bug it looks like.
-    culprit: str = "the model's: its signature promises more than its graph can do"
-
-
-class DoesNotApply(NotChecked):
-    """The model or the input lacks what the check is about, so no report needs to mention it."""
+# What a check sees in one run. To yield nothing is to pass.
+Seen = Iterator[Symptom | NotChecked | Measurement]
 
 
 @dataclass(frozen=True)
@@ -44,21 +24,27 @@ class Ports:
     carried: Mapping[str, str] = field(default_factory=dict)
 
 
-Seen = Iterator[Symptom | NotChecked]
+def _always_applies(variant: Variant, criteria: Criteria) -> None:
+    return None
 
 
 @dataclass(frozen=True)
 class Check:
     kind: str
-    wording: Wording
-    # The `fault()` of a case's repro.py, as a Jinja template over `symptom`.
-    repro: str
-    # The symptoms of a run, without their nodes. To yield nothing is to pass. This must be quick.
+    # Yields a symptom for each output that is wrong, without its node. It is called often, so it must be quick.
     detect: Callable[[Run], Seen]
-    # The symptom with its node, or None when a closer look shows no fault. If nodes are already unfolded.
-    locate: Callable[[Variant, Feed, Any], Symptom | None]
-    # Why the check says nothing about a model, if it does not.
-    rules_out: Callable[[Variant], NotChecked | None] = lambda variant: None
+    # Returns the symptom with its node, once for each faulty node. It returns none if a control shows no fault.
+    # The run's variant has each If replaced by the branch that the feed takes, unless the check has `ports`.
+    locate: Callable[[Run, Any], list[Symptom]]
+    # Why the check says nothing about a whole model, or None if it does say something.
+    rules_out: Callable[[Variant, Criteria], NotChecked | None] = _always_applies
+
+    # How repro.py shows a symptom. A `BrokenRelation` is shown by the relation, and any other symptom by `reproduce`:
+    # a function of plain NumPy that returns a sentence while the fault shows. A check that has neither has a
+    # template in store/templates/checks.
+    relation: Relation[Any] | None = None
+    reproduce: Callable[[Feed, Any, RunModel], str | None] | None = None
+
     # "some cases" is for a check that runs the model again, and "once" for one in which the feed plays no part.
     asked: Literal["every case", "some cases", "once"] = "every case"
     # It compares numbers, so it needs whole outputs, and inputs of ordinary magnitude.
@@ -67,10 +53,11 @@ class Check:
     needs_reference: bool = False
     # Its symptoms lie in the values, so they are believed only of a model that gives the same values again.
     reads_values: bool = False
+    # Rounded activations can break its relation, so a quantised model's symptoms are asked again of a float copy.
+    needs_float_control: bool = False
     # Finding the node loads many models, so a node that similar cases led to is tried first.
     is_slow_to_locate: bool = False
-    # Unless the graph branches, one manner of it in one output has one node, whatever the input.
+    # Unless the graph branches, one symptom in one output has one node, whatever the input.
     has_one_place: bool = False
-    # For a check that makes feeds of other shapes from the one that it is given. These may take other branches, so
-    # `locate` gets the model with its If nodes, and a reduction keeps the inputs and all that follows from them.
+    # For a check that makes feeds of other shapes, which may take other branches: what a reduction must keep.
     ports: Callable[[Any], Ports] | None = None

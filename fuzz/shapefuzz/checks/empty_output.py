@@ -1,25 +1,15 @@
-"""Does a non-empty input give an empty output?"""
+"""Does an input that is not empty give an empty output?"""
 
 import dataclasses
 from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Feed, has_empty_input
-from shapefuzz.checks.check import Check, Run, Seen, Wording
-from shapefuzz.core.verdicts import Caveat, Shape, Symptom
+from shapefuzz.checks.check import Check, Seen
+from shapefuzz.compare.relations import RunModel
+from shapefuzz.compare.run import Run
+from shapefuzz.core.symptoms import Shape, Symptom
+from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.tracing import Tracer, first_emptier
-from shapefuzz.model.variant import Variant
-
-_REPRO = """\
-def fault():
-    output = {{ symptom.output | literal }}
-    result = load()(read_feed())[output]
-    if result.size == 0:
-        return f"{output} comes back as {list(result.shape)}"
-"""
-
-
-class IsValid(Caveat):
-    TEMPLATE = "that is valid, but some language bindings refuse an empty tensor"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,24 +18,24 @@ class Empty(Symptom):
     output: str
     shape: Shape
 
-    TEMPLATE = "output {output!r} comes back as {shape}"
-
 
 def detect(run: Run) -> Seen:
-    empty = {name: value for name, value in run.outcome.outputs.items() if value.is_empty}
-    if empty and not has_empty_input(run.feed):
-        for name, value in empty.items():
-            yield Empty(output=name, shape=value.shape or (), caveat=IsValid())
+    for name, value in run.outcome.outputs.items():
+        if value.is_empty and not has_empty_input(run.feed):
+            yield Empty(output=name, shape=value.shape or (), warning=WarningReason(Because.EMPTY_IS_VALID))
 
 
-def locate(variant: Variant, feed: Feed, symptom: Empty) -> Symptom | None:
-    if symptom.output not in variant.fed_values:
-        return None
-    node = first_emptier(variant, symptom.output, Tracer(variant, [symptom.output], only_fed=True)(feed) or {})
-    return dataclasses.replace(symptom, node=node.name if node else None)
+def locate(run: Run, symptom: Empty) -> list[Symptom]:
+    if symptom.output not in run.variant.fed_values:  # an empty constant is a placeholder, and is meant
+        return []
+    trace = Tracer(run.variant, [symptom.output], only_fed=True)(run.feed) or {}
+    node = first_emptier(run.variant, symptom.output, trace)
+    return [dataclasses.replace(symptom, node=node.name if node else None)]
 
 
-_WORDING = Wording(
-    Empty.TEMPLATE, "is the first to be empty", "nobody's: the result is valid, but its consumer must expect it"
-)
-CHECK = Check(Empty.kind, _WORDING, _REPRO, detect, locate)
+def reproduce(feed: Feed, symptom: Empty, run: RunModel) -> str | None:
+    result = run(feed)[symptom.output]
+    return None if result.size else f"{symptom.output} comes back as {list(result.shape)}"
+
+
+CHECK = Check(Empty.kind, detect, locate, reproduce=reproduce)

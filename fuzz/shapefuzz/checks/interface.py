@@ -1,107 +1,82 @@
 """Does the compared target have the same inputs and outputs: names, ranks, layouts, types and dynamic dims?"""
 
 import dataclasses
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from hypothesis_onnx.inputs.space import Feed
+import onnx
+
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Declared, Port
-from shapefuzz.checks.check import Check, Run, Seen, Wording
-from shapefuzz.core.verdicts import Symptom
-from shapefuzz.model.counterpart import Compared
-from shapefuzz.model.layouts import Counterpart, channels_last, is_channels_last
-from shapefuzz.model.variant import Variant
+from shapefuzz.checks.check import Check, Seen
+from shapefuzz.compare.references.ports import Counterpart, channels_last, is_channels_last
+from shapefuzz.compare.run import Run
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Symptom
 
-_REPRO = """\
-{% with target = record.compare, function = "load_other" %}
-{% include "runtimes/" ~ target.runtime ~ ".py.j2" %}
-{% endwith %}
-
-
-def fault():
-    ours, ports = {{ symptom.port | literal }}, load_other().ports[{{ (symptom.side ~ 's') | literal }}]
-    found = [(sorted(names), shape, str(dtype)) for names, shape, dtype in ports]
-    listed = f"the other target's {{ symptom.side }}s are {found}"
-{% if not symptom.other or not symptom.other.keeps_name %}
-    if not any(ours in names for names, _, _ in ports):
-        return f"{ours!r} is lost: {listed}"
-{% else %}
-    theirs, declared = {{ symptom.other.name | literal }}, {{ (symptom.dtype, symptom.declared) | literal }}
-    for names, shape, dtype in ports:
-{% if symptom.dtype != symptom.other.dtype %}
-        if theirs in names and dtype.name == {{ symptom.other.dtype | literal }}:
-{% else %}
-        if theirs in names and tuple(shape) == {{ symptom.other.shape | literal }}:
-{% endif %}
-            return f"{ours!r} is {declared} in model.onnx, and {listed}"
-{% endif %}
-"""
+Side = Literal["input", "output"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Differs(Symptom):
     kind: str = "interface"
-    side: Literal["input", "output"]
+    side: Side
     port: str
     dtype: str
     declared: tuple[Declared, ...] | None
     other: Counterpart | None
 
     @property
-    def manner(self) -> Hashable:
+    def signature(self) -> Hashable:
         return type(self).__name__, self.side, self.port
 
 
 class Missing(Differs):
-    TEMPLATE = "{side} {port!r} is missing there"
+    pass
 
 
 class OtherShape(Differs):
-    TEMPLATE = "{side} {port!r} is {declared}, and there it is {other.shape}"
+    pass
 
 
 class Permuted(Differs):
-    TEMPLATE = "{side} {port!r} was channels-last already, and is permuted from {declared} to {other.shape}"
+    """It had its channels last already, and the converter moved them all the same."""
 
 
 class Renamed(Differs):
-    TEMPLATE = "{side} {port!r} is called {other.name!r} there"
+    pass
 
 
 class Unnamed(Renamed):
-    TEMPLATE = "{side} {port!r} has no name there"
+    pass
 
 
 class OtherType(Differs):
-    TEMPLATE = "{side} {port!r} is {dtype}, and there it is {other.dtype}"
+    pass
 
 
 class Fixed(Differs):
-    TEMPLATE = "{side} {port!r} is {declared}, and there it is fixed to {other.shape}"
+    """A dynamic dim has one size there."""
 
 
 def detect(run: Run) -> Seen:
-    variant = run.variant
-    compared = Compared(variant)
-    if "inputs" not in compared.description:  # ONNX Runtime takes the signature as it stands
+    variant, reference = run.variant, run.criteria.reference
+    theirs = reference.ports(variant) if reference else None
+    if theirs is None:
         return
-    sides: dict[Literal["input", "output"], tuple[tuple[Port, ...], dict[str, Counterpart]]] = {
-        "input": (variant.inputs, compared.inputs),
-        "output": (variant.outputs, compared.outputs),
-    }
-    for side, (ports, theirs) in sides.items():
-        for port in ports:
-            other = theirs.get(port.name)
-            if other is None and side == "input" and not variant.graph.consumers.get(port.name):
-                continue  # nothing reads it, so dropping it loses nothing
-            if differs := _difference(port, other, variant.graph, side == "input"):
-                yield differs(side=side, port=port.name, dtype=port.type_name, declared=port.shape, other=other)
+    for port in variant.inputs:
+        is_read = bool(variant.graph.consumers.get(port.name))
+        if is_read or port.name in theirs.inputs:  # to drop an input that nothing reads loses nothing
+            yield from _compare("input", port, theirs.inputs.get(port.name), variant.graph)
+    for port in variant.outputs:
+        yield from _compare("output", port, theirs.outputs.get(port.name), variant.graph)
 
 
-def _shown(other: Counterpart) -> str:
-    return f"[{', '.join('?' if size is None else str(size) for size in other.shape or ())}]"
+def _compare(side: Side, port: Port, other: Counterpart | None, graph: Graph) -> Seen:
+    if differs := _difference(port, other, graph, is_input=side == "input"):
+        yield differs(side=side, port=port.name, dtype=port.type_name, declared=port.shape, other=other)
 
 
 def _difference(port: Port, other: Counterpart | None, graph: Graph, is_input: bool) -> type[Differs] | None:
@@ -116,36 +91,30 @@ def _difference(port: Port, other: Counterpart | None, graph: Graph, is_input: b
         return Renamed if other.name else Unnamed
     if port.container == "tensor" and other.dtype != port.type_name and port.type_name != "bfloat16":
         return OtherType
-    sizes = zip(other.orders[0], other.shape or (), strict=False)
-    if (
-        is_input
-        and port.shape
-        and any(size is not None and not isinstance(port.shape[axis], int) for axis, size in sizes)
-    ):
+    fixed_there = [axis for axis, size in zip(other.orders[0], other.shape or (), strict=False) if size is not None]
+    if is_input and port.shape and any(not isinstance(port.shape[axis], int) for axis in fixed_there):
         return Fixed
     return None
 
 
-def locate(variant: Variant, feed: Feed, symptom: Differs) -> Symptom | None:
-    name, graph = symptom.port, variant.graph
-    readers = [node for node, _ in graph.consumers.get(name, ())]
-    node = next(iter(readers), None) if symptom.side == "input" else graph.producer.get(name)
-    return dataclasses.replace(symptom, node=node.name if node else None)
+def locate(run: Run, symptom: Differs) -> list[Symptom]:
+    """Its node is the first that reads the input, or the one that makes the output."""
+    graph = run.variant.graph
+    if symptom.side == "input":
+        node = next((reader for reader, _ in graph.consumers.get(symptom.port, ())), None)
+    else:
+        node = graph.producer.get(symptom.port)
+    return [dataclasses.replace(symptom, node=node.name, cause=_cause(symptom, node)) if node else symptom]
 
 
-def moved_channels(variant: Variant) -> list[str]:
-    """The ordinary changes of layout, which are no fault."""
-    compared = Compared(variant)
-    return [
-        f"{port.name!r} is {_shown(other)}"
-        for ports, theirs in ((variant.inputs, compared.inputs), (variant.outputs, compared.outputs))
-        for port in ports
-        if (other := theirs.get(port.name))
-        and len(other.orders) == 1
-        and other.orders[0] != tuple(sorted(other.orders[0]))
-        if not (theirs is compared.inputs and is_channels_last(port, variant.graph))
-    ]
+def _cause(symptom: Differs, node: onnx.NodeProto) -> Cause | None:
+    if isinstance(symptom, Renamed) and node.op_type in ("Dropout", "Identity"):
+        return Cause(Why.LOSES_NAME, node.name, (node.op_type,))
+    if isinstance(symptom, Permuted):
+        respelt = re.sub(r"\W", "_", symptom.port.replace(":", "__"))
+        why = Why.MOVES_CHANNELS if respelt == symptom.port else Why.MOVES_CHANNELS_AND_RESPELLS
+        return Cause(why, node.name, (symptom.port, respelt))
+    return None
 
 
-_WORDING = Wording("the compared target has another interface", "", "the converter's")
-CHECK = Check(Differs.kind, _WORDING, _REPRO, detect, locate, asked="once", needs_reference=True)
+CHECK = Check(Differs.kind, detect, locate, asked="once", needs_reference=True)

@@ -1,7 +1,7 @@
 """Does one input give different results?
 
 It is run again with other values in whatever memory a kernel reads without writing it. The allocator puts them there
-if it can. Elsewhere they are what the run before has left, which for the case itself was that of another input.
+if it can. Elsewhere they are what an earlier call has left, so such a call is made first.
 """
 
 import dataclasses
@@ -9,128 +9,150 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.inputs.space import Feed, has_empty_input
 from hypothesis_onnx.model.graph import SMALL_CONSTANT
-from shapefuzz.checks import numbers
-from shapefuzz.checks.check import Check, Run, Seen, Wording
-from shapefuzz.core.verdicts import Caveat, NotChecked, Symptom
-from shapefuzz.model.tracing import Tracer, walk_back
+from shapefuzz.checks.check import Check, Seen
+from shapefuzz.compare.controls import rounding_explains
+from shapefuzz.compare.relations import Aligned, BrokenRelation, Call, Comparer, Incomparable, Relation, RunModel
+from shapefuzz.compare.run import Run, has_values
+from shapefuzz.compare.tolerance import Sides, Tolerance, largest_gap
+from shapefuzz.core.symptoms import Symptom
+from shapefuzz.core.verdicts import NotChecked, SkipReason
+from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.model.tracing import Trace, Tracer, arrays_of, walk_back
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
-from shapefuzz.runtime.worker.filling import fill_new_memory as fill_new_memory
 
-_REPRO = """\
-{% include "checks/difference.py.j2" %}
-{{ "nondeterministic.another nondeterministic.fill_new_memory" | source }}
-
-
-def fault():
-    output, feed, run = {{ symptom.output | literal }}, read_feed(), load()
-    first = run(feed)[output]
-    for turn in range(1, 50):
-        if turn in (2, 3):  # a session keeps its memory, so only a new one gets other memory
-            fill_new_memory(61 + turn)
-            run = load()
-        try:
-            run(another(feed, turn))
-        except Exception:
-            pass  # it is run only to stir the memory
-        if how := difference(first, run(feed)[output], or_not_finite=True):
-            return f"run again, {output} has {how}"
-"""
-_FLOAT32_TOLERANCE = (1e-5, 1e-4)
-# Two draws for a small tensor can agree, and so can two blocks of old memory.
-_TURNS_IF_SUSPECT = 4
-# From this byte on, a few make ordinary numbers in every float format.
-_FILLER = 0x3E
+# Two draws for a small tensor can agree by chance, and so can two blocks of old memory.
+_TURNS_FOR_A_CLOSE_LOOK = 4
+_TURNS_IN_A_SCRIPT = 24
+# This byte and the next two make ordinary numbers in every float format.
+FIRST_FILLER = 0x3E
 
 
-class Drawn(Caveat):
-    TEMPLATE = "a random operator explains it; if none is meant, call model.eval() before you export"
+@dataclass(frozen=True)
+class Reruns:
+    turns: int
+    # The shapes of an ordinary input. An empty input leaves nothing behind, so an earlier call must have these.
+    usual_shapes: dict[str, tuple[int, ...]]
+
+
+def earlier_call(feed: Feed, params: Reruns, turn: int) -> Feed:
+    """An input that leaves other values in memory. Settings, lengths and masks keep theirs."""
+    is_empty = any(getattr(value, "size", None) == 0 for value in feed.values())
+    other = dict(feed)
+    for name, value in feed.items():
+        if not isinstance(value, np.ndarray) or not value.ndim:
+            continue
+        if is_empty and name in params.usual_shapes:
+            value = np.resize(value if value.size else np.ones(1, value.dtype), params.usual_shapes[name])
+        if value.dtype.kind == "f" and (value.ndim > 1 or value.size > SMALL_CONSTANT):
+            value = (value[..., ::-1] / 2 + np.sin(turn + np.arange(value.shape[-1]))).astype(value.dtype)
+        elif value.dtype.kind in "iu" and value.ndim > 1 and value.max(initial=0) > 1:
+            value = np.roll(value, turn, -1)
+        other[name] = value
+    return other
+
+
+def derive(feed: Feed, params: Reruns, run: RunModel) -> list[Call]:
+    """Run the input, and then again and again. From the second turn on, another input runs just before it."""
+    calls = [(feed, run(feed))]
+    for turn in range(params.turns):
+        filler = FIRST_FILLER + turn % 3
+        if turn:
+            try:  # noqa: SIM105  (repro.py imports nothing but NumPy)
+                run(earlier_call(feed, params, turn), filler=filler)
+            except Exception:
+                pass  # it is run only to stir the memory
+        calls.append((feed, run(feed, filler=filler)))
+    return calls
+
+
+def align(calls: list[Call], output: str, params: Reruns) -> Aligned:
+    """The first result, and the first later one that is not the very same."""
+    first, *later = (results[output] for _, results in calls)
+    others = [result for result in later if result.shape != first.shape or result.tobytes() != first.tobytes()]
+    return first, others[0] if others else first
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unsteady(Symptom):
+class Unsteady(BrokenRelation):
     kind: str = "nondeterministic"
-    output: str
-    tolerance: numbers.Tolerance
-
-    TEMPLATE = "output {output!r} changes when the same input is run again"
 
 
-def another(feed: Feed, turn: int) -> Feed:
-    """The same shapes with other values. Settings, lengths and masks keep theirs."""
-
-    def changed(value: object) -> object:
-        if not isinstance(value, np.ndarray) or not value.ndim:
-            return value
-        if value.dtype.kind == "f" and (value.ndim > 1 or value.size > SMALL_CONSTANT):
-            return np.ascontiguousarray(value[..., ::-1] / 2 + value.dtype.type(1 / (1 + turn)))
-        is_ids = value.dtype.kind in "iu" and value.ndim > 1 and value.max(initial=0) > 1
-        return np.roll(value, turn, -1) if is_ids else value
-
-    return {name: changed(value) for name, value in feed.items()}
+def detect(run: Run) -> Seen:
+    """A kernel is likeliest to leave its result unwritten when an operand is empty, so that case gets a close look."""
+    return _detect(run, _TURNS_FOR_A_CLOSE_LOOK if has_empty_input(run.feed) else 1)
 
 
-def _changed(first: Value, second: Value, limit: numbers.Tolerance) -> bool:
+def detect_closely(run: Run) -> Seen:
+    return _detect(run, 2)
+
+
+def _detect(run: Run, turns: int) -> Seen:
+    variant, tolerance = run.variant, run.tolerance(Sides.SAME_SHAPES)
+    drawn = variant.random_values.intersection(run.outcome.outputs)
+    params = Reruns(_TURNS_FOR_A_CLOSE_LOOK if drawn else turns, variant.semantics.usual_shapes)
+    gaps: dict[str, float] = {}
+    if not has_values(run.outcome):  # shapes, NaN and infinity can be compared all the same
+        again = run._replace(outcome=variant.run(run.feed, data=True, filler=FIRST_FILLER))
+        changed = _changed(run.outcome.outputs, again.outcome.outputs, tolerance)
+        gaps, run = dict.fromkeys(changed, np.inf), again
+    try:
+        calls = derive(run.feed, params, Comparer(run, tolerance).run)
+    except Incomparable as refusal:
+        calls = []
+        yield refusal.as_verdict(SkipReason.RUN_FAILED)
+    for name in calls[0][1] if calls else ():
+        first, later = align(calls, name, params)
+        if tolerance.differ(first, later):
+            gaps[name] = largest_gap(first, later)
+
+    in_a_script = dataclasses.replace(params, turns=_TURNS_IN_A_SCRIPT)
+    for name in sorted(gaps, key=lambda name: name in drawn):
+        warning = WarningReason(Because.RANDOM_OPERATOR) if name in drawn else None
+        yield Unsteady(output=name, params=in_a_script, tolerance=tolerance, gap=gaps[name], warning=warning)
+    if drawn and sum(getattr(value, "size", 0) for value in run.feed.values()) <= SMALL_CONSTANT:
+        yield NotChecked(SkipReason.FEW_DRAWS)
+
+
+def _changed(first: Trace, second: Trace, tolerance: Tolerance) -> list[str]:
+    return [name for name in first if name in second and _differ(first[name], second[name], tolerance)]
+
+
+def _differ(first: Value, second: Value, tolerance: Tolerance) -> bool:
     if (first.shape, first.has_nan, first.has_inf) != (second.shape, second.has_nan, second.has_inf):
         return True
-    return numbers.is_array(first) and numbers.is_array(second) and limit.apart(first.data, second.data)
+    are_whole = isinstance(first.data, np.ndarray) and isinstance(second.data, np.ndarray)
+    return are_whole and tolerance.differ(first.data, second.data)
 
 
-def detect(run: Run, is_suspect: bool = False) -> Seen:
-    variant, feed = run.variant, run.feed
-    limit, first = numbers.tolerance(run, *_FLOAT32_TOLERANCE), run.outcome.outputs
-    drawn = variant.random_values.intersection(first)
-    for turn in range(_TURNS_IF_SUSPECT if drawn else 1 + is_suspect):
-        if turn:
-            variant.run(another(feed, turn))
-        if not (again := variant.run(feed, data=True, filler=_FILLER + turn)).ok:
-            yield NotChecked("the second run did not finish")
-            return
-        changed = [name for name, value in again.outputs.items() if _changed(first[name], value, limit)]
-        for name in sorted(changed, key=drawn.__contains__):
-            yield Unsteady(output=name, tolerance=limit, caveat=Drawn() if name in drawn else None)
-        if changed:
-            return
-        first = again.outputs  # the case's own run may have come back without its values
-    if not numbers.has_values(again):
-        yield numbers.TOO_LARGE
-    elif drawn and sum(getattr(value, "size", 0) for value in feed.values()) <= SMALL_CONSTANT:
-        yield NotChecked("draws for so small an input can agree by chance")
-
-
-def locate(variant: Variant, feed: Feed, symptom: Unsteady) -> Symptom | None:
-    if symptom.caveat:
-        return dataclasses.replace(symptom, node=_live_draw(variant, feed, symptom.output))
-    tracer = Tracer(variant, [symptom.output])
+def locate(run: Run, symptom: Unsteady) -> list[Symptom]:
+    variant, feed, output = run.variant, run.feed, symptom.output
+    if symptom.warning:
+        return [dataclasses.replace(symptom, node=_first_live_draw(variant, feed, output))]
+    tracer = Tracer(variant, [output])
     first = tracer(feed, data=True) or {}
-    changed: set[str] = set()
-    for turn in range(_TURNS_IF_SUSPECT):
-        if symptom.output in changed:
-            break
-        tracer(another(feed, turn))
-        again = tracer(feed, data=True, filler=_FILLER + turn) or {}
-        changed |= {
-            name for name in first.keys() & again.keys() if _changed(first[name], again[name], symptom.tolerance)
-        }
-    node = walk_back(variant, symptom.output, changed.__contains__) if symptom.output in changed else None
-    if node is not None and numbers.jumps(node, first):  # threads may add up in another order
-        return None
-    return dataclasses.replace(symptom, node=node.name if node else None)
+    for turn in range(_TURNS_FOR_A_CLOSE_LOOK):
+        filler = FIRST_FILLER + turn % 3
+        tracer(earlier_call(feed, symptom.params, turn), filler=filler)
+        again = tracer(feed, data=True, filler=filler) or {}
+        changed = set(_changed(first, again, symptom.tolerance))
+        node = walk_back(variant, output, changed.__contains__) if output in changed else None
+        if node is None:
+            continue
+        if rounding_explains(variant, node, arrays_of(first), arrays_of(again), symptom.tolerance):
+            return []  # threads added up in another order, and that tipped a near tie
+        return [dataclasses.replace(symptom, node=node.name)]
+    return [symptom]
 
 
-def _live_draw(variant: Variant, feed: Feed, output: str) -> str | None:
-    """The first random node on the way to an output. A Dropout's mode may be an input, so that is asked."""
+def _first_live_draw(variant: Variant, feed: Feed, output: str) -> str | None:
+    """The first random node on the way to an output. A Dropout's mode may be an input, so the feed is asked."""
     upstream = variant.graph.ancestors([output])
     nodes = [node for node in variant.random_nodes if not upstream.isdisjoint(node.output)]
-    live = (node for node in nodes if node.op_type != "Dropout" or np.any(feed.get(node.input[2], True)))
-    return next((node.name for node in (*live, *nodes)), None)
+    live = [node for node in nodes if node.op_type != "Dropout" or np.any(feed.get(node.input[2], True))]
+    return next((node.name for node in live or nodes), None)
 
 
-_WORDING = Wording(
-    "one input gives different results",
-    "is the first to vary",
-    "the model's if a random operator was left in, and otherwise the runtime's: it may read memory that nothing wrote",
-)
-CHECK = Check(Unsteady.kind, _WORDING, _REPRO, detect, locate, asked="some cases", compares=True)
+CHECK = Check(Unsteady.kind, detect, locate, relation=Relation(derive, align), asked="some cases", compares=True)

@@ -6,145 +6,164 @@ from dataclasses import dataclass
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks import numbers, raised
-from shapefuzz.checks.check import Check, Run, Seen, Wording
-from shapefuzz.core.verdicts import NotChecked, Shape, Symptom
-from shapefuzz.model.tracing import Tracer, first_node_where, walk_back
+from hypothesis_onnx.model.graph import Array
+from shapefuzz.checks.check import Check, Seen
+from shapefuzz.compare.controls import fed_operands, is_sensitive, rounding_explains
+from shapefuzz.compare.float_copy import is_quantised
+from shapefuzz.compare.relations import (
+    Aligned,
+    BrokenRelation,
+    Call,
+    Comparer,
+    Incomparable,
+    Relation,
+    RunModel,
+    finite_on_both_sides,
+)
+from shapefuzz.compare.run import Criteria, Run
+from shapefuzz.compare.tolerance import Sides, Tolerance
+from shapefuzz.core.symptoms import Shape, Symptom
+from shapefuzz.core.verdicts import NotChecked, SkipReason
+from shapefuzz.model import blaming
+from shapefuzz.model.tracing import Tracer, arrays_of, first_node_where, walk_back
 from shapefuzz.model.variant import Variant
 
-_REPRO = """\
-{% if symptom.STOPS_A_TRACE %}
-def fault():
-    plain, feed = load(optimise=False), read_feed()
-    load()(feed)
-    try:
-        plain(feed)
-    except Exception as error:
-        return f"it returns a result, but fails with optimisation off: {error}"
-{% else %}
-{% include "checks/difference.py.j2" %}
-def fault():
-    output, feed = {{ symptom.output | literal }}, read_feed()
-    if how := difference(load(optimise=False)(feed)[output], load()(feed)[output]):
-        return f"with optimisation on, {output} has {how}"
-{% endif %}
-"""
-_FLOAT32_TOLERANCE = (1e-4, 1e-3)
+KIND = "optimizer_mismatch"
+
+
+def derive(feed: Feed, params: None, run: RunModel) -> list[Call]:
+    """Run the input as users do, and again with the optimisation off."""
+    return [(feed, run(feed)), (feed, run(feed, optimise=False))]
+
+
+def align(calls: list[Call], output: str, params: None) -> Aligned:
+    (_, optimised), (_, plain) = calls
+    return finite_on_both_sides(optimised[output], plain[output])
+
+
+RELATION = Relation(derive, align)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mismatch(Symptom):
-    kind: str = "optimizer_mismatch"
-    tolerance: numbers.Tolerance
+class OtherValues(BrokenRelation):
+    kind: str = KIND
 
 
 @dataclass(frozen=True, kw_only=True)
-class RaisesUnoptimised(Mismatch):
+class OtherShape(OtherValues):
+    shape: Shape
+    unoptimised: Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaisesUnoptimised(Symptom):
+    """A fusion can clamp or drop what the graph as written refuses."""
+
+    kind: str = KIND
     message: str
 
-    TEMPLATE = "it returns a result, but fails with optimisation off: {message}"
     STOPS_A_TRACE = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class OtherValues(Mismatch):
-    gap: float
-
-    TEMPLATE = "output {output!r} moves by {gap:.2g} when optimisation is turned off"
-
-
-@dataclass(frozen=True, kw_only=True)
-class OtherShape(Mismatch):
-    shape: Shape | None
-    unoptimised: Shape | None
-
-    TEMPLATE = "output {output!r} is {shape}, but {unoptimised} unoptimised"
-
-
-def rules_out(variant: Variant) -> NotChecked | None:
+def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
     if variant.runner.target.runtime != "onnxruntime":
-        return NotChecked("only ONNX Runtime can turn its optimisation off")
-    if not numbers.QUANTISED_OPS.isdisjoint(variant.graph.ops):
-        return NotChecked("the model is quantised, and fused kernels round it differently by design")
+        return NotChecked(SkipReason.NO_OPTIMISER_SWITCH)
+    if is_quantised(variant.graph):
+        return NotChecked(SkipReason.QUANTISED_MODEL)
     if variant.is_all_random:
-        return numbers.ALL_RANDOM
+        return NotChecked(SkipReason.ALL_RANDOM)
     if not variant.runner.load(variant.program(optimise=False)).ok:
-        return NotChecked("the model does not load with optimisation off")
+        return NotChecked(SkipReason.NEEDS_OPTIMISER)
     return None
 
 
 def detect(run: Run) -> Seen:
-    variant, feed, outcome, _ = run
-    limit = numbers.tolerance(run, *_FLOAT32_TOLERANCE)
-    unoptimised = variant.run(feed, data=True, optimise=False)
-    if not numbers.has_values(outcome):
-        yield numbers.TOO_LARGE
-    if unoptimised.status == "error":  # a fusion can clamp or drop what the graph as written refuses
-        yield RaisesUnoptimised(message=unoptimised.said, tolerance=limit)
-    elif not unoptimised.ok:
-        yield NotChecked("the run with optimisation off did not finish")
-    control = numbers.Control(variant, feed)
-    for name, plain in unoptimised.outputs.items():
-        value = outcome.outputs[name]
-        if name in variant.random_values or not numbers.is_array(value) or not limit.differ(plain, value):
-            continue
-        moved = numbers.gap(plain.data, value.data) if plain.shape == value.shape else float("inf")
-        if control.explains(name, value, moved):
-            yield numbers.ILL_CONDITIONED
-        elif plain.shape == value.shape:
-            yield OtherValues(output=name, gap=moved, tolerance=limit)
+    comparer = Comparer(run, run.tolerance(Sides.OTHER_KERNELS))
+    try:
+        calls = derive(run.feed, None, comparer.run)
+    except Incomparable as refusal:
+        if refusal.outcome and refusal.outcome.status == "error":
+            yield RaisesUnoptimised(message=refusal.outcome.said)
         else:
-            yield OtherShape(output=name, shape=value.shape, unoptimised=plain.shape, tolerance=limit)
+            yield refusal.as_verdict(SkipReason.RUN_FAILED)
+        return
+    outputs = [name for name in calls[0][1] if name not in run.variant.random_values]
+    for found in comparer.differences(RELATION, None, calls, outputs):
+        if isinstance(found, NotChecked):
+            yield found
+        elif found.expected.shape == found.got.shape:
+            yield OtherValues(output=found.output, params=None, tolerance=comparer.tolerance, gap=found.gap)
+        else:
+            yield OtherShape(
+                output=found.output,
+                params=None,
+                tolerance=comparer.tolerance,
+                gap=found.gap,
+                shape=found.expected.shape,
+                unoptimised=found.got.shape,
+            )
 
 
-def locate(variant: Variant, feed: Feed, symptom: Mismatch) -> Symptom | None:
-    if symptom.output is None:
-        named = raised.as_named(variant, feed, variant.run(feed, optimise=False))
-        return dataclasses.replace(symptom, node=named.node if named else None)
-    limit = symptom.tolerance
-    tracer = Tracer(variant, [symptom.output], only_fed=True)
-    plain, optimised = (tracer(feed, data=True, optimise=level) or {} for level in (False, True))
+def locate(run: Run, symptom: OtherValues | RaisesUnoptimised) -> list[Symptom]:
+    variant, feed = run.variant, run.feed
+    if isinstance(symptom, RaisesUnoptimised):
+        named = blaming.as_named(variant, feed, variant.run(feed, optimise=False))
+        return [dataclasses.replace(symptom, node=named.node if named else None)]
+    node = _first_to_differ(variant, feed, symptom.output, symptom.tolerance)
+    if node is not None and _is_tipped_by_rounding(variant, node, feed, symptom.tolerance):
+        return []
+    return [dataclasses.replace(symptom, node=node.name if node else None)]
 
-    def differs(name: str) -> bool:
-        return name in plain and name in optimised and limit.differ(plain[name], optimised[name])
 
-    def part_differs(part: Variant) -> bool:
-        off, on = (part.run(feed, data=True, optimise=level).outputs for level in (False, True))
-        return any(limit.differ(value, on[name]) for name, value in off.items() if name in on)
+def _differing(plain: dict[str, Array], optimised: dict[str, Array], tolerance: Tolerance) -> set[str]:
+    both = plain.keys() & optimised.keys()
+    return {name for name in both if tolerance.differ(*finite_on_both_sides(plain[name], optimised[name]))}
 
+
+def _off_and_on(variant: Variant, feed: Feed) -> tuple[dict[str, Array], dict[str, Array]]:
+    plain, optimised = variant.run(feed, data=True, optimise=False), variant.run(feed, data=True)
+    return arrays_of(plain.outputs), arrays_of(optimised.outputs)
+
+
+def _first_to_differ(variant: Variant, feed: Feed, output: str, tolerance: Tolerance) -> onnx.NodeProto | None:
+    tracer = Tracer(variant, [output], only_fed=True)
+    plain, optimised = tracer(feed, data=True) or {}, tracer(feed, data=True, optimise=True) or {}
+    differing = _differing(arrays_of(plain), arrays_of(optimised), tolerance)
+    if output in differing:
+        return walk_back(variant, output, differing.__contains__)
     # Returning every value keeps nodes from being fused, which hides a fault that lies in a fusion.
-    found = differs(symptom.output)
-    node = (
-        walk_back(variant, symptom.output, differs)
-        if found
-        else first_node_where(variant, [symptom.output], part_differs)
-    )
-    if node is not None and (numbers.jumps(node, plain) or _amplifies(variant, node, feed)):
-        return None
-    return dataclasses.replace(symptom, node=node.name if node else None)
+    return first_node_where(variant, [output], lambda part: bool(_differing(*_off_and_on(part, feed), tolerance)))
 
 
-def _amplifies(variant: Variant, node: onnx.NodeProto, feed: Feed) -> bool:
-    """Whether a node is ill-conditioned, as the sine of a running sum is, and its operands round differently."""
-    operands = [name for name in node.input if name in variant.data_values and name in variant.graph.producer]
-    if node.op_type not in numbers.AMPLIFYING_OPS or not operands:
+def _is_tipped_by_rounding(variant: Variant, node: onnx.NodeProto, feed: Feed, tolerance: Tolerance) -> bool:
+    """The operands and the results come from separate cuts of the graph, so that the node may still be fused."""
+    operands = [name for name in fed_operands(variant, node) if name in variant.graph.producer]
+    if not is_sensitive(node) or not operands:
         return False
-    off, on = (variant.ending_at(operands).run(feed, data=True, optimise=level).outputs for level in (False, True))
-    return any(numbers.Tolerance(0, 0).differ(value, on[name]) for name, value in off.items() if name in on)
+    plain, optimised = dict(feed), dict(feed)
+    for names in (operands, [name for name in node.output if name]):
+        off, on = _off_and_on(variant.ending_at(names), feed)
+        plain |= off
+        optimised |= on
+    return rounding_explains(variant, node, plain, optimised, tolerance)
 
 
-_WORDING = Wording(
-    "optimisation changes the result",
-    "is the first to differ",
-    "the runtime's: optimisation should not change a result",
-)
+def reproduce(feed: Feed, symptom: RaisesUnoptimised, run: RunModel) -> str | None:
+    run(feed)
+    try:
+        run(feed, optimise=False)
+    except Exception as error:
+        return f"it returns a result, but fails with optimisation off: {error}"
+    return None
+
+
 CHECK = Check(
-    Mismatch.kind,
-    _WORDING,
-    _REPRO,
+    KIND,
     detect,
     locate,
     rules_out,
+    relation=RELATION,
+    reproduce=reproduce,
     asked="some cases",
     compares=True,
     is_slow_to_locate=True,

@@ -13,13 +13,13 @@ from shapefuzz.config.document import CONFIG_NAME, Config, parse_config
 from shapefuzz.config.editing import require_no_conflict, with_contract
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project
+from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Contract, exit_status
 from shapefuzz.core.scratch import write_whole
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import stop_on_signals
 from shapefuzz.reports.contracts import show_contracts
 from shapefuzz.reports.terminal import TerminalReport
-from shapefuzz.store.naming import relative
 
 
 def write_contracts(models: Sequence[Path], flags: Mapping[str, Any]) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from shapefuzz.cli import options
-from shapefuzz.runtime.launching import Nursery
+from shapefuzz.runtime.launching import ForkServer
 
 
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
@@ -17,7 +17,7 @@ def run(models: tuple[Path, ...], **flags: Any) -> int:
     With no MODEL, it tests those that shapefuzz.toml lists.
     With no flags it runs a fixed plan of cases, which for a small model takes a few seconds.
     """
-    with Nursery.ready("onnxruntime"):
+    with ForkServer.ready("onnxruntime"):
         from shapefuzz.cli.testing import test_models
         from shapefuzz.commands.smoke import smoke_search
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.commands.exploring import Explore
 from shapefuzz.commands.many import run_trials
-from shapefuzz.commands.testing import Explore
 from shapefuzz.config.document import Config, find_config, read_config
 from shapefuzz.config.keys import Layer
 from shapefuzz.config.project import Project

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.core.budget import Budget
-from shapefuzz.core.settings import Settings
+from shapefuzz.core.paths import relative
 from shapefuzz.core.text import count
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import SIDES, Branch, branches, branches_around
@@ -15,7 +14,6 @@ from shapefuzz.guided.rounds import Entry, Fault, Lead, Round, RoundResult, Seed
 from shapefuzz.search.boundaries import boundaries
 from shapefuzz.search.searching import Search
 from shapefuzz.store.corpus import Corpus
-from shapefuzz.store.naming import relative
 
 _SEEDS_PER_ROUND = 400
 # A fault that the run cannot confirm so many times is no longer reported by the workers.
@@ -25,15 +23,15 @@ _ENGINES = {"atheris": "atheris", "builtin": "the built-in engine"}
 
 
 class Coordinator:
-    def __init__(self, search: Search, settings: Settings) -> None:
-        self._search = search
-        self._working = search.variant.working
+    def __init__(self, search: Search) -> None:
+        self._search, settings = search, search.oracle.settings
+        self._working = search.oracle.variant.working
         self._chance = random.Random(settings.seed)
-        self._corpus = Corpus(self._working.path, settings, search.space)
+        self._corpus = Corpus(self._working.path, settings, search.oracle.space)
         self._corpus.drop_damaged()
         resumed = self._corpus.recipes()
         self._resumed = len(resumed)
-        self._seeds = deque(self._as_seeds([*search.log.bases, *resumed, *self._planned()]))
+        self._seeds = deque(self._as_seeds([*search.oracle.bases, *resumed, *self._planned()]))
         self._entries: list[Entry] = []
         self._leads: Counter[Fault] = Counter()
         self._unconfirmed: dict[Fault, Recipe] = {}
@@ -47,7 +45,7 @@ class Coordinator:
 
     def _planned(self) -> list[Recipe]:
         """What the map ran, and the boundaries that it had no time for."""
-        return [*self._search.log.results, *boundaries(self._search.proof, self._search.log.bases)]
+        return [*self._search.log.results, *boundaries(self._search.oracle.proof, self._search.oracle.bases)]
 
     def _as_seeds(self, recipes: Iterable[Recipe]) -> Iterable[Seed]:
         for recipe in dict.fromkeys(recipes):
@@ -61,8 +59,8 @@ class Coordinator:
         return Round(seed, seconds, most_cases, seeds, tuple(self._entries), frozenset(self.reached), self._known())
 
     def _known(self) -> frozenset[Fault]:
-        suspected = [suspect.key for suspect in self._search.log.suspects]
-        return frozenset([*suspected, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])
+        candidates = [candidate.key for candidate in self._search.log.candidates]
+        return frozenset([*candidates, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])
 
     def take_back(self, order: Round) -> None:
         self.lost_rounds += 1
@@ -71,13 +69,11 @@ class Coordinator:
     def merge(self, done: RoundResult) -> None:
         self.rounds += 1
         self.engine, self._problem = done.engine, done.problem
-        self._search.log.cases += done.cases
-        self._search.log.passed += done.passed
-        self._search.log.skipped += done.skipped
+        self._search.log.add_counts(done.cases, done.passed, done.skipped)
         self._seeds.extendleft(done.untried)
         self.reached |= done.reached
         for recipe in done.disputed:
-            self._search.ask(recipe, "error", Budget())
+            self._search.confirm(recipe)
         for recipe, features in done.entries:
             if new := features - self.features:
                 self.features |= new
@@ -92,21 +88,20 @@ class Coordinator:
         """
         if lead.fault in self._known():
             return
-        search, log = self._search, self._search.log
+        search = self._search
         self._leads[lead.fault] += 1
-        counted = log.cases, log.passed, log.skipped.copy()  # by the worker
-        base = search.log.base_for(lead.recipe) or lead.parent
-        for recipe in (lead.parent, *(base.resized({name: size}) for name, size in lead.recipe.sizes.items())):
-            search.attempt(recipe, Budget(), thorough=True)
-        result = search.attempt(lead.recipe, Budget(), thorough=True)
-        log.cases, log.passed, log.skipped = counted
+        base = search.oracle.base_for(lead.recipe) or lead.parent
+        search.confirm(lead.parent)
+        for name, size in lead.recipe.sizes.items():
+            search.confirm(base.resized({name: size}))
+        result = search.confirm(lead.recipe)
         if result.ran and not result.symptoms:
             self._unconfirmed[lead.fault] = lead.recipe
 
     def count_failing_branches(self) -> None:
         """A branch that always raises returns no reading, but has been reached all the same."""
-        for suspect in self._search.log.suspects:
-            self.reached |= branches_around(self._working.graph, suspect.symptom.node)
+        for candidate in self._search.log.candidates:
+            self.reached |= branches_around(self._working.graph, candidate.symptom.node)
 
     def _unreached(self) -> list[Branch]:
         return [branch for branch in self.branches if branch not in self.reached]
@@ -153,7 +148,7 @@ class Coordinator:
             notes.append(f"Never reached: {self._listing(unreached)}.")
         if self.lost_rounds:
             notes.append(f"Lost {count(self.lost_rounds, 'round')} with a worker; the others went on.")
-        found = {suspect.symptom.identity for suspect in self._search.log.suspects}
+        found = {candidate.symptom.identity for candidate in self._search.log.candidates}
         for ((kind, node), _), recipe in self._unconfirmed.items():
             if (kind, node) not in found:
                 sizes = ", ".join(f"{name}={size}" for name, size in recipe.sizes.items()) or "the fixed sizes"

@@ -24,8 +24,16 @@ def overrides_of(variant: Variant, settings: Settings, note: Callable[[str], Non
     samples = load_samples(settings.samples, variant.inputs, settings.values, settings.dims)
     for assumption in samples.assumptions:
         note(assumption_note(assumption))
-    dims, hints = {**relaxed, **settings.dims}, _hints(variant.working.path)
-    return Overrides(dims, settings.values, settings.min_dim, samples.feeds, settings.where, hints=hints)
+    return Overrides(
+        dims={**relaxed, **settings.dims},
+        values=settings.values,
+        min_dim=settings.min_dim,
+        samples=samples.feeds,
+        where=settings.where,
+        batch_dim=settings.batch_dim,
+        masks=settings.masks,
+        hints=_hints(variant.working.path),
+    )
 
 
 def _hints(model: Path) -> tuple[int, ...]:

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from shapefuzz.commands.draft import Draft
 from shapefuzz.commands.feeding import overrides_of
-from shapefuzz.commands.opening import with_usable_targets
+from shapefuzz.commands.opening import open_subject, with_usable_targets
+from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import run_model
 from shapefuzz.core.events import Listener
@@ -16,10 +16,9 @@ from shapefuzz.core.repairs import FixReport, NoRepairError
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
-from shapefuzz.model.variant import open_variant
-from shapefuzz.repair.mending import mend
+from shapefuzz.repair.repairing import repair_model
 from shapefuzz.repair.writing import require_free, write_model
-from shapefuzz.reports.repairs import distinct_edit_texts, refusal_text, remark_texts
+from shapefuzz.reports.repairs import distinct_edit_texts, note_texts, refusal_text
 
 
 def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> FixReport:
@@ -27,18 +26,18 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
     settings = with_usable_targets(dataclasses.replace(settings, checks=None, min_dim=max(1, settings.min_dim)))
     reference = settings.compare.file if settings.compare else None
     require_free(output, [path, *settings.samples, reference or path])
-    Draft(str(path), listener).announce("mending")
-    with open_variant(path, settings, stop) as variant:
+    ProgressReporter(str(path), listener).announce("mending")
+    with open_subject(path, settings, stop) as (variant, compared):
         require_free(output, variant.working.weight_files)
         describe = variant.working.describe
         try:
-            mended = mend(variant, settings, overrides_of(variant, settings))
+            mended = repair_model(variant, settings, overrides_of(variant, settings), compared)
         except NoRepairError as refusal:
             return FixReport(str(path), str(output), "refused", error=f"{path}: {refusal_text(refusal, describe)}")
         write_model(mended.variant, output)
     search = _search(output, settings, mended.names, listener, stop)
     repair = mended.repair
-    edits, proofs, doubts = (remark_texts(each, describe) for each in (repair.edits, repair.proofs, repair.doubts))
+    edits, proofs, doubts = (note_texts(each, describe) for each in (repair.edits, repair.verified, repair.doubts))
     is_verified = search.status == "passed" and not search.interrupted and not repair.doubts
     report = FixReport(str(path), str(output), "verified" if is_verified else "doubtful", edits, proofs, doubts, search)
     return dataclasses.replace(report, distinct_edits=distinct_edit_texts(repair.edits, describe))

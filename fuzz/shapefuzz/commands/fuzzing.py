@@ -10,16 +10,17 @@ from typing import Any
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.coordinator import Coordinator
-from shapefuzz.commands.draft import Draft
-from shapefuzz.commands.findings import settle
+from shapefuzz.commands.exploring import Exploration
+from shapefuzz.commands.findings import FindingBook
+from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.events import FuzzProgress
-from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.guided.cluster import ClusterPool
 from shapefuzz.guided.pool import LocalPool, PoolLost, WorkerPool
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
+from shapefuzz.reports.notes import cluster_lost
 from shapefuzz.search import phases
 from shapefuzz.search.searching import Search
 
@@ -44,59 +45,58 @@ class FuzzSearch:
     # A Dask client, which then runs the rounds.
     cluster: Any = None
 
-    def __call__(self, search: Search, settings: Settings, draft: Draft) -> None:
-        seconds = min((settings.time or math.inf) * _MAP_SHARE, _LONGEST_MAP_SECONDS)
-        budget = Budget(search.log.started + seconds, (settings.max_cases or math.inf) * _MAP_SHARE)
-        whole = Budget(search.log.started + (settings.time or math.inf), settings.max_cases or math.inf)
-        draft.gap = phases.map_model(
-            search, saved_recipes(search.space, settings, draft), whole, budget, draft.announce
-        )
-        coordinator, working = Coordinator(search, settings), search.variant.working
-        shared = dataclasses.replace(settings, jobs=self.all_workers)
-        job = FuzzJob(working.path, shared, search.proof.light(), search.log.bases, self.engine)
-        try:
-            _settle(search, coordinator, settings, draft)
-            if self.cluster:
-                try:
-                    cluster = ClusterPool(self.cluster, job, search.variant)
-                    _Rounds(search, coordinator, cluster, settings, draft).run()
-                    return
-                except PoolLost as lost:
-                    when = f"after {search.log.seconds:.0f} s"
-                    draft.note(f"The cluster was lost {when} ({lost}), so the run went on on this machine.")
-            _Rounds(search, coordinator, LocalPool(job, self.workers), settings, draft).run()
-        finally:
-            draft.coverage = coordinator.coverage()
-            draft.notes += coordinator.notes()
+    def __call__(self, search: Search, findings: FindingBook, progress: ProgressReporter) -> Exploration:
+        settings, started = search.oracle.settings, search.log.started
+        seconds, cases = settings.time or math.inf, settings.max_cases or math.inf
+        whole = Budget(started + seconds, cases)
+        for_the_map = Budget(started + min(seconds * _MAP_SHARE, _LONGEST_MAP_SECONDS), cases * _MAP_SHARE)
+        saved, notes = saved_recipes(search.oracle)
+        mapped = phases.map_model(search, saved, whole, for_the_map, progress.announce)
+        rounds = _Rounds(search, findings, progress)
+        with contextlib.suppress(Interrupted):
+            rounds.settle()
+            self._run_rounds(search, rounds, notes)
+        coordinator = rounds.coordinator
+        return Exploration(mapped.gap, (*notes, *coordinator.notes()), coordinator.coverage())
 
-
-def _settle(search: Search, coordinator: Coordinator, settings: Settings, draft: Draft) -> None:
-    """Reduce and save what is new. That has its own time, which the search is not charged for."""
-    before, executor = time.monotonic(), search.variant.executor
-    coordinator.count_failing_branches()
-    settle(search, settings, draft)
-    search.log.started += time.monotonic() - before
-    for runner in (executor.main, executor.side):  # they may now be idle for hours, each with the model in memory
-        runner.close()
+    def _run_rounds(self, search: Search, rounds: "_Rounds", notes: list[str]) -> None:
+        """On the cluster while there is one, and otherwise on this machine."""
+        oracle, variant = search.oracle, search.oracle.variant
+        shared = dataclasses.replace(oracle.settings, jobs=self.all_workers)
+        job = FuzzJob(variant.working.path, shared, oracle.proof.light(), variant.semantics, oracle.bases, self.engine)
+        if self.cluster:
+            try:
+                rounds.run(ClusterPool(self.cluster, job, variant, oracle.checks.criteria.reference))
+                return
+            except PoolLost as lost:
+                notes.append(cluster_lost(search.log.seconds, str(lost)))
+        rounds.run(LocalPool(job, self.workers))
 
 
 class _Rounds:
     """Keeps a pool busy. No round waits for another: each new order holds whatever has been merged by then."""
 
-    def __init__(
-        self, search: Search, coordinator: Coordinator, pool: WorkerPool, settings: Settings, draft: Draft
-    ) -> None:
-        self._search = search
-        self._settings = settings
-        self._draft = draft
-        self._coordinator = coordinator
+    def __init__(self, search: Search, findings: FindingBook, progress: ProgressReporter) -> None:
+        self.coordinator = Coordinator(search)
+        self._search, self._findings, self._progress = search, findings, progress
+        self._settings = search.oracle.settings
+
+    def settle(self) -> None:
+        """Reduce and save what is new. That has its own time, which the search is not charged for."""
+        self.coordinator.count_failing_branches()
+        with self._search.log.paused():
+            self._findings.settle(self._search)
+        executor = self._search.oracle.variant.executor
+        for runner in (executor.main, executor.side):  # they may now be idle for hours, each with the model in memory
+            runner.close()
+
+    def run(self, pool: WorkerPool) -> None:
+        """Run rounds until the budget is spent. Raises Interrupted, or PoolLost."""
         self._pool = pool
         self._running: dict[Future[RoundResult], Round] = {}
         self._losses_in_a_row = 0
-        self._counts = [(time.monotonic(), search.log.cases)]
-
-    def run(self) -> None:
-        stop = self._search.variant.runner.stop
+        self._counts = [(time.monotonic(), self._search.log.cases)]
+        stop = self._search.oracle.variant.runner.stop
         with contextlib.closing(self._pool):
             while not stop.is_set():
                 self._give_orders()
@@ -130,7 +130,7 @@ class _Rounds:
             if share <= 0 or self._seconds_left <= 0:
                 return
             seconds = min(self._pool.round_seconds, max(self._seconds_left, _SHORTEST_ROUND_SECONDS))
-            order = self._coordinator.order(seconds, share)
+            order = self.coordinator.order(seconds, share)
             self._running[self._pool.start(order)] = order
 
     def _collect(self, future: Future[RoundResult]) -> None:
@@ -138,36 +138,36 @@ class _Rounds:
         try:
             done = future.result()
         except RoundLost as lost:
-            self._coordinator.take_back(order)
+            self.coordinator.take_back(order)
             self._losses_in_a_row += 1
             # One machine that goes down may take a round with it for each of its cores.
             if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + self._pool.size():
                 raise InputError(
-                    f"{self._draft.model}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
+                    f"{self._progress.model}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
                     f"What was found so far is in {self._settings.crashes}; `shapefuzz run` needs no rounds."
                 ) from None
             return
         self._losses_in_a_row = 0
-        self._coordinator.merge(done)
+        self.coordinator.merge(done)
         for lead in done.leads:
-            self._coordinator.confirm(lead)
+            self.coordinator.confirm(lead)
         if done.leads:
-            _settle(self._search, self._coordinator, self._settings, self._draft)
+            self.settle()
 
     def _show_progress(self) -> None:
-        draft, coordinator, now = self._draft, self._coordinator, time.monotonic()
+        coordinator, now = self.coordinator, time.monotonic()
         cases, seconds = self._search.log.cases, self._search.log.seconds
         if cases != self._counts[-1][1]:
             recent = [count for count in self._counts[:-1] if now - count[0] < _RATE_SECONDS]
             self._counts = [*recent, self._counts[-1], (now, cases)]
         (start, first), (end, last) = self._counts[0], self._counts[-1]
         doing = f"fuzzing with {coordinator.engine}" if coordinator.engine else "starting to fuzz"
-        draft.listener(
+        self._progress.emit(
             FuzzProgress(
-                model=draft.model,
+                model=self._progress.model,
                 activity=doing if self._pool.size() else "waiting for a worker",
                 cases=cases,
-                findings=len(draft.findings),
+                findings=len(self._findings),
                 seconds=seconds,
                 cases_per_second=(last - first) / (end - start) if end > start else 0,
                 features=len(coordinator.features),

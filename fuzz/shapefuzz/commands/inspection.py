@@ -3,6 +3,7 @@
 import threading
 from pathlib import Path
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.landmarks import sizes_to_try
 from hypothesis_onnx.inputs.space import Constraint, Space, Tie
 from hypothesis_onnx.shapes.sizes import text
@@ -14,11 +15,12 @@ from shapefuzz.model import surgery
 from shapefuzz.model.variant import open_variant
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports.envelopes import envelope_report
+from shapefuzz.reports.inspections import BECAUSE
 from shapefuzz.reports.rules import formula_text
 from shapefuzz.search.probe import openings, read_proof, valid_input
+from shapefuzz.search.runs_when import runs_when
 
 _MOST_AXES_NAMED = 3
-_BECAUSE = {"stated": "you said so", "named": "its name says so", "observed": "running showed it"}
 
 
 def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Inspection:
@@ -36,16 +38,16 @@ def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Insp
             outputs={port.name: str(port) for port in variant.outputs},
             ties=_ties(space, variant.working),
             sizes={label: sizes_to_try(space, label) for label in space.dims},
-            batch=space.batch,
+            batch=proof.rows.dim if proof.rows and proof.rows.basis is not Basis.GUESSED else space.batch,
             passing=space.shapes(first) if first else None,
             note=None if first else "No sizes inside the ranges were found that satisfy the graph.",
-            envelope=envelope_report(proof, variant.working),
+            envelope=envelope_report(runs_when(proof, variant.graph), space, variant.working.describe),
         )
 
 
 def _ties(space: Space, working: WorkingModel) -> list[tuple[str, str]]:
     def because(rule: Tie | Constraint) -> str:
-        return f"{working.describe(rule.node)} demands it" if rule.node else _BECAUSE[rule.basis]
+        return f"{working.describe(rule.node)} demands it" if rule.node else BECAUSE[rule.basis]
 
     ties = [(f"{label} = {text(tie.size, space.reading_order)}", because(tie)) for label, tie in space.ties.items()]
     ties += [

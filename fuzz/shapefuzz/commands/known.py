@@ -1,37 +1,73 @@
-"""Known findings: what a listed id covers, and which listed ids no longer occur."""
+"""The order of the findings, and the known ones: what a listed id covers, and which listed ids no longer occur."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Iterable, Mapping
 
 from shapefuzz.checks import KINDS
-from shapefuzz.commands.findings import ordered
 from shapefuzz.core.results import Finding, ModelReport
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.symptoms import RAISED_KINDS
+from shapefuzz.reports import notes
+from shapefuzz.store.naming import id_prefix
 
 
 def with_known(findings: Iterable[Finding], known: Mapping[str, str]) -> tuple[Finding, ...]:
-    """In their order. Reports show a cause under one id, so a listed id covers every finding with that cause."""
-    linked = ordered(dataclasses.replace(finding, known=False) for finding in findings)
-    reasons = {finding.same_cause_as or finding.id: known[finding.id] for finding in linked if finding.id in known}
-    covered = []
-    for finding in linked:
-        reason = known.get(finding.id, reasons.get(finding.same_cause_as or finding.id))
-        covered.append(dataclasses.replace(finding, known=reason is not None, known_reason=reason))
-    return ordered(covered)
+    """Mark and order the findings. Reports show a cause under one id, so a listed id covers all with that cause."""
+    findings = _without_outranked_warnings(list(findings))
+    leaders: dict[str, str] = {}
+    reasons: dict[str, str] = {}
+    for finding in findings:
+        leaders.setdefault(_cause(finding), finding.id)  # the first of a cause is the one whose case was saved
+        if finding.id in known:
+            reasons[_cause(finding)] = known[finding.id]
+    marked = []
+    for finding in findings:
+        leader, reason = leaders[_cause(finding)], known.get(finding.id, reasons.get(_cause(finding)))
+        same_cause_as = None if leader == finding.id else leader
+        marked.append(
+            dataclasses.replace(finding, same_cause_as=same_cause_as, known=reason is not None, known_reason=reason)
+        )
+    return tuple(sorted(marked, key=_place_in_report))
+
+
+def _cause(finding: Finding) -> str:
+    return finding.cause_key or finding.id
+
+
+def _without_outranked_warnings(findings: list[Finding]) -> list[Finding]:
+    """A warning gives way to a failure at the same node."""
+    failed = {(each.kind, each.node, each.branch) for each in findings if each.severity == "failure"}
+    return [
+        each for each in findings if each.severity == "failure" or (each.kind, each.node, each.branch) not in failed
+    ]
+
+
+def _place_in_report(finding: Finding) -> tuple[object, ...]:
+    """What is likeliest to bite comes first: ordinary inputs before empty ones, and silent faults before loud ones."""
+    return (
+        finding.same_cause_as is not None,
+        finding.severity != "failure",
+        finding.known,
+        finding.empty_input,
+        finding.kind in RAISED_KINDS,
+        not finding.sets_limit,
+        sum(map(math.prod, finding.shapes.values())),
+        finding.id,
+    )
 
 
 def may_show(report: ModelReport, settings: Settings) -> set[str]:
     """The listed ids that occurred, and those about which this test says nothing."""
     if report.status == "untested" or report.interrupted or not report.cases:
         return set(settings.known)
-    unasked = tuple(f"{kind}-" for kind in KINDS if not settings.wants(kind) or kind in report.skipped_checks)
-    # An id ends in a hash that differs between a failure and a warning at one node.
-    places = tuple(finding.id.rpartition("-")[0] + "-" for finding in report.warnings)
-    unknown = {name for name in settings.known if name.startswith(unasked) or name.rpartition("-")[0] + "-" in places}
-    return {finding.id for finding in report.findings} | unknown
+    prefixes = [id_prefix(kind) for kind in KINDS if not settings.wants(kind) or kind in report.skipped_checks]
+    # A failure that was listed may now show only as a warning, whose id ends in another hash.
+    prefixes += [id_prefix(warning.kind, warning.node or "") for warning in report.warnings]
+    undecided = {name for name in settings.known if name.startswith(tuple(prefixes))}
+    return {finding.id for finding in report.findings} | undecided
 
 
 def with_stale_notes(report: ModelReport, stale: Collection[str], settings: Settings) -> ModelReport:
-    gone = "no longer occurs" + " within the stated ranges" * bool(settings.dims or settings.where or settings.values)
-    notes = [f"The known finding {name} {gone}. If it is fixed, take it off the list." for name in stale]
-    return dataclasses.replace(report, notes=(*report.notes, *notes))
+    has_ranges = bool(settings.dims or settings.where or settings.values)
+    return dataclasses.replace(report, notes=(*report.notes, *(notes.stale_known(name, has_ranges) for name in stale)))

@@ -1,14 +1,34 @@
-"""What the settings mean for one model: its targets and its checks."""
+"""Opens a model and what it is compared with, and says what the settings mean for its targets and checks."""
 
+import contextlib
 import dataclasses
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
+from shapefuzz.compare.references import Reference, open_reference
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import NOTHING, Target
+from shapefuzz.model.variant import Variant, open_variant
+
+
+class Subject(NamedTuple):
+    variant: Variant
+    reference: Reference | None
+
+
+@contextlib.contextmanager
+def open_subject(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Subject]:
+    """The settings must have been through `with_usable_targets`. All workers end with the block."""
+    with open_variant(path, settings, stop) as variant, open_reference(settings, stop) as reference:
+        yield Subject(variant, reference)
 
 
 def with_usable_targets(settings: Settings) -> Settings:
+    """Settle what runs the model, what it is compared with, and which checks that allows. Raises InputError."""
     target, compare = settings.target, settings.compare
     if target.runtime == NOTHING or target.backend.is_reference:
         raise InputError(f"--target {target} is nothing that the model can run on. Give it to --compare.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed, Space, axis_size, measure
 from hypothesis_onnx.inputs.ties import contradicted
@@ -25,11 +26,11 @@ def outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
             if allowed and size not in allowed:
                 return f"{label} {size} is outside {allowed}"
         tie = space.ties.get(label)
-        if tie and tie.basis == "stated" and label in contradicted(space, sizes):
+        if tie and tie.basis is Basis.STATED and label in contradicted(space, sizes):
             return f"{label} {size} is not {text(tie.size)}"
     given = {flag: np.ravel(feed[name]) for flag, name in space.flags.items() if feed.get(name) is not None}
     values = sizes | {flag: int(value[0]) for flag, value in given.items() if value.size}
-    for demand in (constraint.condition for constraint in space.constraints if constraint.basis == "stated"):
+    for demand in (constraint.condition for constraint in space.constraints if constraint.basis is Basis.STATED):
         if demand.variables <= values.keys() and not demand.holds(values):
             return f"its sizes break {demand.text()}"
     return None
@@ -52,4 +53,4 @@ def _outside_values(space: Space, settings: Settings, feed: Feed) -> str | None:
 def is_empty_by_choice(space: Space, recipe: Recipe, feed: Feed) -> bool:
     """Whether an empty dim is all that is odd about a feed, and the user's own range for it includes 0."""
     now = space.recipe(measure(space.labels, feed), recipe.patterns)
-    return bool(space.empty_dims(now)) and space.oddity(now) is None
+    return bool(space.empty_dims(now)) and space.unusual_input(now) is None

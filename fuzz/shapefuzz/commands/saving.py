@@ -6,90 +6,98 @@ from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import Space
-from shapefuzz.checks import WHATEVER_THE_INPUT
-from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Fault
+from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Finding
-from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import Interrupted
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT
+from shapefuzz.core.targets import Target
 from shapefuzz.reduce.reducer import QUICK_SECONDS, reduce
-from shapefuzz.reports import diagnosis
-from shapefuzz.reports.statements import say
-from shapefuzz.search.searching import Search
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.store import naming
 from shapefuzz.store.record import Case, NewerFormat, case_folders, is_whole, read_case
-from shapefuzz.store.writer import Contents, save_case
-from shapefuzz.triage.investigation import Fault
+from shapefuzz.store.writer import CaseWriter
+from shapefuzz.triage.evidence import Evidence
 
 
-def model_cases(model: Path, settings: Settings) -> Path:
-    return settings.crashes / naming.model_folder(model, settings.project)
+def _cases_folder(oracle: Oracle) -> Path:
+    settings = oracle.settings
+    return settings.crashes / naming.model_folder(oracle.variant.working.path, settings.project)
 
 
-def saved_recipes(space: Space, settings: Settings, draft: Draft) -> list[Recipe]:
-    """Those of saved cases whose sizes still lie inside what is tested."""
-    recipes = []
-    for folder in case_folders([model_cases(Path(draft.model), settings)]):
+def saved_recipes(oracle: Oracle) -> tuple[list[Recipe], list[str]]:
+    """The recipes of saved cases whose sizes still lie inside what is tested, and why any case cannot be read."""
+    recipes, problems = [], []
+    for folder in case_folders([_cases_folder(oracle)]):
         try:
             was = read_case(folder).recipe
         except InputError as error:
-            draft.note(str(error))
+            problems.append(str(error))
             continue
-        now = space.recipe(was.sizes, was.patterns, was.seed)
+        now = oracle.space.recipe(was.sizes, was.patterns, was.seed)
         if all(was.sizes.get(name, size) == size for name, size in now.sizes.items()):
             recipes.append(now)
-    return recipes
+    return recipes, problems
 
 
 def with_case(
-    finding: Finding, fault: Fault, causes: tuple[str, ...], search: Search, settings: Settings, targets: str
+    finding: Finding, fault: Fault, evidence: Evidence, causes: tuple[str, ...], oracle: Oracle, seconds: float
 ) -> Finding:
-    """Raises OSError when the case cannot be written."""
-    working, recipe = search.variant.working, fault.pair.failing
-    folder = model_cases(working.path, settings) / finding.id
-    finding = dataclasses.replace(finding, case=naming.relative(folder))
-    saved: Case | None = None
+    """Return the finding with its case, reduced for so many seconds. Raises OSError if it cannot be written."""
+    folder = _cases_folder(oracle) / finding.id
+    finding = dataclasses.replace(finding, case=relative(folder))
     try:
-        saved = read_case(folder)
+        saved = _usable_case(folder, fault, oracle)
     except NewerFormat:
         return finding
-    except InputError:
-        pass
-    same_model = saved is not None and saved.model_hash == working.digest
-    if saved and not is_whole(saved, search.variant.inputs):
-        saved = None
-    if saved and not _still_shows(saved, fault, search, settings, same_model):
-        saved = None
-    same_input = saved is not None and saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
-    is_final = saved is not None and (saved.minimal or settings.reduce_time <= QUICK_SECONDS)
-    if not (saved and is_final and same_model and same_input):
-        reduced = reduce(
-            fault.evidence,
-            fault.cause.node if fault.cause else None,
-            recipe.uses_sample,
-            Budget.of(settings.reduce_time),
-        )
-        best = reduced.reproducer
-        if saved is None or (*best.complexity, not reduced.minimal) < (*saved.complexity, not saved.minimal):
-            words = say(reduced.symptom), diagnosis.culprit(fault)
-            save_case(folder, Contents(finding, fault.evidence, recipe, reduced, targets, settings, causes, *words))
+    if saved is None or not _is_final(saved, finding, oracle, seconds):
+        blamed = fault.cause.node if fault.cause else None
+        reduced = reduce(evidence, blamed, fault.pair.failing.uses_sample, Budget.of(seconds))
+        complexity = (*reduced.reproducer.complexity, not reduced.minimal)
+        if saved is None or complexity < (*saved.complexity, not saved.minimal):
+            targets = targets_title(oracle.variant, evidence.criteria.reference)
+            CaseWriter(finding, fault, evidence, reduced, oracle.settings).save(folder, causes, targets)
             saved = read_case(folder)
     size = None if saved.borrowed else saved.size
     return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)
 
 
-def _still_shows(saved: Case, fault: Fault, search: Search, settings: Settings, same_model: bool) -> bool:
+def _usable_case(folder: Path, fault: Fault, oracle: Oracle) -> Case | None:
+    """The case that is there, if it is whole and still shows the fault. Raises NewerFormat."""
+    try:
+        saved = read_case(folder)
+    except NewerFormat:
+        raise
+    except InputError:
+        return None
+    return saved if is_whole(saved, oracle.variant.inputs) and _still_shows(saved, fault, oracle) else None
+
+
+def _is_final(saved: Case, finding: Finding, oracle: Oracle, seconds: float) -> bool:
+    """Whether reducing again could not give a better case."""
+    is_same_model = saved.model_hash == oracle.variant.working.digest
+    is_same_input = saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
+    return is_same_model and is_same_input and (saved.minimal or seconds <= QUICK_SECONDS)
+
+
+def _still_shows(saved: Case, fault: Fault, oracle: Oracle) -> bool:
     """Whether replaying a case would show the fault, with today's model, target and ranges."""
-    symptom = fault.pair.symptom
-    targets = [(saved.target, settings.target), (saved.compare, saved.compare and settings.compare)]
-    if not saved.model.exists() or any((old and old.to_json()) != (new and new.to_json()) for old, new in targets):
+    settings, space, symptom = oracle.settings, oracle.space, fault.symptom
+    has_same_reference = saved.compare is None or _is_same(saved.compare, settings.compare)
+    if not (saved.model.exists() and _is_same(saved.target, settings.target) and has_same_reference):
         return False
-    recipe = search.space.recipe(saved.recipe.sizes, saved.recipe.patterns, saved.recipe.seed)
-    if recipe != saved.recipe or not search.space.admits(recipe):
-        return same_model and recipe.sizes == saved.recipe.sizes and saved.recipe.uses_sample
-    if same_model or saved.recipe.uses_sample or symptom.kind in WHATEVER_THE_INPUT:
-        return same_model
+    is_same_model = saved.model_hash == oracle.variant.working.digest
+    recipe = space.recipe(saved.recipe.sizes, saved.recipe.patterns, saved.recipe.seed)
+    if recipe != saved.recipe or not space.admits(recipe):  # only the case itself still holds the user's sample
+        return is_same_model and recipe.sizes == saved.recipe.sizes and saved.recipe.uses_sample
+    if is_same_model or saved.recipe.uses_sample or symptom.kind in INPUT_INDEPENDENT:
+        return is_same_model
     with contextlib.suppress(Interrupted):
-        return bool(search.examine(recipe, [symptom.kind]).shows(symptom.identity))
+        return bool(oracle.examine(recipe, [symptom.kind]).shows(symptom.identity))
     return True
+
+
+def _is_same(old: Target, new: Target | None) -> bool:
+    return new is not None and old.to_json() == new.to_json()

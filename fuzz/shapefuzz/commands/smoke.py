@@ -2,22 +2,26 @@
 
 import math
 
-from shapefuzz.commands.draft import Draft
+from shapefuzz.commands.exploring import Exploration
+from shapefuzz.commands.findings import FindingBook
+from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.settings import Settings
 from shapefuzz.reports import notes
 from shapefuzz.search import phases
 from shapefuzz.search.searching import Search
+from shapefuzz.search.workload import DEFAULT_SECONDS
 from shapefuzz.store.corpus import Corpus
 
 
-def smoke_search(search: Search, settings: Settings, draft: Draft) -> None:
-    seconds = settings.time or (math.inf if settings.max_cases else phases.DEFAULT_SECONDS)
+def smoke_search(search: Search, findings: FindingBook, progress: ProgressReporter) -> Exploration:
+    oracle, settings = search.oracle, search.oracle.settings
+    seconds = settings.time or (math.inf if settings.max_cases else DEFAULT_SECONDS)
     budget = Budget(search.log.started + seconds, settings.max_cases or math.inf)
-    corpus = Corpus(search.variant.working.path, settings, search.space)
-    first = [*saved_recipes(search.space, settings, draft), *corpus.quick_selection()]
-    draft.gap = phases.map_model(search, first, budget, budget, draft.announce)
-    if not search.log.is_complete:
-        draft.note(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))
-    phases.search_randomly(search, budget, draft.announce)
+    saved, said = saved_recipes(oracle)
+    corpus = Corpus(oracle.variant.working.path, settings, oracle.space)
+    mapped = phases.map_model(search, [*saved, *corpus.quick_selection()], budget, budget, progress.announce)
+    if not mapped.is_complete:
+        said.append(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))
+    phases.search_randomly(search, budget, progress.announce)
+    return Exploration(mapped.gap, tuple(said))

@@ -5,7 +5,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from hypothesis_onnx.model.graph import Array
 
@@ -100,6 +100,12 @@ def precision_of(element_types: Iterable[int]) -> Precision:
     return max((_PRECISIONS.get(kind, Precision.FLOAT32) for kind in element_types), default=Precision.FLOAT32)
 
 
+def precision_of_dtypes(names: Iterable[str]) -> Precision:
+    """The same among NumPy's names for types, such as "float16"."""
+    dtypes = {np.dtype(helper.tensor_dtype_to_np_dtype(kind)).name: kind for kind in _PRECISIONS}
+    return precision_of(dtypes[name] for name in names if name in dtypes)
+
+
 def tolerance_for(sides: Sides, precision: Precision, stated: StatedTolerance) -> Tolerance:
     """The default for this kind of comparison, with the user's --atol and --rtol in place of its parts."""
     if precision is Precision.FLOAT32:
@@ -158,6 +164,16 @@ def difference(
     with np.errstate(all="ignore"):
         worst = np.argmax(np.where(gaps > 0, gaps / allowed, 0))
     return float(gaps[worst]), float(allowed[worst])
+
+
+def beyond(expected: Array, got: Array, tolerance: Tolerance) -> Array:
+    """Mark the elements at which two inner values of one shape differ, to tell which rows they follow."""
+    if expected.dtype.kind in "biu":
+        return np.asarray(expected != got)
+    expected, got = expected.astype(np.float64), got.astype(np.float64)
+    scale = np.abs(expected[np.isfinite(expected) & (expected > -LEAST_MASK)]).max(initial=0)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.abs(expected - got) > tolerance.absolute + tolerance.relative * scale)
 
 
 def largest_gap(expected: Array, got: Array) -> float:

@@ -13,7 +13,7 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.sizes import joined
 from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.keys import QUOTE_DOTS, SHARED_KEYS, Layer, path_of, read_layer, shown
-from shapefuzz.store.naming import relative
+from shapefuzz.core.paths import relative
 
 CONFIG_FORMAT = 1
 CONFIG_NAME = "shapefuzz.toml"

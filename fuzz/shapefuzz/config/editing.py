@@ -16,11 +16,11 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.files import encoding_of
 from shapefuzz.config.document import CONFIG_FORMAT, PYPROJECT, parse_config
 from shapefuzz.config.keys import SHARED_KEYS, Layer
+from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Clause, Contract
 from shapefuzz.core.settings import OPTIONS
 from shapefuzz.core.targets import parse_target
 from shapefuzz.core.text import printable
-from shapefuzz.store.naming import relative
 
 _OPENING = f"""\
 # What these models support. `shapefuzz run` tests them, and fails only for what is new.

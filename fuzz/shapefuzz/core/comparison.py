@@ -15,3 +15,10 @@ class Comparison:
     # For each dim: a size, and the least and the greatest error among the shapes with that size.
     # None stands for a difference that no number measures, such as another shape.
     errors: Mapping[str, tuple[tuple[int, float | None, float | None], ...]]
+    # Against another ONNX file: the formulas of the sizes that only it takes, and that only the model takes.
+    lost: str | None = None
+    gained: str | None = None
+    # The model's run time as a multiple of the other file's, on the same inputs.
+    time_ratio: float | None = None
+    # What came of the comparison in a few words, for the report's last line.
+    summary: str = ""

@@ -1,123 +1,91 @@
-"""All that is concluded about one fault: why it happens, how serious it is, and what would mend it."""
+"""All that triage concludes about one fault, as values. The reports make a `Finding` of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 
-from hypothesis_onnx.inputs.space import Oddity
-from shapefuzz.core.results import Severity
-from shapefuzz.core.verdicts import Caveat, Symptom
-
-
-class Why(Enum):
-    """The causes that triage can tell. Beside each are the facts that go with it."""
-
-    STALE_STORED_SHAPE = auto()  # the stored type, the real shape
-    FINDS_NOTHING = auto()  # its output
-    RETURNS_NOTHING = auto()  # its output
-    MAKES_EMPTY = auto()  # its output
-    EMPTIES = auto()  # its input, its output
-    DROPS_EVERY_AXIS = auto()  # its output, the same under the passing input
-    TAKES_OTHER_BRANCH = auto()  # as above
-    CHANGES_RANK = auto()  # as above
-    CLAMPS_TO_TABLE = auto()  # entries asked for, rows
-    READS_PAST_TABLE = auto()  # rows
-    SMALLER_THAN_KERNEL = auto()  # its input, the kernel
-    FEWER_THAN_K = auto()  # k, the size of the axis
-    REFLECTS_TOO_MUCH = auto()  # its input
-    DROPS_TRACED_AXIS = auto()  # its input
-    CONSTANT_STATE = auto()  # the constant's shape, the shape that it should follow
-    CONSTANT_OPERAND = auto()  # as above
-    MAKES_CONSTANT = auto()  # as above
-    FIXED_WIDTH = auto()  # the width of its weights, its input
-    CONSTANT_PARTS = auto()  # the sizes of the parts, the axis, its input
-    CONSTANT_TRIP_COUNT = auto()  # turns
-    STOPS_FOLLOWING = auto()  # its output, its input, the same under the passing input
-    UPSAMPLES_TO_MISFIT = auto()  # its output, the shape that it must fit
-    GIVES_MISFIT = auto()  # as above
-    MOVES_ROWS = auto()  # its input, its output
-    MOVES_BATCH = auto()  # the node that then works along the batch
-    IN_TRAINING_MODE = auto()
-    DAMAGED_WEIGHT = auto()  # its name
-    GROWS_FROM_ONE = auto()  # the result, the dim, a size at which the output keeps to it
-    MISNAMED_AXIS = auto()  # the axis, the output, the declared name
-    STALE_NUMBER = auto()  # the axis, the output, the declared number
-    TWO_WILDCARDS = auto()  # the target
-    AMBIGUOUS_WILDCARD = auto()  # the target
-    FOLDS_BATCH = auto()  # the target, its input
-    CONSTANT_TARGET = auto()  # the target, its input
-    BAKED_INTO_TARGET = auto()  # the target, the size
-    TARGET_DOES_NOT_FIT = auto()  # the target, its input
-    FOLDS_FIRST_AXIS = auto()  # its input and its output under the passing input, then under the failing one
-    LOSES_NAME = auto()  # the operator
-    MOVES_CHANNELS = auto()
-    MOVES_CHANNELS_AND_RESPELLS = auto()  # the name, its new spelling
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.shapes.conditions import Condition
+from shapefuzz.core.causes import Cause
+from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.rules import Accept, Rule
+from shapefuzz.core.symptoms import SecondOpinion, Symptom
+from shapefuzz.core.warning_reasons import WarningReason
 
 
 @dataclass(frozen=True)
-class Cause:
-    why: Why
-    # The node that a person would fix. It may be the one that shows the symptom.
-    node: str
-    facts: tuple[int | str | Sequence[int] | None, ...] = ()
+class Pair:
+    """The smallest input that was found to show a symptom, and the nearest one that does not."""
+
+    failing: Recipe
+    passing: Recipe | None
+    symptom: Symptom
+    # Why it is only a warning on this input. None for a failure.
+    warning: WarningReason | None
+    # Shrinking ran to its end, so a missing passing input means that none was found.
+    finished: bool = False
 
     @property
-    def found_nothing(self) -> bool:
-        """The values emptied a tensor, as when a detector finds nothing."""
-        return self.why in (Why.FINDS_NOTHING, Why.RETURNS_NOTHING)
+    def dims(self) -> list[str]:
+        """The dims whose sizes make the difference."""
+        return list(self.failing.sizes_unlike(self.passing)) if self.passing else []
+
+    @property
+    def inputs(self) -> list[str]:
+        """The inputs whose values make the difference."""
+        return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
 
 
 @dataclass(frozen=True)
-class NeedsOddInput(Caveat):
-    oddity: Oddity
+class Trigger:
+    """What brings a fault on."""
+
+    # The sizes that avoid it. If it follows the values, they do so under the failing input's values.
+    rule: Rule | None = None
+    follows_values: bool = False
+    # With those values it showed at every size that was tried.
+    at_any_size: bool = False
+    # Other inputs with such values are clear of it.
+    is_occasional: bool = False
+    needs_empty_input: bool = False
+    # Each of these dims brings it on by being empty.
+    empty: tuple[str, ...] = ()
+    # Whether the model is known to work right up to the rule's edges.
+    reaches_edges: bool = False
+    # The rule lets a size of 1 pass, but the outputs then have another size.
+    broadcasts: bool = False
+    # Some sizes that were run, and are clear of it.
+    works: tuple[Mapping[str, int], ...] = ()
+    accept: Accept | None = None
+
+    @property
+    def when(self) -> Condition | None:
+        """The sizes at which it shows, whatever the values."""
+        return ~self.rule.condition if self.rule and not self.follows_values else None
 
 
 @dataclass(frozen=True)
-class AboutAnInput(Caveat):
-    input: str
+class Fault:
+    pair: Pair
+    trigger: Trigger
+    cause: Cause | None = None
+    # A verified repair under which the failing input passes.
+    suggestion: Suggestion | None = None
+    # In how many fresh workers it showed, and of how many, if not in all.
+    comes_and_goes: tuple[int, int] | None = None
+    # What the reference does with the input, where the model raises.
+    opinion: SecondOpinion | None = None
 
+    @property
+    def symptom(self) -> Symptom:
+        return self.pair.symptom
 
-class GuessedValues(AboutAnInput):
-    pass
+    @property
+    def origin(self) -> str | None:
+        """The node that a person would fix, if one is known."""
+        return self.cause.node if self.cause else self.symptom.origin
 
-
-class SizesOfASample(AboutAnInput):
-    pass
-
-
-class SpecialId(AboutAnInput):
-    pass
-
-
-class AllPadding(AboutAnInput):
-    pass
-
-
-@dataclass(frozen=True)
-class CountedId(AboutAnInput):
-    dim: str
-
-
-class FollowsMagnitudes(Caveat):
-    pass
-
-
-class NeverFinite(Caveat):
-    pass
-
-
-class NothingPassed(Caveat):
-    pass
-
-
-def caveat_of(symptom: Symptom, oddity: Oddity | None) -> Caveat | None:
-    """Why a symptom on an input is only a warning. `run`, `fuzz` and `replay` all ask this one function."""
-    if symptom.caveat or symptom.kind in ("load_error", "crash"):
-        return symptom.caveat
-    if oddity is None or (oddity.is_empty and symptom.kind == "hang"):
-        return None
-    return NeedsOddInput(oddity)
-
-
-def severity_of(caveat: Caveat | None) -> Severity:
-    return "warning" if caveat else "failure"
+    @property
+    def is_of_values(self) -> bool:
+        """Whether values bring it on, so that it says nothing about any size."""
+        passes_at_its_sizes = self.pair.passing is not None and not self.pair.dims
+        return self.trigger.follows_values or passes_at_its_sizes or bool(self.cause and self.cause.found_nothing)

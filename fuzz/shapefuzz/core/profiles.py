@@ -59,7 +59,7 @@ class Serving:
     shapes: Mapping[str, Shapes]
     # The inputs that have a dynamic axis, and those whose value decides a shape or a branch.
     dynamic: tuple[str, ...]
-    steering: tuple[str, ...]
+    size_inputs: tuple[str, ...]
     # What sizes between them must obey.
     condition: str | None
     inputs: tuple[TensorSpec, ...]

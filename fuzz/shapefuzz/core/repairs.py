@@ -98,7 +98,7 @@ class NoRepairError(Exception):
 @dataclass(frozen=True)
 class Repair:
     edits: tuple[Note, ...]
-    proofs: tuple[Note, ...]
+    verified: tuple[Note, ...]
     doubts: tuple[Note, ...]
 
 

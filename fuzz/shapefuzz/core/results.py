@@ -1,15 +1,17 @@
 """What a test of a model found, as plain data. Every report is made from these."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shapefuzz.core import json_schema
 from shapefuzz.core.comparison import Comparison
+from shapefuzz.core.coverage import CheckStatus
+from shapefuzz.core.severity import Severity, Status
 
 REPORT_FORMAT = 1
-Basis = Literal["proved", "observed"]
-Severity = Literal["failure", "warning"]
+# How a formula is known, as the JSON report spells it.
+FormulaBasis = Literal["proved", "observed"]
 Ranges = tuple[tuple[int, int], ...]
 
 
@@ -68,7 +70,7 @@ class Finding:
     case_bytes: int | None = None
     # The sizes at which it shows, over the envelope's variables, and how that is known.
     when: str | None = None
-    basis: Basis | None = None
+    basis: FormulaBasis | None = None
     # Findings with the same key here have one cause.
     cause_key: str = ""
     # What `replay` needs beside the case.
@@ -86,6 +88,8 @@ class DimReport:
     branches: Mapping[str, Ranges] = field(default_factory=dict)
     # The sizes at which the graph is proved to run, as --dim writes them, unless other dims have a say in that.
     proved: str | None = None
+    # The least and the greatest size that the exporter declared. The second is None where there is no upper end.
+    declared: tuple[int, int | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,24 @@ class EnvelopeReport:
     formula: str
     # Each variable's input, and its axis unless it stands for the input's value.
     variables: Mapping[str, Mapping[str, str | int]]
-    basis: Basis
+    basis: FormulaBasis
     # The same for reading: under the dims' own names, and without the ties.
     summary: str = ""
     # The runs that went as the graph predicts.
     confirmed: int = 0
     # Why it is not proved, or of what it is.
     remark: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """How far one check went."""
+
+    status: CheckStatus
+    # The largest size of each dim at which it really judged a case.
+    up_to: Mapping[str, int] = field(default_factory=dict)
+    # Why it was not checked, or does not apply.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -125,7 +140,7 @@ class Grid:
 @dataclass(frozen=True)
 class ModelReport:
     model: str
-    status: Literal["passed", "failed", "untested"]
+    status: Status
     cases: int = 0
     passed: int = 0
     skipped: int = 0
@@ -148,6 +163,9 @@ class ModelReport:
     envelope: EnvelopeReport | None = None
     skipped_cases: tuple[SkippedCase, ...] = ()
     comparison: Comparison | None = None
+    checks: Mapping[str, CheckReport] = field(default_factory=dict)
+    # For a pipeline: its files, in the order in which they run. `model` is then their folder.
+    files: tuple[str, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -160,7 +178,8 @@ class ModelReport:
         return tuple(finding for finding in self.findings if finding.severity == "warning" and not finding.known)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """The entry of this model in the JSON report."""
+        return json_schema.entry(self)
 
 
 @dataclass(frozen=True)
@@ -220,7 +239,7 @@ class Contract:
 
     @property
     def is_measured(self) -> bool:
-        """Otherwise there is nothing to write."""
+        """Whether the model was tested to the end. If not, no contract is written for it."""
         return self.report.status != "untested" and not self.report.interrupted
 
 

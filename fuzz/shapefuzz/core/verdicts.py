@@ -1,79 +1,87 @@
-"""What a check concludes about one run. Conclusions are values, and only `reports` puts them into words."""
+"""What one check concludes about one run: it passed, it failed, or it could not tell."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-# A fault's kind and its node: the one definition of "the same fault".
-# Node names are unique in the working copy, so the branch is implied.
-Identity = tuple[str, str | None]
-Shape = tuple[int, ...]
-
-RAISED_KINDS = ("load_error", "error", "crash", "hang", "out_of_memory")
+from shapefuzz.core.symptoms import Symptom
 
 
-@dataclass(frozen=True)
-class Statement:
-    """A conclusion, whose fields are its facts.
+class SkipReason(Enum):
+    """Why a check says nothing. Beside each are the facts that go with it. The words are in reports/checks.py."""
 
-    Its wording is in `reports`, unless it belongs to a check, which gives a template such as "{output!r} is empty".
-    """
-
-    TEMPLATE: ClassVar[str] = ""
-
-
-class Caveat(Statement):
-    """Why a fault is only a warning."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Symptom(Statement):
-    """What is wrong with one run. Each check has subclasses of its own."""
-
-    kind: str
-    output: str | None = None
-    # Where it first shows, and an earlier node that a person would fix.
-    node: str | None = None
-    origin: str | None = None
-    # Makes it a warning whatever the input.
-    caveat: Caveat | None = None
-
-    # Whether its node gives no output when the model runs unoptimised.
-    STOPS_A_TRACE: ClassVar[bool] = False
-
-    @property
-    def identity(self) -> Identity:
-        return self.kind, self.node
-
-    @property
-    def manner(self) -> Hashable:
-        """What stays of it from one input to the next, and through a reduction."""
-        return type(self).__name__
-
-    @property
-    def is_diffuse(self) -> bool:
-        """Whether it builds up over many nodes, so that the values decide at which one it first shows."""
-        return False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Raised(Symptom):
-    """The runtime refused, raised, died or did not return."""
-
-    # In the runtime's own words.
-    message: str
-    # They are those of a run without optimisation, since with it the error moves to another node.
-    is_unoptimised: bool = False
-
-    STOPS_A_TRACE = True
-
-    @property
-    def manner(self) -> Hashable:
-        return "".join(filter(str.isalpha, self.message))
+    NO_SUITABLE_CASE = auto()
+    TOO_LARGE = auto()
+    ALL_RANDOM = auto()
+    NO_DATA_OUTPUT = auto()
+    ILL_CONDITIONED = auto()
+    UNSTEADY = auto()
+    RUN_FAILED = auto()
+    NO_DECLARED_SHAPE = auto()
+    FEW_DRAWS = auto()
+    # Mixing.
+    NO_BATCH = auto()
+    LONE_SAMPLE = auto()
+    ALIKE_SAMPLES = auto()
+    NO_BATCH_IN_OUTPUTS = auto()
+    SECOND_LIST = auto()
+    # Padding.
+    NO_MASK = auto()
+    UNPLACED_MASK = auto()  # the mask
+    NO_ROOM_TO_PAD = auto()
+    LIKE_PADDING = auto()
+    # Steps.
+    NO_STATE = auto()
+    SINGLE_STEP = auto()
+    ALIKE_STEPS = auto()
+    UNCLEAR_INPUT = auto()  # the input
+    DECLARED_FOR_ONE_STEP = auto()  # the output
+    RUNS_BACKWARDS = auto()
+    PIECES_REFUSED = auto()
+    # The optimiser.
+    NO_OPTIMISER_SWITCH = auto()
+    QUANTISED_MODEL = auto()
+    NEEDS_OPTIMISER = auto()
+    # References.
+    NO_REFERENCE = auto()
+    NO_CPU_LOAD = auto()  # the runtime's message
+    INPUTS_DO_NOT_CONVERT = auto()
+    OTHER_FIXED_SIZES = auto()
+    REFERENCE_TOO_SLOW = auto()
+    REFERENCE_RAISES = auto()  # its message
+    REFERENCE_UNSTEADY = auto()
+    REFERENCE_NOT_FINITE = auto()
+    NO_STORED_ANSWER = auto()
+    NO_COMMON_OUTPUT = auto()
+    TEXT_AND_NUMBERS = auto()
+    ONLY_HIDDEN_POSITIONS = auto()
+    COARSE_CHOICE = auto()
+    TIE = auto()
+    QUANTISATION_LOSS = auto()
+    # The user left it out.
+    NOT_ASKED = auto()
 
 
 @dataclass(frozen=True)
-class Pass:
+class Measurement:
+    """How far one run was from the reference."""
+
+    # The worst error of any output, as a share of that output. It is infinite where no number measures it,
+    # and None if no element could be compared.
+    error: float | None
+    # The error from which a difference is a failure.
+    limit: float
+    # The outputs that both sides gave as tensors.
+    outputs: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Verdict:
+    measurement: Measurement | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Pass(_Verdict):
     """The check was made, and saw nothing."""
 
     # This input could not have shown the fault, so it does not make up for others that could not be checked.
@@ -81,15 +89,27 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Fail:
+class Fail(_Verdict):
     symptoms: tuple[Symptom, ...]
 
 
 @dataclass(frozen=True)
-class NotChecked:
+class NotChecked(_Verdict):
     """Never to be read as a pass."""
 
-    reason: str
+    reason: SkipReason
+    facts: tuple[str, ...] = ()
+
+
+class DoesNotApply(NotChecked):
+    """The model or the input lacks what the check is about, so there is nothing that could be wrong."""
 
 
 Verdict = Pass | Fail | NotChecked
+# By the kind of check.
+Verdicts = Mapping[str, Verdict]
+
+
+def symptoms_of(verdicts: Verdicts) -> tuple[Symptom, ...]:
+    failed = [verdict for verdict in verdicts.values() if isinstance(verdict, Fail)]
+    return tuple(symptom for verdict in failed for symptom in verdict.symptoms)

@@ -8,8 +8,7 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.guided.rounds import FuzzJob
 from shapefuzz.model.variant import Variant
 from shapefuzz.search.deciding import stated_ends
-from shapefuzz.search.runlog import RunLog
-from shapefuzz.search.searching import Search
+from shapefuzz.search.workload import Workloads
 
 # With all the processes of a run around it, a case of this size stays under 1 GB.
 _USUAL_BYTES = 400 * 2**20
@@ -20,9 +19,9 @@ _HEADROOM = 4
 def case_memory(variant: Variant, job: FuzzJob) -> int:
     if job.settings.has_stated_memory:
         return job.settings.memory
-    search = Search(variant, job.proof, RunLog(job.proof.space, job.bases), job.settings)
+    workload = Workloads(job.proof.space, job.proof.analysis, variant.graph, variant.working.weight_bytes, job.bases)
     needs = [_measured_bytes(variant, job, base) for base in job.bases]
-    needs += [search.workload(recipe).memory for recipe in _largest_stated(job)]
+    needs += [workload(recipe).memory for recipe in _largest_stated(job)]
     return min(job.settings.memory, max(_USUAL_BYTES, _HEADROOM * max(needs)))
 
 

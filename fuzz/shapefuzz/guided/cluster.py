@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.compare.references import Reference
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import core_count
 from shapefuzz.core.stopping import Interrupted
@@ -124,12 +125,11 @@ class ClusterPool:
     # Each round carries the corpus over the network.
     round_seconds = 5.0
 
-    def __init__(self, client: Any, job: FuzzJob, variant: Variant) -> None:
+    def __init__(self, client: Any, job: FuzzJob, variant: Variant, reference: Reference | None) -> None:
         self._client = client
         files = _packed(_TESTED, job.model, variant.working)
         compare = job.settings.compare
         if compare and compare.file:
-            reference = variant.executor.reference
             files |= _packed(_COMPARED, compare.file, reference.working if reference else None)
         # As a task, and not as scattered data, the scheduler can make it again when its worker is lost.
         self._remote = client.submit(_RemoteWorkers, job, files, __version__, pure=False)

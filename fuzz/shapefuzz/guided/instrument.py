@@ -1,17 +1,17 @@
 """Builds the copy of a model whose only output is a vector with one value for each probe."""
 
-import itertools
 import math
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from hypothesis_onnx.model.graph import Graph, attribute, graphs_in
 from shapefuzz.guided.probes import Kind, Probe, table_axis
 from shapefuzz.model import surgery
+from shapefuzz.model.building import NodeBuilder
 
 # The value of a probe that did not run. Every real value is greater, which Max relies on below.
 MISSING = -math.inf
@@ -31,7 +31,7 @@ def instrument(graph: Graph, probes: set[Probe]) -> tuple[onnx.ModelProto, list[
     model = deepcopy(graph.model)
     for inner in graphs_in(model.graph):
         del inner.value_info[:]  # a stale shape is the original's fault to show
-    vector = _Instrumenter(graph, model.graph, probes).watch(model.graph)
+    vector = _Instrumenter(graph, model, probes).watch(model.graph)
     model.graph.output.append(_declared(vector.name))
     return surgery.with_outputs(model, [vector.name]), vector.probes
 
@@ -43,9 +43,9 @@ def _declared(name: str) -> onnx.ValueInfoProto:
 class _Instrumenter:
     """Adds nodes to a graph, in place, that measure each probe and gather the values into one vector."""
 
-    def __init__(self, index: Graph, main: onnx.GraphProto, probes: set[Probe]) -> None:
+    def __init__(self, index: Graph, model: onnx.ModelProto, probes: set[Probe]) -> None:
         self._index = index
-        self._main = main
+        self._builder = NodeBuilder(model, _PREFIX)
         self._kinds: dict[str, list[Kind]] = {}
         for kind, node in sorted(probes):
             self._kinds.setdefault(node, []).append(kind)
@@ -53,7 +53,6 @@ class _Instrumenter:
         self._holders: set[str] = set()
         for probe in probes:
             self._holders.update(holder for holder, _ in index.scope[probe.node])
-        self._numbers = itertools.count()
         self._flat = self._constant([-1], np.int64)
         self._missing = self._constant([MISSING])
         self._one = self._constant([1])
@@ -84,7 +83,7 @@ class _Instrumenter:
         from_else = self._add(else_graph, "Concat", self._blanks(then), other.name, axis=0)
         then_graph.output.append(_declared(from_then))
         else_graph.output.append(_declared(from_else))
-        result = self._fresh()
+        result = self._builder.fresh_name("probes")
         node.output.append(result)
         return _Vector(result, then.probes + other.probes)
 
@@ -104,11 +103,11 @@ class _Instrumenter:
             states = len(body.input) - attribute(node, "num_scan_inputs")
             input_place = body_output_place = output_place = states
         node.input.insert(input_place, self._blanks(inner))
-        carried = self._fresh()
+        carried = self._builder.fresh_name("probes")
         body.input.insert(input_place, _declared(carried))
         greatest = self._add(body, "Max", carried, inner.name)
         body.output.insert(body_output_place, _declared(greatest))
-        result = self._fresh()
+        result = self._builder.fresh_name("probes")
         node.output.insert(output_place, result)
         return _Vector(result, inner.probes)
 
@@ -153,14 +152,7 @@ class _Instrumenter:
         return self._constant([MISSING] * len(vector.probes))
 
     def _constant(self, values: list[Any], dtype: type = np.float64) -> str:
-        name = self._fresh()
-        self._main.initializer.append(numpy_helper.from_array(np.array(values, dtype), name))
-        return name
+        return self._builder.constant(np.array(values, dtype))
 
     def _add(self, graph: onnx.GraphProto, op: str, *inputs: str, **attributes: Any) -> str:
-        name = self._fresh()
-        graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
-        return name
-
-    def _fresh(self) -> str:
-        return f"{_PREFIX}{next(self._numbers)}"
+        return self._builder.add(graph.node, op, *inputs, **attributes)

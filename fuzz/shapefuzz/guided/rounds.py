@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.semantics.values import Semantics
+from shapefuzz.core.coverage import LimitFlag
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.verdicts import Identity
+from shapefuzz.core.symptoms import Identity
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import Branch
 from shapefuzz.search.proof import Proof
-from shapefuzz.search.runlog import Skip
 
 # A fault's identity, and whether it is a failure: a known warning does not cover one.
 Fault = tuple[Identity, bool]
@@ -19,11 +20,12 @@ Fault = tuple[Identity, bool]
 
 @dataclass(frozen=True)
 class FuzzJob:
-    """What a worker is told once. With the proof and the bases, it need not analyse the model again."""
+    """What a worker is told once. With the proof, the semantics and the bases, it need not analyse the model again."""
 
     model: Path
     settings: Settings
     proof: Proof
+    semantics: Semantics
     bases: list[Recipe]
     # None takes atheris where it is installed.
     engine: str | None
@@ -76,7 +78,7 @@ class RoundResult:
     untried: list[Seed]
     cases: int = 0
     passed: int = 0
-    skipped: Counter[Skip] = field(default_factory=Counter)
+    skipped: Counter[LimitFlag] = field(default_factory=Counter)
     entries: list[Entry] = field(default_factory=list)
     reached: set[Branch] = field(default_factory=set)
     leads: list[Lead] = field(default_factory=list)

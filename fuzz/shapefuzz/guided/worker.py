@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COSTLY_KINDS
+from shapefuzz.compare.references import Reference
 from shapefuzz.guided.branch_distance import BranchDistanceSearch, RecipeLine, SecantSteps
 from shapefuzz.guided.case_memory import case_memory
 from shapefuzz.guided.feedback import Feature, Feedback, ProbeValues
@@ -19,8 +20,9 @@ from shapefuzz.guided.power_schedule import PowerSchedule
 from shapefuzz.guided.probes import Branch, branches_around
 from shapefuzz.guided.rounds import Entry, Fault, FuzzJob, Lead, Round, RoundResult
 from shapefuzz.model.variant import Variant
-from shapefuzz.search.runlog import Result, RunLog
-from shapefuzz.search.searching import Search
+from shapefuzz.search.downgrade import downgrade
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.runlog import Result
 
 # Hands in the last round's result, if there was a round, and waits for the next round.
 Exchange = Callable[[RoundResult | None], Round]
@@ -46,7 +48,9 @@ class _PendingStep(NamedTuple):
 
 
 class FuzzWorker:
-    def __init__(self, variant: Variant, job: FuzzJob, engine: str, exchange: Exchange) -> None:
+    def __init__(
+        self, variant: Variant, reference: Reference | None, job: FuzzJob, engine: str, exchange: Exchange
+    ) -> None:
         space = job.proof.space
         settings = dataclasses.replace(job.settings, memory=case_memory(variant, job))
         for runner in (variant.executor.main, variant.executor.side):
@@ -56,7 +60,7 @@ class FuzzWorker:
         self._bases = job.bases
         self._engine = engine
         self._exchange = exchange
-        self._search = Search(variant, job.proof, RunLog(space, job.bases), settings)
+        self._oracle = Oracle(variant, job.proof, job.bases, settings, reference)
         self._feedback = Feedback(variant, space)
         self._values_of_parent = functools.lru_cache(_MOST_CACHED_PARENTS)(self._feedback.read)
         self._mutator = Mutator(space, graph_constants(variant.graph), self.chance)
@@ -73,7 +77,7 @@ class FuzzWorker:
         self._refusals = 0
         self._begin(exchange(None))
         for base in job.bases:  # their times tell a hang from a case that is merely big
-            self._search.examine(base, ())
+            self._oracle.examine(base, ())
 
     def step(self, parent: Recipe | None) -> Tried:
         """Try the next recipe. That is a mutant of the parent, unless something else is waiting."""
@@ -103,7 +107,7 @@ class FuzzWorker:
         self._most_cases = order.most_cases
         self._known = set(order.known)
         self._reached = self._reached | order.reached
-        self._search.costs.hangs |= any(kind == "hang" for (kind, _), _ in order.known)
+        self._oracle.costs.hangs |= any(kind == "hang" for (kind, _), _ in order.known)
         for entry in order.corpus:
             if not entry.features <= self._features:
                 self._keep(entry)
@@ -165,17 +169,17 @@ class FuzzWorker:
             self._keep_if_new(recipe, features)
             return features, values
         started = time.perf_counter()
-        all_kinds = self._search.kinds(thorough=True)
+        all_kinds = self._oracle.kinds(with_costly_checks=True)
         with_costly_checks = self.chance.randrange(_COSTLY_CHECKS_EVERY) == 0
-        result = self._search.examine(recipe, all_kinds if with_costly_checks else all_kinds - COSTLY_KINDS)
+        result = self._oracle.examine(recipe, all_kinds if with_costly_checks else all_kinds - COSTLY_KINDS)
         # The copy has fewer nodes, so it may get through where the model raises. What kills one would kill both.
         is_safe = result.ran or any(symptom.kind == "error" for symptom in result.symptoms)
         values = self._read_probes(recipe) if is_safe else ()
         self._schedule.note(recipe, parent, result.ran, time.perf_counter() - started)
         features = self._features_of(recipe, values) if result.ran else set()
         is_new = self._keep_if_new(recipe, features)
-        if is_new and not with_costly_checks and self._search.examiner.kinds & COSTLY_KINDS:
-            result = self._search.examine(recipe, all_kinds)
+        if is_new and not with_costly_checks and self._oracle.checks.kinds & COSTLY_KINDS:
+            result = self._oracle.examine(recipe, all_kinds)
         self._record(recipe, parent, result)
         return features, values
 
@@ -186,7 +190,7 @@ class FuzzWorker:
 
     def _features_of(self, recipe: Recipe, values: ProbeValues) -> set[Feature]:
         # The mutants of an unusual input would be unusual too, and could only give warnings.
-        if self._space.oddity(recipe):
+        if self._space.unusual_input(recipe):
             return set()
         return self._feedback.features(recipe, values)
 
@@ -208,14 +212,14 @@ class FuzzWorker:
             done.passed += 1
         if result.limit:
             done.skipped[result.limit] += 1
-        if result.ran and not done.disputed and self._search.proof.disagrees(recipe, ran=True):
+        if result.ran and not done.disputed and self._oracle.proof.disagrees(recipe, ran=True):
             done.disputed.append(recipe)
         for symptom in result.symptoms:
             if not result.ran:
-                self._reached |= branches_around(self._search.variant.graph, symptom.node)
+                self._reached |= branches_around(self._oracle.variant.graph, symptom.node)
             if (symptom.identity, True) in self._known:  # a known failure covers a warning too
                 continue
-            is_failure = self._search.caveat(recipe, symptom) is None
+            is_failure = downgrade(self._oracle, recipe, symptom) is None
             fault = (symptom.identity, is_failure)
             if fault not in self._known:
                 done.leads.append(Lead(fault, recipe, parent))

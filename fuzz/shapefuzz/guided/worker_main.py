@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.compare.references import open_reference
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.guided import builtin_engine
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundResult
@@ -82,9 +83,10 @@ def main() -> NoReturn:
 
     try:
         job: FuzzJob = receive()
-        variant = resources.enter_context(open_variant(job.model, job.settings, stop))
+        variant = resources.enter_context(open_variant(job.model, job.settings, stop)).with_semantics(job.semantics)
+        reference = resources.enter_context(open_reference(job.settings, stop))
         engine = _engine(job.engine)
-        engine.drive(FuzzWorker(variant, job, engine.NAME, exchange), end)
+        engine.drive(FuzzWorker(variant, reference, job, engine.NAME, exchange), end)
     except Exception as error:
         end(error)
     os._exit(1)

@@ -31,6 +31,17 @@ def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProt
     return cut
 
 
+def with_inputs(model: onnx.ModelProto, inputs: Iterable[onnx.ValueInfoProto]) -> onnx.ModelProto:
+    """The model with some computed values of its main graph fed instead, and without what only they needed."""
+    cut = deepcopy(model)
+    cut.graph.input.extend(inputs)
+    fed = {value.name for value in cut.graph.input}
+    for node in cut.graph.node:
+        node.output[:] = [f"{name}/unused" if name in fed else name for name in node.output]
+    prune(cut)
+    return cut
+
+
 def prune(model: onnx.ModelProto) -> None:
     """Drop, in place, whatever no output needs."""
     needed = _prune_graph(model.graph)

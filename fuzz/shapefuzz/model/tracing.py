@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import reads
+from hypothesis_onnx.model.graph import Array, reads
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Value
@@ -45,8 +46,26 @@ class Tracer:
 
 
 def values_of(variant: Variant, names: list[str], feed: Feed) -> Trace | None:
+    """Some values of the main graph, whole. None when the run fails."""
     outcome = variant.ending_at(names).run(feed, data=True, optimise=False)
     return outcome.outputs if outcome.ok else None
+
+
+def run_alone(variant: Variant, node: onnx.NodeProto, operands: Mapping[str, Array]) -> dict[str, Array]:
+    """Run one node of the main graph on these operands and its constants. Nothing is returned if it fails."""
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
+        for name, array in operands.items()
+    ]
+    model = surgery.with_outputs(variant.model, filter(None, node.output))
+    surgery.refill(model.graph.input, [value for value in model.graph.input if value.name not in operands])
+    outcome = variant.edited(surgery.with_inputs(model, inputs)).run(operands, data=True, optimise=False)
+    return arrays_of(outcome.outputs)
+
+
+def arrays_of(trace: Trace) -> dict[str, Array]:
+    """The values that came back whole, as arrays."""
+    return {name: value.data for name, value in trace.items() if isinstance(value.data, np.ndarray)}
 
 
 def taken_branches(variant: Variant, ifs: list[onnx.NodeProto], feed: Feed) -> dict[str, str]:
@@ -91,6 +110,7 @@ def walk_back(variant: Variant, value: str, is_bad: Callable[[str], bool]) -> on
 
 
 def first_emptier(variant: Variant, value: str, trace: Trace) -> onnx.NodeProto | None:
+    """Follow an empty value upstream, to the node that made an empty tensor out of full ones."""
     return walk_back(variant, value, lambda name: name in trace and trace[name].is_empty and name in variant.fed_values)
 
 

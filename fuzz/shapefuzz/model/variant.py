@@ -1,4 +1,4 @@
-"""A model that can be run: the user's own, or a variant of it."""
+"""A model that can be run: the user's own, or an edited copy of it."""
 
 import contextlib
 import copy
@@ -6,20 +6,16 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any
 
-import msgspec
 import onnx
 from onnx import numpy_helper
 
-from hypothesis_onnx.analysis import Analysis
-from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.inference import read_graph
-from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import SHAPE_READERS, Array, Graph, reads
 from hypothesis_onnx.model.signature import Port, fed_ports, port_of
 from hypothesis_onnx.model.weights import byte_size, load_into
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
 from shapefuzz.model import surgery
@@ -28,36 +24,20 @@ from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import HUGE_BYTES, Program
 
-_RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 # Each holds a copy of the graph, and a worker keeps hardly more sessions than this.
 _MOST_REMEMBERED = 4
 
 
-class Reading(Protocol):
-    """What a check must know about the meaning of a model's inputs, as a dataclass of plain data."""
-
-    @classmethod
-    def of(cls, graph: Graph, space: Space, analysis: Analysis) -> Self: ...
-
-
-SomeReading = TypeVar("SomeReading", bound=Reading)
-
-
 class Variant:
-    def __init__(
-        self, model: onnx.ModelProto, working: WorkingModel, executor: Executor, batch_axes: Mapping[str, int]
-    ) -> None:
+    def __init__(self, model: onnx.ModelProto, working: WorkingModel, executor: Executor, semantics: Semantics) -> None:
         self.model = model
         self.working = working
         self.executor = executor
-        # The axis of each input along which samples are independent.
-        self.batch_axes = batch_axes
         self.is_original = model is working.graph.model
         self.runner = executor.main if self.is_original else executor.side
-        # Those of the user's model, by their class's name. They hold for its variants, and are saved with a case.
-        self.readings: dict[str, Any] = {}
-        self._meaning: tuple[Space, Analysis] | None = None
+        self._semantics = semantics
         self._programs: dict[bool, Program] = {}
+        # The edits that stay loaded, the least recently used first.
         self._remembered: dict[Hashable, Variant] = {}
 
     @cached_property
@@ -71,6 +51,11 @@ class Variant:
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
         return tuple(map(port_of, self.model.graph.output))
+
+    @cached_property
+    def semantics(self) -> Semantics:
+        """What the inputs mean, as far as this variant still has them."""
+        return self._semantics.within({port.name for port in self.inputs})
 
     @cached_property
     def fed_values(self) -> set[str]:
@@ -88,74 +73,68 @@ class Variant:
 
     @cached_property
     def random_nodes(self) -> list[onnx.NodeProto]:
-        return list(filter(self._is_random, self.graph.nodes.values()))
+        return [node for node in self.graph.nodes.values() if self._is_random(node)]
 
     @cached_property
     def random_values(self) -> set[str]:
         return self.graph.descendants(name for node in self.random_nodes for name in node.output)
 
     def _is_random(self, node: onnx.NodeProto) -> bool:
-        if node.op_type == "Dropout":  # in training mode, where two runs of a small input can agree by chance
+        if node.op_type == "Dropout":  # unless its third operand says that it is not in training mode
             return any(mode and self.graph.scalar(mode) != 0 for mode in node.input[2:])
-        return node.op_type in _RANDOM_OPS
-
-    def edited(self, model: onnx.ModelProto) -> "Variant":
-        variant = Variant(model, self.working, self.executor, self.batch_axes)
-        variant.readings, variant._meaning = self.readings, self._meaning
-        return variant
-
-    def remembered(self, key: Hashable, edit: Callable[[], onnx.ModelProto]) -> "Variant":
-        """An edit that is asked for again and again, and so should stay loaded."""
-        variant = self._remembered.pop(key, None) or self.edited(edit())
-        self._remembered = {**dict(list(self._remembered.items())[1 - _MOST_REMEMBERED :]), key: variant}
-        return variant
-
-    def ending_at(self, values: Iterable[str]) -> "Variant":
-        names = tuple(values)
-        return self.remembered(names, lambda: surgery.with_outputs(self.model, names))
-
-    def reading(self, kind: type[SomeReading]) -> SomeReading:
-        known = self.readings.get(kind.__name__)
-        if known is None:
-            self._meaning = self._meaning or read_graph(self.working.graph, Overrides(), str(self.working.path))
-            known = kind.of(self.working.graph, *self._meaning)
-        elif not isinstance(known, kind):  # as a case holds it
-            try:
-                known = msgspec.convert(known, kind)
-            except msgspec.ValidationError as error:
-                raise InputError(f"its case.json is damaged: {error}. Delete the case and run again.") from None
-        self.readings[kind.__name__] = known
-        return known
-
-    def with_space(self, space: Space, analysis: Analysis) -> "Variant":
-        twin = self.with_batch_axes(space.batch_axes)
-        twin._meaning, twin.readings = (space, analysis), {}
-        return twin
-
-    def with_batch_axes(self, batch_axes: Mapping[str, int]) -> "Variant":
-        """The same model, which stays loaded."""
-        twin = copy.copy(self)
-        twin.batch_axes, twin._remembered = batch_axes, {}
-        return twin
-
-    def program(self, optimise: bool = True) -> Program:
-        optimise = optimise or self.runner.target.runtime != "onnxruntime"  # only there can it be turned off
-        if optimise not in self._programs:
-            working = self.working
-            # From the user's file a runtime would copy embedded weights, which sessions otherwise share.
-            as_given = optimise and self.is_original and working.runs_as_given and working.weight_bytes <= HUGE_BYTES
-            model = str(working.path.absolute()) if as_given else self.model.SerializeToString()
-            inputs, outputs = (tuple(port.name for port in ports) for ports in (self.inputs, self.outputs))
-            weights = working.weight_bytes if self.is_original else sum(map(byte_size, self.model.graph.initializer))
-            brief = not (self.is_original and optimise)
-            self._programs[optimise] = Program(
-                model, working.folder.absolute(), optimise, weights, inputs, outputs, brief
-            )
-        return self._programs[optimise]
+        return has_trait(node, "random")
 
     @property
     def is_all_random(self) -> bool:
         return all(port.name in self.random_values for port in self.outputs)
+
+    def edited(self, model: onnx.ModelProto) -> "Variant":
+        return Variant(model, self.working, self.executor, self._semantics)
+
+    def remembered(self, key: Hashable, edit: Callable[[], onnx.ModelProto]) -> "Variant":
+        """Return an edited copy that is asked for again and again, and so should stay loaded."""
+        variant = self._remembered.pop(key, None) or self.edited(edit())
+        self._remembered[key] = variant
+        if len(self._remembered) > _MOST_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
+        return variant
+
+    def ending_at(self, values: Iterable[str]) -> "Variant":
+        """Return the part of the model that computes these values, with them as its outputs."""
+        names = tuple(values)
+        return self.remembered(names, lambda: surgery.with_outputs(self.model, names))
+
+    def with_semantics(self, semantics: Semantics) -> "Variant":
+        """Return the same model with another meaning of its inputs. It stays loaded."""
+        twin = copy.copy(self)
+        twin._semantics, twin._remembered = semantics, {}
+        vars(twin).pop("semantics", None)
+        return twin
+
+    def program(self, optimise: bool = True) -> Program:
+        """The model as a worker gets it."""
+        if self.runner.target.runtime != "onnxruntime":  # only there can optimisation be turned off
+            optimise = True
+        if optimise not in self._programs:
+            self._programs[optimise] = self._make_program(optimise)
+        return self._programs[optimise]
+
+    def _make_program(self, optimise: bool) -> Program:
+        working = self.working
+        is_as_users_run_it = optimise and self.is_original
+        # From the user's file a runtime would copy embedded weights, which sessions otherwise share.
+        as_given = is_as_users_run_it and working.runs_as_given and working.weight_bytes <= HUGE_BYTES
+        return Program(
+            model=str(working.path.absolute()) if as_given else self.model.SerializeToString(),
+            folder=working.folder.absolute(),
+            optimise=optimise,
+            weight_bytes=working.weight_bytes
+            if self.is_original
+            else sum(map(byte_size, self.model.graph.initializer)),
+            inputs=tuple(port.name for port in self.inputs),
+            outputs=tuple(port.name for port in self.outputs),
+            brief=not is_as_users_run_it,
+        )
 
     def own_inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feed without the inputs that this variant no longer has."""
@@ -167,12 +146,13 @@ class Variant:
         data: bool = False,
         optimise: bool = True,
         timeout: float = 0,
-        patience: float = 0,
+        soft_timeout: float = 0,
         filler: int = 0,
     ) -> Outcome:
+        """Run one feed. The options are those of `Runner.run`."""
         taken = self.own_inputs(feed)
         return self.executor.confirmed(
-            lambda: self.runner.run(self.program(optimise), taken, data, timeout, patience, filler)
+            lambda: self.runner.run(self.program(optimise), taken, data, timeout, soft_timeout, filler)
         )
 
     def weight(self, name: str) -> Array:
@@ -184,7 +164,7 @@ class Variant:
 
 @contextlib.contextmanager
 def open_variant(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Variant]:
-    """The user's model with its workers, which end with the block."""
+    """Yield the user's model with its workers, which end with the block. Its semantics are not read yet."""
     with scratch_folder() as scratch, open_executor(settings, stop) as executor:
         working = open_model(path, scratch, settings.relax, settings.samples)
-        yield Variant(working.graph.model, working, executor, {})
+        yield Variant(working.graph.model, working, executor, Semantics())

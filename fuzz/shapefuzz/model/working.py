@@ -29,6 +29,7 @@ from hypothesis_onnx.model.weights import (
 )
 from shapefuzz.core.text import shortened
 from shapefuzz.model.relaxing import relax
+from shapefuzz.model.sources import source_line
 from shapefuzz.model.surgery import refill
 
 # The thread must win the interpreter's lock back after each block, so blocks are large.
@@ -62,6 +63,9 @@ class WorkingModel:
 
     def branch_of(self, node: str) -> str | None:
         return "/".join(f"{self.user_name(holder)}/{held}" for holder, held in self.graph.scope[node]) or None
+
+    def source_line(self, node: str) -> str | None:
+        return source_line(self.graph.nodes[node])
 
     @cached_property
     def element_types(self) -> set[int]:

@@ -12,7 +12,7 @@ from shapefuzz.core.budget import Budget
 from shapefuzz.core.profiles import SPARE, Bound
 from shapefuzz.profiling.footprint import Footprint
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.search.searching import Search
+from shapefuzz.search.oracle import Oracle
 
 # The runtime plans its buffers in the first run of a shape, and takes them in the second.
 _LEAST_RUNS = 2
@@ -28,16 +28,16 @@ class Spent(NamedTuple):
 
 
 class Meter:
-    def __init__(self, search: Search, budget: Budget, announce: Callable[[str], None]) -> None:
-        self.space, self.proof, self.settings = search.space, search.proof, search.settings
-        self.footprint = Footprint(search.variant, search.proof)
-        self.measures_memory = not search.settings.target.is_accelerated
+    def __init__(self, oracle: Oracle, budget: Budget, announce: Callable[[str], None]) -> None:
+        self.space, self.proof, self.settings = oracle.space, oracle.proof, oracle.settings
+        self.footprint = Footprint(oracle.variant, oracle.proof)
+        self.measures_memory = not oracle.settings.target.is_accelerated
         self.spent: dict[Recipe, Spent] = {}
         self.outcomes: dict[Recipe, Outcome] = {}
         self.loaded_memory = 0
-        self.room = search.settings.memory * (1 - SPARE)
-        self._variant, self._workload, self._budget, self._announce = search.variant, search.workload, budget, announce
-        self._program = dataclasses.replace(search.variant.program(), as_served=True)
+        self.room = oracle.settings.memory * (1 - SPARE)
+        self._variant, self._workload, self._budget, self._announce = oracle.variant, oracle.workload, budget, announce
+        self._program = dataclasses.replace(oracle.variant.program(), as_served=True)
 
     def obstacle(self, recipe: Recipe) -> Bound | None:
         """What keeps a recipe from running within the limits. The answer None always comes from a run."""

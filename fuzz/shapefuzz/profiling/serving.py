@@ -10,8 +10,8 @@ from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.profiles import Serving, TensorSpec
 from shapefuzz.profiling.limits import Line
 from shapefuzz.profiling.measuring import Meter
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.probe import valid_input
-from shapefuzz.search.searching import Search
 
 _USUAL: dict[DimKind, int] = {"batch": 1, "items": 2, "side": 224, "cache": 128, "length": 128, "samples": 16000}
 # With no range from the user, a dim may be this many times its usual size, and a batch this large.
@@ -21,18 +21,18 @@ _MIXED_BATCHES = (2, 3, 5)
 _MIXING = "batch_mixing"
 
 
-def usual_input(search: Search, meter: Meter) -> Recipe:
+def usual_input(oracle: Oracle, meter: Meter) -> Recipe:
     """The sizes that people mostly use, as far as they run within the limits."""
-    space, base = search.space, search.log.bases[0]
+    space, base = oracle.space, oracle.bases[0]
     like = space.resized(base, {label: _USUAL[dim.kind] for label, dim in space.dims.items()})
-    usual = search.proof.nearest(like)
-    usual = usual if usual == like else valid_input(search.proof, like, search.variant)
+    usual = oracle.proof.nearest(like)
+    usual = usual if usual == like else valid_input(oracle.proof, like, oracle.variant)
     is_light = usual and meter.footprint.peak(usual) <= meter.settings.memory
     return usual if usual and is_light and not meter.obstacle(usual) else base
 
 
-def serving(search: Search, meter: Meter, usual: Recipe) -> Serving:
-    space = search.space
+def serving(oracle: Oracle, meter: Meter, usual: Recipe) -> Serving:
+    space = oracle.space
     corners = {"min": _least(meter, usual), "opt": usual, "max": _greatest(meter, usual)}
     shapes = {corner: space.shapes(recipe) for corner, recipe in corners.items()}
     returned = meter.outcomes[usual].outputs
@@ -50,11 +50,11 @@ def serving(search: Search, meter: Meter, usual: Recipe) -> Serving:
         tuple(space.flags.values()),
         None,
         tuple(spec(port, fixed(port)) for port in space.inputs),
-        tuple(spec(port, fixed(port)) for port in search.variant.outputs),
+        tuple(spec(port, fixed(port)) for port in oracle.variant.outputs),
         0,
         None,
     )
-    return _with_batching(plan, search, meter, corners["max"])
+    return _with_batching(plan, oracle, meter, corners["max"])
 
 
 def _least(meter: Meter, usual: Recipe) -> Recipe:
@@ -85,14 +85,14 @@ def _greatest(meter: Meter, usual: Recipe) -> Recipe:
     return greatest
 
 
-def _with_batching(plan: Serving, search: Search, meter: Meter, greatest: Recipe) -> Serving:
+def _with_batching(plan: Serving, oracle: Oracle, meter: Meter, greatest: Recipe) -> Serving:
     """A server joins requests along the first axis, in any number up to the greatest, and splits the outputs there."""
-    space, label = search.space, search.space.batch
+    space, label = oracle.space, oracle.space.batch
     if label is None or label not in space.dims:
         return dataclasses.replace(plan, no_batching="no batch")
-    base, most = search.log.bases[0], greatest.sizes[label]
+    base, most = oracle.bases[0], greatest.sizes[label]
     batches = [base.resized({label: size}) for size in range(1, min(max(2, most), _MOST_BATCH) + 1)]
-    if any(search.proof.broken_by(recipe) or not space.admits(recipe) for recipe in batches):
+    if any(oracle.proof.broken_by(recipe) or not space.admits(recipe) for recipe in batches):
         return dataclasses.replace(plan, no_batching="some sizes")
     if most < 2:
         ran = meter.outcomes.get(greatest.resized({label: 2}))
@@ -100,13 +100,13 @@ def _with_batching(plan: Serving, search: Search, meter: Meter, greatest: Recipe
         return dataclasses.replace(plan, no_batching="some sizes" if is_broken else "no room")
     tried = [batches[size - 1] for size in _MIXED_BATCHES if size <= most]
     tried += [tried[-1].refilled({name: "uneven"}) for name, role in space.roles.items() if "uneven" in role.usual][:1]
-    results = [search.examine(recipe, [_MIXING]) for recipe in tried]
+    results = [oracle.examine(recipe, [_MIXING]) for recipe in tried]
     if mixing := [seen for result in results for seen in result.symptoms if seen.kind == _MIXING]:
-        node = mixing[0].node and search.variant.working.user_name(mixing[0].node)
+        node = mixing[0].node and oracle.variant.working.user_name(mixing[0].node)
         return dataclasses.replace(plan, no_batching="mixes", mixing_node=node)
     if not all(result.ran for result in results):
         return dataclasses.replace(plan, no_batching="some sizes")
-    runs = [(recipe.sizes[label], search.variant.run(space.feed(recipe)).outputs) for recipe in (batches[0], tried[-1])]
+    runs = [(recipe.sizes[label], oracle.variant.run(space.feed(recipe)).outputs) for recipe in (batches[0], tried[-1])]
     runs += [(recipe.sizes[label], outcome.outputs) for recipe, outcome in meter.outcomes.items()]
     is_first = all((value.shape or ())[:1] == (size,) for size, outputs in runs for value in outputs.values())
     is_declared = all((spec.shape or ())[:1] == (None,) for spec in (*plan.inputs, *plan.outputs))

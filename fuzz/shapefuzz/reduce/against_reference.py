@@ -3,31 +3,41 @@
 import contextlib
 import dataclasses
 
-from shapefuzz.checks.check import Run
-from shapefuzz.checks.divergence import divergence
-from shapefuzz.checks.target_mismatch import Mismatch, detect
+from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.checks import CHECKS
+from shapefuzz.compare.agreement import Disagreement
+from shapefuzz.compare.divergence import find_divergence
+from shapefuzz.compare.references import Reference
+from shapefuzz.compare.run import Run
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.core.verdicts import Symptom
+from shapefuzz.core.symptoms import Symptom
+from shapefuzz.core.verdicts import Measurement, NotChecked
 from shapefuzz.model import surgery
+from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.triage.evidence import Evidence
 
 _MOST_CUTS = 8
 
 
-def cut_to_the_difference(evidence: Evidence, start: Reproducer) -> tuple[Reproducer, Symptom]:
+def cut_to_the_difference(evidence: Evidence, reference: Reference, start: Reproducer) -> tuple[Reproducer, Symptom]:
     """The model up to the first value that differs as an output would, and that the passing input gets right."""
     variant, symptom = evidence.variant, evidence.symptom
-    if not (isinstance(symptom, Mismatch) and symptom.output and variant.executor.reference):
+    if not (isinstance(symptom, Disagreement) and symptom.output and reference.is_authority):
         return start, symptom
     with contextlib.suppress(Interrupted):
-        found = divergence(variant, evidence.failing, symptom.output, symptom.line)
-        for name in (*(found.namesakes if found else ())[:_MOST_CUTS], symptom.output):
+        found = find_divergence(variant, reference, evidence.failing, symptom.output, symptom.tolerance)
+        earlier = found.namesakes[:_MOST_CUTS] if found else ()
+        for name in (*earlier, symptom.output):
             part = variant.edited(surgery.with_outputs(start.model, [name]))
-            seen = [
-                next(detect(Run(part, feed, part.run(feed, data=True), symptom.stated)), None) if feed else None
-                for feed in (evidence.failing, evidence.passing)
-            ]
-            if isinstance(seen[0], Symptom) and seen[1] is None and symptom.node in (None, *part.graph.nodes):
-                return start.with_model(part.model), dataclasses.replace(seen[0], node=symptom.node)
+            seen = _first_seen(evidence, part, evidence.failing)
+            if not isinstance(seen, Symptom) or symptom.node not in (None, *part.graph.nodes):
+                continue
+            if evidence.passing is None or _first_seen(evidence, part, evidence.passing) is None:
+                return start.with_model(part.model), dataclasses.replace(seen, node=symptom.node)
     return start, symptom
+
+
+def _first_seen(evidence: Evidence, part: Variant, feed: Feed) -> Symptom | NotChecked | None:
+    run = Run(part, feed, part.run(feed, data=True), evidence.criteria)
+    return next((seen for seen in CHECKS[evidence.symptom.kind].detect(run) if not isinstance(seen, Measurement)), None)

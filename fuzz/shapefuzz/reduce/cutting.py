@@ -13,8 +13,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.model.graph import SHAPE_READERS, reads
+from hypothesis_onnx.model.graph import SHAPE_READERS, Array, reads
 from hypothesis_onnx.model.signature import fed_ports
+from hypothesis_onnx.semantics.values import Batch, Quiet, RowLayout, Semantics
+from shapefuzz.compare.rows import batch_size, fits
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import values_of
 from shapefuzz.reduce.reduction import Reduction
@@ -130,29 +132,25 @@ def _cut(reduction: Reduction, survey: _Survey, names: list[str]) -> bool:
         or any(not isinstance(seen[name].data, np.ndarray) for seen in (bad, good) for name in names)
     ):
         return False
-    model = deepcopy(best.model)
-    graph = model.graph
-    for node in graph.node:
-        node.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
-    batch_axes = dict(best.batch_axes)
     fresh = [name for name in names if not survey.is_constant(name)]
-    for name in names:
-        array = bad[name].data
-        if name in fresh:
-            shape = _declared_shape(survey, name)
-            graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
-            batch_axes |= _batch_axis(survey, name)
-        else:
-            graph.initializer.append(numpy_helper.from_array(array, name))
+    model = surgery.with_inputs(best.model, [_as_input(survey, name, bad[name].data) for name in names])
+    constants = set(names) - set(fresh)
+    surgery.refill(model.graph.input, [value for value in model.graph.input if value.name not in constants])
+    model.graph.initializer.extend(numpy_helper.from_array(bad[name].data, name) for name in sorted(constants))
     surgery.prune(model)
     candidate = dataclasses.replace(
         best,
         failing=best.failing | {name: bad[name].data for name in fresh},
         passing=None if best.passing is None else best.passing | {name: good[name].data for name in fresh},
-        batch_axes=batch_axes,
+        semantics=_with_new_inputs(survey, fresh),
         private_inputs=best.private_inputs.union(fresh),
     )
     return reduction.accept(candidate.with_model(model))
+
+
+def _as_input(survey: _Survey, name: str, array: Array) -> onnx.ValueInfoProto:
+    element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element_type, _declared_shape(survey, name))
 
 
 def _declared_shape(survey: _Survey, name: str) -> list[int | str]:
@@ -172,10 +170,29 @@ def _declared_shape(survey: _Survey, name: str) -> list[int | str]:
     return shape
 
 
-def _batch_axis(survey: _Survey, name: str) -> dict[str, int]:
-    batches = [(survey.sizes(other) or [])[axis : axis + 1] for other, axis in survey.best.batch_axes.items()]
-    axes = [axis for axis, sizes in enumerate(survey.sizes(name) or ()) if [sizes] in batches]
-    return {name: axes[0]} if axes else {}
+def _with_new_inputs(survey: _Survey, names: list[str]) -> Semantics:
+    """An inner value that becomes an input brings its rows with it. If it holds floats, a row may be made silent."""
+    semantics = survey.best.semantics
+    if semantics.batch is None:
+        return semantics
+    batch = semantics.batch.within(survey.best.failing)
+    layouts = {name: layout for name in names if (layout := _row_layout(survey, batch, name))}
+    floats = [name for name in layouts if survey.bad[name].is_float and len(survey.bad[name].shape or ()) > 1]
+    silent: dict[str, Quiet] = dict.fromkeys(floats, "silent")
+    batch = dataclasses.replace(batch, inputs=batch.inputs | layouts, quiet=batch.quiet | silent)
+    return dataclasses.replace(semantics, batch=batch)
+
+
+def _row_layout(survey: _Survey, batch: Batch, name: str) -> RowLayout | None:
+    """Where the analysis has lost the batch, it is taken to be the first axis that has its sizes under both feeds."""
+    best, sizes = survey.best, survey.sizes(name) or []
+    failing = batch_size(best.failing, batch.inputs)
+    known = batch.layouts.get(name)
+    if known and failing and fits(survey.bad[name].shape or (), known, failing):
+        rest = sizes[known.axis][0] // failing // (known.outer or 1) // (known.inner or 1)
+        return RowLayout(known.axis, known.outer or rest, known.inner or rest)
+    passing = failing if best.passing is None else batch_size(best.passing, batch.inputs)
+    return RowLayout(sizes.index((failing, passing))) if (failing, passing) in sizes else None
 
 
 def lift_constants(reduction: Reduction) -> None:

@@ -12,7 +12,7 @@ from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.weights import tensors_in
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.core.verdicts import Symptom
+from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model import surgery
 from shapefuzz.reduce import blanking, cutting, pruning
 from shapefuzz.reduce.against_reference import cut_to_the_difference
@@ -52,15 +52,15 @@ class Reduced:
 
 
 def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
-    variant = evidence.variant
+    variant, reference = evidence.variant, evidence.criteria.reference
     private = frozenset(evidence.failing if from_sample else ())
     start = Reproducer(
-        _anonymous(variant.model), evidence.failing, evidence.passing, variant.batch_axes, frozenset(), private
+        _anonymous(variant.model), evidence.failing, evidence.passing, variant.semantics, frozenset(), private
     )
     can_borrow = variant.working.runs_as_given
     reduction = Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS)
-    if (variant.executor.converted or variant.executor.reference) and evidence.symptom.kind == "target_mismatch":
-        best, symptom = cut_to_the_difference(evidence, start)
+    if reference and not reference.follows_edits and evidence.symptom.kind == "target_mismatch":
+        best, symptom = cut_to_the_difference(evidence, reference, start)
         is_heavy = can_borrow and best.size > MOST_CASE_BYTES
         return Reduced(start, evidence.symptom, True, is_borrowed=True) if is_heavy else Reduced(best, symptom, True)
     minimal = False

@@ -7,12 +7,14 @@ from typing import TypeVar
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
-from shapefuzz.checks import CHECKS, output_shape, raised
-from shapefuzz.checks.check import Check, Ports, Run
-from shapefuzz.checks.examiner import Examiner, symptoms_of
+from shapefuzz.checks import CHECKS
+from shapefuzz.checks.check import Check, Ports
+from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.compare.run import Run
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.verdicts import Raised, Symptom
-from shapefuzz.model import surgery
+from shapefuzz.core.symptoms import Misdeclared, Raised, Symptom
+from shapefuzz.core.verdicts import symptoms_of
+from shapefuzz.model import blaming, surgery
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
@@ -49,9 +51,9 @@ class Reduction:
 
     def variant(self, reproducer: Reproducer) -> Variant:
         """The best one stays loaded."""
-        if self._variant.model is reproducer.model:
+        if self._variant.model is reproducer.model and reproducer is self.best:
             return self._variant
-        variant = self._evidence.variant.edited(reproducer.model).with_batch_axes(reproducer.batch_axes)
+        variant = self._evidence.variant.edited(reproducer.model).with_semantics(reproducer.semantics)
         variant.graph = reproducer.graph
         return variant
 
@@ -82,7 +84,6 @@ class Reduction:
             candidate,
             failing=best.failing | candidate.failing,
             passing=best.passing and best.passing | (candidate.passing or {}),
-            batch_axes=best.batch_axes,
         ).with_model(candidate.model)
 
     def ending_at(self, names: Sequence[str]) -> Reproducer:
@@ -118,13 +119,13 @@ class Reduction:
         if kind not in CHECKS or evidence.passing is None:
             return []
         outcome = evidence.variant.run(evidence.passing)
-        shapes = output_shape.CHECK
+        shapes = CHECKS[Misdeclared.kind]
         is_misdeclared = self._fails(shapes, evidence.variant, evidence.passing, outcome)
         return [CHECKS[kind], *[shapes] * (not is_misdeclared and kind != shapes.kind)]
 
     def _fails(self, check: Check, variant: Variant, feed: Feed, outcome: Outcome) -> bool:
         return any(
-            isinstance(seen, Symptom) for seen in check.detect(Run(variant, feed, outcome, self._evidence.stated))
+            isinstance(seen, Symptom) for seen in check.detect(Run(variant, feed, outcome, self._evidence.criteria))
         )
 
     def _symptom(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
@@ -136,8 +137,8 @@ class Reduction:
                 return None
         if kind in CHECKS:
             outcome = variant.run(candidate.failing, data=True)
-            examiner = Examiner(variant, [kind], self._evidence.stated)
-            seen = symptoms_of(examiner.judge(candidate.failing, outcome, [kind], None)) if outcome.ok else ()
+            checks = CheckRunner(variant, [kind], self._evidence.criteria)
+            seen = symptoms_of(checks.judge(candidate.failing, outcome, [kind], None)) if outcome.ok else ()
             return next(filter(self._is_alike, seen), None)
         quick = kind == "hang" and candidate.passing is not None
         outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
@@ -146,7 +147,7 @@ class Reduction:
         symptom = Raised(kind=kind, message=outcome.said, node=self.node)
         # Unless the runtime names the node at once, it takes a second session to ask.
         if self.node not in outcome.nodes[:1] or not self._says_the_same(symptom, candidate):
-            symptom = raised.as_named(variant, candidate.failing, outcome) or symptom
+            symptom = blaming.as_named(variant, candidate.failing, outcome) or symptom
         if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
             return symptom
         return None
@@ -154,9 +155,9 @@ class Reduction:
     def _is_alike(self, symptom: Symptom) -> bool:
         first = self.symptom
         is_in_place = symptom.node == self.node or symptom.kind == "interface"
-        return is_in_place and (symptom.manner, symptom.caveat) == (first.manner, first.caveat)
+        return is_in_place and (symptom.signature, symptom.warning) == (first.signature, first.warning)
 
     def _says_the_same(self, symptom: Raised, candidate: Reproducer) -> bool:
         if candidate.passing is None and symptom.kind != "crash":  # nothing else shows that an edit made no new fault
             return isinstance(self.symptom, Raised) and symptom.message == self.symptom.message
-        return symptom.manner == self.symptom.manner
+        return symptom.signature == self.symptom.signature

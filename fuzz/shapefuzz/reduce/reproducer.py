@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,17 +13,17 @@ from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Graph, graphs_in
 from hypothesis_onnx.model.signature import fed_inputs
 from hypothesis_onnx.model.weights import byte_size, is_external, tensors_in
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.model import surgery
 
 # A reader would rather have one more node than so many more bytes.
 BYTES_PER_NODE = 64 * 1024
-# Their constant inputs are settings, such as scales and thresholds, and nothing that was learnt.
-_TAKE_SETTINGS = {"Resize", "Upsample", "Range", "Clip", "Pad", "NonMaxSuppression", "OneHot", "ConstantOfShape"}
-_STEERING_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
+_STRUCTURAL_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
 
 
 def _value_count(attribute: onnx.AttributeProto) -> int:
-    is_learnt_tensor = attribute.HasField("t") and attribute.t.data_type not in _STEERING_TYPES
+    is_learnt_tensor = attribute.HasField("t") and attribute.t.data_type not in _STRUCTURAL_TYPES
     return math.prod(attribute.t.dims) if is_learnt_tensor else len(attribute.floats)
 
 
@@ -49,7 +49,8 @@ class Reproducer:
     model: onnx.ModelProto
     failing: Feed
     passing: Feed | None
-    batch_axes: Mapping[str, int]
+    # What its inputs mean. It may also speak of inputs that have been cut away.
+    semantics: Semantics
     # Weights that were given made-up values.
     blanked: frozenset[str] = frozenset()
     # Inputs that come from the user's sample, or were computed with the user's weights.
@@ -60,7 +61,6 @@ class Reproducer:
         return dataclasses.replace(
             self.with_feeds(lambda feed: {name: feed.get(name) for name in names}),
             model=model,
-            batch_axes={name: axis for name, axis in self.batch_axes.items() if name in names},
             private_inputs=self.private_inputs.intersection(names),
         )
 
@@ -93,8 +93,8 @@ class Reproducer:
         return {name: count for name, count in held.items() if name not in self.blanked} | {
             name: math.prod(tensor.dims)
             for name, tensor in self.graph.tensors.items()
-            if name not in self.blanked and tensor.data_type not in _STEERING_TYPES and math.prod(tensor.dims) > 1
-            if not all(node.op_type in _TAKE_SETTINGS for node, _ in self.graph.consumers.get(name, ()))
+            if name not in self.blanked and tensor.data_type not in _STRUCTURAL_TYPES and math.prod(tensor.dims) > 1
+            if not all(has_trait(node, "takes settings") for node, _ in self.graph.consumers.get(name, ()))
         }
 
     @cached_property

@@ -9,10 +9,12 @@ from hypothesis_onnx.inputs.space import Feed, Space
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import fed_ports
 from hypothesis_onnx.shapes.sizes import Size, evaluate
+from shapefuzz.compare.references import Reference
 from shapefuzz.core.repairs import Doubt, Note
 from shapefuzz.model.variant import Variant
 from shapefuzz.repair.plans import Plan
 from shapefuzz.repair.traced import TracedSizes
+from shapefuzz.reports.checks import reason_text
 from shapefuzz.runtime.outcome import Outcome
 
 
@@ -24,9 +26,10 @@ class Answer(NamedTuple):
     outcome: Outcome
 
 
-def ask_reference(variant: Variant, space: Space, base: Recipe, traced: TracedSizes) -> list[Answer]:
+def ask_reference(
+    reference: Reference | None, variant: Variant, space: Space, base: Recipe, traced: TracedSizes
+) -> list[Answer]:
     """Run the reference, if there is one, at a few other sizes. A second static export is run at its own sizes."""
-    reference = variant.executor.reference
     if reference is None or not traced.freed:
         return []
     fixed = _sizes_fixed_by(reference.working.graph, space) if reference.working else {}
@@ -35,9 +38,9 @@ def ask_reference(variant: Variant, space: Space, base: Recipe, traced: TracedSi
     why_not = ""
     for recipe in dict.fromkeys(recipes):
         feed = space.feed(recipe)
-        outcome = reference.run(variant.working.graph, feed)
+        outcome = reference.run(variant, feed)
         if not isinstance(outcome, Outcome):
-            why_not = outcome.reason
+            why_not = reason_text(outcome)
         elif not outcome.ok:
             why_not = outcome.message
         else:

@@ -1,7 +1,7 @@
 """The words for each cause, and for what to do about it."""
 
-from shapefuzz.core.faults import Cause, Why
-from shapefuzz.reports.statements import Describe, Filler
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.reports.filling import Describe, Filler
 
 _A_LIMIT = "that is a limit of the model, unless the export cut the table short"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"

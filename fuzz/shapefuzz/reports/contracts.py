@@ -10,6 +10,8 @@ from shapefuzz.core.results import Clause, Contract, Finding
 from shapefuzz.core.text import printable
 from shapefuzz.reports.screen import Screen, table
 
+REGROUPED_ELSEWHERE = "at other sizes a Reshape regroups the samples"
+
 
 def pinned(label: str, sizes: SizeSet) -> str:
     return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."

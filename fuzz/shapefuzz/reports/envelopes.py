@@ -1,21 +1,15 @@
 """The formula of where a model runs, for programs and for people."""
 
-from collections.abc import Sequence
-
 from hypothesis_onnx.analysis import Reason
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import ITEMS
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, equal
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, equal
 from hypothesis_onnx.shapes.sizes import variable
+from shapefuzz.core.coverage import RunsWhen
 from shapefuzz.core.results import EnvelopeReport
-from shapefuzz.core.rules import joined
 from shapefuzz.core.text import shortened
-from shapefuzz.model.working import WorkingModel
+from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.rules import formula_text, sizes_text
-from shapefuzz.search.proof import Proof
-from shapefuzz.triage.patterns import Pattern
 
 _BLIND = {
     Reason.UNKNOWN_OPERATOR: "there is no rule for {}",
@@ -28,69 +22,53 @@ _BLIND = {
 }
 
 
-def envelope_report(proof: Proof, working: WorkingModel, raising: Sequence[Pattern] = ()) -> EnvelopeReport:
-    """`raising` says when the errors that were found show. What the graph did not foresee of them goes in too."""
-    space = proof.space
-    rules = [
-        pattern.rule
-        for pattern in raising
-        if pattern.rule and pattern.when is not None and not pattern.needs_empty_input
-    ]
-    steps = [space.generation.limit] if space.generation else []  # a matter of values, and not of sizes
-    seen = joined(
-        limit for rule in rules for limit in rule.limits if limit.demand not in steps and limit not in proof.limits
-    )
-    seen = seen if seen.variables <= space.plain_names.keys() else TRUE
-    runs = proof.runs_on_cpu if seen == TRUE else simplify(proof.runs_on_cpu & seen, TRUE, proof.least)
-    formula = proof.formula & seen
-    formula = all_of(part for part in formula.conjuncts if part.variables <= space.plain_names.keys())
-    has_others = (
-        bool(space.dims) and not proof.stands and any(not p.needs_empty_input and p.when is None for p in raising)
-    )
-    whens = [pattern.when.variables for pattern in raising if pattern.when is not None]
+def envelope_report(runs: RunsWhen, space: Space, describe: Describe) -> EnvelopeReport:
     return EnvelopeReport(
-        formula.text(space.plain_names),
-        _variables(space, formula.variables.union(*whens, space.dims)),
-        "proved" if proof.stands else "observed",
-        _summary(proof, runs) + ", but for the errors that were found" * has_others,
-        proof.confirmed,
-        _remark(proof, working),
+        formula=runs.formula.text(space.plain_names),
+        variables=_variables(space, runs.variables),
+        basis="proved" if runs.is_proved else "observed",
+        summary=_summary(runs, space),
+        confirmed=runs.confirmed,
+        remark=_remark(runs, describe),
     )
 
 
 def _variables(space: Space, used: frozenset[str]) -> dict[str, dict[str, str | int]]:
-    places: dict[str, dict[str, str | int]] = {
-        name: {"input": axis.input, "axis": "items" if axis.position == ITEMS else axis.position}
-        for axis, name in space.identifiers().items()
-        if space.labels[axis] in used
-    }
-    return places | {space.plain_names[flag]: {"input": name} for flag, name in space.flags.items() if flag in used}
+    """Where each name in a formula stands in the inputs."""
+    places: dict[str, dict[str, str | int]] = {}
+    for axis, name in space.identifiers().items():
+        if space.labels[axis] in used:
+            places[name] = {"input": axis.input, "axis": "items" if axis.position == ITEMS else axis.position}
+    for flag, name in space.flags.items():
+        if flag in used:
+            places[space.plain_names[flag]] = {"input": name}
+    return places
 
 
-def _summary(proof: Proof, runs: Condition) -> str:
-    space = proof.space
+def _summary(runs: RunsWhen, space: Space) -> str:
     fixed = all_of(equal(variable(label), tie.size) for label, tie in space.ties.items() if isinstance(tie.size, int))
-    runs &= fixed
-    words = {FALSE: "no size will do", TRUE: "sizes are 1 or more" * bool(space.dims)}.get(runs)
-    steps = space.generation
-    positions = f", and {shortened(steps.input)!r} stays under {steps.rows}" if steps else ""
-    ending = positions or ", with no other limit" * (runs == TRUE and bool(space.dims) and proof.stands)
-    return (formula_text(runs, space) if words is None else words) + ending
+    limits = runs.limits & fixed
+    if limits == FALSE:
+        words = "no size will do"
+    elif limits == TRUE:
+        words = "sizes are 1 or more" if space.dims else ""
+    else:
+        words = formula_text(limits, space)
+    if steps := space.generation:
+        words += f", and {shortened(steps.input)!r} stays under {steps.rows}"
+    elif limits == TRUE and space.dims and runs.is_proved:
+        words += ", with no other limit"
+    if runs.has_other_errors:
+        words += ", but for the errors that were found"
+    return words
 
 
-def _gets_values(graph: Graph, node: str, space: Space) -> bool:
-    """The first of several operands is the data, and the others say what to do with it."""
-    operands = graph.nodes[node].input
-    return not graph.descendants(space.ports, by_value=True).isdisjoint(operands[1:] or operands)
-
-
-def _remark(proof: Proof, working: WorkingModel) -> str | None:
-    for spot in proof.analysis.blind_spots[:1]:
-        words = _BLIND[spot.reason]
-        if spot.reason is Reason.DEPENDS_ON_DATA and not _gets_values(working.graph, spot.node, proof.space):
-            words = "the analysis cannot follow the numbers that reach {}"
-        return words.format(working.describe(spot.node), spot.error)
-    if proof.disputed:
-        sizes = proof.disputed[0].sizes
-        return f"a run{f' at {sizes_text(sizes)}' if sizes else ''} went otherwise than the graph says"
-    return None if proof.is_of_target else "the proof is of ONNX Runtime's CPU provider, and not of this target"
+def _remark(runs: RunsWhen, describe: Describe) -> str | None:
+    if spot := runs.blind_spot:
+        if spot.reason is Reason.DEPENDS_ON_DATA and not runs.is_blinded_by_values:
+            return f"the analysis cannot follow the numbers that reach {describe(spot.node)}"
+        return _BLIND[spot.reason].format(describe(spot.node), spot.error)
+    if runs.disputed:
+        where = f" at {sizes_text(runs.disputed.sizes)}" if runs.disputed.sizes else ""
+        return f"a run{where} went otherwise than the graph says"
+    return None if runs.is_of_target else "the proof is of ONNX Runtime's CPU provider, and not of this target"

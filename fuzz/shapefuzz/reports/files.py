@@ -1,10 +1,10 @@
 """Writes the report files."""
 
-import dataclasses
 import json
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
+from shapefuzz.core import json_schema
 from shapefuzz.core.results import REPORT_FORMAT
 from shapefuzz.core.scratch import write_whole
 from shapefuzz.version import __version__
@@ -20,4 +20,4 @@ def write_report(path: Path, text: str) -> None:
 def json_text(key: str, content: object) -> str:
     """A JSON report. The content may hold dataclasses."""
     document = {"format": REPORT_FORMAT, "shapefuzz": __version__, key: content}
-    return json.dumps(document, indent=1, default=dataclasses.asdict) + "\n"
+    return json.dumps(document, indent=1, default=json_schema.entry) + "\n"

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from rich.text import Text
 
+from shapefuzz.core.paths import relative
 from shapefuzz.core.results import ModelReport, Replayed
+from shapefuzz.core.severity import fails
 from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases, plain
 from shapefuzz.reports.screen import Screen
-from shapefuzz.store.naming import relative
 
 # GitHub drops a step's summary whole when it is over 1 MiB.
 _MOST_SUMMARY_BYTES = 900_000
@@ -51,7 +52,7 @@ def publish_models(reports: list[ModelReport]) -> None:
             lines["error"].append(_annotation("error", report.model, "the model is untested", printable(report.error)))
         for finding, others in phrases.causes(report):
             if not finding.known:
-                level = "error" if plain.fails(finding, report) else "warning"
+                level = "error" if fails(finding, report.strict) else "warning"
                 text = plain.finding_text(finding, others)
                 lines[level].append(_annotation(level, report.model, finding.diagnosis.headline, text))
     for level, annotations in lines.items():
@@ -105,11 +106,12 @@ def _model_blocks(report: ModelReport) -> Iterator[str]:
     yield _code(report.error) if report.error else phrases.summary(report)
     for finding, others in phrases.causes(report):
         yield f"**{plain.standing(finding).capitalize()}** {_code(finding.diagnosis.headline)}"
-        if plain.fails(finding, report):
+        if fails(finding, report.strict):
             text = plain.finding_text(finding, others)
             yield "\n".join(f"    {line}" for line in text.split("\n"))
     if rows := plain.dim_rows(report):
         yield _table(("dim", "passed", "failed"), rows)
+    yield from (f"Check: {_code(line)}" for line in plain.check_lines(report))
     yield from (f"Note: {_code(note)}" for note in plain.notes(report))
 
 

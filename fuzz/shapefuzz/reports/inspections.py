@@ -2,11 +2,21 @@
 
 from rich.text import Text
 
+from hypothesis_onnx.basis import Basis
 from shapefuzz.core.results import Inspection
 from shapefuzz.core.text import count, printable
 from shapefuzz.reports.phrases import inputs_text
 from shapefuzz.reports.screen import Screen, table
 from shapefuzz.reports.terminal import runs_when
+
+# Why a tie between dims holds, where no node demands it.
+BECAUSE = {
+    Basis.STATED: "you said so",
+    Basis.DECLARED: "the exporter declared it",
+    Basis.NAMED: "its name says so",
+    Basis.OBSERVED: "running showed it",
+    Basis.GUESSED: "a mask is as large as the ids",
+}
 
 
 def show_inspection(screen: Screen, inspection: Inspection) -> None:

@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from shapefuzz.core.results import ModelReport, Replayed
+from shapefuzz.core.severity import fails
 from shapefuzz.core.text import printable
 from shapefuzz.reports import phrases, plain
 
@@ -18,12 +19,12 @@ def models_xml(reports: list[ModelReport]) -> str:
         if report.error or report.interrupted:
             _mark(search, "error", report.error or "The search was interrupted.")
         dims = [f"{label}: passed {passed}; failed {failed}" for label, passed, failed in plain.dim_rows(report)]
-        dims += plain.envelope_lines(report)
+        dims += [*plain.envelope_lines(report), *plain.check_lines(report)]
         lines = [phrases.summary(report), *dims, *plain.notes(report)] if report.cases else []
         SubElement(search, "system-out").text = "\n".join(map(printable, lines))
         for finding, others in phrases.causes(report):
             test, text = _test(suite, finding.id), plain.finding_text(finding, others)
-            if plain.fails(finding, report):
+            if fails(finding, report.strict):
                 _mark(test, "failure", finding.diagnosis.headline, text).set("type", finding.kind)
             else:
                 _mark(test, "skipped", f"{plain.standing(finding)}: {finding.diagnosis.headline}", text)

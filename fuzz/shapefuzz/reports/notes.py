@@ -1,57 +1,34 @@
 """What a search has to say beside its findings."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from hypothesis_onnx.ops import CHECKED_RELEASE
 from shapefuzz.core.text import first_of, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
-from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.search.phases import Gap
 
-NOTHING_RAN = "no input ran, so it is untested although its failure is known. Repair the model."
-NEVER_FINITE = (
-    "no generated input gave finite results, so it is untested. "
-    "Give a real input with --sample FILE, or state other sizes with --dim and values with --values."
-)
 PASSED_ON_SOME_VALUES = "A size is listed as passed if some values passed there. Others may still fail."
 PASSED_BESIDE_SOME_SIZES = "A size is listed as passed if it did beside some size of the other dims. Others may fail."
+FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
+SAMPLE_FAILS = "Your sample fails, and no other input passed."
+NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."
 _MOST_DIMS_NAMED = 6
 _DEATHS = {"crash": "died", "hang": "stalled", "out_of_memory": "ran out of memory"}
 
 
-def _case(sizes: Mapping[str, int]) -> str:
+def case_text(sizes: Mapping[str, int]) -> str:
+    """Names a case by its largest dims."""
     largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_DIMS_NAMED]
-    return f"the case with {sizes_text({n: s for n, s in sizes.items() if n in largest})}" if sizes else "a case"
-
-
-def gap(gap: Gap) -> str:
-    what = (
-        "should fail by the graph, and was not run"
-        if gap.is_predicted_to_fail
-        else "is needed for a verdict, and was neither run in full nor proved"
-    )
-    is_full = gap.limit == "the device"
-    way_out = "Free the device's memory, or state smaller sizes with --dim" if is_full else f"Raise {gap.limit}"
-    return f"{_case(gap.recipe.sizes)} {what}, so the model is untested. {way_out}."
-
-
-def nothing_passed(last_guard: str | None, is_late: bool) -> str:
-    """`last_guard` is the node by which every size has failed, if the graph proves that."""
-    start = "no generated input passed, so the model is untested."
-    if last_guard:
-        return f"{start} By the graph, every size fails at {last_guard} or before it. Export the model again."
-    way_out = "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
-    return f"{start} {way_out}" + " The time ran out too, so raise --time." * is_late
-
-
-def no_check(reasons: Mapping[str, str]) -> str:
-    why = "; ".join(f"{kind}: {reason}" for kind, reason in reasons.items())
-    return f"none of the checks could be made, so it is untested ({why}). Ask for others with --checks."
+    shown = {name: size for name, size in sizes.items() if name in largest}
+    return f"the case with {sizes_text(shown)}" if shown else "a case"
 
 
 def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:
     state = "The batch is fixed at 1." if has_dynamic_dims else "All shapes are fixed, so only values were varied."
-    flag = first_input and f"--relax {shell_word(f'{first_input}:0')}"
-    return state + (f" To learn what would stop a dynamic batch, add {flag}. `fix` takes that too." if flag else "")
+    if first_input is None:
+        return state
+    flag = f"--relax {shell_word(f'{first_input}:0')}"
+    return f"{state} To learn what would stop a dynamic batch, add {flag}. `fix` takes that too."
 
 
 def few_values(inputs: Sequence[str]) -> str:
@@ -65,8 +42,42 @@ def cut_short(flag: str) -> str:
 
 
 def not_again(kind: str, sizes: Mapping[str, int]) -> str:
-    return f"One {kind} in {_case(sizes)} did not show again in fresh processes, so it is no finding."
+    return f"One {kind} in {case_text(sizes)} did not show again in fresh processes, so it is no finding."
 
 
-def accident(outcome: Outcome) -> str:
-    return f"A worker {_DEATHS[outcome.status]} once, on a case that did not do that again, so it is no finding."
+def accident(status: str) -> str:
+    return f"A worker {_DEATHS[status]} once, on a case that did not do that again, so it is no finding."
+
+
+def sample_outside(why: str) -> str:
+    return f"A sample was run only at other sizes, since {why}."
+
+
+def cannot_save(folder: Path, error: OSError) -> str:
+    return f"Cases cannot be saved in {folder}: {error.strerror}. Use --crashes DIR."
+
+
+def own_input(sizes: Mapping[str, int]) -> str:
+    listed = ", ".join(f"{name} {size}" for name, size in sizes.items())
+    return f"Your input has {listed}. A finding shows the smallest input that fails in the same way."
+
+
+def stale_known(finding: str, has_stated_ranges: bool) -> str:
+    within = " within the stated ranges" if has_stated_ranges else ""
+    return f"The known finding {finding} no longer occurs{within}. If it is fixed, take it off the list."
+
+
+def other_release(version: str) -> str:
+    return (
+        f"The proof follows the kernels of ONNX Runtime {CHECKED_RELEASE}, and this is {version}. "
+        "At sizes that were not run, it may behave otherwise."
+    )
+
+
+def unread_formulas(dims: Sequence[str]) -> str:
+    named = first_of([repr(shortened(name)) for name in dims], _MOST_DIMS_NAMED)
+    return f"The declared size {named} of an output is no formula that can be read exactly, so it was not checked."
+
+
+def cluster_lost(seconds: float, why: str) -> str:
+    return f"The cluster was lost after {seconds:.0f} s ({why}), so the run went on on this machine."

@@ -4,13 +4,9 @@ import sys
 from textwrap import indent
 
 from shapefuzz.core.results import Finding, ModelReport, Replayed
+from shapefuzz.core.severity import fails
 from shapefuzz.core.text import first_of, printable
-from shapefuzz.reports import phrases
-from shapefuzz.reports.rules import listed
-
-
-def fails(finding: Finding, report: ModelReport) -> bool:
-    return not finding.known and (finding.severity == "failure" or report.strict)
+from shapefuzz.reports import checks, phrases
 
 
 def standing(finding: Finding) -> str:
@@ -45,12 +41,13 @@ def finding_text(finding: Finding, others: list[Finding]) -> str:
 
 
 def notes(report: ModelReport) -> list[str]:
-    skipped = report.skipped_checks
-    by_reason = {why: [kind for kind in skipped if skipped[kind] == why] for why in skipped.values()}
-    unchecked = [
-        f"{listed(kinds)} {'were' if kinds[1:] else 'was'} not checked: {why}." for why, kinds in by_reason.items()
-    ]
-    return [*report.notes, *phrases.skipped_text(report), *unchecked]
+    return [*report.notes, *phrases.skipped_text(report)]
+
+
+def check_lines(report: ModelReport) -> list[str]:
+    """How far each check went."""
+    lines = [f"{claim}: {standing}" for claim, standing in checks.check_rows(report)]
+    return [*lines, *filter(None, [checks.not_applicable_text(report)])]
 
 
 def envelope_lines(report: ModelReport) -> list[str]:
@@ -73,7 +70,7 @@ def verdict_text(report: ModelReport) -> str:
     """Why a model did not pass."""
     blocks = [printable(report.error or f"{report.model}: {phrases.summary(report)}")]
     for finding, others in phrases.causes(report):
-        if fails(finding, report):
+        if fails(finding, report.strict):
             headline = printable(finding.diagnosis.headline)
             blocks.append(f"{finding.severity.upper()}  {headline}\n{indent(finding_text(finding, others), '  ')}")
     return "\n\n".join(blocks)

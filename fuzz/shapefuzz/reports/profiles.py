@@ -75,11 +75,11 @@ def notes(profile: Profile) -> list[str]:
         if profile.memory_is_measured
         else "A device's memory cannot be measured, so each figure is the graph's own estimate, without the weights."
     )
-    steering = [
+    size_inputs = [
         f"The value of {name!r} decides a shape or a branch. It was not varied, and TensorRT may need its range too."
-        for name in profile.serving.steering
+        for name in profile.serving.size_inputs
     ]
-    return [memory, *steering, *profile.notes]
+    return [memory, *size_inputs, *profile.notes]
 
 
 def show_profile(screen: Screen, profile: Profile) -> None:

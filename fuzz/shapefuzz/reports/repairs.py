@@ -11,7 +11,7 @@ from shapefuzz.core.events import Event, Finished
 from shapefuzz.core.repairs import Doubt, Edit, FixReport, Hint, NoRepairError, Note, Obstacle, Suggestion, Verification
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable, shell_word
-from shapefuzz.reports.statements import Describe
+from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
@@ -88,7 +88,7 @@ def _note_text(note: Note, describe: Describe) -> str:
     return _FactFormatter().format(_TEXTS[note.what], *note.facts, all=note.facts, node=node)
 
 
-def remark_texts(notes: Iterable[Note], describe: Describe) -> tuple[str, ...]:
+def note_texts(notes: Iterable[Note], describe: Describe) -> tuple[str, ...]:
     return tuple(_note_text(note, describe) for note in notes)
 
 
@@ -115,7 +115,7 @@ def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
     if refusal.hint:
         sentences.append(f"{_note_text(refusal.hint, describe)}.")
     if refusal.doubts:
-        doubts = remark_texts(refusal.doubts[:_MOST_MENTIONED], describe)
+        doubts = note_texts(refusal.doubts[:_MOST_MENTIONED], describe)
         sentences.append(f"In doubt: {'; '.join(doubts)}.")
     return " ".join(sentences)
 
@@ -133,7 +133,7 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     then_lines = later[:_MOST_MENTIONED]
     if len(later) > _MOST_MENTIONED:
         then_lines.append(f"{count(len(later) - _MOST_MENTIONED, 'more edit')}, which the command makes too")
-    then_lines += [f"in doubt: {text}" for text in remark_texts(repair.doubts[:_MOST_MENTIONED], describe)]
+    then_lines += [f"in doubt: {text}" for text in note_texts(repair.doubts[:_MOST_MENTIONED], describe)]
     return fix_line, tuple(then_lines), _fix_command(suggestion)
 
 

@@ -1,13 +1,20 @@
 """Replayed cases as the terminal shows them."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.text import Text
 
+from hypothesis_onnx.model.signature import Port
 from shapefuzz.core.results import Replayed
+from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.text import count
+from shapefuzz.core.verdicts import NotChecked
+from shapefuzz.reports.checks import reason_text
+from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.plain import replay_lines
 from shapefuzz.reports.screen import Screen
+from shapefuzz.reports.symptoms import message
 
 _STYLES = {"fixed": "bold green", "skipped": "dim", "unusable": "bold red"}
 _INDENT = " " * 12
@@ -26,3 +33,20 @@ def show_replay_summary(screen: Screen, results: list[Replayed]) -> None:
     outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(r.outcome for r in results).items())
     bad = any(replayed.fails or replayed.outcome == "unusable" for replayed in results)
     screen.show([Text(), Text(f"{count(len(results), 'case')}: {outcomes}", "bold red" if bad else "bold green")])
+
+
+def not_among_checks(kind: str) -> str:
+    return f"{kind} is not among the checks"
+
+
+def not_checked(kind: str, verdict: NotChecked) -> str:
+    return f"{kind} was not checked: {reason_text(verdict)}"
+
+
+def no_longer_taken(port: Port, shape: Sequence[int]) -> str:
+    return f"the model no longer claims to take it: {port.name!r} is {port}, and the case has {list(shape)}"
+
+
+def shows_now(symptom: Symptom, describe: Describe) -> str:
+    place = f" at {describe(symptom.node)}" if symptom.node else ""
+    return f"{symptom.kind}{place}: {message(symptom)}"

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, equal
-from hypothesis_onnx.shapes.periodic import SizeSet, size_set
+from hypothesis_onnx.shapes.periodic import PeriodicSet, size_set
 from hypothesis_onnx.shapes.sizes import variable
-from shapefuzz.core.rules import Limit, Rule
+from shapefuzz.core.rules import Accept, Limit, Rule, safe_step
 from shapefuzz.core.text import shell_word, shortened
-from shapefuzz.search.specs import Stated, safe_step
 
 _MOST_LISTED = 8
 _MOST_EXCEPTIONS = 3
@@ -35,7 +34,7 @@ def sizes_text(sizes: Mapping[str, int], conjunction: str = "and") -> str:
     return listed((f"{shortened(n)}{' ' if n.isidentifier() else ' = '}{s}" for n, s in sizes.items()), conjunction)
 
 
-def accept_flags(accept: Stated) -> str:
+def accept_flags(accept: Accept) -> str:
     flags = [("--dim", f"{label}={sizes}") for label, sizes in accept.dims.items()]
     flags += [("--where", formula) for formula in accept.where.values()]
     return " ".join(f"{flag} {shell_word(value)}" for flag, value in flags)
@@ -69,21 +68,21 @@ def _demands(rule: Rule) -> Condition:
     return Rule(tuple(Limit(limit.demand) for limit in rule.limits), rule.basis).condition
 
 
-def _members(condition: Condition, space: Space) -> SizeSet | None:
+def _members(condition: Condition, space: Space) -> PeriodicSet | None:
     least = space.least.get(min(condition.variables, default=""), 1)
     return size_set(condition, least) if len(condition.variables) == 1 else None
 
 
-def _alike(limits: Sequence[Limit], space: Space) -> list[tuple[list[str], SizeSet | None, Limit]]:
+def _alike(limits: Sequence[Limit], space: Space) -> list[tuple[list[str], PeriodicSet | None, Limit]]:
     """Dims that have one and the same limit are named together."""
-    groups: dict[object, tuple[list[str], SizeSet | None, Limit]] = {}
+    groups: dict[object, tuple[list[str], PeriodicSet | None, Limit]] = {}
     for limit in limits:
         members = _members(limit.demand, space) or None
         groups.setdefault((members or limit, limit.setting), ([], members, limit))[0].extend(limit.demand.variables)
     return list(groups.values())
 
 
-def _alone(names: list[str], members: SizeSet, reaches_edges: bool) -> str:
+def _alone(names: list[str], members: PeriodicSet, reaches_edges: bool) -> str:
     name = listed(map(shortened, names))
     works, needs, must = ("works", "needs", "must") if len(names) == 1 else ("work", "need", "must each")
     if members.period > 1:
@@ -125,7 +124,7 @@ def _is_equality(demand: Condition, space: Space) -> list[str] | None:
         return None
     same = equal(*map(variable, names))
     ones = {size_set(part) for part in demand.disjuncts if part != same}
-    is_equality = same in demand.disjuncts and ones <= {SizeSet((), 1, 1, (0,), 1)} and len(demand.disjuncts) != 2
+    is_equality = same in demand.disjuncts and ones <= {PeriodicSet((), 1, 1, (0,), 1)} and len(demand.disjuncts) != 2
     return list(map(shortened, names)) if is_equality else None
 
 
@@ -157,7 +156,7 @@ def _under(setting: Condition, space: Space, word: str) -> str:
     return word + listed(parts)
 
 
-def _spans_text(members: SizeSet) -> str:
+def _spans_text(members: PeriodicSet) -> str:
     spans = [
         str(low) if low == high else f"{low}..{high}" for low, high in (*members.ranges, (members.start, members.end))
     ]
@@ -165,7 +164,7 @@ def _spans_text(members: SizeSet) -> str:
     return ", ".join(spans if len(spans) <= _MOST_LISTED + 1 else [*spans[:_MOST_LISTED], "...", spans[-1]])
 
 
-def _set_text(members: SizeSet) -> str:
+def _set_text(members: PeriodicSet) -> str:
     """Follows "is" or "must be"."""
     if members.period == 1:
         if not members.ranges and members.end is None:

@@ -7,8 +7,9 @@ from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished, Progress
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport
+from shapefuzz.core.severity import fails
 from shapefuzz.core.text import count, printable, shortened
-from shapefuzz.reports import phrases, plain
+from shapefuzz.reports import checks, phrases, plain
 from shapefuzz.reports.screen import Screen, table
 
 # In a log, a line now and then shows that a long run is alive.
@@ -62,8 +63,7 @@ class TerminalReport:
         blocks = [[Text.assemble((printable(report.model), "bold"), (about, "dim"))]]
         brief: list[Text] = []
         for finding, others in phrases.causes(report):
-            counts = finding.severity == "failure" or report.strict or report.status == "untested"
-            if counts and not finding.known:
+            if fails(finding, report.strict) or (report.status == "untested" and not finding.known):
                 blocks.append(self._in_full(finding, others, report))
             else:
                 brief += self._in_brief(finding, others)
@@ -71,11 +71,22 @@ class TerminalReport:
             brief,
             _envelope(report),
             runs_when(self.screen, report.envelope),
+            self._checks(report),
             [line for note in plain.notes(report) for line in self.screen.field("  note  ", note, "dim")],
         ]
         if report.status != "untested":
             blocks.append([Text(phrases.summary(report), "bold green" if report.status == "passed" else "bold red")])
         return [line for block in filter(None, blocks) for line in (Text(), *block)][1:]
+
+    def _checks(self, report: ModelReport) -> list[Text]:
+        rows = checks.check_rows(report)
+        width = max((len(claim) for claim, _ in rows), default=0)
+        lines = [
+            line for claim, standing in rows for line in self.screen.field(f"  {claim:{width}}  ", standing, "dim")
+        ]
+        if not_applicable := checks.not_applicable_text(report):
+            lines += self.screen.field("  ", not_applicable)
+        return lines
 
     def _in_full(self, finding: Finding, others: list[Finding], report: ModelReport) -> list[Text]:
         field, diagnosis = self.screen.field, finding.diagnosis

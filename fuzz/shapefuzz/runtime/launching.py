@@ -167,9 +167,6 @@ class ForkServer:
         self._socket.close()
 
 
-Nursery = ForkServer
-
-
 class _ForkedHandle:
     def __init__(self, server: ForkServer, pid: int, requests: int, replies: int) -> None:
         self.pid = pid

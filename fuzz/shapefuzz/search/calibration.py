@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.roles import STATED, Role, fill
+from hypothesis_onnx.inputs.roles import Role, fill
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.runtime.outcome import Outcome
 
@@ -20,7 +21,7 @@ def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
     base = cured or base
     for name, role in space.roles.items():
         pattern = base.patterns[name]
-        if pattern == role.usual[0] or role.branches or role.reason == STATED:
+        if pattern == role.usual[0] or role.branches or role.basis is Basis.STATED:
             continue
         usual = base.refilled({name: role.usual[0]})
         outcome = run(space, usual)
@@ -47,14 +48,14 @@ def _cures(space: Space, base: Recipe) -> list[Recipe]:
     floats = [name for name, role in space.roles.items() if role.kind == "real" and not role.samples]
     cures = [base.refilled(dict.fromkeys(floats, pattern)) for pattern in ("image", "small", "fill=1") if floats]
     for name, role in space.roles.items():
-        if not role.samples and (role.is_guess or role.kind in ("mask", "padding", "knob")):
+        if not role.samples and (role.is_guess or role.kind in ("mask", "padding", "scalar parameter")):
             cures += [base.refilled({name: pattern}) for pattern in ("fill=0", "fill=1", "fill=2", "fill=0.5")]
     masks = [name for name, role in space.roles.items() if role.kind == "mask"]
     return [*cures, base.refilled(dict.fromkeys(masks, "fill=0"))]
 
 
 def _corrected(role: Role, pattern: str, base: Recipe, gave_nan: bool) -> Role:
-    renamed = dataclasses.replace(role, reason=_BY_RUNNING)
+    renamed = dataclasses.replace(role, reason=_BY_RUNNING, basis=Basis.OBSERVED)
     if role.kind == "real" and gave_nan and pattern == "image":
         return dataclasses.replace(renamed, kind="positive")
     if role.kind == "real":

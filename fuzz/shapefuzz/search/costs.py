@@ -61,7 +61,7 @@ class Costs:
         expected = self._estimate(recipe, self._seconds, 1) or 0
         return expected > max(1.5 * min(self._seconds.values()), 1, min(self._settings.timeout / 2, seconds_left / 4))
 
-    def patience(self, seconds_left: float) -> float:
+    def soft_timeout(self, seconds_left: float) -> float:
         """When to abandon a case; 0 for never."""
         return max(seconds_left, 0) + _GRACE_SECONDS if seconds_left < self._settings.timeout else 0
 

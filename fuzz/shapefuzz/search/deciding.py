@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import ONWARD, Space
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import Condition, equal
-from hypothesis_onnx.shapes.simplify import size_set
+from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.proof import Proof
@@ -98,7 +99,7 @@ def stated_ends(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
     for constraint, base in itertools.product(space.constraints, bases):
         smallest = smallest_valid(proof, base)
         demand = space.local(constraint.condition, base)
-        for label in sorted(demand.variables) if constraint.basis == "stated" else ():
+        for label in sorted(demand.variables) if constraint.basis is Basis.STATED else ():
             others = {name: size for name, size in smallest.sizes.items() if name != label}
             moved = (smallest.resized({label: size}) for size in _turns(demand.substitute(others), space.least[label]))
             yield from filter(space.admits, moved)

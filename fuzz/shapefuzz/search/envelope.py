@@ -8,30 +8,33 @@ import numpy as np
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import EMPTY
 from hypothesis_onnx.shapes.conditions import Condition, between
-from hypothesis_onnx.shapes.simplify import is_impossible, size_set
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import text, variable
 from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS
 from shapefuzz.core.results import DimReport, Grid, Ranges
 from shapefuzz.core.rules import Limit, joined
-from shapefuzz.core.verdicts import Identity
+from shapefuzz.core.symptoms import Identity
+from shapefuzz.search.accepting import spec_of
 from shapefuzz.search.boundaries import grid_dims
-from shapefuzz.search.runlog import Result
-from shapefuzz.search.searching import Search
-from shapefuzz.search.specs import spec_of
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.runlog import Result, RunLog, showing
 
 # A gap between two sizes is filled only after the rules were evaluated at every size in it.
 _WIDEST_GAP = 2**20
 
 
 class Envelope:
-    def __init__(self, search: Search, observed: Iterable[Limit] = (), of_values: Collection[Identity] = ()) -> None:
+    def __init__(
+        self, oracle: Oracle, log: RunLog, observed: Iterable[Limit] = (), of_values: Collection[Identity] = ()
+    ) -> None:
         """`of_values` are the faults that values bring on, which say nothing about a size."""
-        self._log, self._space, self._proof = search.log, search.space, search.proof
-        self._limits = [*search.proof.limits, *observed]
+        self._log, self._space, self._proof, self._bases = log, oracle.space, oracle.proof, oracle.bases
+        self._limits = [*oracle.proof.limits, *observed]
         self._of_values = of_values
         # Once a check has found a failure, a size passes only if that check was made.
         self._asked = {kind for kind, _ in self._log.failures} & (COSTLY_KINDS | COMPARING_KINDS)
-        self._plain = [base.patterns for base in self._log.bases]
+        self._plain = [base.patterns for base in self._bases]
         self._points = {recipe: self._space.point(recipe) for recipe in self._log.results}
         self._passing = [recipe for recipe, result in self._log.results.items() if self._passed(recipe, result)]
         self._failing = [recipe for recipe, result in self._log.results.items() if self._failed(recipe, result)]
@@ -43,14 +46,14 @@ class Envelope:
             return result.status == "passed"
         # On a blank input, wrong numbers may come out right.
         is_telling = not self._asked or recipe.patterns in self._plain
-        return is_telling and self._asked <= result.cleared and not self._breaks_a_limit(recipe)
+        return is_telling and all(map(result.clears, self._asked)) and not self._breaks_a_limit(recipe)
 
     def _breaks_a_limit(self, recipe: Recipe) -> bool:
         return not all(limit.condition.holds(self._points[recipe]) for limit in self._limits)
 
     def _failed(self, recipe: Recipe, result: Result) -> bool:
-        faults = {symptom.identity for symptom in result.symptoms if not symptom.caveat}
-        if result.status != "failed" or self._space.oddity(recipe) not in (None, EMPTY):
+        faults = {symptom.identity for symptom in result.symptoms if not symptom.warning}
+        if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
             return False
         is_of_values = bool(faults) and all(fault in self._of_values for fault in faults)
         return not is_of_values or bool(self._space.empty_dims(recipe)) or self._breaks_a_limit(recipe)
@@ -111,8 +114,8 @@ class Envelope:
 
     def _failed_on_plain_values(self, label: str) -> set[int]:
         """Such a size is not blamed for a fault of the values, but no range of sizes that passed goes across it."""
-        showing = (recipe for fault in self._of_values for recipe in self._log.showing(fault))
-        return {r.sizes[label] for r in showing if r.patterns in self._plain and not self._space.oddity(r)}
+        shown = (recipe for fault in self._of_values for recipe in showing(self._log.results, fault))
+        return {r.sizes[label] for r in shown if r.patterns in self._plain and not self._space.unusual_input(r)}
 
     def _proved(self, label: str) -> str | None:
         own = [limit for limit in self._proof.limits if label in limit.demand.variables]
@@ -150,9 +153,9 @@ class Envelope:
         return {label: reports[label] for label in dict.fromkeys([*space.labels.values(), *reports])}
 
     def grid(self) -> Grid | None:
-        if len(pair := grid_dims(self._space)) < 2 or not self._log.bases:
+        if len(pair := grid_dims(self._space)) < 2 or not self._bases:
             return None
-        base = self._log.bases[0]
+        base = self._bases[0]
         cells = {
             (recipe.sizes[pair[1]], recipe.sizes[pair[0]], passed)
             for recipes, passed in ((self._passing, True), (self._failing, False))

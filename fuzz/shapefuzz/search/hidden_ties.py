@@ -6,6 +6,7 @@ A dim that cannot move alone is stuck. A tie is believed when moving other dims 
 import itertools
 from collections.abc import Iterator
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space, Tie
 from hypothesis_onnx.shapes.sizes import Size, variable
@@ -41,7 +42,7 @@ def discover(proof: Proof, base: Recipe, run: Run) -> Space:
 
 def _tied(space: Space, ties: dict[str, Size]) -> Space:
     for label, size in ties.items():
-        space = space.tie(label, Tie(size, "observed"))
+        space = space.tie(label, Tie(size, Basis.OBSERVED))
     return space
 
 

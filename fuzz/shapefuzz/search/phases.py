@@ -1,33 +1,36 @@
-"""The order of a bounded search. Estimated work chooses its cases, and the clock only ends it."""
+"""The order of a bounded search. Estimated work chooses its cases. The clock ends it, and drops a case that drags."""
 
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.checks import batch_mixing
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.coverage import Gap, LimitFlag
+from shapefuzz.core.severity import counts
 from shapefuzz.core.stopping import OutOfTime
-from shapefuzz.search import deciding
+from shapefuzz.search import deciding, value_edges
 from shapefuzz.search.boundaries import batched, boundaries, essentials, long_lines
+from shapefuzz.search.downgrade import is_huge
 from shapefuzz.search.random_cases import random_recipes
 from shapefuzz.search.reference_sizes import reference_recipes
-from shapefuzz.search.runlog import Result, Skip
+from shapefuzz.search.runlog import Result
 from shapefuzz.search.searching import Search
+from shapefuzz.search.workload import DEFAULT_CASE_SECONDS, DEFAULT_SECONDS
 
-DEFAULT_SECONDS = 30.0
 DEFAULT_RANDOM_CASES = 100
-# With no flags: the estimated seconds of the largest case that need not be run, and of each phase's cases together.
-_DEFAULT_CASE, _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.5, 0.35, 0.5, 0.25
+# With no flags: the estimated seconds of the boundaries together, of their costly checks, and of the random cases.
+_DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.35, 0.5, 0.25
 # The end of a range, an edge and a batch of 32 may cost this many times as much as other cases.
 _WORTH_OF_AN_END = 4
-# Under --time, one case may take this share of it.
-_CASE_SHARE = 0.25
+# Without a proof, a large size may fail for a reason that only running shows, so the boundaries get this much more.
+_UNPROVED_SHARE = 3
 # The costly checks run the model about this many times.
-_THOROUGH_RUNS = 6
-_THOROUGH_EVERY = 4
+_COSTLY_RUNS = 6
+# One random case in so many gets the costly checks.
+_COSTLY_EVERY = 4
 # With two rows, a fault that spares the first pair would not show.
 _TELLING_BATCH = 3
 # Ends a search whose space is so small that it has been run whole.
@@ -35,163 +38,230 @@ _MOST_REPEATS = 2000
 Announce = Callable[[str], None]
 
 
-class Gap(NamedTuple):
-    """A case that the verdict needs, and that was neither run nor proved."""
-
-    recipe: Recipe
-    limit: Skip
-    is_predicted_to_fail: bool
+class Mapped(NamedTuple):
+    gap: Gap | None
+    # Every planned boundary has had its turn.
+    is_complete: bool
 
 
-def map_model(search: Search, first: Iterable[Recipe], whole: Budget, part: Budget, announce: Announce) -> Gap | None:
-    """All that no seed changes. The deciding cases may take the whole budget, and the boundaries a part of it."""
+def map_model(search: Search, first: Iterable[Recipe], whole: Budget, part: Budget, announce: Announce) -> Mapped:
+    """Run all that no seed changes. The deciding cases may take the whole budget, and the boundaries a part of it."""
     announce("deciding cases")
-    gap = _decide(search, list(first), whole)
+    deciding_cases = _DecidingCases(search, whole)
+    deciding_cases.run(list(first))
     announce("boundaries")
+    is_complete = False
     with contextlib.suppress(OutOfTime):
-        _run_boundaries(search, part)
-        search.log.is_complete = True
-    search.excuse_misdeclared_outputs()
-    return gap
-
-
-def _is_default(search: Search) -> bool:
-    return not (search.settings.time or search.settings.max_cases)
-
-
-def is_affordable(search: Search, recipe: Recipe, runs: float = 1) -> bool:
-    """A case is never too large while it costs little more than the smallest."""
-    settings = search.settings
-    most = min(settings.timeout / 2, max(_DEFAULT_CASE, (settings.time or 0) * _CASE_SHARE) / runs)
-    smallest = min(search.workload(base).seconds for base in search.log.bases) if search.log.bases else 0
-    return search.workload(recipe).seconds <= max(most, 2 * smallest / max(1, runs))
-
-
-def _by_cost(search: Search, recipes: Iterable[Recipe]) -> list[Recipe]:
-    return sorted(dict.fromkeys(recipes), key=lambda recipe: search.workload(recipe).seconds)
-
-
-def _decide(search: Search, saved: list[Recipe], budget: Budget) -> Gap | None:
-    proof, space, bases = search.proof, search.space, search.log.bases
-    gaps: list[Gap] = []
-
-    def run(recipe: Recipe, thorough: bool, is_needed: bool, only: str | None = None) -> None:
-        try:
-            limit = search.attempt(recipe, budget, thorough, only).limit
-        except OutOfTime:
-            limit = "--time" if budget.left <= 0 else "--max-cases"
-        if limit and is_needed:
-            gaps.append(Gap(recipe, limit, bool(proof.broken_by(recipe))))
-
-    for recipe in _by_cost(search, deciding.counter_examples(proof, bases)):
-        run(recipe, False, not space.oddity(recipe) or search.settings.strict)
-    batches = [batched(proof, base, _TELLING_BATCH) for base in bases]
-    is_heavy = search.workload(batches[0]).seconds > _DEFAULT_CASE
-    run(bases[0], is_heavy, True)
-    # With too few cases the verdict is the same on any machine. With too little time it would not be.
-    for recipe in dict.fromkeys([*space.sample_recipes, *(bases if is_heavy else batches)]):
-        run(recipe, True, budget.most_cases > search.log.cases)
-    for base in bases if is_heavy else ():  # one row is enough for all the checks but this
-        run(batched(proof, base), False, budget.most_cases > search.log.cases, batch_mixing.CHECK.kind)
-    ends = _by_cost(search, [*deciding.stated_ends(proof, bases), *deciding.edges(proof, bases)])
-    for recipe in ends:
-        is_needed = not (proof.broken_by(recipe) or proof.covers_target or space.empty_dims(recipe))
-        has_failed = search.log.failures and not search.settings.known
-        if (is_needed and not has_failed) or is_affordable(search, recipe, 1 / _WORTH_OF_AN_END):
-            run(recipe, is_affordable(search, recipe, 4 * _THOROUGH_RUNS), is_needed)
-        elif recipe not in search.log.results:
-            _skip(search, recipe)
-            gaps += [Gap(recipe, _what_stops(search, recipe), False)] * is_needed  # the failure may not show again
-    with contextlib.suppress(OutOfTime):
-        for recipe in (*saved, *search.log.refused):
-            search.attempt(recipe, budget, thorough=True)
-        for recipe in _by_cost(search, reference_recipes(search.variant, space, bases[0])):
-            inside = proof.nearest(recipe) if proof.broken_by(recipe) else None
-            for each in filter(None, (recipe, inside)):
-                _try(search, each, budget, False)
-        for recipe in _by_cost(search, deciding.leads(proof, bases, search.variant.outputs)):
-            _try(search, recipe, budget, is_affordable(search, recipe, _THOROUGH_RUNS))
-    return gaps[0] if gaps else None
-
-
-def _skip(search: Search, recipe: Recipe) -> None:
-    """For a case that a reader may take to have been run."""
-    if recipe not in search.log.results and not search.proof.broken_by(recipe):
-        search.log.record(recipe, Result("skipped", limit=_what_stops(search, recipe)))
-
-
-def _what_stops(search: Search, recipe: Recipe) -> Skip:
-    work, settings = search.workload(recipe), search.settings
-    return (
-        "--memory"
-        if work.memory > settings.memory
-        else "--timeout"
-        if work.seconds > settings.timeout / 2
-        else "--time"
-    )
-
-
-def _try(search: Search, recipe: Recipe, budget: Budget, thorough: bool, worth: float = 1) -> None:
-    is_safe = not search.log.is_deadly(recipe) and not search.costs.is_too_slow(recipe, budget.left)
-    if is_safe and is_affordable(search, recipe, 1 / worth):
-        search.attempt(recipe, budget, thorough)
-
-
-def _within(search: Search, recipes: list[Recipe], seconds: float) -> list[Recipe]:
-    """As many as this much estimated work allows."""
-    totals = itertools.accumulate(search.workload(recipe).seconds for recipe in recipes)
-    return [recipe for recipe, total in zip(recipes, totals, strict=True) if total <= seconds]
-
-
-def _lightened(search: Search, recipe: Recipe) -> Recipe:
-    """If it is too large, with every dim that it is not about as small as it can be."""
-    base, space = search.log.base_for(recipe), search.space
-    if base is None or is_affordable(search, recipe) or search.proof.broken_by(recipe):
-        return recipe
-    moved = recipe.sizes_unlike(base)
-    return search.proof.nearest(recipe.resized(space.least | moved), keep=moved) or recipe
-
-
-def _run_boundaries(search: Search, budget: Budget) -> None:
-    proof, bases = search.proof, search.log.bases
-    first = _by_cost(search, (_lightened(search, recipe) for recipe in essentials(proof, bases)))
-    sized = {recipe for recipe in first if any(recipe.patterns == base.patterns for base in bases)}
-    rest = _by_cost(search, (recipe for recipe in boundaries(proof, bases) if recipe not in search.log.results))
-    # Where the graph is not proved, a large size may fail for a reason that only running shows.
-    scale = (1 if proof.covers_target else 3) if _is_default(search) else search.settings.time or DEFAULT_SECONDS
-    rest = _within(search, rest, _DEFAULT_BOUNDARIES * scale) if _is_default(search) else rest
-    # The costly checks see a spread of sizes before they see every variation of the smallest.
-    inside = [recipe for recipe in dict.fromkeys([*first, *rest]) if not proof.broken_by(recipe)]
-    inside.sort(key=lambda r: min(len(r.sizes_unlike(base)) + 2 * len(r.patterns_unlike(base)) for base in bases))
-    light = [recipe for recipe in inside if is_affordable(search, recipe, 4 * _THOROUGH_RUNS)]
-    thorough = set(_within(search, light, _DEFAULT_COSTLY_CHECKS * scale / _THOROUGH_RUNS))
-    for recipe in first:
-        _try(search, recipe, budget, recipe in thorough, _WORTH_OF_AN_END if recipe in sized else 1)
-    for line in long_lines(proof, bases[0]):
-        for recipe in [recipe for recipe in line if is_affordable(search, recipe, _THOROUGH_RUNS)][-1:]:
-            _try(search, recipe, budget, True)
-    for recipe in rest:
-        _try(search, recipe, budget, recipe in thorough)
-    for recipe in first:
-        if not search.log.is_deadly(recipe):
-            _skip(search, recipe)
+        _Boundaries(search, part).run()
+        is_complete = True
+    search.log.excuse_misdeclared_outputs()
+    return Mapped(next(iter(deciding_cases.gaps), None), is_complete)
 
 
 def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:
-    is_default = _is_default(search)
-    work_left = _DEFAULT_RANDOM if is_default else math.inf
-    recipes = itertools.islice(random_recipes(search), DEFAULT_RANDOM_CASES if is_default else None)
     with contextlib.suppress(OutOfTime):
         budget.check(search.log.cases)
         announce("random")
+        _RandomCases(search, budget).run()
+
+
+class _Phase:
+    """What the phases share: ways to weigh a case, and to run it if it is worth that."""
+
+    def __init__(self, search: Search, budget: Budget) -> None:
+        self.search, self.budget, self.log = search, budget, search.log
+        self.oracle = oracle = search.oracle
+        self.space, self.proof, self.bases, self.settings = oracle.space, oracle.proof, oracle.bases, oracle.settings
+        self.has_default_budget = not (self.settings.time or self.settings.max_cases)
+
+    def seconds(self, recipe: Recipe) -> float:
+        return self.oracle.workload(recipe).seconds
+
+    def by_cost(self, recipes: Iterable[Recipe]) -> list[Recipe]:
+        return sorted(dict.fromkeys(recipes), key=self.seconds)
+
+    def is_affordable(self, recipe: Recipe, runs: float = 1) -> bool:
+        return self.oracle.workload.is_affordable(recipe, self.settings, runs)
+
+    def affords_costly_checks(self, recipe: Recipe, share: float = 1) -> bool:
+        """Whether the costly checks take no more than this share of what one case may."""
+        return self.is_affordable(self.as_checked(recipe), _COSTLY_RUNS / share)
+
+    def as_checked(self, recipe: Recipe) -> Recipe:
+        """The largest input that the costly checks make of a case."""
+        return value_edges.as_one_call(self.oracle, recipe)
+
+    def try_case(self, recipe: Recipe, with_costly_checks: bool, worth: float = 1, also: Collection[str] = ()) -> None:
+        """Run a case unless it is too large, or likely to kill the worker. Raises OutOfTime."""
+        is_safe = not self.log.is_deadly(recipe) and not self.oracle.costs.is_too_slow(recipe, self.budget.left)
+        if is_safe and self.is_affordable(recipe, 1 / worth):
+            self.search.attempt(recipe, self.budget, with_costly_checks, also)
+
+    def record_skipped(self, recipe: Recipe) -> None:
+        """Put a case that was left out into the report, since a reader would expect it to have been run."""
+        if recipe not in self.log.results and not self.proof.broken_by(recipe):
+            self.log.record(recipe, Result("skipped", limit=self.limit_for(recipe)))
+
+    def limit_for(self, recipe: Recipe) -> LimitFlag:
+        """The flag to raise so that a case is run."""
+        work = self.oracle.workload(recipe)
+        if work.memory > self.settings.memory:
+            return "--memory"
+        return "--timeout" if work.seconds > self.settings.timeout / 2 else "--time"
+
+
+class _DecidingCases(_Phase):
+    """The cases on which the verdict rests. Each that is needed and cannot be run is a gap."""
+
+    def __init__(self, search: Search, budget: Budget) -> None:
+        super().__init__(search, budget)
+        self.gaps: list[Gap] = []
+
+    def run(self, saved: list[Recipe]) -> None:
+        for recipe in self.by_cost(deciding.counter_examples(self.proof, self.bases)):
+            is_ordinary = not (self.space.unusual_input(recipe) or is_huge(self.oracle, recipe))
+            is_needed = counts("failure" if is_ordinary else "warning", self.settings.strict)
+            self._run(recipe, with_costly_checks=False, is_needed=is_needed)
+        self._run_ordinary_inputs()
+        self._run_ends()
+        with contextlib.suppress(OutOfTime):
+            for recipe in (*saved, *self.search.refused):
+                self.search.attempt(recipe, self.budget, with_costly_checks=True)
+            self._run_reference_sizes()
+            for recipe in self.by_cost(deciding.leads(self.proof, self.bases, self.oracle.variant.outputs)):
+                self.try_case(recipe, self.affords_costly_checks(recipe))
+            self._run_value_edges()
+
+    def _run(self, recipe: Recipe, with_costly_checks: bool, is_needed: bool, also: Collection[str] = ()) -> None:
+        try:
+            limit = self.search.attempt(recipe, self.budget, with_costly_checks, also).limit
+        except OutOfTime:
+            limit = "--time" if self.budget.left <= 0 else "--max-cases"
+        if limit and is_needed:
+            self.gaps.append(Gap(recipe, limit, bool(self.proof.broken_by(recipe))))
+
+    def _run_ordinary_inputs(self) -> None:
+        """Every check sees the user's samples, and one small batch in each branch."""
+        batches = [batched(self.proof, base, _TELLING_BATCH) for base in self.bases]
+        is_heavy = self.seconds(batches[0]) > DEFAULT_CASE_SECONDS
+        self._run(self.bases[0], with_costly_checks=is_heavy, is_needed=True)
+        # With too few cases the verdict is the same on any machine. With too little time it would not be.
+        for recipe in dict.fromkeys([*self.space.sample_recipes, *(self.bases if is_heavy else batches)]):
+            self._run(recipe, with_costly_checks=True, is_needed=self.budget.most_cases > self.log.cases)
+        if is_heavy:  # one row was enough for all the checks but mixing
+            for base in self.bases:
+                is_needed = self.budget.most_cases > self.log.cases
+                self._run(batched(self.proof, base), False, is_needed, also=["batch_mixing"])
+
+    def _run_ends(self) -> None:
+        """The ends of the user's ranges, and both sides of each limit of the graph."""
+        proof = self.proof
+        for recipe in self.by_cost([*deciding.stated_ends(proof, self.bases), *deciding.edges(proof, self.bases)]):
+            is_settled = proof.broken_by(recipe) or proof.covers_target or self.space.empty_dims(recipe)
+            is_needed = not (is_settled or is_huge(self.oracle, recipe))
+            has_failed = self.log.failures and not self.settings.known
+            if (is_needed and not has_failed) or self.is_affordable(recipe, 1 / _WORTH_OF_AN_END):
+                self._run(recipe, self.affords_costly_checks(recipe, 1 / 4), is_needed)
+            elif recipe not in self.log.results:
+                self.record_skipped(recipe)
+                if is_needed:  # the failure may not show again, and then this case is missing
+                    self.gaps.append(Gap(recipe, self.limit_for(recipe), False))
+
+    def _run_reference_sizes(self) -> None:
+        reference = self.oracle.checks.criteria.reference
+        if reference is None:
+            return
+        for recipe in self.by_cost(reference_recipes(self.oracle.variant, reference, self.space, self.bases[0])):
+            self.try_case(recipe, with_costly_checks=False)
+            if self.proof.broken_by(recipe) and (inside := self.proof.nearest(recipe)):
+                self.try_case(inside, with_costly_checks=False)
+
+    def _run_value_edges(self) -> None:
+        """Where the graph changes its ways without raising, only the checks of values can tell whether it should."""
+        for recipe, kinds in value_edges.at_edges(self.oracle):
+            if self.affords_costly_checks(recipe):
+                self.try_case(recipe, with_costly_checks=True)
+            elif self.affords_costly_checks(recipe, _WORTH_OF_AN_END * _COSTLY_RUNS / 2):
+                self.try_case(recipe, False, _WORTH_OF_AN_END, also=kinds)
+            else:
+                self.record_skipped(recipe)
+        for recipe in value_edges.long_pasts(self.oracle):
+            if self.affords_costly_checks(recipe, _WORTH_OF_AN_END * _COSTLY_RUNS / 2):
+                self.try_case(recipe, False, _WORTH_OF_AN_END, also=["step_mismatch"])
+                break
+
+
+class _Boundaries(_Phase):
+    """Small and customary sizes, and each value pattern. Raises OutOfTime."""
+
+    def run(self) -> None:
+        proof, bases = self.proof, self.bases
+        first = self.by_cost(map(self._lightened, essentials(proof, bases)))
+        rest = self.by_cost(recipe for recipe in boundaries(proof, bases) if recipe not in self.log.results)
+        if self.has_default_budget:
+            rest = self._as_many_as_fit(rest, _DEFAULT_BOUNDARIES * self._scale, self.seconds)
+        checked = self._for_costly_checks([*first, *rest])
+
+        for recipe in first:
+            has_plain_values = any(recipe.patterns == base.patterns for base in bases)
+            self.try_case(recipe, recipe in checked, _WORTH_OF_AN_END if has_plain_values else 1)
+        for line in long_lines(proof, bases[0]):
+            if affordable := [recipe for recipe in line if self.affords_costly_checks(recipe)]:
+                self.try_case(affordable[-1], with_costly_checks=True)
+        for recipe in rest:
+            self.try_case(recipe, recipe in checked)
+        for recipe in first:
+            if not self.log.is_deadly(recipe):
+                self.record_skipped(recipe)
+
+    @property
+    def _scale(self) -> float:
+        """How many times the default amount of work the boundaries may take."""
+        if not self.has_default_budget:
+            return self.settings.time or DEFAULT_SECONDS
+        return 1 if self.proof.covers_target else _UNPROVED_SHARE
+
+    def _for_costly_checks(self, recipes: list[Recipe]) -> set[Recipe]:
+        """The costly checks see a spread of sizes before they see every variation of the smallest."""
+
+        def distance_from_a_base(recipe: Recipe) -> int:
+            return min(len(recipe.sizes_unlike(base)) + 2 * len(recipe.patterns_unlike(base)) for base in self.bases)
+
+        inside = [recipe for recipe in dict.fromkeys(recipes) if not self.proof.broken_by(recipe)]
+        light = [recipe for recipe in inside if self.affords_costly_checks(recipe, 1 / 4)]
+        light.sort(key=distance_from_a_base)
+        seconds = _DEFAULT_COSTLY_CHECKS * self._scale / _COSTLY_RUNS
+        return set(self._as_many_as_fit(light, seconds, lambda recipe: self.seconds(self.as_checked(recipe))))
+
+    def _as_many_as_fit(self, recipes: list[Recipe], seconds: float, cost: Callable[[Recipe], float]) -> list[Recipe]:
+        totals = itertools.accumulate(map(cost, recipes))
+        return [recipe for recipe, total in zip(recipes, totals, strict=True) if total <= seconds]
+
+    def _lightened(self, recipe: Recipe) -> Recipe:
+        """A case that is too large, with every dim that it is not about as small as it can be."""
+        base = self.oracle.base_for(recipe)
+        if base is None or self.is_affordable(recipe) or self.proof.broken_by(recipe):
+            return recipe
+        moved = recipe.sizes_unlike(base)
+        return self.proof.nearest(recipe.resized(self.space.least | moved), keep=moved) or recipe
+
+
+class _RandomCases(_Phase):
+    """Raises OutOfTime."""
+
+    def run(self) -> None:
+        recipes, work_left = random_recipes(self.search), math.inf
+        if self.has_default_budget:
+            recipes, work_left = itertools.islice(recipes, DEFAULT_RANDOM_CASES), _DEFAULT_RANDOM
         repeats = 0
-        for index, recipe in enumerate(recipes):
-            cases, thorough = search.log.cases, index % _THOROUGH_EVERY == _THOROUGH_EVERY - 1
-            work = search.workload(recipe).seconds * (_THOROUGH_RUNS if thorough else 1)
-            budget.check(cases)
+        for number, recipe in enumerate(recipes, 1):
+            cases = self.log.cases
+            self.budget.check(cases)
+            with_costly_checks = number % _COSTLY_EVERY == 0
+            work = _COSTLY_RUNS * self.seconds(self.as_checked(recipe)) if with_costly_checks else self.seconds(recipe)
             if work <= work_left:
                 work_left -= work
-                _try(search, recipe, budget, thorough)
-            repeats = repeats + 1 if search.log.cases == cases else 0
+                self.try_case(recipe, with_costly_checks and self.is_affordable(self.as_checked(recipe)))
+            repeats = repeats + 1 if self.log.cases == cases else 0
             if repeats > _MOST_REPEATS:
                 break

@@ -71,14 +71,14 @@ def read_proof(variant: Variant, overrides: Overrides) -> Proof:
     """What the graph says, before anything has run."""
     target = variant.runner.target
     is_cpu = target.runtime == "onnxruntime" and not target.is_accelerated
-    return Proof(*read_graph(variant.graph, overrides, str(variant.working.path)), is_cpu)
+    return Proof(*read_graph(variant.graph, overrides, str(variant.working.path)), variant.graph, is_cpu)
 
 
 def declared_proof(variant: Variant, overrides: Overrides) -> Proof:
     """For a model that does not load, and whose nodes may mean nothing."""
     bare = onnx.ModelProto(ir_version=variant.model.ir_version, opset_import=variant.model.opset_import)
     bare.graph.input.extend(fed_inputs(variant.model.graph))
-    return Proof(*read_graph(Graph(bare), overrides, str(variant.working.path)), is_of_target=False)
+    return Proof(*read_graph(Graph(bare), overrides, str(variant.working.path)), None, is_of_target=False)
 
 
 def _looser_readings(variant: Variant, overrides: Overrides, space: Space) -> Iterator[Proof]:
@@ -102,7 +102,7 @@ def valid_input(proof: Proof, like: Recipe, variant: Variant) -> Recipe | None:
         all_of(equal(variable(side) % _ROUND_SIDE, 0) for side in space.sides),
     ]
     for wish in wishes if found else ():
-        if (better := space.nearest(like, wanted & wish, space.least)) and not space.oddity(better):
+        if (better := space.nearest(like, wanted & wish, space.least)) and not space.unusual_input(better):
             found, wanted = better, wanted & wish
     return found
 
@@ -136,7 +136,9 @@ def _guesses(proof: Proof, recipe: Recipe) -> Iterator[Recipe]:
     space = proof.space
     options: dict[str, list[str]] = {}
     for name, role in space.roles.items():
-        numbers = (*recipe.sizes.values(), 2, 0, 32, 224, 16000) * (role.is_guess or role.kind in ("knob", "count"))
+        numbers = (*recipe.sizes.values(), 2, 0, 32, 224, 16000) * (
+            role.is_guess or role.kind in ("scalar parameter", "count")
+        )
         options[name] = [*role.patterns, *map(fill, numbers)]
     for pattern in dict.fromkeys(pattern for patterns in options.values() for pattern in patterns):
         names = [name for name, patterns in options.items() if pattern in patterns]
@@ -217,18 +219,16 @@ class _Prober:
             bases = [base]
             settings = [(name, pattern) for name, role in space.roles.items() for pattern in role.branches]
             for name, pattern in [setting for setting in settings if setting not in base.patterns.items()]:
-                now = Proof(space, proof.analysis)
+                now = proof.with_space(space)
                 start = base.refilled({name: pattern})
                 starts = [valid_input(now, start, self._variant) or start]
                 if len(bases) < _MOST_BRANCHES and (found := self.climb(now, starts, _MOST_ATTEMPTS_PER_BRANCH)):
                     bases.append(found)
             for recipe in () if proof.analysis.is_proved else bases:
-                space = hidden_ties.discover(Proof(space, proof.analysis), recipe, self.run)
+                space = hidden_ties.discover(proof.with_space(space), recipe, self.run)
             is_settled = True
         if not is_settled and not proof.analysis.is_proved:  # an unseen tie would be a false alarm
             return Probed(proof, [])
         bases = [Recipe(space.recipe(recipe.sizes).sizes, recipe.patterns) for recipe in bases]
         refused = tuple(space.recipe(recipe.sizes, bases[0].patterns) for recipe in refused)
-        return Probed(
-            proof if space is proof.space else Proof(space, proof.analysis, proof.is_of_target), bases, refused
-        )
+        return Probed(proof.with_space(space), bases, refused)

@@ -6,28 +6,55 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
-from hypothesis_onnx.inputs import formulas
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.ties import paths_by_setting
+from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, equal
+from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
+from hypothesis_onnx.semantics.reading import read_semantics
+from hypothesis_onnx.semantics.values import Semantics
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
+from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
 from shapefuzz.core.rules import Limit, joined, limits_of
 
 
 class Proof:
-    def __init__(self, space: Space, analysis: Analysis, is_of_target: bool = True) -> None:
+    def __init__(self, space: Space, analysis: Analysis, graph: Graph | None, is_of_target: bool = True) -> None:
+        """Without its graph, it can only predict."""
         self.space = space
         self.analysis = analysis
+        self._graph = graph
         # The analysis knows the kernels of ONNX Runtime's CPU provider. Elsewhere it only guides the search.
         self.is_of_target = is_of_target
         self.confirmed = 0
         # Runs that went otherwise than predicted.
         self.disputed: list[Recipe] = []
         self._refuted: set[Limit] = set()
+
+    def with_space(self, space: Space) -> "Proof":
+        """The same analysis, for a space that running has corrected."""
+        return self if space is self.space else Proof(space, self.analysis, self._graph, self.is_of_target)
+
+    @cached_property
+    def rows(self) -> BatchFlow | None:
+        """What the graph does with the batch, if the model has one."""
+        return follow_batch(self._graph, self.space, self.analysis) if self._graph else None
+
+    @property
+    def whole_rows(self) -> Condition:
+        """The sizes at which no Reshape regroups the samples, where that is known to leave some."""
+        whole = self.rows.flow.whole_rows if self.rows else TRUE
+        return TRUE if whole == FALSE or not whole.variables <= self.least.keys() else whole
+
+    def semantics(self, usual: Recipe | None) -> Semantics:
+        """What the checks must know of the inputs. `usual` is an input that is known to run."""
+        assert self._graph
+        return read_semantics(self._graph, self.space, self.analysis, self.rows, usual)
 
     @property
     def stands(self) -> bool:
@@ -86,7 +113,9 @@ class Proof:
         ties = {label: space.free(tie.size) for when, label, tie in space.branch_ties if when == setting}
         has_cache = 0 in space.least.values()  # the formula leaves out empty sizes, and an empty cache is ordinary
         runs = any_of(in_integers(p.condition & (all_of(p.demands) if has_cache else p.formula)) for p in paths)
-        given = all_of([setting, paths[0].always, *(c.condition for c in space.constraints if c.basis != "stated")])
+        given = all_of(
+            [setting, paths[0].always, *(c.condition for c in space.constraints if c.basis is not Basis.STATED)]
+        )
         runs, given = (space.free_condition(part).substitute(ties) for part in (runs, given))
         return simplify(runs, given, self.least)
 
@@ -95,7 +124,7 @@ class Proof:
         """Over all labels, with the ties as the graph has them."""
         ties = self.space.ties.items()
         is_refuted = bool(self._refuted) and self.is_of_target
-        kinds = ("observed", "proved") if is_refuted else ("observed",)
+        kinds = (Basis.OBSERVED, Basis.PROVED) if is_refuted else (Basis.OBSERVED,)
         own = all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in kinds)
         return own & (self.runs if is_refuted else self.analysis.formula)
 
@@ -126,8 +155,8 @@ class Proof:
 
     def disagrees(self, recipe: Recipe, ran: bool, runs_as_written: bool = True) -> bool:
         """The formula says nothing of empty inputs, of values outside their ranges, or of the user's own values."""
-        oddity = self.space.oddity(recipe)
-        if self.space.empty_dims(recipe) or (not ran and (recipe.uses_sample or (oddity and oddity.input))):
+        unusual = self.space.unusual_input(recipe)
+        if self.space.empty_dims(recipe) or (not ran and (recipe.uses_sample or (unusual and unusual.input))):
             return False
         outcome = self.predict(recipe).outcome
         self.confirmed += self.is_of_target and outcome == ("runs" if ran else "fails")
@@ -152,7 +181,7 @@ class Proof:
         labels = set(self.space.labels.values())
         for port in outputs:
             for axis, declared in enumerate(port.shape or ()):
-                spelt = formulas.parse(declared) if isinstance(declared, str) else declared
+                spelt = parse_size(declared) if isinstance(declared, str) else declared
                 wanted = variable(str(declared)) if declared in labels else spelt
                 wanted = wanted if wanted is not None and variables(wanted) <= labels else None
                 with contextlib.suppress(TooComplexError):
@@ -170,4 +199,4 @@ class Proof:
     def light(self) -> "Proof":
         """One that can only predict, and is small enough to send to another process."""
         paths = tuple(dataclasses.replace(path, tensors={}) for path in self.analysis.paths)
-        return Proof(self.space, Analysis(paths, self.analysis.flags), self.is_of_target)
+        return Proof(self.space, Analysis(paths, self.analysis.flags), None, self.is_of_target)

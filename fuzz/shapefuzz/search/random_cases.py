@@ -23,16 +23,16 @@ _STEERED_SHARE = 0.85
 
 
 def random_recipes(search: Search) -> Iterator[Recipe]:
-    space = search.space
-    chance = random.Random(search.settings.seed)
-    base = space.elements(search.log.bases[0])
+    space, bases = search.oracle.space, search.oracle.bases
+    chance = random.Random(search.oracle.settings.seed)
+    base = space.elements(bases[0])
     usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
     most_elements = max(4 * base, MOST_ELEMENTS)
     with ThreadPoolExecutor(1) as apart:  # Hypothesis refuses a @given inside the caller's own
         counter, draw = itertools.count(1), apart.submit(_drawer, space).result()
     while True:
         drawn = [recipe for _ in range(_DRAWS) for recipe in draw(chance.randbytes(_BYTES_PER_DRAW))]
-        drawn = drawn or search.log.bases
+        drawn = drawn or bases
         for _ in range(_CROSSES_PER_DRAW + 1):
             for recipe in drawn:
                 recipe = within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
@@ -66,9 +66,9 @@ def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
 
 def _steer(search: Search, recipe: Recipe, chance: random.Random) -> Recipe:
     """Into the formula, and where that is not the whole truth, towards sizes that have passed."""
-    log = search.log
-    if log.failures and not search.proof.stands:
-        base = log.base_for(recipe) or recipe
+    log, proof = search.log, search.oracle.proof
+    if log.failures and not proof.stands:
+        base = search.oracle.base_for(recipe) or recipe
         unproven = [name for name, size in recipe.sizes.items() if (name, size) not in log.passed_features]
         recipe = recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})
-    return search.proof.nearest(recipe) or recipe
+    return proof.nearest(recipe) or recipe

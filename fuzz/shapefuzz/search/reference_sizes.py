@@ -4,10 +4,10 @@ import onnx
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.model.signature import Axis
+from hypothesis_onnx.model.signature import Axis, fed_ports
 from hypothesis_onnx.shapes.conditions import all_of, equal
 from hypothesis_onnx.shapes.solver import solve
-from shapefuzz.model.references import Original
+from shapefuzz.compare.references import Reference
 from shapefuzz.model.variant import Variant
 
 # The first whole number that each format cannot hold. Positions from 0 reach it at one size more.
@@ -21,29 +21,32 @@ _GIVES_OUT: dict[int, int] = {
 _PAST_ROUND_SIZES = (17, 33, 65, 129, 257, 513, 1025)
 
 
-def reference_recipes(variant: Variant, space: Space, base: Recipe) -> list[Recipe]:
+def reference_recipes(variant: Variant, reference: Reference, space: Space, base: Recipe) -> list[Recipe]:
     """Where a static reference can be compared at all, and where number formats and a source's branches change."""
-    reference = variant.executor.reference
-    if variant.executor.other is None:
-        return []
-    if isinstance(reference, Original) and (fixed := _fixed_sizes(space, reference)):
+    recipes = []
+    fixed = _fixed_sizes(space, reference)
+    if fixed:
         base = base.resized(fixed)
-        recipes = [base, *(base.refilled({name: usual}) for name, role in space.roles.items() for usual in role.usual)]
-    else:
-        fixed, recipes = {}, []
-    models = filter(None, [variant.working, reference.working if reference else None])
-    ends = {_GIVES_OUT[kind] for model in models for kind in model.element_types if kind in _GIVES_OUT}
-    sizes = sorted({*(size for end in ends for size in (end, end + 1)), *(_PAST_ROUND_SIZES if reference else ())})
+        recipes.append(base)
+        recipes += [base.refilled({name: usual}) for name, role in space.roles.items() for usual in role.usual]
+
+    types = variant.working.element_types | (reference.working.element_types if reference.working else set())
+    sizes = {_GIVES_OUT[kind] + step for kind in types & _GIVES_OUT.keys() for step in (0, 1)}
+    if reference.is_authority:
+        sizes.update(_PAST_ROUND_SIZES)
     free = [label for label, dim in space.dims.items() if label not in fixed and dim.kind != "batch"]
-    recipes += [base.resized({label: space.dims[label].sizes.nearest(size)}) for size in sizes for label in free]
+    recipes += [space.resized(base, {label: size}) for size in sorted(sizes) for label in free]
     return list(filter(space.admits, dict.fromkeys(recipes)))
 
 
-def _fixed_sizes(space: Space, reference: Original) -> dict[str, int]:
-    fixed = [
-        equal(space.size(space.labels[Axis(name, position)]), size)
-        for name, port in reference.inputs.items()
-        for position, size in enumerate(port.shape or ())
-        if isinstance(size, int) and Axis(name, position) in space.labels
-    ]
-    return dict(solve(all_of(fixed)) or {})
+def _fixed_sizes(space: Space, reference: Reference) -> dict[str, int]:
+    """The sizes that our dims must have to fit the fixed axes of another file."""
+    if reference.working is None:
+        return {}
+    demands = []
+    for port in fed_ports(reference.working.graph.model.graph):
+        for position, size in enumerate(port.shape or ()):
+            label = space.labels.get(Axis(port.name, position))
+            if label and isinstance(size, int):
+                demands.append(equal(space.size(label), size))
+    return dict(solve(all_of(demands)) or {})

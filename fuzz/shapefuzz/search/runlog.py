@@ -1,21 +1,27 @@
-"""What came of the cases of one search: a result for each, and a suspect for each fault."""
+"""What came of the cases of one search: a result for each, and a candidate for each fault."""
 
+import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Identity, Symptom
+from shapefuzz.core.coverage import LimitFlag
+from shapefuzz.core.symptoms import RAISED_KINDS, Identity, Misdeclared, Symptom
+from shapefuzz.core.verdicts import Pass, Verdicts
+from shapefuzz.core.warning_reasons import WarningReason
 
 # Keeps a long run's memory flat; the envelope needs only the early, systematic cases.
 _MOST_REMEMBERED = 20_000
+# A dim with its size, or an input with its pattern.
 Feature = tuple[str, int | str]
-# The flag whose limit a case was skipped for. No flag raises a device's own memory.
-Skip = Literal["--memory", "--timeout", "--time", "--max-cases", "the device"]
+# A fault's identity, and whether it is a failure.
+CandidateKey = tuple[Identity, bool]
 
 
 class Result(NamedTuple):
@@ -23,33 +29,55 @@ class Result(NamedTuple):
     symptoms: tuple[Symptom, ...] = ()
     # The model returned its outputs.
     ran: bool = False
-    # The checks that were made and passed. One that is not here may simply not have been asked.
-    cleared: frozenset[str] = frozenset()
+    # Those of the checks that were asked.
+    verdicts: Verdicts = MappingProxyType({})
     # The costly checks were asked too.
-    thorough: bool = False
+    with_costly_checks: bool = False
     # What it was skipped for.
-    limit: Skip | None = None
+    limit: LimitFlag | None = None
+    # The worker died, or had to be killed.
+    is_deadly: bool = False
 
     def shows(self, identity: Identity) -> Symptom | None:
         return next((symptom for symptom in self.symptoms if symptom.identity == identity), None)
 
     def clears(self, kind: str) -> bool:
-        return self.ran if kind in RAISED_KINDS else kind in self.cleared
+        """Whether a check was made and passed. One that could not judge the case does not clear it."""
+        return self.ran if kind in RAISED_KINDS else isinstance(self.verdicts.get(kind), Pass)
+
+    def joined(self, newer: "Result") -> "Result":
+        """All that two runs of one recipe have shown."""
+        symptoms = {symptom.identity: symptom for symptom in (*newer.symptoms, *self.symptoms)}
+        cleared = {kind: verdict for kind, verdict in self.verdicts.items() if isinstance(verdict, Pass)}
+        return Result(
+            "failed" if self.status == "failed" else newer.status,
+            tuple(symptoms.values()),
+            newer.ran,
+            {**self.verdicts, **newer.verdicts, **cleared},
+            self.with_costly_checks or newer.with_costly_checks,
+        )
+
+
+Results = Mapping[Recipe, Result]
+
+
+def showing(results: Results, identity: Identity) -> list[Recipe]:
+    return [recipe for recipe, result in results.items() if result.shows(identity)]
 
 
 @dataclass(frozen=True)
-class Suspect:
-    """A fault as the search met it, before it is shrunk and explained."""
+class Candidate:
+    """A fault as the search met it, before it is confirmed, shrunk and explained."""
 
     recipe: Recipe
     symptom: Symptom
-    caveat: Caveat | None
+    warning: WarningReason | None
     found_after: float
 
     @property
-    def key(self) -> tuple[Identity, bool]:
+    def key(self) -> CandidateKey:
         """A warning never stands in for a failure at the same node."""
-        return self.symptom.identity, self.caveat is None
+        return self.symptom.identity, self.warning is None
 
 
 def features(recipe: Recipe) -> Iterator[Feature]:
@@ -58,93 +86,121 @@ def features(recipe: Recipe) -> Iterator[Feature]:
 
 
 class RunLog:
-    def __init__(self, space: Space, bases: list[Recipe], started: float | None = None) -> None:
+    def __init__(self, space: Space, started: float | None = None) -> None:
         self.space = space
-        # A small recipe that runs, for each setting of the inputs that select branches.
-        self.bases = bases
         self.started = started or time.monotonic()
         self.results: dict[Recipe, Result] = {}
-        # What failed on the way to the bases, so that even the shortest search knows of it.
-        self.refused: tuple[Recipe, ...] = ()
         self.cases = self.passed = 0
-        # Every planned boundary has had its turn.
-        self.is_complete = False
-        # A fault that shows only from now on is none of the command's business.
-        self.is_closed = False
-        self.skipped: Counter[Skip] = Counter()
+        self.skipped: Counter[LimitFlag] = Counter()
         self.passed_features: Counter[Feature] = Counter()
-        self._deaths: Counter[Feature] = Counter()
-        self._suspects: dict[tuple[Identity, bool], Suspect] = {}
+        self._deadly_features: Counter[Feature] = Counter()
+        self._candidates: dict[CandidateKey, Candidate] = {}
+        # Faults that are findings, but make no case count as failed.
+        self._harmless: set[Identity] = set()
+        self._takes_new_faults = True
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time spent in the block does not count as the search's."""
+        before = time.monotonic()
+        try:
+            yield
+        finally:
+            self.started += time.monotonic() - before
+
     @property
-    def suspects(self) -> list[Suspect]:
+    def candidates(self) -> list[Candidate]:
         """One for each fault. A warning gives way to a failure at the same node."""
-        return [s for (identity, fails), s in self._suspects.items() if fails or (identity, True) not in self._suspects]
+        failures = self.failures
+        return [each for each in self._candidates.values() if not each.warning or each.symptom.identity not in failures]
 
     @property
     def failures(self) -> set[Identity]:
-        return {identity for identity, is_failure in self._suspects if is_failure}
+        return {identity for identity, is_failure in self._candidates if is_failure}
 
-    def record(self, recipe: Recipe, result: Result) -> None:
+    def record(self, recipe: Recipe, result: Result) -> Result:
+        """Count a case of the search, in place of an earlier run of the same recipe."""
+        result = self._without_harmless(result)
         known = self.results.get(recipe)
-        self.cases += (result.status != "skipped") - bool(known and known.status != "skipped")
-        self.passed += (result.status == "passed") - bool(known and known.status == "passed")
-        self.skipped.update(filter(None, [result.limit]))
-        self.skipped -= Counter(filter(None, [known and known.limit]))
+        if known:
+            self._count(known, -1)
+        self._count(result, 1)
         if known or len(self.results) < _MOST_REMEMBERED:
             self.results[recipe] = result
             if result.status == "passed":
                 self.passed_features.update(features(recipe))
+        if result.is_deadly and len(self._deadly_features) < _MOST_REMEMBERED:
+            self._deadly_features.update(features(recipe))
+        return result
+
+    def _count(self, result: Result, sign: int) -> None:
+        self.add_counts(sign * (result.status != "skipped"), sign * (result.status == "passed"), Counter())
+        if result.limit:
+            self.skipped[result.limit] += sign
+
+    def add_counts(self, cases: int, passed: int, skipped: Counter[LimitFlag]) -> None:
+        """Count cases that ran elsewhere, as those of the workers of `fuzz` do."""
+        self.cases += cases
+        self.passed += passed
+        self.skipped += skipped
 
     def remember(self, recipe: Recipe, result: Result) -> None:
-        """Keep what triage learnt, which is no case of the search."""
-        if known := self.results.get(recipe):
-            symptoms = {seen.identity: seen for seen in (*result.symptoms, *known.symptoms)}
-            status = "failed" if known.status == "failed" else result.status
-            cleared, thorough = known.cleared | result.cleared, known.thorough
-            result = Result(status, tuple(symptoms.values()), result.ran, cleared, thorough)
-        if result.status != "skipped" and len(self.results) < _MOST_REMEMBERED:
-            self.results[recipe] = result
+        """Keep the result of a run that is no case of the search, such as one that triage made."""
+        result, known = self._without_harmless(result), self.results.get(recipe)
+        if result.status != "skipped" and (known or len(self.results) < _MOST_REMEMBERED):
+            self.results[recipe] = known.joined(result) if known else result
+
+    def excuse_misdeclared_outputs(self) -> None:
+        """An output that breaks its declared shape on every input is a finding, but says nothing about any size."""
+        ran = {recipe: result for recipe, result in self.results.items() if result.ran}
+        full = [result for recipe, result in ran.items() if not self.space.empty_dims(recipe)]
+        if not full:
+            return
+        misdeclared = [symptom.identity for symptom in full[0].symptoms if isinstance(symptom, Misdeclared)]
+        self._harmless = {identity for identity in misdeclared if all(result.shows(identity) for result in full)}
+        if self._harmless:
+            for recipe, result in ran.items():
+                self.record(recipe, result)
+
+    def _without_harmless(self, result: Result) -> Result:
+        if not self._harmless or not result.ran:
+            return result
+        has_failure = any(not each.warning and each.identity not in self._harmless for each in result.symptoms)
+        return result._replace(status="failed" if has_failure else "passed")
+
+    def take_no_new_faults(self) -> None:
+        """From now on only smaller inputs for the faults that are there already are kept."""
+        self._takes_new_faults = False
 
     def is_news(self, recipe: Recipe, symptom: Symptom) -> bool:
-        """Whether it could tell more than the failure that is suspected there already."""
-        failure = self._suspects.get((symptom.identity, True))
-        if self.is_closed and all(identity != symptom.identity for identity, _ in self._suspects):
+        """Whether it could tell more than the failure that is a candidate there already."""
+        if not self._takes_new_faults and all(identity != symptom.identity for identity, _ in self._candidates):
             return False
+        failure = self._candidates.get((symptom.identity, True))
         return failure is None or self.space.elements(recipe) < self.space.elements(failure.recipe)
 
-    def suspect(self, recipe: Recipe, symptom: Symptom, caveat: Caveat | None) -> None:
+    def add_candidate(self, recipe: Recipe, symptom: Symptom, warning: WarningReason | None) -> None:
         """Keep the smallest recipe of each fault."""
-        rival = self._suspects.get((symptom.identity, caveat is None))
-        if rival is None or self._rank(recipe) < self._rank(rival.recipe):
-            suspect = Suspect(recipe, symptom, caveat, rival.found_after if rival else self.seconds)
-            self._suspects[suspect.key] = suspect
+        rival = self._candidates.get((symptom.identity, warning is None))
+        if rival is None or self._size(recipe) < self._size(rival.recipe):
+            candidate = Candidate(recipe, symptom, warning, rival.found_after if rival else self.seconds)
+            self._candidates[candidate.key] = candidate
 
-    def acquit(self, suspect: Suspect) -> None:
-        """It did not show again, so its cases say nothing."""
-        self._suspects.pop(suspect.key, None)
-        self.results = {r: result for r, result in self.results.items() if not result.shows(suspect.symptom.identity)}
-
-    def _rank(self, recipe: Recipe) -> tuple[int, int]:
+    def _size(self, recipe: Recipe) -> tuple[int, int]:
+        """An input with fewer empty dims comes first, since it is the more ordinary one."""
         return len(self.space.empty_dims(recipe)), math.prod(max(1, size) for size in recipe.sizes.values())
 
-    def showing(self, identity: Identity) -> list[Recipe]:
-        return [recipe for recipe, result in self.results.items() if result.shows(identity)]
-
-    def base_for(self, recipe: Recipe) -> Recipe | None:
-        same_branch = (base for base in self.bases if self.space.branch(base) == self.space.branch(recipe))
-        return next(same_branch, self.bases[0] if self.bases else None)
-
-    def note_death(self, recipe: Recipe) -> None:
-        if len(self._deaths) < _MOST_REMEMBERED:
-            self._deaths.update(features(recipe))
+    def discard(self, candidate: Candidate) -> None:
+        """Forget a fault that did not show again. The cases that showed it say nothing, so they go too."""
+        self._candidates.pop(candidate.key, None)
+        for recipe in showing(self.results, candidate.symptom.identity):
+            del self.results[recipe]
 
     def is_deadly(self, recipe: Recipe) -> bool:
         """Whether it has a size or a pattern that has mostly killed workers, which are slow to start again."""
-        return bool(self._deaths) and any(
-            self._deaths[feature] > 1 + self.passed_features[feature] for feature in features(recipe)
-        )
+        deaths = self._deadly_features
+        return bool(deaths) and any(deaths[feature] > 1 + self.passed_features[feature] for feature in features(recipe))

@@ -12,8 +12,15 @@ from hypothesis_onnx.analysis import Analysis, Path
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, evaluate, has_unknown
+from shapefuzz.core.settings import Settings
 
+# With no flags: how long a search may take, and the estimated seconds of the largest case that need not be run.
+DEFAULT_SECONDS = 30.0
+DEFAULT_CASE_SECONDS = 0.5
+# Under --time, one case may take this share of it.
+_CASE_SHARE = 0.25
 # What each thing takes on one core of a laptop, in seconds. Only the ratios matter much.
 _CASE, _NODE, _FED_INPUT = 4e-4, 1.5e-6, 4e-5
 _ELEMENT, _FED_ELEMENT, _PRODUCT, _WEIGHT_BYTE = 1e-9, 1e-8, 2.5e-11, 1e-10
@@ -60,6 +67,12 @@ class Workloads:
             self._known[key] = self._in_line(recipe, self._estimate(recipe))
         return self._known[key]
 
+    def is_affordable(self, recipe: Recipe, settings: Settings, runs: float = 1) -> bool:
+        """Whether a search can afford so many runs of a case. It always can if that costs little more than a base."""
+        allowed = max(DEFAULT_CASE_SECONDS, (settings.time or 0) * _CASE_SHARE) / runs
+        smallest = min((self(base).seconds for base in self._bases), default=0)
+        return self(recipe).seconds <= max(min(settings.timeout / 2, allowed), 2 * smallest / max(1, runs))
+
     def _in_line(self, recipe: Recipe, work: Workload) -> Workload:
         """Work that the input's size does not explain may be a fault, so it is no reason to skip the case."""
         for base, usual in self._bases.items():
@@ -100,14 +113,15 @@ class Workloads:
             if node.op_type == "Constant" or not node.output or (made := path.tensors.get(node.output[0])) is None:
                 continue
             first, second = (getattr(path.tensors.get(name), "shape", None) for name in [*node.input, "", ""][:2])
-            is_product = any(word in node.op_type for word in ("Conv", "MatMul", "Gemm"))
+            convolves = has_trait(node, "convolves")
+            is_product = convolves or has_trait(node, "multiplies matrices")
             if made.shape is None:
                 weights = (self._graph.tensors[name] for name in node.input if name in self._graph.tensors)
                 unknown.update(nodes=1, weights=is_product * sum(math.prod(weight.dims) for weight in weights))
                 continue
             known[made.shape] += _ELEMENT
             if is_product and first and second:
-                known[(*made.shape, *(second[1:] if "Conv" in node.op_type else first[-1:]))] += _PRODUCT
+                known[(*made.shape, *(second[1:] if convolves else first[-1:]))] += _PRODUCT
         return _Terms(known, unknown["nodes"], unknown["weights"])
 
 

@@ -5,32 +5,28 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from onnx import numpy_helper
 
+from shapefuzz.compare.references import Reference
+from shapefuzz.compare.references.other_models import FEED_FOLDERS
+from shapefuzz.core.paths import relative
 from shapefuzz.core.targets import COPIES
-from shapefuzz.model.counterpart import Compared
-from shapefuzz.model.references import FEED_FOLDERS
+from shapefuzz.model.tracing import arrays_of
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.store.naming import relative
 from shapefuzz.triage.evidence import Evidence
 
 _MOST_COPIED_BYTES = 16 * 2**20
 
 
-def write_compared(folder: Path, evidence: Evidence, reproducer: Reproducer) -> dict[str, Any]:
-    """Returns the `compare` of case.json. The folders of the inputs must be there."""
-    compared = Compared(evidence.variant)
-    target, reference = compared.runner.target, compared.reference
-    if reference:
-        _write_answers(folder, evidence, reproducer)
+def write_compared(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> dict[str, Any]:
+    """Return the `compare` of case.json. The folders of the inputs must be there already."""
+    target = reference.runner.target
+    if reference.is_authority:
+        _write_answers(folder, reference, evidence, reproducer)
     if target.file is None:
         return target.to_json()
-    is_whole = not (reference and reference.working and reference.working.weight_files)
-    copy = COPIES.get(target.runtime) if is_whole and target.file.stat().st_size <= _MOST_COPIED_BYTES else None
-    if copy and reference and target.file.suffix != Path(copy).suffix:  # its suffix says how it is read
-        copy = None
+    copy = _name_of_copy(reference, target.file)
     if copy:
         shutil.copyfile(target.file, folder / copy)
     with target.file.open("rb") as file:
@@ -38,12 +34,23 @@ def write_compared(folder: Path, evidence: Evidence, reproducer: Reproducer) -> 
     return target.to_json() | {"file": {"path": relative(target.file, folder), "sha256": digest, "copy": copy}}
 
 
-def _write_answers(folder: Path, evidence: Evidence, reproducer: Reproducer) -> None:
+def _name_of_copy(reference: Reference, file: Path) -> str | None:
+    """None for a file that is code, is large, or would not work alone under that name."""
+    name = COPIES.get(reference.runner.target.runtime)
+    if name is None or file.stat().st_size > _MOST_COPIED_BYTES:
+        return None
+    if reference.working and (reference.working.weight_files or file.suffix != Path(name).suffix):
+        return None
+    return name
+
+
+def _write_answers(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> None:
     whole, reduced = evidence.variant, evidence.variant.edited(reproducer.model)
     asked = ((reduced, evidence.failing), (reduced, evidence.passing), (whole, evidence.failing))
     for name, (variant, feed) in zip(FEED_FOLDERS, asked, strict=True):
-        if feed is not None and isinstance(outcome := next(Compared(variant).readings(feed))[0], Outcome):
-            for place, port in enumerate(variant.outputs):
-                if (value := outcome.outputs.get(port.name)) and isinstance(value.data, np.ndarray):
-                    tensor = numpy_helper.from_array(value.data, port.name)
-                    (folder / name / f"output_{place}.pb").write_bytes(tensor.SerializeToString())
+        outcome = None if feed is None else reference.run(variant, feed)
+        answers = arrays_of(outcome.outputs) if isinstance(outcome, Outcome) else {}
+        for place, port in enumerate(variant.outputs):
+            if port.name in answers:
+                tensor = numpy_helper.from_array(answers[port.name], port.name)
+                (folder / name / f"output_{place}.pb").write_bytes(tensor.SerializeToString())

@@ -10,10 +10,11 @@ import msgspec
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
+from shapefuzz.core.paths import relative
 from shapefuzz.core.scratch import write_whole
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
-from shapefuzz.store.naming import model_folder, relative
+from shapefuzz.store.naming import model_folder
 from shapefuzz.store.record import Versioned
 
 FORMAT = 1

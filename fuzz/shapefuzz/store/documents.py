@@ -1,5 +1,6 @@
 """A case's repro.py and README.md. Names from the model enter the script only as Python literals."""
 
+import dataclasses
 import functools
 import math
 import re
@@ -14,14 +15,18 @@ import onnx.printer
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.signature import Port, fed_ports, port_of
 from hypothesis_onnx.model.weights import is_external, tensors_in
-from shapefuzz.checks import CHECKS
+from shapefuzz.checks import CHECKS, UNSTEADY
+from shapefuzz.compare.relations import BrokenRelation, finite_on_both_sides
+from shapefuzz.compare.tolerance import difference
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.symptoms import RAISED_KINDS, Symptom
 from shapefuzz.core.text import printable, shortened
-from shapefuzz.core.verdicts import RAISED_KINDS
+from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.reduce.reducer import Reduced
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.worker import providers
+from shapefuzz.runtime.worker.filling import fill_new_memory
 from shapefuzz.store import quoting
 
 _MOST_VALUES_SHOWN = 16
@@ -32,24 +37,25 @@ _MARKUP = re.compile(r"[\\`*<&|~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")
 _LINKED = re.compile(r"((?:@[\w/.-]+|#\d+|\bGH-\d+|\bwww\.[\w/.-]+|\b\w+://[\w/.-]+)+)")
 
 
-def _render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(values)  # type: ignore[no-any-return]
+def _render(file: str, /, **values: Any) -> str:
+    return _templates().get_template(file).render(values)  # type: ignore[no-any-return]
 
 
 @functools.cache
 def _templates() -> Any:
     import jinja2  # only a run that saves a case needs it
 
-    checks = {f"checks/{kind}.py.j2": check.repro for kind, check in CHECKS.items()}
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.DictLoader(checks), jinja2.PackageLoader("shapefuzz.store")]),
+        loader=jinja2.PackageLoader("shapefuzz.store"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {"literal": ascii, "prose": _prose, "fenced": _fenced}
-    environment.filters |= {"source": quoting.source, "namespace": quoting.namespace}
+    environment.filters |= {"value": quoting.value, "own_facts": _own_facts}
+    quoted = (quoting.source, difference, finite_on_both_sides, fill_new_memory, named_sizes, promised_sizes)
+    environment.globals |= {function.__name__: function for function in quoted}
     return environment
 
 
@@ -71,29 +77,46 @@ def _readable(line: str) -> str:
 def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record: Mapping[str, Any]) -> str:
     ports = fed_ports(model.graph)
     symptom = reduced.symptom
+    template = _template_for(symptom)
+    may_hang = "hang" in (symptom.kind, getattr(symptom, "status", None))
     return _render(
         "repro.py.j2",
         kind=symptom.kind,
-        check="raised" if symptom.kind in RAISED_KINDS else symptom.kind,
+        template=template,
+        check=CHECKS.get(symptom.kind),
+        uses_filler=symptom.kind == UNSTEADY,
         symptom=symptom,
         detail=getattr(symptom, "layouts", {}),
         record=record,
         passing=reduced.reproducer.passing,
         ports=ports,
-        needs_namespace=symptom.kind in CHECKS and "| namespace" in CHECKS[symptom.kind].repro,
+        needs_namespace=template in ("relation", "plain"),
         has_passing=reduced.reproducer.passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
         has_narrow_types=any(map(_is_narrow, ports)),
         has_narrow_outputs=any(_is_narrow(port_of(value)) for value in model.graph.output if value.HasField("type")),
-        seconds=max(_HANG_SECONDS, settings.timeout)
-        if "hang" in (symptom.kind, getattr(symptom, "status", None))
-        else None,
+        seconds=max(_HANG_SECONDS, settings.timeout) if may_hang else None,
         inputs=[port.name for port in ports],
         outputs=[value.name for value in model.graph.output],
         provider_options=providers.with_defaults,
         memory=settings.memory,
         is_accelerated=settings.target.is_accelerated,
     )
+
+
+def _template_for(symptom: Symptom) -> str:
+    """The file in templates/checks that holds the script's `fault()`."""
+    if symptom.kind in RAISED_KINDS:
+        return "raised"
+    if isinstance(symptom, BrokenRelation):
+        return "relation"
+    return "plain" if CHECKS[symptom.kind].reproduce else symptom.kind
+
+
+def _own_facts(symptom: Symptom) -> quoting.namespace:
+    """A symptom's output and the fields that its check has added, without what triage put into it."""
+    general = {field.name for field in dataclasses.fields(Symptom)} - {"output"}
+    return quoting.namespace(**{name: fact for name, fact in vars(symptom).items() if name not in general})
 
 
 def _is_narrow(port: Port) -> bool:

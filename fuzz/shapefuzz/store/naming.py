@@ -19,10 +19,17 @@ def _digest(*parts: str | None) -> str:
 
 def finding_id(kind: str, severity: str, node: str | None, branch: str | None) -> str:
     """The severity is part of it, so that a known warning never covers a failure."""
-    words = re.sub(r"[^A-Za-z0-9_]+", "-", node or "").strip("-")
+    return id_prefix(kind, node or "") + _digest(kind, severity, node, branch)
+
+
+def id_prefix(kind: str, node: str | None = None) -> str:
+    """What the ids of one kind start with, or those of one kind at one node. "" stands for the whole model."""
+    if node is None:
+        return f"{kind}-"
+    words = re.sub(r"[^A-Za-z0-9_]+", "-", node).strip("-")
     if len(words) > _LONGEST_NODE:  # the end of a name says most, from the first whole word on
         words = words[-_LONGEST_NODE - 1 :].split("-", 1)[-1][-_LONGEST_NODE:]
-    return f"{kind}-{words or 'model'}-{_digest(kind, severity, node, branch)}"
+    return f"{kind}-{words or 'model'}-"
 
 
 def origin_key(finding: Finding) -> str:
@@ -43,10 +50,3 @@ def model_folder(model: Path, project: Path) -> str:
     if inside and safe == name and not any("." in part for part in (*parts, path.stem)):  # a/b is not a.b
         return name
     return f"{safe}-{_digest(path.relative_to(root).as_posix() if inside else str(path))}"
-
-
-def relative(path: Path, start: Path = Path()) -> str:
-    try:
-        return Path(os.path.relpath(path, start)).as_posix()
-    except ValueError:  # on another drive
-        return Path(os.path.abspath(path)).as_posix()

@@ -1,23 +1,25 @@
-"""Puts a check's own functions and values into repro.py, so that the script cannot drift from the check."""
+"""Puts a check's own functions and values into repro.py, so that the script makes the very same comparison."""
 
 import ast
 import dataclasses
-import importlib
+import enum
 import inspect
 import pprint
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 _LINE = 110
 
 
-def source(names: str) -> str:
-    """Functions of `checks`, named as module.function, after the functions and the numbers that they use."""
+def source(*functions: Callable[..., Any]) -> str:
+    """The text of these functions, each after the functions and the numbers that it uses."""
     parts: dict[str, str] = {}
-    for name in names.split():
-        module, function = name.split(".")
-        _quote(getattr(importlib.import_module(f"shapefuzz.checks.{module}"), function), parts)
+    for function in functions:
+        _quote(function, parts)
     return "\n\n\n".join(parts.values())
 
 
@@ -28,16 +30,37 @@ def _quote(function: Callable[..., Any], parts: dict[str, str]) -> None:
             node.returns = None
         elif isinstance(node, ast.arg):
             node.annotation = None
-    for name in (node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id not in parts):
-        if inspect.isfunction(used := function.__globals__.get(name)):
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Name) or node.id in parts:
+            continue
+        used = function.__globals__.get(node.id)
+        if inspect.isfunction(used):
             _quote(used, parts)
         elif isinstance(used, int | float):
-            parts[name] = f"{name} = {used!r}"
+            parts[node.id] = f"{node.id} = {used!r}"
     parts[function.__name__] = ast.unparse(tree)
 
 
-def namespace(value: Any) -> str:
-    """A dataclass of plain data, as an expression inside a function."""
-    fields = pprint.pformat(dataclasses.asdict(value), width=_LINE, compact=True, sort_dicts=False)
-    ascii_only = fields.encode("ascii", "backslashreplace").decode()
-    return f"SimpleNamespace(**{textwrap.indent(ascii_only, ' ' * 8).lstrip()})"
+def value(data: Any) -> str:
+    """Plain data as an expression inside a function, with a SimpleNamespace for each dataclass."""
+    text = pprint.pformat(_plain(data), width=_LINE, compact=True, sort_dicts=False)
+    ascii_only = text.encode("ascii", "backslashreplace").decode()
+    return textwrap.indent(ascii_only, " " * 8).lstrip()
+
+
+class namespace(SimpleNamespace):
+    """It prints as a call of its own name, and the script imports SimpleNamespace under that name."""
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, namespace):
+        return namespace(**_plain(vars(data)))
+    if dataclasses.is_dataclass(data):
+        return namespace(**{field.name: _plain(getattr(data, field.name)) for field in dataclasses.fields(data)})
+    if isinstance(data, Mapping):
+        return {key: _plain(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(item) for item in data]
+    if isinstance(data, enum.Enum):
+        return data.name
+    return data.item() if isinstance(data, np.generic) else data

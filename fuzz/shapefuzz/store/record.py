@@ -9,11 +9,14 @@ import msgspec
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import LEFT_PADDED
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.signature import Port, read_inputs
+from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.checks import KINDS
 from shapefuzz.core.targets import Target
 from shapefuzz.store.feeds import holds_feed
+from shapefuzz.store.stored_semantics import semantics_of_release_0_1
 
 CASE_FORMAT = 1
 RECORD = "case.json"
@@ -32,9 +35,7 @@ _PLACES = {
     **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal", "borrowed", "has_original")},
     "model": "model.path",
     "model_hash": "model.sha256",
-    "batch_axes": "model.batch_axes",
-    "readings": "model.readings",
-    "reduced_batch_axes": "reduced.batch_axes",
+    "semantics": "reduced.semantics",
     "size": "reduced.bytes",
 }
 
@@ -59,18 +60,18 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
     recipe: Recipe
     model: Path
     model_hash: str
-    batch_axes: Mapping[str, int]
-    # What the checks had read about the inputs, which a reduced model may no longer show.
-    readings: Mapping[str, Any] = {}
+    # What the inputs of the reduced model mean.
+    semantics: Semantics
     target: Target
     compare: Target | None = None
     custom_ops: tuple[Path, ...]
     relax: tuple[str, ...]
+    batch_dim: str | None = None
+    masks: tuple[str, ...] = ()
     timeout: float
     memory: int
     atol: float | None = None
     rtol: float | None = None
-    reduced_batch_axes: Mapping[str, int]
     complexity: tuple[int, ...]
     nodes: int
     size: int
@@ -83,6 +84,16 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
     @property
     def reduced_model(self) -> Path:
         return self.model if self.borrowed else self.folder / "model.onnx"
+
+    @property
+    def is_left_padded(self) -> bool:
+        return LEFT_PADDED in self.recipe.patterns.values()
+
+    def inputs_folder(self, reduced: bool) -> Path | None:
+        """Where the failing input of the reduced model or of the full one is, unless it was not kept."""
+        if reduced:
+            return self.folder / "test_data_set_0"
+        return self.folder / "original" if self.has_original else None
 
 
 def read_case(folder: Path) -> Case:
@@ -105,7 +116,7 @@ def parse_case(content: bytes, folder: Path) -> Case:
         return _case(data, folder)
     except NewerFormat:
         raise
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(f"{path} is damaged: {error}. {_WAY_OUT}") from None
 
 
@@ -114,6 +125,10 @@ def _case(data: dict[str, Any], folder: Path) -> Case:
     fields = data | {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
     fields |= {"folder": "", "recipe": Recipe.from_json(data.get("recipe"))}
     fields |= {key: Target.from_json(data[key], folder) for key in ("target", "compare") if data.get(key) is not None}
+    if "reduced.semantics" not in fields:
+        readings = msgspec.convert(fields.get("model.readings", {}), dict[str, dict[str, Any]])
+        batch_axes = msgspec.convert(fields.get("reduced.batch_axes"), dict[str, int])
+        fields["reduced.semantics"] = semantics_of_release_0_1(readings, batch_axes)
     case = msgspec.convert(fields, Case, dec_hook=lambda _, path: folder / path)
     if case.kind not in KINDS:
         raise ValueError(f"{case.kind!r} is no kind of finding")

@@ -7,30 +7,29 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import onnx
 
-from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.signature import fed_ports
-from hypothesis_onnx.model.weights import Extent, is_external, load_into, set_extent, tensors_in
-from shapefuzz.checks import COSTLY_KINDS, REFERENCE_KINDS
+from hypothesis_onnx.semantics.values import Semantics
+from shapefuzz.checks import COMPARING_KINDS, REFERENCE_KINDS
+from shapefuzz.core.faults import Fault
+from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import COPIES
-from shapefuzz.model.working import WorkingModel
+from shapefuzz.model.saving import save_model
 from shapefuzz.reduce.reducer import MOST_CASE_BYTES, Reduced
+from shapefuzz.reports import diagnosis, symptoms
 from shapefuzz.store import documents
 from shapefuzz.store.compared import write_compared
 from shapefuzz.store.feeds import write_feed
-from shapefuzz.store.naming import relative
 from shapefuzz.store.record import CASE_FORMAT, RECORD
+from shapefuzz.store.stored_semantics import semantics_to_json
 from shapefuzz.triage.evidence import Evidence
 from shapefuzz.version import __version__
 
@@ -48,29 +47,22 @@ _OWN_FILES = {
     "passing",
     "original",
 }
+_FINDING_FIELDS = (
+    "id",
+    "kind",
+    "severity",
+    "node",
+    "op",
+    "origin",
+    "branch",
+    "message",
+    "shapes",
+    "empty_input",
+    "flaky",
+)
 _DRAFT = ".draft-"
 # A draft this old was left by a run that was killed.
 _ABANDONED_SECONDS = 3600
-
-
-@dataclass(frozen=True)
-class Contents:
-    finding: Finding
-    evidence: Evidence
-    recipe: Recipe
-    reduced: Reduced
-    # The runtimes and their versions, in words.
-    targets: str
-    settings: Settings
-    # Cases that have one of these in common share a cause.
-    causes: tuple[str, ...]
-    # For the bug report: what the reduced model gives, and whose bug it looks like.
-    message: str
-    culprit: str
-
-
-def save_case(folder: Path, contents: Contents) -> None:
-    _put_in_place(folder, lambda draft: _write(draft, contents))
 
 
 def _put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
@@ -99,94 +91,96 @@ def _put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _write(folder: Path, contents: Contents) -> None:
-    variant, reproducer = contents.evidence.variant, contents.reduced.reproducer
-    is_borrowed = contents.reduced.is_borrowed
-    model = reproducer.model if is_borrowed else _write_model(folder, reproducer.model, variant.working)
-    inputs = fed_ports(model.graph)
-    write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
-    if reproducer.passing is not None:
-        write_feed(folder / "passing", inputs, reproducer.passing)
-    if _keeps_original(contents):
-        write_feed(folder / "original", variant.inputs, contents.evidence.failing)
-    record = _record(folder, contents)
-    files = {
-        RECORD: json.dumps(record, indent=1) + "\n",
-        "repro.py": documents.script(model, contents.reduced, contents.settings, record),
-        "README.md": documents.bug_report(
-            model, reproducer, contents.finding, contents.message, contents.culprit, record
-        ),
-    }
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+@dataclass(frozen=True)
+class CaseWriter:
+    finding: Finding
+    fault: Fault
+    evidence: Evidence
+    reduced: Reduced
+    settings: Settings
+
+    def save(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
+        """Cases that have one of `causes` in common share a cause. `targets` names the runtimes and their versions."""
+        _put_in_place(folder, lambda draft: self._write(draft, causes, targets))
+
+    def _write(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
+        variant, reproducer = self.evidence.variant, self.reduced.reproducer
+        model = reproducer.model
+        if not self.reduced.is_borrowed:
+            model = save_model(model, variant.working, folder / "model.onnx", _MOST_INLINE_BYTES)
+        inputs = fed_ports(model.graph)
+        write_feed(folder / "test_data_set_0", inputs, reproducer.failing)
+        if reproducer.passing is not None:
+            write_feed(folder / "passing", inputs, reproducer.passing)
+        if self._keeps_original:
+            write_feed(folder / "original", variant.inputs, self.evidence.failing)
+        record = self._record(folder, causes, targets)
+        message, culprit = symptoms.message(self.reduced.symptom), diagnosis.culprit(self.fault)
+        files = {
+            RECORD: json.dumps(record, indent=1) + "\n",
+            "repro.py": documents.script(model, self.reduced, self.settings, record),
+            "README.md": documents.bug_report(model, reproducer, self.finding, message, culprit, record),
+        }
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+    @property
+    def _keeps_original(self) -> bool:
+        """A long cache can weigh more than its model, and the recipe makes it again."""
+        size = sum(getattr(value, "nbytes", 0) for value in self.evidence.failing.values())
+        return size <= MOST_CASE_BYTES or self.fault.pair.failing.uses_sample or self.finding.kind in REFERENCE_KINDS
+
+    def _record(self, folder: Path, causes: tuple[str, ...], targets: str) -> dict[str, Any]:
+        """The content of case.json, which docs/formats.md describes."""
+        finding, settings, reproducer = self.finding, self.settings, self.reduced.reproducer
+        variant, reference, recipe = self.evidence.variant, self.evidence.criteria.reference, self.fault.pair.failing
+        compare = None
+        if reference and finding.kind in REFERENCE_KINDS:
+            compare = write_compared(folder, reference, self.evidence, reproducer)
+        facts = {name: getattr(finding, name) for name in _FINDING_FIELDS}
+        needs_semantics = finding.kind in COMPARING_KINDS
+        return {
+            "format": CASE_FORMAT,
+            "finding": facts | {"headline": finding.diagnosis.headline, "causes": list(causes)},
+            "recipe": recipe.to_json(),
+            "model": {
+                "path": relative(variant.working.path, folder),
+                "sha256": variant.working.digest,
+                "batch_axes": _batch_axes(variant.semantics),
+            },
+            "target": settings.target.to_json(),
+            "compare": compare,
+            "relax": list(settings.relax),
+            "batch_dim": settings.batch_dim,
+            "masks": list(settings.masks),
+            "timeout": settings.timeout,
+            "memory": settings.memory,
+            "custom_ops": [relative(library, folder) for library in settings.custom_ops],
+            "atol": settings.atol,
+            "rtol": settings.rtol,
+            "reduced": {
+                "nodes": reproducer.nodes,
+                "bytes": reproducer.size,
+                "minimal": self.reduced.minimal,
+                "borrowed": self.reduced.is_borrowed,
+                "complexity": reproducer.complexity,
+                "batch_axes": _batch_axes(reproducer.semantics.within(reproducer.failing)),
+                "semantics": semantics_to_json(reproducer.semantics, reproducer.graph) if needs_semantics else {},
+                "original_weight_values": sum(reproducer.original_weights.values()),
+                "private_inputs": sorted(reproducer.private_inputs),
+                "has_original": self._keeps_original,
+                "original_holds_sample": recipe.uses_sample,
+            },
+            "versions": {
+                "runtime": targets,
+                "onnx": onnx.__version__,
+                "numpy": np.__version__,
+                "python": platform.python_version(),
+                "system": f"{platform.system()} {platform.machine()}",
+                "shapefuzz": __version__,
+            },
+        }
 
 
-def _keeps_original(contents: Contents) -> bool:
-    """A long cache can weigh more than its model, and the recipe makes it again."""
-    size = sum(getattr(value, "nbytes", 0) for value in contents.evidence.failing.values())
-    return size <= MOST_CASE_BYTES or contents.recipe.uses_sample or contents.finding.kind in REFERENCE_KINDS
-
-
-def _write_model(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) -> onnx.ModelProto:
-    model = deepcopy(reduced)
-    for graph in graphs_in(model.graph):
-        taken = {node.name for node in graph.node}
-        for node in graph.node:
-            if (name := working.user_name(node.name)) not in taken:
-                node.name = name
-                taken.add(name)
-    inline = 0
-    for tensor in filter(is_external, tensors_in(model)):
-        load_into(tensor, working.folder)
-        inline += len(tensor.raw_data)
-        if inline > _MOST_INLINE_BYTES:
-            with (folder / _WEIGHTS).open("ab") as file:
-                set_extent(tensor, Extent(_WEIGHTS, file.tell(), file.write(tensor.raw_data)))
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return model
-
-
-def _record(folder: Path, contents: Contents) -> dict[str, Any]:
-    finding, variant, reproducer = contents.finding, contents.evidence.variant, contents.reduced.reproducer
-    settings, working = contents.settings, variant.working
-    fields = ("id", "kind", "severity", "node", "op", "origin", "branch", "message", "shapes", "empty_input", "flaky")
-    return {
-        "format": CASE_FORMAT,
-        "finding": {name: getattr(finding, name) for name in fields}
-        | {"headline": finding.diagnosis.headline, "causes": list(contents.causes)},
-        "recipe": contents.recipe.to_json(),
-        "model": {
-            "path": relative(working.path, folder),
-            "sha256": working.digest,
-            "batch_axes": dict(variant.batch_axes),
-            "readings": msgspec.to_builtins(variant.readings) if finding.kind in COSTLY_KINDS else {},
-        },
-        "target": settings.target.to_json(),
-        "compare": write_compared(folder, contents.evidence, reproducer) if finding.kind in REFERENCE_KINDS else None,
-        "relax": list(settings.relax),
-        "timeout": settings.timeout,
-        "memory": settings.memory,
-        "custom_ops": [relative(library, folder) for library in settings.custom_ops],
-        "atol": settings.atol,
-        "rtol": settings.rtol,
-        "reduced": {
-            "nodes": reproducer.nodes,
-            "bytes": reproducer.size,
-            "minimal": contents.reduced.minimal,
-            "borrowed": contents.reduced.is_borrowed,
-            "complexity": reproducer.complexity,
-            "batch_axes": dict(reproducer.batch_axes),
-            "original_weight_values": sum(reproducer.original_weights.values()),
-            "private_inputs": sorted(reproducer.private_inputs),
-            "has_original": _keeps_original(contents),
-            "original_holds_sample": contents.recipe.uses_sample,
-        },
-        "versions": {
-            "runtime": contents.targets,
-            "onnx": onnx.__version__,
-            "numpy": np.__version__,
-            "python": platform.python_version(),
-            "system": f"{platform.system()} {platform.machine()}",
-            "shapefuzz": __version__,
-        },
-    }
+def _batch_axes(semantics: Semantics) -> dict[str, int]:
+    return semantics.batch.axes if semantics.batch else {}

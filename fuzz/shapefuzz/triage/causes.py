@@ -1,7 +1,6 @@
 """Rules that read a cause off a contrast. The first that speaks is believed."""
 
 import math
-import re
 from collections.abc import Callable
 
 import onnx
@@ -9,16 +8,18 @@ import onnx
 from hypothesis_onnx.inputs.space import has_empty_input
 from hypothesis_onnx.model.graph import attribute, reads
 from hypothesis_onnx.model.signature import port_of
-from shapefuzz.checks import REFERENCE_KINDS, interface, nonfinite
-from shapefuzz.checks.numbers import SELECTING_OPS
-from shapefuzz.checks.output_shape import Misdeclared
-from shapefuzz.core.faults import Cause, Why
-from shapefuzz.core.verdicts import Raised, Shape
+from hypothesis_onnx.ops import names_with
+from shapefuzz.checks import REFERENCE_KINDS
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.symptoms import Misdeclared, Raised, Shape
+from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.model.tracing import Trace, first_emptier, walk_back
 from shapefuzz.triage import reshapes
 from shapefuzz.triage.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
 
+SELECTING_OPS = names_with("selects")
 _WINDOWED_OPS = {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
 _SIZING_OPS = {"Resize", "Upsample", "ConvTranspose", "Pad", "Reshape", "Slice", "Expand", "Tile", "DepthToSpace"}
 _FILLING_OPS = {"Expand", "ConstantOfShape", "Tile", "Range", "EyeLike"}
@@ -269,18 +270,14 @@ def _left_in_training(contrast: Contrast) -> Cause | None:
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
 
 
-def _damaged_weight(contrast: Contrast) -> Cause | None:
-    is_odd = contrast.evidence.symptom.kind == "nonfinite"
-    name = nonfinite.damaged_weight(contrast.variant, contrast.node, contrast.bad) if is_odd else None
-    return Cause(Why.DAMAGED_WEIGHT, contrast.node.name, (name,)) if name else None
-
-
 def _stale_output(contrast: Contrast) -> Cause | None:
     symptom = contrast.evidence.symptom
     if not isinstance(symptom, Misdeclared) or symptom.dim is None or has_empty_input(contrast.evidence.failing):
         return None
     # Broadcasting lets a size of 1 through where others raise, so the axis may well have the right name.
-    kept = max(symptom.allowed(contrast.variant.inputs, contrast.evidence.passing or {}), default=1)
+    kept = max(
+        promised_sizes(symptom.dim, named_sizes(contrast.variant.inputs, contrast.evidence.passing or {})), default=1
+    )
     if symptom.expected == (1,) and kept > 1:
         return Cause(Why.GROWS_FROM_ONE, contrast.node.name, (symptom.shape, symptom.dim, kept))
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
@@ -289,7 +286,6 @@ def _stale_output(contrast: Contrast) -> Cause | None:
 
 _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
     _stale_annotation,
-    _damaged_weight,
     _emptied,
     reshapes.bad_wildcard,
     _rank_changed,
@@ -310,22 +306,11 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
 )
 
 
-def _interface_cause(symptom: interface.Differs, node: str, op: str) -> Cause | None:
-    if isinstance(symptom, interface.Renamed) and op in ("Dropout", "Identity"):
-        return Cause(Why.LOSES_NAME, node, (op,))
-    if isinstance(symptom, interface.Permuted):
-        spelt = re.sub(r"\W", "_", symptom.port.replace(":", "__"))
-        why = Why.MOVES_CHANNELS if spelt == symptom.port else Why.MOVES_CHANNELS_AND_RESPELLS
-        return Cause(why, node, (symptom.port, spelt))
-    return None
-
-
-def find_cause(evidence: Evidence) -> Cause | None:
+def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool) -> Cause | None:
+    """`is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in."""
     symptom = evidence.symptom
-    if symptom.node and isinstance(symptom, interface.Differs):
-        return _interface_cause(symptom, symptom.node, evidence.variant.graph.nodes[symptom.node].op_type)
-    if symptom.node is None or symptom.kind in REFERENCE_KINDS:
-        return None
-    contrast = Contrast(evidence, symptom.node)
+    if symptom.cause or symptom.node is None or symptom.kind in REFERENCE_KINDS:
+        return symptom.cause
+    contrast = Contrast(evidence, symptom.node, suggestion, is_periodic)
     cause = next(filter(None, (rule(contrast) for rule in _RULES)), None)
     return cause if cause and cause.node in evidence.variant.graph.nodes else None

@@ -6,14 +6,17 @@ import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
-from shapefuzz.core.verdicts import Shape
+from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.symptoms import Shape
 from shapefuzz.model.tracing import Trace, Tracer, surface
 from shapefuzz.triage.evidence import Evidence
 
 
 class Contrast:
-    def __init__(self, evidence: Evidence, node: str) -> None:
+    def __init__(self, evidence: Evidence, node: str, suggestion: Suggestion | None, is_periodic: bool) -> None:
         self.evidence = evidence
+        self.suggestion = suggestion
+        self.is_periodic = is_periodic
         self.variant = surface(evidence.variant, node)
         self.graph = self.variant.graph
         self.node = self.graph.nodes.get(node) or evidence.variant.graph.nodes[node]

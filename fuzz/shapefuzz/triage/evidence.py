@@ -1,22 +1,24 @@
-"""A fault in hand: a model, a feed that shows it, and the nearest feed that does not."""
+"""A fault in hand, ready to be run: a model, a feed that shows it, and the nearest feed that does not."""
 
 from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.space import Feed
-from shapefuzz.checks.check import StatedTolerance
-from shapefuzz.core.repairs import Suggestion
-from shapefuzz.core.verdicts import Symptom
+from shapefuzz.compare.run import Criteria
+from shapefuzz.core.faults import Pair
+from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model.variant import Variant
+from shapefuzz.search.oracle import Oracle
 
 
 @dataclass(frozen=True)
 class Evidence:
     variant: Variant
-    stated: StatedTolerance
+    criteria: Criteria
     symptom: Symptom
     failing: Feed
     passing: Feed | None
-    # Every multiple of some size passes, so that size is meant and was not baked in.
-    is_periodic: bool = False
-    # A verified repair under which the failing feed passes.
-    suggestion: Suggestion | None = None
+
+    @classmethod
+    def of(cls, oracle: Oracle, pair: Pair) -> "Evidence":
+        passing = oracle.space.feed(pair.passing) if pair.passing else None
+        return cls(oracle.variant, oracle.checks.criteria, pair.symptom, oracle.space.feed(pair.failing), passing)

@@ -1,83 +1,95 @@
-"""From a group of suspects to a fault: shrink its input, confirm it, and find its sizes and its cause."""
+"""From a group of candidates to a fault: shrink its input, confirm it, and find its sizes and its cause."""
 
 import contextlib
 import dataclasses
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from hypothesis_onnx.shapes.simplify import size_set
-from shapefuzz.checks import WHATEVER_THE_INPUT
+from hypothesis_onnx.shapes.periodic import size_set
+from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Cause, NeverFinite, Why
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.faults import Fault, Pair
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.core.verdicts import Statement
-from shapefuzz.search.searching import Search
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
+from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.search.downgrade import second_opinion
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.triage.causes import find_cause
 from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.grouping import Group
-from shapefuzz.triage.patterns import Pattern, find_pattern
-from shapefuzz.triage.shrinking import Pair, shrink, solved_pair
-from shapefuzz.triage.suggestions import suggest
+from shapefuzz.triage.inquiry import Inquiry
+from shapefuzz.triage.shrinking import shrink, solved_pair
+from shapefuzz.triage.suggestions import Suggester
+from shapefuzz.triage.triggers import find_trigger
 
 # A fault that shows one time in two is missed in so many fresh workers once in 250 runs.
 _CONFIRMATIONS = 8
 
 
-@dataclass(frozen=True)
-class Fault:
-    pair: Pair
-    evidence: Evidence
-    pattern: Pattern
-    cause: Cause | None
-    # In how many fresh workers it showed, and of how many, if not in all.
-    comes_and_goes: tuple[int, int] | None
-    # What the reference does with the input, where the model raises.
-    opinion: Statement | None
+class _Confirmation(NamedTuple):
+    symptom: Symptom
+    # In how many fresh workers it showed, and in how many it was tried.
+    shown: int = 1
+    tries: int = 1
 
 
-def investigate(search: Search, group: Group, seconds: float) -> Fault | None:
-    """None for a fault that never shows again."""
-    executor, suspect = search.variant.executor, group.suspects[0]
-    executor.side.start()
-    search.variant.working.start_digest()
+def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
+    """Return None for a fault that never shows again. Shrinking and finding the sizes each get these seconds."""
+    oracle, leader = inquiry.oracle, group.leader
+    oracle.variant.executor.side.start()
+    oracle.variant.working.start_digest()
     # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
-    solved = solved_pair(search, suspect, Budget.of(seconds)) if group.limits else None
-    pair = solved or shrink(search, suspect, Budget.of(seconds))
-    cause, opinion, (shown, tries) = None, None, (1, 1)
+    solved = solved_pair(inquiry, leader, Budget.of(seconds)) if group.limits else None
+    pair = solved or shrink(inquiry, leader, Budget.of(seconds))
+    confirmation = _Confirmation(pair.symptom)
     with contextlib.suppress(Interrupted):
-        shown, tries = (1, 1) if solved else _confirm(search, pair)
-    if not shown:
+        if not solved:
+            confirmation = _confirm(oracle, pair)
+    # Two results that differed in one session are proof enough, whatever a fresh process does.
+    if not confirmation.shown and pair.symptom.kind != UNSTEADY:
         return None
-    if not search.log.bases:  # where nothing passes, no input is known to be valid
-        pair.caveat = suspect.caveat
-    is_periodic = any((members := size_set(limit.demand)) and members.period > 1 for limit in group.limits)
-    evidence = dataclasses.replace(_evidence(search, pair), is_periodic=is_periodic)
+    warning = pair.warning if oracle.bases else leader.warning  # where nothing passes, no input is known to be valid
+    pair = dataclasses.replace(pair, symptom=confirmation.symptom, warning=warning)
+
+    evidence = Evidence.of(oracle, pair)
+    cause = opinion = suggestion = None
     with contextlib.suppress(Interrupted):
-        opinion = search.second_opinion(pair.failing) if pair.symptom.kind == "error" else None
-        evidence = dataclasses.replace(evidence, suggestion=suggest(evidence, search))
-        cause = find_cause(evidence)
-    is_unexplained = not (search.space.samples or (cause and cause.why is Why.DAMAGED_WEIGHT))
-    if pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished and is_unexplained:
-        pair.caveat = pair.caveat or NeverFinite()
-    is_plain = shown < tries or pair.symptom.kind in WHATEVER_THE_INPUT or bool(cause and cause.found_nothing)
-    pattern = find_pattern(search, group, pair, Budget.of(0 if is_plain else seconds))
-    return Fault(pair, evidence, pattern, cause, (shown, tries) if shown < tries else None, opinion)
+        if pair.symptom.kind == "error":
+            opinion = second_opinion(oracle, pair.failing)
+        suggestion = suggester.suggest(evidence)
+        cause = find_cause(evidence, suggestion, _is_periodic(group))
+    if _is_never_finite(oracle, pair, cause):
+        pair = dataclasses.replace(pair, warning=WarningReason(Because.NEVER_FINITE))
+
+    is_flaky = confirmation.shown < confirmation.tries
+    follows_no_size = is_flaky or pair.symptom.kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
+    trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
+    comes_and_goes = (confirmation.shown, confirmation.tries) if is_flaky else None
+    return Fault(pair, trigger, cause, suggestion, comes_and_goes, opinion)
 
 
-def _evidence(search: Search, pair: Pair) -> Evidence:
-    failing, passing = search.space.feed(pair.failing), search.space.feed(pair.passing) if pair.passing else None
-    return Evidence(search.variant, search.examiner.stated, pair.symptom, failing, passing)
-
-
-def _confirm(search: Search, pair: Pair) -> tuple[int, int]:
-    """How often the shrunk input shows the fault in a fresh worker. Its node is found afresh, for this very input."""
-    kind, shown = pair.symptom.kind, 0
+def _confirm(oracle: Oracle, pair: Pair) -> _Confirmation:
+    """Run the shrunk input in fresh workers, until it shows at once or twice. Its node is found afresh each time."""
+    symptom, shown = pair.symptom, 0
     for tries in range(1, _CONFIRMATIONS + 1):
-        if tries > 1 or not pair.caveat:  # a warning is not worth loading the model again
-            search.variant.runner.restart()
-        result = search.examine(pair.failing, [kind], exact=True)
-        if alike := [symptom for symptom in result.symptoms if symptom.kind == kind]:
-            pair.symptom = result.shows(pair.symptom.identity) or alike[0]
+        if tries > 1 or not pair.warning:  # a warning that shows at once is not worth loading the model again
+            oracle.variant.runner.restart()
+        result = oracle.examine(pair.failing, [symptom.kind], exact=True)
+        if alike := [seen for seen in result.symptoms if seen.kind == symptom.kind]:
+            symptom = result.shows(symptom.identity) or alike[0]
             shown += 1
         if shown == tries or shown > 1:
             break
-    return shown, tries
+    return _Confirmation(symptom, shown, tries)
+
+
+def _is_periodic(group: Group) -> bool:
+    """Whether every multiple of some size passes. That size is then meant, and was not baked in."""
+    allowed = [size_set(limit.demand) for limit in group.limits]
+    return any(sizes and sizes.period > 1 for sizes in allowed)
+
+
+def _is_never_finite(oracle: Oracle, pair: Pair, cause: Cause | None) -> bool:
+    """If no generated input gives finite results, and nothing explains that, our values may be at fault."""
+    is_explained = bool(oracle.space.samples or pair.warning or (cause and cause.why is Why.DAMAGED_WEIGHT))
+    return pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished and not is_explained

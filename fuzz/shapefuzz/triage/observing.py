@@ -11,10 +11,11 @@ from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
-from shapefuzz.checks.output_shape import Misdeclared
 from shapefuzz.core.budget import Budget
-from shapefuzz.search.searching import Search
-from shapefuzz.triage.shrinking import Pair
+from shapefuzz.core.faults import Pair
+from shapefuzz.core.symptoms import Misdeclared
+from shapefuzz.search.runlog import showing
+from shapefuzz.triage.inquiry import Inquiry
 
 _LINE = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 96, 128)
 # With more turns than this along a dim, every size is run up to a bit more than twice the longest period.
@@ -27,36 +28,41 @@ _GROWTH, _CHEAP_SECONDS = 8, 0.03
 _RESEEDINGS = 2
 
 
-def witness_of_values(search: Search, pair: Pair, budget: Budget) -> Recipe | None:
+def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | None:
     """An input that shows the fault at sizes which are clear of it under the plain values, or under another seed."""
-    identity, kind, space = pair.symptom.identity, pair.symptom.kind, search.space
-    if (base := search.log.base_for(pair.failing)) is None:
+    identity, kind, space = pair.symptom.identity, pair.symptom.kind, inquiry.oracle.space
+    if (base := inquiry.oracle.base_for(pair.failing)) is None:
         return None
     for recipe, step in itertools.product(filter(None, (pair.failing, pair.passing)), range(1, _RESEEDINGS + 1)):
-        search.ask(recipe.reseeded(recipe.seed + step), kind, budget)
-    results = search.log.results.items()
+        inquiry.ask(recipe.reseeded(recipe.seed + step), kind, budget)
+    results = inquiry.results.items()
     clear = {tuple(r.sizes.items()) for r, result in results if r.patterns == base.patterns and result.clears(kind)}
-    showing = [r for r in search.log.showing(identity) if not space.oddity(r) and space.branch(r) == space.branch(base)]
-    witnesses = [recipe for recipe in showing if tuple(recipe.sizes.items()) in clear]
+    shown = [
+        r
+        for r in showing(inquiry.results, identity)
+        if not space.unusual_input(r) and space.branch(r) == space.branch(base)
+    ]
+    witnesses = [recipe for recipe in shown if tuple(recipe.sizes.items()) in clear]
     return min(witnesses, key=lambda r: (r.sizes != base.sizes, len(r.patterns_unlike(base)) != 1), default=None)
 
 
-def observe(search: Search, pair: Pair, budget: Budget) -> Condition | None:
+def observe(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | None:
     """Where the fault shows with the failing input's values. Raises OutOfTime when the budget is spent."""
-    return _Observer(search, pair, budget).rule()
+    return _Observer(inquiry, pair, budget).rule()
 
 
 class _Observer:
-    def __init__(self, search: Search, pair: Pair, budget: Budget) -> None:
-        self._search, self._space, self._pair, self._budget = search, search.space, pair, budget
-        self._most_work = max(_CHEAP_SECONDS, _GROWTH * search.workload(pair.failing).seconds)
-        self._dims = list(dict.fromkeys([*pair.dims, *search.space.dims]))[:_MOST_DIMS]
+    def __init__(self, inquiry: Inquiry, pair: Pair, budget: Budget) -> None:
+        self._inquiry, self._oracle, self._space = inquiry, inquiry.oracle, inquiry.oracle.space
+        self._pair, self._budget = pair, budget
+        self._most_work = max(_CHEAP_SECONDS, _GROWTH * inquiry.oracle.workload(pair.failing).seconds)
+        self._dims = list(dict.fromkeys([*pair.dims, *inquiry.oracle.space.dims]))[:_MOST_DIMS]
         self._seen: dict[Recipe, bool] = {}
         # Another fault came first, which the graph did not foresee.
         self._hidden: set[Recipe] = set()
 
     def rule(self) -> Condition | None:
-        for recipe in list(self._search.log.results):
+        for recipe in list(self._inquiry.results):
             if recipe.patterns == self._pair.failing.patterns and recipe.seed == self._pair.failing.seed:
                 self._shows(recipe, run=False)
         for candidate in self._candidates():
@@ -64,16 +70,20 @@ class _Observer:
                 for recipe in self._fresh(candidate):
                     self._shows(recipe)
                 if self._agrees(candidate) and len(self._seen) >= _FEWEST_VERDICTS and not self._is_hidden(candidate):
-                    return simplify(candidate, self._search.proof.runs, self._search.proof.least)
+                    return simplify(candidate, self._oracle.proof.runs, self._oracle.proof.least)
         return None
 
     def _shows(self, recipe: Recipe, run: bool = True) -> bool | None:
         """None where the question was not answered: the input is too large, or another fault comes first."""
-        search, symptom = self._search, self._pair.symptom
-        if self._seen.get(recipe) is None and not self._space.empty_dims(recipe) and not search.proof.broken_by(recipe):
-            result = search.log.results.get(recipe)
-            if run and search.workload(recipe).seconds <= self._most_work:
-                result = search.ask(recipe, symptom.kind, self._budget)
+        inquiry, symptom = self._inquiry, self._pair.symptom
+        if (
+            self._seen.get(recipe) is None
+            and not self._space.empty_dims(recipe)
+            and not inquiry.oracle.proof.broken_by(recipe)
+        ):
+            result = inquiry.results.get(recipe)
+            if run and inquiry.oracle.workload(recipe).seconds <= self._most_work:
+                result = inquiry.ask(recipe, symptom.kind, self._budget)
             if result and (result.shows(symptom.identity) or result.clears(symptom.kind)):
                 self._seen[recipe] = not result.clears(symptom.kind)
             elif result and result.status == "failed" and not result.ran:
@@ -94,7 +104,7 @@ class _Observer:
         for side, index in itertools.product((candidate, ~candidate), range(_FRESH)):
             reach = {name: max(12, 2 * failing.sizes[name]) * (1 + 5 * (index == 0)) for name in self._dims}
             wanted = failing.resized({name: chance.randint(space.least[name], reach[name]) for name in self._dims})
-            yield from filter(None, [self._search.proof.nearest(wanted, side)])
+            yield from filter(None, [self._oracle.proof.nearest(wanted, side)])
         yield from (space.resized(failing, dict.fromkeys(self._dims, size)) for size in (3, 6, 7))
         # A long period may only repeat the sizes that it was fitted to.
         for name in sorted(candidate.variables & set(self._dims)):
@@ -103,9 +113,9 @@ class _Observer:
 
     def _candidates(self) -> Iterator[Condition]:
         """What the graph suggests, and then the simplest shapes of rule first."""
-        pair, proof = self._pair, self._search.proof
+        pair, proof = self._pair, self._oracle.proof
         if isinstance(symptom := pair.symptom, Misdeclared):
-            broken = [~kept for name, _, kept in proof.promises(self._search.variant.outputs) if name == symptom.output]
+            broken = [~kept for name, _, kept in proof.promises(self._oracle.variant.outputs) if name == symptom.output]
             yield in_integers(self._space.local(any_of(broken), pair.failing))
         lines = {label: self._line(pair.failing, label) for label in self._dims}
         known = {label: line for label, line in lines.items() if line is not None}
@@ -134,7 +144,7 @@ class _Observer:
             tried.update(fresh)
             moved = {size: start.resized(dict.fromkeys((label, *along), size)) for size in sorted(fresh)}
             # Outside the formula a rule may say what it likes, and a period is easiest to see if it fails there.
-            answers = {n: bool(along and self._search.proof.broken_by(r)) or self._shows(r) for n, r in moved.items()}
+            answers = {n: bool(along and self._oracle.proof.broken_by(r)) or self._shows(r) for n, r in moved.items()}
             verdicts.update({size: shows for size, shows in answers.items() if shows is not None})
             return bool(fresh)
 

@@ -2,7 +2,7 @@
 
 import onnx
 
-from shapefuzz.core.faults import Cause, Why
+from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.contrast import Contrast
 
 
@@ -21,7 +21,7 @@ def bad_wildcard(contrast: Contrast) -> Cause | None:
 
 def baked_target(contrast: Contrast) -> Cause | None:
     """The first Reshape that kept a size which its input lost. One that ran counts only if the repair edits it."""
-    suggestion = contrast.evidence.suggestion
+    suggestion = contrast.suggestion
     edited = {edit.node for edit in suggestion.repair.edits} if suggestion else set()
     for node in reversed(list(contrast.upstream("Reshape"))):
         is_failing = contrast.raised and node.name == contrast.node.name
@@ -31,7 +31,7 @@ def baked_target(contrast: Contrast) -> Cause | None:
         # With a -1 it fails only on a count that does not divide, which may well be meant. So may the
         # constants in a target that follows the failing dim.
         is_computed = contrast.numbers(node.input[1], contrast.good) not in (None, target)
-        is_meant = -1 in target or contrast.evidence.is_periodic or is_computed
+        is_meant = -1 in target or contrast.is_periodic or is_computed
         if good not in (None, bad) and (node.name in edited or (is_failing and not is_meant)):
             lost = {was for was, now in zip(good or (), bad, strict=False) if was != now}
             if not contrast.is_fed(node.input[1]):

@@ -1,232 +1,252 @@
 """Shrinks a failing recipe, together with the nearest one that passes."""
 
 import contextlib
-import itertools
+import dataclasses
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
-from shapefuzz.checks import WHATEVER_THE_INPUT
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Pair
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.core.verdicts import RAISED_KINDS, Caveat, Symptom
-from shapefuzz.search.phases import is_affordable
-from shapefuzz.search.runlog import Result, Suspect
-from shapefuzz.search.searching import Search
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT, RAISED_KINDS
+from shapefuzz.search.downgrade import downgrade
+from shapefuzz.search.runlog import Candidate, Result
+from shapefuzz.triage.inquiry import Inquiry
 
-_MOST_CANDIDATES = 12
+_MOST_PASSING_CANDIDATES = 12
 _SMALL_SIZES = (1, 2, 3, 4, 5, 8, 16, 32, 64)
+# A size that passes is most often this near to the one that fails.
+_NEAR_STEPS = (-1, 1, -2, 2, -3, 3)
 
 
-@dataclass
-class Pair:
-    failing: Recipe
-    passing: Recipe | None
-    symptom: Symptom
-    caveat: Caveat | None
-    finished: bool = False
-
-    @property
-    def dims(self) -> list[str]:
-        """The dims whose sizes make the difference."""
-        return list(self.failing.sizes_unlike(self.passing)) if self.passing else []
-
-    @property
-    def inputs(self) -> list[str]:
-        """The inputs whose values make the difference."""
-        return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
-
-
-def solved_pair(search: Search, suspect: Suspect, budget: Budget) -> Pair | None:
-    """For a fault that breaks the formula. The solver gave its smallest input, and gives the nearest that runs."""
-    space, failing, base = search.space, suspect.recipe, search.log.base_for(suspect.recipe)
-    if base is None or failing.uses_sample or not search.proof.broken_by(failing):
+def solved_pair(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair | None:
+    """For a fault that breaks the formula. The solver gave its smallest input, and now gives the nearest that runs."""
+    oracle, failing = inquiry.oracle, candidate.recipe
+    space, base = oracle.space, oracle.base_for(failing)
+    if base is None or failing.uses_sample or not oracle.proof.broken_by(failing):
         return None
-    pair = Pair(failing, None, suspect.symptom, suspect.caveat, finished=True)
-    steps = space.generation
-    runs = search.proof.runs & steps.limit if steps and space.runs_past_its_positions(failing) else search.proof.runs
+    runs = oracle.proof.runs
+    if space.generation and space.runs_past_its_positions(failing):
+        runs &= space.generation.limit
     nearest = space.nearest(failing, runs, space.least) or base
-    small = failing.resized({name: base.sizes[name] for name in failing.sizes_unlike(nearest)})
+    smaller = failing.resized({name: base.sizes[name] for name in failing.sizes_unlike(nearest)})
+    passing = None
     with contextlib.suppress(OutOfTime, Interrupted):
-        candidates = (recipe for recipe in (nearest, small) if is_affordable(search, recipe))
-        pair.passing = next((recipe for recipe in candidates if search.ask(recipe, "error", budget).ran), base)
-    return pair
+        affordable = (each for each in (nearest, smaller) if oracle.workload.is_affordable(each, oracle.settings))
+        passing = next((recipe for recipe in affordable if inquiry.ask(recipe, "error", budget).ran), base)
+    return Pair(failing, passing, candidate.symptom, candidate.warning, finished=True)
 
 
-def shrink(search: Search, suspect: Suspect, budget: Budget) -> Pair:
-    shrinker = _Shrinker(search, suspect, budget)
+def shrink(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair:
+    """If the time runs out, the best pair so far is returned."""
+    shrinker = _Shrinker(inquiry, candidate, budget)
     with contextlib.suppress(OutOfTime, Interrupted):
-        if suspect.symptom.kind not in WHATEVER_THE_INPUT:
+        if candidate.symptom.kind not in INPUT_INDEPENDENT:
             shrinker.run()
     return shrinker.pair
 
 
 class _Shrinker:
-    def __init__(self, search: Search, suspect: Suspect, budget: Budget) -> None:
-        self.pair = Pair(suspect.recipe, None, suspect.symptom, suspect.caveat)
-        self._search = search
-        self._space = search.space
+    """Each step proposes pairs, and `_adopt` keeps those that still show the same fault."""
+
+    def __init__(self, inquiry: Inquiry, candidate: Candidate, budget: Budget) -> None:
+        self.pair = Pair(candidate.recipe, None, candidate.symptom, candidate.warning)
+        self._inquiry, self._oracle, self._space = inquiry, inquiry.oracle, inquiry.oracle.space
         self._budget = budget
         self._results: dict[Recipe, Result] = {}
 
     def run(self) -> None:
         self._make_ordinary()
-        self.pair.passing = next(filter(self._passes, self._passing_candidates()), None)
-        self._close_in()
-        self._plain_values()
-        for _ in range(2):
+        passing = next(filter(self._passes, self._passing_candidates()), None)
+        self.pair = dataclasses.replace(self.pair, passing=passing)
+        self._remove_differences()
+        self._make_values_plain()
+        for _ in range(2):  # lowering one dim may let an earlier one go lower
             for group in self._dim_groups():
                 self._lower(group)
-            self._close_in()
-        self._approach()
-        self.pair.finished = True
+            self._remove_differences()
+        for label in self.pair.dims:
+            self._bring_passing_size_near(label)
+        self.pair = dataclasses.replace(self.pair, finished=True)
 
     def _result(self, recipe: Recipe) -> Result:
         if recipe not in self._results:
-            self._results[recipe] = self._search.ask(recipe, self.pair.symptom.kind, self._budget)
+            self._results[recipe] = self._inquiry.ask(recipe, self.pair.symptom.kind, self._budget)
         return self._results[recipe]
 
     def _passes(self, recipe: Recipe) -> bool:
         return self._result(recipe).clears(self.pair.symptom.kind)
 
     def _adopt(self, failing: Recipe, passing: Recipe | None) -> bool:
-        """Take a pair if it shows the same fault. A failure never turns into a warning."""
+        """Take a pair if it shows the same fault. A failure never turns into a warning, or gets an empty input."""
         pair = self.pair
-        if pair.caveat is None and 0 not in pair.failing.sizes.values() and self._space.empty_dims(failing):
+        if pair.warning is None and 0 not in pair.failing.sizes.values() and self._space.empty_dims(failing):
             return False
-        if pair.symptom.kind not in RAISED_KINDS and self._search.proof.broken_by(failing):
+        if pair.symptom.kind not in RAISED_KINDS and self._oracle.proof.broken_by(failing):
             return False
-        if (symptom := self._result(failing).shows(pair.symptom.identity)) is None:
+        symptom = self._result(failing).shows(pair.symptom.identity)
+        if symptom is None:
             return False
-        caveat = self._search.caveat(failing, symptom)
-        if (caveat and not pair.caveat) or (passing and not self._passes(passing)):
+        warning = downgrade(self._oracle, failing, symptom)
+        if (warning and not pair.warning) or (passing and not self._passes(passing)):
             return False
-        pair.failing, pair.passing, pair.symptom, pair.caveat = failing, passing, symptom, caveat
+        self.pair = Pair(failing, passing, symptom, warning)
         return True
 
     def _make_ordinary(self) -> None:
         """A warning is one only if nothing ordinary fails at its node."""
-        for label in self._space.empty_dims(self.pair.failing) if self.pair.caveat else ():
-            any(self._adopt(self._space.resized(self.pair.failing, {label: size}), None) for size in (2, 1))
-        if base := self._search.log.base_for(self.pair.failing):
-            self._adopt(self.pair.failing.refilled(base.patterns), None)
-            for name, role in self._space.roles.items():  # the mildest oddity says most
-                if (pattern := self.pair.failing.patterns[name]) in role.unusual:
-                    milder = itertools.takewhile(pattern.__ne__, role.unusual)
-                    any(self._adopt(base.refilled({name: other}), None) for other in milder)
+        if self.pair.warning:
+            for label in self._space.empty_dims(self.pair.failing):
+                for size in (2, 1):
+                    if self._adopt(self._space.resized(self.pair.failing, {label: size}), None):
+                        break
+        base = self._oracle.base_for(self.pair.failing)
+        if base is None:
+            return
+        self._adopt(self.pair.failing.refilled(base.patterns), None)
+        for name, role in self._space.roles.items():  # the mildest of the unusual patterns says most
+            unusual, pattern = list(role.unusual), self.pair.failing.patterns[name]
+            milder = unusual[: unusual.index(pattern)] if pattern in unusual else []
+            for other in milder:
+                if self._adopt(base.refilled({name: other}), None):
+                    break
 
     def _passing_candidates(self) -> Iterator[Recipe]:
-        failing = self.pair.failing
-
-        def distance(recipe: Recipe) -> tuple[bool, int, float]:
-            sizes = failing.sizes_unlike(recipe)
-            ratio = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
-            unfit = bool(self._space.oddity(recipe)) or self._space.branch(recipe) != self._space.branch(failing)
-            return unfit, len(sizes) + 2 * len(failing.patterns_unlike(recipe)), ratio
-
-        kind = self.pair.symptom.kind
-        results = self._search.log.results.items()
-        known = [recipe for recipe, result in results if result.status == "passed" and result.clears(kind)]
-        known = [recipe for recipe in known if not self._space.empty_dims(recipe)]  # any model can pass on nothing
-        plain = [recipe for recipe in known if any(recipe.patterns == base.patterns for base in self._search.log.bases)]
-        if failing.uses_sample and (base := self._search.log.base_for(failing)):  # cropping may just lose a bad value
+        """Yield recipes that may pass, those most like the failing one first."""
+        oracle, space, failing = self._oracle, self._space, self.pair.failing
+        base = oracle.base_for(failing)
+        if failing.uses_sample and base:  # to crop a sample may just lose a bad value, so values are changed first
             yield failing.refilled(base.patterns)
-            yield failing.refilled(self._space.generated)
-        if self._space.empty_dims(failing) and (near := self._search.proof.nearest(failing)):
+            yield failing.refilled(space.generated)
+        if space.empty_dims(failing) and (near := oracle.proof.nearest(failing)):
             yield near
-        yield from sorted(plain, key=distance)[:_MOST_CANDIDATES]
-        yield from self._search.log.bases
-        yield from sorted(known, key=distance)[:_MOST_CANDIDATES]
+        known = [
+            recipe
+            for recipe, result in self._inquiry.results.items()
+            # Any model can pass on an empty input, so that shows nothing.
+            if result.status == "passed" and result.clears(self.pair.symptom.kind) and not space.empty_dims(recipe)
+        ]
+        known.sort(key=self._distance)
+        plain = [recipe for recipe in known if any(recipe.patterns == each.patterns for each in oracle.bases)]
+        yield from plain[:_MOST_PASSING_CANDIDATES]
+        yield from oracle.bases
+        yield from known[:_MOST_PASSING_CANDIDATES]
 
-    def _close_in(self) -> None:
-        """Leave as few differences between the two as will do."""
-        pair = self.pair
-        if pair.passing is None:
+    def _distance(self, recipe: Recipe) -> tuple[bool, int, float]:
+        """From the failing recipe: whether it is unusual or takes another branch, what differs, and by how much."""
+        space, failing = self._space, self.pair.failing
+        sizes = failing.sizes_unlike(recipe)
+        is_unfit = bool(space.unusual_input(recipe)) or space.branch(recipe) != space.branch(failing)
+        differences = len(sizes) + 2 * len(failing.patterns_unlike(recipe))
+        ratio = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
+        return is_unfit, differences, ratio
+
+    def _both(self) -> tuple[Recipe, Recipe]:
+        assert self.pair.passing
+        return self.pair.failing, self.pair.passing
+
+    def _remove_differences(self) -> None:
+        """Leave as few differences between the two as will do. Each is taken over by one side, or else by the other."""
+        if self.pair.passing is None:
             return
-        self._adopt(pair.failing.refilled(pair.passing.patterns).reseeded(pair.passing.seed), pair.passing)
-        if not self._adopt(pair.failing.reseeded(pair.passing.seed), pair.passing):
-            self._adopt(pair.failing, pair.passing.reseeded(pair.failing.seed))
-        for name in pair.inputs:
-            if not self._adopt(pair.failing.refilled({name: pair.passing.patterns[name]}), pair.passing):
-                self._adopt(pair.failing, pair.passing.refilled({name: pair.failing.patterns[name]}))
-        for label in reversed(pair.dims):
-            if not self._adopt(pair.failing.resized({label: pair.passing.sizes[label]}), pair.passing):
-                self._adopt(pair.failing, pair.passing.resized({label: pair.failing.sizes[label]}))
+        failing, passing = self._both()
+        self._adopt(failing.refilled(passing.patterns).reseeded(passing.seed), passing)
+        failing, passing = self._both()
+        if not self._adopt(failing.reseeded(passing.seed), passing):
+            self._adopt(failing, passing.reseeded(failing.seed))
+        for name in self.pair.inputs:
+            failing, passing = self._both()
+            if not self._adopt(failing.refilled({name: passing.patterns[name]}), passing):
+                self._adopt(failing, passing.refilled({name: failing.patterns[name]}))
+        for label in reversed(self.pair.dims):
+            failing, passing = self._both()
+            if not self._adopt(failing.resized({label: passing.sizes[label]}), passing):
+                self._adopt(failing, passing.resized({label: failing.sizes[label]}))
 
-    def _both(self, sizes: dict[str, int], patterns: dict[str, str], seed: int) -> bool:
+    def _change_both(self, sizes: dict[str, int], patterns: dict[str, str], seed: int) -> bool:
+        """Make one change to both recipes, except that the passing one keeps the sizes that make it pass."""
         pair = self.pair
         shared = {name: size for name, size in sizes.items() if name not in pair.dims}
         passing = pair.passing and pair.passing.resized(shared).refilled(patterns).reseeded(seed)
         return self._adopt(pair.failing.resized(sizes).refilled(patterns).reseeded(seed), passing)
 
-    def _plain_values(self) -> None:
-        """Default patterns where they will do, and generated values in place of the user's samples."""
-        pair = self.pair
-        for name in pair.inputs:  # nothing at all is easier to think about than nearly nothing
+    def _make_values_plain(self) -> None:
+        """Take default patterns where they will do, and generated values in place of the user's samples."""
+        for name in self.pair.inputs:  # nothing at all is easier to think about than nearly nothing
             if "blank" in self._space.roles[name].usual:
-                self._adopt(pair.failing.refilled({name: "blank"}), pair.passing)
-        plain = {name: pattern for name, pattern in self._space.generated.items() if name not in pair.inputs}
-        if not self._both({}, plain, 0):
-            for name, pattern in plain.items():
-                if pair.failing.patterns[name] != pattern:
-                    self._both({}, {name: pattern}, pair.failing.seed)
-            self._both({}, {}, 0)
+                self._adopt(self.pair.failing.refilled({name: "blank"}), self.pair.passing)
+        plain = {name: pattern for name, pattern in self._space.generated.items() if name not in self.pair.inputs}
+        if self._change_both({}, plain, seed=0):
+            return
+        for name, pattern in plain.items():
+            if self.pair.failing.patterns[name] != pattern:
+                self._change_both({}, {name: pattern}, self.pair.failing.seed)
+        self._change_both({}, {}, seed=0)
 
     def _dim_groups(self) -> Iterator[list[str]]:
+        """Yield equal dims together, since a fault may need them equal. Then each alone, those that cause it last."""
         sizes = self.pair.failing.sizes
-        for size in dict.fromkeys(sizes.values()):  # a fault may need two dims to be equal
-            if len(equal := [name for name in sizes if sizes[name] == size]) > 1:
+        for size in dict.fromkeys(sizes.values()):
+            equal = [name for name in sizes if sizes[name] == size]
+            if len(equal) > 1:
                 yield equal
-        yield from ([name] for name in sorted(sizes, key=lambda name: name in self.pair.dims))
+        for name in sorted(sizes, key=lambda name: name in self.pair.dims):
+            yield [name]
+
+    def _lowers_to(self, group: list[str], size: int) -> bool:
+        moved = self._space.resized(self.pair.failing, dict.fromkeys(group, size)).sizes
+        return self._change_both({name: moved[name] for name in group}, {}, self.pair.failing.seed)
 
     def _lower(self, group: list[str]) -> None:
-        pair = self.pair
-        allowed = self._space.dims[group[0]].sizes
-
-        def lowers_to(size: int) -> bool:
-            moved = self._space.resized(pair.failing, dict.fromkeys(group, size)).sizes
-            return self._both({name: moved[name] for name in group}, {}, pair.failing.seed)
-
+        label = group[0]
+        # The largest size that is known to be too small.
         low = 0
-        for size in sorted({*map(allowed.nearest, _SMALL_SIZES)}):
-            if size >= pair.failing.sizes[group[0]] or lowers_to(size):
+        for size in sorted(set(map(self._space.dims[label].sizes.nearest, _SMALL_SIZES))):
+            if size >= self.pair.failing.sizes[label] or self._lowers_to(group, size):
                 break
             low = size
-        # Only the dims that cause the fault need their exact edge.
-        if len(group) > 1 or (pair.passing and group[0] not in pair.dims):
-            return
-        # The edge is often one past a table, and then a large model is spared the runs of a bisection.
-        for edge in sorted(graph_sizes(self._space, group[0])[2::3]):
-            high = pair.failing.sizes[group[0]]
-            if low < edge <= high and edge in allowed and (edge == high or lowers_to(edge)):
-                low = low if edge - 1 in allowed and lowers_to(edge - 1) else edge - 1
-                break
-        while True:
-            high = pair.failing.sizes[group[0]]
-            passing = pair.passing.sizes[group[0]] if pair.passing else 0
-            low = max(low, passing if passing < high else 0)
-            if not low < (middle := allowed.nearest((low + high) // 2)) < high:
-                break
-            low = low if lowers_to(middle) else middle
+        causes_the_fault = self.pair.passing is None or label in self.pair.dims
+        if len(group) == 1 and causes_the_fault:
+            self._bisect(label, self._try_tables_end(label, low))
 
-    def _approach(self) -> None:
-        """Bring the passing sizes up to the edge of the fault."""
-        pair = self.pair
-        for label in pair.dims:
-            assert pair.passing
-            allowed, failing = self._space.dims[label].sizes, pair.failing.sizes[label]
-            steps = itertools.chain.from_iterable((failing - step, failing + step) for step in (1, 2, 3))
-            for size in steps:
-                nearer = size > 0 and abs(size - failing) < abs(pair.passing.sizes[label] - failing)
-                if nearer and size in allowed and self._adopt(pair.failing, pair.passing.resized({label: size})):
-                    break
-            bad = failing
-            while (middle := allowed.nearest((bad + pair.passing.sizes[label]) // 2)) not in (
-                0,
-                bad,
-                pair.passing.sizes[label],
-            ):
-                if not self._adopt(pair.failing, pair.passing.resized({label: middle})):
-                    bad = middle
+    def _try_tables_end(self, label: str, low: int) -> int:
+        """The edge is often one past a table, which spares a large model a bisection. Returns the new `low`."""
+        allowed = self._space.dims[label].sizes
+        for edge in sorted(graph_sizes(self._space, label)[2::3]):
+            high = self.pair.failing.sizes[label]
+            if low < edge <= high and edge in allowed and (edge == high or self._lowers_to([label], edge)):
+                is_lower_still = edge - 1 in allowed and self._lowers_to([label], edge - 1)
+                return low if is_lower_still else edge - 1
+        return low
+
+    def _bisect(self, label: str, low: int) -> None:
+        allowed = self._space.dims[label].sizes
+        while True:
+            high = self.pair.failing.sizes[label]
+            if self.pair.passing and self.pair.passing.sizes[label] < high:
+                low = max(low, self.pair.passing.sizes[label])
+            middle = allowed.nearest((low + high) // 2)
+            if not low < middle < high:
+                return
+            if not self._lowers_to([label], middle):
+                low = middle
+
+    def _bring_passing_size_near(self, label: str) -> None:
+        allowed, bad = self._space.dims[label].sizes, self.pair.failing.sizes[label]
+
+        def good() -> int:
+            return self._both()[1].sizes[label]
+
+        def passes_at(size: int) -> bool:
+            failing, passing = self._both()
+            return self._adopt(failing, passing.resized({label: size}))
+
+        for step in _NEAR_STEPS:
+            size = bad + step
+            if size > 0 and abs(step) < abs(good() - bad) and size in allowed and passes_at(size):
+                break
+        while (middle := allowed.nearest((bad + good()) // 2)) not in (0, bad, good()):
+            if not passes_at(middle):
+                bad = middle

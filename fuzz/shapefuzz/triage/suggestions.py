@@ -1,57 +1,78 @@
 """The repair that `shapefuzz fix` would make, if a finding goes away under it."""
 
-import weakref
-
-import onnx
+from functools import cached_property
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import has_empty_input, measure
-from hypothesis_onnx.model.graph import Graph
-from shapefuzz.checks.examiner import Examiner
-from shapefuzz.core.repairs import Doubt, NoRepairError, Repair, Suggestion
-from shapefuzz.core.settings import Settings
+from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.core.repairs import Doubt, NoRepairError, Suggestion
 from shapefuzz.core.verdicts import Pass
-from shapefuzz.repair.mending import Mender, mend
-from shapefuzz.search.searching import Search
+from shapefuzz.repair.repairing import Repaired, Repairer, repair_model
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.triage.evidence import Evidence
 
 # What a baked size or a stale shape can cause.
-_MENDABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
+_REPAIRABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
 _UNVERIFIED = {Doubt.NOT_COMPARED, Doubt.RANDOM, Doubt.ROWS_ALIKE}
-# A model has one repair, however many findings it has.
-_repairs: "weakref.WeakKeyDictionary[Graph, tuple[onnx.ModelProto, Repair] | None]" = weakref.WeakKeyDictionary()
 
 
-def suggest(evidence: Evidence, search: Search) -> Suggestion | None:
-    variant, kind = evidence.variant, evidence.symptom.kind
-    if kind not in _MENDABLE or (kind != "load_error" and has_empty_input(evidence.failing)):
-        return None
-    space, bases = search.space, search.log.bases
-    mender = Mender(variant, space, search.proof.analysis, bases[0], evidence.stated, []) if bases else None
-    if mender and kind == "error":
-        failing, passing = (measure(space.labels, feed or {}) for feed in (evidence.failing, evidence.passing))
-        if not mender.may_mend([dim for dim, size in failing.items() if size != passing.get(dim)]):
+class Suggester:
+    """A model has one repair, however many findings it has, so that is made only once."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+        self._criteria = oracle.checks.criteria
+
+    def suggest(self, evidence: Evidence) -> Suggestion | None:
+        variant, kind = evidence.variant, evidence.symptom.kind
+        if not self._may_help(evidence) or self._repaired is None:
             return None
-    if variant.graph not in _repairs:
-        _repairs[variant.graph] = _mended(evidence, mender)
-    if (found := _repairs[variant.graph]) is None:
-        return None
-    verdicts = Examiner(variant.edited(found[0]), [kind], evidence.stated).verdicts(evidence.failing)
-    if not all(isinstance(verdict, Pass) for verdict in verdicts.values()):
-        return None
-    flags = [("--relax", str(axis)) for axis, label in space.labels.items() if label in variant.working.relaxed]
-    if (reference := variant.executor.reference) and (runner := reference.runner).target.file:
-        flags += [("--compare", str(runner.target)), ("--compare-python", runner.python or "")]
-    return Suggestion(found[1], str(variant.working.path), tuple(word for flag in flags if flag[1] for word in flag))
+        checks = CheckRunner(variant.edited(self._repaired.variant.model), [kind], self._criteria)
+        if not all(isinstance(verdict, Pass) for verdict in checks.verdicts(evidence.failing).values()):
+            return None
+        return Suggestion(self._repaired.repair, str(variant.working.path), self._flags())
 
+    def _may_help(self, evidence: Evidence) -> bool:
+        """This is quick, and a repair is not."""
+        kind = evidence.symptom.kind
+        if kind not in _REPAIRABLE or (kind != "load_error" and has_empty_input(evidence.failing)):
+            return False
+        if kind != "error" or self._repairer is None:
+            return True
+        labels = self._oracle.space.labels
+        failing, passing = measure(labels, evidence.failing), measure(labels, evidence.passing or {})
+        return self._repairer.may_repair([dim for dim, size in failing.items() if size != passing.get(dim)])
 
-def _mended(evidence: Evidence, mender: Mender | None) -> tuple[onnx.ModelProto, Repair] | None:
-    """A model that does not load has had no search, and so has no mender yet."""
-    settings = Settings(atol=evidence.stated.absolute, rtol=evidence.stated.relative)
-    try:
-        mended = mender.mend() if mender else mend(evidence.variant, settings, Overrides(min_dim=1))
-    except (NoRepairError, InputError):
-        return None
-    is_verified = _UNVERIFIED.isdisjoint(doubt.what for doubt in mended.repair.doubts)
-    return (mended.variant.model, mended.repair) if is_verified else None
+    @cached_property
+    def _repairer(self) -> Repairer | None:
+        """A model that does not load has had no search, and so no input that is known to run."""
+        oracle, criteria = self._oracle, self._criteria
+        if not oracle.bases:
+            return None
+        return Repairer(oracle.variant, oracle.space, oracle.proof.analysis, oracle.bases[0], criteria, [])
+
+    @cached_property
+    def _repaired(self) -> Repaired | None:
+        oracle = self._oracle
+        try:
+            if self._repairer:
+                repaired = self._repairer.repair()
+            else:
+                repaired = repair_model(oracle.variant, oracle.settings, Overrides(min_dim=1), self._criteria.reference)
+        except (NoRepairError, InputError):
+            return None
+        return repaired if _UNVERIFIED.isdisjoint(doubt.what for doubt in repaired.repair.doubts) else None
+
+    def _flags(self) -> tuple[str, ...]:
+        """What `fix` needs to make the same repair."""
+        relaxed, reference = self._oracle.variant.working.relaxed, self._criteria.reference
+        flags = []
+        for axis, label in self._oracle.space.labels.items():
+            if label in relaxed:
+                flags += ["--relax", str(axis)]
+        if reference and reference.is_authority and reference.runner.target.file:
+            flags += ["--compare", str(reference.runner.target)]
+            if reference.runner.python:
+                flags += ["--compare-python", reference.runner.python]
+        return tuple(flags)

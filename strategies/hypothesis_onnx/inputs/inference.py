@@ -7,16 +7,16 @@ import numpy as np
 
 from hypothesis_onnx.analysis import Analysis, Reason, analyse
 from hypothesis_onnx.inputs import overrides as stating
-from hypothesis_onnx.inputs.dim_kinds import classify_dims
-from hypothesis_onnx.inputs.flow import uses_of
 from hypothesis_onnx.inputs.landmarks import find_landmarks
 from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.role_inference import infer_roles
 from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.inputs.ties import space_from_names, tie_by_graph, tie_totals
+from hypothesis_onnx.inputs.ties import space_from_names, tie_by_graph, tie_totals, tie_unread_masks
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import Axis, Declared, Port, read_inputs
+from hypothesis_onnx.semantics.dim_kinds import classify_dims
+from hypothesis_onnx.semantics.flow import uses_of
+from hypothesis_onnx.semantics.role_inference import infer_roles
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, text, variable
 
 _USUAL_RANK = 2
@@ -33,11 +33,15 @@ def read_graph(graph: Graph, overrides: Overrides, title: str) -> tuple[Space, A
     space = stating.part_namesakes(space, overrides)
     analysis = _analysed(graph, inputs, tuple(space.labels.items()))
     space = tie_by_graph(dataclasses.replace(space, flags=analysis.flags), graph, analysis)
-    space = tie_totals(classify_dims(space, graph, _shapes(space, graph, analysis)))
+    space = stating.apply_batch_dim(space, overrides.batch_dim, title)
+    space = classify_dims(space, graph, _shapes(space, graph, analysis))
+    space = tie_unread_masks(tie_totals(space), graph, overrides.masks)
     shapes = _shapes(space, graph, analysis)
-    space = _with_steering(infer_roles(space, graph, shapes), graph, analysis)
+    space = _with_conditioning(infer_roles(space, graph, shapes), graph, analysis)
     space = dataclasses.replace(space, landmarks=(*overrides.hints, *find_landmarks(space, graph, shapes)))
-    space = stating.apply_samples(stating.apply_values(space, overrides.values, title), overrides.samples)
+    space = stating.apply_masks(space, overrides.masks, title)
+    space = stating.apply_values(space, overrides.values, title)
+    space = stating.apply_samples(space, overrides.samples)
     return stating.apply_where(space, overrides, title), analysis
 
 
@@ -47,7 +51,7 @@ def _analysed(graph: Graph, inputs: tuple[Port, ...], labels: tuple[tuple[Axis, 
     return analyse(graph, inputs, {axis: variable(label) for axis, label in labels})
 
 
-def _with_steering(space: Space, graph: Graph, analysis: Analysis) -> Space:
+def _with_conditioning(space: Space, graph: Graph, analysis: Analysis) -> Space:
     """Random numbers in a speech model's voice make a word last for minutes."""
     tensors = (path.tensors.get(value.name) for path in analysis.paths for value in graph.model.graph.output)
     if not any(tensor and (tensor.shape is None or any(map(has_unknown, tensor.shape))) for tensor in tensors):
@@ -58,7 +62,7 @@ def _with_steering(space: Space, graph: Graph, analysis: Analysis) -> Space:
     has_tokens = any(space.roles[name].kind == "index" for name in growing)
     for port in space.inputs if has_tokens else ():
         if space.roles[port.name].kind == "real" and len(port.shape or ()) <= 2 and port.name in deciding - growing:
-            space = space.with_role(port.name, Role("steering", "they decide a size"))
+            space = space.with_role(port.name, Role("conditioning", "they decide a size"))
     return space
 
 

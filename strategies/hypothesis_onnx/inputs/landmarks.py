@@ -1,9 +1,9 @@
 """The sizes worth trying: small ones, customary ones, and those around the graph's own constants."""
 
-from hypothesis_onnx.inputs.flow import Shapes
 from hypothesis_onnx.inputs.space import DimKind, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
+from hypothesis_onnx.ops.values import Shapes
 
 _SMALL = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 64)
 _CUSTOMARY: dict[DimKind, tuple[int, ...]] = {

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.ops.values import Kind
 from hypothesis_onnx.shapes.sizes import Size, text, variable
 
-BY_NAME = "going by its name"
-STATED = "you said so"
+LEFT_PADDED = "left-padded"
 EXTREME = "extreme magnitudes"
 _GUESSED = "a guessed value"
 # For each kind: the ordinary patterns, default first; then the others, mildest first, with what makes them unusual.
@@ -23,15 +23,15 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     ),
     "positive": (("image", "fill=0.5", "fill=1"), {"blank": "a zero"}),
     "boxes": (("boxes",), {"blank": "a box of no size", "normal": "swapped corners"}),
-    "knob": (("fill=1", "random"), {"fill=0": "a zero"}),
-    "steering": (("small", "blank"), {}),
+    "scalar parameter": (("fill=1", "random"), {"fill=0": "a zero"}),
+    "conditioning": (("small", "blank"), {}),
     "scales": (("fill=1", "doubled"), {"random": _GUESSED}),
     "axes": (("count",), {}),
     "total": (("highest",), {}),
     "grid": (("grid",), {}),
     "index": (("random", "lowest", "highest"), {}),
     "position": (("count", "random", "lowest", "highest"), {}),
-    "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", "left-padded": "a left-padded mask"}),
+    "mask": (("fill=1", "padded"), {"fill=0": "an all-zero mask", LEFT_PADDED: "a left-padded mask"}),
     "padding": (("fill=0", "padding"), {"fill=1": "a mask that hides everything"}),
     "length": (
         ("highest", "ragged"),
@@ -49,13 +49,14 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "range": (("random", "lowest", "highest"), {}),
     "choice": ((), {}),
 }
-_FREE_IN_RANGE = {"index", "position", "selector", "range", "knob", "count", "divisor", "quantised", "real"}
+_FREE_IN_RANGE = {"index", "position", "selector", "range", "scalar parameter", "count", "divisor", "quantised", "real"}
 _MOST_LANDMARKS = 8
 # So many special ids are also tried in pairs, as the first and the last of each row.
 _MOST_FRAMING = 3
 
 
 def split(pattern: str) -> tuple[str, str]:
+    """Return a pattern's name and its argument, which may be empty."""
     name, _, argument = pattern.partition("=")
     return name, argument
 
@@ -68,13 +69,17 @@ def number(text: str) -> float:
 
 
 def fill(value: float | str) -> str:
+    """Return the pattern that gives every element this value."""
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
     return f"fill={int(value) if whole else value}"
 
 
 @dataclass(frozen=True)
 class Role:
+    """What one input's values mean, and the range that they must lie in."""
+
     kind: Kind
+    # Shown by `inspect`. Logic reads `basis`.
     reason: str
     low: float = 0
     high: float = 1
@@ -93,6 +98,7 @@ class Role:
     columns: tuple[tuple[int, int], ...] = ()
     # Set when running showed that only these patterns are sure to be valid.
     trusted: tuple[str, ...] = ()
+    basis: Basis = Basis.PROVED
 
     @cached_property
     def usual(self) -> tuple[str, ...]:
@@ -102,12 +108,15 @@ class Role:
             patterns += self.trusted
         elif not (self.samples and self.is_guess):
             patterns += [*_PATTERNS[self.kind][0], *self._landmark_patterns()]
-        return tuple(dict.fromkeys([*patterns, *["absent"] * self.optional]))
+        if self.optional:
+            patterns.append("absent")
+        return tuple(dict.fromkeys(patterns))
 
     def _landmark_patterns(self) -> list[str]:
         if self.kind == "choice":
-            return [*map(fill, self.landmarks), *["any"] * (len(self.landmarks) > 1)]
-        if self.kind in ("selector", "knob"):
+            fills = [fill(value) for value in self.landmarks]
+            return [*fills, "any"] if len(fills) > 1 else fills
+        if self.kind in ("selector", "scalar parameter"):
             return [*map(fill, self.landmarks)]
         if self.kind in ("index", "position"):
             marks = [value for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
@@ -118,6 +127,7 @@ class Role:
 
     @cached_property
     def unusual(self) -> Mapping[str, str]:
+        """The patterns outside ordinary use, each with what makes it so."""
         distrusted = dict.fromkeys(_PATTERNS[self.kind][0], "values unlike those that passed")
         compared = map(fill, self.landmarks[:_MOST_LANDMARKS] if self.kind == "unknown" else ())
         both = {**distrusted, **_PATTERNS[self.kind][1], **dict.fromkeys(compared, _GUESSED)}
@@ -129,7 +139,9 @@ class Role:
 
     @property
     def is_guess(self) -> bool:
-        return self.kind in ("unknown", "size", "axes") or (self.kind, self.reason) == ("position", BY_NAME)
+        """Whether the range of its values is only guessed, so that an error on them may be our own mistake."""
+        is_named_position = self.kind == "position" and self.basis is Basis.NAMED
+        return self.kind in ("unknown", "size", "axes") or self.basis is Basis.GUESSED or is_named_position
 
     @property
     def takes_numbers(self) -> bool:
@@ -139,7 +151,7 @@ class Role:
     @property
     def branches(self) -> tuple[str, ...]:
         """Patterns that may each send the model down another path."""
-        if self.kind in ("selector", "choice") or (self.kind == "knob" and self.landmarks):
+        if self.kind in ("selector", "choice") or (self.kind == "scalar parameter" and self.landmarks):
             return tuple(pattern for pattern in self.usual if pattern not in ("random", "any"))
         return (self.usual[0], "absent") if self.optional else ()
 
@@ -147,6 +159,7 @@ class Role:
         return self.low <= value <= self.high
 
     def accepts(self, pattern: str) -> bool:
+        """Whether a pattern, such as one from a saved recipe, suits this role."""
         if pattern in self.patterns:
             return True
         name, argument = split(pattern)
@@ -169,8 +182,8 @@ class Role:
             "real": "any floats",
             "positive": "positive floats",
             "boxes": "boxes with their corners in order",
-            "knob": "near 1" + (f", and {listed}" if listed else ""),
-            "steering": "small floats",
+            "scalar parameter": "near 1" + (f", and {listed}" if listed else ""),
+            "conditioning": "small floats",
             "mask": "a 0/1 mask",
             "padding": "a 0/1 mask in which 1 hides",
             "selector": f"one of {listed}",

@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import onnx
 
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.arrays import fit, make_array
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.roles import Role, split
+from hypothesis_onnx.inputs.roles import LEFT_PADDED, Role, split
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.model.signature import ITEMS, Axis, Port
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, equal, in_range
@@ -23,20 +24,20 @@ from hypothesis_onnx.shapes.solver import solve
 
 Feed = dict[str, Any]
 DimKind = Literal["batch", "side", "cache", "samples", "length", "items"]
-# How a rule is known: the user said so, the graph shows it, running showed it, or a name suggests it.
-Basis = Literal["stated", "proved", "observed", "named"]
 # The pattern of positions that count on from the cache, as in generation.
 ONWARD = "onward"
 
 # An image that is narrower than this is no picture that anyone takes.
 MOST_ASPECT_RATIO = 50
+# A limit that only a larger sample reaches, as most overflows are, bites in no ordinary use.
+MOST_SAMPLE_ELEMENTS = 4_000_000
 
 
 @dataclass(frozen=True)
-class Oddity:
+class UnusualInput:
     """What puts an input outside ordinary use."""
 
-    kind: Literal["empty", "values", "part", "sliver", "generation"]
+    kind: Literal["empty", "values", "left padding", "part", "sliver", "generation"]
     input: str | None = None
     # What its role calls the unusual values.
     values: str | None = None
@@ -45,8 +46,12 @@ class Oddity:
     def is_empty(self) -> bool:
         return self.kind == "empty"
 
+    @property
+    def is_left_padding(self) -> bool:
+        return self.kind == "left padding"
 
-EMPTY = Oddity("empty")
+
+EMPTY = UnusualInput("empty")
 
 
 @dataclass(frozen=True)
@@ -104,8 +109,10 @@ class Space:
     # Sizes that the user allows for labels that are tied.
     limits: Mapping[str, SizeSet] = field(default_factory=dict)
     samples: tuple[Feed, ...] = ()
-    # The label that names or operators show to be the batch, if they show one.
+    # The label that the user, a name or an operator shows to be the batch, if one does.
     batch: str | None = None
+    # If it is STATED and there is no batch, the user has said that there is none.
+    batch_basis: Basis = Basis.GUESSED
     # Sizes that stand in the graph, the likeliest limits first.
     landmarks: tuple[int, ...] = ()
 
@@ -368,10 +375,15 @@ class Space:
 
     @cached_property
     def batch_axes(self) -> dict[str, int]:
-        """Where each input has its independent samples. They are not independent if an index picks among them."""
-        axes = {axis.input: axis.position for axis in self.axes_of(self.batch)} if self.batch else {}
-        roles = [role for name, role in self.roles.items() if name in axes and role.kind == "index"]
-        return {} if any(role.dim and self.formula(role.dim) == self.batch for role in roles) else axes
+        return self.sample_axes(self.batch) if self.batch else {}
+
+    def sample_axes(self, label: str) -> dict[str, int]:
+        """The axis of each input that has this dim. Nothing if an index picks among its rows: they are no samples."""
+        axes = {axis.input: axis.position for axis in self.axes_of(label)}
+        indices = [role for name, role in self.roles.items() if name in axes and role.kind == "index"]
+        if any(role.dim and self.formula(role.dim) == label for role in indices):
+            return {}
+        return axes
 
     @cached_property
     def sides(self) -> list[str]:
@@ -380,29 +392,47 @@ class Space:
     def empty_dims(self, recipe: Recipe) -> list[str]:
         return [name for name, size in recipe.sizes.items() if size == 0 and self.dims[name].kind != "cache"]
 
-    def oddity(self, recipe: Recipe) -> Oddity | None:
+    def unusual_input(self, recipe: Recipe) -> UnusualInput | None:
         """What puts a recipe outside ordinary use, if anything does."""
         if any(not self.dims[name].stated for name in self.empty_dims(recipe)):
             return EMPTY
-        if (steps := self.generation) and self.runs_past_its_positions(recipe):
-            promised = {
-                label: size if self.dims[label].stated else self.least[label] for label, size in recipe.sizes.items()
-            }
-            totals = [label for label in self.limits if self.size(label) == variable(steps.past) + variable(steps.new)]
-            conditions = [c for c in self.constraints if c.basis == "stated" and steps.past in c.condition.variables]
-            if steps.limit.holds(promised) and not totals and not conditions:
-                return Oddity("generation", steps.input)
+        if self.generation and self.runs_past_its_positions(recipe) and not self._is_generation_promised(recipe):
+            return UnusualInput("generation", self.generation.input)
+        left_padded = None
         for name, pattern in recipe.patterns.items():
-            if why := self.roles[name].unusual.get(pattern):
-                return Oddity("values", name, why)
-            if (role := self.roles[name]).kind in ("parts", "offsets") and role.dim:
-                parts = self.shapes(recipe)[name][0] - (pattern == "bounds")
-                if not 0 < parts <= self.all_sizes(recipe)[role.dim]:
-                    return Oddity("part", name)
+            if pattern == LEFT_PADDED:  # it is the mildest, so anything else that is unusual outranks it
+                left_padded = left_padded or UnusualInput("left padding", name)
+            elif why := self.roles[name].unusual.get(pattern):
+                return UnusualInput("values", name, why)
+            elif self._has_empty_part(recipe, name):
+                return UnusualInput("part", name)
         sides = [recipe.sizes[name] for name in self.sides if recipe.sizes[name]]
         if sides and max(sides) > MOST_ASPECT_RATIO * min(sides):
-            return Oddity("sliver")
-        return None
+            return UnusualInput("sliver")
+        return left_padded
+
+    def _is_generation_promised(self, recipe: Recipe) -> bool:
+        """Whether the user's own ranges or conditions let generation go as far as this recipe does."""
+        steps = self.generation
+        assert steps
+        promised = {
+            label: size if self.dims[label].stated else self.least[label] for label, size in recipe.sizes.items()
+        }
+        total = variable(steps.past) + variable(steps.new)
+        has_stated_total = any(self.size(label) == total for label in self.limits)
+        stated = [each.condition for each in self.constraints if each.basis is Basis.STATED]
+        has_condition = any(steps.past in condition.variables for condition in stated)
+        return not steps.limit.holds(promised) or has_stated_total or has_condition
+
+    def _has_empty_part(self, recipe: Recipe, name: str) -> bool:
+        """Whether an input cuts another into more parts than that has rows."""
+        role = self.roles[name]
+        if role.kind not in ("parts", "offsets") or not role.dim:
+            return False
+        parts = self.shapes(recipe)[name][0]
+        if recipe.patterns[name] == "bounds":
+            parts -= 1
+        return not 0 < parts <= self.all_sizes(recipe)[role.dim]
 
     def feed(self, recipe: Recipe, only: Collection[str] | None = None) -> Feed:
         sizes, shapes = self.all_sizes(recipe), self.shapes(recipe)

@@ -6,23 +6,21 @@ breaking it is a finding.
 
 import dataclasses
 import math
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path
-from hypothesis_onnx.inputs import formulas
-from hypothesis_onnx.inputs.dim_kinds import names_an_extent
+from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Constraint, Dim, Space, Tie
 from hypothesis_onnx.model.graph import Graph, reads
-from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.model.signature import Axis, Port
+from hypothesis_onnx.semantics import names
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, equal
+from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, Variable, bounds, evaluate, variable, variables
 
-_TOTAL = re.compile(r"total|past.*plus", re.IGNORECASE)
-_OTHER_SEQUENCE = re.compile(r"enc(oder|_)|image|audio|memory|src|source", re.IGNORECASE)
 # A picture with no batch axis has its channels first, and at most this many.
 _MOST_COLOURS = 4
 
@@ -34,21 +32,21 @@ def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
     spelt = {
         label: size
         for label in space.dims
-        if not label.strip().isidentifier() and isinstance(size := formulas.parse(label), Expr)
+        if not label.strip().isidentifier() and isinstance(size := parse_size(label), Expr)
     }
     uses = Counter(name for size in spelt.values() for name in size.variables)
     declared = set(space.dims)
     for label, size in spelt.items():
-        names = sorted(size.variables)
-        hidden = [name for name in names if name not in declared]
+        parts = sorted(size.variables)
+        hidden = [name for name in parts if name not in declared]
         if hidden and "-" in label and " " not in label and "*" not in label:
             continue  # a hyphenated name such as batch-size
-        if hidden == names and all(uses[name] == 1 for name in names):
-            if len(names) == 1 and (stepped := _multiples(size, names[0], min_dim)):
+        if hidden == parts and all(uses[name] == 1 for name in parts):
+            if len(parts) == 1 and (stepped := _multiples(size, parts[0], min_dim)):
                 space = dataclasses.replace(space, dims={**space.dims, label: Dim(stepped)})
             continue
         dims = {**dict.fromkeys(hidden, Dim(anything)), **space.dims}
-        space = dataclasses.replace(space, dims=dims).tie(label, Tie(size, "named"))
+        space = dataclasses.replace(space, dims=dims).tie(label, Tie(size, Basis.NAMED))
     return space
 
 
@@ -64,16 +62,33 @@ def tie_totals(space: Space) -> Space:
     """A length named as a total is the cache plus the new tokens, even where the graph would take another."""
     caches = [label for label, dim in space.dims.items() if dim.kind == "cache"]
     lengths = [label for label, dim in space.dims.items() if dim.kind == "length" and space.axes_of(label)]
-    totals = [label for label in lengths if _TOTAL.search(label)]
-    new = [label for label in lengths if not _TOTAL.search(label) and not _OTHER_SEQUENCE.search(label)]
+    totals = [label for label in lengths if names.suggests_total(label)]
+    new = [label for label in lengths if not names.suggests_total(label) and not names.suggests_other_sequence(label)]
     # The new tokens come first; a length that only later inputs have is that of some other sequence.
     if len(caches) != 1 or len(new) != 1 or space.inputs[0].name not in space.inputs_of(new[0]):
         return space
     past = variable(caches[0])
     # Exporters write "past + 1" even where the model takes several new tokens.
-    totals += [label for label, tie in space.ties.items() if tie.size == past + 1 and tie.basis == "named"]
+    totals += [label for label, tie in space.ties.items() if tie.size == past + 1 and tie.basis is Basis.NAMED]
     for label in totals:
-        space = space.tie(label, Tie(past + variable(new[0]), "named"))
+        space = space.tie(label, Tie(past + variable(new[0]), Basis.NAMED))
+    return space
+
+
+def tie_unread_masks(space: Space, graph: Graph, stated: Collection[str]) -> Space:
+    """Give a mask that nothing reads the shape of the ids. No node demands that, but it is how the mask is fed."""
+    read = [port for port in space.inputs if graph.consumers.get(port.name) and not port.is_float]
+    if any(dim.kind == "cache" for dim in space.dims.values()):  # its mask is longer than the ids
+        return space
+    for mask in space.inputs:
+        if graph.consumers.get(mask.name) or not (mask.name in stated or names.suggests_mask(mask.name)):
+            continue
+        ids = next((port for port in read if len(port.shape or ()) == len(mask.shape or ())), None)
+        for axis, _ in mask.dynamic_axes():
+            label, theirs = space.labels[axis], ids and space.labels.get(Axis(ids.name, axis.position))
+            is_own = label in space.dims and space.inputs_of(label) == {mask.name} and not space.dims[label].stated
+            if theirs and is_own:
+                space = space.tie(label, Tie(variable(theirs), Basis.GUESSED))
     return space
 
 
@@ -96,7 +111,7 @@ def tie_by_graph(space: Space, graph: Graph, analysis: Analysis) -> Space:
     start = space
     for setting, local in own.items():
         for label, tie in local.ties.items():
-            if space.free(tie.size) == space.size(label) or (label in start.ties and tie.basis != "proved"):
+            if space.free(tie.size) == space.size(label) or (label in start.ties and tie.basis is not Basis.PROVED):
                 continue
             others = [other for other in own if own[other].free(tie.size) != own[other].size(label)]
             if any({label, *variables(tie.size)} <= used[other] for other in others):
@@ -154,7 +169,7 @@ def _with_shared_pins(space: Space, graph: Graph, parts: Mapping[Condition, Guar
         earlier, reached = first[place]
         meets = guard.node in graph.nodes and not reached.isdisjoint(reads(graph.nodes[guard.node]))
         if meets and reached.isdisjoint(inputs) and not space.dims[label].stated:
-            space = space.tie(label, Tie(variable(earlier), "proved", guard.node))
+            space = space.tie(label, Tie(variable(earlier), Basis.PROVED, guard.node))
     return space
 
 
@@ -171,11 +186,11 @@ def _with_channels(space: Space, demand: Condition, node: str) -> Space:
     if (pin := _pin(simplify(space.free_condition(demand)))) is None:
         return space
     label, count = pin
-    if label not in space.dims or space.dims[label].stated or names_an_extent(label):
+    if label not in space.dims or space.dims[label].stated or names.suggests_varying_size(label):
         return space
     is_picture = any(len(port.shape or ()) == 3 for port in space.inputs) and count <= _MOST_COLOURS
     is_first = any(axis.position == 0 for axis in space.axes_of(label))
-    return space if is_first and not is_picture else space.tie(label, Tie(count, "proved", node))
+    return space if is_first and not is_picture else space.tie(label, Tie(count, Basis.PROVED, node))
 
 
 def _is_shut_out(relation: Condition, space: Space, paths: list[Path]) -> bool:
@@ -194,7 +209,7 @@ def _with_relation(space: Space, written: Condition, node: str, paths: list[Path
         return space
     # A name such as "past + 1" is only a hint, and gives way to what the graph demands.
     for label in written.variables & space.ties.keys():
-        if space.ties[label].basis == "named":
+        if space.ties[label].basis is Basis.NAMED:
             loosened = _with_relation(space.untie(label), written, node, paths)
             if label in loosened.ties and loosened.ties[label].size != space.size(label):
                 return loosened
@@ -208,11 +223,11 @@ def _with_relation(space: Space, written: Condition, node: str, paths: list[Path
         options = [(label, size) for label, size in options if simplify(part.substitute({label: size})) == TRUE]
         if options:
             sums = [option for option in options if bounds(option[1])[0] >= 0]  # "past + 1" rather than "total - 1"
-            label, size = max(sums or options, key=lambda option: _obscurity(space, option[0]))
-            tied = space.tie(label, Tie(size, "proved", node))
+            label, size = max(sums or options, key=lambda option: _naming_rank(space, option[0]))
+            tied = space.tie(label, Tie(size, Basis.PROVED, node))
             return _with_relation(tied, written, node, paths) if len(demand.conjuncts) > 1 else tied
         if set(relations) & set(part.disjuncts) and not _of_one_input(space, part):
-            space = space.constrained(Constraint(part, "proved", node))
+            space = space.constrained(Constraint(part, Basis.PROVED, node))
     return space
 
 
@@ -236,7 +251,7 @@ def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
     for monomial, factor in relation.size.terms:
         if len(monomial) != 1 or not isinstance(atom := monomial[0], Variable) or abs(factor) != 1:
             continue
-        is_mask = all("mask" in name.lower() for name in space.inputs_of(atom.name))
+        is_mask = all(names.suggests_mask(name) for name in space.inputs_of(atom.name))
         low, high = relation.allowed.hull
         value = min((low, high) if factor > 0 else (high, low), key=math.isinf)
         if atom.name in space.dims and abs(value) < float("inf") and (low == high or is_mask):
@@ -245,7 +260,7 @@ def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
                 yield atom.name, size
 
 
-def _obscurity(space: Space, label: str) -> tuple[bool, bool, int]:
+def _naming_rank(space: Space, label: str) -> tuple[bool, bool, int]:
     """Of two equal dims, reports speak of the one that has a name, and then of the one that comes first."""
     is_unnamed = any(label == str(axis) for axis in space.labels)
     return not space.dims[label].stated and is_unnamed, is_unnamed, list(space.dims).index(label)

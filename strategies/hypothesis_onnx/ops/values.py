@@ -15,8 +15,8 @@ Kind = Literal[
     "real",  # any floats: pixels, audio, features
     "positive",  # floats that reach a Log, a Sqrt or a divisor
     "boxes",  # rows of four, whose last two numbers are the larger
-    "knob",  # a few floats such as a speed or a temperature
-    "steering",  # a vector beside a sequence, such as a voice, whose magnitudes decide how much is computed
+    "scalar parameter",  # a few floats such as a speed or a temperature
+    "conditioning",  # a vector beside a sequence, such as a voice, whose magnitudes decide how much is computed
     "scales",  # one factor for each axis of a picture
     "axes",
     "index",

@@ -306,7 +306,7 @@ def _scales(use: Use, context: Context) -> Clue | None:
     if use.position != min(2, len(use.node.input) - 1):
         return None
     is_whole = use.operand(use.position) == context.port.name and len(context.port.shape or ()) == 1
-    return Clue("scales" if is_whole else "knob", low=1 if use.node.op_type == "Upsample" else 0.5)
+    return Clue("scales" if is_whole else "scalar parameter", low=1 if use.node.op_type == "Upsample" else 0.5)
 
 
 @rule("Resize", since=11, traits=("resamples", "resizes", "takes settings"), takes={1: _scales, 2: _scales, 3: SIZE})

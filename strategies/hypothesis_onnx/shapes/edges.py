@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
 from hypothesis_onnx.shapes.elements import extent, varies
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
-from hypothesis_onnx.shapes.simplify import shorten
+from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import Expr, TooComplexError, has_unknown
 from hypothesis_onnx.shapes.tensors import Shape
 

@@ -16,7 +16,7 @@ from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import BlindSpot, Computed, Explanation, Guard, Reason, Route
 from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule, UnsupportedError
 from hypothesis_onnx.shapes.order import Orders
-from hypothesis_onnx.shapes.simplify import shorten
+from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, TooComplexError, has_unknown, variable
 from hypothesis_onnx.shapes.stored_shapes import StoredShapes
 from hypothesis_onnx.shapes.tensors import Tensor, UnknownError, stored

@@ -95,9 +95,6 @@ class PeriodicSet:
         return in_ranges | (between(size, low, high) & one_of(size % self.period, self.residues))
 
 
-SizeSet = PeriodicSet
-
-
 class _Cycle(NamedTuple):
     """From `start` on, a condition has the same truth at sizes that lie `period` apart."""
 

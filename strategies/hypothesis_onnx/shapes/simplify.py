@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping
 from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, Within, all_of, at_least, at_most
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
-from hypothesis_onnx.shapes.periodic import SizeSet, size_set
+from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.restating import counted_in_strides, with_divisors_multiplied_out, without_impossible_cases
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
-
-__all__ = ["SizeSet", "is_impossible", "shorten", "simplify", "size_set"]
 
 # About a second of reasoning.
 MOST_EFFORT = 400_000

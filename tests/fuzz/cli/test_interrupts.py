@@ -101,7 +101,7 @@ runpy.run_module("shapefuzz", run_name="__main__")
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-@pytest.mark.parametrize("module", ["click", "numpy"])
+@pytest.mark.parametrize("module", ["shapefuzz.core.results", "click", "numpy"])
 def test_a_signal_while_it_starts_leaves_no_traceback_and_no_folder(tmp_path, module, name):
     (tmp_path / "tmp").mkdir()
     command = [sys.executable, "-c", SIGNAL_AT_IMPORT, module, name, "run", EXAMPLES / "healthy.onnxtxt"]

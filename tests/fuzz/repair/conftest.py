@@ -8,7 +8,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.model.executor import open_executor
 from shapefuzz.model.variant import Variant
 from shapefuzz.model.working import open_model
-from shapefuzz.repair.mending import mend
+from shapefuzz.repair.repairing import repair_model
 from shapefuzz.repair.writing import write_model
 from support.building import save
 
@@ -31,16 +31,16 @@ def opened(_workers, tmp_path):
 
 
 @pytest.fixture
-def mended(_workers, tmp_path):
+def repaired(_workers, tmp_path):
     """Gives the repair of a model, and the path of the result. Workers are shared, since they are slow to start."""
 
-    def mend_and_write(model, *relax, compare=None):
+    def repair_and_write(model, *relax, compare=None):
         settings, output = Settings(relax=relax, min_dim=1, timeout=60, compare=compare), tmp_path / "fixed.onnx"
         working = open_model(save(tmp_path / "model.onnx", model), tmp_path, relax)
         with open_executor(settings, threading.Event()) if compare else contextlib.nullcontext(_workers) as executor:
             variant = Variant(working.graph.model, working, executor, {})
-            found = mend(variant, settings, overrides_of(variant, settings))
+            found = repair_model(variant, settings, overrides_of(variant, settings))
             write_model(found.variant, output)
         return found.repair, output
 
-    return mend_and_write
+    return repair_and_write

@@ -113,10 +113,10 @@ def folded(b):
 
 @pytest.mark.parametrize("traced", [1, 2])
 @pytest.mark.parametrize("name", EXPORTS)
-def test_a_static_export_gets_a_batch(mended, name, traced):
-    repair, path = mended(export(EXPORTS[name], 20, tensors=folded, b=traced), "x:0")
+def test_a_static_export_gets_a_batch(repaired, name, traced):
+    repair, path = repaired(export(EXPORTS[name], 20, tensors=folded, b=traced), "x:0")
     assert repair.doubts == ()
-    assert [proof.what for proof in repair.proofs] == [Verification.SAME_NUMBERS, Verification.ROWS_ALONE]
+    assert [proof.what for proof in repair.verified] == [Verification.SAME_NUMBERS, Verification.ROWS_ALONE]
     onnx.checker.check_model(path, full_check=True)
     for batch in (1, 4):
         assert_computes(path, export(EXPORTS[name], 20, tensors=folded, b=batch))
@@ -129,25 +129,25 @@ def test_a_static_export_gets_a_batch(mended, name, traced):
         ("Reshape(x, $[5, -1, 3])", "Reshape(all, $[1, -1, 4])"),
     ],
 )
-def test_a_transpose_that_a_simplifier_made_a_reshape_comes_back(mended, first, last):
+def test_a_transpose_that_a_simplifier_made_a_reshape_comes_back(repaired, first, last):
     graph = """g (float[<<b>>, 5, 3] x) => (float[<<b>>, 5, 4] y) {{
         steps = {}
         all = GRU <hidden_size = 2, direction = "bidirectional"> (steps, $(2, 6, 3), $(2, 6, 2))
         y = {} }}"""
-    repair, path = mended(export(graph.format(first, last), b=1), "x:0")
+    repair, path = repaired(export(graph.format(first, last), b=1), "x:0")
     assert Edit.MOVES_BATCH in {edit.what for edit in repair.edits}
     ending = "Identity(all)\n moved = Transpose <perm = [2, 0, 1, 3]> (all)\n y = Reshape(moved, $[3, 5, 4])"
     source = graph.format("Transpose <perm = [1, 0, 2]> (x)", ending).replace("y = Identity", "unused = Identity")
     assert_computes(path, export(source, b=3))
 
 
-def test_the_batch_leaves_an_axis_that_a_node_works_along(mended):
+def test_the_batch_leaves_an_axis_that_a_node_works_along(repaired):
     graph = """g (float[<<b>>, 6] x) => (float[<<b>>, 6] y) {
         pairs = Reshape(x, $[3, 2])
         soft = Softmax <axis = 0> (pairs)
         y = Reshape(soft, $[1, 6]) }"""
     source = graph.replace("[3, 2]", "[-1, 3, 2]").replace("axis = 0", "axis = 1").replace("[1, 6]", "[-1, 6]")
-    assert_computes(mended(export(graph, b=1), "x:0")[1], export(source, b=3))
+    assert_computes(repaired(export(graph, b=1), "x:0")[1], export(source, b=3))
 
 
 @pytest.mark.parametrize(
@@ -161,9 +161,9 @@ def test_the_batch_leaves_an_axis_that_a_node_works_along(mended):
         (2, "count = Size(x)\n scale = Cast <to = 1> (count)\n y = Div(x, scale)", Obstacle.ROWS_DIFFER),
     ],
 )
-def test_rows_that_are_not_independent_are_refused(mended, traced, body, obstacle):
+def test_rows_that_are_not_independent_are_refused(repaired, traced, body, obstacle):
     with pytest.raises(NoRepairError) as refusal:
-        mended(export(f"g (float[<<b>>, 3] x) => (float[<<b>>, 3] y) {{ {body} }}", b=traced), "x:0")
+        repaired(export(f"g (float[<<b>>, 3] x) => (float[<<b>>, 3] y) {{ {body} }}", b=traced), "x:0")
     assert refusal.value.obstacle.what is obstacle
 
 
@@ -178,14 +178,14 @@ def test_rows_that_are_not_independent_are_refused(mended, traced, body, obstacl
         ("2, n", "large = Greater(x, $0.0)\n at = NonZero(large)\n y = Cast <to = 1> (at)", Doubt.NOT_COMPARED),
     ],
 )
-def test_what_rows_cannot_show_is_a_doubt(mended, output, body, doubt):
-    repair, _ = mended(export(f"g (float[1, 3] x) => (float[{output}] y) {{ {body} }}"), "x:0")
+def test_what_rows_cannot_show_is_a_doubt(repaired, output, body, doubt):
+    repair, _ = repaired(export(f"g (float[1, 3] x) => (float[{output}] y) {{ {body} }}"), "x:0")
     assert doubt in {remark.what for remark in repair.doubts}
 
 
-def test_an_axis_whose_size_the_values_decide_is_a_doubt_beside_the_batch(mended):
+def test_an_axis_whose_size_the_values_decide_is_a_doubt_beside_the_batch(repaired):
     graph = "g (float[1, 3] x, bool[3] keep) => (float[1, n] y) { y = Compress <axis = 1> (x, keep) }"
-    repair, _ = mended(export(graph), "x:0")
+    repair, _ = repaired(export(graph), "x:0")
     assert Doubt.NOT_COMPARED in {remark.what for remark in repair.doubts}
 
 
@@ -198,10 +198,10 @@ def test_an_axis_whose_size_the_values_decide_is_a_doubt_beside_the_batch(mended
         (1, 1, "box = Mul($(1, 5), $0.0)\n y = MaxRoiPool <pooled_shape = [2, 2]> (x, box)"),
     ],
 )
-def test_pictures_are_not_passed_off_as_channels(mended, batch, relax, channels, boxes, body):
+def test_pictures_are_not_passed_off_as_channels(repaired, batch, relax, channels, boxes, body):
     graph = f"g (float[{batch}, {channels}, 4, 4] x) => (float[{boxes}, {channels}, 2, 2] y) {{ {body} }}"
     with pytest.raises(NoRepairError):
-        mended(export(graph), *relax)
+        repaired(export(graph), *relax)
 
 
 @pytest.mark.parametrize(
@@ -213,11 +213,11 @@ def test_pictures_are_not_passed_off_as_channels(mended, batch, relax, channels,
     ],
     ids=["beside large numbers", "in a tiny output"],
 )
-def test_a_small_difference_between_rows_is_seen(mended, body):
+def test_a_small_difference_between_rows_is_seen(repaired, body):
     graph = f"""g (float[1, 3] x) => (float[1, 9] y) {{
         count = Size(x)
         wrong = Cast <to = 1> (count)
         {body} }}"""
     with pytest.raises(NoRepairError) as refusal:
-        mended(export(graph), "x:0")
+        repaired(export(graph), "x:0")
     assert refusal.value.obstacle.what is Obstacle.ROWS_DIFFER

@@ -23,36 +23,36 @@ def edits(repair):
 
 
 @pytest.mark.parametrize("target", [[1, -1], [4, 6], [-1, -1]])
-def test_a_baked_batch_takes_one_edit(mended, target):
-    repair, path = mended(export(FLATTEN.format(b="batch", target=target)))
+def test_a_baked_batch_takes_one_edit(repaired, target):
+    repair, path = repaired(export(FLATTEN.format(b="batch", target=target)))
     assert (edits(repair), repair.doubts) == ([("flatten", str(target), "[-1, 6]")], ())
     assert_computes(path, export(FLATTEN.format(b=3, target=[3, 6])))
 
 
-def test_two_wildcards_that_nothing_decides_are_a_doubt(mended):
-    repair, _ = mended(export("g (float[batch, 2, 3] x) => (float[n, m] y) { y = Reshape(x, $[-1, -1]) }"))
+def test_two_wildcards_that_nothing_decides_are_a_doubt(repaired):
+    repair, _ = repaired(export("g (float[batch, 2, 3] x) => (float[n, m] y) { y = Reshape(x, $[-1, -1]) }"))
     assert [doubt.what for doubt in repair.doubts] == [Doubt.WILDCARDS]
 
 
-def test_a_length_in_a_computed_target_leaves_the_batch_alone(mended):
+def test_a_length_in_a_computed_target_leaves_the_batch_alone(repaired):
     graph = """g (float[{b}, {n}, 6] x) => (float[{b}, {n}, 2, 3] y) {{
         first = Shape <end = 1> (x)
         target = Concat <axis = 0> (first, $[{baked}, 2, 3])
         [heads] y = Reshape(x, target) }}"""
-    repair, path = mended(export(graph.format(b="batch", n="length", baked=12)))
+    repair, path = repaired(export(graph.format(b="batch", n="length", baked=12)))
     assert edits(repair) == [("heads", "[batch, 12, 2, 3]", "[batch, length, 2, 3]")]
     assert_computes(path, export(graph.format(b=3, n=5, baked=5)))
 
 
-def test_a_squeeze_names_the_axes_that_it_always_drops(mended):
-    repair, path = mended(export("g (float[batch, 3, 1] x) => (float[batch, 3] y) { y = Squeeze(x) }", 12))
+def test_a_squeeze_names_the_axes_that_it_always_drops(repaired):
+    repair, path = repaired(export("g (float[batch, 3, 1] x) => (float[batch, 3] y) { y = Squeeze(x) }", 12))
     assert ([edit.what for edit in repair.edits], repair.doubts) == ([Edit.NAMES_AXES], ())
     assert_computes(path, export("g (float[1, 3, 1] x) => (float[1, 3] y) { y = Squeeze(x, $[2]) }"))
 
 
-def test_stale_shapes_go(mended):
+def test_stale_shapes_go(repaired):
     graph = "g (float[batch, 3] x) => (float[1, 3] y) <float[1, 3] inner> { inner = Abs(x)\n y = Neg(inner) }"
-    repair, path = mended(export(graph))
+    repair, path = repaired(export(graph))
     assert edits(repair) == [(None, "y", "float32[batch, 3]"), (None,)]
     assert not onnx.load(path).graph.value_info
 
@@ -66,9 +66,9 @@ def test_stale_shapes_go(mended):
         ("y = Reshape(x, $[7, 0, 0, 0])", Obstacle.NO_INPUT),
     ],
 )
-def test_nothing_is_made_up(mended, body, obstacle):
+def test_nothing_is_made_up(repaired, body, obstacle):
     with pytest.raises(NoRepairError) as refusal:
-        mended(export(f"g (float[batch, 3] x) => (float[batch, 3] y) {{ {body} }}"))
+        repaired(export(f"g (float[batch, 3] x) => (float[batch, 3] y) {{ {body} }}"))
     assert refusal.value.obstacle.what is obstacle
 
 
@@ -78,50 +78,50 @@ MERGED = """g (float[batch, 3] x) => (float[{}] y) {{
     y = Reshape(shares, ${}) }}"""
 
 
-def test_numbers_that_change_where_the_original_runs_are_a_doubt(mended):
-    repair, path = mended(export(MERGED.format("batch, 3", [-1, 3])))
+def test_numbers_that_change_where_the_original_runs_are_a_doubt(repaired):
+    repair, path = repaired(export(MERGED.format("batch, 3", [-1, 3])))
     assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES]
     assert_computes(path, export("g (float[4, 3] x) => (float[4, 3] y) { y = Softmax(x) }"))
 
 
-def test_rows_that_no_output_promises_stay_merged(mended):
+def test_rows_that_no_output_promises_stay_merged(repaired):
     with pytest.raises(NoRepairError):
-        mended(export(MERGED.format("1, all", [1, -1])))
+        repaired(export(MERGED.format("1, all", [1, -1])))
 
 
-def test_rows_are_not_left_merged_in_an_output_that_has_no_room_for_them(mended):
+def test_rows_are_not_left_merged_in_an_output_that_has_no_room_for_them(repaired):
     graph = "g (float[{}, 2, 6] x) => (float[{}, 3, 4] y) {{ y = Reshape(x, $[{}, -1, 4]) }}"
-    repair, path = mended(export(graph.format("batch", 1, 1)))
+    repair, path = repaired(export(graph.format("batch", 1, 1)))
     assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES]
     assert_computes(path, export(graph.format(3, 3, 3)))
 
 
-def test_sides_that_only_their_product_pins_are_read_at_the_traced_sizes(mended):
+def test_sides_that_only_their_product_pins_are_read_at_the_traced_sizes(repaired):
     graph = """g (float[1, 2, {}, {}] x) => (float[1, 2, ?, ?] y) {{
         flat = Reshape(x, $[1, 2, <<h * w>>])
         soft = Softmax(flat)
         y = Reshape(soft, $[1, 2, <<h>>, <<w>>]) }}"""
-    assert_computes(mended(export(graph.format("h", "w"), h=12, w=16))[1], export(graph.format(5, 7), h=5, w=7))
+    assert_computes(repaired(export(graph.format("h", "w"), h=12, w=16))[1], export(graph.format(5, 7), h=5, w=7))
 
 
-def test_the_batch_is_not_moved_off_the_axis_that_an_output_declares(mended):
+def test_the_batch_is_not_moved_off_the_axis_that_an_output_declares(repaired):
     graph = """g (float[batch, 3, 2] x, float[batch, 1] scale) => (float[batch, 3, 2] y) {
         one = Squeeze(scale, $[0])
         pair = Concat <axis = 0> (one, one)
         y = Mul(x, pair) }"""
     with pytest.raises(NoRepairError) as refusal:
-        mended(export(graph))
+        repaired(export(graph))
     assert refusal.value.obstacle.what is Obstacle.MISPLACES_BATCH
 
 
-def test_a_copy_that_refuses_an_input_of_the_original_is_not_written(mended):
+def test_a_copy_that_refuses_an_input_of_the_original_is_not_written(repaired):
     """The original takes any sides whose product is 64, and windows of 4 x 4 would not."""
     graph = """g (float[1, h, w] x) => (float[?, 16] y) {
         cut = Reshape(x, $[2, 4, 2, 4])
         turned = Transpose <perm = [0, 2, 1, 3]> (cut)
         y = Reshape(turned, $[4, 16]) }"""
     with pytest.raises(NoRepairError) as refusal:
-        mended(export(graph))
+        repaired(export(graph))
     obstacle = refusal.value.obstacle
     assert obstacle.what is Obstacle.NARROWS
     assert math.prod(obstacle.facts[0]["x"]) == 64
@@ -151,7 +151,7 @@ def test_either_side_of_a_broadcast_must_still_be_allowed_to_be_1(opened, copy_b
         require_no_narrowing(original, original.edited(copy), proof.space, proof.analysis, base)
 
 
-def test_indices_that_count_the_rows_already_get_no_offsets(mended):
+def test_indices_that_count_the_rows_already_get_no_offsets(repaired):
     graph = """g (float[{b}, 5] x) => (float[{b}, 1] y) {{
         size = Shape(x)
         count = Gather(size, $0)
@@ -162,6 +162,6 @@ def test_indices_that_count_the_rows_already_get_no_offsets(mended):
         flat = Reshape(x, $[-1])
         picked = Gather(flat, places)
         [column] y = Reshape(picked, $[{baked}, 1]) }}"""
-    repair, path = mended(export(graph.format(b="batch", baked=1)))
+    repair, path = repaired(export(graph.format(b="batch", baked=1)))
     assert edits(repair) == [("column", "[1, 1]", "[-1, 1]")]
     assert_computes(path, export(graph.format(b=3, baked=3)))

@@ -1,4 +1,4 @@
-"""Any other axis is mended with doubts, which only a reference settles."""
+"""Any other axis is repaired with doubts, which only a reference settles."""
 
 import numpy as np
 import onnx
@@ -68,8 +68,8 @@ def second_export(folder, model):
 
 
 @pytest.mark.parametrize("name", LIKELY)
-def test_the_likeliest_reading_is_taken_and_is_still_a_doubt(mended, name):
-    repair, path = mended(at(LIKELY[name], 16, 16), *SIDES)
+def test_the_likeliest_reading_is_taken_and_is_still_a_doubt(repaired, name):
+    repair, path = repaired(at(LIKELY[name], 16, 16), *SIDES)
     assert [doubt.facts for doubt in repair.doubts if doubt.what is Doubt.UNCONFIRMED] == [
         ("height", 16),
         ("width", 16),
@@ -78,94 +78,94 @@ def test_the_likeliest_reading_is_taken_and_is_still_a_doubt(mended, name):
 
 
 @pytest.mark.parametrize("name", TRAPS)
-def test_a_second_export_picks_the_reading(mended, tmp_path, name):
-    alone, _ = mended(at(TRAPS[name], 16, 16), *SIDES)
+def test_a_second_export_picks_the_reading(repaired, tmp_path, name):
+    alone, _ = repaired(at(TRAPS[name], 16, 16), *SIDES)
     assert any(doubt.node for doubt in alone.doubts)
     reference = second_export(tmp_path, at(TRAPS[name], 24, 40))
-    repair, path = mended(at(TRAPS[name], 16, 16), *SIDES, compare=reference)
-    assert (repair.doubts, repair.proofs[0].what) == ((), Verification.LIKE_REFERENCE)
+    repair, path = repaired(at(TRAPS[name], 16, 16), *SIDES, compare=reference)
+    assert (repair.doubts, repair.verified[0].what) == ((), Verification.LIKE_REFERENCE)
     assert_computes(path, at(TRAPS[name], 34, 18))
 
 
 @pytest.mark.parametrize("h, w, doubt", [(24, 24, Doubt.GUESSED), (16, 24, Doubt.UNCONFIRMED)])
-def test_a_second_export_settles_only_what_it_can_tell(mended, tmp_path, h, w, doubt):
+def test_a_second_export_settles_only_what_it_can_tell(repaired, tmp_path, h, w, doubt):
     body = TRAPS["divided by the width"]
-    repair, _ = mended(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, h, w)))
+    repair, _ = repaired(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, h, w)))
     assert [remark.what for remark in repair.doubts] == [doubt]
 
 
-def test_a_reference_that_no_reading_matches_is_a_refusal(mended, tmp_path):
+def test_a_reference_that_no_reading_matches_is_a_refusal(repaired, tmp_path):
     body = "y = Mul(half, $<<W ** 0.5>>)"
     with pytest.raises(NoRepairError) as refusal:
-        mended(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, 24, 40)))
+        repaired(at(body, 16, 16), *SIDES, compare=second_export(tmp_path, at(body, 24, 40)))
     assert refusal.value.obstacle.what is Obstacle.UNLIKE_REFERENCE
 
 
-def test_a_folded_grid_is_refused(mended):
+def test_a_folded_grid_is_refused(repaired):
     with pytest.raises(NoRepairError) as refusal:
-        mended(at("y = Add(half, $(8, 8))", 16, 16), *SIDES)
+        repaired(at("y = Add(half, $(8, 8))", 16, 16), *SIDES)
     assert (refusal.value.obstacle.what, refusal.value.obstacle.facts[1]) == (Obstacle.FOLDED_TABLE, "[8, 8]")
 
 
-def test_folded_positions_serve_shorter_inputs(mended):
+def test_folded_positions_serve_shorter_inputs(repaired):
     graph = "g (float[1, <<n>>, 2] x) => (float[1, <<n>>, 2] y) { y = Add(x, positions) }"
 
     def positions(n):
         return {"positions": np.arange(2 * n, dtype=np.float32).reshape(n, 2)}
 
-    repair, path = mended(export(graph, tensors=positions, n=12), "x:1")
+    repair, path = repaired(export(graph, tensors=positions, n=12), "x:1")
     assert Doubt.CUT_TABLE in {doubt.what for doubt in repair.doubts}
     assert_computes(path, export(graph, tensors=positions, n=5))
 
 
-def test_a_first_axis_that_a_recurrent_layer_steps_along_is_a_length(mended):
+def test_a_first_axis_that_a_recurrent_layer_steps_along_is_a_length(repaired):
     graph = """g (float[<<n>>, 1, 3] x) => (float[<<n>>, 2] y) {
         all = GRU <hidden_size = 2> (x, $(1, 6, 3), $(1, 6, 2))
         y = Reshape(all, $[<<n>>, 2]) }"""
-    repair, path = mended(export(graph, n=5), "x:0")
+    repair, path = repaired(export(graph, n=5), "x:0")
     assert [doubt.facts for doubt in repair.doubts] == [("length", 5)]
     assert_computes(path, export(graph, n=8))
 
 
 @pytest.mark.parametrize(("b", "t"), [(1, 20), (2, 10), (4, 5)])
-def test_a_batch_and_a_length_that_are_pinned_by_their_product_are_both_freed(mended, b, t):
+def test_a_batch_and_a_length_that_are_pinned_by_their_product_are_both_freed(repaired, b, t):
     graph = """g (float[BATCH, 6, TIME] x) => (float[?, 3, ?] y) {
         halves = Reshape(x, $[<<b>>, 2, 3, <<t>>])  y = Gather <axis = 1> (halves, $1) }"""
-    _, path = mended(export(graph.replace("BATCH", "batch").replace("TIME", "time"), b=b, t=t))
+    _, path = repaired(export(graph.replace("BATCH", "batch").replace("TIME", "time"), b=b, t=t))
     assert_computes(path, export(graph.replace("BATCH", "3").replace("TIME", "7"), b=3, t=7))
 
 
-def test_a_cache_is_not_called_a_height(mended):
+def test_a_cache_is_not_called_a_height(repaired):
     graph = """g (float[1, 2, 1, 4] x, float[1, 2, <<n>>, 4] past_key) => (float[1, 2, <<n + 1>>, 4] y) {
         y = Concat <axis = 2> (past_key, x) }"""
-    _, path = mended(export(graph, n=5), "past_key:2")
+    _, path = repaired(export(graph, n=5), "past_key:2")
     assert onnx.load(path).graph.input[1].type.tensor_type.shape.dim[2].dim_param == "past"
 
 
 @pytest.mark.parametrize(
     "last, is_suggested", [("Identity(sum)", True), ("Softmax <axis = 0> (sum)", False)], ids=["free", "mixed"]
 )
-def test_a_refusal_says_whether_the_batch_alone_can_be_freed(mended, last, is_suggested):
+def test_a_refusal_says_whether_the_batch_alone_can_be_freed(repaired, last, is_suggested):
     model = at(f"sum = Add(half, $(8, 8))\n y = {last}", 16, 16)
     with pytest.raises(NoRepairError) as refusal:
-        mended(model, "x:0", *SIDES)
+        repaired(model, "x:0", *SIDES)
     hint = "The batch alone can be freed, if you leave out --relax for x:2, x:3."
     assert (hint in refusal_text(refusal.value, str)) == is_suggested
 
 
-def test_a_table_that_is_cut_on_two_axes_is_one_edit(mended):
+def test_a_table_that_is_cut_on_two_axes_is_one_edit(repaired):
     graph = """g (float[1, 6] x) => (float[6, 6] y) {
         column = Transpose(x)
         pairs = Mul(x, column)
         y = Add(pairs, $(6, 6)) }"""
-    repair, _ = mended(export(graph), "x:1")
+    repair, _ = repaired(export(graph), "x:1")
     assert [edit.facts for edit in repair.edits if edit.node] == [("[6, 6]", "[length, length]")]
 
 
-def test_the_ranges_that_the_exporter_declared_stay_true(mended):
+def test_the_ranges_that_the_exporter_declared_stay_true(repaired):
     model = export("g (float[1, s27] x) => (float[1, s27] y) { y = Abs(x) }")
     model.graph.metadata_props.add(key=METADATA_KEY, value="{s27: VR[2, 128]}")
-    _, path = mended(model, "x:0")
+    _, path = repaired(model, "x:0")
     ranges = read_declared_ranges(onnx.load(path))
     assert ranges.problem is None
     assert list(ranges.axes.values()) == [DeclaredRange(0), DeclaredRange(2, 128)]

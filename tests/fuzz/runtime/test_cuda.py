@@ -12,8 +12,8 @@ import pytest
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.targets import parse_target
-from shapefuzz.core.verdicts import RAISED_KINDS
 from shapefuzz.runtime.runner import Program, Runner
 from support.building import build, save
 from support.command_line import ROOT, shapefuzz

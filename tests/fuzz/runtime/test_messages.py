@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from shapefuzz.core.settings import Settings
+from shapefuzz.core.symptoms import Raised
 from shapefuzz.core.targets import Target
-from shapefuzz.core.verdicts import Raised
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.runner import Program, Runner
 from support.building import build

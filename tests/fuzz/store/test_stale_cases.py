@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from shapefuzz.commands.findings import settle
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import run_model
 from shapefuzz.core.settings import Settings
@@ -89,9 +88,9 @@ def test_a_damaged_weight_is_a_load_error_with_its_case(tmp_path):
 
 
 def test_a_bug_of_our_own_costs_no_finding(tmp_path):
-    def breaks_later(search, settings, draft):
-        smoke_search(search, settings, draft)
-        settle(search, settings, draft)
+    def breaks_later(search, findings, progress):
+        smoke_search(search, findings, progress)
+        findings.settle(search)
         raise KeyError("oops")
 
     settings = Settings(max_cases=20, crashes=tmp_path, project=tmp_path)

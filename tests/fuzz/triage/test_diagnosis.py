@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from shapefuzz.triage.sources import source_line
+from shapefuzz.model.sources import source_line
 from support.building import build
 from support.models import BAKED_BATCH, POSITION_TABLE
 from support.trying import try_model

@@ -46,8 +46,8 @@ def test_a_stated_formula_outranks_the_graph():
 
 def test_a_stated_zero_is_ordinary():
     inferred, stated = space_of(MODEL), space_of(MODEL, dims={"batch": "0..4"})
-    assert inferred.oddity(inferred.recipe({"batch": 0, "4*h": 4}))
-    assert not stated.oddity(stated.recipe({"batch": 0, "4*h": 4}))
+    assert inferred.unusual_input(inferred.recipe({"batch": 0, "4*h": 4}))
+    assert not stated.unusual_input(stated.recipe({"batch": 0, "4*h": 4}))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_bfloat16_keeps_a_large_value():
         ("dims", {"batch": "1..9:0"}, "the step must be"),
         ("dims", {"batch": "1-9"}, "is no range of sizes"),
         ("dims", {"batch": "print(new)"}, "is no range of sizes"),
-        ("dims", {"batch": "new ** 2"}, "is no range of sizes"),
+        ("dims", {"batch": "2 ** new"}, "is no range of sizes"),
         ("dims", {"past": "new", "new": "past+1"}, "by itself"),
         ("dims", {"past": "5..", "total": "past+new", "m:0:1": "1..4"}, "total=1..4 contradicts total = past + new"),
         ("dims", {"past": "1..4", "new": "past", "ids:1": "8"}, "new=8 contradicts"),

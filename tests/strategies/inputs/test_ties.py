@@ -100,7 +100,7 @@ def test_fused_attention_gets_a_full_mask_of_the_total_length():
 def test_kind_by_name(name, kind):
     space = space_of(build_from_parts(f"float[batch, {name}, 8] a", FIRST))
     assert space.dims[name].kind == kind
-    assert (space.oddity(space.recipe({name: 0})) is None) == (kind == "cache")
+    assert (space.unusual_input(space.recipe({name: 0})) is None) == (kind == "cache")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.model.signature import Port, declared_shape, fed_inputs, fed_ports, port_of
 from shapefuzz.core.results import Finding
-from shapefuzz.core.verdicts import RAISED_KINDS
+from shapefuzz.core.symptoms import RAISED_KINDS
 
 _MOST_NODES = 30
 _MOST_VALUES_SHOWN = 6

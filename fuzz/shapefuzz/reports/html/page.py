@@ -7,8 +7,9 @@ from markupsafe import Markup
 
 from shapefuzz.core.profiles import Profile
 from shapefuzz.core.results import DimReport, ModelReport
+from shapefuzz.core.severity import fails
 from shapefuzz.core.text import count, printable
-from shapefuzz.reports import phrases, plain, profiles, serving
+from shapefuzz.reports import checks, phrases, plain, profiles, serving
 from shapefuzz.reports.html import charts, layout
 from shapefuzz.reports.html.case_graph import read_case_graph
 from shapefuzz.version import __version__
@@ -16,6 +17,7 @@ from shapefuzz.version import __version__
 
 def html_page(reports: list[ModelReport]) -> str:
     helpers = {"phrases": phrases, "plain": plain, "layout": layout, "count": count, "largest": _largest}
+    helpers |= {"checks": checks, "fails": fails}
     return _render("page.html.j2", reports=reports, read_case_graph=read_case_graph, **helpers)
 
 

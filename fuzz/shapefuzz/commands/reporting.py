@@ -1,0 +1,170 @@
+"""Makes a model's report from its search and its findings."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+
+from shapefuzz.checks import KINDS, REFERENCE_KINDS
+from shapefuzz.commands.comparing import Compared, summarise_comparison
+from shapefuzz.commands.exploring import Exploration
+from shapefuzz.commands.findings import FindingBook
+from shapefuzz.commands.starting import Start
+from shapefuzz.commands.targeting import targets_title
+from shapefuzz.core.coverage import CheckCoverage
+from shapefuzz.core.faults import Fault
+from shapefuzz.core.results import Finding, ModelReport, SkippedCase
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.severity import Hindrance, Untested, conclude
+from shapefuzz.core.symptoms import RAISED_KINDS
+from shapefuzz.core.verdicts import NotChecked
+from shapefuzz.core.warning_reasons import Because
+from shapefuzz.model import surgery
+from shapefuzz.reports import notes
+from shapefuzz.reports.checks import check_reports, reason_text
+from shapefuzz.reports.envelopes import envelope_report
+from shapefuzz.reports.untested import untested_text
+from shapefuzz.search.check_coverage import check_coverage
+from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.runlog import RunLog
+from shapefuzz.search.runs_when import runs_when
+from shapefuzz.search.searching import Search
+
+_MOST_SKIPPED_CASES = 20
+
+
+def untested_report(
+    model: str,
+    settings: Settings,
+    untested: Untested,
+    interrupted: bool,
+    findings: tuple[Finding, ...] = (),
+    target: str = "",
+) -> ModelReport:
+    """The report on a model whose test could not be started or finished."""
+    report = _concluded(model, findings, settings, [untested], may_fail=False)
+    return dataclasses.replace(report, target=target, interrupted=interrupted)
+
+
+def _concluded(
+    model: str, findings: tuple[Finding, ...], settings: Settings, hindrances: list[Untested], may_fail: bool = True
+) -> ModelReport:
+    status, untested = conclude(findings if may_fail else (), settings.strict, hindrances)
+    error = untested_text(model, untested) if untested else None
+    return ModelReport(model, status, findings=findings, seed=settings.seed, strict=settings.strict, error=error)
+
+
+def model_report(model: str, start: Start, exploration: Exploration, book: FindingBook) -> ModelReport:
+    search, findings, faults = start.search, book.findings(), book.faults
+    oracle, log = search.oracle, search.log
+    variant, settings, is_interrupted = oracle.variant, oracle.settings, oracle.variant.runner.stop.is_set()
+
+    coverage: dict[str, CheckCoverage] = {}
+    compared = Compared()
+    if oracle.bases:
+        failed = {finding.kind for finding in findings if finding.severity == "failure"}
+        coverage = check_coverage(oracle, log.results, failed)
+        has_failed = conclude(findings, settings.strict, []).status == "failed"
+        compared = summarise_comparison(oracle, log.results, has_failed)
+    skipped_checks = _skipped_checks(coverage, settings)
+
+    hindrances = [start.untested] if start.untested else []
+    hindrances += _hindrances(search, findings, faults, skipped_checks, is_interrupted)
+    if exploration.gap and not is_interrupted:
+        hindrances.append(Untested(Hindrance.GAP, (exploration.gap,)))
+    is_untested = conclude(findings, settings.strict, hindrances).untested is not None
+    if compared.untested and not (is_interrupted or is_untested):
+        hindrances.append(compared.untested)
+
+    accidents = [notes.accident(outcome.status) for outcome in variant.executor.accidents]
+    said = [*settings.notes, *start.notes, *exploration.notes, *book.notes, *accidents]
+    said += [*_table_notes(search, faults), *compared.notes]
+    report = dataclasses.replace(
+        _concluded(model, findings, settings, hindrances),
+        seconds=round(log.seconds, 3),
+        inputs={port.name: str(port) for port in variant.inputs},
+        nodes=surgery.node_count(variant.model),
+        target=targets_title(variant, oracle.checks.criteria.reference),
+        notes=tuple(dict.fromkeys(said)),
+        interrupted=is_interrupted,
+        coverage=exploration.coverage,
+        comparison=compared.comparison,
+        checks=check_reports(coverage),
+        skipped_checks={kind: reason_text(verdict) for kind, verdict in skipped_checks.items()},
+    )
+    return _with_sizes(report, search, faults) if oracle.bases else report
+
+
+def _skipped_checks(coverage: Mapping[str, CheckCoverage], settings: Settings) -> dict[str, NotChecked]:
+    """The checks that were wanted and not made. One that does not apply counts only if the user named it."""
+    were_named = not all(settings.wants(kind) for kind in KINDS if kind not in REFERENCE_KINDS)
+    return {
+        kind: each.verdict
+        for kind, each in coverage.items()
+        if each.verdict and settings.wants(kind) and kind not in RAISED_KINDS
+        if were_named or each.status == "not_checked"
+    }
+
+
+def _hindrances(
+    search: Search,
+    findings: tuple[Finding, ...],
+    faults: Mapping[str, Fault],
+    skipped_checks: Mapping[str, NotChecked],
+    is_interrupted: bool,
+) -> Iterator[Untested]:
+    """Yield what keeps a search that found no failure from being a pass."""
+    oracle = search.oracle
+    if not findings and not search.log.passed:
+        yield Untested(Hindrance.STOPPED_EARLY if is_interrupted else Hindrance.NO_CASE_FITS)
+    if not oracle.bases:
+        yield Untested(Hindrance.NOTHING_RAN)
+    if not is_interrupted and all(kind in skipped_checks for kind in KINDS if oracle.settings.wants(kind)):
+        yield Untested(Hindrance.NO_CHECK, (skipped_checks,))
+    for finding in findings:
+        warning = faults[finding.id].pair.warning if finding.id in faults else None
+        if warning and warning.because is Because.NEVER_FINITE and not finding.known:
+            yield Untested(Hindrance.NEVER_FINITE)
+
+
+def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]) -> ModelReport:
+    """Add what was run, and where the model works."""
+    oracle, log = search.oracle, search.log
+    proof, working = oracle.proof, oracle.variant.working
+    observed = []
+    for fault in faults.values():
+        trigger = fault.trigger
+        if trigger.rule and not (fault.pair.warning or trigger.needs_empty_input or trigger.follows_values):
+            observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
+    of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
+    envelope = Envelope(oracle, log, observed, of_values)
+    errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
+    runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
+    return dataclasses.replace(
+        report,
+        cases=log.cases,
+        passed=log.passed,
+        skipped=log.skipped.total(),
+        skipped_cases=tuple(itertools.islice(_skipped_cases(log), _MOST_SKIPPED_CASES)),
+        dims=envelope.dims(),
+        grid=envelope.grid(),
+        envelope=envelope_report(runs, oracle.space, working.describe),
+    )
+
+
+def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
+    """The table has a row for each dim, so it cannot show a failure that needs values, or several dims together."""
+    if not search.log.passed or not search.oracle.space.dims:
+        return
+    triggers = [fault.trigger for fault in faults.values() if fault.pair.warning is None]
+    if any(trigger.follows_values for trigger in triggers):
+        yield notes.PASSED_ON_SOME_VALUES
+    if any(len(limit.demand.variables) > 1 for trigger in triggers if trigger.rule for limit in trigger.rule.limits):
+        yield notes.PASSED_BESIDE_SOME_SIZES
+
+
+def _skipped_cases(log: RunLog) -> Iterator[SkippedCase]:
+    ran = {tuple(recipe.sizes.items()): recipe for recipe, result in reversed(log.results.items()) if result.ran}
+    for recipe, result in log.results.items():
+        if result.limit and not result.ran:
+            twin = ran.get(tuple(recipe.sizes.items()), recipe)
+            yield SkippedCase(recipe.sizes, result.limit, tuple(recipe.patterns_unlike(twin)))

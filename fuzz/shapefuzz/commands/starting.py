@@ -1,0 +1,127 @@
+"""The start of a model's test: load it, read its graph, and find an input that runs."""
+
+import time
+from typing import NamedTuple
+
+from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.shapes.conditions import FALSE
+from hypothesis_onnx.shapes.parsing import is_unread_formula
+from shapefuzz.commands.feeding import overrides_of
+from shapefuzz.commands.progress import ProgressReporter
+from shapefuzz.commands.ranges import outside_sizes
+from shapefuzz.commands.targeting import load_on_targets, release_notes, target_notes
+from shapefuzz.compare.references import Reference
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.severity import Hindrance, Untested
+from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.model.variant import Variant
+from shapefuzz.reports import notes
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.probe import Probed, declared_proof, probe, read_proof
+from shapefuzz.search.runlog import RunLog
+from shapefuzz.search.searching import Search
+from shapefuzz.search.workload import DEFAULT_SECONDS
+
+_LONGEST_PROBE_SECONDS = 300
+
+
+class Start(NamedTuple):
+    # If its oracle has no bases, no input ran, and there is nothing to explore.
+    search: Search
+    notes: list[str]
+    untested: Untested | None = None
+
+
+def oracle_for(variant: Variant, probed: Probed, settings: Settings, reference: Reference | None) -> Oracle:
+    """This is where the meaning of the inputs is read, once."""
+    semantics = probed.proof.semantics(next(iter(probed.bases), None))
+    return Oracle(variant.with_semantics(semantics), probed.proof, probed.bases, settings, reference)
+
+
+def start_search(
+    variant: Variant, reference: Reference | None, settings: Settings, progress: ProgressReporter
+) -> Start:
+    said: list[str] = []
+    overrides = overrides_of(variant, settings, said.append)
+    if not load_on_targets(variant, reference).ok:
+        return Start(_of_a_load_error(variant, overrides, settings, reference), said)
+    said += target_notes(variant, reference)
+    progress.announce("reading the graph")
+    proof = read_proof(variant, overrides)
+    started, budget = time.monotonic(), Budget.of(min(settings.time or DEFAULT_SECONDS, _LONGEST_PROBE_SECONDS))
+    probed = probe(variant, proof, overrides, settings.memory, budget)
+    is_late = budget.left <= 0
+    oracle = oracle_for(variant, probed, settings, reference)
+    search = Search(oracle, RunLog(oracle.space, started), probed.refused, progress.tick)
+    progress.follow(search.log)
+    if not probed.bases:
+        return _nothing_passed(search, said, is_late)
+    search.ask_input_independent_checks()
+    return Start(search, said + _notes_on_inputs(oracle))
+
+
+def _of_a_load_error(variant: Variant, overrides: Overrides, settings: Settings, reference: Reference | None) -> Search:
+    """Any input shows it, so one is made from the signature alone."""
+    proof = declared_proof(variant, overrides)
+    space = proof.space
+    search = Search(Oracle(variant, proof, [], settings, reference), RunLog(space))
+    recipe = space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in space.dims.items()})
+    feed = space.feed(recipe)
+    search.log.add_candidate(recipe, search.oracle.checks.raised(feed, variant.run(feed)), None)
+    return search
+
+
+def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
+    """That is a failure if the user's sample fails, or if the graph shows that every size must fail.
+
+    Otherwise our inputs may be at fault, and the model is untested.
+    """
+    oracle = search.oracle
+    for recipe in oracle.space.sample_recipes:
+        for symptom in oracle.examine(recipe, ()).symptoms:
+            search.consider(recipe, symptom)
+    if search.log.failures:
+        return Start(search, [*said, notes.SAMPLE_FAILS])
+    for recipe in search.refused:
+        if _fails_at_every_size(oracle, recipe):
+            for symptom in oracle.examine(recipe, ()).symptoms:
+                search.log.add_candidate(recipe, symptom, None)
+            if search.log.failures:
+                return Start(search, [*said, notes.FAILS_AT_EVERY_SIZE])
+    for commonest in search.refused[:1]:
+        for symptom in oracle.examine(commonest, ()).symptoms:
+            search.log.add_candidate(commonest, symptom, WarningReason(Because.NOTHING_PASSED))
+    return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late,)))
+
+
+def _fails_at_every_size(oracle: Oracle, recipe: Recipe) -> bool:
+    """Whether no size meets the graph's guards, and the runtime refuses this input at one of their nodes."""
+    analysis = oracle.proof.analysis
+    if not oracle.proof.is_of_target or analysis.formula != FALSE or oracle.space.unusual_input(recipe):
+        return False
+    guarded = {guard.node for guard in analysis.guards if not guard.depends_on_data}
+    return any(symptom.node in guarded for symptom in oracle.examine(recipe, ()).symptoms)
+
+
+def _notes_on_inputs(oracle: Oracle) -> list[str]:
+    space, variant, said = oracle.space, oracle.variant, []
+    if oracle.proof.covers_target:
+        said += release_notes(variant)
+    for sample in space.samples:
+        if outside := outside_sizes(space, oracle.settings.min_dim, sample):
+            said.append(notes.sample_outside(outside))
+    if unknown := [name for name, role in space.roles.items() if role.kind == "unknown" and not role.samples]:
+        said.append(notes.few_values(unknown))
+    declared = [dim for port in variant.outputs for dim in port.shape or () if isinstance(dim, str)]
+    if unread := [
+        dim for dim in dict.fromkeys(declared) if dim not in space.labels.values() and is_unread_formula(dim)
+    ]:
+        said.append(notes.unread_formulas(unread))
+    first = next((port for port in variant.inputs if port.shape), None)
+    shape = first.shape or () if first else ()
+    has_a_batch_of_one = len(shape) > 1 and shape[0] == 1 and not space.batch
+    if variant.inputs and (has_a_batch_of_one or not space.labels):
+        said.append(notes.fixed_axes(first.name if first else None, bool(space.labels)))
+    return said

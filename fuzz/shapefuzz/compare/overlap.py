@@ -1,0 +1,108 @@
+"""Compares a run on a short input with a run on a longer one, which begins or ends with it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Array
+from shapefuzz.compare.controls import rounding_explains
+from shapefuzz.compare.tolerance import Tolerance
+from shapefuzz.model.tracing import Tracer, arrays_of, unfold, walk_back
+from shapefuzz.model.variant import Variant
+
+
+def corner(long: Array, shape: tuple[int, ...], at_end: bool) -> Array:
+    """Return the part of a result that belongs to the shorter input: its start or its end along every axis."""
+    pairs = zip(long.shape, shape, strict=True)
+    return np.asarray(long[tuple(slice(size - part, None) if at_end else slice(part) for size, part in pairs)])
+
+
+def shared_part(short: Array, long: Array, at_end: bool, extra: int, fixed_length: int | None) -> tuple[Array, Array]:
+    """Return the parts of two results that are about the positions which both inputs have."""
+    if fixed_length:
+        short = corner(short, tuple(size - extra if size == fixed_length else size for size in short.shape), at_end)
+    return short, corner(long, short.shape, at_end)
+
+
+def fits_inside(short: Array, long: Array) -> bool:
+    is_alike = short.ndim == long.ndim and short.dtype == long.dtype
+    return is_alike and all(part <= size for part, size in zip(short.shape, long.shape, strict=True))
+
+
+def holds_values_of(whole: Array, part: Array, tolerance: Tolerance) -> bool:
+    """Whether each value of the part stands somewhere in the whole."""
+    if whole.dtype.kind in "biuO":
+        return bool(np.isin(part, whole).all())
+    values, wanted = np.sort(whole.astype(np.float64), None), part.astype(np.float64).ravel()
+    places = np.searchsorted(values, wanted)
+    below, above = values.take(places - 1, mode="clip"), values.take(places, mode="clip")
+    with np.errstate(invalid="ignore"):
+        nearest = np.where(wanted - below < above - wanted, below, above)
+    return not tolerance.differ(wanted, nearest)
+
+
+class Departure(NamedTuple):
+    """The node that makes different results of operands that agree."""
+
+    node: onnx.NodeProto
+    # A control has shown that only the rounding of those operands makes the difference.
+    is_rounding: bool
+
+
+class Overlap(NamedTuple):
+    at_end: bool
+    # How many more positions the longer input has.
+    extra: int
+    tolerance: Tolerance
+    # Set where both inputs have this length, and differ only in what their `extra` positions hold.
+    fixed_length: int | None = None
+
+    def shared(self, short: Array, long: Array) -> tuple[Array, Array]:
+        return shared_part(short, long, self.at_end, self.extra, self.fixed_length)
+
+    def differs(self, short: Array, long: Array) -> bool:
+        return self.tolerance.differ(*self.shared(short, long)) and not self.is_folded(short, long)
+
+    def is_folded(self, short: Array, long: Array) -> bool:
+        """Whether the positions share an axis with something else, so that the right values merely stand elsewhere."""
+        if self.fixed_length:
+            has_room = any(size > self.fixed_length and size % self.fixed_length == 0 for size in short.shape)
+            is_confined = short.shape == long.shape and np.mean(short != long) <= self.extra / self.fixed_length
+            return has_room and bool(is_confined)
+        sizes = zip(short.shape, long.shape, strict=True)
+        # The longer input may also have a second row.
+        is_plain = all(size - part in (0, self.extra) or (part, size) == (1, 2) for part, size in sizes)
+        return not is_plain and holds_values_of(long, short, self.tolerance)
+
+    def departure(self, variant: Variant, output: str, short: Feed, long: Feed) -> Departure | None:
+        """Follow a difference in an output upstream. None if the traces do not show it."""
+        ours, theirs = unfold(variant, short), unfold(variant, long)
+        near = arrays_of(Tracer(ours, [output], only_fed=True)(short, data=True) or {})
+        far = arrays_of(Tracer(theirs, [output], only_fed=True)(long, data=True) or {})
+
+        def is_bad(name: str) -> bool:
+            if name not in near:
+                return False
+            others = [other for other in _counterparts(name, far, ours is theirs) if fits_inside(near[name], other)]
+            # A size differs between the two runs as a matter of course.
+            is_size = name not in ours.data_values and any(other.shape == near[name].shape for other in others)
+            return bool(others) and not is_size and all(self.differs(near[name], other) for other in others)
+
+        node = walk_back(ours, output, is_bad) if is_bad(output) else None
+        if node is None:
+            return None
+        expected, got = {}, {}
+        for name in {*node.input, *node.output} & near.keys() & far.keys():
+            if fits_inside(near[name], far[name]):
+                expected[name], got[name] = self.shared(near[name], far[name])
+        return Departure(node, rounding_explains(ours, node, expected, got, self.tolerance))
+
+
+def _counterparts(name: str, arrays: Mapping[str, Array], is_same_branch: bool) -> list[Array]:
+    """A value's namesake in the other run. If that took another branch, which has other names, any value may be it."""
+    if name in arrays:
+        return [arrays[name]]
+    return [] if is_same_branch else list(arrays.values())

@@ -1,0 +1,131 @@
+"""The relation of steps: an input whole, and the same input in pieces with its state passed on. repro.py quotes it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.semantics.values import StatefulInterface
+from shapefuzz.compare.relations import Aligned, Call, Relation, RunModel
+
+# Where an input is cut. "mixed" is a start, then several steps, then one. "steps" ends with two single steps.
+Cuts = Literal["mixed", "steps", "thirds", "halves"]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    state: StatefulInterface
+    # The output that is fed back as each input.
+    pairs: dict[str, str]
+    # Otherwise the model refuses an empty cache, and starts from the feed's own.
+    starts_empty: bool
+    cuts: Cuts
+    # Each output's axis along the sequence. None is for an output that is about the last step alone.
+    axes: dict[str, int | None] = field(default_factory=dict)
+
+
+def cache_length(feed: Feed, state: StatefulInterface) -> int:
+    return max((feed[name].shape[axis] for name, axis in state.caches.items()), default=0)
+
+
+def sequence_length(feed: Feed, state: StatefulInterface) -> int:
+    name, axis = next(iter(state.cut.items()))
+    return int(feed[name].shape[axis])
+
+
+def at_start(feed: Feed, params: Pieces) -> Feed:
+    """The feed with nothing yet in its states and caches.
+
+    A decoder gets made-up tokens in front of its own, as many as its cache held. The last step then has as long a
+    past as the case itself, and a real one.
+    """
+    state, made = params.state, dict(feed)
+    for name in params.pairs.keys() - state.caches.keys():
+        made[name] = np.zeros_like(feed[name])
+    if not params.starts_empty:
+        return made
+    for name, axis in state.caches.items():
+        made[name] = feed[name].take([], axis)
+    past = cache_length(feed, state) if state.is_decoder else 0
+    random = np.random.default_rng(0)
+    for name, axis in state.cut.items():
+        before = feed[name].take(range(past), axis, mode="wrap")
+        if name in state.ordinary_ids:
+            before = random.choice(state.ordinary_ids[name], before.shape).astype(before.dtype)
+        elif before.dtype.kind == "f":
+            before = (before * random.uniform(0.1, 1, before.shape)).astype(before.dtype)
+        made[name] = np.concatenate([before, feed[name]], axis)
+    return made
+
+
+def piece_ends(feed: Feed, params: Pieces) -> list[int]:
+    """Three pieces show a cache that forgets, and several steps in the second show a mask that ignores the cache."""
+    hop = params.state.hop
+    count = max(2, sequence_length(feed, params.state) // hop)
+    cuts = {
+        "mixed": [(count - 1) // 2, count - 1],
+        "steps": [count - 2, count - 1],
+        "thirds": [count // 3, 2 * count // 3],
+        "halves": [count // 2],
+    }
+    return [end * hop for end in sorted({*cuts[params.cuts], count}) if end]
+
+
+def call_for(feed: Feed, state: StatefulInterface, start: int, end: int, first_position: int) -> Feed:
+    """The inputs for the steps from start to end, with masks and positions to match the cache."""
+    call = dict(feed)
+    for name, axis in state.cut.items():
+        call[name] = feed[name].take(range(start, end), axis, mode="wrap")
+    for name, real in state.masks.items():
+        shape = call[name].shape
+        if name in state.totals:
+            shape = (*shape[:-1], cache_length(feed, state) + end - start)
+        call[name] = np.full(shape, real, feed[name].dtype)
+    for name in state.positions:
+        places = np.indices(call[name].shape)[state.cut[name]]
+        call[name] = (first_position + places).astype(feed[name].dtype)
+    for name in state.counters:
+        call[name] = np.full_like(feed[name], first_position)
+    for name, reads_cache in state.switches.items():
+        call[name] = np.full_like(feed[name], reads_cache if first_position else not reads_cache)
+    return call
+
+
+def whole_call(feed: Feed, state: StatefulInterface, end: int) -> Feed:
+    return call_for(feed, state, 0, end, cache_length(feed, state))
+
+
+def in_pieces(feed: Feed, params: Pieces, ends: list[int], run: RunModel) -> list[Call]:
+    """Run the pieces one after the other, and give each the state that the one before returned."""
+    state, calls = params.state, []
+    before = cache_length(feed, state)
+    for start, end in zip([0, *ends], ends, strict=False):
+        call = call_for(feed, state, start, end, before + start)
+        results = run(call)
+        calls.append((call, results))
+        feed = dict(feed)
+        for name, output in params.pairs.items():
+            if name in state.appended:
+                feed[name] = np.concatenate([feed[name], results[output]], state.caches[name])
+            elif results[output].size:  # later calls of a merged decoder return the encoder's cache empty
+                feed[name] = results[output]
+    return calls
+
+
+def derive(feed: Feed, params: Pieces, run: RunModel) -> list[Call]:
+    """Run the input whole, and then in pieces."""
+    feed = at_start(feed, params)
+    ends = piece_ends(feed, params)
+    whole = whole_call(feed, params.state, ends[-1])
+    return [(whole, run(whole)), *in_pieces(feed, params, ends, run)]
+
+
+def align(calls: list[Call], output: str, params: Pieces) -> Aligned:
+    """The whole result, and the pieces' results joined."""
+    whole, *parts = (results[output] for _, results in calls)
+    axis = params.axes[output]
+    return whole, parts[-1] if axis is None else np.concatenate(parts, axis)
+
+
+PIECES = Relation(derive, align)

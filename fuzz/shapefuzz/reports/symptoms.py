@@ -1,0 +1,179 @@
+"""The words for each kind of fault, and for each of its symptoms. They are filled from the symptom's fields."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from shapefuzz.core.symptoms import OtherSide, SecondOpinion, Symptom
+from shapefuzz.reports.filling import Filler, there
+
+
+class Wording(NamedTuple):
+    # What holds when the check passes. It labels the check in a report.
+    claim: str
+    # What the model does wrong, for the headline.
+    headline: str
+    # What the node does, as in "makes the first one".
+    node: str
+    # What was seen, by the name of the symptom's class.
+    symptoms: Mapping[str, str]
+    # Whose bug it looks like.
+    culprit: str = "the model's: its signature promises more than its graph can do"
+
+
+_RAISED = {"Raised": "{message}"}
+_PADDING = "output {output!r} moves by {gap:.2g} when a length of {kept} gets {extra} of masked padding"
+WORDINGS = {
+    "load_error": Wording(
+        "the model loads",
+        "the model does not load",
+        "is refused",
+        _RAISED,
+        "the exporter's: the graph is wrong in itself",
+    ),
+    "error": Wording("nothing raises", "the model fails", "fails", _RAISED),
+    "crash": Wording(
+        "nothing crashes",
+        "the process dies",
+        "crashes",
+        _RAISED,
+        "the runtime's: whatever the input, it should raise an error and leave the process alive",
+    ),
+    "hang": Wording(
+        "nothing hangs",
+        "the model hangs",
+        "does not return",
+        _RAISED,
+        "the model's if a Loop's condition never turns false, and otherwise the runtime's",
+    ),
+    "out_of_memory": Wording("memory suffices", "memory runs out", "exhausts the memory", _RAISED),
+    "output_shape": Wording(
+        "shapes are as declared",
+        "output {output!r} breaks its declared shape",
+        "sets the shape",
+        {"Misdeclared": "output {output!r} is declared {declared} and comes back as {shape}"},
+    ),
+    "nonfinite": Wording(
+        "results are finite",
+        "output {output!r} holds NaN or infinity",
+        "makes the first one",
+        {"NaN": "output {output!r} holds NaN", "Infinity": "output {output!r} holds infinity"},
+    ),
+    "empty_output": Wording(
+        "no result is empty",
+        "output {output!r} comes back as {shape}",
+        "is the first to be empty",
+        {"Empty": "output {output!r} comes back as {shape}"},
+        "nobody's: the result is valid, but its consumer must expect it",
+    ),
+    "nondeterministic": Wording(
+        "results repeat",
+        "one input gives different results",
+        "is the first to vary",
+        {"Unsteady": "output {output!r} changes when the same input is run again"},
+        "the model's if a random operator was left in, and otherwise the runtime's: "
+        "it may read memory that nothing wrote",
+    ),
+    "batch_mixing": Wording(
+        "rows are independent",
+        "samples in a batch affect each other",
+        "is the first to show it",
+        {
+            "Mixed": "row {row} of output {output!r} moves by {gap:.2g} when its neighbours change",
+            "Misplaced": "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}",
+        },
+    ),
+    "padding_sensitive": Wording(
+        "padding is ignored",
+        "masked padding changes the result",
+        "is the first to differ",
+        {
+            "Padded": _PADDING + " behind",
+            "PaddedInFront": _PADDING + " in front",
+            "PaddedBesideARow": _PADDING + " behind, beside a longer row",
+            "MaskIgnored": _PADDING + " in front, and the mask makes no difference at all",
+            "HiddenIdsChanged": "output {output!r} moves by {gap:.2g} when the {extra} ids that the mask hides change",
+        },
+        "the model's: a part of it takes no notice of the mask or the length",
+    ),
+    "step_mismatch": Wording(
+        "steps equal one call",
+        "feeding the input in pieces changes the result",
+        "is the first to differ",
+        {"Drifted": "output {output!r} moves by {gap:.2g} when the input comes in pieces of {pieces} and not whole"},
+        "the model's: tracing froze or lost something that the cache or the state needs",
+    ),
+    "optimizer_mismatch": Wording(
+        "the optimiser agrees",
+        "optimisation changes the result",
+        "is the first to differ",
+        {
+            "RaisesUnoptimised": "it returns a result, but fails with optimisation off: {message}",
+            "OtherValues": "output {output!r} moves by {gap:.2g} when optimisation is turned off",
+            "OtherShape": "output {output!r} is {shape}, but {unoptimised} unoptimised",
+        },
+        "the runtime's: optimisation should not change a result",
+    ),
+    "interface": Wording(
+        "the interfaces match",
+        "the compared target has another interface",
+        "",
+        {
+            "Missing": "{side} {port!r} is missing there",
+            "OtherShape": "{side} {port!r} is {declared}, and there it is {other.shape}",
+            "Permuted": "{side} {port!r} was channels-last already, and is permuted from {declared} to {other.shape}",
+            "Renamed": "{side} {port!r} is called {other.name!r} there",
+            "Unnamed": "{side} {port!r} has no name there",
+            "OtherType": "{side} {port!r} is {dtype}, and there it is {other.dtype}",
+            "Fixed": "{side} {port!r} is {declared}, and there it is fixed to {other.shape}",
+        },
+        "the converter's",
+    ),
+    "target_mismatch": Wording(
+        "the comparison agrees",
+        "the two targets disagree",
+        "is the first to differ",
+        {
+            "FailsThere": "it returns a result, but fails {other}: {message}",
+            "OtherShape": "output {output!r} is {ours}, but {theirs} {other}",
+            "NotFiniteThere": "output {output!r} holds NaN or infinity {other}",
+            "NotFiniteHere": "output {output!r} holds NaN or infinity where it is finite {other}",
+            "OtherValues": "output {output!r} is off by {gap:.2g} from its value {other}",
+        },
+        "that of the exporter or converter, or of one of the runtimes",
+    ),
+}
+
+
+def _fill(template: str, symptom: Symptom) -> str:
+    return Filler().format(template, **vars(symptom))
+
+
+def _is_against_an_authority(symptom: Symptom) -> bool:
+    other = getattr(symptom, "other", None)
+    return isinstance(other, OtherSide) and other.is_authority
+
+
+def message(symptom: Symptom) -> str:
+    """What was seen."""
+    return _fill(WORDINGS[symptom.kind].symptoms[type(symptom).__name__], symptom)
+
+
+def what_the_model_does(symptom: Symptom) -> str:
+    if _is_against_an_authority(symptom):
+        return "the model and its reference disagree"
+    if type(symptom).__name__ == "Misplaced":
+        return "a sample's result depends on its place in the batch"
+    return _fill(WORDINGS[symptom.kind].headline, symptom)
+
+
+def what_the_node_does(symptom: Symptom) -> str:
+    if _is_against_an_authority(symptom):  # it shows only some of its values, so the node is as near as those allow
+        return "is where the two stop matching"
+    return WORDINGS[symptom.kind].node
+
+
+def opinion_text(opinion: SecondOpinion) -> str:
+    if opinion.message is not None:
+        return f"the same input fails {there(opinion.other)} too"
+    ending = ", so the fault came with the export" if opinion.other.is_authority else ""
+    return f"the same input gives a result {there(opinion.other)}{ending}"

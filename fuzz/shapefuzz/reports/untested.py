@@ -1,0 +1,79 @@
+"""The words for why a model has no verdict, each with the way out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shapefuzz.core.coverage import Gap
+from shapefuzz.core.severity import Hindrance, Untested
+from shapefuzz.core.verdicts import NotChecked
+from shapefuzz.reports.checks import reason_text
+from shapefuzz.reports.notes import case_text
+
+_PLAIN = {
+    Hindrance.INTERNAL_ERROR: (
+        "this is a bug in shapefuzz, and no verdict on the model. Please report it: {0!r} at {1}."
+    ),
+    Hindrance.STOPPED_EARLY: "it was stopped before any case passed.",
+    Hindrance.NO_CASE_FITS: (
+        "no case passed within the limits. Raise --time, --timeout or --memory, or add --sample FILE."
+    ),
+    Hindrance.NOTHING_RAN: "no input ran, so it is untested although its failure is known. Repair the model.",
+    Hindrance.NEVER_FINITE: (
+        "no generated input gave finite results, so it is untested. "
+        "Give a real input with --sample FILE, or state other sizes with --dim and values with --values."
+    ),
+}
+
+
+def untested_text(model: str, untested: Untested) -> str:
+    facts: Any = untested.facts
+    match untested.hindrance:
+        case Hindrance.CANNOT_TEST:  # the error names its own place
+            return str(facts[0])
+        case Hindrance.NOT_REACHED:
+            return f"{model} was not reached."
+        case Hindrance.NOTHING_PASSED:
+            return f"{model}: {_nothing_passed(*facts)}"
+        case Hindrance.NOTHING_COMPARED:
+            return f"{model}: {_nothing_compared(*facts)}"
+        case Hindrance.NO_CHECK:
+            return f"{model}: {_no_check(*facts)}"
+        case Hindrance.GAP:
+            return f"{model}: {_gap(*facts)}"
+    return f"{model}: {_PLAIN[untested.hindrance].format(*facts)}"
+
+
+def _nothing_passed(is_late: bool) -> str:
+    words = (
+        "no generated input passed, so the model is untested. "
+        "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
+    )
+    return f"{words} The time ran out too, so raise --time." if is_late else words
+
+
+def _nothing_compared(title: str, verdict: NotChecked | None, refused: Mapping[str, str] | None) -> str:
+    """`refused` has the type and the shape of each input of a feed on which the reference raised."""
+    if verdict is None:
+        why = "no input that both take was run"
+    elif refused is None:
+        why = reason_text(verdict)
+    else:
+        given = ", ".join(f"{name}={kind}" for name, kind in refused.items()) or "the inputs"
+        why = f"given {given}, it failed: {verdict.facts[0].rstrip('.')}"
+    way_out = "Correct the reference, or give an input that both take with --sample FILE."
+    return f"no case could be compared with {title}: {why}. {way_out}"
+
+
+def _no_check(verdicts: Mapping[str, NotChecked]) -> str:
+    why = "; ".join(f"{kind}: {reason_text(verdict)}" for kind, verdict in verdicts.items())
+    return f"none of the checks could be made, so it is untested ({why}). Ask for others with --checks."
+
+
+def _gap(gap: Gap) -> str:
+    if gap.is_predicted_to_fail:
+        what = "should fail by the graph, and was not run"
+    else:
+        what = "is needed for a verdict, and was neither run in full nor proved"
+    is_full = gap.limit == "the device"
+    way_out = "Free the device's memory, or state smaller sizes with --dim" if is_full else f"Raise {gap.limit}"
+    return f"{case_text(gap.recipe.sizes)} {what}, so the model is untested. {way_out}."

@@ -1,0 +1,52 @@
+"""The words for why a fault is only a warning."""
+
+from hypothesis_onnx.inputs.space import MOST_ASPECT_RATIO, MOST_SAMPLE_ELEMENTS
+from shapefuzz.core.text import shell_word
+from shapefuzz.core.warning_reasons import Because, WarningReason
+
+_UNUSUAL = {
+    "empty": "it needs an empty input",
+    "values": "it needs {values} in {input!r}",
+    "left padding": "it needs a left-padded mask in {input!r}",
+    "part": "it needs an empty part in {input!r}",
+    "sliver": f"it shows only where the sides differ by more than {MOST_ASPECT_RATIO}:1",
+    "generation": "it shows only where {input!r} counts on from the past",
+}
+_REASONS = {
+    Because.HUGE_INPUT: f"it needs over {MOST_SAMPLE_ELEMENTS // 10**6} million elements in one sample",
+    Because.GUESSED_VALUES: "the values of {0!r} are only a guess; state them with --values or --sample",
+    Because.SIZES_OF_A_SAMPLE: "the sizes in your sample's {0!r} need not fit inputs of other shapes",
+    Because.ALL_PADDING: "it needs nothing but one special id, such as padding, in a row of {0!r}",
+    Because.SPECIAL_ID: "it needs a special id, such as padding, among the tokens of {0!r}",
+    Because.COUNTED_ID: "a special id must stand in {0!r} as many times as {1} is long",
+    Because.FOLLOWS_MAGNITUDES: "it goes away with smaller values",
+    Because.NEVER_FINITE: "no generated input gives finite results; try --sample",
+    Because.NOTHING_PASSED: "no generated input passed, and this is the commonest error",
+    Because.EMPTY_IS_VALID: "that is valid, but some language bindings refuse an empty tensor",
+    Because.STALE_NUMBER: "the declared number is stale, and the real size follows the input",
+    Because.DECLARED_SCALAR: "the output is declared as a scalar, which may mean that its rank is unknown",
+    Because.RANDOM_OPERATOR: "a random operator explains it; if none is meant, call model.eval() before you export",
+    Because.QUANTISED: "dynamic quantisation takes one scale from the whole tensor, by design",
+    Because.NO_FLOAT_COPY: "dynamic quantisation may explain it, and no float copy could be made to tell",
+    Because.PADDING_IN_FRONT: (
+        "it needs padding in front, as when several prompts are generated at once; padding behind does no harm"
+    ),
+    Because.PADDED_SIGNAL: "few models of signals or pictures hide their padding from every layer",
+    Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
+    Because.NO_DECODER: "its state is no decoder's cache, so pieces may not be meant to equal the whole",
+    Because.BOTH_REFUSE: "the same input fails in the reference too, so this is no fault of the export: {0}",
+    Because.NOT_CONFIRMED: "no input that was tried showed it, but rare values may",
+}
+
+
+def warning_text(warning: WarningReason) -> str:
+    if warning.unusual:
+        return _UNUSUAL[warning.unusual.kind].format(**vars(warning.unusual))
+    if warning.because is Because.MAY_NOT_BE_PADDING:
+        mask = str(warning.facts[0])
+        return f"that {mask!r} marks padding is only a guess; if it does, add --mask {shell_word(mask)}"
+    if warning.because is Because.MAY_NOT_BE_BATCH:
+        name, axis = warning.facts
+        flag = f"--batch-dim {shell_word(f'{name}:{axis}')}"
+        return f"that axis {axis} of {name!r} is a batch is only a guess; say so with {flag}, or deny it with none"
+    return _REASONS[warning.because].format(*warning.facts)

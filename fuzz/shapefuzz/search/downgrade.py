@@ -1,0 +1,197 @@
+"""Says whether a symptom is only a warning. Where that depends on the input, other inputs are run to tell."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import MOST_ASPECT_RATIO, MOST_SAMPLE_ELEMENTS
+from shapefuzz.core.severity import warning_for
+from shapefuzz.core.symptoms import SecondOpinion, Symptom
+from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.workload import feed_bytes
+
+# A NaN that misses one of so many other seeds comes by chance.
+_RESEEDINGS = 3
+# The shape of a wide screen.
+_WIDE_PICTURE = 16 / 9
+
+
+def downgrade(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason | None:
+    """Return why a symptom on this input is only a warning, or None for a failure."""
+    if oracle.space.is_sample(recipe):
+        return symptom.warning
+    unusual = oracle.space.unusual_input(recipe)
+    warning = warning_for(symptom, unusual)
+    if warning is None and symptom.kind == "error" and is_huge(oracle, recipe):
+        warning = WarningReason(Because.HUGE_INPUT)
+    if warning is None and unusual is None:
+        warning = _Controls(oracle, recipe, symptom).warning()
+    if warning or symptom.kind != "error":
+        return warning
+    opinion = second_opinion(oracle, recipe)
+    is_refused_there = opinion is not None and opinion.other.is_authority and opinion.message is not None
+    if opinion and is_refused_there and not _is_promised(oracle, recipe, symptom):
+        return WarningReason(Because.BOTH_REFUSE, (opinion.message or "",))
+    return None
+
+
+def is_huge(oracle: Oracle, recipe: Recipe) -> bool:
+    """Whether one sample is far larger than anyone feeds, and neither the model nor the user's ranges ask for that."""
+    space, base = oracle.space, oracle.base_for(recipe)
+    if base is None:
+        return False
+
+    def per_sample(sizes: Recipe) -> int:
+        batches = [label for label, dim in space.dims.items() if dim.kind == "batch" and space.batch in (None, label)]
+        one = sizes.resized(dict.fromkeys(batches[:1], 1))
+        return max(map(math.prod, space.shapes(one).values()), default=0)
+
+    if max(per_sample(recipe), *recipe.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS:
+        return False
+    asked_for = base.resized({label: size for label, size in recipe.sizes.items() if space.dims[label].sizes.high})
+    return max(per_sample(asked_for), *asked_for.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS
+
+
+def second_opinion(oracle: Oracle, recipe: Recipe) -> SecondOpinion | None:
+    """What the reference does with an input on which the model raised."""
+    reference = oracle.checks.criteria.reference
+    if reference is None or feed_bytes(oracle.space, recipe) > oracle.settings.memory:
+        return None
+    return reference.second_opinion(oracle.variant, oracle.space.feed(recipe))
+
+
+def ordinary_relatives(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
+    """For a sliver of a picture: the same with its short sides raised, first barely enough and then to a usual shape.
+
+    If the fault shows there too, the long side is to blame, and not the shape.
+    """
+    space, unusual = oracle.space, oracle.space.unusual_input(recipe)
+    if unusual is None or unusual.kind != "sliver":
+        return
+    longest = max(recipe.sizes[side] for side in space.sides)
+    for ratio in (MOST_ASPECT_RATIO, _WIDE_PICTURE):
+        least = int(longest / ratio) + 1
+        short = [side for side in space.sides if recipe.sizes[side] < least]
+        raised = space.resized(recipe, dict.fromkeys(short, least))
+        is_light = oracle.proof.broken_by(raised) or oracle.workload.is_affordable(raised, oracle.settings)
+        if is_light and space.admits(raised) and space.unusual_input(raised) is None:
+            yield raised
+
+
+def _is_promised(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> bool:
+    """Whether sizes from the user's own ranges are enough to bring on an error."""
+    base = oracle.base_for(recipe)
+    if base is None:
+        return False
+    stated = base.resized({name: size for name, size in recipe.sizes.items() if oracle.space.dims[name].stated})
+    return stated != base and bool(oracle.examine(stated, ()).shows(symptom.identity))
+
+
+class _Controls:
+    """For an input that looks ordinary. Each control asks whether some value in it is less so than it looks."""
+
+    def __init__(self, oracle: Oracle, recipe: Recipe, symptom: Symptom) -> None:
+        self._oracle, self._space, self._recipe, self._symptom = oracle, oracle.space, recipe, symptom
+
+    def warning(self) -> WarningReason | None:
+        controls: dict[str, tuple[Callable[[str], WarningReason | None], ...]] = {
+            "error": (self._guessed_values, self._sizes_of_a_sample, self._counted_id),
+            "nonfinite": (self._guessed_parameter, self._all_padding),
+            "step_mismatch": (self._special_id,),
+        }
+        for name, control in itertools.product(self._space.roles, controls.get(self._symptom.kind, ())):
+            if warning := control(name):
+                return warning
+        if self._symptom.kind == "nonfinite" and self._needs_large_values():
+            return WarningReason(Because.FOLLOWS_MAGNITUDES)
+        return None
+
+    def _runs(self, recipe: Recipe) -> bool:
+        return self._space.admits(recipe) and self._oracle.examine(recipe, ()).ran
+
+    def _shows(self, recipe: Recipe) -> bool:
+        return bool(self._oracle.examine(recipe, [self._symptom.kind]).shows(self._symptom.identity))
+
+    def _shows_with(self, name: str, pattern: str) -> bool:
+        return self._shows(self._recipe.refilled({name: pattern}))
+
+    def _guessed_values(self, name: str) -> WarningReason | None:
+        """The error is at a node that takes an input's guessed values, or it goes away with other values."""
+        role, recipe = self._space.roles[name], self._recipe
+        if not role.is_guess or role.samples:
+            return None
+        others = [recipe.refilled({name: other}) for other in ("fill=0", "fill=1") if other != recipe.patterns[name]]
+        if self._symptom.node in role.users or any(map(self._runs, others)):
+            return WarningReason(Because.GUESSED_VALUES, (name,))
+        return None
+
+    def _sizes_of_a_sample(self, name: str) -> WarningReason | None:
+        """A sample's list of sizes may describe its other inputs, which have since been cropped or tiled."""
+        pattern, index = split(self._recipe.patterns[name])
+        graph, node = self._oracle.variant.graph, self._symptom.node
+        if self._space.roles[name].kind != "size" or pattern != "sample" or node is None:
+            return None
+        is_resized = self._recipe.sizes != self._space.sample_recipe(int(index)).sizes
+        if is_resized and name in graph.ancestors(graph.nodes[node].input):
+            return WarningReason(Because.SIZES_OF_A_SAMPLE, (name,))
+        return None
+
+    def _counted_id(self, name: str) -> WarningReason | None:
+        """Another input has one row for each placeholder id, and the error goes away once the two agree."""
+        space, role, recipe = self._space, self._space.roles[name], self._recipe
+        if role.kind != "index" or not role.landmarks:
+            return None
+        others = [label for label in space.dims if space.inputs_of(label) and name not in space.inputs_of(label)]
+        ids = np.asarray(space.feed(recipe)[name])
+        counts = {int(np.count_nonzero(ids == mark)) for mark in role.landmarks} - {0}
+        for label, count in itertools.product(others, sorted(counts)):
+            if self._runs(recipe.resized({label: count})) and self._runs(recipe.refilled({name: "random"})):
+                return WarningReason(Because.COUNTED_ID, (name, label))
+        return None
+
+    def _guessed_parameter(self, name: str) -> WarningReason | None:
+        """That a small float input takes any value near 1 is a guess: a share or a probability stops there."""
+        role = self._space.roles[name]
+        if role.kind != "scalar parameter" or self._recipe.patterns[name] in (role.usual[0], *role.branches):
+            return None
+        return None if self._shows_with(name, role.usual[0]) else WarningReason(Because.GUESSED_VALUES, (name,))
+
+    def _all_padding(self, name: str) -> WarningReason | None:
+        """A row that shows only an id which the graph looks for is as degenerate as an all-zero mask."""
+        role = self._space.roles[name]
+        if role.kind != "index" or not role.landmarks:
+            return None
+        feed = self._space.feed(self._recipe)
+        ids = np.asarray(feed[name])
+        hidden = np.zeros(ids.shape, bool)
+        for mask, other in self._space.roles.items():
+            if other.kind == "mask" and np.shape(feed[mask]) == ids.shape:
+                hidden |= feed[mask] == 0
+        has_such_a_row = ids.ndim > 1 and any((hidden | (ids == mark)).all(axis=-1).any() for mark in role.landmarks)
+        if has_such_a_row and not self._shows_with(name, "random"):
+            return WarningReason(Because.ALL_PADDING, (name,))
+        return None
+
+    def _special_id(self, name: str) -> WarningReason | None:
+        """Some models count positions by the ids that are no padding, and a cache does not keep that count."""
+        role = self._space.roles[name]
+        if role.kind != "index" or not np.isin(self._space.feed(self._recipe)[name], role.landmarks).any():
+            return None
+        return None if self._shows_with(name, "random") else WarningReason(Because.SPECIAL_ID, (name,))
+
+    def _needs_large_values(self) -> bool:
+        """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values."""
+        recipe, base = self._recipe, self._oracle.base_for(self._recipe)
+        floats = [name for name, role in self._space.roles.items() if role.kind == "real"]
+        varied = [name for name in floats if split(recipe.patterns[name])[0] not in ("blank", "fill", "absent")]
+        if not varied or self._shows(recipe.refilled(dict.fromkeys(varied, "small"))):
+            return False
+        comes_by_chance = not all(self._shows(recipe.reseeded(recipe.seed + 1 + step)) for step in range(_RESEEDINGS))
+        if comes_by_chance or base is None:
+            return True
+        return self._shows(recipe.resized(base.sizes)) or recipe.patterns != base.patterns

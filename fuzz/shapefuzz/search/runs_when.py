@@ -1,0 +1,55 @@
+"""The formula of where a model runs: what the graph says, and what the search saw beyond that."""
+
+from collections.abc import Sequence
+
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from hypothesis_onnx.shapes.simplify import simplify
+from shapefuzz.core.coverage import RunsWhen
+from shapefuzz.core.faults import Trigger
+from shapefuzz.core.rules import joined
+from shapefuzz.search.proof import Proof
+
+
+def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> RunsWhen:
+    """`errors` says when the errors that were found show."""
+    space = proof.space
+    unforeseen = _unforeseen(proof, errors)
+    limits = proof.runs_on_cpu
+    if unforeseen != TRUE:
+        limits = simplify(limits & unforeseen, TRUE, proof.least)
+    whole = proof.formula & unforeseen
+    formula = all_of(part for part in whole.conjuncts if part.variables <= space.plain_names.keys())
+    conditions = [trigger.when for trigger in errors if trigger.when is not None]
+    has_no_condition = any(trigger.when is None and not trigger.needs_empty_input for trigger in errors)
+    spot = next(iter(proof.analysis.blind_spots), None)
+    return RunsWhen(
+        formula=formula,
+        limits=limits,
+        variables=formula.variables.union(space.dims, *(condition.variables for condition in conditions)),
+        is_proved=proof.stands,
+        is_of_target=proof.is_of_target,
+        confirmed=proof.confirmed,
+        has_other_errors=bool(space.dims) and not proof.stands and has_no_condition,
+        blind_spot=spot,
+        is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),
+        disputed=next(iter(proof.disputed), None),
+    )
+
+
+def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
+    """The limits on sizes that running found, and the graph did not."""
+    space = proof.space
+    rules = [each.rule for each in errors if each.rule and each.when is not None and not each.needs_empty_input]
+    limits = [limit for rule in rules for limit in rule.limits if limit not in proof.limits]
+    if space.generation:  # that limit is a matter of the positions' values, and not of sizes
+        limits = [limit for limit in limits if limit.demand != space.generation.limit]
+    seen = joined(limits)
+    return seen if seen.variables <= space.plain_names.keys() else TRUE
+
+
+def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
+    """Of several operands the first is the data, and the others say what to do with it."""
+    operands = graph.nodes[node].input
+    return not graph.descendants(space.ports, by_value=True).isdisjoint(operands[1:] or operands)

@@ -1,0 +1,49 @@
+"""Nodes at which the graph lets the rows of a batch affect each other, though no run has shown a wrong result."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hypothesis_onnx.axes import Fate
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.ops import has_trait
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.runlog import Results
+
+_MIXING = "batch_mixing"
+# An output that has lost its rows tells more than one that still has them.
+_TELLING_FATES = (Fate.DROPS, Fate.FOLDS, Fate.KEEPS)
+
+
+class Unconfirmed(NamedTuple):
+    node: str
+    # An output that the node reaches, and what has become of the batch in it.
+    output: str
+    fate: Fate
+    # The smallest input that ran, and at whose sizes the node can mix rows.
+    example: Recipe
+
+
+def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirmed]:
+    """Yield one for each operator. Nothing is yielded where it is only a guess that the axis is a batch."""
+    rows, batch, graph = oracle.proof.rows, oracle.variant.semantics.batch, oracle.variant.graph
+    if rows is None or batch is None or rows.basis is Basis.GUESSED or not oracle.settings.wants(_MIXING):
+        return
+    mixing = {symptom.output for result in results.values() for symptom in result.symptoms if symptom.kind == _MIXING}
+    meant = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
+    ran = [recipe for recipe, result in results.items() if result.ran and not oracle.space.unusual_input(recipe)]
+    batches = sorted((recipe for recipe in ran if recipe.sizes[rows.dim] > 1), key=oracle.space.elements)
+    seen_ops = set()
+    for suspect in rows.flow.suspects:
+        node = graph.nodes[suspect.node]
+        reached = graph.descendants(node.output)
+        # What a quantiser's shared scale does is measured by the runs, and is no rare matter.
+        is_accounted_for = has_trait(node, "quantises dynamically") or not mixing.isdisjoint(reached)
+        if is_accounted_for or not meant.isdisjoint(node.output) or node.op_type in seen_ops:
+            continue
+        fates = {name: fate for name, fate in rows.flow.outputs.items() if name in reached and fate in _TELLING_FATES}
+        example = next((recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))), None)
+        if fates and example:
+            output = min(fates, key=lambda name: _TELLING_FATES.index(fates[name]))
+            seen_ops.add(node.op_type)
+            yield Unconfirmed(node.name, output, fates[output], example)

@@ -1,0 +1,159 @@
+"""How a model with a cache or a state is fed in pieces."""
+
+from hypothesis_onnx.analysis import Analysis
+from hypothesis_onnx.inputs.roles import Role
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import SHAPE_READERS, Graph
+from hypothesis_onnx.model.signature import Port, port_of
+from hypothesis_onnx.ops import has_trait, nodes_with
+from hypothesis_onnx.semantics import names, sequences
+from hypothesis_onnx.semantics.flow import uses_of
+from hypothesis_onnx.semantics.state_pairs import LONG, KnownShapes, StatePairs
+from hypothesis_onnx.semantics.values import StatefulInterface
+from hypothesis_onnx.shapes import sizes
+
+_ORDINARY_IDS = 12
+
+
+def find_state(graph: Graph, space: Space, analysis: Analysis) -> StatefulInterface | None:
+    """Return None for a model that carries nothing from call to call."""
+    if len(space.inputs) < 2 or len(graph.model.graph.output) < 2:
+        return None
+    shapes = KnownShapes(space, analysis)
+    for dim in sequences.sequence_dims(space):
+        if state := _along_dim(graph, space, shapes, dim):
+            return state
+    return None
+
+
+def _along_dim(graph: Graph, space: Space, shapes: KnownShapes, dim: str) -> StatefulInterface | None:
+    cut, totals, switches = sequences.along(space, dim), sequences.total_masks(space), _switches(graph, space)
+    others = [port.name for port in sequences.plain_tensors(space) if port.name not in (*cut, *totals, *switches)]
+    finder = StatePairs(graph, space, shapes, dim)
+    pairings = finder.pairings(others, is_merged=bool(switches))
+    if not pairings:
+        return None
+    pairs = pairings[0]
+
+    known_caches = sequences.cache_axes(space)
+    caches = {name: axis for name, axis in known_caches.items() if name in pairs}
+    for name, output in pairs.items():
+        for axis in finder.growing_axes(name, output) or ():
+            caches[name] = axis
+
+    unpaired = [space.ports[name] for name in others if name not in pairs]
+    counters = [port.name for port in unpaired if _is_step_counter(port)]
+    unclear = [
+        port.name
+        for port in unpaired
+        if port.name not in counters and (port.name in known_caches or _may_change_between_calls(space, port))
+    ]
+    if caches:  # the sum of such a mask is taken for the length so far, which one for the new steps alone cannot give
+        unclear += [name for name in cut if space.roles[name].trusted and sequences.is_mask(space, name)]
+
+    outputs = {port.name: port for port in map(port_of, graph.model.graph.output)}
+    masks = [name for name in (*cut, *totals) if sequences.is_mask(space, name)]
+    has_tokens = bool(sequences.token_inputs(space, dim))
+    return StatefulInterface(
+        cut=cut,
+        pairings=pairings,
+        caches=caches,
+        appended=[name for name, axis in caches.items() if _holds_new_steps(outputs[pairs[name]], axis, shapes, dim)],
+        masks={name: 0 if sequences.hides_with_one(space, name) else 1 for name in masks},
+        totals=totals,
+        positions=[name for name in cut if sequences.is_position(space, name)],
+        counters=counters,
+        switches=switches,
+        ordinary_ids={name: ids for name in cut if (ids := _ordinary_ids(space.roles[name]))},
+        hop=1 if has_tokens else _hop(shapes, dim),
+        is_decoder=_is_decoder(graph, list(pairs.values()), has_tokens, has_cache=bool(caches)),
+        unclear=unclear[0] if unclear else None,
+        single_step=_declared_for_one_step(list(outputs.values()), shapes, dim) if caches else None,
+    )
+
+
+def _switches(graph: Graph, space: Space) -> dict[str, bool]:
+    """The flags that choose between a branch that reads a cache and one that does not, with the value for the first."""
+    readers = [
+        node.name
+        for cache in sequences.cache_axes(space)
+        for node, _ in graph.consumers.get(cache, ())
+        if node.op_type not in SHAPE_READERS
+    ]
+    switches = {}
+    for port in sequences.plain_tensors(space):
+        if port.type_name != "bool" or port.fixed_count != 1:
+            continue
+        for use in uses_of(port.name, graph):
+            branches = {branch for name in readers for holder, branch in graph.scope[name] if holder == use.node.name}
+            if use.node.op_type == "If" and len(branches) == 1:
+                switches[port.name] = "then_branch" in branches
+    return switches
+
+
+def _ordinary_ids(role: Role) -> list[int]:
+    """Ids from all over a table, or the range that the user stated."""
+    if role.kind not in ("index", "range") or not role.takes_numbers or role.dim or not isinstance(role.high, int):
+        return []
+    step = max(1, (role.high - int(role.low)) // _ORDINARY_IDS)
+    return [value for value in range(int(role.low), role.high + 1, step) if value not in role.landmarks]
+
+
+def _is_step_counter(port: Port) -> bool:
+    is_one_number = not port.is_float and (port.shape or ())[1:] in ((), (1,))
+    return is_one_number and names.suggests_step_counter(port.name)
+
+
+def _may_change_between_calls(space: Space, port: Port) -> bool:
+    """Whether an input that is neither cut nor carried may be more than a setting or an encoder's result."""
+    dims = [sequences.free_dim(space, axis) for axis in sequences.varying_axes(space, port)]
+    if None in dims:  # its size is a formula, such as past + new
+        return True
+    if any(dim and space.dims[dim].kind != "batch" for dim in dims):  # it runs along a sequence of its own
+        return False
+    if sequences.is_mask(space, port.name) or port.type_name == "bool":
+        return True
+    return not port.is_float and space.roles[port.name].kind not in ("index", "selector", "choice", "text")
+
+
+def _holds_new_steps(output: Port, axis: int, shapes: KnownShapes, dim: str) -> bool:
+    """Whether an output holds only the new steps, which the caller appends to the cache.
+
+    If its name promises the whole cache (`present`), the answer is no, so that the missing past is reported.
+    """
+    declared = (output.shape or ())[axis : axis + 1]
+    if names.suggests_whole_cache(f"{output.name} {declared}"):
+        return False
+    lengths = {shape[axis] for shape in shapes.of(output.name) if axis < len(shape)}
+    if lengths <= {None}:
+        return declared == (dim,)
+    return lengths == {sizes.variable(dim)}
+
+
+def _hop(shapes: KnownShapes, dim: str) -> int:
+    """The largest stride in the graph: how many steps of the input make one step of its shortest inner sequence."""
+    hop = 1
+    for size in shapes.all_sizes():
+        if sizes.variables(size) == {dim}:
+            gain = sizes.evaluate(size, {dim: 2 * LONG}) - sizes.evaluate(size, {dim: LONG})
+            if gain > 0:
+                hop = max(hop, round(LONG / gain))
+    return hop
+
+
+def _is_decoder(graph: Graph, state_outputs: list[str], has_tokens: bool, has_cache: bool) -> bool:
+    if has_cache:
+        return has_tokens or not nodes_with(graph, "filters signal")
+    # A cache of fixed size is written into, by a Scatter or by the attention itself.
+    makers = [graph.producer[output] for output in state_outputs if output in graph.producer]
+    is_written_into = any("Scatter" in node.op_type or has_trait(node, "attends") for node in makers)
+    return has_tokens and is_written_into and bool(nodes_with(graph, "attends"))
+
+
+def _declared_for_one_step(outputs: list[Port], shapes: KnownShapes, dim: str) -> str | None:
+    """An output that is declared with a 1 where it really has the piece's length."""
+    for port in outputs:
+        for shape in shapes.of(port.name):
+            if (1, sizes.variable(dim)) in zip(port.shape or (), shape, strict=False):
+                return port.name
+    return None
