@@ -15,6 +15,7 @@ from shapefuzz.core.repairs import Suggestion
 from shapefuzz.core.symptoms import Misdeclared, Raised, Shape
 from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.model.tracing import Trace, first_emptier, walk_back
+from shapefuzz.search.proof import Proof
 from shapefuzz.triage import reshapes
 from shapefuzz.triage.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
@@ -306,7 +307,9 @@ _RULES: tuple[Callable[[Contrast], Cause | None], ...] = (
 )
 
 
-def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool) -> Cause | None:
+def find_cause(
+    evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool, proof: Proof | None = None
+) -> Cause | None:
     """`is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in."""
     symptom = evidence.symptom
     if symptom.cause or symptom.node is None or symptom.kind in REFERENCE_KINDS:
