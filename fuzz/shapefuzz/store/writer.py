@@ -65,7 +65,7 @@ _DRAFT = ".draft-"
 _ABANDONED_SECONDS = 3600
 
 
-def _put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
+def put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     for old in folder.parent.glob(f"{_DRAFT}*"):
         with contextlib.suppress(OSError):
@@ -101,7 +101,7 @@ class CaseWriter:
 
     def save(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
         """Cases that have one of `causes` in common share a cause. `targets` names the runtimes and their versions."""
-        _put_in_place(folder, lambda draft: self._write(draft, causes, targets))
+        put_in_place(folder, lambda draft: self._write(draft, causes, targets))
 
     def _write(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
         variant, reproducer = self.evidence.variant, self.reduced.reproducer

@@ -57,7 +57,7 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
         if pair.symptom.kind == "error":
             opinion = second_opinion(oracle, pair.failing)
         suggestion = suggester.suggest(evidence)
-        cause = find_cause(evidence, suggestion, _is_periodic(group))
+        cause = find_cause(evidence, suggestion, _is_periodic(group), oracle.proof)
     if _is_never_finite(oracle, pair, cause):
         pair = dataclasses.replace(pair, warning=WarningReason(Because.NEVER_FINITE))
 
