@@ -250,6 +250,9 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
     if not values.has(symptom.output):  # the traces are too large, so only the graph can say where it is
         return [dataclasses.replace(symptom, node=suspects[0].name if suspects else None)]
 
+    if batch.is_independent and not values.is_mixed(symptom.output):
+        return [symptom]  # no node of the graph as written mixes, so it is the optimiser's doing
+
     confirmed = [node for node in suspects if any(map(values.is_mixed, node.output))]
     first = walk_back(variant, symptom.output, values.is_mixed)
     # Small columns are within rounding of the whole output, so they count only where a suspect is seen to mix.

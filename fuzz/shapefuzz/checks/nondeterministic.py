@@ -14,7 +14,7 @@ from hypothesis_onnx.model.graph import SMALL_CONSTANT
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.controls import rounding_explains
 from shapefuzz.compare.relations import Aligned, BrokenRelation, Call, Comparer, Incomparable, Relation, RunModel
-from shapefuzz.compare.run import Run, has_values
+from shapefuzz.compare.run import Run
 from shapefuzz.compare.tolerance import Sides, Tolerance, largest_gap
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.verdicts import NotChecked, SkipReason
@@ -94,14 +94,12 @@ def _detect(run: Run, turns: int) -> Seen:
     drawn = variant.random_values.intersection(run.outcome.outputs)
     params = Reruns(_TURNS_FOR_A_CLOSE_LOOK if drawn else turns, variant.semantics.usual_shapes)
     gaps: dict[str, float] = {}
-    if not has_values(run.outcome):  # shapes, NaN and infinity can be compared all the same
-        again = run._replace(outcome=variant.run(run.feed, data=True, filler=FIRST_FILLER))
-        changed = _changed(run.outcome.outputs, again.outcome.outputs, tolerance)
-        gaps, run = dict.fromkeys(changed, np.inf), again
     try:
         calls = derive(run.feed, params, Comparer(run, tolerance).run)
     except Incomparable as refusal:
         calls = []
+        if refusal.outcome:  # without the values, shapes, NaN and infinity can be compared all the same
+            gaps = dict.fromkeys(_changed(run.outcome.outputs, refusal.outcome.outputs, tolerance), np.inf)
         yield refusal.as_verdict(SkipReason.RUN_FAILED)
     for name in calls[0][1] if calls else ():
         first, later = align(calls, name, params)

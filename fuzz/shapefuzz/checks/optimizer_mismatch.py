@@ -7,9 +7,11 @@ import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.controls import fed_operands, is_sensitive, rounding_explains
 from shapefuzz.compare.float_copy import is_quantised
+from shapefuzz.compare.large_outputs import FOR_TRACES
 from shapefuzz.compare.relations import (
     Aligned,
     BrokenRelation,
@@ -20,7 +22,7 @@ from shapefuzz.compare.relations import (
     RunModel,
     finite_on_both_sides,
 )
-from shapefuzz.compare.run import Criteria, Run
+from shapefuzz.compare.run import Criteria, Run, has_values
 from shapefuzz.compare.tolerance import Sides, Tolerance
 from shapefuzz.core.symptoms import Shape, Symptom
 from shapefuzz.core.verdicts import NotChecked, SkipReason
@@ -29,6 +31,8 @@ from shapefuzz.model.tracing import Tracer, arrays_of, first_node_where, walk_ba
 from shapefuzz.model.variant import Variant
 
 KIND = "optimizer_mismatch"
+# In nodes, between a faulty fusion and the first cut that shows it.
+_LONGEST_FUSION = 4
 
 
 def derive(feed: Feed, params: None, run: RunModel) -> list[Call]:
@@ -121,7 +125,11 @@ def _differing(plain: dict[str, Array], optimised: dict[str, Array], tolerance: 
 
 
 def _off_and_on(variant: Variant, feed: Feed) -> tuple[dict[str, Array], dict[str, Array]]:
-    plain, optimised = variant.run(feed, data=True, optimise=False), variant.run(feed, data=True)
+    plain = variant.run(feed, data=True, optimise=False)
+    if not has_values(plain):
+        variant = variant.thinned(FOR_TRACES)
+        plain = variant.run(feed, data=True, optimise=False)
+    optimised = variant.run(feed, data=True)
     return arrays_of(plain.outputs), arrays_of(optimised.outputs)
 
 
@@ -132,7 +140,27 @@ def _first_to_differ(variant: Variant, feed: Feed, output: str, tolerance: Toler
     if output in differing:
         return walk_back(variant, output, differing.__contains__)
     # Returning every value keeps nodes from being fused, which hides a fault that lies in a fusion.
-    return first_node_where(variant, [output], lambda part: bool(_differing(*_off_and_on(part, feed), tolerance)))
+    last = first_node_where(variant, [output], lambda part: bool(_differing(*_off_and_on(part, feed), tolerance)))
+    return _fused_node(variant, last, feed, tolerance) if last else None
+
+
+def _fused_node(variant: Variant, last: onnx.NodeProto, feed: Feed, tolerance: Tolerance) -> onnx.NodeProto:
+    """A fusion may be made only where further nodes follow, so the cut that first differs can end behind the fault.
+
+    A value that is returned cannot be fused away. So a node takes part if returning its operands cures the fault.
+    Of those that do, a product is what the others were fused into.
+    """
+    ends, node = [name for name in last.output if name], last
+    taking_part = []
+    for _ in range(_LONGEST_FUSION):
+        operands = [name for name in fed_operands(variant, node) if name in variant.graph.producer]
+        if not operands:
+            break
+        if not _differing(*_off_and_on(variant.ending_at([*ends, *operands]), feed), tolerance):
+            taking_part.append(node)
+        node = variant.graph.producer[operands[0]]
+    products = [node for node in taking_part if has_trait(node, "multiplies matrices") or has_trait(node, "convolves")]
+    return [*products, *taking_part, last][0]
 
 
 def _is_tipped_by_rounding(variant: Variant, node: onnx.NodeProto, feed: Feed, tolerance: Tolerance) -> bool:

@@ -72,7 +72,7 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
-    comparer = Comparer(run, run.tolerance(Sides.OTHER_SHAPES))
+    comparer = Comparer(run, run.tolerance(Sides.OTHER_SHAPES), growth=2)  # a second row may be added
     found: list[Padded] = []
     unchecked = NotChecked(SkipReason.NO_ROOM_TO_PAD)
     is_judged = False

@@ -14,8 +14,17 @@ from hypothesis_onnx.model.graph import Array, attribute
 from hypothesis_onnx.ops import nodes_with
 from hypothesis_onnx.semantics.values import StatefulInterface
 from shapefuzz.checks.check import Check, Ports, Seen
-from shapefuzz.compare.overlap import Departure, Overlap, holds_values_of
-from shapefuzz.compare.pieces import PIECES, Cuts, Pieces, at_start, in_pieces, sequence_length, whole_call
+from shapefuzz.compare.overlap import Departure, Overlap, holds_values_of, last_step_departure
+from shapefuzz.compare.pieces import (
+    PIECES,
+    Cuts,
+    Pieces,
+    at_start,
+    in_pieces,
+    past_length,
+    sequence_length,
+    whole_call,
+)
 from shapefuzz.compare.relations import (
     BrokenRelation,
     Call,
@@ -63,7 +72,7 @@ def detect(run: Run) -> Seen:
     if state is None:
         yield DoesNotApply(SkipReason.NO_STATE)
         return
-    comparer = Comparer(run, run.tolerance(Sides.OTHER_SHAPES))
+    comparer = _comparer(run, state, run.tolerance(Sides.OTHER_SHAPES))
     results = []
     unchecked = NotChecked(SkipReason.PIECES_REFUSED)
     for pairs in state.pairings:
@@ -82,6 +91,13 @@ def detect(run: Run) -> Seen:
             yield from results[-1]
             return
     yield from results[0] if results else [unchecked]
+
+
+def _comparer(run: Run, state: StatefulInterface, tolerance: Tolerance) -> Comparer:
+    """A decoder's past is run as tokens, so its logits grow by as much."""
+    length = max(1, sequence_length(run.feed, state))
+    growth = (past_length(run.feed, state) + length) / length
+    return Comparer(run, tolerance, growth, {output for pairs in state.pairings for output in pairs.values()})
 
 
 def _ways_to_cut(state: StatefulInterface, pairs: dict[str, str]) -> list[Pieces]:
@@ -175,15 +191,19 @@ def _departure(run: Run, symptom: Drifted) -> Departure | None:
     variant, params, wrong = run.variant, symptom.params, symptom.first_wrong
     feed, ends = at_start(run.feed, params), list(itertools.accumulate(symptom.pieces))
     up_to = whole_call(feed, params.state, ends[wrong])
-    if wrong:
-        with contextlib.suppress(Incomparable):
-            piece, _ = in_pieces(feed, params, ends[: wrong + 1], Comparer(run, symptom.tolerance).run)[-1]
-            if found := Overlap(True, ends[wrong - 1], symptom.tolerance).departure(
-                variant, symptom.output, piece, up_to
-            ):
+    with contextlib.suppress(Incomparable):
+        calls = in_pieces(feed, params, ends, _comparer(run, params.state, symptom.tolerance).run)
+        if wrong:
+            behind = Overlap(True, ends[wrong - 1], symptom.tolerance)
+            if found := behind.departure(variant, symptom.output, calls[wrong][0], up_to):
                 return found
-    ahead = Overlap(False, ends[-1] - ends[wrong], symptom.tolerance)
-    return ahead.departure(variant, symptom.output, up_to, whole_call(feed, params.state, ends[-1]))
+        ahead = Overlap(False, ends[-1] - ends[wrong], symptom.tolerance)
+        whole = whole_call(feed, params.state, ends[-1])
+        if ahead.extra and (found := ahead.departure(variant, symptom.output, up_to, whole)):
+            return found
+        if symptom.pieces[-1] == 1:  # the traces of a long input are too large to fetch whole
+            return last_step_departure(variant, symptom.output, calls[-1][0], whole, symptom.tolerance)
+    return None
 
 
 CHECK = Check(

@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.model.graph import Array, reads
 from shapefuzz.compare.controls import rounding_explains
+from shapefuzz.compare.large_outputs import FOR_TRACES
 from shapefuzz.compare.tolerance import Tolerance
 from shapefuzz.model.tracing import Tracer, arrays_of, unfold, walk_back
 from shapefuzz.model.variant import Variant
+from shapefuzz.runtime.outcome import Value
 
 
 def corner(long: Array, shape: tuple[int, ...], at_end: bool) -> Array:
@@ -99,6 +101,38 @@ class Overlap(NamedTuple):
             if fits_inside(near[name], far[name]):
                 expected[name], got[name] = self.shared(near[name], far[name])
         return Departure(node, rounding_explains(ours, node, expected, got, self.tolerance))
+
+
+def last_step_departure(
+    variant: Variant, output: str, step: Feed, whole: Feed, tolerance: Tolerance
+) -> Departure | None:
+    """Follow a difference between one step and the end of a whole call upstream, in thinned traces."""
+    if unfold(variant, step) is not unfold(variant, whole):
+        return None
+    variant = unfold(variant, step).thinned(FOR_TRACES)
+    tracer = Tracer(variant, [output], only_fed=True)
+    near, far = tracer(step, data=True) or {}, tracer(whole, data=True) or {}
+
+    bad: set[str] = set()
+    for node in variant.model.graph.node:
+        for name in variant.data_values.intersection(node.output, near, far):
+            differs = _last_steps_differ(near[name], far[name], tolerance)
+            # A value that cannot be lined up is taken to be as good as those that it was made of.
+            if differs or (differs is None and not bad.isdisjoint(reads(node))):
+                bad.add(name)
+    first = walk_back(variant, output, bad.__contains__) if output in bad else None
+    return Departure(first, is_rounding=False) if first else None
+
+
+def _last_steps_differ(step: Value, whole: Value, tolerance: Tolerance) -> bool | None:
+    """None unless each axis is as long in both runs, or holds just the one step."""
+    if not isinstance(step.data, np.ndarray) or not isinstance(whole.data, np.ndarray):
+        return None
+    if not fits_inside(step.data, whole.data):
+        return None
+    if any(part not in (1, size) for part, size in zip(step.shape or (), whole.shape or (), strict=True)):
+        return None
+    return tolerance.differ(step.data, corner(whole.data, step.data.shape, at_end=True))
 
 
 def _counterparts(name: str, arrays: Mapping[str, Array], is_same_branch: bool) -> list[Array]:

@@ -34,6 +34,13 @@ def sequence_length(feed: Feed, state: StatefulInterface) -> int:
     return int(feed[name].shape[axis])
 
 
+def past_length(feed: Feed, state: StatefulInterface) -> int:
+    """How many steps came before. Of a cache that has a fixed size, only the mask tells that."""
+    if state.caches or not state.totals:
+        return cache_length(feed, state)
+    return max(0, int(feed[state.totals[0]].shape[-1]) - sequence_length(feed, state))
+
+
 def at_start(feed: Feed, params: Pieces) -> Feed:
     """The feed with nothing yet in its states and caches.
 
@@ -47,7 +54,7 @@ def at_start(feed: Feed, params: Pieces) -> Feed:
         return made
     for name, axis in state.caches.items():
         made[name] = feed[name].take([], axis)
-    past = cache_length(feed, state) if state.is_decoder else 0
+    past = past_length(feed, state) if state.is_decoder else 0
     random = np.random.default_rng(0)
     for name, axis in state.cut.items():
         before = feed[name].take(range(past), axis, mode="wrap")
@@ -80,7 +87,8 @@ def call_for(feed: Feed, state: StatefulInterface, start: int, end: int, first_p
     for name, real in state.masks.items():
         shape = call[name].shape
         if name in state.totals:
-            shape = (*shape[:-1], cache_length(feed, state) + end - start)
+            before = cache_length(feed, state) if state.caches else first_position
+            shape = (*shape[:-1], before + end - start)
         call[name] = np.full(shape, real, feed[name].dtype)
     for name in state.positions:
         places = np.indices(call[name].shape)[state.cut[name]]

@@ -3,7 +3,7 @@
 A check of this kind states only its `Relation`. Running, comparing, the noise control and repro.py are shared.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
 from shapefuzz.compare.controls import NoiseBaseline
+from shapefuzz.compare.large_outputs import thinning_for
 from shapefuzz.compare.run import Run, has_values
 from shapefuzz.compare.tolerance import Tolerance, largest_gap
 from shapefuzz.core.symptoms import Symptom
@@ -79,10 +80,12 @@ class Incomparable(Exception):
 class Comparer:
     """Compares related inputs of one case. It runs no feed twice."""
 
-    def __init__(self, run: Run, tolerance: Tolerance) -> None:
+    def __init__(self, run: Run, tolerance: Tolerance, growth: float = 1, fed_back: Collection[str] = ()) -> None:
+        """`growth` is how many times as large as the case's the related outputs get. `fed_back` are needed whole."""
         self.tolerance = tolerance
-        self._variant = run.variant
-        self._outcomes = [(run.feed, run.outcome)]
+        thinning = thinning_for(run, growth, fed_back)
+        self._variant = run.variant.thinned(thinning)
+        self._outcomes = [] if thinning else [(run.feed, run.outcome)]
         self._baselines: list[tuple[Feed, NoiseBaseline]] = []
 
     def run(self, feed: Feed, optimise: bool = True, filler: int = 0) -> Results:
@@ -161,4 +164,6 @@ def finite_on_both_sides(expected: Array, got: Array) -> Aligned:
     if expected.shape != got.shape or expected.dtype.kind != "f":
         return expected, got
     finite = np.isfinite(expected) & np.isfinite(got)
+    if finite.all():
+        return expected, got
     return np.where(finite, expected, 0), np.where(finite, got, 0)

@@ -138,6 +138,12 @@ def difference(
         return float(not np.array_equal(expected.astype(str), got.astype(str))), 0.0
     if np.array_equal(expected, got):
         return 0.0, 0.0
+    if expected.dtype == got.dtype == np.float32 and not overall:
+        # The usual case needs no copies in float64: finite numbers, none of which is a masked logit.
+        with np.errstate(all="ignore"):
+            scale, gap = float(np.abs(expected).max()), float(np.abs(expected - got).max())
+        if scale < LEAST_MASK and np.isfinite(gap):
+            return gap, absolute + relative * scale
     wide = np.complex128 if "c" in kinds else np.float64
     with np.errstate(all="ignore"):
         expected, got = expected.astype(wide).ravel(), got.astype(wide).ravel()

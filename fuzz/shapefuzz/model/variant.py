@@ -23,6 +23,7 @@ from shapefuzz.model.executor import Executor, open_executor
 from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import HUGE_BYTES, Program
+from shapefuzz.runtime.worker.thinning import Thinning
 
 # Each holds a copy of the graph, and a worker keeps hardly more sessions than this.
 _MOST_REMEMBERED = 4
@@ -36,6 +37,7 @@ class Variant:
         self.is_original = model is working.graph.model
         self.runner = executor.main if self.is_original else executor.side
         self._semantics = semantics
+        self._thinning: Thinning | None = None
         self._programs: dict[bool, Program] = {}
         # The edits that stay loaded, the least recently used first.
         self._remembered: dict[Hashable, Variant] = {}
@@ -89,7 +91,9 @@ class Variant:
         return all(port.name in self.random_values for port in self.outputs)
 
     def edited(self, model: onnx.ModelProto) -> "Variant":
-        return Variant(model, self.working, self.executor, self._semantics)
+        variant = Variant(model, self.working, self.executor, self._semantics)
+        variant._thinning = self._thinning
+        return variant
 
     def remembered(self, key: Hashable, edit: Callable[[], onnx.ModelProto]) -> "Variant":
         """Return an edited copy that is asked for again and again, and so should stay loaded."""
@@ -109,6 +113,14 @@ class Variant:
         twin = copy.copy(self)
         twin._semantics, twin._remembered = semantics, {}
         vars(twin).pop("semantics", None)
+        return twin
+
+    def thinned(self, thinning: Thinning | None) -> "Variant":
+        """Return the same model, of whose large outputs only a part comes back. So it is with its edited copies."""
+        if thinning is None:
+            return self
+        twin = copy.copy(self)
+        twin._thinning, twin._remembered = thinning, {}
         return twin
 
     def program(self, optimise: bool = True) -> Program:
@@ -152,7 +164,7 @@ class Variant:
         """Run one feed. The options are those of `Runner.run`."""
         taken = self.own_inputs(feed)
         return self.executor.confirmed(
-            lambda: self.runner.run(self.program(optimise), taken, data, timeout, soft_timeout, filler)
+            lambda: self.runner.run(self.program(optimise), taken, data, timeout, soft_timeout, filler, self._thinning)
         )
 
     def weight(self, name: str) -> Array:

@@ -1,6 +1,5 @@
 """Runs sizes as a server would, and predicts the others from the nearest that ran."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,6 +11,8 @@ from shapefuzz.core.budget import Budget
 from shapefuzz.core.profiles import SPARE, Bound
 from shapefuzz.profiling.footprint import Footprint
 from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.runtime.runner import Program
+from shapefuzz.runtime.worker.served import Served
 from shapefuzz.search.oracle import Oracle
 
 # The runtime plans its buffers in the first run of a shape, and takes them in the second.
@@ -37,7 +38,8 @@ class Meter:
         self.loaded_memory = 0
         self.room = oracle.settings.memory * (1 - SPARE)
         self._variant, self._workload, self._budget, self._announce = oracle.variant, oracle.workload, budget, announce
-        self._program = dataclasses.replace(oracle.variant.program(), as_served=True)
+        plain = oracle.variant.program()
+        self._program = Program(plain.model, plain.folder, weight_bytes=plain.weight_bytes, served=Served())
 
     def obstacle(self, recipe: Recipe) -> Bound | None:
         """What keeps a recipe from running within the limits. The answer None always comes from a run."""

@@ -7,6 +7,7 @@ from typing import Any
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import MOST_DATA_BYTES, Program, Runner, failure, returned
 from shapefuzz.runtime.worker import python_adapter, serve
+from shapefuzz.runtime.worker.thinning import Thinning
 
 
 class LiveRunner(Runner):
@@ -36,7 +37,8 @@ class LiveRunner(Runner):
         timeout: float = 0,
         soft_timeout: float = 0,
         filler: int = 0,
+        thinning: Thinning | None = None,
     ) -> Outcome:
-        request = [self._session(program), dict(feed), MOST_DATA_BYTES if data else 0, program.traces]
+        request = [self._session(program), dict(feed), MOST_DATA_BYTES if data else 0, program.traces, thinning]
         answer, said = serve.answer(serve.summarised_run, request)
         return returned(said) if answer == "ok" else failure(answer, said, "error")

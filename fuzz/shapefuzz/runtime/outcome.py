@@ -1,5 +1,6 @@
 """What came of running a model once."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -33,6 +34,12 @@ class Value(NamedTuple):
     @property
     def is_empty(self) -> bool:
         return self.shape is not None and 0 in self.shape
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the whole tensor, even if its data did not come back."""
+        item_bytes = np.dtype(object if self.dtype == "string" else self.dtype).itemsize
+        return math.prod(self.shape or ()) * item_bytes
 
     @property
     def is_float(self) -> bool:

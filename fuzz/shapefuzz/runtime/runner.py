@@ -28,12 +28,16 @@ from shapefuzz.runtime.outcome import Outcome, Status, Value
 from shapefuzz.runtime.process import Reply, WorkerGone, WorkerProcess
 from shapefuzz.runtime.supply import WorkerSupply
 from shapefuzz.runtime.worker import wire
+from shapefuzz.runtime.worker.served import Served
+from shapefuzz.runtime.worker.thinning import Thinning
 
 # The most output data that one run sends back, which keeps the main process small.
 MOST_DATA_BYTES = 48 * 2**20
 # A check holds the outputs of several runs, and compares them in float64. That takes about this many times the size of
 # one run's outputs, so under a low --memory less data comes back.
 _COPIES_OF_OUTPUTS = 20
+# What a thinning leaves whole is a cache, which is only passed on from call to call, and not compared.
+_COPIES_OF_CARRIED = 8
 _START_SECONDS = 120
 # Loading is slower than running, and grows with the weights.
 _LOAD_TIMEOUTS = 6
@@ -77,13 +81,13 @@ class Program:
     # It returns every inner value, so only a sample of each comes back.
     traces: bool = False
     # It runs with the settings of a server, which keep memory from one run to the next.
-    as_served: bool = False
+    served: Served | None = None
     key: int = field(default_factory=lambda: next(_keys))
 
     @property
     def shares_weights(self) -> bool:
         """Whether its external weights stay mapped from their file, so that all sessions hold one copy."""
-        if self.as_served:
+        if self.served:
             return False
         return self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
 
@@ -112,6 +116,8 @@ class _Case(NamedTuple):
     feed_bytes: int
     most_data_bytes: int
     filler: int
+    # A Thinning as a plain tuple, since the worker may be another interpreter.
+    thinning: tuple[Any, ...] | None
 
 
 class Runner:
@@ -145,6 +151,11 @@ class Runner:
         if not self._version:
             self._live_worker()
         return self._version
+
+    @property
+    def data_room(self) -> int:
+        """How many bytes of outputs come back whole."""
+        return min(MOST_DATA_BYTES, self.case_memory // _COPIES_OF_OUTPUTS)
 
     def start(self) -> None:
         """Let the runtime be imported while the caller does something else."""
@@ -180,6 +191,15 @@ class Runner:
         """What the runtime says of a program, such as its inputs. It is empty if the program does not load."""
         return self._loaded[program.key].description if self.load(program).ok else {}
 
+    def end_timings(self, program: Program) -> Path | None:
+        """Make a served program that times its nodes write them down. Returns the file, if it could."""
+        try:
+            answer, said = self._live_worker().ask(("end_timings", program.key), self._settings.timeout)
+        except WorkerGone as gone:
+            self._death(gone, 0)
+            return None
+        return Path(said) if answer == "ok" and said else None
+
     def watching_memory(self) -> AbstractContextManager[peaks.Watch]:
         return peaks.watching(self._live_worker().process)
 
@@ -191,16 +211,18 @@ class Runner:
         timeout: float = 0,
         soft_timeout: float = 0,
         filler: int = 0,
+        thinning: Thinning | None = None,
     ) -> Outcome:
         """Run one feed. With `data`, outputs come back whole, unless together they are too large to compare.
 
         After `timeout` the worker is killed. After `soft_timeout` the run is only abandoned, which keeps the model
-        loaded. A `filler` is the byte that new memory holds during the run.
+        loaded. A `filler` is the byte that new memory holds during the run. With a `thinning`, only a part of each
+        large output comes back.
         """
         feed_bytes = sum(getattr(value, "nbytes", 0) for value in feed.values())
         packed = wire.pack(dict(feed), without_copy=True)
-        most_data_bytes = min(MOST_DATA_BYTES, self.case_memory // _COPIES_OF_OUTPUTS)
-        case = _Case(program, packed, feed_bytes, most_data_bytes if data else 0, filler)
+        room = self.case_memory // _COPIES_OF_CARRIED if thinning else self.data_room
+        case = _Case(program, packed, feed_bytes, room if data else 0, filler, tuple(thinning) if thinning else None)
         seconds = timeout or self._settings.timeout
         if build_seconds := self.target.backend.build_seconds:
             # A device builds shaders inside the first run of a shape, and that is no hang. So a slow run gets time
@@ -269,7 +291,7 @@ class Runner:
             "inputs": program.inputs,
             "outputs": program.outputs,
             "traces": program.traces,
-            "as_served": program.as_served,
+            "served": program.served._asdict() if program.served else None,
         }
         request = ("load", program.key, program.model, str(program.folder), options, list(self._loaded))
         seconds = _LOAD_TIMEOUTS * max(self._settings.timeout, _LEAST_LOAD_TIMEOUT)
@@ -322,10 +344,18 @@ class Runner:
         # Whatever loading took beyond the weights, as for folded constants, is not left for the case.
         taken_by_loading = max(0.0, self._idle_memory - self._uncharged_memory())
         room = min(self.case_memory, self._settings.memory - taken_by_loading)
-        if not case.program.as_served:  # we hold the feed too, which a server would not
+        if not case.program.served:  # we hold the feed too, which a server would not
             room -= case.feed_bytes
         is_crowded = taken_by_loading > 0 and len(self._loaded) > 1
-        request = ("run", case.program.key, case.packed_feed, case.most_data_bytes, case.filler, soft_timeout)
+        request = (
+            "run",
+            case.program.key,
+            case.packed_feed,
+            case.most_data_bytes,
+            case.filler,
+            soft_timeout,
+            case.thinning,
+        )
         started = time.perf_counter()
         try:
             answer, said = self._worker.ask(request, seconds, self._idle_memory + room)

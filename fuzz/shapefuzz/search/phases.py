@@ -25,6 +25,8 @@ DEFAULT_RANDOM_CASES = 100
 _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.35, 0.5, 0.25
 # The end of a range, an edge and a batch of 32 may cost this many times as much as other cases.
 _WORTH_OF_AN_END = 4
+# A cache is checked after a past whose tokens take this many estimated seconds, or this share of --time.
+_LONG_PAST_SECONDS, _LONG_PAST_SHARE = 8, 0.25
 # Without a proof, a large size may fail for a reason that only running shows, so the boundaries get this much more.
 _UNPROVED_SHARE = 3
 # The costly checks run the model about this many times.
@@ -185,10 +187,17 @@ class _DecidingCases(_Phase):
                 self.try_case(recipe, False, _WORTH_OF_AN_END, also=kinds)
             else:
                 self.record_skipped(recipe)
-        for recipe in value_edges.long_pasts(self.oracle):
-            if self.affords_costly_checks(recipe, _WORTH_OF_AN_END * _COSTLY_RUNS / 2):
-                self.try_case(recipe, False, _WORTH_OF_AN_END, also=["step_mismatch"])
-                break
+        self._run_long_pasts()
+
+    def _run_long_pasts(self) -> None:
+        """A short past comes first, since a fault is located much faster there. Then the longest that fits."""
+        recipes = self.by_cost(value_edges.long_pasts(self.oracle))
+        allowed = max(_LONG_PAST_SECONDS, self.budget.left * _LONG_PAST_SHARE if self.settings.time else 0)
+        fitting = [recipe for recipe in recipes if self.seconds(self.as_checked(recipe)) <= allowed]
+        for recipe in dict.fromkeys([*fitting[:1], *fitting[-1:]]):
+            if any(kind == "step_mismatch" for kind, _ in self.log.failures):
+                return
+            self.search.attempt(recipe, self.budget, also=["step_mismatch"])
 
 
 class _Boundaries(_Phase):

@@ -11,8 +11,8 @@ from shapefuzz.search.boundaries import batched
 from shapefuzz.search.deciding import smallest_valid
 from shapefuzz.search.oracle import Oracle
 
-# Just past the windows and the context lengths that decoders usually have, the longest first.
-_LONG_PASTS = (1030, 520, 260, 130, 66)
+# Somewhat past the windows and the context lengths that decoders usually have.
+_LONG_PASTS = (80, 150, 280, 540, 1060)
 # A fault that begins at an edge is faint there, and plain a little further on.
 _BEYOND = 1.125
 
@@ -23,10 +23,14 @@ def at_edges(oracle: Oracle) -> Iterator[tuple[Recipe, frozenset[str]]]:
     rows = proof.rows
     conditions = [edge.condition for edge in proof.analysis.edges]
     conditions += [suspect.when for suspect in rows.flow.suspects if suspect.when != TRUE] if rows else []
-    for base in oracle.bases if conditions else ():
+    if not conditions:
+        return
+    for base in oracle.bases:
         smallest = batched(proof, smallest_valid(proof, base))
         for condition in dict.fromkeys(conditions):
-            yield from _around(oracle, smallest, condition)
+            # An edge in an input's value is left to the patterns of that input.
+            if condition.variables <= oracle.space.point(smallest).keys():
+                yield from _around(oracle, smallest, condition)
 
 
 def _around(oracle: Oracle, smallest: Recipe, condition: Condition) -> Iterator[tuple[Recipe, frozenset[str]]]:
@@ -58,14 +62,14 @@ def _around(oracle: Oracle, smallest: Recipe, condition: Condition) -> Iterator[
 
 
 def long_pasts(oracle: Oracle) -> Iterator[Recipe]:
-    """For a decoder, yield one step after a long past: first the longest that the user states, then shorter ones."""
+    """For a decoder, yield one step after a long past: of the usual lengths, and of the longest that is stated."""
     decoding = _decoding_dims(oracle)
     if decoding is None:
         return
     proof, past = oracle.proof, decoding[0]
     smallest = smallest_valid(proof, oracle.bases[0])
     stated = oracle.space.dims[past].sizes.high
-    for size in sorted({*_LONG_PASTS, stated or _LONG_PASTS[0]}, reverse=True):
+    for size in sorted({*_LONG_PASTS, stated or _LONG_PASTS[-1]}):
         wanted = oracle.space.resized(smallest, {past: size})
         found = proof.nearest(wanted, _within_positions(oracle) & at_least(variable(past), 1), keep=[decoding[1]])
         if found and not oracle.space.unusual_input(found):

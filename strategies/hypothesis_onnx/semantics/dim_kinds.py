@@ -105,7 +105,12 @@ def _find_batch(space: Space, graph: Graph, views: _OperatorViews) -> tuple[str 
 
 def _caches(space: Space, graph: Graph) -> set[object]:
     """The dims of a cache that the model appends to, which is empty on the first call."""
-    caches: set[object] = {label for label in space.dims if _is_called(space, label, names.suggests_past)}
+    caches: set[object] = set()
+    for port in space.inputs:
+        # A cache grows along one axis. A later one with such a name, as in `kv_cache_dim`, is the size of a head.
+        named = [axis for axis, _ in port.dynamic_axes() if names.suggests_past(_given_name(space, axis))]
+        dims = [space.formula(space.labels[axis]) for axis in named]
+        caches.update([dim for dim in dims if dim != space.batch][:1])
     returned = {output.name for output in graph.model.graph.output}
     for port in space.inputs:
         rank = len(port.shape or ())

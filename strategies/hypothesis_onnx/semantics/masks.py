@@ -78,7 +78,7 @@ def _marks(space: Space, masks: Iterable[str]) -> list[tuple[int, int]]:
 
 
 def _pad_ids(space: Space, tokens: list[str]) -> list[int]:
-    roles = [space.roles[name] for name in tokens]
+    roles = [space.roles[name] for name in tokens if space.roles[name].takes_numbers]
     special = [int(mark) for role in roles for mark in role.landmarks if role.allows(float(mark))]
     return list(dict.fromkeys([*special[:_MOST_PAD_IDS], 0]))
 

@@ -85,6 +85,9 @@ def _is_total_mask(space: Space, port: Port) -> bool:
     dim = free_dim(space, last)
     if dim is None:  # it is a formula, such as past + new
         return True
-    if not any(other.kind == "cache" for other in space.dims.values()):
-        return False
-    return names.suggests_total(space.labels[last]) or all(is_mask(space, name) for name in space.inputs_of(dim))
+    has_only_masks = all(is_mask(space, name) for name in space.inputs_of(dim))
+    if any(other.kind == "cache" for other in space.dims.values()):
+        return has_only_masks or names.suggests_total(space.labels[last])
+    # A cache may also have been allocated at its full size. The mask then says how much of it is in use.
+    has_fixed_cache = any(names.suggests_past(other.name) and other.is_float for other in plain_tensors(space))
+    return has_only_masks and has_fixed_cache

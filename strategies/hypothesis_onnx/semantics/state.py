@@ -146,7 +146,9 @@ def _is_decoder(graph: Graph, state_outputs: list[str], has_tokens: bool, has_ca
         return has_tokens or not nodes_with(graph, "filters signal")
     # A cache of fixed size is written into, by a Scatter or by the attention itself.
     makers = [graph.producer[output] for output in state_outputs if output in graph.producer]
-    is_written_into = any("Scatter" in node.op_type or has_trait(node, "attends") for node in makers)
+    if any(has_trait(node, "attends") for node in makers):
+        return True
+    is_written_into = any("Scatter" in node.op_type for node in makers)
     return has_tokens and is_written_into and bool(nodes_with(graph, "attends"))
 
 

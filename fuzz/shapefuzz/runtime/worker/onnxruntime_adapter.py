@@ -54,10 +54,18 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
 def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
     settings = ort.SessionOptions()
     settings.log_severity_level = providers.FATAL_ONLY
-    settings.intra_op_num_threads = options["threads"]
-    # Both keep memory for every shape ever seen, which a fuzzer never stops adding to.
-    settings.enable_mem_pattern = settings.enable_cpu_mem_arena = options["as_served"]
-    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    served = options["served"]
+    if served:
+        settings.enable_cpu_mem_arena = served["has_arena"]
+        settings.enable_mem_pattern = served["has_memory_pattern"]
+        if served["timings_prefix"]:
+            settings.enable_profiling = True
+            settings.profile_file_prefix = served["timings_prefix"]
+    else:
+        settings.intra_op_num_threads = options["threads"]
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Both keep memory for every shape ever seen, which a fuzzer never stops adding to.
+        settings.enable_mem_pattern = settings.enable_cpu_mem_arena = False
     needs_repacking = options["share_weights"] and isinstance(model, bytes) and _NEEDS_REPACKING in model
     if options["share_weights"] and not needs_repacking:
         # External weights are mapped from their file, and stay so unless a kernel repacks them.
@@ -114,7 +122,11 @@ class _Session:
         self._options.terminate = True
 
     def describe(self) -> dict[str, Any]:
-        return _device.placement(self._session) if _device else {}
+        placement = _device.placement(self._session) if _device else {}
+        return {**placement, "inferred_shapes": {output.name: output.shape for output in self._session.get_outputs()}}
+
+    def end_timings(self) -> str:
+        return str(self._session.end_profiling())
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         self._options.terminate = False

@@ -17,6 +17,8 @@ from . import wire
 from .adapter import Absent, Adapter, Session, Spoiled, Unavailable
 from .filling import fill_new_memory
 from .parent_watch import end_with_parent
+from .served import served_run
+from .thinning import Thinning
 
 # Tensors up to this many elements steer a graph, so their values always come back.
 _FEW = 16
@@ -50,8 +52,8 @@ class _Worker:
         self._runtime = runtime
         self._filler = 0
         self._alarm = _Alarm()
-        # By key: each session, and whether its outputs are traced values.
-        self._sessions: dict[int, tuple[Session, bool]] = {}
+        # By key: each session, and the options that it was loaded with.
+        self._sessions: dict[int, tuple[Session, dict[str, Any]]] = {}
 
     def start(self, options: dict[str, Any]) -> str:
         self._adapter = import_adapter(self._runtime)
@@ -65,17 +67,25 @@ class _Worker:
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
         session = self._adapter.load(model, options)
-        self._sessions[key] = (session, options["traces"])
+        self._sessions[key] = (session, options)
         return session.describe()
 
-    def run(self, key: int, feed: Any, most_bytes: int, filler: int, soft_timeout: float) -> Any:
-        session, traces = self._sessions[key]
+    def run(self, key: int, feed: Any, most_bytes: int, filler: int, soft_timeout: float, thinning: Any) -> Any:
+        session, options = self._sessions[key]
+        thinning = Thinning(*thinning) if thinning else None
         self._fill_with(filler)
         self._alarm.set(session, soft_timeout)
         try:
-            return summarised_run(session, wire.unpack(feed), most_bytes, traces)
+            if options["served"]:
+                return served_run(session, wire.unpack(feed), options["served"]["callers"])
+            return summarised_run(session, wire.unpack(feed), most_bytes, options["traces"], thinning)
         finally:
             self._alarm.set(session, 0)
+
+    def end_timings(self, key: int) -> Any:
+        """Return the path of the file with the nodes' times. Only ONNX Runtime's sessions can write one."""
+        session, _ = self._sessions[key]
+        return cast(Any, session).end_timings()
 
     def _fill_with(self, filler: int) -> None:
         if filler != self._filler:
@@ -83,11 +93,13 @@ class _Worker:
             self._filler = filler
 
 
-def summarised_run(session: Session, feed: dict[str, Any], most_bytes: int, traces: bool) -> Any:
+def summarised_run(
+    session: Session, feed: dict[str, Any], most_bytes: int, traces: bool, thinning: Thinning | None = None
+) -> Any:
     """Run a feed, and return a summary of each output with the seconds that it all took."""
     started = time.perf_counter()
     outputs = session.run(feed)
-    summaries = _samples(outputs) if traces else _summaries(outputs, most_bytes)
+    summaries = _samples(outputs) if traces else _summaries(outputs, most_bytes, thinning)
     return summaries, time.perf_counter() - started
 
 
@@ -131,9 +143,12 @@ class _Alarm:
                     self._due[1].abandon()
 
 
-def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
+def _summaries(outputs: dict[str, Any], most_bytes: int, thinning: Thinning | None) -> dict[str, Any]:
     """For each output: its shape, its type, whether it holds NaN or infinity, and its data if there is room."""
-    fits = most_bytes > 0 and sum(getattr(value, "nbytes", 0) for value in outputs.values()) <= most_bytes
+    kept = dict(outputs)
+    if thinning:
+        kept |= {name: thinning.apply(name, value) for name, value in kept.items() if isinstance(value, np.ndarray)}
+    fits = most_bytes > 0 and sum(getattr(value, "nbytes", 0) for value in kept.values()) <= most_bytes
     summaries: dict[str, Any] = {}
     for name, value in outputs.items():
         if isinstance(value, wire.Raw):
@@ -142,7 +157,7 @@ def _summaries(outputs: dict[str, Any], most_bytes: int) -> dict[str, Any]:
             has_nan = has_inf = False
             if value.dtype.kind in "fc" and not np.isfinite(value).all():
                 has_nan, has_inf = bool(np.isnan(value).any()), bool(np.isinf(value).any())
-            data = wire.pack(value) if fits or value.size <= _FEW else None
+            data = wire.pack(kept[name]) if fits or value.size <= _FEW else None
             summaries[name] = (value.shape, wire.dtype_name(value.dtype), has_nan, has_inf, data)
         else:
             summaries[name] = (None, type(value).__name__, False, False, wire.pack(value) if fits else None)
