@@ -13,7 +13,10 @@ def gated(inside=RAISES, wanted=(DEEP_LENGTH + 9) * 1600, length="length"):
     gated (float[batch, {length}] x) => (float[batch, {length}] y)
     <int64 one = {{1}}, int64 pad = {{9}}, int64 hop = {{1600}}, int64 wanted = {{{wanted}}},
      int64[1] all = {{-1}}, int64[1] first = {{0}}> {{
-        missing = IsNaN(x)
+        extent = Shape <start = 1> (x)
+        zeros = ConstantOfShape(extent)
+        waves = Sin(zeros)
+        missing = IsNaN(waves)
         present = Not(missing)
         ones = Cast <to = 7> (present)
         counts = ReduceSum(ones, all)

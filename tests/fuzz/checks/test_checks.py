@@ -179,10 +179,6 @@ TWINS = {
     "a true stored shape": build(STALE_LENGTH % "length"),
     "a threshold that everything passes": build(THRESHOLD % -1e30),
     "a time-major input": build("g (float[time, batch, 2] x) => (float[time, batch, 2] y) { y = CumSum(x, $0) }"),
-    "a mean over the batch": build(
-        "g (float[batch, 2] x) => (float[2] y, float[1, 2] z) { y = ReduceMean <keepdims = 0> (x, $[0])"
-        " z = ReduceSum(x, $[0]) }"
-    ),
     "float16 rounding": build(
         """g (float16[batch, 64] x) => (float16[batch, 64] y) {
             a = MatMul(x, $(64, 64))
@@ -231,15 +227,27 @@ def test_a_random_output_does_not_excuse_another(tmp_path):
 def test_checks_with_nothing_to_go_by_are_skipped_with_a_reason(tmp_path):
     tried = try_model(tmp_path, "g (float[time, 4] x) => (float[] y) { y = Softmax <axis = 0> (x) }", max_cases=40)
     tried.assert_quiet()
-    assert tried.report.skipped_checks == {
-        "output_shape": "no output declares a shape",
-        "batch_mixing": "no input has a dynamic axis that is known to be the batch",
-    }
+    assert tried.report.skipped_checks == {"output_shape": "no output declares a shape"}
+    mixing = tried.report.checks["batch_mixing"]
+    assert mixing.status == "not_applicable"
+    assert "--batch-dim" in mixing.reason
 
 
-@pytest.mark.parametrize("settings", [{"checks": frozenset({"error", "nonfinite"})}, {"atol": 100.0}])
-def test_a_check_can_be_turned_off_or_loosened(tmp_path, settings):
-    try_model(tmp_path, SOFTMAX % 0, max_cases=40, **settings).assert_quiet()
+def test_a_check_can_be_turned_off(tmp_path):
+    try_model(tmp_path, SOFTMAX % 0, max_cases=40, checks=frozenset({"error", "nonfinite"})).assert_quiet()
+
+
+def test_mixing_within_the_stated_tolerance_is_only_a_warning(tmp_path):
+    tried = try_model(tmp_path, SOFTMAX % 0, max_cases=40, atol=100.0)
+    tried.assert_passed()
+    assert tried.warning("batch_mixing").node == "softmax"
+
+
+def test_a_mean_over_the_batch_is_only_a_warning(tmp_path):
+    text = "g (float[batch, 2] x) => (float[2] y) { [mean] y = ReduceMean <keepdims = 0> (x, $[0]) }"
+    tried = try_model(tmp_path, text, min_dim=1, max_cases=20)
+    tried.assert_passed()
+    assert tried.warning("batch_mixing").node == "mean"
 
 
 def test_a_nan_that_an_infinity_leads_to_is_blamed_where_the_infinity_is_made(tmp_path):

@@ -27,7 +27,7 @@ def test_a_reference_that_fails_too_excuses_neither_a_stated_range_nor_a_sample(
 
 def test_rows_that_are_folded_away_are_not_checked_for_mixing(tmp_path):
     report = try_model(tmp_path, FOLDED, dims={"batch": "8,16", "width": "1"}, max_cases=20).report
-    assert report.skipped_checks["batch_mixing"] == "no output has an axis as long as the batch"
+    assert report.skipped_checks["batch_mixing"] == "no output is known to have a row for each sample"
 
 
 def test_a_run_none_of_whose_checks_can_be_made_is_untested(tmp_path):
@@ -58,12 +58,13 @@ def test_dynamic_quantisation_excuses_only_what_it_explains(tmp_path):
 
 
 def test_a_difference_that_shows_only_where_results_vary_is_no_finding_of_its_own(tmp_path):
-    def search(search, settings, draft):
-        smoke_search(search, settings, draft)
-        varying = next(suspect for suspect in search.log.suspects if suspect.symptom.kind == "nondeterministic")
+    def search(search, findings, progress):
+        explored = smoke_search(search, findings, progress)
+        varying = next(each for each in search.log.candidates if each.symptom.kind == "nondeterministic")
         fluke = NaN(output="y", node="join")
         search.log.remember(varying.recipe, Result("failed", (fluke,), ran=True))
-        search.suspect(varying.recipe, fluke)
+        search.consider(varying.recipe, fluke)
+        return explored
 
     # Up to a length of 4 the slice is empty, and Concat leaves its share of the result unwritten.
     text = """g (float[length, 40] x) => (float[?, 80] y) {

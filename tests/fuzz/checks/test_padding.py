@@ -165,7 +165,7 @@ BAG = """g (int64[batch, length] ids, int64[batch] text_length) => (float[batch,
 def test_a_length_that_is_a_feature_may_not_mark_padding(tmp_path):
     tried = try_model(tmp_path, BAG.replace("POOL", "ReduceMean").replace("JOIN", "Add"), **QUICK)
     tried.assert_passed()
-    assert tried.warning("padding_sensitive").diagnosis.caveat == "that 'text_length' marks padding is only a guess"
+    assert tried.warning("padding_sensitive").diagnosis.caveat.endswith("--mask text_length")
 
 
 def test_a_length_that_divides_a_sum_marks_padding(tmp_path):

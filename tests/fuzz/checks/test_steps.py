@@ -103,9 +103,14 @@ def test_a_healthy_twin_is_checked_and_quiet(tmp_path, text):
     assert not tried.report.skipped_checks
 
 
+def tokens_so_far(finding):
+    (past,) = {shape[-2] for name, shape in finding.shapes.items() if name.startswith("past")}
+    return past + finding.shapes["input_ids"][1]
+
+
 def test_the_case_is_small_and_its_script_shows_the_fault(tmp_path):
     tried = try_model(tmp_path, FROM_ZERO, **QUICK)
-    assert tried.failure.shapes["input_ids"] == (1, 2)
+    assert tokens_so_far(tried.failure) == 2
     assert "softmax" not in [node.name for node in tried.reduced().graph.node]
     assert_reproduces(tried.case(), "step_mismatch")
 
@@ -121,7 +126,7 @@ def test_a_cache_that_forgets_has_a_short_input_that_passes(tmp_path):
         y = Add(before, since)
     }"""
     tried = try_model(tmp_path, text, **QUICK)
-    assert tried.failure.shapes["input_ids"] == (1, 11)
+    assert tokens_so_far(tried.failure) <= 11
     run_both_inputs(tried.case(), "step_mismatch")
 
 

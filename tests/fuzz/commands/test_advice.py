@@ -86,11 +86,10 @@ def test_a_table_says_when_a_size_that_passed_can_still_fail(tmp_path, text, sai
     assert (report.status, [note for note in report.notes if "listed as passed" in note]) == ("failed", said)
 
 
-def test_a_graph_that_takes_no_size_is_not_asked_for_a_sample(tmp_path):
+def test_a_graph_that_takes_no_size_has_failed(tmp_path):
     text = "g (float[n] x) => (float[?] y) { pairs = Concat <axis = 0> (x, x)  [odd] y = Reshape(pairs, $[7]) }"
     report = try_model(tmp_path, text, max_cases=20, reduce_time=0).report
-    assert report.status == "untested"
-    assert "every size fails at Reshape 'odd' or before it" in report.error
+    assert (report.status, [finding.node for finding in report.failures]) == ("failed", ["odd"])
 
 
 @pytest.mark.parametrize(("source", "said"), [("x", "depends on the values"), ("$(1,)", "cannot follow the numbers")])

@@ -24,7 +24,9 @@ def limit_for(folder, length, dims, **settings):
     path, settings = save(folder / "model.onnx", SCORES), Settings(**settings)
     with open_variant(path, settings, threading.Event()) as variant:
         proof = read_proof(variant, Overrides(dims=dims))
-        return case_memory(variant, FuzzJob(path, settings, proof, [proof.space.recipe({"length": length})], None))
+        return case_memory(
+            variant, FuzzJob(path, settings, proof, variant.semantics, [proof.space.recipe({"length": length})], None)
+        )
 
 
 @pytest.mark.parametrize("dims", [{}, {"length": "1..64"}, {"length": "1.."}])

@@ -1,9 +1,10 @@
-import contextlib
 import threading
 
 import pytest
 
+from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.commands.feeding import overrides_of
+from shapefuzz.compare.references import open_reference
 from shapefuzz.core.settings import Settings
 from shapefuzz.model.executor import open_executor
 from shapefuzz.model.variant import Variant
@@ -37,9 +38,9 @@ def repaired(_workers, tmp_path):
     def repair_and_write(model, *relax, compare=None):
         settings, output = Settings(relax=relax, min_dim=1, timeout=60, compare=compare), tmp_path / "fixed.onnx"
         working = open_model(save(tmp_path / "model.onnx", model), tmp_path, relax)
-        with open_executor(settings, threading.Event()) if compare else contextlib.nullcontext(_workers) as executor:
-            variant = Variant(working.graph.model, working, executor, {})
-            found = repair_model(variant, settings, overrides_of(variant, settings))
+        with open_reference(settings, threading.Event()) as reference:
+            variant = Variant(working.graph.model, working, _workers, Semantics())
+            found = repair_model(variant, settings, overrides_of(variant, settings), reference)
             write_model(found.variant, output)
         return found.repair, output
 

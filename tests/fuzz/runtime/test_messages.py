@@ -93,7 +93,7 @@ def test_a_long_message_is_cut():
     assert messages.essence("word " * 1000) == "word " * (messages.LONGEST_MESSAGE // 5) + "..."
 
 
-def test_an_error_keeps_its_manner_from_one_input_to_the_next():
+def test_an_error_keeps_its_signature_from_one_input_to_the_next():
     said = ("Input shape:{2,16}, wanted:{1}", "Input shape:{31,16}, wanted:{1}", "index out of bounds")
-    first, second, other = (Raised(kind="error", message=message).manner for message in said)
+    first, second, other = (Raised(kind="error", message=message).signature for message in said)
     assert first == second != other

@@ -35,11 +35,11 @@ def test_a_size_that_runs_only_by_broadcasting_is_named_and_not_offered(tmp_path
 
 
 def test_a_table_of_two_rows_is_no_broadcast(tmp_path):
-    text = """g (float[n, 3] x) => (float[rows, 3] y) {
+    text = """g (float[time, 3] x) => (float[rows, 3] y) {
         count = Shape <end = 1> (x)  rows = Slice($(2, 3), $[0], count)  y = Add(x, rows)
     }"""
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
-    assert (said.headline, said.accept) == ("n works up to 2", "--dim n=1..2")
+    assert (said.headline, said.accept) == ("time works up to 2", "--dim time=1..2")
 
 
 def test_a_mask_that_is_as_long_as_the_longest_row_needs_one_full_row(tmp_path):

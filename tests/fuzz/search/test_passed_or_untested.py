@@ -146,10 +146,10 @@ def test_a_config_beside_the_model_suggests_a_size(tmp_path):
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGSTOP", "SIGKILL", "SIGTERM"])
 def test_one_signal_to_the_worker_is_a_note(tmp_path, name):
-    def search(search, settings, draft):
-        worker = search.variant.runner._worker.process
+    def search(search, findings, progress):
+        worker = search.oracle.variant.runner._worker.process
         psutil.Process(worker.pid).send_signal(getattr(signal, name))
-        smoke_search(search, settings, draft)
+        return smoke_search(search, findings, progress)
 
     tried = try_model(tmp_path, models.DYNAMIC_BATCH, search, min_dim=1, max_cases=20, timeout=3)
     tried.assert_quiet()
@@ -158,9 +158,10 @@ def test_one_signal_to_the_worker_is_a_note(tmp_path, name):
 
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: save(path, build(models.POSITION_TABLE))])
 def test_a_model_that_changes_during_the_run_is_untested(tmp_path, change):
-    def search(search, settings, draft):
-        smoke_search(search, settings, draft)
+    def search(search, findings, progress):
+        explored = smoke_search(search, findings, progress)
         change(tmp_path / "model.onnx")
+        return explored
 
     report = try_model(tmp_path, models.BAKED_BATCH, search, max_cases=10).report
     assert report.status == "untested", report.error
