@@ -7,10 +7,10 @@ from typing import Any
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.paths import relative
-from shapefuzz.core.text import count
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import SIDES, Branch, branches, branches_around
 from shapefuzz.guided.rounds import Entry, Fault, Lead, Round, RoundResult, Seed
+from shapefuzz.reports import notes as words
 from shapefuzz.search.boundaries import boundaries
 from shapefuzz.search.searching import Search
 from shapefuzz.store.corpus import Corpus
@@ -19,7 +19,6 @@ _SEEDS_PER_ROUND = 400
 # A fault that the run cannot confirm so many times is no longer reported by the workers.
 _CONFIRMATIONS = 3
 _MOST_NAMED_BRANCHES = 5
-_ENGINES = {"atheris": "atheris", "builtin": "the built-in engine"}
 
 
 class Coordinator:
@@ -110,12 +109,12 @@ class Coordinator:
         """As a finding's `branch` is written."""
         return "/".join(filter(None, [self._working.branch_of(node), self._working.user_name(node), side]))
 
-    def _listing(self, unreached: list[Branch]) -> str:
+    def _never_reached_note(self, unreached: list[Branch]) -> str:
         """Branches inside one that was never reached go without saying."""
-        outermost = [branch for branch in unreached if branches_around(self._working.graph, branch[0]) <= self.reached]
-        named = [f"{side} of {self._working.describe(node)}" for node, side in outermost[:_MOST_NAMED_BRANCHES]]
-        more = len(unreached) - len(named)
-        return ", ".join(named) + f" and {more} more, which --report-json lists" * bool(more)
+        graph = self._working.graph
+        outermost = [(node, side) for node, side in unreached if branches_around(graph, node) <= self.reached]
+        named = [(side, self._working.describe(node)) for node, side in outermost[:_MOST_NAMED_BRANCHES]]
+        return words.never_reached(named, more=len(unreached) - len(named))
 
     def coverage(self) -> dict[str, Any]:
         """The `coverage` field of the JSON report."""
@@ -134,23 +133,18 @@ class Coordinator:
         }
 
     def notes(self) -> list[str]:
-        if self.engine is None:
-            return ["The run ended before any guided round did.", *self._corpus.notes()]
-        reached = f", {len(self.reached)} of {len(self.branches)} branches" * bool(self.branches)
-        resumed = f", resumed from {self._resumed:,}" * bool(self._resumed)
-        notes = [
-            f"Fuzzed with {_ENGINES[self.engine]}: {count(len(self.features), 'feature')}{reached}. "
-            f"The corpus in {relative(self._corpus.folder)} has {count(len(self._corpus), 'recipe')}{resumed}."
-        ]
+        if self.engine is None:  # no round was finished
+            return self._corpus.notes()
+        notes = [words.fuzzed(self.engine, len(self.reached), len(self.branches))]
         if self._problem:
-            notes.append(f"Only the inputs guided the search, as the instrumented copy does not load: {self._problem}")
+            notes.append(words.unguided(self._problem))
         elif unreached := self._unreached():
-            notes.append(f"Never reached: {self._listing(unreached)}.")
+            notes.append(self._never_reached_note(unreached))
         if self.lost_rounds:
-            notes.append(f"Lost {count(self.lost_rounds, 'round')} with a worker; the others went on.")
+            notes.append(words.lost_rounds(self.lost_rounds))
         found = {candidate.symptom.identity for candidate in self._search.log.candidates}
         for ((kind, node), _), recipe in self._unconfirmed.items():
             if (kind, node) not in found:
-                sizes = ", ".join(f"{name}={size}" for name, size in recipe.sizes.items()) or "the fixed sizes"
-                notes.append(f"One {kind} at {sizes} did not show again in another process, so it is no finding.")
+                notes.append(words.not_again(kind, recipe.sizes))
+        notes.append(words.corpus_kept(relative(self._corpus.folder), len(self._corpus), self._resumed))
         return notes + self._corpus.notes()

@@ -20,10 +20,17 @@ from shapefuzz.core.severity import Severity, severity_of
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports import notes, symptoms
-from shapefuzz.reports.diagnosis import Shapes, diagnose, diagnose_suspect, shown_shapes, symptom_text
+from shapefuzz.reports.diagnosis import (
+    blamed_dims,
+    diagnose,
+    diagnose_suspect,
+    example_text,
+    shown_shapes,
+    symptom_text,
+)
 from shapefuzz.reports.rules import accept_flags
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.search.runlog import CandidateKey, showing
+from shapefuzz.search.runlog import Candidate, CandidateKey, showing
 from shapefuzz.search.searching import Search
 from shapefuzz.store.naming import finding_id, origin_key, rule_key
 from shapefuzz.triage.evidence import Evidence
@@ -54,9 +61,6 @@ class FindingBook:
         self._settled: set[CandidateKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
-
-    def __len__(self) -> int:
-        return len(self._findings)
 
     @property
     def faults(self) -> dict[str, Fault]:
@@ -123,7 +127,7 @@ class FindingBook:
         working = oracle.variant.working
         working.require_unchanged()
         where = f" at {working.describe(symptom.node)}" if symptom.node else ""
-        self._progress.announce(f"reducing the {symptom.kind.replace('_', ' ')}{where}")
+        self._progress.announce(f"looking into a fault{where}")
         self._suggester = self._suggester or Suggester(oracle)
         inquiry = Inquiry(oracle, search.log.results)
         seconds = max(_LEAST_SHRINK_SECONDS, self._settings.reduce_time / 2)
@@ -154,9 +158,18 @@ class FindingBook:
             self._notes.append(notes.cannot_save(self._settings.crashes, error))
         self._findings[finding.id], self._faults[finding.id] = finding, fault
         for candidate in group.candidates[1:]:
-            follower = _follower(finding, candidate.symptom, working, oracle.space.shapes(candidate.recipe))
+            follower = _follower(finding, fault, candidate, oracle)
             self._findings.setdefault(follower.id, follower)
-        self._progress.emit(Found(self._progress.model, with_known([finding], self._settings.known)[0]))
+        self._announce(finding.id)
+
+    def _announce(self, new_id: str) -> None:
+        """Tell the listener of a new finding, marked and counted as it will be in the report."""
+        findings = self.findings()
+        leaders = [finding for finding in findings if finding.same_cause_as is None]
+        self._progress.failures = sum(finding.severity == "failure" and not finding.known for finding in leaders)
+        for finding in findings:
+            if finding.id == new_id:
+                self._progress.emit(Found(self._progress.model, finding))
 
 
 def _bare_finding(
@@ -193,6 +206,7 @@ def _finding(oracle: Oracle, fault: Fault, evidence: Evidence, found_after: floa
         sets_limit=trigger.when is not None,
         flaky=fault.comes_and_goes is not None,
         replay_flags=(*flags, *_stated_empty(space, fault)),
+        empty_dims=trigger.empty or tuple(space.empty_dims(fault.pair.failing)),
     )
     if trigger.rule and trigger.when is not None and trigger.when.variables <= space.plain_names.keys():
         is_proved = trigger.rule.basis is Basis.PROVED
@@ -202,11 +216,12 @@ def _finding(oracle: Oracle, fault: Fault, evidence: Evidence, found_after: floa
     return dataclasses.replace(finding, cause_key=cause_key)
 
 
-def _follower(leader: Finding, symptom: Symptom, working: WorkingModel, shapes: Shapes) -> Finding:
+def _follower(leader: Finding, fault: Fault, candidate: Candidate, oracle: Oracle) -> Finding:
+    """A finding for another node that the leader's limit explains."""
+    space, working, symptom = oracle.space, oracle.variant.working, candidate.symptom
+    example = example_text(candidate.recipe, space, blamed_dims(fault, space))
     led = leader.diagnosis
-    diagnosis = Diagnosis(
-        led.headline, symptom_text(symptom, working, shapes, {}), accept=led.accept, caveat=led.caveat
-    )
+    diagnosis = Diagnosis(led.headline, symptom_text(symptom, working, example), accept=led.accept, caveat=led.caveat)
     own = _bare_finding(working, symptom.kind, symptom.node, leader.severity, diagnosis)
     return dataclasses.replace(
         leader,
@@ -216,7 +231,7 @@ def _follower(leader: Finding, symptom: Symptom, working: WorkingModel, shapes: 
         branch=own.branch,
         origin=None,
         message=symptoms.message(symptom),
-        shapes=shapes,
+        shapes=space.shapes(candidate.recipe),
         diagnosis=diagnosis,
         sets_limit=False,
     )

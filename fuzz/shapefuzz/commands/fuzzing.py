@@ -53,11 +53,15 @@ class FuzzSearch:
         saved, notes = saved_recipes(search.oracle)
         mapped = phases.map_model(search, saved, whole, for_the_map, progress.announce)
         rounds = _Rounds(search, findings, progress)
+        rounds.settle()
+        planned_cases, found_by_plan = search.log.cases, findings.faults
         with contextlib.suppress(Interrupted):
-            rounds.settle()
             self._run_rounds(search, rounds, notes)
-        coordinator = rounds.coordinator
-        return Exploration(mapped.gap, (*notes, *coordinator.notes()), coordinator.coverage())
+        rounds.settle()
+        coverage = rounds.coordinator.coverage()
+        coverage["planned_cases"] = planned_cases
+        coverage["found_by_fuzzing"] = [name for name in findings.faults if name not in found_by_plan]
+        return Exploration(mapped.gap, (*notes, *rounds.coordinator.notes()), coverage)
 
     def _run_rounds(self, search: Search, rounds: "_Rounds", notes: list[str]) -> None:
         """On the cluster while there is one, and otherwise on this machine."""
@@ -143,8 +147,8 @@ class _Rounds:
             # One machine that goes down may take a round with it for each of its cores.
             if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + self._pool.size():
                 raise InputError(
-                    f"{self._progress.model}: round after round of fuzzing fails: {str(lost).rstrip('.')}. "
-                    f"What was found so far is in {self._settings.crashes}; `shapefuzz run` needs no rounds."
+                    f"{self._progress.model}: the fuzzing processes fail again and again: {str(lost).rstrip('.')}. "
+                    f"What was found so far is in {self._settings.crashes}; `shapefuzz run` does without them."
                 ) from None
             return
         self._losses_in_a_row = 0
@@ -167,7 +171,7 @@ class _Rounds:
                 model=self._progress.model,
                 activity=doing if self._pool.size() else "waiting for a worker",
                 cases=cases,
-                findings=len(self._findings),
+                findings=self._progress.failures,
                 seconds=seconds,
                 cases_per_second=(last - first) / (end - start) if end > start else 0,
                 features=len(coordinator.features),

@@ -16,6 +16,8 @@ class ProgressReporter:
         self._log: RunLog | None = None
         self._activity = ""
         self._said_at = 0.0
+        # The failures that have been confirmed so far, counted as the final report counts them.
+        self.failures = 0
 
     def follow(self, log: RunLog) -> None:
         """From now on, give this log's figures with each event."""
@@ -33,5 +35,5 @@ class ProgressReporter:
         now, log = time.monotonic(), self._log
         if now - self._said_at > _PROGRESS_SECONDS:
             self._said_at = now
-            figures = (log.cases, len(log.candidates), log.seconds) if log else (0, 0, 0)
-            self.emit(Progress(self.model, self._activity, *figures))
+            cases, seconds = (log.cases, log.seconds) if log else (0, 0)
+            self.emit(Progress(self.model, self._activity, cases, self.failures, seconds))

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 
+from hypothesis_onnx.shapes.periodic import size_set
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.commands.comparing import Compared, summarise_comparison
 from shapefuzz.commands.exploring import Exploration
@@ -12,7 +13,7 @@ from shapefuzz.commands.starting import Start
 from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
-from shapefuzz.core.results import Finding, ModelReport, SkippedCase
+from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -25,6 +26,7 @@ from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
 from shapefuzz.search.check_coverage import check_coverage
 from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import RunLog
 from shapefuzz.search.runs_when import runs_when
 from shapefuzz.search.searching import Search
@@ -88,7 +90,8 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
         interrupted=is_interrupted,
         coverage=exploration.coverage,
         comparison=compared.comparison,
-        checks=check_reports(coverage),
+        checks=_check_reports(coverage, oracle.proof),
+        not_run=_named_and_not_made(skipped_checks, settings),
         skipped_checks={kind: reason_text(verdict) for kind, verdict in skipped_checks.items()},
     )
     return _with_sizes(report, search, faults) if oracle.bases else report
@@ -96,13 +99,31 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
 
 def _skipped_checks(coverage: Mapping[str, CheckCoverage], settings: Settings) -> dict[str, NotChecked]:
     """The checks that were wanted and not made. One that does not apply counts only if the user named it."""
-    were_named = not all(settings.wants(kind) for kind in KINDS if kind not in REFERENCE_KINDS)
-    return {
-        kind: each.verdict
-        for kind, each in coverage.items()
-        if each.verdict and settings.wants(kind) and kind not in RAISED_KINDS
-        if were_named or each.status == "not_checked"
-    }
+    skipped = {}
+    for kind, each in coverage.items():
+        is_wanted = settings.wants(kind) and kind not in RAISED_KINDS
+        if each.verdict and is_wanted and (each.status == "not_checked" or _are_checks_named(settings)):
+            skipped[kind] = each.verdict
+    return skipped
+
+
+def _are_checks_named(settings: Settings) -> bool:
+    return not all(settings.wants(kind) for kind in KINDS if kind not in REFERENCE_KINDS)
+
+
+def _named_and_not_made(skipped_checks: Mapping[str, NotChecked], settings: Settings) -> tuple[str, ...]:
+    return tuple(map(notes.named_check, skipped_checks)) if _are_checks_named(settings) else ()
+
+
+def _check_reports(coverage: Mapping[str, CheckCoverage], proof: Proof) -> dict[str, CheckReport]:
+    """Samples that are proved independent say little if the batch has a single size, so the report adds that size."""
+    reports = check_reports(coverage)
+    mixing = reports.get("batch_mixing")
+    if mixing and mixing.status == "proved" and proof.rows:
+        batches = size_set(proof.demand_on(proof.rows.dim))
+        if batches and batches.only is not None:
+            reports["batch_mixing"] = dataclasses.replace(mixing, only_at={proof.rows.dim: batches.only})
+    return reports
 
 
 def _hindrances(
@@ -139,16 +160,35 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     envelope = Envelope(oracle, log, observed, of_values)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
+    dims = envelope.dims()
     return dataclasses.replace(
         report,
+        not_run=(*_ends_not_run(search, dims), *report.not_run),
         cases=log.cases,
         passed=log.passed,
         skipped=log.skipped.total(),
         skipped_cases=tuple(itertools.islice(_skipped_cases(log), _MOST_SKIPPED_CASES)),
-        dims=envelope.dims(),
+        dims=dims,
         grid=envelope.grid(),
         envelope=envelope_report(runs, oracle.space, working.describe),
     )
+
+
+def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str]:
+    """Yield each end of the user's ranges that was not run, and each such upper end that the exporter declared."""
+    space = search.oracle.space
+    stated = {label: dim.sizes for label, dim in space.dims.items() if dim.stated} | dict(space.limits)
+    tried = [recipe for recipe, result in search.log.results.items() if result.status != "skipped"]
+    points = [space.all_sizes(recipe) for recipe in tried]
+    for label, dim in dims.items():
+        ends = []
+        if label in stated:
+            ends = stated[label].ends()
+        elif dim.declared and dim.declared[1] is not None and dim.tied_to is None:
+            ends = [dim.declared[1]]
+        for end in ends:
+            if all(point.get(label) != end for point in points):
+                yield notes.end_of_range(label, end, is_stated=label in stated)
 
 
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:

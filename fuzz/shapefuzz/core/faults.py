@@ -49,10 +49,8 @@ class Trigger:
     needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()
-    # Whether the model is known to work right up to the rule's edges.
-    reaches_edges: bool = False
-    # The rule lets a size of 1 pass, but the outputs then have another size.
-    broadcasts: bool = False
+    # The rule lets these dims be 1, but the outputs then have another size.
+    broadcasts: tuple[str, ...] = ()
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
     accept: Accept | None = None

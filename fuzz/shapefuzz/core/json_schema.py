@@ -17,14 +17,14 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
     "Finding": (
         *("id", "kind", "severity", "node", "op", "origin", "message", "shapes", "empty_input", "diagnosis", "branch"),
         *("known", "known_reason", "case", "found_after_seconds", "dims", "sets_limit", "same_cause_as", "flaky"),
-        *("minimal", "case_nodes", "case_bytes", "when", "basis", "cause_key", "replay_flags"),
+        *("minimal", "case_nodes", "case_bytes", "when", "basis", "cause_key", "replay_flags", "file"),
     ),
     "Diagnosis": (
         *("headline", "symptom", "cause", "source", "fix", "accept", "caveat", "then", "works", "reference"),
         *("fix_command", "caveat_is_implied"),
     ),
     "DimReport": ("passed", "failed", "multiple_of", "tied_to", "branches", "proved", "declared"),
-    "EnvelopeReport": ("formula", "variables", "basis", "summary", "confirmed", "remark"),
+    "EnvelopeReport": ("formula", "variables", "basis", "summary", "confirmed", "remark", "set_by"),
     "CheckReport": ("status", "up_to", "reason"),
     "SkippedCase": ("sizes", "limit", "inputs"),
     "Grid": ("across", "down", "cells"),

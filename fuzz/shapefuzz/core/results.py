@@ -75,6 +75,10 @@ class Finding:
     cause_key: str = ""
     # What `replay` needs beside the case.
     replay_flags: tuple[str, ...] = ()
+    # The dims that bring it on by being 0. An empty cache is ordinary, and is not among them.
+    empty_dims: tuple[str, ...] = ()
+    # In a pipeline, the file that holds the node.
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,12 +104,14 @@ class EnvelopeReport:
     # Each variable's input, and its axis unless it stands for the input's value.
     variables: Mapping[str, Mapping[str, str | int]]
     basis: FormulaBasis
-    # The same for reading: under the dims' own names, and without the ties.
+    # The same in words: under the dims' own names, and without the ties.
     summary: str = ""
     # The runs that went as the graph predicts.
     confirmed: int = 0
     # Why it is not proved, or of what it is.
     remark: str | None = None
+    # In a pipeline, the files that set each limit.
+    set_by: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,8 @@ class CheckReport:
     up_to: Mapping[str, int] = field(default_factory=dict)
     # Why it was not checked, or does not apply.
     reason: str | None = None
+    # For a proof about a dim that can have only one size: that dim and its size.
+    only_at: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -166,6 +174,8 @@ class ModelReport:
     checks: Mapping[str, CheckReport] = field(default_factory=dict)
     # For a pipeline: its files, in the order in which they run. `model` is then their folder.
     files: tuple[str, ...] = ()
+    # The sizes and the checks that the user or the exporter stated, and that were not run.
+    not_run: tuple[str, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -12,8 +12,8 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 
-# A formula that is longer than this is offered as multiples of one of the steps, where those are proved to meet it.
-_LONGEST_READABLE = 100
+# A formula with more operations than this is offered as multiples of a step, where those are proved to meet it.
+_HEAVIEST_READABLE = 25
 _STEPS = (2, 3, 4, 8, 16, 32, 64)
 
 
@@ -52,6 +52,7 @@ class Accept(NamedTuple):
 
 
 def limits_of(condition: Condition, setting: Condition = TRUE) -> list[Limit]:
+    """Split a condition into one limit for each set of variables that its parts are about."""
     groups: dict[frozenset[str], list[Condition]] = {}
     for part in condition.conjuncts:
         groups.setdefault(part.variables, []).append(part)
@@ -59,15 +60,30 @@ def limits_of(condition: Condition, setting: Condition = TRUE) -> list[Limit]:
 
 
 def joined(limits: Iterable[Limit]) -> Condition:
+    """The condition that all these limits are kept."""
     return all_of(limit.condition for limit in limits)
 
 
-def safe_step(demand: Condition, space: Space) -> tuple[list[str], int] | None:
-    """For a tangled demand: its dims but the batch, and the least step whose multiples are all proved to meet it."""
+class SafeStep(NamedTuple):
+    """A demand is met wherever each of these dims is a multiple of the step."""
+
+    labels: list[str]
+    step: int
+
+
+def safe_step(demand: Condition, space: Space) -> SafeStep | None:
+    """For a demand that is too tangled to read, find the least step whose multiples are all proved to meet it."""
     labels = [label for label in space.dims if label in demand.variables and label != space.batch]
-    for step in _STEPS if len(demand.comparisons) > 2 and len(demand.text()) > _LONGEST_READABLE else ():
+    if not labels or not any(_is_tangled(part) for part in limits_of(demand)):
+        return None
+    least = space.least | dict.fromkeys(labels, 1) | dict.fromkeys(space.flags, 0)
+    for step in _STEPS:
         with contextlib.suppress(TooComplexError):
-            broken = ~demand.substitute({label: step * variable(label) for label in labels})
-            if labels and is_impossible(broken, TRUE, space.least | dict.fromkeys(labels, 1)):
-                return labels, step
+            on_multiples = demand.substitute({label: step * variable(label) for label in labels})
+            if is_impossible(~on_multiples, TRUE, least):
+                return SafeStep(labels, step)
     return None
+
+
+def _is_tangled(limit: Limit) -> bool:
+    return len(limit.demand.comparisons) > 2 and limit.demand.weight > _HEAVIEST_READABLE

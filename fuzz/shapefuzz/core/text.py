@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Exporters write names of over a hundred characters, and those are shown whole.
 _LONGEST_NAME = 200
@@ -48,9 +48,15 @@ def byte_size(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
 
 
+def listed(words: Iterable[str], conjunction: str = "and") -> str:
+    """Join one or more words, as in "a, b and c"."""
+    *first, last = words
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
 def first_of(items: Sequence[str], most: int) -> str:
     """List the first items, and count the rest, as in "a, b and 3 more"."""
-    listed = ", ".join(items[:most])
+    shown = ", ".join(items[:most])
     if len(items) <= most:
-        return listed
-    return f"{listed} and {len(items) - most} more"
+        return shown
+    return f"{shown} and {len(items) - most} more"

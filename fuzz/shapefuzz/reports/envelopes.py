@@ -8,17 +8,18 @@ from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.coverage import RunsWhen
 from shapefuzz.core.results import EnvelopeReport
 from shapefuzz.core.text import shortened
+from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.filling import Describe
-from shapefuzz.reports.rules import formula_text, sizes_text
+from shapefuzz.reports.rules import sizes_text
 
 _BLIND = {
-    Reason.UNKNOWN_OPERATOR: "there is no rule for {}",
-    Reason.RULE_FAILED: "the rule for {} does not fit that node ({})",
-    Reason.DEPENDS_ON_DATA: "{} depends on the values",
+    Reason.UNKNOWN_OPERATOR: "shapefuzz does not know which sizes {} takes",
+    Reason.RULE_FAILED: "{} is used in a way that shapefuzz does not know ({})",
+    Reason.DEPENDS_ON_DATA: "whether {} runs depends on the values",
     Reason.STALE_SHAPE: "the shape that the file stores for {} is not the computed one",
-    Reason.TOO_COMPLEX: "the formula grows too large at {}",
-    Reason.UNPREDICTABLE: "{} follows no known rule at some sizes",
-    Reason.NOT_INTEGER: "the rule of {} passes through floating point",
+    Reason.TOO_COMPLEX: "the sizes at {} are too complex to follow",
+    Reason.UNPREDICTABLE: "what the runtime does at {} is not known for some sizes",
+    Reason.NOT_INTEGER: "the sizes at {} are computed in floating point",
 }
 
 
@@ -46,27 +47,27 @@ def _variables(space: Space, used: frozenset[str]) -> dict[str, dict[str, str | 
 
 
 def _summary(runs: RunsWhen, space: Space) -> str:
+    """The words that follow "runs when". They are empty for a model with no dynamic dim and no limit."""
     fixed = all_of(equal(variable(label), tie.size) for label, tie in space.ties.items() if isinstance(tie.size, int))
     limits = runs.limits & fixed
     if limits == FALSE:
-        words = "no size will do"
-    elif limits == TRUE:
-        words = "sizes are 1 or more" if space.dims else ""
-    else:
-        words = formula_text(limits, space)
+        return "(never: it fails at every size)"
+    if limits == TRUE and not space.dims:
+        return ""
+    words = "sizes are 1 or more" if limits == TRUE else running_text(limits, space)
     if steps := space.generation:
-        words += f", and {shortened(steps.input)!r} stays under {steps.rows}"
-    elif limits == TRUE and space.dims and runs.is_proved:
+        words += f", and the values of {shortened(steps.input)!r} stay under {steps.rows}"
+    elif limits == TRUE and runs.is_proved:
         words += ", with no other limit"
     if runs.has_other_errors:
-        words += ", but for the errors that were found"
+        words += ", apart from the errors above"
     return words
 
 
 def _remark(runs: RunsWhen, describe: Describe) -> str | None:
     if spot := runs.blind_spot:
         if spot.reason is Reason.DEPENDS_ON_DATA and not runs.is_blinded_by_values:
-            return f"the analysis cannot follow the numbers that reach {describe(spot.node)}"
+            return f"shapefuzz cannot follow the numbers that reach {describe(spot.node)}"
         return _BLIND[spot.reason].format(describe(spot.node), spot.error)
     if runs.disputed:
         where = f" at {sizes_text(runs.disputed.sizes)}" if runs.disputed.sizes else ""

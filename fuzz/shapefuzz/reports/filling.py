@@ -23,7 +23,10 @@ def there(other: OtherSide) -> str:
 
 
 class Filler(string.Formatter):
-    """Writes a shape as [1, ?, 3], a field marked `:node` as that node is called, and the other side as a place."""
+    """Writes a shape as [1, ?, 3], a field marked `:node` as that node is called, and the other side as a place.
+
+    A field such as `{is_padded:?, in a padded batch}` gives the words after the question mark, if it is true.
+    """
 
     def __init__(self, describe: Describe = str) -> None:
         self._describe = describe
@@ -31,6 +34,8 @@ class Filler(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec == "node":
             return self._describe(value)
+        if format_spec.startswith("?"):
+            return format_spec[1:] if value else ""
         if isinstance(value, OtherSide):
             return there(value)
         if isinstance(value, tuple | list):

@@ -6,8 +6,9 @@ import time
 from rich.text import Text
 
 from shapefuzz.core.events import Event, Finished, Found, FuzzProgress, Progress
-from shapefuzz.core.results import ModelReport
+from shapefuzz.core.results import Finding, ModelReport
 from shapefuzz.core.text import count, printable
+from shapefuzz.reports import plain
 from shapefuzz.reports.screen import Screen
 from shapefuzz.reports.terminal import TerminalReport
 
@@ -24,13 +25,17 @@ def clock(seconds: float) -> str:
 
 def status_lines(event: Progress) -> list[str]:
     head = f"{event.model}: {event.activity}, {clock(event.seconds)}"
-    cases, found = count(event.cases, "case"), f"{event.findings} found"
+    cases = count(event.cases, "case")
+    found = f"{count(event.findings, 'failure')} so far" if event.findings else "no failure so far"
     if not isinstance(event, FuzzProgress):
-        return [f"{head}, {cases}, {found}"]
-    rate = f"{event.cases_per_second:,.{int(event.cases_per_second < 10)}f}/s"
-    reach = [f"{count(event.features, 'feature')} (last new {clock(event.seconds_since_new)} ago)"]
-    reach += [f"{event.branches_reached} of {event.branches} branches"] * bool(event.branches)
-    return [head, f"{cases} ({rate}), {found}", ", ".join(reach)]
+        # The planned cases are looked into only when they have all run, so until then 0 does not mean "no failure".
+        return [f"{head}, {cases}, {found}" if event.findings else f"{head}, {cases}"]
+    decimals = 1 if event.cases_per_second < 10 else 0
+    rate = f"{event.cases_per_second:,.{decimals}f}/s"
+    reach = f"last new behaviour {clock(event.seconds_since_new)} ago"
+    if event.branches:
+        reach += f", {event.branches_reached} of {event.branches} branches reached"
+    return [head, f"{cases} ({rate}), {found}", reach]
 
 
 class FuzzStatus:
@@ -47,14 +52,18 @@ class FuzzStatus:
                 self._running[event.model] = status_lines(event)
                 self._show_status()
             elif isinstance(event, Found):
-                finding = event.finding
-                label = "known" if finding.known else finding.severity
-                text = f"{label}: {finding.diagnosis.headline}; {finding.case or finding.id}"
-                self._screen.show(self._screen.field("found  ", text, "dim", wrap=False))
+                self._show_found(event.finding)
             else:
                 if isinstance(event, Finished):
                     self._running.pop(event.report.model, None)
                 self._terminal(event)
+
+    def _show_found(self, finding: Finding) -> None:
+        """The warnings about a size of 0 wait for the report, which gives them one line."""
+        if finding.same_cause_as or (finding.severity == "warning" and finding.empty_dims):
+            return
+        text = f"{plain.standing(finding)}: {finding.diagnosis.headline}; {finding.case or finding.id}"
+        self._screen.show(self._screen.field("found  ", text, "dim", wrap=False))
 
     def _show_status(self) -> None:
         if self._screen.is_terminal:

@@ -63,10 +63,15 @@ def publish_models(reports: list[ModelReport]) -> None:
 def publish_replays(results: list[Replayed]) -> None:
     if not (_is_active() and results):
         return
-    bad = [replayed for replayed in results if replayed.fails or replayed.outcome == "unusable"]
-    lines = [_annotation("error", r.model, f"{r.outcome}: {r.case}", "\n".join(plain.replay_lines(r))) for r in bad]
-    _annotate("error", lines)
-    rows = [(r.outcome + " (known)" * r.known, r.case, "; ".join(plain.replay_lines(r))) for r in results]
+    annotations, rows = [], []
+    for replayed in results:
+        lines = plain.replay_lines(replayed)
+        if replayed.fails or replayed.outcome == "unusable":
+            title = f"{replayed.outcome}: {replayed.case}"
+            annotations.append(_annotation("error", replayed.model, title, "\n".join(lines)))
+        outcome = f"{replayed.outcome} (known)" if replayed.known else replayed.outcome
+        rows.append((outcome, replayed.case, "; ".join(lines)))
+    _annotate("error", annotations)
     _add_to_summary(["## shapefuzz replay", _table(("outcome", "case", "finding"), rows)])
 
 
@@ -97,21 +102,29 @@ def _code(text: str) -> str:
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    cells = [[_code(cell).replace("|", "\\|") if cell else "" for cell in row] for row in rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *cells))
+    lines = [heading, ["---"] * len(heading)]
+    for row in rows:
+        lines.append([_code(cell).replace("|", "\\|") if cell else "" for cell in row])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _model_blocks(report: ModelReport) -> Iterator[str]:
-    yield f"### {_MARKS[report.status]} {_code(report.model)}"
-    yield _code(report.error) if report.error else phrases.summary(report)
+    yield f"### {_MARKS[report.status]} {_code(plain.title(report))}"
+    if report.error:
+        yield _code(report.error)
+    else:
+        yield from map(_code, plain.ending_lines(report))
     for finding, others in phrases.causes(report):
         yield f"**{plain.standing(finding).capitalize()}** {_code(finding.diagnosis.headline)}"
         if fails(finding, report.strict):
             text = plain.finding_text(finding, others)
             yield "\n".join(f"    {line}" for line in text.split("\n"))
-    if rows := plain.dim_rows(report):
-        yield _table(("dim", "passed", "failed"), rows)
-    yield from (f"Check: {_code(line)}" for line in plain.check_lines(report))
+    heading, *rows = plain.dim_table(report)
+    if rows:
+        yield _table(heading, rows)
+    yield from map(_code, plain.envelope_lines(report))
+    if checked := plain.check_lines(report):
+        yield "\n".join(f"- {_code(line)}" for line in checked)
     yield from (f"Note: {_code(note)}" for note in plain.notes(report))
 
 

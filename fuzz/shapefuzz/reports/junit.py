@@ -14,13 +14,11 @@ def models_xml(reports: list[ModelReport]) -> str:
     root = Element("testsuites", name="shapefuzz")
     for report in reports:
         seconds = f"{report.seconds:.3f}"
-        suite = SubElement(root, "testsuite", name=printable(report.model), time=seconds)
+        suite = SubElement(root, "testsuite", name=printable(plain.title(report)), time=seconds)
         search = _test(suite, "search", seconds)
         if report.error or report.interrupted:
             _mark(search, "error", report.error or "The search was interrupted.")
-        dims = [f"{label}: passed {passed}; failed {failed}" for label, passed, failed in plain.dim_rows(report)]
-        dims += [*plain.envelope_lines(report), *plain.check_lines(report)]
-        lines = [phrases.summary(report), *dims, *plain.notes(report)] if report.cases else []
+        lines = _search_lines(report) if report.cases else []
         SubElement(search, "system-out").text = "\n".join(map(printable, lines))
         for finding, others in phrases.causes(report):
             test, text = _test(suite, finding.id), plain.finding_text(finding, others)
@@ -31,14 +29,29 @@ def models_xml(reports: list[ModelReport]) -> str:
     return _document(root)
 
 
+def _search_lines(report: ModelReport) -> list[str]:
+    return [
+        *plain.dim_lines(report),
+        *plain.envelope_lines(report),
+        *plain.check_lines(report),
+        *plain.notes(report),
+        *plain.ending_lines(report),
+    ]
+
+
+def _replay_tag(replayed: Replayed) -> str:
+    if replayed.outcome == "unusable":
+        return "error"
+    return "failure" if replayed.fails else "skipped"
+
+
 def replays_xml(results: list[Replayed]) -> str:
     root = Element("testsuites", name="shapefuzz")
     suite = SubElement(root, "testsuite", name="replay")
     for replayed in results:
         test, lines = _test(suite, replayed.case), plain.replay_lines(replayed)
         if replayed.outcome != "fixed":
-            tag = "error" if replayed.outcome == "unusable" else "failure" if replayed.fails else "skipped"
-            _mark(test, tag, f"{replayed.outcome}: {replayed.detail}", "\n".join(lines))
+            _mark(test, _replay_tag(replayed), f"{replayed.outcome}: {replayed.detail}", "\n".join(lines))
     return _document(root)
 
 

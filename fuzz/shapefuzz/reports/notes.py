@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hypothesis_onnx.ops import CHECKED_RELEASE
-from shapefuzz.core.text import first_of, shell_word, shortened
+from shapefuzz.core.text import count, first_of, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 
-PASSED_ON_SOME_VALUES = "A size is listed as passed if some values passed there. Others may still fail."
-PASSED_BESIDE_SOME_SIZES = "A size is listed as passed if it did beside some size of the other dims. Others may fail."
+PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also show at sizes where none was seen."
+PASSED_BESIDE_SOME_SIZES = (
+    "A failure above depends on several dims together. The table shows each dim alone, so not every combination works."
+)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
 NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."
@@ -34,19 +36,29 @@ def fixed_axes(first_input: str | None, has_dynamic_dims: bool) -> str:
 def few_values(inputs: Sequence[str]) -> str:
     named = first_of([repr(shortened(name)) for name in inputs], _MOST_DIMS_NAMED)
     flag = f"--values {shell_word(f'{inputs[0]}=0..99')}"
-    return f"The graph does not say what {named} may hold, so little but 0 and 1 was tried. State it, as in {flag}."
+    return f"The graph does not say what {named} may hold, so mostly 0 and 1 were tried. State it, as in {flag}."
+
+
+def end_of_range(label: str, size: int, is_stated: bool) -> str:
+    """For the list of what was not run."""
+    return f"{'your' if is_stated else 'the declared'} {sizes_text({label: size})}"
+
+
+def named_check(kind: str) -> str:
+    """For the list of what was not run."""
+    return f"the check {kind}"
 
 
 def cut_short(flag: str) -> str:
-    return f"The search ended with boundary cases still to run. Raise {flag}."
+    return f"The search ended with some of its planned sizes still to run. Raise {flag}."
 
 
 def not_again(kind: str, sizes: Mapping[str, int]) -> str:
-    return f"One {kind} in {case_text(sizes)} did not show again in fresh processes, so it is no finding."
+    return f"One {kind} in {case_text(sizes)} did not show again in fresh processes, so it is not counted."
 
 
 def accident(status: str) -> str:
-    return f"A worker {_DEATHS[status]} once, on a case that did not do that again, so it is no finding."
+    return f"A worker process {_DEATHS[status]} once. The same input did not do that again, so it is not counted."
 
 
 def sample_outside(why: str) -> str:
@@ -58,8 +70,7 @@ def cannot_save(folder: Path, error: OSError) -> str:
 
 
 def own_input(sizes: Mapping[str, int]) -> str:
-    listed = ", ".join(f"{name} {size}" for name, size in sizes.items())
-    return f"Your input has {listed}. A finding shows the smallest input that fails in the same way."
+    return f"Your input has {sizes_text(sizes)}. A finding shows the smallest input that fails in the same way."
 
 
 def stale_known(finding: str, has_stated_ranges: bool) -> str:
@@ -77,6 +88,33 @@ def other_release(version: str) -> str:
 def unread_formulas(dims: Sequence[str]) -> str:
     named = first_of([repr(shortened(name)) for name in dims], _MOST_DIMS_NAMED)
     return f"The declared size {named} of an output is no formula that can be read exactly, so it was not checked."
+
+
+def fuzzed(engine: str, branches_reached: int, branches: int) -> str:
+    name = "the built-in engine" if engine == "builtin" else engine
+    reach = f", which reached {branches_reached} of the graph's {branches} branches" if branches else ""
+    return f"Fuzzed with {name}{reach}."
+
+
+def corpus_kept(folder: str, inputs: int, resumed: int) -> str:
+    start = f" This run started from {resumed:,}." if resumed else ""
+    return f"{folder} keeps {count(inputs, 'input')} for the next run to go on from.{start}"
+
+
+def unguided(problem: str) -> str:
+    return f"Fuzzing could not watch the inside of the graph, since the copy made for that does not load: {problem}"
+
+
+def never_reached(named: Sequence[tuple[str, str]], more: int) -> str:
+    """Each branch is given by its side, such as "then_branch", and its node."""
+    text = ", ".join(f"{side} of {node}" for side, node in named)
+    if more:
+        text += f" and {more} more, which --report-json lists"
+    return f"Never reached: {text}."
+
+
+def lost_rounds(number: int) -> str:
+    return f"A fuzzing process was lost {count(number, 'time')}, and the others went on."
 
 
 def cluster_lost(seconds: float, why: str) -> str:

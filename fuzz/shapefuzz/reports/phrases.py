@@ -1,36 +1,91 @@
 """Phrases that the terminal and the report files share."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
+from pathlib import PurePath
+from typing import NamedTuple
 
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
-from shapefuzz.core.text import byte_size, count, first_of, shell_word, shortened
+from shapefuzz.core.text import byte_size, count, first_of, listed, shell_word, shortened
+from shapefuzz.reports.rules import sizes_text
 
 _MOST_RANGES = 6
+_MOST_NAMED = 6
+# "Passed" would read as "right", but at most sizes only some of the checks are made.
+DIM_HEADINGS = ("dim", "no failure seen", "failed", "declared by the exporter")
+# What an empty input makes the model do, by the kind of the finding.
+_EFFECTS = {
+    "error": "fail",
+    "nonfinite": "return NaN or infinity",
+    "output_shape": "return another shape than it declares",
+    "out_of_memory": "run out of memory",
+}
+
+
+class Entry(NamedTuple):
+    """One item of a report: a finding, and the others that it stands for."""
+
+    finding: Finding
+    others: list[Finding]
+
+
+def causes(report: ModelReport) -> list[Entry]:
+    """Each cause once. Nearly every export has warnings about a size of 0, so those share the last entry."""
+    entries, about_zero = [], []
+    for finding in report.findings:
+        if finding.same_cause_as is not None:
+            continue
+        entry = Entry(finding, [other for other in report.findings if other.same_cause_as == finding.id])
+        is_mild = finding.severity == "warning" and not finding.known and not report.strict
+        if is_mild and finding.empty_dims:
+            about_zero.append(entry)
+        else:
+            entries.append(entry)
+    if len(about_zero) > 1:
+        about_zero = [_merged(about_zero)]
+    return entries + about_zero
+
+
+def _merged(entries: list[Entry]) -> Entry:
+    first, *others = [finding for entry in entries for finding in (entry.finding, *entry.others)]
+    dims = dict.fromkeys(shortened(label) for entry in entries for label in entry.finding.empty_dims)
+    effects = dict.fromkeys(_EFFECTS.get(entry.finding.kind, "give doubtful results") for entry in entries)
+    headline = f"the model can {listed(effects, 'or')} when {listed(dims, 'or')} is 0"
+    # The first finding's flags would not keep clear of the others.
+    diagnosis = dataclasses.replace(first.diagnosis, headline=headline, accept=None)
+    return Entry(dataclasses.replace(first, diagnosis=diagnosis), others)
 
 
 def ranges_text(ranges: Ranges) -> str:
-    parts = [str(low) if low == high else f"{low}..{high}" for low, high in ranges]
+    parts = [str(low) if low == high else f"{low} to {high}" for low, high in ranges]
     if len(parts) > _MOST_RANGES:
         parts[_MOST_RANGES - 2 : -1] = ["..."]
     return ", ".join(parts) or "-"
 
 
-def dim_texts(dim: DimReport) -> tuple[str, str]:
-    """The sizes that passed and those that failed."""
-    return ranges_text(dim.passed), ranges_text(dim.failed)
-
-
-def proved_text(dim: DimReport, report: ModelReport) -> str:
-    is_proved = report.envelope and report.envelope.basis == "proved" and not report.envelope.remark
-    return dim.proved or "by the formula" if is_proved else ""
+def declared_text(dim: DimReport) -> str:
+    """The range that the exporter declared, or nothing."""
+    if dim.declared is None:
+        return ""
+    low, high = dim.declared
+    return f"{low} or more" if high is None else ranges_text(((low, high),))
 
 
 def basis_text(envelope: EnvelopeReport) -> str:
     if envelope.basis == "observed":
         return f"observed, and not proved: {envelope.remark}"
-    confirmed = f", and confirmed on {count(envelope.confirmed, 'run')}" * bool(envelope.confirmed)
-    return f"proved from the graph{confirmed}" + (f"; {envelope.remark}" if envelope.remark else "")
+    text = "proved from the graph"
+    if envelope.confirmed:
+        text += f", and confirmed on {count(envelope.confirmed, 'run')}"
+    if envelope.remark:
+        text += f"; {envelope.remark}"
+    return text
+
+
+def set_by_texts(envelope: EnvelopeReport) -> list[str]:
+    """For a pipeline, the files that each limit comes from."""
+    return [f"{limit} is set by {listed(files)}" for limit, files in envelope.set_by.items() if files]
 
 
 def skipped_text(report: ModelReport) -> list[str]:
@@ -39,32 +94,36 @@ def skipped_text(report: ModelReport) -> list[str]:
     for limit in dict.fromkeys(case.limit for case in report.skipped_cases):
         cases = [case for case in report.skipped_cases if case.limit == limit]
         largest = max(cases, key=lambda case: math.prod(case.sizes.values()))
-        sizes = ", ".join(f"{shortened(name)} {size}" for name, size in list(largest.sizes.items())[:_MOST_RANGES])
-        sizes = " and ".join(filter(None, [sizes, "other values" * bool(largest.inputs)]))
-        which = f"{count(len(cases), 'case')}, the largest" if cases[1:] else "the case"
+        features = []
+        if largest.sizes:
+            features.append(sizes_text(dict(list(largest.sizes.items())[:_MOST_NAMED])))
+        if largest.inputs:
+            features.append("other values")
+        which = f"{count(len(cases), 'case')}, the largest" if len(cases) > 1 else "the case"
+        if features:
+            which += f" with {' and '.join(features)}"
         if limit == "--time":
-            notes.append(f"Not run, to keep the search short: {which} with {sizes}. A long --time runs more.")
+            notes.append(f"Not run, to keep the search short: {which}. A long --time runs more.")
         else:
-            notes.append(f"Not run, as too large for {limit}: {which} with {sizes}.")
+            notes.append(f"Not run, as too large for {limit}: {which}.")
     return notes
 
 
-def causes(report: ModelReport) -> list[tuple[Finding, list[Finding]]]:
-    """Each cause once: its first finding, and the others that share it."""
-    leaders = [finding for finding in report.findings if finding.same_cause_as is None]
-    return [(leader, [other for other in report.findings if other.same_cause_as == leader.id]) for leader in leaders]
-
-
 def place(finding: Finding) -> str:
-    return f"{finding.op} {shortened(finding.node)!r}" if finding.node else "the model"
+    if finding.node is None:
+        return finding.file or "the model"
+    node = f"{finding.op} {shortened(finding.node)!r}"
+    return f"{node} in {finding.file}" if finding.file else node
 
 
 def other_places(finding: Finding, others: list[Finding]) -> list[str]:
-    """Names repeat across branches, so a namesake is given with its own."""
-    own = place(finding)
-    places = (
-        f"{own} in {other.branch or 'the main graph'}" if place(other) == own else place(other) for other in others
-    )
+    """Where else it shows. Names repeat across branches, so a namesake is given with its branch."""
+    places = []
+    for other in others:
+        if place(other) != place(finding):
+            places.append(place(other))
+        elif other.branch != finding.branch:
+            places.append(f"{place(other)} in {other.branch or 'the main graph'}")
     return list(dict.fromkeys(places))
 
 
@@ -83,17 +142,58 @@ def inputs_text(inputs: Mapping[str, str], most: int = 3) -> str:
     return first_of([f"{shortened(name)}: {shortened(declared)}" for name, declared in inputs.items()], most)
 
 
+def pipeline_text(report: ModelReport) -> str:
+    """What follows a pipeline's folder in a heading. It is empty for a single model."""
+    if not report.files:
+        return ""
+    names = [PurePath(file).name for file in report.files]
+    return f"the pipeline of {listed(names)}"
+
+
+def verdict(report: ModelReport) -> str:
+    """The first word of the last line. A search that was stopped early has not passed."""
+    if report.interrupted and report.status != "failed":
+        return "INTERRUPTED"
+    return report.status.upper()
+
+
 def summary(report: ModelReport) -> str:
-    leaders = [leader for leader, _ in causes(report)]
-    failures = sum(finding.severity == "failure" and not finding.known for finding in leaders)
-    warnings = sum(finding.severity == "warning" and not finding.known for finding in leaders)
-    known = sum(finding.known for finding in leaders)
-    parts = [count(failures, "failure") if failures else "no failure"]
-    parts += [count(warnings, "warning")] * bool(warnings) + [f"{known} known"] * bool(known)
-    skipped = f" ({report.skipped:,} more skipped)" if report.skipped else ""
-    searched = (
-        f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s, seed {report.seed}"
-        if report.cases
-        else ""
-    )
-    return ", ".join(parts) + searched + (", interrupted" if report.interrupted else "")
+    """What was found, in how long a search, and what was asked for and left out."""
+    text = _counts(report)
+    if report.cases:
+        skipped = f" ({report.skipped:,} more skipped)" if report.skipped else ""
+        text += f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s, seed {report.seed}"
+    if report.interrupted:
+        text += "; the search was interrupted"
+    if report.comparison and report.comparison.summary:
+        text += f"; {report.comparison.summary}"
+    if report.not_run:
+        text += f"; not run: {first_of(report.not_run, _MOST_NAMED)}"
+    return text
+
+
+def _counts(report: ModelReport) -> str:
+    shown = [entry.finding for entry in causes(report)]
+    known = sum(finding.known for finding in shown)
+    failures = sum(finding.severity == "failure" and not finding.known for finding in shown)
+    warnings = len(shown) - known - failures
+    none = "no new failure" if known else "no failure"
+    parts = [count(failures, "failure") if failures else none]
+    if warnings:
+        parts.append(count(warnings, "warning") + (" (which --strict counts)" if report.strict else ""))
+    if known:
+        parts.append(f"{known} known")
+    return ", ".join(parts)
+
+
+def fuzzing_text(report: ModelReport) -> str | None:
+    """What a fuzz run found beyond the planned cases, with which `run` starts too."""
+    if report.coverage is None:
+        return None
+    planned = report.coverage["planned_cases"]
+    start = f"After the {count(planned, 'case')} that `run` also starts with, fuzzing"
+    if report.cases <= planned:
+        return f"{start} had no time for any other. Raise --time or --max-cases."
+    new = [entry.finding.id for entry in causes(report) if entry.finding.id in report.coverage["found_by_fuzzing"]]
+    found = first_of(new, _MOST_NAMED) if new else "nothing new"
+    return f"{start} ran {report.cases - planned:,} more, and found {found}."

@@ -5,8 +5,13 @@ from textwrap import indent
 
 from shapefuzz.core.results import Finding, ModelReport, Replayed
 from shapefuzz.core.severity import fails
-from shapefuzz.core.text import first_of, printable
+from shapefuzz.core.text import first_of, printable, shortened
 from shapefuzz.reports import checks, phrases
+
+
+def title(report: ModelReport) -> str:
+    """A model's path. A pipeline has its folder and its files, since one folder may hold several."""
+    return f"{report.model} ({phrases.pipeline_text(report)})" if report.files else report.model
 
 
 def standing(finding: Finding) -> str:
@@ -23,7 +28,7 @@ def details(finding: Finding, others: list[Finding], most_places: int = sys.maxs
         ("source", diagnosis.source),
         ("also at", first_of(phrases.other_places(finding, others), most_places)),
         ("note", diagnosis.caveat),
-        ("versus", diagnosis.reference),
+        ("compare", diagnosis.reference),
         ("works", diagnosis.works),
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),
@@ -46,29 +51,59 @@ def notes(report: ModelReport) -> list[str]:
 
 def check_lines(report: ModelReport) -> list[str]:
     """How far each check went."""
-    lines = [f"{claim}: {standing}" for claim, standing in checks.check_rows(report)]
-    return [*lines, *filter(None, [checks.not_applicable_text(report)])]
+    return [f"{row.label} {row.text}" for row in checks.check_rows(report)]
 
 
 def envelope_lines(report: ModelReport) -> list[str]:
     envelope = report.envelope
-    return [f"runs when {envelope.summary}; {phrases.basis_text(envelope)}"] if envelope and envelope.summary else []
+    if envelope is None or not envelope.summary:
+        return []
+    return [f"runs when {envelope.summary}; {phrases.basis_text(envelope)}", *phrases.set_by_texts(envelope)]
 
 
-def dim_rows(report: ModelReport) -> list[tuple[str, str, str]]:
-    """Each free dim, with the sizes that passed and those that failed."""
-    return [(label, *phrases.dim_texts(dim)) for label, dim in report.dims.items() if dim.tied_to is None]
+def dim_table(report: ModelReport) -> list[tuple[str, ...]]:
+    """The headings, and a row for each free dim. Where branches differ, each gets a row under its dim."""
+    rows: list[tuple[str, ...]] = [phrases.DIM_HEADINGS]
+    for label, dim in report.dims.items():
+        if dim.tied_to is not None:
+            continue
+        passed, failed = phrases.ranges_text(dim.passed), phrases.ranges_text(dim.failed)
+        rows.append((shortened(label), passed, failed, phrases.declared_text(dim)))
+        for setting, sizes in dim.branches.items():
+            rows.append((f"  with {setting}", phrases.ranges_text(sizes), "", ""))
+    has_declared_ranges = any(row[-1] for row in rows[1:])
+    return rows if has_declared_ranges else [row[:-1] for row in rows]
+
+
+def dim_lines(report: ModelReport) -> list[str]:
+    """The table as one line for each row."""
+    heading, *rows = dim_table(report)
+    lines = []
+    for label, *cells in rows:
+        parts = [f"{title}: {cell}" for title, cell in zip(heading[1:], cells, strict=True) if cell]
+        lines.append(f"{label}: {'; '.join(parts)}")
+    return lines
+
+
+def ending_lines(report: ModelReport) -> list[str]:
+    """What fuzzing found, if it was a fuzz run, and the verdict."""
+    verdict = f"{phrases.verdict(report)}  {phrases.summary(report)}"
+    fuzzed = phrases.fuzzing_text(report)
+    return [fuzzed, verdict] if fuzzed else [verdict]
 
 
 def replay_lines(replayed: Replayed) -> list[str]:
-    was = replayed.headline if replayed.outcome == "reproduced" else replayed.headline and f"was: {replayed.headline}"
-    now = f"now: {replayed.detail}" if replayed.outcome == "changed" else replayed.detail
+    was, now = replayed.headline, replayed.detail
+    if was and replayed.outcome != "reproduced":
+        was = f"was: {was}"
+    if replayed.outcome == "changed":
+        now = f"now: {now}"
     return [printable(text) for text in (was, now) if text]
 
 
 def verdict_text(report: ModelReport) -> str:
     """Why a model did not pass."""
-    blocks = [printable(report.error or f"{report.model}: {phrases.summary(report)}")]
+    blocks = [printable(report.error or f"{title(report)}: {phrases.summary(report)}")]
     for finding, others in phrases.causes(report):
         if fails(finding, report.strict):
             headline = printable(finding.diagnosis.headline)

@@ -22,7 +22,11 @@ _INDENT = " " * 12
 
 def show_replayed(screen: Screen, replayed: Replayed) -> None:
     style = _STYLES.get(replayed.outcome, "bold red" if replayed.fails else "yellow")
-    mark = "   (known)" if replayed.known else "   (warning)" if replayed.severity == "warning" else ""
+    mark = ""
+    if replayed.known:
+        mark = "   (known)"
+    elif replayed.severity == "warning":
+        mark = "   (warning)"
     lines = screen.field(f"{replayed.outcome:12}", replayed.case + mark, style, wrap=False)
     for text in replay_lines(replayed):
         lines += screen.field(_INDENT, text)
@@ -30,7 +34,8 @@ def show_replayed(screen: Screen, replayed: Replayed) -> None:
 
 
 def show_replay_summary(screen: Screen, results: list[Replayed]) -> None:
-    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(r.outcome for r in results).items())
+    tally = Counter(replayed.outcome for replayed in results)
+    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in tally.items())
     bad = any(replayed.fails or replayed.outcome == "unusable" for replayed in results)
     screen.show([Text(), Text(f"{count(len(results), 'case')}: {outcomes}", "bold red" if bad else "bold green")])
 

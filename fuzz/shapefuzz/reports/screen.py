@@ -60,11 +60,9 @@ class Screen:
         """A label and a text that hangs beside it. Logs are not wrapped, and neither is what a user would paste."""
         width = max(_NARROWEST_TEXT, min(self._console.width, _WIDEST) - len(label) - 1)
         text = printable(text)
-        parts = (
-            textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-            if wrap and self.is_terminal
-            else []
-        )
+        parts = []
+        if wrap and self.is_terminal:
+            parts = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
         first, *rest = parts or [text]
         return [Text.assemble((label, style), first), *(Text(" " * len(label) + part) for part in rest)]
 
@@ -77,7 +75,8 @@ def table(rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> list[Tex
     for index, row in enumerate(cells):
         line = Text("  ")
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            line.append(cell.ljust(width + 3), "dim" if index == 0 else styles[column] if styles else "")
+            style = styles[column] if styles else ""
+            line.append(cell.ljust(width + 3), "dim" if index == 0 else style)
         line.rstrip()
         lines.append(line)
     return lines

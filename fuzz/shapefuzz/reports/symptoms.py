@@ -8,11 +8,11 @@ from shapefuzz.reports.filling import Filler, there
 
 
 class Wording(NamedTuple):
-    # What holds when the check passes. It labels the check in a report.
+    # What holds when the check passes. It follows "that" or "whether".
     claim: str
     # What the model does wrong, for the headline.
     headline: str
-    # What the node does, as in "makes the first one".
+    # What the node does, as in "is the first node to differ".
     node: str
     # What was seen, by the name of the symptom's class.
     symptoms: Mapping[str, str]
@@ -21,7 +21,7 @@ class Wording(NamedTuple):
 
 
 _RAISED = {"Raised": "{message}"}
-_PADDING = "output {output!r} moves by {gap:.2g} when a length of {kept} gets {extra} of masked padding"
+_PADDING = "output {output!r} changes by {gap:.2g} when an input of length {kept} gets masked padding of length {extra}"
 WORDINGS = {
     "load_error": Wording(
         "the model loads",
@@ -30,7 +30,7 @@ WORDINGS = {
         _RAISED,
         "the exporter's: the graph is wrong in itself",
     ),
-    "error": Wording("nothing raises", "the model fails", "fails", _RAISED),
+    "error": Wording("no error is raised", "the model fails", "fails", _RAISED),
     "crash": Wording(
         "nothing crashes",
         "the process dies",
@@ -47,69 +47,73 @@ WORDINGS = {
     ),
     "out_of_memory": Wording("memory suffices", "memory runs out", "exhausts the memory", _RAISED),
     "output_shape": Wording(
-        "shapes are as declared",
-        "output {output!r} breaks its declared shape",
-        "sets the shape",
+        "outputs have their declared shapes",
+        "output {output!r} does not have its declared shape",
+        "gives it that shape",
         {"Misdeclared": "output {output!r} is declared {declared} and comes back as {shape}"},
     ),
     "nonfinite": Wording(
         "results are finite",
         "output {output!r} holds NaN or infinity",
-        "makes the first one",
+        "is the first node to give such a value",
         {"NaN": "output {output!r} holds NaN", "Infinity": "output {output!r} holds infinity"},
     ),
     "empty_output": Wording(
         "no result is empty",
         "output {output!r} comes back as {shape}",
-        "is the first to be empty",
+        "is the first node with an empty result",
         {"Empty": "output {output!r} comes back as {shape}"},
         "nobody's: the result is valid, but its consumer must expect it",
     ),
     "nondeterministic": Wording(
         "results repeat",
         "one input gives different results",
-        "is the first to vary",
+        "is the first node to vary",
         {"Unsteady": "output {output!r} changes when the same input is run again"},
         "the model's if a random operator was left in, and otherwise the runtime's: "
         "it may read memory that nothing wrote",
     ),
     "batch_mixing": Wording(
-        "rows are independent",
+        "samples in a batch are independent",
         "samples in a batch affect each other",
-        "is the first to show it",
+        "is the first node to differ",
         {
-            "Mixed": "row {row} of output {output!r} moves by {gap:.2g} when its neighbours change",
+            "Mixed": "row {row} of output {output!r} changes by {gap:.2g} when only the other samples change",
             "Misplaced": "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}",
         },
     ),
     "padding_sensitive": Wording(
-        "padding is ignored",
+        "masked padding is ignored",
         "masked padding changes the result",
-        "is the first to differ",
+        "is the first node to differ",
         {
-            "Padded": _PADDING + " behind",
-            "PaddedInFront": _PADDING + " in front",
-            "PaddedBesideARow": _PADDING + " behind, beside a longer row",
-            "MaskIgnored": _PADDING + " in front, and the mask makes no difference at all",
-            "HiddenIdsChanged": "output {output!r} moves by {gap:.2g} when the {extra} ids that the mask hides change",
+            "Padded": _PADDING + " behind it",
+            "PaddedInFront": _PADDING + " in front of it",
+            "PaddedBesideARow": _PADDING + " behind it, beside a longer row",
+            "MaskIgnored": _PADDING + " in front of it, and the mask makes no difference at all",
+            "HiddenIdsChanged": "output {output!r} changes by {gap:.2g} when the {extra} masked ids change",
         },
         "the model's: a part of it takes no notice of the mask or the length",
     ),
     "step_mismatch": Wording(
-        "steps equal one call",
+        "steps give what one call gives",
         "feeding the input in pieces changes the result",
-        "is the first to differ",
-        {"Drifted": "output {output!r} moves by {gap:.2g} when the input comes in pieces of {pieces} and not whole"},
+        "is the first node to differ",
+        {
+            "Drifted": "output {output!r} changes by {gap:.2g} when the input comes in pieces of {pieces}, not whole",
+            "StepDiffers": "output {port!r} of {file} is off by {gap:.2g} at token {token}, "
+            "against {first_file} on the whole prefix{is_padded:?, in a padded batch}",
+        },
         "the model's: tracing froze or lost something that the cache or the state needs",
     ),
     "optimizer_mismatch": Wording(
-        "the optimiser agrees",
+        "optimisation changes nothing",
         "optimisation changes the result",
-        "is the first to differ",
+        "is the first node to differ",
         {
             "RaisesUnoptimised": "it returns a result, but fails with optimisation off: {message}",
-            "OtherValues": "output {output!r} moves by {gap:.2g} when optimisation is turned off",
-            "OtherShape": "output {output!r} is {shape}, but {unoptimised} unoptimised",
+            "OtherValues": "output {output!r} changes by {gap:.2g} when optimisation is turned off",
+            "OtherShape": "output {output!r} is {shape}, but {unoptimised} with optimisation off",
         },
         "the runtime's: optimisation should not change a result",
     ),
@@ -129,9 +133,9 @@ WORDINGS = {
         "the converter's",
     ),
     "target_mismatch": Wording(
-        "the comparison agrees",
+        "a reference agrees",
         "the two targets disagree",
-        "is the first to differ",
+        "is the first node to differ",
         {
             "FailsThere": "it returns a result, but fails {other}: {message}",
             "OtherShape": "output {output!r} is {ours}, but {theirs} {other}",
@@ -141,6 +145,11 @@ WORDINGS = {
         },
         "that of the exporter or converter, or of one of the runtimes",
     ),
+}
+# The symptoms that their kind's headline would describe badly.
+_OWN_HEADLINES = {
+    "Misplaced": "a sample's result depends on its place in the batch",
+    "StepDiffers": "decoding with the cache changes the result",
 }
 
 
@@ -161,9 +170,7 @@ def message(symptom: Symptom) -> str:
 def what_the_model_does(symptom: Symptom) -> str:
     if _is_against_an_authority(symptom):
         return "the model and its reference disagree"
-    if type(symptom).__name__ == "Misplaced":
-        return "a sample's result depends on its place in the batch"
-    return _fill(WORDINGS[symptom.kind].headline, symptom)
+    return _fill(_OWN_HEADLINES.get(type(symptom).__name__, WORDINGS[symptom.kind].headline), symptom)
 
 
 def what_the_node_does(symptom: Symptom) -> str:

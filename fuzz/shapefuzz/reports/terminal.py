@@ -1,4 +1,4 @@
-"""A run as the terminal shows it: live progress, then each model's findings and envelope."""
+"""A run as the terminal shows it: live progress, then each model's findings, sizes, checks and verdict."""
 
 import time
 from collections import Counter
@@ -16,6 +16,10 @@ from shapefuzz.reports.screen import Screen, table
 _LOG_SECONDS = 15
 _MOST_PLACES = 4
 _MOST_TIED_DIMS = 4
+# The labels under the table share one column. "not checked" is the longest.
+_LABEL_WIDTH = 13
+_VERDICT_STYLES = {"PASSED": "bold green", "FAILED": "bold red"}
+_CHECK_STYLES = {"proved": "green", "failed": "red", "warning": "yellow"}
 
 
 class TerminalReport:
@@ -23,7 +27,7 @@ class TerminalReport:
         self.screen = screen or Screen()
         self._running: dict[str, str] = {}
         self._logged_at = time.monotonic()
-        self._shown = 0
+        self._has_shown_a_model = False
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Progress):
@@ -34,8 +38,9 @@ class TerminalReport:
             self._finished(event.report)
 
     def _progress(self, event: Progress) -> None:
-        figures = f"{count(event.cases, 'case')}, {event.findings} found, {event.seconds:.0f} s"
-        line = f"{event.model}: {event.activity}, {figures}"
+        line = f"{event.model}: {event.activity}, {count(event.cases, 'case')}, {event.seconds:.0f} s"
+        if event.findings:
+            line += f", {count(event.findings, 'failure')} so far"
         self._running[event.model] = line
         self.screen.status(list(self._running.values()))
         if not self.screen.is_terminal and time.monotonic() - self._logged_at > _LOG_SECONDS:
@@ -44,23 +49,19 @@ class TerminalReport:
 
     def _finished(self, report: ModelReport) -> None:
         if report.target and (report.findings or not report.error):
-            self.screen.show([Text()] * bool(self._shown) + self._lines(report))
-            self._shown += 1
+            lines = self._lines(report)
+            self.screen.show([Text(), *lines] if self._has_shown_a_model else lines)
+            self._has_shown_a_model = True
         if report.error:
             show_error(report.error)
 
     def close(self, reports: list[ModelReport]) -> None:
         self.screen.status([])
         if len(reports) > 1:
-            statuses = Counter(report.status for report in reports)
-            parts = ", ".join(
-                f"{statuses[status]} {status}" for status in ("failed", "untested", "passed") if statuses[status]
-            )
-            self.screen.show([Text(), Text(f"{count(len(reports), 'model')}: {parts}", "bold")])
+            self.screen.show([Text(), _verdict_on_all(reports)])
 
     def _lines(self, report: ModelReport) -> list[Text]:
-        about = printable(f"   {phrases.inputs_text(report.inputs)}   {report.target}")
-        blocks = [[Text.assemble((printable(report.model), "bold"), (about, "dim"))]]
+        blocks = []
         brief: list[Text] = []
         for finding, others in phrases.causes(report):
             if fails(finding, report.strict) or (report.status == "untested" and not finding.known):
@@ -69,24 +70,38 @@ class TerminalReport:
                 brief += self._in_brief(finding, others)
         blocks += [
             brief,
-            _envelope(report),
+            _dim_table(report),
             runs_when(self.screen, report.envelope),
             self._checks(report),
-            [line for note in plain.notes(report) for line in self.screen.field("  note  ", note, "dim")],
+            self._notes(report),
+            self._ending(report),
         ]
-        if report.status != "untested":
-            blocks.append([Text(phrases.summary(report), "bold green" if report.status == "passed" else "bold red")])
-        return [line for block in filter(None, blocks) for line in (Text(), *block)][1:]
+        lines = [_heading(report)]
+        for block in blocks:
+            if block:
+                lines += [Text(), *block]
+        return lines
 
     def _checks(self, report: ModelReport) -> list[Text]:
-        rows = checks.check_rows(report)
-        width = max((len(claim) for claim, _ in rows), default=0)
-        lines = [
-            line for claim, standing in rows for line in self.screen.field(f"  {claim:{width}}  ", standing, "dim")
-        ]
-        if not_applicable := checks.not_applicable_text(report):
-            lines += self.screen.field("  ", not_applicable)
+        lines = []
+        for row in checks.check_rows(report):
+            lines += self.screen.field(_label(row.label), row.text, _CHECK_STYLES.get(row.label, "dim"))
         return lines
+
+    def _notes(self, report: ModelReport) -> list[Text]:
+        lines = []
+        for note in plain.notes(report):
+            lines += self.screen.field("  note  ", note, "dim")
+        return lines
+
+    def _ending(self, report: ModelReport) -> list[Text]:
+        """An untested model ends with its error, which says so and gives the way out."""
+        if report.status == "untested":
+            return []
+        lines = []
+        if fuzzed := phrases.fuzzing_text(report):
+            lines += self.screen.field("", fuzzed)
+        return [*lines, _verdict_line(phrases.verdict(report), phrases.summary(report))]
 
     def _in_full(self, finding: Finding, others: list[Finding], report: ModelReport) -> list[Text]:
         field, diagnosis = self.screen.field, finding.diagnosis
@@ -102,50 +117,81 @@ class TerminalReport:
             lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept"))
         if finding.case:
             size = phrases.case_size(finding, report)
-            lines += field("  saved   ", finding.case + (f"   ({size})" if size else ""), "dim", wrap=False)
+            lines += field("  saved   ", f"{finding.case}   ({size})" if size else finding.case, "dim", wrap=False)
             lines += field("  replay  ", phrases.replay_command(finding), "dim", wrap=False)
         return lines
 
     def _in_brief(self, finding: Finding, others: list[Finding]) -> list[Text]:
+        """One line, for a finding that does not fail the command."""
         diagnosis = finding.diagnosis
         if finding.known:
             return self.screen.field(
                 "known    ", f"{diagnosis.headline}: {finding.known_reason} [{finding.id}]", "cyan"
             )
-        where = f", in {phrases.place(finding)}" + (f" and {len(others)} more" if others else "")
-        where = "" if finding.kind in ("empty_output", "output_shape") or not finding.node else where
-        why = "" if diagnosis.caveat_is_implied else f"; {diagnosis.caveat}"
-        lines = self.screen.field("warning  ", f"{diagnosis.headline}{where}{why}  [{finding.id}]", "yellow")
+        text = diagnosis.headline
+        if finding.node and finding.kind not in ("empty_output", "output_shape"):
+            text += f", in {phrases.place(finding)}"
+            if elsewhere := phrases.other_places(finding, others):
+                text += f" and {count(len(elsewhere), 'other node')}"
+        if diagnosis.caveat and not diagnosis.caveat_is_implied:
+            text += f"; {diagnosis.caveat}"
+        lines = self.screen.field("warning  ", f"{text}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines
 
 
-def _envelope(report: ModelReport) -> list[Text]:
-    rows = []
-    for label, dim in report.dims.items():
-        if dim.tied_to is None:
-            rows.append((shortened(label), *phrases.dim_texts(dim), phrases.proved_text(dim, report)))
-            rows += [(f"  {setting}", phrases.ranges_text(passed), "", "") for setting, passed in dim.branches.items()]
+def _heading(report: ModelReport) -> Text:
+    about = [phrases.pipeline_text(report), phrases.inputs_text(report.inputs), report.target]
+    text = "".join(f"   {part}" for part in about if part)
+    return Text.assemble((printable(report.model), "bold"), (printable(text), "dim"))
+
+
+def _verdict_line(verdict: str, summary: str) -> Text:
+    return Text(printable(f"{verdict}  {summary}"), _VERDICT_STYLES.get(verdict, "bold yellow"))
+
+
+def _verdict_on_all(reports: list[ModelReport]) -> Text:
+    """The worst verdict leads, as it decides the exit status."""
+    verdicts = Counter(phrases.verdict(report) for report in reports)
+    met = [verdict for verdict in ("INTERRUPTED", "UNTESTED", "FAILED", "PASSED") if verdicts[verdict]]
+    pipelines = sum(bool(report.files) for report in reports)
+    tested = count(len(reports) - pipelines, "model")
+    if pipelines:
+        tested += f" and {count(pipelines, 'pipeline')}"
+    tally = ", ".join(f"{verdicts[verdict]} {verdict.lower()}" for verdict in met)
+    return _verdict_line(met[0], f"{tested}: {tally}")
+
+
+def _label(text: str) -> str:
+    return f"  {text:{_LABEL_WIDTH}}"
+
+
+def _dim_table(report: ModelReport) -> list[Text]:
+    heading, *rows = plain.dim_table(report)
+    if not rows:
+        return []
+    lines = table([heading, *rows], ("", "green", "red", ""))
     tied = [f"{shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)]
     if len(tied) > _MOST_TIED_DIMS:
-        tied[_MOST_TIED_DIMS - 1 :] = [f"{len(tied) - _MOST_TIED_DIMS + 1} more dims are tied, as inspect shows"]
-    heading = ("dim", "passed", "failed", "proved to run" * any(row[3] for row in rows))
-    lines = table([heading, *rows], ("", "green", "red", "")) if rows else []
-    return [*lines, *(Text(printable(f"  {tie}")) for tie in tied if rows)]
+        shown = tied[: _MOST_TIED_DIMS - 1]
+        tied = [*shown, f"{len(tied) - len(shown)} more dims follow from others; `shapefuzz inspect` lists them"]
+    return lines + [Text(printable(f"  {tie}")) for tie in tied]
 
 
 def _is_news(label: str, dim: DimReport) -> bool:
-    """A name such as "past + new" says its tie itself, and a fixed size is in the formula."""
+    """A name such as "past + new" says its tie itself, and a fixed size is said with the limits."""
     return dim.tied_to not in (None, label) and not str(dim.tied_to).isdigit()
 
 
 def runs_when(screen: Screen, envelope: EnvelopeReport | None) -> list[Text]:
     if envelope is None or not envelope.summary:
         return []
-    basis = screen.field(" " * 13, phrases.basis_text(envelope))
+    basis = []
+    for text in (*phrases.set_by_texts(envelope), phrases.basis_text(envelope)):
+        basis += screen.field(_label(""), text)
     for line in basis:
         line.stylize("dim")
-    return [*screen.field("  runs when  ", envelope.summary, "dim"), *basis]
+    return [*screen.field(_label("runs when"), envelope.summary, "dim"), *basis]
 
 
 def show_error(message: str) -> None:

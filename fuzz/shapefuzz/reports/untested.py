@@ -13,9 +13,10 @@ _PLAIN = {
     Hindrance.INTERNAL_ERROR: (
         "this is a bug in shapefuzz, and no verdict on the model. Please report it: {0!r} at {1}."
     ),
-    Hindrance.STOPPED_EARLY: "it was stopped before any case passed.",
+    Hindrance.STOPPED_EARLY: "it was stopped before any case passed, so it is untested.",
     Hindrance.NO_CASE_FITS: (
-        "no case passed within the limits. Raise --time, --timeout or --memory, or add --sample FILE."
+        "no case passed within the limits, so it is untested. "
+        "Raise --time, --timeout or --memory, or add --sample FILE."
     ),
     Hindrance.NOTHING_RAN: "no input ran, so it is untested although its failure is known. Repair the model.",
     Hindrance.NEVER_FINITE: (
@@ -61,7 +62,7 @@ def _nothing_compared(title: str, verdict: NotChecked | None, refused: Mapping[s
         given = ", ".join(f"{name}={kind}" for name, kind in refused.items()) or "the inputs"
         why = f"given {given}, it failed: {verdict.facts[0].rstrip('.')}"
     way_out = "Correct the reference, or give an input that both take with --sample FILE."
-    return f"no case could be compared with {title}: {why}. {way_out}"
+    return f"it is untested, since no case could be compared with {title}: {why}. {way_out}"
 
 
 def _no_check(verdicts: Mapping[str, NotChecked]) -> str:

@@ -1,6 +1,5 @@
 """Limits as a user states them: with --dim where that says them exactly or far more simply, and else with --where."""
 
-import re
 from collections.abc import Iterable
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
@@ -16,8 +15,6 @@ from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
 _MOST_SPANS = 3
-# A list of allowed sizes is cut after 32, which only narrows it.
-_LONG_LIST = re.compile(r"((?<!not) in \((?:\d+, ){31}\d+)(?:, \d+)+\)")
 
 
 def spec_of(condition: Condition, least: int) -> SizeSet | None:
@@ -74,7 +71,7 @@ def accept_for(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit])
         elif multiples := _multiples(space, limit, accept.dims):
             accept.dims.update(multiples)
         else:
-            accept.where[limit] = _LONG_LIST.sub(r"\1)", limit.condition.text(written_names(space)))
+            accept.where[limit] = limit.condition.text(written_names(space))
     return accept if sound else None
 
 

@@ -15,7 +15,6 @@ from shapefuzz.core.faults import Pair, Trigger
 from shapefuzz.core.rules import Accept, Limit, Rule, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
-from shapefuzz.search import deciding
 from shapefuzz.search.accepting import accept_for, only_broadcasts
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.grouping import Group
@@ -149,13 +148,10 @@ def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
             clear[tuple(sizes.values())] = sizes
     examples = sorted(clear.values(), key=_roundness)[:_MOST_EXAMPLES]
 
-    inner_edges = [recipe for recipe in deciding.edges(proof, oracle.bases) if not proof.broken_by(recipe)]
-    have_edges_run = all(recipe in results and results[recipe].ran for recipe in inner_edges)
     runs_at_one = [label for label in labels if {label: 1} in clear.values()]
     return Trigger(
         rule,
-        reaches_edges=proof.covers_target or have_edges_run,
-        broadcasts=any(only_broadcasts(proof, oracle.variant.outputs, label) for label in runs_at_one),
+        broadcasts=tuple(label for label in runs_at_one if only_broadcasts(proof, oracle.variant.outputs, label)),
         works=tuple(sorted(examples, key=lambda sizes: max(sizes.values(), default=0))),
         accept=_accept(inquiry, rule.limits),
     )

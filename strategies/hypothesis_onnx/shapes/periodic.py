@@ -54,6 +54,11 @@ class PeriodicSet:
         return bool(self.ranges or self.residues)
 
     @property
+    def only(self) -> int | None:
+        """The one member, or None if there are none or several."""
+        return self.start if self.residues and not self.ranges and self.start == self.end else None
+
+    @property
     def stride(self) -> int:
         """The greatest number that divides every distance between members. It is 0 for fewer than two members."""
         distances = []

@@ -91,7 +91,7 @@ def _with_constant_inside(size: Expr) -> Expr:
 
 def comparison_texts(size: Expr, allowed: Intervals, names: Names) -> list[str]:
     """Write "the size is among the allowed values" as one or more comparisons, of which one must hold."""
-    sign, shown, offset = _subject_of(_with_remainders(size))
+    sign, shown, offset = subject_of(size)
     allowed = allowed.solved(sign, offset)
     possible = Intervals.between(*size.bounds).solved(sign, offset)
     passing = allowed & possible
@@ -115,8 +115,9 @@ def comparison_texts(size: Expr, allowed: Intervals, names: Names) -> list[str]:
     return [_span_text(shown, span, names) for span in allowed.spans]
 
 
-def _subject_of(size: Expr) -> tuple[int, Expr, int]:
+def subject_of(size: Expr) -> tuple[int, Expr, int]:
     """Choose what a comparison is about. Return a sign, a subject and an offset: size == sign * subject + offset."""
+    size = _with_remainders(size)
     # A product is best: h * w - 2 * h - 2 * w is (h - 2) * (w - 2), less 4.
     for candidate in likely_factors(size):
         cofactor, rest = sizes.long_division(size, candidate)
@@ -132,13 +133,18 @@ def _subject_of(size: Expr) -> tuple[int, Expr, int]:
     return sign, Expr(tuple((monomial, factor * sign) for monomial, factor in terms)), size.constant
 
 
-def _comparison_text(size: Expr, operator: str, value: int, names: Names) -> str:
-    """Write one comparison, with the subtracted terms moved to the right: a - b >= 1 is a > b."""
+def sides_of(size: Expr) -> tuple[Size, Size]:
+    """Return the added terms and the subtracted ones, so that size == left - right. A product stays whole."""
     _, factors = factorise(size)
     if len(factors) > 1:
-        return f"{size.text(names)} {operator} {value}"
+        return size, 0
     left = sizes.polynomial((monomial, factor) for monomial, factor in size.terms if factor > 0)
-    moved = left - size
+    return left, left - size
+
+
+def _comparison_text(size: Expr, operator: str, value: int, names: Names) -> str:
+    """Write one comparison, with the subtracted terms moved to the right: a - b >= 1 is a > b."""
+    left, moved = sides_of(size)
     if moved != 0 and (operator, value) == (">=", 1):
         operator, value = ">", 0
     elif moved != 0 and (operator, value) == ("<=", -1):

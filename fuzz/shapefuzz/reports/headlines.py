@@ -1,0 +1,148 @@
+"""The first line of a finding. It says what goes wrong and when, as in "the model fails when length is over 64"."""
+
+import numpy as np
+
+from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.shapes.periodic import size_set
+from shapefuzz.core.faults import Fault
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT
+from shapefuzz.core.text import listed, shortened
+from shapefuzz.core.warning_reasons import for_unusual_input
+from shapefuzz.reports import symptoms
+from shapefuzz.reports.filling import Describe
+from shapefuzz.reports.rules import sizes_text, when_text
+
+_MOST_INPUTS_BLAMED = 2
+# These checks make inputs of their own, and are not put to the smallest ones.
+_MAKE_THEIR_INPUTS = ("nondeterministic", "padding_sensitive", "step_mismatch")
+# What an input with each pattern of values does.
+_VALUES = {
+    "blank": "is blank",
+    "absent": "is left out",
+    "lowest": "holds its lowest values",
+    "highest": "holds its highest values",
+    "padded": "hides padding",
+    "left-padded": "hides padding in front",
+    "short": "is less than the full length in every row",
+    "large": "holds huge values",
+    "pixels": "holds values up to 255",
+    "sample": "is your sample",
+    "onward": "counts on from the past",
+}
+
+
+def headline(fault: Fault, space: Space, describe: Describe) -> str:
+    symptom = fault.symptom
+    is_empty = bool(space.empty_dims(fault.pair.failing))
+    if symptom.kind == "output_shape" and symptom.warning:
+        what = symptoms.message(symptom)
+        return f"{what} {_when_empty(fault, space)}" if is_empty else what
+    what = symptoms.what_the_model_does(symptom)
+    if symptom.kind in INPUT_INDEPENDENT:
+        return what
+    if is_empty:
+        return f"{what} {_when_empty(fault, space)}"
+    if _sizes_go_without_saying(fault):
+        return what
+    if fault.trigger.rule and space.runs_past_its_positions(fault.pair.failing):
+        what += " in generation"
+    return f"{what} {_when(fault, space, describe)}"
+
+
+def says_why_it_is_a_warning(fault: Fault, space: Space) -> bool:
+    """Whether the headline names the empty dim or the odd values that make a fault only a warning."""
+    pair = fault.pair
+    unusual = space.unusual_input(pair.failing)
+    if unusual is None or pair.warning is None:
+        return False
+    is_named = unusual.input in pair.inputs[:_MOST_INPUTS_BLAMED] and not pair.dims
+    return unusual.is_empty or (pair.warning == for_unusual_input(unusual) and is_named)
+
+
+def _sizes_go_without_saying(fault: Fault) -> bool:
+    """Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones."""
+    pair, rule = fault.pair, fault.trigger.rule
+    if fault.symptom.kind == "batch_mixing":
+        if rule is None:
+            return True
+        clear = size_set(rule.condition)
+        return clear is not None and clear.only == 1
+    if fault.symptom.kind not in _MAKE_THEIR_INPUTS or rule or fault.comes_and_goes:
+        return False
+    return pair.passing is None or pair.warning is not None  # no rule is sought for a warning
+
+
+def _when(fault: Fault, space: Space, describe: Describe) -> str:
+    """The words that follow what the model does, for an input that is not empty."""
+    pair, trigger = fault.pair, fault.trigger
+    if fault.comes_and_goes:
+        return "now and then"
+    if trigger.rule:
+        return _when_values(fault, space) if trigger.follows_values else when_text(trigger.rule, space)
+    if pair.passing is None:
+        return "on every input tried" if pair.finished else "on the input below"
+    if fault.cause and fault.cause.found_nothing:
+        return _when_nothing_is_found(fault, space, describe(fault.cause.node))
+    if pair.warning and pair.warning.unusual and pair.warning.unusual.kind == "sliver":
+        return f"at {sizes_text({side: pair.failing.sizes[side] for side in space.sides})}"
+    if trigger.follows_values or not pair.dims:
+        return _when_values(fault, space)
+    failing = sizes_text({name: pair.failing.sizes[name] for name in pair.dims})
+    if pair.inputs:  # the input that passes has other values too
+        return f"on some inputs, as at {failing}"
+    passing = sizes_text({name: pair.passing.sizes[name] for name in pair.dims})
+    return f"at {failing}, but not at {passing}"
+
+
+def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
+    """Only a model that is fed measurements detects things. Ids and masks are the caller's own choice."""
+    pair = fault.pair
+    chosen = [name for name in pair.inputs if space.roles[name].kind in ("mask", "index")]
+    if chosen and not pair.dims:
+        return _when_values(fault, space)
+    if all(role.kind != "real" for role in space.roles.values()):
+        return f"when {finder} finds nothing"
+    if any(pair.failing.patterns[name] == "blank" for name in pair.inputs):
+        return "when nothing is detected, as on a blank input"
+    return "when nothing is detected"
+
+
+def _when_empty(fault: Fault, space: Space) -> str:
+    if fault.trigger.empty:
+        return f"when {listed(map(shortened, fault.trigger.empty), 'or')} is 0"
+    empty = space.empty_dims(fault.pair.failing)
+    needed = [name for name in empty if name in fault.pair.dims] or empty
+    if len(needed) > 1:
+        return f"when {listed(map(shortened, needed))} are each 0"
+    return f"on some inputs where {shortened(needed[0])} is 0"
+
+
+def _when_values(fault: Fault, space: Space) -> str:
+    pair, trigger = fault.pair, fault.trigger
+    words = "on some values"
+    if pair.inputs and not pair.dims:
+        named = " and ".join(_values_text(fault, space, name) for name in pair.inputs[:_MOST_INPUTS_BLAMED])
+        words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
+    if trigger.rule:
+        return f"{words}, {when_text(trigger.rule, space)}"
+    return f"{words}, at any size tried" if trigger.at_any_size else words
+
+
+def _values_text(fault: Fault, space: Space, name: str) -> str:
+    """What one input holds in the failing case, as in "'mask' is all 0"."""
+    pattern, argument = split(fault.pair.failing.patterns[name])
+    port, role, called = space.ports[name], space.roles[name], repr(shortened(name))
+    if pattern == "fill":
+        value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
+        return f"{called} is {value}" if port.fixed_count == 1 else f"{called} is all {value}"
+    if pattern == "framed":
+        first, last = argument.split(",")
+        return f"{called} starts with {first} and ends with {last}"
+    if pattern == "spike":
+        return f"{called} holds {argument}"
+    if pattern == "sample" and role.kind in ("index", "position"):
+        given = space.feed(fault.pair.failing, [name])[name]
+        if np.size(given) and np.max(given) > role.high:
+            return f"{called} runs past the {role.high + 1} rows of its table"
+    return f"{called} {_VALUES.get(pattern, f'holds {pattern} values')}"
