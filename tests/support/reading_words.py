@@ -6,6 +6,8 @@ import re
 _COMPARISONS = {
     "over ": operator.gt,
     "under ": operator.lt,
+    "greater than ": operator.gt,
+    "less than ": operator.lt,
     "at least ": operator.ge,
     "at most ": operator.le,
     "equal to ": operator.eq,

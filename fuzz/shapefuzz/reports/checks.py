@@ -16,6 +16,13 @@ _MOST_DIMS_SHOWN = 5
 _LABELS = ("failed", "warning", "proved", "tested", "not checked")
 # "Runs when" and the findings speak for these checks, so they get a row only if they were left out.
 _SAID_ELSEWHERE = frozenset({*RAISED_KINDS, "empty_output", "interface"})
+# Most models give these checks nothing to ask, so they have short names for the row that lists them.
+_TOPICS = {
+    "batch_mixing": "batches",
+    "padding_sensitive": "padding",
+    "step_mismatch": "steps",
+    "target_mismatch": "a reference",
+}
 _REASONS = {
     SkipReason.NO_SUITABLE_CASE: "no input that could show it was run",
     SkipReason.TOO_LARGE: "the outputs are too large to be compared",
@@ -26,12 +33,12 @@ _REASONS = {
     SkipReason.RUN_FAILED: "a run that the check needs did not finish",
     SkipReason.NO_DECLARED_SHAPE: "no output declares a shape",
     SkipReason.FEW_DRAWS: "the input is so small that two random results can agree by chance",
-    SkipReason.NO_BATCH: "no dynamic batch was found; --batch-dim names one",
+    SkipReason.NO_BATCH: "no dynamic batch was found; see --batch-dim",
     SkipReason.LONE_SAMPLE: "no batch of more than one sample ran",
     SkipReason.ALIKE_SAMPLES: "the samples are all alike, so it would not show if they mixed",
     SkipReason.NO_BATCH_IN_OUTPUTS: "no output is known to have a row for each sample",
     SkipReason.SECOND_LIST: "every output depends on a second list, whose items may belong to the samples",
-    SkipReason.NO_MASK: "no mask was found; --mask names one",
+    SkipReason.NO_MASK: "no mask was found; see --mask",
     SkipReason.UNPLACED_MASK: "it is not known which positions of which input {0!r} hides",
     SkipReason.NO_ROOM_TO_PAD: "the input is too short to be padded, or the model refuses it with or without padding",
     SkipReason.LIKE_PADDING: "the input is all zeros, so it cannot be told from padding",
@@ -45,7 +52,7 @@ _REASONS = {
     SkipReason.NO_OPTIMISER_SWITCH: "only ONNX Runtime can turn its optimisation off",
     SkipReason.QUANTISED_MODEL: "the model is quantised, and fused kernels round it differently by design",
     SkipReason.NEEDS_OPTIMISER: "the model does not load with optimisation off",
-    SkipReason.NO_REFERENCE: "none was given to --compare",
+    SkipReason.NO_REFERENCE: "--compare was not given",
     SkipReason.NO_CPU_LOAD: "the model does not load on the CPU: {0}",
     SkipReason.INPUTS_DO_NOT_CONVERT: "the converted file's inputs cannot be made from this model's",
     SkipReason.OTHER_FIXED_SIZES: "the compared file has other fixed sizes",
@@ -93,12 +100,13 @@ def check_rows(report: ModelReport) -> list[CheckRow]:
         if kind in _SAID_ELSEWHERE and check.status != "not_checked":
             continue
         if check.status == "not_applicable":
-            inapplicable.append(f"{claim} ({check.reason})")
+            topic = _TOPICS.get(kind, f"whether {claim}")
+            inapplicable.append(f"{topic} ({check.reason})")
         else:
             claims.setdefault(_standing(check, has_warning=kind in warned), []).append(claim)
     rows = [_row(standing, alike) for standing, alike in claims.items()]
     if inapplicable:
-        rows.append(CheckRow("not checked", f"whether {listed(inapplicable, 'or')}"))
+        rows.append(CheckRow("not checked", ", ".join(inapplicable)))
     return sorted(rows, key=lambda row: _LABELS.index(row.label))
 
 

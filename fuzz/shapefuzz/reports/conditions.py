@@ -21,9 +21,9 @@ _MOST_LISTED = 8
 _RELATIONS = {
     Intervals.between(0, 0): "equal to",
     ~Intervals.between(0, 0): "not equal to",
-    Intervals.between(1, INFINITY): "over",
+    Intervals.between(1, INFINITY): "greater than",
     Intervals.between(0, INFINITY): "at least",
-    Intervals.between(-INFINITY, -1): "under",
+    Intervals.between(-INFINITY, -1): "less than",
     Intervals.between(-INFINITY, 0): "at most",
 }
 
@@ -132,7 +132,7 @@ class _Writer:
         return _Predicate(f"not a multiple of {self._text(divisor)}", is_negative=True)
 
     def _relation(self, subject: Expr, allowed: Intervals) -> _Clause | None:
-        """Return a clause with a size on each side, if the subject is a difference: a - b >= 1 is "a is over b"."""
+        """Return a clause with a size on each side, if the subject is a difference: a - b >= 1 is "a is greater than b"."""
         left, right = sides_of(subject)
         if right == 0:
             return None
