@@ -7,7 +7,6 @@ A page is played from top to bottom, in a folder that holds the examples:
 - A `text` block right after it holds lines of what shapefuzz printed. UPDATE_SNAPSHOTS=1 rewrites those with no "...".
 """
 
-import dataclasses
 import json
 import os
 import re
@@ -23,7 +22,7 @@ import pytest
 from shapefuzz.checks import KINDS
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.config.document import parse_config
-from shapefuzz.core import results
+from shapefuzz.core import json_schema
 from shapefuzz.core.targets import parse_target
 from support.building import build, save
 from support.command_line import ENVIRONMENT, EXAMPLES, FEW, ROOT, command
@@ -34,7 +33,10 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTA
 # These install things, or run the tests themselves.
 NOT_RUN = ("pipx", "uv", "pip", "bash")
 # What depends on the runtime's version, the clock or the number of cases.
-UNSTEADY = re.compile(r"Runtime [\d.]+|(?<=\d\]): .*|(?<=confirmed on )\d+|in \d+ cases.*|\d+ kB|(?<=  )[-\d][^a-z]*  ")
+UNSTEADY = re.compile(
+    r"Runtime [\d.]+|(?<==\d): .*|(?<==\d{3}): .*|(?<=confirmed on )\d+"
+    r"|in \d+ cases.*|\d+ kB|^  tested .*|(?<=  )[-\d][-\d,.to ]*$"
+)
 ENCODER = """g (float[batch, sequence, 2] x) => (float[batch, sequence, 2] y) {
     length = Shape <start = 1, end = 2> (x)
     positions = Slice($(512, 2), $[0], length)
@@ -129,7 +131,7 @@ def test_the_tutorial(clone):
     source.write_text(source.read_text().replace("mean", "max"))
     assert "target_mismatch" in run_line("shapefuzz run --compare python:source.py:classify  # exits 1", in_full=False)
     shutil.copy("classifier.onnx", "classifier.fixed.onnx")
-    assert "batch works only at 1" in run_line("shapefuzz run  # exits 1", in_full=False)
+    assert "the model fails when batch is over 1" in run_line("shapefuzz run  # exits 1", in_full=False)
 
 
 def test_the_ci_page(clone):
@@ -200,10 +202,8 @@ def test_every_flag_exists():
 
 
 def test_every_kind_and_stored_field_is_documented(clone):
-    shapes = [getattr(results, name) for name in ("ModelReport", "Finding", "Diagnosis", "DimReport", "Replayed")]
-    names = {
-        f.name for shape in (*shapes, results.EnvelopeReport, results.SkippedCase) for f in dataclasses.fields(shape)
-    }
+    shapes = ("ModelReport", "Finding", "Diagnosis", "DimReport", "Replayed", "EnvelopeReport", "SkippedCase")
+    names = {name for shape in shapes for name in json_schema.FIELDS[shape]}
     command("run", "examples/baked_batch.onnxtxt", *FEW)
     record = json.loads(next(Path("crashes").rglob("case.json")).read_text())
     names |= {*record, *record["finding"], *record["model"], *record["reduced"]}

@@ -46,7 +46,7 @@ def test_baked_batch(example):
     assert (finding["node"], finding["origin"]) == ("classify", "flatten")
     assert finding["shapes"] == {"image": [2, 3, 32, 32]}
     assert ran.report["dims"]["batch"]["passed"] == [[1, 1]]
-    assert "batch works only at 1" in ran.out
+    assert "the model fails when batch is over 1" in ran.out
     assert "[-1, 4]" in ran.out
 
 

@@ -21,8 +21,8 @@ SNAPSHOTS = Path(__file__).parent / "snapshots"
 MASKS = {
     r"ONNX Runtime \S+,": "ONNX Runtime <version>,",
     r"\d+\.\d s\b": "<time>",
-    r"(fails at \S.*?\]): .*": r"\1: <the runtime's words>",
-    r"(?m)^\S+: .*, \d+ found, \d+ s\n": "",
+    r"(fails at \S.*?=\d+): .*": r"\1: <the runtime's words>",
+    r"(?m)^\S+: .*, \d+ s(, \d+ failures? so far)?\n": "",
 }
 ENCODER = """encoder (int64[batch, length] input_ids, int64[rows, columns] attention_mask) => (float[batch, 4] pooled) {
     [embed] words = Gather($(100, 4), input_ids)

@@ -78,7 +78,7 @@ def test_findings_are_shown_where_cases_cannot_be_saved(tmp_path):
     (tmp_path / "crashes").write_text("A file stops root too, which permissions do not.")
     ran = shapefuzz("run", MODEL, *FEW, "--report-json", "report.json", cwd=tmp_path)
     assert (ran.status, ran.report["findings"][0]["case"]) == (1, None)
-    assert "batch works only at 1" in ran.out
+    assert "the model fails when batch is over 1" in ran.out
     assert "Cases cannot be saved in crashes" in ran.out
 
 
@@ -99,7 +99,7 @@ def test_a_disk_that_fills_leaves_no_half_written_case_or_report(tmp_path):
     (tmp_path / "report.json").write_text("the last report")
     done = with_file_limit(tmp_path, 500, "run", MODEL, *FEW, "--report-json", "report.json")
     assert done.returncode == 2
-    assert "batch works only at 1" in done.stdout
+    assert "the model fails when batch is over 1" in done.stdout
     assert "Cases cannot be saved" in done.stdout
     assert "report.json cannot be written" in done.stderr
     assert {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {

@@ -45,16 +45,16 @@ def test_a_server_may_not_batch_where_the_rows_are_the_batch_only_at_a_small_siz
 
 def test_slices_that_a_release_may_fuse_need_even_sides():
     save(Path("model.onnx"), build(FOCUS))
-    assert "height and width must each be even" in command("run", "model.onnx", "--min-dim", 1, *FEW).out
+    assert "the model fails when height or width is odd" in command("run", "model.onnx", "--min-dim", 1, *FEW).out
     assert command("init", "model.onnx", *FEW).status == 0
     dims = tomllib.loads(Path("shapefuzz.toml").read_text())["models"]["model.onnx"]["dims"]
     assert [spec.startswith("2..") and spec.endswith(":2") for spec in dims.values()] == [True, True]
 
 
-def test_a_window_is_no_baked_size_and_a_tangled_rule_is_offered_as_multiples(tmp_path):
+def test_a_window_is_no_baked_size_and_its_limit_can_be_accepted(tmp_path):
     report = try_model(tmp_path, WINDOWS, min_dim=1, max_cases=40, reduce_time=0).report
     said = next(finding.diagnosis for finding in report.failures if finding.node == "windows")
-    assert said.headline == "the model fails at some sizes where height or width is no multiple of 8"
+    assert said.headline == "the model fails when height or width is under 8, or height % 8 or width % 8 is over 1"
     assert "baked" not in said.cause
     flags = [word for finding in report.failures for word in shlex.split(finding.diagnosis.accept)]
     assert command("run", "model.onnx", "--min-dim", 1, *flags, *FEW).status == 0
@@ -83,7 +83,7 @@ def test_the_repair_line_keeps_the_reference_that_verified_it():
 )
 def test_a_table_says_when_a_size_that_passed_can_still_fail(tmp_path, text, said):
     report = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0).report
-    assert (report.status, [note for note in report.notes if "listed as passed" in note]) == ("failed", said)
+    assert (report.status, [note for note in report.notes if note.startswith("A failure above")]) == ("failed", said)
 
 
 def test_a_graph_that_takes_no_size_has_failed(tmp_path):

@@ -100,7 +100,7 @@ def test_a_log_gets_a_plain_line_now_and_then(capsys, monkeypatch):
     lines = capsys.readouterr().out.splitlines()
     assert 50 < len(lines) < 150
     assert set(lines) == {
-        "model.onnx: fuzzing with atheris, 1:02:05, 1,234,567 cases (331/s), 1 found, "
-        "85 features (last new 1:02 ago), 3 of 4 branches"
+        "model.onnx: fuzzing with atheris, 1:02:05, 1,234,567 cases (331/s), 1 failure so far, "
+        "last new behaviour 1:02 ago, 3 of 4 branches reached"
     }
     assert not re.search("[\r\x1b]", "".join(lines))

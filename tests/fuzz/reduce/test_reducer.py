@@ -103,7 +103,7 @@ def test_no_file_carries_doc_strings_metadata_or_local_paths(deep):
 
 def test_the_readme_is_a_whole_bug_report(deep):
     readme = readme_of(deep.case())
-    assert readme.startswith("# batch works only at 1\n")
+    assert readme.startswith("# the model fails when batch is over 1\n")
     for part in ("Reshape (", "python repro.py passing", "The bug looks like the model's", f"onnx {onnx.__version__}"):
         assert part in readme
 

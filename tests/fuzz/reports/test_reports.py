@@ -107,7 +107,7 @@ def test_the_page_in_chromium(reported, tmp_path):
     assert {"Reshape", "flatten", "with [1, -1]", "cause"} <= set(seen["origin"])
     assert any(text.startswith("\u2192 [1, ") for text in seen["origin"])
     assert {"MatMul", "\u2192 no result"} <= set(seen["symptom"])
-    assert "1 passed" in seen["bands"]
+    assert "1: no failure seen" in seen["bands"]
     assert min(seen["cells"]) > 2
 
 

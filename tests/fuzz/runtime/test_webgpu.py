@@ -56,7 +56,7 @@ def test_a_node_left_to_the_cpu_is_named(tmp_path, webgpu, python):
 def test_reading_past_a_table_shows_against_the_cpu_by_default(tmp_path, webgpu):
     report = try_model(tmp_path, SHORT_TABLE, target=webgpu, dims={"length": "1..8"}, max_cases=40).report
     finding = only_failure(report, "target_mismatch")
-    assert (report.envelope.summary, report.envelope.formula) == ("length <= 4", "length <= 4")
+    assert (report.envelope.summary, report.envelope.formula) == ("length is at most 4", "length <= 4")
     assert (finding.node, finding.shapes) == ("look_up", {"x": (5,)})
     assert_reproduces(finding.case, "target_mismatch")
     assert run_script(finding.case, "passing").returncode == 0

@@ -31,7 +31,8 @@ def test_no_range_that_passed_goes_across_a_size_that_fails_on_plain_values(tmp_
 def test_a_size_that_runs_only_by_broadcasting_is_named_and_not_offered(tmp_path):
     text = "g (float[batch, 3] x) => (float[rows, 3] y) { y = Add(x, $(2, 3)) }"
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
-    assert (said.headline, said.accept) == ("batch works up to 2 (at 1 only by broadcasting)", "--dim batch=2")
+    assert (said.headline, said.accept) == ("the model fails when batch is over 2", "--dim batch=2")
+    assert said.caveat.startswith("batch=1 runs only because it is broadcast")
 
 
 def test_a_table_of_two_rows_is_no_broadcast(tmp_path):
@@ -39,7 +40,7 @@ def test_a_table_of_two_rows_is_no_broadcast(tmp_path):
         count = Shape <end = 1> (x)  rows = Slice($(2, 3), $[0], count)  y = Add(x, rows)
     }"""
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
-    assert (said.headline, said.accept) == ("time works up to 2", "--dim time=1..2")
+    assert (said.headline, said.accept) == ("the model fails when time is over 2", "--dim time=1..2")
 
 
 def test_a_mask_that_is_as_long_as_the_longest_row_needs_one_full_row(tmp_path):
@@ -48,7 +49,7 @@ def test_a_mask_that_is_as_long_as_the_longest_row_needs_one_full_row(tmp_path):
         real = Less(steps, ends)  mask = Cast <to = 1> (real)  y = Mul(x, mask)
     }"""
     headline = try_model(tmp_path, text, **QUICK | {"max_cases": 150}).warning("error").diagnosis.headline
-    assert headline == "the model fails on some inputs where 'lengths' is below its dim in every row"
+    assert headline == "the model fails on some inputs where 'lengths' is less than the full length in every row"
 
 
 def test_integers_of_no_known_meaning_get_a_note_and_the_values_that_the_graph_looks_for(tmp_path):

@@ -51,10 +51,10 @@ g (bool add, float[n] a, float[m] b) => (float[k] y) {
         }>
 }"""
 RULES = {
-    "patches": (PATCHES, "(height // 4) * (width // 4) must be exactly 6"),
-    "skip": (SKIP, "height and width must each be a multiple of 4"),
-    "context": (CONTEXT, "past + new works up to 12"),
-    "branches": (BRANCHES, "n + m must be even when add is false"),
+    "patches": (PATCHES, "the model fails when (height // 4) * (width // 4) is not 6"),
+    "skip": (SKIP, "the model fails when height or width is not a multiple of 4"),
+    "context": (CONTEXT, "the model fails when past + new is over 12"),
+    "branches": (BRANCHES, "the model fails when add is false and n + m is odd"),
 }
 
 
@@ -92,7 +92,7 @@ def test_the_formula_is_exact_and_the_headline_and_accept_agree_with_it(tmp_path
 
 def test_inspect_gives_the_formula():
     save(Path("model.onnx"), build(CONTEXT))
-    assert "past + new <= 12" in command("inspect", "model.onnx").out
+    assert "past + new is at most 12" in command("inspect", "model.onnx").out
 
 
 def test_one_run_that_disagrees_withdraws_the_proof(tmp_path, monkeypatch):
@@ -168,4 +168,4 @@ def test_sizes_at_which_a_warning_shows_are_not_said_to_run(tmp_path):
     }"""
     tried = try_model(tmp_path, text, min_dim=1, max_cases=400, reduce_time=0)
     assert "50:1" in tried.warning("error").diagnosis.caveat
-    assert tried.report.envelope.summary == "sizes are 1 or more, but for the errors that were found"
+    assert tried.report.envelope.summary == "sizes are 1 or more, apart from the errors above"

@@ -46,20 +46,23 @@ def test_a_limit_is_confirmed_on_the_part_of_the_graph_that_fits_the_memory(tmp_
     body = "size = Shape <start = 2, end = 3> (past_0) [position] row = Gather($(512, 128), size) placed = Add(x, row)"
     dims = {"past": "0..2047", "batch": "1", "length": "1"}
     tried = try_model(tmp_path, caches(16, "batch, 8, past, 128", body), dims=dims, memory=2**24, max_cases=10)
-    assert (tried.failure.diagnosis.headline, tried.failure.node) == ("past works up to 511", "position")
+    assert (tried.failure.diagnosis.headline, tried.failure.node) == (
+        "the model fails when past is over 511",
+        "position",
+    )
 
 
 def test_many_inputs_with_unnamed_dims_do_not_use_up_the_cases(tmp_path):
     body = """size = Shape <start = 2, end = 3> (x)  rows = Slice($(512, 128), $[0], size)
         [add_positions] placed = Add(x, rows)"""
     tried = try_model(tmp_path, caches(40, "?, 8, ?, 128", body), max_cases=3, reduce_time=0)
-    assert tried.failure.diagnosis.headline == "length works up to 512"
+    assert tried.failure.diagnosis.headline == "the model fails when length is over 512"
 
 
 def test_positions_that_run_out_in_generation_are_a_warning_until_a_stated_range_reaches_them(tmp_path):
     tried = try_model(tmp_path, GENERATION, min_dim=1, max_cases=20)
     tried.assert_passed()
-    assert tried.warning("error").diagnosis.headline == "past + new works up to 32 in generation"
+    assert tried.warning("error").diagnosis.headline == "the model fails in generation when past + new is over 32"
     assert try_model(tmp_path, GENERATION, min_dim=1, max_cases=20, dims={"past": "0..32"}).failure.node == "positions"
     try_model(tmp_path, GENERATION, min_dim=1, max_cases=20, where=("past + new <= 32",)).assert_quiet()
 

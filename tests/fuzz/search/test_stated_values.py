@@ -33,6 +33,6 @@ def test_a_bad_id_in_a_sample_sets_no_limit_and_hides_none(tmp_path):
     report = try_model(tmp_path, text, samples=(Path("real.npz"),), min_dim=1, max_cases=60, reduce_time=0).report
     assert {finding.node: finding.diagnosis.headline for finding in report.failures} == {
         "words": "the model fails when 'ids' runs past the 30 rows of its table",
-        "positions": "length works up to 40",
+        "positions": "the model fails when length is over 40",
     }
     assert report.dims["length"].passed == ((1, 40),)

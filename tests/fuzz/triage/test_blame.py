@@ -95,7 +95,7 @@ def test_a_node_that_the_optimiser_fuses_keeps_its_own_name(tmp_path):
     }"""
     failure = try_model(tmp_path, text).failure
     assert (failure.node, failure.op) == ("conv", "Conv")
-    assert failure.diagnosis.headline == "height needs to be at least 5"
+    assert failure.diagnosis.headline == "the model fails when height is under 5"
     assert failure.diagnosis.cause == "Conv 'conv' gets [1, 16, 1, 8], too small for its kernel, which spans [5, 5]"
 
 
@@ -146,6 +146,6 @@ def test_the_search_goes_on_to_a_second_fault(tmp_path):
     }"""
     failures = try_model(tmp_path, text).report.failures
     assert {failure.node: failure.diagnosis.headline for failure in failures} == {
-        "few_rows": "batch needs to be at least 2",
-        "few_columns": "length needs to be at least 3",
+        "few_rows": "the model fails when batch is under 2",
+        "few_columns": "the model fails when length is under 3",
     }

@@ -65,7 +65,7 @@ def test_the_cause_is_named_and_kept(tmp_path, words):
 def test_a_limit_on_cached_plus_new_tokens_is_said_as_their_sum(tmp_path):
     tried = try_model(tmp_path, CACHED, max_cases=600, dims={"new": "1.."})
     said = tried.failure.diagnosis
-    assert (said.headline, said.accept) == ("past + new works up to 80", "--where 'past + new <= 80'")
+    assert (said.headline, said.accept) == ("the model fails when past + new is over 80", "--where 'past + new <= 80'")
     assert (tried.report.dims["new"].passed, tried.report.dims["past"].passed) == (((1, 80),), ((0, 79),))
 
 
@@ -91,7 +91,10 @@ def test_a_window_size_is_not_called_baked(tmp_path):
         y = ReduceMax <keepdims = 0> (windows, $[2])
     }"""
     tried = try_model(tmp_path, text, min_dim=1, max_cases=400)
-    assert (tried.failure.diagnosis.headline, tried.failure.diagnosis.fix) == ("length must be a multiple of 7", None)
+    assert (tried.failure.diagnosis.headline, tried.failure.diagnosis.fix) == (
+        "the model fails when length is not a multiple of 7",
+        None,
+    )
     assert all(size % 7 for low, high in tried.report.dims["length"].failed for size in (low, high))
     assert tried.report.dims["length"].passed[-1][1] > 1000
 

@@ -41,7 +41,7 @@ ODD_NAME = """g (float[?, 2] "input:0") => (float[?, 2] y) { y = Reshape("input:
 LIMITS = [
     pytest.param(
         POSITION_TABLE,
-        "length works up to 50",
+        "the model fails when length is over 50",
         "Gather 'lookup' reads past the end of a table of 50 rows;"
         " that is a limit of the model, unless the export cut the table short",
         "--dim length=1..50",
@@ -50,7 +50,7 @@ LIMITS = [
     ),
     pytest.param(
         CLAMPED_POSITIONS,
-        "length works up to 40",
+        "the model fails when length is over 40",
         "Slice 'clamp' asks for 41 entries of a table that has 40, and clamps;"
         " that is a limit of the model, unless the export cut the table short",
         "--dim length=1..40",
@@ -59,7 +59,7 @@ LIMITS = [
     ),
     pytest.param(
         BAKED_BATCH,
-        "batch works only at 1",
+        "the model fails when batch is over 1",
         "Reshape 'flatten' has the constant target [1, -1], which folds the batch into one row",
         "--dim batch=1",
         {"batch": ((1, 1),)},
@@ -67,7 +67,7 @@ LIMITS = [
     ),
     pytest.param(
         BAKED_STATE,
-        "batch works only at 1",
+        "the model fails when batch is over 1",
         "RNN 'rnn' has a constant initial state of shape [1, 1, 2], which does not follow [3, 2, 2]",
         "--dim batch=1",
         {"batch": ((1, 1),)},
@@ -75,13 +75,20 @@ LIMITS = [
     ),
     pytest.param(
         ODD_NAME,
-        "input:0:0 works only at 3",
+        "the model fails when input:0:0 is not 3",
         "Reshape 'Reshape_y' has the constant target [3, 2], which does not follow its input [1, 2]",
         "--dim input:0:0=3",
         {"input:0:0": ((3, 3),)},
         id="unnamed dim",
     ),
-    pytest.param(SQUARE_ONLY, "height must equal width", None, "--where 'height == width'", {}, id="equal dims"),
+    pytest.param(
+        SQUARE_ONLY,
+        "the model fails when height is not equal to width",
+        None,
+        "--where 'height == width'",
+        {},
+        id="equal dims",
+    ),
 ]
 
 
@@ -106,7 +113,7 @@ def test_a_period_is_found_for_both_sides(tmp_path):
     tried = try_model(tmp_path, SKIP_CONNECTION, max_cases=700)
     diagnosis = tried.failure.diagnosis
     assert (tried.failure.node, tried.failure.origin) == ("join", "up")
-    assert diagnosis.headline == "height and width must each be a multiple of 4"
+    assert diagnosis.headline == "the model fails when height or width is not a multiple of 4"
     assert diagnosis.fix == "resize to the other tensor's own shape, or pad the input"
     for dim in tried.report.dims.values():
         assert dim.multiple_of == 4
@@ -121,8 +128,8 @@ def test_each_branch_gets_its_own_window(tmp_path):
     assert (length.passed, length.failed) == (((12, 64),), ((1, 11),))
     assert length.branches == {"sr=8000": ((12, 64),), "sr=16000": ((24, 64),)}
     assert {failure.diagnosis.headline for failure in tried.report.failures} == {
-        "length needs to be at least 12",
-        "length needs to be at least 24 when sr is 16000",
+        "the model fails when length is under 12",
+        "the model fails when length is under 24 and sr is 16000",
     }
     assert_passes_with(" ".join(failure.diagnosis.accept for failure in tried.report.failures), tried)
 
@@ -161,7 +168,7 @@ def test_a_single_bad_size_is_a_hole(tmp_path):
         y = Gather($(3,), index)
     }"""
     tried = try_model(tmp_path, text, max_cases=80)
-    assert tried.failure.diagnosis.headline == "length works at every size but 77"
+    assert tried.failure.diagnosis.headline == "the model fails when length is 77"
     assert tried.report.dims["length"].failed == ((77, 77),)
 
 
@@ -215,4 +222,4 @@ def test_torchscripts_source_line_is_read_from_the_doc_string():
 
 def test_the_shortest_search_has_the_proved_limit(tmp_path):
     diagnosis = try_model(tmp_path, POSITION_TABLE, min_dim=1, max_cases=1).failure.diagnosis
-    assert (diagnosis.headline, diagnosis.accept) == ("length works up to 50", "--dim length=1..50")
+    assert (diagnosis.headline, diagnosis.accept) == ("the model fails when length is over 50", "--dim length=1..50")
