@@ -132,7 +132,7 @@ class _Writer:
         return _Predicate(f"not a multiple of {self._text(divisor)}", is_negative=True)
 
     def _relation(self, subject: Expr, allowed: Intervals) -> _Clause | None:
-        """Return a clause with a size on each side, if the subject is a difference: a - b >= 1 is "a is greater than b"."""
+        """If the subject is a difference, put a size on each side: a - b >= 1 is "a is greater than b"."""
         left, right = sides_of(subject)
         if right == 0:
             return None
