@@ -1,99 +1,129 @@
-"""Runs sizes as a server would, and predicts the others from the nearest that ran."""
+"""Measures the time and the memory of an input, and predicts those of inputs that have not run."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.profiles import SPARE, Bound
+from shapefuzz.core.profiles import SPARE, Bound, Usage
 from shapefuzz.profiling.footprint import Footprint
+from shapefuzz.profiling.sessions import fresh_session
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import Program
 from shapefuzz.runtime.worker.served import Served
 from shapefuzz.search.oracle import Oracle
 
-# The runtime plans its buffers in the first run of a shape, and takes them in the second.
-_LEAST_RUNS = 2
-# A quick case runs again, so that its best time means something.
-_MOST_RUNS, _ENOUGH_SECONDS = 8, 0.1
-# A run of less than this is mostly the runtime's own overhead, and no guide to a larger one.
-_TELLING_BYTES = 8 * 2**20
-
-
-class Spent(NamedTuple):
-    seconds: float
-    memory: int
+# ONNX Runtime plans its buffers in the first run of a shape, and takes them in the second. So memory peaks only then.
+RUNS_TO_PEAK = 2
+# A quick input is run more often, up to these limits, so that its best time means something.
+_MOST_RUNS = 8
+_ENOUGH_SECONDS = 0.1
+# Below this, a run's memory is mostly the runtime's overhead, which does not grow with the input.
+_LEAST_SCALABLE_BYTES = 8 * 2**20
 
 
 class Meter:
-    def __init__(self, oracle: Oracle, budget: Budget, announce: Callable[[str], None]) -> None:
-        self.space, self.proof, self.settings = oracle.space, oracle.proof, oracle.settings
+    """Measures each input at most once, and remembers the results."""
+
+    def __init__(self, oracle: Oracle, callers: int, announce: Callable[[str], None]) -> None:
+        self.oracle = oracle
+        self.callers = callers
+        self.announce = announce
         self.footprint = Footprint(oracle.variant, oracle.proof)
         self.measures_memory = not oracle.settings.target.is_accelerated
-        self.spent: dict[Recipe, Spent] = {}
-        self.outcomes: dict[Recipe, Outcome] = {}
-        self.loaded_memory = 0
+        # An input fits if it takes no more memory than this.
         self.room = oracle.settings.memory * (1 - SPARE)
-        self._variant, self._workload, self._budget, self._announce = oracle.variant, oracle.workload, budget, announce
-        plain = oracle.variant.program()
-        self._program = Program(plain.model, plain.folder, weight_bytes=plain.weight_bytes, served=Served())
+        # The last outcome of each input that was run, and the usage of those that ran without an error.
+        self.outcomes: dict[Recipe, Outcome] = {}
+        self.measured: dict[Recipe, Usage] = {}
+        # What the worker holds once the model is loaded.
+        self.loaded_memory = 0
 
-    def obstacle(self, recipe: Recipe) -> Bound | None:
-        """What keeps a recipe from running within the limits. The answer None always comes from a run."""
+    def obstacle(self, recipe: Recipe, budget: Budget) -> Bound | None:
+        """Return what keeps an input from running within the limits. None means that it did run within them."""
         if recipe not in self.outcomes:
-            if self.spent and not self.has_time_for(recipe):
+            if not self._has_time_for(recipe, budget):
                 return "time"
             self._measure(recipe)
-        if (status := self.outcomes[recipe].status) != "ok":
-            return "memory" if status == "out_of_memory" else "time" if status == "hang" else "error"
-        return "memory" if self.spent[recipe].memory > self.room else None
+        match self.outcomes[recipe].status:
+            case "ok":
+                return "memory" if self.measured[recipe].memory > self.room else None
+            case "out_of_memory":
+                return "memory"
+            case "hang":
+                return "time"
+            case _:
+                return "error"
 
-    def has_time_for(self, recipe: Recipe) -> bool:
-        return self.predict(recipe).seconds < min(self.settings.timeout, self._budget.left / _LEAST_RUNS)
+    def fits(self, recipe: Recipe, budget: Budget) -> bool:
+        """Return whether an input runs within the limits. It is measured now, unless it has been."""
+        return self.obstacle(recipe, budget) is None
+
+    def _has_time_for(self, recipe: Recipe, budget: Budget) -> bool:
+        if not self.measured:  # there is nothing to predict from, and a profile needs at least one run
+            return True
+        seconds = self.predict(recipe).seconds
+        return seconds < self.oracle.settings.timeout and RUNS_TO_PEAK * seconds < budget.left
 
     def _measure(self, recipe: Recipe) -> None:
-        """In a fresh worker, since a runtime keeps the memory that it has once had."""
-        self._announce("measuring " + ", ".join(f"{label} {size}" for label, size in recipe.sizes.items()))
-        runner, feed, times = self._variant.runner, self.space.feed(recipe), list[float]()
-        runner.restart()
-        runner.load(self._program)
-        with runner.watching_memory() as watch:
-            while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS):
-                self.outcomes[recipe] = outcome = runner.run(self._program, feed)
+        self.announce("measuring " + ", ".join(f"{label} {size}" for label, size in recipe.sizes.items()))
+        feed = self.oracle.space.feed(recipe)
+        times: list[float] = []
+        with fresh_session(self.oracle.variant, Served(self.callers)) as session, session.watching_memory() as watch:
+            while _needs_another_run(times):
+                outcome = session.run(feed)
+                self.outcomes[recipe] = outcome
                 if not outcome.ok:
                     return
                 times.append(outcome.seconds)
         self.loaded_memory = watch.start
-        memory = watch.peak - watch.start if self.measures_memory else self.footprint.peak(recipe)
-        self.spent[recipe] = Spent(min(times), memory)
+        memory = watch.peak - watch.start if self.measures_memory else self.estimated_memory(recipe)
+        # Other work on the machine can only slow a run down, so the best time is the truest.
+        self.measured[recipe] = Usage(min(times), memory)
 
-    def predict(self, recipe: Recipe) -> Spent:
-        """The graph says how the cost grows, and the nearest run by how much this runtime differs from the graph."""
-        if recipe in self.spent:
-            return self.spent[recipe]
+    def estimated_memory(self, recipe: Recipe) -> int:
+        """The memory that the graph alone suggests, with no run."""
+        return self.callers * self.footprint.peak(recipe)
 
-        def distance(other: Recipe) -> float:
-            return sum(abs(math.log((size + 1) / (other.sizes[label] + 1))) for label, size in recipe.sizes.items())
+    def predict(self, recipe: Recipe) -> Usage:
+        """Return what an input took, or else what it is likely to take. Some input must have been measured.
 
-        nearest = sorted(self.spent, key=distance)
-        work, known = (self._workload(each).seconds for each in (recipe, nearest[0]))
-        seconds = self.spent[nearest[0]].seconds * work / max(known, 1e-9)
-        return Spent(seconds, round(self._memory(recipe, nearest)))
+        The graph says how the cost grows from one input to another, and the nearest runs give the scale.
+        """
+        if recipe in self.measured:
+            return self.measured[recipe]
+        by_distance = sorted(self.measured, key=lambda other: _distance(recipe, other))
+        nearest = by_distance[0]
+        work_ratio = self.oracle.workload(recipe).seconds / self.oracle.workload(nearest).seconds
+        seconds = self.measured[nearest].seconds * work_ratio
+        return Usage(seconds, round(self._predict_memory(recipe, by_distance)))
 
-    def _memory(self, recipe: Recipe, nearest: list[Recipe]) -> float:
-        """Between two runs the line through both, which leaves out what the runtime takes at any size."""
-        peak, held = self.footprint.peak, self.footprint.peak(recipe)
-        below = next((other for other in nearest if peak(other) <= held), None)
-        above = next((other for other in nearest if peak(other) > held), None)
-        if below and above:
-            ends = below, above
-            return float(np.interp(held, list(map(peak, ends)), [self.spent[end].memory for end in ends]))
-        near, taken = nearest[0], self.spent[nearest[0]].memory
-        return (
-            taken * held / peak(near)
-            if taken >= _TELLING_BYTES and peak(near)
-            else max(held, taken + held - peak(near))
-        )
+    def _predict_memory(self, recipe: Recipe, by_distance: list[Recipe]) -> float:
+        estimate = self.estimated_memory(recipe)
+        smaller = [other for other in by_distance if self.estimated_memory(other) <= estimate]
+        larger = [other for other in by_distance if self.estimated_memory(other) > estimate]
+        if smaller and larger:  # a line through two runs allows for the overhead that both have
+            ends = (smaller[0], larger[0])
+            estimates = [self.estimated_memory(end) for end in ends]
+            measurements = [self.measured[end].memory for end in ends]
+            return float(np.interp(estimate, estimates, measurements))
+
+        nearest_estimate = self.estimated_memory(by_distance[0])
+        nearest_memory = self.measured[by_distance[0]].memory
+        if nearest_memory >= _LEAST_SCALABLE_BYTES and nearest_estimate > 0:
+            return nearest_memory * estimate / nearest_estimate
+        overhead = max(0, nearest_memory - nearest_estimate)
+        return estimate + overhead
+
+
+def _needs_another_run(times: list[float]) -> bool:
+    if len(times) < RUNS_TO_PEAK:
+        return True
+    return len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS
+
+
+def _distance(first: Recipe, second: Recipe) -> float:
+    """How unlike the sizes of two inputs are. Ratios count, so 1 is as far from 3 as 99 is from 199."""
+    ratios = [(size + 1) / (second.sizes[label] + 1) for label, size in first.sizes.items()]
+    return sum(abs(math.log(ratio)) for ratio in ratios)

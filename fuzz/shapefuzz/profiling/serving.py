@@ -1,117 +1,105 @@
-"""The least, the usual and the greatest shapes for a server, and whether it may batch requests."""
+"""Gathers what a server must be told about a model."""
 
-import dataclasses
+from collections.abc import Sequence
 
-from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import DimKind
+from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import all_of, at_most
+from hypothesis_onnx.ops import operator_of
+from hypothesis_onnx.ops.values import AXES, SIZE
+from hypothesis_onnx.shapes.conditions import TRUE, all_of, in_range
+from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.profiles import Serving, TensorSpec
-from shapefuzz.profiling.limits import Line
+from shapefuzz.profiling.batching import decide_batching
+from shapefuzz.profiling.corners import Corners
 from shapefuzz.profiling.measuring import Meter
+from shapefuzz.reports.rules import formula_text
+from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.search.probe import valid_input
 
-_USUAL: dict[DimKind, int] = {"batch": 1, "items": 2, "side": 224, "cache": 128, "length": 128, "samples": 16000}
-# With no range from the user, a dim may be this many times its usual size, and a batch this large.
-_ROOM, _MOST_BATCH = 4, 256
-# A loop that was unrolled for two samples shows only in a third.
-_MIXED_BATCHES = (2, 3, 5)
-_MIXING = "batch_mixing"
+# The operands that decide a size, though the table of operators reads them as counts or as scales.
+_COUNTS_AND_SCALES = {"TopK": (1,), "NonMaxSuppression": (2,), "Resize": (1, 2), "Upsample": (1,)}
 
 
-def usual_input(oracle: Oracle, meter: Meter) -> Recipe:
-    """The sizes that people mostly use, as far as they run within the limits."""
-    space, base = oracle.space, oracle.bases[0]
-    like = space.resized(base, {label: _USUAL[dim.kind] for label, dim in space.dims.items()})
-    usual = oracle.proof.nearest(like)
-    usual = usual if usual == like else valid_input(oracle.proof, like, oracle.variant)
-    is_light = usual and meter.footprint.peak(usual) <= meter.settings.memory
-    return usual if usual and is_light and not meter.obstacle(usual) else base
-
-
-def serving(oracle: Oracle, meter: Meter, usual: Recipe) -> Serving:
+def plan_serving(meter: Meter, corners: Corners) -> Serving:
+    oracle = meter.oracle
     space = oracle.space
-    corners = {"min": _least(meter, usual), "opt": usual, "max": _greatest(meter, usual)}
-    shapes = {corner: space.shapes(recipe) for corner, recipe in corners.items()}
-    returned = meter.outcomes[usual].outputs
-
-    def spec(port: Port, shape: tuple[int | None, ...]) -> TensorSpec:
-        return TensorSpec(port.name, port.type_name, shape if port.container == "tensor" else None)
-
-    def fixed(port: Port) -> tuple[int | None, ...]:
-        declared = (None,) * len(returned[port.name].shape or ()) if port.shape is None else port.shape
-        return tuple(size if isinstance(size, int) else None for size in declared)
-
-    plan = Serving(
-        shapes,
-        tuple(port.name for port in space.inputs if port.dynamic_axes()),
-        tuple(space.flags.values()),
-        None,
-        tuple(spec(port, fixed(port)) for port in space.inputs),
-        tuple(spec(port, fixed(port)) for port in oracle.variant.outputs),
-        0,
-        None,
+    recipes = {"min": corners.least, "opt": corners.usual, "max": corners.greatest}
+    inputs = tuple(_spec(port, port.shape or ()) for port in space.inputs)
+    outputs = _output_specs(oracle, meter.outcomes[corners.usual])
+    batching = decide_batching(meter, corners.greatest, [*inputs, *outputs])
+    return Serving(
+        sizes={corner: dict(recipe.sizes) for corner, recipe in recipes.items()},
+        shapes={corner: space.shapes(recipe) for corner, recipe in recipes.items()},
+        costs={corner: meter.measured[recipe] for corner, recipe in recipes.items()},
+        max_limits=corners.limits,
+        condition=_condition_in_between(oracle, corners),
+        dynamic=tuple(port.name for port in space.inputs if port.dynamic_axes()),
+        size_inputs=_size_inputs(oracle),
+        inputs=inputs,
+        outputs=outputs,
+        max_batch=batching.max_batch,
+        no_batching=batching.why_not,
+        mixing_node=batching.mixing_node,
     )
-    return _with_batching(plan, oracle, meter, corners["max"])
 
 
-def _least(meter: Meter, usual: Recipe) -> Recipe:
-    space = meter.space
-    lows = {label: int(dim.kind != "cache") for label, dim in space.dims.items()}
-    below = all_of(at_most(variable(label), size) for label, size in usual.sizes.items())
-    for wanted in (lows, dict.fromkeys(lows, 1)):
-        least = space.nearest(usual.resized(wanted), meter.proof.runs & below, wanted)
-        if least and not meter.obstacle(least):
-            return least
-    return usual
+def _condition_in_between(oracle: Oracle, corners: Corners) -> str | None:
+    """What the sizes must obey besides lying between the min and the max, such as being multiples of 32."""
+    space = oracle.space
+    demands = [constraint.condition for constraint in space.constraints]
+    for limit in oracle.proof.limits:
+        if limit.dim in space.dims:
+            ends = corners.least.sizes[limit.dim], corners.greatest.sizes[limit.dim]
+            goes_without_saying = is_impossible(~limit.condition, in_range(variable(limit.dim), *ends), least=0)
+            if goes_without_saying:
+                continue
+        demands.append(limit.condition)
+    condition = all_of(demands)
+    return None if condition == TRUE else formula_text(condition, space)
 
 
-def _greatest(meter: Meter, usual: Recipe) -> Recipe:
-    """Each other dim grows as far as it should fit, and the batch then takes the memory that is left."""
-    space, greatest = meter.space, usual
-
-    def most(label: str, otherwise: int) -> int:
-        return space.dims[label].sizes.high or max(otherwise, usual.sizes[label])
-
-    for label in (label for label in space.dims if label != space.batch):
-        size = usual.sizes[label]
-        line = Line(meter, greatest, label, most(label, _ROOM * size))
-        guess = line.last_where(line.should_fit, size, most(label, _ROOM * size))
-        greatest = guess if guess and not meter.obstacle(guess) else line.reach().largest
-    if space.batch and space.batch in space.dims:
-        return Line(meter, greatest, space.batch, most(space.batch, _MOST_BATCH)).reach().largest
-    return greatest
+def _spec(port: Port, dims: Sequence[object]) -> TensorSpec:
+    if port.container != "tensor":
+        return TensorSpec(port.name, port.type_name, None)
+    return TensorSpec(port.name, port.type_name, tuple(dim if isinstance(dim, int) else None for dim in dims))
 
 
-def _with_batching(plan: Serving, oracle: Oracle, meter: Meter, greatest: Recipe) -> Serving:
-    """A server joins requests along the first axis, in any number up to the greatest, and splits the outputs there."""
-    space, label = oracle.space, oracle.space.batch
-    if label is None or label not in space.dims:
-        return dataclasses.replace(plan, no_batching="no batch")
-    base, most = oracle.bases[0], greatest.sizes[label]
-    batches = [base.resized({label: size}) for size in range(1, min(max(2, most), _MOST_BATCH) + 1)]
-    if any(oracle.proof.broken_by(recipe) or not space.admits(recipe) for recipe in batches):
-        return dataclasses.replace(plan, no_batching="some sizes")
-    if most < 2:
-        ran = meter.outcomes.get(greatest.resized({label: 2}))
-        is_broken = ran and ran.status not in ("ok", "out_of_memory", "hang")
-        return dataclasses.replace(plan, no_batching="some sizes" if is_broken else "no room")
-    tried = [batches[size - 1] for size in _MIXED_BATCHES if size <= most]
-    tried += [tried[-1].refilled({name: "uneven"}) for name, role in space.roles.items() if "uneven" in role.usual][:1]
-    results = [oracle.examine(recipe, [_MIXING]) for recipe in tried]
-    if mixing := [seen for result in results for seen in result.symptoms if seen.kind == _MIXING]:
-        node = mixing[0].node and oracle.variant.working.user_name(mixing[0].node)
-        return dataclasses.replace(plan, no_batching="mixes", mixing_node=node)
-    if not all(result.ran for result in results):
-        return dataclasses.replace(plan, no_batching="some sizes")
-    runs = [(recipe.sizes[label], oracle.variant.run(space.feed(recipe)).outputs) for recipe in (batches[0], tried[-1])]
-    runs += [(recipe.sizes[label], outcome.outputs) for recipe, outcome in meter.outcomes.items()]
-    is_first = all((value.shape or ())[:1] == (size,) for size, outputs in runs for value in outputs.values())
-    is_declared = all((spec.shape or ())[:1] == (None,) for spec in (*plan.inputs, *plan.outputs))
-    if not (is_first and is_declared and space.batch_axes == {port.name: 0 for port in space.inputs}):
-        return dataclasses.replace(plan, no_batching="not first")
-    if not all(result.clears(_MIXING) for result in results):
-        return dataclasses.replace(plan, no_batching="unchecked")
-    return dataclasses.replace(plan, max_batch=most)
+def _output_specs(oracle: Oracle, outcome: Outcome) -> tuple[TensorSpec, ...]:
+    """Describe the outputs with the dims that ONNX Runtime infers, which may differ from those in the file.
+
+    Triton refuses a config that disagrees with the runtime. For a runtime that infers none, the file's dims are taken.
+    """
+    variant = oracle.variant
+    inferred = variant.runner.describe(variant.program()).get("inferred_shapes", {})
+    specs = []
+    for port in variant.outputs:
+        dims = inferred.get(port.name, port.shape)
+        if not dims:  # a scalar and a tensor of unknown rank look alike here, so a run must tell the rank
+            dims = [None] * len(outcome.outputs[port.name].shape or ())
+        specs.append(_spec(port, dims))
+    return tuple(specs)
+
+
+def _size_inputs(oracle: Oracle) -> tuple[str, ...]:
+    """The inputs whose values, and not only whose shapes, decide the size of a tensor or a branch."""
+    graph = oracle.variant.graph
+    operands = _size_operands(graph)
+    flags = set(oracle.space.flags.values())
+    names = []
+    for port in oracle.space.inputs:
+        computed_from_it = graph.descendants([port.name], by_value=True)
+        if port.name in flags or not computed_from_it.isdisjoint(operands):
+            names.append(port.name)
+    return tuple(names)
+
+
+def _size_operands(graph: Graph) -> set[str]:
+    """The tensors from which some node reads a size, such as the target of a Reshape."""
+    operands = set()
+    for node in graph.nodes.values():
+        for position, name in enumerate(node.input):
+            readers = operator_of(node).takes.get(position, ())
+            if SIZE in readers or AXES in readers or position in _COUNTS_AND_SCALES.get(node.op_type, ()):
+                operands.add(name)
+    return operands

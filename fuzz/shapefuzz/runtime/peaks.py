@@ -16,10 +16,11 @@ _RESET_PEAK = "5"
 
 @dataclass
 class Watch:
-    """Resident bytes. The peak is final once the work has ended."""
+    """Resident bytes before some work, at its peak and after it. The last two are final once it has ended."""
 
-    start: int
-    peak: int
+    start: int = 0
+    peak: int = 0
+    end: int = 0
 
 
 @contextlib.contextmanager
@@ -28,20 +29,23 @@ def watching(process: psutil.Process) -> Iterator[Watch]:
 
     Linux keeps an exact mark. Elsewhere the process is sampled, which can miss a peak that is given back at once.
     """
-    watch = Watch(0, 0)
+    watch = Watch()
     ended = threading.Event()
     folder = Path("/proc", str(process.pid))
 
-    def sample() -> None:
-        with contextlib.suppress(psutil.Error):
-            watch.peak = max(watch.peak, process.memory_info().rss)
+    def sample() -> int:
+        try:
+            held = int(process.memory_info().rss)
+        except psutil.Error:  # the process has died
+            return 0
+        watch.peak = max(watch.peak, held)
+        return held
 
     def keep_sampling() -> None:
         while not ended.wait(_SAMPLE_SECONDS):
             sample()
 
-    sample()
-    watch.start = watch.peak
+    watch.start = sample()
     try:
         (folder / "clear_refs").write_text(_RESET_PEAK)
         has_mark = True
@@ -52,7 +56,16 @@ def watching(process: psutil.Process) -> Iterator[Watch]:
         yield watch
     finally:
         ended.set()
-        sample()
-        with contextlib.suppress(OSError):
-            if has_mark and (mark := re.search(r"VmHWM:\s*(\d+) kB", (folder / "status").read_text())):
-                watch.peak = max(watch.peak, int(mark[1]) * 1024)
+        watch.end = sample()
+        if has_mark:
+            watch.peak = max(watch.peak, _high_water_mark(folder))
+
+
+def _high_water_mark(folder: Path) -> int:
+    """The peak that Linux has noted in a process's folder of /proc, or 0 if the process has died."""
+    try:
+        status = (folder / "status").read_text()
+    except OSError:
+        return 0
+    mark = re.search(r"VmHWM:\s*(\d+) kB", status)
+    return int(mark[1]) * 1024 if mark else 0
