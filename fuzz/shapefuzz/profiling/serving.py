@@ -49,7 +49,7 @@ def _condition_in_between(oracle: Oracle, corners: Corners) -> str | None:
     space = oracle.space
     demands = [constraint.condition for constraint in space.constraints]
     for limit in oracle.proof.limits:
-        if limit.dim in space.dims:
+        if limit.dim and limit.dim in space.dims:
             ends = corners.least.sizes[limit.dim], corners.greatest.sizes[limit.dim]
             goes_without_saying = is_impossible(~limit.condition, in_range(variable(limit.dim), *ends), least=0)
             if goes_without_saying:
