@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import cast
+
+Fact = int | str | Sequence[int] | None
 
 
 class Why(Enum):
     """The causes that triage can tell. Beside each are the facts that go with it."""
 
-    STALE_STORED_SHAPE = auto()  # the stored type, the real shape
+    STALE_STORED_SHAPE = auto()  # the stated type, the real shape, the stated shape in numbers
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output
@@ -18,24 +21,30 @@ class Why(Enum):
     CHANGES_RANK = auto()  # as above
     CLAMPS_TO_TABLE = auto()  # entries asked for, rows
     READS_PAST_TABLE = auto()  # rows
+    CONSTANT_STRIDE = auto()  # the stride, the node that reads by the indices, the entries that it has
+    CONSTANT_TRIP_COUNT = auto()  # the trips that it makes, the trips that would fit
+    OVERFLOWS = auto()  # the number, its type, the limit of that type
     SMALLER_THAN_KERNEL = auto()  # its input, the kernel
     FEWER_THAN_K = auto()  # k, the size of the axis
     REFLECTS_TOO_MUCH = auto()  # its input
-    DROPS_TRACED_AXIS = auto()  # its input
-    CONSTANT_STATE = auto()  # the constant's shape, the shape that it should follow
-    CONSTANT_OPERAND = auto()  # as above
-    MAKES_CONSTANT = auto()  # as above
-    FIXED_WIDTH = auto()  # the width of its weights, its input
+    DROPS_TRACED_AXIS = auto()  # its input, the axis
+    DOES_NOT_DIVIDE = auto()  # the size, the divisor
     CONSTANT_PARTS = auto()  # the sizes of the parts, the axis, its input
-    CONSTANT_TRIP_COUNT = auto()  # turns
-    STOPS_FOLLOWING = auto()  # its output, its input, the same under the passing input
-    UPSAMPLES_TO_MISFIT = auto()  # its output, the shape that it must fit
+    CONSTANT_STATE = auto()  # the constant's shape, the shape that it should go with
+    CONSTANT_OPERAND = auto()  # as above
+    FIXED_WIDTH = auto()  # the width of its weights, its input, the width of that input
+    MAKES_CONSTANT = auto()  # its output, the output that would fit, the failing node
+    UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above
+    SKIPS_ENTRIES = auto()  # as above, and then its step
+    PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
     MOVES_ROWS = auto()  # its input, its output
     MOVES_BATCH = auto()  # the node that then works along the batch
     IN_TRAINING_MODE = auto()
     DAMAGED_WEIGHT = auto()  # its name
-    GROWS_FROM_ONE = auto()  # the result, the dim, a size at which the output keeps to it
+    MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
+    STOPS_FOLLOWING = auto()  # its output, the output that would fit, the declared dim
+    GROWS_FROM_ONE = auto()  # as above
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
     STALE_NUMBER = auto()  # the axis, the output, the declared number
     TWO_WILDCARDS = auto()  # the target
@@ -44,7 +53,6 @@ class Why(Enum):
     CONSTANT_TARGET = auto()  # the target, its input
     BAKED_INTO_TARGET = auto()  # the target, the size
     TARGET_DOES_NOT_FIT = auto()  # the target, its input
-    FOLDS_FIRST_AXIS = auto()  # its input and its output under the passing input, then under the failing one
     LOSES_NAME = auto()  # the operator
     MOVES_CHANNELS = auto()
     MOVES_CHANNELS_AND_RESPELLS = auto()  # the name, its new spelling
@@ -55,9 +63,14 @@ class Cause:
     why: Why
     # The node that a person would fix. It may be the one that shows the symptom.
     node: str
-    facts: tuple[int | str | Sequence[int] | None, ...] = ()
+    facts: tuple[Fact, ...] = ()
 
     @property
     def found_nothing(self) -> bool:
         """The values emptied a tensor, as when a detector finds nothing."""
         return self.why in (Why.FINDS_NOTHING, Why.RETURNS_NOTHING)
+
+
+def facts(*values: object) -> tuple[Fact, ...]:
+    """Pass on the facts of a refusal. Their type allows formulas, but for one input they are all numbers."""
+    return cast(tuple[Fact, ...], values)

@@ -45,14 +45,14 @@ class Start(NamedTuple):
 
 def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Route]:
     """Return one route for each way through the branches that sizes and flags decide."""
-    program = _Program(graph, rules, start, folder)
+    program = Program(graph, rules, start, folder)
     routes = []
     while program.waiting:
-        routes.append(_Walk(program, program.waiting.pop()).route())
+        routes.append(RouteWalk(program, program.waiting.pop()).route())
     return routes
 
 
-class _Program:
+class Program:
     """What all walks share."""
 
     def __init__(self, graph: Graph, rules: Rules, start: Start, folder: Path | None) -> None:
@@ -69,10 +69,10 @@ class _Program:
         self.paths = 1
 
 
-class _Walk:
+class RouteWalk:
     """One path. At a new branch it goes one way, and leaves the other waiting for a walk of its own."""
 
-    def __init__(self, program: _Program, turns: tuple[bool, ...]) -> None:
+    def __init__(self, program: Program, turns: tuple[bool, ...]) -> None:
         self.program, self.turns, self.taken = program, turns, 0
         self.tensors = program.constants | dict(program.start.inputs)
         self.path = TRUE
@@ -211,6 +211,9 @@ class _Walk:
             current = self.current[tensor] = tensor.mapped(self.facts.reduce)
         return current
 
+    def _operands(self, node: onnx.NodeProto) -> tuple[Tensor | None, ...]:
+        return tuple(self._read(name) if name else None for name in node.input)
+
     def _visit(self, node: onnx.NodeProto) -> Sequence[Tensor]:
         domain = _domain(node.domain)
         opset = self.program.opsets.get(domain, 1)
@@ -243,7 +246,7 @@ class _Walk:
 
     def _apply(self, rule: Rule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
         """Run the node's rule, keep what it demands, and return its results."""
-        inputs = tuple(self._read(name) if name else None for name in node.input)
+        inputs = self._operands(node)
         attributes = tuple(held.SerializeToString() for held in node.attribute)
         key = (rule, node.op_type, attributes, inputs, tuple(map(bool, node.output)))
         # What the values decide is the same only for the very same values.

@@ -21,6 +21,15 @@ class Refusal:
 
         return dataclasses.replace(self, **{name: filled(fact) for name, fact in vars(self).items()})
 
+    @property
+    def is_concrete(self) -> bool:
+        """Whether all its sizes are numbers."""
+
+        def has_variables(fact: Any) -> bool:
+            return any(map(has_variables, fact)) if isinstance(fact, tuple) else isinstance(fact, Expr)
+
+        return not has_variables(tuple(vars(self).values()))
+
 
 @dataclass(frozen=True)
 class WindowTooLarge(Refusal):

@@ -1,0 +1,78 @@
+"""Finds why a fault happens, and the node that a person would change.
+
+A cause is checked before it is stated. It is the reason that the node's size rule gives, or a result of the axis
+analysis, or else an edit at the named node is shown to cure the failing input. Where none of these holds, there is no
+cause: naming an innocent node is worse than naming none.
+"""
+
+from collections.abc import Callable
+
+from shapefuzz.checks import REFERENCE_KINDS
+from shapefuzz.core.causes import Cause
+from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.symptoms import Misdeclared, Symptom
+from shapefuzz.search.proof import Proof
+from shapefuzz.triage.causes import indices, lost_axes, misfits, mixing, outputs, refusals, reshapes, stale_shapes
+from shapefuzz.triage.causes.contrast import Contrast, is_refusal
+from shapefuzz.triage.evidence import Evidence
+
+Finder = Callable[[Contrast], Cause | None]
+
+# Those that may name an earlier node come first. The failing node's own reason is the last resort.
+_FOR_A_REFUSAL: tuple[Finder, ...] = (
+    stale_shapes.false_stored_shape,
+    refusals.overflow,
+    lost_axes.nothing_selected,
+    reshapes.bad_wildcard,
+    lost_axes.changed_rank,
+    indices.clamped_table,
+    misfits.needless_padding,
+    reshapes.baked_target,
+    misfits.misfitting_result,
+    lost_axes.emptied,
+    indices.baked_trip_count,
+    indices.baked_strides,
+    refusals.own_reason,
+)
+_FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
+    lost_axes.nothing_selected,
+    lost_axes.changed_rank,
+    outputs.moved_axis,
+    indices.clamped_table,
+    reshapes.baked_target,
+    outputs.resized_output,
+    outputs.false_declaration,
+)
+_FOR_MIXING: tuple[Finder, ...] = (
+    mixing.left_in_training,
+    reshapes.baked_target,
+    mixing.regrouped_rows,
+    mixing.moved_batch,
+)
+_FOR_ANY_OTHER: tuple[Finder, ...] = (stale_shapes.false_stored_shape, lost_axes.nothing_selected, lost_axes.emptied)
+# The checks of these kinds run inputs of their own, so the shapes under the failing input explain nothing.
+_WITH_OWN_INPUTS = ("padding_sensitive", "step_mismatch")
+
+
+def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool, proof: Proof) -> Cause | None:
+    """`is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in."""
+    symptom = evidence.symptom
+    if symptom.cause or symptom.node is None or symptom.kind in (*REFERENCE_KINDS, *_WITH_OWN_INPUTS):
+        return symptom.cause
+    contrast = Contrast(evidence, symptom.node, proof, suggestion, is_periodic)
+    for finder in _finders_for(symptom):
+        cause = finder(contrast)
+        # Opening a branch or a loop adds nodes that the user's model does not have.
+        if cause and cause.node in evidence.variant.graph.nodes:
+            return cause
+    return None
+
+
+def _finders_for(symptom: Symptom) -> tuple[Finder, ...]:
+    if is_refusal(symptom):
+        return _FOR_A_REFUSAL
+    if isinstance(symptom, Misdeclared):
+        return _FOR_AN_OUTPUT_SHAPE
+    if symptom.kind == "batch_mixing":
+        return _FOR_MIXING
+    return _FOR_ANY_OTHER

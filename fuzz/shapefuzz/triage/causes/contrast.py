@@ -1,0 +1,235 @@
+"""The shapes along the graph under a failing input, beside those under its nearest passing one.
+
+They come from the size rules. The model is traced in a runtime only where values decide a size, or a rule is missing.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from hypothesis_onnx.inputs.space import Feed, has_empty_input, measure
+from hypothesis_onnx.model.graph import reads
+from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.ops import Trait, has_trait, rule_for
+from hypothesis_onnx.shapes.concrete import Edit, ShapeRun, ShapeRunner
+from hypothesis_onnx.shapes.conditions import FALSE
+from hypothesis_onnx.shapes.refusals import Refusal
+from hypothesis_onnx.shapes.sizes import Expr, Size, evaluate, variables
+from hypothesis_onnx.shapes.tensors import Tensor, stored
+from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.symptoms import Misdeclared, Shape, Symptom
+from shapefuzz.model import surgery
+from shapefuzz.model.tracing import Tracer, surface
+from shapefuzz.runtime.outcome import Value
+from shapefuzz.search.proof import Proof
+from shapefuzz.triage.evidence import Evidence
+
+_DEADLY_KINDS = ("crash", "hang", "out_of_memory")
+_NO_RUN = ShapeRun({}, {}, frozenset())
+
+
+def is_refusal(symptom: Symptom) -> bool:
+    """Whether the symptom is that its node looked at its operands, and raised an error."""
+    return symptom.STOPS_A_TRACE and symptom.kind not in _DEADLY_KINDS
+
+
+class Contrast:
+    def __init__(
+        self, evidence: Evidence, node: str, proof: Proof, suggestion: Suggestion | None, is_periodic: bool
+    ) -> None:
+        self.evidence = evidence
+        self.symptom = evidence.symptom
+        self.proof = proof
+        self.is_periodic = is_periodic
+        self.has_empty_input = has_empty_input(evidence.failing)
+        # The nodes that a verified repair edits.
+        self.repaired = {edit.node for edit in suggestion.repair.edits} if suggestion else set()
+        self.variant = surface(evidence.variant, node)
+        self.graph = self.variant.graph
+        self.node = self.graph.nodes.get(node) or evidence.variant.graph.nodes[node]
+        self._results = [name for name in self.node.output if name]
+        if isinstance(self.symptom, Misdeclared):
+            self._results.append(self.symptom.output)
+        self._formulas: dict[str, tuple[Size | None, ...]] = {}
+
+    @cached_property
+    def failing(self) -> ShapeRun:
+        return self._run(self.evidence.failing)
+
+    @cached_property
+    def passing(self) -> ShapeRun:
+        return _NO_RUN if self.evidence.passing is None else self._run(self.evidence.passing)
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why the failing node refuses the input, if its rule says so and all the facts are numbers."""
+        refusal = self.failing.refusals.get(self.node.name)
+        return refusal if refusal and refusal.is_concrete else None
+
+    def upstream(self, *traits: Trait) -> list[onnx.NodeProto]:
+        """Return the failing node and those that it depends on, in the order in which they run."""
+        if not traits:
+            return self._runner.nodes
+        return [node for node in self._runner.nodes if any(has_trait(node, trait) for trait in traits)]
+
+    def is_fed(self, value: str) -> bool:
+        """Whether a value depends on an input."""
+        return value in self.variant.fed_values
+
+    def shape(self, value: str) -> Shape | None:
+        return shape_in(self.failing, value)
+
+    def passing_shape(self, value: str) -> Shape | None:
+        return shape_in(self.passing, value)
+
+    def numbers(self, value: str) -> list[int] | None:
+        """Return the contents of a tensor of a few whole numbers."""
+        return numbers_in(self.failing, value)
+
+    def constant_parts(self, value: str) -> list[int]:
+        """Return the numbers in a list of sizes that were written into the graph, and not computed from the input."""
+        if not self.is_fed(value):
+            return self.numbers(value) or []
+        maker = self.graph.producer.get(value)
+        if maker is None or not has_trait(maker, "places"):
+            return []
+        parts: list[int] = []
+        for name in maker.input:
+            parts += self.constant_parts(name)
+        return parts
+
+    def formulas(self, value: str) -> "tuple[Size | None, ...]":
+        """Return the size of each axis in terms of the inputs' dims, or None where the analysis does not know it."""
+        if value not in self._formulas:
+            shape = self.shape(value) or ()
+            symbolic = self._symbolic.get(value, Tensor()).shape or ()
+            if len(symbolic) == len(shape):
+                self._formulas[value] = tuple(map(self._confirmed, symbolic, shape))
+            else:
+                self._formulas[value] = (None,) * len(shape)
+        return self._formulas[value]
+
+    def dims_in(self, value: str) -> set[str]:
+        """Return the dims from which the analysis has seen a list of sizes to be computed."""
+        dims: set[str] = set()
+        for element in self._symbolic.get(value, Tensor()).contents or ():
+            if isinstance(element, Expr):
+                dims |= variables(self.proof.space.free(element))
+        return dims
+
+    def _confirmed(self, formula: Size, size: int) -> "Size | None":
+        """A formula was simplified with the earlier guards, and so may be wrong for an input that breaks one."""
+        is_right = variables(formula) <= self.point.keys() and evaluate(formula, self.point) == size
+        return self.proof.space.free(formula) if is_right else None
+
+    @cached_property
+    def point(self) -> dict[str, int]:
+        """What the failing input gives each variable of the analysis."""
+        return self._point_of(self.evidence.failing)
+
+    @cached_property
+    def changed_dims(self) -> dict[str, tuple[int, int]]:
+        """The variables in which the inputs differ, each with its passing value and its failing one."""
+        passing = self._point_of(self.evidence.passing or {})
+        return {name: (was, self.point[name]) for name, was in passing.items() if self.point.get(name, was) != was}
+
+    def cures(self, edit: Edit) -> bool:
+        """Whether, with this edit, the failing input gets through the failing node, or gives the declared size."""
+        run = self._runner.rerun(self.failing, edit)
+        if run is None or self.node.name in run.doubts or not all(map(run.knows, self._results)):
+            return False
+        if not isinstance(self.symptom, Misdeclared):
+            return self.node.name in self.failing.refusals
+        shape = shape_in(run, self.symptom.output) or ()
+        if len(shape) != len(self.symptom.declared):
+            return False
+        return self.symptom.axis is None or shape[self.symptom.axis] in self.symptom.expected
+
+    def is_cured_by_shapes(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether the failing input would pass if the nodes that make these values gave them these shapes."""
+        results = {value: self.failing.tensors[value].like(shape) for value, shape in shapes.items()}
+        return self.cures(Edit(results=results))
+
+    @cached_property
+    def _runner(self) -> ShapeRunner:
+        return ShapeRunner(self.graph, rule_for, self._results, self.variant.working.folder)
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self.variant, self._traceable)
+
+    @property
+    def _traceable(self) -> list[str]:
+        """The last values that a runtime can still give under the failing input."""
+        return reads(self.node) if self.symptom.STOPS_A_TRACE else self._results
+
+    def _run(self, feed: Feed) -> ShapeRun:
+        inputs = input_tensors(self.variant.inputs, feed)
+        run = self._runner.run(inputs)
+        computed = self.graph.ancestors(self._traceable) & self.graph.producer.keys()
+        unknown = [name for name in computed if not run.knows(name) and not self._is_in_subgraph(name)]
+        if not unknown:
+            return run
+        trace = self._tracer(feed) or {}
+        observed = {name: _observed(value) for name, value in trace.items() if value.shape is not None}
+        return self._runner.run(inputs, observed)
+
+    def _is_in_subgraph(self, value: str) -> bool:
+        return bool(self.graph.scope[self.graph.producer[value].name])
+
+    @cached_property
+    def _symbolic(self) -> Mapping[str, Tensor]:
+        """What the analysis knows of each value, on the path that the failing input takes."""
+        for path in self.proof.analysis.paths:
+            if path.condition.variables <= self.point.keys() and path.condition.holds(self.point):
+                return path.tensors
+        return {}
+
+    def _point_of(self, feed: Feed) -> dict[str, int]:
+        point = measure(self.proof.space.labels, feed)
+        for flag, name in self.proof.analysis.flags.items():
+            value = feed.get(name)
+            if isinstance(value, np.ndarray) and value.size == 1:
+                point[flag] = int(value.item())
+        return point
+
+
+def shape_in(run: ShapeRun, value: str) -> Shape | None:
+    tensor = run.tensors.get(value)
+    if tensor is None or not tensor.is_fixed or tensor.length is not None:
+        return None
+    return cast(Shape, tensor.shape)
+
+
+def numbers_in(run: ShapeRun, value: str) -> list[int] | None:
+    tensor = run.tensors.get(value)
+    if tensor is None or tensor.contents is None or not all(isinstance(item, int) for item in tensor.contents):
+        return None
+    return cast(list[int], list(tensor.contents))
+
+
+def input_tensors(ports: tuple[Port, ...], feed: Feed) -> dict[str, Tensor]:
+    return {port.name: _input_tensor(port, feed.get(port.name)) for port in ports}
+
+
+def _input_tensor(port: Port, given: Any) -> Tensor:
+    """The rules follow integers and truths, since those can become sizes and indices."""
+    if isinstance(given, np.ndarray):
+        is_discrete = given.dtype.kind in "biu"
+        return stored(numpy_helper.from_array(given)) if is_discrete else Tensor(given.shape, port.element_type)
+    if port.container == "sequence" and given is not None:
+        items = tuple(_input_tensor(port, item) for item in given)
+        return Tensor(None, port.element_type, length=len(items), items=items)
+    if given is None and port.optional:
+        return Tensor(None, port.element_type, is_present=FALSE)
+    return Tensor(None, port.element_type)
+
+
+def _observed(value: Value) -> Tensor:
+    if isinstance(value.data, np.ndarray) and value.data.dtype.kind in "biuf":
+        return stored(numpy_helper.from_array(value.data))
+    return Tensor(value.shape, surgery.element_type(value.dtype))

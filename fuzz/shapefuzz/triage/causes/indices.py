@@ -1,0 +1,126 @@
+"""Causes that lie in a table that is too short, or in a constant from which indices are computed."""
+
+import onnx
+
+from hypothesis_onnx.model.graph import int_attribute
+from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
+from hypothesis_onnx.shapes.refusals import IndexOutside
+from hypothesis_onnx.shapes.tensors import Tensor
+from shapefuzz.core.causes import Cause, Why, facts
+from shapefuzz.core.symptoms import Shape
+from shapefuzz.triage.causes.contrast import Contrast, input_tensors
+
+# Exporters write "to the end" as the largest int32, or more.
+_TO_THE_END = 2**31 - 1
+
+
+def end_of_table(contrast: Contrast) -> Cause | None:
+    """A lookup in a constant table is refused for one reason only, so the indices need not be known."""
+    node = contrast.node
+    if node.op_type != "Gather" or contrast.is_fed(node.input[0]) or contrast.symptom.kind == "load_error":
+        return None
+    shape, axis = contrast.shape(node.input[0]), int_attribute(node, "axis")
+    if not shape or not -len(shape) <= axis < len(shape):
+        return None
+    return Cause(Why.READS_PAST_TABLE, node.name, (shape[axis],))
+
+
+def clamped_table(contrast: Contrast) -> Cause | None:
+    """Name a Slice that asks for more of a constant table than there is, if getting it all would cure the input."""
+    causes: list[Cause] = []
+    full_results: dict[str, Shape] = {}
+    for node in reversed(contrast.upstream("resizes")):
+        overrun = _overrun(contrast, node)
+        if overrun is None:
+            continue
+        axis, start, end = overrun
+        rows = (contrast.shape(node.input[0]) or ())[axis]
+        # A window around the middle of a table can overrun both ends, and its start is then negative.
+        cause = Cause(Why.CLAMPS_TO_TABLE, node.name, (end - min(start, 0), rows))
+        asked_for = list(contrast.shape(node.output[0]) or ())
+        asked_for[axis] = end - start
+        full_result = {node.output[0]: tuple(asked_for)}
+        if contrast.is_cured_by_shapes(full_result):
+            return cause
+        causes.append(cause)
+        full_results |= full_result
+    # Tables often come in pairs, such as sines and cosines.
+    if len(causes) > 1 and contrast.is_cured_by_shapes(full_results):
+        return causes[0]
+    return None
+
+
+def _overrun(contrast: Contrast, node: onnx.NodeProto) -> tuple[int, int, int] | None:
+    """Return the axis, start and end, if this is a Slice of a constant whose computed end lies past the last entry."""
+    if node.op_type != "Slice" or len(node.input) < 3 or contrast.shape(node.output[0]) is None:
+        return None
+    table, starts, ends, *others = node.input
+    if contrast.is_fed(table) or not contrast.is_fed(ends):
+        return None
+    shape = contrast.shape(table) or ()
+    firsts, lasts = contrast.numbers(starts) or [], contrast.numbers(ends) or []
+    axes = contrast.numbers(others[0]) if others and others[0] else range(len(lasts))
+    for axis, start, end in zip(axes or (), firsts, lasts, strict=False):
+        if -len(shape) <= axis < len(shape) and max(shape[axis], start) < end < _TO_THE_END:
+            return axis, start, end
+    return None
+
+
+def baked_strides(contrast: Contrast) -> Cause | None:
+    """Name the largest constant that positions are multiplied by, if such strides take the indices out of range.
+
+    An outer stride is the product of the sizes inside it. So if any stride was traced from a size, the largest was.
+    """
+    node, refusal = contrast.node, contrast.refusal
+    if not isinstance(refusal, IndexOutside) or len(node.input) < 2 or not contrast.is_fed(node.input[0]):
+        return None
+    behind_indices = contrast.graph.ancestors([node.input[1]], by_value=True)
+    strides: dict[str, int] = {}
+    without_strides: dict[tuple[str, int], Tensor] = {}
+    for other in contrast.upstream("multiplies"):
+        if other.op_type != "Mul" or other.output[0] not in behind_indices:
+            continue
+        if (place := _place_of_stride(contrast, other)) is not None:
+            stride = contrast.failing.tensors[other.input[place]]
+            strides[other.name] = (contrast.numbers(other.input[place]) or [1])[0]
+            without_strides[other.name, place] = stride.following(stride.dims, 1)
+    if not strides or not contrast.cures(Edit(without_strides)):
+        return None
+    largest = max(strides, key=strides.__getitem__)
+    return Cause(Why.CONSTANT_STRIDE, largest, facts(strides[largest], node.name, refusal.high + 1))
+
+
+def _place_of_stride(contrast: Contrast, product: onnx.NodeProto) -> int | None:
+    """Return which operand is a constant stride, if the other one is a list of positions and no single size."""
+    for place, (stride, positions) in enumerate((product.input, product.input[::-1])):
+        numbers = contrast.numbers(stride) or []
+        if contrast.is_fed(stride) or len(numbers) != 1 or numbers[0] <= 1:
+            continue
+        if any(formula != 1 for formula in contrast.formulas(positions)):
+            return place
+    return None
+
+
+def baked_trip_count(contrast: Contrast) -> Cause | None:
+    """Name a Loop around the failing node whose constant trip count is a size of the passing input.
+
+    The contrast shows only a loop's first trip, so this looks at the whole model.
+    """
+    variant = contrast.evidence.variant
+    graph, failing_node = variant.graph, contrast.node.name
+    for holder, _ in reversed(graph.scope[failing_node]):
+        loop = graph.nodes[holder]
+        trips = graph.scalar(loop.input[0]) if loop.op_type == "Loop" else None
+        sizes_now = [now for was, now in contrast.changed_dims.values() if was == trips]
+        if trips is None or not sizes_now:
+            continue
+        runner = ShapeRunner(graph, rule_for, graph.outermost(holder).output, variant.working.folder)
+        run = runner.run(input_tensors(variant.inputs, contrast.evidence.failing))
+        if failing_node not in run.refusals:
+            continue
+        count = run.tensors[loop.input[0]]
+        for size in sizes_now:
+            if runner.rerun(run, Edit({(holder, 0): count.following(count.dims, size)})):
+                return Cause(Why.CONSTANT_TRIP_COUNT, holder, (int(trips), size))
+    return None

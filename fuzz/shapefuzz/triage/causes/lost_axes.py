@@ -1,0 +1,103 @@
+"""Causes that lie in a tensor which has become empty, or has another number of axes than usual."""
+
+import itertools
+from collections.abc import Iterator
+
+import onnx
+
+from hypothesis_onnx.model.graph import attribute, reads
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes import refusals
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Misdeclared, Shape
+from shapefuzz.model.tracing import walk_back
+from shapefuzz.triage.causes.contrast import Contrast, is_refusal
+
+# These ask for one exact size. Most other sizes would be refused too, so that it is 0 is beside the point.
+_ASK_FOR_ONE_SIZE = (refusals.WrongWidth, refusals.WrongShape, refusals.WrongState, refusals.PartsMisfit)
+
+
+def nothing_selected(contrast: Contrast) -> Cause | None:
+    """Name the node that selects by value and finds nothing, if the failing node's empty tensor goes back to it."""
+    emptier = _emptier(contrast)
+    if emptier is None:
+        return None
+    # A later node may make its own empty tensor from the count, so the trail of empty tensors can break.
+    behind = contrast.graph.ancestors(emptier.output)
+    for node in reversed(contrast.upstream("selects")):
+        if node.output[0] in behind and _has_become_empty(contrast, node.output[0]) and _selects_data(contrast, node):
+            is_returned = contrast.symptom.kind == "empty_output"
+            why = Why.RETURNS_NOTHING if is_returned else Why.FINDS_NOTHING
+            return Cause(why, node.name, (contrast.shape(node.output[0]),))
+    return None
+
+
+def _selects_data(contrast: Contrast, node: onnx.NodeProto) -> bool:
+    """Old exporters count with a NonZero of ones. That is empty only if it is given nothing to select from."""
+    return not any(_has_become_empty(contrast, name) for name in node.input)
+
+
+def emptied(contrast: Contrast) -> Cause | None:
+    """Name the node that made the failing node's empty tensor out of full ones."""
+    node = _emptier(contrast)
+    if node is None or isinstance(contrast.refusal, _ASK_FOR_ONE_SIZE):
+        return None
+    made = contrast.shape(next(name for name in node.output if _has_become_empty(contrast, name)))
+    if has_trait(node, "fills") or not node.input:
+        return Cause(Why.MAKES_EMPTY, node.name, (made,))
+    return Cause(Why.EMPTIES, node.name, (contrast.shape(node.input[0]), made))
+
+
+def _emptier(contrast: Contrast) -> onnx.NodeProto | None:
+    if contrast.has_empty_input:
+        return None
+    for name in (*contrast.node.output, *reads(contrast.node)):
+        if _has_become_empty(contrast, name):
+            return walk_back(contrast.variant, name, lambda earlier: _has_become_empty(contrast, earlier))
+    return None
+
+
+def _has_become_empty(contrast: Contrast, value: str) -> bool:
+    """A tensor that is empty under the passing input too is not what makes the difference."""
+    is_empty = contrast.is_fed(value) and 0 in (contrast.shape(value) or ())
+    return is_empty and 0 not in (contrast.passing_shape(value) or ())
+
+
+def changed_rank(contrast: Contrast) -> Cause | None:
+    """Name the first node whose result has another rank than under the passing input, if the rank is what matters."""
+
+    def differs(name: str) -> bool:
+        shape, usual = contrast.shape(name), contrast.passing_shape(name)
+        return shape is not None and usual is not None and len(shape) != len(usual)
+
+    start = next(filter(differs, (*contrast.node.output, *reads(contrast.node))), None)
+    node = walk_back(contrast.variant, start, differs) if start else None
+    if node is None:
+        return None
+    value = next(filter(differs, node.output))
+    shape, usual = contrast.shape(value) or (), contrast.passing_shape(value) or ()
+    if not _rank_is_at_fault(contrast):
+        if not any(contrast.is_cured_by_shapes({value: other}) for other in _in_usual_rank(shape, usual)):
+            return None
+    why = Why.CHANGES_RANK
+    if node.op_type == "If":
+        why = Why.TAKES_OTHER_BRANCH
+    elif node.op_type == "Squeeze" and not any(node.input[1:]) and not attribute(node, "axes"):
+        why = Why.DROPS_EVERY_AXIS
+    return Cause(why, node.name, (shape, usual))
+
+
+def _rank_is_at_fault(contrast: Contrast) -> bool:
+    """Whether the complaint is about the rank itself, so that no edit is needed to show it."""
+    if isinstance(contrast.symptom, Misdeclared):
+        return contrast.symptom.axis is None
+    return is_refusal(contrast.symptom) and isinstance(contrast.refusal, refusals.WrongRank)
+
+
+def _in_usual_rank(shape: Shape, usual: Shape) -> Iterator[Shape]:
+    """Yield the shape with axes of size 1 added or dropped until it has the usual rank, and then the usual shape."""
+    long_axes = [size for size in shape if size != 1]
+    for places in itertools.combinations(range(len(usual)), len(long_axes)):
+        sizes = dict(zip(places, long_axes, strict=True))
+        yield tuple(sizes.get(axis, 1) for axis in range(len(usual)))
+    yield usual

@@ -1,0 +1,274 @@
+"""Causes of operands that disagree in size: the node that brought in the size that does not fit."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import onnx
+
+from hypothesis_onnx.ops import has_trait, operator_of
+from hypothesis_onnx.shapes import refusals
+from hypothesis_onnx.shapes.sizes import Expr, variables
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Shape
+from shapefuzz.triage.causes.contrast import Contrast
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A value that would fit if some of its axes had other sizes."""
+
+    value: str
+    shape: Shape
+    # The size that each of those axes should have.
+    wanted: dict[int, int]
+    # The shape of the operand that it has to go with.
+    other: Shape = ()
+
+
+class Cure(NamedTuple):
+    """The failing input passes if this node gives `wanted` in place of `shape`."""
+
+    node: onnx.NodeProto
+    shape: Shape
+    wanted: Shape
+    # The sizes that must change are constants in the graph.
+    is_constant: bool
+
+
+def misfitting_result(contrast: Contrast) -> Cause | None:
+    """Name the earlier node that chose the size which the failing node cannot match with its other operand."""
+    cure = find_cure(contrast, _misfits(contrast))
+    if cure is None:
+        return None
+    node, told = cure.node, (cure.shape, cure.wanted, contrast.node.name)
+    if cure.is_constant:
+        return Cause(Why.MAKES_CONSTANT, node.name, told)
+    if has_trait(node, "resamples") or has_trait(node, "convolves"):
+        return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
+    steps = contrast.numbers(node.input[4]) if node.op_type == "Slice" and len(node.input) > 4 else None
+    if steps and len(steps) == 1 and steps[0] > 1:
+        return Cause(Why.SKIPS_ENTRIES, node.name, (*told, steps[0]))
+    return Cause(Why.GIVES_MISFIT, node.name, told)
+
+
+def needless_padding(contrast: Contrast) -> Cause | None:
+    """Name a Pad whose amounts are computed from a size, if the input passes when that Pad adds nothing."""
+    for node in contrast.upstream("resizes"):
+        if node.op_type != "Pad" or len(node.input) < 2 or not contrast.is_fed(node.input[1]):
+            continue
+        given, padded = contrast.shape(node.input[0]), contrast.shape(node.output[0])
+        if given is None or padded is None or not all(map(int.__le__, given, padded)) or given == padded:
+            continue
+        if contrast.is_cured_by_shapes({node.output[0]: given}):
+            return Cause(Why.PADS_NEEDLESSLY, node.name, (given, padded, contrast.node.name))
+    return None
+
+
+def constant_operand(contrast: Contrast) -> Cause | None:
+    """Name the failing node, if the operand that does not fit is a weight or another constant."""
+    node = contrast.node
+    misfits = _misfits(contrast)
+    constant = next((misfit for misfit in misfits if not contrast.is_fed(misfit.value)), None)
+    if constant is None or not any(map(contrast.is_fed, node.input)):
+        return None
+    if isinstance(contrast.refusal, refusals.WrongWidth):
+        ((axis, given),) = constant.wanted.items()
+        return Cause(Why.FIXED_WIDTH, node.name, (constant.shape[axis], constant.other, given))
+    why = Why.CONSTANT_STATE if isinstance(contrast.refusal, refusals.WrongState) else Why.CONSTANT_OPERAND
+    return Cause(why, node.name, (constant.shape, constant.other))
+
+
+def _misfits(contrast: Contrast) -> list[Misfit]:
+    """Return the operands of the failing node that its refusal speaks of, each with the sizes that would fit."""
+    operands: dict[str, Shape] = {}
+    for name in contrast.node.input:
+        if (shape := contrast.shape(name)) is not None:
+            operands[name] = shape
+    match contrast.refusal:
+        case refusals.NoBroadcast(shapes):
+            return list(_disagreeing(operands, cast(tuple[Shape, ...], shapes), None))
+        case refusals.SidesDiffer(shapes, axis):
+            return list(_disagreeing(operands, cast(tuple[Shape, ...], shapes), axis))
+        case refusals.WrongWidth(int(size), int(wanted)):
+            return _of_two_widths(operands, size, wanted)
+        case refusals.WrongShape(shape, wanted) | refusals.WrongState(shape, wanted) if len(shape) == len(wanted):
+            return _unlike_wanted(contrast, operands, cast(Shape, shape), cast(Shape, wanted))
+    return []
+
+
+def _disagreeing(operands: dict[str, Shape], shapes: tuple[Shape, ...], joined_axis: int | None) -> Iterator[Misfit]:
+    """The shapes are broadcast, or else joined along an axis. Of matrices, only the leading axes are given."""
+
+    def operand_with(shape: Shape) -> str | None:
+        exact = (name for name, own in operands.items() if own == shape)
+        leading = (name for name, own in operands.items() if own[:-2] == shape)
+        return next(itertools.chain(exact, leading), None)
+
+    for ours, theirs in itertools.permutations(dict.fromkeys(shapes), 2):
+        wanted = {}
+        for axis, other_size in enumerate(theirs, len(ours) - len(theirs)):
+            if axis < 0 or axis == joined_axis or ours[axis] == other_size:
+                continue
+            if joined_axis is not None or 1 not in (ours[axis], other_size):
+                wanted[axis] = other_size
+        name = operand_with(ours)
+        if wanted and name:
+            yield Misfit(name, operands[name], wanted, operands.get(operand_with(theirs) or "", theirs))
+
+
+def _of_two_widths(operands: dict[str, Shape], size: int, wanted: int) -> list[Misfit]:
+    """The first operand has the one width, and the next that has the other is what it meets."""
+    (name, shape), *others = operands.items()
+    partner = next((other for other, other_shape in others if wanted in other_shape), None)
+    if size not in shape or partner is None:
+        return []
+    last_axis = max(axis for axis, own in enumerate(shape) if own == size)
+    partner_shape = operands[partner]
+    return [
+        Misfit(name, shape, {last_axis: wanted}, partner_shape),
+        Misfit(partner, partner_shape, {partner_shape.index(wanted): size}, shape),
+    ]
+
+
+def _unlike_wanted(contrast: Contrast, operands: dict[str, Shape], shape: Shape, wanted: Shape) -> list[Misfit]:
+    """The first operand sets the sizes that a state, a mask or a cache must have."""
+    node = contrast.node
+    is_state = isinstance(contrast.refusal, refusals.WrongState)
+    places = operator_of(node).state if is_state else range(1, len(node.input))
+    sizes = {axis: size for axis, size in enumerate(wanted) if size != shape[axis]}
+    for place in places:
+        if place < len(node.input) and operands.get(node.input[place]) == shape:
+            return [Misfit(node.input[place], shape, sizes, operands.get(node.input[0], wanted))]
+    return []
+
+
+def find_cure(contrast: Contrast, misfits: list[Misfit]) -> Cure | None:
+    """Find the first node that chose a size of its own, and cures the input by choosing another.
+
+    Where a fixed size meets one that follows the input, the fixed one is to blame. The nodes on the other side could
+    be made to fit it too, but they only pass on what they get. Of two sizes that both follow the input, the one with
+    the longer formula is looked at first, since it has been through more rounding.
+    """
+    fixed = [misfit for misfit in misfits if _is_fixed(contrast, misfit)]
+    suspects = fixed or sorted(misfits, key=lambda misfit: -_formula_length(contrast, misfit))
+    for misfit in suspects:
+        cures = _possible_cures(contrast, misfit, bool(fixed))
+        # One line of the source may have become several nodes, which can only be changed together.
+        twins: dict[object, list[Cure]] = {}
+        for cure in cures:
+            twins.setdefault((cure.node.op_type, cure.shape, cure.wanted), []).append(cure)
+        attempts = [[cure] for cure in cures] + [group for group in twins.values() if len(group) > 1]
+        for attempt in attempts:
+            if contrast.is_cured_by_shapes({cure.node.output[0]: cure.wanted for cure in attempt}):
+                return attempt[0]
+    return None
+
+
+def _possible_cures(contrast: Contrast, misfit: Misfit, is_fixed: bool) -> list[Cure]:
+    """Return edits that are worth a try. Nodes that give the very size that does not fit come first."""
+    behind = contrast.graph.ancestors([misfit.value], by_value=True)
+    direct: list[Cure] = []
+    indirect: list[Cure] = []
+    for node in contrast.upstream("resizes", "fills"):
+        result = node.output[0]
+        shape = contrast.shape(result)
+        if result not in behind or shape is None or has_trait(node, "reshapes"):  # a Reshape adds and drops nothing
+            continue
+        axes = _chosen_axes(contrast, node, is_fixed)
+        for is_direct, wanted in _fitting_shapes(shape, axes, misfit):
+            cure = Cure(node, shape, wanted, is_fixed)
+            if is_direct:
+                direct.append(cure)
+            elif is_fixed or _follows_a_changed_dim(contrast, cure):
+                indirect.append(cure)
+    return direct + indirect
+
+
+def _formula_length(contrast: Contrast, misfit: Misfit) -> int:
+    formulas = [contrast.formulas(misfit.value)[axis] for axis in misfit.wanted]
+    return sum(formula.weight for formula in formulas if isinstance(formula, Expr))
+
+
+def _is_fixed(contrast: Contrast, misfit: Misfit) -> bool:
+    if not contrast.is_fed(misfit.value):
+        return True
+    return all(isinstance(contrast.formulas(misfit.value)[axis], int) for axis in misfit.wanted)
+
+
+def _chosen_axes(contrast: Contrast, node: onnx.NodeProto, is_fixed: bool) -> list[int]:
+    """Return the axes of a node's result whose size is the node's own doing, and is fixed or varies as asked."""
+    result = node.output[0]
+    shape, given = contrast.shape(result) or (), contrast.shape(node.input[0]) or ()
+    axes = []
+    for axis, size in enumerate(shape):
+        formula = contrast.formulas(result)[axis]
+        # Operands are aligned at their last axis.
+        is_changed = len(given) < len(shape) - axis or given[axis - len(shape)] != size
+        if is_fixed:
+            is_constant = isinstance(formula, int) or not contrast.is_fed(result)
+            is_chosen = is_changed and is_constant and _is_written_in(contrast, node, size)
+        elif formula is None:
+            is_chosen = is_changed and not has_trait(node, "fills")
+        else:
+            is_chosen = isinstance(formula, Expr) and _is_new(contrast, node, axis - len(shape))
+        if is_chosen:
+            axes.append(axis)
+    return axes
+
+
+def _is_written_in(contrast: Contrast, node: onnx.NodeProto, size: int) -> bool:
+    """Whether a fixed size of the result comes from a constant. An earlier guard can fix a computed size too."""
+    settings = node.input[1:] or node.input
+    if not any(map(contrast.is_fed, settings)):
+        return True
+    return any(size in contrast.constant_parts(name) for name in settings)
+
+
+def _follows_a_changed_dim(contrast: Contrast, cure: Cure) -> bool:
+    """A wrong product can be mended at either factor, but only one of them differs under the passing input."""
+    formulas = contrast.formulas(cure.node.output[0])
+    for formula, size, wanted in zip(formulas, cure.shape, cure.wanted, strict=True):
+        if size != wanted and formula is not None and variables(formula).isdisjoint(contrast.changed_dims):
+            return False
+    return True
+
+
+def _is_new(contrast: Contrast, node: onnx.NodeProto, axis: int) -> bool:
+    """Whether the size of an axis, counted from the end, is not merely copied from some tensor before the node.
+
+    A picture that is resized to its own height in width has copied a size too, but onto the wrong axis.
+    """
+    formula = contrast.formulas(node.output[0])[axis]
+    keeps_axes = has_trait(node, "resamples")
+
+    def has_the_size(name: str) -> bool:
+        formulas = contrast.formulas(name)
+        return formula in (formulas[axis:][:1] if keeps_axes else formulas)
+
+    if has_the_size(node.input[0]):  # the usual case, and a quick one
+        return False
+    return not any(map(has_the_size, contrast.graph.ancestors(node.input)))
+
+
+def _fitting_shapes(shape: Shape, axes: list[int], misfit: Misfit) -> Iterator[tuple[bool, Shape]]:
+    """Yield changes to these axes that may make the misfit fit, each with whether the axes have its very sizes."""
+    # Most nodes in between leave the axes in their places, and add or take away a margin at most.
+    offset = len(shape) - len(misfit.shape)
+    aligned = {axis + offset: (misfit.shape[axis], size) for axis, size in misfit.wanted.items()}
+    if len(aligned) > 1 and aligned.keys() <= set(axes):
+        changes = {axis: shape[axis] + wanted - got for axis, (got, wanted) in aligned.items()}
+        if min(changes.values()) > 0:
+            is_direct = all(shape[axis] == got for axis, (got, _) in aligned.items())
+            yield is_direct, tuple(changes.get(axis, size) for axis, size in enumerate(shape))
+        return
+    # Others move an axis, or fold it together with another.
+    got, wanted = next(iter(aligned.values()))
+    for axis in axes:
+        sizes = [shape[axis] + wanted - got]
+        if got and shape[axis] * wanted % got == 0:
+            sizes.append(shape[axis] * wanted // got)
+        for size in dict.fromkeys(sizes):
+            if size > 0:
+                yield shape[axis] == got, (*shape[:axis], size, *shape[axis + 1 :])

@@ -1,0 +1,45 @@
+"""Causes of samples that affect each other, as the axis analysis tells them."""
+
+from collections.abc import Iterator
+
+from hypothesis_onnx.axes import How, Suspect
+from hypothesis_onnx.model.graph import attribute
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.triage.causes.contrast import Contrast
+
+
+def left_in_training(contrast: Contrast) -> Cause | None:
+    if not attribute(contrast.node, "training_mode"):
+        return None
+    return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
+
+
+def regrouped_rows(contrast: Contrast) -> Cause | None:
+    """Name a Reshape that cuts through the samples at this size, if the mixing shows there or behind it."""
+    behind = contrast.graph.ancestors(contrast.node.output)
+    for suspect in _suspects(contrast, How.REGROUPS):
+        node = contrast.graph.nodes.get(suspect.node)
+        if node is None or node.output[0] not in behind:
+            continue
+        given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
+        if given and made:
+            return Cause(Why.MOVES_ROWS, node.name, (given, made))
+    return None
+
+
+def moved_batch(contrast: Contrast) -> Cause | None:
+    """Name the Transpose or Reshape that put the batch on the axis along which the node works."""
+    for suspect in _suspects(contrast, How.WORKS_ALONG):
+        if suspect.node == contrast.node.name and suspect.origin:
+            return Cause(Why.MOVES_BATCH, suspect.origin, (suspect.node,))
+    return None
+
+
+def _suspects(contrast: Contrast, how: How) -> Iterator[Suspect]:
+    """Yield the nodes that may mix the samples in this way at the sizes of the failing input."""
+    rows, point = contrast.proof.rows, contrast.point
+    if rows is None:
+        return
+    for suspect in rows.flow.suspects:
+        if suspect.how is how and suspect.when.variables <= point.keys() and suspect.when.holds(point):
+            yield suspect

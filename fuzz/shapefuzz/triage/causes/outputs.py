@@ -1,0 +1,92 @@
+"""Causes of an output that contradicts its declared shape."""
+
+import onnx
+
+from hypothesis_onnx.model.graph import reads
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.sizes import Size
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Misdeclared
+from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
+from shapefuzz.triage.causes.contrast import Contrast
+from shapefuzz.triage.causes.misfits import Misfit, find_cure
+
+
+def _misdeclared(contrast: Contrast) -> Misdeclared:
+    assert isinstance(contrast.symptom, Misdeclared)
+    return contrast.symptom
+
+
+def moved_axis(contrast: Contrast) -> Cause | None:
+    """Name the node that moves a dim away from the axis for which the output declares it, for good."""
+    symptom = _misdeclared(contrast)
+    formulas = contrast.formulas(symptom.output)
+    if symptom.axis is None or len(formulas) != len(symptom.declared):
+        return None
+    for declared_axis, name in enumerate(symptom.declared):
+        dim = _formula_of_dim(contrast, name) if isinstance(name, str) else None
+        if dim is None or formulas.count(dim) != 1:
+            continue
+        axis = formulas.index(dim)
+        if axis == declared_axis or symptom.axis not in (axis, declared_axis):
+            continue
+        if mover := _mover(contrast, symptom.output, dim, declared_axis):
+            return Cause(Why.MOVES_AXIS, mover.name, (name, declared_axis, symptom.output, axis))
+    return None
+
+
+def _formula_of_dim(contrast: Contrast, name: str) -> "Size | None":
+    for port in contrast.variant.inputs:
+        for declared, formula in zip(port.shape or (), contrast.formulas(port.name), strict=False):
+            if declared == name:
+                return formula
+    return None
+
+
+def _mover(contrast: Contrast, value: str, dim: Size, axis: int) -> onnx.NodeProto | None:
+    """Follow a dim upstream to the last tensor that has it on this axis, and return the node that reads that tensor."""
+    while node := contrast.graph.producer.get(value):
+        carriers = [name for name in reads(node) if contrast.formulas(name).count(dim) == 1]
+        if not carriers:
+            return None
+        value = carriers[0]
+        if contrast.formulas(value).index(dim) == axis:
+            return node if has_trait(node, "rearranges") else None
+    return None
+
+
+def resized_output(contrast: Contrast) -> Cause | None:
+    """Name the node that gives the output a size which does not follow the dim that is declared for it."""
+    symptom = _misdeclared(contrast)
+    if symptom.axis is None or not isinstance(symptom.dim, str):
+        return None
+    cure = find_cure(contrast, [Misfit(symptom.output, symptom.shape, {symptom.axis: symptom.expected[0]})])
+    if cure is None:
+        return None
+    node, told = cure.node, (cure.shape, cure.wanted, symptom.dim)
+    if cure.is_constant or _absorbs_the_difference(contrast, node):
+        return Cause(Why.STOPS_FOLLOWING, node.name, told)
+    return Cause(Why.GROWS_FROM_ONE, node.name, told) if _is_stretched_from_one(contrast, symptom) else None
+
+
+def _absorbs_the_difference(contrast: Contrast, node: onnx.NodeProto) -> bool:
+    """Whether the node gets other shapes under the two inputs, and gives the same."""
+    given, made = node.input[0], node.output[0]
+    gets_another_shape = contrast.passing_shape(given) not in (None, contrast.shape(given))
+    return gets_another_shape and contrast.passing_shape(made) == contrast.shape(made)
+
+
+def false_declaration(contrast: Contrast) -> Cause | None:
+    """Where no node is to blame, say what the declaration promises that the graph does not keep."""
+    symptom = _misdeclared(contrast)
+    if symptom.dim is None or contrast.has_empty_input or _is_stretched_from_one(contrast, symptom):
+        return None
+    why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
+    return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
+
+
+def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:
+    """Broadcasting lets a size of 1 through where others raise, so such an axis may well have the right name."""
+    sizes = named_sizes(contrast.variant.inputs, contrast.evidence.passing or {})
+    usual_size = max(promised_sizes(symptom.dim, sizes), default=1)
+    return symptom.expected == (1,) and usual_size > 1

@@ -1,0 +1,43 @@
+"""Causes that are simply the reason which a node's size rule gives for refusing its operands."""
+
+from hypothesis_onnx.shapes import refusals
+from shapefuzz.core.causes import Cause, Why, facts
+from shapefuzz.triage.causes import indices, misfits
+from shapefuzz.triage.causes.contrast import Contrast
+
+
+def overflow(contrast: Contrast) -> Cause | None:
+    """Name the node that computes a size in a type that is too small for it."""
+    guard = contrast.proof.analysis.predict(contrast.point).guard
+    if guard is None or guard.node != contrast.node.name:
+        return None
+    refusal = guard.refusal_at(contrast.point)
+    if not isinstance(refusal, refusals.Overflow) or not refusal.is_concrete:
+        return None
+    return Cause(Why.OVERFLOWS, refusal.source, facts(refusal.number, refusal.type_name, refusal.limit))
+
+
+def own_reason(contrast: Contrast) -> Cause | None:
+    """Name the failing node itself, if its reason says more than that its operands disagree."""
+    if cause := misfits.constant_operand(contrast) or indices.end_of_table(contrast):
+        return cause
+    node = contrast.node
+    if not node.input or 0 in (contrast.shape(node.input[0]) or ()):
+        return None  # the reason would only repeat that the operand is empty
+    match contrast.refusal:
+        case refusals.WindowTooLarge(shape, window):
+            return Cause(Why.SMALLER_THAN_KERNEL, node.name, facts(shape, window))
+        case refusals.FewerThanK(k, size):
+            return Cause(Why.FEWER_THAN_K, node.name, facts(k, size))
+        case refusals.ReflectsTooMuch(shape, _):
+            return Cause(Why.REFLECTS_TOO_MUCH, node.name, facts(shape))
+        case refusals.SqueezesLongAxis(shape, axes):
+            axis = next(axis for axis in axes if shape[axis] != 1)
+            return Cause(Why.DROPS_TRACED_AXIS, node.name, facts(shape, axis))
+        case refusals.NotDivisible(size, divisor):
+            return Cause(Why.DOES_NOT_DIVIDE, node.name, facts(size, divisor))
+        case refusals.PartsMisfit(parts, axis, shape) if not any(map(contrast.is_fed, node.input[1:])):
+            return Cause(Why.CONSTANT_PARTS, node.name, facts(parts, axis, shape))
+        case refusals.WrongCount(shape, target):
+            return Cause(Why.TARGET_DOES_NOT_FIT, node.name, facts(target, shape))
+    return None

@@ -1,0 +1,91 @@
+"""Causes that lie in the target shape of a Reshape."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from hypothesis_onnx.shapes.concrete import Edit
+from hypothesis_onnx.shapes.tensors import integers
+from shapefuzz.core.causes import Cause, Why
+from shapefuzz.triage.causes.contrast import Contrast, numbers_in
+
+
+def bad_wildcard(contrast: Contrast) -> Cause | None:
+    """Name the failing Reshape if no size can be worked out for its -1."""
+    node = contrast.node
+    if node.op_type != "Reshape" or len(node.input) < 2:
+        return None
+    sizes = contrast.numbers(node.input[1]) or []
+    if sizes.count(-1) > 1:
+        return Cause(Why.TWO_WILDCARDS, node.name, (sizes,))
+    if -1 in sizes and 0 in sizes and 0 in (contrast.shape(node.input[0]) or ()):
+        return Cause(Why.AMBIGUOUS_WILDCARD, node.name, (sizes,))
+    return None
+
+
+def baked_target(contrast: Contrast) -> Cause | None:
+    """Name the first Reshape whose target keeps a size that its input has only under the passing input."""
+    for node in contrast.upstream("reshapes"):
+        if node.op_type == "Reshape" and len(node.input) > 1 and (cause := _baked_into(contrast, node)):
+            return cause
+    return None
+
+
+def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
+    data, target = node.input[:2]
+    shape, sizes = contrast.shape(data), contrast.numbers(target)
+    if not shape or not sizes or 0 in shape or contrast.passing_shape(data) in (None, shape):
+        return None
+    is_failing = node.name in contrast.failing.refusals
+    is_constant = not contrast.is_fed(target)
+    stale_size = _stale_size(contrast, node, sizes, is_failing)
+    if not is_constant:
+        return None if stale_size is None else Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, stale_size))
+    # A constant target without a -1 takes one number of elements, which is reason enough.
+    if stale_size is None and not (is_failing and -1 not in sizes):
+        return None
+    why = Why.FOLDS_BATCH if _folds_batch(contrast, data, sizes) else Why.CONSTANT_TARGET
+    return Cause(why, node.name, (sizes, shape))
+
+
+def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | None:
+    """Return a constant of the target that is shown to stand where a size of the input belongs."""
+    for old_size, new_sizes in _updated_targets(contrast, node, sizes):
+        if node.name in contrast.repaired:  # a repair may need edits at several nodes, so that no single one cures
+            return old_size
+        if _may_be_meant(contrast, node, sizes, is_failing):
+            return None
+        if contrast.cures(Edit({(node.name, 1): integers(new_sizes)})):
+            return old_size
+    return None
+
+
+def _may_be_meant(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> bool:
+    """Whether the constants of a target may be the sizes of a block or a window, which the input is cut into."""
+    target = node.input[1]
+    has_changed = numbers_in(contrast.passing, target) not in (None, sizes)
+    follows_the_input = has_changed or not contrast.dims_in(target).isdisjoint(contrast.changed_dims)
+    # With a -1, a Reshape fails only on a number of elements that does not divide.
+    return follows_the_input or contrast.is_periodic or (is_failing and -1 in sizes)
+
+
+def _updated_targets(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> Iterator[tuple[int, list[int]]]:
+    """Yield each constant that is a size of the passing input, with the target that has the failing size instead."""
+    data, target = node.input[:2]
+    pairs = zip(contrast.passing_shape(data) or (), contrast.shape(data) or (), strict=False)
+    constants = contrast.constant_parts(target)
+    changes = [(was, now) for was, now in dict.fromkeys(pairs) if was != now and was in constants]
+    for was, now in changes:
+        for place, size in enumerate(sizes):
+            if size == was:
+                yield was, [*sizes[:place], now, *sizes[place + 1 :]]
+    if changes:  # several sizes may be stale at once, as both sides of a picture are
+        yield changes[0][0], [dict(changes).get(size, size) for size in sizes]
+
+
+def _folds_batch(contrast: Contrast, data: str, sizes: list[int]) -> bool:
+    """Whether the data has several samples on its first axis, and the target puts them all in a single row."""
+    rows, shape = contrast.proof.rows, contrast.shape(data) or ()
+    if rows is None or sizes[0] != 1 or -1 not in sizes:
+        return False
+    return contrast.changed_dims.get(rows.dim) == (1, shape[0])

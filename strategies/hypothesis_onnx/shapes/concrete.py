@@ -1,0 +1,152 @@
+"""Runs the size rules on one input, whose sizes are all numbers.
+
+That gives the shape of every value and the reason why a node refuses, without loading the model in a runtime. A run can
+be repeated with an edit, which shows whether that edit would cure the input.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+
+from hypothesis_onnx.model.graph import Graph, reads
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE
+from hypothesis_onnx.shapes.guards import Reason
+from hypothesis_onnx.shapes.interpreter import MOST_EFFORT_AT_ONE_NODE, Program, RouteWalk, Rules, Start
+from hypothesis_onnx.shapes.node import AlwaysFailsError
+from hypothesis_onnx.shapes.refusals import Refusal
+from hypothesis_onnx.shapes.tensors import Tensor
+
+# All reruns together may evaluate this many nodes, and a few times those of the graph. Most end within a few nodes.
+_RERUN_NODES = 5000
+_RERUNS_OF_WHOLE_GRAPH = 3
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to the graph, told by its effect on one input."""
+
+    # What a node gets in place of an operand, by the node's name and the operand's position.
+    operands: Mapping[tuple[str, int], Tensor] = field(default_factory=dict)
+    # What a node of the main graph gives in place of a result, by the result's name.
+    results: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ShapeRun:
+    """What the rules say of one input."""
+
+    # A value is missing if its node refuses, or comes after one that does.
+    tensors: Mapping[str, Tensor]
+    # The nodes that refuse their operands, each with the reason if its rule gives one.
+    refusals: Mapping[str, Refusal | None]
+    # The nodes that may fail for all that their rules can tell.
+    doubts: frozenset[str]
+
+    def knows(self, value: str) -> bool:
+        """Whether the value is reached, and all its sizes are known."""
+        return value in self.tensors and _is_sized(self.tensors[value])
+
+
+class ShapeRunner:
+    """Evaluates the part of a graph that computes some values."""
+
+    def __init__(self, graph: Graph, rules: Rules, ends: Iterable[str], folder: Path | None = None) -> None:
+        self._graph = graph
+        self._program = Program(graph, rules, Start({}, TRUE, TRUE), folder)
+        needed = graph.ancestors(ends)
+        ordered = self._program.order(graph.model.graph)
+        self.nodes = [node for node in ordered if not needed.isdisjoint(node.output)]
+        self._reads = {node.name: frozenset(reads(node)) for node in self.nodes}
+        self._rerun_nodes_left = _RERUN_NODES + _RERUNS_OF_WHOLE_GRAPH * len(self.nodes)
+
+    def run(self, inputs: Mapping[str, Tensor], observed: Mapping[str, Tensor] | None = None) -> ShapeRun:
+        """`observed` has values as a runtime gave them. They are believed before the rules."""
+        observed = observed or {}
+        walk = _ConcreteWalk(self._program, self._program.constants | dict(inputs), Edit())
+        unreached: set[str] = set()
+        for node in self.nodes:
+            results = walk.step(node) if unreached.isdisjoint(self._reads[node.name]) else {}
+            for name in filter(None, node.output):
+                if name in observed:
+                    walk.tensors[name] = _better_known(results.get(name), observed[name])
+                elif name in results:
+                    walk.tensors[name] = results[name]
+                else:
+                    unreached.add(name)
+        return walk.conclusion()
+
+    def rerun(self, run: ShapeRun, edit: Edit) -> ShapeRun | None:
+        """Repeat a run with an edit. Return None as soon as a node that the edit affects refuses, or is not followed.
+
+        Only those nodes are evaluated again, so the refusals and doubts of the result are theirs alone. The work is
+        bounded, so after very many reruns the answer is always None.
+        """
+        walk = _ConcreteWalk(self._program, {**run.tensors, **edit.results}, edit)
+        edited = {self._graph.outermost(name).name for name, _ in edit.operands}
+        changed = set(edit.results)
+        for node in self.nodes:
+            if node.name not in edited and changed.isdisjoint(self._reads[node.name]):
+                continue
+            if self._rerun_nodes_left <= 0:
+                return None
+            self._rerun_nodes_left -= 1
+            results = walk.step(node)
+            if walk.refusals or not results or not all(map(_is_sized, results.values())):
+                return None
+            changed.update(name for name, tensor in results.items() if tensor != run.tensors.get(name))
+            walk.tensors.update(results)
+        return walk.conclusion()
+
+
+class _ConcreteWalk(RouteWalk):
+    """Visits nodes one at a time. With numbers for sizes, each demand is simply met or broken."""
+
+    def __init__(self, program: Program, tensors: dict[str, Tensor], edit: Edit) -> None:
+        super().__init__(program, ())
+        self.tensors, self._edit = tensors, edit
+        self.refusals: dict[str, Refusal | None] = {}
+        self._doubts: set[str] = set()
+
+    def step(self, node: onnx.NodeProto) -> dict[str, Tensor]:
+        """Return the results of a node of the main graph. There are none if it fails, or nothing is predicted."""
+        self.facts, self.checks, self.blind_spots, self.explained = self.program.facts, [], [], set()
+        self.facts.effort.left = MOST_EFFORT_AT_ONE_NODE
+        self.program.effort_left = max(self.program.effort_left, MOST_EFFORT_AT_ONE_NODE)
+        try:
+            results = self._visit(node)
+        except AlwaysFailsError:
+            results = ()
+        for guard in self.checks:
+            if guard.condition == FALSE and guard.kind != "unsure":
+                self.refusals[guard.node] = guard.refusal_at({})
+        self._doubts.update(spot.node for spot in self.blind_spots)
+        return {name: tensor for name, tensor in zip(node.output, results, strict=False) if name}
+
+    def conclusion(self) -> ShapeRun:
+        return ShapeRun(self.tensors, self.refusals, frozenset(self._doubts))
+
+    def _operands(self, node: onnx.NodeProto) -> tuple[Tensor | None, ...]:
+        given = super()._operands(node)
+        return tuple(self._edit.operands.get((node.name, place), tensor) for place, tensor in enumerate(given))
+
+    def _go_blind(self, node: onnx.NodeProto, reason: Reason, error: str = "") -> list[Tensor]:
+        """The shapes that the file states are no stand-ins here, since they may be the very fault."""
+        self._doubts.add(node.name)
+        return [Tensor() for _ in node.output]
+
+
+def _is_sized(tensor: Tensor) -> bool:
+    if tensor.length is None:
+        return tensor.is_fixed
+    items: Sequence[Tensor] = (tensor,) if tensor.items is None else tensor.items
+    return isinstance(tensor.length, int) and all(item.is_fixed for item in items)
+
+
+def _better_known(computed: Tensor | None, observed: Tensor) -> Tensor:
+    """A runtime reports the elements only of the smallest tensors, while a rule may know the pattern of a large one."""
+    if computed is None or computed.shape != observed.shape or observed.contents:
+        return observed
+    return dataclasses.replace(computed, element_type=observed.element_type)
