@@ -12,6 +12,7 @@ class Why(Enum):
     """The causes that triage can tell. Beside each are the facts that go with it."""
 
     STALE_STORED_SHAPE = auto()  # the stated type, the real shape, the stated shape in numbers
+    STALE_STORED_AXES = auto()  # as above, and then the axes that are wrong
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output
@@ -50,6 +51,7 @@ class Why(Enum):
     TWO_WILDCARDS = auto()  # the target
     AMBIGUOUS_WILDCARD = auto()  # the target
     FOLDS_BATCH = auto()  # the target, its input
+    FOLDS_INTO_AXIS = auto()  # its input, its output, the axis that gets the batch, the failing node
     CONSTANT_TARGET = auto()  # the target, its input
     BAKED_INTO_TARGET = auto()  # the target, the size
     TARGET_DOES_NOT_FIT = auto()  # the target, its input

@@ -5,13 +5,15 @@ from shapefuzz.reports.filling import Describe, Filler
 
 _A_LIMIT = "that is a limit of the model, unless the export cut the table short"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"
+_STALE = "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}"
 _NEEDS = "{node} gives {0}, but {2:node} needs it to give {1}"
-# Each cause, with what to do about it. Advice is given only where following it is known to remove the cause.
+# Each cause, with what to do about it. Advice is given only where it addresses that very cause.
 _CAUSES: dict[Why, tuple[str, str]] = {
     Why.STALE_STORED_SHAPE: (
-        "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}",
+        _STALE,
         "delete the shapes that the file states for inner values: del model.graph.value_info[:]",
     ),
+    Why.STALE_STORED_AXES: (_STALE, "in model.graph.value_info, give the axes {3} of its result names of their own"),
     Why.FINDS_NOTHING: (
         "{node} finds nothing and gives {0}",
         "skip what follows with an If when nothing is found, or pad the result to one row",
@@ -108,6 +110,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "write that size out in place of the -1",
     ),
     Why.FOLDS_BATCH: ("{node} has the constant target {0}, which folds the batch into one row", ""),
+    Why.FOLDS_INTO_AXIS: (
+        "{node} folds the batch into axis {2} as it turns {0} into {1}, and {3:node} takes only one size there",
+        "",
+    ),
     Why.CONSTANT_TARGET: ("{node} has the constant target {0}, which does not follow its input {1}", ""),
     Why.BAKED_INTO_TARGET: (
         "{node} has the fixed size {1} in its target shape {0}, where its input now has another size",

@@ -156,7 +156,7 @@ def attention(
     hidden = node.get("qkv_hidden_sizes", [weights.dims[1] // 3])[-1]
     node.require(equal(width, weights.dims[0]), why=WrongWidth(width, weights.dims[0]))
     earlier = node.shape_of(past, 5)[3] if past else 0
-    node.require_shape(past, 2, batch, heads, earlier, hidden // heads)
+    node.require_cache(past, 2, batch, heads, earlier, hidden // heads)
     total = earlier + length
     if mask and mask.rank == 1:
         node.unsure_if(equal(mask.dims[0], 3 * batch + 2))
@@ -193,7 +193,7 @@ def multi_head_attention(
     node.require_shape(bias, heads * (2 * size + values[3]))
     earlier = node.shape_of(past_key, 4)[2] if past_key else 0
     for past in (past_key, past_value):
-        node.require_shape(past, batch, heads, earlier, size)
+        node.require_cache(past, batch, heads, earlier, size)
     total = earlier + keys[2]
     if mask and mask.rank == 1:
         node.unsure_if(~equal(mask.dims[0], batch))
@@ -244,7 +244,7 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
         node.require_shape(tensor, batch, length, key_heads * size)
     earlier = node.shape_of(past_key, 4)[2] if past_key else 0
     for past in (past_key, past_value):
-        node.require_shape(past, batch, key_heads, earlier, size)
+        node.require_cache(past, batch, key_heads, earlier, size)
     total = node.size(total_length)
     node.require(equal(lasts.count, batch) & at_least(total, 1) & at_least(total, length))
     node.require(equal(batch, 1) | equal(length, 1) | equal(length, total))

@@ -277,8 +277,8 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
     past: Size = node.shape_of(past_key, 4)[2] if past_key else 0
     node.require(same_shape((key_batch, key_size), (batch, size)) & same_shape(value_sides, (batch, key_heads, new)))
     node.require(equal(heads % key_heads, 0), why=NotDivisible(heads, key_heads))
-    node.require_shape(past_key, batch, key_heads, past, size)
-    node.require_shape(past_value, batch, key_heads, past, value_size)
+    node.require_cache(past_key, batch, key_heads, past, size)
+    node.require_cache(past_value, batch, key_heads, past, value_size)
     if mask:
         fits = truth(mask.rank <= 4) & equal(mask.dims[-1], past + new) & equal(mask.dims[-2], length)
         for given, wanted in zip(mask.dims[-3::-1], (heads, batch), strict=False):
@@ -328,7 +328,7 @@ def linear_attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *opt
     _, kept, _, width = by_heads(node, value, node.get("kv_num_heads"))
     node.require_shape(value, batch, length, kept * width)
     node.unsure_if(~same_shape(key.dims, (batch, length, kept * size)))
-    node.require_shape(past, batch, kept, size, width)
+    node.require_cache(past, batch, kept, size, width)
     for gate, other in zip(gates, (kept * size, 1), strict=False):
         if gate:
             # The kernel does not check every axis of a gate.

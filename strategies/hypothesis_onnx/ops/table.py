@@ -10,7 +10,7 @@ import onnx
 from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops.values import Reader, Step
 from hypothesis_onnx.shapes.guards import Reason
-from hypothesis_onnx.shapes.node import Node, Rule, UnsupportedError
+from hypothesis_onnx.shapes.node import Node, SizeRule, UnsupportedError
 from hypothesis_onnx.shapes.tensors import Tensor
 
 MICROSOFT = "com.microsoft"
@@ -59,12 +59,12 @@ Trait = Literal[
     "quantises dynamically",  # takes its scale from the whole tensor, and so from every row of a batch
     "rounds activations",  # rounds what the model computes, with scales that are fixed
 ]
-_AnyRule = TypeVar("_AnyRule", bound=Rule)
+_AnyRule = TypeVar("_AnyRule", bound=SizeRule)
 
 
 @dataclass
 class Operator:
-    rules: dict[int, Rule] = field(default_factory=dict)
+    rules: dict[int, SizeRule] = field(default_factory=dict)
     traits: set[Trait] = field(default_factory=set)
     # What it takes the values at each operand for, and what becomes of them.
     takes: dict[int, list[Reader]] = field(default_factory=dict)
@@ -160,7 +160,7 @@ def names_with(trait: Trait) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for (_, name), entry in OPERATORS.items() if trait in entry.traits))
 
 
-def rule_for(domain: str, name: str, opset: int) -> Rule | None:
+def rule_for(domain: str, name: str, opset: int) -> SizeRule | None:
     versions = OPERATORS.get((domain, name), _UNKNOWN).rules
     since = max((since for since in versions if since <= opset <= NEWEST_OPSETS[domain]), default=None)
     return None if since is None else versions[since]

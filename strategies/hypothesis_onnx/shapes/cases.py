@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hypothesis_onnx.shapes.conditions import Condition, all_of, choose
-from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule, same_shape
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, SizeRule, same_shape
 from hypothesis_onnx.shapes.sizes import Expr, TooComplexError
 from hypothesis_onnx.shapes.tensors import Tensor, mixed_origin
 
@@ -41,7 +41,7 @@ class Case:
         return not says_more or dataclasses.replace(theirs.mapped(self.node.reduce), shape=ours.shape) == ours
 
 
-def try_cases(rule: Rule, inputs: Sequence[Tensor | None], start: Callable[[Sequence[bool]], Node]) -> list[Case]:
+def try_cases(rule: SizeRule, inputs: Sequence[Tensor | None], start: Callable[[Sequence[bool]], Node]) -> list[Case]:
     cases: list[Case] = []
     waiting: list[list[bool]] = [[]]
     while waiting:

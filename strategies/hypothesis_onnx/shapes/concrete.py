@@ -14,7 +14,7 @@ import onnx
 from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE
 from hypothesis_onnx.shapes.guards import Reason
-from hypothesis_onnx.shapes.interpreter import MOST_EFFORT_AT_ONE_NODE, Program, RouteWalk, Rules, Start
+from hypothesis_onnx.shapes.interpreter import MOST_EFFORT_AT_ONE_NODE, Program, RouteWalk, SizeRules, Start
 from hypothesis_onnx.shapes.node import AlwaysFailsError
 from hypothesis_onnx.shapes.refusals import Refusal
 from hypothesis_onnx.shapes.tensors import Tensor
@@ -53,7 +53,7 @@ class ShapeRun:
 class ShapeRunner:
     """Evaluates the part of a graph that computes some values."""
 
-    def __init__(self, graph: Graph, rules: Rules, ends: Iterable[str], folder: Path | None = None) -> None:
+    def __init__(self, graph: Graph, rules: SizeRules, ends: Iterable[str], folder: Path | None = None) -> None:
         self._graph = graph
         self._program = Program(graph, rules, Start({}, TRUE, TRUE), folder)
         needed = graph.ancestors(ends)

@@ -14,7 +14,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at
 from hypothesis_onnx.shapes.edges import Threshold
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.guards import BlindSpot, Computed, Explanation, Guard, Reason, Route
-from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, Rule, UnsupportedError
+from hypothesis_onnx.shapes.node import AlwaysFailsError, Marks, Node, SizeRule, UnsupportedError
 from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, TooComplexError, has_unknown, variable
@@ -22,7 +22,7 @@ from hypothesis_onnx.shapes.stored_shapes import StoredShapes
 from hypothesis_onnx.shapes.tensors import Tensor, UnknownError, stored
 
 # The rule for a domain, an operator and an opset.
-Rules = Callable[[str, str, int], Rule | None]
+SizeRules = Callable[[str, str, int], SizeRule | None]
 
 # Beyond this many, both sides of a branch are taken at once. Exports have up to four.
 MOST_PATHS = 16
@@ -43,7 +43,7 @@ class Start(NamedTuple):
     exact: frozenset[Capacity] | None = None
 
 
-def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = None) -> list[Route]:
+def interpret(graph: Graph, rules: SizeRules, start: Start, folder: Path | None = None) -> list[Route]:
     """Return one route for each way through the branches that sizes and flags decide."""
     program = Program(graph, rules, start, folder)
     routes = []
@@ -55,7 +55,7 @@ def interpret(graph: Graph, rules: Rules, start: Start, folder: Path | None = No
 class Program:
     """What all walks share."""
 
-    def __init__(self, graph: Graph, rules: Rules, start: Start, folder: Path | None) -> None:
+    def __init__(self, graph: Graph, rules: SizeRules, start: Start, folder: Path | None) -> None:
         self.graph, self.rules, self.start = graph, rules, start
         self.opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
         self.constants = {name: stored(tensor, folder) for name, tensor in graph.tensors.items()}
@@ -244,7 +244,7 @@ class RouteWalk:
         known = [part for part in (self.path & self.scope & where).conjuncts if not has_unknown(part)]
         self.blind_spots.append(BlindSpot(node.name, reason, all_of(known), error))
 
-    def _apply(self, rule: Rule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
+    def _apply(self, rule: SizeRule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
         """Run the node's rule, keep what it demands, and return its results."""
         inputs = self._operands(node)
         attributes = tuple(held.SerializeToString() for held in node.attribute)

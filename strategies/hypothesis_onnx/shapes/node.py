@@ -18,7 +18,8 @@ from hypothesis_onnx.shapes.sizes import UNKNOWN, Expr, Size, variable
 from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError
 
 # Called with the node and a tensor for each input, or None for one that is left out.
-Rule = Callable[..., Tensor | Sequence[Tensor]]
+SizeRule = Callable[..., Tensor | Sequence[Tensor]]
+Rule = SizeRule
 
 
 class AlwaysFailsError(Exception):
@@ -130,6 +131,13 @@ class Node:
 
     def require_channels(self, size: Size, fixed: Size) -> None:
         self.require(equal(size, fixed), Marks(is_channel_count=isinstance(fixed, int)), WrongWidth(size, fixed))
+
+    def require_cache(self, cache: Tensor | None, *shape: Size) -> None:
+        """Require a shape that ends in heads, steps and head size. Weights fix the first and the last of these."""
+        if cache is not None and cache.rank == len(shape):
+            self.require_channels(cache.dims[-3], shape[-3])
+            self.require_channels(cache.dims[-1], shape[-1])
+        self.require_shape(cache, *shape)
 
     def require_filled(self, *tensors: Tensor) -> None:
         for tensor in tensors:

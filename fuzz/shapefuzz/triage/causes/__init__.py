@@ -29,9 +29,12 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     misfits.needless_padding,
     reshapes.baked_target,
     misfits.misfitting_result,
+    misfits.folded_batch,
+    misfits.constant_operand,
     lost_axes.emptied,
     indices.baked_trip_count,
     indices.baked_strides,
+    indices.end_of_table,
     refusals.own_reason,
 )
 _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (

@@ -11,10 +11,10 @@ from hypothesis_onnx.shapes import refusals
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Misdeclared, Shape
 from shapefuzz.model.tracing import walk_back
-from shapefuzz.triage.causes.contrast import Contrast, is_refusal
+from shapefuzz.triage.causes.contrast import Contrast
 
 # These ask for one exact size. Most other sizes would be refused too, so that it is 0 is beside the point.
-_ASK_FOR_ONE_SIZE = (refusals.WrongWidth, refusals.WrongShape, refusals.WrongState, refusals.PartsMisfit)
+_ASK_FOR_ONE_SIZE = (refusals.WrongWidth, refusals.WrongShape, refusals.PartsMisfit)
 
 
 def nothing_selected(contrast: Contrast) -> Cause | None:
@@ -76,9 +76,9 @@ def changed_rank(contrast: Contrast) -> Cause | None:
         return None
     value = next(filter(differs, node.output))
     shape, usual = contrast.shape(value) or (), contrast.passing_shape(value) or ()
-    if not _rank_is_at_fault(contrast):
-        if not any(contrast.is_cured_by_shapes({value: other}) for other in _in_usual_rank(shape, usual)):
-            return None
+    cures = (contrast.is_cured_by_shapes({value: other}) for other in _in_usual_rank(shape, usual))
+    if not _rank_is_at_fault(contrast) and not any(cures):
+        return None
     why = Why.CHANGES_RANK
     if node.op_type == "If":
         why = Why.TAKES_OTHER_BRANCH
@@ -91,7 +91,7 @@ def _rank_is_at_fault(contrast: Contrast) -> bool:
     """Whether the complaint is about the rank itself, so that no edit is needed to show it."""
     if isinstance(contrast.symptom, Misdeclared):
         return contrast.symptom.axis is None
-    return is_refusal(contrast.symptom) and isinstance(contrast.refusal, refusals.WrongRank)
+    return isinstance(contrast.refusal, refusals.WrongRank)
 
 
 def _in_usual_rank(shape: Shape, usual: Shape) -> Iterator[Shape]:

@@ -9,7 +9,7 @@ import onnx
 
 from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.shapes import refusals
-from hypothesis_onnx.shapes.sizes import Expr, variables
+from hypothesis_onnx.shapes.sizes import Expr, variable, variables
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
@@ -66,6 +66,29 @@ def needless_padding(contrast: Contrast) -> Cause | None:
     return None
 
 
+def folded_batch(contrast: Contrast) -> Cause | None:
+    """Name the node that folds the batch into a later axis, if that is the axis which does not fit a constant.
+
+    Folding other axes into the first is no fault: that is how windows and heads are run as a batch.
+    """
+    rows, misfits = contrast.proof.rows, _misfits(contrast)
+    varying = [misfit for misfit in misfits if not _is_fixed(contrast, misfit)]
+    if rows is None or len(varying) != 1 or len(misfits) == 1:
+        return None
+    batch, misfit = variable(rows.dim), varying[0]
+    formula = contrast.formulas(misfit.value)[min(misfit.wanted)]
+    if formula is None or formula == batch or rows.dim not in variables(formula):
+        return None
+    behind = contrast.graph.ancestors([misfit.value], by_value=True)
+    for node in contrast.upstream("reshapes"):
+        given, made = node.input[0], node.output[0]
+        before, after = contrast.formulas(given), contrast.formulas(made)
+        if made in behind and before[:1] == (batch,) and after[:1] == (1,) and formula in after:
+            told = (contrast.shape(given), contrast.shape(made), after.index(formula), contrast.node.name)
+            return Cause(Why.FOLDS_INTO_AXIS, node.name, told)
+    return None
+
+
 def constant_operand(contrast: Contrast) -> Cause | None:
     """Name the failing node, if the operand that does not fit is a weight or another constant."""
     node = contrast.node
@@ -84,8 +107,8 @@ def _misfits(contrast: Contrast) -> list[Misfit]:
     """Return the operands of the failing node that its refusal speaks of, each with the sizes that would fit."""
     operands: dict[str, Shape] = {}
     for name in contrast.node.input:
-        if (shape := contrast.shape(name)) is not None:
-            operands[name] = shape
+        if (given := contrast.shape(name)) is not None:
+            operands[name] = given
     match contrast.refusal:
         case refusals.NoBroadcast(shapes):
             return list(_disagreeing(operands, cast(tuple[Shape, ...], shapes), None))

@@ -2,7 +2,6 @@
 
 from hypothesis_onnx.shapes import refusals
 from shapefuzz.core.causes import Cause, Why, facts
-from shapefuzz.triage.causes import indices, misfits
 from shapefuzz.triage.causes.contrast import Contrast
 
 
@@ -19,8 +18,6 @@ def overflow(contrast: Contrast) -> Cause | None:
 
 def own_reason(contrast: Contrast) -> Cause | None:
     """Name the failing node itself, if its reason says more than that its operands disagree."""
-    if cause := misfits.constant_operand(contrast) or indices.end_of_table(contrast):
-        return cause
     node = contrast.node
     if not node.input or 0 in (contrast.shape(node.input[0]) or ()):
         return None  # the reason would only repeat that the operand is empty

@@ -73,8 +73,14 @@ def _updated_targets(contrast: Contrast, node: onnx.NodeProto, sizes: list[int])
     """Yield each constant that is a size of the passing input, with the target that has the failing size instead."""
     data, target = node.input[:2]
     pairs = zip(contrast.passing_shape(data) or (), contrast.shape(data) or (), strict=False)
+    # An axis of the result that changes in the very same way shows that the target does follow that size.
+    result = node.output[0]
+    followed = set(zip(contrast.passing_shape(result) or (), contrast.shape(result) or (), strict=False))
     constants = contrast.constant_parts(target)
-    changes = [(was, now) for was, now in dict.fromkeys(pairs) if was != now and was in constants]
+    changes = []
+    for was, now in dict.fromkeys(pairs):
+        if was != now and was in constants and (was, now) not in followed:
+            changes.append((was, now))
     for was, now in changes:
         for place, size in enumerate(sizes):
             if size == was:

@@ -1,6 +1,9 @@
 """Causes that lie in a false shape which the file states for an inner value."""
 
 from copy import deepcopy
+from typing import NamedTuple
+
+import onnx
 
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.signature import Declared, port_of
@@ -14,17 +17,35 @@ from shapefuzz.triage.causes.contrast import Contrast
 _SHARED_BUFFER = "re-use buffer"
 
 
+class _FalseShape(NamedTuple):
+    value: str
+    # The type as the file states it, the real shape, and the stated shape in numbers.
+    stated: str
+    shape: Shape
+    expected: Shape
+
+
 def false_stored_shape(contrast: Contrast) -> Cause | None:
-    """Name the first node whose result is not as the file states, if the input passes once no shapes are stated."""
+    """Name the first node whose result is not as the file states, if the input passes once that is put right."""
     symptom = contrast.symptom
     is_buffer_error = isinstance(symptom, Raised) and _SHARED_BUFFER in symptom.message
     if symptom.kind != "optimizer_mismatch" and not is_buffer_error:
         return None
-    cause = _first_false_shape(contrast)
-    return cause if cause and _passes_without_stored_shapes(contrast) else None
+    false = _first_false_shape(contrast)
+    if false is None:
+        return None
+    node, model = contrast.graph.producer[false.value].name, contrast.evidence.variant.model
+    told = (false.stated, false.shape, false.expected)
+    if _passes(contrast, _without_stored_shapes(model)):
+        return Cause(Why.STALE_STORED_SHAPE, node, told)
+    # Left to itself, the runtime's shape inference may make the same mistake as the exporter's.
+    axes = [axis for axis, size in enumerate(false.shape) if size != false.expected[axis]]
+    if _passes(contrast, _with_own_names(model, false.value, axes)):
+        return Cause(Why.STALE_STORED_AXES, node, (*told, axes))
+    return None
 
 
-def _first_false_shape(contrast: Contrast) -> Cause | None:
+def _first_false_shape(contrast: Contrast) -> _FalseShape | None:
     graph = contrast.graph.model.graph
     stated = {value.name: port_of(value) for value in (*graph.input, *graph.value_info)}
     # A name means the size that it has where it is first used.
@@ -38,7 +59,7 @@ def _first_false_shape(contrast: Contrast) -> Cause | None:
                 continue
             expected = _as_stated(port.shape, shape, meanings)
             if expected != shape:
-                return Cause(Why.STALE_STORED_SHAPE, node.name, (str(port), shape, expected))
+                return _FalseShape(name, str(port), shape, expected)
     return None
 
 
@@ -53,11 +74,26 @@ def _as_stated(stated: tuple[Declared, ...], shape: Shape, meanings: dict[str, i
     return tuple(sizes) if len(stated) == len(shape) else shape
 
 
-def _passes_without_stored_shapes(contrast: Contrast) -> bool:
-    """The size rules do not model what a runtime makes of stated shapes, so this edit is tried in the runtime."""
-    evidence = contrast.evidence
-    model = deepcopy(evidence.variant.model)
-    for graph in graphs_in(model.graph):
+def _without_stored_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    edited = deepcopy(model)
+    for graph in graphs_in(edited.graph):
         del graph.value_info[:]
+    return edited
+
+
+def _with_own_names(model: onnx.ModelProto, value: str, axes: list[int]) -> onnx.ModelProto:
+    """Return the model with these axes of a value stated under names that nothing else has."""
+    edited = deepcopy(model)
+    for graph in graphs_in(edited.graph):
+        for stated in graph.value_info:
+            if stated.name == value:
+                for axis in axes:
+                    stated.type.tensor_type.shape.dim[axis].dim_param = f"{value}:{axis}"
+    return edited
+
+
+def _passes(contrast: Contrast, model: onnx.ModelProto) -> bool:
+    """The size rules do not model what a runtime makes of stated shapes, so these edits are tried in the runtime."""
+    evidence = contrast.evidence
     checks = CheckRunner(evidence.variant.edited(model), [contrast.symptom.kind], evidence.criteria)
     return all(isinstance(verdict, Pass) for verdict in checks.verdicts(evidence.failing).values())

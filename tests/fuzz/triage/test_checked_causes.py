@@ -1,0 +1,165 @@
+"""A cause names the node that a person would change, or else there is none."""
+
+import pytest
+
+from support.trying import try_model
+
+SWAPPED_OUTPUT = """g (float[batch, 6, 4] x) => (float[batch, ?, 3] y) {
+    [guilty] steps_first = Transpose <perm = [1, 0, 2]> (x)
+    scores = MatMul(steps_first, $(4, 3))
+    y = Softmax(scores)
+}"""
+# It adds a whole block to a length that is a multiple of 8 already.
+WHOLE_BLOCK_PADDED = """g (float[1, length, 4] x) => (float[1, ?, 8, 4] y) {
+    length = Shape <start = 1, end = 2> (x)
+    rest = Mod(length, $[8])
+    missing = Sub($[8], rest)
+    pads = Concat <axis = 0> ($[0, 0, 0, 0], missing, $[0])
+    [guilty] padded = Pad(x, pads)
+    rounded_up = Add(length, $[7])
+    count = Div(rounded_up, $[8])
+    target = Concat <axis = 0> ($[1], count, $[8, -1])
+    blocks = Reshape(padded, target)
+    y = MatMul(blocks, $(4, 4))
+}"""
+THINNED_MASK = """g (float[1, length] x, float[1, length] bias) => (float[1, length] y) {
+    [guilty] thinned = Slice(bias, $[0], $[9223372036854775807], $[1], $[12])
+    length = Shape <start = 1> (x)
+    cut = Slice(thinned, $[0], length, $[1])
+    y = Add(x, cut)
+}"""
+# Each picture should be repeated for each prompt. Both Expands broadcast along the pictures' own axis instead.
+REPEATED_ON_THE_WRONG_AXIS = """g (float[pictures, 4] x, float[pictures, prompts, 4] p) => (float[?, 4] y) {
+    prompts = Shape <start = 1, end = 2> (p)
+    target = Concat <axis = 0> (prompts, $[1, 1])
+    wide = Unsqueeze(x, $[1])
+    active = Tanh(wide)
+    [twin] first = Expand(wide, target)
+    [guilty] second = Expand(active, target)
+    both = Add(first, second)
+    rows = Reshape(both, $[-1, 4])
+    pairs = Add(wide, p)
+    paired_rows = Reshape(pairs, $[-1, 4])
+    [late] y = Mul(rows, paired_rows)
+}"""
+# Overlapping windows, with the strides of a trace at a batch of 2.
+TRACED_STRIDES = """g (float[4, batch] x) => (float[?, 2] y) {
+    flat = Reshape(x, $[-1])
+    starts = Range($0, $3, $1)
+    column = Reshape(starts, $[-1, 1])
+    [guilty] offsets = Mul(column, $2)
+    places = Add(offsets, $[0, 1])
+    y = Gather(flat, places)
+}"""
+CENTRE_CROP = """g (float[1, height, width] x) => (float[1, ?] y) {
+    height = Shape <start = 1, end = 2> (x)
+    width = Shape <start = 2> (x)
+    half = Div(width, $[2])
+    start = Sub($[50], half)
+    end = Add($[50], half)
+    rows = Slice($(1, 100, 100), $[0], height, $[1])
+    [guilty] crop = Slice(rows, start, end, $[2])
+    positions = Reshape(crop, $[1, -1])
+    flat = Reshape(x, $[1, -1])
+    y = Add(flat, positions)
+}"""
+PAIR_OF_TABLES = """g (float[length, 4] x) => (float[length, 4] y) {
+    length = Shape <end = 1> (x)
+    [twin] sines = Slice($(20, 2), $[0], length)
+    [guilty] cosines = Slice($(20, 2), $[0], length)
+    both = Concat <axis = 1> (sines, cosines)
+    y = Mul(x, both)
+}"""
+RESIZED_TO_A_SQUARE = """g (float[1, 1, height, width] x) => (float[1, 2, ?, ?] y) {
+    height = Shape <start = 2, end = 3> (x)
+    sizes = Concat <axis = 0> ($[1, 1], height, height)
+    [guilty] square = Resize(x, "", "", sizes)
+    y = Concat <axis = 1> (x, square)
+}"""
+COUNTED_IN_INT32 = """g (float[length] x) => (float[length] y) {
+    length = Shape(x)
+    narrow = Cast <to = 6> (length)
+    factor = Cast <to = 6> ($[1000000])
+    [guilty] scaled = Mul(narrow, factor)
+    back = Div(scaled, factor)
+    target = Cast <to = 7> (back)
+    y = Reshape(x, target)
+}"""
+
+
+def failures_of(folder, model, **settings):
+    failures = try_model(folder, model, **{"min_dim": 1, "max_cases": 30, "reduce_time": 0} | settings).report.failures
+    assert failures
+    return failures
+
+
+@pytest.mark.parametrize(
+    ("model", "words", "settings"),
+    [
+        pytest.param(SWAPPED_OUTPUT, "moves 'batch' away from axis 0", {}, id="swapped axes"),
+        pytest.param(WHOLE_BLOCK_PADDED, "pads [1, 8, 4] to [1, 16, 4]", {}, id="whole block padded"),
+        pytest.param(THINNED_MASK, "keeps only one entry in 12", {}, id="slice with a step"),
+        pytest.param(TRACED_STRIDES, "the largest is the 2", {}, id="traced strides"),
+        pytest.param(CENTRE_CROP, "needs it to give", {"dims": {"height": "2", "width": "2..9"}}, id="crop"),
+        pytest.param(RESIZED_TO_A_SQUARE, "needs it to give", {}, id="size on the wrong axis"),
+        pytest.param(COUNTED_IN_INT32, "int32", {"max_cases": 60}, id="overflow"),
+    ],
+)
+def test_the_earlier_node_that_brought_in_the_size_is_named(tmp_path, model, words, settings):
+    failure = failures_of(tmp_path, model, **settings)[0]
+    assert failure.origin == "guilty"
+    assert words in failure.diagnosis.cause
+
+
+def test_of_two_tables_that_only_cure_the_input_together_one_is_named(tmp_path):
+    (failure,) = failures_of(tmp_path, PAIR_OF_TABLES)
+    assert failure.origin in ("guilty", "twin")
+    assert "asks for 21 entries of a table that has 20" in failure.diagnosis.cause
+
+
+def test_an_expand_along_the_wrong_axis_is_named_and_no_reshape_after_it(tmp_path):
+    failures = failures_of(tmp_path, REPEATED_ON_THE_WRONG_AXIS)
+    assert next(failure for failure in failures if failure.node == "late").origin in ("guilty", "twin")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # Each of these nodes could be made to fit the constant, but only passes on the size that it gets.
+        "innocent = Slice(x, $[1], $[9223372036854775807], $[1])  [guilty] y = Add(innocent, $(1, 6))",
+        "innocent = Pad(x, $[0, 1, 0, 1])  [guilty] y = MatMul(innocent, $(6, 2))",
+        'innocent = Resize(x, "", $[1.0, 2.0])  [guilty] y = Reshape(innocent, $[2, 3])',
+        "innocent = Reshape(x, $[-1, 1])  [guilty] y = Add(innocent, $(6, 1))",
+    ],
+)
+def test_a_node_that_only_passes_a_size_on_is_not_blamed_for_a_constant(tmp_path, body):
+    failure = failures_of(tmp_path, f"g (float[1, length] x) => (float[?, ?] y) {{ {body} }}")[0]
+    assert (failure.node, failure.origin) == ("guilty", None)
+    assert "'guilty'" in failure.diagnosis.cause
+
+
+def test_an_empty_selection_that_has_no_part_in_the_error_is_not_named(tmp_path):
+    text = """g (float[length] x) => (float[3] y) {
+        large = Greater(x, $1000000.0)
+        [innocent] outliers = Compress(x, large)
+        all = Concat <axis = 0> (x, outliers)
+        [guilty] y, places = TopK(all, $[3])
+    }"""
+    failure = failures_of(tmp_path, text)[0]
+    assert (failure.node, failure.origin) == ("guilty", None)
+
+
+def test_deleting_stated_shapes_is_not_offered_where_the_input_would_still_fail(tmp_path):
+    text = """g (float[length] x) => (float[length] y) <float[length] a, float[length] b, float[length] c> {
+        a = Tanh(x)
+        b = Sin(a)
+        doubled = Concat <axis = 0> (b, b)
+        count = Shape(doubled)
+        c = Expand(b, count)
+        d = Cos(c)
+        shape = Shape(x)
+        y = Reshape(d, shape)
+    }"""
+    failures = failures_of(tmp_path, text, dims={"length": "1"})
+    assert "re-use buffer" in failures[0].message
+    assert [failure.diagnosis.fix for failure in failures] == [None]
