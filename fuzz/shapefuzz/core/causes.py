@@ -72,6 +72,11 @@ class Cause:
         """The values emptied a tensor, as when a detector finds nothing."""
         return self.why in (Why.FINDS_NOTHING, Why.RETURNS_NOTHING)
 
+    @property
+    def is_wrong_at_every_size(self) -> bool:
+        """Swapped axes go unnoticed where their sizes agree by chance, but the model is no better there."""
+        return self.why is Why.MOVES_AXIS
+
 
 def facts(*values: object) -> tuple[Fact, ...]:
     """Pass on the facts of a refusal. Their type allows formulas, but for one input they are all numbers."""

@@ -28,7 +28,7 @@ def _truth(node: Node, tensor: Tensor) -> Condition:
     return known if isinstance(known, Condition) else at_least(node.unknown(), 1)
 
 
-@rule("If")
+@rule("If", traits=("runs subgraph",))
 def branch(node: Node, condition: Tensor) -> list[Tensor]:
     test = _truth(node, condition)
     bodies = node.get("then_branch"), node.get("else_branch")
@@ -165,7 +165,7 @@ def _goes_on_until_last_trip(body: _Body, trips: Size, condition: Tensor | None)
     return isinstance(goes_on, Condition) and body.node.knows(goes_on | at_least(trip, trips - 1))
 
 
-@rule("Loop", takes={0: _trips})
+@rule("Loop", traits=("runs subgraph", "loops"), takes={0: _trips})
 def loop(node: Node, limit: Tensor | None, condition: Tensor | None, *initial: Tensor) -> list[Tensor]:
     starts = _truth(node, condition) if condition else TRUE
     most = node.elements(limit)[0] if limit else NO_LIMIT
@@ -206,7 +206,7 @@ def _final(first: Tensor, before: Tensor, after: Tensor, trips: Size) -> Tensor:
     return before if before.shape is None else before.like(map(final, first.dims, before.dims, after.dims))
 
 
-@rule("Scan", since=9)
+@rule("Scan", since=9, traits=("runs subgraph", "loops"))
 def scan(node: Node, *inputs: Tensor) -> list[Tensor]:
     count = node.get("num_scan_inputs")
     initial, scanned = [state.like() for state in inputs[:-count]], inputs[-count:]

@@ -347,7 +347,16 @@ def _as_truth(use: Use, context: Context) -> Clue | None:
     return Clue("mask") if use.get("to") == TensorProto.BOOL else None
 
 
-@rule("Cast CastLike", since=6, traits=("discontinuous",), takes={0: _as_truth}, passes=keeps)
+@rule(
+    "Cast CastLike",
+    since=6,
+    traits=(
+        "casts",
+        "discontinuous",
+    ),
+    takes={0: _as_truth},
+    passes=keeps,
+)
 def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     target = model.element_type if model else node.get("to")
 
@@ -366,7 +375,7 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     return data if target == data.element_type else combine(node, convert, target, data)
 
 
-@rule("Identity", passes=keeps)
+@rule("Identity", traits=("copies",), passes=keeps)
 def identity(node: Node, data: Tensor) -> Tensor:
     return data
 
@@ -414,7 +423,7 @@ def random(node: Node) -> Tensor:
     return Tensor(tuple(node.get("shape")), node.get("dtype", TensorProto.FLOAT))
 
 
-@rule("Dropout", takes={1: defined_for(0, 0.9)}, dynamic=(0,))
+@rule("Dropout", traits=("copies",), takes={1: defined_for(0, 0.9)}, dynamic=(0,))
 def dropout(node: Node, data: Tensor, ratio: Tensor | None = None, is_training: Tensor | None = None) -> list[Tensor]:
     return [data.like(), data.like(element_type=TensorProto.BOOL)]
 

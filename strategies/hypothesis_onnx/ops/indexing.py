@@ -45,7 +45,7 @@ def gathered_columns(use: Use, width: int) -> list[list[int]] | None:
     return [columns.astype(int).tolist()] if columns is not None and is_across else None
 
 
-@rule("Gather", takes={1: index_into(0, 0, "axis")}, passes=picks(gathered_columns))
+@rule("Gather", traits=("gathers",), takes={1: index_into(0, 0, "axis")}, passes=picks(gathered_columns))
 def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     axis = node.axis(node.get("axis", 0), data.rank)
     size, shape = data.dims[axis], replaced(data.dims, axis, *indices.dims)
@@ -93,7 +93,7 @@ def _require_elements(node: Node, data: Tensor, indices: Tensor) -> int:
     return axis
 
 
-@rule("GatherElements", takes={1: index_into(0, 0, "axis")}, passes=moves(0))
+@rule("GatherElements", traits=("gathers",), takes={1: index_into(0, 0, "axis")}, passes=moves(0))
 def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     _require_elements(node, data, indices)
     return _picked(node, data, indices.dims)
@@ -144,7 +144,7 @@ def _coordinates(use: Use, context: Context) -> Clue:
     return index_below(use, context.dim(use.operand(0), use.get("batch_dims")) if is_one else None)
 
 
-@rule("GatherND", takes={1: _coordinates}, passes=moves(0))
+@rule("GatherND", traits=("gathers",), takes={1: _coordinates}, passes=moves(0))
 def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     batch_rank = node.get("batch_dims", 0)
     node.unsure_if(~same_shape(data.dims[:batch_rank], indices.dims[:batch_rank]))

@@ -23,6 +23,9 @@ CHECKED_RELEASE = "1.32"
 _FIRST_LOOP_STATE = 2
 
 Trait = Literal[
+    # Control flow.
+    "runs subgraph",  # its subgraphs read the values around it, and their outputs become its own
+    "loops",  # runs a body several times
     # What it does with axes.
     "broadcasts",  # works element by element on operands that it stretches to one shape
     "joins",  # needs its operands to agree in size, element by element or side by side
@@ -42,6 +45,9 @@ Trait = Literal[
     "recurrent",  # reads a sequence step by step, and carries a state
     "attends",  # weighs positions against each other, so hidden positions need a mask
     # What it does with values.
+    "copies",  # gives its first operand back unchanged, at least outside training
+    "casts",  # gives the same numbers in another type
+    "gathers",  # reads the elements of its first operand at the indices in its second
     "compares",  # gives a truth for each pair of numbers
     "orders",  # compares them by which is the larger
     "divides",
