@@ -22,6 +22,8 @@ from hypothesis_onnx.shapes.tensors import Tensor
 # All reruns together may evaluate this many nodes, and a few times those of the graph. Most end within a few nodes.
 _RERUN_NODES = 5000
 _RERUNS_OF_WHOLE_GRAPH = 3
+# Passing over a node that an edit does not affect takes a little time too.
+_SKIPS_FOR_ONE_EVALUATION = 100
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ class ShapeRunner:
         Only those nodes are evaluated again, so the refusals and doubts of the result are theirs alone. The work is
         bounded, so after very many reruns the answer is always None.
         """
+        self._rerun_nodes_left -= len(self.nodes) // _SKIPS_FOR_ONE_EVALUATION
+        if self._rerun_nodes_left <= 0:
+            return None
         walk = _ConcreteWalk(self._program, {**run.tensors, **edit.results}, edit)
         edited = {self._graph.outermost(name).name for name, _ in edit.operands}
         changed = set(edit.results)

@@ -76,6 +76,12 @@ RESIZED_TO_A_SQUARE = """g (float[1, 1, height, width] x) => (float[1, 2, ?, ?] 
     [guilty] square = Resize(x, "", "", sizes)
     y = Concat <axis = 1> (x, square)
 }"""
+UNFOLDED_TO_TRACED_SIDES = """g (float[1, height, width] x) => (float[1, ?, ?] y) {
+    pixels = Reshape(x, $[1, -1])
+    active = Tanh(pixels)
+    [guilty] picture = Reshape(active, $[1, 4, 4])
+    [late] y = Add(picture, x)
+}"""
 COUNTED_IN_INT32 = """g (float[length] x) => (float[length] y) {
     length = Shape(x)
     narrow = Cast <to = 6> (length)
@@ -120,6 +126,11 @@ def test_of_two_tables_that_only_cure_the_input_together_one_is_named(tmp_path):
 def test_an_expand_along_the_wrong_axis_is_named_and_no_reshape_after_it(tmp_path):
     failures = failures_of(tmp_path, REPEATED_ON_THE_WRONG_AXIS)
     assert next(failure for failure in failures if failure.node == "late").origin in ("guilty", "twin")
+
+
+def test_a_constant_target_that_holds_the_elements_in_other_sides_is_named(tmp_path):
+    failures = failures_of(tmp_path, UNFOLDED_TO_TRACED_SIDES)
+    assert next(failure for failure in failures if failure.node == "late").origin == "guilty"
 
 
 @pytest.mark.parametrize(

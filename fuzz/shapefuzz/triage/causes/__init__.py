@@ -13,7 +13,7 @@ from shapefuzz.core.repairs import Suggestion
 from shapefuzz.core.symptoms import Misdeclared, Symptom
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.causes import indices, lost_axes, misfits, mixing, outputs, refusals, reshapes, stale_shapes
-from shapefuzz.triage.causes.contrast import Contrast, is_refusal
+from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
 
 Finder = Callable[[Contrast], Cause | None]
@@ -37,6 +37,8 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     indices.end_of_table,
     refusals.own_reason,
 )
+# A graph that does not load may be malformed anywhere, so only the node that the runtime names is looked at.
+_FOR_A_LOAD_ERROR: tuple[Finder, ...] = (reshapes.bad_wildcard, misfits.constant_operand, refusals.own_reason)
 _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
     lost_axes.nothing_selected,
     lost_axes.changed_rank,
@@ -55,6 +57,8 @@ _FOR_MIXING: tuple[Finder, ...] = (
 _FOR_ANY_OTHER: tuple[Finder, ...] = (stale_shapes.false_stored_shape, lost_axes.nothing_selected, lost_axes.emptied)
 # The checks of these kinds run inputs of their own, so the shapes under the failing input explain nothing.
 _WITH_OWN_INPUTS = ("padding_sensitive", "step_mismatch")
+# Here the node did not return either, but it gave no reason.
+_DEADLY_KINDS = ("crash", "hang", "out_of_memory")
 
 
 def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool, proof: Proof) -> Cause | None:
@@ -72,7 +76,9 @@ def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: b
 
 
 def _finders_for(symptom: Symptom) -> tuple[Finder, ...]:
-    if is_refusal(symptom):
+    if symptom.kind == "load_error":
+        return _FOR_A_LOAD_ERROR
+    if symptom.STOPS_A_TRACE and symptom.kind not in _DEADLY_KINDS:
         return _FOR_A_REFUSAL
     if isinstance(symptom, Misdeclared):
         return _FOR_AN_OUTPUT_SHAPE

@@ -18,23 +18,17 @@ from hypothesis_onnx.ops import Trait, has_trait, rule_for
 from hypothesis_onnx.shapes.concrete import Edit, ShapeRun, ShapeRunner
 from hypothesis_onnx.shapes.conditions import FALSE
 from hypothesis_onnx.shapes.refusals import Refusal
-from hypothesis_onnx.shapes.sizes import Expr, Size, evaluate, variables
+from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, evaluate, variables
 from hypothesis_onnx.shapes.tensors import Tensor, stored
 from shapefuzz.core.repairs import Suggestion
-from shapefuzz.core.symptoms import Misdeclared, Shape, Symptom
+from shapefuzz.core.symptoms import Misdeclared, Shape
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Tracer, surface
 from shapefuzz.runtime.outcome import Value
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.evidence import Evidence
 
-_DEADLY_KINDS = ("crash", "hang", "out_of_memory")
 _NO_RUN = ShapeRun({}, {}, frozenset())
-
-
-def is_refusal(symptom: Symptom) -> bool:
-    """Whether the symptom is that its node looked at its operands, and raised an error."""
-    return symptom.STOPS_A_TRACE and symptom.kind not in _DEADLY_KINDS
 
 
 class Contrast:
@@ -118,13 +112,16 @@ class Contrast:
         dims: set[str] = set()
         for element in self._symbolic.get(value, Tensor()).contents or ():
             if isinstance(element, Expr):
-                dims |= variables(self.proof.space.free(element))
+                dims |= element.variables
         return dims
 
     def _confirmed(self, formula: Size, size: int) -> "Size | None":
         """A formula was simplified with the earlier guards, and so may be wrong for an input that breaks one."""
         is_right = variables(formula) <= self.point.keys() and evaluate(formula, self.point) == size
-        return self.proof.space.free(formula) if is_right else None
+        try:
+            return self.proof.space.free(formula) if is_right else None
+        except TooComplexError:
+            return None
 
     @cached_property
     def point(self) -> dict[str, int]:
@@ -144,6 +141,8 @@ class Contrast:
             return False
         if not isinstance(self.symptom, Misdeclared):
             return self.node.name in self.failing.refusals
+        if self.shape(self.symptom.output) != self.symptom.shape:
+            return False  # the rules do not show the fault, so they cannot show its cure
         shape = shape_in(run, self.symptom.output) or ()
         if len(shape) != len(self.symptom.declared):
             return False
@@ -172,7 +171,7 @@ class Contrast:
         run = self._runner.run(inputs)
         computed = self.graph.ancestors(self._traceable) & self.graph.producer.keys()
         unknown = [name for name in computed if not run.knows(name) and not self._is_in_subgraph(name)]
-        if not unknown:
+        if not unknown or self.symptom.kind == "load_error":
             return run
         trace = self._tracer(feed) or {}
         observed = {name: _observed(value) for name, value in trace.items() if value.shape is not None}

@@ -18,7 +18,7 @@ _TO_THE_END = 2**31 - 1
 def end_of_table(contrast: Contrast) -> Cause | None:
     """A lookup in a constant table is refused for one reason only, so the indices need not be known."""
     node = contrast.node
-    if node.op_type != "Gather" or contrast.is_fed(node.input[0]) or contrast.symptom.kind == "load_error":
+    if node.op_type != "Gather" or contrast.is_fed(node.input[0]):
         return None
     shape, axis = contrast.shape(node.input[0]), int_attribute(node, "axis")
     if not shape or not -len(shape) <= axis < len(shape):

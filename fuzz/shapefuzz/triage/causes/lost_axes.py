@@ -49,7 +49,8 @@ def emptied(contrast: Contrast) -> Cause | None:
 
 
 def _emptier(contrast: Contrast) -> onnx.NodeProto | None:
-    if contrast.has_empty_input:
+    # A concatenation leaves empty parts aside, so its complaint is about the others.
+    if contrast.has_empty_input or isinstance(contrast.refusal, refusals.SidesDiffer):
         return None
     for name in (*contrast.node.output, *reads(contrast.node)):
         if _has_become_empty(contrast, name):

@@ -1,6 +1,7 @@
 """Causes of operands that disagree in size: the node that brought in the size that does not fit."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -197,10 +198,12 @@ def _possible_cures(contrast: Contrast, misfit: Misfit, is_fixed: bool) -> list[
     for node in contrast.upstream("resizes", "fills"):
         result = node.output[0]
         shape = contrast.shape(result)
-        if result not in behind or shape is None or has_trait(node, "reshapes"):  # a Reshape adds and drops nothing
+        if result not in behind or shape is None:
             continue
         axes = _chosen_axes(contrast, node, is_fixed)
         for is_direct, wanted in _fitting_shapes(shape, axes, misfit):
+            if has_trait(node, "reshapes") and math.prod(wanted) != math.prod(shape):
+                continue  # no target would give that shape
             cure = Cure(node, shape, wanted, is_fixed)
             if is_direct:
                 direct.append(cure)

@@ -36,7 +36,7 @@ def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
     shape, sizes = contrast.shape(data), contrast.numbers(target)
     if not shape or not sizes or 0 in shape or contrast.passing_shape(data) in (None, shape):
         return None
-    is_failing = node.name in contrast.failing.refusals
+    is_failing = node.name == contrast.node.name and node.name in contrast.failing.refusals
     is_constant = not contrast.is_fed(target)
     stale_size = _stale_size(contrast, node, sizes, is_failing)
     if not is_constant:
@@ -78,7 +78,7 @@ def _updated_targets(contrast: Contrast, node: onnx.NodeProto, sizes: list[int])
     followed = set(zip(contrast.passing_shape(result) or (), contrast.shape(result) or (), strict=False))
     constants = contrast.constant_parts(target)
     changes = []
-    for was, now in dict.fromkeys(pairs):
+    for was, now in dict.fromkeys((*pairs, *contrast.changed_dims.values())):
         if was != now and was in constants and (was, now) not in followed:
             changes.append((was, now))
     for was, now in changes:
