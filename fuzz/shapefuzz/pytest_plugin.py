@@ -64,12 +64,12 @@ class Replay(pytest.Item):
     def runtest(self) -> None:
         from hypothesis_onnx.errors import InputError
         from shapefuzz.commands.replaying import replay_cases
+        from shapefuzz.config.replaying import ReplaySettings
         from shapefuzz.reports.plain import replay_lines
 
         try:
-            [replayed] = replay_cases(
-                [self.path.parent], None, False, self.parent.project.settings_for, threading.Event()
-            )
+            source = ReplaySettings(self.parent.project)
+            [replayed] = replay_cases([self.path.parent], None, False, source, threading.Event())
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         said = f"{replayed.outcome}: " + "\n".join(replay_lines(replayed))

@@ -8,7 +8,8 @@ from shapefuzz.cli import options
 
 @click.command(short_help="Write what each model supports to shapefuzz.toml.")
 @click.argument("models", nargs=-1, type=options.PATH, metavar="[MODEL...]")
-@options.together(options.budget, options.ranges, options.samples, options.verdicts, options.runtime, options.saving)
+@options.together(options.budget, options.ranges, options.samples, options.pipelines)
+@options.together(options.verdicts, options.runtime, options.saving)
 def init(models: tuple[Path, ...], **flags: Any) -> int:
     """Measure where each MODEL works, and write that to shapefuzz.toml as its contract.
 

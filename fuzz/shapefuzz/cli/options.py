@@ -112,6 +112,7 @@ ranges = together(
 samples = _flags_of(Group.SAMPLES)
 runtime = _flags_of(Group.RUNTIME)
 relax = _flags_of(Group.RELAX)
+pipelines = _flags_of(Group.PIPELINES)
 verdicts = _flags_of(Group.VERDICTS)
 crashes = _flags_of(Group.CRASHES)
 saving = together(_flags_of(Group.REDUCING), crashes)

@@ -1,21 +1,19 @@
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from shapefuzz.cli import options
-from shapefuzz.core.settings import Settings
 
 
 @click.command(short_help="Run saved cases against the model as it is today.")
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH...]")
 @click.option(
     "--model",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Run the cases against this model.",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Run the cases against this model, or this folder of a pipeline.",
 )
 @click.option("--reduced", is_flag=True, help="Run each case's own reduced model.")
 @options.together(options.ranges, options.verdicts, options.runtime, options.crashes, options.report_data)
@@ -29,6 +27,7 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     from hypothesis_onnx.errors import InputError
     from shapefuzz.cli.testing import open_project, write_asked_for
     from shapefuzz.commands.replaying import replay_cases
+    from shapefuzz.config.replaying import ReplaySettings
     from shapefuzz.core.stopping import Interrupted, stop_on_signals
     from shapefuzz.reports import files, github, junit
     from shapefuzz.reports.replays import show_replay_summary, show_replayed
@@ -44,15 +43,10 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     if not paths and flags.get("crashes") and not project.crashes.is_dir():
         raise InputError(f"--crashes {project.crashes} is no folder. Check the path.")
     folders = case_folders(paths or [project.crashes])
-    # A model that the config does not list is held to the contract of the model that it stands in for.
-    listed = model if model and project.lists(model) else None
-
-    def settings_for(own: Path, company: Sequence[Path], base: Settings) -> Settings:
-        return project.settings_for(listed or own, company, base)
 
     results = []
     with github.commands_off(), stop_on_signals() as stop, contextlib.suppress(Interrupted):
-        for replayed in replay_cases(folders, model, reduced, settings_for, stop):
+        for replayed in replay_cases(folders, model, reduced, ReplaySettings(project, model), stop):
             show_replayed(screen, replayed)
             results.append(replayed)
     if results:
@@ -66,4 +60,6 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     )
     if stop.is_set():
         raise Interrupted
-    return 2 if any(r.outcome == "unusable" for r in results) else int(any(r.fails for r in results))
+    if any(result.outcome == "unusable" for result in results):
+        return 2
+    return 1 if any(result.fails for result in results) else 0

@@ -9,11 +9,12 @@ from shapefuzz.runtime.launching import ForkServer
 
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
 @click.argument("models", nargs=-1, type=options.PATH, metavar="[MODEL...]")
-@options.together(options.budget, options.ranges, options.samples, options.relax, options.verdicts)
-@options.together(options.runtime, options.saving, options.report_files)
+@options.together(options.budget, options.ranges, options.samples, options.relax, options.pipelines)
+@options.together(options.verdicts, options.runtime, options.saving, options.report_files)
 def run(models: tuple[Path, ...], **flags: Any) -> int:
     """Smoke-test each MODEL, or the models in a folder, and save a reproducer for each finding.
 
+    Files that feed each other, such as an encoder and its decoders, are tested as one model.
     With no MODEL, it tests those that shapefuzz.toml lists.
     With no flags it runs a fixed plan of cases, which for a small model takes a few seconds.
     """

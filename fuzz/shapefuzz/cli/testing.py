@@ -10,6 +10,7 @@ from shapefuzz.commands.exploring import Explore
 from shapefuzz.commands.many import run_trials
 from shapefuzz.config.document import Config, find_config, read_config
 from shapefuzz.config.keys import Layer
+from shapefuzz.config.pipelines import plan_with_pipelines
 from shapefuzz.config.project import Project
 from shapefuzz.core.results import ModelReport, exit_status
 from shapefuzz.core.settings import Settings
@@ -37,7 +38,9 @@ def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[
 
 
 def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explore, note_stale: bool = False) -> int:
-    plans = plan_models(models, flags)
+    """A command that has the flag --pipelines tests the files that feed each other as one model."""
+    project = open_project(flags)
+    plans = plan_with_pipelines(project, models) if "pipelines" in flags else project.plan(models)
     terminal = TerminalReport()
     reports: list[ModelReport] = []
     with github.commands_off():
@@ -53,7 +56,7 @@ def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explor
 def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
     github.publish_models(reports)
     makers = {"report_junit": partial(junit.models_xml, reports), "report_html": partial(_html_page, reports)}
-    write_asked_for({"report_json": partial(files.json_text, "models", reports), **makers}, flags)
+    write_asked_for({"report_json": partial(files.models_json, reports), **makers}, flags)
 
 
 def _html_page(reports: list[ModelReport]) -> str:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from shapefuzz.commands.exploring import Explore
 from shapefuzz.commands.known import may_show, with_stale_notes
+from shapefuzz.commands.pipelines import as_pipeline_report
 from shapefuzz.commands.reporting import untested_report
 from shapefuzz.commands.testing import examine_model
 from shapefuzz.core.events import Finished, Listener
@@ -34,7 +35,8 @@ def run_trials(
 
     def run(path: Path, settings: Settings) -> ModelReport:
         if stop.is_set():
-            return untested_report(str(path), settings, Untested(Hindrance.NOT_REACHED), interrupted=True)
+            report = untested_report(str(path), settings, Untested(Hindrance.NOT_REACHED), interrupted=True)
+            return as_pipeline_report(report, settings)
         report = examine_model(path, settings, explore, listener, stop).report
         with lock:
             waiting.subtract(list(settings.known))

@@ -13,6 +13,7 @@ from shapefuzz.compare.references import Reference, open_reference
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import NOTHING, Target
 from shapefuzz.model.variant import Variant, open_variant
+from shapefuzz.pipelines.working import open_pipeline
 
 
 class Subject(NamedTuple):
@@ -23,8 +24,16 @@ class Subject(NamedTuple):
 @contextlib.contextmanager
 def open_subject(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Subject]:
     """The settings must have been through `with_usable_targets`. All workers end with the block."""
-    with open_variant(path, settings, stop) as variant, open_reference(settings, stop) as reference:
+    with open_model_or_pipeline(path, settings, stop) as variant, open_reference(settings, stop) as reference:
         yield Subject(variant, reference)
+
+
+def open_model_or_pipeline(
+    path: Path, settings: Settings, stop: threading.Event
+) -> contextlib.AbstractContextManager[Variant]:
+    if settings.pipeline:
+        return open_pipeline(settings.pipeline, settings, stop)
+    return open_variant(path, settings, stop)
 
 
 def with_usable_targets(settings: Settings) -> Settings:

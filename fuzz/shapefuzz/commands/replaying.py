@@ -4,49 +4,90 @@ import contextlib
 import dataclasses
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.commands.opening import open_subject, with_usable_targets
+from shapefuzz.commands.misfits import confirmed_refusals, id_of, refused_value
+from shapefuzz.commands.opening import Subject, open_subject, with_usable_targets
 from shapefuzz.commands.replay_verdict import judge_case
+from shapefuzz.compare.references import open_reference
 from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Replayed
 from shapefuzz.core.settings import Settings
-from shapefuzz.store.record import Case, read_case
+from shapefuzz.model.variant import Variant
+from shapefuzz.pipelines.cases import Refusing, SavedPipeline, read_saved_pipeline
+from shapefuzz.pipelines.working import open_reduced
+from shapefuzz.reports import pipelines as words
+from shapefuzz.store.feeds import read_feed
+from shapefuzz.store.record import RECORD, Case, read_case
 
-# The settings for a model, given all the models that are replayed and what holds where the user says nothing.
-SettingsFor = Callable[[Path, Sequence[Path], Settings], Settings]
+
+class SettingsSource(Protocol):
+    """Gives the settings under which a case is replayed. `base` holds where the user says nothing."""
+
+    def of_model(self, model: Path, company: Sequence[Path], base: Settings) -> Settings:
+        """`company` is all the models that are replayed."""
+
+    def of_pipeline(self, folder: Path, files: Sequence[str], base: Settings) -> Settings:
+        """Raises InputError if these files no longer form a pipeline."""
 
 
 class _Plan(NamedTuple):
     case: Case
     model: Path
     settings: Settings
+    # Set for a pipeline's case.
+    pipeline: SavedPipeline | None
 
 
 def replay_cases(
-    folders: list[Path], model: Path | None, reduced: bool, settings_for: SettingsFor, stop: threading.Event
+    folders: list[Path], model: Path | None, reduced: bool, source: SettingsSource, stop: threading.Event
 ) -> Iterator[Replayed]:
     """A case that cannot be used is named, and the others still run."""
     cases = []
     for folder in folders:
         try:
-            cases.append(read_case(folder))
+            cases.append((read_case(folder), read_saved_pipeline(folder / RECORD)))
         except InputError as error:
             yield Replayed(relative(folder), "unusable", str(error))
-    all_models = list(dict.fromkeys(map(_own_model, cases)))
+    all_models = list(dict.fromkeys(path for case, pipeline in cases for path in _own_files(case, pipeline)))
     plans = []
-    for case in cases:
-        settings = settings_for(_own_model(case), all_models, _recorded(case))
-        if reduced:
-            plans.append(_Plan(case, case.reduced_model, _for_reduced(case, settings)))
+    for case, pipeline in cases:
+        path = model or _own_model(case)
+        if pipeline is None:
+            settings = source.of_model(_own_model(case), all_models, _recorded(case))
         else:
-            plans.append(_Plan(case, model or _own_model(case), settings))
+            try:
+                settings = _pipeline_settings(case, pipeline, path, source, reduced)
+            except InputError as error:
+                yield dataclasses.replace(_blank(case, path), detail=str(error))
+                continue
+        if reduced:
+            plans.append(_Plan(case, case.reduced_model, _for_reduced(case, settings), pipeline))
+        else:
+            plans.append(_Plan(case, path, settings, pipeline))
     # Cases that feed the same inputs to the same model share one opening of it.
     for _, group in itertools.groupby(plans, lambda plan: (plan.model, plan.settings, set(plan.case.shapes))):
         yield from _replay_on_one_model(list(group), reduced, is_model_named=model is not None, stop=stop)
+
+
+def _pipeline_settings(
+    case: Case, pipeline: SavedPipeline, folder: Path, source: SettingsSource, reduced: bool
+) -> Settings:
+    """A case's own graph can be replayed even when the files are gone. Raises InputError."""
+    try:
+        return source.of_pipeline(folder, pipeline.files, _recorded(case))
+    except InputError:
+        if not reduced:
+            raise
+    return source.of_model(case.reduced_model, [], _recorded(case))
+
+
+def _blank(case: Case, model: Path) -> Replayed:
+    """The result for a case, with its outcome still to be filled in."""
+    return Replayed(relative(case.folder), "unusable", "", case.id, case.headline, str(model))
 
 
 def _replay_on_one_model(
@@ -54,8 +95,9 @@ def _replay_on_one_model(
 ) -> Iterator[Replayed]:
     with contextlib.ExitStack() as stack:
         subject = None
-        for case, path, settings in plans:
-            unusable = Replayed(relative(case.folder), "unusable", "", case.id, case.headline, str(path))
+        for plan in plans:
+            case, path, settings, pipeline = plan
+            blank = _blank(case, path)
             try:
                 if not (reduced or is_model_named or path.exists()):
                     raise InputError(
@@ -65,10 +107,53 @@ def _replay_on_one_model(
                 # The saved input tells which of the model's default weights were fed.
                 inputs = case.inputs_folder(reduced)
                 usable = dataclasses.replace(with_usable_targets(settings), samples=(inputs,) if inputs else ())
-                subject = subject or stack.enter_context(open_subject(path, usable, stop))
-                yield judge_case(case, subject, usable, reduced, unusable)
+                subject = subject or stack.enter_context(_opened(plan, usable, reduced, stop))
+                if pipeline and pipeline.refusing:
+                    yield _judge_misfit(case, subject.variant, settings, pipeline.refusing if reduced else None, blank)
+                else:
+                    yield judge_case(case, subject, usable, reduced, blank)
             except InputError as error:
-                yield dataclasses.replace(unusable, detail=str(error))
+                yield dataclasses.replace(blank, detail=str(error))
+
+
+@contextlib.contextmanager
+def _opened(plan: _Plan, settings: Settings, reduced: bool, stop: threading.Event) -> Iterator[Subject]:
+    if not (reduced and plan.pipeline):
+        with open_subject(plan.model, settings, stop) as subject:
+            yield subject
+        return
+    with (
+        open_reduced(plan.model, plan.pipeline.layout, settings, stop) as variant,
+        open_reference(settings, stop) as reference,
+    ):
+        yield Subject(variant, reference)
+
+
+def _judge_misfit(
+    case: Case, variant: Variant, settings: Settings, saved: Refusing | None, blank: Replayed
+) -> Replayed:
+    """With `saved`, the variant is the case's own graph, and that is the input which refused its output."""
+    if saved:
+        feed = read_feed(case.folder / "test_data_set_0", variant.inputs)
+        seen = refused_value(variant, feed, saved.file, saved.port)
+        shown = {case.id: words.refusal(saved.file, saved.port, seen)} if seen else {}
+    else:
+        shown = {}
+        for refusal in confirmed_refusals(variant, settings):
+            misfit = refusal.misfit
+            shown[id_of(misfit)] = words.refusal(misfit.link.target.file, misfit.taken, refusal.seen)
+    if not shown:
+        return dataclasses.replace(blank, outcome="fixed")
+    shown_id = case.id if case.id in shown else next(iter(shown))
+    is_known = shown_id in settings.known
+    return dataclasses.replace(
+        blank,
+        outcome="reproduced" if shown_id == case.id else "changed",
+        detail=shown[shown_id],
+        severity="failure",
+        known=is_known,
+        fails=not is_known,
+    )
 
 
 def _require_trusted_code(case: Case, settings: Settings) -> None:
@@ -79,7 +164,12 @@ def _require_trusted_code(case: Case, settings: Settings) -> None:
 
 
 def _own_model(case: Case) -> Path:
+    """For a pipeline's case, that is the folder."""
     return Path(relative(case.model))
+
+
+def _own_files(case: Case, pipeline: SavedPipeline | None) -> list[Path]:
+    return [_own_model(case) / file for file in pipeline.files] if pipeline else [_own_model(case)]
 
 
 def _recorded(case: Case) -> Settings:
@@ -101,4 +191,4 @@ def _recorded(case: Case) -> Settings:
 def _for_reduced(case: Case, settings: Settings) -> Settings:
     """The reduced model is relaxed already, and a converted file is compared as it was saved."""
     compare = settings.compare if case.compare else None
-    return dataclasses.replace(settings, relax=(), compare=compare and compare.as_saved_in(case.folder))
+    return dataclasses.replace(settings, relax=(), pipeline=None, compare=compare and compare.as_saved_in(case.folder))

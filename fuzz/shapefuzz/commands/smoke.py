@@ -9,6 +9,7 @@ from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.reports import notes
 from shapefuzz.search import phases
+from shapefuzz.search.generation import step_through_positions
 from shapefuzz.search.searching import Search
 from shapefuzz.search.workload import DEFAULT_SECONDS
 from shapefuzz.store.corpus import Corpus
@@ -23,5 +24,6 @@ def smoke_search(search: Search, findings: FindingBook, progress: ProgressReport
     mapped = phases.map_model(search, [*saved, *corpus.quick_selection()], budget, budget, progress.announce)
     if not mapped.is_complete:
         said.append(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))
+    step_through_positions(search, budget)
     phases.search_randomly(search, budget, progress.announce)
     return Exploration(mapped.gap, tuple(said))

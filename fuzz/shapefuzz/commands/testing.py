@@ -9,7 +9,9 @@ from typing import NamedTuple
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.exploring import Exploration, Explore
 from shapefuzz.commands.findings import FindingBook
+from shapefuzz.commands.misfits import misfit_report
 from shapefuzz.commands.opening import open_subject, with_usable_targets
+from shapefuzz.commands.pipelines import as_pipeline_report
 from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.reporting import model_report, untested_report
 from shapefuzz.commands.starting import start_search
@@ -56,12 +58,14 @@ def examine_model(
         with open_subject(path, settings, stop) as (variant, reference):
             progress.announce("loading")
             target = targets_title(variant, reference)
+            if broken := misfit_report(variant, settings, progress):
+                return Tested(as_pipeline_report(broken, settings), {})
             return _test(variant, reference, settings, explore, book, progress)
     except OSError:  # such as a full disk, which is no better for the next model
         raise
     except Exception as error:
         report = untested_report(str(path), settings, _hindrance(error), stop.is_set(), book.findings(), target)
-        return Tested(report, book.faults)
+        return Tested(as_pipeline_report(report, settings), book.faults)
 
 
 def _test(
@@ -82,7 +86,8 @@ def _test(
         book.add_unconfirmed_suspects(search)
     variant.working.require_unchanged()
     report = model_report(progress.model, start, exploration, book)
-    return Tested(report, book.faults, search.oracle.proof if search.oracle.bases else None)
+    proof = search.oracle.proof if search.oracle.bases else None
+    return Tested(as_pipeline_report(report, settings, variant.working, proof), book.faults, proof)
 
 
 def _hindrance(error: Exception) -> Untested:

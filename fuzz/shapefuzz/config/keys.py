@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -19,6 +20,11 @@ _LONGEST_VALUE_SHOWN = 60
 _LARGEST_WHOLE = 2**63 - 1
 QUOTE_DOTS = "A name with a dot in it needs quotes."
 _NUMBER_OR_RANGE = 'a number, or a range in quotes such as "1..32"'
+# The source of an input that nothing may be linked to.
+NO_SOURCE = "none"
+# A model's file, and one of its inputs or outputs. Their names may hold colons too.
+_END_OF_A_LINK = re.compile(r"(.+?\.onnx(?:te?xt)?):(.+)", re.IGNORECASE | re.DOTALL)
+_LINK_EXAMPLE = '"decoder.onnx:memory" = "encoder.onnx:hidden"'
 _OPTIONS_BY_KEY = {option.key: option for option in OPTIONS}
 KEYS = tuple(_OPTIONS_BY_KEY)
 # These hold for a whole run, so a model's table cannot have them.
@@ -144,6 +150,27 @@ def _reason(value: Any) -> str:
     return value
 
 
+def split_end(text: str) -> tuple[Path, str]:
+    """Read FILE:NAME, which is one end of a link. Raises ValueError."""
+    end = _END_OF_A_LINK.fullmatch(text)
+    if end is None:
+        raise _refuse(text, f'FILE:NAME, as in {_LINK_EXAMPLE}, or "{NO_SOURCE}" to forbid a link')
+    return path_of(end[1]), end[2]
+
+
+def _source(value: Any) -> str:
+    if value != NO_SOURCE:
+        split_end(_text(value))
+    return str(value)
+
+
+def _links(value: Any) -> dict[str, str]:
+    links = _table(_source, _LINK_EXAMPLE)(value)
+    for target in links:
+        split_end(target)
+    return links
+
+
 def _table(parse: Callable[[Any], str], example: str) -> Callable[[Any], dict[str, str]]:
     def parse_table(value: Any) -> dict[str, str]:
         if not isinstance(value, Mapping):
@@ -185,6 +212,7 @@ _READERS: dict[Form, Callable[[Any], Any]] = {
     Form.SIZES_BY_DIM: _table(_sizes, 'batch = "1..32"'),
     Form.VALUES_BY_INPUT: _table(_spec, 'ids = "0..99"'),
     Form.REASONS_BY_ID: _table(_reason, 'error-Gather-3f9a1c = "the reason"'),
+    Form.SOURCES_BY_INPUT: _links,
 }
 
 

@@ -11,7 +11,7 @@ from hypothesis_onnx.inputs.sizes import require_one_reading
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.ties import space_from_names
 from hypothesis_onnx.model.loading import read_model
-from hypothesis_onnx.model.signature import read_inputs
+from hypothesis_onnx.model.signature import Port, read_inputs
 
 # The comma or space before the next NAME=, where several were typed as one.
 _NEXT_PAIR = re.compile(r"[,;\s]\s*(?=[A-Za-z_][\w.:/]*\s*=)")
@@ -43,6 +43,11 @@ class Names:
             return True
         unranked = [port.name for port in self.space.inputs if port.shape is None]
         return name.rpartition(":")[0] in unranked
+
+    def mentions(self, word: str) -> bool:
+        """Whether a word of a formula can be, or be a part of, the name of one of its dims or inputs."""
+        names = [*self.dims, *self.inputs, *self.space.plain_names.values()]
+        return any(word in re.findall(r"\w+", name) for name in names)
 
     def as_meant(self, key: str, specs: Mapping[str, str], place: str) -> dict[str, str]:
         """A table of dims or values under the model's own names. Raises InputError for what would be misread."""
@@ -93,9 +98,13 @@ def _require_one_pair(written: str) -> None:
         raise ValueError(f"it takes no comparison; write {name}={sizes}")
 
 
+def names_of_inputs(inputs: tuple[Port, ...]) -> Names:
+    return Names(space_from_names(inputs, 0))
+
+
 def read_names(model: Path) -> Names | None:
     """The names in a model file. None if it cannot be read, which the test of that model will report."""
     try:
-        return Names(space_from_names(read_inputs(read_model(model, light=True), str(model)), 0))
+        return names_of_inputs(read_inputs(read_model(model, light=True), str(model)))
     except InputError:
         return None

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,18 +12,21 @@ from typing import Any
 from hypothesis_onnx.errors import InputError, listing, suggestion
 from shapefuzz.config import discovery
 from shapefuzz.config.discovery import Found
-from shapefuzz.config.document import CONFIG_NAME, Config
-from shapefuzz.config.keys import Layer, path_of
-from shapefuzz.config.names import Names, read_names
+from shapefuzz.config.document import CONFIG_NAME, Config, quoted
+from shapefuzz.config.keys import NO_SOURCE, Layer, path_of, split_end
+from shapefuzz.config.names import Names, names_of_inputs, read_names
+from shapefuzz.core.pipelines import Pipeline, StatedLink
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
+from shapefuzz.pipelines.finding import Arrangement, PipelineFinder
 from shapefuzz.runtime import memory
 
 # A higher layer replaces what a lower one says, except for these: tables are joined name by name, and lists add up.
-_JOINED_TABLES = ("dims", "values", "known")
+_JOINED_TABLES = ("dims", "values", "known", "links")
 _JOINED_LISTS = ("where", "notes")
 # The tables whose names belong to a model, with their flags.
 _FLAGS = {"dims": "--dim", "values": "--values"}
+_WORDS_OF_FORMULAS = ("and", "or", "not", "in", "min", "max")
 _INTERPRETERS = {"target": "python", "compare": "compare_python"}
 
 
@@ -40,10 +44,15 @@ class _Scope:
 class Project:
     """A config together with the flags of one command."""
 
-    def __init__(self, config: Config, flags: Layer) -> None:
+    def __init__(self, config: Config, flags: Layer, folder_of_links: Path = Path()) -> None:
+        """The files of the links among the flags are named from `folder_of_links`."""
+        self._folder_of_links = folder_of_links
         self.config = config
         self.flags = flags
         self._names: dict[str, Names | None] = {}
+        self._arrangements: dict[tuple[Path, ...], Arrangement] = {}
+        # The files of each pipeline, by the identity of the path that stands in for it.
+        self._files: dict[str, list[Path]] = {}
 
     @property
     def crashes(self) -> Path:
@@ -53,6 +62,49 @@ class Project:
     def table_of(self, model: Path) -> str | None:
         """The name of the table that is for this model alone."""
         return next((pattern for pattern in self._tables_of(model) if not self._is_group(pattern)), None)
+
+    def table_of_folder(self, folder: Path) -> str | None:
+        """The name of the table that is for this very folder."""
+        return next((name for name in self.config.models if self._path(name).resolve() == folder.resolve()), None)
+
+    def has_own_table(self, model: Path, pipeline: Pipeline) -> bool:
+        """Whether some table is for this file, and not for all the files of its pipeline."""
+        return self._tables_of(model) != self._tables_of(self.stand_in(pipeline))
+
+    def arrange(self, models: Sequence[Path]) -> Arrangement:
+        """The pipelines that these models form. Raises InputError for a stated link that is wrong."""
+        key = tuple(dict.fromkeys(models))
+        if key not in self._arrangements:
+            self._arrangements[key] = self._finder.arrange(key)
+        return self._arrangements[key]
+
+    def stand_in(self, pipeline: Pipeline) -> Path:
+        """A path under which a pipeline gets its settings, as a model does. Its tables are those of all its files."""
+        path = pipeline.folder / "|".join(pipeline.files)
+        self._names[_identity(path)] = names_of_inputs(pipeline.ports)
+        self._files[_identity(path)] = pipeline.paths
+        return path
+
+    @cached_property
+    def _finder(self) -> PipelineFinder:
+        return PipelineFinder(list(self._stated_links()))
+
+    def _stated_links(self) -> Iterator[StatedLink]:
+        """The files of a link are named from the folder whose table holds it."""
+        layers = [(self.config.folder, self.config.shared)]
+        layers += [(self._path(name), layer) for name, layer in self.config.models.items()]
+        layers.append((self._folder_of_links, self.flags))
+        for folder, layer in layers:
+            for written, source in layer.values.get("links", {}).items():
+                if not folder.is_dir():
+                    raise InputError(f"{layer.place}: links join the files of a folder. Move them to a folder's table.")
+                place = f"{layer.place}: links: {quoted(written)}"
+                target, port = split_end(written)
+                if source == NO_SOURCE:
+                    yield StatedLink(place, folder / target, port, None, "")
+                else:
+                    file, output = split_end(source)
+                    yield StatedLink(place, folder / target, port, folder / file, output)
 
     def lists(self, model: Path) -> bool:
         """Whether any table of the config is for this model."""
@@ -129,7 +181,8 @@ class Project:
 
     def _tables_of(self, model: Path) -> list[str]:
         """The tables for a model, from lowest to highest: folders and globs in the file's order, and then its own."""
-        matching = [pattern for pattern, models in self._matches.items() if _identity(model) in models]
+        files = {_identity(file) for file in self._files.get(_identity(model), [model])}
+        matching = [pattern for pattern, models in self._matches.items() if files <= models.keys()]
         return sorted(matching, key=lambda pattern: not self._is_group(pattern))
 
     def _listed(self) -> list[Path]:
@@ -174,12 +227,32 @@ class Project:
             own_masks = tuple(name for name in masks if not self._only_others_have("values", name, model, scope))
             if own_masks or not masks:
                 values["masks"] = own_masks
+        if "where" in values:
+            values["where"] = tuple(each for each in values["where"] if not self._is_for_others(each, model, scope))
         return dataclasses.replace(layer, values=values)
+
+    def _is_for_others(self, formula: str, model: Path, scope: _Scope) -> bool:
+        """Whether a condition speaks of a dim or a flag that the model lacks, and that another one has."""
+        names = self._names_of(model)
+        if names is None or not scope.others(model):
+            return False
+        for word in re.findall(r"[^\W\d]\w*", formula):
+            if word in _WORDS_OF_FORMULAS or names.mentions(word):
+                continue
+            others = map(self._names_of, self._others_and_pipelines(model, scope))
+            if any(other and other.mentions(word) for other in others):
+                return True
+        return False
+
+    def _others_and_pipelines(self, model: Path, scope: _Scope) -> Iterator[Path]:
+        """The pipelines come last, so that they are worked out only for a name that no file has."""
+        yield from scope.others(model)
+        yield from map(self.stand_in, self.arrange(scope.models).pipelines)
 
     def _only_others_have(self, key: str, name: str, model: Path, scope: _Scope) -> bool:
         if self._may_have(model, key, name, is_relaxed=True):
             return False
-        readable = [other for other in scope.others(model) if self._names_of(other)]
+        readable = filter(self._names_of, self._others_and_pipelines(model, scope))
         return any(self._may_have(other, key, name, is_relaxed=True) for other in readable)
 
     def _names_for_others(self, key: str, model: Path, scopes: Sequence[_Scope], is_relaxed: bool) -> set[str]:
@@ -193,7 +266,8 @@ class Project:
             for name in scope.layer.values.get(key, ()):
                 if self._may_have(model, key, name, is_relaxed):
                     continue
-                if any(self._may_have(other, key, name, is_relaxed) for other in others):
+                company = self._others_and_pipelines(model, scope)
+                if any(self._may_have(other, key, name, is_relaxed) for other in company):
                     for_others.add(name)
                 elif not is_relaxed:  # only the engine knows what a relaxed model's dims are called
                     raise self._unknown_name(key, name, scope.layer, [model, *others])

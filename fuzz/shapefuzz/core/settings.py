@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from shapefuzz.core.pipelines import Pipeline
 from shapefuzz.core.targets import Target
 
 # More threads than this slow the small cases that make up most of a search.
@@ -38,6 +39,7 @@ class Form(enum.Enum):
     SIZES_BY_DIM = enum.auto()
     VALUES_BY_INPUT = enum.auto()
     REASONS_BY_ID = enum.auto()
+    SOURCES_BY_INPUT = enum.auto()
 
 
 class Group(enum.Enum):
@@ -47,6 +49,7 @@ class Group(enum.Enum):
     RANGES = enum.auto()
     SAMPLES = enum.auto()
     RELAX = enum.auto()
+    PIPELINES = enum.auto()
     VERDICTS = enum.auto()
     RUNTIME = enum.auto()
     REDUCING = enum.auto()
@@ -149,6 +152,18 @@ class Settings:
         Option(Form.NAMES, "--relax INPUT:AXIS", Group.RELAX, "Treat a fixed axis as dynamic, to learn what stops it."),
     ] = ()
 
+    pipelines: Annotated[
+        bool,
+        Option(
+            Form.SWITCH,
+            "--pipelines/--no-pipelines",
+            Group.PIPELINES,
+            "Test files that feed each other as one model.  [default: on]",
+        ),
+    ] = True
+    # For FILE:INPUT, the FILE:OUTPUT that feeds it, or "none".
+    links: Annotated[Mapping[str, str], Option(Form.SOURCES_BY_INPUT)] = field(default_factory=dict)
+
     compare: Annotated[
         Target | None,
         Option(
@@ -236,6 +251,8 @@ class Settings:
     has_stated_memory: bool = False
     # What the report must say about how the config and the models were found and read.
     notes: tuple[str, ...] = ()
+    # Set where the model is a pipeline. Its path is then that of the folder.
+    pipeline: Pipeline | None = None
 
     def wants(self, kind: str) -> bool:
         """Whether findings of this kind are to be reported."""

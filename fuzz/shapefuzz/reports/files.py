@@ -1,12 +1,16 @@
 """Writes the report files."""
 
+import dataclasses
 import json
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePath
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.core import json_schema
-from shapefuzz.core.results import REPORT_FORMAT
+from shapefuzz.core.results import REPORT_FORMAT, ModelReport
 from shapefuzz.core.scratch import write_whole
+from shapefuzz.core.severity import fails
+from shapefuzz.reports.pipelines import part_of
 from shapefuzz.version import __version__
 
 
@@ -19,5 +23,55 @@ def write_report(path: Path, text: str) -> None:
 
 def json_text(key: str, content: object) -> str:
     """A JSON report. The content may hold dataclasses."""
-    document = {"format": REPORT_FORMAT, "shapefuzz": __version__, key: content}
+    return _document({key: content})
+
+
+def _document(sections: dict[str, object]) -> str:
+    document = {"format": REPORT_FORMAT, "shapefuzz": __version__, **sections}
     return json.dumps(document, indent=1, default=json_schema.entry) + "\n"
+
+
+def models_json(reports: Sequence[ModelReport]) -> str:
+    """Every file has an entry in `models`, so that a program which reads only those misses no failure."""
+    pipelines = [report for report in reports if report.files]
+    models = {report.model: report for report in reports if not report.files}
+    for pipeline in pipelines:
+        for file in pipeline.files:
+            share = _share_of(pipeline, file)
+            models[file] = _with_share(models[file], share) if file in models else share
+    return _document({"models": list(models.values()), "pipelines": pipelines})
+
+
+def _share_of(pipeline: ModelReport, file: str) -> ModelReport:
+    """What a pipeline's report says of one of its files. A finding that is in no file counts for the last."""
+    findings = []
+    for finding in pipeline.findings:
+        holder = PurePath(pipeline.model, finding.file) if finding.file else PurePath(pipeline.files[-1])
+        if holder == PurePath(file):
+            findings.append(finding)
+    has_failed = any(fails(finding, pipeline.strict) for finding in findings)
+    is_cleared = pipeline.status == "failed" and not has_failed
+    return ModelReport(
+        model=file,
+        # A pipeline whose files do not fit each other was never searched, so it clears none of them.
+        status=("passed" if pipeline.passed else "untested") if is_cleared else pipeline.status,
+        cases=pipeline.cases,
+        passed=pipeline.passed,
+        findings=tuple(findings),
+        target=pipeline.target,
+        seed=pipeline.seed,
+        notes=(part_of(pipeline.model),),
+        error=pipeline.error,
+        interrupted=pipeline.interrupted,
+        strict=pipeline.strict,
+    )
+
+
+def _with_share(report: ModelReport, share: ModelReport) -> ModelReport:
+    """For a file that was also tested alone, or in another pipeline."""
+    ids = {finding.id for finding in report.findings}
+    return dataclasses.replace(
+        report,
+        status="failed" if (report.status, share.status) == ("passed", "failed") else report.status,
+        findings=(*report.findings, *(finding for finding in share.findings if finding.id not in ids)),
+    )

@@ -1,0 +1,332 @@
+"""In a pipeline, does each cached step give what the first decoder gives on the whole prefix?
+
+The joined graph makes all the calls (pipelines/generating.py), so one run holds both sides. A difference is a
+step_mismatch, like that of a single file which is fed in pieces.
+"""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Array, reads
+from shapefuzz.checks.check import Check, Ports, Seen
+from shapefuzz.compare.controls import NoiseBaseline, rounding_explains
+from shapefuzz.compare.relations import RunModel
+from shapefuzz.compare.run import Criteria, Run, has_values
+from shapefuzz.compare.tolerance import Sides, Tolerance, difference, largest_gap
+from shapefuzz.core.symptoms import Symptom
+from shapefuzz.core.verdicts import NotChecked, SkipReason
+from shapefuzz.model.tracing import arrays_of, values_of
+from shapefuzz.model.variant import Variant
+from shapefuzz.pipelines.layout import Generation, joined_name, output_name, split_name
+from shapefuzz.pipelines.working import JoinedModel, generations_of
+from shapefuzz.runtime.worker.thinning import Thinning
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepDiffers(Symptom):
+    kind: str = "step_mismatch"
+    output: str
+    # The first decoder's value that the output must equal, and how many tokens follow the step's own.
+    expected: str
+    behind: int
+    generation: Generation
+    is_padded: bool
+    tolerance: Tolerance
+    gap: float
+    # For the report: the decoder's own name for the output, the two files, and the step's token, counted from 1.
+    port: str
+    file: str
+    first_file: str
+    token: int
+
+    @property
+    def signature(self) -> Hashable:
+        return self.file, self.is_padded
+
+
+# repro.py quotes the next three functions.
+
+
+def with_masks(feed: Feed, generation: Generation, is_padded: bool) -> Feed:
+    """The feed as a caller would batch it: the first row's source ends early, and its own tokens start late."""
+    made = dict(feed)
+    if generation.mask in feed:
+        mask = np.ones_like(feed[generation.mask])
+        if is_padded and generation.may_pad_in_front:
+            mask[0, : (mask.shape[1] - 1) // 3] = 0
+        made[generation.mask] = mask
+    for name in generation.source_masks:
+        if is_padded and name in feed:
+            mask = np.ones_like(feed[name])
+            mask[0, mask.shape[1] - mask.shape[1] // 3 :] = 0
+            made[name] = mask
+    return made
+
+
+def at_step(whole: Array, shape: tuple[int, ...], behind: int) -> Array | None:
+    """The part of a value for all tokens that is about one step: its own token, or the tokens up to it."""
+    if whole.ndim != len(shape):
+        return None
+    parts = []
+    for size, wanted in zip(whole.shape, shape, strict=True):
+        end = size - behind
+        if wanted == size:
+            parts.append(slice(None))
+        elif wanted in (1, end) and end > 0:
+            parts.append(slice(end - wanted, end))
+        else:
+            return None
+    return np.asarray(whole[tuple(parts)])
+
+
+def shows_again(feed: Feed, symptom: Any, run: RunModel) -> str | None:
+    if feed[symptom.generation.tokens].shape[1] <= len(symptom.generation.steps):
+        return None
+    results = run(with_masks(feed, symptom.generation, symptom.is_padded))
+    whole, got = results[symptom.expected], results[symptom.output]
+    expected = at_step(whole, got.shape, symptom.behind)
+    if expected is None:
+        return f"{symptom.port} of {symptom.file} is {list(got.shape)}, and the first decoder's is {list(whole.shape)}"
+    gap, allowed = difference(expected, got, *symptom.tolerance)
+    if gap > allowed:
+        return f"{symptom.port} of {symptom.file} is off by {gap:.3g}, where rounding explains {allowed:.3g}"
+    return None
+
+
+class _Pair(NamedTuple):
+    """An output of a cached step, and its namesake in the call on all tokens."""
+
+    output: str
+    expected: str
+    behind: int
+    # It is an output of the decoder itself. Otherwise a reduction has ended the graph at an inner value.
+    is_result: bool
+
+
+def _pairs(variant: Variant, generation: Generation) -> Iterator[_Pair]:
+    outputs = [port.name for port in variant.outputs]
+    for behind, label in reversed(list(enumerate(reversed(generation.steps)))):
+        for name in outputs:
+            call, own = split_name(name)
+            expected = joined_name(generation.whole, own)
+            if call == label and expected in outputs:
+                yield _Pair(name, expected, behind, own in generation.results)
+
+
+def _expected_part(pair: _Pair, whole: Array, got: Array) -> Array | None:
+    if pair.is_result and pair.behind and whole.shape == got.shape:  # the first decoder returns its last position alone
+        return None
+    if pair.is_result and whole.ndim == got.ndim and whole.shape[-1:] != got.shape[-1:]:  # another vocabulary
+        return at_step(whole, (*got.shape[:-1], whole.shape[-1]), pair.behind)
+    return at_step(whole, got.shape, pair.behind)
+
+
+def detect(run: Run) -> Seen:
+    runs = _Runs(run)
+    generations = [generation for generation in generations_of(run.variant) if any(_pairs(run.variant, generation))]
+    if not generations:
+        yield NotChecked(SkipReason.PIECES_REFUSED)
+    for generation in generations:
+        if run.feed[generation.tokens].shape[1] <= len(generation.steps):
+            yield NotChecked(SkipReason.SINGLE_STEP)
+        elif seen := list(_compare(runs, generation, is_padded=False)):
+            yield from seen
+        else:
+            yield from _compare(runs, generation, is_padded=True)
+
+
+class _Runs:
+    """Runs the feeds of one case, and none of them twice. Two loops of one pipeline need the same."""
+
+    def __init__(self, run: Run) -> None:
+        self.feed = run.feed
+        self.tolerance = run.tolerance(Sides.OTHER_SHAPES)
+        compared = {
+            joined for generation in generations_of(run.variant) for joined in _compared(run.variant, generation)
+        }
+        # Of the other outputs, which may be very large, only a sliver is fetched.
+        unneeded = {port.name: (1, 1) for port in run.variant.outputs if port.name not in compared}
+        self.variant = run.variant.thinned(Thinning(unneeded))
+        self._made = [(run.feed, run.outcome)] if has_values(run.outcome) else []
+
+    def results(self, feed: Feed) -> dict[str, Array] | None:
+        """Return None if the run fails."""
+        outcome = next((outcome for other, outcome in self._made if _is_same(feed, other)), None)
+        if outcome is None:
+            outcome = self.variant.run(feed, data=True)
+            self._made.append((feed, outcome))
+        return arrays_of(outcome.outputs) if outcome.ok else None
+
+
+def _compared(variant: Variant, generation: Generation) -> set[str]:
+    return {name for pair in _pairs(variant, generation) for name in (pair.output, pair.expected)}
+
+
+def _is_same(feed: Feed, other: Feed) -> bool:
+    return all(value is other[name] or np.array_equal(value, other[name]) for name, value in feed.items())
+
+
+def _compare(runs: _Runs, generation: Generation, is_padded: bool) -> Iterator[StepDiffers | NotChecked]:
+    """Yield the earliest step that differs, or why none can be judged."""
+    variant, tolerance = runs.variant, runs.tolerance
+    feed = with_masks(runs.feed, generation, is_padded)
+    results = runs.results(feed)
+    unjudged = NotChecked(SkipReason.PIECES_REFUSED)
+    is_judged = False
+    for pair in _pairs(variant, generation):
+        if results is None:
+            break
+        if pair.output in variant.random_values:
+            unjudged = NotChecked(SkipReason.ALL_RANDOM)
+            continue
+        if pair.output not in results or pair.expected not in results:
+            unjudged = NotChecked(SkipReason.TOO_LARGE)
+            continue
+        got = results[pair.output]
+        expected = _expected_part(pair, results[pair.expected], got)
+        if expected is None:
+            continue
+        is_judged = True
+        if not tolerance.differ(expected, got):
+            continue
+        if NoiseBaseline(variant, feed).explains(pair.output, got, tolerance.error(expected, got), tolerance):
+            yield NotChecked(SkipReason.ILL_CONDITIONED)
+        else:
+            yield _symptom(runs, generation, pair, is_padded, largest_gap(expected, got))
+        return
+    if not is_judged:
+        yield unjudged
+
+
+def _symptom(runs: _Runs, generation: Generation, pair: _Pair, is_padded: bool, gap: float) -> StepDiffers:
+    working = runs.variant.working
+    assert isinstance(working, JoinedModel)
+    label, own = split_name(pair.output)
+    return StepDiffers(
+        output=pair.output,
+        expected=pair.expected,
+        behind=pair.behind,
+        generation=generation,
+        is_padded=is_padded,
+        tolerance=runs.tolerance,
+        gap=gap,
+        port=generation.results.get(own, own),
+        file=working.layout.calls[label],
+        first_file=working.layout.calls[generation.whole],
+        token=runs.feed[generation.tokens].shape[1] - pair.behind,
+    )
+
+
+class _Comparison:
+    """Holds the floats that the cached steps compute against those of the call on all tokens.
+
+    The two files were exported apart, so a value's counterpart may have another name, or not exist. A value is
+    therefore right if any value of the first decoder agrees with it.
+    """
+
+    def __init__(self, values: Mapping[str, Array], symptom: StepDiffers) -> None:
+        self._generation, self._tolerance = symptom.generation, symptom.tolerance
+        self.floats = {name: array for name, array in values.items() if array.dtype.kind == "f" and array.size}
+        self._whole = {name: array for name, array in self.floats.items() if self._is_of_whole(name)}
+
+    def _is_of_whole(self, name: str) -> bool:
+        return split_name(name).label == self._generation.whole
+
+    def is_of_a_step(self, name: str) -> bool:
+        return name in self.floats and split_name(name).label in self._generation.steps
+
+    def counterparts(self, name: str, namesake_only: bool = False) -> Iterator[Array]:
+        """Yield the parts of the first decoder's values that are shaped like a step's value, its namesake first."""
+        label, own = split_name(name)
+        behind = self._generation.steps[::-1].index(label)
+        namesake = joined_name(self._generation.whole, own)
+        for other in (namesake,) if namesake_only else (namesake, *self._whole):
+            part = at_step(self._whole[other], self.floats[name].shape, behind) if other in self._whole else None
+            if part is not None:
+                yield part
+
+    def agreeing(self, name: str) -> Array | None:
+        return next((part for part in self.counterparts(name) if self._agree(part, self.floats[name])), None)
+
+    def _agree(self, expected: Array, got: Array) -> bool:
+        return not self._tolerance.differ(expected, got)
+
+    def has_counterpart(self, name: str, namesake_only: bool) -> bool:
+        return next(self.counterparts(name, namesake_only), None) is not None
+
+
+def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
+    """Blame the first node of the steps whose wrong result leads to the output through wrong values alone."""
+    variant, generation = run.variant, symptom.generation
+    upstream = variant.graph.ancestors([symptom.output, symptom.expected]) & variant.fed_values
+    calls = (generation.whole, *generation.steps)
+    made = [name for node in variant.model.graph.node for name in node.output if name in upstream]
+    traced = [name for name in made if split_name(name).label in calls]
+    feed = with_masks(run.feed, generation, symptom.is_padded)
+    # A thinning that keeps everything still gives the trace more room than a plain run has.
+    trace = values_of(variant.thinned(Thinning({})), traced, feed)
+    comparison = _Comparison(arrays_of(trace or {}), symptom)
+
+    right: dict[str, Array] = {}
+    wrong: set[str] = set()
+    pending = [symptom.output]
+    while pending:
+        name = pending.pop()
+        if name in right or name in wrong or not comparison.is_of_a_step(name):
+            continue
+        if (counterpart := comparison.agreeing(name)) is not None:
+            right[name] = counterpart
+        else:
+            wrong.add(name)
+            pending += reads(variant.graph.producer[name])
+
+    of_files = [name for name in traced if name in wrong and not _is_callers(variant, name)]
+    named = [name for name in of_files if comparison.has_counterpart(name, namesake_only=True)]
+    blamed = named or [name for name in of_files if comparison.has_counterpart(name, namesake_only=False)]
+    if not blamed:
+        return [symptom]
+    node = variant.graph.producer[blamed[0]]
+    if rounding_explains(variant, node, right, comparison.floats, symptom.tolerance):
+        return []
+    return [dataclasses.replace(symptom, node=node.name)]
+
+
+def _is_callers(variant: Variant, value: str) -> bool:
+    working = variant.working
+    return isinstance(working, JoinedModel) and variant.graph.producer[value].name in working.layout.caller_nodes
+
+
+def _ports(symptom: StepDiffers) -> Ports:
+    """A graph that ends at the blamed node must also end at that node's namesake in the call on all tokens."""
+    carried = {symptom.output: symptom.expected}
+    if symptom.node:
+        namesake = joined_name(symptom.generation.whole, split_name(symptom.node).own)
+        carried[output_name(symptom.node)] = output_name(namesake)
+    return Ports(inputs=(symptom.generation.tokens,), carried=carried)
+
+
+def before(of_one_file: Check) -> Check:
+    """The check of steps: this one for a pipeline with a generation loop, and the given one for any other model."""
+
+    def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+        return None if generations_of(variant) else of_one_file.rules_out(variant, criteria)
+
+    def detect_either(run: Run) -> Seen:
+        return detect(run) if generations_of(run.variant) else of_one_file.detect(run)
+
+    def locate_either(run: Run, symptom: Symptom) -> list[Symptom]:
+        return locate(run, symptom) if isinstance(symptom, StepDiffers) else of_one_file.locate(run, symptom)
+
+    def ports(symptom: Symptom) -> Ports:
+        if isinstance(symptom, StepDiffers):
+            return _ports(symptom)
+        return of_one_file.ports(symptom) if of_one_file.ports else Ports()
+
+    return dataclasses.replace(
+        of_one_file, rules_out=rules_out, detect=detect_either, locate=locate_either, ports=ports, reproduce=shows_again
+    )

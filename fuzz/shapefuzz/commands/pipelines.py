@@ -1,0 +1,106 @@
+"""Adds to the report on a joined graph what it says about the files."""
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+
+from hypothesis_onnx.shapes.conditions import Condition, all_of
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import TooComplexError
+from shapefuzz.commands.known import with_known
+from shapefuzz.core.pipelines import Pipeline
+from shapefuzz.core.results import Finding, ModelReport
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.severity import conclude
+from shapefuzz.model.working import WorkingModel
+from shapefuzz.pipelines.layout import split_name
+from shapefuzz.pipelines.working import JoinedModel
+from shapefuzz.reports import pipelines as words
+from shapefuzz.reports.conditions import formula_text
+from shapefuzz.search.proof import Proof
+from shapefuzz.store.naming import finding_id
+
+
+def as_pipeline_report(
+    report: ModelReport, settings: Settings, working: WorkingModel | None = None, proof: Proof | None = None
+) -> ModelReport:
+    """The report on a single model comes back as it is."""
+    pipeline = settings.pipeline
+    if pipeline is None:
+        return report
+    findings = [_with_file(finding, pipeline) for finding in report.findings]
+    if isinstance(working, JoinedModel):
+        findings = [_in_the_callers_words(finding, working) for finding in findings]
+        if proof and report.envelope:
+            envelope = dataclasses.replace(report.envelope, set_by=files_by_limit(proof, working))
+            report = dataclasses.replace(report, envelope=envelope)
+    marked = with_known(findings, _with_ids_of_the_files(findings, settings.known))
+    is_accepted = (
+        report.status == "failed" and report.passed and conclude(marked, settings.strict, []).status == "passed"
+    )
+    return dataclasses.replace(
+        report,
+        status="passed" if is_accepted else report.status,
+        findings=marked,
+        files=tuple(map(str, pipeline.paths)),
+    )
+
+
+def _with_file(finding: Finding, pipeline: Pipeline) -> Finding:
+    """A finding's branch starts with its file. `shapefuzz fix` repairs single files, so its command is left out."""
+    branch = f"{finding.branch}/"
+    file = next((file for file in pipeline.files if branch.startswith(f"{file}/")), None)
+    return dataclasses.replace(finding, file=file, diagnosis=dataclasses.replace(finding.diagnosis, fix_command=None))
+
+
+def _in_the_callers_words(finding: Finding, working: JoinedModel) -> Finding:
+    """Where a node fails that only stands for the caller, neither its operator nor the runtime's message matters."""
+    for name, node in working.layout.caller_nodes.items():
+        if (split_name(name).own, working.file_of(name)) != (finding.node, finding.file) or not finding.file:
+            continue
+        if finding.kind == "error" and (fault := words.caller_fault(node, finding.file)):
+            message, cause = fault
+            symptom = finding.diagnosis.symptom.replace(finding.message, message)
+            diagnosis = dataclasses.replace(finding.diagnosis, symptom=symptom, cause=cause, fix=None, then=())
+            return dataclasses.replace(finding, message=message, diagnosis=diagnosis, origin=None)
+    return finding
+
+
+def _with_ids_of_the_files(findings: list[Finding], known: Mapping[str, str]) -> dict[str, str]:
+    """A finding that is known in a file alone is known in its pipeline too, where it has another id."""
+    extended = dict(known)
+    for finding in findings:
+        inside = (finding.branch or "").removeprefix(finding.file or "").removeprefix("/")
+        own_id = finding_id(finding.kind, finding.severity, finding.node, inside or None)
+        if own_id in known:
+            extended.setdefault(finding.id, known[own_id])
+    return extended
+
+
+def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, ...]]:
+    """For each limit of the envelope, the files whose own nodes demand it."""
+    demands: dict[str, list[Condition]] = defaultdict(list)
+    for guard in proof.analysis.guards:
+        file = working.file_of(guard.node)
+        if file and not guard.depends_on_data:
+            with contextlib.suppress(TooComplexError):
+                demands[file] += proof.space.free_condition(guard.condition).conjuncts
+
+    found = {}
+    for limit in proof.limits:
+        for part in limit.demand.conjuncts:
+            about_it = {
+                file: [each for each in own if each.variables <= part.variables] for file, own in demands.items()
+            }
+            concerned = [file for file, own in about_it.items() if own]
+            sufficient = [file for file in concerned if _implies(about_it[file], part, proof)]
+            found[formula_text(part, proof.space)] = tuple(sufficient or concerned)
+    return found
+
+
+def _implies(demands: list[Condition], limit: Condition, proof: Proof) -> bool:
+    try:
+        return is_impossible(~limit, all_of(demands), proof.least)
+    except TooComplexError:
+        return False

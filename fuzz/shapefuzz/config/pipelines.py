@@ -1,0 +1,188 @@
+"""Plans the tests of pipelines, and carries what the user says about a file over to the pipeline that it is in."""
+
+import dataclasses
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.inputs.sizes import SizeSet
+from shapefuzz.config.project import Project
+from shapefuzz.core.pipelines import End, Obstacle, Pipeline, Separation
+from shapefuzz.core.settings import Settings
+from shapefuzz.core.text import count
+from shapefuzz.reports.pipelines import loop_notes, separation_note
+
+Plan = tuple[Path, Settings]
+
+
+def plan_with_pipelines(project: Project, paths: Sequence[Path]) -> list[Plan]:
+    """`Project.plan`, with a pipeline in place of the files that form it."""
+    alone = dict(project.plan(paths))
+    models = list(alone)
+    willing = [model for model in models if alone[model].pipelines]
+    arrangement = project.arrange(willing)
+    separations = list(arrangement.separations)
+    joined = []
+    for pipeline in arrangement.pipelines:
+        settings = pipeline_settings(project, pipeline, models)
+        if flag := _flag_for_one_file(settings):
+            separations.append(Separation(tuple(pipeline.paths), Obstacle.SETTING, (flag,)))
+        else:
+            joined.append((pipeline, settings))
+
+    plans: list[Plan] = []
+    for model, settings in alone.items():
+        own = [(pipeline, chosen) for pipeline, chosen in joined if _holds(pipeline, model)]
+        # A table of its own is a contract for the file alone. Where links do not fit, the pipeline tests nothing else.
+        if not own or any(pipeline.misfits or project.has_own_table(model, pipeline) for pipeline, _ in own):
+            plans.append((model, settings))
+        plans += [(pipeline.folder, chosen) for pipeline, chosen in own if _same(pipeline.paths[-1], model)]
+
+    is_of_a_folder = any(path.is_dir() for path in paths) or any(map(project.table_of_folder, _folders(models)))
+    if is_of_a_folder or joined:
+        separations += _unlinked(willing, arrangement.pipelines, separations)
+    return _with_notes(plans, separations, alone)
+
+
+def plan_one_pipeline(project: Project, paths: Sequence[Path]) -> Plan:
+    """Raises InputError unless these files, or those in this folder, are one pipeline and nothing else."""
+    plans = plan_with_pipelines(project, paths)
+    pipelines = [settings.pipeline for _, settings in plans if settings.pipeline]
+    others = [path for path, settings in plans if not settings.pipeline]
+    if len(pipelines) == 1 and all(_holds(pipelines[0], path) for path in others):
+        return next(plan for plan in plans if plan[1].pipeline)
+    outside = [path for path in others if not any(_holds(pipeline, path) for pipeline in pipelines)]
+    named = f"{paths[0]} is a folder of" if paths[0].is_dir() else "the files are"
+    reasons = "".join(f" {note}" for _, settings in plans if not settings.pipeline for note in settings.notes)
+    raise InputError(
+        f"{named} {count(len(pipelines), 'pipeline')} and {count(len(outside), 'other model')}. "
+        f"Call check() for each model, and for each pipeline with the list of its files.{reasons}"
+    )
+
+
+def _same(first: Path, second: Path) -> bool:
+    return os.path.abspath(first) == os.path.abspath(second)
+
+
+def _holds(pipeline: Pipeline, model: Path) -> bool:
+    return any(_same(path, model) for path in pipeline.paths)
+
+
+def _folders(models: Sequence[Path]) -> dict[Path, list[Path]]:
+    by_folder = defaultdict(list)
+    for model in models:
+        by_folder[model.parent].append(model)
+    return by_folder
+
+
+def _flag_for_one_file(settings: Settings) -> str | None:
+    """A reference, a converted file and a relaxed axis each belong to a single file."""
+    if settings.relax:
+        return "--relax"
+    if settings.target.file:
+        return f"--target {settings.target}"
+    if settings.compare and (settings.compare.file or settings.compare.backend.is_reference):
+        return f"--compare {settings.compare}"
+    return None
+
+
+def _unlinked(models: Sequence[Path], pipelines: Sequence[Pipeline], explained: list[Separation]) -> list[Separation]:
+    """For each folder of several files, those that are in no pipeline and have no other reason yet."""
+    separations = []
+    for files in _folders(models).values():
+        left = [file for file in files if not any(_holds(pipeline, file) for pipeline in pipelines)]
+        left = [file for file in left if not any(file in separation.files for separation in explained)]
+        if left and len(files) > 1:
+            separations.append(Separation(tuple(left), Obstacle.NO_LINK))
+    return separations
+
+
+def _with_notes(plans: list[Plan], separations: list[Separation], alone: Mapping[Path, Settings]) -> list[Plan]:
+    """Give each note to the last report that is about one of its files."""
+    noted = list(plans)
+    notes = [(separation.files, separation_note(separation)) for separation in separations]
+    planned = {path for path, _ in plans}
+    notes += [((model,), note) for model, settings in alone.items() if model not in planned for note in settings.notes]
+    for files, note in dict.fromkeys(notes):
+        places = [place for place, plan in enumerate(noted) if any(_is_about(plan, file) for file in files)]
+        path, settings = noted[max(places, default=-1)]
+        noted[max(places, default=-1)] = path, dataclasses.replace(settings, notes=(*settings.notes, note))
+    return noted
+
+
+def _is_about(plan: Plan, file: Path) -> bool:
+    path, settings = plan
+    return _holds(settings.pipeline, file) if settings.pipeline else _same(path, file)
+
+
+def pipeline_settings(
+    project: Project, pipeline: Pipeline, company: Sequence[Path], base: Settings | None = None
+) -> Settings:
+    """The settings of a pipeline. It keeps within the ranges of each file, whatever that file calls its dims."""
+    stated = project.settings_for(project.stand_in(pipeline), company, base)
+    dims, values, known = dict(stated.dims), dict(stated.values), dict(stated.known)
+    where = list(stated.where)
+    for file, path in zip(pipeline.files, pipeline.paths, strict=True):
+        own = project.settings_for(path, company)
+        for name, spec in own.dims.items():
+            label = pipeline.dims[file].get(name)
+            # What is said of all the files under a name holds for the pipeline's dim of that name, if it has both.
+            is_settled = label in stated.dims and stated.dims.get(name) == spec
+            if label and not is_settled:
+                dims[label] = _within(dims.get(label), spec)
+        for name, spec in own.values.items():
+            port = pipeline.inputs.get(End(file, name))
+            if port and not (port.name in stated.values and stated.values.get(name) == spec):
+                values[port.name] = spec
+        formulas = [*own.where, *_bounds_on_the_past(pipeline, file, own.dims)]
+        where += filter(None, (_translated(pipeline, file, formula) for formula in formulas))
+        known = {**own.known, **known}
+    return dataclasses.replace(
+        stated,
+        pipeline=pipeline,
+        dims={label: spec for label, spec in dims.items() if spec},
+        values=values,
+        where=tuple(dict.fromkeys(where)),
+        known=known,
+        notes=(*stated.notes, *loop_notes(pipeline)),
+    )
+
+
+def _within(earlier: str | None, spec: str) -> str:
+    """The sizes that both allow. A formula is over a file's own dims, so it is not carried over."""
+    sizes = SizeSet.parse(spec)
+    if not earlier:
+        return spec if sizes else ""
+    before = SizeSet.parse(earlier)
+    shared = sizes and before and before.intersection(sizes)
+    return str(shared) if shared else earlier
+
+
+def _bounds_on_the_past(pipeline: Pipeline, file: str, dims: Mapping[str, str]) -> list[str]:
+    past = pipeline.lengths[file].past if file in pipeline.lengths else None
+    sizes = SizeSet.parse(dims[past]) if past and past in dims else None
+    return [f"{past} <= {sizes.high}"] if sizes and sizes.high is not None else []
+
+
+def _translated(pipeline: Pipeline, file: str, formula: str) -> str | None:
+    """A file's condition in the pipeline's dims, or None if it is about something that the caller does not choose."""
+    meanings = dict(pipeline.dims[file])
+    lengths = pipeline.lengths.get(file)
+    if lengths and lengths.past and lengths.past in formula:
+        # The last step of a generation has all but one of the tokens in its cache.
+        meanings[lengths.past] = f"({lengths.total} - 1)"
+        meanings[lengths.new or ""] = "1"
+    for loop in pipeline.loops:
+        if loop.switch and loop.step == file:
+            reads_cache = loop.switch.step_branch == "then_branch"
+            meanings[loop.switch.input] = str(int(reads_cache))
+    meanings |= {word: word for word in ("and", "or", "not", "in", "min", "max")}
+
+    names = sorted(filter(None, meanings), key=len, reverse=True)
+    name = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, names))})(?![\w:])")
+    if re.search(r"[^\W\d]", name.sub("", formula)):
+        return None
+    return name.sub(lambda found: meanings[found[0]], formula)

@@ -1,0 +1,204 @@
+"""Adds a generation loop to a joined graph.
+
+The caller gives all the tokens. The first decoder is called on the whole of them. It is called again on all but the
+last two, and two cached steps take those, each with the cache that the call before it returned. So the first step
+tests the first decoder's cache, and the second one the step's own. The search varies the number of tokens, and with
+it the positions at which the steps are taken.
+
+With fewer than three tokens the last one is repeated, so that the loop still runs. Its results are not compared then.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import onnx
+from onnx import TensorProto, helper
+
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.signature import Port, fed_ports, port_of
+from hypothesis_onnx.semantics import names
+from shapefuzz.core.pipelines import CallerNode, Duty, End, Feeding, Link, Loop
+from shapefuzz.model import surgery
+from shapefuzz.pipelines.building import END, Caller, JoinedGraph, passing, with_checked_sizes
+from shapefuzz.pipelines.layout import call_label, joined_name
+from shapefuzz.pipelines.loops import growing_axis
+
+STEPS = 2
+
+
+class Given(NamedTuple):
+    """A value of the joined graph, with what is declared of it."""
+
+    value: str
+    port: Port
+
+
+class _Span(NamedTuple):
+    """The tokens of one call. Each end is a vector of one."""
+
+    start: str | list[int]
+    end: str
+
+
+def decoder_graphs(loop: Loop, models: Mapping[str, onnx.ModelProto]) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The first decoder and the cached step. A merged decoder is taken apart, as a runtime does for a known flag."""
+    first, step, switch = models[loop.first], models[loop.step], loop.switch
+    if switch is None:
+        return first, step
+    node = next(node.name for node in first.graph.node if node.op_type == "If" and node.input[0] == switch.input)
+    first_call = surgery.inline_branches(first, {node: switch.first_branch})
+    return first_call, surgery.inline_branches(step, {node: switch.step_branch})
+
+
+class LoopBuilder:
+    """`given` has what the caller or another file gives the first decoder, by its input."""
+
+    def __init__(
+        self, joined: JoinedGraph, loop: Loop, models: Mapping[str, onnx.ModelProto], given: Mapping[str, Given]
+    ) -> None:
+        self._joined, self._loop, self._given = joined, loop, given
+        self.first, self._step = decoder_graphs(loop, models)
+        self.whole_label = call_label(loop.first)
+        self.step_labels = [call_label(loop.step, f"step{number + 1}") for number in range(STEPS)]
+        # The first value that passes along each link inside the loop.
+        self.passed: dict[Link, str] = {}
+
+    def inputs_for_whole(self) -> dict[str, str]:
+        """The values for the call on all tokens."""
+        fed = {}
+        for port in fed_ports(self.first.graph):
+            if self._loop.first_inputs[port.name] is Feeding.POSITIONS:
+                caller = passing(self._joined, self.whole_label, port.name)
+                whole = _Span([0], caller.length(self._tokens))
+                fed[port.name] = self._positions(caller, port, whole)
+            else:
+                fed[port.name] = self._context(self.whole_label, port)
+        return fed
+
+    def add_steps(self, whole_outputs: Mapping[str, str]) -> dict[str, str]:
+        """Add the calls of the loop, and the outputs to compare. Returns the result that each of those stands for."""
+        loop = self._loop
+        label = call_label(loop.first, "prefix")
+        counter = Caller(self._joined, label, "count", CallerNode(Duty.PASSES_ON, loop.tokens))
+        head, middle = counter.piece(self._tokens, [0], [1]), counter.piece(self._tokens, [1], [-STEPS])
+        span = _Span([0], counter.length(counter.add("Concat", head, middle, axis=1)))
+
+        fed = self._inputs(label, self.first, loop.first_inputs, span)
+        outputs = self._joined.add_call(label, loop.first, self.first.graph, fed)
+        returned = _outputs_of(self.first)
+        caches = {name: Given(outputs[output], returned[output]) for name, output in loop.caches.items()}
+        sources = {name: End(loop.first, output) for name, output in loop.caches.items()}
+        for name in loop.results:
+            self._expose(self.whole_label, whole_outputs[name], returned[name])
+
+        step_graph = Graph(self._step)
+        for label in self.step_labels:
+            counter = Caller(self._joined, label, "count", CallerNode(Duty.PASSES_ON, loop.step_tokens))
+            span = _Span(span.end, counter.add("Add", span.end, [1]))
+            fed = self._inputs(label, self._step, loop.step_inputs, span)
+            for port in fed_ports(self._step.graph):
+                if port.name in caches:
+                    value, declared = caches[port.name]
+                    self.passed.setdefault(Link(sources[port.name], End(loop.step, port.name)), value)
+                    fed[port.name] = with_checked_sizes(self._joined, label, value, declared, port)
+            outputs = self._joined.add_call(label, loop.step, self._step.graph, fed)
+            for name in loop.results:
+                self._expose(label, outputs[name], _outputs_of(self._step)[name])
+            updated = self._updated_caches(label, step_graph, fed, outputs)
+            caches |= updated
+            sources |= {name: End(loop.step, loop.updates[name]) for name in updated}
+        return {_result_name(name): name for name in loop.results}
+
+    @property
+    def _tokens(self) -> str:
+        return self._given[self._loop.tokens].value
+
+    def _context(self, label: str, port: Port) -> str:
+        value, declared = self._given[port.name]
+        return with_checked_sizes(self._joined, label, value, declared, port)
+
+    def _inputs(
+        self, label: str, model: onnx.ModelProto, feedings: Mapping[str, Feeding], span: _Span
+    ) -> dict[str, str]:
+        """The values for a call on some of the tokens, but for its caches."""
+        fed = {}
+        for port in fed_ports(model.graph):
+            feeding, caller = feedings.get(port.name), passing(self._joined, label, port.name)
+            if feeding is Feeding.CONTEXT:
+                fed[port.name] = self._context(label, port)
+            elif feeding is Feeding.POSITIONS:
+                fed[port.name] = self._positions(caller, port, span)
+            elif feeding is Feeding.MASK:
+                fed[port.name] = caller.add("Cast", self._mask_up_to(caller, span.end), to=port.element_type)
+            elif feeding is Feeding.TOKENS:
+                source = self._given[port.name].value if port.name in self._given else self._tokens
+                piece = caller.piece(_lengthened(caller, source), *span)
+                fed[port.name] = caller.add("Cast", piece, to=port.element_type)
+        return fed
+
+    def _mask_up_to(self, caller: Caller, end: str) -> str:
+        """The caller's mask for the tokens so far, or ones if the first decoder takes none."""
+        if self._loop.mask:
+            return caller.piece(_lengthened(caller, self._given[self._loop.mask].value), [0], end)
+        shape = caller.add("Concat", caller.length(self._tokens, axis=0), end, axis=0)
+        return caller.add("ConstantOfShape", shape, value=helper.make_tensor("one", TensorProto.INT64, [1], [1]))
+
+    def _positions(self, caller: Caller, port: Port, span: _Span) -> str:
+        """Positions skip the padding that the mask hides, but for those without a batch axis: the cache's places."""
+        has_rows = len(port.shape or ()) == 2
+        if has_rows and self._loop.mask and counts_alike(self._loop):
+            mask = caller.add("Cast", self._mask_up_to(caller, span.end), to=TensorProto.INT64)
+            counted = caller.add("CumSum", mask, caller.constant(1))
+            places = caller.piece(caller.add("Sub", counted, mask), *span)
+        else:
+            start, end = (caller.add("Gather", bound, caller.constant(0)) for bound in span)
+            places = caller.add("Range", start, end, caller.constant(1))
+            if has_rows:
+                rows = caller.add("Concat", caller.length(self._tokens, axis=0), [1], axis=0)
+                places = caller.add("Expand", places, rows)
+        return caller.add("Cast", places, to=port.element_type)
+
+    def _expose(self, label: str, value: str, port: Port) -> None:
+        """Make the last positions of a result an output. All of a long sequence's logits are too many to fetch."""
+        caller = Caller(self._joined, label, "last", CallerNode(Duty.RETURNS, port.name))
+        name = joined_name(label, _result_name(port.name))
+        if label == self.whole_label and len(port.shape or ()) == 3:
+            value = caller.piece(value, [-STEPS], [END])
+        self._joined.add_output(caller.add("Identity", value, result=name), port.element_type)
+
+    def _updated_caches(
+        self, label: str, step: Graph, fed: Mapping[str, str], outputs: Mapping[str, str]
+    ) -> dict[str, Given]:
+        """The caches that a step renews. A merged decoder returns the encoder's as constants, which callers ignore."""
+        inputs, returned = {port.name: port for port in fed_ports(step.model.graph)}, _outputs_of(step.model)
+        fed_values = step.descendants(inputs)
+        updated = {}
+        for name, output in self._loop.updates.items():
+            if name not in inputs or output not in fed_values:
+                continue
+            value, axis = outputs[output], growing_axis(inputs[name])
+            is_whole = names.suggests_whole_cache(f"{output} {returned[output].shape}")
+            if axis and not is_whole and name not in step.ancestors([output], by_value=True):
+                appender = Caller(self._joined, label, "output", CallerNode(Duty.PASSES_ON, output))
+                value = appender.add("Concat", fed[name], value, axis=axis)
+            updated[name] = Given(value, returned[output])
+        return updated
+
+
+def counts_alike(loop: Loop) -> bool:
+    """Whether the loop gives positions to both decoders or to neither. One that counts for itself may skip padding."""
+    return (Feeding.POSITIONS in loop.first_inputs.values()) == (Feeding.POSITIONS in loop.step_inputs.values())
+
+
+def _lengthened(caller: Caller, value: str) -> str:
+    """A sequence with its last entry repeated, so that it has one for each step however short it is."""
+    last = caller.piece(value, [-1], [END])
+    return caller.add("Concat", value, *[last] * STEPS, axis=1)
+
+
+def _result_name(output: str) -> str:
+    return f"{output}/last"
+
+
+def _outputs_of(model: onnx.ModelProto) -> dict[str, Port]:
+    return {value.name: port_of(value) for value in model.graph.output}

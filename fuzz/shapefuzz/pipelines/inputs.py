@@ -1,0 +1,159 @@
+"""Names the inputs and the dims that the caller of a pipeline chooses.
+
+Each keeps the name that its file gives it, unless an earlier file uses that name for something else.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
+
+from hypothesis_onnx.model.signature import Axis, Declared, Port
+from hypothesis_onnx.semantics import names
+from shapefuzz.core.pipelines import End, Feeding, LengthDims, Link, Loop
+from shapefuzz.pipelines.loops import growing_axis
+from shapefuzz.pipelines.parts import Part
+
+# For a decoder that gives the number of its tokens no name.
+_TOKEN_COUNT = "decoder_length"
+
+
+class CallerInputs:
+    """`parts` are by file, in the order in which they run."""
+
+    def __init__(self, parts: Mapping[str, Part], links: Sequence[Link], loops: Sequence[Loop]) -> None:
+        self._parts = parts
+        self._sources = {link.target: link.source for link in links}
+        self.ports: dict[End, Port] = {}
+        # By file, the pipeline's name for a dim's own name and for its INPUT:AXIS.
+        self.dims: dict[str, dict[str, str]] = {file: {} for file in parts}
+        self.lengths: dict[str, LengthDims] = {}
+        loop_of = {file: loop for loop in loops for file in loop.files}
+        for file in parts:
+            loop = loop_of.get(file)
+            if loop is None:
+                self._add_file(file, list(parts[file].inputs))
+            elif file == loop.first:
+                self._add_loop(loop)
+
+    def _add_file(self, file: str, inputs: list[str]) -> None:
+        ports = [self._parts[file].inputs[name] for name in inputs]
+        shared = [port for port in ports if self._sources.get(End(file, port.name)) in self.ports]
+        for port in shared:
+            self._enter(file, port, self.ports[self._sources[End(file, port.name)]])
+        own = [port for port in ports if End(file, port.name) not in self._sources]
+        self._name_dims(file, own)
+        for port in own:
+            name = self._fresh(port.name, file, {other.name for other in self.ports.values()})
+            shape = port.shape and tuple(self._dim(file, size) for size in port.shape)
+            self._enter(file, port, dataclasses.replace(port, name=name, shape=shape))
+        for port in ports:
+            self._follow_link(file, port)
+
+    def _add_loop(self, loop: Loop) -> None:
+        first, step = self._parts[loop.first], self._parts[loop.step]
+        chosen = [name for name, feeding in loop.first_inputs.items() if feeding is not Feeding.POSITIONS]
+        self._add_file(loop.first, [name for name in chosen if name != loop.mask])
+        tokens = self._name_token_count(loop)
+        batch, total = (tokens.shape or ())[:2]
+        if loop.mask:
+            self._add_mask(End(loop.first, loop.mask), (batch, total))
+        if loop.step != loop.first:
+            self.dims[loop.step] |= {dim: name for dim, name in self.dims[loop.first].items() if name != total}
+            for name, feeding in loop.step_inputs.items():
+                if feeding is Feeding.CONTEXT and End(loop.first, name) in self.ports:
+                    self._enter(loop.step, step.inputs[name], self.ports[End(loop.first, name)])
+        new = (step.inputs[loop.step_tokens].shape or ())[1]
+        own_length = (first.inputs[loop.tokens].shape or ())[1]
+        if isinstance(own_length, str):
+            self.dims[loop.first][own_length] = str(total)
+        self.lengths[loop.step] = LengthDims(str(total), _past_dim(step, loop), new if isinstance(new, str) else None)
+
+    def _name_token_count(self, loop: Loop) -> Port:
+        """Return the caller's input of tokens, whose length then has a name."""
+        tokens = self.ports[tokens_end(loop, self._sources, lambda file: list(self._parts[file].inputs))]
+        batch, length, *rest = tokens.shape or ()
+        if length is not None:
+            return tokens
+        named = dataclasses.replace(tokens, shape=(batch, self._fresh(_TOKEN_COUNT, loop.first, self._taken()), *rest))
+        for end, port in list(self.ports.items()):
+            if port == tokens:
+                self._enter(end.file, self._parts[end.file].inputs[end.port], named)
+        return named
+
+    def _add_mask(self, end: End, shape: tuple[Declared, ...]) -> None:
+        """Whatever its dim is called, the first call has no past, so the mask is as long as the tokens."""
+        mask = self._parts[end.file].inputs[end.port]
+        source = self._sources.get(end)
+        if source is None:
+            name = self._fresh(mask.name, end.file, {other.name for other in self.ports.values()})
+            self.ports[end] = dataclasses.replace(mask, name=name, shape=shape)
+        elif source in self.ports:
+            self.ports[end] = self.ports[source]
+
+    def _enter(self, file: str, own: Port, callers: Port) -> None:
+        self.ports[End(file, own.name)] = callers
+        for position, (size, called) in enumerate(zip(own.shape or (), callers.shape or (), strict=False)):
+            if isinstance(size, int) or isinstance(called, int):
+                continue
+            label = called or str(Axis(callers.name, position))
+            self.dims[file][str(Axis(own.name, position))] = label
+            if size:
+                self.dims[file].setdefault(size, label)
+
+    def _follow_link(self, file: str, port: Port) -> None:
+        """A linked input has the dims that its source is declared with."""
+        source = self._sources.get(End(file, port.name))
+        returned = self._parts[source.file].outputs.get(source.port) if source else None
+        if source is None or returned is None or len(returned.shape or ()) != len(port.shape or ()):
+            return
+        for size, given in zip(port.shape or (), returned.shape or (), strict=True):
+            if isinstance(size, str) and given in self.dims[source.file]:
+                self.dims[file].setdefault(size, self.dims[source.file][str(given)])
+
+    def _taken(self) -> set[Declared]:
+        return {size for port in self.ports.values() for size in port.shape or ()}
+
+    def _name_dims(self, file: str, ports: list[Port]) -> None:
+        """Only the batch is taken to be one dim in all files. Where others must be equal, the graph shows it."""
+        taken = self._taken()
+        for port in ports:
+            for _, dim in port.dynamic_axes():
+                if dim and dim.isidentifier() and dim not in self.dims[file]:
+                    self.dims[file][dim] = dim if names.suggests_batch(dim) else self._fresh(dim, file, taken)
+
+    def _dim(self, file: str, size: Declared) -> Declared:
+        """A name such as `past + new` follows the names of its parts."""
+        if not isinstance(size, str):
+            return size
+        dims = self.dims[file]
+        return dims.get(size) or re.sub(r"\w+", lambda word: dims.get(word[0], word[0]), size)
+
+    def _fresh(self, name: str, file: str, taken: Container[Declared]) -> str:
+        part = self._parts[file]
+        stem = re.sub(r"\W+", "_", file.rpartition(".")[0])
+        for prefix in ("", part.name.role, stem):
+            candidate = f"{prefix}_{name}" if prefix else name
+            if candidate not in taken:
+                return candidate
+        return self._fresh(f"{stem}_{name}", file, taken)
+
+
+def tokens_end(loop: Loop, sources: Mapping[End, End], inputs_of: Callable[[str], Sequence[str]]) -> End:
+    """The input that gets the caller's tokens: the decoder's own, or the only one of the file that embeds them."""
+    end = End(loop.first, loop.tokens)
+    while end in sources:
+        source = sources[end]
+        inputs = inputs_of(source.file)
+        end = source if source.port in inputs else End(source.file, inputs[0])
+    return end
+
+
+def _past_dim(step: Part, loop: Loop) -> str | None:
+    """The name of the length of the caches that grow."""
+    for name in loop.caches:
+        cache = step.inputs[name]
+        axis = growing_axis(cache)
+        size = (cache.shape or ())[axis] if axis else None
+        if isinstance(size, str) and names.suggests_past(size):
+            return size
+    return None

@@ -1,0 +1,163 @@
+"""Opens a pipeline as one model, so that the engine can test it like any other."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.model.weights import extent_of, is_external, set_extent, tensors_in
+from hypothesis_onnx.semantics.values import Semantics
+from shapefuzz.core.paths import relative
+from shapefuzz.core.pipelines import Link, Pipeline
+from shapefuzz.core.scratch import scratch_folder
+from shapefuzz.core.settings import Settings
+from shapefuzz.model.executor import open_executor
+from shapefuzz.model.variant import Variant
+from shapefuzz.model.working import WorkingModel, open_model
+from shapefuzz.pipelines.joining import join
+from shapefuzz.pipelines.layout import Generation, Layout, joined_name, output_name, split_name
+from shapefuzz.pipelines.parts import LEAST_OPSET, in_opset, opset_of
+from shapefuzz.reports import pipelines as words
+
+
+@dataclass
+class JoinedModel(WorkingModel):
+    """The working copy of a pipeline. Its `path` is the folder, and it tells each node by its own name and file."""
+
+    layout: Layout = field(default_factory=Layout)
+    # The files that it was made from. A case's reduced graph is its own only part.
+    parts: Mapping[str, WorkingModel] = field(default_factory=dict)
+    # For each node of a file, the file and the name that it has there.
+    origins: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # The first value that passes along each link.
+    passed: Mapping[Link, str] = field(default_factory=dict)
+
+    def file_of(self, node: str) -> str | None:
+        """A saved graph has the user's names for its nodes, so there only a node's output shows its call."""
+        outputs = self.graph.nodes[node].output if node in self.graph.nodes else ()
+        labels = [split_name(name).label for name in (node, *outputs)]
+        return next((self.layout.calls[label] for label in labels if label in self.layout.calls), None)
+
+    def user_name(self, node: str) -> str:
+        if node in self.origins:
+            file, own = self.origins[node]
+            return self.parts[file].user_name(own)
+        label, own = split_name(node)
+        return own if label in self.layout.calls else node
+
+    def describe(self, node: str) -> str:
+        file = self.file_of(node)
+        if file and node in self.layout.caller_nodes:
+            return words.caller_node(self.layout.caller_nodes[node], file)
+        return words.in_file(super().describe(node), file)
+
+    def branch_of(self, node: str) -> str | None:
+        """It starts with the file, so that nodes of one name in two files have findings with different ids."""
+        file, own = self.origins.get(node, (self.file_of(node), ""))
+        inside = self.parts[file].branch_of(own) if file and own in self.parts[file].graph.nodes else None
+        return f"{file}/{inside}" if inside else file
+
+    def require_unchanged(self) -> None:
+        for part in self.parts.values():
+            part.require_unchanged()
+
+    def start_digest(self) -> None:
+        for part in self.parts.values():
+            part.start_digest()
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 of the files' own digests, in the order in which they run."""
+        return hashlib.sha256("".join(part.digest for part in self.parts.values()).encode()).hexdigest()
+
+
+def generations_of(variant: Variant) -> list[Generation]:
+    working = variant.working
+    return working.layout.generations if isinstance(working, JoinedModel) else []
+
+
+def step_outputs(variant: Variant) -> set[str]:
+    """The outputs that are there only to hold a cached step against the first decoder."""
+    outputs: set[str] = set()
+    for generation in generations_of(variant):
+        for label in (generation.whole, *generation.steps):
+            outputs.update(joined_name(label, name) for name in generation.results)
+    return outputs
+
+
+def outputs_for_checks(variant: Variant) -> set[str]:
+    """The outputs that no file has: those of the steps, and those that hold lengths against frames."""
+    working = variant.working
+    nodes = working.layout.caller_nodes if isinstance(working, JoinedModel) else {}
+    return step_outputs(variant) | {output_name(name) for name in nodes}
+
+
+@contextlib.contextmanager
+def open_pipeline(pipeline: Pipeline, settings: Settings, stop: threading.Event) -> Iterator[Variant]:
+    """Yield the joined model with its workers, which end with the block."""
+    with scratch_folder() as scratch, open_executor(settings, stop) as executor:
+        working = _joined_model(pipeline, scratch)
+        yield Variant(working.graph.model, working, executor, Semantics())
+
+
+@contextlib.contextmanager
+def open_reduced(path: Path, layout: Layout, settings: Settings, stop: threading.Event) -> Iterator[Variant]:
+    """Yield the joined graph of a saved case."""
+    with scratch_folder() as scratch, open_executor(settings, stop) as executor:
+        saved = open_model(path, scratch)
+        working = _as_joined(saved, layout=layout, parts=dict.fromkeys(layout.calls.values(), saved))
+        yield Variant(working.graph.model, working, executor, Semantics())
+
+
+def _as_joined(like: WorkingModel, **changes: Any) -> JoinedModel:
+    fields = {each.name: getattr(like, each.name) for each in dataclasses.fields(like)}
+    return JoinedModel(**(fields | changes))
+
+
+def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
+    parts = {}
+    for place, (file, path) in enumerate(zip(pipeline.files, pipeline.paths, strict=True)):
+        (scratch / str(place)).mkdir()
+        parts[file] = open_model(path, scratch / str(place))
+    # The weights stay in their files, and are found from one folder.
+    homes = [part.folder for part in parts.values() if any(map(is_external, tensors_in(part.graph.model)))]
+    folder = Path(os.path.commonpath(homes)) if homes else scratch
+    opset = max(LEAST_OPSET, *(opset_of(part.graph.model) for part in parts.values()))
+    joined = join(pipeline, {file: _prepared(part, folder, opset) for file, part in parts.items()}, opset)
+    return _as_joined(
+        parts[pipeline.files[0]],
+        path=pipeline.folder,
+        graph=Graph(joined.model),
+        folder=folder,
+        user_names={},
+        runs_as_given=False,
+        weight_files=tuple(file for part in parts.values() for file in part.weight_files),
+        weight_bytes=sum(part.weight_bytes for part in parts.values()),
+        layout=joined.layout,
+        parts=parts,
+        origins=joined.origins,
+        passed=joined.passed,
+    )
+
+
+def _prepared(part: WorkingModel, folder: Path, opset: int) -> onnx.ModelProto:
+    """A file's model in the joined graph's opset, with its weights located from that graph's folder."""
+    model = in_opset(part.graph.model, opset)
+    if model is not part.graph.model:
+        normalise(model, str(part.path))  # the converter may have added nodes, which have no names
+    if part.folder != folder:
+        model = deepcopy(model)
+        for tensor in filter(is_external, tensors_in(model)):
+            extent = extent_of(tensor)
+            set_extent(tensor, extent._replace(location=relative(part.folder / extent.location, folder)))
+    return model
