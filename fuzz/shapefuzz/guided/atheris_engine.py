@@ -6,18 +6,23 @@ libFuzzer sees coverage only in instrumented Python, so each feature is given an
 import json
 import os
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import atheris
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.guided.feedback import Feature
+from shapefuzz.guided.rarity import CONTENDERS, Rarity
 from shapefuzz.guided.worker import FuzzWorker
 
 NAME = "atheris"
-# They must all exist before libFuzzer starts. Beyond so many features, some share a function.
-_COUNTERS = 2048
+# The functions are made as they are needed, since thousands take a noticeable time. libFuzzer registers each batch
+# as a module, and has room for only 4,096 of those. Beyond the most functions, features share them.
+_COUNTERS_AT_ONCE = 128
+_MOST_COUNTERS = 2**15
+# libFuzzer starts with this input, and takes no empty one from a mutator.
+_NO_RECIPE = b"\n"
 _FLAGS = {
     "max_len": 2**20,
     "len_control": 0,
@@ -36,42 +41,83 @@ _FLAGS = {
 }
 
 
-def _counters() -> list[Callable[[], None]]:
-    """Empty functions, each of which libFuzzer sees as a piece of coverage."""
+class _Counters:
+    """An empty function for each feature, whose call libFuzzer sees as a piece of coverage."""
+
+    def __init__(self) -> None:
+        self._made: list[Callable[[], None]] = []
+        self._assigned: dict[Feature, Callable[[], None]] = {}
+
+    def of(self, feature: Feature) -> Callable[[], None]:
+        """Return a feature's function. libFuzzer learns of a new one only when it begins its next test."""
+        if feature not in self._assigned:
+            place = len(self._assigned) % _MOST_COUNTERS
+            if place == len(self._made):
+                self._made += _instrumented_functions(_COUNTERS_AT_ONCE)
+            self._assigned[feature] = self._made[place]
+        return self._assigned[feature]
+
+
+def _instrumented_functions(count: int) -> list[Callable[[], None]]:
+    """Each is compiled from a line of its own, since closures would share their code, and so their counter."""
     made: dict[str, Any] = {}
-    exec("".join(f"def feature_{index}(): pass\n" for index in range(_COUNTERS)), made)
-    return [atheris.instrument_func(made[f"feature_{index}"]) for index in range(_COUNTERS)]
+    exec("".join(f"def feature_{index}(): pass\n" for index in range(count)), made)
+    return [atheris.instrument_func(made[f"feature_{index}"]) for index in range(count)]
+
+
+class _Callbacks:
+    """libFuzzer calls `mutate` with a recipe of its corpus, and then `cover` with the result.
+
+    The case is run in the first. The second only shows libFuzzer its features, by which it decides whether to keep it.
+    """
+
+    def __init__(self, worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> None:
+        self._worker = worker
+        self._end = end
+        self._rarity = Rarity()
+        self._contenders: list[Recipe] = []
+        self._counters = _Counters()
+        # libFuzzer gives up on a start without any coverage.
+        self._always = self._counters.of(("start", "", 0))
+        self._to_show: list[Callable[[], None]] = []
+
+    def mutate(self, data: bytes, most_bytes: int, seed: int) -> bytes:
+        self._to_show = []
+        try:
+            text = self._offer(data)
+        except Exception as error:
+            self._end(error)
+        return text if self._to_show and len(text) <= most_bytes else _NO_RECIPE
+
+    def _offer(self, data: bytes) -> bytes:
+        """Take a recipe as a contender. Once there are enough, run a mutant of the rarest, and return its text.
+
+        libFuzzer rates a recipe by what its mutants show. But the worker often runs something else, such as a recipe
+        of the frontier, so those ratings do not tell which recipes are rare.
+        """
+        parent = None
+        if data.strip():
+            self._contenders.append(Recipe.from_json(json.loads(data)))
+            if len(self._contenders) < CONTENDERS:
+                return _NO_RECIPE
+            parent = self._rarity.rarest(self._contenders)
+            self._contenders.clear()
+        recipe, features = self._worker.step(parent)
+        self._rarity.note(recipe, features)
+        self._to_show = [self._counters.of(feature) for feature in features]
+        return json.dumps(recipe.to_json()).encode()
+
+    def cover(self, data: bytes) -> None:
+        self._always()
+        for counter in self._to_show:
+            counter()
 
 
 def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
-    """Fuzz until an exception ends the run. None can pass through libFuzzer, so `end` gets it, and ends the process.
-
-    libFuzzer calls `mutate` and then `cover` for each case. The case is run in the first, and the second only shows
-    libFuzzer its features, by which it decides whether to keep the recipe.
-    """
-    counters = _counters()
-    assigned: dict[Feature, Callable[[], None]] = {}
-    shown: Collection[Feature] = ()
-
-    def mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
-        nonlocal shown
-        try:
-            # libFuzzer starts with a line break of its own making.
-            parent = Recipe.from_json(json.loads(data)) if data.strip() else None
-            recipe, shown = worker.step(parent)
-            text = json.dumps(recipe.to_json()).encode()
-        except Exception as error:
-            end(error)
-        return text if shown and len(text) <= most_bytes else b"\n"
-
-    def cover(data: bytes) -> None:
-        counters[0]()  # libFuzzer gives up on a start without any coverage
-        for feature in shown:
-            if feature not in assigned:
-                assigned[feature] = counters[1 + len(assigned) % (_COUNTERS - 1)]
-            assigned[feature]()
-
+    """Fuzz until an exception ends the run. None can pass through libFuzzer, so `end` gets it, and ends the process."""
+    callbacks = _Callbacks(worker, end)
     flags = {**_FLAGS, "seed": worker.chance.randrange(1, 2**31), "artifact_prefix": tempfile.gettempdir() + os.sep}
-    atheris.Setup(["shapefuzz", *(f"-{name}={value}" for name, value in flags.items())], cover, custom_mutator=mutate)
+    arguments = [f"-{name}={value}" for name, value in flags.items()]
+    atheris.Setup(["shapefuzz", *arguments], callbacks.cover, custom_mutator=callbacks.mutate)
     atheris.Fuzz()
     end(RuntimeError("libFuzzer stopped"))

@@ -1,36 +1,25 @@
-"""Drives a worker where there is no atheris. Like libFuzzer, it favours the recipes whose features are rare."""
+"""Drives a worker where there is no atheris. It draws evenly from its corpus, and favours rare features."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import NoReturn
 
-from shapefuzz.guided.feedback import Feature
-from shapefuzz.guided.rounds import Entry
+from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.guided.rarity import CONTENDERS, Rarity
 from shapefuzz.guided.worker import FuzzWorker
 
 NAME = "builtin"
-# A parent is the rarest of so many entries that are drawn at random.
-_CONTENDERS = 3
 
 
 def drive(worker: FuzzWorker, end: Callable[[BaseException], NoReturn]) -> NoReturn:
     """Fuzz until an exception ends the run, and give that to `end`."""
-    corpus: list[Entry] = []
-    hits: Counter[Feature] = Counter()
-
-    def commonness(entry: Entry) -> int:
-        return min(hits[feature] for feature in entry.features)
-
+    corpus: list[Recipe] = []
+    rarity = Rarity()
     try:
         while True:
-            parent = None
-            if corpus:
-                contenders = worker.chance.choices(corpus, k=_CONTENDERS)
-                parent = min(contenders, key=commonness).recipe
+            parent = rarity.rarest(worker.chance.choices(corpus, k=CONTENDERS)) if corpus else None
             recipe, features = worker.step(parent)
-            new = frozenset(feature for feature in features if feature not in hits)
-            if new:
-                corpus.append(Entry(recipe, new))
-            hits.update(features)
+            is_new = rarity.note(recipe, features)
+            if is_new:
+                corpus.append(recipe)
     except Exception as error:
         end(error)

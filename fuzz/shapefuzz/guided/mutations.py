@@ -116,6 +116,12 @@ class Mutator:
             recipe = change(recipe)
         return self._reseed(recipe) if chance.random() < _RESEED_SHARE else recipe
 
+    def redraw(self, recipe: Recipe) -> Recipe:
+        """The same sizes and the same branch, with ordinary values that are drawn anew."""
+        roles = self._space.roles
+        patterns = {name: pattern for name, pattern in self._space.generated.items() if not roles[name].branches}
+        return self._reseed(recipe.refilled(patterns))
+
     def _resize(self, recipe: Recipe, sizes: dict[str, float]) -> Recipe:
         """Set sizes, up to twice the largest planned one, or a small step beyond the present one.
 

@@ -33,6 +33,11 @@ Tried = tuple[Recipe, Collection[Feature]]
 _COSTLY_CHECKS_EVERY = 6
 # So many parents come from the frontier, since an engine takes all features for equally promising.
 _FRONTIER_SHARE = 0.4
+# Features favour plain values, such as one id repeated, and mutants inherit them. But a fault that no feature points
+# to shows only on values that are new. So the longer no feature has been found, the more parents get new values: half
+# of the most share after so many cases.
+_MOST_REDRAWN_SHARE = 0.5
+_CASES_TO_STALL = 500
 _TRIES_PER_PARENT = 4
 # After so many parents in a row without an allowed mutant, a base with new values is run, so that the search goes on.
 _MOST_REFUSALS = 200
@@ -75,6 +80,7 @@ class FuzzWorker:
         self._imported: deque[Entry] = deque()
         self._pending_step: _PendingStep | None = None
         self._refusals = 0
+        self._cases_since_new_feature = 0
         self._begin(exchange(None))
         for base in job.bases:  # their times tell a hang from a case that is merely big
             self._oracle.examine(base, ())
@@ -94,7 +100,14 @@ class FuzzWorker:
             return self._try_step(self._pending_step)
         if self.chance.random() < _FRONTIER_SHARE:
             parent = self._frontier.pick() or parent
-        return self._try_mutant(parent or self.chance.choice(self._bases))
+        parent = parent or self.chance.choice(self._bases)
+        if self.chance.random() < self._redrawn_share():
+            parent = self._mutator.redraw(parent)
+        return self._try_mutant(parent)
+
+    def _redrawn_share(self) -> float:
+        stalled_for = self._cases_since_new_feature
+        return _MOST_REDRAWN_SHARE * stalled_for / (stalled_for + _CASES_TO_STALL)
 
     def _is_round_over(self) -> bool:
         """A fault ends a round early, so that it is saved at once."""
@@ -115,6 +128,7 @@ class FuzzWorker:
                 self._imported.append(entry)
 
     def _keep(self, entry: Entry) -> None:
+        self._cases_since_new_feature = 0
         self._features |= entry.features
         self._corpus.append(entry.recipe)
 
@@ -168,6 +182,7 @@ class FuzzWorker:
             features = self._features_of(recipe, values)
             self._keep_if_new(recipe, features)
             return features, values
+        self._cases_since_new_feature += 1
         started = time.perf_counter()
         all_kinds = self._oracle.kinds(with_costly_checks=True)
         with_costly_checks = self.chance.randrange(_COSTLY_CHECKS_EVERY) == 0
