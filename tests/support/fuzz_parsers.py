@@ -31,14 +31,16 @@ with atheris.instrument_imports(include=["hypothesis_onnx", "shapefuzz"], enable
     from hypothesis_onnx.inputs.inference import infer_space
     from hypothesis_onnx.inputs.overrides import Overrides, apply_dims, apply_values, apply_where
     from hypothesis_onnx.inputs.samples import read_samples
+    from hypothesis_onnx.model.configs import read_config
+    from hypothesis_onnx.model.declared_ranges import METADATA_KEY, read_declared_ranges
     from hypothesis_onnx.model.graph import Graph
     from hypothesis_onnx.model.loading import parse_model, read_model
     from hypothesis_onnx.model.naming import normalise
     from hypothesis_onnx.model.signature import Port
     from hypothesis_onnx.model.skimming import SMALLEST_LEFT_ON_DISK
     from hypothesis_onnx.model.weights import check_external_data
-    from hypothesis_onnx.shapes.parsing import parse_condition
-    from hypothesis_onnx.shapes.sizes import variable
+    from hypothesis_onnx.shapes.parsing import parse_condition, parse_size
+    from hypothesis_onnx.shapes.sizes import evaluate, variable, variables
     from shapefuzz.core import quantities, targets
     from shapefuzz.store.record import parse_case
 
@@ -154,6 +156,53 @@ def where(folder):
         else:
             assert condition.text()
             assert condition.holds(sizes) != (~condition).holds(sizes)
+
+    yield parse
+
+
+def formulas(folder):
+    yield from (
+        b"past + new",
+        b"floor(h/2 - 1/2) + 1",
+        b"t + (PythonMod(-t, 8))",
+        b"Max(1, (s77//4)**2)",
+        b"batch-size",
+    )
+
+    def parse(data):
+        size = parse_size(text_of(data))
+        if size is not None:
+            evaluate(size, dict.fromkeys(variables(size), 7))
+
+    yield parse
+
+
+def ranges(folder):
+    yield from (
+        b"{batch: VR[1, 8], new: VR[2, 128], total: VR[0, int_oo], past: VR[3, 500]}",
+        b"{s23: VR[1, 8], s27: VR[2, 64], 4*s39 - 1: VR[7, 255], s81: VR[0, 9], s39: VR[2, 64], u0: VR[-int_oo, 9]}",
+    )
+    model = parse_model(DECODER, Path("decoder.onnxtxt"))
+    normalise(model, "model")
+    entry, graph = model.graph.metadata_props.add(key=METADATA_KEY), Graph(model)
+
+    def parse(data):
+        entry.value = data.decode(errors="replace")
+        declared = read_declared_ranges(model)
+        if declared.axes:
+            use(infer_space(graph, Overrides(declared=declared), "model"))
+
+    yield parse
+
+
+def model_configs(folder):
+    yield b'{"max_position_embeddings": 64, "vocab_size": 3, "rope_parameters": {}, "vision_config": {"image_size": 8}}'
+    yield b'{"model": {"context_length": 64, "decoder": {"filename": "model.onnx"}}}'
+
+    def parse(data):
+        for name in ("config.json", "genai_config.json"):
+            (folder / name).write_bytes(data)
+        read_config(folder / "model.onnx")
 
     yield parse
 
@@ -302,7 +351,9 @@ def _edit(graph, edit, place, number):
             weight.data_type = number % 30
 
 
-PARSERS = {make.__name__: make for make in (dims, where, values, words, config, cases, samples, texts, models, graphs)}
+OF_TEXT = (dims, where, formulas, ranges, values, words)
+OF_FILES = (config, model_configs, cases, samples, texts, models, graphs)
+PARSERS = {make.__name__: make for make in (*OF_TEXT, *OF_FILES)}
 if onnx.__version__.startswith("1.19."):  # its own shape inference crashes on a Conv whose input lacks axes
     del PARSERS["graphs"]
 

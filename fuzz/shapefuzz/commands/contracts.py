@@ -4,10 +4,14 @@ import dataclasses
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hypothesis_onnx.inputs.sizes import SizeSet
-from hypothesis_onnx.shapes.conditions import TRUE
-from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.inputs.space import Declaration, Space
+from hypothesis_onnx.model.declared_ranges import ASSUMED_LEAST
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, between, equal
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
+from hypothesis_onnx.shapes.sizes import variable, variables
 from shapefuzz.commands.smoke import smoke_search
 from shapefuzz.commands.testing import Tested, examine_model
 from shapefuzz.core.events import Finished, Listener
@@ -19,7 +23,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import fails
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.reports import contracts as words
-from shapefuzz.search.accepting import accept_for, spec_of
+from shapefuzz.search.accepting import accept_for, spec_of, written_names
 from shapefuzz.search.proof import Proof
 
 # A limit that only running shows may hide another, so each round that finds one costs another.
@@ -28,13 +32,31 @@ _MOST_MEASUREMENTS = 3
 _MOST_PINNED_SIZES = 2
 
 
+class _Measured(NamedTuple):
+    # The range of each dim, and the conditions on several.
+    dims: list[Clause]
+    where: list[Clause]
+    # The last search.
+    tested: Tested
+
+
+class _Offer(NamedTuple):
+    """Sizes under which something no longer goes wrong."""
+
+    accept: Accept
+    # What goes wrong at other sizes, and why.
+    headline: str
+    cause: str
+    is_failure: bool
+
+
 def draft_contract(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Contract:
     dims, where, tested = _measure_limits(path, settings, listener, stop)
     settings = _under(settings, dims, where)
     if not tested.report.interrupted:
         tested = examine_model(path, settings, smoke_search, listener, stop)
     report = tested.report
-    known = list(_known_clauses(tested, settings, pinned={clause.name for clause in dims if not clause.accepted}))
+    known = list(_known_clauses(tested, settings, dims, where))
     if _accepted(known) and not report.interrupted:
         settings = dataclasses.replace(settings, known={**settings.known, **_accepted(known)})
         report = examine_model(path, settings, smoke_search, listener, stop).report
@@ -47,102 +69,183 @@ def _accepted(clauses: Iterable[Clause]) -> dict[str, str]:
 
 
 def _under(settings: Settings, dims: list[Clause], where: list[Clause]) -> Settings:
-    conditions = (*settings.where, *(clause.value for clause in where))
+    conditions = (*settings.where, *(clause.value for clause in where if clause.accepted))
     return dataclasses.replace(settings, dims={**settings.dims, **_accepted(dims)}, where=conditions)
 
 
-def _measure_limits(
-    path: Path, settings: Settings, listener: Listener, stop: threading.Event
-) -> tuple[list[Clause], list[Clause], Tested]:
-    """Return the range of each dim, the conditions on several, and the last search.
-
-    Only a loud fault may narrow a range, or the range would hide wrong numbers. No case is kept.
-    """
-    where: list[Clause] = []
-    loud = frozenset(filter(settings.wants, RAISED_KINDS))
-    for round_ in range(1, _MOST_MEASUREMENTS + 1):
+def _measure_limits(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> _Measured:
+    """Search for errors alone, since a range narrowed by other faults would hide wrong numbers. No case is kept."""
+    where: dict[str, Clause] = {}
+    raised = frozenset(filter(settings.wants, RAISED_KINDS))
+    for number in range(1, _MOST_MEASUREMENTS + 1):
+        so_far = _under(settings, [], list(where.values()))
         with scratch_folder() as scratch:
-            quiet = dataclasses.replace(
-                _under(settings, [], where), checks=loud, crashes=scratch, reduce_time=0, known={}
-            )
+            quiet = dataclasses.replace(so_far, checks=raised, crashes=scratch, reduce_time=0, known={})
             tested = examine_model(path, quiet, smoke_search, listener, stop)
         proof = tested.proof
         if proof is None or tested.report.interrupted:
             break
-        conditions = list(_conditions(tested, proof))
-        where += conditions
-        if proof.stands or not conditions or round_ == _MOST_MEASUREMENTS:
-            ranges = [clause for label in proof.space.dims if (clause := _range(tested, proof, label))]
-            return ranges, where, tested
-    return [], where, tested
+        offers = list(_offers(tested, proof))
+        found = list(_conditions(proof, offers))
+        where |= {clause.value: clause for clause in found}
+        if proof.stands or not _accepted(found) or number == _MOST_MEASUREMENTS:
+            dims = [_range(tested, proof, offers, label) for label in proof.space.dims]
+            conditions = [*where.values(), *_declared_conditions(proof.space, where.values())]
+            return _Measured([clause for clause in dims if clause], conditions, tested)
+    return _Measured([], list(where.values()), tested)
 
 
-def _offers(tested: Tested, proof: Proof) -> Iterator[tuple[str, Finding | None, Accept]]:
-    """Yield what each finding offers to accept, and then the sizes that keep samples whole, each with its reason."""
-    offered = TRUE
+def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
+    """Yield what each finding offers to accept, and then the sizes that keep samples whole."""
+    already_offered = TRUE
     for finding in tested.report.findings:
-        trigger = _trigger(tested, finding)
-        if trigger and trigger.accept:
-            yield finding.diagnosis.cause or finding.diagnosis.headline, finding, trigger.accept
-            if trigger.rule and not trigger.rule.condition.variables.isdisjoint(proof.whole_rows.variables):
-                offered = proof.whole_rows
-    given = proof.runs & offered & proof.space.free_condition(proof.space.allowed)
-    can_regroup = not is_impossible(~proof.whole_rows, given, proof.least)
-    if can_regroup and (accept := accept_for(proof, (), limits_of(proof.whole_rows))):
-        yield words.REGROUPED_ELSEWHERE, None, accept
+        trigger, diagnosis = _trigger(tested, finding), finding.diagnosis
+        if trigger.accept is None:
+            continue
+        cause = diagnosis.cause or diagnosis.headline
+        yield _Offer(trigger.accept, diagnosis.headline, cause, finding.severity == "failure")
+        # An offer about the dims that regroup samples has been narrowed to whole rows.
+        if trigger.rule and not trigger.rule.condition.variables.isdisjoint(proof.whole_rows.variables):
+            already_offered = proof.whole_rows
+    given = proof.runs & already_offered & proof.space.free_condition(proof.space.allowed)
+    if is_impossible(~proof.whole_rows, given, proof.least):
+        return
+    accept = accept_for(proof, (), limits_of(proof.whole_rows))
+    if accept:
+        yield _Offer(accept, words.REGROUPED_ELSEWHERE, words.REGROUPED_ELSEWHERE, is_failure=True)
 
 
-def _trigger(tested: Tested, finding: Finding) -> Trigger | None:
+def _trigger(tested: Tested, finding: Finding) -> Trigger:
     fault = tested.faults.get(finding.id)
-    return fault.trigger if fault else None
+    return fault.trigger if fault else Trigger()
 
 
-def _conditions(tested: Tested, proof: Proof) -> Iterator[Clause]:
-    """The limits that span dims, but for those that would cut into a range that the user stated."""
-    dims = proof.space.dims
-    for reason, _, accept in _offers(tested, proof):
-        for limit, formula in accept.where.items():
-            if not all(name in dims and dims[name].stated for name in limit.demand.variables):
-                yield Clause("", formula, reason)
+# Conditions on several dims.
 
 
-def _range(tested: Tested, proof: Proof, label: str) -> Clause | None:
-    """A range is open at its top only where that is proved. Otherwise it ends at the largest size that passed."""
-    dim, report = proof.space.dims[label], tested.report.dims.get(label)
-    if dim.stated or report is None or not report.passed or not report.passed[-1][1]:
+def _conditions(proof: Proof, offers: list[_Offer]) -> Iterator[Clause]:
+    """Yield the limits that span dims, but for those that would cut into ranges that the user stated."""
+    space = proof.space
+    intended = space.free_condition(space.intended)
+    for offer in offers:
+        for limit, formula in offer.accept.where.items():
+            labels = limit.demand.variables
+            if all(label in space.dims and space.dims[label].stated for label in labels):
+                continue
+            if intended != TRUE and is_impossible(~limit.condition, intended, proof.least):
+                continue  # the declared ranges, which the contract gets too, keep clear of it
+            broken = _unreachable_end(proof, limit.condition)
+            if broken:
+                yield Clause("", formula, words.less_than_declared(broken, space), accepted=False)
+            else:
+                yield Clause("", formula, offer.cause)
+
+
+def _declared_conditions(space: Space, others: Iterable[Clause]) -> Iterator[Clause]:
+    """Yield the declared ranges that no dim's range can say, such as a context length.
+
+    The ranges in a contract are the user's own, so without these it would override them.
+    """
+    if not all(clause.accepted for clause in others):  # the one that the user may accept is narrower
+        return
+    ranges = all_of(sizes.condition(variable(label)) for label, sizes in space.intended_sizes.items())
+    for declaration in space.declarations_in_force:
+        condition = simplify(space.free_condition(declaration.condition), ranges, space.least)
+        if condition != TRUE:
+            yield Clause("", condition.text(written_names(space)), words.declared_by(declaration))
+
+
+def _unreachable_end(proof: Proof, limit: Condition) -> Declaration | None:
+    """Return a declared range of just the dims of a limit, such as a context length, whose end the limit shuts out."""
+    space = proof.space
+    for declaration in space.declarations_in_force:
+        size, high = space.free(declaration.size), declaration.written.high
+        if high is None or variables(size) != limit.variables:
+            continue
+        if is_impossible(equal(size, high), limit, proof.least):
+            return declaration
+    return None
+
+
+# The range of one dim.
+
+
+def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Clause | None:
+    """Return the range of a dim. It is open at its top only where that is proved, and else ends where the runs did."""
+    space, report = proof.space, tested.report.dims.get(label)
+    if space.dims[label].stated or report is None or not report.passed or not report.passed[-1][1]:
         return None
     smallest, largest = report.passed[0][0], report.passed[-1][1]
-    sizes = _narrowed(dim.sizes, SizeSet.of(max(proof.space.least[label], min(1, smallest))))
-    proved = spec_of(proof.demand_on(label), sizes.low)
-    reasons = []
-    for reason, finding, accept in _offers(tested, proof):
-        if label in accept.dims:
-            sizes = _narrowed(sizes, accept.dims[label])
-            if finding is None or finding.severity == "failure":
-                reasons.append(finding.diagnosis.headline if finding else reason)
-    sizes = _narrowed(sizes, proved)
-    if reasons and len(sizes.spans) <= _MOST_PINNED_SIZES and all(span.low == span.high for span in sizes.spans):
+    least = max(space.least[label], min(1, smallest))
+    intended = _narrowed(space.intended_sizes[label], SizeSet.of(least))
+
+    # The sizes that work, of all and of those that were declared.
+    working = _narrowed(space.dims[label].sizes, SizeSet.of(least))
+    proved = spec_of(proof.demand_on(label), working.low)
+    headlines = []
+    for offer in offers:
+        if label in offer.accept.dims:
+            working = _narrowed(working, offer.accept.dims[label])
+            if offer.is_failure:
+                headlines.append(offer.headline)
+    working = _narrowed(working, proved)
+    sizes = _narrowed(working, intended)
+
+    if headlines and _is_pinned(sizes):
         return Clause(label, str(sizes), words.pinned(label, sizes), accepted=False)
+    broken = _broken_promise(proof, label, working) if headlines else None
+    if broken:
+        return Clause(label, str(sizes), words.less_than_declared(broken, space), accepted=False)
+
     is_cut = not proof.covers_target and (sizes.high is None or sizes.high > largest)
     if is_cut:
         sizes = _narrowed(sizes, SizeSet.of(0, largest))
-    is_joint = any(limit.dim is None and label in limit.demand.variables for limit in proof.limits)
-    comment = words.range_comment(reasons, is_cut, proof.covers_target, needs_where=is_joint or not proved)
+    has_joint_limit = any(limit.dim is None and label in limit.demand.variables for limit in proof.limits)
+    is_declared = intended.high is not None and sizes.high == intended.high
+    comment = words.range_comment(headlines, is_cut, proof.covers_target, has_joint_limit or not proved, is_declared)
     return Clause(label, str(sizes), comment)
 
 
+def _broken_promise(proof: Proof, label: str, working: SizeSet) -> Declaration | None:
+    """Return a declared range of this dim that promises a size which does not work."""
+    space, size = proof.space, variable(label)
+    for declaration in space.declarations_in_force:
+        if space.free(declaration.size) != size:
+            continue
+        written = declaration.written
+        # The exporter writes these lower ends when it is given none, and no upper end is no promise either.
+        low = working.low if written.low in (0, ASSUMED_LEAST) else written.low
+        high = low if written.high is None else written.high
+        promised = between(size, min(low, high), high) & written.condition(size)
+        if not is_impossible(promised & space.intended_sizes[label].condition(size), ~working.condition(size)):
+            return declaration
+    return None
+
+
+def _is_pinned(sizes: SizeSet) -> bool:
+    return len(sizes.spans) <= _MOST_PINNED_SIZES and all(span.low == span.high for span in sizes.spans)
+
+
 def _narrowed(sizes: SizeSet, by: SizeSet | None) -> SizeSet:
-    """The sizes that are in both, unless there are none."""
-    return (by and sizes.intersection(by)) or sizes
+    """Return the sizes that are in both, unless there are none."""
+    common = sizes.intersection(by) if by else None
+    return common or sizes
 
 
-def _known_clauses(tested: Tested, settings: Settings, pinned: set[str]) -> Iterator[Clause]:
+# Findings that no range avoids.
+
+
+def _known_clauses(tested: Tested, settings: Settings, dims: list[Clause], where: list[Clause]) -> Iterator[Clause]:
     """Yield a line for each finding that still fails. Only a clean error that sizes bring on becomes a limit."""
+    open_dims = {clause.name for clause in dims if not clause.accepted}
+    open_conditions = {clause.value for clause in where if not clause.accepted}
     for finding in tested.report.findings:
-        trigger = _trigger(tested, finding) or Trigger()
-        is_about_a_pinned_dim = trigger.accept is not None and not pinned.isdisjoint(trigger.accept.dims)
-        has_a_line = finding.same_cause_as is None and finding.kind != "load_error" and not is_about_a_pinned_dim
-        if has_a_line and fails(finding, settings.strict):
-            is_error = finding.kind == "error" and finding.severity == "failure" and not finding.flaky
-            is_limit = is_error and bool(finding.dims) and not trigger.follows_values
-            yield words.known_clause(finding, is_limit, not pinned.isdisjoint(finding.dims), bool(trigger.accept))
+        if finding.same_cause_as or finding.kind == "load_error" or not fails(finding, settings.strict):
+            continue
+        trigger = _trigger(tested, finding)
+        accept = trigger.accept
+        if accept and (open_dims & accept.dims.keys() or open_conditions & set(accept.where.values())):
+            continue  # the contract has a line for it already, which only the user may accept
+        is_error = finding.kind == "error" and finding.severity == "failure" and not finding.flaky
+        is_limit = is_error and bool(finding.dims) and not trigger.follows_values
+        yield words.known_clause(finding, is_limit, not open_dims.isdisjoint(finding.dims), bool(accept))

@@ -1,29 +1,34 @@
-"""What the user said about a model's inputs, and what the files beside it suggest."""
+"""What the user said about a model's inputs, and what its exporter wrote into it or beside it."""
 
-import contextlib
-import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.samples import load_samples
+from hypothesis_onnx.model.configs import read_config
+from hypothesis_onnx.model.declared_ranges import DeclaredRanges, read_declared_ranges
+from hypothesis_onnx.model.loading import read_model
 from shapefuzz.core.settings import Settings
 from shapefuzz.model.variant import Variant
+from shapefuzz.model.working import WorkingModel
+from shapefuzz.reports.declared import config_problem_note, range_problem_note
 from shapefuzz.reports.samples import assumption_note
-
-# The keys under which Hugging Face's configs hold a context length, an encoder's length or the side of an image.
-_SIZE_KEYS = (
-    *("max_position_embeddings", "n_positions", "n_ctx", "max_target_positions", "max_source_positions"),
-    *("sliding_window", "context_length", "image_size", "sample_size"),
-)
 
 
 def overrides_of(variant: Variant, settings: Settings, note: Callable[[str], None] = lambda text: None) -> Overrides:
-    # Stated, so that no weight is taken to fix them: whatever does is the answer that --relax asks for.
-    relaxed = dict.fromkeys(variant.working.relaxed, f"{max(1, settings.min_dim)}..")
+    """Gather what is known of the inputs from outside the graph. Whatever was assumed or ignored goes to `note`."""
+    working = variant.working
     samples = load_samples(settings.samples, variant.inputs, settings.values, settings.dims)
     for assumption in samples.assumptions:
         note(assumption_note(assumption))
+    declared = _declared_ranges(working)
+    if declared.problem:
+        note(range_problem_note(declared.problem))
+    config = read_config(working.path)
+    for problem in config.problems:
+        note(config_problem_note(problem))
+
+    # Stated, so that no weight is taken to fix them: whatever does is the answer that --relax asks for.
+    relaxed = dict.fromkeys(working.relaxed, f"{max(1, settings.min_dim)}..")
     return Overrides(
         dims={**relaxed, **settings.dims},
         values=settings.values,
@@ -32,21 +37,14 @@ def overrides_of(variant: Variant, settings: Settings, note: Callable[[str], Non
         where=settings.where,
         batch_dim=settings.batch_dim,
         masks=settings.masks,
-        hints=_hints(variant.working.path),
+        declared=declared,
+        config=config,
     )
 
 
-def _hints(model: Path) -> tuple[int, ...]:
-    """Sizes worth trying. They are never a verdict, so a config that cannot be read is no error."""
-    folder = model.absolute().parent
-    config = (
-        folder.parent if folder.name == "onnx" and not (folder / "config.json").exists() else folder
-    ) / "config.json"
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        return tuple(dict.fromkeys(_sizes_in(json.loads(config.read_bytes()))))
-    return ()
-
-
-def _sizes_in(config: object) -> Iterator[int]:
-    for key, value in config.items() if isinstance(config, dict) else ():
-        yield from [value] if key in _SIZE_KEYS and type(value) is int and value > 1 else _sizes_in(value)
+def _declared_ranges(working: WorkingModel) -> DeclaredRanges:
+    """Read the ranges. The working copy may have axes or inputs that we freed, which would make them look stale."""
+    declared = read_declared_ranges(working.graph.model)
+    if (declared.problem or working.relaxed) and working.path.is_file():
+        return read_declared_ranges(read_model(working.path, light=True))
+    return declared

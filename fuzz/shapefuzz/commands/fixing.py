@@ -1,11 +1,16 @@
-"""The work of `shapefuzz fix`: mend, verify, write, and search the written file afresh."""
+"""The work of `shapefuzz fix`: repair, verify, write, and search the written file afresh."""
 
 import dataclasses
-import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 
+from hypothesis_onnx.inputs.overrides import spellings
+from hypothesis_onnx.inputs.sizes import SizeSet
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.shapes.conditions import Condition
+from hypothesis_onnx.shapes.parsing import parse_condition
+from hypothesis_onnx.shapes.sizes import variables
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.opening import open_subject, with_usable_targets
 from shapefuzz.commands.progress import ProgressReporter
@@ -19,6 +24,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.repair.repairing import repair_model
 from shapefuzz.repair.writing import require_free, write_model
 from shapefuzz.reports.repairs import distinct_edit_texts, note_texts, refusal_text
+from shapefuzz.search.probe import read_proof
 
 
 def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> FixReport:
@@ -26,16 +32,18 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
     settings = with_usable_targets(dataclasses.replace(settings, checks=None, min_dim=max(1, settings.min_dim)))
     reference = settings.compare.file if settings.compare else None
     require_free(output, [path, *settings.samples, reference or path])
-    ProgressReporter(str(path), listener).announce("mending")
+    ProgressReporter(str(path), listener).announce("repairing")
     with open_subject(path, settings, stop) as (variant, compared):
         require_free(output, variant.working.weight_files)
         describe = variant.working.describe
         try:
-            mended = repair_model(variant, settings, overrides_of(variant, settings), compared)
+            overrides = overrides_of(variant, settings)
+            mended = repair_model(variant, settings, overrides, compared)
         except NoRepairError as refusal:
             return FixReport(str(path), str(output), "refused", error=f"{path}: {refusal_text(refusal, describe)}")
         write_model(mended.variant, output)
-    search = _search(output, settings, mended.names, listener, stop)
+        settings = _without_pins(settings, read_proof(variant, overrides).space, mended.names.keys())
+    search = _search(output, settings, listener, stop)
     repair = mended.repair
     edits, proofs, doubts = (note_texts(each, describe) for each in (repair.edits, repair.verified, repair.doubts))
     is_verified = search.status == "passed" and not search.interrupted and not repair.doubts
@@ -43,18 +51,29 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
     return dataclasses.replace(report, distinct_edits=distinct_edit_texts(repair.edits, describe))
 
 
-def _search(
-    output: Path, settings: Settings, names: Mapping[str, str], listener: Listener, stop: threading.Event
-) -> ModelReport:
-    """A contract that accepted a pinned size would leave the freed dim untried. No case is kept."""
-    dims = {dim: spec for dim, spec in settings.dims.items() if not (dim in names and spec.isdecimal())}
-    where = tuple(
-        text for text in settings.where if "==" not in text or names.keys().isdisjoint(re.findall(r"\w+", text))
-    )
+def _without_pins(settings: Settings, space: Space, freed: Collection[str]) -> Settings:
+    """Drop what a contract accepted for a dim that was pinned and is now free. It would leave that dim untried."""
+    names = spellings(space)
+    dims = {}
+    for name, spec in settings.dims.items():
+        is_freed = name in freed or not variables(names.get(name, 0)).isdisjoint(freed)
+        sizes = SizeSet.parse(spec)
+        if not (is_freed and sizes and sizes.low == sizes.high):
+            dims[name] = spec
+    where = tuple(text for text in settings.where if not _pins(parse_condition(text, names), freed))
+    return dataclasses.replace(settings, dims=dims, where=where)
+
+
+def _pins(condition: Condition, freed: Collection[str]) -> bool:
+    """Return whether a condition has an equality about one of these dims."""
+    about = [comparison for comparison in condition.comparisons if not comparison.variables.isdisjoint(freed)]
+    return any(comparison.possible.only is not None for comparison in about)
+
+
+def _search(output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> ModelReport:
+    """Test the written file as `run` would. No case is kept."""
     compare = settings.compare if settings.compare and settings.compare.runtime != "onnx" else None
     with scratch_folder() as scratch:
-        fresh = dataclasses.replace(
-            settings, dims=dims, where=where, relax=(), compare=compare, checks=None, crashes=scratch, reduce_time=0
-        )
+        fresh = dataclasses.replace(settings, relax=(), compare=compare, checks=None, crashes=scratch, reduce_time=0)
         report = run_model(output, fresh, smoke_search, listener, stop)
     return dataclasses.replace(report, findings=tuple(dataclasses.replace(each, case=None) for each in report.findings))

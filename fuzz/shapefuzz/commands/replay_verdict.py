@@ -10,18 +10,18 @@ import numpy as np
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.inference import infer_space
 from hypothesis_onnx.inputs.overrides import Overrides
-from hypothesis_onnx.inputs.space import EMPTY, Feed, Space, UnusualInput, has_empty_input, measure, shapes_of
+from hypothesis_onnx.inputs.space import EMPTY, Feed, UnusualInput, has_empty_input, measure, shapes_of
 from shapefuzz.checks import KINDS
 from shapefuzz.checks.runner import CheckRunner
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.findings import identify
 from shapefuzz.commands.opening import Subject
-from shapefuzz.commands.ranges import is_empty_by_choice, outside_ranges
+from shapefuzz.commands.ranges import outside_ranges, overridden_at
 from shapefuzz.commands.targeting import load_on_targets
 from shapefuzz.compare.run import Criteria
 from shapefuzz.core.results import Replayed
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.severity import Severity, counts, severity_of, warning_for
+from shapefuzz.core.severity import Severity, counts, excuses_undeclared_size, severity_of, warning_for
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.verdicts import NotChecked, symptoms_of
 from shapefuzz.model.variant import Variant
@@ -36,6 +36,8 @@ class _Replay(NamedTuple):
     feed: Feed
     # The input is in ordinary use, so that a fault on it is a failure.
     is_ordinary: bool
+    # Its sizes lie outside a range that the exporter declared.
+    is_undeclared: bool = False
 
 
 def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, blank: Replayed) -> Replayed:
@@ -62,21 +64,22 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
     proof = read_proof(variant, overrides)
     if outside := outside_ranges(proof.space, settings, feed):
         return dataclasses.replace(blank, outcome="skipped", detail=outside)
-    if _has_empty_dim(proof.space, feed) and not case.recipe.uses_sample:
-        is_ordinary = is_empty_by_choice(proof.space, case.recipe, feed)  # today's ranges decide, as they do in `run`
+    # Today's ranges decide which sizes are ordinary, as they do in `run`.
+    space, is_undeclared = proof.space, False
+    if not case.recipe.uses_sample:
+        today = space.recipe({**case.recipe.sizes, **measure(space.labels, feed)}, case.recipe.patterns)
+        is_undeclared = space.outside_declared(today) is not None
+        if space.empty_dims(today) or overridden_at(space, today):
+            is_ordinary = space.unusual_input(today) is None
     semantics = dataclasses.replace(proof.semantics(None), usual_shapes=case.semantics.usual_shapes)
-    replay = _Replay(variant.with_semantics(semantics), feed, is_ordinary)
+    replay = _Replay(variant.with_semantics(semantics), feed, is_ordinary, is_undeclared)
     return _evaluate(case, replay, Criteria.of(settings, subject.reference), settings, reduced, blank)
-
-
-def _has_empty_dim(space: Space, feed: Feed) -> bool:
-    return bool(space.empty_dims(space.recipe(measure(space.labels, feed))))
 
 
 def _evaluate(
     case: Case, replay: _Replay, criteria: Criteria, settings: Settings, reduced: bool, blank: Replayed
 ) -> Replayed:
-    variant, feed, is_ordinary = replay
+    variant, feed, is_ordinary, is_undeclared = replay
     kinds = {case.kind}
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
     if is_ordinary and not reduced and not has_empty_input(feed) and not case.is_left_padded:
@@ -99,6 +102,8 @@ def _evaluate(
     if not is_ordinary:
         unusual = EMPTY if has_empty_input(feed) else UnusualInput("values")
     severity = severity_of(warning_for(symptom, unusual))
+    if is_undeclared and excuses_undeclared_size(symptom, unusual):
+        severity = "warning"
     is_known = _is_known(case, variant, symptom, severity, bool(same), settings)
     return dataclasses.replace(
         blank,

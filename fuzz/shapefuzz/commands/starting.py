@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE
 from hypothesis_onnx.shapes.parsing import is_unread_formula
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.progress import ProgressReporter
-from shapefuzz.commands.ranges import outside_sizes
+from shapefuzz.commands.ranges import notes_on_declarations, outside_sizes
 from shapefuzz.commands.targeting import load_on_targets, release_notes, target_notes
 from shapefuzz.compare.references import Reference
 from shapefuzz.core.budget import Budget
@@ -84,7 +85,7 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
             search.consider(recipe, symptom)
     if search.log.failures:
         return Start(search, [*said, notes.SAMPLE_FAILS])
-    for recipe in search.refused:
+    for recipe in (*_furthest_inputs(search), *search.refused):
         if _fails_at_every_size(oracle, recipe):
             for symptom in oracle.examine(recipe, ()).symptoms:
                 search.log.add_candidate(recipe, symptom, None)
@@ -96,6 +97,16 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
     return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late,)))
 
 
+def _furthest_inputs(search: Search) -> list[Recipe]:
+    """Return inputs that get as far as a guard that no size meets. Other guards only stop some sizes before it."""
+    proof = search.oracle.proof
+    if not search.refused:
+        return []
+    hopeless = [guard for guard in proof.analysis.guards if guard.condition == FALSE]
+    found = [proof.breaking(guard, search.refused[0]) for guard in hopeless]
+    return [recipe for recipe in found if recipe]
+
+
 def _fails_at_every_size(oracle: Oracle, recipe: Recipe) -> bool:
     """Whether no size meets the graph's guards, and the runtime refuses this input at one of their nodes."""
     analysis = oracle.proof.analysis
@@ -105,19 +116,26 @@ def _fails_at_every_size(oracle: Oracle, recipe: Recipe) -> bool:
     return any(symptom.node in guarded for symptom in oracle.examine(recipe, ()).symptoms)
 
 
+def _unread_formulas(variant: Variant, space: Space) -> list[str]:
+    """Return the outputs' dims whose names look like formulas, and which nothing can check."""
+    names: list[str] = []
+    for port in variant.outputs:
+        names += [dim for dim in port.shape or () if isinstance(dim, str) and dim not in space.labels.values()]
+    return [name for name in dict.fromkeys(names) if is_unread_formula(name)]
+
+
 def _notes_on_inputs(oracle: Oracle) -> list[str]:
     space, variant, said = oracle.space, oracle.variant, []
     if oracle.proof.covers_target:
         said += release_notes(variant)
+    reference = oracle.checks.criteria.reference
+    said += notes_on_declarations(space, has_reference=reference is not None and reference.is_authority)
     for sample in space.samples:
         if outside := outside_sizes(space, oracle.settings.min_dim, sample):
             said.append(notes.sample_outside(outside))
     if unknown := [name for name, role in space.roles.items() if role.kind == "unknown" and not role.samples]:
         said.append(notes.few_values(unknown))
-    declared = [dim for port in variant.outputs for dim in port.shape or () if isinstance(dim, str)]
-    if unread := [
-        dim for dim in dict.fromkeys(declared) if dim not in space.labels.values() and is_unread_formula(dim)
-    ]:
+    if unread := _unread_formulas(variant, space):
         said.append(notes.unread_formulas(unread))
     first = next((port for port in variant.inputs if port.shape), None)
     shape = first.shape or () if first else ()

@@ -11,17 +11,25 @@ from shapefuzz.core.warning_reasons import WarningReason, for_unusual_input
 
 Severity = Literal["failure", "warning"]
 Status = Literal["passed", "failed", "untested"]
+# These are failures on any input.
+_NEVER_EXCUSED = ("load_error", "crash")
 
 
 def warning_for(symptom: Symptom, unusual: UnusualInput | None) -> WarningReason | None:
     """Return why a symptom is only a warning, given what is unusual about its input, or None for a failure."""
-    if symptom.warning or unusual is None or symptom.kind in ("load_error", "crash"):
+    if symptom.warning or unusual is None or symptom.kind in _NEVER_EXCUSED:
         return symptom.warning
     if symptom.kind == "hang" and unusual.is_empty:  # an empty input may be refused, but it must be answered
         return None
     if symptom.kind == "target_mismatch" and unusual.is_left_padding:  # the reference shows what is right for it
         return None
     return for_unusual_input(unusual)
+
+
+def excuses_undeclared_size(symptom: Symptom, unusual: UnusualInput | None) -> bool:
+    """Return whether a symptom is only a warning outside the declared ranges. A process may never die, at any size."""
+    is_empty = unusual is not None and unusual.is_empty
+    return symptom.kind not in _NEVER_EXCUSED and not is_empty
 
 
 def severity_of(warning: WarningReason | None) -> Severity:

@@ -12,6 +12,7 @@ class Because(Enum):
     # The input is out of the ordinary.
     UNUSUAL_INPUT = auto()
     HUGE_INPUT = auto()
+    UNDECLARED_SIZE = auto()  # the range, who declared it
     GUESSED_VALUES = auto()  # the input
     SIZES_OF_A_SAMPLE = auto()  # the input
     SPECIAL_ID = auto()  # the input
@@ -44,6 +45,11 @@ class WarningReason:
     facts: tuple[str | int, ...] = ()
     # For UNUSUAL_INPUT: what is unusual about it.
     unusual: UnusualInput | None = None
+
+    @property
+    def is_about_sizes(self) -> bool:
+        """Whether the input's sizes alone make it a warning. A proof holds for such sizes too."""
+        return self.because in (Because.HUGE_INPUT, Because.UNDECLARED_SIZE)
 
 
 def for_unusual_input(unusual: UnusualInput) -> WarningReason:

@@ -6,8 +6,10 @@ from pathlib import Path
 from rich.text import Text
 
 from hypothesis_onnx.inputs.sizes import SizeSet
+from hypothesis_onnx.inputs.space import Declaration, Space
 from shapefuzz.core.results import Clause, Contract, Finding
 from shapefuzz.core.text import printable
+from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.reports.screen import Screen, table
 
 REGROUPED_ELSEWHERE = "at other sizes a Reshape regroups the samples"
@@ -17,10 +19,26 @@ def pinned(label: str, sizes: SizeSet) -> str:
     return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."
 
 
-def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, needs_where: bool) -> str:
-    basis = ("proved to run" if is_proved else "run to its end") + ", within `where`" * needs_where
-    ending = "as far as it was run" if is_cut else "" if headlines else basis
-    return "; ".join(filter(None, [*dict.fromkeys(headlines), ending]))
+def less_than_declared(declaration: Declaration, space: Space) -> str:
+    declared = f"{declaration_text(declaration, space)}, which {declarer(declaration)} declares"
+    return f"The graph cannot run all of {declared}. Export again, or accept less with the next line."
+
+
+def declared_by(declaration: Declaration) -> str:
+    return f"declared by {declarer(declaration)}"
+
+
+def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, needs_where: bool, is_declared: bool) -> str:
+    """Say what sets the ends of a range, and how it is known to work."""
+    parts = list(dict.fromkeys(headlines))
+    if is_declared:
+        parts.insert(0, "declared by the exporter")
+    if is_cut:
+        parts.append("as far as it was run")
+    elif not headlines:
+        basis = "proved to run" if is_proved else "run to its end"
+        parts.append(f"{basis}, within `where`" if needs_where else basis)
+    return "; ".join(parts)
 
 
 def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: bool) -> Clause:
@@ -37,6 +55,10 @@ def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: b
     return Clause(finding.id, diagnosis.cause or "still to be repaired", comment, accepted=False)
 
 
+def _has_open_clause(contract: Contract) -> bool:
+    return not all(clause.accepted for clause in (*contract.dims, *contract.where, *contract.known))
+
+
 def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], changed: bool) -> None:
     lines = [Text(), Text(printable(f"Wrote {path}" if changed else f"{path} needs no change"), "bold")]
     rows = []
@@ -47,7 +69,7 @@ def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], ch
         for index, (clause, text) in enumerate(added):
             rows.append(("" if index else contract.report.model, text if clause.accepted else f"# {text}"))
     lines += table([("model", "contract"), *rows]) if rows and changed else []
-    if any(not clause.accepted for contract in contracts for clause in (*contract.dims, *contract.known)):
+    if any(map(_has_open_clause, contracts)):
         advice = f"A failure remains. Repair the model, or accept it by taking the # off its line in {path}."
     elif any(contract.report.status == "failed" for contract in contracts):
         advice = "A failure remains, and no contract can accept it. Repair the model."

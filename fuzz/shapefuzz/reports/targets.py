@@ -4,13 +4,19 @@ import math
 from collections.abc import Mapping, Sequence
 
 from hypothesis_onnx.errors import listing
-from shapefuzz.core.comparison import Comparison
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition
+from shapefuzz.core.comparison import Comparison, LostSize, RunTimes
 from shapefuzz.core.text import count, first_of, shortened
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.reports.checks import reason_text
+from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.filling import Filler
 
+CHANGES_UNKNOWN = "lost and gained sizes are not known, since a formula is not proved"
 _MOST_NAMED = 5
+# A run of fewer seconds is mostly overhead.
+_SHORTEST_TIMED = 0.001
 
 
 def found_elsewhere(target: str, python: str | None) -> str:
@@ -38,19 +44,43 @@ def uncomparable_outputs(names: Sequence[str]) -> str:
     return f"Outputs that are random or no tensors were not compared: {listing(names)}."
 
 
-def comparison_note(
-    comparison: Comparison,
-    errors: Sequence[float],
-    unmade: Sequence[tuple[NotChecked, int]],
-    random: Sequence[str],
-    no_tensors: Sequence[str],
+def errors_text(comparison: Comparison, errors: Sequence[float]) -> str:
+    """Say how far the outputs were from the reference's, as a share of those."""
+    compared = f"compared with {comparison.reference} at {count(comparison.compared, 'input shape')}"
+    finite = [error for error in errors if math.isfinite(error)]
+    if not finite:
+        return compared
+    largest = "largest error" if len(finite) == len(errors) else "largest error that a number measures"
+    return f"{compared}, {largest} {max(finite):.2g} (a failure starts at {comparison.line:g})"
+
+
+def changes_text(lost: Condition, gained: Condition, space: Space) -> str:
+    changes = []
+    for verb, sizes in (("lost", lost), ("gained", gained)):
+        if sizes != FALSE:
+            changes.append(f"{verb} the sizes where {running_text(sizes, space)}")
+    return "; ".join(changes) or "no size lost or gained"
+
+
+def times_text(times: RunTimes) -> str:
+    if max(times) < _SHORTEST_TIMED:
+        return "both are too quick to time"
+    return f"it takes {times.ratio:.2f} times as long"
+
+
+def lost_size_text(lost: LostSize, space: Space) -> str:
+    if lost.old_limit == TRUE:
+        return f"this size is lost: {lost.other.title} has no such limit"
+    return f"this size is lost: {lost.other.title} runs where {running_text(lost.old_limit, space)}"
+
+
+def not_compared_note(
+    reasons: Sequence[tuple[NotChecked, int]], random: Sequence[str], no_tensors: Sequence[str]
 ) -> str:
-    """`unmade` has each reason for which shapes could not be compared, with their number."""
-    sentences = [f"It was compared with {comparison.reference} at {count(comparison.compared, 'input shape')}."]
-    if finite := [error for error in errors if math.isfinite(error)]:
-        start = "The largest" if len(finite) == len(errors) else "Where a number measures it, the largest"
-        sentences.append(f"{start} error was {max(finite):.2g} of the output, and the line is at {comparison.line:g}.")
-    sentences += [f"{number} more could not be compared: {reason_text(verdict)}." for verdict, number in unmade]
+    """`reasons` has each reason for which input shapes could not be compared, with their number."""
+    sentences = []
+    for verdict, number in reasons:
+        sentences.append(f"{count(number, 'input shape')} could not be compared: {reason_text(verdict)}.")
     for why, names in (("a random operator has a say", random), ("one side gives no tensor", no_tensors)):
         if names:
             named = first_of([repr(shortened(name)) for name in names], _MOST_NAMED)

@@ -14,11 +14,12 @@ _UNUSUAL = {
 }
 _REASONS = {
     Because.HUGE_INPUT: f"it needs over {MOST_SAMPLE_ELEMENTS // 10**6} million elements in one sample",
+    Because.UNDECLARED_SIZE: "that is outside {0}, which {1} declares; state a wider range if you need one",
     Because.GUESSED_VALUES: "the values of {0!r} are only a guess; state them with --values or --sample",
     Because.SIZES_OF_A_SAMPLE: "the sizes in your sample's {0!r} need not fit inputs of other shapes",
     Because.ALL_PADDING: "it needs nothing but one special id, such as padding, in a row of {0!r}",
     Because.SPECIAL_ID: "it needs a special id, such as padding, among the tokens of {0!r}",
-    Because.COUNTED_ID: "a special id must stand in {0!r} as many times as {1} is long",
+    Because.COUNTED_ID: "that id is a placeholder in {0!r}, and a caller must fit its number to {1}",
     Because.FOLLOWS_MAGNITUDES: "it goes away with smaller values",
     Because.NEVER_FINITE: "no generated input gives finite results; try --sample",
     Because.NOTHING_PASSED: "no generated input passed, and this is the commonest error",

@@ -3,19 +3,25 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from hypothesis_onnx.inputs.landmarks import sizes_to_try
+from hypothesis_onnx.inputs.landmarks import ESSENTIAL_SIZES, sizes_to_try
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.search.deciding import starts
 from shapefuzz.search.proof import Proof
 
+# New sizes for some of the dims.
+Move = dict[str, int]
+
 _GRID_SIZES = (1, 2, 3, 5, 8, 16, 32)
 _MOST_PAIRS = 10
+# Two dims that are equal, one apart in both directions, and empty beside 1.
+_PAIR_SIZES = ((2, 2), (5, 5), (2, 3), (3, 2), (0, 1), (1, 0))
 # Just past the sizes at which kernels and exported windows change their ways.
 _LONG_SIZES = (65, 129, 257, 513)
 _MOST_LONG_DIMS = 3
 # Beyond this many dims the others move only together, so that the number of cases does not grow with the inputs.
 _MOST_DIMS = 8
+_CAMERA_FRAME = (480, 640)
 # Sides so unequal that scaling the long one to a customary size leaves nothing of the short one.
 _SLIVERS = (200, 2048)
 # Beyond this many inputs of one role, they take each pattern only together.
@@ -23,45 +29,58 @@ _FEW_INPUTS = 4
 
 
 def essentials(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
-    """Every dim at 0, 1, 2 and 32, and every value pattern."""
+    """Return every dim at 0, 1, 2 and 32, even outside its declared range, and every value pattern."""
     space = proof.space
-    moved = [(base, {label: size}) for base in bases for label in _leading(space) for size in (1, 2, 0, 32)]
-    refilled = [recipe for base in bases for recipe in _patterns(space, base, alone=False)]
-    return _admitted(space, [*_inside(proof, moved), *refilled])
+    recipes: list[Recipe] = []
+    for base, label, size in itertools.product(bases, _leading(space), ESSENTIAL_SIZES):
+        recipes += _moved(proof, base, {label: size})
+    for base in bases:
+        recipes += _refilled(space, base, each_alone=False)
+    return _admitted(space, recipes)
 
 
 def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
+    """Return the rest of the planned cases. They keep to the declared ranges, but for those with an empty dim."""
     space = proof.space
-    moved = [(base, sizes) for base in starts(space, bases) for sizes in _moves(space)]
-    both = [start for base in bases for start in (base, batched(proof, base))]
-    refilled = [recipe for start in both for recipe in _patterns(space, start, alone=True)]
+    recipes: list[Recipe] = []
+    moves = [_into_declared(space, move) for move in _moves(space)]
+    for start, move in itertools.product(starts(space, bases), moves):
+        recipes += _moved(proof, start, move)
     pair = grid_dims(space)
-    cells = itertools.product(_GRID_SIZES, repeat=2) if len(pair) == 2 else ()
-    grid = [space.resized(bases[0], dict(zip(pair, cell, strict=True))) for cell in cells]
-    return _admitted(space, [*_inside(proof, moved), *grid, *refilled])
+    if len(pair) == 2:
+        for cell in itertools.product(_GRID_SIZES, repeat=2):
+            recipes.append(space.resized(bases[0], _into_declared(space, dict(zip(pair, cell, strict=True)))))
+    for base in bases:
+        for start in (base, batched(proof, base)):
+            recipes += _refilled(space, start, each_alone=True)
+    return _admitted(space, recipes)
 
 
 def long_lines(proof: Proof, base: Recipe) -> Iterator[list[Recipe]]:
-    """Ever longer inputs inside the formula, for the sides together and for each other dim but the batch."""
+    """Yield ever longer inputs that should run: for the sides together, and for each other dim but the batch."""
     space = proof.space
-    alone = [[label] for label in _leading(space) if space.dims[label].kind not in ("batch", "side")]
-    for labels in filter(None, [space.sides, *alone[:_MOST_LONG_DIMS]]):
-        moved = (space.resized(base, dict.fromkeys(labels, size)) for size in _LONG_SIZES)
-        yield [*filter(None, (proof.nearest(recipe) for recipe in moved))]
+    lengths = [label for label in _leading(space) if space.dims[label].kind not in ("batch", "side")]
+    groups = [[label] for label in lengths[:_MOST_LONG_DIMS]]
+    if space.sides:
+        groups.insert(0, space.sides)
+    for labels in groups:
+        line = [proof.nearest_intended(space.resized(base, dict.fromkeys(labels, size))) for size in _LONG_SIZES]
+        yield [recipe for recipe in line if recipe]
 
 
 def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:
+    """Return the input that should run and is nearest to a batch of so many rows."""
     several = proof.space.resized(base, dict.fromkeys(_batches(proof.space), rows))
-    return proof.nearest(several) or base
+    return proof.nearest_intended(several) or base
 
 
 def grid_dims(space: Space) -> list[str]:
-    """The two dims that say most together."""
-    return (space.sides if len(space.sides) > 1 else list(space.dims))[:2]
+    """Return the two dims that say most together."""
+    return space.sides[:2] if len(space.sides) > 1 else list(space.dims)[:2]
 
 
 def _batches(space: Space) -> list[str]:
-    return [name for name, dim in space.dims.items() if dim.kind == "batch"]
+    return [label for label, dim in space.dims.items() if dim.kind == "batch"]
 
 
 def _leading(space: Space) -> list[str]:
@@ -69,40 +88,67 @@ def _leading(space: Space) -> list[str]:
 
 
 def _admitted(space: Space, recipes: Iterable[Recipe]) -> list[Recipe]:
-    return list(filter(space.admits, dict.fromkeys(recipes)))
+    return [recipe for recipe in dict.fromkeys(recipes) if space.admits(recipe)]
 
 
-def _inside(proof: Proof, moves: Iterable[tuple[Recipe, dict[str, int]]]) -> Iterator[Recipe]:
-    """Each move as it is, and where that leaves the formula, the nearest input that does not."""
+def _into_declared(space: Space, move: Move) -> Move:
+    return {label: space.intended_sizes[label].nearest(size) if size else 0 for label, size in move.items()}
+
+
+def _moved(proof: Proof, base: Recipe, move: Move) -> list[Recipe]:
+    """Return the input after a move, and where that leaves the formula, the nearest one that does not."""
     space = proof.space
-    for base, sizes in moves:
-        recipe = space.resized(base, sizes)
-        if len(sizes) == 1 or not proof.broken_by(recipe):
-            yield recipe
-        if len(sizes) <= 2 and not space.empty_dims(recipe) and (proof.broken_by(recipe) or not space.admits(recipe)):
-            yield from filter(None, [proof.nearest(recipe, keep=sizes) or proof.nearest(recipe)])
+    recipe = space.resized(base, move)
+    should_fail = bool(proof.broken_by(recipe))
+    recipes = []
+    # One dim outside the formula shows where the limit is. Several at once would show nothing more.
+    if len(move) == 1 or not should_fail:
+        recipes.append(recipe)
+    if len(move) <= 2 and not space.empty_dims(recipe) and (should_fail or not space.admits(recipe)):
+        nearest = proof.nearest(recipe, keep=move) or proof.nearest(recipe)
+        if nearest:
+            recipes.append(nearest)
+    return recipes
 
 
-def _moves(space: Space) -> Iterator[dict[str, int]]:
-    labels, twice = _leading(space), dict.fromkeys(_batches(space), 2)
+def _moves(space: Space) -> Iterator[Move]:
+    labels = _leading(space)
+    two_rows = dict.fromkeys(_batches(space), 2)
     for label in labels:
-        yield from ({label: size} for size in sizes_to_try(space, label))
-        yield from (twice | {label: size} for size in (1, 3, 5))
-    yield from (dict.fromkeys(space.dims, size) for size in (0, 1, 2, 3))
+        for size in sizes_to_try(space, label):
+            yield {label: size}
+        for size in (1, 3, 5):
+            yield two_rows | {label: size}
+    for size in (0, 1, 2, 3):
+        yield dict.fromkeys(space.dims, size)
     for pair in itertools.islice(itertools.combinations(labels, 2), _MOST_PAIRS):
-        yield from (dict(zip(pair, sizes, strict=True)) for sizes in ((2, 2), (5, 5), (2, 3), (3, 2), (0, 1), (1, 0)))
+        for sizes in _PAIR_SIZES:
+            yield dict(zip(pair, sizes, strict=True))
     if len(space.sides) > 1:
-        yield from (dict.fromkeys(space.sides, size) for size in sizes_to_try(space, space.sides[0]))
-        yield dict(zip(space.sides[-2:], (480, 640), strict=True))
-        for side, size in itertools.product(space.sides, _SLIVERS):
-            yield dict.fromkeys(space.sides, 1) | {side: size}
+        yield from _moves_of_sides(space)
 
 
-def _patterns(space: Space, base: Recipe, alone: bool) -> Iterator[Recipe]:
+def _moves_of_sides(space: Space) -> Iterator[Move]:
+    """Yield squares, a camera's frame and slivers."""
+    for size in sizes_to_try(space, space.sides[0]):
+        yield dict.fromkeys(space.sides, size)
+    yield dict(zip(space.sides[-2:], _CAMERA_FRAME, strict=True))
+    for side, size in itertools.product(space.sides, _SLIVERS):
+        yield dict.fromkeys(space.sides, 1) | {side: size}
+
+
+def _refilled(space: Space, base: Recipe, each_alone: bool) -> Iterator[Recipe]:
+    """Yield the base with each value pattern. Inputs that have the same patterns take them together.
+
+    With `each_alone`, the first few of those inputs also take them one at a time, and branches are switched too.
+    """
     alike: dict[tuple[str, ...], list[str]] = {}
     for name, role in space.roles.items():
-        if not role.branches or alone:
+        if each_alone or not role.branches:
             alike.setdefault(role.patterns, []).append(name)
     for patterns, names in alike.items():
-        for group in [names, *zip(names[: _FEW_INPUTS * alone])]:
-            yield from (base.refilled(dict.fromkeys(group, pattern)) for pattern in patterns)
+        groups = [names]
+        if each_alone:
+            groups += [[name] for name in names[:_FEW_INPUTS]]
+        for group, pattern in itertools.product(groups, patterns):
+            yield base.refilled(dict.fromkeys(group, pattern))

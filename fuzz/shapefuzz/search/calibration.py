@@ -1,7 +1,7 @@
 """Corrects the roles of inputs by what running shows."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -15,56 +15,76 @@ _UNBOUNDED = 2**31 - 1
 
 
 def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
-    """An input that the model refuses even at the base's sizes was misjudged, and is no fault of the model."""
-    finite = _is_finite(run(space, base))
-    cured = not finite and next((r for r in _cures(space, base) if _is_finite(run(space, r))), None)
+    """Return the space with corrected roles, and the base with default values wherever those run.
+
+    If the model refuses an input's default values even at the base's sizes, we misjudged that input.
+    """
+    cured = None
+    if not _is_finite(run(space, base)):
+        cured = next((cure for cure in _cures(space, base) if _is_finite(run(space, cure))), None)
     base = cured or base
+
     for name, role in space.roles.items():
         pattern = base.patterns[name]
         if pattern == role.usual[0] or role.branches or role.basis is Basis.STATED:
             continue
-        usual = base.refilled({name: role.usual[0]})
-        outcome = run(space, usual)
+        with_default = base.refilled({name: role.usual[0]})
+        outcome = run(space, with_default)
         if outcome.ok and (_is_finite(outcome) or not cured):
-            base = usual
-        elif role.kind != "real" or outcome.ok or pattern not in role.usual:
-            space = space.with_role(name, _corrected(role, pattern, base, outcome.ok))
+            base = with_default
+            continue
+        # An error on some ordinary floats, and not on others, is a fault of the model.
+        is_fault = role.kind == "real" and not outcome.ok and pattern in role.usual
+        if not is_fault:
+            space = space.with_role(name, _corrected(role, pattern, base, gave_nan=outcome.ok))
             base = base.refilled({name: space.roles[name].usual[0]})
-    for name, role in space.roles.items():  # a sample may hold an id that the model needs, and that others lack
-        if role.samples and role.kind == "index" and role.landmarks and not role.trusted:
-            generated = role.usual[len(role.samples) :]
-            if not run(space, base.refilled({name: generated[0]})).ok:
-                passing = [pattern for pattern in generated if run(space, base.refilled({name: pattern})).ok]
-                space = space.with_role(name, dataclasses.replace(role, trusted=(*passing[:1], role.usual[0])))
-    return space, base
+    return _with_needed_ids(space, base, run), base
 
 
 def _is_finite(outcome: Outcome) -> bool:
     return outcome.ok and not any(value.has_nan or value.has_inf for value in outcome.outputs.values())
 
 
-def _cures(space: Space, base: Recipe) -> list[Recipe]:
-    """Every input is changed in the end to as little as is needed, so the broad cures can come first."""
+def _cures(space: Space, base: Recipe) -> Iterator[Recipe]:
+    """Yield other values that may give finite results. The broad cures come first, as needless changes are undone."""
     floats = [name for name, role in space.roles.items() if role.kind == "real" and not role.samples]
-    cures = [base.refilled(dict.fromkeys(floats, pattern)) for pattern in ("image", "small", "fill=1") if floats]
+    if floats:
+        for pattern in ("image", "small", "fill=1"):
+            yield base.refilled(dict.fromkeys(floats, pattern))
     for name, role in space.roles.items():
         if not role.samples and (role.is_guess or role.kind in ("mask", "padding", "scalar parameter")):
-            cures += [base.refilled({name: pattern}) for pattern in ("fill=0", "fill=1", "fill=2", "fill=0.5")]
+            for pattern in ("fill=0", "fill=1", "fill=2", "fill=0.5"):
+                yield base.refilled({name: pattern})
     masks = [name for name, role in space.roles.items() if role.kind == "mask"]
-    return [*cures, base.refilled(dict.fromkeys(masks, "fill=0"))]
+    yield base.refilled(dict.fromkeys(masks, "fill=0"))
 
 
 def _corrected(role: Role, pattern: str, base: Recipe, gave_nan: bool) -> Role:
-    renamed = dataclasses.replace(role, reason=_BY_RUNNING, basis=Basis.OBSERVED)
+    """Return the role of an input that works with this pattern, and not with its default one."""
+    observed = dataclasses.replace(role, reason=_BY_RUNNING, basis=Basis.OBSERVED)
     if role.kind == "real" and gave_nan and pattern == "image":
-        return dataclasses.replace(renamed, kind="positive")
+        return dataclasses.replace(observed, kind="positive")
     if role.kind == "real":
-        return dataclasses.replace(renamed, trusted=(pattern,) if gave_nan else (pattern, "blank"))
-    if (role.kind, pattern) in (("mask", "fill=0"), ("padding", "fill=1")):
-        return dataclasses.replace(renamed, kind="padding" if role.kind == "mask" else "mask")
+        return dataclasses.replace(observed, trusted=(pattern,) if gave_nan else (pattern, "blank"))
+    if role.kind == "mask" and pattern == "fill=0":
+        return dataclasses.replace(observed, kind="padding")
+    if role.kind == "padding" and pattern == "fill=1":
+        return dataclasses.replace(observed, kind="mask")
+    # A value that equals the size of a dim is taken for its length, unless it is so small that this may be chance.
     measured = [label for label, size in base.sizes.items() if size > 2 and fill(size) == pattern]
     if role.is_guess and measured:
-        return dataclasses.replace(
-            renamed, kind="length", low=1, high=_UNBOUNDED, dim=measured[0], trusted=("highest",)
-        )
-    return dataclasses.replace(renamed, trusted=(pattern,))
+        length = dataclasses.replace(observed, kind="length", low=1, high=_UNBOUNDED, dim=measured[0])
+        return dataclasses.replace(length, trusted=("highest",))
+    return dataclasses.replace(observed, trusted=(pattern,))
+
+
+def _with_needed_ids(space: Space, base: Recipe, run: Run) -> Space:
+    """Trust only ids like those of the user's sample, where that holds one which the model needs and others lack."""
+    for name, role in space.roles.items():
+        if not role.samples or role.kind != "index" or not role.landmarks or role.trusted:
+            continue
+        generated = role.usual[len(role.samples) :]
+        if not run(space, base.refilled({name: generated[0]})).ok:
+            passing = [pattern for pattern in generated if run(space, base.refilled({name: pattern})).ok]
+            space = space.with_role(name, dataclasses.replace(role, trusted=(*passing[:1], role.usual[0])))
+    return space

@@ -2,17 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import MOST_ASPECT_RATIO, MOST_SAMPLE_ELEMENTS
-from shapefuzz.core.severity import warning_for
+from hypothesis_onnx.model.declared_ranges import read_declared_ranges
+from hypothesis_onnx.shapes.conditions import all_of
+from shapefuzz.core.comparison import LostSize
+from shapefuzz.core.rules import joined
+from shapefuzz.core.severity import excuses_undeclared_size, warning_for
 from shapefuzz.core.symptoms import SecondOpinion, Symptom
 from shapefuzz.core.warning_reasons import Because, WarningReason
+from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.size_changes import size_changes
 from shapefuzz.search.workload import feed_bytes
 
 # A NaN that misses one of so many other seeds comes by chance.
@@ -27,10 +34,12 @@ def downgrade(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason
         return symptom.warning
     unusual = oracle.space.unusual_input(recipe)
     warning = warning_for(symptom, unusual)
-    if warning is None and symptom.kind == "error" and is_huge(oracle, recipe):
+    if warning is None and symptom.kind == "error" and _is_huge_beyond(oracle, recipe, oracle.space.intended_sizes):
         warning = WarningReason(Because.HUGE_INPUT)
     if warning is None and unusual is None:
         warning = _Controls(oracle, recipe, symptom).warning()
+    if warning is None and excuses_undeclared_size(symptom, unusual):
+        warning = _undeclared_size(oracle, recipe, symptom)
     if warning or symptom.kind != "error":
         return warning
     opinion = second_opinion(oracle, recipe)
@@ -42,6 +51,11 @@ def downgrade(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason
 
 def is_huge(oracle: Oracle, recipe: Recipe) -> bool:
     """Whether one sample is far larger than anyone feeds, and neither the model nor the user's ranges ask for that."""
+    return _is_huge_beyond(oracle, recipe, {label: dim.sizes for label, dim in oracle.space.dims.items()})
+
+
+def _is_huge_beyond(oracle: Oracle, recipe: Recipe, ranges: Mapping[str, SizeSet]) -> bool:
+    """Whether one sample is huge, though the dims whose ranges have an upper end do not make it so."""
     space, base = oracle.space, oracle.base_for(recipe)
     if base is None:
         return False
@@ -53,8 +67,30 @@ def is_huge(oracle: Oracle, recipe: Recipe) -> bool:
 
     if max(per_sample(recipe), *recipe.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS:
         return False
-    asked_for = base.resized({label: size for label, size in recipe.sizes.items() if space.dims[label].sizes.high})
+    asked_for = base.resized({label: size for label, size in recipe.sizes.items() if size <= (ranges[label].high or 0)})
     return max(per_sample(asked_for), *asked_for.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS
+
+
+def _undeclared_size(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason | None:
+    declaration = oracle.space.outside_declared(recipe)
+    if declaration is None or (symptom.kind == "error" and _is_lost(oracle, recipe)):
+        return None
+    facts = declaration_text(declaration, oracle.space), declarer(declaration)
+    return WarningReason(Because.UNDECLARED_SIZE, facts)
+
+
+def _is_lost(oracle: Oracle, recipe: Recipe) -> bool:
+    """Whether the ONNX file that the model is compared with runs an input, and was meant to."""
+    reference = oracle.checks.criteria.reference
+    if reference is None or reference.working is None or not reference.is_authority:
+        return False
+    shapes = oracle.space.shapes(recipe)
+    for axis, declared in read_declared_ranges(reference.working.graph.model).axes.items():
+        sizes = shapes.get(axis.input, ())[axis.position : axis.position + 1]
+        if any(size not in SizeSet.of(declared.low, declared.high, declared.step) for size in sizes):
+            return False
+    opinion = second_opinion(oracle, recipe)
+    return opinion is not None and opinion.message is None
 
 
 def second_opinion(oracle: Oracle, recipe: Recipe) -> SecondOpinion | None:
@@ -62,10 +98,30 @@ def second_opinion(oracle: Oracle, recipe: Recipe) -> SecondOpinion | None:
     reference = oracle.checks.criteria.reference
     if reference is None or feed_bytes(oracle.space, recipe) > oracle.settings.memory:
         return None
-    return reference.second_opinion(oracle.variant, oracle.space.feed(recipe))
+    opinion = reference.second_opinion(oracle.variant, oracle.space.feed(recipe))
+    broken = joined(oracle.proof.broken_by(recipe)).variables
+    changes = size_changes(oracle) if opinion and opinion.message is None and broken else None
+    if opinion is None or changes is None:
+        return opinion
+    old_limit = all_of(part for part in changes.theirs.conjuncts if not part.variables.isdisjoint(broken))
+    return LostSize(opinion.other, None, old_limit)
 
 
 def ordinary_relatives(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
+    """Yield ordinary inputs that are like this unusual one. A fault that shows on one of them too is a failure."""
+    space = oracle.space
+    if space.outside_declared(recipe) and not space.empty_dims(recipe):
+        inside = space.nearest(recipe, space.intended, space.least)
+        if inside and _is_light(oracle, inside):
+            yield inside
+    yield from _wider_pictures(oracle, recipe)
+
+
+def _is_light(oracle: Oracle, recipe: Recipe) -> bool:
+    return bool(oracle.proof.broken_by(recipe)) or oracle.workload.is_affordable(recipe, oracle.settings)
+
+
+def _wider_pictures(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
     """For a sliver of a picture: the same with its short sides raised, first barely enough and then to a usual shape.
 
     If the fault shows there too, the long side is to blame, and not the shape.
@@ -78,8 +134,7 @@ def ordinary_relatives(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
         least = int(longest / ratio) + 1
         short = [side for side in space.sides if recipe.sizes[side] < least]
         raised = space.resized(recipe, dict.fromkeys(short, least))
-        is_light = oracle.proof.broken_by(raised) or oracle.workload.is_affordable(raised, oracle.settings)
-        if is_light and space.admits(raised) and space.unusual_input(raised) is None:
+        if _is_light(oracle, raised) and space.admits(raised) and space.unusual_input(raised) is None:
             yield raised
 
 

@@ -1,5 +1,6 @@
 """Which sizes of each dim passed and which failed, read from the run log in the light of the rules."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
@@ -110,7 +111,12 @@ class Envelope:
             period,
             branches=self._branches(label),
             proved=self._proved(label),
+            declared=self._declared(label),
         )
+
+    def _declared(self, label: str) -> tuple[int, int | None] | None:
+        sizes = self._space.declared_range(label)
+        return (sizes.low, sizes.high) if sizes else None
 
     def _failed_on_plain_values(self, label: str) -> set[int]:
         """Such a size is not blamed for a fault of the values, but no range of sizes that passed goes across it."""
@@ -147,9 +153,8 @@ class Envelope:
         for label, tie in space.ties.items():
             root = space.formula(label)
             like = reports[root] if isinstance(root, str) else DimReport(self._passed_ranges(label, self._passing))
-            reports[label] = DimReport(
-                like.passed, like.failed, like.multiple_of, text(tie.size, space.reading_order), proved=like.proved
-            )
+            tied_to = text(tie.size, space.reading_order)
+            reports[label] = dataclasses.replace(like, tied_to=tied_to, branches={}, declared=self._declared(label))
         return {label: reports[label] for label in dict.fromkeys([*space.labels.values(), *reports])}
 
     def grid(self) -> Grid | None:

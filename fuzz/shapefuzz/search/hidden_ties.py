@@ -14,30 +14,52 @@ from shapefuzz.search.calibration import Run
 from shapefuzz.search.proof import Proof
 
 _MOST_PARTNERS = 8
+# A dim that gets through so many moves alone is not stuck.
+_TELLING_MOVES = 2
+Sizes = dict[str, int]
 
 
 def discover(proof: Proof, base: Recipe, run: Run) -> Space:
+    """Return the proof's space, with the ties that running shows around a base."""
     space = proof.space
     if len({axis.input for axis in space.labels}) < 2:
         return space
 
-    def runs(within: Space, sizes: dict[str, int]) -> bool:
+    def runs(within: Space, sizes: Sizes) -> bool:
         return run(within, Recipe(within.recipe(sizes).sizes, base.patterns)).ok
 
+    # Broadcasting hides a tie at size 1, so such dims are raised first: all together, and then each alone.
     sizes = dict(base.sizes)
     ones = [label for label, size in sizes.items() if size < 2]
-    for group in (ones, *zip(ones)):  # broadcasting hides a tie at size 1
-        wider = sizes | dict.fromkeys(group, 2)
-        sizes = wider if runs(space, wider) else sizes
-    for label in list(space.dims):
-        if label not in space.dims:
+    for group in [ones, *([label] for label in ones)]:
+        raised = sizes | dict.fromkeys(group, 2)
+        if runs(space, raised):
+            sizes = raised
+
+    for label in proof.space.dims:
+        if label not in space.dims:  # it has been tied meanwhile
             continue
-        steps = ({**sizes, label: size} for size in (sizes[label] + 1, sizes[label] + 2, 2 * sizes[label] + 2))
-        moves = [move for move in steps if not proof.broken_by(proof.space.resized(base, move))]
-        if not all(runs(space, move) for move in moves[:2]):
-            tied = (_tied(space, ties) for ties in _candidates(space, sizes, label))
-            space = next((other for other in tied if all(runs(other, move) for move in moves)), space)
+        moves = _moves(proof, base, sizes, label)
+        if all(runs(space, move) for move in moves[:_TELLING_MOVES]):
+            continue
+        for ties in _candidates(space, sizes, label):
+            tied = _tied(space, ties)
+            if all(runs(tied, move) for move in moves):
+                space = tied
+                break
     return space
+
+
+def _moves(proof: Proof, base: Recipe, sizes: Sizes, label: str) -> list[Sizes]:
+    """Return the sizes with one dim made larger, where no constraint and no known limit forbids that."""
+    size = sizes[label]
+    moves = []
+    for larger in (size + 1, size + 2, 2 * size + 2):
+        move = sizes | {label: larger}
+        recipe = proof.space.resized(base, move)
+        if proof.space.admits(recipe) and not proof.broken_by(recipe):
+            moves.append(move)
+    return moves
 
 
 def _tied(space: Space, ties: dict[str, Size]) -> Space:
@@ -46,18 +68,26 @@ def _tied(space: Space, ties: dict[str, Size]) -> Space:
     return space
 
 
-def _candidates(space: Space, sizes: dict[str, int], label: str) -> Iterator[dict[str, Size]]:
-    """What may have to follow a dim: one that is equal, all that are, a sum, a multiple, or one at an offset."""
-    own, size = space.inputs_of(label), variable(label)
-    partners = [other for other in space.dims if space.inputs_of(other) and own.isdisjoint(space.inputs_of(other))]
-    equal = [other for other in partners if sizes[other] == sizes[label]]
-    place = {axis.position for axis in space.axes_of(label)}
-    alike = [other for other in equal if space.axes_of(other)[0].position in place]
-    for group in (*zip(equal[:_MOST_PARTNERS]), alike, equal):
-        yield dict.fromkeys(group, size)
+def _candidates(space: Space, sizes: Sizes, label: str) -> Iterator[dict[str, Size]]:
+    """Yield the ties that may get a dim unstuck, the likeliest first."""
+    own_inputs, size = space.inputs_of(label), variable(label)
+    with_axes = [other for other in space.dims if space.inputs_of(other)]
+    partners = [other for other in with_axes if own_inputs.isdisjoint(space.inputs_of(other))]
+
+    # One dim of the same size, all of those that stand at the same place, or all of them.
+    same_size = [other for other in partners if sizes[other] == sizes[label]]
+    for other in same_size[:_MOST_PARTNERS]:
+        yield {other: size}
+    positions = {axis.position for axis in space.axes_of(label)}
+    yield {other: size for other in same_size if space.axes_of(other)[0].position in positions}
+    yield dict.fromkeys(same_size, size)
+
+    # A sum of this dim and another.
     for total, other in itertools.permutations(list(space.dims)[:_MOST_PARTNERS], 2):
         if total in partners and other != label and sizes[total] == sizes[label] + sizes[other]:
             yield {total: size + variable(other)}
+
+    # A multiple of it, or it with an offset.
     for other in partners[:_MOST_PARTNERS]:
         yield {other: size * (sizes[other] // max(1, sizes[label]))}
         yield {other: size + sizes[other] - sizes[label]}

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
 from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.graph_ties import paths_by_setting
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.inputs.ties import paths_by_setting
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.model.signature import Port
+from hypothesis_onnx.model.signature import Declared, Port
 from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
 from hypothesis_onnx.semantics.reading import read_semantics
 from hypothesis_onnx.semantics.values import Semantics
@@ -37,8 +37,29 @@ class Proof:
         self._refuted: set[Limit] = set()
 
     def with_space(self, space: Space) -> "Proof":
-        """The same analysis, for a space that running has corrected."""
+        """Return the same analysis, for a space that running has corrected."""
         return self if space is self.space else Proof(space, self.analysis, self._graph, self.is_of_target)
+
+    def light(self) -> "Proof":
+        """Return a copy that can only predict, and is small enough to send to another process."""
+        paths = tuple(dataclasses.replace(path, tensors={}) for path in self.analysis.paths)
+        return Proof(self.space, Analysis(paths, self.analysis.flags), None, self.is_of_target)
+
+    @property
+    def stands(self) -> bool:
+        return self.analysis.is_proved and not self.disputed
+
+    @property
+    def covers_target(self) -> bool:
+        """Whether a size inside the formula is known to run, without running it."""
+        return self.stands and self.is_of_target
+
+    @cached_property
+    def least(self) -> dict[str, int]:
+        """The smallest ordinary value of each free dim and each flag."""
+        return self.space.least | dict.fromkeys(self.space.flags, 0)
+
+    # What the graph does with its samples.
 
     @cached_property
     def rows(self) -> BatchFlow | None:
@@ -52,22 +73,11 @@ class Proof:
         return TRUE if whole == FALSE or not whole.variables <= self.least.keys() else whole
 
     def semantics(self, usual: Recipe | None) -> Semantics:
-        """What the checks must know of the inputs. `usual` is an input that is known to run."""
+        """Return what the checks must know of the inputs. `usual` is an input that is known to run."""
         assert self._graph
         return read_semantics(self._graph, self.space, self.analysis, self.rows, usual)
 
-    @property
-    def stands(self) -> bool:
-        return self.analysis.is_proved and not self.disputed
-
-    @property
-    def covers_target(self) -> bool:
-        """Whether a size inside the formula is known to run, without running it."""
-        return self.stands and self.is_of_target
-
-    @cached_property
-    def least(self) -> dict[str, int]:
-        return self.space.least | dict.fromkeys(self.space.flags, 0)
+    # Where the graph runs.
 
     @property
     def limits(self) -> list[Limit]:
@@ -80,123 +90,183 @@ class Proof:
 
     @property
     def runs_on_cpu(self) -> Condition:
-        """A run on another target refutes nothing about the CPU."""
-        return self.runs if self.is_of_target else joined(self._read_limits)
+        """The limits with the graph's constraints. A run on another target refutes nothing about the CPU."""
+        limits = self.runs if self.is_of_target else joined(self._read_limits)
+        return limits & self.space.free_condition(self.inferred_constraints)
+
+    @property
+    def inferred_constraints(self) -> Condition:
+        return all_of(each.condition for each in self.space.constraints if each.basis is not Basis.STATED)
+
+    @property
+    def formula(self) -> Condition:
+        """Where the graph runs, over all labels, with the ties as the graph has them."""
+        if self._refuted and self.is_of_target:  # the graph's own formula holds a limit that is untrue
+            return self._ties_with(Basis.OBSERVED, Basis.PROVED) & self.runs
+        return self._ties_with(Basis.OBSERVED) & self.analysis.formula
+
+    def _ties_with(self, *bases: Basis) -> Condition:
+        ties = self.space.ties.items()
+        return all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in bases)
+
+    def demand_on(self, label: str) -> Condition:
+        """Return what the graph demands of this dim alone."""
+        return joined(limit for limit in self.limits if limit.dim == label)
 
     @cached_property
     def _read_limits(self) -> list[Limit]:
         found: list[Limit] = []
         for setting, paths in paths_by_setting(self.analysis).items():
             with contextlib.suppress(TooComplexError):
-                found += limits_of(self._in_branch(setting, paths), setting)
+                found += limits_of(self._runs_in_branch(setting, paths), setting)
         whole = joined(found)
-        # What holds for one branch and follows from the others' limits too needs no word about branches.
-        everywhere = (
-            Limit(limit.demand) if limit.setting != TRUE and self._follows(limit.demand, whole) else limit
-            for limit in found
-        )
-        return sorted(dict.fromkeys(everywhere), key=self._place)
+        limits = []
+        for limit in found:
+            # What holds for one branch and follows from the others' limits too needs no word about branches.
+            holds_everywhere = limit.setting != TRUE and self._follows(limit.demand, whole)
+            limits.append(Limit(limit.demand) if holds_everywhere else limit)
+        return sorted(dict.fromkeys(limits), key=self._reading_place)
 
-    def demand_on(self, label: str) -> Condition:
-        """What the graph demands of this dim alone."""
-        return joined(limit for limit in self.limits if limit.dim == label)
+    def _follows(self, demand: Condition, given: Condition) -> bool:
+        return is_impossible(~demand, given & self.analysis.paths[0].always, self.least)
 
-    def _follows(self, demand: Condition, whole: Condition) -> bool:
-        return is_impossible(~demand, whole & self.analysis.paths[0].always, self.least)
+    def _reading_place(self, limit: Limit) -> tuple[int, list[int]]:
+        """Order limits by how many dims they have, and then as those dims stand in the signature."""
+        names = limit.demand.variables
+        return len(names), [place for place, label in enumerate(self.space.dims) if label in names]
 
-    def _place(self, limit: Limit) -> tuple[int, list[int]]:
-        order = list(self.space.dims)
-        return len(limit.demand.variables), sorted(order.index(n) for n in limit.demand.variables if n in order)
-
-    def _in_branch(self, setting: Condition, paths: list[Path]) -> Condition:
+    def _runs_in_branch(self, setting: Condition, paths: list[Path]) -> Condition:
+        """Return what one setting of the flags demands of the free dims, beyond the constraints."""
         space = self.space
-        ties = {label: space.free(tie.size) for when, label, tie in space.branch_ties if when == setting}
-        has_cache = 0 in space.least.values()  # the formula leaves out empty sizes, and an empty cache is ordinary
-        runs = any_of(in_integers(p.condition & (all_of(p.demands) if has_cache else p.formula)) for p in paths)
-        given = all_of(
-            [setting, paths[0].always, *(c.condition for c in space.constraints if c.basis is not Basis.STATED)]
-        )
-        runs, given = (space.free_condition(part).substitute(ties) for part in (runs, given))
-        return simplify(runs, given, self.least)
+        has_cache = 0 in space.least.values()
+        ways = []
+        for path in paths:
+            # A path's formula leaves out empty sizes, and an empty cache is ordinary.
+            demands = all_of(path.demands) if has_cache else path.formula
+            ways.append(in_integers(path.condition & demands))
+        given = all_of([setting, paths[0].always, self.inferred_constraints])
 
-    @property
-    def formula(self) -> Condition:
-        """Over all labels, with the ties as the graph has them."""
-        ties = self.space.ties.items()
-        is_refuted = bool(self._refuted) and self.is_of_target
-        kinds = (Basis.OBSERVED, Basis.PROVED) if is_refuted else (Basis.OBSERVED,)
-        own = all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in kinds)
-        return own & (self.runs if is_refuted else self.analysis.formula)
+        ties = {label: space.free(tie.size) for when, label, tie in space.branch_ties if when == setting}
+        runs = space.free_condition(any_of(ways)).substitute(ties)
+        return simplify(runs, space.free_condition(given).substitute(ties), self.least)
 
     def nearest(self, recipe: Recipe, wanted: Condition = TRUE, keep: Collection[str] = ()) -> Recipe | None:
-        """The input inside the formula that meets a condition, has no empty dim, and is most like this one."""
+        """Return the input inside the formula that meets a condition, has no empty dim, and is most like this one."""
         return self.space.nearest(recipe, self.runs & wanted, self.space.least, keep)
+
+    def nearest_intended(self, recipe: Recipe, wanted: Condition = TRUE) -> Recipe | None:
+        """Like `nearest`, but inside the declared ranges if any such input is."""
+        return self.space.nearest_intended(recipe, self.runs & wanted)
+
+    def breaking(self, guard: Guard, like: Recipe) -> Recipe | None:
+        """Return the smallest input at which this guard is the first to break. It is empty only for a crash."""
+        smallest, fails = like.resized(self.space.least), self.analysis.fails_at(guard)
+        found = self.space.nearest_intended(smallest, fails)
+        if found is None and guard.kind == "crash":
+            return self.space.nearest(smallest, fails)
+        return found
+
+    def order_of(self, node: str | None) -> int:
+        """Return how late a run meets the last guard of a node."""
+        return max((place for place, guard in enumerate(self.analysis.guards) if guard.node == node), default=-1)
+
+    # Runs, held against the formula.
 
     def predict(self, recipe: Recipe) -> Prediction:
         if self.space.runs_past_its_positions(recipe):
             return Prediction("unknown")
-        return self.analysis.predict(self.space.point(recipe), self._has_plain_values(recipe))
+        return self.analysis.predict(self.space.point(recipe), self.has_plain_values(recipe))
 
-    def _has_plain_values(self, recipe: Recipe) -> bool:
-        """The analysis takes a mask to hide nothing, and ids to hold no padding."""
-        roles = self.space.roles.items()
-        return not recipe.uses_sample and all(
-            role.kind == "real" or role.branches or recipe.patterns[name] == role.usual[0] for name, role in roles
-        )
+    def has_plain_values(self, recipe: Recipe) -> bool:
+        """Return whether the values are as the analysis takes them: a mask hides nothing, and ids hold no padding."""
+        if recipe.uses_sample:
+            return False
+        for name, role in self.space.roles.items():
+            if role.kind != "real" and not role.branches and recipe.patterns[name] != role.usual[0]:
+                return False
+        return True
 
     def broken_by(self, recipe: Recipe) -> list[Limit]:
+        """Return the limits that an input breaks. They say nothing of one with an empty dim."""
         if self.space.empty_dims(recipe):
             return []
         point = self.space.point(recipe)
         broken = [limit for limit in self.limits if not limit.condition.holds(point)]
-        if (steps := self.space.generation) and self.space.runs_past_its_positions(recipe):
+        steps = self.space.generation
+        if steps and self.space.runs_past_its_positions(recipe):
             broken.append(Limit(steps.limit))
         return broken
 
     def disagrees(self, recipe: Recipe, ran: bool, runs_as_written: bool = True) -> bool:
-        """The formula says nothing of empty inputs, of values outside their ranges, or of the user's own values."""
+        """Take in how a run ended, and return whether that contradicts the proof.
+
+        The formula says nothing of empty inputs, of values outside their ranges, or of the user's own values.
+        """
         unusual = self.space.unusual_input(recipe)
-        if self.space.empty_dims(recipe) or (not ran and (recipe.uses_sample or (unusual and unusual.input))):
+        has_other_values = recipe.uses_sample or (unusual is not None and unusual.input is not None)
+        if self.space.empty_dims(recipe) or (has_other_values and not ran):
             return False
-        outcome = self.predict(recipe).outcome
-        self.confirmed += self.is_of_target and outcome == ("runs" if ran else "fails")
-        if ran and runs_as_written and self._has_plain_values(recipe):
-            self._refuted.update(self.broken_by(recipe))
-        return self.is_of_target and outcome == ("fails" if ran else "runs")
+        refuted = self._refuted_by(recipe) if ran and runs_as_written and self.has_plain_values(recipe) else []
+        self._refuted.update(refuted)
+        if not self.is_of_target:
+            return False
 
-    def order_of(self, node: str | None) -> int:
-        """How late a run meets the last guard of a node."""
-        return max((place for place, guard in enumerate(self.analysis.guards) if guard.node == node), default=-1)
+        predicted = self.predict(recipe).outcome
+        if predicted == "unknown":
+            # A formula that has lost a limit is no longer the one that was proved.
+            return bool(refuted) and self.analysis.is_proved
+        is_confirmed = ran == (predicted == "runs")
+        if is_confirmed:
+            self.confirmed += 1
+        return not is_confirmed
 
-    def breaking(self, guard: Guard, like: Recipe) -> Recipe | None:
-        """The smallest input at which this guard is the first to break. It is empty only for a crash."""
-        space, smallest = self.space, like.resized(self.space.least)
-        found = space.nearest(smallest, self.analysis.fails_at(guard), space.least)
-        if found is None and guard.kind == "crash":
-            return space.nearest(smallest, self.analysis.fails_at(guard))
-        return found
+    def _refuted_by(self, recipe: Recipe) -> list[Limit]:
+        """Return the limits that are untrue, given that this input ran.
+
+        Past an overflow only some sizes raise, and a fused kernel is not used on every machine. So a run that passes
+        says nothing against such a limit.
+        """
+        broken = self.broken_by(recipe)
+        if not broken or self.predict(recipe).outcome != "unknown":
+            return broken
+        point = self.space.point(recipe)
+        excused: set[str] = set()
+        for guard in self.analysis.guards:
+            if guard.depends_on_data or not (guard.is_overflow or guard.needs_optimiser):
+                continue
+            if guard.path.holds(point) and not guard.condition.holds(point):
+                excused |= self.space.free_condition(guard.condition).variables
+        return [limit for limit in broken if excused.isdisjoint(limit.demand.variables)]
+
+    # What the outputs promise.
 
     def promises(self, outputs: tuple[Port, ...]) -> Iterator[tuple[str, int, Condition]]:
-        """For each axis of each output, the sizes at which it is as long as its name says, or else not empty."""
-        labels = set(self.space.labels.values())
+        """Yield, for each axis of each output, the sizes at which it is as long as its name says, or else not empty."""
         for port in outputs:
             for axis, declared in enumerate(port.shape or ()):
-                spelt = parse_size(declared) if isinstance(declared, str) else declared
-                wanted = variable(str(declared)) if declared in labels else spelt
-                wanted = wanted if wanted is not None and variables(wanted) <= labels else None
-                with contextlib.suppress(TooComplexError):
-                    kept = all_of(self._kept(path, port, axis, wanted) for path in self.analysis.paths)
-                    if (kept := self.space.free_condition(kept)) != TRUE:
-                        yield port.name, axis, kept
+                promised = self._promised_size(declared)
+                try:
+                    kept = all_of(_kept_on(path, port, axis, promised) for path in self.analysis.paths)
+                    kept = self.space.free_condition(kept)
+                except TooComplexError:
+                    continue
+                if kept != TRUE:
+                    yield port.name, axis, kept
 
-    def _kept(self, path: Path, port: Port, axis: int, wanted: "Size | None") -> Condition:
-        tensor = path.tensors.get(port.name)
-        if tensor is None or len(tensor.shape or ()) != len(port.shape or ()) or has_unknown(tensor.dims[axis]):
-            return TRUE
-        size = tensor.dims[axis]
-        return ~path.condition | (at_least(size, 1) if wanted is None else equal(size, wanted))
+    def _promised_size(self, declared: Declared) -> "Size | None":
+        """Return the size that an output's dim stands for, if the inputs' dims give it."""
+        if not isinstance(declared, str):
+            return declared
+        labels = set(self.space.labels.values())
+        if declared in labels:
+            return variable(declared)
+        spelt = parse_size(declared)
+        return spelt if spelt is not None and variables(spelt) <= labels else None
 
-    def light(self) -> "Proof":
-        """One that can only predict, and is small enough to send to another process."""
-        paths = tuple(dataclasses.replace(path, tensors={}) for path in self.analysis.paths)
-        return Proof(self.space, Analysis(paths, self.analysis.flags), None, self.is_of_target)
+
+def _kept_on(path: Path, port: Port, axis: int, promised: "Size | None") -> Condition:
+    tensor = path.tensors.get(port.name)
+    if tensor is None or len(tensor.shape or ()) != len(port.shape or ()) or has_unknown(tensor.dims[axis]):
+        return TRUE
+    size = tensor.dims[axis]
+    return ~path.condition | (at_least(size, 1) if promised is None else equal(size, promised))

@@ -1,5 +1,7 @@
 """The cases that a reference makes worth trying."""
 
+import itertools
+
 import onnx
 
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -35,7 +37,13 @@ def reference_recipes(variant: Variant, reference: Reference, space: Space, base
     if reference.is_authority:
         sizes.update(_PAST_ROUND_SIZES)
     free = [label for label, dim in space.dims.items() if label not in fixed and dim.kind != "batch"]
-    recipes += [space.resized(base, {label: size}) for size in sorted(sizes) for label in free]
+    for size, label in itertools.product(sorted(sizes), free):
+        recipes.append(base.resized({label: space.intended_sizes[label].nearest(size)}))
+    # Where the exporter has cut a range short, the source takes its other branch just past the end.
+    for label in free:
+        declared = space.declared_range(label)
+        if declared and declared.high is not None and reference.is_authority:
+            recipes.append(space.resized(base, {label: declared.high + declared.spans[0].step}))
     return list(filter(space.admits, dict.fromkeys(recipes)))
 
 

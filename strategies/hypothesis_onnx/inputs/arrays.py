@@ -12,11 +12,18 @@ from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.model.signature import Port
 
 _WORDS = ("the", "quick", "brown", "fox", "été", "two words")
+# A table with no more rows than this holds classes or token types, none of which is special.
 _FEW_IDS = 16
+# The kinds whose values are whole numbers, even in a tensor of floats.
+_WHOLE_KINDS = ("index", "position", "count", "length", "size", "selector")
+# The 8-bit floats turn an overflow into NaN, and all of them hold this.
+_LARGEST_NARROW_FLOAT = 200
 
 
 @dataclass
 class _Canvas:
+    """An array that is still to be filled. Each method gives one way to fill it."""
+
     shape: tuple[int, ...]
     random: np.random.Generator
     low: Any
@@ -32,17 +39,20 @@ class _Canvas:
         return np.asarray(self.random.random(self.shape, dtype=np.float32))
 
     def in_range(self) -> Array:
-        if self.is_float and self.role.kind not in ("index", "position", "count", "length", "size", "selector"):
+        if self.is_float and self.role.kind not in _WHOLE_KINDS:
             return np.asarray(self.random.uniform(self.low, self.high, self.shape))
         return np.asarray(self.random.integers(np.int64(self.low), np.int64(self.high), self.shape, endpoint=True))
 
     def ordinary(self) -> Array:
-        """Without the ids that the graph looks for. A padding id, say, would make a limit on the length vary."""
+        """Draw values other than the ids that the graph looks for, since padding would make a length's limit vary."""
         values = np.array(self.in_range())
-        is_wide = self.role.kind == "index" and not self.role.columns and self.high - self.low > _FEW_IDS
-        special = self.role.landmarks if is_wide else ()
-        if special and (plain := next((n for n in range(int(self.high), int(self.low), -1) if n not in special), None)):
-            values[np.isin(values, special)] = plain
+        special = self.role.landmarks
+        is_vocabulary = self.role.kind == "index" and not self.role.columns and self.high - self.low > _FEW_IDS
+        if is_vocabulary and special:
+            from_the_top = range(int(self.high), int(self.low), -1)
+            plain = next((value for value in from_the_top if value not in special), None)
+            if plain:
+                values[np.isin(values, special)] = plain
         return values
 
     def full(self, value: Any) -> Array:
@@ -53,13 +63,17 @@ class _Canvas:
         return np.broadcast_to(np.arange(self.shape[-1]), self.shape) if self.shape else np.array(0)
 
     def padded(self) -> Array:
+        """A mask whose rows keep some positions at the front, and hide the rest."""
         if not self.shape:
             return np.array(True)
-        kept = self.random.integers(1, max(1, self.shape[-1] - 1), (*self.shape[:-1], 1), endpoint=True)
-        kept.flat[: int(kept.size > 1)] = self.shape[-1]  # a batch is padded to its longest row
+        length = self.shape[-1]
+        kept = self.random.integers(1, max(1, length - 1), (*self.shape[:-1], 1), endpoint=True)
+        if kept.size > 1:  # a batch is padded to its longest row
+            kept.flat[0] = length
         return np.asarray(self.steps() < kept)
 
     def ragged(self) -> Array:
+        """Lengths of which the first fills its dim, and the others at least half of it."""
         lengths = np.array(self.random.integers((self.high + 1) // 2, self.high, self.shape, endpoint=True))
         lengths.reshape(-1)[:1] = self.high
         return lengths
@@ -70,8 +84,10 @@ class _Canvas:
 
     def grid(self) -> Array:
         """One frame of two rows for each picture, as patches are merged two by two."""
-        pairs = np.diff(np.arange(self.shape[0] + 1) * (int(self.high) // 4) // max(1, self.shape[0]))
-        return np.stack(np.broadcast_arrays(1, 2, 2 * pairs), -1)
+        pictures, merged_patches = self.shape[0], int(self.high) // 4
+        ends = np.arange(pictures + 1) * merged_patches // max(1, pictures)
+        widths = 2 * np.diff(ends)
+        return np.stack(np.broadcast_arrays(1, 2, widths), -1)
 
     def uneven(self) -> Array:
         """A quiet sample beside loud ones, since samples of one scale hide a maximum over the batch."""
@@ -80,6 +96,22 @@ class _Canvas:
             first = np.moveaxis(values, self.batch_axis, 0)[:1]
             first[...] = first / 20
         return values
+
+    def spike(self, value: float) -> Array:
+        """Ordinary values with one special one. An id ends every row, as an end-of-text token does."""
+        values = np.array(self.normal() if self.role.kind == "real" else self.ordinary())
+        if self.role.kind == "index" and self.shape:
+            values[..., -1:] = value
+        else:
+            values.reshape(-1)[-1:] = value
+        return values
+
+    def framed(self, first: float, last: float) -> Array:
+        """Ordinary ids, with a special one at each end of every row."""
+        values = np.array(self.ordinary(), ndmin=1)
+        values[..., :1] = first
+        values[..., -1:] = last
+        return values.reshape(self.shape)
 
     def pick(self, choices: tuple[Any, ...]) -> Array:
         return np.asarray(np.array(choices, dtype=object)[self.random.integers(0, len(choices), self.shape)])
@@ -125,8 +157,8 @@ def make_array(
     high: float,
     batch_axis: int = 0,
 ) -> Array:
+    """Return an array in the input's type. `high` takes the place of the role's own, which a dim may lower."""
     name, argument = split(pattern)
-    dtype = port.dtype
     if port.element_type == onnx.TensorProto.STRING and name in ("fill", "blank"):
         return np.full(shape, argument, dtype=object)
     canvas = _Canvas(shape, random, min(role.low, high), high, port.is_float, role, batch_axis)
@@ -135,21 +167,21 @@ def make_array(
     if name == "fill":
         values = canvas.full(min(number(argument), high) if role.dim else number(argument))
     elif name == "spike":
-        values = np.array(canvas.normal() if role.kind == "real" else canvas.ordinary())
-        # An id ends every row, as an end-of-text token does.
-        ends = values[..., -1:] if role.kind == "index" and shape else values.reshape(-1)[-1:]
-        ends[...] = min(number(argument), high)
+        values = canvas.spike(min(number(argument), high))
     elif name == "framed":
-        values = np.array(canvas.ordinary(), ndmin=1)
-        values[..., :1], values[..., -1:] = (min(number(mark), high) for mark in argument.split(","))
-        values = values.reshape(shape)
+        first, last = (min(number(mark), high) for mark in argument.split(","))
+        values = canvas.framed(first, last)
     else:
         values = _MAKERS[name](canvas)
-    values = np.asarray(values)
+    return _in_type_of(port, np.asarray(values))
+
+
+def _in_type_of(port: Port, values: Array) -> Array:
+    dtype = port.dtype
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.writeable:
         return values
-    if port.is_float and dtype.itemsize == 1:  # the narrow types turn an overflow into NaN
-        values = np.asarray(np.clip(values.astype(np.float32), -200, 200))
+    if port.is_float and dtype.itemsize == 1:
+        values = np.asarray(np.clip(values.astype(np.float32), -_LARGEST_NARROW_FLOAT, _LARGEST_NARROW_FLOAT))
     return values.astype(dtype, order="C")
 
 

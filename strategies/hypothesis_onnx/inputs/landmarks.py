@@ -5,6 +5,8 @@ from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
 from hypothesis_onnx.ops.values import Shapes
 
+# Every dim is tried at these, in this order, whatever range the exporter declared.
+ESSENTIAL_SIZES = (1, 2, 0, 32)
 _SMALL = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 64)
 _CUSTOMARY: dict[DimKind, tuple[int, ...]] = {
     "batch": (),
@@ -43,13 +45,13 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
 
 
 def graph_sizes(space: Space, label: str) -> list[int]:
-    dim = space.dims[label]
-    reach = max(_REACH[dim.kind], dim.sizes.high or 0)
+    """Return each of the graph's own numbers that this dim may reach, between its two neighbours."""
+    reach = max(_REACH[space.dims[label].kind], space.intended_sizes[label].high or 0)
     marks = [mark for mark in space.landmarks if mark <= reach]
     return [size for mark in marks for size in (mark - 1, mark, mark + 1)]
 
 
 def sizes_to_try(space: Space, label: str) -> list[int]:
-    dim = space.dims[label]
-    wanted = [*_SMALL, *_CUSTOMARY[dim.kind], *graph_sizes(space, label), *dim.sizes.ends()]
-    return sorted({dim.sizes.nearest(size) for size in wanted})
+    dim, intended = space.dims[label], space.intended_sizes[label]
+    wanted = [*_SMALL, *_CUSTOMARY[dim.kind], *graph_sizes(space, label), *intended.ends()]
+    return sorted({*map(intended.nearest, wanted), *map(dim.sizes.nearest, ESSENTIAL_SIZES)})

@@ -1,7 +1,6 @@
 """The user's say about dims and values, which outranks whatever was inferred."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,9 +8,11 @@ from dataclasses import dataclass, field
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.errors import InputError, listing, suggestion
 from hypothesis_onnx.inputs.roles import Role, number
-from hypothesis_onnx.inputs.sizes import SizeSet
+from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Constraint, Dim, Feed, Space, Tie, axis_size, measure
-from hypothesis_onnx.inputs.ties import contradicted
+from hypothesis_onnx.inputs.ties import Multiple, contradicted, hidden_roots
+from hypothesis_onnx.model.configs import Config
+from hypothesis_onnx.model.declared_ranges import DeclaredRanges
 from hypothesis_onnx.model.signature import Axis, Port
 from hypothesis_onnx.semantics.dim_kinds import is_once_per_input
 from hypothesis_onnx.semantics.role_inference import type_range
@@ -23,10 +24,16 @@ _YOU_SAID_SO = "you said so"
 # What --batch-dim takes for a model whose rows are meant to affect each other.
 NO_BATCH = "none"
 _DIM_FORMS = "Write sizes such as 1..32, 1.., 1,8 or 32..1024:32, or a formula of other dims such as past+new."
+# As much of a condition as an error quotes.
+_LONGEST_QUOTE = 200
+# Just under the largest float32.
+_LARGEST_VALUE = 1e38
 
 
 @dataclass(frozen=True)
 class Overrides:
+    """What is known of the inputs from outside the graph: from the user, and from the exporter."""
+
     dims: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, str] = field(default_factory=dict)
     min_dim: int = 0
@@ -37,14 +44,15 @@ class Overrides:
     masks: tuple[str, ...] = ()
     # Ranks for inputs that declare none.
     ranks: Mapping[str, int] = field(default_factory=dict)
-    # Sizes that are worth trying, and no more than that.
-    hints: tuple[int, ...] = ()
+    # The ranges in the model's metadata, and what the files beside it say.
+    declared: DeclaredRanges = field(default_factory=DeclaredRanges)
+    config: Config = field(default_factory=Config)
     # Take axes that share a name for dims of their own, but for the first axes.
     distrust_names: bool = False
 
 
 def find_axis(name: str, inputs: tuple[Port, ...]) -> Axis | None:
-    """The axis that `INPUT:AXIS` names, fixed or dynamic."""
+    """Return the axis that `INPUT:AXIS` names, fixed or dynamic."""
     input_name, _, position = name.rpartition(":")
     for port in inputs:
         rank = len(port.shape or ())
@@ -54,10 +62,12 @@ def find_axis(name: str, inputs: tuple[Port, ...]) -> Axis | None:
 
 
 def _label(name: str, space: Space, title: str) -> str:
+    """Return the label that the user means by a name. Raises InputError."""
     known = list(dict.fromkeys([*space.labels.values(), *space.dims]))
     if name in known:
         return name
-    if (axis := find_axis(name, space.inputs)) and axis in space.labels:
+    axis = find_axis(name, space.inputs)
+    if axis and axis in space.labels:
         return space.labels[axis]
     if axis:
         raise InputError(f"{title}: axis {name} has a fixed size. To vary it on a copy, use --relax {name}.")
@@ -65,54 +75,73 @@ def _label(name: str, space: Space, title: str) -> str:
     raise InputError(f"{title} has no dim {name!r}; {have}.{suggestion(name, known)}")
 
 
+# --dim
+
+
 def apply_dims(space: Space, specs: Mapping[str, str], title: str) -> Space:
+    roots = hidden_roots(space)
     for name, spec in specs.items():
-        label = _label(name, space, title)
+        multiple = roots.get(name)
+        label = multiple.label if multiple else _label(name, space, title)
         try:
             sizes = SizeSet.parse(spec)
         except ValueError as error:
             raise InputError(f"dim {name}={spec}: {error}.") from None
+        if multiple:
+            sizes = _sizes_of_multiple(multiple, sizes, f"dim {name}={spec}")
         space = _restrict(space, label, sizes) if sizes else _tie(space, name, label, spec, title)
     return space
 
 
+def _sizes_of_multiple(multiple: Multiple, root_sizes: SizeSet | None, stated: str) -> SizeSet:
+    """Turn a range of h into the range of a dim that is called 4*h."""
+    label, factor, offset = multiple
+    smallest_root = max(0, -(offset // factor))
+    usable = root_sizes and root_sizes.intersection(SizeSet.of(smallest_root))
+    if usable is None:
+        raise InputError(f"{stated}: that gives {label!r} no size. Write a range of {smallest_root} or more.")
+    spans = []
+    for span in usable.spans:
+        high = None if span.high is None else factor * span.high + offset
+        spans.append(Span(factor * span.low + offset, high, factor * span.step))
+    return SizeSet(tuple(spans))
+
+
 def _restrict(space: Space, label: str, sizes: SizeSet) -> Space:
+    """Give a label the user's range. It goes to the free dim that the label equals, unless that has one already."""
     root = space.formula(label)
     if not isinstance(root, str) or (root != label and space.dims[root].stated):
         return dataclasses.replace(space, limits={**space.limits, label: sizes})
-    was = space.dims[root]
-    if was.stated and (earlier := next((tied for tied in space.ties if space.formula(tied) == root), None)):
-        space = dataclasses.replace(space, limits={earlier: was.sizes, **space.limits})
-    if not was.stated and was.sizes.spans[0].step > 1:  # what its name says still holds inside the user's range
-        grid = was.sizes.spans[0]
-        spans = [
-            span._replace(low=low, step=grid.step)
-            if span.step == 1 and (low := span.low + (grid.low - span.low) % grid.step) <= (span.high or math.inf)
-            else span
-            for span in sizes.spans
-        ]
-        sizes = SizeSet(tuple(spans))
-    return dataclasses.replace(space, dims={**space.dims, root: Dim(sizes, was.kind, True)})
+    dim = space.dims[root]
+    if dim.stated:
+        # Its present range may have been stated for a label that is tied to it, and must go on holding.
+        followers = [tied for tied in space.ties if space.formula(tied) == root]
+        if followers:
+            space = dataclasses.replace(space, limits={followers[0]: dim.sizes, **space.limits})
+    elif dim.sizes.spans[0].step > 1:  # what its name says still holds inside the user's range
+        sizes = SizeSet(tuple(_on_grid(span, dim.sizes.spans[0]) for span in sizes.spans))
+    return dataclasses.replace(space, dims={**space.dims, root: Dim(sizes, dim.kind, stated=True)})
+
+
+def _on_grid(span: Span, grid: Span) -> Span:
+    """Give a span the grid's step, unless it has a step of its own or would be left with no size."""
+    low = span.low + (grid.low - span.low) % grid.step
+    if span.step > 1 or (span.high and low > span.high):
+        return span
+    return Span(low, span.high, grid.step)
 
 
 def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
-    # Labels such as x:2 are no identifiers, so they stand in under plain names while the formula is parsed.
-    written = {*space.labels.values(), *map(str, space.labels)}
-    for port in space.inputs:
-        rank = len(port.shape or ())
-        written.update(f"{port.name}:{position}" for position in range(-rank, rank))
-    awkward = sorted((word for word in written if not word.isidentifier()), key=lambda word: (-len(word), word))
-    plain, meanings = spec, {}
-    for index, other in enumerate(awkward):
-        if other in plain and (other == spec.strip() or parse_size(other) is None):
-            meanings[f"dim_{index}_"] = other
-            plain = re.sub(rf"(?<!\w){re.escape(other)}(?!\w)", f"dim_{index}_", plain)
-    formula = parse_size(plain)
+    """Tie a label to the formula that the user wrote."""
+    plain_spec, meanings = _with_plain_names(spec, space)
+    formula = parse_size(plain_spec)
     if formula is None or not variables(formula):
         raise InputError(f"dim {name}={spec}: {spec!r} is no range of sizes. {_DIM_FORMS}")
     labels = {word: _label(meanings.get(word, word), space, title) for word in sorted(variables(formula))}
     formula = substitute(formula, {word: variable(other) for word, other in labels.items()})
-    if name != label and (axis := find_axis(name, space.inputs)):
+
+    axis = find_axis(name, space.inputs)
+    if axis and name != label:  # the user means this one axis, and not its namesakes
         space = space.detach(axis, SizeSet.of(0))
         label = space.labels[axis]
     if any(label in variables(space.size(other)) for other in labels.values()):
@@ -120,17 +149,45 @@ def _tie(space: Space, name: str, label: str, spec: str, title: str) -> Space:
     return space.tie(label, Tie(formula, Basis.STATED))
 
 
-def spellings(space: Space) -> dict[str, Size]:
-    """Every way to call a dim or a flag in a condition."""
-    names: dict[str, Size] = {flag: variable(flag) for flag in (*space.flags, *space.dims)}
+def _with_plain_names(spec: str, space: Space) -> tuple[str, dict[str, str]]:
+    """Replace labels such as x:2, which no parser takes for names. Returns the text, and what each stand-in means."""
+    names = {*space.labels.values(), *map(str, space.labels)}
     for port in space.inputs:
         rank = len(port.shape or ())
-        for position, size in enumerate(port.shape or ()):
-            spelt = size if isinstance(size, int) else variable(space.labels[Axis(port.name, position)])
-            names |= dict.fromkeys((f"{port.name}:{position}", f"{port.name}:{position - rank}"), spelt)
-    names |= {name: variable(label) for label, name in space.plain_names.items()}
-    # A label such as "past + new" reads as that sum.
-    return names | {label: variable(label) for label in space.ties if not _is_formula(label)}
+        names.update(f"{port.name}:{position}" for position in range(-rank, rank))
+    awkward = [name for name in names if not name.isidentifier()]
+    awkward.sort(key=lambda name: (-len(name), name))  # a long name may hold a short one
+
+    plain, meanings = spec, {}
+    for index, name in enumerate(awkward):
+        # Inside a longer formula, a label such as "past + 1" reads as that sum.
+        if name in plain and (name == spec.strip() or parse_size(name) is None):
+            stand_in = f"dim_{index}_"
+            meanings[stand_in] = name
+            plain = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", stand_in, plain)
+    return plain, meanings
+
+
+# --where
+
+
+def spellings(space: Space) -> dict[str, Size]:
+    """Return every way to call a dim or a flag in a condition, with the size that it stands for."""
+    names: dict[str, Size] = {name: variable(name) for name in (*space.flags, *space.dims)}
+    for root, multiple in hidden_roots(space).items():
+        names.setdefault(root, (variable(multiple.label) - multiple.offset) // multiple.factor)
+    for port in space.inputs:
+        rank = len(port.shape or ())
+        for position, declared in enumerate(port.shape or ()):
+            size = declared if isinstance(declared, int) else variable(space.labels[Axis(port.name, position)])
+            names[f"{port.name}:{position}"] = size
+            names[f"{port.name}:{position - rank}"] = size
+    for label, name in space.plain_names.items():
+        names[name] = variable(label)
+    for label in space.ties:
+        if not _is_formula(label):  # a label such as "past + new" reads as that sum
+            names[label] = variable(label)
+    return names
 
 
 def _is_formula(label: str) -> bool:
@@ -138,32 +195,42 @@ def _is_formula(label: str) -> bool:
 
 
 def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
-    """It comes last, and refuses whatever the user stated that leaves no size at all."""
+    """Add the user's conditions. This comes last, so it also refuses stated ranges that leave no size at all."""
     if overrides.dims and not _has_room(space):
-        label = next((label for label in space.ties if _has_room(_freed(space, label))), None)
-        if label is None:
-            raise InputError(f"{title}: no sizes lie in the stated ranges and fit each other. Widen one.")
-        tie = space.ties[label]
-        why = (
-            f"they meet at {tie.node!r}"
-            if tie.node
-            else _YOU_SAID_SO
-            if tie.basis is Basis.STATED
-            else "its name says so"
-        )
-        given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
-        allowed = space.limits.get(label, SizeSet.of(0))
-        tied = text(tie.size, space.reading_order)
-        raise InputError(f"dim {label}={allowed} contradicts {label} = {tied} ({why}){given}. Change one.")
+        raise _contradiction(space, title)
     for place, written in enumerate(overrides.where):
+        stated = f"{title}: where {written[:_LONGEST_QUOTE]!r}"
         try:
-            space = space.constrained(Constraint(parse_condition(written, spellings(space)), Basis.STATED))
+            condition = parse_condition(written, spellings(space))
         except ValueError as error:
-            raise InputError(f"{title}: where {written[:200]!r}: {error}") from None
+            raise InputError(f"{stated}: {error}") from None
+        space = space.constrained(Constraint(condition, Basis.STATED))
         if not _has_room(space):
-            beside = " together with the other conditions and ranges" * bool(place or overrides.dims)
-            raise InputError(f"{title}: where {written[:200]!r}: no sizes satisfy it{beside}. Loosen it.")
+            beside = " together with the other conditions and ranges" if place or overrides.dims else ""
+            raise InputError(f"{stated}: no sizes satisfy it{beside}. Loosen it.")
     return space
+
+
+def _has_room(space: Space) -> bool:
+    return solve(space.free_condition(space.allowed), least=0) is not None
+
+
+def _contradiction(space: Space, title: str) -> InputError:
+    """Explain why the stated ranges leave no size, by a tie without which they would."""
+    label = next((label for label in space.ties if _has_room(_freed(space, label))), None)
+    if label is None:
+        return InputError(f"{title}: no sizes lie in the stated ranges and fit each other. Widen one.")
+    tie = space.ties[label]
+    if tie.node:
+        why = f"they meet at {tie.node!r}"
+    elif tie.basis is Basis.STATED:
+        why = _YOU_SAID_SO
+    else:
+        why = "its name says so"
+    allowed = space.limits.get(label, SizeSet.of(0))
+    formula = text(tie.size, space.reading_order)
+    given = "".join(f" and {name}={space.dims[name].sizes}" for name in sorted(variables(tie.size)))
+    return InputError(f"dim {label}={allowed} contradicts {label} = {formula} ({why}){given}. Change one.")
 
 
 def _freed(space: Space, label: str) -> Space:
@@ -171,8 +238,7 @@ def _freed(space: Space, label: str) -> Space:
     return dataclasses.replace(space, limits=limits).untie(label)
 
 
-def _has_room(space: Space) -> bool:
-    return solve(space.free_condition(space.allowed), least=0) is not None
+# --batch-dim and --mask
 
 
 def apply_batch_dim(space: Space, name: str | None, title: str) -> Space:
@@ -212,27 +278,32 @@ def _require_input(name: str, space: Space, title: str) -> None:
         raise InputError(f"{title} has no input {name!r}; its inputs are {listing(known)}.{suggestion(name, known)}")
 
 
+# --values
+
+
 def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
-    ports = space.ports
     for name, spec in specs.items():
         _require_input(name, space, title)
-        users = space.roles[name].users if space.roles[name].kind in ("index", "position") else frozenset()
+        port, inferred = space.ports[name], space.roles[name]
         try:
-            role = _role(ports[name], spec)
+            role = _role(port, spec)
         except ValueError as error:
             raise InputError(f"values {name}={spec}: {error}. Write values such as 0..99, 8000,16000 or 1.0.") from None
-        space = space.with_role(
-            name, dataclasses.replace(role, optional=ports[name].optional, users=users, basis=Basis.STATED)
-        )
+        # The tables that it indexes are remembered, since stated values may run out of them.
+        users = inferred.users if inferred.kind in ("index", "position") else frozenset()
+        role = dataclasses.replace(role, optional=port.optional, users=users, basis=Basis.STATED)
+        space = space.with_role(name, role)
     return space
 
 
 def _role(port: Port, spec: str) -> Role:
+    """Read a range or a list of values. Raises ValueError."""
     if port.container == "map":
         raise ValueError("a map takes its values from a sample only")
     if port.type_name == "string":
         is_of_numbers = re.fullmatch(r"[0-9, ]+", spec)  # such a list has spaces only so that it has one reading
-        return Role("choice", _YOU_SAID_SO, landmarks=tuple(re.split(", ?" if is_of_numbers else ",", spec)))
+        words = re.split(", ?" if is_of_numbers else ",", spec)
+        return Role("choice", _YOU_SAID_SO, landmarks=tuple(words))
     if ".." not in spec:
         return Role("choice", _YOU_SAID_SO, landmarks=tuple(_number(port, word) for word in spec.split(",")))
     low, high = (_number(port, word) for word in spec.split("..", 1))
@@ -248,27 +319,37 @@ def _number(port: Port, word: str) -> float:
     except ValueError:
         raise ValueError(f"{word!r} is not a number") from None
     low, high = type_range(port)
-    if not (low <= value <= high and abs(value) < 1e38) or not (port.is_float or value == int(value)):
+    is_in_range = low <= value <= high and abs(value) < _LARGEST_VALUE
+    if not is_in_range or (not port.is_float and value != int(value)):
         raise ValueError(f"{word} does not fit {port.type_name}")
     return float(value) if port.is_float else int(value)
 
 
+# --sample
+
+
 def part_namesakes(space: Space, overrides: Overrides) -> Space:
-    """Axes that share a name are one dim, unless a sample shows otherwise."""
+    """Part axes that share a name where a sample gives them different sizes, or where names are not to be trusted."""
     anything = SizeSet.of(overrides.min_dim)
-    for axis, label in space.labels.items() if overrides.distrust_names else ():
-        is_stated = label in space.limits or (
-            space.dims[label].stated if label in space.dims else space.ties[label].basis is Basis.STATED
-        )
-        if axis.position and not is_stated:
-            space = space.detach(axis, anything)
+    if overrides.distrust_names:
+        for axis, label in space.labels.items():
+            if axis.position != 0 and not _is_stated(space, label):
+                space = space.detach(axis, anything)
     for sample in overrides.samples:
-        first: dict[str, int] = {}
+        first_sizes: dict[str, int] = {}
         for axis, label in space.labels.items():
             size = axis_size(axis, sample)
-            if size is not None and first.setdefault(label, size) != size:
+            if size is not None and first_sizes.setdefault(label, size) != size:
                 space = space.detach(axis, anything)
     return space
+
+
+def _is_stated(space: Space, label: str) -> bool:
+    if label in space.limits:
+        return True
+    if label in space.dims:
+        return space.dims[label].stated
+    return space.ties[label].basis is Basis.STATED
 
 
 def apply_samples(space: Space, samples: tuple[Feed, ...]) -> Space:
@@ -277,7 +358,8 @@ def apply_samples(space: Space, samples: tuple[Feed, ...]) -> Space:
         for label in contradicted(space, measure(space.labels, sample)):
             space = space.untie(label)
     for name, role in space.roles.items():
-        held = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
-        drawn = () if role.kind in ("choice", "range") and role.basis is Basis.STATED else held
-        space = space.with_role(name, dataclasses.replace(role, samples=drawn, given=held))
+        holding = tuple(index for index, sample in enumerate(samples) if sample.get(name) is not None)
+        has_stated_values = role.kind in ("choice", "range") and role.basis is Basis.STATED
+        drawn_from = () if has_stated_values else holding
+        space = space.with_role(name, dataclasses.replace(role, samples=drawn_from, given=holding))
     return dataclasses.replace(space, samples=samples)

@@ -13,6 +13,8 @@ from hypothesis_onnx.ops.values import Kind
 from hypothesis_onnx.shapes.sizes import Size, text, variable
 
 LEFT_PADDED = "left-padded"
+# The pattern of positions that count on from the cache, as in generation.
+ONWARD = "onward"
 EXTREME = "extreme magnitudes"
 _GUESSED = "a guessed value"
 # For each kind: the ordinary patterns, default first; then the others, mildest first, with what makes them unusual.
@@ -94,7 +96,7 @@ class Role:
     # The samples that serve as its values, and all that hold it: one is run as it is even where values were stated.
     samples: tuple[int, ...] = ()
     given: tuple[int, ...] = ()
-    # For a table whose columns index tables of their own: the range of each.
+    # Where each place along the last axis has a range of its own, as the columns of a table may.
     columns: tuple[tuple[int, int], ...] = ()
     # Set when running showed that only these patterns are sure to be valid.
     trusted: tuple[str, ...] = ()
@@ -117,21 +119,29 @@ class Role:
             fills = [fill(value) for value in self.landmarks]
             return [*fills, "any"] if len(fills) > 1 else fills
         if self.kind in ("selector", "scalar parameter"):
-            return [*map(fill, self.landmarks)]
+            return [fill(value) for value in self.landmarks]
         if self.kind in ("index", "position"):
-            marks = [value for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
-            frames = [*itertools.permutations(marks[:_MOST_FRAMING], 2)]
-            frames += [(mark, int(self.high)) for mark in marks[:_MOST_FRAMING]]  # as padding in front does
-            return [*(f"spike={value}" for value in marks), *(f"framed={first},{last}" for first, last in frames)]
+            return self._special_id_patterns()
         return []
+
+    def _special_id_patterns(self) -> list[str]:
+        """Return the patterns that put the ids which the graph looks for at the ends of each row."""
+        marks = [value for value in self.landmarks[:_MOST_LANDMARKS] if self.allows(float(value))]
+        frames = list(itertools.permutations(marks[:_MOST_FRAMING], 2))
+        frames += [(mark, int(self.high)) for mark in marks[:_MOST_FRAMING]]  # as padding in front does
+        spikes = [f"spike={value}" for value in marks]
+        return spikes + [f"framed={first},{last}" for first, last in frames]
 
     @cached_property
     def unusual(self) -> Mapping[str, str]:
         """The patterns outside ordinary use, each with what makes it so."""
-        distrusted = dict.fromkeys(_PATTERNS[self.kind][0], "values unlike those that passed")
-        compared = map(fill, self.landmarks[:_MOST_LANDMARKS] if self.kind == "unknown" else ())
-        both = {**distrusted, **_PATTERNS[self.kind][1], **dict.fromkeys(compared, _GUESSED)}
-        return {pattern: why for pattern, why in both.items() if pattern not in self.usual}
+        ordinary, odd = _PATTERNS[self.kind]
+        # An ordinary pattern is missing from `usual` only where running has shown it to be wrong for this input.
+        reasons = dict.fromkeys(ordinary, "values unlike those that passed") | odd
+        if self.kind == "unknown":
+            for value in self.landmarks[:_MOST_LANDMARKS]:
+                reasons[fill(value)] = _GUESSED
+        return {pattern: why for pattern, why in reasons.items() if pattern not in self.usual}
 
     @cached_property
     def patterns(self) -> tuple[str, ...]:
@@ -170,19 +180,27 @@ class Role:
         except ValueError:
             return False
 
-    def __str__(self) -> str:
-        span = f"{self.low:g}..{self.high:g}" if isinstance(self.high, float) else f"{self.low}..{self.high}"
-        end = text(variable(self.dim) + self.dim_offset) if self.dim else self.high
-        if self.dim:
-            span = f"{self.low}..{end}"
+    def _end_text(self) -> str:
+        return text(variable(self.dim) + self.dim_offset) if self.dim else str(self.high)
+
+    def _span_text(self) -> str:
+        if self.columns and all(low == high for low, high in self.columns):
+            return str([low for low, _ in self.columns])
         if self.columns:
-            span = ", ".join(f"{low}..{high}" for low, high in self.columns) + " by column"
+            return ", ".join(f"{low}..{high}" for low, high in self.columns) + " by column"
+        if isinstance(self.high, float) and not self.dim:
+            return f"{self.low:g}..{self.high:g}"
+        return f"{self.low}..{self._end_text()}"
+
+    def __str__(self) -> str:
+        span = self._span_text()
         listed = ", ".join(split(fill(value))[1] for value in self.landmarks[:_MOST_LANDMARKS])
+        and_listed = f", and {listed}" if listed else ""
         words = {
             "real": "any floats",
             "positive": "positive floats",
             "boxes": "boxes with their corners in order",
-            "scalar parameter": "near 1" + (f", and {listed}" if listed else ""),
+            "scalar parameter": f"near 1{and_listed}",
             "conditioning": "small floats",
             "mask": "a 0/1 mask",
             "padding": "a 0/1 mask in which 1 hides",
@@ -190,10 +208,10 @@ class Role:
             "choice": f"one of {listed}",
             "scales": "1, or 2 for the sides",
             "axes": "axes from 0 on",
-            "total": f"always {end}",
+            "total": f"always {self._end_text()}",
             "grid": f"grids of patches that add up to {self.dim}",
             "text": "words",
-            "unknown": "0 or 1" + (f", and {listed}" if listed else ""),
+            "unknown": f"0 or 1{and_listed}",
             "range": span,
             "quantised": span,
             "index": f"indices {span}",

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hypothesis_onnx.shapes.conditions import Condition, any_of, in_range
+from hypothesis_onnx.shapes.sizes import Size
+
 _SPAN = re.compile(r"(?P<low>\d{1,12})?(?:(?P<dots>\.\.)(?P<high>\d{1,12})?(?::(?P<step>\d{1,12}))?)?", re.ASCII)
 _BOUND = re.compile(r"(?P<sign>[<>])(?P<equals>=?)(?P<size>\d{1,12})", re.ASCII)
 _SPACED = re.compile(r"(?<=\d)\s+(?=\d)")
@@ -166,6 +169,10 @@ class SizeSet:
             if shared is not None:
                 spans.append(shared)
         return SizeSet(tuple(spans)) if spans else None
+
+    def condition(self, size: Size) -> Condition:
+        """Return the condition that a size is one of these."""
+        return any_of(in_range(size, *span) for span in self.spans)
 
     def __contains__(self, size: int) -> bool:
         return self.nearest(size) == size

@@ -17,6 +17,8 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.samples import conform, read_samples
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.configs import Config, read_config
+from hypothesis_onnx.model.declared_ranges import read_declared_ranges
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.naming import normalise
@@ -45,6 +47,7 @@ def from_model(
     """Feeds for `InferenceSession.run`, inside the constraints that the graph shows.
 
     `dims` and `values` take the forms of the command line, as in `{"batch": "1..32"}` and `{"ids": "0..99"}`.
+    A dim that `dims` leaves out stays inside the range that the exporter declared, if there is one.
     A sample is a file or a feed. Examples shrink towards sizes of 1 and plain values.
     bfloat16 and float8 come as `ml_dtypes` arrays, which ONNX Runtime takes only when wrapped in an `OrtValue`.
     """
@@ -52,9 +55,11 @@ def from_model(
         title = "the model"
         proto = onnx.ModelProto()
         proto.CopyFrom(model)  # it is normalised in place
+        config = Config()
     else:
         title = os.fspath(model)
         proto = read_model(Path(model))
+        config = read_config(Path(model))
     if min_dim < 0:
         raise InputError(f"min_dim is {min_dim}. Give 0 or more.")
     samples = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
@@ -67,13 +72,18 @@ def from_model(
         {name: str(spec) for name, spec in (values or {}).items()},
         min_dim=min_dim,
         samples=tuple(feeds),
+        declared=read_declared_ranges(proto),
+        config=config,
     )
     space = infer_space(Graph(proto), overrides, title)
     return recipes(space, ordinary_values=True).map(space.feed)
 
 
 def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recipe]:
-    """Recipes that the space admits. With `ordinary_values`, no input is filled with extreme or odd values."""
+    """Recipes that the space admits, inside the declared ranges.
+
+    With `ordinary_values`, no input is filled with extreme or odd values.
+    """
     # Hypothesis takes a while to import, and most of this package's users never get this far.
     from hypothesis import strategies as st
 
@@ -88,9 +98,12 @@ def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recip
             by_input.update(dict.fromkeys(group, pattern))
         return within(space, Recipe(drawn_sizes, by_input, seed), MOST_ELEMENTS)
 
+    def is_intended(recipe: Recipe) -> bool:
+        return space.admits(recipe) and space.outside_declared(recipe) is None
+
     drawn = st.builds(build, sizes, patterns, st.integers(0, _SEEDS))
     # A draw that breaks a constraint is moved to the nearest that does not, since few would meet one by chance.
-    return drawn.map(lambda recipe: space.nearest(recipe) or recipe).filter(space.admits)
+    return drawn.map(lambda recipe: space.nearest(recipe, space.intended) or recipe).filter(is_intended)
 
 
 def _sizes_of(space: Space, label: str) -> SearchStrategy[int]:
@@ -107,7 +120,7 @@ def _sizes_of(space: Space, label: str) -> SearchStrategy[int]:
         likely = [st.sampled_from((1, 2, 0, 32, 3)), st.integers(1, 16), st.integers(1, 70)]
     picked = st.one_of(*likely, st.sampled_from(planned), anywhere)
     # The ceiling seldom binds when drawn, but lets a size from a list shrink through the sizes between.
-    return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(dim.sizes.nearest)
+    return st.builds(min, picked, st.integers(1, _HIGHEST_CEILING)).map(space.intended_sizes[label].nearest)
 
 
 def _weighted_patterns(role: Role, ordinary_values: bool) -> tuple[str, ...]:
@@ -130,8 +143,9 @@ def _inputs_drawn_together(space: Space) -> list[list[str]]:
 
 def within(space: Space, recipe: Recipe, most_elements: int) -> Recipe:
     """Halve the largest dims until the feed is small enough, or can get no smaller."""
+    ranges = space.intended_sizes
     while space.elements(recipe) > most_elements:
-        halved = {name: space.dims[name].sizes.nearest(size // 2) for name, size in recipe.sizes.items() if size > 1}
+        halved = {name: ranges[name].nearest(size // 2) for name, size in recipe.sizes.items() if size > 1}
         smaller = [name for name, size in halved.items() if 0 < size < recipe.sizes[name]]
         if not smaller:
             break

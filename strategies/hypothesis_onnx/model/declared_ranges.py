@@ -24,7 +24,7 @@ LONGEST_QUOTE = 120
 # Some releases write the largest int64, or nearly that, for "no upper end".
 _ENDLESS = 2**62
 # Torch assumes that a symbol is 2 or more while it traces, and records that for a root with no minimum of its own.
-_ASSUMED_LEAST = 2
+ASSUMED_LEAST = 2
 
 _ENTRY = re.compile(r"(?P<key>[^\[\]]{1,200}?): VR\[(?P<low>[^,\[\]]{1,30}), (?P<high>[^,\[\]]{1,30})\](?:, |$)")
 _WHOLE_NUMBER = re.compile(r"-?\d+", re.ASCII)
@@ -95,7 +95,7 @@ def read_declared_ranges(model: onnx.ModelProto) -> DeclaredRanges:
     except StaleError:
         return _unusable(ProblemKind.STALE, text)
     if matches is None:
-        if all(found.low <= _ASSUMED_LEAST and found.high is None for found in ranges.values()):
+        if all(found.low <= ASSUMED_LEAST and found.high is None for found in ranges.values()):
             return DeclaredRanges()  # no range limits anything, so nothing is lost
         return _unusable(ProblemKind.UNCERTAIN, text)
 
@@ -194,7 +194,7 @@ def _with_steps(ranges: dict[str, DeclaredRange]) -> dict[str, DeclaredRange]:
         if derived.root in ranges:
             root = ranges[derived.root]
             # If a minimum of 2 was the author's, the derived key shows it too.
-            allowed.append(DeclaredRange(root.low if root.low > _ASSUMED_LEAST else 0, root.high))
+            allowed.append(DeclaredRange(root.low if root.low > ASSUMED_LEAST else 0, root.high))
         common = _intersection(allowed)
         if common is None:
             raise ValueError("a derived dim contradicts its root")

@@ -1,0 +1,81 @@
+"""The cache of GroupQueryAttention, which may grow by the new tokens, be allocated in advance, or slide."""
+
+from typing import NamedTuple
+
+from hypothesis_onnx.analysis import Analysis, Path
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.graph_ties import pin_of
+from hypothesis_onnx.inputs.space import Constraint, Space, Tie
+from hypothesis_onnx.model.graph import Graph, int_attribute
+from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
+from hypothesis_onnx.shapes.sizes import Expr, Size, variable, variables
+from hypothesis_onnx.shapes.solver import solve
+
+# The places of its operands.
+_QUERY, _PAST_KEY, _TOTAL = 0, 3, 6
+
+
+class FusedCache(NamedTuple):
+    node: str
+    new: Size
+    # The length of the cache's tensors, whether or not all of it is in use.
+    capacity: Size
+    head_size: Size
+    # The number of tokens so far, the new ones included.
+    total: Size
+    # It keeps only the latest tokens, so it takes any total.
+    slides: bool
+
+
+def find_fused_cache(space: Space, graph: Graph, analysis: Analysis) -> FusedCache | None:
+    """Return the cache of the first layer, if the inputs' dims give its sizes. The other layers are fed alike."""
+    for node in graph.nodes.values():
+        if node.op_type == "GroupQueryAttention" and len(node.input) > _TOTAL:
+            caches = (_read_cache(graph, node.name, path) for path in analysis.paths)
+            cache = next(filter(None, caches), None)
+            if cache is None:
+                return None
+            used = variables(cache.new) | variables(cache.capacity) | variables(cache.total)
+            return cache if used <= set(space.labels.values()) else None
+    return None
+
+
+def _read_cache(graph: Graph, name: str, path: Path) -> FusedCache | None:
+    node = graph.nodes[name]
+    query, past, total = (path.tensors.get(node.input[place]) for place in (_QUERY, _PAST_KEY, _TOTAL))
+    if not query or not past or not total:
+        return None
+    if len(query.shape or ()) != 3 or len(past.shape or ()) != 4 or not total.contents:
+        return None
+    if not isinstance(total.contents[0], Expr):
+        return None
+    slides = bool(int_attribute(node, "sliding_window_cache"))
+    return FusedCache(name, query.dims[1], past.dims[2], past.dims[3], total.contents[0], slides)
+
+
+def tie_head_size(space: Space, cache: FusedCache, analysis: Analysis) -> Space:
+    """Tie a head size that is declared as a symbol to the one that the weights fix."""
+    for guard in analysis.guards:
+        if guard.node != cache.node:
+            continue
+        for pin in filter(None, map(pin_of, guard.condition.conjuncts)):
+            is_free = pin.label in space.dims and not space.dims[pin.label].stated
+            if is_free and variable(pin.label) == cache.head_size:
+                return space.tie(pin.label, Tie(pin.size, Basis.PROVED, cache.node))
+    return space
+
+
+def is_preallocated(space: Space, cache: FusedCache) -> bool:
+    """Return whether a cache cannot grow by the new tokens: its length is fixed, or the user's ranges rule that out."""
+    if cache.slides or isinstance(cache.capacity, int):
+        return cache.capacity != 0
+    grows = equal(cache.total, cache.capacity + cache.new) & at_least(cache.new, 1)
+    return solve(space.free_condition(space.allowed & grows), least=0) is None
+
+
+def constrain_preallocated(space: Space, cache: FusedCache) -> Space:
+    """Leave the total a free dim, so that the cases are the steps of a generation loop."""
+    space = space.constrained(Constraint(at_most(cache.new, cache.total), Basis.PROVED, cache.node))
+    if cache.slides:
+        return space
+    return space.constrained(Constraint(at_most(cache.total, cache.capacity), Basis.PROVED, cache.node))

@@ -1,0 +1,96 @@
+"""Tells the inputs of ordinary use from those on which a fault is only a warning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.dims import Generation
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.roles import LEFT_PADDED
+
+if TYPE_CHECKING:
+    from hypothesis_onnx.inputs.space import Space
+
+# An image that is narrower than this is no picture that anyone takes.
+MOST_ASPECT_RATIO = 50
+# A limit that only a larger sample reaches, as most overflows are, bites in no ordinary use.
+MOST_SAMPLE_ELEMENTS = 4_000_000
+
+
+@dataclass(frozen=True)
+class UnusualInput:
+    """What puts an input outside ordinary use."""
+
+    kind: Literal["empty", "values", "left padding", "part", "sliver", "generation"]
+    input: str | None = None
+    # What its role calls the unusual values.
+    values: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.kind == "empty"
+
+    @property
+    def is_left_padding(self) -> bool:
+        return self.kind == "left padding"
+
+
+EMPTY = UnusualInput("empty")
+
+
+def find_unusual(space: Space, recipe: Recipe) -> UnusualInput | None:
+    """Return what puts a recipe outside ordinary use, if anything does."""
+    if any(not space.dims[label].stated for label in space.empty_dims(recipe)):
+        return EMPTY
+    steps = space.generation
+    if steps and space.runs_past_its_positions(recipe) and not _is_generation_promised(space, steps, recipe):
+        return UnusualInput("generation", steps.input)
+
+    left_padded = []
+    for name, pattern in recipe.patterns.items():
+        unusual_patterns = space.roles[name].unusual
+        if pattern == LEFT_PADDED:
+            left_padded.append(name)
+        elif pattern in unusual_patterns:
+            return UnusualInput("values", name, unusual_patterns[pattern])
+        elif _has_empty_part(space, recipe, name):
+            return UnusualInput("part", name)
+    if _is_sliver(space, recipe):
+        return UnusualInput("sliver")
+    # Padding in front is the mildest, so anything else that is unusual outranks it.
+    return UnusualInput("left padding", left_padded[0]) if left_padded else None
+
+
+def _is_generation_promised(space: Space, steps: Generation, recipe: Recipe) -> bool:
+    """Return whether the user's ranges, or a declared context length, let generation go as far as this recipe does."""
+    stated_sizes = {label: size for label, size in recipe.sizes.items() if space.dims[label].stated}
+    if not steps.limit.holds(space.least | stated_sizes):
+        return True
+    if any(space.size(label) == steps.total for label in space.limits):
+        return True
+    for constraint in space.constraints:
+        if constraint.basis is Basis.STATED and steps.past in constraint.condition.variables:
+            return True
+    total = recipe.sizes[steps.past] + recipe.sizes[steps.new]
+    for declaration in space.declarations_in_force:
+        if space.free(declaration.size) == steps.total and total <= (declaration.written.high or 0):
+            return True
+    return False
+
+
+def _has_empty_part(space: Space, recipe: Recipe, name: str) -> bool:
+    """Return whether an input cuts another into more parts than that has rows."""
+    role = space.roles[name]
+    if role.kind not in ("parts", "offsets") or not role.dim:
+        return False
+    parts = space.shapes(recipe)[name][0]
+    if recipe.patterns[name] == "bounds":
+        parts -= 1
+    return not 0 < parts <= space.all_sizes(recipe)[role.dim]
+
+
+def _is_sliver(space: Space, recipe: Recipe) -> bool:
+    sides = [recipe.sizes[label] for label in space.sides if recipe.sizes[label]]
+    return bool(sides) and max(sides) > MOST_ASPECT_RATIO * min(sides)
