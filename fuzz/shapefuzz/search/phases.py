@@ -18,6 +18,7 @@ from shapefuzz.search.random_cases import random_recipes
 from shapefuzz.search.reference_sizes import reference_recipes
 from shapefuzz.search.runlog import Result
 from shapefuzz.search.searching import Search
+from shapefuzz.search.size_changes import lost_inputs
 from shapefuzz.search.workload import DEFAULT_CASE_SECONDS, DEFAULT_SECONDS
 
 DEFAULT_RANDOM_CASES = 100
@@ -121,7 +122,7 @@ class _DecidingCases(_Phase):
 
     def run(self, saved: list[Recipe]) -> None:
         for recipe in self.by_cost(deciding.counter_examples(self.proof, self.bases)):
-            is_ordinary = not (self.space.unusual_input(recipe) or is_huge(self.oracle, recipe))
+            is_ordinary = not (self.space.unusual_input(recipe) or self._has_unusual_sizes(recipe))
             is_needed = counts("failure" if is_ordinary else "warning", self.settings.strict)
             self._run(recipe, with_costly_checks=False, is_needed=is_needed)
         self._run_ordinary_inputs()
@@ -133,6 +134,9 @@ class _DecidingCases(_Phase):
             for recipe in self.by_cost(deciding.leads(self.proof, self.bases, self.oracle.variant.outputs)):
                 self.try_case(recipe, self.affords_costly_checks(recipe))
             self._run_value_edges()
+
+    def _has_unusual_sizes(self, recipe: Recipe) -> bool:
+        return is_huge(self.oracle, recipe) or self.space.outside_declared(recipe) is not None
 
     def _run(self, recipe: Recipe, with_costly_checks: bool, is_needed: bool, also: Collection[str] = ()) -> None:
         try:
@@ -156,11 +160,13 @@ class _DecidingCases(_Phase):
                 self._run(batched(self.proof, base), False, is_needed, also=["batch_mixing"])
 
     def _run_ends(self) -> None:
-        """The ends of the user's ranges, and both sides of each limit of the graph."""
+        """The ends of the user's ranges and of the declared ones, and both sides of each limit of the graph."""
         proof = self.proof
-        for recipe in self.by_cost([*deciding.stated_ends(proof, self.bases), *deciding.edges(proof, self.bases)]):
+        required = [*deciding.stated_ends(proof, self.bases), *deciding.edges(proof, self.bases)]
+        # The user never asked for a declared end, so one that is too large is named, and leaves no gap.
+        for recipe in self.by_cost([*required, *deciding.declared_ends(proof, self.bases)]):
             is_settled = proof.broken_by(recipe) or proof.covers_target or self.space.empty_dims(recipe)
-            is_needed = not (is_settled or is_huge(self.oracle, recipe))
+            is_needed = recipe in required and not (is_settled or self._has_unusual_sizes(recipe))
             has_failed = self.log.failures and not self.settings.known
             if (is_needed and not has_failed) or self.is_affordable(recipe, 1 / _WORTH_OF_AN_END):
                 self._run(recipe, self.affords_costly_checks(recipe, 1 / 4), is_needed)
@@ -173,7 +179,8 @@ class _DecidingCases(_Phase):
         reference = self.oracle.checks.criteria.reference
         if reference is None:
             return
-        for recipe in self.by_cost(reference_recipes(self.oracle.variant, reference, self.space, self.bases[0])):
+        recipes = reference_recipes(self.oracle.variant, reference, self.space, self.bases[0])
+        for recipe in self.by_cost([*recipes, *lost_inputs(self.oracle)]):
             self.try_case(recipe, with_costly_checks=False)
             if self.proof.broken_by(recipe) and (inside := self.proof.nearest(recipe)):
                 self.try_case(inside, with_costly_checks=False)

@@ -99,4 +99,10 @@ class Search:
         oracle = self.oracle
         tables = {node for name in oracle.settings.values for node in oracle.space.roles[name].users}
         errors = () if result.ran else result.symptoms
-        return any(symptom.node in tables or downgrade(oracle, recipe, symptom) for symptom in errors)
+        for symptom in errors:
+            if symptom.node in tables:
+                return True
+            warning = downgrade(oracle, recipe, symptom)
+            if warning and not warning.is_about_sizes:
+                return True
+        return False

@@ -68,10 +68,11 @@ def long_pasts(oracle: Oracle) -> Iterator[Recipe]:
         return
     proof, past = oracle.proof, decoding[0]
     smallest = smallest_valid(proof, oracle.bases[0])
-    stated = oracle.space.dims[past].sizes.high
+    stated = oracle.space.intended_sizes[past].high
     for size in sorted({*_LONG_PASTS, stated or _LONG_PASTS[-1]}):
         wanted = oracle.space.resized(smallest, {past: size})
-        found = proof.nearest(wanted, _within_positions(oracle) & at_least(variable(past), 1), keep=[decoding[1]])
+        inside = _within_positions(oracle) & oracle.space.intended & at_least(variable(past), 1)
+        found = proof.nearest(wanted, inside, keep=[decoding[1]])
         if found and not oracle.space.unusual_input(found):
             yield found
 
