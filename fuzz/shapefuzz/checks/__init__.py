@@ -2,6 +2,7 @@
 
 from shapefuzz.checks import (
     batch_mixing,
+    cached_steps,
     empty_output,
     interface,
     nondeterministic,
@@ -22,7 +23,7 @@ _CHECKS = (
     nondeterministic.CHECK,
     batch_mixing.CHECK,
     padding_sensitive.CHECK,
-    step_mismatch.CHECK,
+    cached_steps.before(step_mismatch.CHECK),
     optimizer_mismatch.CHECK,
     interface.CHECK,
     target_mismatch.CHECK,

@@ -10,6 +10,7 @@ import onnx
 
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Declared, Port
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.references.ports import Counterpart, channels_last, is_channels_last
 from shapefuzz.compare.run import Run
@@ -108,7 +109,7 @@ def locate(run: Run, symptom: Differs) -> list[Symptom]:
 
 
 def _cause(symptom: Differs, node: onnx.NodeProto) -> Cause | None:
-    if isinstance(symptom, Renamed) and node.op_type in ("Dropout", "Identity"):
+    if isinstance(symptom, Renamed) and has_trait(node, "copies"):
         return Cause(Why.LOSES_NAME, node.name, (node.op_type,))
     if isinstance(symptom, Permuted):
         respelt = re.sub(r"\W", "_", symptom.port.replace(":", "__"))

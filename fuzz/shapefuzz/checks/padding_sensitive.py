@@ -31,6 +31,7 @@ from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
+from shapefuzz.pipelines.working import step_outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,8 +163,10 @@ class _Trial:
     def _is_causal(self) -> bool:
         """Whether a model attends, and yet real positions that come later change no result before them."""
         along = self._along
-        if along.caches or not nodes_with(self._variant.graph, "attends"):
-            return bool(along.caches)
+        if along.caches or along.is_causal:
+            return True
+        if not nodes_with(self._variant.graph, "attends"):
+            return False
         real = along.marks[0][0]
         scheme = PaddingScheme(along, self._batch_axes, False, real, real, along.pad_ids[0])
         (_, alone), (longer_feed, longer) = self._calls(scheme)
@@ -242,7 +245,9 @@ class _Trial:
 
     def _comparable_outputs(self, scheme: PaddingScheme, calls: list[Call]) -> list[str]:
         (_, alone), (_, padded) = calls
-        names = [name for name in judged_outputs(self._variant) if name in alone]
+        # A pipeline's steps are its last positions, which padding moves. The check of steps pads them itself.
+        steps = step_outputs(self._variant)
+        names = [name for name in judged_outputs(self._variant) if name in alone and name not in steps]
         names = [name for name in names if fits_inside(alone[name], padded[name])]
         if self._along.caches:
             if not scheme.in_front:  # an output that has not grown is about the last positions
@@ -291,7 +296,7 @@ def locate(run: Run, symptom: Padded) -> list[Symptom]:
 
 def _takes_a_fixed_position(variant: Variant, node: onnx.NodeProto) -> bool:
     """Only the last position can be one that padding behind changes."""
-    if node.op_type not in ("Gather", "Slice") or not nodes_with(variant.graph, "attends"):
+    if node.op_type not in ("Gather", "Slice") or not nodes_with(variant.working.graph, "attends"):
         return False
     return node.input[0] in variant.data_values and variant.fed_values.isdisjoint(node.input[1:])
 

@@ -34,7 +34,7 @@ class CheckRunner:
             for kind, check in CHECKS.items()
             if kind in kinds and (criteria.reference or not check.needs_reference)
         }
-        self._locator = Locator(variant)
+        self.locator = Locator(variant)
         self._obstacles: dict[str, NotChecked | None] = {}
 
     def _obstacle(self, kind: str) -> NotChecked | None:
@@ -67,7 +67,7 @@ class CheckRunner:
 
     def raised(self, feed: Feed, outcome: Outcome, situation: Hashable = None, timeout: float = 0) -> Raised:
         """The symptom of a run that did not return, with its node."""
-        return self._locator.raised(feed, outcome, situation, timeout)
+        return self.locator.raised(feed, outcome, situation, timeout)
 
     def judge(self, feed: Feed, outcome: Outcome, kinds: Collection[str], situation: Hashable = None) -> Verdicts:
         """The verdicts on a run that returned. Where one input gives different results, its values tell nothing."""
@@ -103,7 +103,7 @@ class CheckRunner:
         seen = list(found)
         measurement = next((each for each in seen if isinstance(each, Measurement)), None)
         symptoms = [each for each in seen if isinstance(each, Symptom)]
-        if located := self._locator.locate(check, run, symptoms, situation):
+        if located := self.locator.locate(check, run, symptoms, situation):
             return Fail(tuple(located), measurement=measurement)
         unchecked = [each for each in seen if isinstance(each, NotChecked)]
         if symptoms and check.compares:  # a control put each difference down to rounding, which may hide a real one

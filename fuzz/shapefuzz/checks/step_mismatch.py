@@ -157,9 +157,12 @@ def _sequence_axes(
         for axis in range(whole[name].ndim):
             if _adds_up(whole[name], parts[name], pieces, axis):
                 axes[name] = axis
-    if not axes and params.state.is_decoder:  # it returns the last step alone
-        return {name: None for name in names if all(part.shape == whole[name].shape for part in parts[name])}
-    return axes
+    if axes or not params.state.is_decoder:
+        return axes
+    of_last_step = [name for name in names if all(part.shape == whole[name].shape for part in parts[name])]
+    # A reduced model may end at a value that grows with the cache, and so is complete after the last piece.
+    grown = [name for name in names if parts[name][-1].shape == whole[name].shape]
+    return dict.fromkeys(of_last_step or grown)
 
 
 def _adds_up(whole: Array, parts: list[Array], pieces: tuple[int, ...], axis: int) -> bool:

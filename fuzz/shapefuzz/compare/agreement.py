@@ -118,7 +118,7 @@ def _choices_before(graph: Graph, output: str) -> list[onnx.NodeProto]:
 
 def _is_choice(node: onnx.NodeProto) -> bool:
     """Casts and quantisers are discontinuous too, but their steps are the coarse format itself."""
-    return node.op_type not in ("Cast", "CastLike") and not has_trait(node, "quantised")
+    return not has_trait(node, "casts") and not has_trait(node, "quantised")
 
 
 def _operands_differ(run: Run, choice: onnx.NodeProto, tolerance: Tolerance) -> bool:

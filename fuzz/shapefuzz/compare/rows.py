@@ -15,8 +15,8 @@ def batch_size(feed: Feed, inputs: Mapping[str, RowLayout]) -> int:
     for name, layout in inputs.items():
         value = feed.get(name)
         array = value[0] if isinstance(value, list) and value else value
-        if isinstance(array, np.ndarray):
-            sizes.add(array.shape[layout.axis] // ((layout.outer or 1) * (layout.inner or 1)))
+        if isinstance(array, np.ndarray) and layout.outer and layout.inner:  # a factor that varies hides the number
+            sizes.add(array.shape[layout.axis] // (layout.outer * layout.inner))
     return sizes.pop() if len(sizes) == 1 else 0
 
 

@@ -83,6 +83,8 @@ class PaddedAxis:
     is_fixed: bool = False
     # Padded inputs that a reduction made of inner values. Their padding is whatever the model computed there.
     inner: list[str] = field(default_factory=list)
+    # The model that a reduction started from is a causal decoder, which the part that is left may not show.
+    is_causal: bool = False
 
     @property
     def is_in_cache(self) -> bool:
