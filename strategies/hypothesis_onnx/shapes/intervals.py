@@ -73,9 +73,11 @@ class Intervals:
 
     def contains(self, value: Any) -> Any:
         """Return whether a number is a member, or that answer for each number of an array."""
+        if isinstance(value, int):
+            return any(low <= value <= high for low, high in self.spans)
         found: Any = False
         for low, high in self.spans:
-            found = found | ((value >= low) & (value <= high))
+            found = found | _lies_between(value, low, high)
         return found
 
     @property
@@ -121,3 +123,14 @@ class Intervals:
 
 
 EVERYTHING = Intervals((UNBOUNDED,))
+
+
+def _lies_between(values: Any, low: float, high: float) -> Any:
+    """An array of integers would be copied into floats to be compared with an infinite end, so that is left out."""
+    if low == high:
+        return values == low
+    if high == INFINITY:
+        return values >= low
+    if low == -INFINITY:
+        return values <= high
+    return (values >= low) & (values <= high)

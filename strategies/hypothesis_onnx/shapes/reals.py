@@ -3,6 +3,7 @@
 A whole number in a float is taken to be exact, which float32 is up to 16,777,216. overflows.py looks beyond that.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -22,6 +23,7 @@ LARGEST_EXACT = 2**24
 FINEST_FRACTION = 256
 # In characters of its key. A detector's resizing of its picture takes 300.
 LONGEST_ROUNDED = 3000
+_MOST_REMEMBERED = 4096
 
 # Each is monotonic in each operand, while no operand changes its sign.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -90,6 +92,12 @@ class Rounded(Atom):
         self.rounding, self.number = rounding, number
 
     def evaluate(self, values: Values) -> Any:
+        point = tuple((name, values[name]) for name in self.variables)
+        if all(isinstance(size, int) for _, size in point):
+            return _value_at(self, point)
+        return self.compute(values)
+
+    def compute(self, values: Values) -> Any:
         number = np.asarray(self.number.evaluate(values), float)
         whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](number)), -(2.0**40), 2.0**40)
         return whole.astype(np.int64) if np.ndim(whole) else int(whole)
@@ -104,6 +112,12 @@ class Rounded(Atom):
 
     def text(self, names: Names = NO_NAMES) -> str:
         return f"{self.rounding}({self.number.text(names)})"
+
+
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _value_at(atom: Rounded, point: tuple[tuple[str, int], ...]) -> Any:
+    """Every size behind a detector's resizing holds the same few atoms, and NumPy is slow on single numbers."""
+    return atom.compute(dict(point))
 
 
 def real(function: str, dtype: str, *operands: Number) -> Number:

@@ -153,7 +153,9 @@ class _Search:
             landmarks += [members.start + (periods_below + step) * members.period for step in range(3)]
         around_landmarks = np.add.outer([mark for mark in landmarks if mark <= LARGEST], np.arange(-2, 3)).ravel()
         nearby = np.arange(max(wanted - NEARBY, low), wanted + NEARBY)
-        values = np.union1d(nearby, around_landmarks[around_landmarks >= low])
+        is_far = (around_landmarks < wanted - NEARBY) | (around_landmarks >= wanted + NEARBY)
+        far = np.unique(around_landmarks[is_far & (around_landmarks >= low)])
+        values = np.sort(np.concatenate([nearby, far]), kind="stable")
         is_allowed = np.broadcast_to(alone.evaluate({name: values}), values.shape)
         return _nearest_first(values[is_allowed], wanted)
 
@@ -188,9 +190,9 @@ class _Search:
         """Try every row with every column at once, and return the solution with the lowest `_cost`."""
         grid = dict(zip(names, np.ix_(rows, columns), strict=True))
         holds = np.broadcast_to(group.evaluate(grid), (rows.size, columns.size))
-        row_indices, column_indices = np.nonzero(holds)
-        if not row_indices.size:
+        if not holds.any():
             return None
+        row_indices, column_indices = np.divmod(np.flatnonzero(holds), columns.size)  # np.nonzero is slow on a grid
         first_name, second_name = names
         firsts = rows[row_indices]
         seconds = columns[column_indices]
