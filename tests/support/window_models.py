@@ -5,7 +5,7 @@ _SIDES = """
     down = Div(high, $[4])  across = Div(wide, $[4])"""
 # The mask was traced on a picture of 16 windows.
 _MASK = """
-    by_picture = Reshape(windows, $[-1, 16, 16, 2])
+    [mask] by_picture = Reshape(windows, $[-1, 16, 16, 2])
     masked = Add(by_picture, $(1, 16, 16, 1))
     scores = Reshape(masked, $[-1, 16, 2])"""
 
@@ -15,16 +15,16 @@ def partition(batch="rows"):
     return f"""g (float[batch, height, width, 2] x) => (float[?, 16, 2] windows) {{ {_SIDES} {_partition(batch)} }}"""
 
 
-def block(batch="rows", has_baked_mask=False):
+def block(batch="rows", has_baked_mask=False, batch_behind=None):
     """Works on each window, and puts the picture together again."""
-    scores = _MASK.replace("by_picture =", "[mask] by_picture =") if has_baked_mask else "scores = Tanh(windows)"
+    scores = _MASK if has_baked_mask else "scores = Tanh(windows)"
     return f"""g (float[batch, height, width, 2] x) => (float[batch, height, width, 2] y) {{
         {_SIDES} {_partition(batch)} {scores}
         shares = Softmax <axis = 1> (scores)
-        tiled = Concat <axis = 0> ({batch}, down, across, $[4, 4, 2])
+        tiled = Concat <axis = 0> ({batch_behind or batch}, down, across, $[4, 4, 2])
         tiles = Reshape(shares, tiled)
         turned_back = Transpose <perm = [0, 1, 3, 2, 4, 5]> (tiles)
-        whole = Concat <axis = 0> ({batch}, high, wide, $[2])
+        whole = Concat <axis = 0> ({batch_behind or batch}, high, wide, $[2])
         [reverse] picture = Reshape(turned_back, whole)
         y = Add(x, picture)
     }}"""

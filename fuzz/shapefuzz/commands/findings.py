@@ -3,7 +3,6 @@
 import dataclasses
 
 from hypothesis_onnx.basis import Basis
-from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space, has_empty_input
 from hypothesis_onnx.shapes.conditions import any_of
 from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
@@ -24,11 +23,11 @@ from shapefuzz.reports.diagnosis import (
     blamed_dims,
     diagnose,
     diagnose_suspect,
-    example_text,
     shown_shapes,
     symptom_text,
 )
-from shapefuzz.reports.rules import accept_flags
+from shapefuzz.reports.rules import accept_flags, example_text
+from shapefuzz.search.accepting import agreed_accepts
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Candidate, CandidateKey, showing
 from shapefuzz.search.searching import Search
@@ -58,6 +57,9 @@ class FindingBook:
         self._findings: dict[str, Finding] = {}
         # By id, the fault of each finding that leads its group.
         self._faults: dict[str, Fault] = {}
+        # For each other finding of a group, the id of its leader.
+        self._leaders: dict[str, str] = {}
+        self._space: Space | None = None
         self._settled: set[CandidateKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
@@ -72,24 +74,21 @@ class FindingBook:
 
     def findings(self) -> tuple[Finding, ...]:
         """In the order in which they are reported, with the known ones marked."""
-        findings = dict(self._findings)
-        for name, accept in self._agreed_accepts().items():
-            diagnosis = dataclasses.replace(findings[name].diagnosis, accept=accept_flags(accept))
-            findings[name] = dataclasses.replace(findings[name], diagnosis=diagnosis)
-        return with_known(findings.values(), self._settings.known)
+        findings = with_known(self._findings.values(), self._settings.known)
+        if self._space is None:
+            return findings
+        open_ids = [finding.id for finding in findings if finding.severity == "failure" and not finding.known]
+        failures = {name: self._faults[name] for name in open_ids if name in self._faults}
+        accepts = agreed_accepts(failures, self._space)
+        return tuple(self._with_accept(finding, accepts) for finding in findings)
 
-    def _agreed_accepts(self) -> dict[str, Accept]:
-        """A dim takes one --dim, so each failure offers the sizes that avoid them all."""
-        failures = {name: fault for name, fault in self._faults.items() if fault.pair.warning is None}
-        offers = {name: fault.trigger.accept for name, fault in failures.items() if fault.trigger.accept}
-        shared: dict[str, SizeSet] = {}
-        for offer in offers.values():
-            for label, sizes in offer.dims.items():
-                if shared.setdefault(label, sizes) != sizes:
-                    shared[label] = shared[label].intersection(sizes) or sizes
-        return {
-            name: offer._replace(dims={label: shared[label] for label in offer.dims}) for name, offer in offers.items()
-        }
+    def _with_accept(self, finding: Finding, accepts: dict[str, Accept | None]) -> Finding:
+        name = self._leaders.get(finding.id, finding.id)
+        if name not in accepts:
+            return finding
+        accept = accepts[name]
+        diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept) if accept else None)
+        return dataclasses.replace(finding, diagnosis=diagnosis)
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
@@ -149,17 +148,19 @@ class FindingBook:
         others = [candidate.symptom for candidate in group.candidates[1:]]
         other_ids = [identify(working, other.kind, other.node, finding.severity) for other in others]
         causes = tuple(dict.fromkeys([origin_key(finding), finding.cause_key, *other_ids]))
-        seconds = (
-            min(self._settings.reduce_time, _WARNING_SECONDS) if fault.pair.warning else self._settings.reduce_time
-        )
+        seconds = self._settings.reduce_time
+        if fault.pair.warning:
+            seconds = min(seconds, _WARNING_SECONDS)
         try:
             finding = with_case(finding, fault, evidence, causes, oracle, seconds)
         except OSError as error:
             self._notes.append(notes.cannot_save(self._settings.crashes, error))
         self._findings[finding.id], self._faults[finding.id] = finding, fault
+        self._space = oracle.space
         for candidate in group.candidates[1:]:
             follower = _follower(finding, fault, candidate, oracle)
-            self._findings.setdefault(follower.id, follower)
+            if follower.id not in self._findings:
+                self._findings[follower.id], self._leaders[follower.id] = follower, finding.id
         self._announce(finding.id)
 
     def _announce(self, new_id: str) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.shapes.periodic import size_set
@@ -14,6 +15,7 @@ from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
+from shapefuzz.core.rules import safe_step
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -160,7 +162,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     envelope = Envelope(oracle, log, observed, of_values)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
-    dims = envelope.dims()
+    dims = _with_safe_steps(envelope.dims(), proof)
     return dataclasses.replace(
         report,
         not_run=(*_ends_not_run(search, dims), *report.not_run),
@@ -172,6 +174,18 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
         grid=envelope.grid(),
         envelope=envelope_report(runs, oracle.space, working.describe),
     )
+
+
+def _with_safe_steps(dims: dict[str, DimReport], proof: Proof) -> dict[str, DimReport]:
+    """Where a tangled limit on several dims lets all multiples of a step pass, that step is each dim's period."""
+    for limit in proof.limits:
+        safe = safe_step(limit.condition, proof.space)
+        if safe is None:
+            continue
+        for label in safe.labels:
+            period = math.lcm(safe.step, dims[label].multiple_of or 1)
+            dims = dims | {label: dataclasses.replace(dims[label], multiple_of=period)}
+    return dims
 
 
 def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.shapes.conditions import Condition
@@ -35,6 +36,25 @@ class Pair:
         return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
 
 
+class RoughLimit(NamedTuple):
+    """With plain values a fault shows once a dim is over about this size. Other values move it."""
+
+    label: str
+    size: int
+
+
+class IdLimit(NamedTuple):
+    """An input may hold a placeholder id only so many times for each item of another input, such as a picture."""
+
+    input: str
+    id: int
+    # The dim that counts the items.
+    items: str
+    per_item: int
+    # Fewer ids fail too.
+    is_exact: bool
+
+
 @dataclass(frozen=True)
 class Trigger:
     """What brings a fault on."""
@@ -54,6 +74,8 @@ class Trigger:
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
     accept: Accept | None = None
+    # Where the values have a say, and there is no rule.
+    value_limit: RoughLimit | IdLimit | None = None
 
     @property
     def when(self) -> Condition | None:

@@ -1,20 +1,21 @@
 """The sizes that avoid a fault. Its headline, its `when`, its `accept` and the contract are all made from these."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, equal
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 
-# A formula with more operations than this is offered as multiples of a step, where those are proved to meet it.
-_HEAVIEST_READABLE = 25
-_STEPS = (2, 3, 4, 8, 16, 32, 64)
+# A formula with more operations than this takes over a line of words.
+_HEAVIEST_READABLE = 36
+# The usual sides of windows and strides.
+_STEPS = (2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Limit:
 
     @property
     def condition(self) -> Condition:
+        """The sizes and flags that keep this limit. Another setting of the flags always does."""
         return self.demand if self.setting == TRUE else ~self.setting | self.demand
 
     @property
@@ -36,6 +38,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rule:
+    """The limits under which one fault does not show, and how they are known."""
+
     limits: tuple[Limit, ...]
     basis: Basis
 
@@ -49,6 +53,15 @@ class Accept(NamedTuple):
 
     dims: dict[str, SizeSet]
     where: dict[Limit, str]
+
+    @property
+    def labels(self) -> set[str]:
+        """The dims that it restricts."""
+        return {*self.dims, *(label for limit in self.where for label in limit.demand.variables)}
+
+    def admits(self, point: Mapping[str, int]) -> bool:
+        is_in_ranges = all(point[label] in sizes for label, sizes in self.dims.items())
+        return is_in_ranges and joined(self.where).holds(point)
 
 
 def limits_of(condition: Condition, setting: Condition = TRUE) -> list[Limit]:
@@ -70,11 +83,15 @@ class SafeStep(NamedTuple):
     labels: list[str]
     step: int
 
+    @property
+    def condition(self) -> Condition:
+        return all_of(equal(variable(label) % self.step, 0) for label in self.labels)
+
 
 def safe_step(demand: Condition, space: Space) -> SafeStep | None:
     """For a demand that is too tangled to read, find the least step whose multiples are all proved to meet it."""
     labels = [label for label in space.dims if label in demand.variables and label != space.batch]
-    if not labels or not any(_is_tangled(part) for part in limits_of(demand)):
+    if not labels or not is_tangled(demand):
         return None
     least = space.least | dict.fromkeys(labels, 1) | dict.fromkeys(space.flags, 0)
     for step in _STEPS:
@@ -85,5 +102,6 @@ def safe_step(demand: Condition, space: Space) -> SafeStep | None:
     return None
 
 
-def _is_tangled(limit: Limit) -> bool:
-    return len(limit.demand.comparisons) > 2 and limit.demand.weight > _HEAVIEST_READABLE
+def is_tangled(demand: Condition) -> bool:
+    """Whether it is too long for a reader to take in."""
+    return len(demand.comparisons) > 2 and demand.weight > _HEAVIEST_READABLE

@@ -1,16 +1,15 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from hypothesis_onnx.axes import Fate
-from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.sizes import Variable
 from shapefuzz.core.causes import Why
 from shapefuzz.core.faults import Fault, Trigger
 from shapefuzz.core.results import Diagnosis
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
-from shapefuzz.core.text import count, listed, shortened
+from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.reports import rules, symptoms
 from shapefuzz.reports.causes import advice_text, cause_text
@@ -20,8 +19,6 @@ from shapefuzz.reports.repairs import suggestion_texts
 from shapefuzz.reports.warning_reasons import warning_text
 
 Shapes = Mapping[str, tuple[int, ...]]
-# An example names every dim that is to blame, and others until it has this many.
-_MOST_DIMS_SHOWN = 5
 
 
 def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
@@ -34,7 +31,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     sources = [nodes.source_line(name) for name in (fault.origin, symptom.node) if name]
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
-        symptom=symptom_text(symptom, nodes, example_text(pair.failing, space, blamed_dims(fault, space))),
+        symptom=symptom_text(symptom, nodes, rules.example_text(pair.failing, space, blamed_dims(fault, space))),
         cause=cause_text(cause, nodes.describe) if cause else None,
         source=next(filter(None, sources), None),
         fix=fix,
@@ -62,23 +59,6 @@ def blamed_dims(fault: Fault, space: Space) -> set[str]:
     if fault.trigger.rule:
         blamed |= fault.trigger.rule.condition.variables
     return blamed
-
-
-def example_text(recipe: Recipe, space: Space, blamed: Collection[str] = ()) -> str:
-    """An input in terms of its dims, as in "batch=2, length=65". It is empty if the model has no dynamic dim."""
-    point = space.point(recipe)
-    names = [*space.dims, *(flag for flag in space.flags if flag in blamed)]
-    others = [name for name in names if name not in blamed]
-    room = max(0, _MOST_DIMS_SHOWN - (len(names) - len(others)))
-    left_out = others[room:]
-    shown: dict[str, int | str] = {}
-    for name in names:
-        if name in space.flags and space.ports[space.flags[name]].type_name == "bool":
-            shown[name] = "true" if point[name] else "false"
-        elif name not in left_out:
-            shown[name] = point[name]
-    text = rules.sizes_text(shown)
-    return f"{text} and {count(len(left_out), 'other dim')}" if left_out else text
 
 
 def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:

@@ -8,9 +8,8 @@ from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.coverage import RunsWhen
 from shapefuzz.core.results import EnvelopeReport
 from shapefuzz.core.text import shortened
-from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.filling import Describe
-from shapefuzz.reports.rules import sizes_text
+from shapefuzz.reports.rules import limits_text, sizes_text
 
 _BLIND = {
     Reason.UNKNOWN_OPERATOR: "shapefuzz does not know which sizes {} takes",
@@ -54,7 +53,7 @@ def _summary(runs: RunsWhen, space: Space) -> str:
         return "(never: it fails at every size)"
     if limits == TRUE and not space.dims:
         return ""
-    words = "sizes are 1 or more" if limits == TRUE else running_text(limits, space)
+    words = "sizes are 1 or more" if limits == TRUE else limits_text(limits, space)
     if steps := space.generation:
         words += f", and the values of {shortened(steps.input)!r} stay under {steps.rows}"
     elif limits == TRUE and runs.is_proved:

@@ -5,13 +5,13 @@ import numpy as np
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.periodic import size_set
-from shapefuzz.core.faults import Fault
+from shapefuzz.core.faults import Fault, IdLimit, RoughLimit
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import for_unusual_input
 from shapefuzz.reports import symptoms
 from shapefuzz.reports.filling import Describe
-from shapefuzz.reports.rules import sizes_text, when_text
+from shapefuzz.reports.rules import example_text, sizes_text, when_text
 
 _MOST_INPUTS_BLAMED = 2
 # These checks make inputs of their own, and are not put to the smallest ones.
@@ -78,6 +78,8 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
     pair, trigger = fault.pair, fault.trigger
     if fault.comes_and_goes:
         return "now and then"
+    if trigger.value_limit:
+        return _when_past(trigger.value_limit)
     if trigger.rule:
         return _when_values(fault, space) if trigger.follows_values else when_text(trigger.rule, space)
     if pair.passing is None:
@@ -88,11 +90,20 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
         return f"at {sizes_text({side: pair.failing.sizes[side] for side in space.sides})}"
     if trigger.follows_values or not pair.dims:
         return _when_values(fault, space)
-    failing = sizes_text({name: pair.failing.sizes[name] for name in pair.dims})
+    # No rule is known, so the other dims may matter too.
+    failing = example_text(pair.failing, space, pair.dims)
     if pair.inputs:  # the input that passes has other values too
-        return f"on some inputs, as at {failing}"
+        return f"on some inputs, such as one with {failing}"
     passing = sizes_text({name: pair.passing.sizes[name] for name in pair.dims})
-    return f"at {failing}, but not at {passing}"
+    return f"at some sizes, such as {failing} (but not with {passing})"
+
+
+def _when_past(limit: RoughLimit | IdLimit) -> str:
+    if isinstance(limit, RoughLimit):
+        return f"when {shortened(limit.label)} is over about {limit.size} (the exact limit depends on the values)"
+    allowed = shortened(limit.items) if limit.per_item == 1 else f"{limit.per_item} * {shortened(limit.items)}"
+    too_many = "is not" if limit.is_exact else "is over"
+    return f"when the number of ids in {shortened(limit.input)!r} that equal {limit.id} {too_many} {allowed}"
 
 
 def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:

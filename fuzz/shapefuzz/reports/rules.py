@@ -1,19 +1,40 @@
 """The words for the sizes of a finding: where it shows, one example, and the flags that keep clear of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import TRUE
-from shapefuzz.core.rules import Accept, Rule, safe_step
-from shapefuzz.core.text import listed, shell_word, shortened
-from shapefuzz.reports.conditions import failing_text, formula_text
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from shapefuzz.core.rules import Accept, Rule, is_tangled, joined, limits_of, safe_step
+from shapefuzz.core.text import count, listed, shell_word, shortened
+from shapefuzz.reports.conditions import failing_text, formula_text, running_text
 
-__all__ = ["accept_flags", "formula_text", "sizes_text", "when_text"]
+__all__ = ["accept_flags", "example_text", "formula_text", "limits_text", "sizes_text", "when_text"]
+
+# An example names every dim that is to blame, and others until it has this many.
+_MOST_DIMS_SHOWN = 5
 
 
 def sizes_text(sizes: Mapping[str, int | str]) -> str:
     """The sizes of one input, as in "batch=2, length=65"."""
     return ", ".join(f"{shortened(name)}={size}" for name, size in sizes.items())
+
+
+def example_text(recipe: Recipe, space: Space, blamed: Collection[str] = ()) -> str:
+    """An input in terms of its dims, as in "batch=2, length=65". It is empty if the model has no dynamic dim."""
+    point = space.point(recipe)
+    names = [*space.dims, *(flag for flag in space.flags if flag in blamed)]
+    others = [name for name in names if name not in blamed]
+    room = max(0, _MOST_DIMS_SHOWN - (len(names) - len(others)))
+    left_out = others[room:]
+    shown: dict[str, int | str] = {}
+    for name in names:
+        if name in space.flags and space.ports[space.flags[name]].type_name == "bool":
+            shown[name] = "true" if point[name] else "false"
+        elif name not in left_out:
+            shown[name] = point[name]
+    text = sizes_text(shown)
+    return f"{text} and {count(len(left_out), 'other dim')}" if left_out else text
 
 
 def accept_flags(accept: Accept) -> str:
@@ -27,8 +48,41 @@ def when_text(rule: Rule, space: Space) -> str:
     shows = ~rule.condition
     if shows == TRUE:
         return "at every size"
-    if safe := safe_step(rule.condition, space):
-        names = listed(map(shortened, safe.labels), "or")
+    tangled = [limit for limit in rule.limits if is_tangled(limit.demand)]
+    plain = joined(limit for limit in rule.limits if limit not in tangled)
+    phrases = [_when_broken(plain, space)] if plain != TRUE else []
+    phrases += [_at_some_sizes(limit.demand, space) for limit in tangled]
+    return ", and ".join(dict.fromkeys(phrases))
+
+
+def _when_broken(demand: Condition, space: Space) -> str:
+    """Where several sets of sizes work, to name them is clearer than to say what lies outside each."""
+    sets = [part for part in demand.disjuncts if len(part.conjuncts) > 1]
+    if len(sets) > 1:
+        return f"unless {running_text(demand, space)}"
+    return f"when {failing_text(~demand, space)}"
+
+
+def _at_some_sizes(demand: Condition, space: Space) -> str:
+    if safe := safe_step(demand, space):
         irregular = "odd" if safe.step == 2 else f"not a multiple of {safe.step}"
-        return f"at some sizes where {names} is {irregular}"
-    return f"when {failing_text(shows, space)}"
+        return f"at some sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
+    return f"at some sizes of {_dims_text(demand, space)}"
+
+
+def limits_text(limits: Condition, space: Space) -> str:
+    """The words that follow "runs when". A formula that nobody could take in is left to the JSON report."""
+    tangled = [limit.demand for limit in limits_of(limits) if is_tangled(limit.demand)]
+    plain = all_of(limit.demand for limit in limits_of(limits) if limit.demand not in tangled)
+    phrases = [running_text(plain, space)] if plain != TRUE else []
+    for demand in tangled:
+        long_formula = f"{_dims_text(demand, space)} meet a long formula, which --report-json gives"
+        if safe := safe_step(demand, space):
+            multiples = running_text(safe.condition, space)
+            long_formula = f"{multiples} (and perhaps at other sizes; --report-json gives the formula)"
+        phrases.append(long_formula)
+    return ", and ".join(dict.fromkeys(phrases))
+
+
+def _dims_text(demand: Condition, space: Space) -> str:
+    return listed(shortened(name) for name in (*space.dims, *space.flags) if name in demand.variables)

@@ -1,16 +1,18 @@
 """Limits as a user states them: with --dim where that says them exactly or far more simply, and else with --where."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, in_range
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
-from hypothesis_onnx.shapes.sizes import substitute, variable
+from hypothesis_onnx.shapes.sizes import substitute, variable, variables
 from hypothesis_onnx.shapes.tensors import Shape
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of, safe_step
+from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
@@ -18,64 +20,95 @@ _MOST_SPANS = 3
 
 
 def spec_of(condition: Condition, least: int) -> SizeSet | None:
-    """The sizes that meet a condition on one dim, if a few spans hold them."""
-    if not (members := size_set(condition, least)):
+    """Return the sizes that meet a condition on one dim as --dim takes them, if a few spans hold them."""
+    members = size_set(condition, least)
+    if not members:
         return None
-    firsts = [size for size in range(members.start, members.start + members.period) if size in members]
-    lasts = [members.end and members.end - (members.end - first) % members.period for first in firsts]
     spans = [Span(low, high) for low, high in members.ranges]
-    spans += [Span(first, last, members.period) for first, last in zip(firsts, lasts, strict=True)]
+    for first in range(members.start, members.start + members.period):
+        if first in members:
+            last = None if members.end is None else members.end - (members.end - first) % members.period
+            spans.append(Span(first, last, members.period))
     return SizeSet(tuple(spans)) if len(spans) <= _MOST_SPANS else None
 
 
 def written_names(space: Space) -> dict[str, str]:
-    """How each label is written in --where."""
-    axes = {space.labels[axis]: str(axis) for axis in space.identifiers() if is_plain_name(axis.input)}
-    return {label: name if name == label else axes.get(label, name) for label, name in space.plain_names.items()}
+    """Return how each label is written in --where. One that Python could not read is written as INPUT:AXIS."""
+    names = dict(space.plain_names)
+    for axis, name in space.identifiers().items():
+        label = space.labels[axis]
+        if name != label and is_plain_name(axis.input):
+            names[label] = str(axis)
+    return names
 
 
 def only_broadcasts(proof: Proof, outputs: tuple[Port, ...], label: str) -> bool:
-    """A lone size of 1 may run by broadcasting, and give an output of another size. Nobody wants that in a range."""
+    """Whether a size of 1 runs only by broadcasting, and gives an output of another size. Nobody wants that."""
     runs = proof.demand_on(label)
-    if not runs.holds({label: 1}) or not (more := size_set(runs, 2)) or (2 in more and more.end != 2):
+    larger = size_set(runs, 2)
+    if not runs.holds({label: 1}) or not larger:
         return False
-    other = more.ranges[0][0] if more.ranges else more.start
-    promises = (kept for _, _, whole in proof.promises(outputs) for kept in whole.conjuncts)
-    if any(kept.variables == {label} and kept.holds({label: other}) > kept.holds({label: 1}) for kept in promises):
+    if 2 in larger and larger.end != 2:  # 1 is just the start of a range
+        return False
+    next_size = larger.ranges[0][0] if larger.ranges else larger.start
+    if _breaks_a_promise_at_one(proof, outputs, label, next_size):
         return True
-    tensors = filter(None, (path.tensors.get(port.name) for path in proof.analysis.paths for port in outputs))
-    return more.end == other and any(_has_size_at_one(tensor.shape or (), label, other) for tensor in tensors)
+    shapes = [shape for port in outputs for shape in _shapes_of(proof, port.name)]
+    return larger.end == next_size and any(_has_size_at_one(shape, label, next_size) for shape in shapes)
+
+
+def _breaks_a_promise_at_one(proof: Proof, outputs: tuple[Port, ...], label: str, size: int) -> bool:
+    """Whether an output has its declared shape with the dim at this size, and not with it at 1."""
+    for _, _, promise in proof.promises(outputs):
+        for part in promise.conjuncts:
+            if part.variables == {label} and part.holds({label: size}) and not part.holds({label: 1}):
+                return True
+    return False
+
+
+def _shapes_of(proof: Proof, output: str) -> list[Shape]:
+    """Return the shape that the graph gives an output, on each path where that is known."""
+    tensors = [path.tensors.get(output) for path in proof.analysis.paths]
+    return [tensor.shape for tensor in tensors if tensor and tensor.shape is not None]
 
 
 def _has_size_at_one(shape: Shape, label: str, size: int) -> bool:
     """Whether an output is the same with the dim at 1 as at this size, which is that of one of its axes."""
-    at_one, at_size = ([substitute(axis, {label: each}) for axis in shape] for each in (1, size))
+    at_one = [substitute(axis, {label: 1}) for axis in shape]
+    at_size = [substitute(axis, {label: size}) for axis in shape]
     return at_one == at_size and size in at_one
 
 
-def _multiples(space: Space, limit: Limit, found: dict[str, SizeSet]) -> dict[str, SizeSet]:
-    """Nothing unless each dim's range has room for them."""
-    labels, step = (limit.setting == TRUE and safe_step(limit.demand, space)) or ([], 1)
-    ranges = {label: found.get(label, space.dims[label].sizes) for label in labels}
-    kept = {label: left for label in labels if (left := ranges[label].intersection(SizeSet.of(step, step=step)))}
-    return kept if len(kept) == len(labels) else {}
+def has_swapped_axes(proof: Proof, symptom: Misdeclared) -> bool:
+    """Whether an output has its declared dim on another axis. Its shape is then right only by chance, if at all."""
+    if symptom.axis is None or symptom.dim not in proof.space.labels.values():
+        return False
+    declared = proof.space.size(str(symptom.dim))
+    for shape in _shapes_of(proof, symptom.output):
+        sizes = [proof.space.free(size) for size in shape]
+        if len(sizes) == len(symptom.declared) and declared in sizes and sizes[symptom.axis] != declared:
+            return variables(sizes[symptom.axis]).isdisjoint(variables(declared))
+    return False
 
 
 def accept_for(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> Accept | None:
     """Return the flags that keep to these limits, or None if no size that does leaves the samples whole."""
-    space, accept = proof.space, Accept({}, {})
-    sound = with_whole_rows(proof, list(limits))
+    space = proof.space
+    sound = _with_whole_rows(proof, list(limits))
+    if not sound:
+        return None
+    accept = Accept({}, {})
     for limit in sound:
-        if limit.dim and limit.dim in space.dims and (sizes := _sizes_of_one_dim(proof, outputs, limit)):
-            accept.dims[limit.dim] = sizes
+        if limit.dim in space.dims and (sizes := _sizes_of_one_dim(proof, outputs, limit)):
+            accept.dims[str(limit.dim)] = sizes
         elif multiples := _multiples(space, limit, accept.dims):
             accept.dims.update(multiples)
         else:
             accept.where[limit] = limit.condition.text(written_names(space))
-    return accept if sound else None
+    return accept
 
 
-def with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
+def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
     """Narrow limits to the sizes at which no Reshape regroups the samples. That a model runs there is no comfort."""
     whole, demand = proof.whole_rows, joined(limits)
     if whole.variables.isdisjoint(demand.variables) or is_impossible(~whole, demand & proof.runs, proof.least):
@@ -86,7 +119,10 @@ def with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
 
 
 def _sizes_of_one_dim(proof: Proof, outputs: tuple[Port, ...], limit: Limit) -> SizeSet | None:
-    """A dim's --dim keeps to all of the graph's limits on it, so that the flags of several findings go together."""
+    """Return the --dim for a limit on one dim. It keeps to all of the graph's limits on that dim.
+
+    None if the limit is narrower than the graph's own, which it then joins as a --where.
+    """
     label = limit.dim or ""
     least = proof.space.least[label]
     proved = proof.demand_on(label)
@@ -96,4 +132,83 @@ def _sizes_of_one_dim(proof: Proof, outputs: tuple[Port, ...], limit: Limit) -> 
         proved &= at_least(variable(label), 2)
     sizes = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
     is_the_graphs_own = not proved.variables or sizes == spec_of(proved, least)
-    return sizes.intersection(proof.space.dims[label].sizes) if sizes and is_the_graphs_own else None
+    if sizes is None or not is_the_graphs_own:
+        return None
+    return sizes.intersection(proof.space.dims[label].sizes)
+
+
+def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dict[str, SizeSet]:
+    """For a tangled limit, return ranges of the multiples that meet it. Nothing unless each dim has room for some."""
+    safe = safe_step(limit.demand, space) if limit.setting == TRUE else None
+    if safe is None:
+        return {}
+    multiples = {}
+    for label in safe.labels:
+        allowed = ranges.get(label, space.dims[label].sizes)
+        shared = allowed.intersection(SizeSet.of(safe.step, step=safe.step))
+        if shared is None:
+            return {}
+        multiples[label] = shared
+    return multiples
+
+
+def agreed_accepts(failures: Mapping[str, Fault], space: Space) -> dict[str, Accept | None]:
+    """For each failure that offers sizes, return flags under which no failure is left on the dims that they name.
+
+    So failures on the same dims all offer the same flags. They offer none if one of them shows under those too.
+    """
+    offers = {name: fault.trigger.accept for name, fault in failures.items() if fault.trigger.accept}
+    unavoidable = [fault for fault in failures.values() if not fault.trigger.accept and not fault.is_of_values]
+    agreed: dict[str, Accept | None] = {}
+    for name, offer in offers.items():
+        joint = _joined_offers(_on_the_same_dims(offer, list(offers.values())), space)
+        if joint and any(_shows_under(joint, fault, space) for fault in unavoidable):
+            joint = None
+        agreed[name] = joint
+    return agreed
+
+
+def _on_the_same_dims(offer: Accept, offers: list[Accept]) -> list[Accept]:
+    """Return the offers that share a dim with this one, or with one that does."""
+    labels = offer.labels
+    while True:
+        related = [other for other in offers if other is offer or not labels.isdisjoint(other.labels)]
+        wider = labels.union(*(other.labels for other in related))
+        if wider == labels:
+            return related
+        labels = wider
+
+
+def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
+    """Return the flags that keep to all these, or None if they leave some dim no size."""
+    joint = Accept({}, {})
+    for offer in offers:
+        joint.where.update(offer.where)
+        for label, sizes in offer.dims.items():
+            earlier = joint.dims.get(label, sizes)
+            shared = sizes if earlier == sizes else earlier.intersection(sizes)
+            if shared is None:
+                return None
+            joint.dims[label] = shared
+    return _without_repetition(joint, space) if len(offers) > 1 else joint
+
+
+def _without_repetition(accept: Accept, space: Space) -> Accept | None:
+    """Simplify the formulas against each other and against the ranges. None if together they leave no size."""
+    ranges = []
+    for label, sizes in accept.dims.items():
+        ranges.append(any_of(in_range(variable(label), *span) for span in sizes.spans))
+    formula = simplify(joined(accept.where), all_of(ranges), space.least | dict.fromkeys(space.flags, 0))
+    if formula == FALSE:
+        return None
+    return Accept(accept.dims, {limit: limit.demand.text(written_names(space)) for limit in limits_of(formula)})
+
+
+def _shows_under(accept: Accept, fault: Fault, space: Space) -> bool:
+    """Whether a fault has to do with the dims of these flags, and its input is one that they let in."""
+    labels = set(fault.pair.dims)
+    if fault.trigger.rule:
+        labels |= fault.trigger.rule.condition.variables
+    if fault.symptom.kind == "batch_mixing" and space.batch:
+        labels.add(space.batch)
+    return not labels.isdisjoint(accept.labels) and accept.admits(space.point(fault.pair.failing))

@@ -22,33 +22,43 @@ class Group:
         return self.candidates[0]
 
     def overlaps(self, other: "Group") -> bool:
+        """Whether the two tell of one fault: they are of one kind, and share a limit, an empty dim or a drift."""
         ours, theirs = self.leader.symptom, other.leader.symptom
-        if (ours.kind, self.leader.warning) != (theirs.kind, other.leader.warning):
+        if ours.kind != theirs.kind or self.leader.warning != other.leader.warning:
             return False
         is_one_drift = ours.is_diffuse and theirs.is_diffuse and ours.output == theirs.output
         return is_one_drift or bool(self.limits & other.limits or self.empty & other.empty)
 
 
 def groups_of(candidates: list[Candidate], oracle: Oracle, results: Results) -> list[Group]:
-    """Failures come first, and among them varying results, which may explain others."""
+    """Return the groups in the order in which to look into them."""
     groups: list[Group] = []
     for candidate in candidates:
         own = Group([candidate], _limits(candidate, oracle, results), _empty_dims(candidate, oracle, results))
-        met = [group for group in groups if group.overlaps(own)]
+        overlapping = [group for group in groups if group.overlaps(own)]
         if own.empty:  # the nodes that refuse one empty dim differ from those that refuse another
-            met = met[:1]
-        members = [member for group in (*met, own) for member in group.candidates]
-        if own.limits:
-            members.sort(key=lambda member: -oracle.proof.order_of(member.symptom.node))
-        limits = own.limits.union(*(group.limits for group in met))
-        empty = own.empty.union(*(group.empty for group in met))
-        groups = [group for group in groups if group not in met]
-        groups.append(Group(members, limits, empty))
-    return sorted(groups, key=lambda group: (bool(group.leader.warning), group.leader.symptom.kind != UNSTEADY))
+            overlapping = overlapping[:1]
+        groups = [group for group in groups if group not in overlapping]
+        groups.append(_merged([*overlapping, own], oracle))
+    return sorted(groups, key=_urgency)
+
+
+def _merged(groups: list[Group], oracle: Oracle) -> Group:
+    candidates = [candidate for group in groups for candidate in group.candidates]
+    limits = frozenset(limit for group in groups for limit in group.limits)
+    empty = frozenset(label for group in groups for label in group.empty)
+    if limits:
+        candidates.sort(key=lambda candidate: -oracle.proof.order_of(candidate.symptom.node))
+    return Group(candidates, limits, empty)
+
+
+def _urgency(group: Group) -> tuple[bool, bool]:
+    """Failures come first, and among them results that vary, since those may explain others."""
+    return group.leader.warning is not None, group.leader.symptom.kind != UNSTEADY
 
 
 def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[Limit]:
-    """The fewest limits that explain an error. There are none if it also shows on a plain input inside the formula."""
+    """Return the fewest limits that explain an error. None do if it also shows on a plain input that keeps them."""
     space, symptom = oracle.space, candidate.symptom
     if symptom.kind not in ("error", "crash") or space.empty_dims(candidate.recipe) or not oracle.bases:
         return frozenset()
@@ -57,6 +67,7 @@ def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset
     broken = {recipe: oracle.proof.broken_by(recipe) for recipe in recipes}
     if any(recipe.patterns in plain and not limits for recipe, limits in broken.items()):
         return frozenset()
+    # An input that breaks one limit alone shows that this one is needed. Others count only if nothing explains them.
     needed: set[Limit] = set()
     for limits in sorted(broken.values(), key=len):
         if needed.isdisjoint(limits):
@@ -65,9 +76,13 @@ def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset
 
 
 def _empty_dims(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[str]:
-    """The dims that bring an error on when they alone are empty, or else those that are empty in its own input."""
+    """Return the dims that bring an error on when they alone are empty, or else those that its own input has empty."""
     own = oracle.space.empty_dims(candidate.recipe)
     if candidate.symptom.kind not in RAISED_KINDS or not own:
         return frozenset()
-    seen = map(oracle.space.empty_dims, showing(results, candidate.symptom.identity))
-    return frozenset(empty[0] for empty in seen if len(empty) == 1) or frozenset(own)
+    enough = set()
+    for recipe in showing(results, candidate.symptom.identity):
+        empty = oracle.space.empty_dims(recipe)
+        if len(empty) == 1:
+            enough.update(empty)
+    return frozenset(enough or own)

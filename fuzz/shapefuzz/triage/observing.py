@@ -1,189 +1,209 @@
-"""The sizes at which a fault shows, where the graph does not say. Fresh sizes must fail to refute a rule."""
+"""Finds the sizes at which a fault shows by running the model, where the graph does not say.
+
+Guesses are tried from the simplest on. One is kept only if it fits every run so far, and then also fresh sizes that
+were chosen to refute it.
+"""
 
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from hypothesis_onnx.inputs.landmarks import graph_sizes
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.shapes.conditions import Condition, all_of, any_of, at_least, at_most, equal, one_of, within
-from hypothesis_onnx.shapes.integer_forms import in_integers
-from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Pair
-from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.runlog import showing
+from shapefuzz.triage import fitting
+from shapefuzz.triage.hints import Guess, hints
 from shapefuzz.triage.inquiry import Inquiry
 
-_LINE = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 96, 128)
-# With more turns than this along a dim, every size is run up to a bit more than twice the longest period.
-_MOST_TURNS, _LONGEST_PERIOD, _DENSE = 4, 64, 140
+# Each dim is run at these sizes, and at the first few that stand in the graph.
+_FIRST_SIZES = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 96, 128)
+_MOST_GRAPH_SIZES = 6
+# If the answer changes more often than this along a dim, it is taken to have a period.
+_MOST_TURNS = 4
+# Every size under this is then run, which is a bit more than twice the longest period.
+_DENSE = 2 * fitting.LONGEST_PERIOD + 12
 _MOST_DIMS = 6
-# So many fresh points are drawn for each side of a rule, and a rule needs a verdict at so many points.
-_FRESH, _FEWEST_VERDICTS = 6, 4
+# So many fresh points are drawn for each side of a guess.
+_FRESH = 6
+# They reach to twice the failing size, and at least this far. The first of them reaches several times as far.
+_LEAST_REACH = 12
+_FAR = 6
+# A fault may need two dims to be equal, which random sizes seldom are.
+_EQUAL_SIZES = (3, 6, 7)
+_FEWEST_ANSWERS = 4
 # A point may cost this many times the failing input, or else this many estimated seconds.
-_GROWTH, _CHEAP_SECONDS = 8, 0.03
+_GROWTH = 8
+_CHEAP_SECONDS = 0.03
 _RESEEDINGS = 2
 
 
 def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | None:
-    """An input that shows the fault at sizes which are clear of it under the plain values, or under another seed."""
-    identity, kind, space = pair.symptom.identity, pair.symptom.kind, inquiry.oracle.space
-    if (base := inquiry.oracle.base_for(pair.failing)) is None:
+    """Return an input that shows that values matter: plain values of the same sizes are clear of the fault."""
+    space, symptom = inquiry.oracle.space, pair.symptom
+    base = inquiry.oracle.base_for(pair.failing)
+    if base is None:
         return None
-    for recipe, step in itertools.product(filter(None, (pair.failing, pair.passing)), range(1, _RESEEDINGS + 1)):
-        inquiry.ask(recipe.reseeded(recipe.seed + step), kind, budget)
-    results = inquiry.results.items()
-    clear = {tuple(r.sizes.items()) for r, result in results if r.patterns == base.patterns and result.clears(kind)}
-    shown = [
-        r
-        for r in showing(inquiry.results, identity)
-        if not space.unusual_input(r) and space.branch(r) == space.branch(base)
-    ]
-    witnesses = [recipe for recipe in shown if tuple(recipe.sizes.items()) in clear]
-    return min(witnesses, key=lambda r: (r.sizes != base.sizes, len(r.patterns_unlike(base)) != 1), default=None)
+    for recipe in filter(None, (pair.failing, pair.passing)):
+        for step in range(1, _RESEEDINGS + 1):
+            inquiry.ask(recipe.reseeded(recipe.seed + step), symptom.kind, budget)
+
+    clear_sizes = set()
+    for recipe, result in inquiry.results.items():
+        if recipe.patterns == base.patterns and result.clears(symptom.kind):
+            clear_sizes.add(tuple(recipe.sizes.items()))
+    witnesses = []
+    for recipe in showing(inquiry.results, symptom.identity):
+        is_comparable = not space.unusual_input(recipe) and space.branch(recipe) == space.branch(base)
+        if is_comparable and tuple(recipe.sizes.items()) in clear_sizes:
+            witnesses.append(recipe)
+
+    def distance_from_base(recipe: Recipe) -> tuple[bool, bool]:
+        return recipe.sizes != base.sizes, len(recipe.patterns_unlike(base)) != 1
+
+    return min(witnesses, key=distance_from_base, default=None)
 
 
 def observe(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | None:
-    """Where the fault shows with the failing input's values. Raises OutOfTime when the budget is spent."""
-    return _Observer(inquiry, pair, budget).rule()
+    """Return where the fault shows with the failing input's values. Raises OutOfTime when the budget is spent."""
+    return _Observer(inquiry, pair, budget).find_condition()
 
 
 class _Observer:
     def __init__(self, inquiry: Inquiry, pair: Pair, budget: Budget) -> None:
-        self._inquiry, self._oracle, self._space = inquiry, inquiry.oracle, inquiry.oracle.space
-        self._pair, self._budget = pair, budget
-        self._most_work = max(_CHEAP_SECONDS, _GROWTH * inquiry.oracle.workload(pair.failing).seconds)
-        self._dims = list(dict.fromkeys([*pair.dims, *inquiry.oracle.space.dims]))[:_MOST_DIMS]
-        self._seen: dict[Recipe, bool] = {}
-        # Another fault came first, which the graph did not foresee.
+        self._inquiry, self._pair, self._budget = inquiry, pair, budget
+        self._oracle, self._space, self._proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
+        self._most_work = max(_CHEAP_SECONDS, _GROWTH * self._oracle.workload(pair.failing).seconds)
+        self._dims = list(dict.fromkeys([*pair.dims, *self._space.dims]))[:_MOST_DIMS]
+        # Whether the fault showed, for each input that could tell.
+        self._answers: dict[Recipe, bool] = {}
+        # The inputs at which another fault came first, which the graph did not foresee.
         self._hidden: set[Recipe] = set()
 
-    def rule(self) -> Condition | None:
+    def find_condition(self) -> Condition | None:
+        failing = self._pair.failing
         for recipe in list(self._inquiry.results):
-            if recipe.patterns == self._pair.failing.patterns and recipe.seed == self._pair.failing.seed:
-                self._shows(recipe, run=False)
-        for candidate in self._candidates():
-            if self._agrees(candidate):
-                for recipe in self._fresh(candidate):
-                    self._shows(recipe)
-                if self._agrees(candidate) and len(self._seen) >= _FEWEST_VERDICTS and not self._is_hidden(candidate):
-                    return simplify(candidate, self._oracle.proof.runs, self._oracle.proof.least)
+            if recipe.patterns == failing.patterns and recipe.seed == failing.seed:
+                self._shows(recipe, may_run=False)
+        for guess in self._guesses():
+            if not self._fits(guess):
+                continue
+            for recipe in self._fresh_inputs(guess):
+                self._shows(recipe)
+            if self._fits(guess) and self._is_well_founded(guess):
+                return simplify(guess.shows & guess.scope, self._proof.runs, self._proof.least)
         return None
 
-    def _shows(self, recipe: Recipe, run: bool = True) -> bool | None:
-        """None where the question was not answered: the input is too large, or another fault comes first."""
-        inquiry, symptom = self._inquiry, self._pair.symptom
-        if (
-            self._seen.get(recipe) is None
-            and not self._space.empty_dims(recipe)
-            and not inquiry.oracle.proof.broken_by(recipe)
-        ):
-            result = inquiry.results.get(recipe)
-            if run and inquiry.oracle.workload(recipe).seconds <= self._most_work:
-                result = inquiry.ask(recipe, symptom.kind, self._budget)
-            if result and (result.shows(symptom.identity) or result.clears(symptom.kind)):
-                self._seen[recipe] = not result.clears(symptom.kind)
-            elif result and result.status == "failed" and not result.ran:
-                self._hidden.add(recipe)
-        return self._seen.get(recipe)
+    def _shows(self, recipe: Recipe, may_run: bool = True) -> bool | None:
+        """Return whether the fault shows. None if the input is too large, or if another fault comes first."""
+        if recipe in self._answers:
+            return self._answers[recipe]
+        if self._space.empty_dims(recipe) or self._proof.broken_by(recipe):
+            return None
+        symptom = self._pair.symptom
+        result = self._inquiry.results.get(recipe)
+        if may_run and self._oracle.workload(recipe).seconds <= self._most_work:
+            result = self._inquiry.ask(recipe, symptom.kind, self._budget)
+        if result is None:
+            return None
+        if result.shows(symptom.identity) or result.clears(symptom.kind):
+            self._answers[recipe] = not result.clears(symptom.kind)
+        elif result.status == "failed" and not result.ran:
+            self._hidden.add(recipe)
+        return self._answers.get(recipe)
 
-    def _agrees(self, candidate: Condition) -> bool:
-        return all(candidate.holds(recipe.sizes) == seen for recipe, seen in self._seen.items())
+    def _answers_for(self, guess: Guess) -> dict[Recipe, bool]:
+        return {recipe: shows for recipe, shows in self._answers.items() if guess.scope.holds(recipe.sizes)}
 
-    def _is_hidden(self, candidate: Condition) -> bool:
-        """A rule would mislead if the model mostly does something else where it holds."""
-        return sum(candidate.holds(recipe.sizes) for recipe in self._hidden) > sum(self._seen.values())
+    def _fits(self, guess: Guess) -> bool:
+        return all(guess.shows.holds(recipe.sizes) == shows for recipe, shows in self._answers_for(guess).items())
 
-    def _fresh(self, candidate: Condition) -> Iterator[Recipe]:
-        """On both sides of the rule, near and far, and with all dims equal."""
+    def _is_well_founded(self, guess: Guess) -> bool:
+        """A guess needs enough answers. It would also mislead if the model mostly fails otherwise where it holds."""
+        answers = self._answers_for(guess)
+        hidden = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._hidden)
+        return len(answers) >= _FEWEST_ANSWERS and hidden <= sum(answers.values())
+
+    def _fresh_inputs(self, guess: Guess) -> Iterator[Recipe]:
+        """Yield inputs that could refute a guess: on both sides of it, near and far, and with all dims equal."""
         space, failing = self._space, self._pair.failing
-        chance = random.Random(len(self._seen))
-        for side, index in itertools.product((candidate, ~candidate), range(_FRESH)):
-            reach = {name: max(12, 2 * failing.sizes[name]) * (1 + 5 * (index == 0)) for name in self._dims}
-            wanted = failing.resized({name: chance.randint(space.least[name], reach[name]) for name in self._dims})
-            yield from filter(None, [self._oracle.proof.nearest(wanted, side)])
-        yield from (space.resized(failing, dict.fromkeys(self._dims, size)) for size in (3, 6, 7))
-        # A long period may only repeat the sizes that it was fitted to.
-        for name in sorted(candidate.variables & set(self._dims)):
-            far = chance.sample(range(2 * _DENSE, 4 * _DENSE), _FRESH * (len(self._seen) > _DENSE // 2))
-            yield from (space.resized(failing, {name: size}) for size in far)
+        chance = random.Random(len(self._answers))
+        for side, index in itertools.product((guess.shows, ~guess.shows), range(_FRESH)):
+            sizes = {}
+            for name in self._dims:
+                reach = max(_LEAST_REACH, 2 * failing.sizes[name])
+                sizes[name] = chance.randint(space.least[name], reach * _FAR if index == 0 else reach)
+            if nearest := self._proof.nearest(failing.resized(sizes), side & guess.scope):
+                yield nearest
+        for size in _EQUAL_SIZES:
+            yield space.resized(failing, dict.fromkeys(self._dims, size))
+        # After a dense run, a long period may only repeat the sizes that it was fitted to.
+        for name in sorted(guess.shows.variables & set(self._dims)):
+            if len(self._answers) > _DENSE // 2:
+                for size in chance.sample(range(2 * _DENSE, 4 * _DENSE), _FRESH):
+                    yield space.resized(failing, {name: size})
 
-    def _candidates(self) -> Iterator[Condition]:
-        """What the graph suggests, and then the simplest shapes of rule first."""
-        pair, proof = self._pair, self._oracle.proof
-        if isinstance(symptom := pair.symptom, Misdeclared):
-            broken = [~kept for name, _, kept in proof.promises(self._oracle.variant.outputs) if name == symptom.output]
-            yield in_integers(self._space.local(any_of(broken), pair.failing))
-        lines = {label: self._line(pair.failing, label) for label in self._dims}
-        known = {label: line for label, line in lines.items() if line is not None}
-        if len(known) == len(lines):
-            yield all_of(known.values())
-        if pair.passing:
-            start = pair.failing.resized(pair.passing.sizes)
-            around = [self._line(start, label) for label in self._dims]
-            yield any_of(line for line in around if line is not None)
+    def _guesses(self) -> Iterator[Guess]:
+        yield from hints(self._oracle, self._pair)
+        yield from map(Guess, self._fitted_conditions())
+
+    def _fitted_conditions(self) -> Iterator[Condition]:
+        """Yield conditions that are fitted to runs along each dim, with the simplest kinds first."""
+        failing, passing = self._pair.failing, self._pair.passing
+        # It needs something of each dim.
+        along = self._along_each_dim(failing)
+        if len(along) == len(self._dims):
+            yield all_of(along.values())
+        # Any one dim can bring it on.
+        if passing:
+            yield any_of(self._along_each_dim(failing.resized(passing.sizes)).values())
+        # Two dims bring it on together, perhaps only where they do not broadcast.
         for first, second in itertools.combinations(self._dims, 2):
-            rest = all_of(line for label, line in known.items() if label not in (first, second))
-            for relation in _relations(first, second, pair.failing.sizes):
-                yield relation & rest
-                yield relation & rest & at_least(variable(first), 2)
-                yield relation & rest & at_least(variable(first), 2) & at_least(variable(second), 2)
-        if len(sides := self._space.sides) == 2 and (square := self._line(pair.failing, *sides)) is not None:
-            yield ~equal(*map(variable, sides)) | square
+            rest = all_of(condition for label, condition in along.items() if label not in (first, second))
+            first_is_over_one, second_is_over_one = at_least(variable(first), 2), at_least(variable(second), 2)
+            for relation in fitting.relations(first, second, failing.sizes):
+                for extra in (TRUE, first_is_over_one, first_is_over_one & second_is_over_one):
+                    yield relation & rest & extra
+        # Only some squares are clear of it.
+        if len(self._space.sides) == 2:
+            height, width = self._space.sides
+            on_squares = self._along(failing, height, equal_dims=(width,))
+            if on_squares is not None:
+                yield ~equal(variable(height), variable(width)) | on_squares
 
-    def _line(self, start: Recipe, label: str, *along: str) -> Condition | None:
-        """Where it shows as one dim moves, with any others that stay equal to it."""
-        verdicts: dict[int, bool] = {}
+    def _along_each_dim(self, start: Recipe) -> dict[str, Condition]:
+        """A dim whose answers follow no rule is left out."""
+        found = {label: self._along(start, label) for label in self._dims}
+        return {label: condition for label, condition in found.items() if condition is not None}
+
+    def _along(self, start: Recipe, label: str, equal_dims: tuple[str, ...] = ()) -> Condition | None:
+        """Return where the fault shows as one dim moves, with some others that stay equal to it."""
+        line: dict[int, bool] = {}
         tried: set[int] = set()
 
         def run(sizes: Iterable[int]) -> bool:
-            fresh = set(map(self._space.dims[label].sizes.nearest, sizes)) - tried
-            tried.update(fresh)
-            moved = {size: start.resized(dict.fromkeys((label, *along), size)) for size in sorted(fresh)}
-            # Outside the formula a rule may say what it likes, and a period is easiest to see if it fails there.
-            answers = {n: bool(along and self._oracle.proof.broken_by(r)) or self._shows(r) for n, r in moved.items()}
-            verdicts.update({size: shows for size, shows in answers.items() if shows is not None})
-            return bool(fresh)
+            """Run the sizes that are new, and return whether there were any."""
+            new = set(map(self._space.dims[label].sizes.nearest, sizes)) - tried
+            tried.update(new)
+            for size in sorted(new):
+                recipe = start.resized(dict.fromkeys((label, *equal_dims), size))
+                # Outside the formula a rule may say what it likes, and a period is easiest to see if it fails there.
+                shows = True if equal_dims and self._proof.broken_by(recipe) else self._shows(recipe)
+                if shows is not None:
+                    line[size] = shows
+            return bool(new)
 
-        size = start.sizes[label]
-        known = [recipe.sizes[label] for recipe in self._seen if recipe.resized({label: size}) == start]
-        marks = graph_sizes(self._space, label)[:6]
-        run([self._space.least[label], size, size + 1, 2 * size, 3 * size, *known, *_LINE, *marks])
-        while len(turns := _turns(verdicts)) <= _MOST_TURNS and run((low + high) // 2 for low, high in turns):
-            pass
-        if len(turns) > _MOST_TURNS:
-            run(range(1, _DENSE))
-            return _periodic(label, verdicts)
-        ends = [-INFINITY, *(high for _, high in turns), INFINITY]
-        first = int(not verdicts[min(verdicts)]) if verdicts else len(ends)
-        return within(
-            variable(label),
-            Intervals.of((low, high - 1) for low, high in zip(ends[first::2], ends[first + 1 :: 2], strict=False)),
-        )
-
-
-def _turns(verdicts: Mapping[int, bool]) -> list[tuple[int, int]]:
-    return [(low, high) for low, high in itertools.pairwise(sorted(verdicts)) if verdicts[low] != verdicts[high]]
-
-
-def _periodic(label: str, verdicts: Mapping[int, bool]) -> Condition | None:
-    """The shortest period that holds from its own length on. Smaller sizes are listed."""
-    size = variable(label)
-    for period in range(2, _LONGEST_PERIOD + 1):
-        seen = {(n % period, shows) for n, shows in verdicts.items() if n >= period}
-        if len(seen) == len(dict(seen)) == period and max(verdicts) > 2 * period:
-            early = one_of(size, (n for n, shows in verdicts.items() if shows and n < period))
-            return early | (at_least(size, period) & one_of(size % period, (rest for rest, shows in seen if shows)))
-    return None
-
-
-def _relations(first: str, second: str, failing: Mapping[str, int]) -> Iterator[Condition]:
-    """The failing input is the smallest, so a limit on a sum or a product lies right below it."""
-    one, other = variable(first), variable(second)
-    yield from (equal(one, other), ~equal(one, other), ~at_most(one, other), ~at_most(other, one))
-    yield at_least(one + other, failing[first] + failing[second])
-    yield at_least(one * other, failing[first] * failing[second])
-    yield at_most(one * other, failing[first] * failing[second])
+        own = start.sizes[label]
+        answered = [recipe.sizes[label] for recipe in self._answers if recipe.resized({label: own}) == start]
+        in_graph = graph_sizes(self._space, label)[:_MOST_GRAPH_SIZES]
+        run([self._space.least[label], own, own + 1, 2 * own, 3 * own, *answered, *_FIRST_SIZES, *in_graph])
+        # Bisect each turn, until none has a size left inside it.
+        while len(fitting.turns(line)) <= _MOST_TURNS:
+            if not run([(low + high) // 2 for low, high in fitting.turns(line)]):
+                return fitting.as_ranges(label, line)
+        run(range(1, _DENSE))
+        return fitting.as_period(label, line)

@@ -6,39 +6,79 @@ from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.roles import split
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, equal
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import simplify
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Pair, Trigger
 from shapefuzz.core.rules import Accept, Limit, Rule, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.core.symptoms import RAISED_KINDS
-from shapefuzz.search.accepting import accept_for, only_broadcasts
+from shapefuzz.core.symptoms import RAISED_KINDS, Misdeclared
+from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
+from shapefuzz.search.accepting import accept_for, has_swapped_axes, only_broadcasts
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
+from shapefuzz.triage.value_limits import find_id_limit, find_rough_limit
 
 _MOST_EXAMPLES = 3
 # People mostly feed sizes that are multiples of this.
 _ROUND_SIZE = 8
+_TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
 
 
 def find_trigger(inquiry: Inquiry, group: Group, pair: Pair, budget: Budget) -> Trigger:
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
     if space.empty_dims(pair.failing):
         return _of_empty_dims(inquiry, group, pair)
-    if group.limits:  # the graph predicted it
-        order = {limit: place for place, limit in enumerate(proof.limits)}
-        limits = tuple(sorted(group.limits, key=lambda limit: order.get(limit, 0)))
-        return _of_rule(inquiry, Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED), pair)
-    if pair.symptom.kind not in RAISED_KINDS and (broken := proof.broken_by(pair.failing)):
-        return Trigger(accept=_accept(inquiry, broken))  # it runs only because the optimiser removed a guard
-    if pair.warning or pair.passing is None:  # no rule is worth seeking, or none can be found
+    if group.limits:
+        return _as_predicted(inquiry, group, pair)
+    broken = proof.broken_by(pair.failing)
+    if broken and pair.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
+        return Trigger(accept=_accept(inquiry, broken))
+    if pair.passing is None:  # no rule can be found
         return Trigger(is_occasional=_is_occasional(inquiry, pair))
+    if pair.warning:  # no rule on the sizes is worth seeking
+        trigger = Trigger(is_occasional=_is_occasional(inquiry, pair))
+        with contextlib.suppress(OutOfTime, Interrupted):
+            trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, pair, budget))
+        return trigger
     return _by_running(inquiry, pair, budget)
+
+
+def _as_predicted(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
+    """For a fault at sizes that break limits which the graph states."""
+    proof = inquiry.oracle.proof
+    order = {limit: place for place, limit in enumerate(proof.limits)}
+    limits = tuple(sorted(group.limits, key=lambda limit: order.get(limit, 0)))
+    rule = Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
+    trigger = _of_rule(inquiry, rule, pair)
+    if pair.symptom.kind == "crash":
+        return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
+    return trigger
+
+
+def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
+    """A dim may crash the process below its range, and only raise an error above it. Return the part that crashes."""
+    space, proof = inquiry.oracle.space, inquiry.oracle.proof
+    only_raising = []
+    for recipe, result in inquiry.results.items():
+        raises = any(symptom.kind == "error" for symptom in result.symptoms)
+        broken = proof.broken_by(recipe) if raises else []
+        if broken and group.limits.issuperset(broken):
+            only_raising.append(space.point(recipe))
+    if not only_raising:
+        return rule
+    nodes = {candidate.symptom.node for candidate in group.candidates}
+    guards = [guard for guard in proof.analysis.guards if guard.kind == "crash" and guard.node in nodes]
+    with contextlib.suppress(TooComplexError):
+        crashes = space.free_condition(any_of(map(proof.analysis.fails_at, guards)))
+        clear = simplify(~crashes, TRUE, proof.least)
+        if clear.variables and clear.variables <= proof.least.keys() and all(map(clear.holds, only_raising)):
+            return Rule(tuple(limits_of(clear)), rule.basis)
+    return None
 
 
 def _accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
@@ -47,24 +87,52 @@ def _accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
 
 def _by_running(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger:
     """First tell whether values or sizes decide, and then look for a rule on the sizes."""
-    reported = pair.failing
-    follows_values = bool(pair.inputs and not pair.dims)
+    witness = pair if pair.inputs and not pair.dims else None
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
-        if not follows_values and (witness := witness_of_values(inquiry, pair, budget)):
-            follows_values, pair = True, dataclasses.replace(pair, failing=witness)
-        # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
-        if follows_values and any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs):
-            return Trigger(follows_values=True)
-        when = observe(inquiry, pair, budget) if inquiry.oracle.space.dims else None
-        if when == TRUE:
-            return Trigger(follows_values=follows_values, at_any_size=True)
-        # Where the values have a say, only a plain rule that covers the finding's own input is more than chance.
-        if when is not None and follows_values and (len(when.variables) > 1 or not when.holds(reported.sizes)):
-            when = None
-        if when is not None and when != FALSE and (rule := _observed_rule(inquiry, pair, when, budget)):
-            return Trigger(rule, follows_values=True) if follows_values else _of_rule(inquiry, rule, pair)
-    return Trigger(follows_values=follows_values, is_occasional=_is_occasional(inquiry, pair))
+        if witness is None and (failing := witness_of_values(inquiry, pair, budget)):
+            witness = dataclasses.replace(pair, failing=failing)
+        trigger = _of_values(inquiry, pair, witness, budget) if witness else _of_sizes(inquiry, pair, budget)
+        if trigger:
+            return trigger
+    return Trigger(follows_values=witness is not None, is_occasional=_is_occasional(inquiry, witness or pair))
+
+
+def _of_sizes(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
+    """For a fault in which the values are not known to have a say."""
+    shows = observe(inquiry, pair, budget) if inquiry.oracle.space.dims else None
+    if shows == TRUE:
+        return Trigger(at_any_size=True)
+    if shows is None or shows == FALSE:
+        return _of_rough_limit(inquiry, pair, budget)
+    rule = _observed_rule(inquiry, pair, shows, budget)
+    return _of_rule(inquiry, rule, pair) if rule else None
+
+
+def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> Trigger | None:
+    """For a fault that the witness shows at sizes where other values are clear of it."""
+    # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
+    if _blames_a_sample(witness):
+        return Trigger(follows_values=True)
+    if rough := _of_rough_limit(inquiry, pair, budget):
+        return rough
+    shows = observe(inquiry, witness, budget) if inquiry.oracle.space.dims else None
+    if shows == TRUE:
+        return Trigger(follows_values=True, at_any_size=True)
+    # Only a plain rule that covers the finding's own input is more than chance.
+    if shows is None or len(shows.variables) != 1 or not shows.holds(pair.failing.sizes):
+        return None
+    rule = _observed_rule(inquiry, witness, shows, budget)
+    return Trigger(rule, follows_values=True) if rule else None
+
+
+def _of_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
+    limit = find_rough_limit(inquiry, pair, budget)
+    return Trigger(follows_values=True, value_limit=limit) if limit else None
+
+
+def _blames_a_sample(pair: Pair) -> bool:
+    return any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs)
 
 
 def _observed_rule(inquiry: Inquiry, pair: Pair, when: Condition, budget: Budget) -> Rule | None:
@@ -85,7 +153,9 @@ def _needed_flags(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | N
     if all(result.shows(symptom.identity) for result in elsewhere):
         return TRUE
     point = space.point(pair.failing)
-    return all_of(equal(variable(flag), point[flag]) for flag in space.flags) if space.flags else None
+    if not space.flags:
+        return None
+    return all_of(equal(variable(flag), point[flag]) for flag in space.flags)
 
 
 def _narrowed(limit: Limit, proof: Proof) -> Limit:
@@ -93,8 +163,8 @@ def _narrowed(limit: Limit, proof: Proof) -> Limit:
     if limit.dim is None:
         return limit
     sizes = size_set(~limit.demand & proof.demand_on(limit.dim))
-    if sizes and not sizes.ranges and sizes.start == sizes.end:
-        return Limit(~equal(variable(limit.dim), sizes.start))
+    if sizes and sizes.only is not None:
+        return Limit(~equal(variable(limit.dim), sizes.only))
     return limit
 
 
@@ -136,25 +206,62 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
 
 
 def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
-    """Add to a rule what the runs have shown inside it."""
-    oracle, results = inquiry.oracle, inquiry.results
-    space, proof = oracle.space, oracle.proof
-    labels = [label for label in space.dims if any(label in limit.demand.variables for limit in rule.limits)]
-    sound = rule.condition & proof.whole_rows
-    clear = {}
-    for recipe, result in results.items():
-        if result.clears(pair.symptom.kind) and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
-            sizes = {label: recipe.sizes[label] for label in labels}
-            clear[tuple(sizes.values())] = sizes
-    examples = sorted(clear.values(), key=_roundness)[:_MOST_EXAMPLES]
-
-    runs_at_one = [label for label in labels if {label: 1} in clear.values()]
+    """Add to a rule what the runs have shown inside it, and the flags that keep to it."""
+    oracle, symptom = inquiry.oracle, pair.symptom
+    if isinstance(symptom, Misdeclared) and has_swapped_axes(oracle.proof, symptom):
+        return Trigger(rule)
+    labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
+    working = _sizes_that_work(inquiry, rule, symptom.kind, labels)
+    examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]
+    runs_at_one = [label for label in labels if {label: 1} in working]
+    accept = _accept(inquiry, rule.limits)
+    if accept and _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
+        accept = None
     return Trigger(
         rule,
-        broadcasts=tuple(label for label in runs_at_one if only_broadcasts(proof, oracle.variant.outputs, label)),
+        broadcasts=tuple(
+            label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)
+        ),
         works=tuple(sorted(examples, key=lambda sizes: max(sizes.values(), default=0))),
-        accept=_accept(inquiry, rule.limits),
+        accept=accept,
     )
+
+
+def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:
+    """Return the sizes of these dims in each ordinary run that kept to the rule and had no failure of any kind."""
+    space = inquiry.oracle.space
+    sound = rule.condition & inquiry.oracle.proof.whole_rows
+    found = {}
+    for recipe, result in inquiry.results.items():
+        is_clear = result.status == "passed" and result.clears(kind)
+        if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
+            sizes = {label: recipe.sizes[label] for label in labels}
+            found[tuple(sizes.values())] = sizes
+    return list(found.values())
+
+
+def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
+    """Whether the flags admit sizes at which the check was asked, and could never tell. Those may be just as wrong."""
+    oracle = inquiry.oracle
+    plain = [base.patterns for base in oracle.bases]
+    cleared, unjudged = set(), set()
+    for recipe, result in inquiry.results.items():
+        if oracle.space.empty_dims(recipe) or not accept.admits(oracle.space.point(recipe)):
+            continue
+        sizes = tuple(recipe.sizes[label] for label in sorted(accept.labels & recipe.sizes.keys()))
+        verdict = result.verdicts.get(kind)
+        if result.clears(kind):
+            cleared.add(sizes)
+        elif recipe.patterns in plain and _could_not_tell(verdict):
+            unjudged.add(sizes)
+    return not unjudged <= cleared
+
+
+def _could_not_tell(verdict: Verdict | None) -> bool:
+    """An input that is merely too large does not count, since every open range has some."""
+    if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
+        return False
+    return verdict.reason not in _TOO_LARGE
 
 
 def _roundness(sizes: Mapping[str, int]) -> tuple[bool, bool, int]:

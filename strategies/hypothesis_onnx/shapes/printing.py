@@ -89,6 +89,11 @@ def _with_constant_inside(size: Expr) -> Expr:
     return size
 
 
+def count_quotients(size: Expr) -> int:
+    """Count the distinct quotients that a reader meets in a size. One that is written as a remainder is none."""
+    return sum(isinstance(atom, Division) and atom.sign == "//" for atom in _with_remainders(size).atoms)
+
+
 def comparison_texts(size: Expr, allowed: Intervals, names: Names) -> list[str]:
     """Write "the size is among the allowed values" as one or more comparisons, of which one must hold."""
     sign, shown, offset = subject_of(size)

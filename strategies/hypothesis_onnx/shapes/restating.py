@@ -4,6 +4,8 @@ Each function returns a condition that holds exactly where its argument does, gi
 shorter: `simplify` shortens it, and keeps it only if it then reads better. They are too slow to use at every node.
 """
 
+import functools
+
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.facts import Facts
@@ -95,6 +97,54 @@ def _quotient_by_positive_size(part: Condition, facts: Facts) -> Division | None
     atom = part.size.atom if isinstance(part, Within) else None
     if isinstance(atom, Division) and atom.sign == "//" and facts.implies(at_least(atom.divisor, 1)):
         return atom
+    return None
+
+
+def without_implied_multiples(condition: Condition, facts: Facts) -> Condition:
+    """Drop `(b * n) % 8 == 0` beside `n % 16 == 0`: a product is a multiple of whatever one of its factors is."""
+    multiples = {part: found for part in condition.conjuncts if (found := _as_multiple(part))}
+    kept = list(condition.conjuncts)
+    for part, (size, divisor) in multiples.items():
+        for other, (factor, its_divisor) in multiples.items():
+            is_stronger = its_divisor % divisor == 0 and sizes.long_division(size, factor)[1] == 0
+            if other != part and other in kept and is_stronger:
+                kept.remove(part)
+                break
+    return all_of(kept)
+
+
+def with_exact_quotients_undone(condition: Condition, facts: Facts) -> Condition:
+    """Beside `n % 16 == 0`, restate `16 * (n // 16)` as `n`. Two Reshapes with a -1 give such a size."""
+    original_parts = condition.conjuncts
+    for part in original_parts:
+        multiple = _as_multiple(part)
+        if multiple and part in condition.conjuncts:  # an earlier round may have restated it
+            others = all_of(other for other in condition.conjuncts if other != part)
+            condition = part & others.mapped(functools.partial(_undone, *multiple))
+    return condition
+
+
+def _undone(numerator: Expr, divisor: int, size: Size) -> Size:
+    """Replace divisor * (numerator // divisor) by the numerator, at any depth."""
+    inner_first = sizes.map_atoms(size, lambda atom: atom.mapped(functools.partial(_undone, numerator, divisor)))
+    exact = Division("//", numerator, divisor)
+    total: Size = 0
+    for monomial, factor in sizes.terms_of(inner_first):
+        other_atoms = sizes.without(monomial, (exact,))
+        if other_atoms is None or factor % divisor:
+            total = total + sizes.polynomial([(monomial, factor)])
+        else:
+            total = total + sizes.polynomial([(other_atoms, factor // divisor)]) * numerator
+    return total
+
+
+def _as_multiple(part: Condition) -> tuple[Expr, int] | None:
+    """Return the size and the divisor, if the part says just that the size is a multiple of that number."""
+    for comparison in part.comparisons:
+        for atom in comparison.size.atoms:
+            division = sizes.constant_division((atom,))
+            if division and part == equal(division[0] % division[1], 0):
+                return division
     return None
 
 

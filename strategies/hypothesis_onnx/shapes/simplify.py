@@ -7,9 +7,17 @@ from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, 
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.restating import counted_in_strides, with_divisors_multiplied_out, without_impossible_cases
+from hypothesis_onnx.shapes.printing import count_quotients
+from hypothesis_onnx.shapes.restating import (
+    counted_in_strides,
+    with_divisors_multiplied_out,
+    with_exact_quotients_undone,
+    without_implied_multiples,
+    without_impossible_cases,
+)
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
+from hypothesis_onnx.shapes.tabulating import with_pairs_tabulated
 
 # About a second of reasoning.
 MOST_EFFORT = 400_000
@@ -20,7 +28,14 @@ MOST_RUNS = 256
 
 Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
-_RESTATEMENTS: tuple[Restatement, ...] = (without_impossible_cases, with_divisors_multiplied_out, counted_in_strides)
+_RESTATEMENTS: tuple[Restatement, ...] = (
+    with_exact_quotients_undone,
+    with_pairs_tabulated,
+    without_impossible_cases,
+    with_divisors_multiplied_out,
+    without_implied_multiples,
+    counted_in_strides,
+)
 
 
 def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping[str, int] = 1) -> Condition:
@@ -61,7 +76,8 @@ def _reading_cost(condition: Condition) -> int:
     A division costs extra, since a reader takes in a list of numbers more easily than an equation between quotients.
     """
     text = condition.text(dict.fromkeys(condition.variables, "size"))
-    return len(text) + QUOTIENT_LENGTH * text.count("//")
+    quotients = sum(count_quotients(comparison.size) for comparison in condition.comparisons)
+    return len(text) + QUOTIENT_LENGTH * quotients
 
 
 def _restated(condition: Condition, facts: Facts, restatement: Restatement) -> Condition:

@@ -13,9 +13,16 @@ from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import TRUE
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
 from hypothesis_onnx.shapes.parsing import parse_condition
-from hypothesis_onnx.shapes.restating import counted_in_strides, with_divisors_multiplied_out, without_impossible_cases
+from hypothesis_onnx.shapes.restating import (
+    counted_in_strides,
+    with_divisors_multiplied_out,
+    with_exact_quotients_undone,
+    without_implied_multiples,
+    without_impossible_cases,
+)
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.tabulating import with_pairs_tabulated
 from support.building import build
 from support.command_line import ROOT
 
@@ -53,6 +60,8 @@ def padded(block):
         (f"n in {tuple(n for n in range(4, 50) if n % 4 < 2)}", "4 <= n <= 49 and n % 4 <= 1"),
         ("n in (12, 24, 36, 48, 60, 72, 84) or n >= 96", "n >= 96 or n % 12 == 0"),
         ("n <= 67 and n % 4 == 0", "n <= 64 and n % 4 == 0"),
+        ("(b * n) % 8 == 0 and n % 16 == 0", "n % 16 == 0"),
+        ("(b * n) % 16 == 0 and (16 * (b * n // 16)) % n == 0", "(b * n) % 16 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
     ],
 )
@@ -102,13 +111,28 @@ def lists(rng):
     return f"(a in {tuple(members)}{rng.choice(['', f' or a >= {end}', f' or a >= {end} and a % 2 == 0'])})"
 
 
-@pytest.mark.parametrize("family", [few_values, divisions, strides, lists])
+def multiples(rng):
+    size, divisor = rng.choice(["a", "a * b", "a + b"]), rng.choice([2, 4, 6])
+    exact = f"{rng.choice([divisor, divisor, 3])} * (({size}) // {divisor})"
+    other = rng.choice([f"({exact}) % b == 0", f"({exact}) // b <= 5", f"(a * b) % {rng.choice([2, 3, 4])} == 0"])
+    return f"({size}) % {divisor} == 0 and {other}"
+
+
+def crops(rng):
+    """A table is cut to the middle a x b, with ends that are clamped."""
+    side = rng.randint(3, 6)
+    a, b = (f"(min({side} + ({name} + 1) // 2, {2 * side}) - max({side} - {name} // 2, 0))" for name in "ab")
+    return f"({a} // 2) * ({b} // {rng.randint(1, 2)}) == (a // 2) * (b // 2) + {rng.randint(0, 1)}"
+
+
+@pytest.mark.parametrize("family", [few_values, divisions, strides, lists, multiples, crops])
 def test_each_restatement_agrees_with_plain_integers(family):
     rng = random.Random(family.__name__)
     points = list(itertools.product(range(56), range(1, 14)))
     grid = dict(zip("ab", np.array(points).T, strict=True))
     changed = 0
-    for _ in range(40):
+    tries = 8 if family is crops else 40
+    for _ in range(tries):
         formula = rng.choice(["{}", "{}", "not ({})", "{} and b <= 9"]).format(family(rng))
         given = rng.choice([TRUE, TRUE, condition("a % 2 == 0"), condition("a >= b")])
         least = {"a": rng.randint(0, 1), "b": 1}
@@ -118,9 +142,16 @@ def test_each_restatement_agrees_with_plain_integers(family):
 
         found = condition(formula)
         facts = Facts().given(lower_limits(least)).given(given)
-        restatements = (without_impossible_cases, with_divisors_multiplied_out, counted_in_strides)
+        restatements = (
+            with_exact_quotients_undone,
+            with_pairs_tabulated,
+            without_impossible_cases,
+            with_divisors_multiplied_out,
+            without_implied_multiples,
+            counted_in_strides,
+        )
         forms = [simplify(found, given, least), *(restate(found, facts) for restate in restatements)]
         for form in forms:
             assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
         changed += any(form != found for form in forms)
-    assert changed >= 10
+    assert changed >= tries // 4

@@ -1,71 +1,21 @@
-"""A size is an int, or a polynomial over atoms: variables, quotients, remainders, minima and maxima.
-
-A polynomial is a sum of terms. A term is a whole factor times a monomial, and a monomial is a sorted product of atoms.
-Every variable is 0 or more. Sizes are kept in a normal form, so that most equal sizes compare equal.
-What a division by zero gives is left open; it never raises.
-"""
+"""The atoms and the polynomials of which sizes are made, and the arithmetic that keeps them in the normal form."""
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hypothesis_onnx.shapes.intervals import INFINITY, UNBOUNDED, Bounds, floor_of, overlap, times
+from hypothesis_onnx.shapes.sizes.symbolic import NO_NAMES, Names, Symbolic, TooComplexError, Values, remembered
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
-Names = Mapping[str, str]
-# An int for each variable, or arrays of them that broadcast together.
-Values = Mapping[str, Any]
-
-NO_NAMES: Names = MappingProxyType({})
 # No export needs a tenth as many operations for one size. A graph that squares its sizes again and again does.
 HEAVIEST_SIZE = 600
-# Every count of elements overflows at some size. An overflow counts only if an axis of this length can cause it.
-EVERYDAY_LENGTH = 1024
-# The prefix of a variable whose value no input's size tells, such as a number of detections.
-UNKNOWN = "\N{INVERTED QUESTION MARK}"
-
-# A graph asks for the same few sums and products in every layer.
-remembered = functools.lru_cache(maxsize=1 << 14)
-
-
-class TooComplexError(ValueError):
-    """A formula has outgrown the limits that keep the work bounded."""
-
-
-class Symbolic:
-    """An immutable formula. Two are equal when their keys are.
-
-    The weight is about the number of operations in it. Limits on the weight keep the work bounded.
-    """
-
-    def __init__(self, key: str, parts: Iterable["Symbolic | int"]) -> None:
-        inner = [part for part in parts if isinstance(part, Symbolic)]
-        self.key = key
-        self.weight: int = 1 + sum(part.weight for part in inner)
-        self.variables: frozenset[str] = frozenset().union(*(part.variables for part in inner))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbolic) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __lt__(self, other: "Symbolic") -> bool:
-        return self.key < other.key
-
-    def __repr__(self) -> str:
-        return self.text()
-
-    def text(self, names: Names = NO_NAMES) -> str:
-        """Write it as a Python expression. `names` gives other spellings for the variables, and their order."""
-        raise NotImplementedError
 
 
 class Atom(Symbolic):
@@ -327,11 +277,6 @@ def variables(size: Size) -> frozenset[str]:
     return size.variables if isinstance(size, Expr) else frozenset()
 
 
-def has_unknown(size: "Symbolic | int") -> bool:
-    """Return whether it has a variable whose value no input's size tells."""
-    return isinstance(size, Symbolic) and any(name.startswith(UNKNOWN) for name in size.variables)
-
-
 def atoms(size: Size) -> tuple[Atom, ...]:
     return size.atoms if isinstance(size, Expr) else ()
 
@@ -339,28 +284,6 @@ def atoms(size: Size) -> tuple[Atom, ...]:
 def bounds(size: Size) -> Bounds:
     """Return the least and the greatest value, knowing only that each variable is 0 or more."""
     return size.bounds if isinstance(size, Expr) else (size, size)
-
-
-def bounds_up_to(size: Size, name: str, most: int) -> Bounds:
-    """Return the bounds of the size while one variable is at most `most`, and the others are at most 1."""
-
-    def of_atom(atom: Atom) -> Bounds:
-        if isinstance(atom, Variable):
-            return 0, most if atom.name == name else 1
-        return atom.bounds(lambda inner: bounds_up_to(inner, name, most))
-
-    return size.bounds_from(of_atom) if isinstance(size, Expr) else (size, size)
-
-
-def outgrows(size: Size, limit: int) -> bool:
-    """Return whether one axis of an everyday length may take the size out of -limit..limit - 1."""
-    if isinstance(size, int):
-        return not -limit <= size < limit
-    for name in size.variables:
-        for end in bounds_up_to(size, name, EVERYDAY_LENGTH):
-            if abs(end) != INFINITY and not -limit <= end < limit:
-                return True
-    return False
 
 
 def key_of(size: Size) -> str:
@@ -385,35 +308,6 @@ def evaluate(size: Size, values: Values) -> Any:
             factor = factor * atom.evaluate(values)
         total = total + factor
     return total
-
-
-def map_atoms(size: Size, change: Callable[[Atom], Size]) -> Size:
-    """Replace each outermost atom by what `change` makes of it."""
-    changed = {atom: change(atom) for monomial, _ in terms_of(size) for atom in monomial}
-    if all(new == atom.size for atom, new in changed.items()):
-        return size
-    total: Size = 0
-    for monomial, factor in terms_of(size):
-        total = total + product([factor, *(changed[atom] for atom in monomial)])
-    return total
-
-
-def replace(size: Size, replacements: Mapping[Atom, Size]) -> Size:
-    """Replace these atoms at any depth."""
-    if not any(atom in replacements for atom in atoms(size)):
-        return size
-
-    def change(atom: Atom) -> Size:
-        if atom in replacements:
-            return replacements[atom]
-        return atom.mapped(lambda operand: replace(operand, replacements))
-
-    return map_atoms(size, change)
-
-
-def substitute(size: Size, sizes: Mapping[str, Size]) -> Size:
-    """Replace the variables that have these names."""
-    return replace(size, {Variable(name): sizes[name] for name in variables(size) if name in sizes})
 
 
 def product(sizes: Iterable[Size]) -> Size:

@@ -1,0 +1,52 @@
+"""What the graph suggests about the sizes at which a fault shows, where it proves nothing. Runs must confirm it."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hypothesis_onnx.analysis import analyse
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least
+from hypothesis_onnx.shapes.integer_forms import in_integers
+from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
+from shapefuzz.core.faults import Pair
+from shapefuzz.core.rules import SafeStep, safe_step
+from shapefuzz.core.symptoms import Misdeclared
+from shapefuzz.search.oracle import Oracle
+
+
+class Guess(NamedTuple):
+    """The fault may show just where `shows` holds. That is claimed only for the sizes in `scope`."""
+
+    shows: Condition
+    scope: Condition = TRUE
+
+
+def hints(oracle: Oracle, pair: Pair) -> Iterator[Guess]:
+    symptom, proof = pair.symptom, oracle.proof
+    if isinstance(symptom, Misdeclared):
+        promises = proof.promises(oracle.variant.outputs)
+        broken = any_of(~kept for output, _, kept in promises if output == symptom.output)
+        yield Guess(in_integers(oracle.space.local(broken, pair.failing)))
+    if symptom.kind == "batch_mixing" and proof.rows and proof.whole_rows != TRUE:
+        has_neighbours = at_least(variable(proof.rows.dim), 2)
+        yield Guess(has_neighbours & ~oracle.space.local(proof.whole_rows, pair.failing))
+    if symptom.kind == "error":
+        steps = [safe_step(limit.demand, oracle.space) for limit in proof.limits]
+        if safe := next(filter(None, steps), None):
+            with contextlib.suppress(TooComplexError):
+                yield from _on_multiples(oracle, symptom.node, safe)
+
+
+def _on_multiples(oracle: Oracle, node: str | None, safe: SafeStep) -> Iterator[Guess]:
+    """Read the graph again, for sides that are whole windows.
+
+    Other sides can make the sizes so tangled that the analysis gives up before it gets to this node.
+    """
+    space, variant = oracle.space, oracle.variant
+    in_steps = {label: safe.step * variable(label) for label in safe.labels}
+    sizes = {axis: substitute(space.size(label), in_steps) for axis, label in space.labels.items()}
+    guards = analyse(variant.graph, variant.inputs, sizes).guards
+    fails = any_of(guard.path & ~guard.condition for guard in guards if guard.node == node)
+    if fails.variables and fails.variables <= space.dims.keys():
+        shows = in_integers(fails).substitute({label: variable(label) // safe.step for label in safe.labels})
+        yield Guess(shows, safe.condition)

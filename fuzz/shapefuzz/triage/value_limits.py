@@ -1,0 +1,107 @@
+"""Measures limits in which the values have a say, so that no formula of the sizes can state them."""
+
+import statistics
+from collections.abc import Callable
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.model.signature import Axis
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import IdLimit, Pair, RoughLimit
+from shapefuzz.core.warning_reasons import Because
+from shapefuzz.triage.inquiry import Inquiry
+
+_SEEDS = 5
+# A limit is "about" some size only if each seed's own lies within this factor of it.
+_WIDEST_SPREAD = 1.3
+# Under this size, the spread between seeds is too coarse to tell a limit from chance.
+_SMALLEST_ROUGH_LIMIT = 8
+# No model puts more ids than this in the place of one picture or recording.
+_MOST_IDS_PER_ITEM = 4096
+# A limit on the ids is confirmed at these numbers of items.
+_ITEM_COUNTS = (2, 3)
+
+
+def find_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> RoughLimit | None:
+    """Look for a dim past which plain values always fail, though the size moves a little from one draw to the next.
+
+    A speech model that stretches each sound by a predicted duration has one. Raises OutOfTime.
+    """
+    base = inquiry.oracle.base_for(pair.failing)
+    if base is None:
+        return None
+    plain = base.resized(pair.failing.sizes)
+    for label, size in plain.sizes.items():
+        if size < _SMALLEST_ROUGH_LIMIT:
+            continue
+        limits = []
+        for seed in range(_SEEDS):
+            limit = _last_clear_size(inquiry, pair, plain.reseeded(seed), label, budget)
+            if limit is None:
+                break
+            limits.append(limit)
+        if len(limits) == _SEEDS:
+            usual = statistics.median_low(limits)
+            if usual / _WIDEST_SPREAD <= min(limits) and max(limits) <= usual * _WIDEST_SPREAD:
+                return RoughLimit(label, usual)
+    return None
+
+
+def _last_clear_size(inquiry: Inquiry, pair: Pair, recipe: Recipe, label: str, budget: Budget) -> int | None:
+    """Return where the fault starts, if sizes well under the recipe's are clear of it and those well over show it."""
+    symptom, size = pair.symptom, recipe.sizes[label]
+
+    def is_clear(size: int) -> bool:
+        return inquiry.ask(recipe.resized({label: size}), symptom.kind, budget).clears(symptom.kind)
+
+    def shows(size: int) -> bool:
+        return bool(inquiry.ask(recipe.resized({label: size}), symptom.kind, budget).shows(symptom.identity))
+
+    if is_clear(size // 4) and is_clear(size // 2) and shows(2 * size) and shows(3 * size + 1):
+        return _last_true(is_clear, size // 2, 2 * size)
+    return None
+
+
+def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | None:
+    """For placeholder ids that another input fills, find how many each of its items takes. Raises OutOfTime."""
+    space, base = inquiry.oracle.space, inquiry.oracle.base_for(pair.failing)
+    if base is None or pair.warning is None or pair.warning.because is not Because.COUNTED_ID:
+        return None
+    name, items = map(str, pair.warning.facts[:2])
+    rank = len(space.ports[name].shape or ())
+    length = space.labels.get(Axis(name, rank - 1))
+    if length not in space.dims:
+        return None
+    one_row = base.resized(space.least)
+    if space.shapes(one_row)[name] != (1,) * rank:
+        return None
+    held = space.feed(pair.failing, [name])[name]
+    mark = next((mark for mark in space.roles[name].landmarks if (held == mark).any()), None)
+    filled = one_row.refilled({name: f"fill={mark}"})
+
+    def runs(ids: int, item_count: int) -> bool:
+        return inquiry.ask(filled.resized({str(length): ids, items: item_count}), "error", budget).ran
+
+    def fails_here(ids: int, item_count: int) -> bool:
+        result = inquiry.ask(filled.resized({str(length): ids, items: item_count}), "error", budget)
+        return bool(result.shows(pair.symptom.identity))
+
+    if mark is None or not runs(1, 1):
+        return None
+    too_many = 2
+    while too_many < _MOST_IDS_PER_ITEM and runs(too_many, 1):
+        too_many *= 2
+    per_item = _last_true(lambda ids: runs(ids, 1), too_many // 2, too_many)
+    if all(runs(per_item * count, count) and fails_here(per_item * count + 1, count) for count in _ITEM_COUNTS):
+        return IdLimit(name, int(mark), items, per_item, is_exact=fails_here(1, max(_ITEM_COUNTS)))
+    return None
+
+
+def _last_true(test: Callable[[int], bool], low: int, high: int) -> int:
+    """Bisect between a number that passes the test and one that does not."""
+    while high - low > 1:
+        middle = (low + high) // 2
+        if test(middle):
+            low = middle
+        else:
+            high = middle
+    return low

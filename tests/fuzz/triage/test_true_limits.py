@@ -1,0 +1,168 @@
+"""Limits that are easy to word falsely or obscurely, and sizes that must not be offered."""
+
+import shlex
+
+import pytest
+
+from support import window_models
+from support.command_line import command
+from support.trying import try_model
+
+QUICK = {"min_dim": 1, "max_cases": 30, "reduce_time": 0}
+ERRORS = QUICK | {"checks": frozenset({"error"})}
+WINDOWS = "(height // 4) * (width // 4)"
+
+
+def causes(tried):
+    return [finding for finding in tried.report.failures if finding.same_cause_as is None]
+
+
+def assert_passes_with(accept, tried):
+    again = command("run", tried.path, "--min-dim", 1, "--max-cases", 30, *shlex.split(accept))
+    assert again.status == 0, again.out
+
+
+def test_a_branch_that_always_fails_is_named_by_its_flag(tmp_path):
+    text = """g (bool[1] wide) => (float[2, 3] y) {
+        x = If (wide) <
+            then_branch = yes () => (float[2, 4] a) { a = Identity($(2, 4)) },
+            else_branch = no () => (float[2, 5] b) { b = Identity($(2, 5)) }>
+        y = MatMul(x, $(4, 3))
+    }"""
+    tried = try_model(tmp_path, text, **QUICK)
+    assert tried.failure.diagnosis.headline == "the model fails when wide is false"
+    assert tried.report.envelope.summary == "wide is true"
+    assert_passes_with(tried.failure.diagnosis.accept, tried)
+
+
+def test_a_whole_block_of_padding_fails_at_the_multiples(tmp_path):
+    text = """g (float[frames, 4] x) => (float[?, 200, 2] y) {
+        length = Shape <end = 1> (x)  rest = Mod(length, $[200])  missing = Sub($[200], rest)
+        pads = Concat <axis = 0> ($[0, 0], missing, $[0])  padded = Pad(x, pads)
+        rounded = Add(length, $[199])  blocks = Div(rounded, $[200])
+        target = Concat <axis = 0> (blocks, $[200, -1])  cut = Reshape(padded, target)
+        y = MatMul(cut, $(4, 2))
+    }"""
+    tried = try_model(tmp_path, text, **ERRORS)
+    [failure] = causes(tried)
+    assert tried.report.envelope.formula == "frames % 200 != 0"
+    assert failure.diagnosis.headline == "the model fails when frames is a multiple of 200"
+
+
+def test_windows_need_sides_that_are_multiples(tmp_path):
+    report = try_model(tmp_path, window_models.block(), **ERRORS).report
+    assert report.envelope.formula == "height % 4 == 0 and width % 4 == 0"
+    assert [dim.multiple_of for dim in report.dims.values()] == [None, 4, 4]
+
+
+def test_windows_with_a_wildcard_batch_also_run_by_chance_and_only_the_multiples_are_offered(tmp_path):
+    tried = try_model(tmp_path, window_models.partition("$[-1]"), **ERRORS)
+    said = tried.failure.diagnosis
+    assert said.headline == "the model fails at some sizes where height or width is not a multiple of 4"
+    assert said.accept == "--dim height=4..:4 --dim width=4..:4"
+    assert [dim.multiple_of for dim in tried.report.dims.values()] == [None, 4, 4]
+    assert eval(tried.report.envelope.formula, {"batch": 4, "height": 5, "width": 4})
+
+
+def test_a_baked_shift_mask_needs_its_number_of_windows_in_each_picture(tmp_path):
+    tried = try_model(tmp_path, window_models.block(has_baked_mask=True, batch_behind="$[-1]"), **QUICK)
+    headlines = {finding.node: finding.diagnosis.headline for finding in causes(tried)}
+    assert headlines["mask"] == f"the model fails when batch * {WINDOWS} is not a multiple of 16"
+    accepts = {finding.diagnosis.accept for finding in causes(tried)}
+    assert accepts == {f"--dim height=4..:4 --dim width=4..:4 --where '({WINDOWS}) % 16 == 0'"}
+    assert_passes_with(accepts.pop(), tried)
+
+
+def test_a_limit_behind_sizes_too_complex_to_follow_is_read_for_whole_windows(tmp_path):
+    tried = try_model(tmp_path, window_models.block("$[-1]", has_baked_mask=True), **ERRORS | {"max_cases": 80})
+    [mask] = [finding for finding in tried.report.failures if finding.node == "mask"]
+    assert mask.diagnosis.headline.endswith(f"batch * {WINDOWS} is not a multiple of 16")
+
+
+def test_a_centre_crop_of_a_table_is_one_limit_and_one_finding(tmp_path):
+    """The crop has an even side. A Slice clamps its ends, which splits the limit into many cases."""
+    text = """g (float[1, 1, height, width] x) => (float[2, 1, ?] y) {
+        [patches] patches = Conv <strides = [2, 2]> (x, $(1, 1, 2, 2))
+        sides = Shape <start = 2> (patches)  rounded = Add(sides, $[1])  rest = Div(rounded, $[2])
+        first = Sub($[3], rest)  ends = Add($[3], rest)
+        crop = Slice($(1, 1, 6, 6), first, ends, $[2, 3])
+        table = Reshape(crop, $[1, 1, -1])  tokens = Reshape(patches, $[1, 1, -1])
+        [add] y = Concat <axis = 0> (tokens, table)
+    }"""
+    tried = try_model(tmp_path, text, **ERRORS)
+    [failure] = causes(tried)
+    assert tried.report.envelope.formula == "height in (4, 5, 8, 9, 12, 13) and width in (4, 5, 8, 9, 12, 13)"
+    assert failure.basis == "proved"
+
+
+def test_a_mask_that_marks_nothing_is_not_called_a_detection(tmp_path):
+    text = """g (int64[1, length] global_attention_mask) => (int64[2, 1] y) {
+        marked = NonZero(global_attention_mask)
+        [first] y = Gather <axis = 1> (marked, $[0])
+    }"""
+    report = try_model(tmp_path, text, **ERRORS | {"max_cases": 80}).report
+    [finding] = report.findings
+    assert finding.diagnosis.headline == "the model fails when 'global_attention_mask' is all 0"
+
+
+def test_a_limit_that_the_values_move_is_given_roughly(tmp_path):
+    """Each id lasts 2 to 4 frames, and the table has 150."""
+    text = """g (int64[1, length] ids) => (float[?] y) {
+        words = Gather($(30, 2), ids)  extra = Mod(ids, $3)  frames = Add(extra, $2)
+        total = ReduceSum <keepdims = 0> (frames)  places = Range($0, total, $1)
+        [positions] found = Gather($(150,), places)  level = ReduceSum <keepdims = 0> (words)  y = Add(found, level)
+    }"""
+    failure = try_model(tmp_path, text, **ERRORS | {"max_cases": 60}).failure
+    start, end = "the model fails when length is over about ", " (the exact limit depends on the values)"
+    assert 45 <= int(failure.diagnosis.headline.removeprefix(start).removesuffix(end)) <= 55
+    assert (failure.when, failure.diagnosis.accept) == (None, None)
+
+
+def test_placeholder_ids_are_counted_against_the_rows_that_fill_them(tmp_path):
+    text = """g (int64[1, length] input_ids, float[pictures, 3, 2] features) => (float[1, length, 2] y) {
+        words = Gather($(30, 2), input_ids)  is_slot = Equal(input_ids, $7)  slots = NonZero(is_slot)
+        places = Transpose(slots)  count = Shape <end = 1> (places)
+        rows = Reshape(features, $[-1, 2])  used = Slice(rows, $[0], count)
+        [fill] y = ScatterND(words, places, used)
+    }"""
+    warning = try_model(tmp_path, text, **ERRORS | {"max_cases": 200}).warning("error")
+    assert warning.diagnosis.headline == (
+        "the model fails when the number of ids in 'input_ids' that equal 7 is over 3 * pictures"
+    )
+
+
+def test_sizes_at_which_a_reshape_regroups_the_samples_are_not_offered(tmp_path):
+    text = """g (float[batch, time, 2] x) => (float[batch, time, 2] y) {
+        traced = Reshape(x, $[2, 3, 2])  shares = Softmax <axis = 1> (traced)  shape = Shape(x)
+        y = Reshape(shares, shape)
+    }"""
+    assert {finding.diagnosis.accept for finding in causes(try_model(tmp_path, text, **QUICK))} == {
+        "--dim batch=2 --dim time=3"
+    }
+
+
+def test_mixing_behind_a_flat_output_is_avoided_only_by_a_batch_of_one(tmp_path):
+    text = """g (float[batch, time, 2] x) => (float[rows, 2] y) {
+        shares = Softmax <axis = 0> (x)  y = Reshape(shares, $[-1, 2])
+    }"""
+    assert try_model(tmp_path, text, **QUICK).failure.diagnosis.accept == "--dim batch=1"
+
+
+@pytest.mark.parametrize("shape", ["batch, 5, 2", "height, width, 2"])
+def test_no_size_is_offered_at_which_swapped_axes_agree_by_chance(tmp_path, shape):
+    text = f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Transpose <perm = [1, 0, 2]> (x) }}"
+    failure = try_model(tmp_path, text, **QUICK | {"checks": frozenset({"output_shape"})}).failure
+    assert (failure.diagnosis.accept, failure.diagnosis.works) == (None, None)
+
+
+def test_no_batch_is_offered_where_all_that_run_mix_their_samples(tmp_path):
+    text = """g (float[batch, 2] x) => (float[batch, 2] y) {
+        [second] row = Gather(x, $[1])  [mix] y = Add(x, row)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert {(finding.kind, finding.diagnosis.accept) for finding in failures} == {
+        ("error", None),
+        ("batch_mixing", None),
+    }
+    [mixing] = [finding.id for finding in failures if finding.kind == "batch_mixing"]
+    assert try_model(tmp_path, text, **QUICK, known={mixing: "meant"}).failure.diagnosis.accept == "--dim batch=2.."
