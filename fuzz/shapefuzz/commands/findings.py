@@ -131,6 +131,8 @@ class FindingBook:
         inquiry = Inquiry(oracle, search.log.results)
         seconds = max(_LEAST_SHRINK_SECONDS, self._settings.reduce_time / 2)
         fault = investigate(inquiry, group, self._suggester, seconds)
+        if fault and fault.cause and fault.cause.is_wrong_at_every_size:  # no size works, so none is offered
+            fault = dataclasses.replace(fault, trigger=dataclasses.replace(fault.trigger, accept=None, works=()))
         if fault:
             self._enter(oracle, group, fault)
         search.absorb(inquiry.learnt)

@@ -102,7 +102,10 @@ class Fault:
     @property
     def origin(self) -> str | None:
         """The node that a person would fix, if one is known."""
-        return self.cause.node if self.cause else self.symptom.origin
+        if self.cause:
+            return self.cause.node
+        # The check of mixing only guesses at an origin. Where the axis analysis agrees, there is a cause.
+        return None if self.symptom.kind == "batch_mixing" else self.symptom.origin
 
     @property
     def is_of_values(self) -> bool:

@@ -28,12 +28,13 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     then: tuple[str, ...] = ()
     if fault.suggestion:
         fix, then, command = suggestion_texts(fault.suggestion, nodes.describe, cause.node if cause else symptom.node)
-    sources = [nodes.source_line(name) for name in (fault.origin, symptom.node) if name]
+    # Where an earlier node is to blame, the line of the failing one would point at innocent code.
+    blamed = fault.origin or symptom.node
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
         symptom=symptom_text(symptom, nodes, rules.example_text(pair.failing, space, blamed_dims(fault, space))),
         cause=cause_text(cause, nodes.describe) if cause else None,
-        source=next(filter(None, sources), None),
+        source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
         accept=rules.accept_flags(trigger.accept) if trigger.accept else None,
         caveat=_note(fault),

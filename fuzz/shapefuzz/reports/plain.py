@@ -23,7 +23,7 @@ def details(finding: Finding, others: list[Finding], most_places: int = sys.maxs
     diagnosis = finding.diagnosis
     rows = [
         ("reason", finding.known_reason),
-        ("inside", finding.branch),
+        ("inside", finding.branch if finding.branch != finding.file else None),
         ("cause", diagnosis.cause),
         ("source", diagnosis.source),
         ("also at", first_of(phrases.other_places(finding, others), most_places)),

@@ -155,9 +155,8 @@ def _verdict_on_all(reports: list[ModelReport]) -> Text:
     verdicts = Counter(phrases.verdict(report) for report in reports)
     met = [verdict for verdict in ("INTERRUPTED", "UNTESTED", "FAILED", "PASSED") if verdicts[verdict]]
     pipelines = sum(bool(report.files) for report in reports)
-    tested = count(len(reports) - pipelines, "model")
-    if pipelines:
-        tested += f" and {count(pipelines, 'pipeline')}"
+    numbers = {"model": len(reports) - pipelines, "pipeline": pipelines}
+    tested = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
     tally = ", ".join(f"{verdicts[verdict]} {verdict.lower()}" for verdict in met)
     return _verdict_line(met[0], f"{tested}: {tally}")
 

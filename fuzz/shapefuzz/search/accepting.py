@@ -8,11 +8,10 @@ from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, in_range
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
-from hypothesis_onnx.shapes.sizes import substitute, variable, variables
+from hypothesis_onnx.shapes.sizes import substitute, variable
 from hypothesis_onnx.shapes.tensors import Shape
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of, safe_step
-from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
@@ -77,18 +76,6 @@ def _has_size_at_one(shape: Shape, label: str, size: int) -> bool:
     at_one = [substitute(axis, {label: 1}) for axis in shape]
     at_size = [substitute(axis, {label: size}) for axis in shape]
     return at_one == at_size and size in at_one
-
-
-def has_swapped_axes(proof: Proof, symptom: Misdeclared) -> bool:
-    """Whether an output has its declared dim on another axis. Its shape is then right only by chance, if at all."""
-    if symptom.axis is None or symptom.dim not in proof.space.labels.values():
-        return False
-    declared = proof.space.size(str(symptom.dim))
-    for shape in _shapes_of(proof, symptom.output):
-        sizes = [proof.space.free(size) for size in shape]
-        if len(sizes) == len(symptom.declared) and declared in sizes and sizes[symptom.axis] != declared:
-            return variables(sizes[symptom.axis]).isdisjoint(variables(declared))
-    return False
 
 
 def accept_for(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> Accept | None:

@@ -14,9 +14,9 @@ from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Pair, Trigger
 from shapefuzz.core.rules import Accept, Limit, Rule, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
-from shapefuzz.core.symptoms import RAISED_KINDS, Misdeclared
+from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
-from shapefuzz.search.accepting import accept_for, has_swapped_axes, only_broadcasts
+from shapefuzz.search.accepting import accept_for, only_broadcasts
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.inquiry import Inquiry
@@ -208,8 +208,6 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
 def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
     """Add to a rule what the runs have shown inside it, and the flags that keep to it."""
     oracle, symptom = inquiry.oracle, pair.symptom
-    if isinstance(symptom, Misdeclared) and has_swapped_axes(oracle.proof, symptom):
-        return Trigger(rule)
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
     working = _sizes_that_work(inquiry, rule, symptom.kind, labels)
     examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]

@@ -6,7 +6,7 @@ from support.saved_cases import node_names, run_both_inputs
 from support.trying import try_model
 
 CAUSES = {
-    "Expand 'cause' always gives [3, 1, 4]": """g (float[batch, length, 4] x) => (float[batch, ?, 4] y) {
+    "Expand 'cause' has a constant size": """g (float[batch, length, 4] x) => (float[batch, ?, 4] y) {
         [cause] token = Expand($(1, 1, 4), $[3, 1, 4])
         active = Tanh(token)
         y = Concat <axis = 1> (active, x)

@@ -68,7 +68,7 @@ LIMITS = [
     pytest.param(
         BAKED_STATE,
         "the model fails when batch is over 1",
-        "RNN 'rnn' has a constant initial state of shape [1, 1, 2], which does not follow [3, 2, 2]",
+        "RNN 'rnn' has a constant initial state of shape [1, 1, 2], which does not fit its input [3, 2, 2]",
         "--dim batch=1",
         {"batch": ((1, 1),)},
         id="baked state",

@@ -1,5 +1,6 @@
 """Limits that are easy to word falsely or obscurely, and sizes that must not be offered."""
 
+import itertools
 import shlex
 
 import pytest
@@ -91,7 +92,10 @@ def test_a_centre_crop_of_a_table_is_one_limit_and_one_finding(tmp_path):
     }"""
     tried = try_model(tmp_path, text, **ERRORS)
     [failure] = causes(tried)
-    assert tried.report.envelope.formula == "height in (4, 5, 8, 9, 12, 13) and width in (4, 5, 8, 9, 12, 13)"
+    formula = tried.report.envelope.formula
+    runs = [(h, w) for h in range(1, 40) for w in range(1, 40) if eval(formula, {"height": h, "width": w})]
+    assert runs == list(itertools.product((4, 5, 8, 9, 12, 13), repeat=2))
+    assert len(formula) < 80
     assert failure.basis == "proved"
 
 
@@ -109,8 +113,8 @@ def test_a_limit_that_the_values_move_is_given_roughly(tmp_path):
     """Each id lasts 2 to 4 frames, and the table has 150."""
     text = """g (int64[1, length] ids) => (float[?] y) {
         words = Gather($(30, 2), ids)  extra = Mod(ids, $3)  frames = Add(extra, $2)
-        total = ReduceSum <keepdims = 0> (frames)  places = Range($0, total, $1)
-        [positions] found = Gather($(150,), places)  level = ReduceSum <keepdims = 0> (words)  y = Add(found, level)
+        total = ReduceSum <keepdims = 0> (frames, $[1])  level = ReduceSum <keepdims = 0> (words)
+        stretched = Expand(level, total)  positions = Slice($(150,), $[0], total)  y = Add(stretched, positions)
     }"""
     failure = try_model(tmp_path, text, **ERRORS | {"max_cases": 60}).failure
     start, end = "the model fails when length is over about ", " (the exact limit depends on the values)"
@@ -119,7 +123,7 @@ def test_a_limit_that_the_values_move_is_given_roughly(tmp_path):
 
 
 def test_placeholder_ids_are_counted_against_the_rows_that_fill_them(tmp_path):
-    text = """g (int64[1, length] input_ids, float[pictures, 3, 2] features) => (float[1, length, 2] y) {
+    text = """g (int64[batch, length] input_ids, float[pictures, 2, 2] features) => (float[batch, length, 2] y) {
         words = Gather($(30, 2), input_ids)  is_slot = Equal(input_ids, $7)  slots = NonZero(is_slot)
         places = Transpose(slots)  count = Shape <end = 1> (places)
         rows = Reshape(features, $[-1, 2])  used = Slice(rows, $[0], count)
@@ -127,7 +131,7 @@ def test_placeholder_ids_are_counted_against_the_rows_that_fill_them(tmp_path):
     }"""
     warning = try_model(tmp_path, text, **ERRORS | {"max_cases": 200}).warning("error")
     assert warning.diagnosis.headline == (
-        "the model fails when the number of ids in 'input_ids' that equal 7 is over 3 * pictures"
+        "the model fails when the number of ids in 'input_ids' that equal 7 is over 2 * pictures"
     )
 
 
@@ -152,6 +156,7 @@ def test_mixing_behind_a_flat_output_is_avoided_only_by_a_batch_of_one(tmp_path)
 def test_no_size_is_offered_at_which_swapped_axes_agree_by_chance(tmp_path, shape):
     text = f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Transpose <perm = [1, 0, 2]> (x) }}"
     failure = try_model(tmp_path, text, **QUICK | {"checks": frozenset({"output_shape"})}).failure
+    assert failure.diagnosis.headline == "output 'y' has its axes in another order than it declares"
     assert (failure.diagnosis.accept, failure.diagnosis.works) == (None, None)
 
 
