@@ -169,7 +169,7 @@ class FindingBook:
         """Tell the listener of a new finding, marked and counted as it will be in the report."""
         findings = self.findings()
         leaders = [finding for finding in findings if finding.same_cause_as is None]
-        self._progress.failures = sum(finding.severity == "failure" and not finding.known for finding in leaders)
+        self._progress.count_failures(sum(finding.severity == "failure" and not finding.known for finding in leaders))
         for finding in findings:
             if finding.id == new_id:
                 self._progress.emit(Found(self._progress.model, finding))

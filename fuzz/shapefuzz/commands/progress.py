@@ -30,6 +30,10 @@ class ProgressReporter:
         self._activity, self._said_at = activity, 0
         self.tick()
 
+    def count_failures(self, failures: int) -> None:
+        self.failures, self._said_at = failures, 0
+        self.tick()
+
     def tick(self) -> None:
         """Report the figures, unless that was done a moment ago."""
         now, log = time.monotonic(), self._log

@@ -11,7 +11,7 @@ from shapefuzz.core.text import shortened
 from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.rules import limits_text, sizes_text
 
-_BLIND = {
+BLIND_SPOTS = {
     Reason.UNKNOWN_OPERATOR: "shapefuzz does not know which sizes {} takes",
     Reason.RULE_FAILED: "{} is used in a way that shapefuzz does not know ({})",
     Reason.DEPENDS_ON_DATA: "whether {} runs depends on the values",
@@ -67,7 +67,7 @@ def _remark(runs: RunsWhen, describe: Describe) -> str | None:
     if spot := runs.blind_spot:
         if spot.reason is Reason.DEPENDS_ON_DATA and not runs.is_blinded_by_values:
             return f"shapefuzz cannot follow the numbers that reach {describe(spot.node)}"
-        return _BLIND[spot.reason].format(describe(spot.node), spot.error)
+        return BLIND_SPOTS[spot.reason].format(describe(spot.node), spot.error)
     if runs.disputed:
         where = f" at {sizes_text(runs.disputed.sizes)}" if runs.disputed.sizes else ""
         return f"a run{where} went otherwise than the graph says"

@@ -40,6 +40,8 @@ def test_finds_the_one_length_that_a_smoke_test_misses(tmp_path):
     assert ran.report["cases"] == 600 and ran.report["passed"] > 550
     assert ran.report["dims"]["length"]["failed"] == [[DEEP_LENGTH, DEEP_LENGTH]]
     coverage = ran.report["coverage"]
+    assert coverage["found_by_fuzzing"] == [finding["id"]]
+    assert ran.out.splitlines()[-2].endswith(f"ran {600 - coverage['planned_cases']} more, and found {finding['id']}.")
     assert coverage["engine"] == ("atheris" if HAS_ATHERIS else "builtin")
     assert (coverage["branches_reached"], coverage["branches"], coverage["never_reached"]) == (2, 2, [])
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "report.json", "crashes", ".shapefuzz"}

@@ -171,3 +171,15 @@ def test_no_batch_is_offered_where_all_that_run_mix_their_samples(tmp_path):
     }
     [mixing] = [finding.id for finding in failures if finding.kind == "batch_mixing"]
     assert try_model(tmp_path, text, **QUICK, known={mixing: "meant"}).failure.diagnosis.accept == "--dim batch=2.."
+
+
+def test_a_crash_is_not_claimed_at_the_sizes_that_only_raise(tmp_path):
+    text = """g (float[1, 16, height, 8] x) => (float[1, 16, ?, ?] y) {
+        mixed = Conv(x, $(16, 16, 1, 1))  [pool] pooled = MaxPool <kernel_shape = [3, 3]> (mixed)
+        count = Shape <start = 2, end = 3> (pooled)  rows = Slice($(10, 1), $[0], count)  [add] y = Add(pooled, rows)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    crashes = [finding for finding in failures if finding.kind == "crash"]
+    if not crashes:
+        pytest.skip("this runtime does not crash on an empty pool")
+    assert crashes[0].diagnosis.headline == "the process dies when height is 2"
