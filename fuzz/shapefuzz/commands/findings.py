@@ -8,6 +8,7 @@ from hypothesis_onnx.shapes.conditions import any_of
 from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.known import with_known
 from shapefuzz.commands.progress import ProgressReporter
+from shapefuzz.commands.ranges import flags_for_severity
 from shapefuzz.commands.saving import with_case
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
@@ -33,6 +34,7 @@ from shapefuzz.search.runlog import Candidate, CandidateKey, showing
 from shapefuzz.search.searching import Search
 from shapefuzz.store.naming import finding_id, origin_key, rule_key
 from shapefuzz.triage.evidence import Evidence
+from shapefuzz.triage.fringes import clear_of_fringe, is_fringe_of
 from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.investigation import investigate
@@ -98,7 +100,10 @@ class FindingBook:
                 return
             group = groups_of(unsettled, search.oracle, search.log.results)[0]
             self._settled.update(candidate.key for candidate in group.candidates)
-            if not self._shows_only_where_unsteady(search, group.leader.symptom):
+            symptom = group.leader.symptom
+            if overflow := self._overflow_before(search, symptom):
+                self._faults[overflow] = clear_of_fringe(self._faults[overflow])
+            elif not self._shows_only_where_unsteady(search, symptom):
                 self._look_into(search, group)
 
     def add_unconfirmed_suspects(self, search: Search) -> None:
@@ -111,6 +116,13 @@ class FindingBook:
                 finding, message=diagnosis.headline, shapes=oracle.space.shapes(suspect.example)
             )
             self._findings.setdefault(finding.id, dataclasses.replace(finding, cause_key=origin_key(finding)))
+
+    def _overflow_before(self, search: Search, symptom: Symptom) -> str | None:
+        """Return the id of the finding of which a symptom is only the fringe, if there is one."""
+        for name, fault in self._faults.items():
+            if is_fringe_of(fault, symptom, search.oracle, search.log.results):
+                return name
+        return None
 
     def _shows_only_where_unsteady(self, search: Search, symptom: Symptom) -> bool:
         """Unwritten memory can hold the same numbers a few times by chance, and then passes for another fault."""
@@ -208,7 +220,7 @@ def _finding(oracle: Oracle, fault: Fault, evidence: Evidence, found_after: floa
         dims=tuple(fault.pair.dims),
         sets_limit=trigger.when is not None,
         flaky=fault.comes_and_goes is not None,
-        replay_flags=(*flags, *_stated_empty(space, fault)),
+        replay_flags=(*flags, *flags_for_severity(space, fault.pair.failing)),
         empty_dims=trigger.empty or tuple(space.empty_dims(fault.pair.failing)),
     )
     if trigger.rule and trigger.when is not None and trigger.when.variables <= space.plain_names.keys():
@@ -238,12 +250,3 @@ def _follower(leader: Finding, fault: Fault, candidate: Candidate, oracle: Oracl
         diagnosis=diagnosis,
         sets_limit=False,
     )
-
-
-def _stated_empty(space: Space, fault: Fault) -> list[str]:
-    """The ranges that make a failure of an empty input. Without them, a replay would call it a warning."""
-    flags = []
-    for label in space.empty_dims(fault.pair.failing):
-        if space.dims[label].stated:
-            flags += ["--dim", f"{label}={space.dims[label].sizes}"]
-    return flags

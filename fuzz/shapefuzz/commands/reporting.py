@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.sizes import evaluate, text
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.commands.comparing import Compared, summarise_comparison
 from shapefuzz.commands.exploring import Exploration
@@ -203,6 +204,10 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
         for end in ends:
             if all(point.get(label) != end for point in points):
                 yield notes.end_of_range(label, end, is_stated=label in stated)
+    for context in space.declarations_in_force:
+        tokens = context.written.high
+        if context.config and tokens and all(evaluate(context.size, point) != tokens for point in points):
+            yield notes.end_of_range(text(context.size, space.reading_order), tokens, is_stated=False)
 
 
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:

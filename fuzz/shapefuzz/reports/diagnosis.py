@@ -6,6 +6,7 @@ from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.sizes import Variable
 from shapefuzz.core.causes import Why
+from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.faults import Fault, Trigger
 from shapefuzz.core.results import Diagnosis
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
@@ -16,6 +17,7 @@ from shapefuzz.reports.causes import advice_text, cause_text
 from shapefuzz.reports.filling import Nodes
 from shapefuzz.reports.headlines import headline, says_why_it_is_a_warning
 from shapefuzz.reports.repairs import suggestion_texts
+from shapefuzz.reports.targets import lost_size_text
 from shapefuzz.reports.warning_reasons import warning_text
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -42,7 +44,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         then=then,
         fix_command=command,
         works=_works(trigger),
-        reference=_opinion(fault),
+        reference=_opinion(fault, space),
     )
 
 
@@ -97,11 +99,13 @@ def culprit(fault: Fault) -> str:
     return symptoms.WORDINGS[symptom.kind].culprit
 
 
-def _opinion(fault: Fault) -> str | None:
+def _opinion(fault: Fault, space: Space) -> str | None:
     """What the reference does with the input, unless the reason for a warning says that already."""
     warning = fault.pair.warning
     if fault.opinion is None or (warning and warning.because is Because.BOTH_REFUSE):
         return None
+    if isinstance(fault.opinion, LostSize):
+        return lost_size_text(fault.opinion, space)
     return symptoms.opinion_text(fault.opinion)
 
 
