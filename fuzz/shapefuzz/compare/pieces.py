@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.semantics.values import StatefulInterface
 from shapefuzz.compare.relations import Aligned, Call, Relation, RunModel
 
@@ -34,6 +35,11 @@ def sequence_length(feed: Feed, state: StatefulInterface) -> int:
     return int(feed[name].shape[axis])
 
 
+def steps_of(array: Array, axis: int, start: int, end: int) -> Array:
+    """Some steps of an input. Past its end, it starts again."""
+    return array.take(np.arange(start, end) % max(1, array.shape[axis]), axis)
+
+
 def past_length(feed: Feed, state: StatefulInterface) -> int:
     """How many steps came before. Of a cache that has a fixed size, only the mask tells that."""
     if state.caches or not state.totals:
@@ -57,7 +63,7 @@ def at_start(feed: Feed, params: Pieces) -> Feed:
     past = past_length(feed, state) if state.is_decoder else 0
     random = np.random.default_rng(0)
     for name, axis in state.cut.items():
-        before = feed[name].take(range(past), axis, mode="wrap")
+        before = steps_of(feed[name], axis, 0, past)
         if name in state.ordinary_ids:
             before = random.choice(state.ordinary_ids[name], before.shape).astype(before.dtype)
         elif before.dtype.kind == "f":
@@ -83,7 +89,7 @@ def call_for(feed: Feed, state: StatefulInterface, start: int, end: int, first_p
     """The inputs for the steps from start to end, with masks and positions to match the cache."""
     call = dict(feed)
     for name, axis in state.cut.items():
-        call[name] = feed[name].take(range(start, end), axis, mode="wrap")
+        call[name] = steps_of(feed[name], axis, start, end)
     for name, real in state.masks.items():
         shape = call[name].shape
         if name in state.totals:

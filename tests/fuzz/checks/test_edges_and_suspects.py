@@ -9,7 +9,7 @@ FORGETFUL = """g (int64[1, new] input_ids, float[1, past, 4] past_key)
     => (float[1, new, VOCABULARY] logits, float[1, ?, 4] present_key) {
     words = Gather($(12, 4), input_ids)
     present_key = Concat <axis = 1> (past_key, words)
-    recent = Slice(past_key, $[-WINDOW], $[1000000], $[1])
+    recent = Slice(past_key, $[-WINDOW], $[9223372036854775807], $[1])
     before = ReduceSum(recent, $[1])
     since = CumSum(words, $1)
     [total] state = Add(before, since)
@@ -72,7 +72,7 @@ def test_a_cache_that_forgets_fails_at_the_first_past_that_is_too_long(tmp_path,
 
 def test_a_long_past_is_checked_though_its_logits_are_too_large_to_fetch(tmp_path):
     settings = {"checks": frozenset({"step_mismatch"}), "max_cases": 8, "reduce_time": 0}
-    report = try_model(tmp_path, forgetful(10**6, vocabulary=16000), **settings).report
+    report = try_model(tmp_path, forgetful(2**40, vocabulary=16000), **settings).report
     assert report.status == "passed"
     assert report.checks["step_mismatch"].up_to["past"] >= 1024
 
