@@ -76,7 +76,7 @@ def align(calls: list[Call], output: str, params: Copies) -> Aligned | None:
     expected, got = finite_on_both_sides(expected, copies[output])
     if output in params.column_axes:
         sizes = column_sizes(expected, params.column_axes[output])
-        scale = np.maximum(sizes / sizes.max(), LEAST_COLUMN_SHARE)
+        scale = np.maximum(sizes / (sizes.max() or 1), LEAST_COLUMN_SHARE)
         return expected / scale, got / scale
     return expected, got
 

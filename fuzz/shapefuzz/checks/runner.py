@@ -103,6 +103,8 @@ class CheckRunner:
         seen = list(found)
         measurement = next((each for each in seen if isinstance(each, Measurement)), None)
         symptoms = [each for each in seen if isinstance(each, Symptom)]
+        if (state := self.variant.semantics.state) and (check.compares or check.reads_values):
+            symptoms = [symptom for symptom in symptoms if symptom.output not in state.buffers]
         if located := self.locator.locate(check, run, symptoms, situation):
             return Fail(tuple(located), measurement=measurement)
         unchecked = [each for each in seen if isinstance(each, NotChecked)]

@@ -15,7 +15,7 @@ from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.space import Constraint, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute, reachable
 from hypothesis_onnx.model.signature import HIGHEST_RANK, ITEMS, Axis, Port
-from hypothesis_onnx.ops import has_trait, operator_of
+from hypothesis_onnx.ops import has_trait, nodes_with, operator_of
 from hypothesis_onnx.ops.values import Clue, Context, Kind, Shapes, Use, dim_of
 from hypothesis_onnx.semantics import names
 from hypothesis_onnx.semantics.flow import uses_of
@@ -292,9 +292,24 @@ class _RoleReader:
             return _by_name(Role("position", "", 0, _LAST_USUAL_POSITION))
         if computed := self._computed_index():
             return computed
+        if product := self._weighs_looked_up_rows():
+            return Role("mask", f"a factor in {product}", basis=Basis.GUESSED)
         least, most = type_range(port)
         others = [int(mark) for mark in marks if mark.is_integer() and least <= mark <= most and mark not in (0, 1)]
         return Role("unknown", "the graph gives no clue", landmarks=tuple(others), basis=Basis.GUESSED)
+
+    def _weighs_looked_up_rows(self) -> str | None:
+        """The node at which the input multiplies what an input of its own shape has looked up, as a mask does."""
+        port, graph = self._port, self._graph
+        alike = {other.name for other in self._space.inputs if other != port and other.shape == port.shape}
+        if len(port.shape or ()) != 2 or not alike:
+            return None
+        lookups = [node for node in nodes_with(graph, "looks up") if not alike.isdisjoint(node.input[1:])]
+        rows = graph.descendants(node.output[0] for node in lookups)
+        for use in uses_of(port.name, graph):
+            if use.node.op_type == "Mul" and use.operand(1 - use.position) in rows:
+                return graph.describe(use.node.name)
+        return None
 
     def _length(self) -> Role | None:
         """The length of each row of another input."""

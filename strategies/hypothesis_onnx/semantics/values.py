@@ -138,6 +138,16 @@ class StatefulInterface:
     # An output that is declared to hold one step, however many it does hold.
     single_step: str | None = None
 
+    @property
+    def buffers(self) -> set[str]:
+        """The outputs that are a cache of fixed size, of which a mask says how much is in use.
+
+        The rest may hold anything. So their numbers are judged only by what the next step makes of them.
+        """
+        if self.caches or not self.totals:
+            return set()
+        return {output for pairs in self.pairings for output in pairs.values()}
+
     def within(self, inputs: Collection[str]) -> "StatefulInterface":
         return dataclasses.replace(
             self,

@@ -42,12 +42,12 @@ def test_an_output_that_keeps_only_the_first_row_is_a_finding(tmp_path):
 
 
 def test_mixing_is_found_in_an_output_that_is_too_large_to_fetch(tmp_path):
-    text = """g (float[batch, 1] x) => (float[batch, 4000000] y) {
+    text = """g (float[batch, 1] x) => (float[batch, 700000] y) {
         [mean] centre = ReduceMean(x, $[0])
         moved = Sub(x, centre)
-        y = Expand(moved, $[1, 4000000])
+        y = Expand(moved, $[1, 700000])
     }"""
-    settings = QUICK | {"max_cases": 4, "memory": 400 * 2**20, "checks": frozenset({"batch_mixing"})}
+    settings = QUICK | {"max_cases": 4, "memory": 100 * 2**20, "checks": frozenset({"batch_mixing"})}
     assert try_model(tmp_path, text, **settings).failure.node == "mean"
 
 

@@ -121,7 +121,7 @@ def test_a_faulty_fusion_is_blamed_on_its_product(tmp_path):
     text = """g (double[3, batch] x) => (double[batch, 1] y) {
         rows = Transpose(x)
         [product] score = MatMul(rows, $[1.0, 2.0, 3.0])
-        shifted = Add(score, $[[0.25]])
+        shifted = Add(score, $(1, 1))
         y = Reshape(shifted, $[-1, 1])
     }"""
     report = try_model(tmp_path, build(text, floats=np.float64), **QUICK).report

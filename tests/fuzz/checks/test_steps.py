@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.building import HEADER, build
 from support.saved_cases import assert_reproduces, run_both_inputs
 from support.trying import try_model
 
@@ -191,3 +192,36 @@ def test_positions_that_skip_a_padding_id_are_a_warning(tmp_path):
     tried = try_model(tmp_path, text, **QUICK | {"min_dim": 1, "max_cases": 200, "reduce_time": 0})
     assert tried.report.status == "passed"
     assert "special id" in tried.warning("step_mismatch").diagnosis.caveat
+
+
+FIXED_CACHE = """g (float[1, new, 48] x, int64[1, total] attention_mask, float[1, 1, 8, 16] past_key,
+    float[1, 1, 8, 16] past_value) => (float[1, new, 16] y, float[1, 1, 8, 16] present_key,
+    float[1, 1, 8, 16] present_value) {
+    count = ReduceSum(attention_mask, $[1])
+    last = Sub(count, $1)
+    lasts = Cast <to = 6> (last)
+    shape = Shape(attention_mask)
+    length = Gather(shape, $1)
+    used = Cast <to = 6> (length)
+    keys = %s(past_key)
+    y, present_key, present_value = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1 %s> (
+        x, "", "", keys, past_value, lasts, used)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("change", "attributes", "failures"),
+    [
+        ("Identity", "", []),
+        ("Neg", "", ["step_mismatch"]),
+        ("Identity", ", local_window_size = 8, sliding_window_cache = 1", []),
+    ],
+    ids=["preallocated", "preallocated and misread", "sliding"],
+)
+def test_a_cache_of_fixed_size_gets_decoding_steps(tmp_path, change, attributes, failures):
+    model = build(HEADER + FIXED_CACHE % (change, attributes))
+    report = try_model(tmp_path, model, min_dim=1, max_cases=30, reduce_time=0).report
+    if not report.cases:
+        pytest.skip("this release of ONNX Runtime has no such kernel for the CPU")
+    assert [failure.kind for failure in report.failures] == failures
+    assert report.checks["step_mismatch"].status == ("failed" if failures else "tested")
