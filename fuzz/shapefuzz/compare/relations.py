@@ -27,6 +27,8 @@ Results = Mapping[str, Array]
 Call = tuple[Feed, Results]
 # What one output should be, and what it is.
 Aligned = tuple[Array, Array]
+# A related input that is larger than its case may take up to this many times --timeout.
+_MOST_TIMEOUTS = 4
 
 
 class RunModel(Protocol):
@@ -85,13 +87,14 @@ class Comparer:
         self.tolerance = tolerance
         thinning = thinning_for(run, growth, fed_back)
         self._variant = run.variant.thinned(thinning)
+        self._timeout = run.variant.runner.timeout * min(growth, _MOST_TIMEOUTS)
         self._outcomes = [] if thinning else [(run.feed, run.outcome)]
         self._baselines: list[tuple[Feed, NoiseBaseline]] = []
 
     def run(self, feed: Feed, optimise: bool = True, filler: int = 0) -> Results:
         """Raises Incomparable unless every tensor comes back."""
         if optimise and not filler:
-            outcome = _recalled(self._outcomes, feed, lambda: self._variant.run(feed, data=True))
+            outcome = _recalled(self._outcomes, feed, lambda: self._variant.run(feed, data=True, timeout=self._timeout))
         else:
             outcome = self._variant.run(feed, data=True, optimise=optimise, filler=filler)
         if not outcome.ok or not has_values(outcome):

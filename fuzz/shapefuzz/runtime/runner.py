@@ -153,6 +153,11 @@ class Runner:
         return self._version
 
     @property
+    def timeout(self) -> float:
+        """The seconds that one run may take, unless its caller gives it others."""
+        return self._settings.timeout
+
+    @property
     def data_room(self) -> int:
         """How many bytes of outputs come back whole."""
         return min(MOST_DATA_BYTES, self.case_memory // _COPIES_OF_OUTPUTS)
@@ -223,7 +228,7 @@ class Runner:
         packed = wire.pack(dict(feed), without_copy=True)
         room = self.case_memory // _COPIES_OF_CARRIED if thinning else self.data_room
         case = _Case(program, packed, feed_bytes, room if data else 0, filler, tuple(thinning) if thinning else None)
-        seconds = timeout or self._settings.timeout
+        seconds = timeout or self.timeout
         if build_seconds := self.target.backend.build_seconds:
             # A device builds shaders inside the first run of a shape, and that is no hang. So a slow run gets time
             # for building, and is then repeated under the real timeout.

@@ -49,13 +49,14 @@ class Mapped(NamedTuple):
 
 def map_model(search: Search, first: Iterable[Recipe], whole: Budget, part: Budget, announce: Announce) -> Mapped:
     """Run all that no seed changes. The deciding cases may take the whole budget, and the boundaries a part of it."""
-    announce("deciding cases")
+    announce("trying the limits that the graph shows")
     deciding_cases = _DecidingCases(search, whole)
     deciding_cases.run(list(first))
-    announce("boundaries")
+    announce("trying small and large sizes")
     is_complete = False
     with contextlib.suppress(OutOfTime):
         _Boundaries(search, part).run()
+        _LongPasts(search, part).run_longest()  # it is the slowest case of all, so it must not crowd out the others
         is_complete = True
     search.log.excuse_misdeclared_outputs()
     return Mapped(next(iter(deciding_cases.gaps), None), is_complete)
@@ -64,7 +65,7 @@ def map_model(search: Search, first: Iterable[Recipe], whole: Budget, part: Budg
 def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:
     with contextlib.suppress(OutOfTime):
         budget.check(search.log.cases)
-        announce("random")
+        announce("trying random inputs")
         _RandomCases(search, budget).run()
 
 
@@ -134,6 +135,7 @@ class _DecidingCases(_Phase):
             for recipe in self.by_cost(deciding.leads(self.proof, self.bases, self.oracle.variant.outputs)):
                 self.try_case(recipe, self.affords_costly_checks(recipe))
             self._run_value_edges()
+            _LongPasts(self.search, self.budget).run_shortest()
 
     def _has_unusual_sizes(self, recipe: Recipe) -> bool:
         return is_huge(self.oracle, recipe) or self.space.outside_declared(recipe) is not None
@@ -194,17 +196,27 @@ class _DecidingCases(_Phase):
                 self.try_case(recipe, False, _WORTH_OF_AN_END, also=kinds)
             else:
                 self.record_skipped(recipe)
-        self._run_long_pasts()
 
-    def _run_long_pasts(self) -> None:
-        """A short past comes first, since a fault is located much faster there. Then the longest that fits."""
+
+class _LongPasts(_Phase):
+    """One step of a decoder after a past of real tokens. Raises OutOfTime."""
+
+    def run_shortest(self) -> None:
+        """A fault is located much faster here than after a long past."""
+        self._run(self._affordable()[:1])
+
+    def run_longest(self) -> None:
+        self._run(self._affordable()[-1:])
+
+    def _affordable(self) -> list[Recipe]:
+        allowed = max(_LONG_PAST_SECONDS, (self.settings.time or 0) * _LONG_PAST_SHARE)
         recipes = self.by_cost(value_edges.long_pasts(self.oracle))
-        allowed = max(_LONG_PAST_SECONDS, self.budget.left * _LONG_PAST_SHARE if self.settings.time else 0)
-        fitting = [recipe for recipe in recipes if self.seconds(self.as_checked(recipe)) <= allowed]
-        for recipe in dict.fromkeys([*fitting[:1], *fitting[-1:]]):
-            if any(kind == "step_mismatch" for kind, _ in self.log.failures):
-                return
-            self.search.attempt(recipe, self.budget, also=["step_mismatch"])
+        return [recipe for recipe in recipes if self.seconds(self.as_checked(recipe)) <= allowed]
+
+    def _run(self, recipes: list[Recipe]) -> None:
+        has_failed = any(kind == "step_mismatch" for kind, _ in self.log.failures)
+        if recipes and not has_failed:
+            self.search.attempt(recipes[0], self.budget, also=["step_mismatch"])
 
 
 class _Boundaries(_Phase):

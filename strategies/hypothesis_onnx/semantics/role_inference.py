@@ -304,7 +304,7 @@ class _RoleReader:
         alike = {other.name for other in self._space.inputs if other != port and other.shape == port.shape}
         if len(port.shape or ()) != 2 or not alike:
             return None
-        lookups = [node for node in nodes_with(graph, "looks up") if not alike.isdisjoint(node.input[1:])]
+        lookups = [node for node in nodes_with(graph, "gathers") if not alike.isdisjoint(node.input[1:])]
         rows = graph.descendants(node.output[0] for node in lookups)
         for use in uses_of(port.name, graph):
             if use.node.op_type == "Mul" and use.operand(1 - use.position) in rows:
