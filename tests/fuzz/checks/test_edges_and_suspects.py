@@ -71,7 +71,7 @@ def test_a_cache_that_forgets_fails_at_the_first_past_that_is_too_long(tmp_path,
 
 
 def test_a_long_past_is_checked_though_its_logits_are_too_large_to_fetch(tmp_path):
-    settings = {"checks": frozenset({"step_mismatch"}), "max_cases": 8, "reduce_time": 0}
+    settings = {"checks": frozenset({"step_mismatch"}), "dims": {"new": "1", "past": "0,1060"}, "max_cases": 12}
     report = try_model(tmp_path, forgetful(2**40, vocabulary=16000), **settings).report
     assert report.status == "passed"
     assert report.checks["step_mismatch"].up_to["past"] >= 1024
