@@ -16,6 +16,7 @@ import numpy as np
 from . import wire
 from .adapter import Absent, Adapter, Session, Spoiled, Unavailable
 from .filling import fill_new_memory
+from .heap import Heap
 from .parent_watch import end_with_parent
 from .served import served_run
 from .thinning import Thinning
@@ -24,6 +25,8 @@ from .thinning import Thinning
 _FEW = 16
 # A traced value is sampled at so many places all over it, and at as many at its end, where size faults show.
 _SAMPLED = 2048
+# A request that takes no longer than this cannot have filled much memory.
+_QUICK_SECONDS = 0.02
 # How late an alarm may be.
 _ALARM_SECONDS = 0.02
 
@@ -39,8 +42,11 @@ def main(runtime: str, parent: str) -> None:
             verb, *arguments = wire.receive(sys.stdin.buffer)
         except EOFError:
             os._exit(0)  # skips the runtime's teardown, which can be slow
+        started = time.perf_counter()
         wire.send(replies, answer(getattr(worker, verb), arguments))
         del arguments  # a large feed must not be held while the worker is idle
+        if time.perf_counter() - started > _QUICK_SECONDS:
+            worker.heap.trim()
 
 
 def import_adapter(runtime: str) -> Adapter:
@@ -50,6 +56,7 @@ def import_adapter(runtime: str) -> Adapter:
 class _Worker:
     def __init__(self, runtime: str) -> None:
         self._runtime = runtime
+        self.heap = Heap()
         self._filler = 0
         self._alarm = _Alarm()
         # By key: each session, and the options that it was loaded with.
@@ -63,11 +70,13 @@ class _Worker:
         """Load a model under a key, after dropping the sessions that are not in `keep`. Returns its description."""
         self._sessions = {kept: self._sessions[kept] for kept in keep}
         self._fill_with(0)
+        self.heap.prepare_for_load()
         os.chdir(folder)
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
         session = self._adapter.load(model, options)
         self._sessions[key] = (session, options)
+        self.heap.trim()
         return session.describe()
 
     def run(self, key: int, feed: Any, most_bytes: int, filler: int, soft_timeout: float, thinning: Any) -> Any:
@@ -78,6 +87,7 @@ class _Worker:
         try:
             if options["served"]:
                 return served_run(session, wire.unpack(feed), options["served"]["callers"])
+            self.heap.prepare_for_run()
             return summarised_run(session, wire.unpack(feed), most_bytes, options["traces"], thinning)
         finally:
             self._alarm.set(session, 0)
