@@ -23,7 +23,7 @@ from shapefuzz.core.verdicts import NotChecked, SkipReason
 from shapefuzz.model.tracing import arrays_of, values_of
 from shapefuzz.model.variant import Variant
 from shapefuzz.pipelines.layout import Generation, joined_name, output_name, split_name
-from shapefuzz.pipelines.working import JoinedModel, generations_of
+from shapefuzz.pipelines.working import JoinedModel, generations_of, is_callers
 from shapefuzz.runtime.worker.thinning import Thinning
 
 
@@ -232,32 +232,40 @@ class _Comparison:
     def __init__(self, values: Mapping[str, Array], symptom: StepDiffers) -> None:
         self._generation, self._tolerance = symptom.generation, symptom.tolerance
         self.floats = {name: array for name, array in values.items() if array.dtype.kind == "f" and array.size}
-        self._whole = {name: array for name, array in self.floats.items() if self._is_of_whole(name)}
-
-    def _is_of_whole(self, name: str) -> bool:
-        return split_name(name).label == self._generation.whole
+        self._whole = [array for name, array in self.floats.items() if split_name(name).label == self._generation.whole]
+        self._parts: dict[tuple[tuple[int, ...], int], tuple[list[Array], Array]] = {}
 
     def is_of_a_step(self, name: str) -> bool:
         return name in self.floats and split_name(name).label in self._generation.steps
 
-    def counterparts(self, name: str, namesake_only: bool = False) -> Iterator[Array]:
-        """Yield the parts of the first decoder's values that are shaped like a step's value, its namesake first."""
-        label, own = split_name(name)
-        behind = self._generation.steps[::-1].index(label)
-        namesake = joined_name(self._generation.whole, own)
-        for other in (namesake,) if namesake_only else (namesake, *self._whole):
-            part = at_step(self._whole[other], self.floats[name].shape, behind) if other in self._whole else None
-            if part is not None:
-                yield part
+    def _behind(self, name: str) -> int:
+        return self._generation.steps[::-1].index(split_name(name).label)
+
+    def _shaped_like(self, name: str) -> tuple[list[Array], Array]:
+        """The parts of the first decoder's values that are shaped like a step's value, and the last number of each."""
+        key = self.floats[name].shape, self._behind(name)
+        if key not in self._parts:
+            parts = [part for whole in self._whole if (part := at_step(whole, *key)) is not None]
+            self._parts[key] = parts, np.array([part.flat[-1] for part in parts], np.float64)
+        return self._parts[key]
 
     def agreeing(self, name: str) -> Array | None:
-        return next((part for part in self.counterparts(name) if self._agree(part, self.floats[name])), None)
+        """Return a part of one of the first decoder's values that agrees with this one."""
+        got = self.floats[name]
+        parts, last_numbers = self._shaped_like(name)
+        # One number rules out nearly all of them, and is much quicker to compare.
+        allowed = 2 * (self._tolerance.absolute + self._tolerance.relative * float(np.abs(got).max()))
+        with np.errstate(invalid="ignore"):
+            is_far = np.abs(last_numbers - got.flat[-1]) > allowed
+        near = (parts[place] for place in np.flatnonzero(~is_far))
+        return next((part for part in near if not self._tolerance.differ(part, got)), None)
 
-    def _agree(self, expected: Array, got: Array) -> bool:
-        return not self._tolerance.differ(expected, got)
+    def has_counterpart(self, name: str) -> bool:
+        return bool(self._shaped_like(name)[0])
 
-    def has_counterpart(self, name: str, namesake_only: bool) -> bool:
-        return next(self.counterparts(name, namesake_only), None) is not None
+    def has_namesake(self, name: str) -> bool:
+        namesake = self.floats.get(joined_name(self._generation.whole, split_name(name).own))
+        return namesake is not None and at_step(namesake, self.floats[name].shape, self._behind(name)) is not None
 
 
 def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
@@ -285,20 +293,15 @@ def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
             wrong.add(name)
             pending += reads(variant.graph.producer[name])
 
-    of_files = [name for name in traced if name in wrong and not _is_callers(variant, name)]
-    named = [name for name in of_files if comparison.has_counterpart(name, namesake_only=True)]
-    blamed = named or [name for name in of_files if comparison.has_counterpart(name, namesake_only=False)]
+    of_files = [name for name in traced if name in wrong and not is_callers(variant, variant.graph.producer[name].name)]
+    named = [name for name in of_files if comparison.has_namesake(name)]
+    blamed = named or [name for name in of_files if comparison.has_counterpart(name)]
     if not blamed:
         return [symptom]
     node = variant.graph.producer[blamed[0]]
     if rounding_explains(variant, node, right, comparison.floats, symptom.tolerance):
         return []
     return [dataclasses.replace(symptom, node=node.name)]
-
-
-def _is_callers(variant: Variant, value: str) -> bool:
-    working = variant.working
-    return isinstance(working, JoinedModel) and variant.graph.producer[value].name in working.layout.caller_nodes
 
 
 def _ports(symptom: StepDiffers) -> Ports:

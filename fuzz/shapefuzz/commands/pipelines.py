@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from hypothesis_onnx.analysis import Guard, analyse
+from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.shapes.conditions import Condition, all_of
 from hypothesis_onnx.shapes.simplify import is_impossible
-from hypothesis_onnx.shapes.sizes import TooComplexError
+from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.commands.known import with_known
 from shapefuzz.core.pipelines import Pipeline
 from shapefuzz.core.results import Finding, ModelReport
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import conclude
+from shapefuzz.model import surgery
 from shapefuzz.model.working import WorkingModel
-from shapefuzz.pipelines.layout import split_name
+from shapefuzz.pipelines.layout import joined_name, split_name
 from shapefuzz.pipelines.working import JoinedModel
 from shapefuzz.reports import pipelines as words
 from shapefuzz.reports.conditions import formula_text
@@ -80,23 +82,37 @@ def _with_ids_of_the_files(findings: list[Finding], known: Mapping[str, str]) ->
 
 def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, ...]]:
     """For each limit of the envelope, the files whose own nodes demand it."""
-    demands: dict[str, list[Condition]] = defaultdict(list)
-    for guard in proof.analysis.guards:
+    limits = [part for limit in proof.limits for part in limit.demand.conjuncts]
+    if not limits:
+        return {}
+    demands: dict[str, list[Condition]] = {file: [] for file in working.parts}
+    for guard in _guards(proof, working):
         file = working.file_of(guard.node)
         if file and not guard.depends_on_data:
             with contextlib.suppress(TooComplexError):
                 demands[file] += proof.space.free_condition(guard.condition).conjuncts
 
     found = {}
-    for limit in proof.limits:
-        for part in limit.demand.conjuncts:
-            about_it = {
-                file: [each for each in own if each.variables <= part.variables] for file, own in demands.items()
-            }
-            concerned = [file for file, own in about_it.items() if own]
-            sufficient = [file for file in concerned if _implies(about_it[file], part, proof)]
-            found[formula_text(part, proof.space)] = tuple(sufficient or concerned)
+    for limit in limits:
+        concerned, sufficient = [], []
+        for file, own in demands.items():
+            if about_it := [demand for demand in own if demand.variables <= limit.variables]:
+                concerned.append(file)
+                if _implies(about_it, limit, proof):
+                    sufficient.append(file)
+        found[formula_text(limit, proof.space)] = tuple(sufficient or concerned)
     return found
+
+
+def _guards(proof: Proof, working: JoinedModel) -> Iterator[Guard]:
+    """The analysis drops a guard that an earlier one implies, so the decoders of a loop are also read one by one."""
+    yield from proof.analysis.guards
+    sizes = {axis: variable(label) for axis, label in proof.space.labels.items()}
+    for generation in working.layout.generations:
+        for label in (generation.whole, generation.steps[-1]):
+            results = [joined_name(label, name) for name in generation.results]
+            part = surgery.with_outputs(working.graph.model, results)
+            yield from analyse(Graph(part), proof.space.inputs, sizes).guards
 
 
 def _implies(demands: list[Condition], limit: Condition, proof: Proof) -> bool:

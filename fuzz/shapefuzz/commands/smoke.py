@@ -1,6 +1,7 @@
 """The bounded search of `shapefuzz run`."""
 
 import math
+import time
 
 from shapefuzz.commands.exploring import Exploration
 from shapefuzz.commands.findings import FindingBook
@@ -9,7 +10,7 @@ from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.reports import notes
 from shapefuzz.search import phases
-from shapefuzz.search.generation import step_through_positions
+from shapefuzz.search.generation import step_at_both_ends, step_through_positions
 from shapefuzz.search.searching import Search
 from shapefuzz.search.workload import DEFAULT_SECONDS
 from shapefuzz.store.corpus import Corpus
@@ -21,6 +22,13 @@ def smoke_search(search: Search, findings: FindingBook, progress: ProgressReport
     budget = Budget(search.log.started + seconds, settings.max_cases or math.inf)
     saved, said = saved_recipes(oracle)
     corpus = Corpus(oracle.variant.working.path, settings, oracle.space)
+
+    # A pipeline's last steps can be slow. Unless the user has limited the time, they take none from the other cases.
+    started = time.monotonic()
+    step_at_both_ends(search, budget)
+    if not settings.time:
+        budget = Budget(search.log.started + seconds + time.monotonic() - started, settings.max_cases or math.inf)
+
     mapped = phases.map_model(search, [*saved, *corpus.quick_selection()], budget, budget, progress.announce)
     if not mapped.is_complete:
         said.append(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))

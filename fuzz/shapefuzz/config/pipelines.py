@@ -39,7 +39,9 @@ def plan_with_pipelines(project: Project, paths: Sequence[Path]) -> list[Plan]:
         # A table of its own is a contract for the file alone. Where links do not fit, the pipeline tests nothing else.
         if not own or any(pipeline.misfits or project.has_own_table(model, pipeline) for pipeline, _ in own):
             plans.append((model, settings))
-        plans += [(pipeline.folder, chosen) for pipeline, chosen in own if _same(pipeline.paths[-1], model)]
+        for pipeline, chosen in own:
+            if model == [other for other in models if _holds(pipeline, other)][-1]:
+                plans.append((pipeline.folder, chosen))
 
     is_of_a_folder = any(path.is_dir() for path in paths) or any(map(project.table_of_folder, _folders(models)))
     if is_of_a_folder or joined:

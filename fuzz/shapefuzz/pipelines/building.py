@@ -1,6 +1,7 @@
 """Builds a joined graph, call by call."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -55,14 +56,14 @@ class JoinedGraph:
         return {value.name: renamed[value.name] for value in graph.output}
 
     def caller_dims(self, graph: onnx.GraphProto, fed: Mapping[str, str]) -> dict[str, str]:
-        """The pipeline's name for each dim that a call gets straight from the caller."""
-        dims = {}
+        """The pipeline's name for each dim that a call gets straight from the caller, if it has only one."""
+        meanings = defaultdict(set)
         for port in fed_ports(graph):
             given = self._callers.get(fed.get(port.name, ""))
             for size, called in zip(port.shape or (), (given and given.shape) or (), strict=False):
                 if isinstance(size, str) and isinstance(called, str):
-                    dims[size] = called
-        return dims
+                    meanings[size].add(called)
+        return {size: min(called) for size, called in meanings.items() if len(called) == 1}
 
     def add_output(self, name: str, element_type: int, shape: Sequence[Declared] | None = None) -> None:
         self.graph.output.append(helper.make_tensor_value_info(name, element_type, shape))

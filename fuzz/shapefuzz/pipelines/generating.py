@@ -5,7 +5,7 @@ last two, and two cached steps take those, each with the cache that the call bef
 tests the first decoder's cache, and the second one the step's own. The search varies the number of tokens, and with
 it the positions at which the steps are taken.
 
-With fewer than three tokens the last one is repeated, so that the loop still runs. Its results are not compared then.
+With fewer than three tokens the first one is repeated, so that the loop still runs. Its results are not compared then.
 """
 
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ from shapefuzz.pipelines.layout import call_label, joined_name
 from shapefuzz.pipelines.loops import growing_axis
 
 STEPS = 2
+# The calls of the loop are numbered: 0 is that on the prefix, and the steps follow. This is the call on all tokens.
+_WHOLE = -1
 
 
 class Given(NamedTuple):
@@ -31,13 +33,6 @@ class Given(NamedTuple):
 
     value: str
     port: Port
-
-
-class _Span(NamedTuple):
-    """The tokens of one call. Each end is a vector of one."""
-
-    start: str | list[int]
-    end: str
 
 
 def decoder_graphs(loop: Loop, models: Mapping[str, onnx.ModelProto]) -> tuple[onnx.ModelProto, onnx.ModelProto]:
@@ -59,6 +54,7 @@ class LoopBuilder:
         self._joined, self._loop, self._given = joined, loop, given
         self.first, self._step = decoder_graphs(loop, models)
         self.whole_label = call_label(loop.first)
+        self.prefix_label = call_label(loop.first, "prefix")
         self.step_labels = [call_label(loop.step, f"step{number + 1}") for number in range(STEPS)]
         # The first value that passes along each link inside the loop.
         self.passed: dict[Link, str] = {}
@@ -68,9 +64,7 @@ class LoopBuilder:
         fed = {}
         for port in fed_ports(self.first.graph):
             if self._loop.first_inputs[port.name] is Feeding.POSITIONS:
-                caller = passing(self._joined, self.whole_label, port.name)
-                whole = _Span([0], caller.length(self._tokens))
-                fed[port.name] = self._positions(caller, port, whole)
+                fed[port.name] = self._positions(passing(self._joined, self.whole_label, port.name), port, _WHOLE)
             else:
                 fed[port.name] = self._context(self.whole_label, port)
         return fed
@@ -78,12 +72,8 @@ class LoopBuilder:
     def add_steps(self, whole_outputs: Mapping[str, str]) -> dict[str, str]:
         """Add the calls of the loop, and the outputs to compare. Returns the result that each of those stands for."""
         loop = self._loop
-        label = call_label(loop.first, "prefix")
-        counter = Caller(self._joined, label, "count", CallerNode(Duty.PASSES_ON, loop.tokens))
-        head, middle = counter.piece(self._tokens, [0], [1]), counter.piece(self._tokens, [1], [-STEPS])
-        span = _Span([0], counter.length(counter.add("Concat", head, middle, axis=1)))
-
-        fed = self._inputs(label, self.first, loop.first_inputs, span)
+        label = self.prefix_label
+        fed = self._inputs(label, self.first, loop.first_inputs, turn=0)
         outputs = self._joined.add_call(label, loop.first, self.first.graph, fed)
         returned = _outputs_of(self.first)
         caches = {name: Given(outputs[output], returned[output]) for name, output in loop.caches.items()}
@@ -92,10 +82,8 @@ class LoopBuilder:
             self._expose(self.whole_label, whole_outputs[name], returned[name])
 
         step_graph = Graph(self._step)
-        for label in self.step_labels:
-            counter = Caller(self._joined, label, "count", CallerNode(Duty.PASSES_ON, loop.step_tokens))
-            span = _Span(span.end, counter.add("Add", span.end, [1]))
-            fed = self._inputs(label, self._step, loop.step_inputs, span)
+        for turn, label in enumerate(self.step_labels, 1):
+            fed = self._inputs(label, self._step, loop.step_inputs, turn)
             for port in fed_ports(self._step.graph):
                 if port.name in caches:
                     value, declared = caches[port.name]
@@ -117,41 +105,42 @@ class LoopBuilder:
         value, declared = self._given[port.name]
         return with_checked_sizes(self._joined, label, value, declared, port)
 
-    def _inputs(
-        self, label: str, model: onnx.ModelProto, feedings: Mapping[str, Feeding], span: _Span
-    ) -> dict[str, str]:
-        """The values for a call on some of the tokens, but for its caches."""
+    def _inputs(self, label: str, model: onnx.ModelProto, feedings: Mapping[str, Feeding], turn: int) -> dict[str, str]:
+        """The values for a call of the loop, but for its caches."""
         fed = {}
         for port in fed_ports(model.graph):
             feeding, caller = feedings.get(port.name), passing(self._joined, label, port.name)
             if feeding is Feeding.CONTEXT:
                 fed[port.name] = self._context(label, port)
             elif feeding is Feeding.POSITIONS:
-                fed[port.name] = self._positions(caller, port, span)
+                fed[port.name] = self._positions(caller, port, turn)
             elif feeding is Feeding.MASK:
-                fed[port.name] = caller.add("Cast", self._mask_up_to(caller, span.end), to=port.element_type)
+                fed[port.name] = caller.add("Cast", self._mask_so_far(caller, turn), to=port.element_type)
             elif feeding is Feeding.TOKENS:
                 source = self._given[port.name].value if port.name in self._given else self._tokens
-                piece = caller.piece(_lengthened(caller, source), *span)
-                fed[port.name] = caller.add("Cast", piece, to=port.element_type)
+                fed[port.name] = caller.add("Cast", _piece(caller, source, turn), to=port.element_type)
         return fed
 
-    def _mask_up_to(self, caller: Caller, end: str) -> str:
-        """The caller's mask for the tokens so far, or ones if the first decoder takes none."""
+    def _mask_so_far(self, caller: Caller, turn: int) -> str:
+        """The caller's mask up to the end of a call, or ones if the first decoder takes none."""
         if self._loop.mask:
-            return caller.piece(_lengthened(caller, self._given[self._loop.mask].value), [0], end)
-        shape = caller.add("Concat", caller.length(self._tokens, axis=0), end, axis=0)
+            return _so_far(caller, self._given[self._loop.mask].value, turn)
+        length = caller.length(_so_far(caller, self._tokens, turn))
+        shape = caller.add("Concat", caller.length(self._tokens, axis=0), length, axis=0)
         return caller.add("ConstantOfShape", shape, value=helper.make_tensor("one", TensorProto.INT64, [1], [1]))
 
-    def _positions(self, caller: Caller, port: Port, span: _Span) -> str:
-        """Positions skip the padding that the mask hides, but for those without a batch axis: the cache's places."""
+    def _positions(self, caller: Caller, port: Port, turn: int) -> str:
+        """Positions skip the padding that the mask hides. Without a batch axis they are places in the cache."""
         has_rows = len(port.shape or ()) == 2
         if has_rows and self._loop.mask and counts_alike(self._loop):
-            mask = caller.add("Cast", self._mask_up_to(caller, span.end), to=TensorProto.INT64)
-            counted = caller.add("CumSum", mask, caller.constant(1))
-            places = caller.piece(caller.add("Sub", counted, mask), *span)
+            mask = caller.add("Cast", self._mask_so_far(caller, turn), to=TensorProto.INT64)
+            places = caller.add("Sub", caller.add("CumSum", mask, caller.constant(1)), mask)
+            if turn > 0:
+                places = caller.piece(places, [-1], [END])
         else:
-            start, end = (caller.add("Gather", bound, caller.constant(0)) for bound in span)
+            shape = caller.add("Shape", _so_far(caller, self._tokens, turn))
+            end = caller.add("Gather", shape, caller.constant(1))
+            start = caller.add("Sub", end, caller.constant(1)) if turn > 0 else caller.constant(0)
             places = caller.add("Range", start, end, caller.constant(1))
             if has_rows:
                 rows = caller.add("Concat", caller.length(self._tokens, axis=0), [1], axis=0)
@@ -190,10 +179,24 @@ def counts_alike(loop: Loop) -> bool:
     return (Feeding.POSITIONS in loop.first_inputs.values()) == (Feeding.POSITIONS in loop.step_inputs.values())
 
 
-def _lengthened(caller: Caller, value: str) -> str:
-    """A sequence with its last entry repeated, so that it has one for each step however short it is."""
-    last = caller.piece(value, [-1], [END])
-    return caller.add("Concat", value, *[last] * STEPS, axis=1)
+def _piece(caller: Caller, sequence: str, turn: int) -> str:
+    """The part of a sequence that a call of the loop takes. It is never empty unless the sequence is."""
+    if turn == 0:
+        end = caller.add("Max", caller.add("Sub", caller.length(sequence), [STEPS]), [1])
+        return caller.piece(sequence, [0], end)
+    behind = STEPS - turn
+    if not behind:
+        return caller.piece(sequence, [-1], [END])
+    first = caller.piece(sequence, [0], [1])
+    lengthened = caller.add("Concat", *[first] * behind, sequence, axis=1)
+    return caller.piece(lengthened, [-behind - 1], [-behind])
+
+
+def _so_far(caller: Caller, sequence: str, turn: int) -> str:
+    """The parts of a sequence that a call and those before it take."""
+    if turn == _WHOLE:
+        return sequence
+    return caller.add("Concat", *(_piece(caller, sequence, earlier) for earlier in range(turn + 1)), axis=1)
 
 
 def _result_name(output: str) -> str:

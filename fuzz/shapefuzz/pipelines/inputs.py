@@ -69,16 +69,22 @@ class CallerInputs:
         self.lengths[loop.step] = LengthDims(str(total), _past_dim(step, loop), new if isinstance(new, str) else None)
 
     def _name_token_count(self, loop: Loop) -> Port:
-        """Return the caller's input of tokens, whose length then has a name."""
-        tokens = self.ports[tokens_end(loop, self._sources, lambda file: list(self._parts[file].inputs))]
-        batch, length, *rest = tokens.shape or ()
-        if length is not None:
-            return tokens
-        named = dataclasses.replace(tokens, shape=(batch, self._fresh(_TOKEN_COUNT, loop.first, self._taken()), *rest))
-        for end, port in list(self.ports.items()):
-            if port == tokens:
-                self._enter(end.file, self._parts[end.file].inputs[end.port], named)
-        return named
+        """Return the caller's input of tokens. Its length then has a name that no other sequence has."""
+        end = tokens_end(loop, self._sources, lambda file: list(self._parts[file].inputs))
+        length = (self.ports[end].shape or ())[1]
+        if any(length == lengths.total for lengths in self.lengths.values()):  # an earlier loop takes the same tokens
+            return self.ports[end]
+        ends = [End(loop.first, name) for name, feeding in loop.first_inputs.items() if feeding is Feeding.TOKENS]
+        along = {self.ports[each] for each in (end, *ends) if each in self.ports}
+        is_shared = any(length in (port.shape or ()) for port in self.ports.values() if port not in along)
+        if length is None or is_shared:
+            name = self._fresh(str(length or _TOKEN_COUNT), loop.first, self._taken())
+            for each, port in list(self.ports.items()):
+                if port in along:
+                    batch, _, *rest = port.shape or ()
+                    named = dataclasses.replace(port, shape=(batch, name, *rest))
+                    self._enter(each.file, self._parts[each.file].inputs[each.port], named)
+        return self.ports[end]
 
     def _add_mask(self, end: End, shape: tuple[Declared, ...]) -> None:
         """Whatever its dim is called, the first call has no past, so the mask is as long as the tokens."""

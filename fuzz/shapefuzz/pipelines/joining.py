@@ -130,6 +130,7 @@ class _Joiner:
         own_masks = {callers.get(End(each.first, each.mask or "")) for each in self._pipeline.loops}
         generation = Generation(
             whole=builder.whole_label,
+            prefix=builder.prefix_label,
             steps=builder.step_labels,
             tokens=callers[tokens].name,
             mask=mask.name if mask else None,

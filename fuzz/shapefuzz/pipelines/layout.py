@@ -43,8 +43,9 @@ def split_name(name: str) -> Name:
 class Generation:
     """The calls of one generation loop."""
 
-    # The label of the first decoder's call on all tokens, and those of the cached steps on the last ones.
+    # The labels of the first decoder's calls on all tokens and on all but the last ones, and of the steps on those.
     whole: str
+    prefix: str
     steps: list[str]
     # The caller's input of tokens, and its mask for them.
     tokens: str

@@ -14,8 +14,8 @@ from hypothesis_onnx.model.signature import Port, port_of, read_inputs
 from hypothesis_onnx.semantics import links
 from shapefuzz.core.pipelines import Switch
 
-# The nodes that stand for the caller need Range and CumSum.
-LEAST_OPSET = 11
+# The nodes that stand for the caller need Range, CumSum, and Max on integers.
+LEAST_OPSET = 12
 ONNX_DOMAINS = ("", "ai.onnx")
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Any
 
 import onnx
 
+from hypothesis_onnx.analysis import Edge
+from hypothesis_onnx.model.declared_ranges import METADATA_KEY, DeclaredRange, read_declared_ranges
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.model.weights import extent_of, is_external, set_extent, tensors_in
@@ -102,6 +104,21 @@ def outputs_for_checks(variant: Variant) -> set[str]:
     return step_outputs(variant) | {output_name(name) for name in nodes}
 
 
+def is_callers(variant: Variant, node: str) -> bool:
+    """Whether a node is in no file, and does what the caller of a pipeline would do."""
+    return isinstance(variant.working, JoinedModel) and node in variant.working.layout.caller_nodes
+
+
+def own_edges(variant: Variant, edges: Iterable[Edge]) -> list[Edge]:
+    """The edges that are worth cases of their own.
+
+    Those of the caller's nodes are not the model's, and those of a loop's earlier calls repeat the others a token
+    further on.
+    """
+    repeats = {label for generation in generations_of(variant) for label in (generation.prefix, *generation.steps[:-1])}
+    return [edge for edge in edges if not is_callers(variant, edge.node) and split_name(edge.node).label not in repeats]
+
+
 @contextlib.contextmanager
 def open_pipeline(pipeline: Pipeline, settings: Settings, stop: threading.Event) -> Iterator[Variant]:
     """Yield the joined model with its workers, which end with the block."""
@@ -134,6 +151,7 @@ def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
     folder = Path(os.path.commonpath(homes)) if homes else scratch
     opset = max(LEAST_OPSET, *(opset_of(part.graph.model) for part in parts.values()))
     joined = join(pipeline, {file: _prepared(part, folder, opset) for file, part in parts.items()}, opset)
+    _carry_declared_ranges(pipeline, parts, joined.model)
     return _as_joined(
         parts[pipeline.files[0]],
         path=pipeline.folder,
@@ -148,6 +166,22 @@ def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
         origins=joined.origins,
         passed=joined.passed,
     )
+
+
+def _carry_declared_ranges(pipeline: Pipeline, parts: Mapping[str, WorkingModel], joined: onnx.ModelProto) -> None:
+    """Declare for each of the caller's dims the sizes that the exporters of all its files declared."""
+    ranges = {name: DeclaredRange(0) for port in pipeline.ports for _, name in port.dynamic_axes() if name}
+    for file, part in parts.items():
+        for axis, declared in read_declared_ranges(part.graph.model).axes.items():
+            name = pipeline.dims[file].get(str(axis))
+            if name in ranges:
+                highs = [high for high in (ranges[name].high, declared.high) if high is not None]
+                ranges[name] = DeclaredRange(max(ranges[name].low, declared.low), min(highs, default=None))
+    # A name such as 4*h needs an entry of another form.
+    if all(name.isidentifier() for name in ranges) and any(sizes != DeclaredRange(0) for sizes in ranges.values()):
+        highs_written = {name: "int_oo" if sizes.high is None else sizes.high for name, sizes in ranges.items()}
+        entries = [f"{name}: VR[{sizes.low}, {highs_written[name]}]" for name, sizes in ranges.items()]
+        joined.graph.metadata_props.add(key=METADATA_KEY, value="{" + ", ".join(entries) + "}")
 
 
 def _prepared(part: WorkingModel, folder: Path, opset: int) -> onnx.ModelProto:

@@ -1,7 +1,7 @@
 """The cases that take a pipeline's cached steps through the positions, from the first to the last."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.signature import Axis
@@ -10,6 +10,7 @@ from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.pipelines.layout import Generation
 from shapefuzz.pipelines.working import generations_of
 from shapefuzz.search.boundaries import batched
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.searching import Search
 
 _KIND = "step_mismatch"
@@ -24,48 +25,63 @@ _END_SECONDS, _LONG_SECONDS, _WALK_SECONDS = 8, 1, 1
 _LONGEST_WALK = 130
 
 
+def step_at_both_ends(search: Search, budget: Budget) -> None:
+    """Take the first steps of a generation, and the last. A fault is located much faster in the first."""
+    _run(search, budget, _ends)
+
+
 def step_through_positions(search: Search, budget: Budget) -> None:
-    """Short sequences come first, since a fault is located much faster there."""
+    """Take a step at each position in turn, as far as that is cheap."""
+    _run(search, budget, _walk)
+
+
+def _run(search: Search, budget: Budget, cases: Callable[[Oracle, str, int], Iterator[Recipe]]) -> None:
     oracle = search.oracle
     if not oracle.settings.wants(_KIND):
         return
-    dims = dict.fromkeys(_token_dim(search, generation) for generation in generations_of(oracle.variant))
+    steps_by_dim = {_token_dim(oracle, each): len(each.steps) for each in generations_of(oracle.variant)}
     with contextlib.suppress(OutOfTime):
-        for dim in filter(None, dims):
-            for recipe in _cases(search, dim):
+        for dim, steps in steps_by_dim.items():
+            if dim is None:
+                continue
+            for recipe in cases(oracle, dim, steps):
                 if any(kind == _KIND for kind, _ in search.log.failures):
                     return
                 search.attempt(recipe, budget, also=[_KIND])
 
 
-def _token_dim(search: Search, generation: Generation) -> str | None:
-    space = search.oracle.space
-    label = space.labels.get(Axis(generation.tokens, 1))
-    dim = space.formula(label) if label else None
+def _token_dim(oracle: Oracle, generation: Generation) -> str | None:
+    label = oracle.space.labels.get(Axis(generation.tokens, 1))
+    dim = oracle.space.formula(label) if label else None
     return dim if isinstance(dim, str) else None
 
 
-def _cases(search: Search, dim: str) -> Iterator[Recipe]:
-    oracle = search.oracle
-    proof, base = oracle.proof, oracle.bases[0]
-    steps = len(generations_of(oracle.variant)[0].steps)
+def _of_length(oracle: Oracle, like: Recipe, dim: str, length: int) -> Recipe:
+    """The input that runs and comes nearest to this number of tokens."""
+    return oracle.proof.nearest(oracle.space.resized(like, {dim: length})) or like
 
-    def of_length(length: int, like: Recipe = base) -> Recipe:
-        return proof.nearest(oracle.space.resized(like, {dim: length})) or base
 
-    # Each case takes its steps at its last positions, so these lengths leave none out.
-    yield of_length(steps + 1)
-    left = float(_WALK_SECONDS)
-    rows = batched(proof, base)
-    for recipe in dict.fromkeys(of_length(length, rows) for length in range(steps + 1, _LONGEST_WALK, steps)):
-        left -= oracle.workload(recipe).seconds
-        if left < 0:
-            break
-        yield recipe
-
-    end = of_length(_ENDLESS)
+def _ends(oracle: Oracle, dim: str, steps: int) -> Iterator[Recipe]:
+    base = oracle.bases[0]
+    yield _of_length(oracle, base, dim, steps + 1)
+    end = _of_length(oracle, base, dim, _ENDLESS)
     if end.sizes[dim] < _ENDLESS and oracle.workload(end).seconds <= _END_SECONDS:
         yield end
-    else:
-        long = [of_length(length) for length in _LONG_SEQUENCES]
-        yield from [recipe for recipe in long if oracle.workload(recipe).seconds <= _LONG_SECONDS][-1:]
+        return
+    long = [_of_length(oracle, base, dim, length) for length in _LONG_SEQUENCES]
+    yield from [recipe for recipe in long if oracle.workload(recipe).seconds <= _LONG_SECONDS][-1:]
+
+
+def _walk(oracle: Oracle, dim: str, steps: int) -> Iterator[Recipe]:
+    """Each case takes its steps at its last positions, so these lengths leave none out."""
+    rows = batched(oracle.proof, oracle.bases[0])
+    seconds = 0.0
+    seen = set()
+    for length in range(steps + 1, _LONGEST_WALK, steps):
+        recipe = _of_length(oracle, rows, dim, length)
+        if recipe not in seen:
+            seen.add(recipe)
+            seconds += oracle.workload(recipe).seconds
+            if seconds > _WALK_SECONDS:
+                return
+            yield recipe
