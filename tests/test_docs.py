@@ -147,12 +147,15 @@ def test_the_api_page(clone):
 
 def test_a_check_can_be_added_as_the_guide_says(tmp_path):
     shutil.copytree(ROOT / "fuzz", tmp_path / "fuzz")
-    *toys, quoted = blocks("docs/contributing.md", "python")
-    for toy in toys:
+    check, words, test, quoted = blocks("docs/contributing.md", "python")
+    for toy in (check, test):
         (path := tmp_path / toy.split()[1]).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(toy)
     listing = tmp_path / "fuzz/shapefuzz/checks/__init__.py"
-    listing.write_text(listing.read_text().replace("    batch_mixing,", "    all_zero,\n    batch_mixing,"))
+    listed = listing.read_text().replace("    batch_mixing,", "    all_zero,\n    batch_mixing,")
+    listing.write_text(listed.replace("_CHECKS = (", "_CHECKS = (all_zero.CHECK,"))
+    wordings = tmp_path / "fuzz/shapefuzz/reports/symptoms.py"
+    wordings.write_text(wordings.read_text().replace("WORDINGS = {\n", "WORDINGS = {\n" + words))
     paths = os.pathsep.join(map(str, [tmp_path / "fuzz", ROOT / "tests"]))
     start, environment = [sys.executable, "-m", "pytest", "tests"], ENVIRONMENT | {"PYTHONPATH": paths}
     done = subprocess.run(start, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
