@@ -18,6 +18,7 @@ from hypothesis_onnx.model.declared_ranges import (
 )
 from hypothesis_onnx.model.signature import Axis
 from support.building import build_from_parts
+from support.trying import try_model
 
 TORCH_PYTHON = os.environ.get("SHAPEFUZZ_TEST_TORCH_PYTHON")
 BATCH, SEQ, PAST, ANY = DeclaredRange(1, 8), DeclaredRange(2, 128), DeclaredRange(3, 500), DeclaredRange(0)
@@ -229,3 +230,12 @@ def test_reads_what_the_real_exporter_writes(tmp_path):
     assert decoder.symbols == {"h": DeclaredRange(2, 64)}
     narrowed = DeclaredRange(0, 20)
     assert ranges_of(onnx.load(tmp_path / "branching.onnx")) == [ANY, narrowed, ANY, narrowed]
+
+    # A run keeps to those ranges, and reaches their ends.
+    for name, ends in (("decoder", {"seq": 128, "past": 500, "4*h": 256}), ("branching", {"seq": 20})):
+        tried = try_model(tmp_path, tmp_path / f"{name}.onnx")
+        tried.assert_passed()
+        for label, end in ends.items():
+            dim = tried.report.dims[label]
+            assert dim.declared[1] == end
+            assert any(low <= end <= high for low, high in dim.passed)
