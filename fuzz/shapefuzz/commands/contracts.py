@@ -87,7 +87,8 @@ def _measure_limits(path: Path, settings: Settings, listener: Listener, stop: th
             break
         offers = list(_offers(tested, proof))
         found = list(_conditions(proof, offers))
-        where |= {clause.value: clause for clause in found}
+        for clause in found:
+            where.setdefault(clause.value, clause)  # the failures come first, and give the reason
         if proof.stands or not _accepted(found) or number == _MOST_MEASUREMENTS:
             dims = [_range(tested, proof, offers, label) for label in proof.space.dims]
             conditions = [*where.values(), *_declared_conditions(proof.space, where.values())]

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from hypothesis_onnx.analysis import Analysis, Path
 from hypothesis_onnx.basis import Basis
-from hypothesis_onnx.inputs.graph_ties import pin_of
-from hypothesis_onnx.inputs.space import Constraint, Space, Tie
+from hypothesis_onnx.inputs.space import Constraint, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.shapes.conditions import at_least, at_most, equal
-from hypothesis_onnx.shapes.sizes import Expr, Size, variable, variables
+from hypothesis_onnx.shapes.sizes import Expr, Size, variables
 from hypothesis_onnx.shapes.solver import solve
 
 # The places of its operands.
@@ -20,7 +19,6 @@ class FusedCache(NamedTuple):
     new: Size
     # The length of the cache's tensors, whether or not all of it is in use.
     capacity: Size
-    head_size: Size
     # The number of tokens so far, the new ones included.
     total: Size
     # It keeps only the latest tokens, so it takes any total.
@@ -50,19 +48,7 @@ def _read_cache(graph: Graph, name: str, path: Path) -> FusedCache | None:
     if not isinstance(total.contents[0], Expr):
         return None
     slides = bool(int_attribute(node, "sliding_window_cache"))
-    return FusedCache(name, query.dims[1], past.dims[2], past.dims[3], total.contents[0], slides)
-
-
-def tie_head_size(space: Space, cache: FusedCache, analysis: Analysis) -> Space:
-    """Tie a head size that is declared as a symbol to the one that the weights fix."""
-    for guard in analysis.guards:
-        if guard.node != cache.node:
-            continue
-        for pin in filter(None, map(pin_of, guard.condition.conjuncts)):
-            is_free = pin.label in space.dims and not space.dims[pin.label].stated
-            if is_free and variable(pin.label) == cache.head_size:
-                return space.tie(pin.label, Tie(pin.size, Basis.PROVED, cache.node))
-    return space
+    return FusedCache(name, query.dims[1], past.dims[2], total.contents[0], slides)
 
 
 def is_preallocated(space: Space, cache: FusedCache) -> bool:

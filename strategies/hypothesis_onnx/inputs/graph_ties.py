@@ -17,6 +17,7 @@ from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.semantics import names
 from hypothesis_onnx.semantics.dim_kinds import is_once_per_input
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, at_least, equal
+from hypothesis_onnx.shapes.refusals import StaleShape
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, Variable, bounds, variable, variables
 from hypothesis_onnx.shapes.solver import solve
@@ -27,7 +28,7 @@ _MOST_COLOURS = 4
 _MOST_LEADING_DIMS = 4
 
 
-class Pin(NamedTuple):
+class _Pin(NamedTuple):
     """A dim that a guard leaves one size other than 0."""
 
     label: str
@@ -90,7 +91,7 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
     demands: dict[Condition, Guard] = {}
     for path in paths:
         for guard in path.guards:
-            if not guard.depends_on_data:
+            if not guard.depends_on_data and not _is_of_a_shared_buffer(guard):
                 demands.update(dict.fromkeys(_clauses(guard.condition), guard))
     labels = set(space.labels.values())
     obeyed = all_of(constraint.condition for constraint in space.constraints)
@@ -103,6 +104,11 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
         elif len(demand.variables) > 1 and demand.variables <= labels and not _follows(demand, obeyed):
             space = _with_relation(space, demand, guard.node, paths)
     return _with_shared_pins(space, graph, demands)
+
+
+def _is_of_a_shared_buffer(guard: Guard) -> bool:
+    """Return whether only the file's false names for dims demand it. That is a fault, and no relation of the inputs."""
+    return any(isinstance(explanation.refusal, StaleShape) for explanation in guard.explanations)
 
 
 def _follows(demand: Condition, given: Condition) -> bool:
@@ -131,16 +137,16 @@ def _breadth(demand: Condition) -> int:
 # Dims that have one size.
 
 
-def pin_of(demand: Condition) -> Pin | None:
+def _pin_of(demand: Condition) -> _Pin | None:
     if not isinstance(demand, Within) or not isinstance(demand.size.atom, Variable):
         return None
     size = (demand.possible & demand.possible.between(1, math.inf)).only
-    return None if size is None else Pin(demand.size.atom.name, size)
+    return None if size is None else _Pin(demand.size.atom.name, size)
 
 
 def _with_channels(space: Space, demand: Condition, node: str) -> Space:
     """Tie a count of channels to what a weight fixes. It stays a limit if the dim's name promises that it varies."""
-    pin = pin_of(simplify(space.free_condition(demand)))
+    pin = _pin_of(simplify(space.free_condition(demand)))
     if pin is None or pin.label not in space.dims:
         return space
     if space.dims[pin.label].stated or names.suggests_varying_size(pin.label):
@@ -160,7 +166,7 @@ def _with_shared_pins(space: Space, graph: Graph, demands: Mapping[Condition, Gu
     # By the axis's position and its size: the first dim that is pinned so, and the values that depend on its inputs.
     first: dict[tuple[int, int], tuple[str, set[str]]] = {}
     for demand, guard in demands.items():
-        pin = pin_of(demand)
+        pin = _pin_of(demand)
         if pin is None or pin.label not in space.dims or not space.axes_of(pin.label):
             continue
         inputs = space.inputs_of(pin.label)

@@ -59,8 +59,6 @@ def _analysed(graph: Graph, inputs: tuple[Port, ...], labels: tuple[tuple[Axis, 
 def _with_ties_and_kinds(space: Space, graph: Graph, analysis: Analysis, overrides: Overrides, title: str) -> Space:
     cache = caches.find_fused_cache(space, graph, analysis)
     is_preallocated = cache is not None and caches.is_preallocated(space, cache)
-    if cache:
-        space = caches.tie_head_size(space, cache, analysis)
     if cache and is_preallocated:
         space = caches.constrain_preallocated(space, cache)
     space = tie_by_graph(space, graph, analysis)

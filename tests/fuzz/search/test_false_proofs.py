@@ -1,6 +1,9 @@
 """A run that passes outside the formula must never leave a wider formula that is still called proved."""
 
 import dataclasses
+from pathlib import Path
+
+import pytest
 
 from hypothesis_onnx.inputs.inference import read_graph
 from hypothesis_onnx.inputs.overrides import Overrides
@@ -8,8 +11,9 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.naming import normalise
 from shapefuzz.search.other_ways import other_ways
 from shapefuzz.search.proof import Proof
-from support.building import build
-from support.declaring import TABLE_OF_16
+from support.building import build, save
+from support.command_line import command
+from support.declaring import ANY_SIZE, TABLE_OF_16
 
 FLOAT_AREA = """g (float[height, width] x) => (float[?] y) {
     shape = Shape(x)
@@ -65,3 +69,10 @@ def test_each_way_of_a_broadcast_is_tried_and_none_of_a_plain_equality():
 
     assert ways("Add") == {(2, 1), (1, 2)}
     assert ways("Concat <axis = 1>") == set()
+
+
+@pytest.mark.parametrize("words", [("inspect",), ("run", "--max-cases", 5)], ids=["inspect", "run"])
+def test_a_proof_for_another_release_of_the_runtime_says_so(monkeypatch, words):
+    monkeypatch.setattr("shapefuzz.commands.targeting.CHECKED_RELEASE", "0.1")
+    said = command(*words, save(Path("model.onnx"), ANY_SIZE)).out
+    assert "follows the kernels of ONNX Runtime" in " ".join(said.split())

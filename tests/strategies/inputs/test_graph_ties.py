@@ -77,3 +77,13 @@ def test_a_shape_that_is_an_input_is_the_declared_one(data, declared, target):
     feed = space.feed(space.recipe({"n": 4}))
     assert feed["target"].tolist() == target
     runner(model)(feed)
+
+
+def test_buffers_that_a_placeholder_name_makes_the_runtime_share_relate_no_inputs():
+    model = build_from_parts(
+        'float["?", 4] a, float["?", 4] b',
+        "p = Relu(a)  q = Sigmoid(p)  r = ReduceSum(q)  s = Add(b, r)  t = Tanh(s)  y = Neg(t)",
+    )
+    space = space_of(model)
+    assert not space.ties
+    assert not space.constraints
