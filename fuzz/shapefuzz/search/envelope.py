@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
-from functools import cache
 
 import numpy as np
 
@@ -29,145 +28,197 @@ class Envelope:
     def __init__(
         self, oracle: Oracle, log: RunLog, observed: Iterable[Limit] = (), of_values: Collection[Identity] = ()
     ) -> None:
-        """`of_values` are the faults that values bring on, which say nothing about a size."""
-        self._log, self._space, self._proof, self._bases = log, oracle.space, oracle.proof, oracle.bases
+        """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size."""
+        self._log = log
+        self._space = oracle.space
+        self._proof = oracle.proof
+        self._bases = oracle.bases
         self._limits = [*oracle.proof.limits, *observed]
         self._of_values = of_values
-        # Once a check has found a failure, a size passes only if that check was made.
-        self._asked = {kind for kind, _ in self._log.failures} & (COSTLY_KINDS | COMPARING_KINDS)
-        self._plain = [base.patterns for base in self._bases]
-        self._points = {recipe: self._space.point(recipe) for recipe in self._log.results}
-        self._passing = [recipe for recipe, result in self._log.results.items() if self._passed(recipe, result)]
-        self._failing = [recipe for recipe, result in self._log.results.items() if self._failed(recipe, result)]
+        # Once one of these checks has found a failure, a size passes only if that check was made.
+        self._needed_checks = {kind for kind, _ in log.failures} & (COSTLY_KINDS | COMPARING_KINDS)
+        self._plain_patterns = [base.patterns for base in self._bases]
+        self._points = {recipe: self._space.point(recipe) for recipe in log.results}
+        self._passing = [recipe for recipe, result in log.results.items() if self._counts_as_passed(recipe, result)]
+        self._failing = [recipe for recipe, result in log.results.items() if self._counts_as_failed(recipe, result)]
         self._nothing_passed = all(map(self._space.empty_dims, self._passing))
-        self._cannot = cache(lambda label, low, high: self._is_ruled_out(label, low, high))
+        self._ruled_out: dict[tuple[str, int, int], bool] = {}
 
-    def _passed(self, recipe: Recipe, result: Result) -> bool:
-        if result.status != "passed" or self._space.empty_dims(recipe):
-            return result.status == "passed"
-        # On a blank input, wrong numbers may come out right.
-        is_telling = not self._asked or recipe.patterns in self._plain
-        return is_telling and all(map(result.clears, self._asked)) and not self._breaks_a_limit(recipe)
+    def dims(self) -> dict[str, DimReport]:
+        """Return a report on each label, in the order of the signature."""
+        reports = {label: self._free_dim(label) for label in self._space.dims}
+        for label in self._space.ties:
+            reports[label] = self._tied_dim(label, reports)
+        return {label: reports[label] for label in dict.fromkeys([*self._space.labels.values(), *reports])}
+
+    def grid(self) -> Grid | None:
+        """Return the cases that differ from the first base only in the two dims that say most together."""
+        pair = grid_dims(self._space)
+        if len(pair) < 2 or not self._bases:
+            return None
+        (down, across), base = pair, self._bases[0]
+        cells = set()
+        for recipes, has_passed in ((self._passing, True), (self._failing, False)):
+            for recipe in recipes:
+                if recipe.resized({label: base.sizes[label] for label in pair}) == base:
+                    cells.add((recipe.sizes[across], recipe.sizes[down], has_passed))
+        return Grid(across, down, tuple(sorted(cells)))
+
+    # What one case says about its sizes.
+
+    def _counts_as_passed(self, recipe: Recipe, result: Result) -> bool:
+        if result.status != "passed":
+            return False
+        if self._space.empty_dims(recipe):
+            return True
+        if self._needed_checks and recipe.patterns not in self._plain_patterns:
+            return False  # on a blank input, wrong numbers may come out right
+        return all(map(result.clears, self._needed_checks)) and not self._breaks_a_limit(recipe)
+
+    def _counts_as_failed(self, recipe: Recipe, result: Result) -> bool:
+        if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
+            return False
+        faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]
+        is_of_values = bool(faults) and all(fault in self._of_values for fault in faults)
+        return not is_of_values or bool(self._space.empty_dims(recipe)) or self._breaks_a_limit(recipe)
 
     def _breaks_a_limit(self, recipe: Recipe) -> bool:
         return not all(limit.condition.holds(self._points[recipe]) for limit in self._limits)
 
-    def _failed(self, recipe: Recipe, result: Result) -> bool:
-        faults = {symptom.identity for symptom in result.symptoms if not symptom.warning}
-        if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
-            return False
-        is_of_values = bool(faults) and all(fault in self._of_values for fault in faults)
-        return not is_of_values or bool(self._space.empty_dims(recipe)) or self._breaks_a_limit(recipe)
+    # What the limits say about one dim.
 
-    def _about(self, label: str) -> Condition:
-        return joined(limit for limit in self._limits if label in limit.demand.variables)
+    def _limits_on(self, label: str) -> list[Limit]:
+        return [limit for limit in self._limits if label in limit.demand.variables]
+
+    def _rule_for(self, label: str) -> Condition:
+        return joined(self._limits_on(label))
 
     def _is_ruled_out(self, label: str, low: int, high: int) -> bool:
-        """Whether no sizes of the other dims, and no flags, make any size in this span work."""
-        there = between(variable(label), low, high) & self._proof.analysis.paths[0].always
-        return is_impossible(self._about(label), there, self._proof.least)
+        """Return whether no sizes of the other dims, and no flags, make any size in this span work."""
+        key = label, low, high
+        if key not in self._ruled_out:
+            there = between(variable(label), low, high) & self._proof.analysis.paths[0].always
+            self._ruled_out[key] = is_impossible(self._rule_for(label), there, self._proof.least)
+        return self._ruled_out[key]
 
-    def _is_blamed(self, label: str, recipe: Recipe, beside_passing: set[Recipe]) -> bool:
-        if empty := self._space.empty_dims(recipe):
+    def _period(self, label: str) -> int | None:
+        """Return the number whose multiples all pass, where other sizes fail."""
+        members = size_set(joined(limit for limit in self._limits if limit.dim == label))
+        return members.period if members and members.period > 1 and 0 in members.residues else None
+
+    def _proved_sizes(self, label: str) -> str | None:
+        """Return the sizes at which the graph is proved to run, unless other dims or flags have a say in that."""
+        own = [limit for limit in self._proof.limits if label in limit.demand.variables]
+        if not self._proof.covers_target or any(limit.dim is None for limit in own):
+            return None
+        sizes, dim = spec_of(joined(own), self._space.least[label]), self._space.dims[label]
+        has_step_in_its_name = not dim.stated and dim.sizes.spans[0].step > 1
+        if sizes and has_step_in_its_name:
+            sizes = sizes.intersection(dim.sizes)
+        return str(sizes) if sizes else None
+
+    def _declared(self, label: str) -> tuple[int, int | None] | None:
+        sizes = self._space.declared_range(label)
+        return (sizes.low, sizes.high) if sizes else None
+
+    # The report on one dim.
+
+    def _free_dim(self, label: str) -> DimReport:
+        passing = self._with_no_other_empty(label, self._passing)
+        passed = {recipe.sizes[label] for recipe in passing}
+        neighbours = {_without(recipe, label) for recipe in passing}
+        blamed = [recipe for recipe in self._failing if self._is_blamed(label, recipe, neighbours)]
+        failed = {recipe.sizes[label] for recipe in blamed} - passed
+        not_clear = (failed | self._failed_on_plain_values(label)) - passed
+        return DimReport(
+            passed=self._passed_ranges(label, passing, not_clear),
+            failed=self._failed_ranges(label, failed, passed),
+            multiple_of=self._period(label),
+            branches=self._branches(label),
+            proved=self._proved_sizes(label),
+            declared=self._declared(label),
+        )
+
+    def _tied_dim(self, label: str, free_dims: dict[str, DimReport]) -> DimReport:
+        root = self._space.formula(label)
+        report = free_dims[root] if isinstance(root, str) else DimReport(self._passed_ranges(label, self._passing))
+        tied_to = text(self._space.ties[label].size, self._space.reading_order)
+        return dataclasses.replace(report, tied_to=tied_to, branches={}, declared=self._declared(label))
+
+    def _with_no_other_empty(self, label: str, recipes: Iterable[Recipe]) -> list[Recipe]:
+        """Leave out the cases in which another dim is empty, since nearly anything passes beside that."""
+        return [recipe for recipe in recipes if set(self._space.empty_dims(recipe)) <= {label}]
+
+    def _is_blamed(self, label: str, recipe: Recipe, passing_neighbours: set[Recipe]) -> bool:
+        """Return whether a case failed for the size of this dim, and not on account of another."""
+        empty = self._space.empty_dims(recipe)
+        if empty:
             return empty == [label]
         if self._breaks_a_limit(recipe):
             size = recipe.sizes[label]
-            return not self._about(label).holds(self._points[recipe]) and self._cannot(label, size, size)
-        return recipe.resized({label: -1}) in beside_passing or self._nothing_passed
+            return not self._rule_for(label).holds(self._points[recipe]) and self._is_ruled_out(label, size, size)
+        return _without(recipe, label) in passing_neighbours or self._nothing_passed
 
-    def _passed_ranges(self, label: str, recipes: Iterable[Recipe], failed: Collection[int] = ()) -> Ranges:
-        rule = self._about(label)
-        witnesses = {
-            self._points[recipe][label]: self._points[recipe]
-            for recipe in sorted(recipes, key=lambda recipe: -sum(recipe.sizes.values()))
-            if set(self._space.empty_dims(recipe)) <= {label}
-        }
+    def _failed_on_plain_values(self, label: str) -> set[int]:
+        """Return sizes that are not blamed for a fault of the values, but which no range that passed may go across."""
+        sizes = set()
+        for fault in self._of_values:
+            for recipe in showing(self._log.results, fault):
+                if recipe.patterns in self._plain_patterns and not self._space.unusual_input(recipe):
+                    sizes.add(recipe.sizes[label])
+        return sizes
+
+    def _passed_ranges(self, label: str, recipes: Iterable[Recipe], not_clear: Collection[int] = ()) -> Ranges:
+        """Join the sizes that passed into ranges, across gaps in which nothing failed and the rules hold throughout."""
+        rule = self._rule_for(label)
+        # For each size, the smallest case that had it.
+        witnesses = {}
+        for recipe in sorted(self._with_no_other_empty(label, recipes), key=lambda each: -sum(each.sizes.values())):
+            point = self._points[recipe]
+            witnesses[point[label]] = point
 
         def joins(low: int, high: int) -> bool:
-            if high - low > _WIDEST_GAP or any(low < size < high for size in failed):
+            if high - low > _WIDEST_GAP or any(low < size < high for size in not_clear):
                 return False
             gap = np.arange(low + 1, high)
             return any(np.all(rule.evaluate({**witnesses[end], label: gap})) for end in (low, high))
 
         return _ranges(witnesses, joins)
 
-    def _dim(self, label: str) -> DimReport:
-        full = [recipe for recipe in self._passing if set(self._space.empty_dims(recipe)) <= {label}]
-        passed = {recipe.sizes[label] for recipe in full}
-        beside = {recipe.resized({label: -1}) for recipe in full}
-        failed = {r.sizes[label] for r in self._failing if self._is_blamed(label, r, beside)} - passed
+    def _failed_ranges(self, label: str, failed: set[int], passed: set[int]) -> Ranges:
+        """Join the sizes that failed into ranges. Where a rule explains them, it must rule out the gap too."""
 
         def joins(low: int, high: int) -> bool:
             if any(low < size < high for size in passed):
                 return False
-            is_by_rule = any(self._cannot(label, size, size) for size in (low, high) if size)
-            return high == low + 1 or not is_by_rule or self._cannot(label, max(low, 1), high)
+            is_by_rule = any(self._is_ruled_out(label, size, size) for size in (low, high) if size)
+            return high == low + 1 or not is_by_rule or self._is_ruled_out(label, max(low, 1), high)
 
-        alone = size_set(joined(limit for limit in self._limits if limit.dim == label))
-        period = alone.period if alone and alone.period > 1 and 0 in alone.residues else None
-        return DimReport(
-            self._passed_ranges(label, full, failed | self._failed_on_plain_values(label) - passed),
-            _ranges(failed, joins),
-            period,
-            branches=self._branches(label),
-            proved=self._proved(label),
-            declared=self._declared(label),
-        )
-
-    def _declared(self, label: str) -> tuple[int, int | None] | None:
-        sizes = self._space.declared_range(label)
-        return (sizes.low, sizes.high) if sizes else None
-
-    def _failed_on_plain_values(self, label: str) -> set[int]:
-        """Such a size is not blamed for a fault of the values, but no range of sizes that passed goes across it."""
-        shown = (recipe for fault in self._of_values for recipe in showing(self._log.results, fault))
-        return {r.sizes[label] for r in shown if r.patterns in self._plain and not self._space.unusual_input(r)}
-
-    def _proved(self, label: str) -> str | None:
-        own = [limit for limit in self._proof.limits if label in limit.demand.variables]
-        if not self._proof.covers_target or any(limit.dim is None for limit in own):
-            return None
-        spec = spec_of(joined(own), self._space.least[label])
-        dim = self._space.dims[label]
-        spec = spec.intersection(dim.sizes) if spec and not dim.stated and dim.sizes.spans[0].step > 1 else spec
-        return str(spec) if spec else None
+        return _ranges(failed, joins)
 
     def _branches(self, label: str) -> dict[str, Ranges]:
-        """Where the limits on a dim depend on flags: the sizes that passed under each setting."""
-        flags = sorted(
-            {n for limit in self._limits if label in limit.demand.variables for n in limit.setting.variables}
-        )
-        settings: dict[str, list[Recipe]] = {}
-        for recipe in self._passing if flags else ():
-            settings.setdefault(", ".join(self._flag(name, recipe) for name in flags), []).append(recipe)
-        return {setting: self._passed_ranges(label, recipes) for setting, recipes in settings.items()}
+        """Return the sizes that passed under each setting, where the limits on a dim depend on flags."""
+        flags: set[str] = set()
+        for limit in self._limits_on(label):
+            flags |= limit.setting.variables
+        if not flags:
+            return {}
+        by_setting: dict[str, list[Recipe]] = {}
+        for recipe in self._passing:
+            setting = ", ".join(self._flag_text(flag, recipe) for flag in sorted(flags))
+            by_setting.setdefault(setting, []).append(recipe)
+        return {setting: self._passed_ranges(label, recipes) for setting, recipes in by_setting.items()}
 
-    def _flag(self, name: str, recipe: Recipe) -> str:
-        port = self._space.ports[self._space.flags[name]]
-        value = self._points[recipe][name]
-        return f"{port.name}={str(bool(value)).lower() if port.type_name == 'bool' else value}"
+    def _flag_text(self, flag: str, recipe: Recipe) -> str:
+        port, value = self._space.ports[self._space.flags[flag]], self._points[recipe][flag]
+        if port.type_name == "bool":
+            return f"{port.name}={'true' if value else 'false'}"
+        return f"{port.name}={value}"
 
-    def dims(self) -> dict[str, DimReport]:
-        space = self._space
-        reports = {label: self._dim(label) for label in space.dims}
-        for label, tie in space.ties.items():
-            root = space.formula(label)
-            like = reports[root] if isinstance(root, str) else DimReport(self._passed_ranges(label, self._passing))
-            tied_to = text(tie.size, space.reading_order)
-            reports[label] = dataclasses.replace(like, tied_to=tied_to, branches={}, declared=self._declared(label))
-        return {label: reports[label] for label in dict.fromkeys([*space.labels.values(), *reports])}
 
-    def grid(self) -> Grid | None:
-        if len(pair := grid_dims(self._space)) < 2 or not self._bases:
-            return None
-        base = self._bases[0]
-        cells = {
-            (recipe.sizes[pair[1]], recipe.sizes[pair[0]], passed)
-            for recipes, passed in ((self._passing, True), (self._failing, False))
-            for recipe in recipes
-            if recipe.resized({name: base.sizes[name] for name in pair}) == base
-        }
-        return Grid(pair[1], pair[0], tuple(sorted(cells)))
+def _without(recipe: Recipe, label: str) -> Recipe:
+    """Blank out one size, so that cases which differ only in that dim are equal."""
+    return recipe.resized({label: -1})
 
 
 def _ranges(sizes: Iterable[int], joins: Callable[[int, int], bool]) -> Ranges:
