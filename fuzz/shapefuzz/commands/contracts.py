@@ -193,7 +193,7 @@ def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Cl
     sizes = _narrowed(working, intended)
 
     if headlines and _is_pinned(sizes):
-        return Clause(label, str(sizes), words.pinned(label, sizes), accepted=False)
+        return Clause(label, str(sizes), words.pinned(label, sizes, space), accepted=False)
     broken = _broken_promise(proof, label, working) if headlines else None
     if broken:
         return Clause(label, str(sizes), words.less_than_declared(broken, space), accepted=False)

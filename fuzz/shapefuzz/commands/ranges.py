@@ -116,4 +116,4 @@ def _can_leave(space: Space, declaration: Declaration) -> bool:
     """Return whether the user's ranges hold a size outside a declared one, other than 0 and 1."""
     size = space.free(declaration.size)
     outside = space.free_condition(space.allowed & space.intended & ~declaration.condition) & ~at_most(size, 1)
-    return bool(variables(size)) and solve(outside, least=0) is not None
+    return solve(outside, least=0) is not None

@@ -7,16 +7,19 @@ from rich.text import Text
 
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Declaration, Space
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.results import Clause, Contract, Finding
 from shapefuzz.core.text import printable
+from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.reports.screen import Screen, table
 
 REGROUPED_ELSEWHERE = "at other sizes a Reshape regroups the samples"
 
 
-def pinned(label: str, sizes: SizeSet) -> str:
-    return f"{label} works only at {sizes}. It is declared dynamic, so export again, or accept that with the next line."
+def pinned(label: str, sizes: SizeSet, space: Space) -> str:
+    runs = f"The model runs only when {running_text(sizes.condition(variable(label)), space)}."
+    return f"{runs} That dim is declared dynamic, so export again, or accept this with the next line."
 
 
 def less_than_declared(declaration: Declaration, space: Space) -> str:
@@ -68,7 +71,8 @@ def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], ch
         added += [(clause, f"known {clause.name}") for clause in contract.known]
         for index, (clause, text) in enumerate(added):
             rows.append(("" if index else contract.report.model, text if clause.accepted else f"# {text}"))
-    lines += table([("model", "contract"), *rows]) if rows and changed else []
+    if rows and changed:
+        lines += table([("model", "contract"), *rows])
     if any(map(_has_open_clause, contracts)):
         advice = f"A failure remains. Repair the model, or accept it by taking the # off its line in {path}."
     elif any(contract.report.status == "failed" for contract in contracts):

@@ -10,8 +10,8 @@ from shapefuzz.core.comparison import Comparison, LostSize, RunTimes
 from shapefuzz.core.text import count, first_of, shortened
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.reports.checks import reason_text
-from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.filling import Filler
+from shapefuzz.reports.rules import limits_text
 
 CHANGES_UNKNOWN = "lost and gained sizes are not known, since a formula is not proved"
 _MOST_NAMED = 5
@@ -58,7 +58,7 @@ def changes_text(lost: Condition, gained: Condition, space: Space) -> str:
     changes = []
     for verb, sizes in (("lost", lost), ("gained", gained)):
         if sizes != FALSE:
-            changes.append(f"{verb} the sizes where {running_text(sizes, space)}")
+            changes.append(f"{verb} the sizes where {limits_text(sizes, space)}")
     return "; ".join(changes) or "no size lost or gained"
 
 
@@ -71,7 +71,7 @@ def times_text(times: RunTimes) -> str:
 def lost_size_text(lost: LostSize, space: Space) -> str:
     if lost.old_limit == TRUE:
         return f"this size is lost: {lost.other.title} has no such limit"
-    return f"this size is lost: {lost.other.title} runs where {running_text(lost.old_limit, space)}"
+    return f"this size is lost: {lost.other.title} runs where {limits_text(lost.old_limit, space)}"
 
 
 def not_compared_note(

@@ -191,5 +191,5 @@ def fit(sample: Array, shape: tuple[int, ...]) -> Array:
         return np.full(shape, "" if sample.dtype == object else 0, sample.dtype)
     for axis, size in enumerate(shape):
         if size != sample.shape[axis]:
-            sample = sample.take(np.arange(size), axis=axis, mode="wrap")
+            sample = sample.take(np.arange(size) % sample.shape[axis], axis=axis)
     return np.array(sample, order="C")

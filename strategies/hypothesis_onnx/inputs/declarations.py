@@ -90,6 +90,8 @@ def _total_length(space: Space, graph: Graph, analysis: Analysis) -> "Size | Non
 
 def _declared(space: Space, declaration: Declaration) -> Space:
     """Add a declaration. It is only shown, and not obeyed, where the user has stated something else."""
+    if not variables(space.free(declaration.size)):  # the weights fix its size
+        return space
     if _is_overridden(space, declaration):
         declaration = dataclasses.replace(declaration, is_overridden=True)
     return dataclasses.replace(space, declarations=(*space.declarations, declaration))
