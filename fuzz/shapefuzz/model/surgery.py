@@ -1,81 +1,133 @@
-"""Edits of a model whose names are unique. Each returns a new model."""
+"""Edits of a model whose names are unique. A function that returns a model leaves the one that it was given alone."""
 
-from collections.abc import Iterable, Mapping, MutableSequence
+import functools
+from collections.abc import Container, Iterable, Mapping, MutableSequence, Sequence
 from copy import deepcopy
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hypothesis_onnx.model.graph import attribute, graphs_in, reads, subgraphs
+from hypothesis_onnx.model.graph import Array, attribute, graphs_in, reads, subgraphs
+
+# A Loop and its body both take a count and a condition before their states.
+_FIRST_LOOP_STATE = 2
 
 
 def refill(field: MutableSequence[Any], items: Iterable[Any]) -> None:
-    """Replace what a repeated field holds; the new items may come from the field itself."""
+    """Replace what a repeated field holds. The new items may come from the field itself."""
     kept = list(items)
     del field[:]
     field.extend(kept)
 
 
+def _keep_only(field: MutableSequence[Any], items: Sequence[Any]) -> None:
+    """Like `refill` with some of the field's own items. It copies nothing if they are all of them."""
+    if len(items) < len(field):
+        refill(field, items)
+
+
+def store(tensor: onnx.TensorProto, array: Array) -> None:
+    """Give a tensor other contents, in place."""
+    tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def forget_shapes(graph: onnx.GraphProto, names: Container[str]) -> None:
+    """Drop the stored shapes of these values, in place."""
+    _keep_only(graph.value_info, [value for value in graph.value_info if value.name not in names])
+
+
 def node_count(model: onnx.ModelProto) -> int:
+    """The nodes of all graphs. A Constant does not count, since it might as well be an initializer."""
     return sum(node.op_type != "Constant" for graph in graphs_in(model.graph) for node in graph.node)
 
 
+def input_for(name: str, array: Array, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
+    """Declare an input of this array's type."""
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
+
+
 def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
-    """The part of a model that computes these values, with them as its outputs."""
+    """Return the part of a model that computes these values, with them as its outputs."""
     cut = deepcopy(model)
     declared = {value.name: value for value in (*model.graph.value_info, *model.graph.output)}
-    refill(cut.graph.output, [declared.get(name) or onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names)])
+    del cut.graph.output[:]
+    for name in dict.fromkeys(names):
+        if name in declared:
+            cut.graph.output.append(declared[name])
+        else:
+            cut.graph.output.add(name=name)
     prune(cut)
     return cut
 
 
-def with_inputs(model: onnx.ModelProto, inputs: Iterable[onnx.ValueInfoProto]) -> onnx.ModelProto:
-    """The model with some computed values of its main graph fed instead, and without what only they needed."""
+def with_inputs(
+    model: onnx.ModelProto,
+    inputs: Iterable[onnx.ValueInfoProto],
+    constants: Mapping[str, Array] = MappingProxyType({}),
+) -> onnx.ModelProto:
+    """Return the model with some values of its main graph fed or constant, and without what only they needed."""
     cut = deepcopy(model)
     cut.graph.input.extend(inputs)
-    fed = {value.name for value in cut.graph.input}
+    cut.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in constants.items())
+    given = {value.name for value in cut.graph.input}.union(constants)
     for node in cut.graph.node:
-        node.output[:] = [f"{name}/unused" if name in fed else name for name in node.output]
+        if not given.isdisjoint(node.output):
+            node.output[:] = [f"{name}/unused" if name in given else name for name in node.output]
     prune(cut)
     return cut
 
 
 def prune(model: onnx.ModelProto) -> None:
-    """Drop, in place, whatever no output needs."""
+    """Drop whatever no output needs, in place."""
     needed = _prune_graph(model.graph)
-    refill(model.graph.input, [value for value in model.graph.input if value.name in needed])
+    _keep_only(model.graph.input, [value for value in model.graph.input if value.name in needed])
 
 
 def _prune_graph(graph: onnx.GraphProto) -> set[str]:
+    """Return the values that the graph still reads, its own and those from outside."""
     needed = {value.name for value in graph.output}
+    made: set[str] = set()
     live = []
     for node in reversed(graph.node):
-        if not needed.isdisjoint(node.output):
+        results = node.output[:]
+        if needed.isdisjoint(results):
+            continue
+        live.append(node)
+        made.update(results)
+        needed.update(filter(None, node.input[:]))
+        if node.attribute:
             for _, inner in subgraphs(node):
-                _prune_graph(inner)
-            needed.update(reads(node))
-            live.append(node)
-    if len(live) < len(graph.node):
-        refill(graph.node, reversed(live))
-    made = {name for node in graph.node for name in node.output}
-    refill(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in needed])
-    refill(graph.sparse_initializer, [held for held in graph.sparse_initializer if held.values.name in needed])
-    refill(graph.value_info, [value for value in graph.value_info if value.name in made])
+                needed |= _prune_graph(inner)
+    _keep_only(graph.node, live[::-1])
+    _keep_only(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in needed])
+    _keep_only(graph.sparse_initializer, [held for held in graph.sparse_initializer if held.values.name in needed])
+    _keep_only(graph.value_info, [value for value in graph.value_info if value.name in made])
     return needed
 
 
 def prefix(model: onnx.ModelProto, count: int) -> onnx.ModelProto:
-    """The first nodes of the main graph, all of which still run."""
-    nodes = model.graph.node[:count]
+    """Return the first nodes of the main graph. Each result that none of them reads is an output, so all still run."""
+    return with_nodes(model, model.graph.node[:count])
+
+
+def up_to(model: onnx.ModelProto, last: str) -> onnx.ModelProto:
+    """Return the prefix that ends with this node of the main graph."""
+    names = [node.name for node in model.graph.node]
+    return prefix(model, names.index(last) + 1)
+
+
+def with_nodes(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
+    """Return the part of a model in which these nodes of its main graph run, with what they need."""
     used = {name for node in nodes for name in reads(node)}
-    ends = [node for node in nodes if node.op_type != "Constant" and used.isdisjoint(node.output)]
-    return with_outputs(model, [name for node in ends for name in node.output if name])
+    last_nodes = [node for node in nodes if node.op_type != "Constant" and used.isdisjoint(node.output)]
+    return with_outputs(model, [name for node in last_nodes for name in node.output if name])
 
 
 def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    """In place, wherever they are made or read."""
+    """Rename values wherever they are made or read, in place."""
     for inner in graphs_in(graph):
         for node in inner.node:
             for field in (node.input, node.output):
@@ -87,7 +139,10 @@ def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
 
 
 def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: str | None = None) -> onnx.ModelProto:
-    """Replace If nodes of the main graph by one branch each, given by its attribute's name; perhaps end at a node."""
+    """Replace If nodes of the main graph by one branch each, which is given by its attribute's name.
+
+    With `end_at`, the results of that node become the outputs.
+    """
     inlined = deepcopy(model)
     graph = inlined.graph
     nodes = []
@@ -96,17 +151,7 @@ def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: st
             nodes.append(node)
             continue
         branch = attribute(node, taken[node.name])
-        made = {name for child in branch.node for name in child.output}
-        names: dict[str, str] = {}
-        copies = []
-        for inner, outer in zip(branch.output, node.output, strict=False):
-            if inner.name in made and inner.name not in names and outer:
-                names[inner.name] = outer
-            elif outer:
-                copies.append(helper.make_node("Identity", [inner.name], [outer], f"{node.name}/{outer}"))
-        branch.node.extend(copies)
-        refill(branch.value_info, [value for value in branch.value_info if value.name not in names])
-        rename_values(branch, names)
+        _give_results_their_outer_names(branch, node)
         nodes += branch.node
         graph.initializer.extend(branch.initializer)
         graph.value_info.extend(branch.value_info)
@@ -117,34 +162,62 @@ def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: st
     return inlined
 
 
+def _give_results_their_outer_names(branch: onnx.GraphProto, holder: onnx.NodeProto) -> None:
+    """A value can have only one name. So one that the branch returns twice, or does not make, gets an Identity."""
+    made = {name for node in branch.node for name in node.output}
+    names: dict[str, str] = {}
+    for inner, outer in zip(branch.output, holder.output, strict=False):
+        if not outer:
+            continue
+        if inner.name in made and inner.name not in names:
+            names[inner.name] = outer
+        else:
+            branch.node.append(helper.make_node("Identity", [inner.name], [outer], f"{holder.name}/{outer}"))
+    forget_shapes(branch, names)
+    rename_values(branch, names)
+
+
 def lift_body(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
-    """The model up to a Loop or Scan of its main graph, followed by the first turn of the body."""
+    """Return the model up to a Loop or a Scan of its main graph, followed by the first turn of the body."""
     lifted = deepcopy(model)
     graph = lifted.graph
-    place = next(index for index, node in enumerate(graph.node) if node.name == name)
+    place = [node.name for node in graph.node].index(name)
     holder = graph.node[place]
     body = attribute(holder, "body")
-    inner = [value.name for value in body.input]
-    nodes = list(graph.node[:place])
-    if holder.op_type == "Loop":
-        starts = zip(inner, (np.array(0, np.int64), np.array(True)), strict=False)
-        graph.initializer.extend(numpy_helper.from_array(value, start) for start, value in starts)
-        carried = dict(zip(inner[2:], holder.input[2:], strict=False))
-    else:
-        states = len(inner) - attribute(holder, "num_scan_inputs", 0)
-        carried = dict(zip(inner[:states], holder.input, strict=False))
-        graph.initializer.append(numpy_helper.from_array(np.array(0, np.int64), first := f"{name}/first"))
-        axes = attribute(holder, "scan_input_axes", [0] * len(inner))
-        for whole, item, axis in zip(holder.input[states:], inner[states:], axes, strict=False):
-            nodes.append(helper.make_node("Gather", [whole, first], [item], f"{name}/{item}", axis=axis))
-    rename_values(body, carried)
-    refill(graph.node, [*nodes, *body.node])
+    start = _start_loop if holder.op_type == "Loop" else _start_scan
+    opening = start(graph, holder, body)
+    refill(graph.node, [*graph.node[:place], *opening, *body.node])
     graph.initializer.extend(body.initializer)
     graph.value_info.extend(body.value_info)
     made = {value for node in body.node for value in node.output}
     return with_outputs(lifted, [value.name for value in body.output if value.name in made])
 
 
+def _start_loop(graph: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Make a Loop's body read what its first turn gets. No nodes are needed for that."""
+    names = [value.name for value in body.input]
+    first_turn, goes_on = np.array(0, np.int64), np.array(True)
+    for name, value in zip(names, (first_turn, goes_on), strict=False):
+        graph.initializer.append(numpy_helper.from_array(value, name))
+    rename_values(body, dict(zip(names[_FIRST_LOOP_STATE:], loop.input[_FIRST_LOOP_STATE:], strict=False)))
+    return []
+
+
+def _start_scan(graph: onnx.GraphProto, scan: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Make a Scan's body read the initial states, and return the nodes that take the first item of each sequence."""
+    names = [value.name for value in body.input]
+    states = len(names) - attribute(scan, "num_scan_inputs", 0)
+    rename_values(body, dict(zip(names[:states], scan.input, strict=False)))
+    first = f"{scan.name}/first"
+    graph.initializer.append(numpy_helper.from_array(np.array(0, np.int64), first))
+    axes = attribute(scan, "scan_input_axes", [0] * len(names))
+    return [
+        helper.make_node("Gather", [sequence, first], [item], f"{scan.name}/{item}", axis=axis)
+        for sequence, item, axis in zip(scan.input[states:], names[states:], axes, strict=False)
+    ]
+
+
+@functools.cache
 def element_type(dtype: str) -> int:
     """The TensorProto type of a NumPy or ml_dtypes name."""
     types = {np.dtype(helper.tensor_dtype_to_np_dtype(kind)).name: kind for kind in helper.get_all_tensor_dtypes()}

@@ -21,7 +21,7 @@ _MOST_CUTS = 8
 
 
 def cut_to_the_difference(evidence: Evidence, reference: Reference, start: Reproducer) -> tuple[Reproducer, Symptom]:
-    """The model up to the first value that differs as an output would, and that the passing input gets right."""
+    """End the model at the first value that differs as an output would, and that the passing input gets right."""
     variant, symptom = evidence.variant, evidence.symptom
     if not (isinstance(symptom, Disagreement) and symptom.output and reference.is_authority):
         return start, symptom
@@ -31,7 +31,8 @@ def cut_to_the_difference(evidence: Evidence, reference: Reference, start: Repro
         for name in (*earlier, symptom.output):
             part = variant.edited(surgery.with_outputs(start.model, [name]))
             seen = _first_seen(evidence, part, evidence.failing)
-            if not isinstance(seen, Symptom) or symptom.node not in (None, *part.graph.nodes):
+            keeps_node = symptom.node is None or symptom.node in part.graph.nodes
+            if not isinstance(seen, Symptom) or not keeps_node:
                 continue
             if evidence.passing is None or _first_seen(evidence, part, evidence.passing) is None:
                 return start.with_model(part.model), dataclasses.replace(seen, node=symptom.node)
@@ -39,5 +40,9 @@ def cut_to_the_difference(evidence: Evidence, reference: Reference, start: Repro
 
 
 def _first_seen(evidence: Evidence, part: Variant, feed: Feed) -> Symptom | NotChecked | None:
+    """What the fault's check first says about a part of the model. None is a pass."""
     run = Run(part, feed, part.run(feed, data=True), evidence.criteria)
-    return next((seen for seen in CHECKS[evidence.symptom.kind].detect(run) if not isinstance(seen, Measurement)), None)
+    for seen in CHECKS[evidence.symptom.kind].detect(run):
+        if not isinstance(seen, Measurement):
+            return seen
+    return None

@@ -1,7 +1,8 @@
-"""Runs the passes until none helps or the time is spent."""
+"""Chooses the passes for a fault, and runs them until none helps or the time is spent."""
 
 import contextlib
-import itertools
+import dataclasses
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -10,31 +11,49 @@ from onnx import helper
 
 from hypothesis_onnx.model.graph import graphs_in
 from hypothesis_onnx.model.weights import tensors_in
+from hypothesis_onnx.semantics.values import Semantics
+from shapefuzz.compare.padding import PaddingScheme
+from shapefuzz.compare.relations import BrokenRelation
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model import surgery
-from shapefuzz.reduce import blanking, cutting, pruning
+from shapefuzz.reduce import blanking, bypassing, cutting, narrowing, pruning, relation_cuts
 from shapefuzz.reduce.against_reference import cut_to_the_difference
-from shapefuzz.reduce.reduction import Reduction
+from shapefuzz.reduce.inner_inputs import can_feed_inner_values
+from shapefuzz.reduce.reduction import Reduction, ports_of
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.triage.evidence import Evidence
 
-_ENDING_PASSES = (pruning.lift_the_node, pruning.cut_below, pruning.open_other_branches, blanking.shorten_tables)
-# The passes that one run informs come before those that must try node by node.
-_PASSES = (
-    *_ENDING_PASSES,
-    cutting.cut_above,
-    cutting.cut_at_a_waist,
-    pruning.bypass_idle_nodes,
-    blanking.shrink_fixed_sizes,
-    pruning.bypass_any_node,
+Pass = Callable[[Reduction], None]
+
+# Each list has first the passes that take away the most for each model that they load.
+_ENDING: tuple[Pass, ...] = (
+    pruning.lift_the_node,
+    pruning.cut_below,
+    pruning.open_other_branches,
+    narrowing.shorten_tables,
 )
-# Where a check makes feeds of its own, no passing input shows that a cut or a bypass left the fault as it was.
-_GENTLE_PASSES = (*_ENDING_PASSES, blanking.shrink_fixed_sizes)
-_LAST_PASSES = (cutting.lift_constants, blanking.blank_weights, blanking.blank_inputs, blanking.generate_large_weights)
+_CUTTING: tuple[Pass, ...] = (cutting.cut_above, cutting.cut_at_a_waist)
+_CUTTING_FOR_RELATIONS: tuple[Pass, ...] = (relation_cuts.cut_at_sound_values, relation_cuts.fold_size_arithmetic)
+_NARROWING: tuple[Pass, ...] = (narrowing.narrow_all_widths, narrowing.narrow_each_width)
+_BYPASSING_AND_NARROWING: tuple[Pass, ...] = (
+    bypassing.bypass_idle_nodes,
+    narrowing.narrow_all_widths,
+    bypassing.bypass_arithmetic,
+    narrowing.narrow_each_width,
+    bypassing.bypass_any_node,
+)
+# These load a model for each node or width, so a quick reduction does without them.
+_SLOW: tuple[Pass, ...] = (narrowing.narrow_each_width, bypassing.bypass_any_node)
+_FINISHING: tuple[Pass, ...] = (
+    cutting.lift_constants,
+    blanking.blank_weights,
+    blanking.blank_inputs,
+    blanking.generate_large_weights,
+)
 # The share of the time that is kept for taking the user's numbers out.
-_LAST_SHARE = 0.2
+_FINISHING_SHARE = 0.2
 # With no more seconds than this, each pass gets one turn and no edit is tried half by half.
 QUICK_SECONDS = 3
 # A heavier model is no attachment for a bug report, and does not belong in version control.
@@ -52,60 +71,111 @@ class Reduced:
 
 
 def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
-    variant, reference = evidence.variant, evidence.criteria.reference
-    private = frozenset(evidence.failing if from_sample else ())
-    start = Reproducer(
-        _anonymous(variant.model), evidence.failing, evidence.passing, variant.semantics, frozenset(), private
-    )
-    can_borrow = variant.working.runs_as_given
-    reduction = Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS)
+    """`cause` is the node that a person would fix, and `from_sample` says that the feeds hold the user's data."""
+    start = _whole_model(evidence, from_sample)
+    reference = evidence.criteria.reference
     if reference and not reference.follows_edits and evidence.symptom.kind == "target_mismatch":
-        best, symptom = cut_to_the_difference(evidence, reference, start)
-        is_heavy = can_borrow and best.size > MOST_CASE_BYTES
-        return Reduced(start, evidence.symptom, True, is_borrowed=True) if is_heavy else Reduced(best, symptom, True)
-    minimal = False
-    reduction.budget = budget.within(budget.left * (1 - _LAST_SHARE))
+        reduced = Reduced(*cut_to_the_difference(evidence, reference, start), minimal=True)
+        borrowed = Reduced(start, evidence.symptom, minimal=True, is_borrowed=True)
+    else:
+        reduced = _by_passes(Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS))
+        borrowed = Reduced(start, evidence.symptom, minimal=False, is_borrowed=True)
+    can_borrow = evidence.variant.working.runs_as_given
+    return borrowed if can_borrow and reduced.reproducer.size > MOST_CASE_BYTES else reduced
+
+
+def _whole_model(evidence: Evidence, from_sample: bool) -> Reproducer:
+    ports = ports_of(evidence.symptom)
+    return Reproducer(
+        _anonymous(evidence.variant.model),
+        evidence.failing,
+        evidence.passing,
+        _semantics_for_parts(evidence),
+        private_inputs=frozenset(evidence.failing if from_sample else ()),
+        kept_inputs=frozenset(ports.inputs if ports else ()),
+    )
+
+
+def _semantics_for_parts(evidence: Evidence) -> Semantics:
+    """Only a causal decoder is padded in front. A part of one may have no attention left to show that it is."""
+    semantics, symptom = evidence.variant.semantics, evidence.symptom
+    scheme = symptom.params if isinstance(symptom, BrokenRelation) else None
+    if not isinstance(scheme, PaddingScheme) or not scheme.in_front:
+        return semantics
+    return dataclasses.replace(semantics, padded_axes=[dataclasses.replace(scheme.along, is_causal=True)])
+
+
+def _by_passes(reduction: Reduction) -> Reduced:
+    """When the time is up or the user interrupts, the best so far is returned."""
+    budget = reduction.budget
+    is_settled = is_finished = False
     with contextlib.suppress(Interrupted):
         with contextlib.suppress(OutOfTime):
-            minimal = _until_settled(reduction)
-        settled, minimal, reduction.budget = minimal, False, budget
+            reduction.budget = budget.within(budget.left * (1 - _FINISHING_SHARE))
+            is_settled = _take_nodes_out(reduction)
         with contextlib.suppress(OutOfTime):
-            for last in _LAST_PASSES:
-                last(reduction)
-            minimal = settled
+            reduction.budget = budget
+            for finish in _FINISHING:
+                finish(reduction)
+            is_finished = True
         reduction.budget = Budget()
         _declare_outputs(reduction)
-    if can_borrow and reduction.best.size > MOST_CASE_BYTES:
-        return Reduced(start, evidence.symptom, False, is_borrowed=True)
-    return Reduced(reduction.best, reduction.symptom, minimal)
+    return Reduced(reduction.best, reduction.symptom, minimal=is_settled and is_finished)
 
 
-def _until_settled(reduction: Reduction) -> bool:
-    """Whether no pass can make it simpler."""
-    passes = _GENTLE_PASSES if reduction.ports else _PASSES
+def _passes_for(symptom: Symptom) -> Sequence[Pass]:
+    """Where a check makes feeds of other shapes, no passing input shows that a general edit kept the fault."""
+    makes_other_shapes = ports_of(symptom) is not None
+    passes = list(_ENDING)
+    if can_feed_inner_values(symptom):
+        passes += _CUTTING_FOR_RELATIONS
+    elif not makes_other_shapes:
+        passes += _CUTTING
+    passes += _NARROWING if makes_other_shapes else _BYPASSING_AND_NARROWING
+    return passes
+
+
+def _take_nodes_out(reduction: Reduction) -> bool:
+    """Return whether no pass can make the reproducer any simpler. Raises OutOfTime."""
+    passes = _passes_for(reduction.symptom)
     if reduction.is_quick:
-        for reducing in (each for each in passes if each is not pruning.bypass_any_node):
-            reducing(reduction)
+        for each in passes:
+            if each not in _SLOW:
+                each(reduction)
         return False
-    idle = 0
-    for reducing in itertools.cycle(passes):
-        before = reduction.best
-        reducing(reduction)
-        if (idle := idle + 1 if reduction.best is before else 0) == len(passes):
-            break
+    while _helps(reduction, passes):
+        while _helps(reduction, passes):
+            pass
+        # What was refused for a larger model may work now, and costs little to try on a small one.
+        reduction.forget_refusals()
     return True
 
 
+def _helps(reduction: Reduction, passes: Sequence[Pass]) -> bool:
+    """Run the passes up to the first that finds a simpler reproducer, so that the cheap ones get the next turn."""
+    before = reduction.best
+    for each in passes:
+        each(reduction)
+        if reduction.best is not before:
+            return True
+    return False
+
+
 def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Without doc strings and metadata, which often hold local paths."""
+    """Return a copy without doc strings and metadata, which often hold local paths."""
     bare = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, producer_name="shapefuzz")
     bare.graph.CopyFrom(model.graph)
     bare.graph.name = "reproducer"
-    called = {(node.domain, node.op_type) for graph in graphs_in(model.graph) for node in graph.node}
-    if any((function.domain, function.name) in called for function in model.functions):
-        bare.functions.extend(model.functions)
-    parts = [*tensors_in(bare), *bare.functions, *(node for function in bare.functions for node in function.node)]
-    for graph in graphs_in(bare.graph):
+    graphs = list(graphs_in(bare.graph))
+    if model.functions:
+        called = {(node.domain, node.op_type) for graph in graphs for node in graph.node}
+        if any((function.domain, function.name) in called for function in model.functions):
+            bare.functions.extend(model.functions)
+
+    parts = list(tensors_in(bare))
+    for function in bare.functions:
+        parts += [function, *function.node]
+    for graph in graphs:
         graph.ClearField("quantization_annotation")
         parts += [graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
     for part in parts:
@@ -117,14 +187,15 @@ def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
 def _declare_outputs(reduction: Reduction) -> None:
     """Give the outputs that cuts made a type and a rank, which onnx's checker asks for."""
     best = reduction.best
-    if best.size > MOST_CASE_BYTES or all(value.HasField("type") for value in best.model.graph.output):
+    is_declared = all(value.HasField("type") for value in best.model.graph.output)
+    feed = best.passing if reduction.symptom.STOPS_A_TRACE else best.feeds[-1]
+    if is_declared or feed is None or best.size > MOST_CASE_BYTES:
         return
     model = deepcopy(best.model)
-    ran = reduction.variant(best).run(best.passing).outputs if best.passing is not None else {}
+    results = reduction.variant.run(feed).outputs
     for value in model.graph.output:
-        seen = ran.get(value.name)
+        seen = results.get(value.name)
         if not value.HasField("type") and seen and seen.shape is not None:
-            value.type.CopyFrom(
-                helper.make_tensor_type_proto(surgery.element_type(seen.dtype), [None] * len(seen.shape))
-            )
+            declared = helper.make_tensor_type_proto(surgery.element_type(seen.dtype), [None] * len(seen.shape))
+            value.type.CopyFrom(declared)
     reduction.accept(best.with_model(model), simpler=False)

@@ -1,163 +1,160 @@
-"""Holds the simplest reproducer so far, and asks each candidate the one question."""
+"""Holds the simplest reproducer so far. Passes propose candidates to it, and it has each one judged."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import reads
 from shapefuzz.checks import CHECKS
-from shapefuzz.checks.check import Check, Ports
-from shapefuzz.checks.runner import CheckRunner
-from shapefuzz.compare.run import Run
+from shapefuzz.checks.check import Ports
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.symptoms import Misdeclared, Raised, Symptom
-from shapefuzz.core.verdicts import symptoms_of
-from shapefuzz.model import blaming, surgery
+from shapefuzz.core.symptoms import Symptom
+from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
+from shapefuzz.reduce.judging import Judge
 from shapefuzz.reduce.reproducer import Reproducer
-from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.triage.evidence import Evidence
 
-Item = TypeVar("Item")
-# A hang is believed once the failing input has taken this many times as long as the passing one.
-_HANG_FACTOR = 50
-_SHORTEST_HANG = 0.2
+Item = TypeVar("Item", bound=Hashable)
+# Up to this many nodes, a graph is cheap enough to be tried node by node.
+FEW_NODES = 30
+
+
+class Traces(NamedTuple):
+    """The shape of each value under the two feeds. With no passing feed, both are those of the failing one."""
+
+    failing: Trace
+    passing: Trace
+
+
+def ports_of(symptom: Symptom) -> Ports | None:
+    """What a reduced model must keep for a check that makes feeds of other shapes. None for any other fault."""
+    check = CHECKS.get(symptom.kind)
+    return check.ports(symptom) if check and check.ports else None
 
 
 class Reduction:
     def __init__(
         self, evidence: Evidence, start: Reproducer, cause: str | None, budget: Budget, is_quick: bool
     ) -> None:
+        """`cause` is the node that a person would fix, if it is known."""
         self.best = start
         # As the best reproducer shows it, which may be in another output than at first.
         self.symptom = evidence.symptom
         self.node = evidence.symptom.node
         # With the cause in hand, whatever lies above it can go.
-        self.knows_cause = cause is not None
+        self.cause = cause
+        # The nodes that every candidate must keep.
         self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
         self.budget = budget
+        # Each pass gets one turn, and no edit is tried half by half.
         self.is_quick = is_quick
-        check = CHECKS.get(self.symptom.kind)
-        self.ports: Ports | None = check.ports(self.symptom) if check and check.ports else None
-        self._evidence = evidence
-        self._variant = evidence.variant
-        self._variant = self.variant(start)
-        # Passes come round again, and propose what they proposed before.
-        self._refused: set[int] = set()
-        self._traced: tuple[Reproducer, Trace, Trace] | None = None
+        ports = ports_of(evidence.symptom)
+        # For each value that is carried from call to call, the output that must stay as long as it does.
+        self.carried: Mapping[str, str] = ports.carried if ports else {}
+        self._whole = evidence.variant
+        self._judge = Judge(evidence)
+        # The best reproducer, which stays loaded.
+        self.variant = self._variant_of(start)
+        self._refused_candidates: set[int] = set()
+        self._refused_ideas: set[Hashable] = set()
+        self._examined: dict[str, Reproducer] = {}
+        self._traces: Traces | None = None
 
-    def variant(self, reproducer: Reproducer) -> Variant:
-        """The best one stays loaded."""
-        if self._variant.model is reproducer.model and reproducer is self.best:
-            return self._variant
-        variant = self._evidence.variant.edited(reproducer.model).with_semantics(reproducer.semantics)
-        variant.graph = reproducer.graph
-        return variant
+    def accept(self, candidate: Reproducer, simpler: bool = True, keeps_values: bool = False) -> bool:
+        """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes.
 
-    def accept(self, candidate: Reproducer, simpler: bool = True) -> bool:
-        """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes."""
+        `keeps_values` says that each value which is left is what it was, so that the traces still hold.
+        Raises OutOfTime.
+        """
         if not candidate.model.graph.output or not self.protected <= candidate.graph.nodes.keys():
             return False
-        candidate = self._with_kept_inputs(candidate)
-        if simpler and candidate.complexity >= self.best.complexity:
+        if simpler and not candidate.is_simpler_than(self.best):
             return False
-        if candidate.fingerprint in self._refused:
+        if candidate.fingerprint in self._refused_candidates:
             return False
         self.budget.check()
-        if (symptom := self._symptom(candidate, variant := self.variant(candidate))) is None:
-            self._refused.add(candidate.fingerprint)
+        variant = self._variant_of(candidate)
+        symptom = self._judge.symptom_of(candidate, variant)
+        if symptom is None:
+            self._refused_candidates.add(candidate.fingerprint)
             return False
-        self.best, self.symptom, self._variant = candidate, symptom, variant
+        self.best, self.symptom, self.variant = candidate, symptom, variant
+        if not keeps_values:
+            self._traces = None
         return True
 
-    def _with_kept_inputs(self, candidate: Reproducer) -> Reproducer:
-        """That no node reads one of them may be the very fault."""
-        names = set(self.ports.inputs if self.ports else ()) - candidate.failing.keys()
-        if not (lost := [value for value in self.best.model.graph.input if value.name in names]):
-            return candidate
-        candidate.model.graph.input.extend(lost)
-        best = self.best
-        return dataclasses.replace(
-            candidate,
-            failing=best.failing | candidate.failing,
-            passing=best.passing and best.passing | (candidate.passing or {}),
-        ).with_model(candidate.model)
+    def attempt(self, idea: Hashable, edit: Callable[[], Reproducer | None], keeps_values: bool = False) -> bool:
+        """Like `accept`, but the edit is not even made if the same idea was refused for an earlier reproducer.
 
-    def ending_at(self, names: Sequence[str]) -> Reproducer:
-        """The best reproducer with these outputs, and with those that its inputs need."""
-        carried, names = self.ports.carried if self.ports else {}, list(names)
-        while more := {carried[name] for name in carried.keys() & self.best.graph.ancestors(names)} - set(names):
-            names += sorted(more)
-        return self.best.with_model(surgery.with_outputs(self.best.model, names))
+        Each try loads a model, and what failed once mostly fails again. `forget_refusals` gives it another chance.
+        """
+        if self.was_refused(idea):
+            return False
+        candidate = edit()
+        if candidate is not None and self.accept(candidate, keeps_values=keeps_values):
+            return True
+        self._refused_ideas.add(idea)
+        return False
 
-    def accept_most(self, items: Sequence[Item], edit: Callable[[Reproducer, Sequence[Item]], Reproducer]) -> None:
-        """Make an edit for as many of the items as will do: all at once, or else half by half."""
-        if items and not self.accept(edit(self.best, items)) and len(items) > 1 and not self.is_quick:
-            self.accept_most(items[: len(items) // 2], edit)
-            self.accept_most(items[len(items) // 2 :], edit)
+    def was_refused(self, idea: Hashable) -> bool:
+        return idea in self._refused_ideas
 
-    def traces(self) -> tuple[Trace, Trace]:
-        """The best reproducer's values under its two feeds, as far as the failing one gets."""
-        best = self.best
-        if self._traced is None or self._traced[0] is not best:
+    def forget_refusals(self) -> None:
+        self._refused_ideas.clear()
+
+    def is_new_for(self, purpose: str) -> bool:
+        """Whether the best reproducer has changed since a pass with this purpose last asked."""
+        is_new = self._examined.get(purpose) is not self.best
+        self._examined[purpose] = self.best
+        return is_new
+
+    def accept_most(
+        self, label: Hashable, items: Iterable[Item], edit: Callable[[Reproducer, Sequence[Item]], Reproducer]
+    ) -> None:
+        """Make an edit for as many of the items as will do: all at once, or else half by half.
+
+        `label` names the edit, so that an item which was refused on its own can be left out the next time.
+        """
+        items = [item for item in items if not self.was_refused((label, item))]
+        if not items or self.accept(edit(self.best, items)):
+            return
+        if len(items) == 1:
+            self._refused_ideas.add((label, items[0]))
+        elif not self.is_quick:
+            middle = len(items) // 2
+            self.accept_most(label, items[:middle], edit)
+            self.accept_most(label, items[middle:], edit)
+
+    def ending_at(self, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
+        """Return a reproducer with these outputs, and with those that feed its carried inputs."""
+        outputs = list(names)
+        while self.carried:
+            needed = self.carried.keys() & reproducer.graph.ancestors(outputs)
+            missing = {self.carried[name] for name in needed}.difference(outputs)
+            if not missing:
+                break
+            outputs += sorted(missing)
+        return reproducer.with_model(surgery.with_outputs(reproducer.model, outputs))
+
+    def below_protected(self) -> set[str]:
+        """The values that the protected nodes make or lead to. To feed one of them would hide the fault."""
+        graph = self.best.graph
+        made = [value for name in self.protected for value in graph.outermost(name).output]
+        return graph.descendants(made)
+
+    def traces(self) -> Traces:
+        """Trace the best reproducer under its two feeds, as far as the failing one gets. Raises OutOfTime."""
+        if self._traces is None:
             self.budget.check()
-            ends = [value.name for value in best.model.graph.output]
-            if self.symptom.STOPS_A_TRACE and self.node:
-                ends = reads(best.graph.outermost(self.node))
-            tracer = Tracer(self.variant(best), ends)
-            bad = tracer(best.failing) or {}
-            self._traced = best, bad, bad if best.passing is None else tracer(best.passing) or {}
-        return self._traced[1:]
+            best = self.best
+            ends = reads(best.graph.outermost(self.node)) if self.node and self.symptom.STOPS_A_TRACE else best.outputs
+            tracer = Tracer(self.variant, ends)
+            traces = [tracer(feed) or {} for feed in best.feeds]
+            self._traces = Traces(traces[0], traces[-1])
+        return self._traces
 
-    @cached_property
-    def _guards(self) -> list[Check]:
-        """What the passing input must pass. No edit may make an output break its declared shape, either."""
-        evidence, kind = self._evidence, self.symptom.kind
-        if kind not in CHECKS or evidence.passing is None:
-            return []
-        outcome = evidence.variant.run(evidence.passing)
-        shapes = CHECKS[Misdeclared.kind]
-        is_misdeclared = self._fails(shapes, evidence.variant, evidence.passing, outcome)
-        return [CHECKS[kind], *[shapes] * (not is_misdeclared and kind != shapes.kind)]
-
-    def _fails(self, check: Check, variant: Variant, feed: Feed, outcome: Outcome) -> bool:
-        return any(
-            isinstance(seen, Symptom) for seen in check.detect(Run(variant, feed, outcome, self._evidence.criteria))
-        )
-
-    def _symptom(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
-        kind = self.symptom.kind
-        passed = Outcome("ok")
-        if candidate.passing is not None:
-            passed = variant.run(candidate.passing, data=kind in CHECKS)
-            if not passed.ok or any(self._fails(check, variant, candidate.passing, passed) for check in self._guards):
-                return None
-        if kind in CHECKS:
-            outcome = variant.run(candidate.failing, data=True)
-            checks = CheckRunner(variant, [kind], self._evidence.criteria)
-            seen = symptoms_of(checks.judge(candidate.failing, outcome, [kind], None)) if outcome.ok else ()
-            return next(filter(self._is_alike, seen), None)
-        quick = kind == "hang" and candidate.passing is not None
-        outcome = variant.run(candidate.failing, timeout=max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds) * quick)
-        if outcome.status != kind:
-            return None
-        symptom = Raised(kind=kind, message=outcome.said, node=self.node)
-        # Unless the runtime names the node at once, it takes a second session to ask.
-        if self.node not in outcome.nodes[:1] or not self._says_the_same(symptom, candidate):
-            symptom = blaming.as_named(variant, candidate.failing, outcome) or symptom
-        if kind == "hang" or (symptom.node == self.node and self._says_the_same(symptom, candidate)):
-            return symptom
-        return None
-
-    def _is_alike(self, symptom: Symptom) -> bool:
-        first = self.symptom
-        is_in_place = symptom.node == self.node or symptom.kind == "interface"
-        return is_in_place and (symptom.signature, symptom.warning) == (first.signature, first.warning)
-
-    def _says_the_same(self, symptom: Raised, candidate: Reproducer) -> bool:
-        if candidate.passing is None and symptom.kind != "crash":  # nothing else shows that an edit made no new fault
-            return isinstance(self.symptom, Raised) and symptom.message == self.symptom.message
-        return symptom.signature == self.symptom.signature
+    def _variant_of(self, reproducer: Reproducer) -> Variant:
+        variant = self._whole.edited(reproducer.model).with_semantics(reproducer.semantics)
+        variant.graph = reproducer.graph  # it has been indexed already
+        return variant

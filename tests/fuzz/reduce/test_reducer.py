@@ -182,7 +182,7 @@ def test_an_interrupt_during_reduction_leaves_a_case_that_works(tmp_path):
     stop = threading.Event()
 
     def listener(event):
-        if isinstance(event, Progress) and event.activity.startswith("reducing"):
+        if isinstance(event, Progress) and event.activity.startswith("looking into"):
             stop.set()
 
     tried = try_model(tmp_path, BAKED_BATCH, listener=listener, stop=stop, max_cases=40)

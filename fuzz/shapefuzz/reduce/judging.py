@@ -1,0 +1,99 @@
+"""The one question that every candidate is asked: does it still show the same fault, and only on its failing input?"""
+
+from functools import cached_property
+
+from hypothesis_onnx.inputs.space import Feed
+from shapefuzz.checks import CHECKS
+from shapefuzz.checks.check import Check
+from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.compare.run import Run
+from shapefuzz.core.symptoms import Misdeclared, Raised, Symptom
+from shapefuzz.core.verdicts import symptoms_of
+from shapefuzz.model import blaming
+from shapefuzz.model.variant import Variant
+from shapefuzz.reduce.reproducer import Reproducer
+from shapefuzz.runtime.outcome import Outcome
+from shapefuzz.triage.evidence import Evidence
+
+# A hang is believed once the failing input has taken this many times as long as the passing one.
+_HANG_FACTOR = 50
+_SHORTEST_HANG = 0.2
+
+
+class Judge:
+    """Holds edited models against the fault that the user's model showed."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._kind = evidence.symptom.kind
+        self._node = evidence.symptom.node
+
+    def symptom_of(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
+        """Return the fault as a candidate shows it. None if it shows another or none, or if its passing input fails."""
+        if self._kind in CHECKS:
+            return self._checked(candidate, variant)
+        return self._raised(candidate, variant)
+
+    def _checked(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
+        """For a fault that a check sees in a run that returns."""
+        if candidate.passing is not None:
+            run = self._run(variant, candidate.passing)
+            if not run.outcome.ok or any(_fails(check, run) for check in self._checks_to_pass):
+                return None
+        run = self._run(variant, candidate.failing)
+        if not run.outcome.ok:
+            return None
+        verdicts = CheckRunner(variant, [self._kind], run.criteria).judge(run.feed, run.outcome, [self._kind], None)
+        return next(filter(self._is_alike, symptoms_of(verdicts)), None)
+
+    def _run(self, variant: Variant, feed: Feed) -> Run:
+        return Run(variant, feed, variant.run(feed, data=True), self._evidence.criteria)
+
+    @cached_property
+    def _checks_to_pass(self) -> list[Check]:
+        """The passing input must pass the fault's own check. No edit may make it break a declared shape, either."""
+        evidence = self._evidence
+        own, shapes = CHECKS[self._kind], CHECKS[Misdeclared.kind]
+        if own is shapes or evidence.passing is None:
+            return [own]
+        whole = Run(evidence.variant, evidence.passing, evidence.variant.run(evidence.passing), evidence.criteria)
+        return [own] if _fails(shapes, whole) else [own, shapes]
+
+    def _is_alike(self, symptom: Symptom) -> bool:
+        first = self._evidence.symptom
+        is_in_place = symptom.node == first.node or symptom.kind == "interface"
+        return is_in_place and symptom.signature == first.signature and symptom.warning == first.warning
+
+    def _raised(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
+        """For a fault in which the runtime refuses, raises, dies or hangs."""
+        timeout = 0.0  # the user's own
+        if candidate.passing is not None:
+            passed = variant.run(candidate.passing)
+            if not passed.ok:
+                return None
+            if self._kind == "hang":
+                timeout = max(_SHORTEST_HANG, _HANG_FACTOR * passed.seconds)
+        outcome = variant.run(candidate.failing, timeout=timeout)
+        if outcome.status != self._kind:
+            return None
+        symptom = self._with_node(outcome, candidate, variant)
+        is_same = symptom.node == self._node and self._says_the_same(symptom, candidate)
+        return symptom if is_same or self._kind == "hang" else None
+
+    def _with_node(self, outcome: Outcome, candidate: Reproducer, variant: Variant) -> Raised:
+        """Unless the runtime names the fault's node at once, it takes a session without optimisation to ask."""
+        at_same_node = Raised(kind=self._kind, message=outcome.said, node=self._node)
+        if self._node in outcome.nodes[:1] and self._says_the_same(at_same_node, candidate):
+            return at_same_node
+        return blaming.as_named(variant, candidate.failing, outcome) or at_same_node
+
+    def _says_the_same(self, symptom: Raised, candidate: Reproducer) -> bool:
+        """With no passing input, only the numbers in the message show that an edit has made no new fault."""
+        first = self._evidence.symptom
+        if candidate.passing is None and symptom.kind != "crash":
+            return isinstance(first, Raised) and symptom.message == first.message
+        return symptom.signature == first.signature
+
+
+def _fails(check: Check, run: Run) -> bool:
+    return any(isinstance(seen, Symptom) for seen in check.detect(run))
