@@ -185,7 +185,10 @@ def _place_batch(
             if is_unused:
                 yield TargetLayout(Preference.NATURAL, layout)
             else:
-                yield TargetLayout(_preference_to_share(batch, axes, index, rewrite.context.placement), layout)
+                preferences = {each: _preference_to_share(batch, axes, index, each) for each in BatchPlacement}
+                if len(set(preferences.values())) > 1:
+                    rewrite.context.placed_nodes.add(rewrite.proto.name)
+                yield TargetLayout(preferences[rewrite.context.placement], layout)
         elif is_unused:
             preference = Preference.MOVED_TO_FIRST_AXIS if index == 0 else Preference.MOVED_TO_LATER_AXIS
             yield TargetLayout(preference, with_batch(unbatched, index, traced), needs_transpose=True)

@@ -9,7 +9,7 @@ from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.values import FREE, Value, history, rows_at
 from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, PathWalk
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_trait, names_with
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
 from hypothesis_onnx.shapes.sizes import Size
 from hypothesis_onnx.shapes.tensors import Tensor
@@ -18,7 +18,7 @@ from shapefuzz.repair.layouts import Factors
 from shapefuzz.repair.rewrites import NodeRewrite
 
 # The second operand of these holds indices into the first.
-_INDEXING = ("Gather", "GatherND", "GatherElements", "ScatterND", "ScatterElements")
+_INDEXING = (*names_with("gathers"), *names_with("scatters"))
 
 
 class RowFlow:

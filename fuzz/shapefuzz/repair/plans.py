@@ -17,6 +17,8 @@ from shapefuzz.repair.traced import TracedSizes
 class Plan:
     traced: TracedSizes
     placement: BatchPlacement
+    # The Reshapes at which the placement had a say. With none, every placement gives this plan.
+    placed_nodes: set[str]
     # The chosen rewrite of each node that has an edit or a doubt, in the order of execution.
     rewrites: dict[str, NodeRewrite] = field(default_factory=dict)
     # All candidates of each node whose rewrite is a guess.

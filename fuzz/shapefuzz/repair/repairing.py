@@ -80,7 +80,7 @@ class Repairer:
     criteria: Criteria
     # What was done to make the original load.
     wildcard_notes: list[Note]
-    _plans: dict[TracedSizes, Plan] = field(default_factory=dict, init=False)
+    _plans: dict[TracedSizes, Plan | ConflictError] = field(default_factory=dict, init=False)
 
     def repair(self) -> Repaired:
         """Return the verified repair, or raise NoRepairError."""
@@ -241,9 +241,16 @@ class Repairer:
         return min(costs, key=lambda candidate: costs[candidate], default=traced)
 
     def _simplest_plan(self, traced: TracedSizes) -> Plan:
+        """Raises ConflictError. Planning is slow, so each answer is remembered."""
+        if traced not in self._plans:
+            self._plans[traced] = self._plan_each_placement(traced)
+        answer = self._plans[traced]
+        if isinstance(answer, ConflictError):
+            raise answer
+        return answer
+
+    def _plan_each_placement(self, traced: TracedSizes) -> Plan | ConflictError:
         """Plan with each placement of a batch of 1, and keep the plan with the fewest doubts and moves of the batch."""
-        if traced in self._plans:
-            return self._plans[traced]
 
         def cost(plan: Plan) -> tuple[int, int]:
             return len(signature.batch_axis_doubts(self.original, plan)), plan.count(Edit.MOVES_BATCH)
@@ -252,16 +259,16 @@ class Repairer:
         placements = list(BatchPlacement) if traced.is_batch_one else [BatchPlacement.OWN_AXIS]
         for placement in placements:
             try:
-                plans.append(self._planner.plan(traced, placement, choices={}))
+                plan = self._planner.plan(traced, placement, choices={})
             except ConflictError as conflict:
                 conflicts.append(conflict)
-                continue
-            if cost(plans[-1]) == (0, 0):
+                another_may_help = bool(conflict.rewrite.context.placed_nodes)
+            else:
+                plans.append(plan)
+                another_may_help = bool(plan.placed_nodes) and cost(plan) != (0, 0)
+            if not another_may_help:
                 break
-        if not plans:
-            raise conflicts[0]
-        self._plans[traced] = min(plans, key=cost)
-        return self._plans[traced]
+        return min(plans, key=cost) if plans else conflicts[0]
 
     def _has_broken_batch(self, plan: Plan) -> bool:
         """Whether the original runs at any batch, but gives wrong rows. Only then are its edits for the batch made."""

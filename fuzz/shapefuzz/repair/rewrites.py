@@ -47,6 +47,8 @@ class WalkContext:
     # Returns the numbers of a value that no input changes.
     constant: Callable[[str], Array | None]
     placement: BatchPlacement
+    # The Reshapes at which another placement would have changed the order of the candidates. The walk adds to them.
+    placed_nodes: set[str]
     # The sides and areas that values have had so far, the earliest first. A baked number may be one of them.
     sides_seen: dict[Fingerprint, Size] = field(default_factory=dict)
     # The numbers of elements in one row of those values.

@@ -18,7 +18,7 @@ from hypothesis_onnx.shapes.cases import demands_of, try_cases
 from hypothesis_onnx.shapes.conditions import Condition, truth
 from hypothesis_onnx.shapes.facts import lower_limits
 from hypothesis_onnx.shapes.interpreter import Start, interpret
-from hypothesis_onnx.shapes.node import Node, Rule
+from hypothesis_onnx.shapes.node import Node, SizeRule
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.repair import baked_numbers, reshapes
@@ -52,8 +52,9 @@ class Planner:
         """
         requests = SizeRequests(self.graph)
         positive = lower_limits(dict.fromkeys(traced.point, 1))
+        placed_nodes: set[str] = set()
         while True:
-            plan = Plan(traced, placement)
+            plan = Plan(traced, placement, placed_nodes)
             walk = _Walk(self, plan, choices, requests)
             try:
                 traces = interpret(self.graph, walk.wrapped_rule, Start(self.inputs, positive, positive))
@@ -80,18 +81,19 @@ class _Walk:
         self._choices = choices
         self._requests = requests
         opsets = {entry.domain or "ai.onnx": entry.version for entry in planner.graph.model.opset_import}
-        self._context = WalkContext(plan.traced, opsets.get("ai.onnx", 1), planner.constant, plan.placement)
+        opset = opsets.get("ai.onnx", 1)
+        self._context = WalkContext(plan.traced, opset, planner.constant, plan.placement, plan.placed_nodes)
         # The factors that each size last had. An area that gains a class token and loses it again gets them back.
         self._known_factors: dict[Fingerprint, Factors] = {}
         for tensor in planner.inputs.values():
             self._remember_sizes(tensor)
 
-    def wrapped_rule(self, domain: str, op: str, opset: int) -> Rule | None:
+    def wrapped_rule(self, domain: str, op: str, opset: int) -> SizeRule | None:
         # A new function for each node keeps the interpreter from reusing the result of an earlier, equal node.
         rule = rule_for(domain, op, opset)
         return functools.partial(self._visit, rule) if rule else None
 
-    def _visit(self, rule: Rule, node: Node, *inputs: Tensor | None) -> Tensor | Sequence[Tensor]:
+    def _visit(self, rule: SizeRule, node: Node, *inputs: Tensor | None) -> Tensor | Sequence[Tensor]:
         proto = node.proto
         if proto.op_type == "If":
             return rule(node, *map(self._traced_condition, inputs))
@@ -283,7 +285,7 @@ def _as_is_and_resized(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     yield from with_constants_resized(rewrite)
 
 
-def _rule_of(rewrite: NodeRewrite, opset: int) -> Rule:
+def _rule_of(rewrite: NodeRewrite, opset: int) -> SizeRule:
     domain = "" if rewrite.proto.domain in _STANDARD_DOMAINS else rewrite.proto.domain
     rule = rule_for(domain, rewrite.op, opset)
     assert rule

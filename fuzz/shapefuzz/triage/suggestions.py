@@ -34,15 +34,19 @@ class Suggester:
         return Suggestion(self._repaired.repair, str(variant.working.path), self._flags())
 
     def _may_help(self, evidence: Evidence) -> bool:
-        """This is quick, and a repair is not."""
+        """Whether a repair could make a difference to a fault. This is quick to tell, and a repair is slow."""
         kind = evidence.symptom.kind
         if kind not in _REPAIRABLE or (kind != "load_error" and has_empty_input(evidence.failing)):
             return False
-        if kind != "error" or self._repairer is None:
+        if kind not in ("error", "output_shape") or self._repairer is None:
             return True
-        labels = self._oracle.space.labels
-        failing, passing = measure(labels, evidence.failing), measure(labels, evidence.passing or {})
-        return self._repairer.may_repair([dim for dim, size in failing.items() if size != passing.get(dim)])
+        space = self._oracle.space
+        failing, passing = measure(space.labels, evidence.failing), measure(space.labels, evidence.passing or {})
+        dims = [dim for dim, size in failing.items() if size != passing.get(dim)]
+        # A batch that was baked in as 1 can spoil a shape without raising, and other dims may then decide if it shows.
+        if kind == "output_shape" and space.batch and failing.get(space.batch, 1) > 1:
+            dims.append(space.batch)
+        return self._repairer.may_repair(dims)
 
     @cached_property
     def _repairer(self) -> Repairer | None:
