@@ -1,10 +1,13 @@
 """Gives each symptom its node. Looking for a node is slow, so those of earlier cases are tried first."""
 
+import contextlib
 import dataclasses
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 
 from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.checks.check import Check
 from shapefuzz.compare.run import Run
 from shapefuzz.core.symptoms import Misdeclared, Raised, Symptom
@@ -13,49 +16,118 @@ from shapefuzz.model.tracing import unfold
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
+# What looking for a symptom's nodes has given: the symptom once for each faulty node. It is empty if a control
+# showed that there is no fault.
+Places = list[Symptom]
+
 
 class Locator:
+    """A `situation` is equal for cases that are so alike that a node found for one is worth trying for the next.
+
+    With None for a situation, no node is taken over without proof that it is the one.
+    """
+
     def __init__(self, variant: Variant) -> None:
         self._variant = variant
-        # For each kind of symptom in each situation, the different answers that looking for its nodes has given.
-        self._known: dict[Hashable, list[list[Symptom]]] = {}
+        # For each sort of symptom in each situation, the different answers that it has had.
+        self._answers: dict[Hashable, list[Places]] = {}
+        # For each sort of crash or hang, the nodes that it was traced to in any situation.
+        self._blamed: defaultdict[Hashable, list[str]] = defaultdict(list)
+        self._expected: Symptom | None = None
+
+    @contextlib.contextmanager
+    def expecting(self, symptom: Symptom) -> Iterator[None]:
+        """While triage runs one fault at many sizes, only ask whether that fault's own node shows it."""
+        self._expected = symptom
+        try:
+            yield
+        finally:
+            self._expected = None
 
     def raised(self, feed: Feed, outcome: Outcome, situation: Hashable, timeout: float) -> Raised:
+        """Return the symptom of a run that did not return, with its node."""
         variant = self._variant
         if named := blaming.as_named(variant, feed, outcome):
             return named
+        failed = blaming.FailedRun(feed, outcome, timeout)
         seen = Raised(kind=outcome.status, message=outcome.said)
-        known = self._answers_for(seen, situation)
-        for (earlier,) in known:
-            if earlier.node is None or blaming.shows_up_to(variant, earlier.node, feed, outcome, timeout):
+        answers = self._answers_for(seen, situation)
+        for (earlier,) in answers:
+            if earlier.node is None or blaming.shows_up_to(variant, earlier.node, failed):
                 return dataclasses.replace(seen, node=earlier.node)
-        found = blaming.by_bisection(variant, feed, outcome, timeout)
-        known.append([found])
+        found = self._blame(seen, failed)
+        answers.append([found])
+        return found
+
+    def _blame(self, seen: Raised, failed: blaming.FailedRun) -> Raised:
+        blamed = self._blamed[seen.kind, seen.signature]
+        for node in blamed:
+            if blaming.is_to_blame(self._variant, node, failed):
+                return dataclasses.replace(seen, node=node)
+        found = blaming.by_bisection(self._variant, failed)
+        if found.node and found.node in self._variant.graph.nodes and found.node not in blamed:
+            blamed.append(found.node)
         return found
 
     def locate(self, check: Check, run: Run, symptoms: list[Symptom], situation: Hashable) -> list[Symptom]:
         """Return one symptom for each faulty node. An output that a blamed node leads to is explained by that node."""
         graph = self._variant.graph
+        is_asked_once = check.asked == "once"
         unfolded = cache(lambda: run if check.ports else run._replace(variant=unfold(run.variant, run.feed)))
         located: dict[Hashable, Symptom] = {}
-        # The values behind a blamed node, for failures and for each reason for a warning.
-        explained: dict[Hashable, set[str]] = {}
+        # The values behind a blamed node, for failures (None) and for each reason for a warning.
+        explained: defaultdict[Hashable, set[str]] = defaultdict(set)
         for seen in symptoms:
-            if any(seen.output in explained.get(reason, ()) for reason in (None, seen.warning)):
+            if seen.output in explained[None] or seen.output in explained[seen.warning]:
                 continue
-            places = self._recall(check, run, seen, situation)
-            if places is None:
-                places = _innermost(check, unfolded(), seen)
-                self._remember(check, seen, situation, places)
-            for place in places:
+            for place in self._places(check, run, unfolded, seen, situation):
                 symptom = self._with_place(seen, self._earliest(check, place, situation))
                 # Different inputs may be at fault at one node, and with no node there is nothing to tell faults apart.
-                key = (symptom.node, symptom.warning, symptom.signature if check.asked == "once" else None)
+                key = (symptom.node, symptom.warning, symptom.signature if is_asked_once else None)
                 located.setdefault(key, symptom)
-                if symptom.node and check.asked != "once" and not isinstance(symptom, Misdeclared):
-                    reached = graph.descendants(graph.nodes[symptom.node].output, by_value=True)
-                    explained.setdefault(symptom.warning, set()).update(reached)
+                if symptom.node and not is_asked_once and not isinstance(symptom, Misdeclared):
+                    explained[symptom.warning] |= graph.descendants(graph.nodes[symptom.node].output, by_value=True)
         return list(located.values())
+
+    def _places(
+        self, check: Check, run: Run, unfolded: Callable[[], Run], seen: Symptom, situation: Hashable
+    ) -> Places:
+        answers = self._answers_for(seen, () if situation is not None and self._has_one_place(check) else situation)
+        for places in answers:
+            if self._explains(check, run, places):
+                return places
+        expected = self._expected if situation is not None and self._may_be_expected(check, seen) else None
+        if expected and _shows_at_its_node(check, run, seen, expected):
+            return [expected]
+        places = _innermost(check, unfolded(), seen)
+        if expected and expected.node in _nodes(places):  # its own result does not show it, so asking is in vain
+            self._expected = None
+        if all(_nodes(places) != _nodes(other) for other in answers):
+            answers.append(places)
+        return places
+
+    def _answers_for(self, seen: Symptom, situation: Hashable) -> list[Places]:
+        """The list of earlier answers, for the caller to add to."""
+        if situation is None:
+            return []
+        return self._answers.setdefault((seen.kind, seen.signature, seen.output, seen.warning, situation), [])
+
+    def _has_one_place(self, check: Check) -> bool:
+        return check.has_one_place and "If" not in self._variant.graph.ops
+
+    def _explains(self, check: Check, run: Run, places: Places) -> bool:
+        """Whether an earlier answer will do for this case too. A second fault must not hide behind the first."""
+        are_warnings = bool(places) and all(place.warning for place in places)
+        if self._has_one_place(check) or are_warnings:
+            return True
+        is_slow = check.is_slow_to_locate or check.needs_reference
+        return is_slow and all(_shows_up_to(check, run, place) for place in places)
+
+    def _may_be_expected(self, check: Check, seen: Symptom) -> bool:
+        expected = self._expected
+        if expected is None or expected.node not in self._variant.graph.nodes or not check.compares:
+            return False
+        return (seen.kind, seen.output, seen.warning) == (expected.kind, expected.output, expected.warning)
 
     def _with_place(self, seen: Symptom, place: Symptom) -> Symptom:
         """What was seen in this case, at a place that may have been found for another, or in an edited copy."""
@@ -68,33 +140,6 @@ class Locator:
             warning=place.warning,
         )
 
-    def _answers_for(self, seen: Symptom, situation: Hashable) -> list[list[Symptom]]:
-        if situation is None:
-            return []
-        return self._known.setdefault((seen.kind, seen.signature, seen.output, seen.warning, situation), [])
-
-    def _has_one_place(self, check: Check) -> bool:
-        return check.has_one_place and "If" not in self._variant.graph.ops
-
-    def _answers(self, check: Check, seen: Symptom, situation: Hashable) -> list[list[Symptom]]:
-        is_situation_irrelevant = situation is not None and self._has_one_place(check)
-        return self._answers_for(seen, () if is_situation_irrelevant else situation)
-
-    def _recall(self, check: Check, run: Run, seen: Symptom, situation: Hashable) -> list[Symptom] | None:
-        """Return an earlier answer if it explains this case too. A second fault must not hide behind the first."""
-        is_slow = check.is_slow_to_locate or check.needs_reference
-        for places in self._answers(check, seen, situation):
-            if self._has_one_place(check) or (places and all(place.warning for place in places)):
-                return places
-            if is_slow and all(_shows_up_to(check, run, place) for place in places):
-                return places
-        return None
-
-    def _remember(self, check: Check, seen: Symptom, situation: Hashable, places: list[Symptom]) -> None:
-        answers = self._answers(check, seen, situation)
-        if all(_nodes(places) != _nodes(other) for other in answers):
-            answers.append(places)
-
     def _earliest(self, check: Check, place: Symptom, situation: Hashable) -> Symptom:
         """Prefer a node further upstream that another case has shown for the same kind of fault.
 
@@ -104,16 +149,20 @@ class Locator:
             return place
         graph = self._variant.graph
         upstream = graph.ancestors(graph.nodes[place.node].output) if place.node in graph.nodes else None
-        earlier = [known for answers in self._known.values() for places in answers for known in places]
-        for known in earlier:
+        for known in self._known_places():
             if (known.kind, known.warning) != (place.kind, place.warning) or known.node not in graph.nodes:
                 continue
             if upstream is None or not upstream.isdisjoint(graph.nodes[known.node].output):
                 return known
         return place
 
+    def _known_places(self) -> Iterator[Symptom]:
+        for answers in self._answers.values():
+            for places in answers:
+                yield from places
 
-def _nodes(places: list[Symptom]) -> list[str | None]:
+
+def _nodes(places: Places) -> list[str | None]:
     return [place.node for place in places]
 
 
@@ -128,7 +177,18 @@ def _shows_up_to(check: Check, run: Run, known: Symptom) -> bool:
     return part.outcome.ok and any(isinstance(seen, Symptom) for seen in check.detect(part))
 
 
-def _innermost(check: Check, run: Run, seen: Symptom) -> list[Symptom]:
+def _shows_at_its_node(check: Check, run: Run, seen: Symptom, expected: Symptom) -> bool:
+    """A check with `ports` cannot be asked of a part of the model. It can follow the node's own result upstream."""
+    if not check.ports:
+        return _shows_up_to(check, run, expected)
+    graph = run.variant.graph
+    if expected.node not in graph.nodes or graph.scope[expected.node]:
+        return False
+    at_node = dataclasses.replace(seen, output=graph.nodes[expected.node].output[0])
+    return expected.node in _nodes(check.locate(run, at_node))
+
+
+def _innermost(check: Check, run: Run, seen: Symptom) -> Places:
     """Locate a symptom. Where that blames a Loop or a Scan, the check is asked again about the body's first turn."""
     places = check.locate(run, seen)
     if check.ports or isinstance(seen, Misdeclared):
@@ -139,7 +199,7 @@ def _innermost(check: Check, run: Run, seen: Symptom) -> list[Symptom]:
 def _inside_body(check: Check, run: Run, place: Symptom) -> Symptom | None:
     variant, graph = run.variant, run.variant.graph
     holder = graph.nodes.get(place.node or "")
-    if holder is None or holder.op_type not in ("Loop", "Scan") or graph.scope[holder.name]:
+    if holder is None or not has_trait(holder, "loops") or graph.scope[holder.name]:
         return None
     body = surgery.lift_body(variant.model, holder.name)
     if not body.graph.output:
@@ -148,7 +208,10 @@ def _inside_body(check: Check, run: Run, place: Symptom) -> Symptom | None:
     if not turn.outcome.ok:
         return None
     for seen in check.detect(turn):
-        for inner in _innermost(check, turn, seen) if isinstance(seen, Symptom) else ():
-            if any(name == holder.name for name, _ in graph.scope.get(inner.node or "", ())):
+        if not isinstance(seen, Symptom):
+            continue
+        for inner in _innermost(check, turn, seen):
+            holders = [name for name, _ in graph.scope.get(inner.node or "", ())]
+            if holder.name in holders:
                 return dataclasses.replace(place, node=inner.node, origin=inner.origin, cause=inner.cause)
     return None

@@ -1,12 +1,16 @@
 """Finds the node that raised, crashed or hung."""
 
-import bisect
 import re
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
+from typing import NamedTuple
 
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
+from hypothesis_onnx.model.graph import subgraphs
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.core.symptoms import Raised
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import taken_branches
@@ -16,6 +20,22 @@ from shapefuzz.runtime.outcome import Outcome
 
 # What the optimiser appends to the name of a node that it rewrites.
 _FUSED_SUFFIX = re.compile(r"(_nchwc|_token_\d+|/\w+Fusion/?.*)$")
+
+
+class FailedRun(NamedTuple):
+    """A feed on which a model did not return, to be run again on parts of that model."""
+
+    feed: Feed
+    outcome: Outcome
+    timeout: float
+
+    def shows_in(self, part: Variant) -> bool:
+        return part.run(self.feed, timeout=self.timeout).status == self.outcome.status
+
+    @property
+    def is_hang(self) -> bool:
+        """Then each part that shows it costs a whole timeout."""
+        return self.outcome.status == "hang"
 
 
 def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
@@ -39,43 +59,81 @@ def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
     return Raised(kind=outcome.status, message=message, node=known[0], is_unoptimised=message != outcome.said)
 
 
-def by_bisection(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> Raised:
+def shows_up_to(variant: Variant, node: str, failed: FailedRun) -> bool:
+    """Whether the model still fails when it ends at a node. A hang is taken to, since asking costs a timeout."""
+    if failed.is_hang or node not in variant.graph.nodes:
+        return True
+    last = variant.graph.outermost(node)
+    if failed.shows_in(variant.ending_at(filter(None, last.output))):
+        return True
+    return failed.shows_in(variant.remembered(node, partial(surgery.up_to, variant.model, last.name)))
+
+
+def is_to_blame(variant: Variant, name: str, failed: FailedRun) -> bool:
+    """Whether a node fails on operands that can be computed. This takes two small loads, and a bisection many.
+
+    It is False for a node that has a subgraph or stands in one, since only a bisection descends into those.
+    """
+    graph = variant.graph
+    node = graph.nodes[name]
+    if graph.scope[name] or subgraphs(node):
+        return False
+    operands = [operand for operand in node.input if operand in graph.producer and operand not in graph.tensors]
+    if operands and not variant.ending_at(operands).run(failed.feed, timeout=failed.timeout).ok:
+        return False
+    return failed.shows_in(variant.ending_at(filter(None, node.output)))
+
+
+def by_bisection(variant: Variant, failed: FailedRun) -> Raised:
     """Run ever shorter parts of the graph, and descend into the branch or the body that is to blame."""
     blamed = None
-    while (index := _first_bad(variant, feed, outcome, timeout)) is not None:
-        node = variant.model.graph.node[index]
+    while (node := _first_bad(variant, failed)) is not None:
         blamed = node.name
-        up_to = variant.edited(surgery.prefix(variant.model, index + 1))
-        if node.op_type == "If" and (taken := taken_branches(up_to, [node], feed)):
-            variant = variant.edited(surgery.inline_branches(up_to.model, taken))
-        elif node.op_type in ("Loop", "Scan"):
-            variant = variant.edited(surgery.lift_body(up_to.model, node.name))
-        else:
+        opened = _opened(variant, node, failed.feed)
+        if opened is None or not opened.model.graph.output or not failed.shows_in(opened):
             break
-        if not variant.model.graph.output or variant.run(feed, timeout=timeout).status != outcome.status:
-            break
+        variant = opened
     known = blamed if blamed in variant.working.graph.nodes else None
-    return Raised(kind=outcome.status, message=outcome.said, node=known)
+    return Raised(kind=failed.outcome.status, message=failed.outcome.said, node=known)
 
 
-def shows_up_to(variant: Variant, node: str, feed: Feed, outcome: Outcome, timeout: float) -> bool:
-    """Whether the model gives this outcome when it ends at a node. A hang is taken to, since asking costs a timeout."""
+def _opened(variant: Variant, holder: onnx.NodeProto, feed: Feed) -> Variant | None:
+    """The model up to a node, with the subgraph that it runs in its place. None if it runs none."""
+    if not has_trait(holder, "runs subgraph"):
+        return None
+    before = variant.edited(surgery.up_to(variant.model, holder.name))
+    if has_trait(holder, "loops"):
+        return variant.edited(surgery.lift_body(before.model, holder.name))
+    taken = taken_branches(before, [holder], feed)
+    return variant.edited(surgery.inline_branches(before.model, taken)) if taken else None
 
-    def cut() -> onnx.ModelProto:
-        names = [other.name for other in variant.model.graph.node]
-        return surgery.prefix(variant.model, names.index(variant.graph.outermost(node).name) + 1)
 
-    if outcome.status == "hang" or node not in variant.graph.nodes:
-        return True
-    return variant.remembered(node, cut).run(feed, timeout=timeout).status == outcome.status
+def _first_bad(variant: Variant, failed: FailedRun) -> onnx.NodeProto | None:
+    """The first node of the main graph with which the run fails.
+
+    Nodes that have been cleared are left out unless they feed the others, so the parts get quick to load. But a fault
+    in the runtime's memory plan can need such nodes, and then whole prefixes are tried.
+    """
+    nodes: list[onnx.NodeProto] = [node for node in variant.model.graph.node if node.op_type != "Constant"]
+    if not nodes:
+        return None
+
+    def fails_among(first: int, last: int) -> bool:
+        return failed.shows_in(variant.edited(surgery.with_nodes(variant.model, nodes[first : last + 1])))
+
+    place = _bisect(nodes, fails_among)
+    if not failed.is_hang and not fails_among(place, place):
+        place = _bisect(nodes, lambda _, last: fails_among(0, last))
+    return nodes[place]
 
 
-def _first_bad(variant: Variant, feed: Feed, outcome: Outcome, timeout: float) -> int | None:
-    """The index of the first node of the main graph with which the outcome shows."""
-
-    def is_bad(place: int) -> bool:
-        part = variant.edited(surgery.prefix(variant.model, place + 1))
-        return part.run(feed, timeout=timeout).status == outcome.status
-
-    places = [index for index, node in enumerate(variant.model.graph.node) if node.op_type != "Constant"]
-    return places[bisect.bisect_left(places[:-1], True, key=is_bad)] if places else None
+def _bisect(nodes: Sequence[onnx.NodeProto], fails_among: Callable[[int, int], bool]) -> int:
+    """The place of the first bad node. `fails_among` is given the first place that is not yet cleared, and a last."""
+    low, high = 0, len(nodes) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if fails_among(low, middle):
+            high = middle
+        else:
+            low = middle + 1
+    return low

@@ -8,6 +8,8 @@ from shapefuzz.search.runlog import Result, Results
 
 
 class Inquiry:
+    """Asks the oracle about recipes, and about none twice."""
+
     def __init__(self, oracle: Oracle, known: Results) -> None:
         self.oracle = oracle
         # What the search knew, joined with what has been learnt since.
@@ -29,6 +31,9 @@ class Inquiry:
 
 
 def _answers(result: Result, kind: str) -> bool:
+    """Whether an earlier run has looked for a fault of this kind. Only the costly checks are not made of every run."""
     if result.status == "skipped":
         return False
-    return not result.ran or kind not in COSTLY_KINDS or result.with_costly_checks or kind in result.verdicts
+    if not result.ran or kind not in COSTLY_KINDS:
+        return True
+    return result.with_costly_checks or kind in result.verdicts

@@ -35,21 +35,13 @@ class _Confirmation(NamedTuple):
 
 def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
     """Return None for a fault that never shows again. Shrinking and finding the sizes each get these seconds."""
-    oracle, leader = inquiry.oracle, group.leader
+    oracle = inquiry.oracle
     oracle.variant.executor.side.start()
     oracle.variant.working.start_digest()
-    # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
-    solved = solved_pair(inquiry, leader, Budget.of(seconds)) if group.limits else None
-    pair = solved or shrink(inquiry, leader, Budget.of(seconds))
-    confirmation = _Confirmation(pair.symptom)
-    with contextlib.suppress(Interrupted):
-        if not solved:
-            confirmation = _confirm(oracle, pair)
+    pair, confirmation = _smallest_pair(inquiry, group, Budget.of(seconds))
     # Two results that differed in one session are proof enough, whatever a fresh process does.
     if not confirmation.shown and pair.symptom.kind != UNSTEADY:
         return None
-    warning = pair.warning if oracle.bases else leader.warning  # where nothing passes, no input is known to be valid
-    pair = dataclasses.replace(pair, symptom=confirmation.symptom, warning=warning)
 
     evidence = Evidence.of(oracle, pair)
     cause = opinion = suggestion = None
@@ -63,9 +55,27 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
 
     is_flaky = confirmation.shown < confirmation.tries
     follows_no_size = is_flaky or pair.symptom.kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
-    trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
+    with oracle.checks.locator.expecting(pair.symptom):
+        trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
+    if cause and cause.is_wrong_at_every_size:
+        trigger = dataclasses.replace(trigger, accept=None, works=())
     comes_and_goes = (confirmation.shown, confirmation.tries) if is_flaky else None
     return Fault(pair, trigger, cause, suggestion, comes_and_goes, opinion)
+
+
+def _smallest_pair(inquiry: Inquiry, group: Group, budget: Budget) -> tuple[Pair, _Confirmation]:
+    """Return the smallest failing input with its nearest passing one, and how often the fault showed again."""
+    oracle, leader = inquiry.oracle, group.leader
+    # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
+    solved = solved_pair(inquiry, leader, budget) if group.limits else None
+    with oracle.checks.locator.expecting(leader.symptom):
+        pair = solved or shrink(inquiry, leader, budget)
+    confirmation = _Confirmation(pair.symptom)
+    if not solved:
+        with contextlib.suppress(Interrupted):
+            confirmation = _confirm(oracle, pair)
+    warning = pair.warning if oracle.bases else leader.warning  # where nothing passes, no input is known to be valid
+    return dataclasses.replace(pair, symptom=confirmation.symptom, warning=warning), confirmation
 
 
 def _confirm(oracle: Oracle, pair: Pair) -> _Confirmation:
@@ -75,8 +85,9 @@ def _confirm(oracle: Oracle, pair: Pair) -> _Confirmation:
         if tries > 1 or not pair.warning:  # a warning that shows at once is not worth loading the model again
             oracle.variant.runner.restart()
         result = oracle.examine(pair.failing, [symptom.kind], exact=True)
-        if alike := [seen for seen in result.symptoms if seen.kind == symptom.kind]:
-            symptom = result.shows(symptom.identity) or alike[0]
+        of_its_kind = [seen for seen in result.symptoms if seen.kind == symptom.kind]
+        if of_its_kind:
+            symptom = result.shows(symptom.identity) or of_its_kind[0]
             shown += 1
         if shown == tries or shown > 1:
             break

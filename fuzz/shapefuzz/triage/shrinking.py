@@ -22,7 +22,10 @@ _NEAR_STEPS = (-1, 1, -2, 2, -3, 3)
 
 
 def solved_pair(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair | None:
-    """For a fault that breaks the formula. The solver gave its smallest input, and now gives the nearest that runs."""
+    """Return the pair of a fault that breaks the formula, which needs no shrinking. None for any other fault.
+
+    The solver gave its smallest failing input to the search, and now gives the nearest one that runs.
+    """
     oracle, failing = inquiry.oracle, candidate.recipe
     space, base = oracle.space, oracle.base_for(failing)
     if base is None or failing.uses_sample or not oracle.proof.broken_by(failing):
@@ -31,16 +34,24 @@ def solved_pair(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair 
     if space.generation and space.runs_past_its_positions(failing):
         runs &= space.generation.limit
     nearest = space.nearest(failing, runs, space.least) or base
+    # The nearest may be too large to run, as the last size before an overflow is.
     smaller = failing.resized({name: base.sizes[name] for name in failing.sizes_unlike(nearest)})
     passing = None
     with contextlib.suppress(OutOfTime, Interrupted):
-        affordable = (each for each in (nearest, smaller) if oracle.workload.is_affordable(each, oracle.settings))
-        passing = next((recipe for recipe in affordable if inquiry.ask(recipe, "error", budget).ran), base)
+        passing = _first_that_runs(inquiry, [nearest, smaller], budget) or base
     return Pair(failing, passing, candidate.symptom, candidate.warning, finished=True)
 
 
+def _first_that_runs(inquiry: Inquiry, recipes: list[Recipe], budget: Budget) -> Recipe | None:
+    oracle = inquiry.oracle
+    for recipe in recipes:
+        if oracle.workload.is_affordable(recipe, oracle.settings) and inquiry.ask(recipe, "error", budget).ran:
+            return recipe
+    return None
+
+
 def shrink(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair:
-    """If the time runs out, the best pair so far is returned."""
+    """Find the smallest input that shows a fault, and the nearest that does not. If time runs out, the best so far."""
     shrinker = _Shrinker(inquiry, candidate, budget)
     with contextlib.suppress(OutOfTime, Interrupted):
         if candidate.symptom.kind not in INPUT_INDEPENDENT:
@@ -82,21 +93,25 @@ class _Shrinker:
     def _adopt(self, failing: Recipe, passing: Recipe | None) -> bool:
         """Take a pair if it shows the same fault. A failure never turns into a warning, or gets an empty input."""
         pair = self.pair
-        if pair.warning is None and 0 not in pair.failing.sizes.values() and self._space.empty_dims(failing):
+        is_ordinary_failure = pair.warning is None and 0 not in pair.failing.sizes.values()
+        if is_ordinary_failure and self._space.empty_dims(failing):
             return False
+        # Outside the formula, a model runs only by the optimiser's luck, and its numbers mean nothing.
         if pair.symptom.kind not in RAISED_KINDS and self._oracle.proof.broken_by(failing):
             return False
         symptom = self._result(failing).shows(pair.symptom.identity)
         if symptom is None:
             return False
         warning = downgrade(self._oracle, failing, symptom)
-        if (warning and not pair.warning) or (passing and not self._passes(passing)):
+        if warning and not pair.warning:
+            return False
+        if passing and not self._passes(passing):
             return False
         self.pair = Pair(failing, passing, symptom, warning)
         return True
 
     def _make_ordinary(self) -> None:
-        """A warning is one only if nothing ordinary fails at its node."""
+        """Try an input that is not empty and has plain values. A fault that shows there is no mere warning."""
         if self.pair.warning:
             for label in self._space.empty_dims(self.pair.failing):
                 for size in (2, 1):
@@ -144,6 +159,7 @@ class _Shrinker:
         return is_unfit, differences, ratio
 
     def _both(self) -> tuple[Recipe, Recipe]:
+        """The failing and the passing recipe as they are now. Each `_adopt` may change them."""
         assert self.pair.passing
         return self.pair.failing, self.pair.passing
 
@@ -196,10 +212,12 @@ class _Shrinker:
             yield [name]
 
     def _lowers_to(self, group: list[str], size: int) -> bool:
+        """Give these dims a smaller size, and return whether the fault still shows."""
         moved = self._space.resized(self.pair.failing, dict.fromkeys(group, size)).sizes
         return self._change_both({name: moved[name] for name in group}, {}, self.pair.failing.seed)
 
     def _lower(self, group: list[str]) -> None:
+        """Try the small sizes first. Only a dim that brings the fault on is worth a bisection beyond them."""
         label = group[0]
         # The largest size that is known to be too small.
         low = 0
@@ -214,14 +232,19 @@ class _Shrinker:
     def _try_tables_end(self, label: str, low: int) -> int:
         """The edge is often one past a table, which spares a large model a bisection. Returns the new `low`."""
         allowed = self._space.dims[label].sizes
-        for edge in sorted(graph_sizes(self._space, label)[2::3]):
+        # The graph's sizes come in threes: one less than a number of the graph, that number, and one more.
+        just_past_ends = graph_sizes(self._space, label)[2::3]
+        for edge in sorted(just_past_ends):
             high = self.pair.failing.sizes[label]
-            if low < edge <= high and edge in allowed and (edge == high or self._lowers_to([label], edge)):
+            if not low < edge <= high or edge not in allowed:
+                continue
+            if edge == high or self._lowers_to([label], edge):
                 is_lower_still = edge - 1 in allowed and self._lowers_to([label], edge - 1)
                 return low if is_lower_still else edge - 1
         return low
 
     def _bisect(self, label: str, low: int) -> None:
+        """Find the smallest failing size above `low`, which is known to be too small."""
         allowed = self._space.dims[label].sizes
         while True:
             high = self.pair.failing.sizes[label]
@@ -234,6 +257,7 @@ class _Shrinker:
                 low = middle
 
     def _bring_passing_size_near(self, label: str) -> None:
+        """Move the passing size towards the failing one: by a few steps from that one, or else by bisection."""
         allowed, bad = self._space.dims[label].sizes, self.pair.failing.sizes[label]
 
         def good() -> int:
@@ -247,6 +271,9 @@ class _Shrinker:
             size = bad + step
             if size > 0 and abs(step) < abs(good() - bad) and size in allowed and passes_at(size):
                 break
-        while (middle := allowed.nearest((bad + good()) // 2)) not in (0, bad, good()):
+        while True:
+            middle = allowed.nearest((bad + good()) // 2)
+            if middle in (0, bad, good()):
+                return
             if not passes_at(middle):
                 bad = middle

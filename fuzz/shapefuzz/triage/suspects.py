@@ -29,21 +29,36 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
     rows, batch, graph = oracle.proof.rows, oracle.variant.semantics.batch, oracle.variant.graph
     if rows is None or batch is None or rows.basis is Basis.GUESSED or not oracle.settings.wants(_MIXING):
         return
-    mixing = {symptom.output for result in results.values() for symptom in result.symptoms if symptom.kind == _MIXING}
-    meant = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
-    ran = [recipe for recipe, result in results.items() if result.ran and not oracle.space.unusual_input(recipe)]
-    batches = sorted((recipe for recipe in ran if recipe.sizes[rows.dim] > 1), key=oracle.space.elements)
-    seen_ops = set()
+    if not rows.flow.suspects:
+        return
+    shown_to_mix = _outputs_shown_to_mix(results)
+    # A model that ranks one batch against another, picks from a second list or draws at random means to.
+    meant_to_mix = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
+    batches = _batches_that_ran(oracle, results, rows.dim)
+    operators = set()
     for suspect in rows.flow.suspects:
         node = graph.nodes[suspect.node]
         reached = graph.descendants(node.output)
         # What a quantiser's shared scale does is measured by the runs, and is no rare matter.
-        is_accounted_for = has_trait(node, "quantises dynamically") or not mixing.isdisjoint(reached)
-        if is_accounted_for or not meant.isdisjoint(node.output) or node.op_type in seen_ops:
+        is_accounted_for = has_trait(node, "quantises dynamically") or not shown_to_mix.isdisjoint(reached)
+        if is_accounted_for or not meant_to_mix.isdisjoint(node.output) or node.op_type in operators:
             continue
         fates = {name: fate for name, fate in rows.flow.outputs.items() if name in reached and fate in _TELLING_FATES}
         example = next((recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))), None)
         if fates and example:
             output = min(fates, key=lambda name: _TELLING_FATES.index(fates[name]))
-            seen_ops.add(node.op_type)
+            operators.add(node.op_type)
             yield Unconfirmed(node.name, output, fates[output], example)
+
+
+def _outputs_shown_to_mix(results: Results) -> set[str | None]:
+    outputs: set[str | None] = set()
+    for result in results.values():
+        outputs.update(symptom.output for symptom in result.symptoms if symptom.kind == _MIXING)
+    return outputs
+
+
+def _batches_that_ran(oracle: Oracle, results: Results, dim: str) -> list[Recipe]:
+    """The ordinary inputs of several rows that ran, the smallest first."""
+    ran = [recipe for recipe, result in results.items() if result.ran and not oracle.space.unusual_input(recipe)]
+    return sorted((recipe for recipe in ran if recipe.sizes[dim] > 1), key=oracle.space.elements)
