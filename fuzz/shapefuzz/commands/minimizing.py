@@ -10,6 +10,7 @@ from shapefuzz.search.searching import Search
 
 
 def examine_samples(search: Search, findings: FindingBook, progress: ProgressReporter) -> Exploration:
+    """Put every check to the user's own inputs, and run nothing else."""
     space, model = search.oracle.space, progress.model
     if not space.samples:
         raise InputError(f"{model} loads, so its failure needs an input. Give it with --input FILE.")

@@ -1,6 +1,5 @@
 """Reduces a fault and saves it as a case, unless a case that is as good is there already."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from shapefuzz.core.results import Finding
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.targets import Target
-from shapefuzz.reduce.reducer import QUICK_SECONDS, reduce
+from shapefuzz.reduce.reducer import QUICK_SECONDS, Reduced, reduce
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.store import naming
 from shapefuzz.store.record import Case, NewerFormat, case_folders, is_whole, read_case
@@ -55,13 +54,20 @@ def with_case(
     if saved is None or not _is_final(saved, finding, oracle, seconds):
         blamed = fault.cause.node if fault.cause else None
         reduced = reduce(evidence, blamed, fault.pair.failing.uses_sample, Budget.of(seconds))
-        complexity = (*reduced.reproducer.complexity, not reduced.minimal)
-        if saved is None or complexity < (*saved.complexity, not saved.minimal):
+        if saved is None or _is_better(reduced, saved):
             targets = targets_title(oracle.variant, evidence.criteria.reference)
             CaseWriter(finding, fault, evidence, reduced, oracle.settings).save(folder, causes, targets)
             saved = read_case(folder)
     size = None if saved.borrowed else saved.size
     return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)
+
+
+def _is_better(reduced: Reduced, saved: Case) -> bool:
+    """A simpler case is better, and so is an equally simple one that is now known to be minimal."""
+    complexity = tuple(reduced.reproducer.complexity)
+    if complexity != saved.complexity:
+        return complexity < saved.complexity
+    return reduced.minimal and not saved.minimal
 
 
 def _usable_case(folder: Path, fault: Fault, oracle: Oracle) -> Case | None:
@@ -90,13 +96,17 @@ def _still_shows(saved: Case, fault: Fault, oracle: Oracle) -> bool:
         return False
     is_same_model = saved.model_hash == oracle.variant.working.digest
     recipe = space.recipe(saved.recipe.sizes, saved.recipe.patterns, saved.recipe.seed)
-    if recipe != saved.recipe or not space.admits(recipe):  # only the case itself still holds the user's sample
+    can_be_made_again = recipe == saved.recipe and space.admits(recipe)
+    if not can_be_made_again:  # only the case itself still holds the user's sample
         return is_same_model and recipe.sizes == saved.recipe.sizes and saved.recipe.uses_sample
-    if is_same_model or saved.recipe.uses_sample or symptom.kind in INPUT_INDEPENDENT:
-        return is_same_model
-    with contextlib.suppress(Interrupted):
+    if is_same_model:
+        return True
+    if saved.recipe.uses_sample or symptom.kind in INPUT_INDEPENDENT:
+        return False
+    try:
         return bool(oracle.examine(recipe, [symptom.kind]).shows(symptom.identity))
-    return True
+    except Interrupted:  # there is no time for a better case
+        return True
 
 
 def _is_same(old: Target, new: Target | None) -> bool:

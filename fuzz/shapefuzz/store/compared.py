@@ -45,6 +45,7 @@ def _name_of_copy(reference: Reference, file: Path) -> str | None:
 
 
 def _write_answers(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> None:
+    """Store what the reference returns beside each of the case's inputs, so that repro.py needs no reference."""
     whole, reduced = evidence.variant, evidence.variant.edited(reproducer.model)
     asked = ((reduced, evidence.failing), (reduced, evidence.passing), (whole, evidence.failing))
     for name, (variant, feed) in zip(FEED_FOLDERS, asked, strict=True):

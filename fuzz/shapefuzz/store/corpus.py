@@ -66,10 +66,13 @@ class Corpus:
     def quick_selection(self) -> list[Recipe]:
         """Those that opened a branch, then small ones. The files' names shuffle them, the same way on any machine."""
         ranked = sorted(self._stored, key=lambda stored: (not stored.opens_branch, stored.file.name))
-        cheap = (
-            one.recipe for one in ranked if one.opens_branch or self._space.elements(one.recipe) <= _QUICK_ELEMENTS
-        )
-        return sorted(list(dict.fromkeys(cheap))[:_QUICK_RECIPES], key=self._space.elements)
+        worthwhile = [
+            stored.recipe
+            for stored in ranked
+            if stored.opens_branch or self._space.elements(stored.recipe) <= _QUICK_ELEMENTS
+        ]
+        chosen = list(dict.fromkeys(worthwhile))[:_QUICK_RECIPES]
+        return sorted(chosen, key=self._space.elements)
 
     def add(self, recipe: Recipe, opens_branch: bool) -> None:
         """A corpus that cannot be written costs a note, and not the run."""
@@ -79,13 +82,15 @@ class Corpus:
         extras = {"shapes": self._space.shapes(recipe), "opens_branch": opens_branch}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if not (ignore := self._home / ".gitignore").exists():
+            ignore = self._home / ".gitignore"
+            if not ignore.exists():
                 write_whole(ignore, b"*\n")
             write_whole(file, json.dumps({"format": FORMAT, **document, **extras}).encode())
             self._files.pop(file, None)
             self._files[file] = None
             while len(self._files) > MOST_RECIPES:
-                del self._files[oldest := next(iter(self._files))]
+                oldest = next(iter(self._files))
+                del self._files[oldest]
                 oldest.unlink(missing_ok=True)
         except OSError as error:
             self._write_error = error.strerror
@@ -96,6 +101,7 @@ class Corpus:
                 file.unlink()
 
     def notes(self) -> list[str]:
+        """What the report should say about files that were left out or could not be written."""
         where = relative(self.folder)
         notes = []
         if self._damaged:
@@ -107,6 +113,7 @@ class Corpus:
         return notes
 
     def _read(self) -> list[_Stored]:
+        """Return the recipes on disk, the oldest first, and note the files that cannot be used."""
         try:
             files = [file for file in self.folder.iterdir() if file.suffix == ".json"]
         except OSError:
@@ -133,8 +140,9 @@ class Corpus:
 
     def _sizes_by_axis(self, shapes: dict[str, list[int]]) -> dict[str, int]:
         """An exporter may name its dims anew each time, while they stay on the same axes."""
-        return {
-            label: shape[axis.position]
-            for axis, label in self._space.labels.items()
-            if 0 <= axis.position < len(shape := shapes.get(axis.input, []))
-        }
+        sizes = {}
+        for axis, label in self._space.labels.items():
+            shape = shapes.get(axis.input, [])
+            if 0 <= axis.position < len(shape):
+                sizes[label] = shape[axis.position]
+        return sizes

@@ -31,14 +31,20 @@ from shapefuzz.store import quoting
 
 _MOST_VALUES_SHOWN = 16
 _MOST_NODES_SHOWN = 60
+# A script waits at least this long before it calls a run a hang.
 _HANG_SECONDS = 10
 _LONGEST_LINE = 2000
+_SHORTEST_FENCE = 3
+# What Markdown would read as markup: its signs, the bracket that makes a link, and an underscore at a word's edge.
 _MARKUP = re.compile(r"[\\`*<&|~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")
+# What a code host makes a link of: a user, an issue or an address.
 _LINKED = re.compile(r"((?:@[\w/.-]+|#\d+|\bGH-\d+|\bwww\.[\w/.-]+|\b\w+://[\w/.-]+)+)")
 
 
-def _render(file: str, /, **values: Any) -> str:
-    return _templates().get_template(file).render(values)  # type: ignore[no-any-return]
+def render(file: str, /, **values: Any) -> str:
+    """Fill in one of the files in store/templates."""
+    text: str = _templates().get_template(file).render(values)
+    return text
 
 
 @functools.cache
@@ -52,34 +58,43 @@ def _templates() -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"literal": ascii, "prose": _prose, "fenced": _fenced}
-    environment.filters |= {"value": quoting.value, "own_facts": _own_facts}
-    quoted = (quoting.source, difference, finite_on_both_sides, fill_new_memory, named_sizes, promised_sizes)
-    environment.globals |= {function.__name__: function for function in quoted}
+    environment.filters.update(literal=ascii, prose=_prose, fenced=_fenced, value=quoting.value, own_facts=_own_facts)
+    functions = (quoting.source, difference, finite_on_both_sides, fill_new_memory, named_sizes, promised_sizes)
+    environment.globals.update({function.__name__: function for function in functions})
     return environment
 
 
 def _prose(text: str) -> str:
-    """One line in which nothing is markup. A code host links @name and #1 even when escaped, but not as code."""
-    pieces = _LINKED.split(_readable(text))
-    return "".join(f"`{piece}`" if place % 2 else _MARKUP.sub(r"\\\g<0>", piece) for place, piece in enumerate(pieces))
+    """Make one line in which nothing is markup. A code host links @name and #1 even when escaped, but not as code."""
+    pieces = []
+    for place, piece in enumerate(_LINKED.split(_readable(text))):
+        is_link = place % 2 == 1
+        pieces.append(f"`{piece}`" if is_link else _MARKUP.sub(r"\\\g<0>", piece))
+    return "".join(pieces)
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    """Make a block of code, with a fence that is longer than any run of backticks in it."""
+    longest_run = max(map(len, re.findall(r"`+", text)), default=0)
+    fence = "`" * max(_SHORTEST_FENCE, longest_run + 1)
     return "\n".join([fence, *map(_readable, text.strip().splitlines()), fence])
 
 
 def _readable(line: str) -> str:
-    return shortened(re.sub(r"\S+", lambda word: shortened(word[0]), printable(line)), _LONGEST_LINE)
+    """A model's names may hold control characters, and be of any length."""
+    with_short_words = re.sub(r"\S+", lambda word: shortened(word[0]), printable(line))
+    return shortened(with_short_words, _LONGEST_LINE)
 
 
 def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record: Mapping[str, Any]) -> str:
+    """Return the text of repro.py for a model as it was saved. `record` is the content of case.json."""
+    symptom, passing = reduced.symptom, reduced.reproducer.passing
     ports = fed_ports(model.graph)
-    symptom = reduced.symptom
+    typed_outputs = [port_of(value) for value in model.graph.output if value.HasField("type")]
     template = _template_for(symptom)
-    may_hang = "hang" in (symptom.kind, getattr(symptom, "status", None))
-    return _render(
+    # In a comparison, it may be the second target that hangs.
+    may_hang = symptom.kind == "hang" or getattr(symptom, "status", None) == "hang"
+    return render(
         "repro.py.j2",
         kind=symptom.kind,
         template=template,
@@ -88,13 +103,13 @@ def script(model: onnx.ModelProto, reduced: Reduced, settings: Settings, record:
         symptom=symptom,
         detail=getattr(symptom, "layouts", {}),
         record=record,
-        passing=reduced.reproducer.passing,
+        passing=passing,
         ports=ports,
         needs_namespace=template in ("relation", "plain"),
-        has_passing=reduced.reproducer.passing is not None,
+        has_passing=passing is not None,
         has_containers=any(port.optional or port.container != "tensor" for port in ports),
         has_narrow_types=any(map(_is_narrow, ports)),
-        has_narrow_outputs=any(_is_narrow(port_of(value)) for value in model.graph.output if value.HasField("type")),
+        has_narrow_outputs=any(map(_is_narrow, typed_outputs)),
         seconds=max(_HANG_SECONDS, settings.timeout) if may_hang else None,
         inputs=[port.name for port in ports],
         outputs=[value.name for value in model.graph.output],
@@ -120,6 +135,7 @@ def _own_facts(symptom: Symptom) -> quoting.namespace:
 
 
 def _is_narrow(port: Port) -> bool:
+    """Whether NumPy itself lacks its type, so that the script must pass it as bits."""
     return port.dtype.kind == "V" or port.type_name == "float8_e5m2"
 
 
@@ -131,7 +147,8 @@ def bug_report(
     culprit: str,
     record: Mapping[str, Any],
 ) -> str:
-    return _render(
+    """Return the text of README.md. `culprit` says whose bug it looks like."""
+    return render(
         "README.md.j2",
         finding=finding,
         message=message,
@@ -162,9 +179,12 @@ def _feed_text(feed: Feed) -> str:
 
 def _value_text(value: Any) -> str:
     if not isinstance(value, np.ndarray):
-        return "left out" if value is None else f"a {'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
-    text = f"{'string' if value.dtype == object else value.dtype.name}{list(value.shape)}"
-    if value.size == 0 or value.dtype == object:
+        container = "map" if isinstance(value, dict) else "sequence"
+        return "left out" if value is None else f"a {container} of {len(value)}"
+    is_text = value.dtype == object
+    element = "string" if is_text else value.dtype.name
+    text = f"{element}{list(value.shape)}"
+    if value.size == 0 or is_text:
         return text
     low, high = float(value.min()), float(value.max())
     return f"{text}, all {low:g}" if low == high else f"{text}, from {low:.4g} to {high:.4g}"

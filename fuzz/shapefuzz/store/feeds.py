@@ -22,6 +22,7 @@ def write_feed(folder: Path, inputs: Sequence[Port], feed: Feed) -> None:
 
 
 def _proto(port: Port, value: Any) -> Any:
+    """The message in which ONNX's test layout keeps a value of this input's type."""
     if port.optional:
         kind = onnx.OptionalProto.SEQUENCE if port.container == "sequence" else onnx.OptionalProto.TENSOR
         return numpy_helper.from_optional(value, port.name, kind)

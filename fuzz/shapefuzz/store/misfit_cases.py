@@ -27,7 +27,7 @@ from shapefuzz.pipelines.cases import Refusing, Stage, split_into_stages, write_
 from shapefuzz.pipelines.layout import call_label
 from shapefuzz.pipelines.working import JoinedModel
 from shapefuzz.reduce.reducer import MOST_CASE_BYTES
-from shapefuzz.store.documents import _render as render
+from shapefuzz.store.documents import render
 from shapefuzz.store.feeds import write_feed
 from shapefuzz.store.record import CASE_FORMAT, RECORD
 from shapefuzz.store.writer import put_in_place

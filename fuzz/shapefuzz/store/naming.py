@@ -27,16 +27,20 @@ def id_prefix(kind: str, node: str | None = None) -> str:
     if node is None:
         return f"{kind}-"
     words = re.sub(r"[^A-Za-z0-9_]+", "-", node).strip("-")
-    if len(words) > _LONGEST_NODE:  # the end of a name says most, from the first whole word on
-        words = words[-_LONGEST_NODE - 1 :].split("-", 1)[-1][-_LONGEST_NODE:]
+    if len(words) > _LONGEST_NODE:  # the end of a name says most
+        ending = words[-_LONGEST_NODE - 1 :]
+        from_first_whole_word = ending.split("-", 1)[-1]
+        words = from_first_whole_word[-_LONGEST_NODE:]
     return f"{kind}-{words or 'model'}-"
 
 
 def origin_key(finding: Finding) -> str:
+    """Equal for the findings that one node causes."""
     return f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"
 
 
 def rule_key(finding: Finding, rule: Rule) -> str:
+    """Equal for the findings that one limit on the sizes explains."""
     return f"limit-{_digest(finding.kind, finding.severity, rule.condition.key)}"
 
 
@@ -47,6 +51,7 @@ def model_folder(model: Path, project: Path) -> str:
     parts = path.relative_to(root).parts[:-1] if inside else ()
     name = ".".join([*parts, path.stem if path.suffix == ".onnx" else path.name])
     safe = re.sub(r"[^\w.-]+", "_", name)[-_LONGEST_FOLDER:].strip(".-") or "model"
-    if inside and safe == name and not any("." in part for part in (*parts, path.stem)):  # a/b is not a.b
+    is_ambiguous = any("." in part for part in (*parts, path.stem))  # a/b would get the name of a.b
+    if inside and safe == name and not is_ambiguous:
         return name
     return f"{safe}-{_digest(path.relative_to(root).as_posix() if inside else str(path))}"

@@ -24,6 +24,7 @@ def source(*functions: Callable[..., Any]) -> str:
 
 
 def _quote(function: Callable[..., Any], parts: dict[str, str]) -> None:
+    """Add a function's text to `parts`, under its name, after all that it needs."""
     tree = ast.parse(inspect.getsource(function))
     for node in ast.walk(tree):  # the script cannot import our types
         if isinstance(node, ast.FunctionDef):
@@ -53,6 +54,7 @@ class namespace(SimpleNamespace):
 
 
 def _plain(data: Any) -> Any:
+    """The same data, made only of what prints as a literal."""
     if isinstance(data, namespace):
         return namespace(**_plain(vars(data)))
     if dataclasses.is_dataclass(data):

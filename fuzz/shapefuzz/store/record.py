@@ -27,15 +27,14 @@ class NewerFormat(InputError):
     """A later release wrote it, so it is never replaced."""
 
 
+_OF_FINDING = ("id", "kind", "severity", "node", "branch", "headline", "causes", "shapes")
+_OF_REDUCTION = ("complexity", "nodes", "minimal", "borrowed", "has_original", "semantics")
 # Where each field stands in case.json, if not at the top under its own name.
 _PLACES = {
-    **{
-        name: f"finding.{name}" for name in ("id", "kind", "severity", "node", "branch", "headline", "causes", "shapes")
-    },
-    **{name: f"reduced.{name}" for name in ("complexity", "nodes", "minimal", "borrowed", "has_original")},
+    **{name: f"finding.{name}" for name in _OF_FINDING},
+    **{name: f"reduced.{name}" for name in _OF_REDUCTION},
     "model": "model.path",
     "model_hash": "model.sha256",
-    "semantics": "reduced.semantics",
     "size": "reduced.bytes",
 }
 
@@ -47,6 +46,8 @@ class Versioned(msgspec.Struct):
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
+    """What replaying a saved case needs to know of it. Its paths start from the working directory."""
+
     folder: Path
     id: str
     kind: str
@@ -97,6 +98,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
 
 
 def read_case(folder: Path) -> Case:
+    """Raises InputError if its record is missing or damaged, and NewerFormat if a later release wrote it."""
     path = folder / RECORD
     try:
         content = path.read_bytes()
@@ -109,7 +111,8 @@ def parse_case(content: bytes, folder: Path) -> Case:
     path = folder / RECORD
     try:
         data = json.loads(content)  # msgspec's own decoder refuses the escapes of a path that is not UTF-8
-        if (version := msgspec.convert(data, Versioned).format) > CASE_FORMAT:
+        version = msgspec.convert(data, Versioned).format
+        if version > CASE_FORMAT:
             raise NewerFormat(
                 f"{path} has format {version}, and this release reads up to {CASE_FORMAT}. Upgrade shapefuzz."
             )
@@ -121,10 +124,12 @@ def parse_case(content: bytes, folder: Path) -> Case:
 
 
 def _case(data: dict[str, Any], folder: Path) -> Case:
-    sections = {name: section for name, section in data.items() if isinstance(section, dict)}
-    fields = data | {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-    fields |= {"folder": "", "recipe": Recipe.from_json(data.get("recipe"))}
-    fields |= {key: Target.from_json(data[key], folder) for key in ("target", "compare") if data.get(key) is not None}
+    fields = _flattened(data)
+    fields["folder"] = ""  # like every path, it is joined to the folder below
+    fields["recipe"] = Recipe.from_json(data.get("recipe"))
+    for key in ("target", "compare"):
+        if data.get(key) is not None:
+            fields[key] = Target.from_json(data[key], folder)
     if "reduced.semantics" not in fields:
         readings = msgspec.convert(fields.get("model.readings", {}), dict[str, dict[str, Any]])
         batch_axes = msgspec.convert(fields.get("reduced.batch_axes"), dict[str, int])
@@ -135,23 +140,40 @@ def _case(data: dict[str, Any], folder: Path) -> Case:
     return case
 
 
+def _flattened(data: dict[str, Any]) -> dict[str, Any]:
+    """The record with each field of each section also at the top, under a name such as "finding.id"."""
+    fields = dict(data)
+    for name, section in data.items():
+        if isinstance(section, dict):
+            fields.update({f"{name}.{key}": value for key, value in section.items()})
+    return fields
+
+
 def is_whole(case: Case, inputs: Sequence[Port]) -> bool:
     """Whether its files are all there and can be read, given the full model's inputs. Git often ignores *.onnx."""
     try:
-        own = inputs if case.borrowed else read_inputs(read_model(case.reduced_model, light=True), "")
+        own_inputs = inputs if case.borrowed else read_inputs(read_model(case.reduced_model, light=True), "")
     except InputError:
         return False
-    feeds = {"test_data_set_0": own} | ({"original": inputs} if case.has_original else {})
-    feeds |= {"passing": own} if (case.folder / "passing").exists() else {}
+    feeds = {"test_data_set_0": own_inputs}
+    if case.has_original:
+        feeds["original"] = inputs
+    if (case.folder / "passing").exists():
+        feeds["passing"] = own_inputs
     has_documents = all((case.folder / name).is_file() for name in ("repro.py", "README.md"))
     return has_documents and all(holds_feed(case.folder / name, ports) for name, ports in feeds.items())
 
 
 def case_folders(paths: Iterable[Path]) -> list[Path]:
-    """The cases in or under these paths. A hidden folder is a case that is still being written."""
+    """The cases in or under these paths. One that has lost its record is still known by its script."""
     folders: list[Path] = []
     for path in paths:
         root = path.parent if path.name == RECORD else path
-        marks = (mark for name in (RECORD, "repro.py") for mark in root.rglob(name))
-        folders += sorted({m.parent for m in marks if not any(p.startswith(".") for p in m.relative_to(root).parts)})
+        marks = [*root.rglob(RECORD), *root.rglob("repro.py")]
+        folders += sorted({mark.parent for mark in marks if not _is_hidden(mark.relative_to(root))})
     return list(dict.fromkeys(folders))
+
+
+def _is_hidden(path: Path) -> bool:
+    """A case is in a hidden folder while it is being written."""
+    return any(part.startswith(".") for part in path.parts)

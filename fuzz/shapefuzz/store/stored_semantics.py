@@ -15,7 +15,8 @@ from hypothesis_onnx.semantics.values import Semantics
 def semantics_to_json(semantics: Semantics, graph: Graph) -> Any:
     """Only what speaks of this graph's own inputs, values and nodes is kept."""
     semantics = semantics.within({value.name for value in fed_inputs(graph.model.graph)})
-    if batch := semantics.batch:
+    batch = semantics.batch
+    if batch:
         batch = dataclasses.replace(
             batch,
             layouts={name: layout for name, layout in batch.layouts.items() if name in graph.producer},

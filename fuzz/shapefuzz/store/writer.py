@@ -23,6 +23,7 @@ from shapefuzz.core.results import Finding
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import COPIES
 from shapefuzz.model.saving import save_model
+from shapefuzz.pipelines.cases import FILES_FOLDER, write_files
 from shapefuzz.reduce.reducer import MOST_CASE_BYTES, Reduced
 from shapefuzz.reports import diagnosis, symptoms
 from shapefuzz.store import documents
@@ -46,6 +47,7 @@ _OWN_FILES = {
     "test_data_set_0",
     "passing",
     "original",
+    FILES_FOLDER,
 }
 _FINDING_FIELDS = (
     "id",
@@ -66,19 +68,15 @@ _ABANDONED_SECONDS = 3600
 
 
 def put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
+    """Have a case written into a draft, and swap that for the folder. Files that the user has added there are kept."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    for old in folder.parent.glob(f"{_DRAFT}*"):
-        with contextlib.suppress(OSError):
-            if time.time() - old.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(old)
-    draft, replaced = (folder.with_name(f"{_DRAFT}{uuid.uuid4().hex}") for _ in range(2))
+    _remove_abandoned_drafts(folder.parent)
+    draft, replaced = _draft_beside(folder), _draft_beside(folder)
     try:
         draft.mkdir()
         write(draft)
-        with contextlib.suppress(FileNotFoundError):
-            for added in (entry for entry in folder.iterdir() if entry.name not in _OWN_FILES):  # the user's notes
-                if not (draft / added.name).exists():
-                    (shutil.copytree if added.is_dir() else shutil.copy2)(added, draft / added.name)
+        with contextlib.suppress(FileNotFoundError):  # there is no earlier case
+            _copy_added_files(folder, draft)
             folder.rename(replaced)
         try:
             draft.rename(folder)
@@ -91,8 +89,32 @@ def put_in_place(folder: Path, write: Callable[[Path], None]) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
+def _draft_beside(folder: Path) -> Path:
+    return folder.with_name(f"{_DRAFT}{uuid.uuid4().hex}")
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
+    for draft in parent.glob(f"{_DRAFT}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(draft)
+
+
+def _copy_added_files(old: Path, new: Path) -> None:
+    for entry in old.iterdir():
+        copy = new / entry.name
+        if entry.name in _OWN_FILES or copy.exists():
+            continue
+        if entry.is_dir():
+            shutil.copytree(entry, copy)
+        else:
+            shutil.copy2(entry, copy)
+
+
 @dataclass(frozen=True)
 class CaseWriter:
+    """Writes the case of one finding, whose model has been reduced."""
+
     finding: Finding
     fault: Fault
     evidence: Evidence
@@ -114,7 +136,11 @@ class CaseWriter:
             write_feed(folder / "passing", inputs, reproducer.passing)
         if self._keeps_original:
             write_feed(folder / "original", variant.inputs, self.evidence.failing)
-        record = self._record(folder, causes, targets)
+        reference, compare = self.evidence.criteria.reference, None
+        if reference and self.finding.kind in REFERENCE_KINDS:
+            compare = write_compared(folder, reference, self.evidence, reproducer)
+        pipeline = write_files(folder, reproducer.model, variant.working)
+        record = self._record(folder, causes, targets) | {"compare": compare, "pipeline": pipeline}
         message, culprit = symptoms.message(self.reduced.symptom), diagnosis.culprit(self.fault)
         files = {
             RECORD: json.dumps(record, indent=1) + "\n",
@@ -132,24 +158,18 @@ class CaseWriter:
 
     def _record(self, folder: Path, causes: tuple[str, ...], targets: str) -> dict[str, Any]:
         """The content of case.json, which docs/formats.md describes."""
-        finding, settings, reproducer = self.finding, self.settings, self.reduced.reproducer
-        variant, reference, recipe = self.evidence.variant, self.evidence.criteria.reference, self.fault.pair.failing
-        compare = None
-        if reference and finding.kind in REFERENCE_KINDS:
-            compare = write_compared(folder, reference, self.evidence, reproducer)
+        finding, settings, variant = self.finding, self.settings, self.evidence.variant
         facts = {name: getattr(finding, name) for name in _FINDING_FIELDS}
-        needs_semantics = finding.kind in COMPARING_KINDS
         return {
             "format": CASE_FORMAT,
             "finding": facts | {"headline": finding.diagnosis.headline, "causes": list(causes)},
-            "recipe": recipe.to_json(),
+            "recipe": self.fault.pair.failing.to_json(),
             "model": {
                 "path": relative(variant.working.path, folder),
                 "sha256": variant.working.digest,
                 "batch_axes": _batch_axes(variant.semantics),
             },
             "target": settings.target.to_json(),
-            "compare": compare,
             "relax": list(settings.relax),
             "batch_dim": settings.batch_dim,
             "masks": list(settings.masks),
@@ -158,19 +178,7 @@ class CaseWriter:
             "custom_ops": [relative(library, folder) for library in settings.custom_ops],
             "atol": settings.atol,
             "rtol": settings.rtol,
-            "reduced": {
-                "nodes": reproducer.nodes,
-                "bytes": reproducer.size,
-                "minimal": self.reduced.minimal,
-                "borrowed": self.reduced.is_borrowed,
-                "complexity": reproducer.complexity,
-                "batch_axes": _batch_axes(reproducer.semantics.within(reproducer.failing)),
-                "semantics": semantics_to_json(reproducer.semantics, reproducer.graph) if needs_semantics else {},
-                "original_weight_values": sum(reproducer.original_weights.values()),
-                "private_inputs": sorted(reproducer.private_inputs),
-                "has_original": self._keeps_original,
-                "original_holds_sample": recipe.uses_sample,
-            },
+            "reduced": self._about_reduction(),
             "versions": {
                 "runtime": targets,
                 "onnx": onnx.__version__,
@@ -179,6 +187,23 @@ class CaseWriter:
                 "system": f"{platform.system()} {platform.machine()}",
                 "shapefuzz": __version__,
             },
+        }
+
+    def _about_reduction(self) -> dict[str, Any]:
+        reproducer = self.reduced.reproducer
+        needs_semantics = self.finding.kind in COMPARING_KINDS
+        return {
+            "nodes": reproducer.nodes,
+            "bytes": reproducer.size,
+            "minimal": self.reduced.minimal,
+            "borrowed": self.reduced.is_borrowed,
+            "complexity": list(reproducer.complexity),
+            "batch_axes": _batch_axes(reproducer.semantics.within(reproducer.failing)),
+            "semantics": semantics_to_json(reproducer.semantics, reproducer.graph) if needs_semantics else {},
+            "original_weight_values": sum(reproducer.original_weights.values()),
+            "private_inputs": sorted(reproducer.private_inputs),
+            "has_original": self._keeps_original,
+            "original_holds_sample": self.fault.pair.failing.uses_sample,
         }
 
 
