@@ -62,6 +62,8 @@ class Trigger:
     # The sizes that avoid it. If it follows the values, they do so under the failing input's values.
     rule: Rule | None = None
     follows_values: bool = False
+    # The inputs whose values select the branch that it needs, where no formula can name them, as for a float.
+    branch_inputs: tuple[str, ...] = ()
     # With those values it showed at every size that was tried.
     at_any_size: bool = False
     # Other inputs with such values are clear of it.

@@ -134,11 +134,12 @@ def _when_empty(fault: Fault, space: Space) -> str:
 def _when_values(fault: Fault, space: Space) -> str:
     pair, trigger = fault.pair, fault.trigger
     words = "on some values"
-    if pair.inputs and not pair.dims:
-        named = " and ".join(_values_text(fault, space, name) for name in pair.inputs[:_MOST_INPUTS_BLAMED])
+    own = [] if pair.dims else pair.inputs[:_MOST_INPUTS_BLAMED]
+    if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
+        named = " and ".join(_values_text(fault, space, name) for name in blamed)
         words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
     if trigger.rule:
-        return f"{words}, {when_text(trigger.rule, space)}"
+        return f"{words}, but only {when_text(trigger.rule, space)}"
     return f"{words}, at any size tried" if trigger.at_any_size else words
 
 

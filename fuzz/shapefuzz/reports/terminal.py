@@ -110,7 +110,8 @@ class TerminalReport:
         for line in lines:
             line.stylize("bold")
         lines += field("  ", diagnosis.symptom)
-        rows = [row for row in plain.details(finding, others, _MOST_PLACES) if row[0] not in ("accept", "id", "replay")]
+        details = plain.details(finding, others, _MOST_PLACES)
+        rows = [(label, text) for label, text in details if label not in ("accept", "id", "replay")]
         if report.status != "untested" and (diagnosis.accept or finding.kind != "load_error"):
             rows.append(("accept", diagnosis.accept or f"list {finding.id} as known in shapefuzz.toml"))
         for label, text in rows:

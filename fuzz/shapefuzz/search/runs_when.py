@@ -13,13 +13,14 @@ from shapefuzz.search.proof import Proof
 
 
 def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> RunsWhen:
-    """`errors` says when the errors that were found show."""
+    """Join the graph's limits with those that only running found. `errors` has the trigger of each error."""
     space = proof.space
     unforeseen = _unforeseen(proof, errors)
     limits = proof.runs_on_cpu
     if unforeseen != TRUE:
         limits = simplify(limits & unforeseen, TRUE, proof.least)
     whole = proof.formula & unforeseen
+    # A part on a size that no input tells, such as a number of detections, cannot be stated.
     formula = all_of(part for part in whole.conjuncts if part.variables <= space.plain_names.keys())
     conditions = [trigger.when for trigger in errors if trigger.when is not None]
     has_no_condition = any(trigger.when is None and not trigger.needs_empty_input for trigger in errors)
@@ -41,8 +42,10 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
 def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
     """The limits on sizes that running found, and the graph did not."""
     space = proof.space
-    rules = [each.rule for each in errors if each.rule and each.when is not None and not each.needs_empty_input]
-    limits = [limit for rule in rules for limit in rule.limits if limit not in proof.limits]
+    limits = []
+    for trigger in errors:
+        if trigger.rule and trigger.when is not None and not trigger.needs_empty_input:
+            limits += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     if space.generation:  # that limit is a matter of the positions' values, and not of sizes
         limits = [limit for limit in limits if limit.demand != space.generation.limit]
     seen = joined(limits)
@@ -50,6 +53,7 @@ def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
 
 
 def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
-    """Of several operands the first is the data, and the others say what to do with it."""
+    """Whether the inputs' values reach the operands that tell a node what to do, such as a Reshape's target."""
     operands = graph.nodes[node].input
-    return not graph.descendants(space.ports, by_value=True).isdisjoint(operands[1:] or operands)
+    steering = operands[1:] or operands  # of several operands, the first is the data
+    return not graph.descendants(space.ports, by_value=True).isdisjoint(steering)

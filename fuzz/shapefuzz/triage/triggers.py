@@ -5,7 +5,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
+from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import simplify
@@ -105,8 +107,12 @@ def _of_sizes(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
         return Trigger(at_any_size=True)
     if shows is None or shows == FALSE:
         return _of_rough_limit(inquiry, pair, budget)
-    rule = _observed_rule(inquiry, pair, shows, budget)
-    return _of_rule(inquiry, rule, pair) if rule else None
+    space, deciding = inquiry.oracle.space, _deciding_inputs(inquiry, pair, budget)
+    if not deciding:
+        return _of_rule(inquiry, _observed_rule(inquiry, shows), pair)
+    if set(deciding) <= set(space.flags.values()):
+        return _of_rule(inquiry, _observed_rule(inquiry, shows, _setting_of(space, pair.failing)), pair)
+    return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
 
 
 def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> Trigger | None:
@@ -122,8 +128,8 @@ def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> T
     # Only a plain rule that covers the finding's own input is more than chance.
     if shows is None or len(shows.variables) != 1 or not shows.holds(pair.failing.sizes):
         return None
-    rule = _observed_rule(inquiry, witness, shows, budget)
-    return Trigger(rule, follows_values=True) if rule else None
+    deciding = _deciding_inputs(inquiry, witness, budget)
+    return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
 
 
 def _of_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
@@ -135,26 +141,28 @@ def _blames_a_sample(pair: Pair) -> bool:
     return any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs)
 
 
-def _observed_rule(inquiry: Inquiry, pair: Pair, when: Condition, budget: Budget) -> Rule | None:
-    """Turn the sizes at which a fault shows into limits that avoid it. None if it needs a branch with no formula."""
+def _observed_rule(inquiry: Inquiry, shows: Condition, setting: Condition = TRUE) -> Rule:
+    """Turn the sizes at which a fault shows into limits that avoid it."""
     proof = inquiry.oracle.proof
-    setting = _needed_flags(inquiry, pair, budget)
-    if setting is None:
-        return None
-    limits = limits_of(simplify(~when, proof.runs, proof.least), setting)
+    limits = limits_of(simplify(~shows, proof.runs, proof.least), setting)
     return Rule(tuple(_narrowed(limit, proof) for limit in limits), Basis.OBSERVED)
 
 
-def _needed_flags(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | None:
-    """TRUE if the fault shows in every branch, and None if it needs one that no flag selects."""
-    space, symptom = inquiry.oracle.space, pair.symptom
-    others = [base for base in inquiry.oracle.bases if space.branch(base) != space.branch(pair.failing)]
-    elsewhere = (inquiry.ask(base.resized(pair.failing.sizes), symptom.kind, budget) for base in others)
-    if all(result.shows(symptom.identity) for result in elsewhere):
-        return TRUE
-    point = space.point(pair.failing)
-    if not space.flags:
-        return None
+def _deciding_inputs(inquiry: Inquiry, pair: Pair, budget: Budget) -> tuple[str, ...]:
+    """Return the inputs that select the branch which a fault needs. There are none if it shows in every branch."""
+    space, symptom, failing = inquiry.oracle.space, pair.symptom, pair.failing
+    deciding: dict[str, None] = {}
+    for base in inquiry.oracle.bases:
+        if space.branch(base) == space.branch(failing):
+            continue
+        if not inquiry.ask(base.resized(failing.sizes), symptom.kind, budget).shows(symptom.identity):
+            deciding |= dict.fromkeys(name for name in failing.patterns_unlike(base) if space.roles[name].branches)
+    return tuple(deciding)
+
+
+def _setting_of(space: Space, recipe: Recipe) -> Condition:
+    """Return the condition that each flag is as in this recipe."""
+    point = space.point(recipe)
     return all_of(equal(variable(flag), point[flag]) for flag in space.flags)
 
 

@@ -183,3 +183,15 @@ def test_a_crash_is_not_claimed_at_the_sizes_that_only_raise(tmp_path):
     if not crashes:
         pytest.skip("this runtime does not crash on an empty pool")
     assert crashes[0].diagnosis.headline == "the process dies when height is 2"
+
+
+def test_a_branch_that_a_float_selects_is_named_with_the_sizes(tmp_path):
+    text = """g (float[batch, 4] x, float heat) => (float[?, 4] y) {
+        is_cold = Equal(heat, $0.0)
+        y = If (is_cold) <
+            then_branch = cold () => (float[?, 4] a) { [baked] a = Reshape(x, $[1, 4]) },
+            else_branch = warm () => (float[?, 4] b) { b = Tanh(x) }>
+    }"""
+    said = try_model(tmp_path, text, **ERRORS | {"max_cases": 60}).failure.diagnosis
+    assert said.headline == "the model fails when 'heat' is 0, but only when batch is over 1"
+    assert said.accept is None

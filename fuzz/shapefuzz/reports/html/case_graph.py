@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -56,19 +57,20 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
     except InputError:
         return None
     graph = Graph(model)
-    symptom, origin = (
-        next((graph.outermost(name).name for name in graph.nodes if user_names.get(name, name) == wanted), None)
-        for wanted in (finding.node, finding.origin)
-    )
+    symptom = _drawn_node(graph, user_names, finding.node)
+    origin = _drawn_node(graph, user_names, finding.origin)
     nodes = [node for node in model.graph.node if node.op_type != "Constant"]
     shown = _nearest(nodes, [name for name in (symptom, origin) if name])
-    failing, passing = (_shapes(model, folder / name) for name in ("test_data_set_0", "passing"))
+    failing = _shapes(model, folder / "test_data_set_0")
+    passing = _shapes(model, folder / "passing")
     # What a node that raised would have made is only inference's guess.
     never_made = graph.descendants(graph.nodes[symptom].output) if symptom and finding.kind in RAISED_KINDS else set()
 
     def shapes(value: str) -> tuple[str, str]:
+        """Return a value's shape on the failing input, and on the passing one where that differs."""
         shape = "no result" if value in never_made else failing.get(value, "")
-        return shape, "" if passing.get(value) == shape else passing.get(value, "")
+        other = passing.get(value, "")
+        return shape, other if other != shape else ""
 
     used = {name for node in shown for name in reads(node)}
     ports = [port_of(value) for value in fed_inputs(model.graph) if value.name in used or not nodes]
@@ -86,6 +88,14 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
     return CaseGraph(boxes, len(nodes) - len(shown)) if boxes else None
 
 
+def _drawn_node(graph: Graph, user_names: Mapping[str, str], wanted: str | None) -> str | None:
+    """Return the node of the main graph that is the user's node of this name, or that holds it in a branch."""
+    for name in graph.nodes:
+        if user_names.get(name, name) == wanted:
+            return str(graph.outermost(name).name)
+    return None
+
+
 def _nearest(nodes: list[onnx.NodeProto], marked: list[str]) -> list[onnx.NodeProto]:
     """As many nodes as fit a page, from around the marked ones."""
     if len(nodes) <= _MOST_NODES or not marked:
@@ -93,9 +103,11 @@ def _nearest(nodes: list[onnx.NodeProto], marked: list[str]) -> list[onnx.NodePr
     makers = {value: node.name for node in nodes for value in node.output}
     neighbours = defaultdict(list)
     for node in nodes:
-        for maker in (makers[value] for value in reads(node) if value in makers):
-            neighbours[node.name].append(maker)
-            neighbours[maker].append(node.name)
+        for value in reads(node):
+            if value in makers:
+                neighbours[node.name].append(makers[value])
+                neighbours[makers[value]].append(node.name)
+    # Breadth first: the list grows while it is walked.
     reached = list(dict.fromkeys(marked))
     for name in reached:
         reached += [other for other in dict.fromkeys(neighbours[name]) if other not in reached]
@@ -130,9 +142,12 @@ def _shapes(model: onnx.ModelProto, folder: Path) -> dict[str, str]:
                 graph.initializer.append(numpy_helper.from_array(array, value.name))
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         graph = onnx.shape_inference.infer_shapes(concrete, data_prop=True).graph
-    declared = {value.name: declared_shape(value.type.tensor_type) for value in (*graph.input, *graph.value_info)}
-    return {
-        name: "[" + ", ".join(str(size) if isinstance(size, int) else "?" for size in shape) + "]"
-        for name, shape in declared.items()
-        if shape is not None and (not shape or any(isinstance(size, int) for size in shape))
-    }
+    texts = {}
+    for value in (*graph.input, *graph.value_info):
+        shape = declared_shape(value.type.tensor_type)
+        if shape is None:
+            continue
+        sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
+        if set(sizes) != {"?"}:
+            texts[value.name] = f"[{', '.join(sizes)}]"
+    return texts

@@ -35,26 +35,38 @@ class Strip:
 
 
 def strip(passed: Ranges, failed: Ranges, largest: int) -> Strip:
-    """On a logarithmic scale, since small sizes matter as much as large ones."""
+    """Lay out one dim's sizes on a logarithmic scale, since small sizes matter as much as large ones."""
+    bands = [*_bands(failed, False, largest), *_bands(passed, True, largest)]
+    # Labels are placed in this order while there is room, so the ends of what passed come first.
+    spans = (*passed[:1], *passed[-1:], *passed[1:4])
+    ends = [size for span in spans for size in span]
+    return Strip(bands, _ticks([*ends, largest, 0, *_ROUND_SIZES], largest))
 
-    def place(edge: float) -> float:
-        return round(100 * math.log1p(edge) / math.log1p(largest + 1), 2)
 
+def _place(edge: float, largest: int) -> float:
+    return round(100 * math.log1p(edge) / math.log1p(largest + 1), 2)
+
+
+def _bands(ranges: Ranges, passed: bool, largest: int) -> list[Band]:
     bands = []
-    for verdict, ranges in ((False, failed), (True, passed)):
-        for (low, high), following in itertools.zip_longest(ranges, ranges[1:]):
-            # A thin band is widened so that it shows, but never until it joins the next.
-            spare = (place(following[0]) - place(low)) / 2 if following else math.inf
-            width = round(max(min(_NARROWEST_BAND, spare), place(high + 1) - place(low)), 2)
-            bands.append(Band(verdict, low, high, min(place(low), 100 - width), width))
-    ends = [size for span in (*passed[:1], *passed[-1:], *passed[1:4]) for size in span]
+    for (low, high), following in itertools.zip_longest(ranges, ranges[1:]):
+        left = _place(low, largest)
+        # A thin band is widened so that it shows, but never until it joins the next.
+        spare = (_place(following[0], largest) - left) / 2 if following else math.inf
+        width = round(max(min(_NARROWEST_BAND, spare), _place(high + 1, largest) - left), 2)
+        bands.append(Band(passed, low, high, min(left, 100 - width), width))
+    return bands
+
+
+def _ticks(wanted: list[int], largest: int) -> dict[int, float]:
+    """Return the place of each size whose label would not touch an earlier one."""
     ticks: dict[int, float] = {}
-    for size in (*ends, largest, 0, *_ROUND_SIZES):
-        at = (place(size) + place(size + 1)) / 2
-        room = (abs(at - taken) > _ROOM_PER_DIGIT * len(f"{size}{other} ") for other, taken in ticks.items())
-        if size <= largest and all(room):
-            ticks[size] = round(at, 2)
-    return Strip(bands, ticks)
+    for size in wanted:
+        middle = (_place(size, largest) + _place(size + 1, largest)) / 2
+        has_room = all(abs(middle - at) > _ROOM_PER_DIGIT * len(f"{size}{other} ") for other, at in ticks.items())
+        if size <= largest and has_room:
+            ticks[size] = round(middle, 2)
+    return ticks
 
 
 @dataclass(frozen=True)
@@ -67,15 +79,20 @@ class Table:
 
 
 def table(grid: Grid) -> Table | None:
+    """Lay out the pairs of sizes that were run. None if they do not fill two rows and two columns."""
     verdicts = {(across, down): passed for across, down, passed in grid.cells}
-    columns, rows = (_busiest(Counter(pair[axis] for pair in verdicts)) for axis in (0, 1))
+    columns = _busiest(Counter(across for across, _ in verdicts))
+    rows = _busiest(Counter(down for _, down in verdicts))
     if len(columns) < 2 or len(rows) < 2:
         return None
-    cells = {down: [verdicts.get((across, down)) for across in columns] for down in rows}
+    cells = {}
+    for down in rows:
+        cells[down] = [verdicts.get((across, down)) for across in columns]
     return Table(grid.across, grid.down, columns, cells)
 
 
 def _busiest(cells: Counter[int]) -> list[int]:
+    """Return the sizes that were run most often, in order."""
     least = min(_FEWEST_CELLS, max(cells.values(), default=0))
     return sorted(size for size, number in cells.most_common(_MOST_GRID_SIZES) if number >= least)
 
@@ -90,7 +107,9 @@ class Scale:
 
     def place(self, value: float | None) -> float:
         """Zero is at the start, and None, which stands for no limit, at the end."""
-        power = self.high if value is None else math.log(value, self.base) if value > 0 else self.low
+        if value is None:
+            return 100.0
+        power = math.log(value, self.base) if value > 0 else self.low
         return round(100 * (max(self.low, power) - self.low) / (self.high - self.low), 2)
 
     @property
@@ -100,6 +119,7 @@ class Scale:
 
 
 def scale(values: Iterable[float | None], base: int) -> Scale:
+    """Return the shortest scale that holds these values."""
     powers = [math.log(value, base) for value in values if value] or [0]
     low = math.floor(min(powers))
     return Scale(base, low, max(low + 1, math.ceil(max(powers))))

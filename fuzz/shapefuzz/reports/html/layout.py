@@ -1,9 +1,9 @@
 """Places a graph's boxes in rows, with a lane of its own for each edge that passes a row."""
 
-import itertools
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shapefuzz.core.text import printable
 from shapefuzz.reports.html.case_graph import Box
@@ -51,37 +51,63 @@ class Drawing:
 
 def draw(boxes: list[Box]) -> Drawing:
     levels = _levels(boxes)
+    rows = _rows(boxes, levels)
+    centres = _centres(rows, boxes)
+    lines = [_lines(box) for box in boxes]
+    heights = [2 * _PADDING + _LINE_HEIGHT * len(own) for own in lines]
+    # The top of each row, and of the one that would follow the last.
+    tops = [_MARGIN]
+    for row in rows:
+        tallest = max((heights[slot] for slot in row if isinstance(slot, int)), default=0)
+        tops.append(tops[-1] + tallest + _ROW_GAP)
+
+    placed = []
+    for place, (box, level) in enumerate(zip(boxes, levels, strict=True)):
+        placed.append(Placed(box, centres[level][place] - BOX_WIDTH / 2, tops[level], heights[place], lines[place]))
+    grid = _Grid(levels, centres, tops)
+    edges = [edge for place in range(len(boxes)) for edge in _edges_into(place, placed, grid)]
+    width = max(x + _width(slot) / 2 for row in centres for slot, x in row.items()) + _MARGIN
+    return Drawing(width, tops[-1] - _ROW_GAP + _MARGIN, placed, edges)
+
+
+class _Grid(NamedTuple):
+    # The row of each box.
+    levels: list[int]
+    # For each row: the middle of each of its slots, and its top.
+    centres: list[dict[Slot, float]]
+    tops: list[int]
+
+
+def _rows(boxes: list[Box], levels: list[int]) -> list[list[Slot]]:
+    """Return the slots of each row: its boxes, and a lane for each edge that passes it."""
     rows: list[list[Slot]] = [[] for _ in range(max(levels) + 1)]
     for place, box in enumerate(boxes):
         rows[levels[place]].append(place)
         for source in box.sources:
             for level in range(levels[source] + 1, levels[place]):
                 rows[level].append((source, place))
-    centres = _centres(rows, boxes)
-    lines = [_lines(box) for box in boxes]
-    heights = [2 * _PADDING + _LINE_HEIGHT * len(own) for own in lines]
-    row_heights = [max((heights[slot] for slot in row if isinstance(slot, int)), default=0) for row in rows]
-    tops = list(itertools.accumulate((height + _ROW_GAP for height in row_heights), initial=_MARGIN))
-    edges = []
-    for place, box in enumerate(boxes):
-        last = levels[place]
-        arriving = sorted(box.sources, key=lambda s: centres[last - 1].get((s, place)) or centres[last - 1][s])
-        for order, source in enumerate(arriving):
-            x = centres[levels[source]][source]
-            path = f"M{x:g} {tops[levels[source]] + heights[source]}"
-            for level in range(levels[source] + 1, last + 1):
-                spread = BOX_WIDTH * ((order + 1) / (len(arriving) + 1) - 0.5)
-                to = round(centres[level][place] + spread if level == last else centres[level][source, place])
-                bend = tops[level] - _ROW_GAP * 0.6
-                path += f"V{tops[level] - _ROW_GAP}C{x:g} {bend:g} {to} {bend:g} {to} {tops[level] - 7}v6"
-                x = to
-            edges.append(path)
-    placed = [
-        Placed(box, centres[level][place] - BOX_WIDTH / 2, tops[level], heights[place], lines[place])
-        for place, (box, level) in enumerate(zip(boxes, levels, strict=True))
-    ]
-    width = max(x + _width(slot) / 2 for row in centres for slot, x in row.items()) + _MARGIN
-    return Drawing(width, tops[-1] - _ROW_GAP + _MARGIN, placed, edges)
+    return rows
+
+
+def _edges_into(place: int, placed: list[Placed], grid: _Grid) -> list[str]:
+    """Return an SVG path from each source of a box. They arrive side by side, so that they do not cross."""
+    last = grid.levels[place]
+    above = grid.centres[last - 1]
+    arriving = sorted(placed[place].box.sources, key=lambda source: above.get((source, place)) or above[source])
+    paths = []
+    for order, source in enumerate(arriving):
+        offset = BOX_WIDTH * ((order + 1) / (len(arriving) + 1) - 0.5)
+        x = grid.centres[grid.levels[source]][source]
+        path = f"M{x:g} {placed[source].y + placed[source].height}"
+        for level in range(grid.levels[source] + 1, last + 1):
+            row, top = grid.centres[level], grid.tops[level]
+            next_x = round(row[place] + offset if level == last else row[source, place])
+            # Down to the gap above the row, a curve across it, and a short straight end for the arrow.
+            bend = top - _ROW_GAP * 0.6
+            path += f"V{top - _ROW_GAP}C{x:g} {bend:g} {next_x} {bend:g} {next_x} {top - 7}v6"
+            x = next_x
+        paths.append(path)
+    return paths
 
 
 def _levels(boxes: list[Box]) -> list[int]:
@@ -101,6 +127,7 @@ def _centres(rows: list[list[Slot]], boxes: list[Box]) -> list[dict[Slot, float]
     """Each row is centred, and ordered by what its slots lead to in the row below."""
     widths = [sum(_width(slot) + _GAP for slot in row) - _GAP for row in rows]
     centres: list[dict[Slot, float]] = []
+    # For each slot of the next row up, the places in this row that it leads to.
     pulls: dict[Slot, list[float]] = {}
     for row, width in zip(reversed(rows), reversed(widths), strict=True):
         left = _MARGIN + (max(widths) - width) / 2
@@ -119,14 +146,18 @@ def _centres(rows: list[list[Slot]], boxes: list[Box]) -> list[dict[Slot, float]
 
 
 def _lines(box: Box) -> list[Line]:
-    is_input = box.role == "input"
-    texts = {
-        "op": _end(box.title, _MOST_INPUT_CHARACTERS) if is_input else _start(box.title, _MOST_OP_CHARACTERS),
-        "name": (_start if is_input else _end)(box.name, _MOST_CHARACTERS),
-        "constants": box.constants and _start(f"with {box.constants}", _MOST_CHARACTERS),
-        "shape": box.shape and _start(f"\u2192 {box.shape}", _MOST_CHARACTERS),
-        "passing": box.passing_shape and _start(f"\u2713 {box.passing_shape}", _MOST_CHARACTERS),
-    }
+    """Return the lines of text in a box, cut to its width."""
+    if box.role == "input":
+        texts = {"op": _end(box.title, _MOST_INPUT_CHARACTERS), "name": _start(box.name, _MOST_CHARACTERS)}
+    else:
+        texts = {"op": _start(box.title, _MOST_OP_CHARACTERS), "name": _end(box.name, _MOST_CHARACTERS)}
+    for style, mark, text in (
+        ("constants", "with", box.constants),
+        ("shape", "\N{RIGHTWARDS ARROW}", box.shape),
+        ("passing", "\N{CHECK MARK}", box.passing_shape),
+    ):
+        if text:
+            texts[style] = _start(f"{mark} {text}", _MOST_CHARACTERS)
     shown = [(style, text) for style, text in texts.items() if text]
     return [Line(style, text, _PADDING + _LINE_HEIGHT * row + 13) for row, (style, text) in enumerate(shown)]
 
