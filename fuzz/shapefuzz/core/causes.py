@@ -12,7 +12,7 @@ class Why(Enum):
     """The causes that triage can tell. Beside each are the facts that go with it."""
 
     STALE_STORED_SHAPE = auto()  # the stated type, the real shape, the stated shape in numbers
-    STALE_STORED_AXES = auto()  # as above, and then the axes that are wrong
+    STALE_STORED_AXES = auto()  # as above
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output

@@ -13,7 +13,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         _STALE,
         "delete the shapes that the file states for inner values: del model.graph.value_info[:]",
     ),
-    Why.STALE_STORED_AXES: (_STALE, "in model.graph.value_info, give the axes {3} of its result names of their own"),
+    Why.STALE_STORED_AXES: (_STALE, "in model.graph.value_info, give each axis that differs a name of its own"),
     Why.FINDS_NOTHING: (
         "{node} finds nothing and gives {0}",
         "skip what follows with an If when nothing is found, or pad the result to one row",

@@ -41,7 +41,7 @@ def false_stored_shape(contrast: Contrast) -> Cause | None:
     # Left to itself, the runtime's shape inference may make the same mistake as the exporter's.
     axes = [axis for axis, size in enumerate(false.shape) if size != false.expected[axis]]
     if _passes(contrast, _with_own_names(model, false.value, axes)):
-        return Cause(Why.STALE_STORED_AXES, node, (*told, axes))
+        return Cause(Why.STALE_STORED_AXES, node, told)
     return None
 
 
