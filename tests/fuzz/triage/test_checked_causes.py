@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.building import build
 from support.trying import try_model
 
 SWAPPED_OUTPUT = """g (float[batch, 6, 4] x) => (float[batch, ?, 3] y) {
@@ -91,6 +92,18 @@ COUNTED_IN_INT32 = """g (float[length] x) => (float[length] y) {
     target = Cast <to = 7> (back)
     y = Reshape(x, target)
 }"""
+# The file gives the inverse transform the length of the spectrum.
+FALSE_SPECTRUM = """g (float[1, time, 1] x) => (float[1, 3, 1] y)
+    <float[1, bins, 1] energy, float[1, bins, 1] size, float[1, bins, 1] signal> {
+    shape = Shape <start = 1, end = 2> (x)
+    time = Squeeze(shape)
+    spectrum = DFT <onesided = 1> (x, time, $1)
+    energy = ReduceSumSquare(spectrum, $[2])
+    size = Sqrt(energy)
+    weighted = Mul(spectrum, size)
+    [guilty] signal = DFT <onesided = 1, inverse = 1> (weighted, time, $1)
+    y, places = TopK <axis = 1> (signal, $[3])
+}"""
 
 
 def failures_of(folder, model, **settings):
@@ -115,6 +128,10 @@ def test_the_earlier_node_that_brought_in_the_size_is_named(tmp_path, model, wor
     failure = failures_of(tmp_path, model, **settings)[0]
     assert failure.origin == "guilty"
     assert words in failure.diagnosis.cause
+
+
+def test_the_size_at_which_swapped_axes_agree_by_chance_is_not_offered(tmp_path):
+    assert failures_of(tmp_path, SWAPPED_OUTPUT)[0].diagnosis.accept is None
 
 
 def test_of_two_tables_that_only_cure_the_input_together_one_is_named(tmp_path):
@@ -158,6 +175,12 @@ def test_an_empty_selection_that_has_no_part_in_the_error_is_not_named(tmp_path)
     }"""
     failure = failures_of(tmp_path, text)[0]
     assert (failure.node, failure.origin) == ("guilty", None)
+
+
+def test_a_false_stated_shape_is_the_cause_of_a_failure_at_every_size(tmp_path):
+    (failure,) = failures_of(tmp_path, build(FALSE_SPECTRUM, opset=20))
+    assert (failure.origin or failure.node) == "guilty"
+    assert "value_info" in failure.diagnosis.fix
 
 
 def test_deleting_stated_shapes_is_not_offered_where_the_input_would_still_fail(tmp_path):
