@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ _DRAWS = 20
 _BYTES_PER_DRAW = 4096
 # A draw costs many times what a small model takes to run; a cross costs next to nothing.
 _CROSSES_PER_DRAW = 9
+_MOST_ROUNDS_KEPT = 10
 # Most cases are at most this many times the base's size, and one in so many may be as large as it was drawn.
 _USUAL_GROWTH = 32
 _ONE_LARGE_IN = 16
@@ -28,16 +30,23 @@ def random_recipes(search: Search) -> Iterator[Recipe]:
     base = space.elements(bases[0])
     usual_elements = max(2 * base, min(_USUAL_GROWTH * base, MOST_ELEMENTS // 4))
     most_elements = max(4 * base, MOST_ELEMENTS)
+    for number, recipe in enumerate(_drawn_and_crossed(space, bases, chance), 1):
+        may_be_large = number % _ONE_LARGE_IN == 0
+        recipe = within(space, recipe, most_elements if may_be_large else usual_elements)
+        yield _steer(search, recipe, chance) if chance.random() < _STEERED_SHARE else recipe
+
+
+def _drawn_and_crossed(space: Space, bases: list[Recipe], chance: random.Random) -> Iterator[Recipe]:
+    """In each round a few recipes are drawn. The more there are to cross them with, the more often that is done."""
     with ThreadPoolExecutor(1) as apart:  # Hypothesis refuses a @given inside the caller's own
-        counter, draw = itertools.count(1), apart.submit(_drawer, space).result()
-    while True:
-        drawn = [recipe for _ in range(_DRAWS) for recipe in draw(chance.randbytes(_BYTES_PER_DRAW))]
-        drawn = drawn or bases
-        for _ in range(_CROSSES_PER_DRAW + 1):
-            for recipe in drawn:
-                recipe = within(space, recipe, usual_elements if next(counter) % _ONE_LARGE_IN else most_elements)
-                yield _steer(search, recipe, chance) if chance.random() < _STEERED_SHARE else recipe
-            drawn = [_cross(recipe, chance.choice(drawn), chance) for recipe in drawn]
+        draw = apart.submit(_drawer, space).result()
+    earlier: deque[Recipe] = deque(maxlen=_MOST_ROUNDS_KEPT * _DRAWS)
+    for round_number in itertools.count(1):
+        drawn = [recipe for _ in range(_DRAWS) for recipe in draw(chance.randbytes(_BYTES_PER_DRAW))] or bases
+        earlier.extend(drawn)
+        yield from drawn
+        for _ in range(_CROSSES_PER_DRAW * min(round_number, _MOST_ROUNDS_KEPT)):
+            yield from [_cross(recipe, chance.choice(earlier), chance) for recipe in drawn]
 
 
 def _drawer(space: Space) -> Callable[[bytes], list[Recipe]]:

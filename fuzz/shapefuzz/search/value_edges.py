@@ -7,6 +7,7 @@ from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.checks import COSTLY_KINDS
+from shapefuzz.pipelines.working import own_edges
 from shapefuzz.search.boundaries import batched
 from shapefuzz.search.deciding import smallest_valid
 from shapefuzz.search.oracle import Oracle
@@ -21,7 +22,7 @@ def at_edges(oracle: Oracle) -> Iterator[tuple[Recipe, frozenset[str]]]:
     """Yield the cases on both sides of each edge, each with the costly checks that it is most about."""
     proof = oracle.proof
     rows = proof.rows
-    conditions = [edge.condition for edge in proof.analysis.edges]
+    conditions = [edge.condition for edge in own_edges(oracle.variant, proof.analysis.edges)]
     conditions += [suspect.when for suspect in rows.flow.suspects if suspect.when != TRUE] if rows else []
     if not conditions:
         return
