@@ -14,6 +14,11 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "delete the shapes that the file states for inner values: del model.graph.value_info[:]",
     ),
     Why.STALE_STORED_AXES: (_STALE, "in model.graph.value_info, give each axis that differs a name of its own"),
+    Why.SHARED_DIM_NAME: (
+        "an axis of {1!r} and one of {3!r} are both called {0!r}, so the runtime takes them for equal, "
+        "but their sizes are {2} and {4}",
+        "leave those axes without a name, or give each a name of its own",
+    ),
     Why.FINDS_NOTHING: (
         "{node} finds nothing and gives {0}",
         "skip what follows with an If when nothing is found, or pad the result to one row",

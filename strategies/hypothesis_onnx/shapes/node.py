@@ -19,7 +19,6 @@ from hypothesis_onnx.shapes.tensors import Origin, Shape, Tensor, UnknownError
 
 # Called with the node and a tensor for each input, or None for one that is left out.
 SizeRule = Callable[..., Tensor | Sequence[Tensor]]
-Rule = SizeRule
 
 
 class AlwaysFailsError(Exception):

@@ -197,3 +197,16 @@ def test_deleting_stated_shapes_is_not_offered_where_the_input_would_still_fail(
     failures = failures_of(tmp_path, text, dims={"length": "1"})
     assert "re-use buffer" in failures[0].message
     assert [failure.diagnosis.fix for failure in failures] == [None]
+
+
+def test_a_question_mark_that_two_axes_have_for_a_name_is_blamed(tmp_path):
+    text = """g (float["?", 2] left, float["?", 2] right) => (float[?, 2] y) {
+        positive = Abs(left)
+        root = Sqrt(positive)
+        peak = ReduceMax(root)
+        shifted = Sub(right, peak)
+        y = Sin(shifted)
+    }"""
+    failure = failures_of(tmp_path, text)[0]
+    assert failure.origin is None
+    assert "both called '?'" in failure.diagnosis.cause

@@ -20,6 +20,7 @@ Finder = Callable[[Contrast], Cause | None]
 
 # Those that may name an earlier node come first. The failing node's own reason is the last resort.
 _FOR_A_REFUSAL: tuple[Finder, ...] = (
+    stale_shapes.shared_dim_name,
     stale_shapes.false_stored_shape,
     refusals.overflow,
     lost_axes.nothing_selected,

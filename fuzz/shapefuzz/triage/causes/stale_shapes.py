@@ -1,4 +1,4 @@
-"""Causes that lie in a false shape which the file states for an inner value."""
+"""Causes that lie in a false shape which the file states, and the runtime believes."""
 
 from copy import deepcopy
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import graphs_in
-from hypothesis_onnx.model.signature import Declared, port_of
+from hypothesis_onnx.model.signature import Declared, port_of, runtime_shape
 from shapefuzz.checks.runner import CheckRunner
 from shapefuzz.core.causes import Cause, Why
-from shapefuzz.core.symptoms import Raised, Shape
+from shapefuzz.core.symptoms import Raised, Shape, Symptom
 from shapefuzz.core.verdicts import Pass
 from shapefuzz.triage.causes.contrast import Contrast
 
@@ -27,9 +27,7 @@ class _FalseShape(NamedTuple):
 
 def false_stored_shape(contrast: Contrast) -> Cause | None:
     """Name the first node whose result is not as the file states, if the input passes once that is put right."""
-    symptom = contrast.symptom
-    is_buffer_error = isinstance(symptom, Raised) and _SHARED_BUFFER in symptom.message
-    if symptom.kind != "optimizer_mismatch" and not is_buffer_error:
+    if not _may_trust_the_file(contrast.symptom):
         return None
     false = _first_false_shape(contrast)
     if false is None:
@@ -43,6 +41,35 @@ def false_stored_shape(contrast: Contrast) -> Cause | None:
     if _passes(contrast, _with_own_names(model, false.value, axes)):
         return Cause(Why.STALE_STORED_AXES, node, told)
     return None
+
+
+def shared_dim_name(contrast: Contrast) -> Cause | None:
+    """Blame a name, such as "?", that two axes of the inputs share though their sizes differ.
+
+    It only looks like no name. The runtime takes those axes for equal.
+    """
+    if not _may_trust_the_file(contrast.symptom):
+        return None
+    model = contrast.evidence.variant.model
+    first_uses: dict[str, tuple[str, int]] = {}
+    for value in model.graph.input:
+        stated, shape = runtime_shape(value.type.tensor_type) or (), contrast.shape(value.name) or ()
+        for name, size in zip(stated, shape, strict=False):
+            if not isinstance(name, str):
+                continue
+            first_input, first_size = first_uses.setdefault(name, (value.name, size))
+            if size != first_size:
+                cause = Cause(
+                    Why.SHARED_DIM_NAME, contrast.node.name, (name, first_input, first_size, value.name, size)
+                )
+                return cause if _passes(contrast, _without_dim_name(model, name)) else None
+    return None
+
+
+def _may_trust_the_file(symptom: Symptom) -> bool:
+    """Whether the symptom is one that a runtime shows when it believes a false shape."""
+    is_buffer_error = isinstance(symptom, Raised) and _SHARED_BUFFER in symptom.message
+    return is_buffer_error or symptom.kind == "optimizer_mismatch"
 
 
 def _first_false_shape(contrast: Contrast) -> _FalseShape | None:
@@ -89,6 +116,16 @@ def _with_own_names(model: onnx.ModelProto, value: str, axes: list[int]) -> onnx
             if stated.name == value:
                 for axis in axes:
                     stated.type.tensor_type.shape.dim[axis].dim_param = f"{value}:{axis}"
+    return edited
+
+
+def _without_dim_name(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    edited = deepcopy(model)
+    for graph in graphs_in(edited.graph):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param == name:
+                    dim.ClearField("dim_param")
     return edited
 
 
