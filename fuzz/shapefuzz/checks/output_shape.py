@@ -2,9 +2,12 @@
 
 import dataclasses
 
+import numpy as np
+
+from hypothesis_onnx.ops import carried_output, has_trait
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.run import Criteria, Run
-from shapefuzz.core.symptoms import Misdeclared, Symptom
+from shapefuzz.core.symptoms import Misdeclared, Shape, Symptom
 from shapefuzz.core.verdicts import NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.declared_shapes import named_sizes, names_in, promised_sizes
@@ -31,10 +34,21 @@ def detect(run: Run) -> Seen:
         for axis, dim in enumerate(declared):
             expected = tuple(promised_sizes(dim, sizes))
             if expected and shape[axis] not in expected:
+                if max(expected) < shape[axis] and _is_preallocated_cache(run, name, shape):
+                    continue
                 warning = WarningReason(Because.STALE_NUMBER) if isinstance(dim, int) else None
                 yield Misdeclared(
                     output=name, declared=declared, shape=shape, axis=axis, expected=expected, warning=warning
                 )
+
+
+def _is_preallocated_cache(run: Run, output: str, shape: Shape) -> bool:
+    """A fused attention returns a cache that had room to spare at its full size, and not at the length in use."""
+    node = run.variant.graph.producer.get(output)
+    if node is None or not has_trait(node, "attends"):
+        return False
+    pasts = [name for position, name in enumerate(node.input) if carried_output(node, position) == output]
+    return any(np.shape(run.feed.get(name)) == shape for name in pasts)
 
 
 def locate(run: Run, symptom: Misdeclared) -> list[Symptom]:

@@ -225,3 +225,13 @@ def test_a_cache_of_fixed_size_gets_decoding_steps(tmp_path, change, attributes,
         pytest.skip("this release of ONNX Runtime has no such kernel for the CPU")
     assert [failure.kind for failure in report.failures] == failures
     assert report.checks["step_mismatch"].status == ("failed" if failures else "tested")
+
+
+def test_a_cache_with_room_to_spare_may_come_back_longer_than_it_is_declared(tmp_path):
+    text = (FIXED_CACHE % ("Identity", "")).replace('"", keys', '"", past_key')
+    text = text.replace("8, 16] past", "past, 16] past").replace("8, 16] present", "total, 16] present")
+    dims = {"past": "8", "total": "1..8"}
+    report = try_model(tmp_path, build(HEADER + text), dims=dims, min_dim=1, max_cases=30, reduce_time=0).report
+    if not report.cases:
+        pytest.skip("this release of ONNX Runtime has no such kernel for the CPU")
+    assert (report.status, report.checks["output_shape"].status) == ("passed", "tested")
