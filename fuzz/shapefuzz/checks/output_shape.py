@@ -2,8 +2,6 @@
 
 import dataclasses
 
-import numpy as np
-
 from hypothesis_onnx.ops import carried_output, has_trait
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.run import Criteria, Run
@@ -48,7 +46,7 @@ def _is_preallocated_cache(run: Run, output: str, shape: Shape) -> bool:
     if node is None or not has_trait(node, "attends"):
         return False
     pasts = [name for position, name in enumerate(node.input) if carried_output(node, position) == output]
-    return any(np.shape(run.feed.get(name)) == shape for name in pasts)
+    return any(name in run.feed and run.feed[name].shape == shape for name in pasts)
 
 
 def locate(run: Run, symptom: Misdeclared) -> list[Symptom]:

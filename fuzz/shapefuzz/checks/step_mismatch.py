@@ -56,6 +56,8 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
     state = variant.semantics.state
     if state is None:
         return DoesNotApply(SkipReason.NO_STATE)
+    if state.has_one_length:
+        return NotChecked(SkipReason.SINGLE_STEP)
     if state.unclear:
         return NotChecked(SkipReason.UNCLEAR_INPUT, (state.unclear,))
     if state.single_step:

@@ -95,14 +95,9 @@ def as_one_call(oracle: Oracle, recipe: Recipe) -> Recipe:
 def _decoding_dims(oracle: Oracle) -> tuple[str, str] | None:
     """The dims of the cache and of the new tokens, for a decoder whose steps are checked from an empty cache."""
     space, state = oracle.space, oracle.variant.semantics.state
-    if (
-        state is None
-        or not state.is_decoder
-        or not state.caches
-        or state.switches
-        or state.unclear
-        or state.single_step
-    ):
+    if state is None or not state.is_decoder or not state.caches or state.switches:
+        return None
+    if "step_mismatch" not in oracle.checks.kinds:
         return None
     labels = [space.labels.get(Axis(*next(iter(axes.items())))) for axes in (state.caches, state.cut)]
     past, new = (space.formula(label) if label else None for label in labels)

@@ -1,5 +1,7 @@
 """Reads all that the checks must know of a model's inputs, once."""
 
+import dataclasses
+
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -23,11 +25,14 @@ def read_semantics(
     padded_axes = find_padded_axes(graph, settled)
     placed = {name for axis in padded_axes for name in axis.masks}
     masks = [name for name, role in space.roles.items() if sequences.is_mask(space, name)]
+    state = find_state(graph, settled, analysis)
+    if state is None and settled is not space and (state := find_state(graph, space, analysis)):
+        state = dataclasses.replace(state, has_one_length=True)
     return Semantics(
         batch=describe_batch(rows, graph, space) if rows else None,
         padded_axes=padded_axes,
         unplaced_masks=[name for name in masks if name not in placed],
-        state=find_state(graph, settled, analysis),
+        state=state,
         signals=[name for name, role in space.roles.items() if role.kind == "real"],
         data_ranges=_data_ranges(space),
         usual_shapes=space.shapes(usual) if usual else {},

@@ -137,6 +137,8 @@ class StatefulInterface:
     unclear: str | None = None
     # An output that is declared to hold one step, however many it does hold.
     single_step: str | None = None
+    # The input can have only one length, so there are no pieces of it.
+    has_one_length: bool = False
 
     @property
     def buffers(self) -> set[str]:

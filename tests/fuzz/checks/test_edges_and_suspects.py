@@ -71,10 +71,15 @@ def test_a_cache_that_forgets_fails_at_the_first_past_that_is_too_long(tmp_path,
 
 
 def test_a_long_past_is_checked_though_its_logits_are_too_large_to_fetch(tmp_path):
-    settings = {"checks": frozenset({"step_mismatch"}), "dims": {"new": "1", "past": "0,1060"}, "max_cases": 12}
+    settings = {"checks": frozenset({"step_mismatch"}), "dims": {"new": "1..2", "past": "0,1060"}, "max_cases": 12}
     report = try_model(tmp_path, forgetful(2**40, vocabulary=16000), **settings).report
-    assert report.status == "passed"
+    assert report.status == "passed", report.error
     assert report.checks["step_mismatch"].up_to["past"] >= 1024
+
+
+def test_steps_are_not_checked_where_only_one_length_is_allowed_and_the_report_says_so(tmp_path):
+    report = try_model(tmp_path, forgetful(3), dims={"new": "1"}, max_cases=10).report
+    assert report.checks["step_mismatch"].status == "not_checked"
 
 
 def test_an_overflow_in_size_arithmetic_is_a_limit(tmp_path):

@@ -51,7 +51,7 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
 )
 _FOR_MIXING: tuple[Finder, ...] = (
     mixing.left_in_training,
-    reshapes.baked_target,
+    mixing.baked_reshape,
     mixing.regrouped_rows,
     mixing.moved_batch,
 )

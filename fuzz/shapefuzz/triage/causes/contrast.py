@@ -49,6 +49,8 @@ class Contrast:
         if isinstance(self.symptom, Misdeclared):
             self._results.append(self.symptom.output)
         self._formulas: dict[str, tuple[Size | None, ...]] = {}
+        # The rules alone did not give every shape for one input, so they are not tried alone for the other.
+        self._needs_trace = False
 
     @cached_property
     def failing(self) -> ShapeRun:
@@ -168,17 +170,21 @@ class Contrast:
 
     def _run(self, feed: Feed) -> ShapeRun:
         inputs = input_tensors(self.variant.inputs, feed)
-        run = self._runner.run(inputs)
-        computed = self.graph.ancestors(self._traceable) & self.graph.producer.keys()
-        unknown = [name for name in computed if not run.knows(name) and not self._is_in_subgraph(name)]
-        if not unknown or self.symptom.kind == "load_error":
-            return run
+        if not self._needs_trace:
+            run = self._runner.run(inputs)
+            if self.symptom.kind == "load_error" or all(map(run.knows, self._computed)):
+                return run
+            self._needs_trace = True
         trace = self._tracer(feed) or {}
         observed = {name: _observed(value) for name, value in trace.items() if value.shape is not None}
         return self._runner.run(inputs, observed)
 
-    def _is_in_subgraph(self, value: str) -> bool:
-        return bool(self.graph.scope[self.graph.producer[value].name])
+    @cached_property
+    def _computed(self) -> list[str]:
+        """The values of the main graph that a trace would give."""
+        graph = self.graph
+        computed = graph.ancestors(self._traceable) & graph.producer.keys()
+        return [name for name in computed if not graph.scope[graph.producer[name].name]]
 
     @cached_property
     def _symbolic(self) -> Mapping[str, Tensor]:

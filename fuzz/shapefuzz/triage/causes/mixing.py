@@ -4,14 +4,24 @@ from collections.abc import Iterator
 
 from hypothesis_onnx.axes import How, Suspect
 from hypothesis_onnx.model.graph import attribute
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast
+from shapefuzz.triage.causes.reshapes import baked_target
 
 
 def left_in_training(contrast: Contrast) -> Cause | None:
     if not attribute(contrast.node, "training_mode"):
         return None
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
+
+
+def baked_reshape(contrast: Contrast) -> Cause | None:
+    """Working out all shapes is slow on a large graph, so it is done only where something points at a Reshape."""
+    is_rearranged = contrast.symptom.origin is not None or has_trait(contrast.node, "rearranges")
+    if is_rearranged or contrast.repaired or any(_suspects(contrast, How.REGROUPS)):
+        return baked_target(contrast)
+    return None
 
 
 def regrouped_rows(contrast: Contrast) -> Cause | None:
