@@ -54,6 +54,14 @@ class ConflictError(Exception):
         self.mixes_rows = mixes_rows
 
     @property
+    def may_follow_from_placement(self) -> bool:
+        """Whether another placement might avoid it. None helps to free a side once the batch has its own axis."""
+        rewrite = self.rewrite
+        has_own_axes = all(place.is_own_axis for place in rewrite.batch_places().values())
+        is_about_a_side = self.dim != rewrite.traced.batch and has_own_axes
+        return bool(rewrite.context.placed_nodes) and not is_about_a_side
+
+    @property
     def obstacle(self) -> Note:
         rewrite, traced = self.rewrite, self.rewrite.traced
         node, dim_name = rewrite.proto.name, traced.names[self.dim]

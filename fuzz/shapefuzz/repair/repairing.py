@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -80,7 +80,7 @@ class Repairer:
     criteria: Criteria
     # What was done to make the original load.
     wildcard_notes: list[Note]
-    _plans: dict[TracedSizes, Plan | ConflictError] = field(default_factory=dict, init=False)
+    _plans: dict[Hashable, Plan | ConflictError] = field(default_factory=dict, init=False)
 
     def repair(self) -> Repaired:
         """Return the verified repair, or raise NoRepairError."""
@@ -242,9 +242,10 @@ class Repairer:
 
     def _simplest_plan(self, traced: TracedSizes) -> Plan:
         """Raises ConflictError. Planning is slow, so each answer is remembered."""
-        if traced not in self._plans:
-            self._plans[traced] = self._plan_each_placement(traced)
-        answer = self._plans[traced]
+        key = (frozenset(traced.point.items()), traced.freed, traced.batch, frozenset(traced.names.items()))
+        if key not in self._plans:
+            self._plans[key] = self._plan_each_placement(traced)
+        answer = self._plans[key]
         if isinstance(answer, ConflictError):
             raise answer
         return answer
@@ -262,7 +263,7 @@ class Repairer:
                 plan = self._planner.plan(traced, placement, choices={})
             except ConflictError as conflict:
                 conflicts.append(conflict)
-                another_may_help = bool(conflict.rewrite.context.placed_nodes)
+                another_may_help = conflict.may_follow_from_placement
             else:
                 plans.append(plan)
                 another_may_help = bool(plan.placed_nodes) and cost(plan) != (0, 0)

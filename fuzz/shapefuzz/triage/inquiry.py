@@ -1,8 +1,12 @@
 """Triage's own runs. It starts from what the search knows, and hands back what it has learnt."""
 
+from functools import cached_property
+
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COSTLY_KINDS
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Pair
+from shapefuzz.model.variant import Variant
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Result, Results
 
@@ -15,6 +19,14 @@ class Inquiry:
         # What the search knew, joined with what has been learnt since.
         self.results = dict(known)
         self.learnt: dict[Recipe, Result] = {}
+        self._confirmed_crash: Pair | None = None
+
+    def expect_crash(self, pair: Pair) -> None:
+        """From now on, try each recipe first on the nodes that lead to this crash, which the whole model has shown.
+
+        A crash takes the loaded model with it, and a part is much quicker to load again.
+        """
+        self._confirmed_crash = pair
 
     def ask(self, recipe: Recipe, kind: str, budget: Budget) -> Result:
         """Return a result that says whether a recipe shows a fault of one kind. Raises OutOfTime."""
@@ -24,10 +36,33 @@ class Inquiry:
         if not oracle.space.admits(recipe) or oracle.costs.is_too_slow(recipe, budget.left):
             return Result("skipped")
         budget.check()
-        result = oracle.examine(recipe, oracle.kinds(with_costly_checks=False) | {kind}, budget=budget)
+        kinds = oracle.kinds(with_costly_checks=False) | {kind}
+        result = self._crash_in_part(recipe) or oracle.examine(recipe, kinds, budget=budget)
         if oracle.bases and result.status != "skipped":  # where nothing passes, no input is known to be valid
             self.results[recipe] = self.learnt[recipe] = known.joined(result) if known else result
         return result
+
+    def _crash_in_part(self, recipe: Recipe) -> Result | None:
+        """None leaves it to the whole model. That is asked too wherever another node is expected to fail first."""
+        oracle, pair = self.oracle, self._confirmed_crash
+        if pair is None or oracle.proof.broken_by(recipe) or oracle.workload(recipe).memory > oracle.settings.memory:
+            return None
+        if self._crashing_part is None or not self._crashes(self._crashing_part, recipe):
+            return None
+        return Result("failed", (pair.symptom,), is_deadly=True)
+
+    @cached_property
+    def _crashing_part(self) -> Variant | None:
+        """The model up to the crashing node, if that tells the failing input from the passing one as the whole does."""
+        pair, variant = self._confirmed_crash, self.oracle.variant
+        if pair is None or pair.passing is None or pair.symptom.node is None:
+            return None
+        part = variant.ending_at(filter(None, variant.graph.outermost(pair.symptom.node).output))
+        return part if not self._crashes(part, pair.passing) and self._crashes(part, pair.failing) else None
+
+    def _crashes(self, part: Variant, recipe: Recipe) -> bool:
+        feed = self.oracle.space.feed(recipe, {port.name for port in part.inputs})
+        return part.run(feed, timeout=self.oracle.costs.timeout(recipe)).status == "crash"
 
 
 def _answers(result: Result, kind: str) -> bool:

@@ -55,6 +55,8 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
 
     is_flaky = confirmation.shown < confirmation.tries
     follows_no_size = is_flaky or pair.symptom.kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
+    if pair.symptom.kind == "crash":
+        inquiry.expect_crash(pair)
     with oracle.checks.locator.expecting(pair.symptom):
         trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
     if cause and cause.is_wrong_at_every_size:
