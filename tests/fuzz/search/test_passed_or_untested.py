@@ -83,7 +83,7 @@ def test_a_stated_end_that_was_neither_run_nor_proved_is_untested_in_every_repor
     ran = command("run", "model.onnx", "--memory", "16MB", *flags)
     [report] = json.loads(Path("r.json").read_text())["models"]
     assert (ran.status, report["status"]) == (2, "untested")
-    assert "length 9000000" in report["error"] and report["error"].endswith("Raise --memory.")
+    assert "length=9000000" in report["error"] and report["error"].endswith("Raise --memory.")
     assert {"sizes": {"length": 9000000}, "limit": "--memory", "inputs": []} in report["skipped_cases"]
     assert report["dims"]["length"]["passed"][-1][1] < 9000000
     assert ElementTree.parse("r.xml").find(".//error") is not None
@@ -103,7 +103,7 @@ def test_a_known_failure_does_not_stand_in_for_a_stated_end(tmp_path, listed):
     report = try_model(tmp_path, text, known={failures[listed].id: "accepted"}, **limits).report
     assert report.status == "untested"
     assert report.failures == ()
-    assert "length 9000000" in report.error
+    assert "length=9000000" in report.error
 
 
 def test_a_model_that_does_not_load_neither_passes_as_known_nor_calls_other_findings_gone():

@@ -146,6 +146,6 @@ def test_the_search_goes_on_to_a_second_fault(tmp_path):
     }"""
     failures = try_model(tmp_path, text).report.failures
     assert {failure.node: failure.diagnosis.headline for failure in failures} == {
-        "few_rows": "the model fails when batch is under 2",
+        "few_rows": "the model fails when batch is 1",
         "few_columns": "the model fails when length is under 3",
     }
