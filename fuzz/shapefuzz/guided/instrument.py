@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from hypothesis_onnx.model.graph import Graph, attribute, graphs_in
+from hypothesis_onnx.ops import has_trait
 from shapefuzz.guided.probes import Kind, Probe, table_axis
 from shapefuzz.model import surgery
 from shapefuzz.model.building import NodeBuilder
@@ -64,7 +65,7 @@ class _Instrumenter:
             kinds = self._kinds.get(node.name, [])
             if node.op_type == "If" and kinds:
                 parts.append(self._out_of_branches(node))
-            elif node.op_type in ("Loop", "Scan") and (kinds or node.name in self._holders):
+            elif has_trait(node, "loops") and (kinds or node.name in self._holders):
                 parts.append(self._out_of_body(node))
             else:
                 parts += [_Vector(self._measure(graph, kind, node), [Probe(kind, node.name)]) for kind in kinds]

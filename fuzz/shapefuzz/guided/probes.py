@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_trait, names_with
 from shapefuzz.model.variant import Variant
 
 # An If node, and the attribute that holds one of its two graphs.
@@ -33,7 +33,7 @@ _MOST_DECISIVE = 96
 # The outcomes of so many comparisons behind one decision are told apart in every combination.
 _MOST_GUARDS = 5
 # The nodes out of whose inner graphs instrument.py can carry a value.
-_CARRIERS = ("If", "Loop", "Scan")
+_CARRIERS = names_with("runs subgraph")
 # For each lookup whose overrun instrument.py can compute, the operand that says how far it reads.
 _LOOKUP_OPERANDS = {"Gather": 1, "GatherElements": 1, "Slice": 2}
 

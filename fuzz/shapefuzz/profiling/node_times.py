@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.ops import names_with
 from shapefuzz.core.profiles import SlowNodes
 from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.profiling.sessions import fresh_session
@@ -16,7 +17,7 @@ from shapefuzz.search.oracle import Oracle
 # Each input runs so many times, and a node's best time counts.
 _ROUNDS = 3
 # The time of these nodes includes that of the nodes inside them, which are timed too.
-_HOLDERS = ("If", "Loop", "Scan")
+_HOLDERS = names_with("runs subgraph")
 # The profiler writes an event for each node, named with this ending, and then one for the whole run.
 _NODE_EVENT_ENDING = "_kernel_time"
 _RUN_EVENT = "model_run"
