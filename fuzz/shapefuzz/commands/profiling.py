@@ -10,6 +10,7 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.commands.feeding import overrides_of
 from shapefuzz.commands.opening import with_usable_targets
+from shapefuzz.commands.ranges import notes_on_declarations
 from shapefuzz.commands.starting import oracle_for
 from shapefuzz.commands.targeting import load_on_targets, target_notes, targets_title
 from shapefuzz.core.budget import Budget
@@ -57,6 +58,7 @@ def open_oracle(path: Path, settings: Settings, stop: threading.Event, notes: li
                 f"{path}: no generated input ran within the limits, so nothing can be measured. "
                 "Raise --memory or --timeout, state sizes with --dim, or give a real input with --sample FILE."
             )
+        notes += notes_on_declarations(probed.proof.space)
         yield oracle_for(variant, probed, settings, None)
 
 

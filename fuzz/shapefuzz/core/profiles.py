@@ -15,6 +15,7 @@ Bound = Literal[
     "memory",  # --memory
     "graph",  # the model runs at no larger size
     "range",  # the end of a stated range
+    "declared",  # the end of a range that the exporter declared
     "time",  # --timeout or --time
     "error",  # a larger size was run, and failed
     "search",  # no larger size was looked at

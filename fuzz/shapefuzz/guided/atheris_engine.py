@@ -3,6 +3,7 @@
 libFuzzer sees coverage only in instrumented Python, so each feature is given an instrumented function of its own.
 """
 
+import functools
 import json
 import os
 import tempfile
@@ -65,6 +66,12 @@ def _instrumented_functions(count: int) -> list[Callable[[], None]]:
     return [atheris.instrument_func(made[f"feature_{index}"]) for index in range(count)]
 
 
+@functools.cache
+def _recipe_of(data: bytes) -> Recipe:
+    """libFuzzer offers only the texts of its corpus, so the cache stays as small as that."""
+    return Recipe.from_json(json.loads(data))
+
+
 class _Callbacks:
     """libFuzzer calls `mutate` with a recipe of its corpus, and then `cover` with the result.
 
@@ -97,7 +104,7 @@ class _Callbacks:
         """
         parent = None
         if data.strip():
-            self._contenders.append(Recipe.from_json(json.loads(data)))
+            self._contenders.append(_recipe_of(data))
             if len(self._contenders) < CONTENDERS:
                 return _NO_RECIPE
             parent = self._rarity.rarest(self._contenders)

@@ -28,7 +28,7 @@ _RATIOS = (1, 1, 1, 2, 0.5)
 _OFFSETS = (0, 0, 1, -1)
 
 _CROSSOVER_SHARE = 0.1
-# Empty inputs and unusual values mostly give warnings, so they get only these shares of the draws.
+# Empty inputs mostly give warnings, and so do unusual values and undeclared sizes. They get only these shares.
 _EMPTY_SHARE = 0.04
 _UNUSUAL_SHARE = 0.16
 # These mutants get fresh values too. The others keep theirs, so that a probe shows the effect of the change alone.
@@ -133,6 +133,8 @@ class Mutator:
             least = 0 if may_be_empty or self._space.dims[name].kind == "cache" else 1
             most = max(2 * self._planned[name][-1], recipe.sizes[name] + _STEPS[-1])
             bounded[name] = min(max(size, least), most)
+        if self._space.declarations_in_force and self._chance.random() >= _UNUSUAL_SHARE:
+            bounded = {name: self._space.intended_sizes[name].nearest(round(size)) for name, size in bounded.items()}
         return with_sizes(self._space, recipe, bounded)
 
     def _two_dims(self) -> list[str]:

@@ -13,7 +13,7 @@ from shapefuzz.profiling.sweeping import DimSweep
 from shapefuzz.search.probe import valid_input
 
 _USUAL_SIZES: dict[DimKind, int] = {"batch": 1, "items": 2, "side": 224, "cache": 128, "length": 128, "samples": 16000}
-# Where no range is stated, the max has at most this many times a dim's usual size, and at most this batch.
+# Where no range is stated or declared, the max has at most this many times a dim's usual size, and at most this batch.
 _MOST_TIMES_USUAL = 4
 MOST_BATCH = 256
 
@@ -31,7 +31,7 @@ def usual_input(meter: Meter, budget: Budget) -> Recipe:
     oracle = meter.oracle
     space, small = oracle.space, oracle.bases[0]
     wanted = space.resized(small, {label: _USUAL_SIZES[dim.kind] for label, dim in space.dims.items()})
-    is_accepted = oracle.proof.nearest(wanted) == wanted
+    is_accepted = oracle.proof.nearest_intended(wanted) == wanted
     usual = wanted if is_accepted else valid_input(oracle.proof, wanted, oracle.variant)
     if usual is None or meter.estimated_memory(usual) > oracle.settings.memory:
         return small
@@ -40,7 +40,7 @@ def usual_input(meter: Meter, budget: Budget) -> Recipe:
 
 def varying_dims(meter: Meter) -> list[str]:
     """The dims that no range has fixed to one size."""
-    return [label for label, dim in meter.oracle.space.dims.items() if dim.sizes.low != dim.sizes.high]
+    return [label for label, sizes in meter.oracle.space.intended_sizes.items() if sizes.low != sizes.high]
 
 
 def find_corners(meter: Meter, usual: Recipe, budget: Budget) -> Corners:
@@ -62,7 +62,7 @@ def _least_input(meter: Meter, usual: Recipe, budget: Budget) -> Recipe:
     with_empty_cache = {label: 0 if dim.kind == "cache" else 1 for label, dim in space.dims.items()}
     all_ones = dict.fromkeys(space.dims, 1)
     for lows in (with_empty_cache, all_ones):
-        least = space.nearest(usual.resized(lows), meter.oracle.proof.runs & below_usual, lows)
+        least = space.nearest(usual.resized(lows), meter.oracle.proof.runs & space.intended & below_usual, lows)
         if least and meter.fits(least, budget):
             return least
     return usual
@@ -73,7 +73,7 @@ def _limit_of(meter: Meter, start: Recipe, label: str, budget: Budget) -> DimLim
     space, size = meter.oracle.space, start.sizes[label]
     is_batch = label == space.batch
     without_range = max(size, MOST_BATCH) if is_batch else _MOST_TIMES_USUAL * size
-    most = space.dims[label].sizes.high or without_range
+    most = space.intended_sizes[label].high or without_range
     if not is_batch:
         # With a small batch the end of the range mostly fits, and one run there saves all the steps up to it.
         leap = DimSweep(meter, start, label, most).largest_predicted(size, most)

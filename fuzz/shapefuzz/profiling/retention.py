@@ -109,7 +109,7 @@ def _rising_inputs(meter: Meter, corners: Corners) -> list[Recipe]:
     recipes = []
     for share in _WAY_TO_MAX:
         sizes = {label: round(size + share * (greatest[label] - size)) for label, size in usual.items()}
-        recipe = meter.oracle.proof.nearest(corners.usual.resized(sizes))
+        recipe = meter.oracle.proof.nearest_intended(corners.usual.resized(sizes))
         if recipe and all(size <= greatest[label] for label, size in recipe.sizes.items()):
             recipes.append(recipe)
     return list(dict.fromkeys(recipes))

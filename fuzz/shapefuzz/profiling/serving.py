@@ -6,7 +6,7 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.ops import operator_of
 from hypothesis_onnx.ops.values import AXES, SIZE
-from hypothesis_onnx.shapes.conditions import TRUE, all_of, in_range
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, in_range
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.profiles import Serving, TensorSpec
@@ -47,16 +47,20 @@ def plan_serving(meter: Meter, corners: Corners) -> Serving:
 def _condition_in_between(oracle: Oracle, corners: Corners) -> str | None:
     """What the sizes must obey besides lying between the min and the max, such as being multiples of 32."""
     space = oracle.space
-    demands = [constraint.condition for constraint in space.constraints]
-    for limit in oracle.proof.limits:
-        if limit.dim and limit.dim in space.dims:
-            ends = corners.least.sizes[limit.dim], corners.greatest.sizes[limit.dim]
-            goes_without_saying = is_impossible(~limit.condition, in_range(variable(limit.dim), *ends), least=0)
-            if goes_without_saying:
-                continue
-        demands.append(limit.condition)
-    condition = all_of(demands)
+    demands = [limit.condition for limit in oracle.proof.limits]
+    demands += [space.free_condition(declaration.condition) for declaration in space.declarations_in_force]
+    demands += [constraint.condition for constraint in space.constraints]
+    condition = all_of(demand for demand in demands if not _goes_without_saying(demand, corners))
     return None if condition == TRUE else formula_text(condition, space)
+
+
+def _goes_without_saying(demand: Condition, corners: Corners) -> bool:
+    """Whether a demand is about one dim, and all its sizes from the min to the max meet it."""
+    for label, least in corners.least.sizes.items():
+        if demand.variables == {label}:
+            between = in_range(variable(label), least, corners.greatest.sizes[label])
+            return is_impossible(~demand, between, least=0)
+    return False
 
 
 def _spec(port: Port, dims: Sequence[object]) -> TensorSpec:

@@ -24,9 +24,9 @@ _DOUBLINGS_BEYOND = 3
 
 
 class DimSweep:
-    """The inputs that the model accepts and that differ from `start` only in the size of one dim.
+    """The inputs that differ from `start` only in the size of one dim.
 
-    No size above `most` is run.
+    They are those that the graph accepts, inside the user's ranges or else the exporter's. No size above `most` is run.
     """
 
     def __init__(self, meter: Meter, start: Recipe, label: str, most: int = _MOST_SIZE) -> None:
@@ -41,15 +41,15 @@ class DimSweep:
 
     def at_most(self, size: int) -> Recipe | None:
         """Return the input with this size, or else with the next smaller one that the model accepts."""
-        return self._nearest(size, at_most(variable(self._label), size))
+        return self._nearest(size, at_most(variable(self._label), size) & self._space.intended)
 
     def at_least(self, size: int) -> Recipe | None:
         """Return the input with this size, or else with the next larger one that the model accepts."""
-        return self._nearest(size, at_least(variable(self._label), size))
+        return self._nearest(size, at_least(variable(self._label), size) & self._space.intended)
 
-    def _nearest(self, size: int, side: Condition) -> Recipe | None:
+    def _nearest(self, size: int, wanted: Condition) -> Recipe | None:
         other_dims = [label for label in self._space.dims if label != self._label]
-        return self._meter.oracle.proof.nearest(self._start.resized({self._label: size}), side, keep=other_dims)
+        return self._meter.oracle.proof.nearest(self._start.resized({self._label: size}), wanted, keep=other_dims)
 
     def _may_be_run(self, recipe: Recipe) -> bool:
         return self.size(recipe) <= self._most and feed_bytes(self._space, recipe) <= _MOST_FEED_BYTES
@@ -94,7 +94,10 @@ class DimSweep:
 
     def _why_none_is_larger(self, size: int) -> Bound:
         end_of_range = self._space.dims[self._label].sizes.high
-        return "range" if end_of_range is not None and size >= end_of_range else "graph"
+        if end_of_range is not None and size >= end_of_range:
+            return "range"
+        undeclared = self._nearest(size + 1, at_least(variable(self._label), size + 1))
+        return "declared" if undeclared else "graph"
 
     def _next_guess(self, largest: int, too_large: int | None) -> Recipe | None:
         """Go one step up, or half way to a size that is too large, but no further than is predicted to fit."""

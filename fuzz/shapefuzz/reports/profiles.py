@@ -137,6 +137,8 @@ def _bound_text(profile: Profile, limit: DimLimit) -> str:
             return "the model takes no larger size"
         case "range":
             return "your range ends there"
+        case "declared":
+            return "the range that the model declares ends there"
         case "time":
             text = "larger sizes need more --timeout or --time"
             return f"{text}, and {limit.too_large} is too large" if limit.too_large else text

@@ -20,6 +20,7 @@ from shapefuzz.runtime.runner import HUGE_BYTES
 from shapefuzz.runtime.worker.served import Served, served_run
 from support.building import save
 from support.command_line import command, refusal
+from support.declaring import ANY_SIZE, declaring
 
 MIB = 2**20
 # Its output takes 4 * length * length bytes, which is 16 MiB at 2048.
@@ -52,6 +53,17 @@ def test_each_corner_is_measured_and_comes_before_the_settings():
     assert 129 in [cost["size"] for cost in made["dims"]["length"]["costs"] if cost["measured"]]
     assert (made["idle_memory"], made["memory_per_shape"]) == (None, None)
     assert said.index("max (largest)") < said.index("largest  length 2048") < said.index("trtexec")
+
+
+@pytest.mark.parametrize(("words", "most", "bound"), [((), 100, "declared"), (("--dim", "seq=4..150"), 150, "range")])
+def test_the_declared_ranges_hold_unless_the_user_states_others(words, most, bound):
+    made, _ = profile(declaring(ANY_SIZE, "batch: VR[1, 3], seq: VR[4, 100]"), *words)
+    plan = made["serving"]
+    assert (plan["sizes"]["min"]["seq"], plan["sizes"]["max"]) == (4, {"batch": 3, "seq": most})
+    assert plan["max_limits"]["seq"]["bound"] == bound
+    assert plan["condition"] is None
+    assert max(cost["size"] for cost in made["dims"]["seq"]["costs"]) == most
+    assert made["notes"]
 
 
 def test_callers_each_take_memory_and_must_fit_together():
