@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, in_range
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least, in_range
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import substitute, variable
@@ -145,7 +145,7 @@ def agreed_accepts(failures: Mapping[str, Fault], space: Space) -> dict[str, Acc
     So failures on the same dims all offer the same flags. They offer none if one of them shows under those too.
     """
     offers = {name: fault.trigger.accept for name, fault in failures.items() if fault.trigger.accept}
-    unavoidable = [fault for fault in failures.values() if not fault.trigger.accept and not fault.is_of_values]
+    unavoidable = [fault for fault in failures.values() if not fault.trigger.accept]
     agreed: dict[str, Accept | None] = {}
     for name, offer in offers.items():
         joint = _joined_offers(_on_the_same_dims(offer, list(offers.values())), space)
@@ -181,21 +181,34 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
 
 
 def _without_repetition(accept: Accept, space: Space) -> Accept | None:
-    """Simplify the formulas against each other and against the ranges. None if together they leave no size."""
-    ranges = []
+    """Drop from the formulas what the ranges or other formulas say already. None if together they leave no size."""
+    least = space.least | dict.fromkeys(space.flags, 0)
+    ranges = TRUE
     for label, sizes in accept.dims.items():
-        ranges.append(any_of(in_range(variable(label), *span) for span in sizes.spans))
-    formula = simplify(joined(accept.where), all_of(ranges), space.least | dict.fromkeys(space.flags, 0))
-    if formula == FALSE:
+        ranges &= any_of(in_range(variable(label), *span) for span in sizes.spans)
+    if is_impossible(joined(accept.where), ranges, least):
         return None
-    return Accept(accept.dims, {limit: limit.demand.text(written_names(space)) for limit in limits_of(formula)})
+    needed = list(accept.where)
+    for limit in accept.where:
+        others = joined(other for other in needed if other != limit)
+        if is_impossible(~limit.condition, ranges & others, least):
+            needed.remove(limit)
+    where = {}
+    for limit in needed:
+        # A formula stays as its finding gave it, unless the ranges make some of its comparisons needless.
+        shorter = simplify(limit.condition, ranges, least)
+        is_shorter = len(shorter.comparisons) < len(limit.condition.comparisons)
+        where[limit] = shorter.text(written_names(space)) if is_shorter else accept.where[limit]
+    return Accept(accept.dims, where)
 
 
 def _shows_under(accept: Accept, fault: Fault, space: Space) -> bool:
     """Whether a fault has to do with the dims of these flags, and its input is one that they let in."""
-    labels = set(fault.pair.dims)
-    if fault.trigger.rule:
-        labels |= fault.trigger.rule.condition.variables
-    if fault.symptom.kind == "batch_mixing" and space.batch:
+    labels: set[str] = set()
+    if not fault.is_of_values:
+        labels.update(fault.pair.dims)
+        if fault.trigger.rule:
+            labels.update(fault.trigger.rule.condition.variables)
+    if fault.symptom.kind == "batch_mixing" and space.batch:  # whatever the values, it takes several samples
         labels.add(space.batch)
     return not labels.isdisjoint(accept.labels) and accept.admits(space.point(fault.pair.failing))
