@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import Array, reads
+from hypothesis_onnx.model.graph import Array
 from shapefuzz.checks.check import Check, Ports, Seen
 from shapefuzz.compare.controls import NoiseBaseline, rounding_explains
 from shapefuzz.compare.relations import RunModel
@@ -58,12 +58,12 @@ def with_masks(feed: Feed, generation: Generation, is_padded: bool) -> Feed:
     if generation.mask in feed:
         mask = np.ones_like(feed[generation.mask])
         if is_padded and generation.may_pad_in_front:
-            mask[0, : (mask.shape[1] - 1) // 3] = 0
+            mask[:1, : (mask.shape[1] - 1) // 3] = 0
         made[generation.mask] = mask
     for name in generation.source_masks:
         if is_padded and name in feed:
             mask = np.ones_like(feed[name])
-            mask[0, mask.shape[1] - mask.shape[1] // 3 :] = 0
+            mask[:1, mask.shape[1] - mask.shape[1] // 3 :] = 0
             made[name] = mask
     return made
 
@@ -236,7 +236,7 @@ class _Comparison:
         self._parts: dict[tuple[tuple[int, ...], int], tuple[list[Array], Array]] = {}
 
     def is_of_a_step(self, name: str) -> bool:
-        return name in self.floats and split_name(name).label in self._generation.steps
+        return split_name(name).label in self._generation.steps
 
     def _behind(self, name: str) -> int:
         return self._generation.steps[::-1].index(split_name(name).label)
@@ -280,19 +280,7 @@ def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
     trace = values_of(variant.thinned(Thinning({})), traced, feed)
     comparison = _Comparison(arrays_of(trace or {}), symptom)
 
-    right: dict[str, Array] = {}
-    wrong: set[str] = set()
-    pending = [symptom.output]
-    while pending:
-        name = pending.pop()
-        if name in right or name in wrong or not comparison.is_of_a_step(name):
-            continue
-        if (counterpart := comparison.agreeing(name)) is not None:
-            right[name] = counterpart
-        else:
-            wrong.add(name)
-            pending += reads(variant.graph.producer[name])
-
+    right, wrong = _walk_back(variant, symptom.output, comparison)
     of_files = [name for name in traced if name in wrong and not is_callers(variant, variant.graph.producer[name].name)]
     named = [name for name in of_files if comparison.has_namesake(name)]
     blamed = named or [name for name in of_files if comparison.has_counterpart(name)]
@@ -302,6 +290,27 @@ def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
     if rounding_explains(variant, node, right, comparison.floats, symptom.tolerance):
         return []
     return [dataclasses.replace(symptom, node=node.name)]
+
+
+def _walk_back(variant: Variant, output: str, comparison: _Comparison) -> tuple[dict[str, Array], set[str]]:
+    """Return the right floats at which a walk up from the output ends, with their counterparts, and the wrong ones."""
+    right: dict[str, Array] = {}
+    wrong: set[str] = set()
+    seen: set[str] = set()
+    pending = [output]
+    while pending:
+        name = pending.pop()
+        if name in seen or not comparison.is_of_a_step(name):
+            continue
+        seen.add(name)
+        # Whole numbers, such as quantised activations, are not judged, and the walk goes on through them.
+        if name in comparison.floats:
+            if (counterpart := comparison.agreeing(name)) is not None:
+                right[name] = counterpart
+                continue
+            wrong.add(name)
+        pending += variant.graph.operands(name, by_value=True)
+    return right, wrong
 
 
 def _ports(symptom: StepDiffers) -> Ports:

@@ -38,8 +38,9 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
         raise click.UsageError("--model and --reduced each name the model to run. Keep one.")
     project, screen = open_project(flags), Screen()
     all_cases = project.crashes.resolve()
-    if empty := next((path for path in paths if not case_folders([path]) and path.resolve() != all_cases), None):
-        raise InputError(f"{empty} holds no saved case. Name a folder that has a case.json in or under it.")
+    for path in paths:
+        if not case_folders([path]) and path.resolve() != all_cases:
+            raise InputError(f"{path} holds no saved case. Name a folder that has a case.json in or under it.")
     if not paths and flags.get("crashes") and not project.crashes.is_dir():
         raise InputError(f"--crashes {project.crashes} is no folder. Check the path.")
     folders = case_folders(paths or [project.crashes])

@@ -29,7 +29,9 @@ def open_project(flags: Mapping[str, Any]) -> Project:
     path, ignored = flags.get("config"), flags.get("no_config")
     if path and ignored:
         raise InputError("--config names a file to read, and --no-config says to read none. Keep one.")
-    return Project(read_config(path) if path else Config() if ignored else find_config(), flag_layer(flags))
+    if ignored:
+        return Project(Config(), flag_layer(flags))
+    return Project(read_config(path) if path else find_config(), flag_layer(flags))
 
 
 def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[Path, Settings]]:
@@ -55,8 +57,12 @@ def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explor
 
 def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
     github.publish_models(reports)
-    makers = {"report_junit": partial(junit.models_xml, reports), "report_html": partial(_html_page, reports)}
-    write_asked_for({"report_json": partial(files.models_json, reports), **makers}, flags)
+    makers = {
+        "report_json": partial(files.models_json, reports),
+        "report_junit": partial(junit.models_xml, reports),
+        "report_html": partial(_html_page, reports),
+    }
+    write_asked_for(makers, flags)
 
 
 def _html_page(reports: list[ModelReport]) -> str:

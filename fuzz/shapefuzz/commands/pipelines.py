@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.analysis import Guard, analyse
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.shapes.conditions import Condition, all_of
-from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.commands.known import with_known
 from shapefuzz.core.pipelines import Pipeline
@@ -44,6 +44,7 @@ def as_pipeline_report(
     return dataclasses.replace(
         report,
         status="passed" if is_accepted else report.status,
+        error=words.with_way_around(report.error) if report.error and not report.interrupted else report.error,
         findings=marked,
         files=tuple(map(str, pipeline.paths)),
     )
@@ -90,7 +91,7 @@ def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, .
         file = working.file_of(guard.node)
         if file and not guard.depends_on_data:
             with contextlib.suppress(TooComplexError):
-                demands[file] += proof.space.free_condition(guard.condition).conjuncts
+                demands[file] += simplify(proof.space.free_condition(guard.condition), TRUE, proof.least).conjuncts
 
     found = {}
     for limit in limits:

@@ -13,6 +13,8 @@ from hypothesis_onnx.inputs.ties import space_from_names
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.signature import Port, read_inputs
 
+# The words of a formula that are no names.
+WORDS_OF_FORMULAS = ("and", "or", "not", "in", "min", "max")
 # The comma or space before the next NAME=, where several were typed as one.
 _NEXT_PAIR = re.compile(r"[,;\s]\s*(?=[A-Za-z_][\w.:/]*\s*=)")
 _COMPARISON = re.compile(r"(.*?)\s*=?\s*([<>]|=)=(\d+)")

@@ -1,19 +1,18 @@
-"""Plans the tests of pipelines, and carries what the user says about a file over to the pipeline that it is in."""
+"""Plans which files are tested as pipelines and which alone, and notes why."""
 
 import dataclasses
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.sizes import SizeSet
+from shapefuzz.config.pipeline_settings import pipeline_settings
 from shapefuzz.config.project import Project
-from shapefuzz.core.pipelines import End, Obstacle, Pipeline, Separation
+from shapefuzz.core.pipelines import Obstacle, Pipeline, Separation
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import count
-from shapefuzz.reports.pipelines import loop_notes, separation_note
+from shapefuzz.reports.pipelines import separation_note
 
 Plan = tuple[Path, Settings]
 
@@ -118,73 +117,3 @@ def _with_notes(plans: list[Plan], separations: list[Separation], alone: Mapping
 def _is_about(plan: Plan, file: Path) -> bool:
     path, settings = plan
     return _holds(settings.pipeline, file) if settings.pipeline else _same(path, file)
-
-
-def pipeline_settings(
-    project: Project, pipeline: Pipeline, company: Sequence[Path], base: Settings | None = None
-) -> Settings:
-    """The settings of a pipeline. It keeps within the ranges of each file, whatever that file calls its dims."""
-    stated = project.settings_for(project.stand_in(pipeline), company, base)
-    dims, values, known = dict(stated.dims), dict(stated.values), dict(stated.known)
-    where = list(stated.where)
-    for file, path in zip(pipeline.files, pipeline.paths, strict=True):
-        own = project.settings_for(path, company)
-        for name, spec in own.dims.items():
-            label = pipeline.dims[file].get(name)
-            # What is said of all the files under a name holds for the pipeline's dim of that name, if it has both.
-            is_settled = label in stated.dims and stated.dims.get(name) == spec
-            if label and not is_settled:
-                dims[label] = _within(dims.get(label), spec)
-        for name, spec in own.values.items():
-            port = pipeline.inputs.get(End(file, name))
-            if port and not (port.name in stated.values and stated.values.get(name) == spec):
-                values[port.name] = spec
-        formulas = [*own.where, *_bounds_on_the_past(pipeline, file, own.dims)]
-        where += filter(None, (_translated(pipeline, file, formula) for formula in formulas))
-        known = {**own.known, **known}
-    return dataclasses.replace(
-        stated,
-        pipeline=pipeline,
-        dims={label: spec for label, spec in dims.items() if spec},
-        values=values,
-        where=tuple(dict.fromkeys(where)),
-        known=known,
-        notes=(*stated.notes, *loop_notes(pipeline)),
-    )
-
-
-def _within(earlier: str | None, spec: str) -> str:
-    """The sizes that both allow. A formula is over a file's own dims, so it is not carried over."""
-    sizes = SizeSet.parse(spec)
-    if not earlier:
-        return spec if sizes else ""
-    before = SizeSet.parse(earlier)
-    shared = sizes and before and before.intersection(sizes)
-    return str(shared) if shared else earlier
-
-
-def _bounds_on_the_past(pipeline: Pipeline, file: str, dims: Mapping[str, str]) -> list[str]:
-    past = pipeline.lengths[file].past if file in pipeline.lengths else None
-    sizes = SizeSet.parse(dims[past]) if past and past in dims else None
-    return [f"{past} <= {sizes.high}"] if sizes and sizes.high is not None else []
-
-
-def _translated(pipeline: Pipeline, file: str, formula: str) -> str | None:
-    """A file's condition in the pipeline's dims, or None if it is about something that the caller does not choose."""
-    meanings = dict(pipeline.dims[file])
-    lengths = pipeline.lengths.get(file)
-    if lengths and lengths.past and lengths.past in formula:
-        # The last step of a generation has all but one of the tokens in its cache.
-        meanings[lengths.past] = f"({lengths.total} - 1)"
-        meanings[lengths.new or ""] = "1"
-    for loop in pipeline.loops:
-        if loop.switch and loop.step == file:
-            reads_cache = loop.switch.step_branch == "then_branch"
-            meanings[loop.switch.input] = str(int(reads_cache))
-    meanings |= {word: word for word in ("and", "or", "not", "in", "min", "max")}
-
-    names = sorted(filter(None, meanings), key=len, reverse=True)
-    name = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, names))})(?![\w:])")
-    if re.search(r"[^\W\d]", name.sub("", formula)):
-        return None
-    return name.sub(lambda found: meanings[found[0]], formula)

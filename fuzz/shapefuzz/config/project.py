@@ -14,7 +14,7 @@ from shapefuzz.config import discovery
 from shapefuzz.config.discovery import Found
 from shapefuzz.config.document import CONFIG_NAME, Config, quoted
 from shapefuzz.config.keys import NO_SOURCE, Layer, path_of, split_end
-from shapefuzz.config.names import Names, names_of_inputs, read_names
+from shapefuzz.config.names import WORDS_OF_FORMULAS, Names, names_of_inputs, read_names
 from shapefuzz.core.pipelines import Pipeline, StatedLink
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
@@ -26,7 +26,6 @@ _JOINED_TABLES = ("dims", "values", "known", "links")
 _JOINED_LISTS = ("where", "notes")
 # The tables whose names belong to a model, with their flags.
 _FLAGS = {"dims": "--dim", "values": "--values"}
-_WORDS_OF_FORMULAS = ("and", "or", "not", "in", "min", "max")
 _INTERPRETERS = {"target": "python", "compare": "compare_python"}
 
 
@@ -92,12 +91,15 @@ class Project:
     def _stated_links(self) -> Iterator[StatedLink]:
         """The files of a link are named from the folder whose table holds it."""
         layers = [(self.config.folder, self.config.shared)]
-        layers += [(self._path(name), layer) for name, layer in self.config.models.items()]
+        for name, layer in self.config.models.items():
+            path = self._path(name)
+            if path.is_dir():
+                layers.append((path, layer))
+            elif "links" in layer.values and (path.exists() or self._is_group(name)):
+                raise InputError(f"{layer.place}: links join the files of a folder. Move them to a folder's table.")
         layers.append((self._folder_of_links, self.flags))
         for folder, layer in layers:
             for written, source in layer.values.get("links", {}).items():
-                if not folder.is_dir():
-                    raise InputError(f"{layer.place}: links join the files of a folder. Move them to a folder's table.")
                 place = f"{layer.place}: links: {quoted(written)}"
                 target, port = split_end(written)
                 if source == NO_SOURCE:
@@ -237,7 +239,7 @@ class Project:
         if names is None or not scope.others(model):
             return False
         for word in re.findall(r"[^\W\d]\w*", formula):
-            if word in _WORDS_OF_FORMULAS or names.mentions(word):
+            if word in WORDS_OF_FORMULAS or names.mentions(word):
                 continue
             others = map(self._names_of, self._others_and_pipelines(model, scope))
             if any(other and other.mentions(word) for other in others):

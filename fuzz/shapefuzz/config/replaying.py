@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from shapefuzz.config.pipelines import pipeline_settings
+from shapefuzz.config.pipeline_settings import pipeline_settings
 from shapefuzz.config.project import Project
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.text import listed

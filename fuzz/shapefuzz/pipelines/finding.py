@@ -68,7 +68,7 @@ class PipelineFinder:
         folders = {os.path.dirname(model) for model in given}
         among = []
         for link in self._stated:
-            if os.path.abspath(link.target.parent) in folders or not link.target.exists():
+            if os.path.abspath(link.target.parent) in folders or not link.target.parent.is_dir():
                 require_sound(link, self._read)
             if {os.path.abspath(end) for end in (link.target, link.source) if end} <= given:
                 among.append(link)

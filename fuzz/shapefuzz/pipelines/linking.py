@@ -12,6 +12,8 @@ from shapefuzz.pipelines.fitting import link_misfit
 from shapefuzz.pipelines.loops import NoLoop, outputs_for_caches, read_loop
 from shapefuzz.pipelines.parts import Part, cache_inputs, is_plain_tensor
 
+_MADE_BY_A_LOOP = (Feeding.MASK, Feeding.POSITIONS)
+
 
 class Stated(NamedTuple):
     """What the user says feeds an input. No source means that nothing does."""
@@ -31,6 +33,8 @@ class Linker:
         self.separations: list[Separation] = []
         for file in parts:
             self._find_loop(file)
+        for loop in self.loops:
+            self._refuse_links_into(loop)
         for file in parts:
             self._link_inputs(file)
         self._unlink_unclear_tokens()
@@ -87,6 +91,16 @@ class Linker:
         if strangers and not offers:
             self._separate([file], Obstacle.OTHER_EXPORT, strangers[0])
         return offers
+
+    def _refuse_links_into(self, loop: Loop) -> None:
+        """Raise InputError for a stated link that would take the place of what a generation loop does."""
+        made = [End(loop.first, name) for name, feeding in loop.first_inputs.items() if feeding in _MADE_BY_A_LOOP]
+        made += [End(loop.step, name) for name, feeding in loop.step_inputs.items() if feeding in _MADE_BY_A_LOOP]
+        for target, (place, source) in self._stated.items():
+            if source and target in made:
+                raise InputError(f"{place}: the generation loop makes {target.port!r} for each step. Remove the link.")
+            if source and source.file == loop.step != loop.first:
+                raise InputError(f"{place}: {loop.step} is called for each token. Link {loop.first} instead.")
 
     def _linkable_inputs(self, file: str) -> list[Port]:
         """A loop feeds its own caches, masks and positions, and a cached step gets what its first decoder got."""

@@ -28,7 +28,7 @@ _CALLER_MESSAGES = {
 _STATE_IT = "State the link under `links` in shapefuzz.toml."
 _NO_LOOP = "{files} is not run in a generation loop with {0}, since "
 _SEPARATIONS = {
-    Obstacle.NO_LINK: "{files} {are} tested alone, since no name links {them} to another file. " + _STATE_IT,
+    Obstacle.NO_LINK: "{files} {are} tested alone, since no name links {them} to another file.",
     Obstacle.AMBIGUOUS: "Input {0!r} of {files} is not linked, since {1} could each feed it. " + _STATE_IT,
     Obstacle.DOES_NOT_FIT: "{files} are not linked, since {0}.",
     Obstacle.CYCLE: "{files} are not linked, since they feed each other and none is known to run first. " + _STATE_IT,
@@ -109,6 +109,11 @@ def _fact_text(fact: Any) -> object:
 def loop_notes(pipeline: Pipeline) -> list[str]:
     totals = dict.fromkeys(lengths.total for lengths in pipeline.lengths.values())
     return [f"{total} counts the past and the new tokens together." for total in totals]
+
+
+def with_way_around(error: str) -> str:
+    """For a pipeline that got no verdict. Its files may still get one."""
+    return error if "--no-pipelines" in error else f"{error} To test each file alone, add --no-pipelines."
 
 
 def part_of(folder: str) -> str:

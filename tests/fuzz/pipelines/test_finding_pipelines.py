@@ -149,6 +149,23 @@ def test_a_wrong_link_is_a_clear_error(link, said):
     assert said in str(raised.value)
 
 
+def test_a_link_cannot_take_the_place_of_a_loop():
+    folders.language_model()
+    folders.write(
+        "model", counter="g (int64[batch, target] ids) => (int64[batch, target] places) { places = Abs(ids) }"
+    )
+    configure('[models.model.links]\n"decoder_model.onnx:position_ids" = "counter.onnx:places"')
+    with pytest.raises(InputError, match="the generation loop makes 'position_ids'"):
+        plans()
+
+
+def test_links_belong_in_a_folders_table():
+    folders.translator()
+    configure('[models."model/*.onnx".links]\n"decoder_model.onnx:encoder_hidden_states" = "none"')
+    with pytest.raises(InputError, match="Move them to a folder's table"):
+        plans()
+
+
 def test_a_reference_is_for_a_single_file():
     folders.translator()
     pipelines, _, notes = planned(compare="onnx:model/encoder_model.onnx")
