@@ -4,9 +4,11 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from hypothesis_onnx.model.signature import Port
+# The command line imports this module, and must not wait for NumPy and onnx.
+if TYPE_CHECKING:
+    from hypothesis_onnx.model.signature import Port
 
 
 class End(NamedTuple):
@@ -48,8 +50,8 @@ class Misfit(NamedTuple):
     """A link whose two ends are declared in ways that contradict each other."""
 
     link: Link
-    returned: Port
-    taken: Port
+    returned: "Port"
+    taken: "Port"
     aspect: Aspect
 
 
@@ -121,7 +123,7 @@ class Pipeline:
     links: tuple[Link, ...]
     loops: tuple[Loop, ...]
     # What the caller feeds, by the input that gets it. A name that two files use for different things is changed.
-    inputs: Mapping[End, Port]
+    inputs: Mapping[End, "Port"]
     # For each file, what the pipeline calls those of its dims that the caller chooses.
     dims: Mapping[str, Mapping[str, str]]
     # By the file of each cached step.
@@ -134,7 +136,7 @@ class Pipeline:
         return [self.folder / file for file in self.files]
 
     @property
-    def ports(self) -> tuple[Port, ...]:
+    def ports(self) -> tuple["Port", ...]:
         """The caller's inputs, each once."""
         return tuple(dict.fromkeys(self.inputs.values()))
 

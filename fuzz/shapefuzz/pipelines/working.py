@@ -29,6 +29,7 @@ from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.pipelines.joining import join
 from shapefuzz.pipelines.layout import Generation, Layout, joined_name, output_name, split_name
 from shapefuzz.pipelines.parts import LEAST_OPSET, in_opset, opset_of
+from shapefuzz.pipelines.sharing import share_equal_weights
 from shapefuzz.reports import pipelines as words
 
 
@@ -152,6 +153,8 @@ def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
     opset = max(LEAST_OPSET, *(opset_of(part.graph.model) for part in parts.values()))
     joined = join(pipeline, {file: _prepared(part, folder, opset) for file, part in parts.items()}, opset)
     _carry_declared_ranges(pipeline, parts, joined.model)
+    if pipeline.loops:
+        share_equal_weights(joined.model, folder)
     return _as_joined(
         parts[pipeline.files[0]],
         path=pipeline.folder,

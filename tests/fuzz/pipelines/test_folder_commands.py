@@ -1,6 +1,8 @@
 """What `run`, `init` and `inspect` say about a pipeline."""
 
 import json
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -17,6 +19,11 @@ STEP_FILE = "model/decoder_with_past_model.onnx"
 def test_the_manuals_page(clone):  # noqa: F811
     play("docs/folders.md")
     assert_shows_the_contract("docs/folders.md")
+
+
+def test_the_command_line_starts_without_numpy_and_onnx():
+    program = "import sys, shapefuzz.cli.main; print(sorted({'numpy', 'onnx'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 
 
 def test_a_shared_limit_is_told_once_in_every_report():

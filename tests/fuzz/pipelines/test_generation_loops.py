@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import shapefuzz
@@ -54,6 +55,18 @@ def test_a_wrong_position_is_blamed_on_its_lookup_and_replayed():
     Path("model").rename("gone")
     assert command("replay", case, "--reduced").out.startswith("reproduced")
     assert command("replay", case).status == 2
+
+
+def test_a_reduction_makes_no_difference_of_its_own():
+    """A table this large is replaced by zeros where the fault allows. In one file alone, that would be a new fault."""
+    table = np.random.default_rng(0).normal(size=(20_000, 4)).astype(np.float32)
+    first, step = decoder(FIRST, positions=table), decoder(edited(STEP, OFF_BY_ONE), positions=table)
+    folder = folders.write("model", encoder_model=folders.ENCODER, decoder_model=first, decoder_with_past_model=step)
+    (finding,) = check(folder, checks="step_mismatch", max_cases=3).failures
+    nodes = onnx.load(Path(finding.case, "model.onnx")).graph.node
+    tables = [node.input[0] for node in nodes if node.name.endswith("position")]
+    assert len(tables) > 1
+    assert len(set(tables)) == 1
 
 
 def test_a_merged_decoder_is_held_against_its_first_branch():
