@@ -57,7 +57,7 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
     if state is None:
         return DoesNotApply(SkipReason.NO_STATE)
     if state.has_one_length:
-        return NotChecked(SkipReason.SINGLE_STEP)
+        return NotChecked(SkipReason.ONE_LENGTH)
     if state.unclear:
         return NotChecked(SkipReason.UNCLEAR_INPUT, (state.unclear,))
     if state.single_step:

@@ -33,6 +33,7 @@ class SkipReason(Enum):
     # Steps.
     NO_STATE = auto()
     SINGLE_STEP = auto()
+    ONE_LENGTH = auto()
     ALIKE_STEPS = auto()
     UNCLEAR_INPUT = auto()  # the input
     DECLARED_FOR_ONE_STEP = auto()  # the output

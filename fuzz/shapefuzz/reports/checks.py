@@ -43,6 +43,7 @@ _REASONS = {
     SkipReason.NO_ROOM_TO_PAD: "the input is too short to be padded, or the model refuses it with or without padding",
     SkipReason.LIKE_PADDING: "the input is all zeros, so it cannot be told from padding",
     SkipReason.NO_STATE: "no cache or state was found",
+    SkipReason.ONE_LENGTH: "only one length of input is allowed, so it cannot be cut into pieces",
     SkipReason.SINGLE_STEP: "a single step cannot be cut into pieces",
     SkipReason.ALIKE_STEPS: "the steps are all alike, so it would not show if they were mixed up",
     SkipReason.UNCLEAR_INPUT: "it is not known what {0!r} should be from one piece to the next",
