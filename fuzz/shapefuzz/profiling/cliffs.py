@@ -96,7 +96,7 @@ def _with_neighbour(sweep: DimSweep, size: int) -> _Pair | None:
 
 def _seconds_alone(meter: Meter, recipe: Recipe) -> float:
     """About how long an input takes with a single caller."""
-    return meter.predict(recipe).seconds / meter.callers
+    return meter.predict_seconds(recipe) / meter.callers
 
 
 def _step_between(meter: Meter, session: Session, pair: _Pair, label: str, budget: Budget) -> _Step | None:

@@ -63,7 +63,7 @@ class Meter:
     def _has_time_for(self, recipe: Recipe, budget: Budget) -> bool:
         if not self.measured:  # there is nothing to predict from, and a profile needs at least one run
             return True
-        seconds = self.predict(recipe).seconds
+        seconds = self.predict_seconds(recipe)
         return seconds < self.oracle.settings.timeout and RUNS_TO_PEAK * seconds < budget.left
 
     def _measure(self, recipe: Recipe) -> None:
@@ -94,10 +94,13 @@ class Meter:
         if recipe in self.measured:
             return self.measured[recipe]
         by_distance = sorted(self.measured, key=lambda other: _distance(recipe, other))
-        nearest = by_distance[0]
+        return Usage(self.predict_seconds(recipe), round(self._predict_memory(recipe, by_distance)))
+
+    def predict_seconds(self, recipe: Recipe) -> float:
+        """Predict only the time, which is much quicker than predicting the memory."""
+        nearest = min(self.measured, key=lambda other: _distance(recipe, other))
         work_ratio = self.oracle.workload(recipe).seconds / self.oracle.workload(nearest).seconds
-        seconds = self.measured[nearest].seconds * work_ratio
-        return Usage(seconds, round(self._predict_memory(recipe, by_distance)))
+        return self.measured[nearest].seconds * work_ratio
 
     def _predict_memory(self, recipe: Recipe, by_distance: list[Recipe]) -> float:
         estimate = self.estimated_memory(recipe)

@@ -8,7 +8,7 @@ Each is measured in a default session, and then in one that has it turned off.
 import heapq
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.budget import Budget
@@ -26,7 +26,7 @@ _WORTH_KNOWING_BYTES = 50 * 2**20
 _WAY_TO_MAX = (0, 0.25, 0.5, 1)
 # The patterns are filled by the smallest shapes, since a pattern's size follows only the number of nodes.
 _MOST_SMALL_SHAPES = 600
-_SMALL_SHAPES_SECONDS = 2
+_SMALL_SHAPES_SECONDS = 5
 # With fewer shapes than this between the min and the max, the patterns cannot add up to much.
 _LEAST_POSSIBLE_SHAPES = 1000
 # A process grows by up to this much for no reason that we can name.
@@ -42,7 +42,7 @@ def idle_memory(meter: Meter, corners: Corners, budget: Budget) -> IdleMemory | 
     rising = _rising_inputs(meter, corners)
     # Without the arena one run of each input is enough, since nothing is planned for the second.
     runs_of_each = RUNS_TO_PEAK + 1
-    if runs_of_each * sum(meter.predict(recipe).seconds for recipe in rising) > budget.left:
+    if runs_of_each * sum(meter.predict_seconds(recipe) for recipe in rising) > budget.left:
         return None
 
     meter.announce("measuring the memory that a session keeps")
@@ -66,21 +66,24 @@ def memory_per_shape(meter: Meter, corners: Corners, budget: Budget) -> MemoryPe
     possible_shapes = _count_shapes(meter, corners)
     if possible_shapes < _LEAST_POSSIBLE_SHAPES or not _has_cpu_session(meter):
         return None
-    seconds_left = min(_SMALL_SHAPES_SECONDS, budget.left / 2)  # the other half is for the second session
-    recipes = []
-    for recipe in itertools.islice(_smallest_inputs(meter, corners), _MOST_SMALL_SHAPES):
-        seconds_left -= meter.predict(recipe).seconds / meter.callers
-        if seconds_left < 0:
-            break
-        recipes.append(recipe)
-    if not recipes:
-        return None
-
     meter.announce("measuring the memory that each new shape takes")
-    status, by_default = _growth(meter, Served(), recipes)
+    # The default session runs as many shapes as it has time for, and the other session then runs the same ones.
+    for_one_session = budget.within(min(_SMALL_SHAPES_SECONDS, budget.left / 2))
+    recipes: list[Recipe] = []
+
+    def while_there_is_time() -> Iterator[Recipe]:
+        for recipe in itertools.islice(_smallest_inputs(meter, corners), _MOST_SMALL_SHAPES):
+            if for_one_session.left <= 0:
+                return
+            recipes.append(recipe)
+            yield recipe
+
+    status, by_default = _growth(meter, Served(), while_there_is_time())
+    if status != "ok" or not recipes or by_default < _NOISE_BYTES:
+        return None
     control, without_patterns = _growth(meter, Served(has_memory_pattern=False), recipes)
     saved = by_default - without_patterns
-    if status != "ok" or control != "ok" or saved < _NOISE_BYTES:
+    if control != "ok" or saved < _NOISE_BYTES:
         return None
     per_shape = saved // len(recipes)
     if per_shape * possible_shapes < _WORTH_KNOWING_BYTES:
@@ -93,7 +96,7 @@ def _has_cpu_session(meter: Meter) -> bool:
     return meter.measures_memory and meter.oracle.settings.target.runtime == "onnxruntime"
 
 
-def _growth(meter: Meter, served: Served, recipes: Sequence[Recipe]) -> tuple[Status, int]:
+def _growth(meter: Meter, served: Served, recipes: Iterable[Recipe]) -> tuple[Status, int]:
     """Run inputs in a new session. Return how the last run ended, and how many bytes the worker has grown by."""
     with fresh_session(meter.oracle.variant, served) as session, session.watching_memory() as watch:
         for recipe in recipes:

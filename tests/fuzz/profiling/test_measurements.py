@@ -11,10 +11,9 @@ import pytest
 from shapefuzz.commands.profiling import open_oracle
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.settings import Settings
-from shapefuzz.profiling import cliffs, sessions
+from shapefuzz.profiling import cliffs, retention, sessions
 from shapefuzz.profiling.corners import Corners
 from shapefuzz.profiling.measuring import Meter
-from shapefuzz.profiling.retention import memory_per_shape
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.runner import HUGE_BYTES
 from shapefuzz.runtime.worker.served import Served, served_run
@@ -151,7 +150,8 @@ def test_rising_sizes_can_break_a_limit_that_each_of_them_keeps():
     assert by_default is None or by_default > 110 * MIB
 
 
-def test_a_deep_model_keeps_a_plan_for_each_shape():
+def test_a_deep_model_keeps_a_plan_for_each_shape(monkeypatch):
+    monkeypatch.setattr(retention, "_SMALL_SHAPES_SECONDS", 600)  # so that a busy machine runs all shapes too
     # The runtime cannot name the length after a Conv, so each layer gets an entry of its own in the plan.
     layers = " ".join(f"h{n + 1} = Conv <pads = [1, 1]> (h{n}, w)" for n in range(200))
     graph = f"g (float[1, 1, length] h0) => (float[1, 1, ?] h200) <float[1, 1, 3] w = {{0, 1, 0}}> {{ {layers} }}"
@@ -159,7 +159,7 @@ def test_a_deep_model_keeps_a_plan_for_each_shape():
         meter = Meter(oracle, 1, print)
         least, greatest = oracle.space.recipe({"length": 1}), oracle.space.recipe({"length": 100_000})
         assert meter.fits(least, Budget())
-        kept = memory_per_shape(meter, Corners(least, least, greatest, {}), Budget())
+        kept = retention.memory_per_shape(meter, Corners(least, least, greatest, {}), Budget())
     assert 2000 < kept.memory < 100_000
 
 
