@@ -17,6 +17,7 @@ from shapefuzz.commands.saving import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.events import FuzzProgress
 from shapefuzz.core.stopping import Interrupted
+from shapefuzz.guided.case_memory import stated_bytes
 from shapefuzz.guided.cluster import ClusterPool
 from shapefuzz.guided.pool import LocalPool, PoolLost, WorkerPool
 from shapefuzz.guided.rounds import FuzzJob, Round, RoundLost, RoundResult
@@ -67,7 +68,8 @@ class FuzzSearch:
         """On the cluster while there is one, and otherwise on this machine."""
         oracle, variant = search.oracle, search.oracle.variant
         shared = dataclasses.replace(oracle.settings, jobs=self.all_workers)
-        job = FuzzJob(variant.working.path, shared, oracle.proof.light(), variant.semantics, oracle.bases, self.engine)
+        proof, needed = oracle.proof.light(), stated_bytes(oracle)
+        job = FuzzJob(variant.working.path, shared, proof, variant.semantics, oracle.bases, self.engine, needed)
         if self.cluster:
             try:
                 rounds.run(ClusterPool(self.cluster, job, variant, oracle.checks.criteria.reference))

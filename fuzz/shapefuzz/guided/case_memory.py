@@ -8,7 +8,7 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.guided.rounds import FuzzJob
 from shapefuzz.model.variant import Variant
 from shapefuzz.search.deciding import stated_ends
-from shapefuzz.search.workload import Workloads
+from shapefuzz.search.oracle import Oracle
 
 # With all the processes of a run around it, a case of this size stays under 1 GB.
 _USUAL_BYTES = 400 * 2**20
@@ -19,9 +19,8 @@ _HEADROOM = 4
 def case_memory(variant: Variant, job: FuzzJob) -> int:
     if job.settings.has_stated_memory:
         return job.settings.memory
-    workload = Workloads(job.proof.space, job.proof.analysis, variant.graph, variant.working.weight_bytes, job.bases)
     needs = [_measured_bytes(variant, job, base) for base in job.bases]
-    needs += [workload(recipe).memory for recipe in _largest_stated(job)]
+    needs.append(job.stated_bytes)
     return min(job.settings.memory, max(_USUAL_BYTES, _HEADROOM * max(needs)))
 
 
@@ -34,9 +33,13 @@ def _measured_bytes(variant: Variant, job: FuzzJob, recipe: Recipe) -> int:
     return watch.peak - watch.start - mapped_weights
 
 
-def _largest_stated(job: FuzzJob) -> list[Recipe]:
-    """Each end of each stated range and condition, and the corner where all stated dims are at their largest."""
-    space = job.proof.space
+def stated_bytes(oracle: Oracle) -> int:
+    """The most memory at an end of a stated range or condition, or where all stated dims are at their largest.
+
+    A worker cannot work this out, since its copy of the proof has no shapes of tensors.
+    """
+    space = oracle.space
     largest = {name: dim.sizes.high for name, dim in space.dims.items() if dim.stated and dim.sizes.high}
-    corners = [space.resized(base, largest) for base in job.bases]
-    return [*stated_ends(job.proof, job.bases), *filter(space.admits, corners)]
+    corners = [space.resized(base, largest) for base in oracle.bases]
+    recipes = [*stated_ends(oracle.proof, oracle.bases), *filter(space.admits, corners)]
+    return max((oracle.workload(recipe).memory for recipe in recipes), default=0)

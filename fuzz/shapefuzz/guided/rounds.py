@@ -29,6 +29,8 @@ class FuzzJob:
     bases: list[Recipe]
     # None takes atheris where it is installed.
     engine: str | None
+    # About how much memory the largest case within the user's ranges takes.
+    stated_bytes: int
 
 
 class Seed(NamedTuple):

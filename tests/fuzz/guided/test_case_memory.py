@@ -6,9 +6,10 @@ import pytest
 
 from hypothesis_onnx.inputs.overrides import Overrides
 from shapefuzz.core.settings import Settings
-from shapefuzz.guided.case_memory import case_memory
+from shapefuzz.guided.case_memory import case_memory, stated_bytes
 from shapefuzz.guided.rounds import FuzzJob
 from shapefuzz.model.variant import open_variant
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.probe import read_proof
 from support.building import save
 
@@ -24,9 +25,9 @@ def limit_for(folder, length, dims, **settings):
     path, settings = save(folder / "model.onnx", SCORES), Settings(**settings)
     with open_variant(path, settings, threading.Event()) as variant:
         proof = read_proof(variant, Overrides(dims=dims))
-        return case_memory(
-            variant, FuzzJob(path, settings, proof, variant.semantics, [proof.space.recipe({"length": length})], None)
-        )
+        bases = [proof.space.recipe({"length": length})]
+        needed = stated_bytes(Oracle(variant, proof, bases, settings, None))
+        return case_memory(variant, FuzzJob(path, settings, proof.light(), variant.semantics, bases, None, needed))
 
 
 @pytest.mark.parametrize("dims", [{}, {"length": "1..64"}, {"length": "1.."}])
