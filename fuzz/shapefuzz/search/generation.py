@@ -15,7 +15,7 @@ from shapefuzz.search.searching import Search
 
 _KIND = "step_mismatch"
 # Where nothing ends the positions, these lengths lie just past the windows that decoders usually have.
-_LONG_SEQUENCES = (40, 80, 150, 280, 540)
+_LONG_SEQUENCES = (40, 80, 150, 280, 540, 1060)
 # Beyond any table of positions.
 _ENDLESS = 2**24
 # The estimated seconds of the run at the end of the positions, of one at any other long length, and of all the
