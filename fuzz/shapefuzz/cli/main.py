@@ -23,6 +23,8 @@ from shapefuzz.version import __version__
 _COULD_NOT_TEST = 2
 # Formulas and graphs are many small objects that live long, so collecting often finds nothing.
 _YOUNG_OBJECTS = 100_000
+# A worker's reply must not wait long for a thread that is importing. Python's default is longer than most cases take.
+_SWITCH_SECONDS = 0.0003
 
 
 class _InGivenOrder(click.Group):
@@ -54,6 +56,7 @@ def main() -> None:
     if not sys.warnoptions:  # NumPy warns of every overflow, and a fuzzer meets many
         warnings.simplefilter("ignore", RuntimeWarning)
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     status = _status()
     gc.freeze()  # nothing is left that is worth a last collection
     for stream in filter(None, (sys.stdout, sys.stderr)):

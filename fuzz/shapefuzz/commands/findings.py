@@ -1,6 +1,7 @@
 """Makes a finding of each candidate: it has triage look into it, saves its case, and puts it into words."""
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.space import Space, has_empty_input
@@ -9,7 +10,6 @@ from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.known import with_known
 from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.ranges import flags_for_severity
-from shapefuzz.commands.saving import with_case
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
 from shapefuzz.core.faults import Fault
@@ -37,9 +37,10 @@ from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.fringes import clear_of_fringe, is_fringe_of
 from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.inquiry import Inquiry
-from shapefuzz.triage.investigation import investigate
-from shapefuzz.triage.suggestions import Suggester
 from shapefuzz.triage.suspects import unconfirmed_suspects
+
+if TYPE_CHECKING:
+    from shapefuzz.triage.suggestions import Suggester
 
 # Shrinking the input decides what the finding says, so it gets this long even when --reduce-time is shorter.
 _LEAST_SHRINK_SECONDS = 5
@@ -134,6 +135,10 @@ class FindingBook:
         return bool(recipes) and all(where.holds(search.oracle.space.point(recipe)) for recipe in recipes)
 
     def _look_into(self, search: Search, group: Group) -> None:
+        # These are slow to import, and are not needed before the first fault. See preloading.py.
+        from shapefuzz.triage.investigation import investigate
+        from shapefuzz.triage.suggestions import Suggester
+
         oracle, symptom = search.oracle, group.leader.symptom
         working = oracle.variant.working
         working.require_unchanged()
@@ -155,6 +160,8 @@ class FindingBook:
 
     def _enter(self, oracle: Oracle, group: Group, fault: Fault) -> None:
         """The other nodes of a group are findings too, under the leader's rule and with its case."""
+        from shapefuzz.commands.saving import with_case  # slow to import, as above
+
         working, evidence = oracle.variant.working, Evidence.of(oracle, fault.pair)
         finding = _finding(oracle, fault, evidence, group.leader.found_after)
         if finding.id in self._findings:

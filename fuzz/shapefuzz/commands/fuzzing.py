@@ -13,7 +13,7 @@ from shapefuzz.commands.coordinator import Coordinator
 from shapefuzz.commands.exploring import Exploration
 from shapefuzz.commands.findings import FindingBook
 from shapefuzz.commands.progress import ProgressReporter
-from shapefuzz.commands.saving import saved_recipes
+from shapefuzz.commands.saved_cases import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.events import FuzzProgress
 from shapefuzz.core.stopping import Interrupted

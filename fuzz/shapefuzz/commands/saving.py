@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from hypothesis_onnx.errors import InputError
-from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.commands.saved_cases import cases_folder
 from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault
@@ -15,37 +15,16 @@ from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.targets import Target
 from shapefuzz.reduce.reducer import QUICK_SECONDS, Reduced, reduce
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.store import naming
-from shapefuzz.store.record import Case, NewerFormat, case_folders, is_whole, read_case
+from shapefuzz.store.record import Case, NewerFormat, is_whole, read_case
 from shapefuzz.store.writer import CaseWriter
 from shapefuzz.triage.evidence import Evidence
-
-
-def _cases_folder(oracle: Oracle) -> Path:
-    settings = oracle.settings
-    return settings.crashes / naming.model_folder(oracle.variant.working.path, settings.project)
-
-
-def saved_recipes(oracle: Oracle) -> tuple[list[Recipe], list[str]]:
-    """The recipes of saved cases whose sizes still lie inside what is tested, and why any case cannot be read."""
-    recipes, problems = [], []
-    for folder in case_folders([_cases_folder(oracle)]):
-        try:
-            was = read_case(folder).recipe
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        now = oracle.space.recipe(was.sizes, was.patterns, was.seed)
-        if all(was.sizes.get(name, size) == size for name, size in now.sizes.items()):
-            recipes.append(now)
-    return recipes, problems
 
 
 def with_case(
     finding: Finding, fault: Fault, evidence: Evidence, causes: tuple[str, ...], oracle: Oracle, seconds: float
 ) -> Finding:
     """Return the finding with its case, reduced for so many seconds. Raises OSError if it cannot be written."""
-    folder = _cases_folder(oracle) / finding.id
+    folder = cases_folder(oracle) / finding.id
     finding = dataclasses.replace(finding, case=relative(folder))
     try:
         saved = _usable_case(folder, fault, oracle)

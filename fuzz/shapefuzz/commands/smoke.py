@@ -5,8 +5,9 @@ import time
 
 from shapefuzz.commands.exploring import Exploration
 from shapefuzz.commands.findings import FindingBook
+from shapefuzz.commands.preloading import preloading
 from shapefuzz.commands.progress import ProgressReporter
-from shapefuzz.commands.saving import saved_recipes
+from shapefuzz.commands.saved_cases import saved_recipes
 from shapefuzz.core.budget import Budget
 from shapefuzz.reports import notes
 from shapefuzz.search import phases
@@ -29,7 +30,8 @@ def smoke_search(search: Search, findings: FindingBook, progress: ProgressReport
     if not settings.time:
         budget = Budget(search.log.started + seconds + time.monotonic() - started, settings.max_cases or math.inf)
 
-    mapped = phases.map_model(search, [*saved, *corpus.quick_selection()], budget, budget, progress.announce)
+    with preloading():
+        mapped = phases.map_model(search, [*saved, *corpus.quick_selection()], budget, budget, progress.announce)
     if not mapped.is_complete:
         said.append(notes.cut_short("--time" if budget.left <= 0 else "--max-cases"))
     step_through_positions(search, budget)

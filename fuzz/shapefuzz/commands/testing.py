@@ -9,7 +9,6 @@ from typing import NamedTuple
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.exploring import Exploration, Explore
 from shapefuzz.commands.findings import FindingBook
-from shapefuzz.commands.misfits import misfit_report
 from shapefuzz.commands.opening import open_subject, with_usable_targets
 from shapefuzz.commands.pipelines import as_pipeline_report
 from shapefuzz.commands.progress import ProgressReporter
@@ -41,6 +40,7 @@ class Tested(NamedTuple):
 def run_model(
     path: Path, settings: Settings, explore: Explore, listener: Listener, stop: threading.Event
 ) -> ModelReport:
+    """Test one model, and tell the listener that it is finished. `examine_model` gives the faults and the proof too."""
     report = examine_model(path, settings, explore, listener, stop).report
     listener(Finished(report))
     return report
@@ -58,8 +58,11 @@ def examine_model(
         with open_subject(path, settings, stop) as (variant, reference):
             progress.announce("loading")
             target = targets_title(variant, reference)
-            if broken := misfit_report(variant, settings, progress):
-                return Tested(as_pipeline_report(broken, settings), {})
+            if settings.pipeline:
+                from shapefuzz.commands.misfits import misfit_report  # a single file needs none of its imports
+
+                if broken := misfit_report(variant, settings, progress):
+                    return Tested(as_pipeline_report(broken, settings), {})
             return _test(variant, reference, settings, explore, book, progress)
     except OSError:  # such as a full disk, which is no better for the next model
         raise
