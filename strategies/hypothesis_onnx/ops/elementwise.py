@@ -1,4 +1,8 @@
-"""Operators that work element by element, and broadcasting."""
+"""Operators that work element by element, and broadcasting.
+
+Besides shapes, these rules follow elements, since graphs compute sizes and indices with the same operators. A tensor's
+pattern is one formula for all its elements in terms of their position, such as `position(-1) + 3` for Range(3, n).
+"""
 
 import contextlib
 import functools
@@ -39,9 +43,12 @@ HIGHEST_POWER = 4
 # Beyond these, a constant is a sentinel such as a mask's infinity, and the input's values do not survive it.
 _LARGEST_CONSTANT = 1e9
 _LARGEST_SCALE = 1e12
+# A factor of this magnitude or more is taken to hide a position from a softmax.
+_LEAST_HIDING_FACTOR = 1000
 
 
 def broadcast(node: Node, *shapes: Sequence[Size]) -> Shape:
+    """Return the shape that these broadcast to, and require that they do: sizes must be equal, or one must be 1."""
     why = NoBroadcast(tuple(map(tuple, shapes)))
     sizes: list[Size] = []
     for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
@@ -53,6 +60,7 @@ def broadcast(node: Node, *shapes: Sequence[Size]) -> Shape:
 
 
 def _broadcast_size(node: Node, first: Size, second: Size, why: NoBroadcast) -> Size:
+    """Require that two sizes broadcast, and return the result in the simplest form that the facts prove."""
     if first == second or 1 in (first, second):
         return first if second == 1 else second
     node.require(equal(first, second) | equal(first, 1) | equal(second, 1), why=why)
@@ -81,15 +89,24 @@ def _require_alike_in_old_opsets(node: Node, operands: Sequence[Tensor]) -> None
 
 
 def stretched(node: Node, tensor: Tensor, shape: Shape) -> Element:
-    """Return the tensor's pattern once it is broadcast to this shape."""
-    if not varies(pattern := tensor.general):
-        return pattern
-    unsure = [axis for axis in range(-tensor.rank, 0) if not node.knows(equal(tensor.dims[axis], shape[axis]))]
-    return moved(pattern, {axis: minimum(position(axis), tensor.dims[axis] - 1) for axis in unsure})
+    """Return the formula for the tensor's elements once it is broadcast to this shape.
+
+    Broadcasting repeats an axis of size 1, so every position along it reads element 0. Where the tensor may be shorter
+    than the shape, position i therefore becomes min(i, size - 1), which is right whether the axis is repeated or not.
+    """
+    pattern = tensor.general
+    if not varies(pattern):
+        return pattern  # all elements are the same, or nothing is known of them
+    maybe_repeated = [axis for axis in range(-tensor.rank, 0) if not node.knows(equal(tensor.dims[axis], shape[axis]))]
+    return moved(pattern, {axis: minimum(position(axis), tensor.dims[axis] - 1) for axis in maybe_repeated})
 
 
 def fitted(node: Node, element: Element, element_type: int, via_double: bool = False) -> Element:
-    """Return an element that the node has computed, or None for an integer that wraps around at everyday sizes."""
+    """Return an element that the node has computed, or None for an integer that wraps around at everyday sizes.
+
+    It also notes the limits of the type, from which overflows are found later. `via_double` says that the kernel
+    computes an int64 by way of a double.
+    """
     note_capacity(node, element, element_type)
     if element_type in FLOAT_NAMES:
         return node.computed_in(FLOAT_NAMES[element_type], element)
@@ -121,6 +138,7 @@ def combine(
 
     if shape is None or not any(operand.contents or operand.pattern is not None for operand in operands):
         return result
+    # Small tensors are computed element by element, and all others once, on their patterns.
     are_listed = all(operand.is_small and (operand.contents or operand.pattern is None) for operand in operands)
     if result.is_small and are_listed:
         with np.errstate(all="ignore"):
@@ -132,22 +150,24 @@ def combine(
 
 
 def _truncated(numerator: Size, divisor: Size) -> Size:
-    """Integer division as C has it."""
+    """Divide integers as C does, rounding towards zero: -7 by 2 is -3."""
     if may_have_wrapped(numerator) or may_have_wrapped(divisor):
         return WrappedQuotient(numerator, divisor).size
     is_positive = at_least(divisor, 0)
-    size = choose(is_positive, divisor, -divisor)
+    magnitude = choose(is_positive, divisor, -divisor)
     # Both ways give 0 for a numerator of 0, so one that is never positive needs no choice.
     rounds_down = FALSE if bounds(numerator)[1] <= 0 else at_least(numerator, 0)
-    return choose(rounds_down, numerator // size, -(-numerator // size)) * choose(is_positive, 1, -1)
+    return choose(rounds_down, numerator // magnitude, -(-numerator // magnitude)) * choose(is_positive, 1, -1)
 
 
 def _power(base: Size, exponent: Any) -> Element:
+    """Return a size to a small whole power, or None for any other exponent."""
     exponent = reals.whole(exponent)
     return product([base] * exponent) if isinstance(exponent, int) and 0 <= exponent <= HIGHEST_POWER else None
 
 
 def arithmetic(function: str, element_type: int) -> Callable[..., Element]:
+    """Return the function, such as "add", on elements of this type. One that is not followed always gives None."""
     if element_type in FLOAT_NAMES:
         return functools.partial(reals.real, function, FLOAT_NAMES[element_type])
     on_integers: dict[str, Callable[..., Element]] = {**reals.WHOLE_FUNCTIONS, "div": _truncated, "pow": _power}
@@ -170,6 +190,7 @@ def _nothing(*elements: Element) -> Element:
 
 
 def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
+    """Require that an integer divisor is not 0. Floats never raise, and the caller's own divisors count as valid."""
     if numerator.element_type in (*FLOAT_NAMES, TensorProto.BFLOAT16) or divisor.origin is Origin.GIVEN:
         return
     if divisor.origin is Origin.COMPUTED and all(isinstance(size, int | Expr) for size in divisor.contents or [None]):
@@ -177,12 +198,13 @@ def _require_divisor(node: Node, numerator: Tensor, divisor: Tensor) -> None:
             node.unsure_if(equal(size, 0) & numerator.is_empty)
             node.require(~equal(size, 0), why=DivisionByZero(size))
         return
+    # The divisors are not known one by one, so the node is safe only where the least of them is positive.
     ends = isinstance(divisor.pattern, int | Expr) and extent(divisor.pattern, divisor.dims, node.facts)
     node.may_fail(at_most(ends.low, 0) if ends else TRUE)
 
 
 def _row(graph: Graph, name: str) -> Array | None:
-    """The numbers of a constant that is one row, which may be longer than those that steer a graph."""
+    """Return the numbers of a constant, also where it is one row of integers too long for `Graph.constant`."""
     tensor = graph.tensors.get(name)
     is_row = tensor is not None and tensor.data_type in INDEX_TYPES and math.prod(tensor.dims[:-1]) == 1
     return numpy_helper.to_array(tensor).ravel() if tensor and is_row and tensor.raw_data else graph.constant(name)
@@ -201,7 +223,7 @@ def _with_constant(use: Use) -> list[Flow | None]:
 
     constant = use.graph.scalar(use.other)
     if constant is None or not abs(constant) < _LARGEST_CONSTANT:
-        return []
+        return []  # the values reach no output
     factor: float = 1
     offset: float = 0
     if op == "Mul":
@@ -220,22 +242,27 @@ def _with_constant(use: Use) -> list[Flow | None]:
 
 
 def _made_huge(use: Use, context: Context) -> Clue | None:
-    """A mask becomes a bias that hides positions from a softmax."""
+    """Recognise a mask by its product with a huge constant, which makes a bias that hides positions from a softmax.
+
+    In `(1 - x) * -10000` a 1 keeps a position, so x is a mask. In `x * -10000` a 1 hides it, so x marks padding.
+    """
     factor = use.graph.scalar(use.other)
-    if factor is None or abs(factor) < 1000:
+    if factor is None or abs(factor) < _LEAST_HIDING_FACTOR:
         return None
-    if use.flow[:2] in ((-1, 1), (1, -1)):
+    if (use.flow.scale, use.flow.offset) in ((-1, 1), (1, -1)):  # 1 - x, or x - 1
         return Clue("mask")
     return Clue("padding") if use.is_plain and factor < 0 else None
 
 
 def _divisor(use: Use, context: Context) -> Clue | None:
+    """Say that an input which reaches a divisor must be kept from 0."""
     if context.port.is_float:  # data that is divided by its own peak may be blank like any other
         return None if use.flow.measured_by else Clue("positive")
     return Clue("divisor")
 
 
 def _base(use: Use, context: Context) -> Clue | None:
+    """Ask for a positive base, unless the exponent is a constant whole number of 0 or more."""
     power = use.graph.scalar(use.other)
     return None if power is not None and power >= 0 and float(power).is_integer() else positive(use, context)
 
@@ -261,6 +288,7 @@ def _base(use: Use, context: Context) -> Clue | None:
 @rule("Sqrt Log", traits=("amplifies",), takes={0: positive})
 @rule("Exp", traits=("amplifies",))
 def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
+    """Broadcast the operands, and compute their elements where those are known. An integer Div refuses a 0."""
     _require_alike_in_old_opsets(node, (first, *others))
     name, element_type = node.proto.op_type.lower().replace("sum", "add"), first.element_type
     function = arithmetic(name, element_type)
@@ -281,6 +309,11 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
 
 @rule("Mod", traits=("broadcasts", "discontinuous"), takes={1: _divisor})
 def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
+    """Broadcast the operands, and follow the remainder of integers. The kernel refuses an integer divisor of 0.
+
+    With `fmod` the remainder has the numerator's sign, and otherwise the divisor's.
+    """
+
     def remainder(left: Any, right: Any) -> Element:
         note_period(node, left, right)
         if numerator.element_type not in INDEX_TYPES:
@@ -288,6 +321,7 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
         rest: Size = left - _truncated(left, right) * right if node.get("fmod") else left % right
         return rest
 
+    # Before opset 28, floats need `fmod`.
     node.require(bool(node.get("fmod")) or numerator.element_type not in FLOAT_NAMES or node.opset >= 28)
     _require_divisor(node, numerator, divisor)
     return combine(node, remainder, numerator.element_type, numerator, divisor)
@@ -297,6 +331,7 @@ def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
 @rule("Abs", passes=measures)
 @rule("Reciprocal", traits=("divides", "amplifies"), takes={0: _divisor})
 def signed(node: Node, data: Tensor) -> Tensor:
+    """Keep the shape, and follow the elements through Neg, Abs, Relu or Reciprocal."""
     subtract, greater = (arithmetic(name, data.element_type) for name in ("sub", "max"))
     functions: dict[str, Callable[[Element], Element]] = {
         "Neg": lambda element: subtract(0, element),
@@ -309,6 +344,8 @@ def signed(node: Node, data: Tensor) -> Tensor:
 
 @rule("Sign", traits=("discontinuous",))
 def sign(node: Node, data: Tensor) -> Tensor:
+    """Keep the shape. The sign of a whole number is that number clipped to -1..1."""
+
     def of(element: Any) -> Element:
         size = reals.whole(element)
         return None if size is None else maximum(minimum(size, 1), -1)
@@ -322,7 +359,10 @@ def round_off(node: Node, data: Tensor) -> Tensor:
 
 
 def _raises_only_negatives(use: Use) -> list[Flow | None]:
-    """As `ids.clamp(min=0)` does, where -1 stands for no token."""
+    """Let an input's values pass a Clip whose only limit is an integer minimum of 0, and no other Clip.
+
+    `ids.clamp(min=0)` is such a Clip, where -1 stands for no token. Valid ids come out unchanged.
+    """
     low = use.graph.constant(use.operand(1))
     is_floor = low is not None and low.dtype.kind == "i" and not low.any() and not use.operand(2)
     return keeps(use) if is_floor and use.is_plain else []
@@ -330,8 +370,9 @@ def _raises_only_negatives(use: Use) -> list[Flow | None]:
 
 @rule("Clip", traits=("places", "takes settings"), passes=_raises_only_negatives)
 def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    """Keep the shape, and follow the elements through a maximum and a minimum. Each limit must be one number."""
     if node.opset < 11:
-        return data.like()
+        return data.like()  # the limits are attributes, which are not followed
     for function, limit in (("max", low), ("min", high)):
         if limit is not None:
             node.require(limit.rank <= 1)
@@ -347,17 +388,9 @@ def _as_truth(use: Use, context: Context) -> Clue | None:
     return Clue("mask") if use.get("to") == TensorProto.BOOL else None
 
 
-@rule(
-    "Cast CastLike",
-    since=6,
-    traits=(
-        "casts",
-        "discontinuous",
-    ),
-    takes={0: _as_truth},
-    passes=keeps,
-)
+@rule("Cast CastLike", since=6, traits=("casts", "discontinuous"), takes={0: _as_truth}, passes=keeps)
 def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
+    """Keep the shape, and convert the elements that are known. The kernel may refuse to read text as numbers."""
     target = model.element_type if model else node.get("to")
 
     def convert(element: Any) -> Element:
@@ -413,9 +446,9 @@ def multinomial(node: Node, chances: Tensor) -> Tensor:
 @rule("BitCast")
 @rule("MurmurHash3", MICROSOFT, attributes="positive seed")
 def recode(node: Node, data: Tensor) -> Tensor:
-    return data.like(
-        element_type=node.get("to") or (TensorProto.UINT32 if node.get("positive", 1) else TensorProto.INT32)
-    )
+    """Keep the shape, and give the type that BitCast names, or that of MurmurHash3's hashes."""
+    hash_type = TensorProto.UINT32 if node.get("positive", 1) else TensorProto.INT32
+    return data.like(element_type=node.get("to") or hash_type)
 
 
 @rule("RandomNormal RandomUniform", traits=("random",))

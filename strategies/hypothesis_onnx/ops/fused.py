@@ -33,7 +33,7 @@ describe("QMoE", MICROSOFT, ("discontinuous", "multiplies", "quantised"))
 
 
 def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | None, ...]:
-    """Return just so many optional inputs. A rule knows nothing of a node that has later ones."""
+    """Return exactly `count` optional inputs, with None for those left out. Give up on a node that has more."""
     if any(optional[count:]):
         raise UnsupportedError("it has more inputs than the rule knows")
     return (*optional, *[None] * count)[:count]
@@ -41,6 +41,7 @@ def _padded(optional: tuple[Tensor | None, ...], count: int) -> tuple[Tensor | N
 
 @rule("BiasGelu FastGelu", MICROSOFT)
 def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Keep the shape. The bias must be a vector as long as the last axis."""
     if bias and data.element_type != TensorProto.FLOAT:
         # Without a kernel for the type, the runtime may expand it into operators that broadcast.
         node.unsure_if(~same_shape(bias.dims, data.dims[-1:]))
@@ -55,6 +56,10 @@ def bias_gelu(node: Node, data: Tensor, bias: Tensor | None = None) -> Tensor:
     attributes="epsilon",
 )
 def skip_layer_normalization(node: Node, data: Tensor, skip: Tensor, *weights: Tensor | None) -> list[Tensor]:
+    """Add `skip` to the data and normalise the last axis. The two must agree in their last two axes.
+
+    The outputs are the result, the mean, the inverse deviation, and the sum before it was normalised.
+    """
     node.require(data.rank in (2, 3) and skip.rank in (2, data.rank))
     node.unsure_if_empty(data, skip)
     node.require(same_shape(skip.dims[-2:], data.dims[-2:]))
@@ -92,7 +97,13 @@ def embed(
     kinds: Tensor | None,
     *rest: Tensor | None,
 ) -> list[Tensor]:
+    """Look up [batch, length] ids in the tables of words, positions and segments, giving [batch, length, width].
+
+    Every index must lie within its table. Without explicit positions they count from 0, so the table of positions
+    limits the length.
+    """
     batch, length = node.shape_of(ids, 2)
+    # The weights of the normalisation come first. The quantised form has its scales in place of the positions.
     mask, positions = (*rest[2:], None, None)[:2]
     node.require_shape(segments, batch, length)
     node.require_shape(mask, batch, length)
@@ -104,7 +115,8 @@ def embed(
         node.require(at_most(length, places.dims[0]) | ids.is_empty, why=IndexOutside(0, places.dims[0] - 1))
     if segments and kinds:
         require_within(node, segments, 0, kinds.dims[0] - 1)
-    output = Tensor((batch, length, words.dims[1]), TensorProto.FLOAT if len(rest) > 4 else words.element_type)
+    has_scales = len(rest) > 4
+    output = Tensor((batch, length, words.dims[1]), TensorProto.FLOAT if has_scales else words.element_type)
     return [output, ids.following([batch], None), output]
 
 
@@ -114,8 +126,10 @@ def _require_one_of(node: Node, tensor: Tensor, *shapes: Shape) -> None:
 
 
 def _require_bias(node: Node, bias: Tensor | None, batch: Size, heads: Size, length: Size, total: Size) -> None:
+    """Require that a bias for attention scores is [batch or 1, heads or 1, length, total], if there is one."""
     if bias:
-        _require_one_of(node, bias, *((rows, parts, length, total) for rows in (batch, 1) for parts in (heads, 1)))
+        shapes = [(rows, parts, length, total) for rows in (batch, 1) for parts in (heads, 1)]
+        _require_one_of(node, bias, *shapes)
 
 
 _ATTENTION_ATTRIBUTES = """num_heads scale unidirectional mask_filter_value qkv_hidden_sizes do_rotary
@@ -143,14 +157,19 @@ _ATTENTION_ATTRIBUTES = """num_heads scale unidirectional mask_filter_value qkv_
 def attention(
     node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, *optional: Tensor | None
 ) -> list[Tensor]:
+    """Project [batch, length, width] to queries, keys and values, and give the attention's result and the new cache.
+
+    A cache is [2, batch, heads, steps, head size], and grows by the length. A mask or a bias for the scores must fit
+    the total of cached and new steps.
+    """
     node.require_unset("do_rotary", "past_present_share_buffer")
     if node.proto.op_type == "QAttention":
         _, _, mask, _, _, past = _padded(optional, 6)
-        added = None
+        score_bias = None
         node.unsure_if_empty(data)
     else:
-        mask, past, added = _padded(optional, 3)
-    if past and (added or not node.has_output(1)):
+        mask, past, score_bias = _padded(optional, 3)
+    if past and (score_bias or not node.has_output(1)):
         raise UnsupportedError("the kernel takes a cache only if it returns one, and has no bias for the scores")
     (batch, length, width), heads = node.shape_of(data, 3), node.get("num_heads")
     hidden = node.get("qkv_hidden_sizes", [weights.dims[1] // 3])[-1]
@@ -159,12 +178,13 @@ def attention(
     node.require_cache(past, 2, batch, heads, earlier, hidden // heads)
     total = earlier + length
     if mask and mask.rank == 1:
+        # A vector holds each sample's end, or its end and its start. A third, longer form is not followed.
         node.unsure_if(equal(mask.dims[0], 3 * batch + 2))
         _require_one_of(node, mask, (batch,), (2 * batch,))
     elif mask:
         node.unsure_if(truth(mask.rank > 3))
         _require_one_of(node, mask, (batch, total), (batch, 1), (1, 1), (batch, length, total))
-    _require_bias(node, added, batch, heads, length, total)
+    _require_bias(node, score_bias, batch, heads, length, total)
     output = (bias or data).like([batch, length, hidden])
     return [output, output.like([2, batch, heads, total, hidden // heads])]
 
@@ -181,27 +201,33 @@ def attention(
 def multi_head_attention(
     node: Node, query: Tensor, key: Tensor | None, value: Tensor | None, *optional: Tensor | None
 ) -> list[Tensor]:
-    bias, mask, added, past_key, past_value = _padded(optional, 5)
+    """Give the attention's result, [batch, length, width], and the new caches of keys and of values.
+
+    Keys must have the queries' batch and head size, and as many steps as the values. A mask or a bias for the scores
+    must fit the total of cached and new keys. Packed queries, keys and values are not followed.
+    """
+    bias, mask, score_bias, past_key, past_value = _padded(optional, 5)
     if not key or not value or query.rank != 3 or key.rank != value.rank or (past_key and key.rank != 3):
         raise UnknownError
     if bool(past_key) != bool(past_value):
         raise UnsupportedError("it has only half of a cache")
     batch, heads, length, size = by_heads(node, query, node.get("num_heads"))
     keys, values = by_heads(node, key, heads), by_heads(node, value, heads)
-    node.require(same_shape(keys, (batch, heads, keys[2], size)) & same_shape(values[:3], keys[:3]))
-    node.unsure_if(equal(size, 0) | equal(values[3], 0))  # it may divide by the size of a head
-    node.require_shape(bias, heads * (2 * size + values[3]))
+    new_keys, value_size = keys[2], values[3]
+    node.require(same_shape(keys, (batch, heads, new_keys, size)) & same_shape(values[:3], keys[:3]))
+    node.unsure_if(equal(size, 0) | equal(value_size, 0))  # it may divide by the size of a head
+    node.require_shape(bias, heads * (2 * size + value_size))
     earlier = node.shape_of(past_key, 4)[2] if past_key else 0
     for past in (past_key, past_value):
         node.require_cache(past, batch, heads, earlier, size)
-    total = earlier + keys[2]
+    total = earlier + new_keys
     if mask and mask.rank == 1:
         node.unsure_if(~equal(mask.dims[0], batch))
     elif mask:
         _require_one_of(node, mask, (batch, total), (batch, length, total))
-    _require_bias(node, added, batch, heads, length, total)
-    presents = [query.like([batch, heads, total, width]) for width in (size, values[3])]
-    return [query.like([batch, length, heads * values[3]]), *presents]
+    _require_bias(node, score_bias, batch, heads, length, total)
+    presents = [query.like([batch, heads, total, width]) for width in (size, value_size)]
+    return [query.like([batch, length, heads * value_size]), *presents]
 
 
 _GROUP_QUERY_ATTRIBUTES = """num_heads kv_num_heads scale softcap smooth_softmax local_window_size do_rotary
@@ -210,7 +236,7 @@ _GROUP_QUERY_ATTRIBUTES = """num_heads kv_num_heads scale softcap smooth_softmax
 
 
 def _total(use: Use, context: Context) -> Clue:
-    """The length of the cache and the new tokens together, or the place of the last."""
+    """Give the value that operand 6 must have, the cached and new steps together, or operand 5, which is one less."""
     past = context.dim(use.operand(3), 2) if use.operand(3) else 0
     return sum_of("total", use.position - 6, (context.dim(use.operand(0), 1), 1), (past, 1)) or Clue("total", 0, 0)
 
@@ -225,8 +251,14 @@ def _total(use: Use, context: Context) -> Clue:
     attributes=_GROUP_QUERY_ATTRIBUTES,
 )
 def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> list[Tensor]:
-    key, value, past_key, past_value, lasts, total_length, cosines, _, positions, added = _padded(others, 10)
-    if not lasts or not total_length or positions or added:
+    """Give the result of attention in which heads share keys, and the new caches of keys and of values.
+
+    The kernel is told the total of cached and new steps, and in `lasts` the place of each sample's last token. Both
+    must fit the cache, and the rotary tables if there are any. With a batch above 1, it takes either a whole prompt or
+    one new token.
+    """
+    key, value, past_key, past_value, lasts, total_length, cosines, _, positions, score_bias = _padded(others, 10)
+    if not lasts or not total_length or positions or score_bias:
         raise UnknownError
     node.require_unset("sliding_window_cache", "qk_output", "kv_cache_bit_width", "k_quant_type", "v_quant_type")
     if node.get("do_rotary") and not cosines:
@@ -237,6 +269,7 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
         raise UnsupportedError("it is not causal")
     heads, key_heads = node.get("num_heads"), node.get("kv_num_heads")
     node.unsure_if_empty(query)
+    # Without a key, the query holds the keys and the values too.
     batch, _, length, size = by_heads(node, query, heads if key else heads + 2 * key_heads)
     multiple = 16 if cosines else 8
     node.require(equal(size % multiple, 0), why=NotDivisible(size, multiple))
@@ -273,6 +306,10 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
     attributes="num_heads rotary_embedding_dim interleaved is_packed_batching scale",
 )
 def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    """Keep the shape. Each position must have a row in the tables of cosines and sines.
+
+    The positions are either [batch, length], or one number from which they count on.
+    """
     node.require(data.rank in (3, 4) and cosines.rank == 2)
     batch, length, (rows, half) = data.dims[0], data.dims[-2], cosines.dims
     node.require_shape(sines, *cosines.dims)
@@ -302,6 +339,8 @@ def rotary_embedding(node: Node, data: Tensor, positions: Tensor, cosines: Tenso
     attributes="alpha transA transB transBatchA transBatchB",
 )
 def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
+    """Multiply as MatMul does, after the transpositions that the attributes ask for."""
+
     def turned(shape: Shape, side: str) -> Shape:
         if node.get(f"transBatch{side}"):
             shape = (*shape[1:-1], shape[0], shape[-1])
@@ -320,6 +359,7 @@ def fused_matmul(node: Node, left: Tensor, right: Tensor) -> Tensor:
 )
 @rule("MatMulIntegerToFloat", MICROSOFT, traits=("multiplies", "multiplies matrices", "quantised"), dynamic=(0, 1))
 def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *others: Tensor | None) -> Tensor:
+    """Multiply as MatMul does. Scales for each row or column, and a bias, are followed only beside fixed sizes."""
     if node.proto.op_type == "DynamicQuantizeMatMul":
         zero, bias = _padded(others, 2)
         require_fixed_for(node, right, (scale, zero), bias)
@@ -339,6 +379,7 @@ def matmul_to_float(node: Node, left: Tensor, right: Tensor, scale: Tensor, *oth
     attributes="K N bits block_size accuracy_level weight_prepacked quant_type transB training_mode",
 )
 def matmul_packed(node: Node, left: Tensor, *weights: Tensor | None) -> Tensor:
+    """Multiply by a weight that is packed into a few bits, and whose real shape the attributes K and N give."""
     node.require_unset("weight_prepacked")
     if not node.get("transB", 1):
         raise UnsupportedError("its weight is not transposed")
@@ -388,9 +429,11 @@ def activate_quantized(node: Node, data: Tensor, *quantization: Tensor | None) -
 
 @rule("QLinearWhere", MICROSOFT, traits=("quantised", "rounds activations"), dynamic=(0, 1, 4))
 def where_quantized(node: Node, test: Tensor, then: Tensor, *others: Tensor) -> Tensor:
-    return then.like(broadcast(node, test.dims, then.dims, others[2].dims))
+    otherwise = others[2]  # it follows the scale and the zero point of `then`
+    return then.like(broadcast(node, test.dims, then.dims, otherwise.dims))
 
 
 @rule("QLinearConcat", MICROSOFT, traits=("quantised", "rounds activations"), attributes="axis")
 def concat_quantized(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor) -> Tensor:
+    """Join as Concat does. Each part comes as three operands: its data, its scale and its zero point."""
     return concatenated(node, triples[::3], node.axis(node.get("axis"), triples[0].rank)).like()

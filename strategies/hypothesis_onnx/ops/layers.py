@@ -19,12 +19,19 @@ from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
 
 
 def matrix_product(node: Node, left: Shape, right: Shape) -> Shape:
+    """Return the shape of a product as NumPy's matmul gives it, and require that the operands fit.
+
+    The left's columns must equal the right's rows, and the axes before the last two must broadcast.
+    """
     node.require(len(left) > 0 and len(right) > 0)
     depth = right[-2 if len(right) > 1 else 0]
     # Columns of an input that meet a weight are like channels. A flattened picture's size is a limit.
     is_width = isinstance(left[-1], Expr) and isinstance(left[-1].atom, Variable) and isinstance(product(right), int)
     node.require(equal(left[-1], depth), Marks(is_channel_count=is_width), WrongWidth(left[-1], depth))
-    return (*broadcast(node, left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+    # A vector gives the result no axis of rows, or none of columns.
+    rows = left[-2:-1]
+    columns = right[-1:] if len(right) > 1 else ()
+    return (*broadcast(node, left[:-2], right[:-2]), *rows, *columns)
 
 
 def require_fixed_for(
@@ -54,8 +61,9 @@ def matmul_integer(node: Node, left: Tensor, right: Tensor, *zeros: Tensor | Non
 @rule("QLinearMatMul", traits=("multiplies", "multiplies matrices", "quantised", "rounds activations"), dynamic=(0, 3))
 def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, right: Tensor, *others: Tensor) -> Tensor:
     require_fixed_for(node, left, (scale, zero))
-    require_fixed_for(node, right, others[:2])
-    return others[-1].like(matrix_product(node, left.dims, right.dims))
+    require_fixed_for(node, right, others[:2])  # its scale and its zero point
+    output_zero = others[-1]
+    return output_zero.like(matrix_product(node, left.dims, right.dims))
 
 
 @rule("Gemm", since=7, traits=("pairs", "multiplies", "multiplies matrices"))
@@ -66,15 +74,21 @@ def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, righ
     attributes="alpha beta transA transB activation activation_alpha activation_beta activation_gamma",
 )
 def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    rows, inner = node.shape_of(left, 2)[:: -1 if node.get("transA") else 1]
-    depth, columns = node.shape_of(right, 2)[:: -1 if node.get("transB") else 1]
-    matrix_product(node, (rows, inner), (depth, columns))
+    """Multiply two matrices, either of which may be transposed. The bias must broadcast to the result."""
+    rows, inner = node.shape_of(left, 2)
+    if node.get("transA"):
+        rows, inner = inner, rows
+    depth, columns = node.shape_of(right, 2)
+    if node.get("transB"):
+        depth, columns = columns, depth
+    matrix_product(node, (rows, inner), (depth, columns))  # only for its demands
     require_stretches(node, bias, (rows, columns))
     return left.like([rows, columns])
 
 
 @rule("Einsum", traits=("pairs", "multiplies"))
 def einsum(node: Node, *operands: Tensor) -> Tensor:
+    """Give the sizes that the letters of the result stand for. Across operands, a letter's sizes must broadcast."""
     # A dot stands for the ellipsis, and so for any number of axes.
     terms, arrow, wanted = node.get("equation").replace(" ", "").replace("...", ".").partition("->")
     if not arrow and terms != terms.lower():
@@ -96,6 +110,7 @@ def einsum(node: Node, *operands: Tensor) -> Tensor:
 
 def _by_letter(node: Node, term: str, operand: Tensor) -> dict[str, Shape]:
     """Return the sizes that each letter of an Einsum's term stands for. A letter that occurs twice needs equal ones."""
+    # The rank that is left for a dot. A term without one must name every axis, which makes this 1.
     hidden = operand.rank - len(term) + 1
     node.require(hidden >= 0 if "." in term else hidden == 1)
     found: dict[str, Shape] = {}
@@ -121,11 +136,13 @@ def inverse(node: Node, data: Tensor) -> Tensor:
 
 @rule("CDist", MICROSOFT, traits=("pairs",), attributes="metric")
 def distances(node: Node, left: Tensor, right: Tensor) -> Tensor:
+    """Give the distance between each row of one matrix and each row of the other. They need equally many columns."""
     node.unsure_if_empty(left, right)
     return left.like(matrix_product(node, node.shape_of(left, 2), node.shape_of(right, 2)[::-1]))
 
 
 def _require_per_channel(node: Node, data: Tensor, weights: Sequence[Tensor]) -> None:
+    """Require that each weight is a vector with one number for each channel, which is the data's second axis."""
     for weight in weights:
         node.require_channels(data.dims[1] if data.rank > 1 else 1, *node.shape_of(weight, 1))
 
@@ -147,6 +164,7 @@ def instance_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor
 
 @rule("GroupNormalization", since=21, traits=("multiplies", "amplifies"))
 def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
+    """Keep the shape. The weights have one number for each channel, and the groups must divide the channels."""
     # The runtime expands it into other operators, which reshape and broadcast the weights.
     node.unsure_if(data.is_empty | any_of(equal(weight.count, 1) | truth(weight.rank != 1) for weight in weights))
     _require_per_channel(node, data, weights)
@@ -157,6 +175,10 @@ def group_normalization(node: Node, data: Tensor, *weights: Tensor) -> Tensor:
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization", traits=("multiplies", "amplifies"))
 def layer_normalization(node: Node, data: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    """Keep the shape, and also give the mean and the inverse deviation over the axes from `axis` on.
+
+    Those axes must not be empty, and the scale and the bias must broadcast to the data.
+    """
     axis = node.axis(node.get("axis", -1), data.rank)
     node.require(at_least(product(data.dims[axis:]), 1))
     for weight in (scale, bias):
@@ -173,7 +195,9 @@ def local_normalization(node: Node, data: Tensor) -> Tensor:
 
 
 def _require_scales(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None) -> None:
-    if (block := node.get("block_size")) or not node.decide(equal(scale.count, 1)):
+    """Require one scale in all, or one for each place or block along the axis, and zero points to match."""
+    block = node.get("block_size")
+    if block or not node.decide(equal(scale.count, 1)):
         axis = node.axis(node.get("axis", 1), data.rank)
         if block:
             node.require_shape(scale, *replaced(data.dims, axis, (data.dims[axis] + block - 1) // block))
@@ -229,12 +253,17 @@ def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     attributes="hidden_size direction activations activation_alpha activation_beta clip input_forget",
 )
 def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *optional: Tensor | None) -> list[Tensor]:
-    _, lengths, *states = (*optional, None, None)[:4]
+    """Read [length, batch, features], and give the output of every step, the last state and an LSTM's last cell.
+
+    The weights fix the features. A first state must be [directions, batch, hidden], so a constant one fixes the batch.
+    """
+    _bias, lengths, *states = (*optional, None, None)[:4]
     if node.get("layout"):
         raise UnknownError
     (length, batch, features), hidden = node.shape_of(data, 3), node.get("hidden_size")
     directions = 2 if node.get("direction") == "bidirectional" else 1
-    node.require_channels(features, weights.dims[1 if node.proto.domain == MICROSOFT else 2])
+    feature_axis = 1 if node.proto.domain == MICROSOFT else 2  # the quantised form has its weights transposed
+    node.require_channels(features, weights.dims[feature_axis])
     node.require_shape(lengths, batch)
     for state in states:
         if state:
@@ -253,7 +282,10 @@ def recurrent(node: Node, data: Tensor, weights: Tensor, feedback: Tensor, *opti
 
 
 def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
-    """Batch, heads, length and head size, from that or from batch, length and width."""
+    """Return an attention operand's shape as (batch, heads, length, head size).
+
+    One of rank 4 has that shape already. In one of [batch, length, width], the heads must divide the width.
+    """
     if tensor.rank == 4:
         return tensor.dims
     batch, length, width = node.shape_of(tensor, 3)
@@ -265,6 +297,12 @@ def by_heads(node: Node, tensor: Tensor, heads: "Size | None") -> Shape:
 
 @rule("Attention", traits=("attends",), takes={3: attention_mask, 6: up_to("length", 1, -2)}, state={4: 1, 5: 2})
 def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
+    """Give the attention's result, the new caches of keys and of values, and the scores.
+
+    Keys must have the queries' batch and head size, and their heads must divide the queries' heads. A mask must end in
+    [length, cached and new keys], and only its earlier axes broadcast. `filled` counts each sample's keys that are not
+    padding.
+    """
     mask, past_key, past_value, filled = (*optional, None, None, None, None)[:4]
     if query.element_type == TensorProto.DOUBLE:
         raise UnknownError  # it has no kernel, and is expanded into operators that broadcast
@@ -298,6 +336,7 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
 def rotary_embedding(
     node: Node, data: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None
 ) -> Tensor:
+    """Keep the shape. The tables have a row for each position, or without positions one for each sample and step."""
     batch, _, length, size = by_heads(node, data, node.get("num_heads"))
     node.require(same_shape(cosines.dims, sines.dims))
     node.require(at_least(size, node.get("rotary_embedding_dim", 0)))
@@ -319,18 +358,22 @@ def rotary_embedding(
     state={3: 1},
 )
 def linear_attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
-    """Its state grows without bound unless the keys are short, the decay is a logarithm and the rate a share."""
+    """Give the attention's result, and a state of [batch, heads, key size, value size] that no length changes.
+
+    The state's values grow without bound unless the keys are short, the decay is a logarithm and the rate a share. That
+    is why `takes` limits those operands.
+    """
     past, *gates = (*optional, None)
     if node.get("v_num_heads"):
         raise UnknownError
     node.unsure_if_empty(query, key, value)
     batch, heads, length, size = by_heads(node, query, node.get("q_num_heads"))
-    _, kept, _, width = by_heads(node, value, node.get("kv_num_heads"))
-    node.require_shape(value, batch, length, kept * width)
-    node.unsure_if(~same_shape(key.dims, (batch, length, kept * size)))
-    node.require_cache(past, batch, kept, size, width)
-    for gate, other in zip(gates, (kept * size, 1), strict=False):
+    _, key_heads, _, width = by_heads(node, value, node.get("kv_num_heads"))
+    node.require_shape(value, batch, length, key_heads * width)
+    node.unsure_if(~same_shape(key.dims, (batch, length, key_heads * size)))
+    node.require_cache(past, batch, key_heads, size, width)
+    for gate, other in zip(gates, (key_heads * size, 1), strict=False):
         if gate:
             # The kernel does not check every axis of a gate.
-            node.unsure_if(~any_of(same_shape(gate.dims, (batch, length, last)) for last in (kept, other)))
-    return [query.like([batch, length, heads * width]), (past or query).like([batch, kept, size, width])]
+            node.unsure_if(~any_of(same_shape(gate.dims, (batch, length, last)) for last in (key_heads, other)))
+    return [query.like([batch, length, heads * width]), (past or query).like([batch, key_heads, size, width])]

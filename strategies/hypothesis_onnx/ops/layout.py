@@ -1,4 +1,8 @@
-"""Operators that make shapes, or move elements without computing new ones."""
+"""Operators that make shapes, or move elements without computing new ones.
+
+The elements of a small tensor are followed one by one, as its `contents`. Those of a larger one are followed as its
+pattern, which is one formula for them all in terms of their position, such as `position(-1) + 3` for Range(3, n).
+"""
 
 import dataclasses
 import itertools
@@ -69,7 +73,7 @@ def size(node: Node, data: Tensor) -> Tensor:
 
 @rule("Constant")
 def constant(node: Node) -> Tensor:
-    """Only text and sparse constants get here."""
+    """Give the shape of a text or sparse Constant. The interpreter reads all others as weights."""
     if sparse := node.get("sparse_value"):
         return Tensor(tuple(sparse.dims), sparse.values.data_type)
     return Tensor(np.shape(node.get("value_strings", "")), TensorProto.STRING)
@@ -83,15 +87,19 @@ def constant_of_shape(node: Node, sizes: Tensor) -> Tensor:
 
 @rule("Range", traits=("fills", "takes settings"), takes={0: SIZE, 1: SIZE, 2: SIZE})
 def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """Give a vector of ceil((limit - start) / delta) elements, or of none if that is negative. Delta must not be 0."""
     numbers = [node.elements(tensor)[0] for tensor in (start, limit, delta)]
     first, last, step = (None if item is None or isinstance(item, Condition) else reals.whole(item) for item in numbers)
     if all(isinstance(number, int | float) for number in numbers) and None in (first, last, step):
+        # Constants that are not all whole give a fixed count, with elements that are not followed.
         low, high, stride = (node.constants(tensor)[0] for tensor in (start, limit, delta))
         return start.like([max(int(np.ceil((high - low) / stride)), 0)])
     if first is None or last is None or step is None:
-        node.may_fail(truth(not isinstance(numbers[2], int | float) or numbers[2] == 0))
+        stated_step = numbers[2]
+        node.may_fail(truth(not isinstance(stated_step, int | float) or stated_step == 0))
         return start.like([node.unknown()])
     node.require(~equal(step, 0))
+    # Negating twice makes // round up.
     count = -((first - last) // step) if node.decide(at_least(step, 0)) else -((last - first) // -step)
     return start.like().following([maximum(count, 0)], first + step * position(-1))
 
@@ -113,7 +121,7 @@ def rearranged(node: Node, data: Tensor, shape: Sequence[Size]) -> Tensor:
 
 
 def shuffled(node: Node, data: Tensor) -> Element:
-    """Return a pattern that holds for the same elements in any order."""
+    """Return a pattern that holds for the same elements in any order: their one value, or else only their range."""
     pattern = data.general
     if not varies(pattern):
         return pattern
@@ -124,6 +132,11 @@ def shuffled(node: Node, data: Tensor) -> Element:
 
 @rule("Reshape", since=5, traits=("rearranges", "reshapes", "resizes"), takes={1: SIZE}, passes=moves(0))
 def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
+    """Give the data the target's shape, which must hold just as many elements.
+
+    In the target, one -1 stands for whatever size is left. A 0 copies the data's size unless `allowzero` is set. A
+    computed size may turn out to be 0 or -1 too, so each of those cases is followed.
+    """
     node.require(target.rank == 1)
     if data.shape is None or None in node.elements(target):
         node.may_fail()
@@ -149,7 +162,7 @@ def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
 
 
 def _inferred_size(node: Node, data: Tensor, others: Sequence[Size], why: WrongCount) -> Size:
-    """Return the size that a -1 stands for among these other sizes."""
+    """Return the size that a -1 stands for. The product of the other sizes must divide the count, and not be 0."""
     has_zero = any_of(equal(size, 0) for size in others)
     if node.get("allowzero"):
         node.unsure_if(has_zero & data.is_empty)
@@ -168,16 +181,19 @@ def flatten(node: Node, data: Tensor) -> Tensor:
 
 @rule("Squeeze", traits=("rearranges", "reshapes"), takes={1: SIZE}, passes=moves(0))
 def squeeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    """Drop the named axes, which must have size 1. If none is named, drop all of size 1, so sizes decide the rank."""
     dropped = node.axes(data, axes)
     node.require(all_of(equal(data.dims[axis], 1) for axis in dropped), why=SqueezesLongAxis(data.dims, tuple(dropped)))
     dropped = dropped or [axis for axis, size in enumerate(data.dims) if node.decide(equal(size, 1))]
-    ones = dataclasses.replace(data, shape=tuple(1 if axis in dropped else size for axis, size in enumerate(data.dims)))
-    ones = ones if data.contents else data.following(ones.dims, data.pattern)
-    return rearranged(node, ones, [size for axis, size in enumerate(data.dims) if axis not in dropped])
+    # With a plain 1 for each dropped size, `rearranged` sees that the other axes keep their elements.
+    ones = tuple(1 if axis in dropped else size for axis, size in enumerate(data.dims))
+    with_ones = dataclasses.replace(data, shape=ones) if data.contents else data.following(ones, data.pattern)
+    return rearranged(node, with_ones, [size for axis, size in enumerate(data.dims) if axis not in dropped])
 
 
 @rule("Unsqueeze", traits=("rearranges", "reshapes"), takes={1: AXES}, passes=moves(0))
 def unsqueeze(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    """Insert axes of size 1. They are numbered as in the result, and none may be named twice."""
     wanted = node.constants(axes, "axes")
     rank = data.rank + len(wanted)
     added = {node.axis(axis, rank) for axis in wanted}
@@ -198,6 +214,7 @@ def transpose(node: Node, data: Tensor) -> Tensor:
 
 @rule("Expand", traits=("pairs", "fills", "resizes", "places"), takes={1: SIZE}, passes=moves(0))
 def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
+    """Broadcast the data with the target. That works both ways, so a 1 in the target keeps the data's size."""
     result = data.like(broadcast(node, data.dims, node.new_shape(target)))
     if data.contents and result.is_small:
         return data.holding(np.broadcast_to(data.array, result.array.shape))
@@ -206,6 +223,7 @@ def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
 
 @rule("Tile", since=6, traits=("pairs", "fills", "resizes"), takes={1: SIZE}, passes=moves(0))
 def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
+    """Multiply each size by its count of repeats. There must be one count for each axis."""
     counts = node.new_shape(repeats)
     node.require(repeats.rank == 1 and len(counts) == data.rank)
     result = data.like(size * count for size, count in zip(data.dims, counts, strict=True))
@@ -223,6 +241,7 @@ def concat(node: Node, *parts: Tensor) -> Tensor:
 
 
 def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Return the parts joined along an axis, and require that their sides, which are all other axes, agree."""
     sides = [replaced(part.dims, axis) for part in parts]
     length = sum(part.dims[axis] for part in parts)
     if not all(node.knows(same_shape(side, sides[0])) for side in sides):
@@ -275,21 +294,28 @@ def _joined_pattern(parts: Sequence[Tensor], axis: int) -> Element:
 
 
 def sliced(data: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
+    """Return `count` elements along an axis, from `start` on and `step` apart, with what is known of their values.
+
+    Nothing is clamped or checked, so the caller must pass places that lie inside the axis. `axis` counts from 0.
+    """
     if data.contents and isinstance(start, int) and isinstance(count, int):
         return data.holding(np.take(data.array, np.arange(count) * step + start, axis))
-    place = axis - data.rank
-    pattern = moved(loosened(data.general), {place: start + step * position(place)})
+    # Element i of the result is element start + step * i of the data. The slice may miss the data's extremes.
+    axis_from_end = axis - data.rank
+    old_position = start + step * position(axis_from_end)
+    pattern = moved(loosened(data.general), {axis_from_end: old_position})
     return data.following(replaced(data.dims, axis, count), pattern)
 
 
 def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
+    """Return the columns of a table that a Slice keeps, as a list for its one output. None unless it is constant."""
     given = [use.graph.constant(name) for name in use.node.input[1:]]
     numbers = [values.tolist() for values in given if values is not None]
     if not 3 <= len(numbers) == len(given):
-        return None
+        return None  # starts, ends and axes must all be given, and every operand must be a constant
     columns = list(range(width))
     for start, end, axis, *step in zip(*numbers, strict=False):
-        if axis % 2 == 1 and all(step):
+        if axis % 2 == 1 and all(step):  # a table has its columns on axis 1, or -1
             return [columns[slice(start, end, *step)]]
     return [columns]
 
@@ -303,6 +329,7 @@ def slice_(
     axes: Tensor | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
+    """Cut each named axis as a Python slice does. Starts and ends are clamped, so no size makes the kernel raise."""
     node.require(data.rank > 0 and all(given.rank == 1 for given in (starts, ends, axes, steps) if given))
     firsts = node.elements(starts) if starts else node.get("starts")
     lasts = node.elements(ends) if ends else node.get("ends")
@@ -312,14 +339,16 @@ def slice_(
     for axis, first, last, step in zip(places, firsts, lasts, strides, strict=True):
         size = data.dims[axis]
         if not isinstance(first, int | Expr) or not isinstance(last, int | Expr):
+            # The values decide where it cuts, so all that is known is that the axis does not grow.
             data = data.following(replaced(data.dims, axis, node.unknown(size)), loosened(shuffled(node, data)))
             continue
         if step > 0:
-            start, end = _place(node, first, size, 0, size), _place(node, last, size, 0, size)
+            start = _place(node, first, size, lowest=0, highest=size)
+            end = _place(node, last, size, lowest=0, highest=size)
             count = (end - start + step - 1) // step
         else:
             end = _end_of_reversal(node, last, size)
-            start = _place(node, first, size, 0, size - 1)
+            start = _place(node, first, size, lowest=0, highest=size - 1)
             count = (start - end - step - 1) // -step
         data = sliced(data, axis, start, node.reduce(maximum(count, 0)), step)
     return data
@@ -330,14 +359,17 @@ def _end_of_reversal(node: Node, last: Size, size: Size) -> Size:
     # The kernel reads the largest int as "to the end" in either direction.
     is_endless = outgrows(last, FAR_END) and node.decide(one_of(last, (2**31 - 1, 2**63 - 1)))
     if not is_endless:
-        return _place(node, last, size, -1, size - 1)
+        return _place(node, last, size, lowest=-1, highest=size - 1)
     if isinstance(size, int):
         node.may_fail(reason=Reason.UNPREDICTABLE)  # the runtime's own inference says 0, and is trusted
     return -1
 
 
 def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> Size:
-    """Return the place on an axis of this size that a start or an end of a Slice stands for."""
+    """Return the place on an axis of this size that a start or an end of a Slice stands for.
+
+    A negative index counts back from the end, and the result is clamped to lowest..highest.
+    """
     if isinstance(index, int) and abs(index) >= FAR_END:
         return highest if index > 0 else minimum(lowest, highest)
     # A centre crop halves a margin that may be negative. Taken case by case, its length stays simple.
@@ -352,18 +384,25 @@ def _place(node: Node, index: Size, size: Size, lowest: Size, highest: Size) -> 
 
 
 def lengths_of_parts(use: Use, context: Context) -> Clue | None:
+    """Say that an input which lists the lengths of a split must add up to the dim that is split."""
     whole = context.dim(use.operand(0), use.get("axis"))
     is_list = len(context.port.shape or ()) == 1 and use.is_plain
     return Clue("parts", dim=whole) if is_list and isinstance(whole, str) else None
 
 
 def _split_columns(use: Use, width: int) -> list[list[int]] | None:
+    """Return the column that goes to each output, if a Split cuts a table into single columns, or else None."""
     is_one_each = use.get("axis") in (1, -1) and len(use.node.output) == width
     return [[column] for column in range(width)] if is_one_each else None
 
 
 @rule("Split", since=2, takes={1: (SIZE, lengths_of_parts)}, passes=picks(_split_columns))
 def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
+    """Cut one axis into a part for each output.
+
+    Given lengths must add up to the axis. With `num_outputs` the last part may be shorter than the others. With
+    neither, the parts must be equal.
+    """
     axis, pieces = node.axis(node.get("axis", 0), data.rank), len(node.proto.output)
     size = data.dims[axis]
     sizes = node.new_shape(lengths) if lengths else node.get("split")
@@ -377,13 +416,19 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     else:
         node.require(equal(size % pieces, 0), why=NotDivisible(size, pieces))
         sizes = [size // pieces] * pieces
-    return [sliced(data, axis, *piece) for piece in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [sliced(data, axis, start, count) for start, count in zip(starts, sizes, strict=False)]
 
 
 @rule("Pad", since=2, traits=("resizes", "places", "takes settings"), takes={1: SIZE, 3: AXES}, passes=moves(0))
 def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
+    """Grow each axis by its two amounts, of which a negative one crops. No size may fall below 0.
+
+    Every mode but "constant" copies from the data, and so cannot pad an empty axis. "reflect" also needs more elements
+    than it adds on either side.
+    """
     amounts = node.sizes(pads) if pads else node.get("pads")
     places = node.axes(data, axes, range(data.rank))
     node.require(data.rank > 0 and len(amounts) == 2 * len(places))
@@ -393,7 +438,7 @@ def pad(
     if mode == "wrap":
         node.unsure_if_empty(data)
     for axis, before, after in zip(places, amounts, amounts[len(places) :], strict=False):
-        kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)
+        kept = sizes[axis] + minimum(before, 0) + minimum(after, 0)  # what cropping leaves
         sizes[axis] += before + after
         node.changes_past(0, before + after)  # padding to a fixed length turns into cropping
         node.require(at_least(sizes[axis], 0), why=NegativeSize(tuple(sizes)))
@@ -430,6 +475,7 @@ def space_to_depth(node: Node, data: Tensor) -> Tensor:
 @rule("Trilu")
 @rule("Trilu", MICROSOFT, attributes="upper")
 def triangle(node: Node, data: Tensor, diagonal: Tensor | None = None) -> Tensor:
+    """Keep the shape, which needs two axes or more. The offset of the diagonal must be one number."""
     node.require(data.rank >= 2)
     if diagonal:
         node.require(truth(diagonal.rank <= 1) & equal(diagonal.count, 1))
@@ -446,6 +492,7 @@ def eye_like(node: Node, data: Tensor) -> Tensor:
 
 @rule("ReverseSequence", takes={1: up_to("length", 0, 0, "time_axis")})
 def reverse_sequence(node: Node, data: Tensor, lengths: Tensor) -> Tensor:
+    """Keep the shape. There must be one length for each sample, and none may exceed the time axis."""
     node.require_shape(lengths, data.dims[node.get("batch_axis", 1)])
     node.unsure_if_empty(data)
     require_within(node, lengths, 0, data.dims[node.get("time_axis", 0)])

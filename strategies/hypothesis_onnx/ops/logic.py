@@ -28,12 +28,14 @@ _MARGINS = {"Equal": (1, 1), "Less": (1, 0), "GreaterOrEqual": (1, 0), "Greater"
 
 
 def _with_numbers(use: Use, context: Context) -> Clue | None:
+    """Suggest the constants that an input is compared with as values for it, since the result changes at them."""
     values = use.graph.constant(use.other)
     marks = [] if values is None else [use.undo(value) for value in values.astype(float).tolist() if abs(value) < 2**53]
     return Clue("selector", landmarks=tuple(marks)) if marks else None
 
 
 def _with_positions(use: Use, context: Context) -> Clue | None:
+    """Recognise lengths by their comparison with a Range, as in `arange(n) < lengths`, and limit them to that n."""
     name = use.other
     while (node := use.graph.producer.get(name)) and node.input:
         if node.op_type == "Range":
@@ -59,11 +61,14 @@ def _with_positions(use: Use, context: Context) -> Clue | None:
     takes=dict.fromkeys((0, 1), (_with_numbers, _with_positions)),
 )
 def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
+    """Broadcast the operands, and give a condition on sizes for each pair of elements that is known."""
+
     def function(left: Any, right: Any) -> Element:
         if isinstance(left, Condition):
-            return cases(left, right, ~right)
+            return cases(left, right, ~right)  # only Equal takes bools
         if isinstance(left, int | float) and isinstance(right, int | float):
-            is_ordered = left <= right or left > right
+            is_ordered = left <= right or left > right  # a NaN is not
+            # The comparisons take only sizes, so a 0 or a 1 in the same order stands for each number.
             return _COMPARISONS[node.proto.op_type](int(left > right), int(left < right)) if is_ordered else FALSE
         note_crossing(node, left, right, _MARGINS[node.proto.op_type])
         left, right = reals.whole(left), reals.whole(right)
@@ -90,6 +95,7 @@ def logic(node: Node, *operands: Tensor) -> Tensor:
 
 
 def _where(test: Any, then: Any, otherwise: Any) -> Element:
+    """Return the element that Where picks, or None if it is not known."""
     if isinstance(test, Condition) and test in (TRUE, FALSE):
         chosen: Element = then if test == TRUE else otherwise  # the other one need not be known
         return chosen

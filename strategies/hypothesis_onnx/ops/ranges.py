@@ -13,6 +13,7 @@ from hypothesis_onnx.shapes.tensors import Origin, Tensor
 
 
 def require_index(node: Node, indices: Tensor, size: Size, unless: Condition = FALSE, kind: Kind = "error") -> None:
+    """Require valid indices into an axis of this size. Negative ones count from the end."""
     require_within(node, indices, -size, size - 1, unless, kind)
 
 
@@ -49,7 +50,10 @@ def require_within(
 
 
 def _is_always_within(facts: Facts, pattern: Size, low: Size, high: Size) -> bool:
-    """Case by case, which sees that a bucket of relative positions is small whichever way it was computed."""
+    """Return whether a formula for the elements is proved to stay in low..high, taking each choice in it case by case.
+
+    That shows, for example, that a bucket of relative positions is small whichever way it was computed.
+    """
     choice = next((atom for atom in atoms(pattern) if isinstance(atom, Choice)), None)
     if choice is None:
         return facts.implies(at_least(pattern, low) & at_most(pattern, high))

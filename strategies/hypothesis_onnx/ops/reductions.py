@@ -1,4 +1,7 @@
-"""Operators that sum or search along axes."""
+"""Operators that sum or search along axes.
+
+A tensor's pattern is one formula for all its elements in terms of their position (see shapes/elements.py).
+"""
 
 import dataclasses
 import functools
@@ -20,13 +23,17 @@ _FOLDS = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMa
 
 
 def _reduced(node: Node, data: Tensor, axes: list[int]) -> Shape:
+    """Return the shape that is left when these axes are reduced: they become 1 with `keepdims`, and else go."""
     if node.get("keepdims", 1):
         return tuple(1 if axis in axes else size for axis, size in enumerate(data.dims))
     return tuple(size for axis, size in enumerate(data.dims) if axis not in axes)
 
 
 def _summed_mask(use: Use, context: Context) -> Clue | None:
-    """A mask whose sum must be long enough for what it measures, so that only a full one is sure to be valid."""
+    """Recognise a mask that must be all ones, because a later node needs its sum to be large enough.
+
+    That is so where the sum is an attention's total length, or an index that a sum of 1 would make negative.
+    """
     if not use.is_plain or context.port.is_float or not use.node.output:
         return None
     for later in context.follow(use.node.output[0]):
@@ -39,7 +46,7 @@ def _summed_mask(use: Use, context: Context) -> Clue | None:
 
 
 def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
-    """ReduceLogSum, written as two nodes."""
+    """Ask for positive values where their sum goes into a Log, which is ReduceLogSum written as two nodes."""
     readers = use.graph.consumers.get(use.node.output[0], ()) if use.node.output else ()
     return positive(use, context) if any(node.op_type == "Log" for node, _ in readers) else None
 
@@ -49,6 +56,7 @@ def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
 @rule("ReduceLogSum", takes={0: positive, 1: AXES})
 @rule("ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", takes={1: AXES})
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
+    """Reduce the named axes, or all if none is named. Sums, products, minima and maxima of sizes are followed."""
     if not data.rank and node.constants(axes, "axes"):
         raise UnknownError  # refused on loading if the rank is known then, and else let pass
     places = node.axes(data, axes)
@@ -64,22 +72,26 @@ def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
 
 
 def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
+    """Return the value that every element of a sum, product, minimum or maximum has, or None if it is not known."""
     name, pattern = _FOLDS[node.proto.op_type], data.general
-    is_whole = all(size == 1 for axis, size in enumerate(data.dims) if axis not in axes)
-    if is_whole and data.contents and None not in data.contents:
+    is_one_value = all(size == 1 for axis, size in enumerate(data.dims) if axis not in axes)
+    if is_one_value and data.contents and None not in data.contents:
         return functools.reduce(arithmetic(name, data.element_type), data.contents)
     if not isinstance(pattern, int | Expr) or counts_trips(pattern):
         return None
     if name == "add" and not varies(pattern):
         return pattern * product(data.dims[axis] for axis in axes)
-    if name in ("min", "max") and is_whole and (ends := extent(pattern, data.dims, node.facts)) and ends.is_reached:
-        node.unsure_if_empty(data)
-        return ends.low if name == "min" else ends.high
+    if name in ("min", "max") and is_one_value:
+        ends = extent(pattern, data.dims, node.facts)
+        if ends and ends.is_reached:
+            node.unsure_if_empty(data)
+            return ends.low if name == "min" else ends.high
     return None
 
 
 @rule("ArgMax ArgMin", traits=("discontinuous",))
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
+    """Reduce one axis to an index into it. The kernel refuses empty data, unless the result is empty too."""
     if not data.rank:
         raise UnknownError
     axis = node.axis(node.get("axis", 0), data.rank)
@@ -91,6 +103,7 @@ def arg_extreme(node: Node, data: Tensor) -> Tensor:
 @rule("CumSum", takes={0: _summed_mask, 1: AXES})
 @rule("CumProd", takes={1: AXES})
 def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
+    """Keep the shape. The running sums of one repeated number are followed, as models count positions by a mask's."""
     place = node.axis(node.constants(axis)[0], data.rank) - data.rank
     each = whole(data.general) if isinstance(data.general, float) else data.general
     if not isinstance(each, int | Expr) or varies(each) or node.proto.op_type == "CumProd":
@@ -106,22 +119,30 @@ def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
 @rule("Hardmax", traits=("discontinuous",))
 @rule("LpNormalization", traits=("amplifies",))
 def softmax(node: Node, data: Tensor) -> Tensor:
+    """Keep the shape. The only demand is that the axis exists."""
     if data.shape is None:
         node.may_fail()
     else:
-        node.axis(node.get("axis", 1 if node.opset < 13 and node.proto.op_type != "LpNormalization" else -1), data.rank)
+        default_axis = 1 if node.opset < 13 and node.proto.op_type != "LpNormalization" else -1
+        node.axis(node.get("axis", default_axis), data.rank)
     return data.like()
 
 
 def _label(use: Use, context: Context) -> Clue:
-    """With nothing but the label that is ignored, the mean divides by zero."""
+    """Limit labels to the classes, and keep them above 0 if that one is ignored.
+
+    With nothing but ignored labels, the mean would divide by zero.
+    """
     clue = index_below(use, context.dim(use.operand(0), 1))
     return dataclasses.replace(clue, low=1) if use.get("ignore_index", -1) == 0 else clue
 
 
 @rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", takes={1: _label, 2: positive})
 def loss(node: Node, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
-    """The runtime expands these into other operators, which let some mismatches pass."""
+    """Give one loss, or one for each label. Scores are [batch, classes, ...], and labels have the other axes.
+
+    The runtime expands these into other operators, which let some mismatches pass. Nothing is predicted for those.
+    """
     node.unsure_if_empty(scores, labels)
     node.require(all_of(map(at_most, labels.dims, replaced(scores.dims, 1))))
     node.unsure_if(~same_shape(labels.dims, replaced(scores.dims, 1)))

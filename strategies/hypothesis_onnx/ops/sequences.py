@@ -18,6 +18,7 @@ from hypothesis_onnx.shapes.tensors import MOST_CONTENTS, Tensor, UnknownError, 
 
 
 def _listed(items: Sequence[Tensor], element_type: int) -> Tensor:
+    """Return a sequence of these tensors. It has a shape only if they all have the same one."""
     shapes = {item.shape for item in items}
     return Tensor(shapes.pop() if len(shapes) == 1 else None, element_type, length=len(items), items=tuple(items))
 
@@ -29,6 +30,7 @@ def _length(sequence: Tensor) -> Size:
 
 
 def _fixed(node: Node, place: Tensor | None, default: int) -> int | None:
+    """Return a place in a sequence as a number, or None if it is not a constant. `default` stands for one left out."""
     index = node.elements(place)[0] if place else default
     return index if isinstance(index, int) else None
 
@@ -45,6 +47,7 @@ def length(node: Node, sequence: Tensor) -> Tensor:
 
 @rule("SequenceAt", passes=moves(0))
 def at(node: Node, sequence: Tensor, place: Tensor) -> Tensor:
+    """Give one item, whose place must exist. If it is not known which, give the shape that all items share."""
     require_index(node, place, _length(sequence))
     index = _fixed(node, place, 0)
     return sequence.items[index] if sequence.items and index is not None else sequence.like()
@@ -52,6 +55,7 @@ def at(node: Node, sequence: Tensor, place: Tensor) -> Tensor:
 
 @rule("SequenceInsert")
 def insert(node: Node, sequence: Tensor, item: Tensor, place: Tensor | None = None) -> Tensor:
+    """Add an item, by default at the end. Its place may be from -length to length."""
     count = _length(sequence)
     if place:
         require_within(node, place, -count, count)
@@ -63,6 +67,7 @@ def insert(node: Node, sequence: Tensor, item: Tensor, place: Tensor | None = No
 
 @rule("SequenceErase")
 def erase(node: Node, sequence: Tensor, place: Tensor | None = None) -> Tensor:
+    """Remove an item, by default the last. Its place must exist."""
     count = _length(sequence)
     node.unsure_if(equal(count, 0))
     if place:
@@ -75,10 +80,16 @@ def erase(node: Node, sequence: Tensor, place: Tensor | None = None) -> Tensor:
 
 @rule("SplitToSequence", takes={1: (SIZE, lengths_of_parts)}, passes=moves(0))
 def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Cut one axis into a sequence of parts.
+
+    Without `lengths` each part has length 1. A vector lists the lengths, which must add up to the axis. A scalar is the
+    length of every part but the last, which may be shorter.
+    """
     axis = node.axis(node.get("axis", 0), data.rank)
     size = data.dims[axis]
     if lengths is None:
-        return Tensor(replaced(data.dims, axis, *[1] * node.get("keepdims", 1)), data.element_type, length=size)
+        kept_axis = [1] * node.get("keepdims", 1)
+        return Tensor(replaced(data.dims, axis, *kept_axis), data.element_type, length=size)
     if lengths.rank:
         sizes = list(node.new_shape(lengths))
         node.require(equal(sum(sizes), size), why=PartsMisfit(tuple(sizes), axis, data.dims))
@@ -97,12 +108,14 @@ def split_to_sequence(node: Node, data: Tensor, lengths: Tensor | None = None) -
             shape = replaced(data.dims, axis, each) if node.knows(equal(size % each, 0)) else None
             return Tensor(shape, data.element_type, length=count)
         sizes = [minimum(each, size - index * each) for index in range(count)]
-    pieces = zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
-    return _listed([sliced(data, axis, *piece) for piece in pieces], data.element_type)
+    starts = itertools.accumulate(sizes, initial=0)
+    parts = [sliced(data, axis, start, part_size) for start, part_size in zip(starts, sizes, strict=False)]
+    return _listed(parts, data.element_type)
 
 
 @rule("ConcatFromSequence", passes=moves(0))
 def concat_from_sequence(node: Node, sequence: Tensor) -> Tensor:
+    """Join the items along an axis, or stack them along a new one. The sequence must not be empty."""
     count, is_stacked = _length(sequence), node.get("new_axis", 0)
     node.require(at_least(count, 1))
     first = sequence.items[0] if sequence.items else sequence

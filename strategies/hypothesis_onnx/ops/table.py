@@ -70,6 +70,8 @@ _AnyRule = TypeVar("_AnyRule", bound=SizeRule)
 
 @dataclass
 class Operator:
+    """All that the table knows of one operator. Its size rules are keyed by the first opset for which each holds."""
+
     rules: dict[int, SizeRule] = field(default_factory=dict)
     traits: set[Trait] = field(default_factory=set)
     # What it takes the values at each operand for, and what becomes of them.
@@ -138,6 +140,7 @@ def _require_known_attributes(node: Node, known: list[str]) -> None:
 
 
 def operator_of(node: onnx.NodeProto) -> Operator:
+    """Return the entry of the node's operator, or an empty one if the table lacks it."""
     return OPERATORS.get(("" if node.domain == "ai.onnx" else node.domain, node.op_type), _UNKNOWN)
 
 
@@ -167,6 +170,7 @@ def names_with(trait: Trait) -> tuple[str, ...]:
 
 
 def rule_for(domain: str, name: str, opset: int) -> SizeRule | None:
+    """Return the newest size rule that holds at this opset, or None if there is none or the opset is too new."""
     versions = OPERATORS.get((domain, name), _UNKNOWN).rules
     since = max((since for since in versions if since <= opset <= NEWEST_OPSETS[domain]), default=None)
     return None if since is None else versions[since]

@@ -25,6 +25,7 @@ LARGEST_WHOLE: dict[int, int] = {
 
 
 def _as_size(element: Element) -> "Size | None":
+    """Return a number rounded down to a size, or None for a truth, an unknown element or one that is not finite."""
     if element is None or isinstance(element, Condition):
         return None
     return reals.rounded("floor", element)

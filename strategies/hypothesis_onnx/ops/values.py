@@ -1,4 +1,9 @@
-"""The words in which an operator's entry says what it takes an operand's values for, and what becomes of them."""
+"""The words in which an operator's entry says what it takes an operand's values for, and what becomes of them.
+
+An input's values are followed through the graph to learn which of them are valid. At each node that they reach, a
+`Reader` from the entry's `takes` may give a `Clue`, such as "indices below 512". The `Step` in its `passes` says how
+they go on to the outputs.
+"""
 
 import itertools
 import math
@@ -76,7 +81,8 @@ class Use:
 
     @property
     def is_plain(self) -> bool:
-        return self.flow[:2] == (1, 0)
+        """Whether the values arrive neither scaled nor shifted."""
+        return (self.flow.scale, self.flow.offset) == (1, 0)
 
     def undo(self, received: float) -> float:
         """The input value that makes the node receive this."""
@@ -97,6 +103,7 @@ class Context:
 
 
 def dim_of(shapes: Shapes, value: str, axis: int) -> Declared:
+    """Return the number or the name that one axis of a value has, or None if it is not known."""
     shape = shapes.get(value) or ()
     return shape[axis] if -len(shape) <= axis < len(shape) else None
 
@@ -113,6 +120,7 @@ class Clue:
     # The values reach at most that dim's size plus this, and plus these dims, each times its sign.
     dim_offset: int = -1
     other_dims: tuple[tuple[str, int], ...] = ()
+    # Values that are worth trying, such as the constants that the input is compared with.
     landmarks: tuple[float | str, ...] = ()
     # The range of each column of a table that the clue is about.
     columns: Mapping[int, tuple[int, int]] = field(default_factory=dict)
@@ -135,12 +143,12 @@ def moves(*positions: int) -> Step:
 
 
 def keeps(use: Use) -> list[Flow | None]:
-    """The values of the first operand come out as they are, in the same places."""
+    """Pass the values of the first operand on as they are, in the same places."""
     return [] if use.position else [use.flow]
 
 
 def measures(use: Use) -> list[Flow | None]:
-    """The result is a measure of the first operand's values, such as their magnitude or their maximum."""
+    """Pass the first operand's values on as a measure of them, such as their magnitude or their maximum."""
     flow = use.flow._replace(measured_by=use.flow.measured_by | {use.node.op_type}, is_table=False)
     return [] if use.position else [flow]
 
@@ -166,11 +174,12 @@ def picks(parts: Callable[[Use, int], list[list[int]] | None]) -> Step:
 
 
 def means(kind: Kind, low: float = -math.inf, high: float = math.inf) -> Reader:
+    """Make a reader that gives the same clue for every use."""
     return lambda use, context: Clue(kind, low, high)
 
 
 def defined_for(low: float, high: float) -> Reader:
-    """Floats outside this range give NaN or an error."""
+    """Make a reader for an operand whose floats must lie in this range, as Acos gives NaN outside -1..1."""
 
     def read(use: Use, context: Context) -> Clue | None:
         least, most = sorted((use.undo(low), use.undo(high)))
@@ -180,12 +189,17 @@ def defined_for(low: float, high: float) -> Reader:
 
 
 def index_below(use: Use, rows: Declared) -> Clue:
-    """Return the input values that reach the node as indices into so many rows."""
+    """Return the range of input values that reach the node as valid indices into so many rows.
+
+    Any scale and offset on the way are undone: if the graph adds 2 before a table of 10 rows, the input may be -2 to 7.
+    If the number of rows is not known, only 0 is safe.
+    """
     if not isinstance(rows, int):
         shift = int(use.flow.offset) if use.flow.scale == 1 else 0
         return Clue("index", max(0, -shift), dim=rows, dim_offset=-1 - shift) if rows else Clue("index", 0, 0)
 
     def span(extra: float, end: float) -> tuple[int, int]:
+        """Return the input values of a column with this extra offset that arrive as 0 to end - 1."""
         low, high = sorted((use.undo(-extra), use.undo(end - 1 - extra)))
         return math.ceil(low), math.floor(high)
 
@@ -193,17 +207,19 @@ def index_below(use: Use, rows: Declared) -> Clue:
     starts = sorted({extra + use.flow.offset for _, extra in use.flow.columns})
     ends = {start: min(end, rows) for start, end in itertools.pairwise(starts) if start >= 0}
     columns = {column: span(extra, ends.get(extra + use.flow.offset, rows)) for column, extra in use.flow.columns}
-    lows, highs = zip(*columns.values() or [span(0, rows)], strict=True)
+    # The clue's own range is the one that is valid in every column.
+    spans = list(columns.values()) or [span(0, rows)]
+    lows, highs = zip(*spans, strict=True)
     return Clue("index", max(lows), min(highs), columns=columns)
 
 
 def index_into(operand: int, axis: int = 0, attribute_name: str = "") -> Reader:
-    """Indices along an axis of another operand. An attribute may name another axis."""
+    """Make a reader for indices along an axis of another operand. The attribute, if set, overrides `axis`."""
     return lambda use, context: index_below(use, context.dim(use.operand(operand), use.get(attribute_name, axis)))
 
 
 def up_to(kind: Kind, operand: int, axis: int = 0, attribute_name: str = "") -> Reader:
-    """Numbers that may be as large as an axis of another operand."""
+    """Make a reader for numbers that may be as large as an axis of another operand, as a TopK's k may."""
 
     def read(use: Use, context: Context) -> Clue:
         size = context.dim(use.operand(operand), use.get(attribute_name, axis))
@@ -213,7 +229,11 @@ def up_to(kind: Kind, operand: int, axis: int = 0, attribute_name: str = "") -> 
 
 
 def sum_of(kind: Kind, constant: int, *terms: tuple[Declared, int]) -> Clue | None:
-    """Numbers up to a sum of sizes, each with its sign. The first is added."""
+    """Return a clue for numbers from 0 up to a constant plus some sizes, or None if a size is not known.
+
+    Each term is a size and its sign, so `(cache, 1), (update, -1)` is cache - update. If the first named dim is
+    subtracted, only 0 is allowed.
+    """
     if any(size is None for size, _ in terms):
         return None
     constant += sum(size * sign for size, sign in terms if isinstance(size, int))
@@ -226,10 +246,12 @@ def sum_of(kind: Kind, constant: int, *terms: tuple[Declared, int]) -> Clue | No
 
 
 def attention_mask(use: Use, context: Context) -> Clue | None:
+    """Take an attention's mask operand for 0s and 1s, unless it is a bias of floats or a vector of lengths."""
     return Clue("mask") if not context.port.is_float and len(context.port.shape or ()) > 1 else None
 
 
 def positive(use: Use, context: Context) -> Clue | None:
+    """Ask for positive floats, unless the graph has negated them or taken their magnitude on the way."""
     is_signed = context.port.is_float and use.flow.scale > 0 and "Abs" not in use.flow.measured_by
     return Clue("positive") if is_signed else None
 

@@ -27,34 +27,40 @@ _MOST_AVERAGED = 2**24 - 1
 
 
 class Window(NamedTuple):
-    """Along one axis."""
+    """A sliding window along one axis of the input."""
 
     size: Size
+    # How much of the input the window covers, with its dilation.
     span: Size
     stride: int
+    # The padding on either side.
     before: int
     after: int
 
     @property
     def room(self) -> Size:
+        """How far the window can move within the padded input. It is negative if the window does not fit."""
         return self.size + self.before + self.after - self.span
 
     @property
     def unfolded(self) -> Size:
-        """The least size that holds `size` windows."""
+        """The least size that holds `size` windows, which is what a transposed convolution or an unpooling gives."""
         return (self.size - 1) * self.stride + self.span - self.before - self.after
 
 
 def _windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> Iterator[Window]:
+    """Yield the window along each spatial axis, from the node's strides, dilations and explicit pads."""
     rank = len(kernel)
     strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
     pads = node.get("pads") if node.get("auto_pad", "NOTSET") in ("NOTSET", "") else None
     for axis, size in enumerate(sizes):
         span = (kernel[axis] - 1) * dilations[axis] + 1
-        yield Window(size, span, strides[axis], *(pads[axis::rank] if pads else (0, 0)))
+        before, after = pads[axis::rank] if pads else (0, 0)
+        yield Window(size, span, strides[axis], before, after)
 
 
 def _is_same(node: Node) -> bool:
+    """Whether the node pads by itself, as with SAME_UPPER, so that only the stride changes a size."""
     return bool(node.get("auto_pad", "").startswith("SAME"))
 
 
@@ -63,6 +69,10 @@ def _too_large(shape: Shape, windows: Sequence[Window]) -> WindowTooLarge:
 
 
 def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -> Shape:
+    """Return the shape of a convolution's result, and state what every convolution demands.
+
+    The weights fix the channels, and each padded side must be at least as large as the window.
+    """
     filters, depth, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
     node.require(same_shape(node.get("kernel_shape", kernel), kernel))
@@ -89,6 +99,7 @@ def _convolved(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None) -
     attributes="auto_pad dilations group kernel_shape pads strides activation activation_params",
 )
 def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, added: Tensor | None = None) -> Tensor:
+    """Convolve the data. FusedConv may add a further operand, which must have just the result's shape."""
     shape = _convolved(node, data, weights, bias)
     if added:
         node.require(same_shape(added.dims, shape) | data.like(shape).is_empty)
@@ -97,6 +108,7 @@ def conv(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None, 
 
 @rule("DeformConv", traits=("multiplies", "convolves"))
 def conv_deformed(node: Node, data: Tensor, weights: Tensor, offsets: Tensor, *optional: Tensor | None) -> Tensor:
+    """Convolve the data. The offsets and the mask need values for each tap of the window at each output pixel."""
     bias, mask = (*optional, None, None)[:2]
     node.unsure_if_empty(data, offsets)
     batch, _, *sides = shape = _convolved(node, data, weights, bias)
@@ -132,12 +144,18 @@ def conv_integer(node: Node, data: Tensor, weights: Tensor, *zeros: Tensor | Non
     dynamic=(0, 3),
 )
 def conv_quantized(node: Node, data: Tensor, scale: Tensor, zero: Tensor, weights: Tensor, *others: Tensor) -> Tensor:
-    require_fixed_for(node, weights, others[:2], bias=others[4] if len(others) > 4 else None)
+    # The others are a scale and a zero point for the weights, the same for the result, and perhaps a bias.
+    bias = others[4] if len(others) > 4 else None
+    require_fixed_for(node, weights, others[:2], bias)
     return zero.like(_convolved(node, data, weights, None))
 
 
 @rule("ConvTranspose", traits=("spatial", "resizes", "channels first", "multiplies", "convolves"))
 def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Grow each side by its stride, undoing a convolution's sizes. The weights fix the channels.
+
+    Every side of the result must be 1 or more. A node that states its `output_shape` is not followed.
+    """
     depth, filters, *kernel = weights.dims
     batch, channels, *sizes = node.shape_of(data, weights.rank)
     if node.get("output_shape"):
@@ -160,12 +178,14 @@ def conv_transpose(node: Node, data: Tensor, weights: Tensor, bias: Tensor | Non
 
 
 def _require_poolable(node: Node, data: Tensor) -> None:
+    """Require a batch, channels and at least one side. The kernel takes empty data only if the batch is empty."""
     node.require(data.rank >= 3)
     node.require(~data.is_empty | equal(data.dims[0], 0), why=EmptyOperand(data.dims))
     node.unsure_if(any_of(equal(size, 0) for size in data.dims[1:]))
 
 
 def _pooled_size(node: Node, window: Window) -> Size:
+    """Return the size of a pool's result along one axis. It may be 0 or less where the window does not fit."""
     if _is_same(node):
         return (window.size + window.stride - 1) // window.stride
     down, up = window.room // window.stride, (window.room + window.stride - 1) // window.stride
@@ -188,7 +208,10 @@ def _may_get_blocked_layout(node: Node, data: Tensor) -> bool:
 
 
 def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
-    """The fast kernel does. The plain one takes over for other types and for what the fast one cannot do."""
+    """Whether the pool gets the fast kernel, which raises if SAME padding works out below 0.
+
+    The plain kernel takes over for other types, and for what the fast one cannot do.
+    """
     if data.element_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
         return False
     if node.proto.op_type == "MaxPool":
@@ -206,6 +229,11 @@ def _refuses_negative_pads(node: Node, data: Tensor) -> bool:
     attributes="auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
 )
 def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]:
+    """Give a pool's result, and MaxPool's indices in the same shape.
+
+    Unlike a convolution, a pool accepts an input that is somewhat smaller than its window, and may then give an empty
+    result. It raises once a size of the result would be negative.
+    """
     kernel = node.get("kernel_shape")
     if node.get("channels_last") or (_is_same(node) and set(node.get("dilations", [1])) != {1}):
         raise UnknownError
@@ -219,7 +247,7 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
         node.require(at_least(sizes[0], 1) | data.is_empty, marks, _too_large(data.dims, windows))
     if quantization:
         # The kernel of a global pool takes over where the window covers the whole picture.
-        scales = quantization[0], quantization[2]
+        scales = quantization[0], quantization[2]  # of the input and of the result
         least, most = _averageable_counts(*scales) or (1, _MOST_AVERAGED)
         node.unsure_if(same_shape(data.dims[2:], kernel) & truth(not least <= math.prod(kernel) <= most))
     if _is_same(node) and _refuses_negative_pads(node, data):
@@ -232,6 +260,10 @@ def pool(node: Node, data: Tensor, *quantization: Tensor | None) -> list[Tensor]
 
 @rule("MaxUnpool", takes={2: SIZE})
 def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = None) -> Tensor:
+    """Undo a MaxPool's sizes, or give the target shape, which must not be smaller.
+
+    The indices must point into the flattened result.
+    """
     node.unsure_if_empty(data)
     node.require_shape(indices, *data.dims)
     windows = _windows(node, data.dims[2:], node.get("kernel_shape"))
@@ -251,6 +283,7 @@ def unpool(node: Node, data: Tensor, indices: Tensor, target: Tensor | None = No
     attributes="channels_last",
 )
 def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
+    """Reduce each side to 1. A quantised average, also one that the optimiser makes, limits the number of pixels."""
     if node.get("channels_last"):
         raise UnknownError
     if quantization:
@@ -293,6 +326,7 @@ def _averageable_counts(input_scale: Tensor | None, output_scale: Tensor | None)
 
 
 def _require_averageable(node: Node, count: Size, counts: tuple[int, int] | None, marks: Marks) -> None:
+    """Require a count of pixels within `counts`, the least and the most. Without those limits, the node may fail."""
     if counts is None:
         node.may_fail()
         return
@@ -303,7 +337,9 @@ def _require_averageable(node: Node, count: Size, counts: tuple[int, int] | None
 
 
 def _scales(use: Use, context: Context) -> Clue | None:
-    if use.position != min(2, len(use.node.input) - 1):
+    """Say that an input holds the scales of a Resize or an Upsample, or a factor from which they are made."""
+    scales_position = min(2, len(use.node.input) - 1)  # older forms have only two operands
+    if use.position != scales_position:
         return None
     is_whole = use.operand(use.position) == context.port.name and len(context.port.shape or ()) == 1
     return Clue("scales" if is_whole else "scalar parameter", low=1 if use.node.op_type == "Upsample" else 0.5)
@@ -313,6 +349,10 @@ def _scales(use: Use, context: Context) -> Clue | None:
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
+    """Give the named axes the wanted sizes, or else scale them.
+
+    A wanted size must be 0 if the axis is empty, and otherwise 1 or more.
+    """
     if node.get("mode") == "cubic" and data.element_type not in FLOAT_NAMES and not node.get("antialias"):
         raise UnsupportedError("the cubic kernel takes only floats")
     axes = node.axes(data, default=range(data.rank))
@@ -336,6 +376,10 @@ def upsample(node: Node, data: Tensor, scales: Tensor | None = None) -> Tensor:
 
 
 def _scaled(node: Node, data: Tensor, axes: list[int], scales: Tensor | None) -> Tensor:
+    """Return the data with each of these axes multiplied by its scale in float32, and rounded down.
+
+    A scale must be positive, and for Upsample 1 or more.
+    """
     shape, is_kept = list(data.dims), [TRUE] * data.rank
     for axis, scale in zip(axes, node.elements(scales) if scales else node.get("scales"), strict=True):
         if scale is None or isinstance(scale, Condition):
@@ -354,13 +398,16 @@ def _scaled(node: Node, data: Tensor, axes: list[int], scales: Tensor | None) ->
 
 
 def _require_resizable(node: Node, is_kept: list[Condition]) -> None:
-    """Interpolation leaves the batch and the channels alone."""
+    """Require that an interpolating kernel can resize these axes. `is_kept` says where each axis stays as it is.
+
+    The nearest mode resizes any axes. The others leave the batch and the channels alone.
+    """
     if node.get("mode", "nearest") == "nearest" or len(is_kept) == 2:
         return
     is_linear = node.get("mode") != "cubic"
     if len(is_kept) == 4:
         node.unsure_if(is_kept[0] & ~is_kept[1] & is_kept[3] & truth(not is_linear))
-        node.require(is_kept[0] & (is_kept[1] | is_kept[3]))
+        node.require(is_kept[0] & (is_kept[1] | is_kept[3]))  # the channels may come second or last
     else:
         node.require(is_linear and len(is_kept) in (3, 5))
         node.require(all_of(is_kept[: len(is_kept) - 3]))
@@ -369,6 +416,7 @@ def _require_resizable(node: Node, is_kept: list[Condition]) -> None:
 @rule("GridSample")
 @rule("GridSample", MICROSOFT, attributes="align_corners mode padding_mode")
 def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
+    """Give the data's batch and channels with the grid's sides. The grid has a coordinate for each side of the data."""
     node.require(grid.rank == data.rank and data.rank in (4, 5))
     node.require(equal(grid.dims[0], data.dims[0]) & equal(grid.dims[-1], data.rank - 2))
     node.require(all_of(at_least(size, 1) for size in data.dims[2:]))
@@ -377,6 +425,7 @@ def grid_sample(node: Node, data: Tensor, grid: Tensor) -> Tensor:
 
 @rule("AffineGrid", takes={1: SIZE})
 def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
+    """Give a grid of coordinates for the shape in `sizes`. Each sample needs one matrix, of 2 x 3 for a picture."""
     batch, _, *sides = node.new_shape(sizes)
     result = matrices.like([batch, *sides, len(sides)])
     node.unsure_if_empty(result)
@@ -395,6 +444,7 @@ def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Te
 
 @rule("Col2Im", takes={1: SIZE, 2: SIZE})
 def columns_to_image(node: Node, data: Tensor, image: Tensor, block: Tensor) -> Tensor:
+    """Fold [batch, channels * block, count] into a picture, in which the window must have just `count` places."""
     (batch, depth, count), sides, kernel = node.shape_of(data, 3), node.new_shape(image), node.new_shape(block)
     windows = list(_windows(node, sides, kernel))
     node.unsure_if(any_of(equal(size, 0) for size in (*sides, *kernel)))
@@ -410,6 +460,7 @@ def window_function(node: Node, length: Tensor) -> Tensor:
 
 @rule("MelWeightMatrix", takes=dict.fromkeys(range(5), SIZE))
 def mel_weights(node: Node, bins: Tensor, length: Tensor, *rates: Tensor) -> Tensor:
+    """Give [length // 2 + 1, bins]. The kernel may refuse a length or rates that are not constants."""
     node.may_fail(truth(not all(tensor.is_constant for tensor in (length, *rates))))
     return Tensor((node.size(length) // 2 + 1, node.size(bins)), node.get("output_datatype", TensorProto.FLOAT))
 
@@ -418,17 +469,26 @@ def mel_weights(node: Node, bins: Tensor, length: Tensor, *rates: Tensor) -> Ten
 def stft(
     node: Node, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
+    """Give [batch, frames, frequencies, 2]. The signal must be at least one frame long."""
     batch, samples, *parts = signal.dims
-    frame, hop = node.size(length) if length else window.count if window else 0, node.size(step)
+    frame: Size = 0
+    if length:
+        frame = node.size(length)
+    elif window:
+        frame = window.count
+    hop = node.size(step)
     node.unsure_if(signal.is_empty | at_most(frame, 0) | at_most(hop, 0) | ~equal(product(parts), 1))
     node.unsure_if(truth(window and window.rank != 1))
     node.require_shape(window, frame)
     node.require(at_least(samples, frame), why=WindowTooLarge(signal.dims, (frame,)))
-    return signal.like([batch, (samples - frame) // hop + 1, frame // 2 + 1 if node.get("onesided", 1) else frame, 2])
+    frames = (samples - frame) // hop + 1
+    frequencies = frame // 2 + 1 if node.get("onesided", 1) else frame
+    return signal.like([batch, frames, frequencies, 2])
 
 
 @rule("DFT", traits=("filters signal",), takes={1: SIZE, 2: SIZE})
 def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
+    """Transform one axis, at its own or at a given length. The last axis holds the real and any imaginary part."""
     default_axis = 1 if node.opset < 20 else -2
     place = node.axis(node.constants(axis)[0] if axis else node.get("axis", default_axis), signal.rank)
     is_halved, parts = node.get("onesided"), signal.dims[-1]
@@ -440,4 +500,6 @@ def dft(node: Node, signal: Tensor, length: Tensor | None = None, axis: Tensor |
         return signal.like([*replaced(signal.dims, place, count)[:-1], 1])
     count = node.size(length) if length else signal.dims[place]
     node.unsure_if(signal.is_empty | at_most(count, 0) | at_least(parts, 2 if is_halved else 3))
-    return signal.like([*replaced(signal.dims, place, count // 2 + 1 if is_halved else count)[:-1], 2])
+    frequencies = count // 2 + 1 if is_halved else count
+    *sides, _ = replaced(signal.dims, place, frequencies)
+    return signal.like([*sides, 2])
