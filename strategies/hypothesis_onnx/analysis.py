@@ -38,6 +38,8 @@ class ValueRange(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """What the analysis expects of a run at given sizes."""
+
     outcome: Literal["runs", "fails", "unknown"]
     # The first guard that is broken. In a graph with blind spots, the run may fail before it gets there.
     guard: Guard | None = None
@@ -59,6 +61,7 @@ class Path(Route):
 
     @property
     def demands(self) -> list[Condition]:
+        """The conditions of the guards that the inputs' sizes and flags decide alone."""
         return [guard.condition for guard in self.guards if not guard.depends_on_data]
 
     def first_breaks(self, guard: Guard) -> Condition:
@@ -68,6 +71,8 @@ class Path(Route):
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """What a graph demands of its inputs' sizes, with one path for each way through its branches."""
+
     paths: tuple[Path, ...]
     # The variables that stand for the value of a one-element input, each with that input's name.
     flags: Mapping[str, str]
@@ -123,6 +128,7 @@ class Analysis:
 
     @property
     def is_proved(self) -> bool:
+        """Whether the graph is proved to run at every size that meets the formula."""
         return not self.blind_spots
 
     def predict(self, values: Values, are_values_ordinary: bool = True) -> Prediction:
@@ -143,9 +149,10 @@ def analyse(
     values: Mapping[str, "Size | ValueRange"] = MappingProxyType({}),
     folder: pathlib.Path | None = None,
 ) -> Analysis:
-    """Read where the graph runs.
+    """Work out from the graph alone at which sizes of its inputs it runs.
 
-    `sizes` and `values` say more about the inputs. With the model's `folder`, external tables are read.
+    `sizes` gives a size or a formula for some axes, in place of what they declare. `values` gives the value of some
+    inputs' elements, or their range. With the model's `folder`, tables of indices in external files are read too.
     """
     tensors = {port.name: _input(port, sizes or {}) for port in inputs}
     least = dict.fromkeys(sorted(_size_variables(tensors.values())), 1)
@@ -165,6 +172,7 @@ def analyse(
             if port.type_name == "bool":
                 always &= at_most(variable(name), 1)
         elif tensor.origin is Origin.GIVEN and suggests_mask(port.name):
+            # An ordinary mask is all ones. Guards that rest on this are marked as assuming values.
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
 
     start = Start(tensors, always, lower_limits(least))
@@ -181,7 +189,7 @@ def analyse(
 
 
 def _concluded(routes: list[Route], always: Condition, least: Mapping[str, int], flags: Mapping[str, str]) -> Analysis:
-    """Make the analysis, with only those flags that decide something."""
+    """Make the analysis from the routes. Of the flags, the variables for one-element inputs, keep those that matter."""
     used = {name for route in routes for name in _deciding(route)}
     flags = {name: source for name, source in flags.items() if name in used}
     always = all_of(part for part in always.conjuncts if part.variables <= used)
@@ -190,6 +198,8 @@ def _concluded(routes: list[Route], always: Condition, least: Mapping[str, int],
 
 
 def _input(port: Port, sizes: Mapping[Axis, Size]) -> Tensor:
+    """Return what is known of an input: its sizes, with a variable for each dynamic one that `sizes` does not give."""
+
     def size(position: int, declared: int | str | None) -> Size:
         axis = Axis(port.name, position)
         return sizes.get(axis, declared if isinstance(declared, int) else variable(declared or str(axis)))
@@ -205,12 +215,14 @@ def _input(port: Port, sizes: Mapping[Axis, Size]) -> Tensor:
 
 
 def _filled(tensor: Tensor, port: Port, value: Size) -> Tensor:
+    """Return the input with this value or pattern as its elements, if it is a plain tensor of known rank."""
     if tensor.shape is None or port.container != "tensor" or port.optional:
         return tensor
     return tensor.following(tensor.shape, at_least(value, 1) if port.type_name == "bool" else value)
 
 
 def _size_variables(tensors: Iterable[Tensor]) -> set[str]:
+    """Return the variables in the tensors' shapes and in the sequences' lengths."""
     sizes: set[Size] = set()
     for tensor in tensors:
         sizes.update(tensor.shape or ())
@@ -229,6 +241,7 @@ def _deciding(route: Route) -> set[str]:
 
 
 def _has_floats(condition: Condition) -> bool:
+    """Whether the condition has a rounded float in it, which no proof can reason about."""
     return in_integers(condition) != condition
 
 
@@ -243,7 +256,7 @@ def _rounding_edges(path: Path) -> Iterator[Edge]:
 
 
 def _joined(conditions: Iterable[Condition]) -> Condition:
-    """Join as many of the conditions as fit in one."""
+    """Return the `and` of the conditions. If that is too complex the later ones are left out, so it allows more."""
     joined = TRUE
     for condition in conditions:
         try:
@@ -277,6 +290,7 @@ def _open_spots(path: Path) -> Iterable[BlindSpot]:
 
 
 def _predict(path: Path, values: Values, are_values_ordinary: bool) -> Prediction:
+    """Return what the first broken check predicts. If none is broken the graph runs, unless a blind spot holds."""
     for check in path.checks:
         if check.depends_on_data or check.condition.holds(values):
             continue

@@ -77,6 +77,7 @@ def may_have_wrapped(size: Size) -> bool:
 
 
 def wrapped(size: Size, type_name: str) -> Size:
+    """Return the size as an integer type holds it: computed at once for a number, and otherwise as a `Wrapped` atom."""
     return int(_wrap(size, type_name)) if isinstance(size, int) else Wrapped(size, type_name).size
 
 
@@ -93,7 +94,10 @@ def _wrap(number: Any, type_name: str) -> Any:
 
 
 def capacity_of(element: Element, type_name: str) -> Capacity | None:
-    """Return the limit within which the analysis is right to take this result for exact, if it does so at all."""
+    """Return the limit up to which the type holds this result exactly, or None if there is no such limit to watch.
+
+    There is none for a constant, or for a float that the analysis never takes for exact.
+    """
     if type_name in _LARGEST_INTEGERS:
         return Capacity(element, _LARGEST_INTEGERS[type_name], type_name) if isinstance(element, Expr) else None
     if type_name not in _LARGEST_WHOLE_FLOATS or not isinstance(element, Expr | Real):
@@ -104,7 +108,8 @@ def capacity_of(element: Element, type_name: str) -> Capacity | None:
         return None
     common = math.gcd(*(factor for _, factor in numerator.terms))
     # A factor of 2 takes no digit of a float. In a quotient that may be rounded, only what cancels is free.
-    free = common & -common if exact else math.gcd(common, *(factor for _, factor in sizes.terms_of(divisor)))
+    power_of_two = common & -common
+    free = power_of_two if exact else math.gcd(common, *(factor for _, factor in sizes.terms_of(divisor)))
     return Capacity(numerator, _LARGEST_WHOLE_FLOATS[type_name] * free, type_name)
 
 

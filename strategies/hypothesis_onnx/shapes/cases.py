@@ -15,6 +15,8 @@ MOST_CASES = 64
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """One try of a rule. Its node holds the answers that the try got, and what the rule demanded under them."""
+
     node: Node
     # None if the kernel always fails in this case.
     outputs: tuple[Tensor, ...] | None
@@ -32,6 +34,7 @@ class Case:
         return all(map(self._is_same, self.results, other.results))
 
     def _is_same(self, ours: Tensor, theirs: Tensor) -> bool:
+        """Whether all that `theirs` says of a result is proved of `ours`, under this case's facts."""
         if ours == theirs:
             return True
         if ours.shape is None or theirs.shape is None or not self.node.knows(same_shape(ours.shape, theirs.shape)):
@@ -42,6 +45,10 @@ class Case:
 
 
 def try_cases(rule: SizeRule, inputs: Sequence[Tensor | None], start: Callable[[Sequence[bool]], Node]) -> list[Case]:
+    """Run the rule once for each combination of answers to its `decide` calls, and return every try.
+
+    `start` makes a fresh node that gives the listed answers first.
+    """
     cases: list[Case] = []
     waiting: list[list[bool]] = [[]]
     while waiting:
@@ -61,7 +68,11 @@ def try_cases(rule: SizeRule, inputs: Sequence[Tensor | None], start: Callable[[
 
 
 def demands_of(cases: Sequence[Case]) -> Iterator[tuple[Marks, Condition]]:
-    """Yield what all cases demand. Each case keeps its own order, and neighbours with the same marks are joined."""
+    """Yield what all cases demand. Each case keeps its own order, and neighbours with the same marks are joined.
+
+    The order matters because the first demand that an input breaks decides whether it raises, crashes or is not
+    predicted.
+    """
     queues = [list(case.node.demands) for case in cases if case.node.demands]
     while queues:
         marks, _ = queues[0][0]

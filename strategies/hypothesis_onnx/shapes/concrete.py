@@ -65,7 +65,10 @@ class ShapeRunner:
         self._rerun_nodes_left = _RERUN_NODES + _RERUNS_OF_WHOLE_GRAPH * len(self.nodes)
 
     def run(self, inputs: Mapping[str, Tensor], observed: Mapping[str, Tensor] | None = None) -> ShapeRun:
-        """`observed` has values as a runtime gave them. They are believed before the rules."""
+        """Evaluate every node that these inputs reach, going on past a refusal with the nodes that do not depend on it.
+
+        `observed` has values as a runtime gave them. They are believed before the rules.
+        """
         observed = observed or {}
         walk = _ConcreteWalk(self._program, self._program.constants | dict(inputs), Edit())
         unreached: set[str] = set()
@@ -138,12 +141,13 @@ class _ConcreteWalk(RouteWalk):
         return tuple(self._edit.operands.get((node.name, place), tensor) for place, tensor in enumerate(given))
 
     def _go_blind(self, node: onnx.NodeProto, reason: Reason, error: str = "") -> list[Tensor]:
-        """The shapes that the file states are no stand-ins here, since they may be the very fault."""
+        """Note a doubt, and return unknown results. The shapes that the file states may be the very fault."""
         self._doubts.add(node.name)
         return [Tensor() for _ in node.output]
 
 
 def _is_sized(tensor: Tensor) -> bool:
+    """Whether all sizes of a tensor, or the length and all items' sizes of a sequence, are numbers."""
     if tensor.length is None:
         return tensor.is_fixed
     items: Sequence[Tensor] = (tensor,) if tensor.items is None else tensor.items
@@ -151,7 +155,11 @@ def _is_sized(tensor: Tensor) -> bool:
 
 
 def _better_known(computed: Tensor | None, observed: Tensor) -> Tensor:
-    """A runtime reports the elements only of the smallest tensors, while a rule may know the pattern of a large one."""
+    """Return the observed tensor, or the computed one if it has the same shape and the runtime gave no elements.
+
+    A runtime reports the elements only of the smallest tensors, while a rule may have a formula for those of a large
+    one.
+    """
     if computed is None or computed.shape != observed.shape or observed.contents:
         return observed
     return dataclasses.replace(computed, element_type=observed.element_type)

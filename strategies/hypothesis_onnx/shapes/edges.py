@@ -63,7 +63,7 @@ def _crossed(threshold: Threshold, facts: Facts) -> Condition:
 
 
 def _needs_large_sizes(condition: Condition) -> bool:
-    """Whether it is false for small sizes, and stays true for large ones. A comparison of two dims does not."""
+    """Whether it is false for small sizes and true for large ones, as `length > 255` is and `a > b` is not."""
     if has_unknown(condition):
         return False
     names = condition.variables

@@ -1,7 +1,10 @@
 """What is known of one element of a tensor, and of all its elements at once.
 
-A pattern is an element in terms of its own position. Range(3, n) has the pattern `position(-1) + 3`, and a mask of
-ones has the pattern 1. Patterns tell the least and greatest of computed indices, however many there are.
+A pattern is one formula for all elements, in terms of their position. Range(3, n) has the pattern `position(-1) + 3`,
+and a mask of ones has the pattern 1. Where only a range is known, the pattern has a spread, which is some value in that
+range. Patterns tell the least and greatest of computed indices, however many there are.
+
+They have nothing to do with a recipe's value patterns, which say how an input is filled.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +26,11 @@ TRIP = "trip"
 
 
 class Spread(Atom):
-    """Some value from low to high, which may differ from element to element. The tag tells two such apart."""
+    """Some value from low to high, which may differ from element to element. The tag tells two such apart.
+
+    With `is_reached`, some element is known to have each of the two ends. Only then does an end outside a table prove a
+    failure.
+    """
 
     def __init__(self, low: Size, high: Size, is_reached: bool, tag: str = "") -> None:
         super().__init__(f"spread{tag}!" if is_reached else f"spread{tag}", low, high)
@@ -41,6 +48,8 @@ class Spread(Atom):
 
 
 class Extent(NamedTuple):
+    """Bounds on the elements of a tensor, as sizes."""
+
     low: Size
     high: Size
     # Whether some element has each of the two values.
@@ -48,6 +57,7 @@ class Extent(NamedTuple):
 
 
 def spread(low: Size, high: Size, is_reached: bool = False, tag: str = "") -> Size:
+    """Return a pattern for elements of which only the range is known. See `Spread`."""
     return low if low == high else Spread(low, high, is_reached, tag).size
 
 
@@ -57,6 +67,7 @@ def position(axis: int) -> Expr:
 
 
 def varies(element: "Element | Atom") -> bool:
+    """Whether it may differ from element to element, because it has a position or a spread in it."""
     return isinstance(element, Symbolic) and any(name.startswith(_VARIES) for name in element.variables)
 
 
@@ -65,17 +76,23 @@ def has_spread(element: Element) -> bool:
 
 
 def counts_trips(size: Size) -> bool:
+    """Whether the size has a loop's counter in it."""
     return any(isinstance(atom, Spread) and TRIP in atom.tag for atom in sizes.atoms(size))
 
 
 def map_element(element: Element, change: Callable[[Size], Size]) -> Element:
+    """Return the element with `change` applied to each size in it."""
     if isinstance(element, Condition):
         return element.mapped(change)
     return None if element is None else map_number(element, change)
 
 
 def moved(pattern: Element, positions: Mapping[int, Size]) -> Element:
-    """Return the pattern with these sizes in place of the positions along these axes."""
+    """Return the pattern with these sizes in place of the positions along these axes.
+
+    This is how a rule moves elements. After a slice from 2 on, element i is the old element i + 2, so the rule passes
+    `{-1: position(-1) + 2}`.
+    """
     if not varies(pattern):
         return pattern
     replacements = {f"{_VARIES}{axis}": size for axis, size in positions.items()}
@@ -83,11 +100,17 @@ def moved(pattern: Element, positions: Mapping[int, Size]) -> Element:
 
 
 def loosened(pattern: Element, tag: str = "") -> Element:
-    """Return the pattern for only some of the elements, among which the ends of a spread need not be."""
+    """Return the pattern with no claim that its spreads reach their ends, as is right for a subset of the elements.
+
+    A `tag` renames the spreads, so that those of two tensors are not taken for the same value and cancelled.
+    """
 
     def loosen(size: Size) -> Size:
         spreads = [atom for atom in sizes.atoms(size) if isinstance(atom, Spread)]
-        return sizes.replace(size, {atom: spread(atom.low, atom.high, False, tag + atom.tag) for atom in spreads})
+        unreached: dict[Atom, Size] = {
+            atom: spread(atom.low, atom.high, is_reached=False, tag=tag + atom.tag) for atom in spreads
+        }
+        return sizes.replace(size, unreached)
 
     return map_element(pattern, loosen) if has_spread(pattern) else pattern
 
@@ -104,6 +127,8 @@ def extent(pattern: Size, shape: Sequence[Size], facts: Facts) -> Extent | None:
 
 
 class _ExtentFinder:
+    """Bounds a pattern by putting each position and each spread at its ends."""
+
     def __init__(self, shape: Sequence[Size], facts: Facts) -> None:
         self.facts = facts
         self.last_positions = {position(axis).atom: shape[axis] - 1 for axis in range(-len(shape), 0)}
@@ -111,7 +136,11 @@ class _ExtentFinder:
         self.seen: list[Atom] = []
 
     def of_size(self, size: Size) -> Extent | None:
-        """Read the size as a constant part and a slope for each varying atom, and put each atom at its ends."""
+        """Return the extent of a sum, by putting each varying atom at the end that makes its term least or greatest.
+
+        Return None if two varying atoms are multiplied, or if the sign of a factor or the extent of an atom is not
+        known.
+        """
         constant: Size = 0
         slopes: dict[Atom, Size] = {}
         for monomial, factor in sizes.terms_of(size):
@@ -138,12 +167,13 @@ class _ExtentFinder:
         return Extent(low, high, is_reached)
 
     def of_atom(self, atom: Atom) -> Extent | None:
+        """Return the extent of one varying atom, or None if it has no known bounds."""
         if isinstance(atom, Spread):
             self.seen.append(atom)
             return Extent(atom.low, atom.high, atom.is_reached)
         if atom in self.last_positions:
             self.seen.append(atom)
-            return Extent(0, self.last_positions[atom], True)
+            return Extent(0, self.last_positions[atom], is_reached=True)
         found = None
         if isinstance(atom, Choice):
             found = self._of_choice(atom)
@@ -152,7 +182,7 @@ class _ExtentFinder:
         elif isinstance(atom, Division) and not varies(atom.divisor):
             has_positive_divisor = self.facts.bounds(atom.divisor)[0] >= 0
             if atom.sign == "%":
-                return Extent(0, atom.divisor - 1, False) if has_positive_divisor else None
+                return Extent(0, atom.divisor - 1, is_reached=False) if has_positive_divisor else None
             if has_positive_divisor:
                 found = self._of_rising(atom)
         return found or self.in_numbers(atom.size)
@@ -161,7 +191,9 @@ class _ExtentFinder:
         then, otherwise = self.of_size(choice.then), self.of_size(choice.otherwise)
         if then is None or otherwise is None:
             return None
-        return Extent(sizes.minimum(then.low, otherwise.low), sizes.maximum(then.high, otherwise.high), False)
+        return Extent(
+            sizes.minimum(then.low, otherwise.low), sizes.maximum(then.high, otherwise.high), is_reached=False
+        )
 
     def _of_rising(self, atom: Atom) -> Extent | None:
         """Return the extent of an operation that never falls when an operand rises."""
@@ -177,4 +209,4 @@ class _ExtentFinder:
     def in_numbers(self, size: Size) -> Extent | None:
         """Return bounds that do not depend on any size, if there are such."""
         low, high = self.facts.bounds(size)
-        return Extent(int(low), int(high), False) if high - low < INFINITY else None
+        return Extent(int(low), int(high), is_reached=False) if high - low < INFINITY else None

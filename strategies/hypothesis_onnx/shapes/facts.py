@@ -132,6 +132,7 @@ class Facts:
         return self._reduced[size]
 
     def _reduce_atom(self, atom: Atom) -> Size:
+        """Return the atom with its operands reduced, or in its place a rewrite, the side that wins, or a number."""
         if (atom,) in self._rewrites:
             return self._rewrites[(atom,)]
         if isinstance(atom, Choice):
@@ -167,6 +168,7 @@ class Facts:
         return self._bounds[size]
 
     def _atom_bounds(self, atom: Atom) -> Bounds:
+        """Return the bounds that follow from the atom's operands, narrowed by any fact about the atom itself."""
         found = self._bounds.get(atom)
         if found is None:
             found = atom.bounds(self.bounds)
@@ -208,6 +210,7 @@ class Facts:
         return found
 
     def _as_least_plus_rest(self, atom: Atom) -> Size:
+        """Write the atom as its least value plus a new variable, which like every variable is 0 or more."""
         least, _ = self._atom_bounds(atom)
         if least == -INFINITY:
             return atom.size
@@ -251,6 +254,7 @@ class Facts:
         return self._simplified[condition]
 
     def _simplify_anew(self, condition: Condition) -> Condition:
+        """Do the work of `simplify`, without its cache."""
         if isinstance(condition, Junction):
             self.effort.spend(condition.weight)
             return condition.join(map(self.simplify, condition.parts))
@@ -261,6 +265,7 @@ class Facts:
         return self.simplify(reduced)
 
     def _simplify_comparison(self, comparison: Within) -> Condition:
+        """Return TRUE or FALSE if the facts decide the comparison, and otherwise its simplest form under them."""
         size = comparison.size
         possible = self._known.get(size, EVERYTHING) & Intervals.between(*self.bounds(size))
         passing = comparison.allowed & possible

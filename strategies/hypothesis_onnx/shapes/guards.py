@@ -117,6 +117,7 @@ class Route:
 
     @property
     def guards(self) -> tuple[Guard, ...]:
+        """The checks that predict a failure, which are all but the "unsure" ones."""
         return tuple(check for check in self.checks if check.kind != "unsure")
 
     def before(self, guard: Guard) -> Condition:

@@ -35,6 +35,8 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 
 class Start(NamedTuple):
+    """What a walk begins with: the graph's inputs, and what is taken for granted about their sizes."""
+
     inputs: Mapping[str, Tensor]
     # What always holds, and what holds for ordinary inputs: that no size is 0.
     always: Condition
@@ -53,7 +55,7 @@ def interpret(graph: Graph, rules: SizeRules, start: Start, folder: Path | None 
 
 
 class Program:
-    """What all walks share."""
+    """What all walks through one graph share: its rules and constants, the effort left, and the paths still waiting."""
 
     def __init__(self, graph: Graph, rules: SizeRules, start: Start, folder: Path | None) -> None:
         self.graph, self.rules, self.start = graph, rules, start
@@ -70,7 +72,11 @@ class Program:
 
 
 class RouteWalk:
-    """One path. At a new branch it goes one way, and leaves the other waiting for a walk of its own."""
+    """Walks one path through the graph. At a new branch it goes one way, and leaves the other for a walk of its own.
+
+    It is the `Walk` that rules see, and that protocol describes the public methods. `turns` are the ways to take at the
+    first branches.
+    """
 
     def __init__(self, program: Program, turns: tuple[bool, ...]) -> None:
         self.program, self.turns, self.taken = program, turns, 0
@@ -83,6 +89,7 @@ class RouteWalk:
         self.blind_spots: list[BlindSpot] = []
         self.thresholds: list[Threshold] = []
         self.computed: list[Computed] = []
+        # Whether a shape that the file states has stood in for a result. Every later guard is then a guess.
         self.has_guessed = False
         # Values that are unknown for a reason that is already among the blind spots.
         self.explained: set[str] = set()
@@ -93,6 +100,7 @@ class RouteWalk:
         self.current_for = self.facts
 
     def route(self) -> Route:
+        """Walk the graph to its end, or to a node that always fails, and return all that was found."""
         with contextlib.suppress(AlwaysFailsError):
             self._walk(self.program.graph.model.graph)
         self._check_stored_shapes()
@@ -106,6 +114,7 @@ class RouteWalk:
         )
 
     def _check_stored_shapes(self) -> None:
+        """Add the blind spots and guards that come from false shapes in the file, which the runtime trusts."""
         self.facts.effort.left = MOST_EFFORT_AT_ONE_NODE
         try:
             self._note_false_shapes()
@@ -123,6 +132,10 @@ class RouteWalk:
                 self._note_blind(self.program.graph.producer[name], Reason.STALE_SHAPE, ~agreement)
 
     def _guard_shared_buffers(self) -> None:
+        """Add a guard for each value that the runtime may put in another's buffer, where it is not proved to fit.
+
+        The runtime's plan for its buffers is only imitated, so each guard is a guess, and comes with a blind spot.
+        """
         for fits, refusal in self.program.stored_shapes.shared_buffers(self.tensors):
             if has_unknown(fits) or self.facts.implies(fits):
                 continue
@@ -146,6 +159,11 @@ class RouteWalk:
         return self.program.constants.get(name)
 
     def branch(self, condition: Condition) -> bool | None:
+        """Return whether the condition holds on this path. If both are possible, queue another path for the other way.
+
+        Return None where no path can be opened: the data decide it, the subgraph runs only at some sizes, or there are
+        too many paths.
+        """
         if self.facts.refutes(condition) or self.facts.implies(condition):
             return not self.facts.refutes(condition)
         if has_unknown(condition) or self.scope != TRUE:
@@ -164,6 +182,7 @@ class RouteWalk:
         return turn
 
     def run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition = TRUE) -> list[Tensor] | None:
+        """Return the outputs of a subgraph that runs only `where` this holds, or None if it never gets through."""
         self.tensors.update(zip((value.name for value in graph.input), inputs, strict=False))
         if where == TRUE:
             return self._walk(graph)
@@ -172,6 +191,7 @@ class RouteWalk:
         return None
 
     def dry_run(self, graph: onnx.GraphProto, inputs: Sequence[Tensor], where: Condition) -> list[Tensor] | None:
+        """Return a subgraph's outputs as `run` does, but keep none of its guards or blind spots."""
         checks, blind_spots, explained = list(self.checks), list(self.blind_spots), set(self.explained)
         try:
             # A condition that nothing can decide keeps the run from opening paths, and from adding to the facts.
@@ -181,6 +201,7 @@ class RouteWalk:
 
     @contextlib.contextmanager
     def _within(self, where: Condition) -> Iterator[None]:
+        """Take a condition for granted inside the block, and forget afterwards what was learnt under it."""
         outer = self.scope, self.facts, self.seen
         try:
             self.scope, self.facts, self.seen = self.scope & where, self.facts.given(where), {}
@@ -189,6 +210,7 @@ class RouteWalk:
             self.scope, self.facts, self.seen = outer
 
     def _walk(self, graph: onnx.GraphProto) -> list[Tensor]:
+        """Visit each node of a graph, with a limit on the reasoning for each, and return the graph's outputs."""
         for node in self.program.order(graph):
             effort = self.facts.effort
             self.program.effort_left += EFFORT_FOR_EACH_NODE
@@ -215,6 +237,7 @@ class RouteWalk:
         return tuple(self._read(name) if name else None for name in node.input)
 
     def _visit(self, node: onnx.NodeProto) -> Sequence[Tensor]:
+        """Return a node's results by its rule. If it has none or that gives up, go on with stand-ins."""
         domain = _domain(node.domain)
         opset = self.program.opsets.get(domain, 1)
         if (rule := self.program.rules(domain, node.op_type, opset)) is None:
@@ -235,27 +258,49 @@ class RouteWalk:
         if reason is not Reason.DEPENDS_ON_DATA or self.explained.isdisjoint(node.input):
             self._note_blind(node, reason, TRUE, error)
         self.explained.update(node.output)
+        # Where the data decide a size, or it is too complex, a stated size may be only the one seen at export.
         is_trusted = reason in (Reason.UNKNOWN_OPERATOR, Reason.RULE_FAILED)
         outputs = [self.program.stored_shapes.tensor(name, is_trusted) for name in node.output]
         self.has_guessed |= is_trusted and any(tensor.shape for tensor in outputs)
         return outputs
 
     def _note_blind(self, node: onnx.NodeProto, reason: Reason, where: Condition, error: str = "") -> None:
+        """Note that the node may fail where this holds. Leaving out what the data decide only widens that spot."""
         known = [part for part in (self.path & self.scope & where).conjuncts if not has_unknown(part)]
         self.blind_spots.append(BlindSpot(node.name, reason, all_of(known), error))
 
     def _apply(self, rule: SizeRule, node: onnx.NodeProto, opset: int) -> Sequence[Tensor]:
-        """Run the node's rule, keep what it demands, and return its results."""
+        """Run a node's size rule, turn what it demands into guards, and return the node's results.
+
+        The rule runs once for each case, which is one way to answer its questions about sizes, and the cases' results
+        are merged. A node that repeats an earlier one gets that one's results, since its demands are facts by now.
+        """
         inputs = self._operands(node)
-        attributes = tuple(held.SerializeToString() for held in node.attribute)
-        key = (rule, node.op_type, attributes, inputs, tuple(map(bool, node.output)))
-        # What the values decide is the same only for the very same values.
-        exact_key = (key, *node.input)
-        remembered = self.seen.get(key) or self.seen.get(exact_key)
+        attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        used_outputs = tuple(map(bool, node.output))
+        key = (rule, node.op_type, attributes, inputs, used_outputs)
+        # A size that the values decide is the same only for the very same operands, so its key has their names too.
+        key_with_names = (key, *node.input)
+        remembered = self.seen.get(key) or self.seen.get(key_with_names)
         if remembered is not None:
             return remembered
 
         cases = try_cases(rule, inputs, lambda answers: Node(node, opset, self.facts, self, answers))
+        self._keep_cases(node, cases)
+        outputs = self._merge(node, [case for case in cases if case.outputs is not None])
+        if any(node.output[len(outputs) :]):
+            raise ValueError("the node has more outputs than its operator")
+        if not self.explained.isdisjoint(node.input):
+            # An earlier blind spot accounts for an operand, and so for the results that are unknown in turn.
+            self.explained.update(name for name, made in zip(node.output, outputs, strict=False) if made.shape is None)
+
+        if _is_repeatable(node, cases):
+            has_unknowns = any(case.node.unknowns for case in cases)
+            self.seen[key_with_names if has_unknowns else key] = outputs
+        return outputs
+
+    def _keep_cases(self, node: onnx.NodeProto, cases: list[Case]) -> None:
+        """Keep the notes of every case, make their demands into guards, and learn the limits of their unknown sizes."""
         for case in cases:
             self._keep_notes(node, case)
         explanations = tuple(explanation for case in cases for explanation in case.node.explanations)
@@ -264,21 +309,8 @@ class RouteWalk:
         for case in cases:  # only now, since the limits of unknown sizes take the demands for granted
             self.facts = self.facts.given(~case.condition | all_of(case.node.unknowns))
 
-        outputs = self._merge(node, [case for case in cases if case.outputs is not None])
-        if any(node.output[len(outputs) :]):
-            raise ValueError("the node has more outputs than its operator")
-        if not self.explained.isdisjoint(node.input):
-            self.explained.update(name for name, made in zip(node.output, outputs, strict=False) if made.shape is None)
-        is_repeatable = not subgraphs(node) and not any(
-            case.node.blind_where or case.node.has_looked_around for case in cases
-        )
-        if is_repeatable:
-            has_unknowns = any(case.node.unknowns for case in cases)
-            self.seen[exact_key if has_unknowns else key] = outputs
-        return outputs
-
     def _keep_notes(self, node: onnx.NodeProto, case: Case) -> None:
-        """Keep what a rule has noted besides its demands."""
+        """Keep what a rule has noted besides its demands: thresholds, numbers that may overflow, and blind spots."""
         shape = case.results[0].shape if case.results else None
         if shape is not None:
             self.thresholds += [Threshold(node.name, excess, shape) for excess in case.node.excesses]
@@ -312,6 +344,7 @@ class RouteWalk:
             raise AlwaysFailsError
 
     def is_unusual(self, condition: Condition) -> bool:
+        """Whether the condition is proved to hold only for an empty input, or for data that leave some tensor empty."""
         if self.program.ordinary.refutes(condition):  # quick, since it knows nothing else
             return True
         filled = [at_least(variable(name), 1) for name in sorted(condition.variables) if name.startswith(UNKNOWN)]
@@ -343,6 +376,16 @@ class RouteWalk:
             if turn:
                 return case.results
         return merged
+
+
+def _is_repeatable(node: onnx.NodeProto, cases: list[Case]) -> bool:
+    """Whether a later node with the same attributes and operands may take this one's results without running its rule.
+
+    It may not if it needs a blind spot of its own, or if the results depend on a subgraph or on neighbouring nodes.
+    """
+    if subgraphs(node):
+        return False
+    return not any(case.node.blind_where or case.node.has_looked_around for case in cases)
 
 
 def _domain(name: str) -> str:

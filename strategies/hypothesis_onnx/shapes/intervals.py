@@ -126,7 +126,10 @@ EVERYTHING = Intervals((UNBOUNDED,))
 
 
 def _lies_between(values: Any, low: float, high: float) -> Any:
-    """An array of integers would be copied into floats to be compared with an infinite end, so that is left out."""
+    """Return whether each number of an array lies in low..high.
+
+    An infinite end is not compared with, since that would copy an array of integers into floats.
+    """
     if low == high:
         return values == low
     if high == INFINITY:

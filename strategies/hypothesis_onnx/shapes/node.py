@@ -67,7 +67,11 @@ class Walk(Protocol):
 
 
 class Node:
-    """One try of a rule. A rule that calls `decide` is tried again for each other answer."""
+    """One try of a rule. A rule that calls `decide` is tried again for each other answer.
+
+    A rule states what the kernel demands with `require`, and what it cannot tell with `unsure_if` and `may_fail`. The
+    node only collects these, and the interpreter makes them into guards and blind spots.
+    """
 
     def __init__(self, proto: onnx.NodeProto, opset: int, facts: Facts, walk: Walk, answers: Sequence[bool]) -> None:
         self.proto, self.opset, self.facts, self.walk = proto, opset, facts, walk
@@ -80,16 +84,19 @@ class Node:
         self.blind_where: list[tuple[Reason, Condition]] = []
         # What is known of the sizes that this node made up.
         self.unknowns: list[Condition] = []
+        # From `changes_past`: the node behaves otherwise where one of these is positive.
         self.excesses: list[Expr] = []
         self.capacities: list[Capacity] = []
         # Whether the rule looked at other nodes, so that it may say otherwise of a node with the same operands.
         self.has_looked_around = False
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Return an attribute's value, with a single string decoded."""
         value = attribute(self.proto, name, default)
         return value.decode() if isinstance(value, bytes) else value
 
     def knows(self, condition: Condition) -> bool:
+        """Whether the condition is proved here. False does not mean that its opposite holds."""
         return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
 
     def neighbours(self) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
@@ -111,12 +118,17 @@ class Node:
         return answer
 
     def require(self, condition: Condition | bool, marks: Marks = _PLAIN, why: Refusal | None = None) -> None:
-        """State that the kernel raises unless this holds."""
+        """State that the kernel raises unless this holds.
+
+        The rest of the rule may take the condition for granted. If it can never hold, this try of the rule ends with
+        AlwaysFailsError. `why` is the reason from which a finding's cause is told.
+        """
         condition = truth(condition) if isinstance(condition, bool) else condition
         if self.knows(condition):
             return
         if self.knows(~condition):
             condition = FALSE
+        # The demand holds only for this try, so it says nothing where a question has another answer.
         demand = ~all_of(self.decisions) | condition
         self.demands.append((marks, demand))
         self.explanations.append(Explanation(demand, why))
@@ -125,10 +137,12 @@ class Node:
         self.facts = self.facts.given(condition)
 
     def require_shape(self, tensor: Tensor | None, *shape: Size) -> None:
+        """Require exactly this shape of an operand, unless the operand is left out."""
         if tensor is not None:
             self.require(same_shape(tensor.dims, shape), why=WrongShape(tensor.dims, shape))
 
     def require_channels(self, size: Size, fixed: Size) -> None:
+        """Require the number of channels or columns that a weight fixes."""
         self.require(equal(size, fixed), Marks(is_channel_count=isinstance(fixed, int)), WrongWidth(size, fixed))
 
     def require_cache(self, cache: Tensor | None, *shape: Size) -> None:
@@ -139,6 +153,7 @@ class Node:
         self.require_shape(cache, *shape)
 
     def require_filled(self, *tensors: Tensor) -> None:
+        """Require that none of the tensors is empty."""
         for tensor in tensors:
             self.require(~tensor.is_empty, why=EmptyOperand(tensor.dims))
 
@@ -152,6 +167,7 @@ class Node:
         return position < len(self.proto.output) and bool(self.proto.output[position])
 
     def crashes_if(self, condition: Condition) -> None:
+        """State that the kernel takes the process down where this holds, and does not merely raise."""
         self.require(~condition, Marks("crash"))
 
     def unsure_if(self, condition: Condition) -> None:
@@ -169,14 +185,18 @@ class Node:
     def changes_past(self, value: Size, limit: Size) -> None:
         """Note that the node behaves otherwise, without raising, once the value is greater than the limit.
 
-        Either may be a pattern over the positions in the node's first result.
+        Either may depend on the position of an element in the node's first result. The search tries both sides of such
+        an edge.
         """
         excess = value - limit
         if isinstance(excess, Expr):
             self.excesses.append(excess)
 
     def computed_in(self, type_name: str, element: Element) -> Element:
-        """Note that the kernel computes this element in a type that may overflow, and return what to go on with."""
+        """Note that the kernel computes this element in a type that may overflow, and return what to go on with.
+
+        That is the exact element, except in the second reading of overflows.py, which may want it wrapped or rounded.
+        """
         capacity = capacity_of(element, type_name)
         if capacity is None:
             return element
@@ -204,13 +224,16 @@ class Node:
         return self.unknown() - self.unknown()
 
     def reduce(self, size: Size) -> Size:
+        """Return the size in the simplest terms that the facts allow."""
         return self.facts.reduce(size)
 
     def axis(self, axis: int, rank: int) -> int:
+        """Require that the axis exists at this rank, and return it counted from 0."""
         self.require(-rank <= axis < rank)
         return operator.index(axis) % rank  # a malformed node may give a float
 
     def axes(self, data: Tensor, axes: Tensor | None = None, default: Iterable[int] = ()) -> list[int]:
+        """Return the data's axes that the operand names, or else the attribute `axes`, each counted from 0."""
         return [self.axis(axis, data.rank) for axis in self.constants(axes, "axes", default)]
 
     def shape_of(self, tensor: Tensor, rank: int) -> Shape:
@@ -239,11 +262,12 @@ class Node:
         return [self.unknown_integer() if size is None else size for size in found]
 
     def size(self, tensor: Tensor) -> Size:
+        """Require a tensor of one element, and return that element as a size."""
         self.require(equal(tensor.count, 1))
         return self.sizes(tensor)[0]
 
     def new_shape(self, tensor: Tensor) -> Shape:
-        """Return the elements as the sizes of a new tensor."""
+        """Return the elements as the sizes of a new tensor, and require that none is negative."""
         known = self.elements(tensor)
         if None in known:
             self.may_fail()
@@ -261,5 +285,6 @@ class Node:
 
 
 def same_shape(first: Iterable[Size], second: Iterable[Size]) -> Condition:
+    """Return the condition that two shapes have the same rank and equal sizes."""
     first, second = tuple(first), tuple(second)
     return all_of(map(equal, first, second)) if len(first) == len(second) else FALSE

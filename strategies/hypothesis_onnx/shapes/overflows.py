@@ -40,7 +40,11 @@ def with_overflow_guards(
     least: Mapping[str, int],
     read_again: Callable[[frozenset[Capacity]], list[Route]],
 ) -> list[Route]:
-    """Add the guards to each route. `read_again` interprets the graph, and takes only these results for exact."""
+    """Return the routes with a guard for each overflow that may make a node raise, or the same list if none is reached.
+
+    `least` has the least size of each variable. `read_again` interprets the graph, and takes only the results that it
+    is given for exact.
+    """
     risks = [list(_risks(route, least)) for route in routes]
     reachable = {risk.capacity for found in risks for risk in found}
     if not reachable:
@@ -78,8 +82,9 @@ class _Reach:
         self.ordinary = Facts(self.effort).given(lower_limits(least))
 
     def extent_of(self, size: Size, shape: Shape) -> Extent | None:
+        """Return the least and the greatest value of a number over a result of this shape, or None if unknown."""
         if not varies(size):
-            return Extent(size, size, True)
+            return Extent(size, size, is_reached=True)
         self.effort.left = MOST_EFFORT
         try:
             return extent(size, shape, self.ordinary)
@@ -87,6 +92,7 @@ class _Reach:
             return None
 
     def stays_within(self, size: Size, limit: int) -> bool:
+        """Whether the size is proved to be at most the limit, for every input that the terms of the proof allow."""
         self.effort.left = MOST_EFFORT
         try:
             if self.bounded.bounds(size)[1] <= limit:
@@ -101,6 +107,7 @@ class _Reach:
         return any(self.ordinary.bounds(count * limit - size * MOST_ELEMENTS)[0] >= 0 for count in related)
 
     def _most_that_runs(self, size: Size) -> float:
+        """Return an upper bound on the size, among inputs that take this route and meet the guards on its variables."""
         running = self.bounded.given(self.route.condition)
         for guard in self.route.guards:
             if not guard.depends_on_data and guard.condition.variables <= variables(size):
@@ -109,6 +116,7 @@ class _Reach:
 
     @cached_property
     def _counts(self) -> list[Size]:
+        """The distinct numbers of elements that the route's tensors have."""
         shapes = dict.fromkeys(tensor.shape for tensor in self.route.tensors.values() if tensor.shape)
         return list(dict.fromkeys(map(product, shapes)))
 
@@ -125,6 +133,7 @@ def _consequences(exact: Sequence[Route], held: Sequence[Route]) -> list[Guard]:
 
 
 def _guarded(route: Route, risks: list[_Risk], consequences: list[Guard]) -> Route:
+    """Return the route with the guard of each risk added. `consequences` are the ways in which overflows do harm."""
     if not consequences:
         return route
     for risk in risks:
@@ -135,7 +144,11 @@ def _guarded(route: Route, risks: list[_Risk], consequences: list[Guard]) -> Rou
 
 
 def _guard(route: Route, risk: _Risk, consequences: list[Guard]) -> Guard | None:
-    """Limit the sizes to those at which nothing overflows. One dim is limited just before the first size that fails."""
+    """Return a guard that keeps the sizes below one overflow, or None if trying every size shows it to be harmless.
+
+    With one dim, the limit is just before the first size at which a node may raise. With several, it is that nothing
+    overflows. The guard names the node that raises, which may come after the one that overflows.
+    """
     fits = risk.fits
     certain = [check for check in consequences if check.is_certain]
     try:
@@ -150,6 +163,7 @@ def _guard(route: Route, risk: _Risk, consequences: list[Guard]) -> Guard | None
         if first is None:
             return None  # every size was tried, and the overflow does no harm
         fits = at_most(variable(min(names)), first - 1)
+    # Blame a node that is known to raise at the first failing size, or else the best candidate that is left.
     culprits = [check for check in certain if first and _broken(check).holds(dict.fromkeys(names, first))]
     culprit = (culprits or certain or consequences)[0]
     return Guard(
@@ -158,4 +172,5 @@ def _guard(route: Route, risk: _Risk, consequences: list[Guard]) -> Guard | None
 
 
 def _broken(check: Guard) -> Condition:
+    """Return the sizes that take the guard's path and break its condition."""
     return check.path & ~check.condition

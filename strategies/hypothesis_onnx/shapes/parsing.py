@@ -146,6 +146,7 @@ class _Parser:
     # Rules
 
     def whole(self) -> Parsed:
+        """Read the whole text, and refuse anything that is left over."""
         if not self.tokens:
             raise ValueError("it is empty. Write a formula such as 'height <= 2 * width'.")
         try:
@@ -183,6 +184,7 @@ class _Parser:
         return self.comparison()
 
     def comparison(self) -> Parsed:
+        """Read a comparison, a chain of them, or an `in`. A sum that nothing is compared with comes back as it is."""
         left = self.sum()
         if self.take("in"):
             return self.membership(left)
@@ -202,6 +204,7 @@ class _Parser:
         return any_of(equal(self.as_size(left), self.as_size(member)) for member in members)
 
     def bracketed_list(self) -> list[Ratio]:
+        """Read `(a, b, ...)`, which may end in a comma."""
         self.expect("(")
         members = [self.as_number(self.nested(self.sum))]
         while self.take(",") and self.peek() != ")":
@@ -229,6 +232,7 @@ class _Parser:
         return self.operand()
 
     def operand(self) -> Parsed:
+        """Read a name, a min or max, True or False, a formula in brackets, or a whole number."""
         token = self.peek()
         is_call = token in ("min", "max") and self.peek(1) == "("
         if token in self.spellings and not is_call and self.take(token):
@@ -250,6 +254,7 @@ class _Parser:
         return self.fail("a name or a number")
 
     def whole_number(self) -> int:
+        """Read a number. Refuse one that is too long, or that is the tail of one written with commas."""
         token = self.take(self.peek())
         if len(token) > LONGEST_NUMBER:
             raise ValueError(f"{token[:LONGEST_NUMBER]}... is too large for a size. Use a smaller number.")
@@ -263,6 +268,7 @@ class _Parser:
     # Types and errors
 
     def as_condition(self, parsed: Parsed) -> Condition:
+        """Return what was read if it is a condition, and otherwise raise an error that says how to make it one."""
         if isinstance(parsed, Condition):
             return parsed
         # In `height = 1` the mistake is the sign that follows, and not that `height` is a size.
@@ -309,12 +315,14 @@ class _SizeParser(_Parser):
         self.open_calls = 0
 
     def operand(self) -> Parsed:
+        """Read a base and any power of it."""
         base = self.base()
         if self.take("**"):
             return self.as_number(base) ** self.as_number(self.nested(self.signed))
         return base
 
     def base(self) -> Parsed:
+        """Read a variable, a call, a decimal inside a call, or else an operand as users write them."""
         token = self.peek()
         if token.isidentifier():
             self.take(token)

@@ -273,7 +273,7 @@ def _from_repeating_table(table: NDArray[np.bool_], cycle: _Cycle) -> PeriodicSe
 
 
 def _from_finite_table(table: NDArray[np.bool_]) -> PeriodicSet:
-    """Read the set from a table that holds all its members."""
+    """Read the set from a table that holds all its members, with a period if its last runs have one."""
     runs = _runs(table)
     if not runs:
         return PeriodicSet()

@@ -35,6 +35,7 @@ def operand_text(size: Size, names: Names) -> str:
 
 
 def _sum_text(size: Expr, names: Names) -> str:
+    """Write a size term by term, with the added terms first."""
     places = {name: place for place, name in enumerate(names)}
 
     def reading_order(term: tuple[Monomial, int]) -> tuple[bool, int, int]:
@@ -59,6 +60,7 @@ def _sum_text(size: Expr, names: Names) -> str:
 
 
 def _product_text(monomial: Monomial, factor: int, names: Names) -> str:
+    """Write one term, such as `3 * h * w`. A factor of 1 is left out, unless it is all there is."""
     operands = [operand_text(atom.size, names) for atom in monomial]
     if factor != 1 or not operands:
         operands.insert(0, str(factor))
@@ -158,6 +160,7 @@ def _comparison_text(size: Expr, operator: str, value: int, names: Names) -> str
 
 
 def _span_text(size: Expr, span: Bounds, names: Names) -> str:
+    """Write that the size lies in one interval, with as few comparisons as say so."""
     low, high = span
     is_least_value_alone = low == -INFINITY and high == size.bounds[0]
     if low == high or is_least_value_alone:

@@ -20,6 +20,8 @@ LARGEST_NUMBER = 2**63
 
 @dataclass(frozen=True)
 class Ratio:
+    """A fraction of two sizes, which is not cancelled."""
+
     numerator: Size
     denominator: Size = 1
     # It is a quotient of floats, as t / 3. Rounding it gives the right whole number, but 3 * (t / 3) may not be t.
@@ -111,7 +113,7 @@ def _require_divisor(divisor: Ratio) -> None:
 
 
 def _require_positive(denominator: Size) -> None:
-    """Numerators can only be compared in place of their fractions if the denominator does not turn the order."""
+    """Refuse a denominator that may be negative, since comparing numerators would then turn the order round."""
     if sizes.bounds(denominator)[0] < 0:
         raise ValueError("the sign of a divisor is not known")
 
@@ -129,6 +131,7 @@ def _ceiling(number: Ratio) -> Ratio:
 
 
 def _truncated(number: Ratio) -> Ratio:
+    """Round towards zero."""
     _require_positive(number.denominator)
     down = number.rounded_down()
     up = _ceiling(number).numerator
@@ -136,11 +139,13 @@ def _truncated(number: Ratio) -> Ratio:
 
 
 def _float_quotient(dividend: Ratio, divisor: Ratio) -> Ratio:
+    """Divide as floats do. The result is exact only if its denominator is a power of two."""
     exact = dividend / divisor
     return Ratio(exact.numerator, exact.denominator, is_inexact=not _is_power_of_two(exact.denominator))
 
 
 def _extreme(pick: Callable[[Size, Size], Size], operands: list[Ratio]) -> Ratio:
+    """Return the minimum or the maximum of fractions, by picking among their numerators over one denominator."""
     found = operands[0]
     for operand in operands[1:]:
         first, second, denominator = _over_one_denominator(found, operand)

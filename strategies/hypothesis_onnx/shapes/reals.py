@@ -70,9 +70,12 @@ class Real(Symbolic):
         return real(self.function, self.dtype, *(map_number(operand, change) for operand in self.operands))
 
     def bounds(self, bounds_of: Callable[[Size], Bounds]) -> Bounds:
+        """Return the least and the greatest result at the operands' ends, or no bounds if it may be undefined."""
         ends = [_bounds(operand, bounds_of) for operand in self.operands]
-        is_undefined = self.function in ("pow", "sqrt", "log") and ends[0][0] < 0
-        if is_undefined or (self.function == "div" and ends[1][0] <= 0 <= ends[1][1]):
+        (first_low, _), (last_low, last_high) = ends[0], ends[-1]
+        is_undefined = self.function in ("pow", "sqrt", "log") and first_low < 0
+        may_divide_by_zero = self.function == "div" and last_low <= 0 <= last_high
+        if is_undefined or may_divide_by_zero:
             return UNBOUNDED
         corners = _calculate(self.function, self.dtype, *np.meshgrid(*(np.array(pair, float) for pair in ends)))
         return UNBOUNDED if np.isnan(corners).any() else (float(corners.min()), float(corners.max()))
@@ -92,12 +95,14 @@ class Rounded(Atom):
         self.rounding, self.number = rounding, number
 
     def evaluate(self, values: Values) -> Any:
+        """Compute it as `compute` does, with a cache for single sizes."""
         point = tuple((name, values[name]) for name in self.variables)
         if all(isinstance(size, int) for _, size in point):
             return _value_at(self, point)
         return self.compute(values)
 
     def compute(self, values: Values) -> Any:
+        """Compute the float and round it. A NaN gives 0, and a huge result is clipped so that it fits an int64."""
         number = np.asarray(self.number.evaluate(values), float)
         whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](number)), -(2.0**40), 2.0**40)
         return whole.astype(np.int64) if np.ndim(whole) else int(whole)
@@ -116,7 +121,10 @@ class Rounded(Atom):
 
 @functools.lru_cache(maxsize=_MOST_REMEMBERED)
 def _value_at(atom: Rounded, point: tuple[tuple[str, int], ...]) -> Any:
-    """Every size behind a detector's resizing holds the same few atoms, and NumPy is slow on single numbers."""
+    """Compute a rounded float at one point, and remember it.
+
+    Every size behind a detector's resizing holds the same few atoms, and NumPy is slow on single numbers.
+    """
     return atom.compute(dict(point))
 
 
@@ -151,13 +159,18 @@ WHOLE_FUNCTIONS: dict[str, Callable[..., Size]] = {
 
 
 def whole(number: Number) -> "Size | None":
+    """Return the number as a size if it is known to be whole and exact, as 3.0 is, or else None."""
     if isinstance(number, float):
         return int(number) if number.is_integer() and abs(number) <= LARGEST_EXACT else None
     return None if isinstance(number, Real) else number
 
 
 def rounded(rounding: str, number: Number) -> "Size | None":
-    """Return the number as an integer, or None for an infinity or a NaN."""
+    """Return the number as an integer, or None for an infinity or a NaN.
+
+    `rounding` is a key of ROUNDINGS. An exact fraction becomes integer arithmetic, so ceil(h / 2) is (h + 1) // 2. Any
+    other formula becomes a `Rounded` atom.
+    """
     if isinstance(number, float):
         return int(ROUNDINGS[rounding](number)) if math.isfinite(number) else None
     if not isinstance(number, Real):
@@ -207,6 +220,10 @@ def ratio(number: Number, may_round: bool = False) -> tuple[Size, Size] | None:
 def _combined(
     function: str, first: tuple[Size, Size], second: tuple[Size, Size], may_round: bool
 ) -> tuple[Size, Size] | None:
+    """Apply a function to two fractions, each a numerator and a divisor. None if the result may be no exact fraction.
+
+    A division needs a divisor that is not negative, and one that is a power of two unless `may_round` is set.
+    """
     (top, bottom), (other_top, other_bottom) = first, second
     if function == "cast":
         return first

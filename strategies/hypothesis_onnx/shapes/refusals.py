@@ -11,6 +11,8 @@ from hypothesis_onnx.shapes.tensors import Shape
 
 @dataclass(frozen=True)
 class Refusal:
+    """The base of the reasons. Their fields are the facts that a report needs to explain the failure."""
+
     def at(self, point: Mapping[str, int]) -> Self:
         """Return the same refusal with these numbers in place of its variables."""
 

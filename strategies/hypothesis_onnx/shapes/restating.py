@@ -40,7 +40,7 @@ def _has_product(condition: Condition) -> bool:
 
 
 def _is_refuted_value_by_value(condition: Condition, names: frozenset[str], facts: Facts) -> bool:
-    """Look among these variables for one that has few values, and refute the condition at each of them."""
+    """Whether one of these variables has few possible values, and the condition is refuted at each of them."""
     assumed = facts.given(condition)
     if assumed.is_contradictory:
         return True

@@ -61,6 +61,7 @@ def rewrite_products(size: Size, rewrites: Mapping[Monomial, Size]) -> Size:
 
 
 def _rewrite_term(monomial: Monomial, factor: int, products: list[Rewrite]) -> Size:
+    """Return the term with the first of these products that it contains replaced, or as it is if it has none."""
     for product, replacement in products:
         other_atoms = sizes.without(monomial, product)
         if other_atoms is not None:

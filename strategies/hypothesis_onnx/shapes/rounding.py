@@ -27,7 +27,10 @@ def first_size(condition: Condition, most: int) -> int | None:
 
 
 def from_first_far_size(condition: Condition, names: frozenset[str]) -> Condition:
-    """Return lower limits on these variables that lead the solver to a far solution, or TRUE if it needs none."""
+    """Return lower limits that start the solver at the first solution, if that lies beyond the sizes it tries itself.
+
+    The solution is sought with all these variables equal. If it is near, or none is found, the result is TRUE.
+    """
     own = all_of(part for part in condition.conjuncts if part.variables <= names)
     first = first_size(own, MOST_SIZES_TRIED if len(names) == 1 else MOST_EQUAL_SIZES)
     if first is None or first <= SIZES_IN_REACH:

@@ -66,6 +66,7 @@ def is_impossible(condition: Condition, given: Condition = TRUE, least: int | Ma
 
 
 def _facts(condition: Condition, given: Condition, least: int | Mapping[str, int]) -> Facts:
+    """Return the facts that `given` holds and that no variable is below its least value, with a limit on effort."""
     lows = least_values(condition.variables | given.variables, least)
     return Facts(Effort(MOST_EFFORT)).given(lower_limits(lows)).given(given)
 
@@ -101,6 +102,7 @@ def _without_needless_low(part: Condition, facts: Facts) -> Condition:
 
 
 def _tabulated_if_clearer(condition: Condition, facts: Facts) -> Condition:
+    """Return the condition restated by limits and remainders, unless it reads better as it is."""
     tabulated = shorten(_tabulated(condition, facts), facts, keeps_wording=True)
     # The table wins a draw, since its limits are members: x <= 67 and x % 4 == 0 becomes x <= 64 and x % 4 == 0.
     return min(tabulated, condition, key=_reading_cost)
@@ -126,4 +128,5 @@ def _tabulated(condition: Condition, facts: Facts) -> Condition:
 
 
 def _count_runs(numbers: tuple[int, ...]) -> int:
+    """Count the stretches of consecutive numbers: 1, 2, 3, 7 has two."""
     return len(Intervals.of((number, number) for number in numbers).spans)

@@ -58,6 +58,7 @@ class _Search:
         self.searches_left = MOST_SEARCHES + 2 * len(lows)
 
     def solve(self, condition: Condition) -> Point | None:
+        """Return sizes for the condition's variables that meet it, or None. The wanted sizes are tried first."""
         point = {name: self.wanted[name] for name in sorted(condition.variables)}
         if condition.holds(point):
             return point
@@ -84,6 +85,8 @@ class _Search:
         return condition, definitions
 
     def _first_definition(self, condition: Condition) -> tuple[str, Size] | None:
+        """Return a variable and the size that it equals, from the first equality that defines one, or None."""
+
         def cost(definition: tuple[str, Size]) -> tuple[bool, bool]:
             """Keep a variable free if the caller wants a size for it. Then prefer a sum, which is never too small."""
             name, size = definition
@@ -95,6 +98,7 @@ class _Search:
         return None
 
     def _solve_group(self, group: Condition) -> Point | None:
+        """Solve conditions that share variables: one variable by a list, two on a grid, and more by splitting."""
         names = sorted(group.variables)
         if group.holds(self.wanted):
             return {name: self.wanted[name] for name in names}
@@ -119,7 +123,7 @@ class _Search:
         # The variable that has the least part in the broken relations can most likely stay near its wanted size.
         relations = [part for part in broken if len(part.variables) > 1]
         fixed = min(names, key=lambda name: sum(name in part.variables for part in relations))
-        for value in _thinned(self._candidates(group, fixed), 2).tolist():
+        for value in _thinned(self._candidates(group, fixed), ratio=2).tolist():
             found = self.solve(group.substitute({fixed: value}))
             if found is not None:
                 return self._completed(found, names) | {fixed: value}
@@ -146,6 +150,7 @@ class _Search:
         alone = all_of(part for part in group.conjuncts if part.variables == {name})
         wanted = self.wanted[name]
         low = self.lows[name]
+        # Far sizes are tried only around landmarks: the condition's own numbers, and the powers of 2 from NEARBY on.
         landmarks = [*_telling_numbers(group), *(2**power for power in range(12, 31))]
         if alone != TRUE and (members := size_set(alone, low)):
             # A long period may have no member nearby.
@@ -174,8 +179,8 @@ class _Search:
             if best is not None and self._distance(best) < side:
                 return best  # every point outside the square is further away
         self.searches_left -= WIDE_SEARCH_COST
-        search(_thinned(first, 1.5), second)
-        search(first, _thinned(second, 1.5))
+        search(_thinned(first, ratio=1.5), second)
+        search(first, _thinned(second, ratio=1.5))
         numbers = _telling_numbers(group)
         search(first[np.isin(first, numbers)], second[np.isin(second, numbers)])
         if best is not None:
@@ -225,7 +230,7 @@ def _definitions_in(part: Condition) -> list[tuple[str, Size]]:
 
 
 def _thinned(values: Candidates, ratio: float) -> Candidates:
-    """Keep the first value, the last, and between them those whose places are the powers of `ratio`."""
+    """Return a sample that is dense at the start: with a ratio of 2, the 1st, 2nd, 4th, 8th and so on, and the last."""
     if not values.size:
         return values
     powers = ratio ** np.arange(math.log(values.size, ratio) + 2)

@@ -28,12 +28,16 @@ _LARGEST_COPIED = 1024
 
 
 class _BufferKind(NamedTuple):
+    """What two values must have in common for the runtime to give them one buffer."""
+
     scope: Scope
     bytes_per_element: int
     shape: tuple[Declared, ...]
 
 
 class StoredShapes:
+    """Holds the shapes that the file states against those that the interpreter finds."""
+
     def __init__(self, graph: Graph, inputs: Mapping[str, Tensor], order: Orders) -> None:
         self.graph, self.order = graph, order
         self.stated = _ports(graph.model.graph)
@@ -41,9 +45,8 @@ class StoredShapes:
         self.named: dict[Declared, set[Size]] = collections.defaultdict(set)
         for value in graph.model.graph.input:
             if value.name in inputs and value.name in self.stated:
-                for name, size in zip(
-                    self.stated[value.name].shape or (), inputs[value.name].shape or (), strict=False
-                ):
+                stated_shape = self.stated[value.name].shape or ()
+                for name, size in zip(stated_shape, inputs[value.name].shape or (), strict=False):
                     if isinstance(name, str):
                         self.named[name].add(size)
 
@@ -51,7 +54,7 @@ class StoredShapes:
         """Return a stand-in for a value that no rule gives. It has the stated rank, and if trusted the stated sizes."""
         port = self.stated.get(name)
         if port is None or not port.shape:
-            return Tensor(None, port.element_type if port else 0)
+            return Tensor(None, port.element_type if port else onnx.TensorProto.UNDEFINED)
         shape: list[Size] = []
         for axis, stated in enumerate(port.shape):
             size = self._meaning(stated) if is_trusted else None
@@ -59,13 +62,18 @@ class StoredShapes:
         return Tensor(tuple(shape), port.element_type)
 
     def _meaning(self, stated: Declared) -> "Size | None":
+        """Return the size that a stated number or name stands for. A name needs just one meaning among the inputs."""
         if isinstance(stated, int):
             return stated
         sizes = self.named.get(stated, ())
         return next(iter(sizes)) if len(sizes) == 1 and not is_placeholder(stated or "") else None
 
     def agreements(self, tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Condition]]:
-        """Yield values, each with a condition under which what is stated of it does no harm."""
+        """Yield values, each with a condition under which what is stated of it does no harm.
+
+        A stated rank or number must be the real one. And where one name stands for different sizes, a value must fit in
+        the buffer of every earlier value that it might share one with.
+        """
         for port, tensor in self._in_use(tensors):
             pairs = zip(port.shape or (), tensor.dims, strict=False)
             has_rank = len(port.shape or ()) == tensor.rank
@@ -99,6 +107,7 @@ class StoredShapes:
         return any(len(sizes) > 1 for sizes in meanings.values())
 
     def _in_use(self, tensors: Mapping[str, Tensor]) -> Iterator[tuple[Port, Tensor]]:
+        """Yield the stated and the found form of each computed value that is read, where both have a shape."""
         for name, port in self.stated.items():
             is_read = self.graph.consumers.get(name) or self.graph.aliases.get(name)
             if is_read and port.shape and name in self.graph.producer and name in tensors and tensors[name].shape:
@@ -128,7 +137,11 @@ class StoredShapes:
         return plan
 
     def _plan_of(self, graph: onnx.GraphProto) -> dict[str, str]:
-        """Plan as the runtime does: a value takes the buffer of its kind that was freed last."""
+        """Return the first owner of each buffer that a value of this graph takes over.
+
+        It plans as the runtime does: a buffer is freed after its last use, and a value takes the one of its kind that
+        was freed last.
+        """
         nodes = self.order(graph)
         uses = collections.Counter(itertools.chain(*map(reads, nodes), (value.name for value in graph.output)))
         plan: dict[str, str] = {}
@@ -164,6 +177,7 @@ def _ports(graph: onnx.GraphProto) -> dict[str, Port]:
 
 
 def _inferred(model: onnx.ModelProto) -> onnx.GraphProto:
+    """Return the graph with the shapes that ONNX infers, or as it is if that fails. No large weight is copied."""
     graph = model.graph
     light = onnx.GraphProto(node=graph.node, input=graph.input, output=graph.output, value_info=graph.value_info)
     for tensor in graph.initializer:

@@ -34,7 +34,10 @@ def with_pairs_tabulated(condition: Condition, facts: Facts) -> Condition:
 
 @remembered
 def _tabulated(condition: Condition, first: tuple[str, int], second: tuple[str, int]) -> Condition:
-    """Each variable comes with its least value. The condition comes back as it is if it has no short list."""
+    """Restate a condition on two variables as a list of cases, or return it as it is if it has no short list.
+
+    `first` and `second` are each a variable's name and its least value.
+    """
     (first_name, first_least), (second_name, second_least) = first, second
     last = _largest_limit(condition)
     if last > MOST_VALUES:
@@ -61,7 +64,11 @@ def _largest_limit(condition: Condition) -> int:
 
 
 def _by_value(condition: Condition, name: str, values: range, other: str, other_least: int) -> Condition | None:
-    """Return where the condition holds while one variable has these values, and the other is at least its least."""
+    """Return where the condition holds while one variable has these values, and the other is at least its least.
+
+    Values that leave the other variable the same set of sizes share one case. Return None if some set cannot be found,
+    or there are too many.
+    """
     values_with: dict[PeriodicSet, list[int]] = defaultdict(list)
     for value in values:
         members = size_set(condition.substitute({name: value}), other_least)

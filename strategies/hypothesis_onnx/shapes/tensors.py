@@ -1,4 +1,8 @@
-"""What the interpreter knows of one value of the graph."""
+"""What the interpreter knows of one value of the graph.
+
+Besides a shape, that may be its elements, in two forms. `contents` lists those of a small tensor. `pattern` is one
+formula for them all in terms of their position, such as `position(-1) + 3` for Range(3, n).
+"""
 
 import dataclasses
 import enum
@@ -38,6 +42,8 @@ class UnknownError(Exception):
 
 
 class Origin(enum.Enum):
+    """Where a tensor's elements come from, which decides how far a rule may trust them."""
+
     COMPUTED = enum.auto()
     # From the caller's integers and constants alone, so that as indices they are taken to be valid.
     GIVEN = enum.auto()
@@ -90,11 +96,13 @@ class Tensor:
 
     @property
     def is_small(self) -> bool:
+        """Whether its shape is fixed, with few enough elements to follow them one by one."""
         fixed = [size for size in self.shape or () if isinstance(size, int) and 0 <= size <= MOST_CONTENTS]
         return self.shape is not None and len(fixed) == len(self.shape) and math.prod(fixed) <= MOST_CONTENTS
 
     @property
     def is_constant(self) -> bool:
+        """Whether all its elements are known, and depend on no size of an input."""
         known = self.contents or (self.pattern,)
         if varies(self.pattern) and not all(isinstance(size, int) for size in self.dims):
             return False  # as a Range, it grows with a size
@@ -110,7 +118,10 @@ class Tensor:
 
     @property
     def general(self) -> Element:
-        """The pattern of the elements, also where they are known one by one."""
+        """One formula for all elements: the pattern, or else one that is fitted to the contents, or else None.
+
+        So the contents (n, n + 1, n + 2) give `n + position(-1)`.
+        """
         if not self.contents or self.pattern is not None:
             return self.pattern
         if len(set(self.contents)) == 1:
@@ -134,14 +145,17 @@ class Tensor:
         """Return a tensor of the same type and origin with these elements."""
         array = np.asarray(array, object)
         if array.size > MOST_CONTENTS or all(element is None for element in array.flat):
-            return Tensor(array.shape, self.element_type, None if array.size else (), origin=self.origin)
+            return Tensor(array.shape, self.element_type, contents=None if array.size else (), origin=self.origin)
         return Tensor(array.shape, self.element_type, tuple(array.flat), origin=self.origin)
 
     def following(self, shape: Iterable[Size], pattern: Element) -> "Tensor":
-        """Return a tensor of the same type and origin whose elements follow a pattern."""
+        """Return a tensor of the same type and origin, with this shape and with elements that follow a pattern.
+
+        A small one gets its contents too, if the pattern gives each element exactly.
+        """
         shape = tuple(shape)
         pattern = _settled(pattern, shape)
-        tensor = Tensor(shape, self.element_type, None, pattern, self.origin)
+        tensor = Tensor(shape, self.element_type, pattern=pattern, origin=self.origin)
         if pattern is None or not tensor.is_small or has_spread(pattern):
             return tensor
         array = tensor.array
@@ -150,6 +164,7 @@ class Tensor:
         return dataclasses.replace(tensor, contents=tuple(array.flat), pattern=pattern if array.size > 1 else None)
 
     def mapped(self, change: Callable[[Size], Size]) -> "Tensor":
+        """Return the tensor with `change` applied to every size in its shape, its elements and its items."""
         shape = self.shape and tuple(map(change, self.shape))
         contents = self.contents and tuple(map_element(element, change) for element in self.contents)
         pattern = _settled(map_element(self.pattern, change), shape or ())
@@ -159,16 +174,22 @@ class Tensor:
 
 
 def replaced(shape: Sequence[Size], axis: int, *new: Size) -> Shape:
+    """Return the shape with these sizes in place of one axis. With none, the axis is dropped."""
     axis %= len(shape)
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
 def integers(values: Any) -> Tensor:
+    """Return an int64 tensor that holds a size or a list of sizes."""
     return Tensor(element_type=TensorProto.INT64).holding(values)
 
 
 def mixed_origin(operands: Sequence[Tensor]) -> Origin:
-    """Return the origin of a result that is made from these operands."""
+    """Return the origin of a result that is made from these operands.
+
+    Assumed values make the result assumed. The caller's integers stay GIVEN only while no computed value but a constant
+    is mixed in, and they outrank an assumption that tells nothing of the result's elements.
+    """
     origins = {operand.origin for operand in operands}
     is_assumed = Origin.ASSUMED in origins
     if is_assumed and all(operand.general is not None or operand.contents for operand in operands):
@@ -205,7 +226,7 @@ def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
 
 
 def _pattern_of(array: Array) -> Size:
-    """Return a pattern for integers: an even slope along each axis, as positions have, or else their range."""
+    """Return a pattern for integers: exact if they step evenly along each axis, and otherwise only their range."""
     first = int(array.flat[0])
     slopes = []
     for axis, size in enumerate(array.shape):
@@ -220,9 +241,10 @@ def _pattern_of(array: Array) -> Size:
 
 
 def _settled(pattern: Element, shape: Shape) -> Element:
-    """Return the pattern without positions along axes of size 1, which rules drop and stretch freely."""
+    """Return the pattern with 0 for the position along each axis of size 1, so that rules may drop or stretch it."""
     return moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
 
 
 def _has_sizes(element: Element) -> bool:
+    """Whether the element depends on some size, and not only on its own position."""
     return isinstance(element, Symbolic) and any(not varies(sizes.variable(name)) for name in element.variables)

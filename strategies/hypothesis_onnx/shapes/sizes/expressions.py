@@ -222,6 +222,7 @@ class Expr(Symbolic):
 
     @cached_property
     def relaxed(self) -> Relaxed:
+        """This size with its divisions by constants made exact, and bounds on what the rounding had changed."""
         terms: dict[Monomial, Fraction] = {}
         low = high = Fraction(0)
         for monomial, factor in self.terms:
@@ -295,6 +296,7 @@ def text(size: Size, names: Names = NO_NAMES) -> str:
 
 
 def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    """Return the monomials with their factors. A number is one term with no atoms, and 0 has no term."""
     if isinstance(size, Expr):
         return size.terms
     return (((), size),) if size else ()
@@ -353,6 +355,7 @@ def _multiply(first: Expr, second: Size) -> Size:
 
 
 def _extreme(function: str, first: Size, second: Size) -> Size:
+    """Return the "min" or the "max" of two sizes: one of them if their bounds tell which, and otherwise a new atom."""
     winner = decided_extreme(function, first, second, bounds(first - second))
     if winner is not None:
         return winner
@@ -410,7 +413,7 @@ def quotient(numerator: Size, divisor: Size) -> Size:
 
 
 def _proper_quotient(numerator: Expr, divisor: int) -> Size:
-    """Divide a size whose factors all lie in 1..divisor - 1."""
+    """Return numerator // divisor in the normal form, for a numerator whose factors all lie in 1..divisor - 1."""
     # A common factor: (2 * x + 1) // 4 is x // 2.
     common = math.gcd(divisor, *(factor for monomial, factor in numerator.terms if monomial))
     if common > 1:
@@ -454,7 +457,10 @@ def without(monomial: Monomial, part: Monomial) -> "Monomial | None":
 
 
 def long_division(numerator: Size, divisor: Expr) -> tuple[Size, Size]:
-    """Divide polynomials for as long as the first terms divide. Return whole and rest: whole * divisor + rest."""
+    """Divide polynomials for as long as the first terms divide, and return the whole part and the rest.
+
+    The numerator equals whole * divisor + rest. So h * w + 3 by w gives h and 3.
+    """
     whole: Size = 0
     rest = numerator
     divisor_monomial, divisor_factor = divisor.terms[0]
