@@ -28,6 +28,8 @@ _BATCHES = (3, 2, 5)
 _OTHER_SIZES = (1, 5)
 _MOST_INNER_VALUES = 40
 
+Shapes = Mapping[str, tuple[int, ...]]
+
 
 @dataclass
 class Verifier:
@@ -45,11 +47,28 @@ class Verifier:
 
     def check_same_numbers(self, has_stale_shapes: bool) -> None:
         """Check that the copy gives the original's numbers while the freed dims are as traced."""
-        recipes = [self.recipe]
         other_dims = self.space.dims.keys() - self.plan.traced.freed
+        recipes = [self.recipe]
         if other_dims:
             recipes += [self.recipe.resized(dict.fromkeys(other_dims, size)) for size in _OTHER_SIZES]
-        compared = []
+        compared, without_numbers = self._compare_with_original(recipes, has_stale_shapes)
+        if without_numbers and not compared:  # the smallest input often has a variance of nothing
+            larger = self.recipe.resized({dim: 2 * self.recipe.sizes[dim] for dim in other_dims})
+            compared, _ = self._compare_with_original([larger], has_stale_shapes)
+        if compared:
+            self.passed.append(Note(Verification.SAME_NUMBERS, None, tuple(compared)))
+        elif without_numbers:
+            self.doubts += [Note(Doubt.NOT_COMPARED, None, (name,)) for name in sorted(without_numbers)]
+        else:
+            raise NoRepairError(Note(Obstacle.NO_INPUT))
+
+    def _compare_with_original(self, recipes: list[Recipe], has_stale_shapes: bool) -> tuple[list[Shapes], set[str]]:
+        """Return the shapes at which the numbers agree, and the outputs that held no finite number at others.
+
+        Two results that are all NaN agree as well, but that says nothing about the repair.
+        """
+        compared: list[Shapes] = []
+        without_numbers: set[str] = set()
         for recipe in filter(self.space.admits, recipes):
             for feed in self._plain_and_uneven_feeds(recipe):
                 # An optimiser would fold the stale shapes into the original's graph.
@@ -59,10 +78,11 @@ class Verifier:
                 for name, got in self._run_repaired(feed).items():
                     wanted = self._with_axes_that_squeeze_keeps(name, expected.outputs[name], got)
                     self._compare(name, wanted, got, feed, Obstacle.CHANGES_NUMBERS)
-                compared.append(shapes_of(feed))
-        if not compared:
-            raise NoRepairError(Note(Obstacle.NO_INPUT))
-        self.passed.append(Note(Verification.SAME_NUMBERS, None, tuple(compared)))
+                useless = {name for name, value in expected.outputs.items() if _has_no_finite_number(value)}
+                without_numbers |= useless
+                if not useless:
+                    compared.append(shapes_of(feed))
+        return compared, without_numbers
 
     def check_rows_alone(self) -> None:
         """Check that each row of a batch gets what the original gives for that row alone."""
@@ -232,6 +252,11 @@ class Verifier:
             return tolerance.differ(wanted, got)
         scale = _scale_of_each_element(wanted)
         return tolerance.differ(wanted / scale, got / scale)
+
+
+def _has_no_finite_number(value: Value) -> bool:
+    has_some_that_are_not = value.has_nan or value.has_inf
+    return has_some_that_are_not and isinstance(value.data, np.ndarray) and not np.isfinite(value.data).any()
 
 
 def _scale_of_each_element(wanted: Array) -> Array:

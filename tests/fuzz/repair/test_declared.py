@@ -8,7 +8,7 @@ import pytest
 
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.model.naming import normalise
-from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle
+from shapefuzz.core.repairs import Doubt, Edit, NoRepairError, Obstacle, Verification
 from shapefuzz.repair.narrowing import require_no_narrowing
 from shapefuzz.search.probe import read_proof
 from support.static_exports import assert_computes, export
@@ -48,6 +48,34 @@ def test_a_squeeze_names_the_axes_that_it_always_drops(repaired):
     repair, path = repaired(export("g (float[batch, 3, 1] x) => (float[batch, 3] y) { y = Squeeze(x) }", 12))
     assert ([edit.what for edit in repair.edits], repair.doubts) == ([Edit.NAMES_AXES], ())
     assert_computes(path, export("g (float[1, 3, 1] x) => (float[1, 3] y) { y = Squeeze(x, $[2]) }"))
+
+
+# The variance of a single step is 0. With a window of 8, the smallest input that runs has just one.
+NORMALISED = """g (float[batch, 3, length] x) => (float[batch, 3] y) {
+    steps = AveragePool <kernel_shape = [8]> (x)
+    mean = ReduceMean <axes = [2]> (steps)
+    centred = Sub(steps, mean)
+    squares = Mul(centred, centred)
+    spread = ReduceMean <axes = [2]> (squares)
+    nothing = Sub(spread, spread)
+    ratio = Div(spread, spread)
+    y = Squeeze(ratio) }"""
+
+
+def lengths_with_same_numbers(repair):
+    notes = [note for note in repair.verified if note.what is Verification.SAME_NUMBERS]
+    return [shapes["x"][2] for note in notes for shapes in note.facts]
+
+
+def test_the_same_numbers_are_claimed_only_at_a_size_that_gives_numbers(repaired):
+    repair, _ = repaired(export(NORMALISED, 12))
+    assert min(lengths_with_same_numbers(repair)) > 8
+
+
+def test_a_model_that_gives_only_nan_is_not_verified(repaired):
+    repair, _ = repaired(export(NORMALISED.replace("Div(spread, spread)", "Div(nothing, nothing)"), 12))
+    assert lengths_with_same_numbers(repair) == []
+    assert Doubt.NOT_COMPARED in [doubt.what for doubt in repair.doubts]
 
 
 def test_stale_shapes_go(repaired):
