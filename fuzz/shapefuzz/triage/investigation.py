@@ -59,8 +59,6 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
         inquiry.expect_crash(pair)
     with oracle.checks.locator.expecting(pair.symptom):
         trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
-    if cause and cause.is_wrong_at_every_size:
-        trigger = dataclasses.replace(trigger, accept=None, works=())
     comes_and_goes = (confirmation.shown, confirmation.tries) if is_flaky else None
     return Fault(pair, trigger, cause, suggestion, comes_and_goes, opinion)
 
