@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
@@ -25,8 +26,8 @@ from shapefuzz.compare.tolerance import LEAST_MASK, Tolerance
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.related_runs import Case, RelatedRuns
 
-# Behind a node of these kinds, a masked value is still the same masked value.
-_PASS_MASKING_ON: tuple[Trait, ...] = ("broadcasts", "casts", "copies", "rearranges")
+# A node of these kinds that takes one masked value, and otherwise constants, gives a masked value.
+_PASS_MASKING_ON: tuple[Trait, ...] = ("broadcasts", "casts", "copies", "rearranges", "multiplies matrices")
 
 
 class Axes(NamedTuple):
@@ -149,7 +150,7 @@ class _ForPadding:
         self.time_axes: Mapping[str, int] = scheme.along.padded
         self._variant, self._scheme, self._tolerance, self._runs = variant, scheme, tolerance, runs
         content = _content_values(variant, runs)
-        self._content = content - _freshly_masked(variant, scheme.along, content)
+        self._content = content - _under_a_mask(variant, scheme.along, content)
 
     def candidates(self, name: str) -> list[Axes]:
         if name not in self._content:
@@ -201,19 +202,28 @@ class _ForPadding:
         return dataclasses.replace(_with_rows(self._variant.semantics, inputs), padded_axes=[along])
 
 
-def _freshly_masked(variant: Variant, along: PaddedAxis, content: set[str]) -> set[str]:
-    """The values to which a mask has just been applied. If it is too weak or is applied wrongly, that is the cause."""
+def _under_a_mask(variant: Variant, along: PaddedAxis, content: set[str]) -> set[str]:
+    """The values whose padding a mask was meant to cancel. If it has not done so, how it was applied is the cause.
+
+    A cut at such a value would feed a sound sum or pool with padding that it is entitled never to see.
+    """
     from_masks = variant.graph.descendants([*along.masks, *along.lengths], by_value=True) - content
     masked: set[str] = set()
     for node in variant.model.graph.node:
         operands = content.intersection(node.input)
-        if not operands:
-            continue
-        is_light = any(has_trait(node, trait) for trait in _PASS_MASKING_ON) and len(operands) == 1
         takes_mask = has_trait(node, "broadcasts") and not from_masks.isdisjoint(node.input)
-        if takes_mask or (is_light and operands <= masked):
+        if operands and (takes_mask or _passes_masking_on(node, operands, masked)):
             masked.update(node.output)
     return masked
+
+
+def _passes_masking_on(node: onnx.NodeProto, operands: set[str], masked: set[str]) -> bool:
+    """A product is cancelled by one factor. Where values are added up or attended to, the padding is filled again."""
+    if masked.isdisjoint(operands):
+        return False
+    if node.op_type in ("Mul", "Div", "Softmax", "LogSoftmax"):
+        return True
+    return len(operands) == 1 and any(has_trait(node, trait) for trait in _PASS_MASKING_ON)
 
 
 def _is_masked_out(hidden: Array) -> bool:

@@ -115,8 +115,12 @@ class RelatedRuns:
         return Case(feed, [self._traced(made) for made, _ in calls])
 
     def _case_if_it_runs(self, feed: Feed | None) -> Case | None:
+        """The relation's parameters were made for the failing feed, so another must leave out the same inputs."""
+        failing = self.failing.feed
+        if feed is None or any((feed[name] is None) != (failing[name] is None) for name in feed):
+            return None
         try:
-            return None if feed is None else self._case(feed)
+            return self._case(feed)
         except Incomparable:
             return None
 

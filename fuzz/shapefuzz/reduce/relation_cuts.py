@@ -43,7 +43,8 @@ def _related_runs(reduction: Reduction, purpose: str) -> RelatedRuns | None:
 
 def cut_at_sound_values(reduction: Reduction) -> None:
     """Start the graph at the last values before the fault that are still right, and feed it those."""
-    runs = _related_runs(reduction, "cutting")
+    computed = reduction.variant.data_values & reduction.best.graph.producer.keys()
+    runs = _related_runs(reduction, "cutting") if computed - reduction.below_protected() else None
     if runs is None:
         return
     before = reduction.best
@@ -162,10 +163,11 @@ def _counts_rows(layout: RowLayout) -> bool:
 
 def fold_size_arithmetic(reduction: Reduction) -> None:
     """Replace by constants what exporters compute from shapes, wherever one constant serves all the related runs."""
-    runs = _related_runs(reduction, "folding")
+    variant, graph = reduction.variant, reduction.best.graph
+    may_fold = any(_keeps_numbers(node) or variant.data_values.isdisjoint(node.output) for node in graph.nodes.values())
+    runs = _related_runs(reduction, "folding") if may_fold else None
     if runs is None:
         return
-    variant, graph = reduction.variant, reduction.best.graph
     protected_values = {value for name in reduction.protected for value in graph.nodes[name].output}
 
     def may_be_constant(name: str) -> bool:
@@ -192,11 +194,14 @@ def fold_size_arithmetic(reduction: Reduction) -> None:
     reduction.accept_most("fold", constants, partial(_with_constants, constants))
 
 
+def _keeps_numbers(node: onnx.NodeProto) -> bool:
+    return node.op_type in ("Identity", "Expand") or has_trait(node, "casts") or has_trait(node, "reshapes")
+
+
 def _only_copies(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> bool:
     """Whether a node that changes no number leaves its operand's shape and type as they are, in every run."""
     operand, result = node.input[0], node.output[0]
-    keeps_numbers = node.op_type in ("Identity", "Expand") or has_trait(node, "casts") or has_trait(node, "reshapes")
-    if not keeps_numbers or operand not in fed:
+    if not _keeps_numbers(node) or operand not in fed:
         return False
     return runs.is_tensor(operand) and all(
         call.shape(operand) == call.shape(result) and call.trace[operand].dtype == call.trace[result].dtype

@@ -54,6 +54,15 @@ WEAK_MASK = encoder(
     y = Mul(shares, column)""",
     output="float[batch, length, 4] y",
 )
+# The mask should make the padding's weight 0, but the Softmax runs along the batch.
+WEIGHTS_OVER_THE_BATCH = encoder(
+    """[score] relevance = MatMul(h6, $(4, 1))
+    [to_bool] is_real = Cast <to = 9> (column)
+    [hide] lowered = Where(is_real, relevance, $-1e9)
+    [softmax] shares = Softmax <axis = 0> (lowered)
+    [weigh] weighted = Mul(shares, h6)"""
+    + POOL.format("weighted")
+)
 
 DECODER = """g (int64[batch, new] input_ids, float[batch, past, 4] past_key)
     => (float[batch, new, 4] y, float[batch, total, 4] present_key) {
@@ -148,8 +157,9 @@ def test_a_masked_sum_that_is_cut_in_the_same_way_passes(unmasked_sum, tmp_path)
     [
         (MEAN_OVER_PADDING, ["to_float", "to_column", "hide", "mean"]),
         (WEAK_MASK, ["to_float", "to_column", "weaken", "scale", "softmax"]),
+        (WEIGHTS_OVER_THE_BATCH, ["to_float", "to_column", "to_bool", "hide", "softmax", "weigh", "sum"]),
     ],
-    ids=["zeros that are counted", "a mask that is too weak"],
+    ids=["zeros that are counted", "a mask that is too weak", "weights that should be 0"],
 )
 def test_the_way_in_which_the_mask_is_applied_stays(tmp_path, text, kept):
     tried = tried_for("padding_sensitive", tmp_path, text)
