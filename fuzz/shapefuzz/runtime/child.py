@@ -19,6 +19,7 @@ from shapefuzz.runtime.launching import Handle
 from shapefuzz.runtime.worker import wire
 
 _EXIT_POLL_SECONDS = 0.0005
+_PIPE_BYTES = 2**19
 # How much of the end of its log is searched for the last line.
 _LOG_TAIL_BYTES = 2000
 _WINDOWS_DEATHS = {
@@ -33,6 +34,15 @@ _WINDOWS_DEATHS = {
 _FIRST_WINDOWS_ERROR = 0x80000000
 
 
+def _widen(pipe: IO[bytes]) -> None:
+    """Through a pipe of the usual 64 kB, an image passes in many pieces, and each has to wake the other process."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # the system limits how much all of a user's pipes may hold
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
 class ChildProcess:
     def __init__(self, start: Callable[[IO[bytes]], Handle]) -> None:
         """`start` is given the file that must become the child's standard error."""
@@ -40,6 +50,8 @@ class ChildProcess:
         self._handle = start(self._log)
         assert self._handle.stdin and self._handle.stdout
         self._requests, self._replies = self._handle.stdin, self._handle.stdout
+        _widen(self._requests)
+        _widen(self._replies)
         self.process = psutil.Process(self._handle.pid)
         # The last line that it printed. It is known once the process is closed.
         self.last_words = ""

@@ -19,6 +19,7 @@ from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.costs import Costs
+from shapefuzz.search.feeds import Feeds
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import Result
 from shapefuzz.search.workload import Workloads, feed_bytes
@@ -45,6 +46,7 @@ class Oracle:
         self.checks = CheckRunner(variant, self._wanted, Criteria.of(settings, reference))
         self.workload = Workloads(proof.space, proof.analysis, variant.graph, variant.working.weight_bytes, bases)
         self.costs = Costs(proof.space, settings)
+        self.feeds = Feeds(proof.space)
         # The graph up to each guard's node.
         self._parts: dict[str, Variant] = {}
 
@@ -68,7 +70,7 @@ class Oracle:
         if memory > self.settings.memory:
             return Result("skipped", limit="--memory")
 
-        feed, kinds = space.feed(recipe), self._suitable(recipe, kinds, guard)
+        feed, kinds = self.feeds.take(recipe), self._suitable(recipe, kinds, guard)
         outcome = self.checks.run(feed, kinds, self.costs.timeout(recipe), self.costs.soft_timeout(budget.left))
         situation = (
             None if exact else (space.unusual_input(recipe), space.branch(recipe), tuple(space.empty_dims(recipe)))

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -100,6 +100,14 @@ class _Phase:
         is_safe = not self.log.is_deadly(recipe) and not self.oracle.costs.is_too_slow(recipe, self.budget.left)
         if is_safe and self.is_affordable(recipe, 1 / worth):
             self.search.attempt(recipe, self.budget, with_costly_checks, also)
+
+    def preparing_ahead(self, recipes: Iterable[Recipe]) -> Iterator[Recipe]:
+        """Yield the recipes. While each one runs, the arrays of the next are made."""
+        for recipe, following in itertools.pairwise(itertools.chain(recipes, [None])):
+            if following and following not in self.log.results and self.is_affordable(following):
+                self.oracle.feeds.prepare(following)
+            if recipe:
+                yield recipe
 
     def record_skipped(self, recipe: Recipe) -> None:
         """Put a case that was left out into the report, since a reader would expect it to have been run."""
@@ -230,13 +238,13 @@ class _Boundaries(_Phase):
             rest = self._as_many_as_fit(rest, _DEFAULT_BOUNDARIES * self._scale, self.seconds)
         checked = self._for_costly_checks([*first, *rest])
 
-        for recipe in first:
+        for recipe in self.preparing_ahead(first):
             has_plain_values = any(recipe.patterns == base.patterns for base in bases)
             self.try_case(recipe, recipe in checked, _WORTH_OF_AN_END if has_plain_values else 1)
         for line in long_lines(proof, bases[0]):
             if affordable := [recipe for recipe in line if self.affords_costly_checks(recipe)]:
                 self.try_case(affordable[-1], with_costly_checks=True)
-        for recipe in rest:
+        for recipe in self.preparing_ahead(rest):
             self.try_case(recipe, recipe in checked)
         for recipe in first:
             if not self.log.is_deadly(recipe):
@@ -282,7 +290,7 @@ class _RandomCases(_Phase):
         if self.has_default_budget:
             recipes, work_left = itertools.islice(recipes, DEFAULT_RANDOM_CASES), _DEFAULT_RANDOM
         repeats = 0
-        for number, recipe in enumerate(recipes, 1):
+        for number, recipe in enumerate(self.preparing_ahead(recipes), 1):
             cases = self.log.cases
             self.budget.check(cases)
             with_costly_checks = number % _COSTLY_EVERY == 0
