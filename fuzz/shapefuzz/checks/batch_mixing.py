@@ -48,11 +48,13 @@ _UNEVEN_COLUMNS = 50
 
 @dataclass(frozen=True)
 class Copies:
+    """How to make and judge one batch of copies. `inputs` and `outputs` say where each tensor holds the batch."""
+
     inputs: dict[str, RowLayout]
     outputs: dict[str, RowLayout]
     # The row that is copied. -1 is the last.
     row: int
-    # The inputs whose first row is made quiet beforehand.
+    # The inputs whose first row is made all zeros, or half hidden, beforehand. Some faults need such a row.
     quiet: dict[str, Quiet]
     # The axis of an output along which each column is judged by its own size, as scores must be beside boxes.
     column_axes: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -67,7 +69,7 @@ def derive(feed: Feed, params: Copies, run: RunModel) -> list[Call]:
 
 
 def align(calls: list[Call], output: str, params: Copies) -> Aligned | None:
-    """Each copy must get what the sample got among its neighbours."""
+    """Return the sample's result in the real batch, repeated for each row, and the result for the copies."""
     (feed, real), (_, copies) = calls
     if real[output].shape != copies[output].shape:  # rows are padded to the longest, which shifts their values too
         return None
@@ -75,6 +77,7 @@ def align(calls: list[Call], output: str, params: Copies) -> Aligned | None:
     expected = take_rows(real[output], params.outputs[output], size, [params.row] * size)
     expected, got = finite_on_both_sides(expected, copies[output])
     if output in params.column_axes:
+        # Bring all columns to one magnitude, so that large ones do not hide a difference in small ones.
         sizes = column_sizes(expected, params.column_axes[output])
         scale = np.maximum(sizes / (sizes.max() or 1), LEAST_COLUMN_SHARE)
         return expected / scale, got / scale
@@ -92,6 +95,8 @@ RELATION = Relation(derive, align)
 
 @dataclass(frozen=True, kw_only=True)
 class Mixed(BrokenRelation):
+    """The result for the sample in `row` changes when only the other samples do."""
+
     kind: str = "batch_mixing"
     params: Copies
     row: int
@@ -99,11 +104,14 @@ class Mixed(BrokenRelation):
 
 @dataclass(frozen=True, kw_only=True)
 class Misplaced(Mixed):
+    """Copies of one sample get different results, by their place in the batch."""
+
     # The first place at which the sample gets another result than it does in the first row.
     place: int
 
 
 def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+    """Return why the model cannot be asked: it has no batch, or no output whose rows can be judged."""
     batch = variant.semantics.batch
     if batch is None:
         return DoesNotApply(SkipReason.NO_BATCH)
@@ -113,11 +121,16 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def _judged_outputs(variant: Variant, batch: Batch) -> list[str]:
+    """Return the outputs whose rows should be independent.
+
+    That leaves out random ones, and those for which a sample picks from a second list, as offsets pick from ids.
+    """
     left_out = variant.random_values | variant.graph.descendants(batch.picks)
     return [port.name for port in variant.outputs if port.name not in left_out]
 
 
 def detect(run: Run) -> Seen:
+    """Yield a symptom for each output in which copies of a sample get another result than it got in the batch."""
     batch = run.variant.semantics.batch
     size = batch_size(run.feed, batch.inputs) if batch else 0
     if batch is None or size < 2:
@@ -131,7 +144,7 @@ def detect(run: Run) -> Seen:
         yield NotChecked(SkipReason.ALIKE_SAMPLES)  # a fault that shows all the same outranks this
 
     comparer = Comparer(run, run.tolerance(Sides.SAME_SHAPES))
-    pending, refusals = list(layouts), []
+    clear_so_far, refusals = list(layouts), []
     trials = list(_trials(run, batch, layouts))
     for params in trials:
         try:
@@ -139,27 +152,30 @@ def detect(run: Run) -> Seen:
         except Incomparable as refusal:
             refusals.append(refusal)
             continue
-        for found in comparer.differences(RELATION, params, calls, list(pending)):
+        for found in comparer.differences(RELATION, params, calls, list(clear_so_far)):
             if isinstance(found, Difference):
-                pending.remove(found.output)
+                clear_so_far.remove(found.output)
                 yield _symptom(found, params, batch, size, comparer.tolerance)
             else:
                 yield found
-        if not pending:
+        if not clear_so_far:
             return
     if len(refusals) == len(trials):
         yield refusals[0].as_verdict(SkipReason.RUN_FAILED)
 
 
 def _trials(run: Run, batch: Batch, layouts: dict[str, RowLayout]) -> Iterator[Copies]:
-    """Where the graph proves the rows independent, one run is enough to hold that proof against the runtime."""
+    """Yield the batches of copies to try, the plainest first.
+
+    Where the graph proves the rows independent, one run is enough to hold that proof against the runtime.
+    """
     plain = Copies(batch.inputs, layouts, row=-1, quiet={})
     yield plain
     if batch.is_independent:
         return
-    yield dataclasses.replace(plain, quiet=batch.quiet)
-    yield dataclasses.replace(plain, quiet=batch.quiet, row=0)
-    if batch.suspects:
+    yield dataclasses.replace(plain, quiet=batch.quiet)  # does a quiet row affect the last one?
+    yield dataclasses.replace(plain, quiet=batch.quiet, row=0)  # do the others affect the quiet row?
+    if batch.suspects:  # the graph lets rows mix, so look at the small columns too
         axes = {name: _uneven_axis(run.outcome.outputs[name].data, layout) for name, layout in layouts.items()}
         yield dataclasses.replace(plain, column_axes={name: axis for name, axis in axes.items() if axis is not None})
 
@@ -168,43 +184,51 @@ def _uneven_axis(result: Array | None, layout: RowLayout) -> int | None:
     """The axis along which an output's columns differ most in size, if they differ by much."""
     if result is None or result.dtype.kind != "f" or not result.size or not np.isfinite(result).all():
         return None
-    spreads = {}
+    evenness = {}
     for axis in set(range(result.ndim)) - {layout.axis}:
         sizes = column_sizes(result, axis)
         if sizes.max() > _UNEVEN_COLUMNS * sizes.min():
-            spreads[axis] = sizes.min() / sizes.max()
-    return min(spreads, key=spreads.__getitem__, default=None)
+            evenness[axis] = sizes.min() / sizes.max()
+    return min(evenness, key=evenness.__getitem__, default=None)
 
 
 def _symptom(found: Difference, params: Copies, batch: Batch, size: int, tolerance: Tolerance) -> Mixed:
+    """Return the symptom for one output that differs.
+
+    It is `Misplaced` if the copy in the sample's own row is right and the copies differ among themselves.
+    """
     name, row = found.output, params.row % size
     layout = params.outputs[name]
+    # repro.py needs the parameters of this output alone.
     column_axes = {name: params.column_axes[name]} if name in params.column_axes else {}
     params = dataclasses.replace(params, outputs={name: layout}, column_axes=column_axes)
     warning = None
     if batch.basis is Basis.GUESSED:
-        first, where = next(iter(batch.inputs.items()))
-        warning = WarningReason(Because.MAY_NOT_BE_BATCH, (first, where.axis))
+        first_input, input_layout = next(iter(batch.inputs.items()))
+        warning = WarningReason(Because.MAY_NOT_BE_BATCH, (first_input, input_layout.axis))
 
-    own = take_rows(found.expected, layout, size, [row])
-    places = [take_rows(found.got, layout, size, [place]) for place in range(size)]
-    unlike_first = [place for place in range(size) if tolerance.differ(places[0], places[place])]
-    if unlike_first and not tolerance.differ(own, places[row]):
+    among_neighbours = take_rows(found.expected, layout, size, [row])
+    copies = [take_rows(found.got, layout, size, [place]) for place in range(size)]
+    unlike_first = [place for place in range(size) if tolerance.differ(copies[0], copies[place])]
+    if unlike_first and not tolerance.differ(among_neighbours, copies[row]):
         place = unlike_first[0]
-        gap = largest_gap(places[0], places[place])
+        gap = largest_gap(copies[0], copies[place])
         return Misplaced(
             output=name, params=params, tolerance=tolerance, gap=gap, row=row, place=place, warning=warning
         )
-    gap = largest_gap(own, places[row]) or found.gap
+    gap = largest_gap(among_neighbours, copies[row]) or found.gap
     return Mixed(output=name, params=params, tolerance=tolerance, gap=gap, row=row, warning=warning)
 
 
 def _output_layouts(run: Run, batch: Batch, size: int) -> dict[str, RowLayout]:
-    """Where each output holds the batch. Where the analysis has lost it, names and a run with one more row tell."""
+    """Return where each output holds the batch, and leave out those for which that is not known.
+
+    Where the axis analysis has lost the batch, the declared names and a run with one more row tell.
+    """
     variant = run.variant
 
     @cache
-    def with_one_more() -> dict[str, Shape]:
+    def shapes_with_one_more_row() -> dict[str, Shape]:
         outcome = variant.run(with_rows(run.feed, batch.inputs, [*range(size), 0]))
         return {name: value.shape or () for name, value in outcome.outputs.items()}
 
@@ -218,11 +242,13 @@ def _output_layouts(run: Run, batch: Batch, size: int) -> dict[str, RowLayout]:
         named = _named_axes(variant, batch, name)
         if not candidates or len(named) > 1:  # a table of pairs has the batch twice
             continue
-        if candidates != named:
-            larger = with_one_more().get(name, ())
-            candidates = [axis for axis in candidates if larger[axis : axis + 1] == (size + 1,)]
+        if candidates != named:  # an axis may have the batch's size by chance, so see whether it grows with it
+            larger = shapes_with_one_more_row().get(name, ())
+            candidates = [axis for axis in candidates if axis < len(larger) and larger[axis] == size + 1]
+        if len(candidates) != 1:
+            continue
         # An axis that counts detections can grow by one as well, though not for every sample alike.
-        if len(candidates) == 1 and (candidates == named or not (named or _counts_selections(variant, name))):
+        if candidates == named or (not named and not _counts_selections(variant, name)):
             layouts[name] = RowLayout(candidates[0])
     return layouts
 
@@ -235,15 +261,21 @@ def _named_axes(variant: Variant, batch: Batch, output: str) -> list[int]:
 
 
 def _counts_selections(variant: Variant, output: str) -> bool:
+    """Whether an output lies behind a node that selects by value, such as a NonZero."""
     upstream = variant.graph.ancestors([output])
     return any(not upstream.isdisjoint(node.output) for node in nodes_with(variant.graph, "selects"))
 
 
 def locate(run: Run, symptom: Mixed) -> list[Symptom]:
+    """Return the symptom once for each node at which the rows start to affect each other.
+
+    Two things point at such a node: the suspects that the axis analysis found in the graph, and traces of the inner
+    values. The list is empty if the difference turns out to be rounding, or what the model is meant to do.
+    """
     variant, batch, params = run.variant, run.variant.semantics.batch, symptom.params
     assert batch
     feed = with_a_quiet_row(run.feed, params.inputs, params.quiet)
-    values = MixedValues(variant, batch, feed, symptom.row, symptom.output, symptom.tolerance)
+    values = MixedValues(variant, batch, feed, row=symptom.row, output=symptom.output, tolerance=symptom.tolerance)
     upstream = variant.graph.ancestors([symptom.output])
     suspects = [variant.graph.nodes[name] for name in batch.suspects if name in variant.graph.nodes]
     suspects = [node for node in suspects if not upstream.isdisjoint(node.output)]
@@ -256,21 +288,27 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
     confirmed = [node for node in suspects if any(map(values.is_mixed, node.output))]
     first = walk_back(variant, symptom.output, values.is_mixed)
     # Small columns are within rounding of the whole output, so they count only where a suspect is seen to mix.
-    if first is None or (params.column_axes and not confirmed):
-        return [] if params.column_axes else [symptom]
-    if confirmed and not any(map(values.is_mixed, first.output)):
+    if params.column_axes and (first is None or not confirmed):
+        return []
+    if first is None:
+        return [symptom]
+    if confirmed and not any(map(values.is_mixed, first.output)):  # the walk found no mixed value to follow
         first = confirmed[0]
     from_other_batches = variant.graph.descendants(batch.other_batches)
     found: list[Symptom] = []
     for node in _distinct_faults(variant, first, confirmed):
         # To rank one batch against another is the purpose of a model that takes two.
         if from_other_batches.isdisjoint(node.output) and not values.vanishes_without_rounding(node):
-            found.append(_placed(symptom, _leader_of(node, variant, symptom, values), values, batch))
+            leader = _leader_of(node, variant, symptom, values)
+            found.append(_placed(symptom, leader, values, batch))
     return found
 
 
 def _distinct_faults(variant: Variant, first: onnx.NodeProto, others: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The first faulty node, and those on other ways to the output. Like nodes of like layers are one fault."""
+    """Return the first faulty node, and those of the others that lie neither before it nor behind it.
+
+    Layers repeat, so only one node of each operator is kept.
+    """
     nodes = {first.op_type: first}
     related = variant.graph.ancestors(first.output) | variant.graph.descendants(first.output)
     for node in others:
@@ -280,7 +318,10 @@ def _distinct_faults(variant: Variant, first: onnx.NodeProto, others: list[onnx.
 
 
 def _leader_of(node: onnx.NodeProto, variant: Variant, symptom: Mixed, values: MixedValues) -> onnx.NodeProto:
-    """The values decide which of several quantisers or unrolled slices shows it first. All of them are one cause."""
+    """Return the node under which to report a fault: this one, or the first of a series that it belongs to.
+
+    The values decide which of several quantisers or unrolled slices shows it first, though all are one cause.
+    """
     alike = [other for other in variant.graph.nodes.values() if other.op_type == node.op_type]
     if has_trait(node, "quantises dynamically"):
         return next((other for other in alike if other.input[0] in variant.fed_values), node)
@@ -290,8 +331,9 @@ def _leader_of(node: onnx.NodeProto, variant: Variant, symptom: Mixed, values: M
 
 
 def _placed(symptom: Mixed, node: onnx.NodeProto, values: MixedValues, batch: Batch) -> Mixed:
-    is_plain = isinstance(symptom, Misplaced) or has_trait(node, "quantises dynamically")
-    origin = None if is_plain else values.rearranging_origin(node)
+    """Return the symptom at a node. Its origin is the Reshape or Transpose that brought the rows there, if any."""
+    needs_no_origin = isinstance(symptom, Misplaced) or has_trait(node, "quantises dynamically")
+    origin = None if needs_no_origin else values.rearranging_origin(node)
     if origin and not any(map(values.is_mixed, node.output)):  # the values only changed places
         return dataclasses.replace(symptom, node=node.name if has_trait(node, "rearranges") else origin)
     return dataclasses.replace(symptom, node=node.name, origin=origin, node_is_certain=node.name in batch.suspects)

@@ -30,6 +30,11 @@ def _always_applies(variant: Variant, criteria: Criteria) -> None:
 
 @dataclass(frozen=True)
 class Check:
+    """One question that is asked of each run, with the steps that answer it.
+
+    The comments say what each field is for.
+    """
+
     kind: str
     # Yields a symptom for each output that is wrong, without its node. It is called often, so it must be quick.
     detect: Callable[[Run], Seen]

@@ -26,6 +26,7 @@ def detect(run: Run) -> Seen:
 
 
 def locate(run: Run, symptom: Empty) -> list[Symptom]:
+    """Return the symptom with the node that made an empty tensor out of full ones."""
     if symptom.output not in run.variant.fed_values:  # an empty constant is a placeholder, and is meant
         return []
     trace = Tracer(run.variant, [symptom.output], only_fed=True)(run.feed) or {}
@@ -34,6 +35,7 @@ def locate(run: Run, symptom: Empty) -> list[Symptom]:
 
 
 def reproduce(feed: Feed, symptom: Empty, run: RunModel) -> str | None:
+    """Return a sentence for repro.py while the output is empty, and otherwise None."""
     result = run(feed)[symptom.output]
     return None if result.size else f"{symptom.output} comes back as {list(result.shape)}"
 

@@ -22,6 +22,8 @@ Side = Literal["input", "output"]
 
 @dataclass(frozen=True, kw_only=True)
 class Differs(Symptom):
+    """An input or output is not the same on the other side. Each subclass is one way, with its own words."""
+
     kind: str = "interface"
     side: Side
     port: str
@@ -39,7 +41,7 @@ class Missing(Differs):
 
 
 class OtherShape(Differs):
-    pass
+    """No order of its axes gives the shape that it has there."""
 
 
 class Permuted(Differs):
@@ -63,6 +65,7 @@ class Fixed(Differs):
 
 
 def detect(run: Run) -> Seen:
+    """Yield a symptom for each input and output that the other side lacks, or declares otherwise."""
     variant, reference = run.variant, run.criteria.reference
     theirs = reference.ports(variant) if reference else None
     if theirs is None:
@@ -76,11 +79,12 @@ def detect(run: Run) -> Seen:
 
 
 def _compare(side: Side, port: Port, other: Counterpart | None, graph: Graph) -> Seen:
-    if differs := _difference(port, other, graph, is_input=side == "input"):
-        yield differs(side=side, port=port.name, dtype=port.type_name, declared=port.shape, other=other)
+    if symptom_class := _difference(port, other, graph, is_input=side == "input"):
+        yield symptom_class(side=side, port=port.name, dtype=port.type_name, declared=port.shape, other=other)
 
 
 def _difference(port: Port, other: Counterpart | None, graph: Graph, is_input: bool) -> type[Differs] | None:
+    """Return the class of symptom for the gravest way in which a port differs from its counterpart, if any."""
     if other is None:
         return Missing
     if not other.orders:
@@ -99,7 +103,7 @@ def _difference(port: Port, other: Counterpart | None, graph: Graph, is_input: b
 
 
 def locate(run: Run, symptom: Differs) -> list[Symptom]:
-    """Its node is the first that reads the input, or the one that makes the output."""
+    """Return the symptom with a node: the first that reads the input, or the one that makes the output."""
     graph = run.variant.graph
     if symptom.side == "input":
         node = next((reader for reader, _ in graph.consumers.get(symptom.port, ())), None)
@@ -109,6 +113,7 @@ def locate(run: Run, symptom: Differs) -> list[Symptom]:
 
 
 def _cause(symptom: Differs, node: onnx.NodeProto) -> Cause | None:
+    """Return why a port lost its name or had its channels moved, where that is known."""
     if isinstance(symptom, Renamed) and has_trait(node, "copies"):
         return Cause(Why.LOSES_NAME, node.name, (node.op_type,))
     if isinstance(symptom, Permuted):

@@ -26,19 +26,23 @@ from shapefuzz.runtime.outcome import Value
 # Two draws for a small tensor can agree by chance, and so can two blocks of old memory.
 _TURNS_FOR_A_CLOSE_LOOK = 4
 _TURNS_IN_A_SCRIPT = 24
-# This byte and the next two make ordinary numbers in every float format.
+# New memory is filled with this byte or one of the next two. All make ordinary numbers in every float format.
 FIRST_FILLER = 0x3E
 
 
 @dataclass(frozen=True)
 class Reruns:
+    # How many times the input is run again.
     turns: int
     # The shapes of an ordinary input. An empty input leaves nothing behind, so an earlier call must have these.
     usual_shapes: dict[str, tuple[int, ...]]
 
 
 def earlier_call(feed: Feed, params: Reruns, turn: int) -> Feed:
-    """An input that leaves other values in memory. Settings, lengths and masks keep theirs."""
+    """Return an input to run just before the feed, so that other values are left in memory.
+
+    Floats and ids are changed, differently for each turn. Settings, lengths and masks keep their values.
+    """
     is_empty = any(getattr(value, "size", None) == 0 for value in feed.values())
     other = dict(feed)
     for name, value in feed.items():
@@ -77,40 +81,51 @@ def align(calls: list[Call], output: str, params: Reruns) -> Aligned:
 
 @dataclass(frozen=True, kw_only=True)
 class Unsteady(BrokenRelation):
+    """An output changes when the same input is run again."""
+
     kind: str = "nondeterministic"
 
 
 def detect(run: Run) -> Seen:
-    """A kernel is likeliest to leave its result unwritten when an operand is empty, so that case gets a close look."""
+    """Yield a symptom for each output that changes when the input is run again.
+
+    A kernel is likeliest to leave its result unwritten when an operand is empty, so that case gets a close look.
+    """
     return _detect(run, _TURNS_FOR_A_CLOSE_LOOK if has_empty_input(run.feed) else 1)
 
 
 def detect_closely(run: Run) -> Seen:
-    return _detect(run, 2)
+    """Like `detect`, but always with a second turn, in which another input runs just before."""
+    return _detect(run, turns=2)
 
 
 def _detect(run: Run, turns: int) -> Seen:
+    """Run the input so many times more, and yield a symptom for each output that changes.
+
+    An output of a random operator gets a close look, and only a warning.
+    """
     variant, tolerance = run.variant, run.tolerance(Sides.SAME_SHAPES)
-    drawn = variant.random_values.intersection(run.outcome.outputs)
-    params = Reruns(_TURNS_FOR_A_CLOSE_LOOK if drawn else turns, variant.semantics.usual_shapes)
+    random_outputs = variant.random_values.intersection(run.outcome.outputs)
+    params = Reruns(_TURNS_FOR_A_CLOSE_LOOK if random_outputs else turns, variant.semantics.usual_shapes)
     gaps: dict[str, float] = {}
     try:
         calls = derive(run.feed, params, Comparer(run, tolerance).run)
     except Incomparable as refusal:
-        calls = []
         if refusal.outcome:  # without the values, shapes, NaN and infinity can be compared all the same
             gaps = dict.fromkeys(_changed(run.outcome.outputs, refusal.outcome.outputs, tolerance), np.inf)
         yield refusal.as_verdict(SkipReason.RUN_FAILED)
-    for name in calls[0][1] if calls else ():
-        first, later = align(calls, name, params)
-        if tolerance.differ(first, later):
-            gaps[name] = largest_gap(first, later)
+    else:
+        _, first_results = calls[0]
+        for name in first_results:
+            first, later = align(calls, name, params)
+            if tolerance.differ(first, later):
+                gaps[name] = largest_gap(first, later)
 
     in_a_script = dataclasses.replace(params, turns=_TURNS_IN_A_SCRIPT)
-    for name in sorted(gaps, key=lambda name: name in drawn):
-        warning = WarningReason(Because.RANDOM_OPERATOR) if name in drawn else None
+    for name in sorted(gaps, key=lambda name: name in random_outputs):  # failures first
+        warning = WarningReason(Because.RANDOM_OPERATOR) if name in random_outputs else None
         yield Unsteady(output=name, params=in_a_script, tolerance=tolerance, gap=gaps[name], warning=warning)
-    if drawn and sum(getattr(value, "size", 0) for value in run.feed.values()) <= SMALL_CONSTANT:
+    if random_outputs and sum(getattr(value, "size", 0) for value in run.feed.values()) <= SMALL_CONSTANT:
         yield NotChecked(SkipReason.FEW_DRAWS)
 
 
@@ -119,6 +134,7 @@ def _changed(first: Trace, second: Trace, tolerance: Tolerance) -> list[str]:
 
 
 def _differ(first: Value, second: Value, tolerance: Tolerance) -> bool:
+    """Whether a value differs between two runs: in shape, in being finite, or in its numbers if those came back."""
     if (first.shape, first.has_nan, first.has_inf) != (second.shape, second.has_nan, second.has_inf):
         return True
     are_whole = isinstance(first.data, np.ndarray) and isinstance(second.data, np.ndarray)
@@ -126,8 +142,9 @@ def _differ(first: Value, second: Value, tolerance: Tolerance) -> bool:
 
 
 def locate(run: Run, symptom: Unsteady) -> list[Symptom]:
+    """Return the symptom with the first node whose result varies, or nothing if rounding explains it."""
     variant, feed, output = run.variant, run.feed, symptom.output
-    if symptom.warning:
+    if symptom.warning:  # a random operator explains it
         return [dataclasses.replace(symptom, node=_first_live_draw(variant, feed, output))]
     tracer = Tracer(variant, [output])
     first = tracer(feed, data=True) or {}
@@ -149,6 +166,7 @@ def _first_live_draw(variant: Variant, feed: Feed, output: str) -> str | None:
     """The first random node on the way to an output. A Dropout's mode may be an input, so the feed is asked."""
     upstream = variant.graph.ancestors([output])
     nodes = [node for node in variant.random_nodes if not upstream.isdisjoint(node.output)]
+    # A Dropout's third operand says whether it is in training mode.
     live = [node for node in nodes if node.op_type != "Dropout" or np.any(feed.get(node.input[2], True))]
     return next((node.name for node in live or nodes), None)
 

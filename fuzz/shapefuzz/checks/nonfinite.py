@@ -34,6 +34,7 @@ class Infinity(NotFinite):
 
 
 def detect(run: Run) -> Seen:
+    """Yield a symptom for each output that holds NaN or infinity, unless an input does too."""
     odd = {name: value for name, value in run.outcome.outputs.items() if value.has_nan or value.has_inf}
     if odd and all(map(_is_finite, run.feed.values())):
         for name, value in odd.items():
@@ -41,10 +42,15 @@ def detect(run: Run) -> Seen:
 
 
 def _is_finite(value: object) -> bool:
+    """Whether an input holds no NaN or infinity. The kind "V" is that of float formats which NumPy lacks."""
     return not isinstance(value, np.ndarray) or value.dtype.kind not in "fV" or bool(np.isfinite(value).all())
 
 
 def locate(run: Run, symptom: NotFinite) -> list[Symptom]:
+    """Return the symptom with the node that first gives NaN or infinity.
+
+    The list is empty if the author meant the value: the output is a constant, or a constant such as -inf is passed on.
+    """
     variant, output = run.variant, symptom.output
     if output not in variant.fed_values:
         return []
@@ -53,10 +59,12 @@ def locate(run: Run, symptom: NotFinite) -> list[Symptom]:
         return [symptom]
     is_nan = trace[output].has_nan
 
-    def is_flagged(name: str) -> bool:
-        return name in variant.fed_values and name in trace and (trace[name].has_nan if is_nan else trace[name].has_inf)
+    def has_the_fault(name: str) -> bool:
+        if name not in variant.fed_values or name not in trace:
+            return False
+        return trace[name].has_nan if is_nan else trace[name].has_inf
 
-    node = walk_back(variant, output, is_flagged)
+    node = walk_back(variant, output, has_the_fault)
     if node is None or _passes_on_a_meant_constant(variant, node, trace, is_nan):
         return []
     origin = _source_of_infinity(variant, node, trace)
@@ -69,6 +77,7 @@ def locate(run: Run, symptom: NotFinite) -> list[Symptom]:
 
 
 def _trace_that_shows_it(run: Run, output: str) -> Trace | None:
+    """Return a trace in which the output is not finite, made without optimisation if that shows it."""
     tracer = Tracer(run.variant, [output])
     for optimise in (False, True):
         trace = tracer(run.feed, optimise=optimise) or {}
@@ -113,6 +122,7 @@ def _passes_on_a_meant_constant(variant: Variant, node: onnx.NodeProto, trace: T
 
 
 def reproduce(feed: Feed, symptom: NotFinite, run: RunModel) -> str | None:
+    """Return a sentence for repro.py while the output is not finite, and otherwise None."""
     result = run(feed)[symptom.output]
     return None if np.isfinite(result).all() else f"{symptom.output} holds NaN or infinity: {result.ravel()[:8]}"
 

@@ -41,6 +41,7 @@ def derive(feed: Feed, params: None, run: RunModel) -> list[Call]:
 
 
 def align(calls: list[Call], output: str, params: None) -> Aligned:
+    """Return an output with the optimisation on, and with it off."""
     (_, optimised), (_, plain) = calls
     return finite_on_both_sides(optimised[output], plain[output])
 
@@ -61,7 +62,7 @@ class OtherShape(OtherValues):
 
 @dataclass(frozen=True, kw_only=True)
 class RaisesUnoptimised(Symptom):
-    """A fusion can clamp or drop what the graph as written refuses."""
+    """The model runs only with optimisation on. A fusion can clamp or drop what the graph as written refuses."""
 
     kind: str = KIND
     message: str
@@ -70,6 +71,7 @@ class RaisesUnoptimised(Symptom):
 
 
 def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+    """Return why the model cannot be run both ways, or why the two results need not agree."""
     if variant.runner.target.runtime != "onnxruntime":
         return NotChecked(SkipReason.NO_OPTIMISER_SWITCH)
     if is_quantised(variant.graph):
@@ -82,6 +84,7 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
+    """Run the feed without optimisation, and yield a symptom if that raises, or for each output that changes."""
     comparer = Comparer(run, run.tolerance(Sides.OTHER_KERNELS))
     try:
         calls = derive(run.feed, None, comparer.run)
@@ -91,7 +94,8 @@ def detect(run: Run) -> Seen:
         else:
             yield refusal.as_verdict(SkipReason.RUN_FAILED)
         return
-    outputs = [name for name in calls[0][1] if name not in run.variant.random_values]
+    (_, optimised), _ = calls
+    outputs = [name for name in optimised if name not in run.variant.random_values]
     for found in comparer.differences(RELATION, None, calls, outputs):
         if isinstance(found, NotChecked):
             yield found
@@ -109,6 +113,7 @@ def detect(run: Run) -> Seen:
 
 
 def locate(run: Run, symptom: OtherValues | RaisesUnoptimised) -> list[Symptom]:
+    """Return the symptom with the node that raises or first differs, or nothing if rounding explains it."""
     variant, feed = run.variant, run.feed
     if isinstance(symptom, RaisesUnoptimised):
         named = blaming.as_named(variant, feed, variant.run(feed, optimise=False))
@@ -125,6 +130,7 @@ def _differing(plain: dict[str, Array], optimised: dict[str, Array], tolerance: 
 
 
 def _off_and_on(variant: Variant, feed: Feed) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return the outputs with optimisation off, and with it on. If they are too large, both are thinned."""
     plain = variant.run(feed, data=True, optimise=False)
     if not has_values(plain):
         variant = variant.thinned(FOR_TRACES)
@@ -134,6 +140,10 @@ def _off_and_on(variant: Variant, feed: Feed) -> tuple[dict[str, Array], dict[st
 
 
 def _first_to_differ(variant: Variant, feed: Feed, output: str, tolerance: Tolerance) -> onnx.NodeProto | None:
+    """Return the first node on the way to an output whose result changes with the optimisation.
+
+    Traces of both runs are tried first. If those do not show the difference, the graph is bisected.
+    """
     tracer = Tracer(variant, [output], only_fed=True)
     plain, optimised = tracer(feed, data=True) or {}, tracer(feed, data=True, optimise=True) or {}
     differing = _differing(arrays_of(plain), arrays_of(optimised), tolerance)
@@ -145,10 +155,11 @@ def _first_to_differ(variant: Variant, feed: Feed, output: str, tolerance: Toler
 
 
 def _fused_node(variant: Variant, last: onnx.NodeProto, feed: Feed, tolerance: Tolerance) -> onnx.NodeProto:
-    """A fusion may be made only where further nodes follow, so the cut that first differs can end behind the fault.
+    """Return the node to blame for a faulty fusion, given the `last` node of the shortest cut that shows it.
 
-    A value that is returned cannot be fused away. So a node takes part if returning its operands cures the fault.
-    Of those that do, a product is what the others were fused into.
+    A fusion may be made only where further nodes follow, so that cut can end behind the fault. A value that is returned
+    cannot be fused away, so a node takes part if returning its operands cures the fault. Of those that do, a product is
+    what the others were fused into.
     """
     ends, node = [name for name in last.output if name], last
     taking_part = []
@@ -164,7 +175,10 @@ def _fused_node(variant: Variant, last: onnx.NodeProto, feed: Feed, tolerance: T
 
 
 def _is_tipped_by_rounding(variant: Variant, node: onnx.NodeProto, feed: Feed, tolerance: Tolerance) -> bool:
-    """The operands and the results come from separate cuts of the graph, so that the node may still be fused."""
+    """Whether a node's results differ only because optimisation rounds its operands differently.
+
+    The operands and the results come from separate cuts of the graph, so that the node may still be fused.
+    """
     operands = [name for name in fed_operands(variant, node) if name in variant.graph.producer]
     if not is_sensitive(node) or not operands:
         return False
@@ -177,6 +191,7 @@ def _is_tipped_by_rounding(variant: Variant, node: onnx.NodeProto, feed: Feed, t
 
 
 def reproduce(feed: Feed, symptom: RaisesUnoptimised, run: RunModel) -> str | None:
+    """Return a sentence for repro.py while the feed runs only with optimisation on, and otherwise None."""
     run(feed)
     try:
         run(feed, optimise=False)

@@ -18,6 +18,7 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
+    """Yield a symptom for each output of another rank than declared, and for each axis of another size."""
     sizes = named_sizes(run.variant.inputs, run.feed)
     for port in run.variant.outputs:
         value = run.outcome.outputs.get(port.name)
@@ -41,7 +42,10 @@ def detect(run: Run) -> Seen:
 
 
 def _is_preallocated_cache(run: Run, output: str, shape: Shape) -> bool:
-    """A fused attention returns a cache that had room to spare at its full size, and not at the length in use."""
+    """Whether an output is a cache that has the very shape in which it was fed.
+
+    A fused attention returns a cache that had room to spare at its full size, and not at the length in use.
+    """
     node = run.variant.graph.producer.get(output)
     if node is None or not has_trait(node, "attends"):
         return False
@@ -50,6 +54,10 @@ def _is_preallocated_cache(run: Run, output: str, shape: Shape) -> bool:
 
 
 def locate(run: Run, symptom: Misdeclared) -> list[Symptom]:
+    """Return the symptom with the first node on the way to the output that gives its wrong shape.
+
+    The list is empty if the output is a constant, or if the declaration is meant for another branch.
+    """
     variant = run.variant
     if symptom.output not in variant.fed_values or _names_an_unread_input(variant, symptom):
         return []
@@ -64,7 +72,10 @@ def locate(run: Run, symptom: Misdeclared) -> list[Symptom]:
 
 
 def _names_an_unread_input(variant: Variant, symptom: Misdeclared) -> bool:
-    """A declared dim holds for one branch of a merged model only, if the other never reads an input that has it."""
+    """Whether the declared dim belongs to an input that the branch which was taken never reads.
+
+    In a merged model, such a declaration holds only for the other branch.
+    """
     declared = symptom.dim
     if not isinstance(declared, str) or "If" not in variant.working.graph.ops:
         return False

@@ -5,12 +5,14 @@ One sample is run alone, and again with padding that its mask or its length hide
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
+from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.ops import nodes_with
 from hypothesis_onnx.semantics.values import PaddedAxis
 from shapefuzz.checks.check import Check, Ports, Seen
@@ -36,6 +38,8 @@ from shapefuzz.pipelines.working import step_outputs
 
 @dataclass(frozen=True, kw_only=True)
 class Padded(BrokenRelation):
+    """Padding behind a sample changes its result. The subclasses are for other ways to pad, each with its own words."""
+
     kind: str = "padding_sensitive"
     params: PaddingScheme
     # How many positions are real, and how many are padding.
@@ -48,22 +52,23 @@ class Padded(BrokenRelation):
 
 
 class PaddedInFront(Padded):
-    pass
+    """The padding stands before the real positions."""
 
 
 class PaddedBesideARow(Padded):
-    pass
+    """The batch has a second row, which is as long as the padded one."""
 
 
 class HiddenIdsChanged(Padded):
-    pass
+    """The length is fixed, and the result changes with the ids that the mask hides."""
 
 
 class MaskIgnored(Padded):
-    pass
+    """Padding in front changes the result, which is the very same whether the mask hides it or not."""
 
 
 def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+    """Return why the model cannot be asked: no axis is known to take padding, or no output can be judged."""
     semantics = variant.semantics
     if semantics.padded_axes:
         return nothing_to_judge(variant)
@@ -73,6 +78,10 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
+    """Yield a symptom for each output that hidden padding changes, along each axis that can be padded.
+
+    Failures come before warnings. If no axis could be judged, the reason follows.
+    """
     comparer = Comparer(run, run.tolerance(Sides.OTHER_SHAPES), growth=2)  # a second row may be added
     found: list[Padded] = []
     unchecked = NotChecked(SkipReason.NO_ROOM_TO_PAD)
@@ -98,7 +107,9 @@ def detect(run: Run) -> Seen:
 
 
 def _overlap(scheme: PaddingScheme, length: int, extra: int, tolerance: Tolerance) -> Overlap:
-    return Overlap(scheme.in_front, extra, tolerance, length if scheme.along.is_fixed else None)
+    """Return how the results without and with padding line up. `extra` of the `length` positions are padding."""
+    fixed_length = length if scheme.along.is_fixed else None
+    return Overlap(at_end=scheme.in_front, extra=extra, tolerance=tolerance, fixed_length=fixed_length)
 
 
 class _Trial:
@@ -120,31 +131,40 @@ class _Trial:
         return not self._along.is_in_cache and not any(array.any() for array in arrays if array.dtype.kind != "O")
 
     def symptoms(self) -> list[Padded]:
-        """Padding behind is tried first. Only a causal decoder is asked about padding in front."""
+        """Return a symptom for each output that padding changes.
+
+        Padding behind is tried first. Only if that does no harm is a causal decoder asked about padding in front.
+        """
         along = self._along
         behind = {} if along.is_in_cache else self._padded_on_one_side(in_front=False)
         if behind:
             reason = None if along.is_text else Because.PADDED_SIGNAL
             return [self._with_warning(seen, reason) for seen in self._without_last_positions(behind)]
-        if not along.is_text or along.lengths or along.pointers or along.is_fixed or not self._is_causal():
+        can_pad_in_front = along.is_text and not (along.lengths or along.pointers or along.is_fixed)
+        if not can_pad_in_front or not self._is_causal():
             return []
         found = []
         for seen in self._padded_on_one_side(in_front=True).values():
             if along.counts_from_cache and not self._ignores_mask(seen):
-                raise Incomparable
+                raise Incomparable  # the padding has moved the new tokens' positions, which may be all that differs
             # A model takes its positions from the caller for the very purpose of padding in front.
             if along.positions and self._ignores_mask(seen):
-                found.append(self._with_warning(MaskIgnored(**vars(seen)), None))
+                found.append(self._with_warning(MaskIgnored(**vars(seen)), because=None))
             else:
                 found.append(self._with_warning(seen, Because.PADDING_IN_FRONT))
         return found
 
     def _with_warning(self, symptom: Padded, because: Because | None) -> Padded:
+        """Return the symptom as a warning for this reason, or as a failure for None.
+
+        Where the mask is only a guess, it is always a warning, for that reason.
+        """
         if guessed := self._along.guessed_mask:
             return dataclasses.replace(symptom, warning=WarningReason(Because.MAY_NOT_BE_PADDING, (guessed,)))
         return dataclasses.replace(symptom, warning=WarningReason(because) if because else None)
 
     def _calls(self, scheme: PaddingScheme) -> list[Call]:
+        """Return the call with the sample alone, and the call with it padded."""
         return PADDING.derive(self._feed, scheme, self._comparer.run)
 
     def _without_last_positions(self, behind: dict[str, Padded]) -> list[Padded]:
@@ -157,6 +177,7 @@ class _Trial:
         return list(behind.values())
 
     def _has_positions(self, symptom: Padded) -> bool:
+        """Whether the symptom's output has an entry for each position, and is not pooled over them."""
         alone, padded = (results[symptom.output].shape for _, results in self._calls(symptom.params))
         return self._length in alone if self._along.is_fixed else alone != padded
 
@@ -167,53 +188,63 @@ class _Trial:
             return True
         if not nodes_with(self._variant.graph, "attends"):
             return False
-        real = along.marks[0][0]
-        scheme = PaddingScheme(along, self._batch_axes, False, real, real, along.pad_ids[0])
+        # Add positions behind, and let the mask call them real.
+        real, _ = along.marks[0]
+        scheme = PaddingScheme(along, self._batch_axes, in_front=False, real=real, hidden=real, pad_id=along.pad_ids[0])
         (_, alone), (longer_feed, longer) = self._calls(scheme)
-        names = [
-            name for name, result in alone.items() if result.dtype.kind == "f" and fits_inside(result, longer[name])
+        floats = [name for name, result in alone.items() if result.dtype.kind == "f"]
+        grown = [
+            name
+            for name in floats
+            if fits_inside(alone[name], longer[name]) and alone[name].shape != longer[name].shape
         ]
-        names = [name for name in names if alone[name].shape != longer[name].shape]
         overlap = _overlap(scheme, self._length, self._extra, self._comparer.tolerance)
-        if not names or any(overlap.differs(alone[name], longer[name]) for name in names):
+        if not grown or any(overlap.differs(alone[name], longer[name]) for name in grown):
             return False
+
         # An encoder with small weights passes that too. At one length the kernels round alike, so nothing may differ.
-        name, axis = next(iter(along.padded.items()))
-        changed = longer_feed[name].copy()
-        last = np.moveaxis(changed, axis, 0)[-1:]
-        last[...] = last == 0
-        other = self._comparer.run(longer_feed | {name: changed})
-        return not any(
-            EXACT.differ(corner(longer[name], alone[name].shape, False), corner(other[name], alone[name].shape, False))
-            for name in names
-        )
+        changed = self._comparer.run(_with_another_last_position(longer_feed, along))
+        for name in grown:
+            shape = alone[name].shape
+            if EXACT.differ(corner(longer[name], shape, at_end=False), corner(changed[name], shape, at_end=False)):
+                return False
+        return True
 
     def _ignores_mask(self, symptom: Padded) -> bool:
         """Whether the result is the very same when the mask hides nothing."""
-        unmasked = dataclasses.replace(symptom.params, hidden=symptom.params.real)
-        hidden, shown = (self._calls(scheme)[1][1][symptom.output] for scheme in (symptom.params, unmasked))
-        return not EXACT.differ(hidden, shown)
+        hiding_nothing = dataclasses.replace(symptom.params, hidden=symptom.params.real)
+        _, (_, masked) = self._calls(symptom.params)
+        _, (_, unmasked) = self._calls(hiding_nothing)
+        return not EXACT.differ(masked[symptom.output], unmasked[symptom.output])
 
     def _padded_on_one_side(self, in_front: bool) -> dict[str, Padded]:
-        """The wrong outputs, under the meaning of the mask and the id for padding that leave the fewest."""
-        found = []
+        """Return the symptom of each output that padding on this side changes.
+
+        What the mask holds at a real position, and which id is for padding, may not be known. So each choice is
+        tried, and the one that leaves the fewest wrong outputs counts.
+        """
+        along = self._along
+        wrong_by_choice = []
         refusal = Incomparable()
-        for real, hidden in self._along.marks:
-            for pad_id in self._along.pad_ids:
-                try:
-                    wrong = self._compare(PaddingScheme(self._along, self._batch_axes, in_front, real, hidden, pad_id))
-                except Incomparable as error:
-                    refusal = error
-                    continue
-                if not wrong:
-                    return {}
-                found.append(wrong)
-        if not found:
+        for (real, hidden), pad_id in itertools.product(along.marks, along.pad_ids):
+            scheme = PaddingScheme(along, self._batch_axes, in_front=in_front, real=real, hidden=hidden, pad_id=pad_id)
+            try:
+                wrong = self._compare(scheme)
+            except Incomparable as error:
+                refusal = error
+                continue
+            if not wrong:
+                return {}
+            wrong_by_choice.append(wrong)
+        if not wrong_by_choice:
             raise refusal
-        return min(found, key=len)
+        return min(wrong_by_choice, key=len)
 
     def _compare(self, scheme: PaddingScheme) -> dict[str, Padded]:
-        """Try the sample by itself and beside a long row, until the model takes one of the two."""
+        """Return the symptoms under one scheme, with the padded sample either by itself or beside a long row.
+
+        The second of the two is tried only if the first cannot be compared.
+        """
         if not self._batch_axes or scheme.in_front or self._along.is_fixed:
             return self._differences(scheme)
         # A model that is given lengths may cut the padding off where no row needs it.
@@ -223,6 +254,10 @@ class _Trial:
         return self._differences(dataclasses.replace(scheme, has_long_row=not long_row_first))
 
     def _differences(self, scheme: PaddingScheme) -> dict[str, Padded]:
+        """Run the sample alone and padded, and return the symptom of each output that differs.
+
+        An output whose right values merely stand in other places does not count.
+        """
         calls, tolerance = self._calls(scheme), self._comparer.tolerance
         (_, alone), (_, padded) = calls
         overlap = _overlap(scheme, self._length, self._extra, tolerance)
@@ -244,6 +279,7 @@ class _Trial:
         return wrong
 
     def _comparable_outputs(self, scheme: PaddingScheme, calls: list[Call]) -> list[str]:
+        """Return the outputs whose result for the sample alone should stand inside the padded result."""
         (_, alone), (_, padded) = calls
         # A pipeline's steps are its last positions, which padding moves. The check of steps pads them itself.
         steps = step_outputs(self._variant)
@@ -251,7 +287,8 @@ class _Trial:
         names = [name for name in names if fits_inside(alone[name], padded[name])]
         if self._along.caches:
             if not scheme.in_front:  # an output that has not grown is about the last positions
-                names = [name for name in names if self._extra in np.subtract(padded[name].shape, alone[name].shape)]
+                growth = {name: np.subtract(padded[name].shape, alone[name].shape) for name in names}
+                names = [name for name in names if self._extra in growth[name]]
             # A cache may keep its positions in any way, so long as the other results are the same.
             state = self._variant.semantics.state
             carried = state.pairings[0].values() if state else ()
@@ -264,13 +301,22 @@ class _Trial:
 
     def _long_row_reaches(self, found: Difference, calls: list[Call]) -> bool:
         """Whether the long row's values reach the first row. That is mixing, which is a fault of another kind."""
-        feed, results = calls[1]
+        _, (feed, results) = calls
         batched = self._along.padded.keys() & self._batch_axes.keys()
-        twins = self._comparer.run(feed | {name: feed[name].take([0, 0], self._batch_axes[name]) for name in batched})
-        result = twins[found.output]
+        first_row_twice = {name: feed[name].take([0, 0], self._batch_axes[name]) for name in batched}
+        result = self._comparer.run(feed | first_row_twice)[found.output]
         if result.shape != results[found.output].shape:
             return True
-        return self._comparer.tolerance.differ(found.got, corner(result, found.got.shape, False))
+        return self._comparer.tolerance.differ(found.got, corner(result, found.got.shape, at_end=False))
+
+
+def _with_another_last_position(feed: Feed, along: PaddedAxis) -> Feed:
+    """Return the feed with other values at the last position of its first padded input: 1 for 0, and otherwise 0."""
+    name, axis = next(iter(along.padded.items()))
+    changed = feed[name].copy()
+    last = np.moveaxis(changed, axis, 0)[-1:]
+    last[...] = last == 0
+    return feed | {name: changed}
 
 
 def _symptom_class(scheme: PaddingScheme) -> type[Padded]:
@@ -282,6 +328,7 @@ def _symptom_class(scheme: PaddingScheme) -> type[Padded]:
 
 
 def locate(run: Run, symptom: Padded) -> list[Symptom]:
+    """Return the symptom with the first node at which the padding shows, or nothing if rounding explains it."""
     overlap = _overlap(symptom.params, symptom.kept + symptom.extra, symptom.extra, symptom.tolerance)
     found = overlap.departure(run.variant, symptom.output, *alone_and_padded(run.feed, symptom.params))
     if found is None:
@@ -295,14 +342,20 @@ def locate(run: Run, symptom: Padded) -> list[Symptom]:
 
 
 def _takes_a_fixed_position(variant: Variant, node: onnx.NodeProto) -> bool:
-    """Only the last position can be one that padding behind changes."""
+    """Whether a node picks a constant position out of the data, in a model that attends.
+
+    Only the last position can be one that padding behind changes.
+    """
     if node.op_type not in ("Gather", "Slice") or not nodes_with(variant.working.graph, "attends"):
         return False
     return node.input[0] in variant.data_values and variant.fed_values.isdisjoint(node.input[1:])
 
 
 def _ports(symptom: Padded) -> Ports:
-    """That no node reads the mask may be the very fault, so it stays an input."""
+    """Return the masks and lengths, which a reduced model must keep.
+
+    That no node reads them may be the very fault.
+    """
     return Ports(inputs=(*symptom.params.along.masks, *symptom.params.along.lengths))
 
 

@@ -38,7 +38,10 @@ class CheckRunner:
         self._obstacles: dict[str, NotChecked | None] = {}
 
     def _obstacle(self, kind: str) -> NotChecked | None:
-        """Asking may load a model, so each check is asked once, and only when it is needed."""
+        """Return why a check says nothing about this model, or None if it can be made.
+
+        Asking may load a model, so each check is asked once, and only when it is needed.
+        """
         if kind not in self._obstacles:
             self._obstacles[kind] = CHECKS[kind].rules_out(self.variant, self.criteria)
         return self._obstacles[kind]
@@ -70,7 +73,11 @@ class CheckRunner:
         return self.locator.raised(feed, outcome, situation, timeout)
 
     def judge(self, feed: Feed, outcome: Outcome, kinds: Collection[str], situation: Hashable = None) -> Verdicts:
-        """The verdicts on a run that returned. Where one input gives different results, its values tell nothing."""
+        """Return the verdict of each of these checks on a run that returned.
+
+        Where one input gives different results, its values tell nothing. So when a check of the values fails, the input
+        is run again, and the failure counts only if the results repeat.
+        """
         run = Run(self.variant, feed, outcome, self.criteria)
         verdicts: dict[str, Verdict] = {}
         # The closer look at whether the results vary. It is taken once some check of the values has failed.
@@ -91,6 +98,7 @@ class CheckRunner:
         return verdicts
 
     def _ask(self, check: Check, run: Run, situation: Hashable) -> Verdict:
+        """Return one check's verdict on a run. A symptom that quantisation may explain goes through a control."""
         seen = list(check.detect(run))
         has_symptom = any(isinstance(each, Symptom) for each in seen)
         if has_symptom and check.needs_float_control and self._is_quantised:
@@ -100,10 +108,16 @@ class CheckRunner:
     def _conclude(
         self, check: Check, run: Run, found: Iterable[Symptom | NotChecked | Measurement], situation: Hashable
     ) -> Verdict:
+        """Turn what a check has yielded into one verdict.
+
+        It fails if a symptom survives the search for its node. Otherwise the last reason for not checking decides,
+        and with no such reason it passes.
+        """
         seen = list(found)
         measurement = next((each for each in seen if isinstance(each, Measurement)), None)
         symptoms = [each for each in seen if isinstance(each, Symptom)]
-        if (state := self.variant.semantics.state) and (check.compares or check.reads_values):
+        state = self.variant.semantics.state
+        if state and (check.compares or check.reads_values):  # the unused part of a fixed cache may hold anything
             symptoms = [symptom for symptom in symptoms if symptom.output not in state.buffers]
         if located := self.locator.locate(check, run, symptoms, situation):
             return Fail(tuple(located), measurement=measurement)
@@ -117,7 +131,11 @@ class CheckRunner:
     def _with_float_control(
         self, check: Check, run: Run, seen: list[Symptom | NotChecked | Measurement], situation: Hashable
     ) -> Verdict:
-        """Quantisation explains a difference only if that is gone once no activation is rounded."""
+        """Return the verdict on a quantised model's symptoms, by asking the check again of a float copy.
+
+        Quantisation explains a difference only if that is gone once no activation is rounded. It is then a warning
+        under dynamic quantisation, and a pass under fixed scales.
+        """
         control = run.on(self._float_copy) if self._float_copy else None
         if control is None or not control.outcome.ok:
             return self._without_float_control(check, run, seen, situation)
@@ -131,7 +149,11 @@ class CheckRunner:
     def _without_float_control(
         self, check: Check, run: Run, seen: list[Symptom | NotChecked | Measurement], situation: Hashable
     ) -> Verdict:
-        """Fixed scales move a result by a step at most, so more is a fault. Shared scales have no such bound."""
+        """Return the verdict on a quantised model's symptoms, where no float copy runs.
+
+        Fixed scales move a result by a step at most, so the check is asked again with that tolerance. Shared scales
+        have no such bound, so there the symptoms are only warnings.
+        """
         if self._shares_scales:
             return self._conclude(check, run, _downgraded(seen, Because.NO_FLOAT_COPY), situation)
         step = tolerance_for(Sides.OTHER_SHAPES, Precision.QUANTISED, run.criteria.stated)
@@ -144,7 +166,10 @@ class CheckRunner:
 
     @cached_property
     def _shares_scales(self) -> bool:
-        """Dynamic quantisation takes one scale from a whole tensor, so rows, padding and pieces affect each other."""
+        """Whether the model quantises dynamically.
+
+        That takes one scale from a whole tensor, so rows, padding and pieces affect each other.
+        """
         return bool(nodes_with(self.variant.graph, "quantises dynamically"))
 
     @cached_property
@@ -160,5 +185,6 @@ def _has_failure(verdict: Verdict | None) -> bool:
 def _downgraded(
     seen: list[Symptom | NotChecked | Measurement], because: Because
 ) -> list[Symptom | NotChecked | Measurement]:
+    """Return what a check has seen, with each symptom made a warning for this reason."""
     warning = WarningReason(because)
     return [dataclasses.replace(each, warning=warning) if isinstance(each, Symptom) else each for each in seen]

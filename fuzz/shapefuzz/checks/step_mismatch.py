@@ -45,6 +45,8 @@ from shapefuzz.model.variant import Variant
 
 @dataclass(frozen=True, kw_only=True)
 class Drifted(BrokenRelation):
+    """The results for the pieces do not make up the result for the whole input."""
+
     kind: str = "step_mismatch"
     params: Pieces
     # The length of each piece, and which of them is the first with a wrong result.
@@ -53,6 +55,7 @@ class Drifted(BrokenRelation):
 
 
 def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
+    """Return why the model cannot be fed in pieces, or why their results need not equal the whole's."""
     state = variant.semantics.state
     if state is None:
         return DoesNotApply(SkipReason.NO_STATE)
@@ -69,61 +72,80 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
-    """A model is sound if some pairing of its inputs and outputs is. Otherwise the likeliest one is reported."""
+    """Yield a symptom for each output that changes when the input comes in pieces.
+
+    Which output comes back as which input may not be known, so each likely pairing is tried. The model is sound if it
+    is so under one of them. Otherwise the likeliest one that ran is reported.
+    """
     state = run.variant.semantics.state
     if state is None:
         yield DoesNotApply(SkipReason.NO_STATE)
         return
     comparer = _comparer(run, state, run.tolerance(Sides.OTHER_SHAPES))
-    results = []
+    seen_by_pairing = []
     unchecked = NotChecked(SkipReason.PIECES_REFUSED)
-    for pairs in state.pairings:
-        if not run.outcome.outputs.keys() >= set(pairs.values()):
+    for fed_back in state.pairings:
+        if not run.outcome.outputs.keys() >= set(fed_back.values()):
             continue
-        for params in _ways_to_cut(state, pairs):
+        for params in _ways_to_cut(state, fed_back):
             if state.is_decoder and sequence_length(at_start(run.feed, params), state) < 2:
                 unchecked = NotChecked(SkipReason.SINGLE_STEP)
                 continue
             try:
-                results.append(_compare(run, comparer, params))
-                break
+                seen_by_pairing.append(_compare(run, comparer, params))
+                break  # one way to cut is enough
             except Incomparable as refusal:
                 unchecked = refusal.as_verdict(SkipReason.PIECES_REFUSED)
-        if results and not any(isinstance(seen, Symptom) for seen in results[-1]):
-            yield from results[-1]
+        if seen_by_pairing and not any(isinstance(seen, Symptom) for seen in seen_by_pairing[-1]):
+            yield from seen_by_pairing[-1]
             return
-    yield from results[0] if results else [unchecked]
+    if seen_by_pairing:
+        yield from seen_by_pairing[0]
+    else:
+        yield unchecked
 
 
 def _comparer(run: Run, state: StatefulInterface, tolerance: Tolerance) -> Comparer:
-    """A decoder's past is run as tokens, so its logits grow by as much."""
+    """Return a comparer with room for the whole call.
+
+    A decoder's past is run as tokens, so its logits grow by as much.
+    """
     length = max(1, sequence_length(run.feed, state))
     growth = (past_length(run.feed, state) + length) / length
-    return Comparer(run, tolerance, growth, {output for pairs in state.pairings for output in pairs.values()})
+    fed_back = {output for pairing in state.pairings for output in pairing.values()}
+    return Comparer(run, tolerance, growth, fed_back)
 
 
 def _ways_to_cut(state: StatefulInterface, pairs: dict[str, str]) -> list[Pieces]:
-    """The most telling way comes first. The others are for a model that refuses it."""
+    """Return the ways to cut an input into pieces, the most telling first.
+
+    The others are for a model that refuses it. `pairs` has the output that is fed back as each input.
+    """
     cuts: list[Cuts] = ["thirds", "halves"]
     if state.switches:  # after its first call, a merged decoder is meant for one token at a time
         cuts = ["steps"]
     elif state.is_decoder:
         cuts = ["mixed", "steps"]
+    # Whether the cache starts empty. A model may refuse that.
     starts = [True, False] if state.caches and not state.switches else [True]
     return [Pieces(state, pairs, starts_empty, cut) for starts_empty, cut in itertools.product(starts, cuts)]
 
 
 def _compare(run: Run, comparer: Comparer, params: Pieces) -> list[Symptom | NotChecked]:
-    """Raises Incomparable if the model refuses the pieces, or if no output is made up of their results."""
+    """Run the input whole and in pieces, and return a symptom for each output that differs.
+
+    Raises Incomparable if the model refuses the pieces, or if no output is made up of their results.
+    """
     state, tolerance = params.state, comparer.tolerance
     calls = PIECES.derive(run.feed, params, comparer.run)
-    pieces = tuple(sequence_length(feed, state) for feed, _ in calls[1:])
+    (whole_feed, _), *piece_calls = calls
+    pieces = tuple(sequence_length(feed, state) for feed, _ in piece_calls)
     params = dataclasses.replace(params, axes=_sequence_axes(run.variant, params, calls, pieces))
     if not params.axes:
         raise Incomparable
     seen: list[Symptom | NotChecked] = []
     data = state.cut.keys() - {*state.masks, *state.positions}
-    if data and all(is_alike_along(calls[0][0][name], state.cut[name]) for name in data):
+    if data and all(is_alike_along(whole_feed[name], state.cut[name]) for name in data):
         seen.append(NotChecked(SkipReason.ALIKE_STEPS))  # a fault that shows all the same outranks this
     for found in comparer.differences(PIECES, params, calls, params.axes):
         if not isinstance(found, Difference):
@@ -150,10 +172,13 @@ def _compare(run: Run, comparer: Comparer, params: Pieces) -> list[Symptom | Not
 def _sequence_axes(
     variant: Variant, params: Pieces, calls: list[Call], pieces: tuple[int, ...]
 ) -> dict[str, int | None]:
-    """For each output that can be judged, the axis along which the pieces' results make up the whole."""
-    whole = calls[0][1]
+    """Return, for each output that can be judged, the axis along which the pieces' results make up the whole.
+
+    The axis is None for an output that the last piece alone should give. `pieces` has the length of each piece.
+    """
+    (_, whole), *piece_calls = calls
     names = [name for name in judged_outputs(variant) if name in whole and name not in params.pairs.values()]
-    parts = {name: [results[name] for _, results in calls[1:]] for name in names}
+    parts = {name: [results[name] for _, results in piece_calls] for name in names}
     axes: dict[str, int | None] = {}
     for name in names:
         for axis in range(whole[name].ndim):
@@ -177,6 +202,7 @@ def _adds_up(whole: Array, parts: list[Array], pieces: tuple[int, ...], axis: in
 
 
 def _first_wrong_piece(found: Difference, axis: int | None, pieces: tuple[int, ...], tolerance: Tolerance) -> int:
+    """Return the index of the first piece whose result differs. With no axis, only the last was compared."""
     if axis is None:
         return len(pieces) - 1
     cuts = np.cumsum(pieces[:-1]) * found.got.shape[axis] // sum(pieces)
@@ -185,6 +211,7 @@ def _first_wrong_piece(found: Difference, axis: int | None, pieces: tuple[int, .
 
 
 def locate(run: Run, symptom: Drifted) -> list[Symptom]:
+    """Return the symptom with the first node at which the pieces differ, or nothing if rounding explains it."""
     found = _departure(run, symptom)
     if found is None:
         return [symptom]
@@ -192,22 +219,27 @@ def locate(run: Run, symptom: Drifted) -> list[Symptom]:
 
 
 def _departure(run: Run, symptom: Drifted) -> Departure | None:
-    """Either the wrong piece differs from one call that ends where it does, or that call differs from the whole."""
+    """Return the node at which the pieces first part from the whole call, or None if no trace shows it.
+
+    Take one call that ends where the wrong piece does. Either that piece differs from it, so the past is carried
+    wrongly, or it differs from the whole call, so later steps affect earlier ones.
+    """
     variant, params, wrong = run.variant, symptom.params, symptom.first_wrong
     feed, ends = at_start(run.feed, params), list(itertools.accumulate(symptom.pieces))
-    up_to = whole_call(feed, params.state, ends[wrong])
+    up_to_wrong_piece = whole_call(feed, params.state, ends[wrong])
     with contextlib.suppress(Incomparable):
         calls = in_pieces(feed, params, ends, _comparer(run, params.state, symptom.tolerance).run)
-        if wrong:
-            behind = Overlap(True, ends[wrong - 1], symptom.tolerance)
-            if found := behind.departure(variant, symptom.output, calls[wrong][0], up_to):
+        piece_feeds = [piece for piece, _ in calls]
+        if wrong > 0:
+            behind = Overlap(at_end=True, extra=ends[wrong - 1], tolerance=symptom.tolerance)
+            if found := behind.departure(variant, symptom.output, piece_feeds[wrong], up_to_wrong_piece):
                 return found
-        ahead = Overlap(False, ends[-1] - ends[wrong], symptom.tolerance)
+        ahead = Overlap(at_end=False, extra=ends[-1] - ends[wrong], tolerance=symptom.tolerance)
         whole = whole_call(feed, params.state, ends[-1])
-        if ahead.extra and (found := ahead.departure(variant, symptom.output, up_to, whole)):
+        if ahead.extra and (found := ahead.departure(variant, symptom.output, up_to_wrong_piece, whole)):
             return found
         if symptom.pieces[-1] == 1:  # the traces of a long input are too large to fetch whole
-            return last_step_departure(variant, symptom.output, calls[-1][0], whole, symptom.tolerance)
+            return last_step_departure(variant, symptom.output, piece_feeds[-1], whole, symptom.tolerance)
     return None
 
 

@@ -32,6 +32,8 @@ _HANG_FACTOR = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Mismatch(agreement.Disagreement):
+    """The other side gives something else. In the subclasses, "here" is the model and "there" the other side."""
+
     kind: str = "target_mismatch"
     # For a converted file: what it calls each input and output, and the order of its axes.
     layouts: Mapping[str, Any]
@@ -76,11 +78,12 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
 
 
 def detect(run: Run) -> Seen:
+    """Run the feed on the other side, and yield each way in which that differs, and then how large the error is."""
     reference = run.criteria.reference
     assert reference
     judgements = [_judge(run, reference, answer) for answer in reference.answers(run.variant, run.feed)]
     # Where a converted file's layout is open, the one that agrees best is the right one.
-    best = min(judgements, key=lambda each: (bool(each.seen), (each.measurement and each.measurement.error) or 0))
+    best = min(judgements, key=_badness)
     yield from best.seen
     if best.measurement:
         yield best.measurement
@@ -91,7 +94,14 @@ class _Judgement(NamedTuple):
     measurement: Measurement | None = None
 
 
+def _badness(judgement: _Judgement) -> tuple[bool, float]:
+    """Sort first the judgements that have nothing to report, and then by the size of the error."""
+    error = judgement.measurement.error if judgement.measurement else None
+    return bool(judgement.seen), error or 0
+
+
 def _judge(run: Run, reference: Reference, answer: Answer) -> _Judgement:
+    """Hold the model's run against one answer of the other side, whether that returned or failed."""
     if isinstance(answer.outcome, NotChecked):
         return _Judgement([answer.outcome])
     comparison = _Comparison(run, reference, answer.outcome, answer.layouts)
@@ -108,6 +118,11 @@ class _Comparison:
         self._facts: dict[str, Any] = {"other": reference.side, "tolerance": self._tolerance, "layouts": layouts}
 
     def of_failure(self) -> _Judgement:
+        """Judge a run that returned here and failed there.
+
+        That is a symptom only on a second target. A source or an original says what is right, so it may refuse an
+        input.
+        """
         theirs, reference = self._theirs, self._reference
         is_far_slower = not reference.may_be_slower and theirs.seconds >= _HANG_FACTOR * self._run.outcome.seconds
         if theirs.at_load or theirs.status == "out_of_memory" or (theirs.status == "hang" and not is_far_slower):
@@ -118,6 +133,7 @@ class _Comparison:
         return _Judgement([symptom], Measurement(math.inf, self._tolerance.relative))
 
     def of_outputs(self) -> _Judgement:
+        """Compare each tensor that both sides returned and that is not random, and measure the worst error."""
         ours, theirs = self._run.outcome.outputs, self._theirs.outputs
         names = [name for name in ours if name in theirs and name not in self._run.variant.random_values]
         names = [name for name in names if ours[name].shape is not None and theirs[name].shape is not None]
@@ -136,10 +152,11 @@ class _Comparison:
             if found is None or isinstance(found, OtherValues):
                 errors.append(self._tolerance.error(*finite_on_both_sides(theirs[name].data, ours[name].data)))
             else:
-                errors.append(math.inf)
+                errors.append(math.inf)  # no number measures another shape, or a NaN
         return _Judgement(seen, Measurement(max(errors, default=None), self._tolerance.relative, frozenset(names)))
 
     def _difference(self, name: str, ours: Value, theirs: Value) -> Mismatch | NotChecked | None:
+        """Return how one output differs between the sides, or why it cannot be compared. None if it agrees."""
         if (ours.dtype == "string") != (theirs.dtype == "string"):
             return NotChecked(SkipReason.TEXT_AND_NUMBERS)
         if ours.shape != theirs.shape:
@@ -160,6 +177,7 @@ class _Comparison:
         return None
 
     def _excuse(self, name: str) -> NotChecked | None:
+        """Return why a difference in an output says nothing, or None if it is a fault."""
         run, expected = self._run, self._theirs.outputs[name]
 
         def theirs_on(feed: Feed) -> Value | None:
@@ -170,6 +188,7 @@ class _Comparison:
             ours, theirs = run.variant.run(feed, data=True).outputs.get(name), theirs_on(feed)
             return isinstance(self._difference(name, ours, theirs), Symptom) if ours and theirs else None
 
+        # A source may itself be random, as with dropout left on.
         again = theirs_on(run.feed) if self._reference.is_authority else None
         if again and isinstance(self._difference(name, again, expected), Symptom):
             return NotChecked(SkipReason.REFERENCE_UNSTEADY)
@@ -179,6 +198,11 @@ class _Comparison:
 
 
 def locate(run: Run, symptom: Mismatch) -> list[Symptom]:
+    """Return the symptom with the first node at which the sides differ, or nothing if rounding explains it.
+
+    A second target runs any part of the graph, so the node is found by bisection. Any other reference has a graph of
+    its own, so its inner values are matched with the model's.
+    """
     variant, reference = run.variant, run.criteria.reference
     assert reference
     if not reference.follows_edits:
@@ -203,6 +227,7 @@ def locate(run: Run, symptom: Mismatch) -> list[Symptom]:
 
 
 def _is_tipped_by_rounding(run: Run, reference: Reference, node: onnx.NodeProto, tolerance: Tolerance) -> bool:
+    """Whether a node's results differ only because the two sides round its operands differently."""
     variant = run.variant
     if not is_sensitive(node):
         return False

@@ -61,7 +61,11 @@ def coarsest_precision(variant: Variant, reference: Reference, theirs: Outcome) 
 def excuse(
     run: Run, output: str, expected: Array, precision: Precision, tolerance: Tolerance, differs_on: DiffersOn
 ) -> NotChecked | None:
-    """Return why a difference from the reference says nothing, or None if it is a fault."""
+    """Return why a difference from the reference says nothing, or None if it is a fault.
+
+    In turn, it may lie only in hidden positions, be no more than noise causes, follow from a choice such as an ArgMax
+    that rounding tips, or be what a coarse number format loses.
+    """
     variant, feed, got = run.variant, run.feed, run.outcome.outputs[output].data
     if _differs_only_where_hidden(run, expected, got, tolerance):
         return NotChecked(SkipReason.ONLY_HIDDEN_POSITIONS)
@@ -77,12 +81,9 @@ def excuse(
             return NotChecked(SkipReason.TIE)
     if not is_coarse or np.isinf(error):
         return None
-    if precision not in _ROUNDING:
-        return (
-            NotChecked(SkipReason.QUANTISATION_LOSS)
-            if _is_lost_to_quantisation(run, expected, got, differs_on)
-            else None
-        )
+    if precision not in _ROUNDING:  # it is quantised, or has 8-bit floats
+        is_lost = _is_lost_to_quantisation(run, expected, got, differs_on)
+        return NotChecked(SkipReason.QUANTISATION_LOSS) if is_lost else None
     rounded = NoiseBaseline(variant, feed, _ROUNDING[precision], _ROUNDING_MARGIN)
     return NotChecked(SkipReason.ILL_CONDITIONED) if rounded.explains(output, got, error, tolerance) else None
 
@@ -92,11 +93,12 @@ def _differs_only_where_hidden(run: Run, expected: Array, got: Array, tolerance:
     if expected.shape != got.shape:
         return False
     for padding in run.variant.semantics.padded_axes:
+        real_mark, _ = padding.marks[0]
         masks = [run.feed[name] for name in padding.masks if np.ndim(run.feed[name]) == 2]
         for mask in masks:
             for axis in range(1, got.ndim):
                 # A decoder's mask also covers the cache, and its result only the last positions.
-                real = mask[:, -got.shape[axis] :] == padding.marks[0][0]
+                real = mask[:, -got.shape[axis] :] == real_mark
                 if real.shape != (got.shape[0], got.shape[axis]) or real.all() or not real.any():
                     continue
                 if not tolerance.differ(np.moveaxis(expected, axis, 1)[real], np.moveaxis(got, axis, 1)[real]):
@@ -117,7 +119,10 @@ def _choices_before(graph: Graph, output: str) -> list[onnx.NodeProto]:
 
 
 def _is_choice(node: onnx.NodeProto) -> bool:
-    """Casts and quantisers are discontinuous too, but their steps are the coarse format itself."""
+    """Whether a discontinuous node chooses among values, as an ArgMax does.
+
+    Casts and quantisers are discontinuous too, but their steps are the coarse format itself.
+    """
     return not has_trait(node, "casts") and not has_trait(node, "quantised")
 
 
@@ -137,7 +142,10 @@ def _operands_differ(run: Run, choice: onnx.NodeProto, tolerance: Tolerance) -> 
 
 
 def _is_lost_to_quantisation(run: Run, expected: Array, got: Array, differs_on: DiffersOn) -> bool:
-    """Quantisation loses much on some values. An output is wrong only if it is so on other values too."""
+    """Whether a difference is no more than an honest quantised model may show.
+
+    Quantisation loses much on some values. An output is wrong only if it is so on other values too.
+    """
     are_probabilities = all(side.min() >= 0 and side.max() <= 1 for side in (expected, got))
     if are_probabilities and largest_gap(expected, got) < _LEAST_PROBABILITY_GAP:
         return True

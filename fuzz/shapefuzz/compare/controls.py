@@ -45,7 +45,7 @@ class NoiseBaseline:
 
     @property
     def outputs(self) -> dict[str, Array]:
-        """They are missing if the model refuses the noisy feed."""
+        """The outputs for the noisy feed. There are none if no input takes noise, or if the model refuses it."""
         if self._outputs is None:
             noisy = perturb(self._feed, self._variant.semantics.signals, self._size)
             has_noise = any(noisy[name] is not value for name, value in self._feed.items())
@@ -57,6 +57,7 @@ class NoiseBaseline:
         return output in self.outputs and self.is_comparable(tolerance.error(clean, self.outputs[output]), error)
 
     def is_comparable(self, noise_error: float, error: float) -> bool:
+        """Whether an error is within the margin of the one that the noise causes."""
         return noise_error > 0 and noise_error * self._margin >= error
 
 
@@ -66,6 +67,7 @@ def is_sensitive(node: onnx.NodeProto) -> bool:
 
 
 def fed_operands(variant: Variant, node: onnx.NodeProto) -> list[str]:
+    """Return the operands of a node that depend on an input, each once."""
     return [name for name in dict.fromkeys(node.input) if name in variant.fed_values]
 
 

@@ -36,7 +36,11 @@ class Divergence(NamedTuple):
 def find_divergence(
     variant: Variant, reference: Reference, feed: Feed, output: str, tolerance: Tolerance
 ) -> Divergence | None:
-    """Return None if either side cannot be traced."""
+    """Return the first node on the way to an output whose result the reference does not have.
+
+    That is the first value which differs from its namesake there, or else the first which has no equal under any name.
+    Return None if either side cannot be traced.
+    """
     theirs = _samples(reference.trace(variant, feed))
     ours = _trace(variant, feed, output) if theirs else {}
     if not ours:
@@ -53,10 +57,13 @@ def find_divergence(
     # A position that is off by one goes unseen until something magnifies it.
     sources = graph.ancestors([first], by_value=True)
     miscounted = [name for name in paired if name in sources and _is_miscounted(theirs[name].data, ours[name].data)]
-    return Divergence(graph.producer[miscounted[0] if miscounted else first].name, tuple(differing))
+    if miscounted:
+        first = miscounted[0]
+    return Divergence(graph.producer[first].name, tuple(differing))
 
 
 def _trace(variant: Variant, feed: Feed, output: str) -> Samples:
+    """Return a sample of each value that the model computes on the way to an output."""
     upstream = variant.graph.ancestors([output])
     names = [name for name in computed_values(variant.graph) if name in upstream]
     if not names:
@@ -67,6 +74,7 @@ def _trace(variant: Variant, feed: Feed, output: str) -> Samples:
 
 
 def _samples(trace: Mapping[str, Value]) -> Samples:
+    """Return the numeric values of a trace as flat floats, clipped so that different formats can be compared."""
     samples = {}
     for name, value in trace.items():
         if isinstance(value.data, np.ndarray) and value.data.size and value.data.dtype.kind not in "OSUc":
@@ -95,7 +103,10 @@ def _known_to_be_right(graph: Graph, ours: Samples, theirs: Samples, tolerance: 
 
 
 def _first_unmatched(graph: Graph, ours: Samples, theirs: Samples, right: set[str]) -> str | None:
-    """Most values lack an equal merely since the reference does not show them. What follows a right one tells more."""
+    """Return the first of our values that has neither a namesake nor an equal in the reference.
+
+    Most values lack an equal merely since the reference does not show them. What follows a right one tells more.
+    """
     unmatched = [name for name in ours if name not in right and name not in theirs]
     right_floats = {name for name in right if name in ours and ours[name].is_float}
     after_right = [name for name in unmatched if not right_floats.isdisjoint(graph.operands(name, by_value=True))]

@@ -21,7 +21,10 @@ def is_quantised(graph: Graph) -> bool:
 
 
 def float_copy(graph: Graph) -> onnx.ModelProto | None:
-    """Return None if the model rounds its activations in an operator that has no float form here."""
+    """Return the model with each node that rounds activations replaced by its float form.
+
+    Return None if it rounds them in an operator that has no float form here.
+    """
     for node in graph.nodes.values():
         rounds = has_trait(node, "quantises dynamically") or has_trait(node, "rounds activations")
         if rounds and node.op_type not in _FLOAT_FORMS:
@@ -34,6 +37,7 @@ def float_copy(graph: Graph) -> onnx.ModelProto | None:
 
 
 def _on_floats(node: onnx.NodeProto, graph: Graph) -> list[onnx.NodeProto]:
+    """Return the nodes that take this one's place in the float copy. Most nodes stay as they are."""
     if node.op_type not in _FLOAT_FORMS:
         return [node]
     rewrite = _Rewrite(node, graph)
@@ -52,6 +56,7 @@ class _Rewrite:
         return self.node.input[position] if position < len(self.node.input) else ""
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node with one output, and return that output's name."""
         name = f"{self.node.name}/float_{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
@@ -71,11 +76,12 @@ class _Rewrite:
         return self.add("Cast", value, to=TensorProto.FLOAT)
 
     def centred(self, value: str, zero_point: str) -> str:
+        """Add nodes that turn a quantised value into floats and take its zero point off. Return their result."""
         floats = self.as_float(value)
         return self.add("Sub", floats, self.as_float(zero_point)) if zero_point else floats
 
     def dequantised(self, value: str, scale: str, zero_point: str) -> str:
-        """For a scale that is one number, or one for each column."""
+        """Add nodes that give the real numbers of a value. The scale is one number, or one for each column."""
         return self.add("Mul", self.centred(value, zero_point), self.as_float(scale))
 
     def is_activation(self, position: int) -> bool:
@@ -87,7 +93,7 @@ class _Rewrite:
 
 
 def _dynamic_quantize(rewrite: _Rewrite) -> None:
-    """The values pass as they are, with a scale of 1 and a zero point of 0."""
+    """Replace a DynamicQuantizeLinear. The values pass as they are, with a scale of 1 and a zero point of 0."""
     for name, value in zip(rewrite.node.output[1:], (1.0, 0.0), strict=True):
         tensor = helper.make_tensor(name, TensorProto.FLOAT, [], [value])
         rewrite.nodes.append(helper.make_node("Constant", [], [name], f"{rewrite.node.name}/{name}", value=tensor))
@@ -95,7 +101,7 @@ def _dynamic_quantize(rewrite: _Rewrite) -> None:
 
 
 def _quantize(rewrite: _Rewrite) -> None:
-    """The values are scaled and shifted, but neither rounded nor clipped."""
+    """Replace the QuantizeLinear of an activation. The values are scaled and shifted, but not rounded or clipped."""
     if not rewrite.is_activation(0) or not rewrite.is_single(1):
         rewrite.nodes.append(rewrite.node)
         return
@@ -106,6 +112,7 @@ def _quantize(rewrite: _Rewrite) -> None:
 
 
 def _dequantize(rewrite: _Rewrite) -> None:
+    """Replace the DequantizeLinear of an activation, which now gets floats. That of a weight stays."""
     value, scale, zero_point = map(rewrite.operand, range(3))
     if rewrite.is_activation(0) and rewrite.is_single(1):
         stored_scale = rewrite.graph.tensors.get(scale)
@@ -113,6 +120,7 @@ def _dequantize(rewrite: _Rewrite) -> None:
         rewrite.finish("Cast", rewrite.dequantised(value, scale, zero_point), to=kind)
         return
     # The optimiser would fuse quantised weights with their MatMul, into a kernel that rounds the activations too.
+    # Two Negs in between change no value, and prevent that.
     weights = deepcopy(rewrite.node)
     weights.name = weights.output[0] = f"{rewrite.node.name}/weights"
     rewrite.nodes.append(weights)
@@ -120,8 +128,9 @@ def _dequantize(rewrite: _Rewrite) -> None:
 
 
 def _integer_product(rewrite: _Rewrite) -> None:
-    left = rewrite.centred(rewrite.operand(0), rewrite.operand(2))
-    right = rewrite.centred(rewrite.operand(1), rewrite.operand(3))
+    """Replace a MatMulInteger or a ConvInteger by a MatMul or a Conv of floats."""
+    left, right, left_zero, right_zero = map(rewrite.operand, range(4))
+    left, right = rewrite.centred(left, left_zero), rewrite.centred(right, right_zero)
     rewrite.finish(rewrite.node.op_type.removesuffix("Integer"), left, right, **rewrite.attributes())
 
 
@@ -144,12 +153,13 @@ def _matmul_integer_to_float(rewrite: _Rewrite) -> None:
 
 
 def _matmul_n_bits(rewrite: _Rewrite) -> None:
-    """Its accuracy level may allow the kernel to round the activations to 8 bits."""
+    """Keep a MatMulNBits, but not at an accuracy level that lets the kernel round the activations."""
     attributes = rewrite.attributes() | {"accuracy_level": min(1, int_attribute(rewrite.node, "accuracy_level"))}
     rewrite.finish(rewrite.node.op_type, *rewrite.node.input, domain=rewrite.node.domain, **attributes)
 
 
 def _attention(rewrite: _Rewrite) -> None:
+    """Replace a QAttention by an Attention of floats."""
     data, weights, bias, scale, weight_scale, mask, zero_point, weight_zero, past = map(rewrite.operand, range(9))
     data = rewrite.dequantised(data, scale, zero_point)
     weights = rewrite.dequantised(weights, weight_scale, weight_zero)
@@ -157,7 +167,10 @@ def _attention(rewrite: _Rewrite) -> None:
 
 
 def _lstm(rewrite: _Rewrite) -> None:
-    """Its weights are transposed, and have one scale for each direction, or for each column of each."""
+    """Replace a DynamicQuantizeLSTM by an LSTM of floats.
+
+    Its weights are transposed, and have one scale for each direction, or for each column of each.
+    """
     directions = 2 if attribute(rewrite.node, "direction") == b"bidirectional" else 1
     per_column = rewrite.constant(TensorProto.INT64, [3], [directions, 1, -1])
 
@@ -167,8 +180,9 @@ def _lstm(rewrite: _Rewrite) -> None:
         floats = rewrite.dequantised(rewrite.operand(position), scale, zero_point)
         return rewrite.add("Transpose", floats, perm=[0, 2, 1])
 
-    operands = [rewrite.operand(0), weights(1, 8), weights(2, 10), *map(rewrite.operand, range(3, 8))]
-    rewrite.finish("LSTM", *operands, **rewrite.attributes())
+    of_input, of_state = weights(1, scale_position=8), weights(2, scale_position=10)
+    unquantised = map(rewrite.operand, range(3, 8))  # the bias, the lengths, both initial states and the peepholes
+    rewrite.finish("LSTM", rewrite.operand(0), of_input, of_state, *unquantised, **rewrite.attributes())
 
 
 _FLOAT_FORMS: dict[str, Callable[[_Rewrite], None]] = {

@@ -20,7 +20,7 @@ FOR_TRACES = Thinning({}, every_axis=16)
 
 
 def thinning_for(run: Run, growth: float = 1, whole: Collection[str] = ()) -> Thinning | None:
-    """Return None if the outputs can be compared whole.
+    """Return the axis and the number of columns to keep of each large output, or None if all can be fetched whole.
 
     `growth` is how many times as large they get in the runs that a check derives. The outputs in `whole` are not
     thinned, since they are fed back.

@@ -31,7 +31,10 @@ class _Traces(NamedTuple):
 
 
 class MixedValues:
-    """Tells for each inner value whether it is mixed, without knowing where it holds the batch."""
+    """Tells for each inner value whether it is mixed: whether one sample's part of it depends on other samples.
+
+    It need not know where a value holds the batch. It traces the model on four batches, and sees which elements move.
+    """
 
     def __init__(self, variant: Variant, batch: Batch, feed: Feed, row: int, output: str, tolerance: Tolerance) -> None:
         self._variant, self._row, self._tolerance = variant, row, tolerance
@@ -44,27 +47,35 @@ class MixedValues:
             return arrays_of(tracer(made, data=True) or tracer(made, data=True, optimise=True) or {})
 
         replaced = [(row + 1) % size if place == row else place for place in range(size)]
-        self._traces = _Traces(trace(range(size)), trace([row] * size), trace(replaced), trace([*range(1, size), 0]))
+        self._traces = _Traces(
+            real=trace(range(size)),
+            copies=trace([row] * size),
+            replaced=trace(replaced),
+            rotated=trace([*range(1, size), 0]),
+        )
 
     def has(self, name: str) -> bool:
         """Whether a value came back whole in every trace."""
         return all(name in trace for trace in self._traces)
 
     def is_mixed(self, name: str) -> bool:
+        """Whether the traces show that a value is mixed. False for one that did not come back whole."""
         if name not in self._known:
             self._known[name] = self.has(name) and self._is_mixed(*(trace[name] for trace in self._traces))
         return self._known[name]
 
     def _is_mixed(self, real: Array, copies: Array, replaced: Array, rotated: Array) -> bool:
+        """Whether a value, as the four traces have it, depends on more than one row or on the rows' order."""
         if real.dtype == object:
             return False
         if not real.shape == copies.shape == replaced.shape == rotated.shape:
-            return real.shape != rotated.shape
+            return real.shape != rotated.shape  # other samples may give another shape, but their order may not
         tolerance = self._tolerance
         # An element of the row does not move among copies. An element of another row does not when the row is replaced.
         follows_two_rows = beyond(real, copies, tolerance) & beyond(real, replaced, tolerance)
         # The batch's maximum follows only one row, but it stays put wherever that row stands.
         is_pooled = np.array_equal(real, rotated) and beyond(copies, replaced, tolerance).any()
+        # The same rows in another order must give the same numbers, wherever those stand.
         follows_places = beyond(np.sort(real, None), np.sort(rotated, None), tolerance)
         return bool(follows_two_rows.any() or is_pooled or follows_places.any())
 
@@ -84,12 +95,16 @@ class MixedValues:
         return bool(results) and all(self._copies_of_the_row(name, like) is not None for name, like in results.items())
 
     def _exact_copies(self, name: str) -> Array:
+        """Return a value under the batch of copies, with the very same digits in every row if that can be made."""
         rounded = self._traces.copies[name]
         exact = self._copies_of_the_row(name, rounded)
         return rounded if exact is None else exact
 
     def _copies_of_the_row(self, name: str, like: Array) -> Array | None:
-        """The real batch's value with the row in every place, if some layout makes that agree with an array."""
+        """Return the real batch's value with the copied row in every place, if that is close to `like`.
+
+        Where the value holds the batch is not known, so each possible layout is tried.
+        """
         real = self._traces.real[name]
         for layout in possible_layouts(real.shape, self._size):
             repeated = take_rows(real, layout, self._size, [self._row] * self._size)
@@ -105,6 +120,7 @@ class MixedValues:
         while pending:
             value = pending.popleft()
             maker = self._variant.graph.producer.get(value)
+            # A Transpose that leaves the first axis in place is taken not to move the rows.
             if maker is None or (maker.op_type == "Transpose" and attribute(maker, "perm", [None])[0] == 0):
                 continue
             if has_trait(maker, "rearranges"):

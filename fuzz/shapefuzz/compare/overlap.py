@@ -23,13 +23,17 @@ def corner(long: Array, shape: tuple[int, ...], at_end: bool) -> Array:
 
 
 def shared_part(short: Array, long: Array, at_end: bool, extra: int, fixed_length: int | None) -> tuple[Array, Array]:
-    """Return the parts of two results that are about the positions which both inputs have."""
+    """Return the parts of two results that are about the positions which both inputs have.
+
+    The last three arguments are the fields of `Overlap`.
+    """
     if fixed_length:
         short = corner(short, tuple(size - extra if size == fixed_length else size for size in short.shape), at_end)
     return short, corner(long, short.shape, at_end)
 
 
 def fits_inside(short: Array, long: Array) -> bool:
+    """Whether two arrays have one rank and type, and the first is nowhere longer than the second."""
     is_alike = short.ndim == long.ndim and short.dtype == long.dtype
     return is_alike and all(part <= size for part, size in zip(short.shape, long.shape, strict=True))
 
@@ -55,6 +59,9 @@ class Departure(NamedTuple):
 
 
 class Overlap(NamedTuple):
+    """How a short input lies within a longer one, and so which parts of their results must agree."""
+
+    # The short input is the end of the longer one, and not its start.
     at_end: bool
     # How many more positions the longer input has.
     extra: int
@@ -66,6 +73,7 @@ class Overlap(NamedTuple):
         return shared_part(short, long, self.at_end, self.extra, self.fixed_length)
 
     def differs(self, short: Array, long: Array) -> bool:
+        """Whether two results differ at the shared positions, by more than the order of their values."""
         return self.tolerance.differ(*self.shared(short, long)) and not self.is_folded(short, long)
 
     def is_folded(self, short: Array, long: Array) -> bool:
@@ -80,43 +88,51 @@ class Overlap(NamedTuple):
         return not is_plain and holds_values_of(long, short, self.tolerance)
 
     def departure(self, variant: Variant, output: str, short: Feed, long: Feed) -> Departure | None:
-        """Follow a difference in an output upstream. None if the traces do not show it."""
-        ours, theirs = unfold(variant, short), unfold(variant, long)
-        near = arrays_of(Tracer(ours, [output], only_fed=True)(short, data=True) or {})
-        far = arrays_of(Tracer(theirs, [output], only_fed=True)(long, data=True) or {})
+        """Trace both feeds, and follow a difference in an output upstream to the node that starts it.
+
+        Return None if the traces do not show the difference.
+        """
+        short_model, long_model = unfold(variant, short), unfold(variant, long)
+        in_short = arrays_of(Tracer(short_model, [output], only_fed=True)(short, data=True) or {})
+        in_long = arrays_of(Tracer(long_model, [output], only_fed=True)(long, data=True) or {})
 
         def is_bad(name: str) -> bool:
-            if name not in near:
+            if name not in in_short:
                 return False
-            others = [other for other in _counterparts(name, far, ours is theirs) if fits_inside(near[name], other)]
+            value = in_short[name]
+            counterparts = _counterparts(name, in_long, is_same_branch=short_model is long_model)
+            others = [other for other in counterparts if fits_inside(value, other)]
             # A size differs between the two runs as a matter of course.
-            is_size = name not in ours.data_values and any(other.shape == near[name].shape for other in others)
-            return bool(others) and not is_size and all(self.differs(near[name], other) for other in others)
+            is_size = name not in short_model.data_values and any(other.shape == value.shape for other in others)
+            return bool(others) and not is_size and all(self.differs(value, other) for other in others)
 
-        node = walk_back(ours, output, is_bad) if is_bad(output) else None
+        node = walk_back(short_model, output, is_bad) if is_bad(output) else None
         if node is None:
             return None
         expected, got = {}, {}
-        for name in {*node.input, *node.output} & near.keys() & far.keys():
-            if fits_inside(near[name], far[name]):
-                expected[name], got[name] = self.shared(near[name], far[name])
-        return Departure(node, rounding_explains(ours, node, expected, got, self.tolerance))
+        for name in {*node.input, *node.output} & in_short.keys() & in_long.keys():
+            if fits_inside(in_short[name], in_long[name]):
+                expected[name], got[name] = self.shared(in_short[name], in_long[name])
+        return Departure(node, is_rounding=rounding_explains(short_model, node, expected, got, self.tolerance))
 
 
 def last_step_departure(
     variant: Variant, output: str, step: Feed, whole: Feed, tolerance: Tolerance
 ) -> Departure | None:
-    """Follow a difference between one step and the end of a whole call upstream, in thinned traces."""
+    """Return the node at which one step first differs from the end of a whole call, or None if no trace shows it.
+
+    The traces hold only a sample of each value, so this works for inputs that are too long for `Overlap.departure`.
+    """
     if unfold(variant, step) is not unfold(variant, whole):
         return None
     variant = unfold(variant, step).thinned(FOR_TRACES)
     tracer = Tracer(variant, [output], only_fed=True)
-    near, far = tracer(step, data=True) or {}, tracer(whole, data=True) or {}
+    in_step, in_whole = tracer(step, data=True) or {}, tracer(whole, data=True) or {}
 
     bad: set[str] = set()
     for node in variant.model.graph.node:
-        for name in variant.data_values.intersection(node.output, near, far):
-            differs = _last_steps_differ(near[name], far[name], tolerance)
+        for name in variant.data_values.intersection(node.output, in_step, in_whole):
+            differs = _last_steps_differ(in_step[name], in_whole[name], tolerance)
             # A value that cannot be lined up is taken to be as good as those that it was made of.
             if differs or (differs is None and not bad.isdisjoint(reads(node))):
                 bad.add(name)
@@ -125,7 +141,10 @@ def last_step_departure(
 
 
 def _last_steps_differ(step: Value, whole: Value, tolerance: Tolerance) -> bool | None:
-    """None unless each axis is as long in both runs, or holds just the one step."""
+    """Whether a value of one step differs from the end of its namesake in the whole call.
+
+    None if they cannot be lined up. For that, each axis must be as long in both runs, or hold just the one step.
+    """
     if not isinstance(step.data, np.ndarray) or not isinstance(whole.data, np.ndarray):
         return None
     if not fits_inside(step.data, whole.data):

@@ -45,19 +45,22 @@ def first_sample(feed: Feed, scheme: PaddingScheme) -> Feed:
 
 
 def pad(array: Array, axis: int, kept: int, count: int, value: int, in_front: bool) -> Array:
-    """The first positions of an array, with so many positions of one value added."""
+    """Return the first `kept` positions of an array, with `count` positions of `value` before or behind them."""
     widths = np.zeros((array.ndim, 2), int)
     widths[axis, 0 if in_front else 1] = count
     return np.pad(array.take(range(kept), axis), widths, constant_values=value)
 
 
 def with_padding(sample: Feed, scheme: PaddingScheme, kept: int, count: int) -> Feed:
-    """The first positions of a sample and so many of padding, with masks, positions and lengths to match."""
+    """Return a feed of the sample's first `kept` positions and `count` positions of padding.
+
+    Its masks, positions and lengths are made to match.
+    """
     along, in_front, made = scheme.along, scheme.in_front, dict(sample)
     length, padding = length_and_padding(sample, along)
     for name, axis in along.padded.items():
         array = sample[name]
-        if name in along.inner:
+        if name in along.inner:  # an inner value of the original model keeps the padding that was computed for it
             made[name] = np.roll(array.take(range(kept + count), axis), count if in_front else 0, axis)
         else:
             is_ids = array.dtype.kind in "iu" and array.max(initial=0) > 1
@@ -72,7 +75,7 @@ def with_padding(sample: Feed, scheme: PaddingScheme, kept: int, count: int) -> 
             made[name] = pad(places, axis, kept, count, 0, in_front)
         else:  # with no batch axis they are places in the cache, which padding takes up too
             made[name] = places.take(range(kept + count), axis)
-    for name in along.pointers:
+    for name in along.pointers:  # they must point at a position that is real in both runs
         made[name] = np.minimum(made[name], length - padding - 1)
     for name in along.lengths:
         made[name] = np.full_like(sample[name], kept)
@@ -98,6 +101,7 @@ def alone_and_padded(feed: Feed, scheme: PaddingScheme) -> tuple[Feed, Feed]:
 
 
 def derive(feed: Feed, scheme: PaddingScheme, run: RunModel) -> list[Call]:
+    """Run the first sample alone, and then with padding."""
     return [(made, run(made)) for made in alone_and_padded(feed, scheme)]
 
 

@@ -16,10 +16,12 @@ Cuts = Literal["mixed", "steps", "thirds", "halves"]
 
 @dataclass(frozen=True)
 class Pieces:
+    """One way to feed a model in pieces."""
+
     state: StatefulInterface
     # The output that is fed back as each input.
     pairs: dict[str, str]
-    # Otherwise the model refuses an empty cache, and starts from the feed's own.
+    # Whether the first piece gets an empty cache. A model that refuses one starts from the feed's own.
     starts_empty: bool
     cuts: Cuts
     # Each output's axis along the sequence. None is for an output that is about the last step alone.
@@ -36,7 +38,7 @@ def sequence_length(feed: Feed, state: StatefulInterface) -> int:
 
 
 def steps_of(array: Array, axis: int, start: int, end: int) -> Array:
-    """Some steps of an input. Past its end, it starts again."""
+    """Return the steps from start to end along an axis. Past the array's end, they begin again at its start."""
     return array.take(np.arange(start, end) % max(1, array.shape[axis]), axis)
 
 
@@ -73,7 +75,10 @@ def at_start(feed: Feed, params: Pieces) -> Feed:
 
 
 def piece_ends(feed: Feed, params: Pieces) -> list[int]:
-    """Three pieces show a cache that forgets, and several steps in the second show a mask that ignores the cache."""
+    """Return the step at which each piece ends: 9 steps in thirds give [3, 6, 9].
+
+    Three pieces show a cache that forgets, and several steps in the second show a mask that ignores the cache.
+    """
     hop = params.state.hop
     count = max(2, sequence_length(feed, params.state) // hop)
     cuts = {
@@ -86,7 +91,10 @@ def piece_ends(feed: Feed, params: Pieces) -> list[int]:
 
 
 def call_for(feed: Feed, state: StatefulInterface, start: int, end: int, first_position: int) -> Feed:
-    """The inputs for the steps from start to end, with masks and positions to match the cache."""
+    """Return the feed for the steps from start to end, with masks and positions to match the cache.
+
+    `first_position` is how many steps the model has seen before these.
+    """
     call = dict(feed)
     for name, axis in state.cut.items():
         call[name] = steps_of(feed[name], axis, start, end)
@@ -107,7 +115,8 @@ def call_for(feed: Feed, state: StatefulInterface, start: int, end: int, first_p
 
 
 def whole_call(feed: Feed, state: StatefulInterface, end: int) -> Feed:
-    return call_for(feed, state, 0, end, cache_length(feed, state))
+    """Return the feed that gives all the steps up to `end` in one call."""
+    return call_for(feed, state, start=0, end=end, first_position=cache_length(feed, state))
 
 
 def in_pieces(feed: Feed, params: Pieces, ends: list[int], run: RunModel) -> list[Call]:
@@ -115,7 +124,7 @@ def in_pieces(feed: Feed, params: Pieces, ends: list[int], run: RunModel) -> lis
     state, calls = params.state, []
     before = cache_length(feed, state)
     for start, end in zip([0, *ends], ends, strict=False):
-        call = call_for(feed, state, start, end, before + start)
+        call = call_for(feed, state, start, end, first_position=before + start)
         results = run(call)
         calls.append((call, results))
         feed = dict(feed)

@@ -51,7 +51,7 @@ class Relation(Generic[Params]):
 
 @dataclass(frozen=True, kw_only=True)
 class BrokenRelation(Symptom):
-    """It holds all that repro.py needs to make the comparison again."""
+    """Two results that must agree do not. It holds all that repro.py needs to make the comparison again."""
 
     output: str
     params: Any
@@ -76,6 +76,7 @@ class Incomparable(Exception):
         self.outcome = outcome
 
     def as_verdict(self, otherwise: SkipReason) -> NotChecked:
+        """Return "too large" if the run itself went well, and otherwise the given reason."""
         return NotChecked(SkipReason.TOO_LARGE if self.outcome and self.outcome.ok else otherwise)
 
 
@@ -92,7 +93,10 @@ class Comparer:
         self._baselines: list[tuple[Feed, NoiseBaseline]] = []
 
     def run(self, feed: Feed, optimise: bool = True, filler: int = 0) -> Results:
-        """Raises Incomparable unless every tensor comes back."""
+        """Return the outputs for a feed, from an earlier plain run if there was one.
+
+        Raises Incomparable unless every tensor comes back.
+        """
         if optimise and not filler:
             outcome = _recalled(self._outcomes, feed, lambda: self._variant.run(feed, data=True, timeout=self._timeout))
         else:
@@ -117,6 +121,7 @@ class Comparer:
     def _is_noise(
         self, relation: Relation[Params], params: Params, calls: list[Call], output: str, aligned: Aligned
     ) -> bool:
+        """Whether noise in the last digits of the first call's input moves an output about as far as was seen."""
         feed, results = calls[0]
         baseline = _recalled(self._baselines, feed, lambda: NoiseBaseline(self._variant, feed))
         error = self.tolerance.error(*aligned)
@@ -152,6 +157,7 @@ def judged_outputs(variant: Variant) -> list[str]:
 
 
 def nothing_to_judge(variant: Variant) -> NotChecked | None:
+    """Return why no output's values can be compared, or None if some can."""
     if judged_outputs(variant):
         return None
     return NotChecked(SkipReason.ALL_RANDOM if variant.is_all_random else SkipReason.NO_DATA_OUTPUT)

@@ -21,17 +21,21 @@ def batch_size(feed: Feed, inputs: Mapping[str, RowLayout]) -> int:
 
 
 def row_places(length: int, layout: RowLayout, size: int, rows: Sequence[int]) -> Array:
-    """The places that these rows have along an axis of this length, in a batch of this size."""
+    """Return the indices that these rows have along an axis of this length, in a batch of this size.
+
+    If the axis is a batch of 2 folded with 3 heads inside it, row 1 has the indices 3, 4 and 5.
+    """
     outer = layout.outer or length // (size * (layout.inner or 1))
     return np.arange(length).reshape(outer, size, -1)[:, list(rows)].ravel()
 
 
 def take_rows(array: Array, layout: RowLayout, size: int, rows: Sequence[int]) -> Array:
+    """Return these rows of a tensor that holds a batch of this size. A row may be named more than once."""
     return array.take(row_places(array.shape[layout.axis], layout, size, rows), layout.axis)
 
 
 def with_rows(feed: Feed, inputs: Mapping[str, RowLayout], rows: Sequence[int]) -> Feed:
-    """The feed with a batch that is made of these rows of its own."""
+    """Return the feed with its batch made of these of its rows: [1, 1] gives two copies of the second."""
     size, made = batch_size(feed, inputs), dict(feed)
     for name, layout in inputs.items():
         value = feed.get(name)

@@ -36,6 +36,7 @@ class Run(NamedTuple):
         return self._replace(variant=variant, outcome=variant.run(self.feed, data=True))
 
     def tolerance(self, sides: Sides) -> Tolerance:
+        """Return the tolerance for this kind of comparison, given the model's formats and the user's flags."""
         return tolerance_for(sides, precision_of(self.variant.working.element_types), self.criteria.stated)
 
 

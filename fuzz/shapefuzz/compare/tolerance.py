@@ -57,7 +57,11 @@ class Tolerance(NamedTuple):
         return gap > allowed
 
     def error(self, expected: Array, got: Array) -> float:
-        """The gap as a share of the result. Unless `relative` is 0, it is above that exactly where the two differ."""
+        """Return how far apart two results are, on the scale of `relative`.
+
+        It is the gap as a share of the result, with `absolute` allowed for. Unless `relative` is 0, it is above
+        `relative` exactly where the two differ.
+        """
         gap, allowed = difference(expected, got, *self)
         if not gap:
             return 0.0
@@ -134,7 +138,7 @@ def difference(
     if expected.shape != got.shape:
         return np.inf, 0.0
     kinds = {expected.dtype.kind, got.dtype.kind}
-    if kinds & set("OSU"):
+    if kinds & set("OSU"):  # strings
         return float(not np.array_equal(expected.astype(str), got.astype(str))), 0.0
     if np.array_equal(expected, got):
         return 0.0, 0.0
@@ -147,7 +151,7 @@ def difference(
     wide = np.complex128 if "c" in kinds else np.float64
     with np.errstate(all="ignore"):
         expected, got = expected.astype(wide).ravel(), got.astype(wide).ravel()
-    if kinds <= set("biu"):
+    if kinds <= set("biu"):  # whole numbers; float64 may round a gap between huge ones to 0
         return max(1.0, float(np.abs(expected - got).max())), 0.0
 
     finite = np.isfinite(expected)
@@ -173,7 +177,7 @@ def difference(
 
 
 def beyond(expected: Array, got: Array, tolerance: Tolerance) -> Array:
-    """Mark the elements at which two inner values of one shape differ, to tell which rows they follow."""
+    """Return a mask of the elements at which two arrays of one shape differ by more than the tolerance."""
     if expected.dtype.kind in "biu":
         return np.asarray(expected != got)
     expected, got = expected.astype(np.float64), got.astype(np.float64)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -29,7 +30,10 @@ FEED_FOLDERS = ("test_data_set_0", "passing", "original")
 
 
 def whole_program(working: WorkingModel, model: onnx.ModelProto, traces: bool = False) -> Program:
-    """With `traces`, only a sample of each output comes back, and nothing is optimised away."""
+    """Return a model as a worker gets it, with the weights of the working model.
+
+    With `traces`, only a sample of each output comes back, and nothing is optimised away.
+    """
     folder = working.folder.absolute()
     return Program(model.SerializeToString(), folder, not traces, working.weight_bytes, brief=traces, traces=traces)
 
@@ -48,6 +52,13 @@ def _output_names(graph: Graph) -> list[str]:
     return [value.name for value in graph.model.graph.output]
 
 
+class _Part(NamedTuple):
+    """The reference's graph, cut short at these values."""
+
+    outputs: Sequence[str]
+    program: Program
+
+
 class OnnxFile(Reference):
     """Another ONNX file, such as the original of a quantised one. It runs on the CPU."""
 
@@ -60,9 +71,10 @@ class OnnxFile(Reference):
         self._inputs = _inputs(working.graph)
         self._program = whole_program(working, working.graph.model)
         # The part that was last asked for, which stays loaded.
-        self._part: tuple[Sequence[str], Program] | None = None
+        self._part: _Part | None = None
 
     def require_fit(self, variant: Variant) -> None:
+        """Raise InputError unless the file loads, and has the model's outputs and inputs that one feed can suit."""
         ours, theirs = variant.working.graph, self.working.graph
         unread = _unread(ours) | _unread(theirs)  # a simplifier drops an input that nothing reads
         if (_inputs(ours).keys() ^ self._inputs.keys()) - unread:
@@ -87,7 +99,10 @@ class OnnxFile(Reference):
         )
 
     def _run(self, variant: Variant, feed: Feed) -> Outcome | NotChecked:
-        """For a model that was cut short, its inner values of the same names stand in for outputs."""
+        """Return this file's outcome on a feed.
+
+        For a model that was cut short, its inner values of the same names stand in for outputs.
+        """
         given = self._converted(feed)
         if given is None:
             return NotChecked(SkipReason.OTHER_FIXED_SIZES)
@@ -97,9 +112,10 @@ class OnnxFile(Reference):
         shared = [name for name in names if name in self.working.graph.producer]
         if not shared:
             return Outcome("ok")
-        if self._part is None or self._part[0] != shared:
-            self._part = shared, whole_program(self.working, surgery.with_outputs(self.working.graph.model, shared))
-        return Outcome("ok", outputs=self._run_part(self._part[1], given))
+        if self._part is None or self._part.outputs != shared:
+            model = surgery.with_outputs(self.working.graph.model, shared)
+            self._part = _Part(shared, whole_program(self.working, model))
+        return Outcome("ok", outputs=self._run_part(self._part.program, given))
 
     def trace(self, variant: Variant, feed: Feed) -> Mapping[str, Value]:
         return self._run_part(self._tracing, self._converted(feed) or {})
@@ -124,12 +140,14 @@ class OnnxFile(Reference):
         return given
 
     def _run_part(self, program: Program, given: Feed) -> Mapping[str, Value]:
+        """Run an edited copy of this file on those of the inputs that it still has, and return its outputs."""
         assert isinstance(program.model, bytes)
         taken = {value.name for value in onnx.ModelProto.FromString(program.model).graph.input}
         return self.runner.run(program, {name: given[name] for name in taken & given.keys()}, data=True).outputs
 
 
 def _unread(graph: Graph) -> set[str]:
+    """Return the inputs that no output depends on."""
     return _inputs(graph).keys() - graph.ancestors(_output_names(graph))
 
 
@@ -172,7 +190,10 @@ class PythonSource(Reference):
 
 
 def _widened(value: object) -> object:
-    """The types that NumPy itself lacks become float32, since the source's environment may lack them too."""
+    """Return an input in a type that plain NumPy has.
+
+    The types that NumPy itself lacks become float32, since the source's environment may lack them too.
+    """
     is_narrow = isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy"
     return np.asarray(value, np.float32) if is_narrow else value
 
@@ -194,6 +215,7 @@ class StoredAnswers(Reference):
         """Whether an answer is stored shows only with the input."""
 
     def _run(self, variant: Variant, feed: Feed) -> Outcome | NotChecked:
+        """Return the outputs that the case stores beside this very feed, if it stores that feed."""
         graph = variant.working.graph
         ports = tuple(dataclasses.replace(port, shape=None) for port in _inputs(graph).values())
         outputs: dict[str, Value] = {}
@@ -217,6 +239,7 @@ def _are_same(saved: object, given: object) -> bool:
 
 
 def _read_answer(file: Path) -> tuple[str, Value]:
+    """Return the name and the value of one stored output. Raises OSError if the file is damaged."""
     try:
         tensor = onnx.TensorProto.FromString(file.read_bytes())
         tensor.ClearField("data_location")  # a case from someone else must not name other files

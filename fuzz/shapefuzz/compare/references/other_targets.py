@@ -46,6 +46,7 @@ class SecondTarget(Reference):
             )
 
     def rules_out(self, variant: Variant) -> NotChecked | None:
+        """Return why not, if nobody asked for this comparison and the model does not load on the CPU."""
         if not self.runner.target.is_implied:
             return None
         loaded = self.runner.load(self.program(variant))
@@ -85,6 +86,7 @@ class ConvertedFile(SecondTarget):
         return self._program
 
     def rules_out(self, variant: Variant) -> NotChecked | None:
+        """Return why not, unless the model is unedited and each input of the file has a fitting one here."""
         ports = self.ports(variant)
         fitting = [other for other in ports.inputs.values() if other.orders] if ports else []
         if ports and variant.is_original and len(fitting) == ports.input_count:
@@ -95,7 +97,10 @@ class ConvertedFile(SecondTarget):
         return next(self.answers(variant, feed)).outcome
 
     def answers(self, variant: Variant, feed: Feed) -> Iterator[Answer]:
-        """Where equal sizes leave the layout open, there is an answer for each choice."""
+        """Run the feed in the file's names and layout, and yield the outcome in ours.
+
+        Where equal sizes leave the layout open, there is an answer for each choice.
+        """
         ports = self.ports(variant)
         if ports is None or self.rules_out(variant):
             yield Answer(NotChecked(SkipReason.INPUTS_DO_NOT_CONVERT))
@@ -103,23 +108,24 @@ class ConvertedFile(SecondTarget):
         if not _takes(ports.inputs, feed):  # a dim that it fixed is one finding, and not one more for each size
             yield Answer(NotChecked(SkipReason.OTHER_FIXED_SIZES))
             return
-        for given in _layout_choices(ports.inputs):
-            theirs = {other.name: _moved(feed[name], given[name], other) for name, other in ports.inputs.items()}
+        for input_orders in _layout_choices(ports.inputs):
+            theirs = {other.name: _moved(feed[name], input_orders[name], other) for name, other in ports.inputs.items()}
             outcome = self.runner.run(self._program, theirs, data=True)
-            for returned in _layout_choices(ports.outputs):
+            for output_orders in _layout_choices(ports.outputs):
                 outputs = {
                     name: _moved_back(outcome.outputs[ports.outputs[name].name], order)
-                    for name, order in returned.items()
+                    for name, order in output_orders.items()
                     if outcome.ok
                 }
                 layouts = {
-                    "inputs": {name: (ports.inputs[name].name, order) for name, order in given.items()},
-                    "outputs": {name: (ports.outputs[name].name, order) for name, order in returned.items()},
+                    "inputs": {name: (ports.inputs[name].name, order) for name, order in input_orders.items()},
+                    "outputs": {name: (ports.outputs[name].name, order) for name, order in output_orders.items()},
                 }
                 yield Answer(dataclasses.replace(outcome, outputs=outputs), layouts)
 
 
 def _takes(inputs: Mapping[str, Counterpart], feed: Feed) -> bool:
+    """Whether a feed has each size that the other side's inputs fix."""
     for name, other in inputs.items():
         for axis, size in zip(other.orders[0], other.shape or (), strict=False):
             if size not in (None, feed[name].shape[axis]):
@@ -128,18 +134,23 @@ def _takes(inputs: Mapping[str, Counterpart], feed: Feed) -> bool:
 
 
 def _layout_choices(ports: Mapping[str, Counterpart]) -> list[dict[str, Order]]:
-    """The likeliest order of axes for every port, and if any has a second, that for every port."""
+    """Return one or two choices of an order of axes for each port.
+
+    The first has each port's likeliest order. If some ports have another order, the second has those.
+    """
     first = {name: other.orders[0] for name, other in ports.items() if other.orders}
     last = {name: other.orders[-1] for name, other in ports.items() if other.orders}
     return [first] if first == last else [first, last]
 
 
 def _moved(array: Array, order: Order, other: Counterpart) -> Array:
+    """Return one of our inputs in the other side's order of axes, and in its type."""
     moved = array.transpose(order) if len(order) == array.ndim else array
     return moved.astype(other.dtype, order="C")
 
 
 def _moved_back(value: Value, order: Order) -> Value:
+    """Return one of the other side's outputs in our order of axes."""
     if value.shape is None or len(order) != len(value.shape):
         return value
     back = tuple(np.argsort(order).tolist())

@@ -45,16 +45,21 @@ class Counterparts(NamedTuple):
 
 
 def channels_last(rank: int) -> Order:
+    """Return the order that moves axis 1 to the end: (0, 2, 3, 1) for a picture."""
     return (0, *range(2, rank), 1)
 
 
 def _spelling(name: str) -> str:
-    """Converters respell punctuation, as in input_1__0 for input_1:0."""
+    """Return a name with its punctuation made uniform. Converters respell it, as in input_1__0 for input_1:0."""
     return re.sub(r"[^0-9A-Za-z]+", "_", name).strip("_")
 
 
 def pair_ports(ports: Sequence[Port], theirs: Sequence[Mapping[str, Any]], converted: bool) -> dict[str, Counterpart]:
-    """Pair by name. What is left is paired by shape, and then by order."""
+    """Return the other side's counterpart for each of our inputs, or for each of our outputs.
+
+    They are paired by name. What is left is paired by shape, and then by order. `converted` says that a converter may
+    have respelt names and moved channels.
+    """
     spell = _spelling if converted else str
     by_name = {spell(name): other for other in theirs for name in other["names"]}
     claimed = [by_name[spell(port.name)] for port in ports if spell(port.name) in by_name]
@@ -69,7 +74,8 @@ def pair_ports(ports: Sequence[Port], theirs: Sequence[Mapping[str, Any]], conve
         unclaimed = [left for left in unclaimed if left is not other]
         shape = None if other["shape"] is None else tuple(other["shape"])
         name = port.name if port.name in other["names"] else next(iter(other["names"]), "")
-        paired[port.name] = Counterpart(name, shape, other["dtype"], bool(namesake), _orders(port, shape, converted))
+        orders = _orders(port, shape, converted)
+        paired[port.name] = Counterpart(name, shape, other["dtype"], keeps_name=bool(namesake), orders=orders)
     return paired
 
 
@@ -77,7 +83,7 @@ def _orders(port: Port, shape: Sequence[int | None] | None, converted: bool) -> 
     """The orders of our axes that fit their shape best. There is none if every order has a fixed size wrong."""
     ours = port.shape
     if ours is None or shape is None:
-        return ((),)
+        return ((),)  # a rank is unknown, so there is one order, which moves nothing
     if len(ours) != len(shape):
         return ()
     orders = [tuple(range(len(ours)))]
@@ -93,14 +99,17 @@ def _orders(port: Port, shape: Sequence[int | None] | None, converted: bool) -> 
 
 
 def is_channels_last(port: Port, graph: Graph) -> bool:
-    """Judged by what the graph first does with an input, or failing that by where a few channels stand in its shape."""
+    """Whether an input has its channels on its last axis.
+
+    That is judged by what the graph first does with it, or failing that by where a few channels stand in its shape.
+    """
     shape = port.shape or ()
     pending, seen = [port.name], set()
     while pending:
         for node, position in graph.consumers.get(pending.pop(), ()):
             order = attribute(node, "perm", [])
             if node.op_type == "Transpose" and len(order) > 2:
-                if order[1] == len(shape) - 1 and len(shape) > 3:
+                if order[1] == len(shape) - 1 and len(shape) > 3:  # it brings the last axis to where a Conv wants it
                     return True
             elif has_trait(node, "channels first") and position == 0:
                 return False
