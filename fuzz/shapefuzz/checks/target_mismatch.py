@@ -200,8 +200,8 @@ class _Comparison:
 def locate(run: Run, symptom: Mismatch) -> list[Symptom]:
     """Return the symptom with the first node at which the sides differ, or nothing if rounding explains it.
 
-    A second target runs any part of the graph, so the node is found by bisection. Any other reference has a graph of
-    its own, so its inner values are matched with the model's.
+    A second target runs any part of the graph, so the node is found by bisection. Any other reference cannot be cut
+    like that, so the inner values that it shows are matched with the model's.
     """
     variant, reference = run.variant, run.criteria.reference
     assert reference

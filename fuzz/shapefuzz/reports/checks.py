@@ -118,6 +118,7 @@ class _Standing(NamedTuple):
 
 
 def _standing(check: CheckReport, has_warning: bool) -> _Standing:
+    """Return the label and the detail of the row that a check belongs in."""
     if check.status == "failed":
         return _Standing("failed")
     if has_warning:
@@ -133,6 +134,7 @@ def _standing(check: CheckReport, has_warning: bool) -> _Standing:
 
 
 def _row(standing: _Standing, claims: list[str]) -> CheckRow:
+    """Return the row for the checks that share a standing. Each claim is what one of them holds to be true."""
     label, detail = standing
     if label == "not checked":
         return CheckRow(label, f"whether {listed(claims, 'or')}: {detail}")

@@ -63,6 +63,8 @@ class _Clause(NamedTuple):
 
 
 class _Writer:
+    """Words the parts of one condition. With `names_members`, a limit is "at least 65", and otherwise "over 64"."""
+
     def __init__(self, whole: Condition, space: Space, names_members: bool) -> None:
         self._names = _names(whole, space)
         self._names_members = names_members
@@ -71,7 +73,10 @@ class _Writer:
         self._facts = Facts().given(lower_limits(least_values(whole.variables, least)))
 
     def write(self, condition: Condition) -> str:
-        """The condition must have a comparison in it, so it is neither TRUE nor FALSE."""
+        """Return the words for a condition.
+
+        The condition must have a comparison in it, so it is neither TRUE nor FALSE.
+        """
         if clause := self._clause(condition):
             return f"{clause.subject} is {clause.predicate.text}"
         assert isinstance(condition, Junction)
@@ -98,6 +103,10 @@ class _Writer:
         return joined[0] if len(joined) == 1 else None
 
     def _comparison(self, comparison: Within) -> _Clause:
+        """Return one comparison as a clause, in the first form that suits it.
+
+        The forms are "flag is true", "length is even", "a is greater than b" and "length is 2 to 8".
+        """
         sign, subject, offset = subject_of(comparison.size)
         allowed = comparison.allowed.solved(sign, offset)
         possible = Intervals.between(*self._facts.bounds(comparison.size)).solved(sign, offset)
@@ -145,7 +154,10 @@ class _Writer:
         return None
 
     def _among(self, inside: Intervals, outside: Intervals) -> _Predicate:
-        """Describe a set of numbers by its spans, or else by its two ends and the holes between them."""
+        """Describe the numbers `inside`, as against the other possible ones.
+
+        That is a list ("one of 1, 3, 5"), spans ("2 to 8 or 16 to 32"), or one span and its holes ("2 to 8 and not 5").
+        """
         whole = (inside | outside).hull
         if inside.count == len(inside.spans) > 2:
             return _Predicate(f"one of {_numbers(inside.members())}")
@@ -159,6 +171,7 @@ class _Writer:
         return _Predicate(f"{self._span(inside.hull, whole)} and {but}", "and", is_negative=True)
 
     def _span(self, span: Bounds, whole: Bounds) -> str:
+        """Describe one span of numbers. An end that it shares with the whole range is left unsaid."""
         low, high = span
         if low == high:
             return str(low)

@@ -45,6 +45,10 @@ def range_comment(headlines: Sequence[str], is_cut: bool, is_proved: bool, needs
 
 
 def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: bool) -> Clause:
+    """Return the line of a contract that lists a finding as known.
+
+    Only a plain limit on sizes is accepted outright. Any other is commented out, with the reason to think twice.
+    """
     diagnosis = finding.diagnosis
     if not is_limit:
         doubt = "This is a fault, and no limit on sizes."
@@ -63,6 +67,7 @@ def _has_open_clause(contract: Contract) -> bool:
 
 
 def show_contracts(screen: Screen, path: Path, contracts: Sequence[Contract], changed: bool) -> None:
+    """Show what `shapefuzz init` wrote for each model, and what to do next."""
     lines = [Text(), Text(printable(f"Wrote {path}" if changed else f"{path} needs no change"), "bold")]
     rows = []
     for contract in contracts:

@@ -24,6 +24,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
+    """Return all the sentences of one finding. A verified repair takes the place of general advice."""
     pair, cause, symptom, trigger = fault.pair, fault.cause, fault.symptom, fault.trigger
     fix = advice_text(cause) if cause else None
     command = None
@@ -74,7 +75,7 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
 
 
 def diagnose_suspect(node: str, output: str, fate: Fate, nodes: Nodes) -> Diagnosis:
-    """For a node at which the graph mixes rows, though no run has shown a wrong result."""
+    """Return the sentences for a node at which the graph mixes rows, though no run has shown a wrong result."""
     called = f"output {shortened(output)!r}"
     if fate is Fate.DROPS:
         title = f"{called} does not have one row for each sample"
@@ -110,6 +111,7 @@ def _opinion(fault: Fault, space: Space) -> str | None:
 
 
 def _note(fault: Fault) -> str | None:
+    """Return a finding's note: why it is only a warning, that it comes and goes, or that a size of 1 misleads."""
     if fault.pair.warning:
         return warning_text(fault.pair.warning)
     if fault.comes_and_goes:

@@ -64,6 +64,7 @@ def _summary(runs: RunsWhen, space: Space) -> str:
 
 
 def _remark(runs: RunsWhen, describe: Describe) -> str | None:
+    """Say what keeps the formula from being a proof for this target, if anything does."""
     if spot := runs.blind_spot:
         if spot.reason is Reason.DEPENDS_ON_DATA and not runs.is_blinded_by_values:
             return f"shapefuzz cannot follow the numbers that reach {describe(spot.node)}"

@@ -24,6 +24,7 @@ def clock(seconds: float) -> str:
 
 
 def status_lines(event: Progress) -> list[str]:
+    """Return the live status of one model: one line before fuzzing starts, and three while it runs."""
     head = f"{event.model}: {event.activity}, {clock(event.seconds)}"
     cases = count(event.cases, "case")
     found = f"{count(event.findings, 'failure')} so far" if event.findings else "no failure so far"
@@ -59,18 +60,23 @@ class FuzzStatus:
                 self._terminal(event)
 
     def _show_found(self, finding: Finding) -> None:
-        """The warnings about a size of 0 wait for the report, which gives them one line."""
+        """Show one line for a new finding.
+
+        The warnings about a size of 0 wait for the report, which gives them one line.
+        """
         if finding.same_cause_as or (finding.severity == "warning" and finding.empty_dims):
             return
         text = f"{plain.standing(finding)}: {finding.diagnosis.headline}; {finding.case or finding.id}"
         self._screen.show(self._screen.field("found  ", text, "dim", wrap=False))
 
     def _show_status(self) -> None:
+        """Update the live status on a terminal. In a log, write it out if it has been long enough."""
         if self._screen.is_terminal:
             self._screen.status([line for lines in self._running.values() for line in lines])
             return
         now = time.monotonic()
-        if now - self._logged_at > min(max(_FIRST_LOG_SECONDS, (now - self._started) / 4), _LONGEST_LOG_SECONDS):
+        pause = max(_FIRST_LOG_SECONDS, (now - self._started) / 4)
+        if now - self._logged_at > min(pause, _LONGEST_LOG_SECONDS):
             self._logged_at = now
             self._screen.show(Text(printable(", ".join(lines))) for lines in self._running.values())
 

@@ -34,7 +34,10 @@ def _say(lines: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def commands_off() -> Iterator[None]:
-    """The runner obeys commands in the log, and names from a model could spell one."""
+    """Keep GitHub's runner from obeying anything that is printed in the block.
+
+    The runner obeys commands in the log, and names from a model could spell one.
+    """
     tokens = [secrets.token_hex(16)] if _is_active() else []
     _say([f"::stop-commands::{token}" for token in tokens])
     try:
@@ -44,6 +47,7 @@ def commands_off() -> Iterator[None]:
 
 
 def publish_models(reports: list[ModelReport]) -> None:
+    """Annotate each model's new findings and errors, and add its report to the job summary."""
     if not _is_active():
         return
     lines: dict[str, list[str]] = {"error": [], "warning": []}
@@ -61,6 +65,7 @@ def publish_models(reports: list[ModelReport]) -> None:
 
 
 def publish_replays(results: list[Replayed]) -> None:
+    """Annotate each replayed case that fails or is unusable, and add a table of all to the job summary."""
     if not (_is_active() and results):
         return
     annotations, rows = [], []
@@ -76,6 +81,7 @@ def publish_replays(results: list[Replayed]) -> None:
 
 
 def _annotate(level: str, annotations: list[str]) -> None:
+    """Print annotations of one level. If GitHub would drop some, the last says how many more there are."""
     if len(annotations) > _MOST_ANNOTATIONS:
         shown = annotations[: _MOST_ANNOTATIONS - 1]
         title = f"{len(annotations) - len(shown)} more {level}s"
@@ -84,6 +90,7 @@ def _annotate(level: str, annotations: list[str]) -> None:
 
 
 def _annotation(level: str, file: str | None, title: str, message: str) -> str:
+    """Return the workflow command for one annotation, as in "::error title=...,file=...::message"."""
     properties = {"title": title}
     if file:
         properties["file"] = relative(Path(file), Path(os.environ.get("GITHUB_WORKSPACE", "")))
@@ -92,11 +99,15 @@ def _annotation(level: str, file: str | None, title: str, message: str) -> str:
 
 
 def _escaped(text: str, more: str) -> str:
+    """Percent-encode what would end a workflow command, and the characters in `more`."""
     return re.sub(f"[%\r\n{more}]", lambda match: f"%{ord(match[0]):02X}", text)
 
 
 def _code(text: str) -> str:
-    """Only inside a code span does GitHub make no link, mention or picture of a text."""
+    """Return a text as a Markdown code span.
+
+    Only inside a code span does GitHub make no link, mention or picture of a text.
+    """
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {printable(text)} {fence}"
 
@@ -109,6 +120,7 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _model_blocks(report: ModelReport) -> Iterator[str]:
+    """Yield one model's part of the job summary, as blocks of Markdown."""
     yield f"### {_MARKS[report.status]} {_code(plain.title(report))}"
     if report.error:
         yield _code(report.error)
@@ -129,7 +141,10 @@ def _model_blocks(report: ModelReport) -> Iterator[str]:
 
 
 def _add_to_summary(blocks: Iterable[str]) -> None:
-    """The verdict does not depend on it, so a summary that cannot be written is no error."""
+    """Append blocks to the job summary, as far as they fit.
+
+    The verdict does not depend on it, so a summary that cannot be written is no error.
+    """
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         with contextlib.suppress(OSError), open(path, "ab") as file:
             for block in blocks:

@@ -33,6 +33,7 @@ _VALUES = {
 
 
 def headline(fault: Fault, space: Space, describe: Describe) -> str:
+    """Return a finding's first line: what the model does wrong, and when, unless that goes without saying."""
     symptom = fault.symptom
     is_empty = bool(space.empty_dims(fault.pair.failing))
     if symptom.kind == "output_shape" and symptom.warning:
@@ -63,7 +64,10 @@ def says_why_it_is_a_warning(fault: Fault, space: Space) -> bool:
 
 
 def _sizes_go_without_saying(fault: Fault) -> bool:
-    """Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones."""
+    """Whether a headline should name no sizes, since they would tell of the check and not of the fault.
+
+    Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones.
+    """
     pair, rule = fault.pair, fault.trigger.rule
     if fault.symptom.kind == "batch_mixing":
         if rule is None:
@@ -101,6 +105,7 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
 
 
 def _when_past(limit: RoughLimit | IdLimit) -> str:
+    """Say when a fault shows that starts past a limit in which the values have a say."""
     if isinstance(limit, RoughLimit):
         return f"when {shortened(limit.label)} is over about {limit.size} (the exact limit depends on the values)"
     allowed = shortened(limit.items) if limit.per_item == 1 else f"{limit.per_item} * {shortened(limit.items)}"
@@ -109,7 +114,10 @@ def _when_past(limit: RoughLimit | IdLimit) -> str:
 
 
 def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
-    """Only a model that is fed measurements detects things. Ids and masks are the caller's own choice."""
+    """Say when a fault shows that needs the node `finder` to select nothing.
+
+    Only a model that is fed measurements detects things. Ids and masks are the caller's own choice.
+    """
     pair = fault.pair
     chosen = [name for name in pair.inputs if space.roles[name].kind in ("mask", "index")]
     if chosen and not pair.dims:
@@ -122,6 +130,7 @@ def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
 
 
 def _when_empty(fault: Fault, space: Space) -> str:
+    """Say which dims must be 0 for a fault to show."""
     if fault.trigger.empty:
         return f"when {listed(map(shortened, fault.trigger.empty), 'or')} is 0"
     empty = space.empty_dims(fault.pair.failing)
@@ -132,6 +141,7 @@ def _when_empty(fault: Fault, space: Space) -> str:
 
 
 def _when_values(fault: Fault, space: Space) -> str:
+    """Say which inputs must hold which values for a fault to show, and at which sizes if that is known."""
     pair, trigger = fault.pair, fault.trigger
     words = "on some values"
     own = [] if pair.dims else pair.inputs[:_MOST_INPUTS_BLAMED]

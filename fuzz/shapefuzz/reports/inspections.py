@@ -54,6 +54,7 @@ def constraint_rows(space: Space, describe: Describe, loose: Collection[str] = (
 
 
 def show_inspection(screen: Screen, inspection: Inspection) -> None:
+    """Show what `shapefuzz inspect` found: the ports, the constraints, the formula and the first sizes."""
     blocks = [
         table([("input", "type", "values", "because"), *((name, *about) for name, about in inspection.inputs.items())]),
         table([("output", "type"), *inspection.outputs.items()]),

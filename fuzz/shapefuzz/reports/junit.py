@@ -11,6 +11,7 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 
 
 def models_xml(reports: list[ModelReport]) -> str:
+    """Return the XML for a run. A finding that does not fail the command is a skipped test."""
     root = Element("testsuites", name="shapefuzz")
     for report in reports:
         seconds = f"{report.seconds:.3f}"
@@ -46,6 +47,7 @@ def _replay_tag(replayed: Replayed) -> str:
 
 
 def replays_xml(results: list[Replayed]) -> str:
+    """Return the XML for a replay, with a test for each case. Only a fixed case passes."""
     root = Element("testsuites", name="shapefuzz")
     suite = SubElement(root, "testsuite", name="replay")
     for replayed in results:
@@ -66,6 +68,7 @@ def _mark(test: Element, tag: str, message: str, text: str = "") -> Element:
 
 
 def _document(root: Element) -> str:
+    """Write the counts into the root and each suite, and return the whole as text."""
     for element in (root, *root):
         element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
     del root.attrib["skipped"]  # the schema allows it only on a suite

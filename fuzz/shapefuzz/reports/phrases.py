@@ -31,7 +31,10 @@ class Entry(NamedTuple):
 
 
 def causes(report: ModelReport) -> list[Entry]:
-    """Each cause once. Nearly every export has warnings about a size of 0, so those share the last entry."""
+    """Return one entry for each cause, with the findings that share it.
+
+    Nearly every export has warnings about a size of 0, so those share the last entry.
+    """
     entries, about_zero = [], []
     for finding in report.findings:
         if finding.same_cause_as is not None:
@@ -48,6 +51,7 @@ def causes(report: ModelReport) -> list[Entry]:
 
 
 def _merged(entries: list[Entry]) -> Entry:
+    """Return one entry for several warnings about a size of 0, under a headline that covers them all."""
     first, *others = [finding for entry in entries for finding in (entry.finding, *entry.others)]
     dims = dict.fromkeys(shortened(label) for entry in entries for label in entry.finding.empty_dims)
     effects = dict.fromkeys(_EFFECTS.get(entry.finding.kind, "give doubtful results") for entry in entries)
@@ -58,6 +62,7 @@ def _merged(entries: list[Entry]) -> Entry:
 
 
 def ranges_text(ranges: Ranges) -> str:
+    """Write ranges as "1, 4 to 8". The middle of a long list is left out."""
     parts = [str(low) if low == high else f"{low} to {high}" for low, high in ranges]
     if len(parts) > _MOST_RANGES:
         parts[_MOST_RANGES - 2 : -1] = ["..."]
@@ -73,6 +78,7 @@ def declared_text(dim: DimReport) -> str:
 
 
 def basis_text(envelope: EnvelopeReport) -> str:
+    """Say whether the formula of where a model runs is proved or only observed."""
     if envelope.basis == "observed":
         return f"observed, and not proved: {envelope.remark}"
     text = "proved from the graph"
@@ -110,6 +116,7 @@ def skipped_text(report: ModelReport) -> list[str]:
 
 
 def place(finding: Finding) -> str:
+    """Say where a finding shows, as in "Reshape 'flatten'", with the file if the model is a pipeline."""
     if finding.node is None:
         return finding.file or "the model"
     node = f"{finding.op} {shortened(finding.node)!r}"
@@ -128,6 +135,7 @@ def other_places(finding: Finding, others: list[Finding]) -> list[str]:
 
 
 def case_size(finding: Finding, report: ModelReport) -> str:
+    """Say how large a saved case is, as in "2 of 6 nodes, 1 kB". It is empty if that is not known."""
     if finding.case_nodes is None or finding.case_bytes is None:
         return ""
     doubt = "" if finding.minimal else ", perhaps not minimal"
@@ -173,6 +181,7 @@ def summary(report: ModelReport) -> str:
 
 
 def _counts(report: ModelReport) -> str:
+    """Count a report's findings, as in "1 failure, 2 warnings". Those with one cause count once."""
     shown = [entry.finding for entry in causes(report)]
     known = sum(finding.known for finding in shown)
     failures = sum(finding.severity == "failure" and not finding.known for finding in shown)

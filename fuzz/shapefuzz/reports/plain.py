@@ -15,6 +15,7 @@ def title(report: ModelReport) -> str:
 
 
 def standing(finding: Finding) -> str:
+    """Return the word for a finding: "known", "failure" or "warning"."""
     return "known" if finding.known else finding.severity
 
 
@@ -41,6 +42,7 @@ def details(finding: Finding, others: list[Finding], most_places: int = sys.maxs
 
 
 def finding_text(finding: Finding, others: list[Finding]) -> str:
+    """Return all that follows a finding's headline. `others` are the findings that share its cause."""
     rows = [f"{label}: {text}" for label, text in details(finding, others)]
     return "\n".join([printable(finding.diagnosis.symptom), *rows])
 
@@ -55,6 +57,7 @@ def check_lines(report: ModelReport) -> list[str]:
 
 
 def envelope_lines(report: ModelReport) -> list[str]:
+    """Return the lines that say where the model runs, and how that is known."""
     envelope = report.envelope
     if envelope is None or not envelope.summary:
         return []
@@ -93,6 +96,7 @@ def ending_lines(report: ModelReport) -> list[str]:
 
 
 def replay_lines(replayed: Replayed) -> list[str]:
+    """Return the lines under a replayed case: what it was saved for, and what it shows now."""
     was, now = replayed.headline, replayed.detail
     if was and replayed.outcome != "reproduced":
         was = f"was: {was}"

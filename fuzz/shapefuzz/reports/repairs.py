@@ -111,6 +111,7 @@ def distinct_edit_texts(edits: Iterable[Note], describe: Describe) -> tuple[str,
 
 
 def refusal_text(refusal: NoRepairError, describe: Describe) -> str:
+    """Say why `fix` wrote nothing, with a hint and the first doubts if there are any."""
     sentences = [f"nothing was written: {_note_text(refusal.obstacle, describe)}."]
     if refusal.hint:
         sentences.append(f"{_note_text(refusal.hint, describe)}.")
@@ -138,6 +139,7 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
 
 
 def _fix_command(suggestion: Suggestion) -> str:
+    """Return the `shapefuzz fix` command that makes a suggested repair, ready to paste."""
     model = Path(suggestion.model)
     path = str(model)
     if path.startswith("-"):  # it would be taken for a flag
@@ -163,6 +165,7 @@ class FixScreen:
             self._terminal(event)
 
     def show(self, report: FixReport) -> None:
+        """Show the result of `fix`: its edits, what was verified, the fresh search, the doubts and the verdict."""
         if report.search is None:
             show_error(report.error or "")
             return
@@ -179,6 +182,7 @@ class FixScreen:
 
 
 def _verdict(report: FixReport, search: ModelReport) -> str:
+    """Return the last line of `fix`: the file that was written, and whatever keeps it from being verified."""
     if report.status == "verified":
         return f"Wrote {report.output}, verified."
     said = [f"Wrote {report.output}"]

@@ -21,6 +21,7 @@ _INDENT = " " * 12
 
 
 def show_replayed(screen: Screen, replayed: Replayed) -> None:
+    """Show one case's outcome, and under it what it was saved for and what it shows now."""
     style = _STYLES.get(replayed.outcome, "bold red" if replayed.fails else "yellow")
     mark = ""
     if replayed.known:

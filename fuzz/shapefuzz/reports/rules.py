@@ -56,7 +56,10 @@ def when_text(rule: Rule, space: Space) -> str:
 
 
 def _when_broken(demand: Condition, space: Space) -> str:
-    """Where several sets of sizes work, to name them is clearer than to say what lies outside each."""
+    """Say where a demand is not met, as "when ..." or as "unless ...".
+
+    Where several sets of sizes work, to name them is clearer than to say what lies outside each.
+    """
     sets = [part for part in demand.disjuncts if len(part.conjuncts) > 1]
     if len(sets) > 1:
         return f"unless {running_text(demand, space)}"
@@ -64,6 +67,7 @@ def _when_broken(demand: Condition, space: Space) -> str:
 
 
 def _at_some_sizes(demand: Condition, space: Space) -> str:
+    """Say roughly where a demand is not met, for one that is too long to put into words."""
     if safe := safe_step(demand, space):
         irregular = "odd" if safe.step == 2 else f"not a multiple of {safe.step}"
         return f"at some sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"

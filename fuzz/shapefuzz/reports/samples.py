@@ -7,6 +7,7 @@ _COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
 
 
 def assumption_note(assumed: Assumption) -> str:
+    """Return the note that says how a file became an input, and how to state another scale for it."""
     scale = assumed.scale
     steps = _picture_steps(assumed) if isinstance(assumed, Picture) else _recording_steps(assumed)
     fed = f"{assumed.file} was fed as {shortened(assumed.input)}{list(assumed.shape)}: {', '.join(steps)}."

@@ -57,7 +57,10 @@ class Screen:
                 self._live = None
 
     def field(self, label: str, text: str, style: str = "", wrap: bool = True) -> list[Text]:
-        """A label and a text that hangs beside it. Logs are not wrapped, and neither is what a user would paste."""
+        """Return the lines for a label and a text that hangs beside it.
+
+        Logs are not wrapped. Pass `wrap=False` for what a user would paste.
+        """
         width = max(_NARROWEST_TEXT, min(self._console.width, _WIDEST) - len(label) - 1)
         text = printable(text)
         parts = []

@@ -180,6 +180,7 @@ def what_the_node_does(symptom: Symptom) -> str:
 
 
 def opinion_text(opinion: SecondOpinion) -> str:
+    """Say whether the other side fails on the same input, or gives a result."""
     if opinion.message is not None:
         return f"the same input fails {there(opinion.other)} too"
     ending = ", so the fault came with the export" if opinion.other.is_authority else ""

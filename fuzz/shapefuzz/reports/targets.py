@@ -55,6 +55,7 @@ def errors_text(comparison: Comparison, errors: Sequence[float]) -> str:
 
 
 def changes_text(lost: Condition, gained: Condition, space: Space) -> str:
+    """Say which sizes the model has lost and gained against the file that it is compared with."""
     changes = []
     for verb, sizes in (("lost", lost), ("gained", gained)):
         if sizes != FALSE:
@@ -77,7 +78,10 @@ def lost_size_text(lost: LostSize, space: Space) -> str:
 def not_compared_note(
     reasons: Sequence[tuple[NotChecked, int]], random: Sequence[str], no_tensors: Sequence[str]
 ) -> str:
-    """`reasons` has each reason for which input shapes could not be compared, with their number."""
+    """Say which input shapes and which outputs were never compared with the reference, and why.
+
+    `reasons` has each reason for which input shapes could not be compared, with their number.
+    """
     sentences = []
     for verdict, number in reasons:
         sentences.append(f"{count(number, 'input shape')} could not be compared: {reason_text(verdict)}.")

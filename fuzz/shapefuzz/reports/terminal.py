@@ -38,6 +38,7 @@ class TerminalReport:
             self._finished(event.report)
 
     def _progress(self, event: Progress) -> None:
+        """Update a model's line in the live status. A log has none, so it gets the line now and then."""
         line = f"{event.model}: {event.activity}, {count(event.cases, 'case')}, {event.seconds:.0f} s"
         if event.findings:
             line += f", {count(event.findings, 'failure')} so far"
@@ -48,6 +49,7 @@ class TerminalReport:
             self.screen.show([Text(printable(line))])
 
     def _finished(self, report: ModelReport) -> None:
+        """Show a model's report, unless an error is all that there is to say, and then any error."""
         if report.target and (report.findings or not report.error):
             lines = self._lines(report)
             self.screen.show([Text(), *lines] if self._has_shown_a_model else lines)
@@ -56,11 +58,13 @@ class TerminalReport:
             show_error(report.error)
 
     def close(self, reports: list[ModelReport]) -> None:
+        """Clear the live status, and end a run of several models with one verdict on all."""
         self.screen.status([])
         if len(reports) > 1:
             self.screen.show([Text(), _verdict_on_all(reports)])
 
     def _lines(self, report: ModelReport) -> list[Text]:
+        """Return a model's whole report: its heading, findings, sizes, checks, notes and verdict."""
         blocks = []
         brief: list[Text] = []
         for finding, others in phrases.causes(report):
@@ -95,7 +99,10 @@ class TerminalReport:
         return lines
 
     def _ending(self, report: ModelReport) -> list[Text]:
-        """An untested model ends with its error, which says so and gives the way out."""
+        """Return the last lines: what fuzzing found, and the verdict.
+
+        An untested model ends with its error, which says so and gives the way out.
+        """
         if report.status == "untested":
             return []
         lines = []
@@ -104,6 +111,7 @@ class TerminalReport:
         return [*lines, _verdict_line(phrases.verdict(report), phrases.summary(report))]
 
     def _in_full(self, finding: Finding, others: list[Finding], report: ModelReport) -> list[Text]:
+        """Return the block for one finding, with its details and its saved case. `others` share its cause."""
         field, diagnosis = self.screen.field, finding.diagnosis
         colour = "bold red" if finding.severity == "failure" else "bold yellow"
         lines = field(f"{finding.severity.upper()}  ", diagnosis.headline, colour)
@@ -152,7 +160,10 @@ def _verdict_line(verdict: str, summary: str) -> Text:
 
 
 def _verdict_on_all(reports: list[ModelReport]) -> Text:
-    """The worst verdict leads, as it decides the exit status."""
+    """Return the last line of a run of several models, with a count of each verdict.
+
+    The worst verdict leads, as it decides the exit status.
+    """
     verdicts = Counter(phrases.verdict(report) for report in reports)
     met = [verdict for verdict in ("INTERRUPTED", "UNTESTED", "FAILED", "PASSED") if verdicts[verdict]]
     pipelines = sum(bool(report.files) for report in reports)
@@ -167,6 +178,7 @@ def _label(text: str) -> str:
 
 
 def _dim_table(report: ModelReport) -> list[Text]:
+    """Return the table of sizes that passed and failed, and under it the dims that follow from others."""
     heading, *rows = plain.dim_table(report)
     if not rows:
         return []
@@ -179,11 +191,15 @@ def _dim_table(report: ModelReport) -> list[Text]:
 
 
 def _is_news(label: str, dim: DimReport) -> bool:
-    """A name such as "past + new" says its tie itself, and a fixed size is said with the limits."""
+    """Whether a dim has a tie that is worth a line.
+
+    A name such as "past + new" says its tie itself, and a fixed size is said with the limits.
+    """
     return dim.tied_to not in (None, label) and not str(dim.tied_to).isdigit()
 
 
 def runs_when(screen: Screen, envelope: EnvelopeReport | None) -> list[Text]:
+    """Return the lines that say where the model runs, and how that is known."""
     if envelope is None or not envelope.summary:
         return []
     basis = []

@@ -27,6 +27,7 @@ _PLAIN = {
 
 
 def untested_text(model: str, untested: Untested) -> str:
+    """Say why a model has no verdict, and what to do about it."""
     facts: Any = untested.facts
     match untested.hindrance:
         case Hindrance.CANNOT_TEST:  # the error names its own place
@@ -53,7 +54,10 @@ def _nothing_passed(is_late: bool) -> str:
 
 
 def _nothing_compared(title: str, verdict: NotChecked | None, refused: Mapping[str, str] | None) -> str:
-    """`refused` has the type and the shape of each input of a feed on which the reference raised."""
+    """Say why no case could be compared with the reference.
+
+    `refused` has the type and the shape of each input of a feed on which the reference raised.
+    """
     if verdict is None:
         why = "no input that both take was run"
     elif refused is None:
@@ -71,6 +75,7 @@ def _no_check(verdicts: Mapping[str, NotChecked]) -> str:
 
 
 def _gap(gap: Gap) -> str:
+    """Name a case that the verdict needs and that was not run, and the limit to raise."""
     if gap.is_predicted_to_fail:
         what = "should fail by the graph, and was not run"
     else:

@@ -41,6 +41,7 @@ _REASONS = {
 
 
 def warning_text(warning: WarningReason) -> str:
+    """Say why a fault is only a warning, with the flag that would settle a guess."""
     if warning.unusual:
         return _UNUSUAL[warning.unusual.kind].format(**vars(warning.unusual))
     if warning.because is Because.MAY_NOT_BE_PADDING:

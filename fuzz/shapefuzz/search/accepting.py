@@ -42,7 +42,10 @@ def written_names(space: Space) -> dict[str, str]:
 
 
 def only_broadcasts(proof: Proof, outputs: tuple[Port, ...], label: str) -> bool:
-    """Whether a size of 1 runs only by broadcasting, and gives an output of another size. Nobody wants that."""
+    """Whether a size of 1 runs only by broadcasting, and gives an output of another size.
+
+    A dim that must be 1 or 64, with an output of 64 either way, is such a case. Nobody wants that size of 1 offered.
+    """
     runs = proof.demand_on(label)
     larger = size_set(runs, 2)
     if not runs.holds({label: 1}) or not larger:
@@ -96,7 +99,10 @@ def accept_for(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit])
 
 
 def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
-    """Narrow limits to the sizes at which no Reshape regroups the samples. That a model runs there is no comfort."""
+    """Return the limits, narrowed to the sizes at which no Reshape regroups the samples.
+
+    The model runs at the others, but gives wrong numbers. The list is empty if no size is left.
+    """
     whole, demand = proof.whole_rows, joined(limits)
     if whole.variables.isdisjoint(demand.variables) or is_impossible(~whole, demand & proof.runs, proof.least):
         return limits
@@ -125,7 +131,10 @@ def _sizes_of_one_dim(proof: Proof, outputs: tuple[Port, ...], limit: Limit) -> 
 
 
 def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dict[str, SizeSet]:
-    """For a tangled limit, return ranges of the multiples that meet it. Nothing unless each dim has room for some."""
+    """For a limit that is too long to read, return for each of its dims the multiples that are sure to meet it.
+
+    Return nothing unless each dim has room for some.
+    """
     safe = safe_step(limit.demand, space) if limit.setting == TRUE else None
     if safe is None:
         return {}

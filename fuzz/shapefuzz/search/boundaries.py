@@ -1,4 +1,7 @@
-"""The cases that a run tries whatever the seed: small and customary sizes, and each value pattern."""
+"""The cases that a run tries whatever the seed: small and customary sizes, and each value pattern.
+
+Each is made from a base, which is a small input that runs. A pattern is one way to fill an input, such as `blank`.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -84,6 +87,7 @@ def _batches(space: Space) -> list[str]:
 
 
 def _leading(space: Space) -> list[str]:
+    """Return the first few dims, which are the ones that get sizes of their own."""
     return list(space.dims)[:_MOST_DIMS]
 
 
@@ -92,6 +96,7 @@ def _admitted(space: Space, recipes: Iterable[Recipe]) -> list[Recipe]:
 
 
 def _into_declared(space: Space, move: Move) -> Move:
+    """Return a move with each size at the nearest that the declared ranges allow. A size of 0 stays."""
     return {label: space.intended_sizes[label].nearest(size) if size else 0 for label, size in move.items()}
 
 
@@ -112,6 +117,7 @@ def _moved(proof: Proof, base: Recipe, move: Move) -> list[Recipe]:
 
 
 def _moves(space: Space) -> Iterator[Move]:
+    """Yield the sizes to try: for each dim alone and in a batch of two, for all dims, for pairs, and for pictures."""
     labels = _leading(space)
     two_rows = dict.fromkeys(_batches(space), 2)
     for label in labels:

@@ -1,4 +1,7 @@
-"""Corrects the roles of inputs by what running shows."""
+"""Corrects the roles of inputs by what running shows.
+
+A role says what an input's values mean, such as a mask or a length. A pattern is one way to fill it, such as `fill=1`.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -17,7 +20,8 @@ _UNBOUNDED = 2**31 - 1
 def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
     """Return the space with corrected roles, and the base with default values wherever those run.
 
-    If the model refuses an input's default values even at the base's sizes, we misjudged that input.
+    The base is the first input that was found to run. If the model refuses an input's default values even at the base's
+    sizes, we misjudged that input.
     """
     cured = None
     if not _is_finite(run(space, base)):
@@ -27,7 +31,7 @@ def calibrate(space: Space, base: Recipe, run: Run) -> tuple[Space, Recipe]:
     for name, role in space.roles.items():
         pattern = base.patterns[name]
         if pattern == role.usual[0] or role.branches or role.basis is Basis.STATED:
-            continue
+            continue  # it has its default already, or is not ours to correct
         with_default = base.refilled({name: role.usual[0]})
         outcome = run(space, with_default)
         if outcome.ok and (_is_finite(outcome) or not cured):

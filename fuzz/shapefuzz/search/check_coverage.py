@@ -15,7 +15,10 @@ from shapefuzz.search.runlog import Result, Results
 
 
 def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) -> dict[str, CheckCoverage]:
-    """`failed` are the kinds of the failures that were found."""
+    """Return for each check whether it failed, was proved, was tested, or was not made, and up to which sizes.
+
+    `failed` are the kinds of the failures that were found.
+    """
     full = {recipe: result for recipe, result in results.items() if not oracle.space.empty_dims(recipe)}
     ruled_out: dict[str, NotChecked] = {}
     with contextlib.suppress(Interrupted):  # to ask a check may need a worker
@@ -43,6 +46,7 @@ def _unchecked(verdict: NotChecked) -> CheckCoverage:
 
 
 def _left_out(oracle: Oracle, kind: str) -> NotChecked | None:
+    """Return why the user's flags keep a check from being made, if they do."""
     if kind in REFERENCE_KINDS and oracle.checks.criteria.reference is None:
         return DoesNotApply(SkipReason.NO_REFERENCE)
     return None if oracle.settings.wants(kind) else NotChecked(SkipReason.NOT_ASKED)
@@ -61,7 +65,10 @@ def _largest_sizes(recipes: list[Recipe]) -> dict[str, int]:
 
 
 def _is_proved(oracle: Oracle, results: Results, kind: str) -> bool:
-    """One run that shows the fault withdraws a proof, even if it is only a warning."""
+    """Whether the graph proves that a check holds at every size. Only errors and mixing can be proved absent.
+
+    One run that shows the fault withdraws a proof, even if it is only a warning.
+    """
     proof = oracle.proof
     if any(symptom.kind == kind for result in results.values() for symptom in result.symptoms):
         return False
@@ -71,6 +78,7 @@ def _is_proved(oracle: Oracle, results: Results, kind: str) -> bool:
 
 
 def _commonest_reason(results: Results, kind: str) -> NotChecked:
+    """Return why a check judged none of the cases: the reason that it gave most often."""
     verdicts = [result.verdicts.get(kind) for result in results.values()]
     reasons = Counter(verdict for verdict in verdicts if isinstance(verdict, NotChecked))
     if reasons:

@@ -1,4 +1,7 @@
-"""The cases that decide the verdict: each guard's counter-example, both sides of each edge, and each range's ends."""
+"""The cases that decide the verdict: each guard's counter-example, both sides of each limit, and each range's ends.
+
+Each is made from a base, which is a small input that runs. There is one base for each branch of the model.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -37,7 +40,10 @@ def smallest_valid(proof: Proof, base: Recipe) -> Recipe:
 
 
 def counter_examples(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
-    """Yield inputs that the graph says will fail, inside the declared ranges wherever there are such inputs."""
+    """Yield inputs that the graph says will fail: one for each guard, and one that breaks each limit alone.
+
+    They are inside the declared ranges wherever there are such inputs.
+    """
     space = proof.space
     everywhere = starts(space, bases)
     for guard in proof.analysis.guards:
@@ -73,10 +79,10 @@ def _past_the_positions(proof: Proof, steps: Generation, base: Recipe) -> Iterat
 def edges(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
     """Yield both sides of the places where a limit begins to bite, along each of its dims."""
     space, steps = proof.space, proof.space.generation
-    lines = list(itertools.product(proof.limits, bases))
+    limits_with_bases = list(itertools.product(proof.limits, bases))
     if steps:
-        lines.append((Limit(steps.limit), bases[0].refilled({steps.input: ONWARD})))
-    for limit, base in lines:
+        limits_with_bases.append((Limit(steps.limit), bases[0].refilled({steps.input: ONWARD})))
+    for limit, base in limits_with_bases:
         anchor = base if len(limit.demand.variables) == 1 else smallest_valid(proof, base)
         for place, label in enumerate(sorted(limit.demand.variables & space.dims.keys())):
             # A long list for one quantity, such as an area, has one far end. It is costly, and one dim reaches it.
@@ -97,7 +103,10 @@ def _across(
 
 
 def _turns(line: Condition, least: int) -> list[int]:
-    """Return sizes at which a condition on one dim is not as it is one size below. A period is followed twice."""
+    """Return the sizes at which a condition on one dim changes: `length <= 64` gives [65].
+
+    A condition with a period is followed through two periods.
+    """
     members = size_set(line, least) if line.variables else None
     if members is None:
         return []
@@ -167,6 +176,7 @@ def _at_end(proof: Proof, like: Recipe, size: Size, end: int) -> Recipe | None:
 def leads(proof: Proof, bases: list[Recipe], outputs: tuple[Port, ...]) -> Iterator[Recipe]:
     """Yield inputs at which the graph hints at a silent fault, and the one at which every dim is at its upper end."""
     space, analysis = proof.space, proof.analysis
+    # The sizes that take each path, that break an output's declared shape, and at which the analysis is blind.
     hints = [path.condition for path in analysis.paths]
     hints += [~kept for _, _, kept in proof.promises(outputs)]
     hints += [spot.where for spot in analysis.blind_spots]

@@ -29,7 +29,11 @@ _WIDE_PICTURE = 16 / 9
 
 
 def downgrade(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason | None:
-    """Return why a symptom on this input is only a warning, or None for a failure."""
+    """Return why a symptom on this input is only a warning, or None for a failure.
+
+    The reasons are tried in turn: the input is unusual or huge, a value in it was only guessed, it is outside a
+    declared range, or the reference refuses it too. None of those excuses a fault on the user's own sample.
+    """
     if oracle.space.is_sample(recipe):
         return symptom.warning
     unusual = oracle.space.unusual_input(recipe)
@@ -60,18 +64,21 @@ def _is_huge_beyond(oracle: Oracle, recipe: Recipe, ranges: Mapping[str, SizeSet
     if base is None:
         return False
 
-    def per_sample(sizes: Recipe) -> int:
-        batches = [label for label, dim in space.dims.items() if dim.kind == "batch" and space.batch in (None, label)]
-        one = sizes.resized(dict.fromkeys(batches[:1], 1))
-        return max(map(math.prod, space.shapes(one).values()), default=0)
+    batches = [label for label, dim in space.dims.items() if dim.kind == "batch" and space.batch in (None, label)]
 
-    if max(per_sample(recipe), *recipe.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS:
+    def has_a_huge_sample(case: Recipe) -> bool:
+        one_row = case.resized(dict.fromkeys(batches[:1], 1))
+        elements = map(math.prod, space.shapes(one_row).values())
+        return any(number > MOST_SAMPLE_ELEMENTS for number in (*elements, *case.sizes.values()))
+
+    if not has_a_huge_sample(recipe):
         return False
     asked_for = base.resized({label: size for label, size in recipe.sizes.items() if size <= (ranges[label].high or 0)})
-    return max(per_sample(asked_for), *asked_for.sizes.values(), 0) <= MOST_SAMPLE_ELEMENTS
+    return not has_a_huge_sample(asked_for)
 
 
 def _undeclared_size(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason | None:
+    """Return a warning if an input lies outside a declared range, unless the compared file was meant to run it."""
     declaration = oracle.space.outside_declared(recipe)
     if declaration is None or (symptom.kind == "error" and _is_lost(oracle, recipe)):
         return None
@@ -94,7 +101,10 @@ def _is_lost(oracle: Oracle, recipe: Recipe) -> bool:
 
 
 def second_opinion(oracle: Oracle, recipe: Recipe) -> SecondOpinion | None:
-    """What the reference does with an input on which the model raised."""
+    """Return what the reference does with an input on which the model raised.
+
+    If another ONNX file runs it though it breaks a limit of the model, the answer also holds that file's own limit.
+    """
     reference = oracle.checks.criteria.reference
     if reference is None or feed_bytes(oracle.space, recipe) > oracle.settings.memory:
         return None
@@ -118,6 +128,7 @@ def ordinary_relatives(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
 
 
 def _is_light(oracle: Oracle, recipe: Recipe) -> bool:
+    """Whether an input is cheap to try: it is small enough, or the graph says that it will be refused."""
     return bool(oracle.proof.broken_by(recipe)) or oracle.workload.is_affordable(recipe, oracle.settings)
 
 
@@ -148,12 +159,16 @@ def _is_promised(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> bool:
 
 
 class _Controls:
-    """For an input that looks ordinary. Each control asks whether some value in it is less so than it looks."""
+    """Extra runs that may show a fault on an ordinary-looking input to need values which no caller would give.
+
+    Each control takes the name of one input, and returns the reason for a warning if that input is to blame.
+    """
 
     def __init__(self, oracle: Oracle, recipe: Recipe, symptom: Symptom) -> None:
         self._oracle, self._space, self._recipe, self._symptom = oracle, oracle.space, recipe, symptom
 
     def warning(self) -> WarningReason | None:
+        """Return the first reason that a control for this kind of symptom finds, or None for a failure."""
         controls: dict[str, tuple[Callable[[str], WarningReason | None], ...]] = {
             "error": (self._guessed_values, self._sizes_of_a_sample, self._counted_id),
             "nonfinite": (self._guessed_parameter, self._all_padding),
@@ -176,7 +191,7 @@ class _Controls:
         return self._shows(self._recipe.refilled({name: pattern}))
 
     def _guessed_values(self, name: str) -> WarningReason | None:
-        """The error is at a node that takes an input's guessed values, or it goes away with other values."""
+        """Warn if an input's values are a guess, and the failing node takes them or other values run."""
         role, recipe = self._space.roles[name], self._recipe
         if not role.is_guess or role.samples:
             return None
@@ -186,7 +201,10 @@ class _Controls:
         return None
 
     def _sizes_of_a_sample(self, name: str) -> WarningReason | None:
-        """A sample's list of sizes may describe its other inputs, which have since been cropped or tiled."""
+        """Warn if the failing node reads a sample's list of sizes, and the sample was resized.
+
+        That list may describe the other inputs, which have since been cropped or tiled.
+        """
         pattern, index = split(self._recipe.patterns[name])
         graph, node = self._oracle.variant.graph, self._symptom.node
         if self._space.roles[name].kind != "size" or pattern != "sample" or node is None:
@@ -197,7 +215,7 @@ class _Controls:
         return None
 
     def _counted_id(self, name: str) -> WarningReason | None:
-        """Another input has one row for each placeholder id, and the error goes away once the two agree."""
+        """Warn if another input needs one row for each placeholder id, and the error goes once the two agree."""
         space, role, recipe = self._space, self._space.roles[name], self._recipe
         if role.kind != "index" or not role.landmarks:
             return None
@@ -210,14 +228,20 @@ class _Controls:
         return None
 
     def _guessed_parameter(self, name: str) -> WarningReason | None:
-        """That a small float input takes any value near 1 is a guess: a share or a probability stops there."""
+        """Warn if the fault goes away once a small float input has its default value.
+
+        That it takes any value near 1 is a guess: a share or a probability stops there.
+        """
         role = self._space.roles[name]
         if role.kind != "scalar parameter" or self._recipe.patterns[name] in (role.usual[0], *role.branches):
             return None
         return None if self._shows_with(name, role.usual[0]) else WarningReason(Because.GUESSED_VALUES, (name,))
 
     def _all_padding(self, name: str) -> WarningReason | None:
-        """A row that shows only an id which the graph looks for is as degenerate as an all-zero mask."""
+        """Warn if the fault needs a row that shows nothing but one id which the graph looks for.
+
+        Such a row is as degenerate as an all-zero mask.
+        """
         role = self._space.roles[name]
         if role.kind != "index" or not role.landmarks:
             return None
@@ -233,7 +257,10 @@ class _Controls:
         return None
 
     def _special_id(self, name: str) -> WarningReason | None:
-        """Some models count positions by the ids that are no padding, and a cache does not keep that count."""
+        """Warn if the fault needs an id that the graph looks for, such as the one for padding.
+
+        Some models count positions by the ids that are no padding, and a cache does not keep that count.
+        """
         role = self._space.roles[name]
         if role.kind != "index" or not np.isin(self._space.feed(self._recipe)[name], role.landmarks).any():
             return None

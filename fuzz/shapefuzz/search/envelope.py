@@ -25,6 +25,8 @@ _WIDEST_GAP = 2**20
 
 
 class Envelope:
+    """Makes the table of sizes in a report. A base is a small input that runs, and "plain" values are a base's."""
+
     def __init__(
         self, oracle: Oracle, log: RunLog, observed: Iterable[Limit] = (), of_values: Collection[Identity] = ()
     ) -> None:
@@ -67,6 +69,7 @@ class Envelope:
     # What one case says about its sizes.
 
     def _counts_as_passed(self, recipe: Recipe, result: Result) -> bool:
+        """Whether a case is evidence that its sizes work: it passed the checks that matter, within the limits."""
         if result.status != "passed":
             return False
         if self._space.empty_dims(recipe):
@@ -76,6 +79,7 @@ class Envelope:
         return all(map(result.clears, self._needed_checks)) and not self._breaks_a_limit(recipe)
 
     def _counts_as_failed(self, recipe: Recipe, result: Result) -> bool:
+        """Whether a case is evidence that its sizes do not work. A fault that only its values bring on is not."""
         if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
             return False
         faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]
@@ -124,6 +128,7 @@ class Envelope:
     # The report on one dim.
 
     def _free_dim(self, label: str) -> DimReport:
+        """Return the sizes of one dim that passed and failed. A size that ever passed is not listed as failed."""
         passing = self._with_no_other_empty(label, self._passing)
         passed = {recipe.sizes[label] for recipe in passing}
         neighbours = {_without(recipe, label) for recipe in passing}
@@ -140,6 +145,7 @@ class Envelope:
         )
 
     def _tied_dim(self, label: str, free_dims: dict[str, DimReport]) -> DimReport:
+        """Return the report on a dim that follows from others. One that equals a free dim shares its ranges."""
         root = self._space.formula(label)
         report = free_dims[root] if isinstance(root, str) else DimReport(self._passed_ranges(label, self._passing))
         tied_to = text(self._space.ties[label].size, self._space.reading_order)
@@ -171,7 +177,7 @@ class Envelope:
     def _passed_ranges(self, label: str, recipes: Iterable[Recipe], not_clear: Collection[int] = ()) -> Ranges:
         """Join the sizes that passed into ranges, across gaps in which nothing failed and the rules hold throughout."""
         rule = self._rule_for(label)
-        # For each size, the smallest case that had it.
+        # For each size, the smallest case that had it. The largest come first, and are overwritten.
         witnesses = {}
         for recipe in sorted(self._with_no_other_empty(label, recipes), key=lambda each: -sum(each.sizes.values())):
             point = self._points[recipe]
@@ -222,6 +228,7 @@ def _without(recipe: Recipe, label: str) -> Recipe:
 
 
 def _ranges(sizes: Iterable[int], joins: Callable[[int, int], bool]) -> Ranges:
+    """Join sorted sizes into ranges, across each gap that `joins` allows."""
     ranges: list[tuple[int, int]] = []
     for size in sorted(sizes):
         if ranges and joins(ranges[-1][1], size):

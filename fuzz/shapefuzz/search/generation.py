@@ -36,6 +36,7 @@ def step_through_positions(search: Search, budget: Budget) -> None:
 
 
 def _run(search: Search, budget: Budget, cases: Callable[[Oracle, str, int], Iterator[Recipe]]) -> None:
+    """Run the cases that a function yields for each dim of tokens, until the check of steps fails or time is up."""
     oracle = search.oracle
     if not oracle.settings.wants(_KIND):
         return
@@ -51,6 +52,7 @@ def _run(search: Search, budget: Budget, cases: Callable[[Oracle, str, int], Ite
 
 
 def _token_dim(oracle: Oracle, generation: Generation) -> str | None:
+    """Return the free dim that counts a generation's tokens, if it is one."""
     label = oracle.space.labels.get(Axis(generation.tokens, 1))
     dim = oracle.space.formula(label) if label else None
     return dim if isinstance(dim, str) else None
@@ -62,6 +64,10 @@ def _of_length(oracle: Oracle, like: Recipe, dim: str, length: int) -> Recipe:
 
 
 def _ends(oracle: Oracle, dim: str, steps: int) -> Iterator[Recipe]:
+    """Yield the shortest sequence that has room for the steps, and then the longest that the positions allow.
+
+    If nothing ends them, or their end costs too much, the longest of the usual lengths that is cheap takes its place.
+    """
     base = oracle.bases[0]
     yield _of_length(oracle, base, dim, steps + 1)
     end = _of_length(oracle, base, dim, _ENDLESS)
@@ -69,11 +75,16 @@ def _ends(oracle: Oracle, dim: str, steps: int) -> Iterator[Recipe]:
         yield end
         return
     long = [_of_length(oracle, base, dim, length) for length in _LONG_SEQUENCES]
-    yield from [recipe for recipe in long if oracle.workload(recipe).seconds <= _LONG_SECONDS][-1:]
+    cheap = [recipe for recipe in long if oracle.workload(recipe).seconds <= _LONG_SECONDS]
+    if cheap:
+        yield cheap[-1]
 
 
 def _walk(oracle: Oracle, dim: str, steps: int) -> Iterator[Recipe]:
-    """Each case takes its steps at its last positions, so these lengths leave none out."""
+    """Yield ever longer sequences, `steps` tokens apart, until their estimated time is used up.
+
+    Each case takes its steps at its last positions, so these lengths leave none out.
+    """
     rows = batched(oracle.proof, oracle.bases[0])
     seconds = 0.0
     seen = set()

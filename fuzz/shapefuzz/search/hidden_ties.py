@@ -20,7 +20,10 @@ Sizes = dict[str, int]
 
 
 def discover(proof: Proof, base: Recipe, run: Run) -> Space:
-    """Return the proof's space, with the ties that running shows around a base."""
+    """Return the proof's space, with the ties that running shows around a base, which is an input that runs.
+
+    Each dim is made larger alone. If the model refuses that, ties are tried until one lets it grow.
+    """
     space = proof.space
     if len({axis.input for axis in space.labels}) < 2:
         return space

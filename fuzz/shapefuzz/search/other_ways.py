@@ -38,6 +38,7 @@ def other_ways(proof: Proof, base: Recipe) -> Iterator[OtherWay]:
 
 
 def _off_the_tie(proof: Proof, label: str, anchor: Recipe) -> Iterator[OtherWay]:
+    """Yield the anchor with a tied dim at 1, 2 and one over its tied size, wherever the graph says that runs."""
     point = proof.space.point(anchor)
     tied_size = point[label]
     for size in sorted({1, 2, tied_size + 1} - {tied_size}):

@@ -67,7 +67,10 @@ class Probed:
 
 
 def probe(variant: Variant, first: Proof, overrides: Overrides, memory: int, budget: Budget) -> Probed:
-    """Find the bases of a search. If nothing runs under the first reading of the inputs, looser ones are tried."""
+    """Find the bases of a search: a small input that runs, for each branch of the model.
+
+    If nothing runs under the first reading of the inputs, looser ones are tried.
+    """
     prober = _Prober(variant, budget)
     _require_room(variant, first.space, memory)
     with contextlib.suppress(OutOfTime):
@@ -106,6 +109,7 @@ def _looser_readings(variant: Variant, overrides: Overrides, space: Space) -> It
 
 
 def _require_room(variant: Variant, space: Space, memory: int) -> None:
+    """Raise InputError if even the smallest feed is over the memory limit."""
     smallest = space.recipe({})
     needed = feed_bytes(space, smallest)
     if needed > memory:
@@ -121,6 +125,7 @@ def _require_room(variant: Variant, space: Space, memory: int) -> None:
 
 
 def openings(space: Space) -> list[Recipe]:
+    """Return a few inputs of customary sizes, from which the search for one that runs starts."""
     return [space.recipe({label: plan[dim.kind] for label, dim in space.dims.items()}) for plan in _OPENINGS]
 
 
@@ -156,6 +161,7 @@ def _wishes(proof: Proof, like: Recipe, variant: Variant) -> Iterator[Condition]
 
 
 def _starts(variant: Variant, proof: Proof) -> Iterator[Recipe]:
+    """Yield the inputs to try before any guess: the solver's answer, the user's samples, and its other answers."""
     space = proof.space
     first, *others = openings(space)
     first = first.resized({label: size for label, size in variant.working.relaxed.items() if label in space.dims})
@@ -233,7 +239,7 @@ class _Prober:
         return tuple(first[place] for place, _ in counts.most_common())
 
     def run(self, space: Space, recipe: Recipe) -> Outcome:
-        """Raises OutOfTime."""
+        """Return the outcome of a recipe. Raises OutOfTime once the budget is spent, or too many runs have hung."""
         key = (tuple(space.shapes(recipe).values()), tuple(space.all_sizes(recipe).values()), *recipe.patterns.items())
         if key in self._outcomes:
             return self._outcomes[key]
@@ -249,7 +255,11 @@ class _Prober:
         return outcome
 
     def climb(self, proof: Proof, starts: Iterable[Recipe], attempts: int) -> Recipe | None:
-        """Return an input that runs. After the starts, it guesses on from whichever got furthest into the graph."""
+        """Return an input that runs, or None if none is found in so many attempts.
+
+        The starts are tried first. Then sizes and values are guessed, always from the input that got furthest into the
+        graph before a node refused it.
+        """
         pending, is_guessing = iter(starts), False
         furthest, reached = None, -math.inf
         for _ in range(attempts):

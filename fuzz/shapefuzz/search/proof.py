@@ -24,6 +24,12 @@ from shapefuzz.core.rules import Limit, joined, limits_of
 
 
 class Proof:
+    """The size analysis of one model, with what runs have confirmed or refuted of it.
+
+    Its formula is the condition on the sizes under which the graph runs. A limit is the part of that which is about one
+    set of dims, such as `length <= 512`.
+    """
+
     def __init__(self, space: Space, analysis: Analysis, graph: Graph | None, is_of_target: bool = True) -> None:
         """Without its graph, it can only predict."""
         self.space = space
@@ -47,6 +53,7 @@ class Proof:
 
     @property
     def stands(self) -> bool:
+        """Whether the analysis followed the whole graph, and no run has contradicted it."""
         return self.analysis.is_proved and not self.disputed
 
     @property
@@ -86,6 +93,7 @@ class Proof:
 
     @property
     def runs(self) -> Condition:
+        """The condition on the free dims that all the limits are kept."""
         return joined(self.limits)
 
     @property
@@ -106,6 +114,7 @@ class Proof:
         return self._ties_with(Basis.OBSERVED) & self.analysis.formula
 
     def _ties_with(self, *bases: Basis) -> Condition:
+        """Return the condition that each tie which is known in one of these ways holds."""
         ties = self.space.ties.items()
         return all_of(equal(variable(label), tie.size) for label, tie in ties if tie.basis in bases)
 
@@ -115,6 +124,7 @@ class Proof:
 
     @cached_property
     def _read_limits(self) -> list[Limit]:
+        """The limits as the graph gives them for each setting of the flags, before any run has refuted one."""
         found: list[Limit] = []
         for setting, paths in paths_by_setting(self.analysis).items():
             with contextlib.suppress(TooComplexError):
@@ -128,6 +138,7 @@ class Proof:
         return sorted(dict.fromkeys(limits), key=self._reading_place)
 
     def _follows(self, demand: Condition, given: Condition) -> bool:
+        """Whether a demand is met at all sizes that meet the given condition."""
         return is_impossible(~demand, given & self.analysis.paths[0].always, self.least)
 
     def _reading_place(self, limit: Limit) -> tuple[int, list[int]]:
@@ -200,7 +211,8 @@ class Proof:
     def disagrees(self, recipe: Recipe, ran: bool, runs_as_written: bool = True) -> bool:
         """Take in how a run ended, and return whether that contradicts the proof.
 
-        The formula says nothing of empty inputs, of values outside their ranges, or of the user's own values.
+        A run that went as predicted is counted, and a limit that a passing run breaks is dropped. The formula says
+        nothing of empty inputs, of values outside their ranges, or of the user's own values.
         """
         unusual = self.space.unusual_input(recipe)
         has_other_values = recipe.uses_sample or (unusual is not None and unusual.input is not None)
@@ -265,6 +277,10 @@ class Proof:
 
 
 def _kept_on(path: Path, port: Port, axis: int, promised: "Size | None") -> Condition:
+    """Return the sizes at which one path through the graph gives an output's axis its promised size.
+
+    With no promised size, the axis must only not be empty. Where the path's size is not known, that is taken as kept.
+    """
     tensor = path.tensors.get(port.name)
     if tensor is None or len(tensor.shape or ()) != len(port.shape or ()) or has_unknown(tensor.dims[axis]):
         return TRUE

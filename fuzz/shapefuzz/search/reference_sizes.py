@@ -24,7 +24,11 @@ _PAST_ROUND_SIZES = (17, 33, 65, 129, 257, 513, 1025)
 
 
 def reference_recipes(variant: Variant, reference: Reference, space: Space, base: Recipe) -> list[Recipe]:
-    """Where a static reference can be compared at all, and where number formats and a source's branches change."""
+    """Return the cases that are worth running only because there is a reference.
+
+    They have the sizes that a static reference takes, those at which a narrow number format gives out, and those just
+    past where a source is likely to branch.
+    """
     recipes = []
     fixed = _fixed_sizes(space, reference)
     if fixed:

@@ -62,6 +62,7 @@ Results = Mapping[Recipe, Result]
 
 
 def showing(results: Results, identity: Identity) -> list[Recipe]:
+    """Return the recipes whose results show this fault."""
     return [recipe for recipe, result in results.items() if result.shows(identity)]
 
 
@@ -81,6 +82,7 @@ class Candidate:
 
 
 def features(recipe: Recipe) -> Iterator[Feature]:
+    """Yield each dim with its size, and each input with its pattern of values."""
     yield from recipe.sizes.items()
     yield from recipe.patterns.items()
 
@@ -138,7 +140,10 @@ class RunLog:
         return result
 
     def _count(self, result: Result, sign: int) -> None:
-        self.add_counts(sign * (result.status != "skipped"), sign * (result.status == "passed"), Counter())
+        """Add a result to the counts with a sign of 1, or take it off them with -1."""
+        cases = 0 if result.status == "skipped" else sign
+        passed = sign if result.status == "passed" else 0
+        self.add_counts(cases, passed, skipped=Counter())
         if result.limit:
             self.skipped[result.limit] += sign
 
@@ -155,7 +160,10 @@ class RunLog:
             self.results[recipe] = known.joined(result) if known else result
 
     def excuse_misdeclared_outputs(self) -> None:
-        """An output that breaks its declared shape on every input is a finding, but says nothing about any size."""
+        """Count as passed the cases whose only failure is a declared shape that every input breaks.
+
+        That is a finding, but it says nothing about any size.
+        """
         ran = {recipe: result for recipe, result in self.results.items() if result.ran}
         full = [result for recipe, result in ran.items() if not self.space.empty_dims(recipe)]
         if not full:
@@ -167,6 +175,7 @@ class RunLog:
                 self.record(recipe, result)
 
     def _without_harmless(self, result: Result) -> Result:
+        """Return a result with the status that it has once the excused declared shapes are left aside."""
         if not self._harmless or not result.ran:
             return result
         has_failure = any(not each.warning and each.identity not in self._harmless for each in result.symptoms)
@@ -177,7 +186,10 @@ class RunLog:
         self._takes_new_faults = False
 
     def is_news(self, recipe: Recipe, symptom: Symptom) -> bool:
-        """Whether it could tell more than the failure that is a candidate there already."""
+        """Whether a symptom is worth keeping: it is not known as a failure, or only on a larger input.
+
+        After `take_no_new_faults`, one that is no candidate yet never is.
+        """
         if not self._takes_new_faults and all(identity != symptom.identity for identity, _ in self._candidates):
             return False
         failure = self._candidates.get((symptom.identity, True))
@@ -191,7 +203,10 @@ class RunLog:
             self._candidates[candidate.key] = candidate
 
     def _size(self, recipe: Recipe) -> tuple[int, int]:
-        """An input with fewer empty dims comes first, since it is the more ordinary one."""
+        """Return the key by which the smallest recipe of a fault is chosen.
+
+        An input with fewer empty dims comes first, since it is the more ordinary one.
+        """
         return len(self.space.empty_dims(recipe)), math.prod(max(1, size) for size in recipe.sizes.values())
 
     def discard(self, candidate: Candidate) -> None:

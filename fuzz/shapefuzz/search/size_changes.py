@@ -31,7 +31,7 @@ class SizeChanges:
 
 
 def size_changes(oracle: Oracle) -> SizeChanges | None:
-    """Return None unless the reference is another ONNX file, and both formulas are proved."""
+    """Return the sizes lost and gained. None unless the reference is an ONNX file, and both formulas are proved."""
     reference = oracle.checks.criteria.reference
     if reference is None or reference.working is None or not reference.is_authority or not oracle.proof.stands:
         return None
@@ -56,6 +56,7 @@ def lost_inputs(oracle: Oracle) -> list[Recipe]:
 # The search, triage and the report each ask for it.
 @functools.lru_cache(maxsize=1)
 def _between(proof: Proof, other: Graph) -> SizeChanges | None:
+    """Analyse the other file in the model's own dims, and compare the formulas. None if it cannot be proved."""
     space, ports = proof.space, fed_ports(other.model.graph)
     if not all(_has_same_rank(port, space) for port in ports):
         return None

@@ -33,7 +33,10 @@ def as_ranges(label: str, line: Line) -> Condition:
 
 
 def as_period(label: str, line: Line) -> Condition | None:
-    """Return the shortest period that the answers follow from its own length on. Smaller sizes are listed."""
+    """Return a condition that repeats with the shortest period that fits the runs, or None if none does.
+
+    Sizes under the period need not follow it, and are listed. The runs must reach past twice the period.
+    """
     size = variable(label)
     for period in range(2, LONGEST_PERIOD + 1):
         answers = {(value % period, shows) for value, shows in line.items() if value >= period}

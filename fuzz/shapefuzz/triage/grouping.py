@@ -31,7 +31,7 @@ class Group:
 
 
 def groups_of(candidates: list[Candidate], oracle: Oracle, results: Results) -> list[Group]:
-    """Return the groups in the order in which to look into them."""
+    """Gather the faults that the search met into one group for each finding, the most urgent first."""
     groups: list[Group] = []
     for candidate in candidates:
         own = Group([candidate], _limits(candidate, oracle, results), _empty_dims(candidate, oracle, results))
@@ -44,6 +44,7 @@ def groups_of(candidates: list[Candidate], oracle: Oracle, results: Results) -> 
 
 
 def _merged(groups: list[Group], oracle: Oracle) -> Group:
+    """Join groups into one. Where limits explain it, the node whose guard a run meets last is the leader."""
     candidates = [candidate for group in groups for candidate in group.candidates]
     limits = frozenset(limit for group in groups for limit in group.limits)
     empty = frozenset(label for group in groups for label in group.empty)

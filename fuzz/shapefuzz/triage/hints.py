@@ -22,6 +22,7 @@ class Guess(NamedTuple):
 
 
 def hints(oracle: Oracle, pair: Pair) -> Iterator[Guess]:
+    """Yield the graph's guesses at the sizes of a wrong output shape, of mixing, or of an error."""
     symptom, proof = pair.symptom, oracle.proof
     if isinstance(symptom, Misdeclared):
         promises = proof.promises(oracle.variant.outputs)
@@ -38,7 +39,7 @@ def hints(oracle: Oracle, pair: Pair) -> Iterator[Guess]:
 
 
 def _on_multiples(oracle: Oracle, node: str | None, safe: SafeStep) -> Iterator[Guess]:
-    """Read the graph again, for sides that are whole windows.
+    """Yield the sizes at which a node fails, from a new analysis in which each side is a multiple of the step.
 
     Other sides can make the sizes so tangled that the analysis gives up before it gets to this node.
     """

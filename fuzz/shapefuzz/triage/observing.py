@@ -43,7 +43,10 @@ _RESEEDINGS = 2
 
 
 def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | None:
-    """Return an input that shows that values matter: plain values of the same sizes are clear of the fault."""
+    """Return an input that shows the fault at sizes where the default values do not, or None if none is known.
+
+    Such an input proves that the values matter.
+    """
     space, symptom = inquiry.oracle.space, pair.symptom
     base = inquiry.oracle.base_for(pair.failing)
     if base is None:
@@ -69,7 +72,10 @@ def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | 
 
 
 def observe(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | None:
-    """Return where the fault shows with the failing input's values. Raises OutOfTime when the budget is spent."""
+    """Return the sizes at which the fault shows with the failing input's values, or None if no guess holds.
+
+    Raises OutOfTime when the budget is spent.
+    """
     return _Observer(inquiry, pair, budget).find_condition()
 
 
@@ -85,6 +91,7 @@ class _Observer:
         self._hidden: set[Recipe] = set()
 
     def find_condition(self) -> Condition | None:
+        """Return the first guess that fits all the runs so far, and then also fresh ones."""
         failing = self._pair.failing
         for recipe in list(self._inquiry.results):
             if recipe.patterns == failing.patterns and recipe.seed == failing.seed:
@@ -120,10 +127,11 @@ class _Observer:
         return {recipe: shows for recipe, shows in self._answers.items() if guess.scope.holds(recipe.sizes)}
 
     def _fits(self, guess: Guess) -> bool:
+        """Whether a guess agrees with every run in its scope."""
         return all(guess.shows.holds(recipe.sizes) == shows for recipe, shows in self._answers_for(guess).items())
 
     def _is_well_founded(self, guess: Guess) -> bool:
-        """A guess needs enough answers. It would also mislead if the model mostly fails otherwise where it holds."""
+        """Whether enough runs bear on a guess, and other faults do not hide most of those where it holds."""
         answers = self._answers_for(guess)
         hidden = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._hidden)
         return len(answers) >= _FEWEST_ANSWERS and hidden <= sum(answers.values())
@@ -176,12 +184,16 @@ class _Observer:
                 yield ~equal(variable(height), variable(width)) | on_squares
 
     def _along_each_dim(self, start: Recipe) -> dict[str, Condition]:
-        """A dim whose answers follow no rule is left out."""
+        """Return for each dim where the fault shows as it alone moves. One that follows no rule is left out."""
         found = {label: self._along(start, label) for label in self._dims}
         return {label: condition for label, condition in found.items() if condition is not None}
 
     def _along(self, start: Recipe, label: str, equal_dims: tuple[str, ...] = ()) -> Condition | None:
-        """Return where the fault shows as one dim moves, with some others that stay equal to it."""
+        """Return where the fault shows as one dim moves, with some others that stay equal to it.
+
+        Each change between showing and not showing is bisected. If there are many, a period is sought, and the answer
+        is None if there is none.
+        """
         line: dict[int, bool] = {}
         tried: set[int] = set()
 

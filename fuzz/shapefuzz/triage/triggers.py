@@ -32,6 +32,10 @@ _TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
 
 
 def find_trigger(inquiry: Inquiry, group: Group, pair: Pair, budget: Budget) -> Trigger:
+    """Return what brings a fault on: an empty dim, a limit that the graph states, or what running shows.
+
+    `pair` is the smallest failing input with the nearest passing one, and `group` the sightings of this one fault.
+    """
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
     if space.empty_dims(pair.failing):
         return _of_empty_dims(inquiry, group, pair)
@@ -51,7 +55,7 @@ def find_trigger(inquiry: Inquiry, group: Group, pair: Pair, budget: Budget) -> 
 
 
 def _as_predicted(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
-    """For a fault at sizes that break limits which the graph states."""
+    """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
     order = {limit: place for place, limit in enumerate(proof.limits)}
     limits = tuple(sorted(group.limits, key=lambda limit: order.get(limit, 0)))
@@ -63,7 +67,10 @@ def _as_predicted(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
 
 
 def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
-    """A dim may crash the process below its range, and only raise an error above it. Return the part that crashes."""
+    """Return the part of a rule that keeps clear of a crash, or None if that part cannot be told.
+
+    A dim may crash the process below its range, and only raise an error above it.
+    """
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
     only_raising = []
     for recipe, result in inquiry.results.items():
@@ -88,7 +95,11 @@ def _accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
 
 
 def _by_running(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger:
-    """First tell whether values or sizes decide, and then look for a rule on the sizes."""
+    """Return the trigger of a fault that the graph did not predict.
+
+    First tell whether values or sizes decide, and then look for a rule on the sizes. A witness is a pair that shows
+    that the values matter.
+    """
     witness = pair if pair.inputs and not pair.dims else None
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
@@ -101,7 +112,7 @@ def _by_running(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger:
 
 
 def _of_sizes(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
-    """For a fault in which the values are not known to have a say."""
+    """Return the trigger of a fault in which the values are not known to have a say. None if no rule fits."""
     shows = observe(inquiry, pair, budget) if inquiry.oracle.space.dims else None
     if shows == TRUE:
         return Trigger(at_any_size=True)
@@ -116,7 +127,10 @@ def _of_sizes(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
 
 
 def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> Trigger | None:
-    """For a fault that the witness shows at sizes where other values are clear of it."""
+    """Return the trigger of a fault that the witness shows at sizes where other values are clear of it.
+
+    None if nothing more can be said than that it follows the values.
+    """
     # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
     if _blames_a_sample(witness):
         return Trigger(follows_values=True)
@@ -167,7 +181,7 @@ def _setting_of(space: Space, recipe: Recipe) -> Condition:
 
 
 def _narrowed(limit: Limit, proof: Proof) -> Limit:
-    """A fault shows only where the graph runs. If that leaves it one size, the rule names that size."""
+    """Return a limit as "not this size", if only one size both breaks it and lets the graph run."""
     if limit.dim is None:
         return limit
     sizes = size_set(~limit.demand & proof.demand_on(limit.dim))
@@ -187,7 +201,10 @@ def _is_occasional(inquiry: Inquiry, pair: Pair) -> bool:
 
 
 def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
-    """Find which dims bring it on by being empty, and whether they always do."""
+    """Return the trigger of a fault on an empty input: which dims bring it on by being 0.
+
+    It has a rule only if they always do.
+    """
     space = inquiry.oracle.space
     identities = [candidate.symptom.identity for candidate in group.candidates]
     # The dims that showed it when they alone were empty, and the sets of empty dims that were clear of it.
@@ -214,7 +231,7 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
 
 
 def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
-    """Add to a rule what the runs have shown inside it, and the flags that keep to it."""
+    """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
     oracle, symptom = inquiry.oracle, pair.symptom
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
     working = _sizes_that_work(inquiry, rule, symptom.kind, labels)
@@ -223,14 +240,9 @@ def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
     accept = _accept(inquiry, rule.limits)
     if accept and _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
         accept = None
-    return Trigger(
-        rule,
-        broadcasts=tuple(
-            label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)
-        ),
-        works=tuple(sorted(examples, key=lambda sizes: max(sizes.values(), default=0))),
-        accept=accept,
-    )
+    broadcasts = [label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)]
+    smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
+    return Trigger(rule, broadcasts=tuple(broadcasts), works=tuple(smallest_first), accept=accept)
 
 
 def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:
@@ -264,7 +276,10 @@ def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool
 
 
 def _could_not_tell(verdict: Verdict | None) -> bool:
-    """An input that is merely too large does not count, since every open range has some."""
+    """Whether a check applied to an input, and yet could not judge it.
+
+    An input that is merely too large does not count, since every open range has some.
+    """
     if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
         return False
     return verdict.reason not in _TOO_LARGE

@@ -62,10 +62,15 @@ def _last_clear_size(inquiry: Inquiry, pair: Pair, recipe: Recipe, label: str, b
 
 
 def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | None:
-    """For placeholder ids that another input fills, find how many each of its items takes. Raises OutOfTime."""
+    """For placeholder ids that another input fills, return how many each of its items takes.
+
+    A text may hold 576 picture tokens for each picture, say. The number is bisected with one item, and confirmed with
+    several. Raises OutOfTime.
+    """
     space, base = inquiry.oracle.space, inquiry.oracle.base_for(pair.failing)
     if base is None or pair.warning is None or pair.warning.because is not Because.COUNTED_ID:
         return None
+    # The input that holds the ids, and the dim that counts the items.
     name, items = map(str, pair.warning.facts[:2])
     rank = len(space.ports[name].shape or ())
     length = space.labels.get(Axis(name, rank - 1))
@@ -97,7 +102,7 @@ def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | Non
 
 
 def _last_true(test: Callable[[int], bool], low: int, high: int) -> int:
-    """Bisect between a number that passes the test and one that does not."""
+    """Return the last number that passes a test, by bisection between one that does and one that does not."""
     while high - low > 1:
         middle = (low + high) // 2
         if test(middle):

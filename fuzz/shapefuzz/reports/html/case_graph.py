@@ -47,7 +47,10 @@ class CaseGraph:
 
 
 def read_case_graph(finding: Finding) -> CaseGraph | None:
-    """None when there is no case, or it cannot be read."""
+    """Return the boxes for a finding's saved model: its inputs, and as many nodes as fit around the faulty one.
+
+    None when there is no case, or it cannot be read.
+    """
     if finding.case is None:
         return None
     folder = Path(finding.case)
@@ -74,7 +77,13 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
 
     used = {name for node in shown for name in reads(node)}
     ports = [port_of(value) for value in fed_inputs(model.graph) if value.name in used or not nodes]
-    boxes = [Box(port.name, str(port), "input", "", *shapes(port.name), ()) for port in ports]
+    boxes = []
+    for port in ports:
+        shape, passing_shape = shapes(port.name)
+        boxes.append(
+            Box(port.name, str(port), "input", constants="", shape=shape, passing_shape=passing_shape, sources=())
+        )
+    # For each value, the place of the box that makes it.
     places = {port.name: place for place, port in enumerate(ports)}
     for node in shown:
         role: Literal["node", "origin", "symptom"] = "node"
@@ -83,9 +92,10 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
         constants = " ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
         sources = tuple(dict.fromkeys(places[name] for name in reads(node) if name in places))
         places |= dict.fromkeys(filter(None, node.output), len(boxes))
-        made = shapes(next(filter(None, node.output), ""))
-        boxes.append(Box(node.op_type, user_names.get(node.name, node.name), role, constants, *made, sources))
-    return CaseGraph(boxes, len(nodes) - len(shown)) if boxes else None
+        shape, passing_shape = shapes(next(filter(None, node.output), ""))
+        user_name = user_names.get(node.name, node.name)
+        boxes.append(Box(node.op_type, user_name, role, constants, shape, passing_shape, sources))
+    return CaseGraph(boxes, left_out=len(nodes) - len(shown)) if boxes else None
 
 
 def _drawn_node(graph: Graph, user_names: Mapping[str, str], wanted: str | None) -> str | None:
@@ -117,7 +127,10 @@ def _nearest(nodes: list[onnx.NodeProto], marked: list[str]) -> list[onnx.NodePr
 
 
 def _constant_text(graph: Graph, name: str) -> str:
-    """Small whole numbers steer the graph, so they are shown. Of a weight only the shape is."""
+    """Return a constant as a box shows it.
+
+    Small whole numbers steer the graph, so they are shown. Of a weight only the shape is.
+    """
     values, dims = graph.constant(name), list(graph.tensors[name].dims)
     if values is not None and values.dtype.kind in "iu" and values.size <= _MOST_VALUES_SHOWN:
         return str(values.tolist() if dims else values.item())

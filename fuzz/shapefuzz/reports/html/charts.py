@@ -44,16 +44,19 @@ def strip(passed: Ranges, failed: Ranges, largest: int) -> Strip:
 
 
 def _place(edge: float, largest: int) -> float:
+    """Return how far along the strip a size begins, as a percentage."""
     return round(100 * math.log1p(edge) / math.log1p(largest + 1), 2)
 
 
 def _bands(ranges: Ranges, passed: bool, largest: int) -> list[Band]:
+    """Return a band on the strip for each range of sizes."""
     bands = []
     for (low, high), following in itertools.zip_longest(ranges, ranges[1:]):
         left = _place(low, largest)
         # A thin band is widened so that it shows, but never until it joins the next.
         spare = (_place(following[0], largest) - left) / 2 if following else math.inf
-        width = round(max(min(_NARROWEST_BAND, spare), _place(high + 1, largest) - left), 2)
+        least_width, true_width = min(_NARROWEST_BAND, spare), _place(high + 1, largest) - left
+        width = round(max(least_width, true_width), 2)
         bands.append(Band(passed, low, high, min(left, 100 - width), width))
     return bands
 
@@ -106,7 +109,10 @@ class Scale:
     high: int
 
     def place(self, value: float | None) -> float:
-        """Zero is at the start, and None, which stands for no limit, at the end."""
+        """Return how far along the axis a value stands.
+
+        Zero is at the start, and None, which stands for no limit, at the end.
+        """
         if value is None:
             return 100.0
         power = math.log(value, self.base) if value > 0 else self.low

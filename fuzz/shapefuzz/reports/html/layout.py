@@ -13,6 +13,8 @@ _LANE_WIDTH = 8
 _GAP = 18
 _ROW_GAP = 30
 _LINE_HEIGHT = 17
+# From the top of a line to the foot of its letters, which is where SVG places a text.
+_BASELINE = 13
 _PADDING = 9
 _MARGIN = 12
 _MOST_CHARACTERS = 33
@@ -50,6 +52,7 @@ class Drawing:
 
 
 def draw(boxes: list[Box]) -> Drawing:
+    """Return the drawing of a graph: where each box stands, and an SVG path for each edge."""
     levels = _levels(boxes)
     rows = _rows(boxes, levels)
     centres = _centres(rows, boxes)
@@ -111,7 +114,7 @@ def _edges_into(place: int, placed: list[Placed], grid: _Grid) -> list[str]:
 
 
 def _levels(boxes: list[Box]) -> list[int]:
-    """Each box stands just above the first one that it feeds."""
+    """Return the row of each box, counted from the top. Each box stands just above the first one that it feeds."""
     heights = [0] * len(boxes)
     for place in reversed(range(len(boxes))):
         for source in boxes[place].sources:
@@ -124,7 +127,10 @@ def _width(slot: Slot) -> int:
 
 
 def _centres(rows: list[list[Slot]], boxes: list[Box]) -> list[dict[Slot, float]]:
-    """Each row is centred, and ordered by what its slots lead to in the row below."""
+    """Return for each row the x of the middle of each of its slots.
+
+    Each row is centred, and ordered by what its slots lead to in the row below.
+    """
     widths = [sum(_width(slot) + _GAP for slot in row) - _GAP for row in rows]
     centres: list[dict[Slot, float]] = []
     # For each slot of the next row up, the places in this row that it leads to.
@@ -159,15 +165,16 @@ def _lines(box: Box) -> list[Line]:
         if text:
             texts[style] = _start(f"{mark} {text}", _MOST_CHARACTERS)
     shown = [(style, text) for style, text in texts.items() if text]
-    return [Line(style, text, _PADDING + _LINE_HEIGHT * row + 13) for row, (style, text) in enumerate(shown)]
+    return [Line(style, text, _PADDING + _LINE_HEIGHT * row + _BASELINE) for row, (style, text) in enumerate(shown)]
 
 
 def _start(text: str, most: int) -> str:
+    """Return a text, or its start and an ellipsis if it is too long."""
     text = printable(text)
     return text if len(text) <= most else text[: most - 1] + "\u2026"
 
 
 def _end(name: str, most: int) -> str:
-    """The end of a long name says most."""
+    """Return a name, or an ellipsis and its end if it is too long. The end of a long name says most."""
     name = printable(name)
     return name if len(name) <= most else "\u2026" + name[1 - most :]

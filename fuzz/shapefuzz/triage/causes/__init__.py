@@ -63,7 +63,10 @@ _DEADLY_KINDS = ("crash", "hang", "out_of_memory")
 
 
 def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool, proof: Proof) -> Cause | None:
-    """`is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in."""
+    """Return the first cause that a finder for this kind of symptom can show, or None.
+
+    `is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in.
+    """
     symptom = evidence.symptom
     if symptom.cause or symptom.node is None or symptom.kind in (*REFERENCE_KINDS, *_WITH_OWN_INPUTS):
         return symptom.cause
@@ -77,6 +80,7 @@ def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: b
 
 
 def _finders_for(symptom: Symptom) -> tuple[Finder, ...]:
+    """Return the functions that may explain a symptom, in the order in which to ask them."""
     if symptom.kind == "load_error":
         return _FOR_A_LOAD_ERROR
     if symptom.STOPS_A_TRACE and symptom.kind not in _DEADLY_KINDS:

@@ -32,6 +32,8 @@ _NO_RUN = ShapeRun({}, {}, frozenset())
 
 
 class Contrast:
+    """What the finders of causes may ask about one fault. Its shapes are the failing input's, unless a name says so."""
+
     def __init__(
         self, evidence: Evidence, node: str, proof: Proof, suggestion: Suggestion | None, is_periodic: bool
     ) -> None:
@@ -118,7 +120,10 @@ class Contrast:
         return dims
 
     def _confirmed(self, formula: Size, size: int) -> "Size | None":
-        """A formula was simplified with the earlier guards, and so may be wrong for an input that breaks one."""
+        """Return a formula in the free dims, if it gives the size that the failing input really has.
+
+        It was simplified with the earlier guards, and so may be wrong for an input that breaks one.
+        """
         is_right = variables(formula) <= self.point.keys() and evaluate(formula, self.point) == size
         try:
             return self.proof.space.free(formula) if is_right else None
@@ -169,6 +174,7 @@ class Contrast:
         return reads(self.node) if self.symptom.STOPS_A_TRACE else self._results
 
     def _run(self, feed: Feed) -> ShapeRun:
+        """Return the shapes under a feed. What the size rules cannot give is taken from a trace in the runtime."""
         inputs = input_tensors(self.variant.inputs, feed)
         if not self._needs_trace:
             run = self._runner.run(inputs)
@@ -195,6 +201,7 @@ class Contrast:
         return {}
 
     def _point_of(self, feed: Feed) -> dict[str, int]:
+        """Return the size that a feed gives each dim, and the value that it gives each flag."""
         point = measure(self.proof.space.labels, feed)
         for flag, name in self.proof.analysis.flags.items():
             value = feed.get(name)
@@ -204,6 +211,7 @@ class Contrast:
 
 
 def shape_in(run: ShapeRun, value: str) -> Shape | None:
+    """Return the shape of a value in a run, or None unless it is a tensor whose sizes are all known."""
     tensor = run.tensors.get(value)
     if tensor is None or not tensor.is_fixed or tensor.length is not None:
         return None
@@ -211,6 +219,7 @@ def shape_in(run: ShapeRun, value: str) -> Shape | None:
 
 
 def numbers_in(run: ShapeRun, value: str) -> list[int] | None:
+    """Return the contents of a value in a run, or None unless they are known whole numbers."""
     tensor = run.tensors.get(value)
     if tensor is None or tensor.contents is None or not all(isinstance(item, int) for item in tensor.contents):
         return None
@@ -222,7 +231,10 @@ def input_tensors(ports: tuple[Port, ...], feed: Feed) -> dict[str, Tensor]:
 
 
 def _input_tensor(port: Port, given: Any) -> Tensor:
-    """The rules follow integers and truths, since those can become sizes and indices."""
+    """Return an input as the size rules take it.
+
+    Integers and truths keep their contents, as they can become sizes and indices.
+    """
     if isinstance(given, np.ndarray):
         is_discrete = given.dtype.kind in "biu"
         return stored(numpy_helper.from_array(given)) if is_discrete else Tensor(given.shape, port.element_type)
@@ -235,6 +247,7 @@ def _input_tensor(port: Port, given: Any) -> Tensor:
 
 
 def _observed(value: Value) -> Tensor:
+    """Return a traced value as the size rules take it, with its contents if those came back."""
     if isinstance(value.data, np.ndarray) and value.data.dtype.kind in "biuf":
         return stored(numpy_helper.from_array(value.data))
     return Tensor(value.shape, surgery.element_type(value.dtype))

@@ -16,7 +16,10 @@ _TO_THE_END = 2**31 - 1
 
 
 def end_of_table(contrast: Contrast) -> Cause | None:
-    """A lookup in a constant table is refused for one reason only, so the indices need not be known."""
+    """Name the failing Gather if it reads a constant table.
+
+    Such a lookup is refused for one reason only, so the indices need not be known.
+    """
     node = contrast.node
     if node.op_type != "Gather" or contrast.is_fed(node.input[0]):
         return None

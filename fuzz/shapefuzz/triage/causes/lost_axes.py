@@ -33,7 +33,10 @@ def nothing_selected(contrast: Contrast) -> Cause | None:
 
 
 def _selects_data(contrast: Contrast, node: onnx.NodeProto) -> bool:
-    """Old exporters count with a NonZero of ones. That is empty only if it is given nothing to select from."""
+    """Whether a selecting node had anything to select from.
+
+    Old exporters count with a NonZero of ones. That is empty only if it is given nothing to select from.
+    """
     return not any(_has_become_empty(contrast, name) for name in node.input)
 
 
@@ -49,6 +52,7 @@ def emptied(contrast: Contrast) -> Cause | None:
 
 
 def _emptier(contrast: Contrast) -> onnx.NodeProto | None:
+    """Return the node upstream that first made the failing node's empty tensor, where no input is empty."""
     # A concatenation leaves empty parts aside, so its complaint is about the others.
     if contrast.has_empty_input or isinstance(contrast.refusal, refusals.SidesDiffer):
         return None
@@ -59,7 +63,7 @@ def _emptier(contrast: Contrast) -> onnx.NodeProto | None:
 
 
 def _has_become_empty(contrast: Contrast, value: str) -> bool:
-    """A tensor that is empty under the passing input too is not what makes the difference."""
+    """Whether a value is empty under the failing input, and not under the passing one."""
     is_empty = contrast.is_fed(value) and 0 in (contrast.shape(value) or ())
     return is_empty and 0 not in (contrast.passing_shape(value) or ())
 

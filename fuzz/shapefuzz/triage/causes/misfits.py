@@ -15,6 +15,9 @@ from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
 
+# The place of the steps among a Slice's operands.
+_SLICE_STEPS = 4
+
 
 @dataclass(frozen=True)
 class Misfit:
@@ -38,6 +41,14 @@ class Cure(NamedTuple):
     is_constant: bool
 
 
+class _Proposal(NamedTuple):
+    """A shape that an earlier node might give, so that the misfit fits."""
+
+    shape: Shape
+    # The axes that change have the misfit's very sizes now, so this node is the likelier source.
+    is_direct: bool
+
+
 def misfitting_result(contrast: Contrast) -> Cause | None:
     """Name the earlier node that chose the size which the failing node cannot match with its other operand."""
     cure = find_cure(contrast, _misfits(contrast))
@@ -48,7 +59,8 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
         return Cause(Why.MAKES_CONSTANT, node.name, told)
     if has_trait(node, "resamples") or has_trait(node, "convolves"):
         return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
-    steps = contrast.numbers(node.input[4]) if node.op_type == "Slice" and len(node.input) > 4 else None
+    has_steps = node.op_type == "Slice" and len(node.input) > _SLICE_STEPS
+    steps = contrast.numbers(node.input[_SLICE_STEPS]) if has_steps else None
     if steps and len(steps) == 1 and steps[0] > 1:
         return Cause(Why.SKIPS_ENTRIES, node.name, (*told, steps[0]))
     return Cause(Why.GIVES_MISFIT, node.name, told)
@@ -123,7 +135,11 @@ def _misfits(contrast: Contrast) -> list[Misfit]:
 
 
 def _disagreeing(operands: dict[str, Shape], shapes: tuple[Shape, ...], joined_axis: int | None) -> Iterator[Misfit]:
-    """The shapes are broadcast, or else joined along an axis. Of matrices, only the leading axes are given."""
+    """Yield a misfit for each operand whose sizes clash with another's.
+
+    [2, 5] and [2, 6] give one each. The shapes are broadcast, or else joined along an axis. Of matrices, only the
+    leading axes are given.
+    """
 
     def operand_with(shape: Shape) -> str | None:
         exact = (name for name, own in operands.items() if own == shape)
@@ -143,7 +159,10 @@ def _disagreeing(operands: dict[str, Shape], shapes: tuple[Shape, ...], joined_a
 
 
 def _of_two_widths(operands: dict[str, Shape], size: int, wanted: int) -> list[Misfit]:
-    """The first operand has the one width, and the next that has the other is what it meets."""
+    """Return both ways to see a clash of widths: the first operand is wrong, or the one that it meets is.
+
+    The first has an axis of `size`, and its partner is the next operand with an axis of `wanted`.
+    """
     (name, shape), *others = operands.items()
     partner = next((other for other, other_shape in others if wanted in other_shape), None)
     if size not in shape or partner is None:
@@ -157,7 +176,7 @@ def _of_two_widths(operands: dict[str, Shape], size: int, wanted: int) -> list[M
 
 
 def _unlike_wanted(contrast: Contrast, operands: dict[str, Shape], shape: Shape, wanted: Shape) -> list[Misfit]:
-    """The first operand sets the sizes that a state, a mask or a cache must have."""
+    """Return as a misfit the state, mask or cache that has `shape`, where the first operand demands `wanted`."""
     node = contrast.node
     is_state = isinstance(contrast.refusal, refusals.WrongState)
     places = operator_of(node).state if is_state else range(1, len(node.input))
@@ -201,7 +220,7 @@ def _possible_cures(contrast: Contrast, misfit: Misfit, is_fixed: bool) -> list[
         if result not in behind or shape is None:
             continue
         axes = _chosen_axes(contrast, node, is_fixed)
-        for is_direct, wanted in _fitting_shapes(shape, axes, misfit):
+        for wanted, is_direct in _fitting_shapes(shape, axes, misfit):
             if has_trait(node, "reshapes") and math.prod(wanted) != math.prod(shape):
                 continue  # no target would give that shape
             cure = Cure(node, shape, wanted, is_fixed)
@@ -213,18 +232,23 @@ def _possible_cures(contrast: Contrast, misfit: Misfit, is_fixed: bool) -> list[
 
 
 def _formula_length(contrast: Contrast, misfit: Misfit) -> int:
+    """Return how many operations the formulas of the misfit's wrong sizes have."""
     formulas = [contrast.formulas(misfit.value)[axis] for axis in misfit.wanted]
     return sum(formula.weight for formula in formulas if isinstance(formula, Expr))
 
 
 def _is_fixed(contrast: Contrast, misfit: Misfit) -> bool:
+    """Whether the misfit's wrong sizes are constants, and follow no dim of the inputs."""
     if not contrast.is_fed(misfit.value):
         return True
     return all(isinstance(contrast.formulas(misfit.value)[axis], int) for axis in misfit.wanted)
 
 
 def _chosen_axes(contrast: Contrast, node: onnx.NodeProto, is_fixed: bool) -> list[int]:
-    """Return the axes of a node's result whose size is the node's own doing, and is fixed or varies as asked."""
+    """Return the axes of a node's result whose size the node chose, and did not merely pass on.
+
+    With `is_fixed` those are the sizes that it takes from a constant, and otherwise those that it computes.
+    """
     result = node.output[0]
     shape, given = contrast.shape(result) or (), contrast.shape(node.input[0]) or ()
     axes = []
@@ -253,7 +277,10 @@ def _is_written_in(contrast: Contrast, node: onnx.NodeProto, size: int) -> bool:
 
 
 def _follows_a_changed_dim(contrast: Contrast, cure: Cure) -> bool:
-    """A wrong product can be mended at either factor, but only one of them differs under the passing input."""
+    """Whether each size that a cure changes follows a dim in which the failing and the passing input differ.
+
+    A wrong product can be mended at either factor, but only one of them differs under the passing input.
+    """
     formulas = contrast.formulas(cure.node.output[0])
     for formula, size, wanted in zip(formulas, cure.shape, cure.wanted, strict=True):
         if size != wanted and formula is not None and variables(formula).isdisjoint(contrast.changed_dims):
@@ -278,23 +305,31 @@ def _is_new(contrast: Contrast, node: onnx.NodeProto, axis: int) -> bool:
     return not any(map(has_the_size, contrast.graph.ancestors(node.input)))
 
 
-def _fitting_shapes(shape: Shape, axes: list[int], misfit: Misfit) -> Iterator[tuple[bool, Shape]]:
-    """Yield changes to these axes that may make the misfit fit, each with whether the axes have its very sizes."""
-    # Most nodes in between leave the axes in their places, and add or take away a margin at most.
+def _fitting_shapes(shape: Shape, axes: list[int], misfit: Misfit) -> Iterator[_Proposal]:
+    """Yield other shapes for an earlier node's result that may make the misfit fit. Only these axes may change.
+
+    Say the misfit has 12 where 16 is wanted, and the earlier result has an axis of 6. That may have to grow by as much,
+    to 10, or in proportion, to 8. These are guesses, which the caller tries out.
+    """
+    # The misfit's wrong axes by their places in this shape, each with the size that it has and the one that it needs.
     offset = len(shape) - len(misfit.shape)
-    aligned = {axis + offset: (misfit.shape[axis], size) for axis, size in misfit.wanted.items()}
-    if len(aligned) > 1 and aligned.keys() <= set(axes):
-        changes = {axis: shape[axis] + wanted - got for axis, (got, wanted) in aligned.items()}
-        if min(changes.values()) > 0:
-            is_direct = all(shape[axis] == got for axis, (got, _) in aligned.items())
-            yield is_direct, tuple(changes.get(axis, size) for axis, size in enumerate(shape))
+    wrong = {axis + offset: (misfit.shape[axis], size) for axis, size in misfit.wanted.items()}
+
+    # Several wrong axes, such as both sides of a picture, change together. Most nodes in between leave the axes in
+    # their places, and add or take away a margin at most.
+    if len(wrong) > 1 and wrong.keys() <= set(axes):
+        new_sizes = {axis: shape[axis] + wanted - got for axis, (got, wanted) in wrong.items()}
+        if min(new_sizes.values()) > 0:
+            changed = tuple(new_sizes.get(axis, size) for axis, size in enumerate(shape))
+            yield _Proposal(changed, is_direct=all(shape[axis] == got for axis, (got, _) in wrong.items()))
         return
-    # Others move an axis, or fold it together with another.
-    got, wanted = next(iter(aligned.values()))
+
+    # Otherwise any one axis may be the source, since nodes in between may move it, or fold it together with another.
+    got, wanted = next(iter(wrong.values()))
     for axis in axes:
         sizes = [shape[axis] + wanted - got]
         if got and shape[axis] * wanted % got == 0:
             sizes.append(shape[axis] * wanted // got)
         for size in dict.fromkeys(sizes):
             if size > 0:
-                yield shape[axis] == got, (*shape[:axis], size, *shape[axis + 1 :])
+                yield _Proposal((*shape[:axis], size, *shape[axis + 1 :]), is_direct=shape[axis] == got)

@@ -11,13 +11,17 @@ from shapefuzz.triage.causes.reshapes import baked_target
 
 
 def left_in_training(contrast: Contrast) -> Cause | None:
+    """Name the node that mixes, if it is in training mode and so takes its statistics from the batch."""
     if not attribute(contrast.node, "training_mode"):
         return None
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
 
 
 def baked_reshape(contrast: Contrast) -> Cause | None:
-    """Working out all shapes is slow on a large graph, so it is done only where something points at a Reshape."""
+    """Name a Reshape whose target has a size baked in, so that it regroups the samples.
+
+    Working out all shapes is slow on a large graph, so it is done only where something points at a Reshape.
+    """
     is_rearranged = contrast.symptom.origin is not None or has_trait(contrast.node, "rearranges")
     if is_rearranged or contrast.repaired or any(_suspects(contrast, How.REGROUPS)):
         return baked_target(contrast)

@@ -36,6 +36,7 @@ def moved_axis(contrast: Contrast) -> Cause | None:
 
 
 def _formula_of_dim(contrast: Contrast, name: str) -> "Size | None":
+    """Return the size that the analysis has for the first input axis that is declared under this name."""
     for port in contrast.variant.inputs:
         for declared, formula in zip(port.shape or (), contrast.formulas(port.name), strict=False):
             if declared == name:
@@ -86,7 +87,10 @@ def false_declaration(contrast: Contrast) -> Cause | None:
 
 
 def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:
-    """Broadcasting lets a size of 1 through where others raise, so such an axis may well have the right name."""
+    """Whether the axis should be 1 here, and should be larger under the passing input.
+
+    Broadcasting lets a size of 1 through where others raise, so such an axis may well have the right name.
+    """
     sizes = named_sizes(contrast.variant.inputs, contrast.evidence.passing or {})
     usual_size = max(promised_sizes(symptom.dim, sizes), default=1)
     return symptom.expected == (1,) and usual_size > 1

@@ -32,6 +32,7 @@ def baked_target(contrast: Contrast) -> Cause | None:
 
 
 def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
+    """Return the cause if this Reshape's input changes with the failing input, and its target does not follow."""
     data, target = node.input[:2]
     shape, sizes = contrast.shape(data), contrast.numbers(target)
     if not shape or not sizes or 0 in shape or contrast.passing_shape(data) in (None, shape):

@@ -73,12 +73,13 @@ def _may_trust_the_file(symptom: Symptom) -> bool:
 
 
 def _first_false_shape(contrast: Contrast) -> _FalseShape | None:
+    """Return the first inner value whose real shape contradicts the one that the file states for it."""
     graph = contrast.graph.model.graph
     stated = {value.name: port_of(value) for value in (*graph.input, *graph.value_info)}
     # A name means the size that it has where it is first used.
     meanings: dict[str, int] = {}
     for value in graph.input:
-        _as_stated(stated[value.name].shape or (), contrast.shape(value.name) or (), meanings)
+        _as_stated(stated[value.name].shape or (), contrast.shape(value.name) or (), meanings)  # it fills `meanings`
     for node in graph.node:
         for name in node.output:
             port, shape = stated.get(name), contrast.shape(name)
@@ -130,7 +131,10 @@ def _without_dim_name(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
 
 
 def _passes(contrast: Contrast, model: onnx.ModelProto) -> bool:
-    """The size rules do not model what a runtime makes of stated shapes, so these edits are tried in the runtime."""
+    """Whether an edited model passes the symptom's check on the failing input.
+
+    The size rules do not model what a runtime makes of stated shapes, so these edits are tried in the runtime.
+    """
     evidence = contrast.evidence
     checks = CheckRunner(evidence.variant.edited(model), [contrast.symptom.kind], evidence.criteria)
     return all(isinstance(verdict, Pass) for verdict in checks.verdicts(evidence.failing).values())
