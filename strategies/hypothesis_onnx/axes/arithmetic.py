@@ -1,4 +1,8 @@
-"""Questions about sizes, answered for all the sizes at which one path through the graph runs."""
+"""Questions about sizes, answered for all the sizes at which one path through the graph runs.
+
+A row is all that belongs to one index along the followed axis, usually one sample of the batch. `dim` is the number of
+rows.
+"""
 
 from collections.abc import Callable
 
@@ -12,6 +16,8 @@ from hypothesis_onnx.shapes.tensors import Shape
 
 
 class Arithmetic:
+    """Compares and divides sizes under the facts of one path. Where a proof is asked for, no means "not proved"."""
+
     def __init__(self, facts: Facts, dim: Size, resolve: Callable[[Size], Size], runs: Condition = TRUE) -> None:
         """`runs` is the condition from which the facts were drawn."""
         self.facts = facts
@@ -46,6 +52,7 @@ class Arithmetic:
         return tuple(map(self.normal, shape))
 
     def element(self, element: Element) -> Element:
+        """Return an element with its sizes in normal form. A condition is also simplified by the facts."""
         element = map_element(element, self.normal)
         return self.facts.simplify(element) if isinstance(element, Condition) else element
 
@@ -56,6 +63,7 @@ class Arithmetic:
             self._normal.clear()
 
     def knows(self, condition: Condition) -> bool:
+        """Return whether the condition is proved for all sizes at which the path runs."""
         return condition == TRUE or (condition != FALSE and self.facts.implies(condition))
 
     def has_example(self, condition: Condition) -> bool:
@@ -70,6 +78,7 @@ class Arithmetic:
         return first == second or self.knows(equal(self.normal(first), self.normal(second)))
 
     def has_dim(self, element: Element) -> bool:
+        """Return whether a formula has the number of rows in it. False where another axis has that size too."""
         if self.has_namesake or not isinstance(element, Symbolic):
             return False
         return not element.variables.isdisjoint(variables(self.dim))
@@ -124,7 +133,7 @@ class Arithmetic:
         return not any(map(self.is_related, others))
 
     def leading_place(self, shape: Shape) -> Place | None:
-        """The one axis that grows with the rows, taken to have them as its outermost factor."""
+        """Return the place of the rows if just one axis grows with them, taking them for its outermost factor."""
         growing = [axis for axis, size in enumerate(shape) if self.is_related(size)]
         if len(growing) != 1:
             return None

@@ -1,4 +1,8 @@
-"""Follows an axis along each path through the graph, and joins what the paths show."""
+"""Follows an axis along each path through the graph, and joins what the paths show.
+
+A row is all that belongs to one index along the followed axis, usually one sample of the batch. A Reshape "cuts" the
+rows if no single axis of its result holds them, and otherwise keeps them "whole".
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -42,8 +46,10 @@ def _facts(condition: Condition) -> Facts:
 
 
 def _nothing_known(graph: Graph) -> AxisFlow:
+    """Return a flow that proves nothing, and names the first node as the one at which the proof ends."""
     fates = {port.name: Fate.UNKNOWN for port in graph.model.graph.output}
-    return AxisFlow(False, (), tuple(graph.nodes)[:1], {}, fates, TRUE)
+    first_node = tuple(graph.nodes)[:1]
+    return AxisFlow(is_independent=False, suspects=(), unfollowed=first_node, places={}, outputs=fates, whole_rows=TRUE)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,8 @@ class _Round:
 
 
 class _Follower:
+    """Walks every path on which there can be rows, and joins the results into one AxisFlow."""
+
     def __init__(
         self, graph: Graph, analysis: Analysis, axes: Mapping[str, int], dim: Size, resolve: Callable[[Size], Size]
     ) -> None:
@@ -88,7 +96,7 @@ class _Follower:
         self.least = analysis.paths[0].least
 
     def _route(self, analysis: Analysis, path: Path) -> _Route | None:
-        """None if the path runs for no number of rows from 1 on."""
+        """Return what a walk must know of a path, or None if the path runs for no number of rows from 1 on."""
         selected = all_of([path.always, path.condition]).mapped(self.resolve) & at_least(self.dim, 1)
         ordinary = selected & lower_limits(path.least)
         if _facts(ordinary).is_contradictory:
@@ -99,14 +107,17 @@ class _Follower:
             runs = ordinary & path.formula.mapped(self.resolve)
         if _facts(runs).is_contradictory:
             return None
-        facts, blind = _facts(ordinary), {spot.node for spot in analysis.blind_spots}
+        facts = _facts(ordinary)
+        blind = {spot.node for spot in analysis.blind_spots}
         spots = [spot for spot in path.blind_spots if spot.node in blind and spot.reason in _SHAPE_IN_DOUBT]
         unsure = frozenset(spot.node for spot in spots if not facts.refutes(spot.where.mapped(self.resolve)))
         return _Route(path.tensors, path.condition, runs, unsure)
 
     def flow(self) -> AxisFlow:
+        """Walk each path and join the results. Rows are proved independent only if no path leaves any doubt."""
         if not self.routes:
             return _nothing_known(self.graph)
+        # A first round assumes nothing, and finds the suspects. A last one also sees behind the Reshapes that cut.
         firsts = [self._walk(route, TRUE) for route in self.routes]
         wholes, lasts = zip(*map(self._whole_rows, self.routes, firsts), strict=True)
         causes = [cause for first in firsts for cause in first.causes]
@@ -124,12 +135,16 @@ class _Follower:
         )
 
     def _unsure_nodes(self) -> set[str]:
-        """Those that an output needs. They end the proof even where only the shape of their result is read."""
+        """Return the nodes that an output needs and whose results have shapes in doubt.
+
+        They end the proof even where only the shape of their result is read.
+        """
         unsure = {name for route in self.routes for name in route.unsure}
         needed = self.graph.ancestors(port.name for port in self.graph.model.graph.output) if unsure else set()
         return {name for name in unsure if not needed.isdisjoint(self.graph.nodes[name].output)}
 
     def _walk(self, route: _Route, assumed: Condition) -> _Round:
+        """Apply the axis rules along one path, for the sizes at which it runs and `assumed` holds."""
         runs = route.runs & assumed
         sizes = Arithmetic(_facts(runs), self.dim, self.resolve, runs)
         walk = PathWalk(self.graph, route.tensors, sizes, route.unsure, self.branches_on_dim, route.condition)
@@ -138,14 +153,17 @@ class _Follower:
         sizes.facts.effort.left = EFFORT_FOR_GRAPH
         return _Round(
             places={name: value.place for name, value in walk.values.items() if value.place},
-            fates={name: _fate(name, value, walk) for name, value in outputs.items()},
+            fates={name: _fate_of_output(name, value, walk) for name, value in outputs.items()},
             outputs=outputs,
             causes=list(history(value.cause for value in outputs.values())),
             has_namesake=sizes.has_namesake,
         )
 
     def _as_output(self, name: str, value: Value) -> Value:
-        """The number of rows and their places are harmless on the way to a shape or an index, but not in an output."""
+        """Return an output's value, with a cause added if it depends on the number of rows or on their places.
+
+        Both are harmless on the way to a shape or an index, but not in an output.
+        """
         node = self.graph.producer[name].name if name in self.graph.producer else name
         if value.by_place and value.reads_rows and len(value.counts) == 1 and not value.is_mixed:
             return value.caused_by(Cause(suspect=Suspect(node, How.BY_PLACE, when=at_least(self.dim, 2))))
@@ -154,7 +172,11 @@ class _Follower:
         return value
 
     def _whole_rows(self, route: _Route, first: _Round) -> tuple[Condition, _Round]:
-        """The sizes at which this path keeps the rows whole, and what becomes of them at those sizes."""
+        """The sizes at which this path keeps the rows whole, and what becomes of them at those sizes.
+
+        A walk loses the rows at a Reshape that cuts them. So the path is walked again, on the assumption that the
+        Reshapes found so far keep them whole, until no new one turns up.
+        """
         cuts: list[Cut] = []
         last = first
         for _ in range(MOST_ROUNDS):
@@ -168,13 +190,14 @@ class _Follower:
         if not cuts:
             return TRUE, first
 
-        whole = FALSE if last.cuts else all_of([*(cut.whole for cut in cuts), *_unfolded(first, last)])
+        whole = FALSE if last.cuts else all_of([*(cut.whole for cut in cuts), *_one_row_per_sample(first, last)])
         if all(cut.spares_one_row for cut in first.cuts):
             whole |= equal(self.dim, 1)
         fates = {name: last.fates[name] if fate is Fate.UNKNOWN else fate for name, fate in first.fates.items()}
         return whole, replace(first, places=last.places | first.places, fates=fates)
 
     def _joined_condition(self, wholes: Sequence[Condition]) -> Condition:
+        """Join one condition for each path into one for the graph: some path is taken, and its condition holds."""
         if all(whole == TRUE for whole in wholes):
             return TRUE
         by_path = [self._selects(route) & whole for route, whole in zip(self.routes, wholes, strict=True)]
@@ -186,10 +209,11 @@ class _Follower:
         return simplify(condition, runs, self.least)
 
     def _selects(self, route: _Route) -> Condition:
+        """Return the condition under which this path is taken, in terms of the free dims."""
         return route.condition.mapped(self.resolve) if len(self.routes) > 1 else TRUE
 
     def _suspects(self, rounds: Sequence[_Round]) -> tuple[Suspect, ...]:
-        """One for each node, which may mix wherever it may on any path."""
+        """Merge the suspects of all paths into one for each node, which may mix wherever it may on any path."""
         found: dict[str, Suspect] = {}
         whens: dict[str, list[Condition]] = defaultdict(list)
         for route, each in zip(self.routes, rounds, strict=True):
@@ -204,8 +228,11 @@ class _Follower:
         return tuple(name for name in self.graph.nodes if name in names)
 
 
-def _unfolded(first: _Round, last: _Round) -> list[Condition]:
-    """Behind a Reshape that regroups, an output with several rows for one sample is as wrong as one that mixes."""
+def _one_row_per_sample(first: _Round, last: _Round) -> list[Condition]:
+    """Return the conditions under which each output behind a cut has the rows on an axis of their own.
+
+    An output with several rows for one sample is as wrong there as one that mixes.
+    """
     conditions = []
     for name, value in last.outputs.items():
         cause = first.outputs[name].cause
@@ -214,7 +241,8 @@ def _unfolded(first: _Round, last: _Round) -> list[Condition]:
     return conditions
 
 
-def _fate(name: str, value: Value, walk: PathWalk) -> Fate:
+def _fate_of_output(name: str, value: Value, walk: PathWalk) -> Fate:
+    """Return what has become of the followed axis in one output."""
     if value.kind is Kind.FREE:
         return Fate.UNRELATED
     if value.place:
@@ -224,13 +252,18 @@ def _fate(name: str, value: Value, walk: PathWalk) -> Fate:
         return Fate.UNKNOWN
     if not any(map(sizes.is_related, sizes.shape(tensor.shape))):
         return Fate.DROPS
+    # It has the rows twice if its number of elements grows with their square.
     count = sizes.normal(tensor.count)
     for_one_row = substitute(count, dict.fromkeys(variables(sizes.dim), 1))
     return Fate.TWICE if count == for_one_row * sizes.dim * sizes.dim else Fate.UNKNOWN
 
 
 def _joined_fate(fates: set[Fate]) -> Fate:
-    """A branch may return a constant for an output that it does not compute."""
+    """Return the fate on which all paths agree, or UNKNOWN.
+
+    A path on which the output is unrelated to the rows gives way to the others, since a branch may return a constant
+    for an output that it does not compute.
+    """
     related = fates - {Fate.UNRELATED} or fates
     return related.pop() if len(related) == 1 else Fate.UNKNOWN
 

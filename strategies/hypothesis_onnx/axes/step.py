@@ -1,4 +1,9 @@
-"""A node as its axis rule sees it: operands to ask about, and ways to say where the rows go."""
+"""A node as its axis rule sees it: operands to ask about, and ways to say where the rows go.
+
+A row is all that belongs to one index along the followed axis, usually one sample of the batch. A slot is the position
+of an operand. A cause is a reason why a value is not proved: a suspect node, which may mix rows, or a node that is not
+followed.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -40,12 +45,17 @@ class Walk(Protocol):
 
 
 def from_end(rank: int, along: Iterable[int] = ()) -> list[int | str]:
-    """Labels that line axes up as broadcasting does, but for those that the node works along."""
+    """Labels that line axes up as broadcasting does, but for those that the node works along.
+
+    from_end(3) is [-3, -2, -1], and from_end(3, [1]) is [-3, ALONG, -1].
+    """
     worked = {axis % rank for axis in along}
     return [ALONG if axis in worked else axis - rank for axis in range(rank)]
 
 
 class Step:
+    """One visit to a node. Its methods raise where something is not known, and the walk then gives the node up."""
+
     def __init__(self, node: onnx.NodeProto, opset: int, operands: Sequence[Value], walk: Walk) -> None:
         self.node, self.opset, self.operands, self.walk = node, opset, operands, walk
         self.sizes = walk.sizes
@@ -64,7 +74,7 @@ class Step:
         return [slot for slot, name in enumerate(self.node.input) if name]
 
     def take(self, slot: int) -> Value:
-        """An operand, for a rule that answers for all the ways in which the result depends on it."""
+        """Return an operand, and note that the rule answers for all the ways in which the result depends on it."""
         self.taken.add(slot)
         return self.operands[slot] if self.has(slot) else FREE
 
@@ -110,7 +120,11 @@ class Step:
         return patterns.is_same_along(self.walk.graph, self.node.input[slot], self.tensor(slot), axis)
 
     def doubted(self, result: Value) -> Value:
-        """The result, where it depends on the rows or on their number in a way that is not followed."""
+        """Mark a result as depending on the rows, or on their number, in a way that is not followed.
+
+        If no row's values are involved it is only SIZED, and its elements may yet clear it. Otherwise the proof ends
+        here.
+        """
         if not result.reads_rows and not any(operand.reads_rows for operand in self.operands):
             return SIZED
         return self.unproved(result)
@@ -126,24 +140,32 @@ class Step:
         return self.doubted(SIZED)
 
     def suspected(self, result: Value, how: How, *culprits: Value, when: Condition | None = None) -> Value:
-        """The result, where the node may mix the rows of these operands."""
+        """Mark a result with this node as a suspect, which may mix the rows of the `culprits` among its operands.
+
+        `when` gives the sizes at which it may, by default from two rows on. If a culprit is not computed from the rows'
+        values, the result is only doubted.
+        """
         if not all(culprit.reads_rows for culprit in culprits):
             return self.doubted(result)
         result = result._replace(by_place=False, counts=())
-        if any(culprit.is_mixed for culprit in culprits):
+        if any(culprit.is_mixed for culprit in culprits):  # only the first suspect on a way is named
             return result.caused_by(*(culprit.cause for culprit in culprits))
         when = at_least(self.sizes.named_dim, 2) if when is None else when
-        if self.sizes.knows(~when.mapped(self.sizes.normal)):
+        if self.sizes.knows(~when.mapped(self.sizes.normal)):  # the path runs at no size at which it would mix
             return self.unproved(result)
         origin = next((culprit.mover for culprit in culprits if culprit.mover), None)
         return result.caused_by(Cause(suspect=Suspect(self.node.name, how, origin, when)))
 
     def carry(self, operands: Mapping[int, Labels], result: Labels, index: int = 0, broadcasts: bool = True) -> Value:
-        """One result of a node that treats each index of a labelled axis alike, and apart from the other indices.
+        """Return how one result depends on the rows, from a label for each axis of the operands and the result.
 
-        The node works along each axis whose label the result lacks.
+        Axes with the same label run side by side: the node treats each index alike, and apart from the others. It works
+        along each axis whose label the result lacks, and is a suspect if the rows are there. A product of matrices
+        takes "m." and ".n" to "mn". `index` says which result is meant, and `broadcasts` whether an axis of size 1 is
+        stretched.
         """
         values = {slot: self.take(slot) for slot in operands if self.has(slot)}
+        # The operands that hold the rows: those whose rows pass to an axis of the result, with its label, and the rest.
         passing: dict[int, int | str] = {}
         worked_along: list[int] = []
         for slot, value in values.items():
@@ -167,11 +189,15 @@ class Step:
         return carried
 
     def carry_each(self, operands: Mapping[int, Labels], *results: Labels) -> list[Value]:
+        """Apply `carry` to each output that the node has, with the labels for each in turn."""
         wanted = results[: len(self.node.output)]
         return [self.carry(operands, labels, index) for index, labels in enumerate(wanted)]
 
     def _without_place(self, worked_along: Sequence[int], index: int) -> Value:
-        """A result of an operand's very shape, as that of a Softmax, still has the rows where they were."""
+        """Return the value to start from where no operand's rows pass to the result. `carry` adds the causes.
+
+        A result of an operand's very shape, as that of a Softmax, still has the rows where they were.
+        """
         for slot in worked_along:
             if self.node.output[index] and self.shape(slot) == self.result_shape(index):
                 return self.operands[slot]._replace(cause=None)
@@ -180,8 +206,12 @@ class Step:
     def _side_by_side(
         self, passing: Mapping[int, int | str], operands: Mapping[int, Labels], result: Labels, broadcasts: bool
     ) -> Value:
-        """The result for operands that each hold the rows on an axis that the result has too."""
+        """Return the result for operands that each hold the rows on an axis that the result has too.
+
+        They must all hold them under the same label and in the same order, or else one row meets another.
+        """
         values = {slot: self.operands[slot] for slot in passing}
+        # The result takes its place from one operand, at best one that is computed from the rows.
         leading = min(values, key=lambda slot: (not values[slot].reads_rows, values[slot].is_flat))
         leader, label = values[leading], passing[leading]
         assert leader.place is not None
@@ -202,13 +232,18 @@ class Step:
         return carried
 
     def _lines_up(self, value: Value, leader: Value) -> bool:
+        """Return whether each index along the two values' axes belongs to the same row in both."""
         assert value.place is not None and leader.place is not None
         if value.is_flat:
             return self.sizes.are_equal(self.sizes.size_at(value.place), self.sizes.size_at(leader.place))
         return self.sizes.are_alike(value.place, leader.place)
 
     def _beside_free(self, carried: Value, leader: Value, slot: int, axis: int, broadcasts: bool) -> Value:
-        """The result, where an axis of an operand that is free of the rows runs beside them."""
+        """Return the result, where an axis of an operand that is free of the rows runs beside them.
+
+        That is harmless if every row gets the same entries, as from a bias that is broadcast. A table with an entry for
+        each row treats the rows by their place.
+        """
         assert leader.place is not None
         size = self.shape(slot)[axis]
         if self.sizes.dim == 1 or (broadcasts and self.sizes.are_equal(size, 1)):

@@ -1,4 +1,8 @@
-"""How one value of the graph depends on the rows."""
+"""How one value of the graph depends on the rows.
+
+A row is all that belongs to one index along the followed axis, usually one sample of the batch. A value is "free" of
+the rows if it depends neither on them nor on their number.
+"""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -35,6 +39,7 @@ class Cause:
 
 
 def joined_causes(causes: Iterable[Cause | None]) -> Cause | None:
+    """Return one cause that stands for all of these, or None if there are none."""
     distinct = tuple(dict.fromkeys(cause for cause in causes if cause))
     if len(distinct) > 1:
         return Cause(distinct)
@@ -105,6 +110,7 @@ class Value(NamedTuple):
         return self._replace(place=self.place._replace(axis=axis))
 
     def caused_by(self, *causes: Cause | None) -> "Value":
+        """Return the value with these causes added. With any cause, it counts as computed from the rows."""
         cause = joined_causes([self.cause, *causes])
         if cause is None:
             return self
@@ -118,6 +124,7 @@ UNPLACED = Value(Kind.UNPLACED, reads_rows=True)
 
 
 def rows_at(place: Place) -> Value:
+    """Return a value that is computed from the rows and holds them at this place."""
     return Value(Kind.PLACED, place, reads_rows=True)
 
 

@@ -1,4 +1,8 @@
-"""Applies the axis rules along one path through the graph, and holds each result against its symbolic shape."""
+"""Applies the axis rules along one path through the graph, and holds each result against its symbolic shape.
+
+A row is all that belongs to one index along the followed axis, usually one sample of the batch. A value's place is the
+axis that holds the rows, and its cause is the reason why it is not proved.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -28,6 +32,8 @@ GIVING_UP = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeErr
 
 
 class PathWalk:
+    """Visits the nodes of one path in order, and keeps in `values` how each value depends on the rows."""
+
     def __init__(
         self,
         graph: Graph,
@@ -58,14 +64,19 @@ class PathWalk:
         return self.run(top, inputs)
 
     def _has_namesake(self, name: str, axis: int) -> bool:
+        """Return whether another axis of this input also has the number of rows in its size, as in [n, n]."""
         shape = self.sizes.shape(self.tensors[name].dims)
         return any(self.sizes.has_dim(size) for other, size in enumerate(shape) if other != axis)
 
     def _input(self, name: str, axis: int | None) -> Value:
+        """Return how an input depends on the rows, which it holds along `axis`, or not at all if that is None.
+
+        Where its shape leaves that in doubt, the proof ends at the nodes that read it.
+        """
         tensor = self.tensors.get(name, Tensor())
         readers = [Cause(unfollowed=node.name) for node, _ in self.graph.consumers.get(name, ())]
         doubts = readers or [Cause(unfollowed=name)]
-        if axis is None:
+        if axis is None:  # it is free of the rows, unless its shape has their number all the same
             sizes = self.sizes.shape((*(tensor.shape or ()), tensor.length or 0))
             return UNPLACED.caused_by(*doubts) if any(map(self.sizes.has_dim, sizes)) else FREE
         if axis < 0 or not self._fits(Place(axis), tensor):
@@ -82,6 +93,7 @@ class PathWalk:
         return self._branches_on_dim and self.sizes.names_dim(test)
 
     def value(self, name: str) -> Value:
+        """Return how a value depends on the rows. A weight is free of them, and an unknown name ends the proof."""
         if name in self.values:
             return self.values[name]
         if not name or name in self.graph.tensors:
@@ -89,6 +101,7 @@ class PathWalk:
         return UNPLACED.caused_by(Cause(unfollowed=name))
 
     def run(self, body: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        """Walk a graph or a subgraph from these values of its inputs, and return those of its outputs."""
         if self._visits_left < 0:
             raise UnknownError
         self._visits_left -= len(body.node)
@@ -97,6 +110,7 @@ class PathWalk:
         for node in body.node:
             if node.output and node.output[0] in self.graph.tensors:
                 continue
+            # Each node adds a little to the graph's allowance of effort, and is charged for what it uses.
             self._effort_left += EFFORT_FOR_EACH_NODE
             allowed = effort.left = min(self._effort_left, MOST_EFFORT_AT_ONE_NODE)
             results = self._visit(node)
@@ -106,6 +120,7 @@ class PathWalk:
         return [self.value(port.name) for port in body.output]
 
     def _visit(self, node: onnx.NodeProto) -> list[Value]:
+        """Return how each of a node's results depends on the rows: what its rule says, plus its operands' causes."""
         domain = _domain(node.domain)
         operands = [self.value(name) for name in node.input]
         entry = RULES.get((domain, node.op_type))
@@ -130,12 +145,18 @@ class PathWalk:
         return [self._settle(step, name, result) for name, result in zip(node.output, results, strict=True)]
 
     def _note_unrelated(self, node: onnx.NodeProto) -> None:
+        """For a node whose operands are free of the rows, note that the unknown sizes of its results are too."""
         for name in node.output:
             for size in self.tensors.get(name, Tensor()).shape or ():
                 if has_unknown(size):
                     self.sizes.unrelated |= variables(size)
 
     def _apply(self, entry: Entry | None, step: Step) -> list[Value]:
+        """Run a node's rule, and return a value for each output.
+
+        With no rule the rows are lost. The results are doubted if the rule passed over an operand that holds the rows
+        or depends on their number.
+        """
         count = len(step.node.output)
         if entry is None:
             return [step.lost()] * count
@@ -159,6 +180,11 @@ class PathWalk:
             return step.doubted(FREE.caused_by(value.cause))
 
     def _checked(self, step: Step, tensor: Tensor, value: Value) -> Value:
+        """Return a rule's value for a result, corrected by what the size analysis knows of that tensor.
+
+        A claim that the shape contradicts is dropped. A vague one is made more exact where the shape or the elements
+        allow.
+        """
         if value.place and not self._fits(value.place, tensor):
             value = FREE.caused_by(value.cause) if value.cause else step.doubted(FREE)
         if value.kind is Kind.FREE and not self._has_unrelated_shape(tensor):
@@ -174,7 +200,11 @@ class PathWalk:
         return value
 
     def _without_count(self, step: Step, value: Value) -> Value:
-        """A value that differs with the row's place, and can no longer be an index of the row's own elements."""
+        """Judge a value that differs with the row's place, but not as `stride * row + offset`.
+
+        It can no longer be shown to index the row's own elements. So if it is computed from the rows' values too, the
+        proof ends here, as where a table of positions is added along the batch.
+        """
         assert value.place is not None
         if not value.reads_rows:
             # A count of more than rows may have been made into positions within each, as by a remainder.
@@ -185,7 +215,10 @@ class PathWalk:
         return step.suspected(value, How.BY_PLACE, value)
 
     def _placed_by_size(self, value: Value, tensor: Tensor) -> Value:
-        """Nothing is proved of such a value, but an axis with the very size of the rows is worth following."""
+        """Give a value that has lost the rows a place again, if one axis has just their number as its size.
+
+        It keeps its cause, so nothing is proved of it, but such an axis is worth following.
+        """
         if tensor.shape is None or tensor.length is not None:
             return value
         place = self.sizes.leading_place(self.sizes.shape(tensor.shape))
@@ -212,7 +245,11 @@ class PathWalk:
 
 
 def _inherited(step: Step, shape_operands: Sequence[int]) -> list[Cause | None]:
-    """The causes of the operands. A size that is taken from all rows, as their longest length, is no suspect."""
+    """Return the causes that a node's results take over from its operands.
+
+    A size that is taken from all rows, as their longest length, is no suspect. So for an operand that gives only a
+    shape, mixing becomes "not followed".
+    """
     causes = [operand.cause for operand in step.operands]
     for slot in shape_operands:
         if step.has(slot) and step.operands[slot].is_mixed:

@@ -12,7 +12,7 @@ from hypothesis_onnx.shapes.tensors import UnknownError
 @axis_rule("TreeEnsemble TreeEnsembleRegressor TreeEnsembleClassifier", ML)
 @axis_rule("TfIdfVectorizer")
 def each_row(step: Step) -> Value:
-    """A vector is taken for a single sample."""
+    """Each row of a table gives its own result. A vector is taken for a single sample, and so is worked along."""
     if step.rank(0) > 2:
         raise UnknownError
     return step.carry({0: "b" if step.rank(0) == 2 else ALONG}, "b")
@@ -20,7 +20,7 @@ def each_row(step: Step) -> Value:
 
 @axis_rule("Scaler Imputer", ML)
 def each_column(step: Step) -> Value:
-    """They have one number for all elements, or one for each column."""
+    """With one number for all elements they work element by element, and otherwise on each row of a table."""
     lists = ("scale", "offset", "imputed_value_floats", "imputed_value_int64s")
     if all(len(step.get(name, ())) <= 1 for name in lists):
         return along(step, ())
@@ -42,7 +42,7 @@ def join_features(step: Step) -> Value:
 
 @axis_rule("StringNormalizer")
 def change_case(step: Step) -> Value:
-    """Stop words are removed, which moves the later texts up."""
+    """Each text is changed alone, unless stop words are removed, which moves the later texts up."""
     if step.get("stopwords"):
         raise UnknownError
     return along(step, ())

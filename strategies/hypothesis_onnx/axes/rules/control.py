@@ -1,4 +1,7 @@
-"""If, Loop and Scan."""
+"""The axis rules of If, Loop and Scan, which walk the nodes' subgraphs.
+
+A trip is one run of a loop's body, and a state is a value that one trip hands to the next.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -18,25 +21,34 @@ MOST_WALKS = 5
 
 
 def _either(step: Step, first: Value, second: Value) -> Value:
-    """What holds for a value that may be the one or the other."""
+    """Return what holds for a value that may be the one or the other, as after an If.
+
+    It has a place for the rows only if both hold them alike.
+    """
     if first.kind is Kind.FREE and second.kind is Kind.FREE:
         return FREE
     leader, other = (second, first) if first.is_flat or first.place is None else (first, second)
     if leader.place is None and not leader.reads_rows and not other.reads_rows:
         return SIZED
-    is_alike = leader.place is not None and other.place is not None and leader.axis == other.axis
-    if is_alike and leader.place and other.place and (other.is_flat or step.sizes.are_alike(leader.place, other.place)):
-        reads_rows, by_place = first.reads_rows or second.reads_rows, first.by_place or second.by_place
-        joined = Value(Kind.PLACED, leader.place, reads_rows, by_place, leader.is_flat, mover=leader.mover)
+    ours, theirs = leader.place, other.place
+    if ours and theirs and ours.axis == theirs.axis and (other.is_flat or step.sizes.are_alike(ours, theirs)):
+        joined = Value(
+            Kind.PLACED,
+            ours,
+            reads_rows=first.reads_rows or second.reads_rows,
+            by_place=first.by_place or second.by_place,
+            is_flat=leader.is_flat,
+            mover=leader.mover,
+        )
     elif first.cause or second.cause:
-        joined = FREE
+        joined = FREE  # their causes, added below, make it unplaced
     else:
         joined = step.unproved(FREE)
     return joined.caused_by(first.cause, second.cause)
 
 
 def _steered(step: Step, results: Sequence[Value], test: Value) -> list[Value]:
-    """The results of a node whose course this value decides."""
+    """Return the results of an If, left unproved unless the test that chooses its branch is free of the rows."""
     if test.cause:
         return [result.caused_by(test.cause) for result in results]
     return [result if test.kind is Kind.FREE else step.unproved(result) for result in results]
@@ -44,13 +56,15 @@ def _steered(step: Step, results: Sequence[Value], test: Value) -> list[Value]:
 
 @axis_rule("If", always=True, picks_causes=True)
 def branch(step: Step) -> list[Value]:
+    """Walk the branches of an If that this path may take, and return what holds after either."""
     test, tensor = step.take(0), step.tensor(0)
-    bodies = [step.get("then_branch"), step.get("else_branch")]
+    then_branch, else_branch = step.get("then_branch"), step.get("else_branch")
+    bodies = [then_branch, else_branch]
     known = tensor.contents[0] if tensor.contents and tensor.origin is not Origin.ASSUMED else None
     if isinstance(known, Condition) and not test.reads_rows:
         turn = step.walk.turn(known)
         if turn is not None:
-            bodies = bodies[:1] if turn else bodies[1:]
+            bodies = [then_branch if turn else else_branch]
         if step.walk.branches_on_rows(known):
             test = SIZED
     # The analysis has no shapes for a branch that this path does not take, or that always fails.
@@ -62,15 +76,16 @@ def branch(step: Step) -> list[Value]:
 
 
 def _summary(value: Value) -> object:
+    """Return what is compared to see whether a state has stopped changing. Causes are new objects on each walk."""
     return value._replace(mover=None, cause=None), value.is_mixed, value.is_doubted
 
 
 def _settled(
     step: Step, initial: Sequence[Value], trip: Callable[[Sequence[Value]], list[Value]]
 ) -> tuple[list[Value], list[Value]]:
-    """The states in a form that holds after any number of trips, and the other results of a trip from there.
+    """Walk a loop's body until its states stop changing. Return them, and the other results of the last walk.
 
-    `trip` returns the new states first.
+    They then hold after any number of trips. `trip` walks the body once, and returns the new states first.
     """
     states = [state._replace(counts=()) for state in initial]
     for _ in range(MOST_WALKS):
@@ -86,13 +101,14 @@ def _settled(
 
 
 def _stacked(each: Value, axis: int) -> Value:
-    """The results of all trips, on a new axis."""
+    """Return the value for the results of all trips, stacked on a new axis, which may push the rows' axis back."""
     each = each._replace(counts=())
     return each.along(each.place.axis + 1) if each.place and axis <= each.place.axis else each
 
 
 @axis_rule("Loop", always=True, picks_causes=True)
 def loop(step: Step) -> list[Value]:
+    """A Loop keeps rows apart if its body does, and the number of its trips has nothing to do with them."""
     body = step.get("body")
     limit = step.take(0)
     initial = [step.take(slot) for slot in range(1, len(step.node.input))]
@@ -107,6 +123,7 @@ def loop(step: Step) -> list[Value]:
     if limit.kind is not Kind.FREE or goes_on.kind is not Kind.FREE:
         # Nor is one that goes on until every row is finished, since it usually holds the finished ones still.
         return [step.unproved(result) for result in results]
+    # The number of trips, which is the length of each stacked result, has nothing to do with the rows.
     for index in range(len(finals), len(results)):
         step.sizes.unrelated |= variables(step.result(index).dims[0])
     return results
@@ -114,19 +131,21 @@ def loop(step: Step) -> list[Value]:
 
 @axis_rule("Scan", always=True, picks_causes=True)
 def scan(step: Step) -> list[Value]:
+    """A Scan either steps along the rows, one in each trip, or along another axis, with all rows in each trip."""
     body, count = step.get("body"), step.get("num_scan_inputs")
     operands = [step.take(slot) for slot in range(len(step.node.input))]
     initial, inputs = operands[:-count], operands[-count:]
-    given = enumerate(step.get("scan_input_axes", [0] * count), len(initial))
-    input_axes = [axis % step.rank(slot) for slot, axis in given]
-    given = enumerate(step.get("scan_output_axes", [0] * (len(body.output) - len(initial))), len(initial))
-    output_axes = [axis % step.result(index).rank for index, axis in given]
+    # Among the operands and among the results, what is scanned comes after the states.
+    given_input_axes = step.get("scan_input_axes", [0] * count)
+    input_axes = [axis % step.rank(slot) for slot, axis in enumerate(given_input_axes, len(initial))]
+    given_output_axes = step.get("scan_output_axes", [0] * (len(body.output) - len(initial)))
+    output_axes = [axis % step.result(index).rank for index, axis in enumerate(given_output_axes, len(initial))]
     if any(value.axis == axis for value, axis in zip(inputs, input_axes, strict=True)):
         if any(value.axis != axis for value, axis in zip(inputs, input_axes, strict=True)):
             raise UnknownError
         return _scan_of_rows(step, initial, inputs, output_axes)
     if step.sizes.is_related(step.shape(len(initial))[input_axes[0]]):
-        raise UnknownError
+        raise UnknownError  # the number of trips may change with the rows
 
     slices = []
     for value, axis in zip(inputs, input_axes, strict=True):
@@ -137,7 +156,10 @@ def scan(step: Step) -> list[Value]:
 
 
 def _scan_of_rows(step: Step, initial: Sequence[Value], inputs: Sequence[Value], axes: Sequence[int]) -> list[Value]:
-    """Each trip gets one row. Its results are that row's alone, unless they read a state or the other rows."""
+    """Return the results of a Scan that steps along the rows. `axes` are those on which it stacks its results.
+
+    Each trip gets one row. Its results are that row's alone, unless they read a changing state or the other rows.
+    """
     body, leader = step.get("body"), inputs[0]
     is_in_order = not any(step.get("scan_input_directions", ())) and not any(step.get("scan_output_directions", ()))
     is_alike = all(value.place and value.place.is_own_axis and not value.by_place for value in inputs)

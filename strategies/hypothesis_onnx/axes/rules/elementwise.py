@@ -1,4 +1,8 @@
-"""Operators that work element by element, and those that work along axes which they name."""
+"""Operators that work element by element, and those that work along axes which they name.
+
+A count describes integers of the form `stride * row + offset`, such as Range(batch). It is kept through arithmetic, so
+that indices can be shown to stay within their own row.
+"""
 
 from collections.abc import Iterable
 
@@ -16,12 +20,13 @@ _COUNTING_TYPES = (*INDEX_TYPES, TensorProto.DOUBLE)
 
 
 def broadcast(step: Step, slots: Iterable[int]) -> Value:
+    """Return the result of a node that combines these operands element by element, with broadcasting."""
     operands = {slot: from_end(step.rank(slot)) for slot in slots if step.has(slot)}
     return step.carry(operands, from_end(step.result().rank))
 
 
 def along(step: Step, axes: Iterable[int]) -> Value:
-    """A result with the axes of the first operand, of which the node works along these."""
+    """Return a result with the axes of the first operand, for a node that works along these of them and no others."""
     labels = from_end(step.rank(0), axes)
     return step.carry({0: labels}, labels)
 
@@ -45,17 +50,20 @@ def combine(step: Step) -> Value:
 
 @axis_rule("QLinearAdd QLinearMul", MICROSOFT)
 def combine_quantized(step: Step) -> Value:
-    return broadcast(step, (0, 3))
+    return broadcast(step, slots=(0, 3))  # the others are scales and zero points
 
 
 @axis_rule("QLinearWhere", MICROSOFT)
 def where_quantized(step: Step) -> Value:
-    return broadcast(step, (0, 1, 4))
+    return broadcast(step, slots=(0, 1, 4))  # the others are scales and zero points
 
 
 @axis_rule("Add Sub Mul")
 def calculate(step: Step) -> Value:
-    """Indices into a flattened tensor are computed so, as `row * length + position`."""
+    """Combine element by element, and keep track of integers that count the rows.
+
+    Indices into a flattened tensor are computed so, as `row * length + position`.
+    """
     result = broadcast(step, (0, 1))
     if not result.by_place or step.result().element_type not in INDEX_TYPES:
         return result
@@ -73,7 +81,8 @@ def _added(left: Count, right: Count) -> Count:
     stride = left.stride + right.stride
     if left.offsets is None or right.offsets is None:
         return Count(stride)
-    return Count(stride, (left.offsets[0] + right.offsets[0], left.offsets[1] + right.offsets[1]))
+    (left_low, left_high), (right_low, right_high) = left.offsets, right.offsets
+    return Count(stride, (left_low + right_low, left_high + right_high))
 
 
 def _negated(count: Count) -> Count:
@@ -81,6 +90,7 @@ def _negated(count: Count) -> Count:
 
 
 def _scaled(step: Step, count: Count, factor: Count) -> Count | None:
+    """Multiply a count by a factor. Return None unless that is one number for all elements, and not negative."""
     if factor.stride != 0 or factor.offsets is None:
         return None
     scale, greatest = factor.offsets
@@ -96,6 +106,7 @@ def identity(step: Step) -> Value:
 
 @axis_rule("Cast CastLike", picks_causes=True)
 def cast(step: Step) -> Value:
+    """A cast leaves the rows where they are. A count survives only in a type that holds it exactly."""
     data = step.take(0)
     step.take(1)  # it gives only its type
     return data if step.result().element_type in _COUNTING_TYPES else data._replace(counts=())
@@ -110,6 +121,7 @@ def random(step: Step) -> Value:
 
 @axis_rule("Dropout", always=True)
 def dropout(step: Step) -> Value:
+    """Dropout changes nothing, unless it may be in training mode, where it is random."""
     is_training = step.has(2) and step.elements(2) != [FALSE]
     if is_training or step.opset < 7:
         return random(step)
@@ -119,6 +131,7 @@ def dropout(step: Step) -> Value:
 @axis_rule("QuantizeLinear DequantizeLinear")
 @axis_rule("QuantizeLinear DequantizeLinear", MICROSOFT)
 def quantize(step: Step) -> Value:
+    """Each element is converted alone, with one scale for all, for each index of an axis, or for each block."""
     rank, axis = step.rank(0), step.get("axis", 1)
     if step.get("block_size"):
         labels = from_end(rank, [axis])
@@ -144,6 +157,7 @@ def reduce(step: Step) -> Value:
 
 
 def _reduced(step: Step, axes: Iterable[int]) -> Value:
+    """Return the result of a reduction along these axes, which it keeps or drops as `keepdims` says."""
     labels = from_end(step.rank(0), axes)
     kept = labels if step.get("keepdims", 1) else [label for label in labels if label != ALONG]
     return step.carry({0: labels}, kept)
@@ -151,6 +165,7 @@ def _reduced(step: Step, axes: Iterable[int]) -> Value:
 
 @axis_rule("ArgMax ArgMin")
 def find_extreme(step: Step) -> Value:
+    """It reduces one axis. The results are indices along that, whose range a later Gather may need."""
     axis = step.get("axis", 0)
     result = _reduced(step, [axis])
     if result.place is None or result.by_place or result.cause:
@@ -166,7 +181,7 @@ def accumulate(step: Step) -> Value:
 @axis_rule("Softmax LogSoftmax Hardmax")
 @axis_rule("QLinearSoftmax", MICROSOFT)
 def softmax(step: Step) -> Value:
-    """Before opset 13 it takes all axes from the named one on as one."""
+    """It works along the named axis, and before opset 13 along all later ones too."""
     is_quantized = step.node.domain == MICROSOFT
     if (step.get("opset", 0) if is_quantized else step.opset) >= 13:
         return along(step, [step.get("axis", -1)])
@@ -182,6 +197,7 @@ def normalize(step: Step) -> Value:
 
 @axis_rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
 def loss(step: Step) -> list[Value]:
+    """It works along the classes, and along every other axis too unless its reduction is "none"."""
     scores = from_end(step.rank(0), [1])
     targets = [scores[0], *scores[2:]]
     losses = targets if step.get("reduction", "mean") == "none" else []

@@ -1,4 +1,8 @@
-"""Operators that read or write at indices, and those that find indices."""
+"""Operators that read or write at indices, and those that find indices.
+
+Indices along the axis that holds the rows are harmless only if each row's stay within that row. Their counts show this:
+a count says that integers are `stride * row + offset`, with the offset in a known range.
+"""
 
 from collections.abc import Sequence
 
@@ -16,19 +20,24 @@ from hypothesis_onnx.shapes.tensors import UnknownError
 DATA, INDICES, UPDATES = 0, 1, 2
 
 
-def _names(prefix: str, count: int) -> list[int | str]:
+def _distinct_labels(prefix: str, count: int) -> list[int | str]:
     return [f"{prefix}{axis}" for axis in range(count)]
 
 
 def _stays_in_own_row(step: Step, column: int) -> bool:
-    """Whether this column of the indices leads each row to its own part of the data, and no other column counts."""
+    """Whether this column of the indices leads each row to its own part of the data, and no other column counts.
+
+    In data of [batch * 10], the indices `10 * row + offset` do, for offsets from 0 to 9.
+    """
     data, indices, sizes = step.operands[DATA], step.operands[INDICES], step.sizes
     if data.place is None or indices.place is None or not indices.counts or data.place.outer != 1:
         return False
     others = list(indices.counts)
-    if len(others) == 1 and step.node.op_type.endswith("ND") and step.shape(INDICES)[-1] != 1:
+    # Only GatherND and ScatterND read the last axis as coordinates, and then each needs a count of its own.
+    has_coordinates = step.node.op_type.endswith("ND")
+    if len(others) == 1 and has_coordinates and step.shape(INDICES)[-1] != 1:
         return False
-    if len(others) > 1 and not step.node.op_type.endswith("ND"):
+    if len(others) > 1 and not has_coordinates:
         return False
     count = others.pop(column)
     if count.offsets is None or any(other.stride != 0 for other in others):
@@ -39,7 +48,7 @@ def _stays_in_own_row(step: Step, column: int) -> bool:
 
 
 def _across_rows(step: Step, result: Value = FREE) -> Value:
-    """Indices along the rows that are not shown to stay within each.
+    """Return the result for indices along the rows that are not shown to stay within each: suspect or doubted.
 
     Sorting the rows, or routing tokens to experts, is undone later. So only indices that are understood are suspect.
     """
@@ -63,7 +72,10 @@ def _leaves_own_row(step: Step) -> bool:
 
 
 def _where_indices_stray(step: Step) -> Condition | None:
-    """For a count of the rows that is clipped, the numbers of rows that go past the limit."""
+    """For indices like min(row, limit), return the numbers of rows at which some row gets another's index.
+
+    Return None for indices of any other form.
+    """
     indices, tensor = step.operands[INDICES], step.tensor(INDICES)
     if indices.reads_rows or indices.place is None or not indices.place.is_own_axis:
         return None
@@ -72,12 +84,16 @@ def _where_indices_stray(step: Step) -> Condition | None:
         return None
     limits = [operand for operand in (pattern.atom.operands if pattern.atom else ()) if isinstance(operand, int)]
     if len(limits) == 1 and step.sizes.facts.given(at_most(row, limits[0])).reduce(pattern) == row:
-        return at_least(step.sizes.named_dim, limits[0] + 2)
+        return at_least(step.sizes.named_dim, limits[0] + 2)  # rows 0 to the limit still get their own index
     return None
 
 
 def _read(step: Step, data_labels: Labels, index_labels: Labels, result: Labels, indexed: Sequence[int]) -> Value:
-    """What the indices find in the data, whose `indexed` axes they address."""
+    """Return the result of a gather, whose indices address the `indexed` axes of the data.
+
+    If the rows are on another axis, the labels say where they go. If they are on an indexed one, each row's indices
+    must stay within that row.
+    """
     data, indices = step.take(DATA), step.take(INDICES)
     if data.axis not in indexed:
         found = step.carry({DATA: data_labels, INDICES: index_labels}, result, broadcasts=False)
@@ -90,7 +106,7 @@ def _read(step: Step, data_labels: Labels, index_labels: Labels, result: Labels,
         if label != ALONG and label not in list(data_labels):
             reads_rows = data.reads_rows or indices.reads_rows
             place = indices.along(list(result).index(label)).place
-            return Value(Kind.PLACED, place, reads_rows, data.by_place)
+            return Value(Kind.PLACED, place, reads_rows=reads_rows, by_place=data.by_place)
     return _across_rows(step)
 
 
@@ -101,7 +117,7 @@ def gather(step: Step) -> Value:
         raise UnknownError
     rank = step.rank(DATA)
     axis = step.get("gather_axis" if step.node.domain == MICROSOFT else "axis", 0) % rank
-    data, indices = from_end(rank, [axis]), _names("i", step.rank(INDICES))
+    data, indices = from_end(rank, [axis]), _distinct_labels("i", step.rank(INDICES))
     return _read(step, data, indices, [*data[:axis], *indices, *data[axis + 1 :]], [axis])
 
 
@@ -127,6 +143,7 @@ def gather_elements(step: Step) -> Value:
 
 
 def _depth(step: Step) -> int:
+    """Return how many coordinates each index of a GatherND or a ScatterND has."""
     depth = step.shape(INDICES)[-1]
     if not isinstance(depth, int):
         raise UnknownError
@@ -136,14 +153,18 @@ def _depth(step: Step) -> int:
 @axis_rule("GatherND")
 def gather_nd(step: Step) -> Value:
     shared, depth = step.get("batch_dims", 0), _depth(step)
-    indices = _names("i", step.rank(INDICES) - 1)
-    rest = _names("d", step.rank(DATA) - shared - depth)
+    indices = _distinct_labels("i", step.rank(INDICES) - 1)
+    rest = _distinct_labels("d", step.rank(DATA) - shared - depth)
     data = [*indices[:shared], *[ALONG] * depth, *rest]
     return _read(step, data, [*indices, ALONG], [*indices, *rest], range(shared, shared + depth))
 
 
 def _written(step: Step, labels: Sequence[Labels], indexed: Sequence[int]) -> Value:
-    """The data with the updates written at the indices. There are labels for each of the three."""
+    """Return the result of a scatter, whose indices address the `indexed` axes of the data.
+
+    `labels` are those of the data, the indices and the updates. If the rows are on an indexed axis, each row's updates
+    must be written within that row.
+    """
     data, indices, updates = step.take(DATA), step.take(INDICES), step.take(UPDATES)
     if data.axis not in indexed:
         if indices.is_doubted:
@@ -158,7 +179,8 @@ def _written(step: Step, labels: Sequence[Labels], indexed: Sequence[int]) -> Va
     if pairs.place is None or pairs.cause or label in list(labels[DATA]):
         return step.doubted(data).caused_by(pairs.cause)
     reads_rows = data.reads_rows or pairs.reads_rows
-    return Value(Kind.PLACED, data.place, reads_rows, data.by_place or updates.by_place, mover=data.mover)
+    by_place = data.by_place or updates.by_place
+    return Value(Kind.PLACED, data.place, reads_rows=reads_rows, by_place=by_place, mover=data.mover)
 
 
 @axis_rule("ScatterElements Scatter")
@@ -171,7 +193,7 @@ def scatter_elements(step: Step) -> Value:
 @axis_rule("ScatterND")
 def scatter_nd(step: Step) -> Value:
     depth = _depth(step)
-    indices, rest = _names("i", step.rank(INDICES) - 1), _names("d", step.rank(DATA) - depth)
+    indices, rest = _distinct_labels("i", step.rank(INDICES) - 1), _distinct_labels("d", step.rank(DATA) - depth)
     return _written(step, [[*[ALONG] * depth, *rest], [*indices, ALONG], [*indices, *rest]], range(depth))
 
 
@@ -200,6 +222,9 @@ def top_k(step: Step) -> Value | list[Value]:
 
 @axis_rule("NonZero", picks_causes=True)
 def non_zero(step: Step) -> Value:
-    """A list that is found from all rows, as of the experts that any token needs, only saves work. It is no suspect."""
+    """The result has no place for the rows, so they are not followed, but the node is no suspect.
+
+    A list that is found from all rows, as of the experts that any token needs, only saves work.
+    """
     data = step.take(0)
     return FREE.caused_by(data.cause) if data.cause and not data.is_mixed else step.doubted(FREE)

@@ -1,4 +1,9 @@
-"""Products of matrices, normalisation, recurrent layers and attention, with their fused and quantised forms."""
+"""Products of matrices, normalisation, recurrent layers and attention, with their fused and quantised forms.
+
+Each rule gives a label to each axis of its operands, which it names by their position, and of its results. So "b" says
+that the first axis runs through to the result's "b", and that the node works along all later ones. A "." is an axis
+that it works along.
+"""
 
 import collections
 
@@ -38,7 +43,10 @@ def matmul(step: Step) -> Value:
 
 @axis_rule("FusedMatMul", MICROSOFT)
 def fused_matmul(step: Step) -> Value:
+    """A MatMul whose operands may be transposed first."""
+
     def as_given(labels: list[int | str], side: str) -> Labels:
+        """Return the labels of an operand as the node gets it, from those that it has once it is transposed."""
         if step.get(f"trans{side}") and len(labels) > 1:
             labels = [*labels[:-2], labels[-1], labels[-2]]
         if step.get(f"transBatch{side}"):
@@ -63,6 +71,7 @@ def matmul_dynamically_quantized(step: Step) -> Value:
 @axis_rule("Gemm")
 @axis_rule("FusedGemm QGemm", MICROSOFT)
 def gemm(step: Step) -> Value:
+    """A product of two matrices, either of which may be transposed, plus a bias that is broadcast."""
     second, bias = (3, 6) if step.node.op_type == "QGemm" else (1, 2)
     operands = {0: ".m" if step.get("transA") else "m.", second: "n." if step.get("transB") else ".n"}
     if step.has(bias):
@@ -79,6 +88,7 @@ def distances(step: Step) -> Value:
 
 @axis_rule("Einsum")
 def einsum(step: Step) -> Value:
+    """The equation's letters are the labels. With no arrow, the result has the letters that occur only once."""
     terms, arrow, wanted = step.get("equation").replace(" ", "").replace("...", "*").partition("->")
     if not arrow:
         uses = collections.Counter(terms.replace(",", ""))
@@ -113,6 +123,7 @@ def instance_normalization(step: Step) -> Value:
 
 @axis_rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def layer_normalization(step: Step) -> list[Value]:
+    """It works along all axes from the named one on. The scale and the bias line up with the last axes."""
     rank = step.rank(0)
     data = from_end(rank, range(step.get("axis", -1) % rank, rank))
     operands = {slot: data[rank - step.rank(slot) :] for slot in step.slots}
@@ -140,8 +151,10 @@ def standardize(step: Step) -> Value:
 @axis_rule("LSTM GRU RNN")
 @axis_rule("DynamicQuantizeLSTM", MICROSOFT)
 def recurrent(step: Step) -> list[Value]:
+    """It steps along time and treats each index of the batch alone. The batch-first layout is not followed."""
     if step.get("layout"):
         raise UnknownError
+    # The sequence, its lengths, and the initial hidden and cell states.
     operands = {0: ".b", 4: "b", 5: ".b", 6: ".b"}
     if step.node.domain == MICROSOFT:  # it finds one scale for all rows
         operands = dict.fromkeys(operands, ALONG)
@@ -149,19 +162,25 @@ def recurrent(step: Step) -> list[Value]:
 
 
 def _bias_labels(step: Step, slot: int) -> Labels:
-    """For what is added to scores of [batch, heads, queries, keys], and may lack the first of these axes."""
+    """Return the labels of what is added to scores of [batch, heads, queries, keys], and may lack the batch."""
     return "b" if step.has(slot) and step.rank(slot) == 4 else ALONG
 
 
 def _mask_labels(step: Step, slot: int) -> Labels:
-    """A vector has one length for each row. A longer one has lists of starts and ends, which are not followed."""
+    """Return the labels of an attention's mask, which has the batch first.
+
+    A vector must have one length for each row. A longer one has lists of starts and ends, which are not followed.
+    """
     if step.has(slot) and step.rank(slot) == 1 and not step.sizes.are_equal(step.shape(slot)[0], step.shape(0)[0]):
         raise UnknownError
     return "b"
 
 
 def _require_presents(step: Step) -> None:
-    """With no outputs for the keys and values of its cache, the kernel's result for a row changes with the batch."""
+    """Raise UnknownError unless the node returns its cache.
+
+    With no outputs for the keys and values of its cache, the kernel's result for a row changes with the batch.
+    """
     presents = step.node.output[1:3]
     if len(presents) < 2 or not all(presents):
         raise UnknownError
@@ -169,6 +188,7 @@ def _require_presents(step: Step) -> None:
 
 @axis_rule("Attention")
 def attention(step: Step) -> list[Value]:
+    # Query, key, value, mask, past key, past value and the keys' lengths.
     operands = {0: "b", 1: "b", 2: "b", 3: _bias_labels(step, 3), 4: "b", 5: "b", 6: "b"}
     return step.carry_each(operands, "b", "b", "b", "b")
 
@@ -180,11 +200,13 @@ def linear_attention(step: Step) -> list[Value]:
 
 @axis_rule("Attention", MICROSOFT)
 def self_attention(step: Step) -> list[Value]:
+    # Input, mask, past and bias of the scores. The past stacks keys and values on its first axis.
     return step.carry_each({0: "b", 3: _mask_labels(step, 3), 4: ".b", 5: _bias_labels(step, 5)}, "b", ".b")
 
 
 @axis_rule("QAttention", MICROSOFT)
 def self_attention_quantized(step: Step) -> list[Value]:
+    # Input, mask and past.
     return step.carry_each({0: "b", 5: _mask_labels(step, 5), 8: ".b"}, "b", ".b")
 
 
@@ -194,6 +216,7 @@ def multi_head_attention(step: Step) -> list[Value]:
         raise UnknownError  # a beam search reads each row's cache from another row
     if step.has(6):
         _require_presents(step)
+    # Query, key, value, padding mask, bias of the scores, past key and past value.
     operands = {0: "b", 1: "b", 2: "b", 4: _mask_labels(step, 4), 5: _bias_labels(step, 5), 6: "b", 7: "b"}
     return step.carry_each(operands, "b", "b", "b")
 
@@ -201,6 +224,7 @@ def multi_head_attention(step: Step) -> list[Value]:
 @axis_rule("GroupQueryAttention", MICROSOFT)
 def group_query_attention(step: Step) -> list[Value]:
     _require_presents(step)
+    # Query, key, value, past key, past value, lengths, positions and bias of the scores.
     operands = {0: "b", 1: "b", 2: "b", 3: "b", 4: "b", 5: "b", 9: "b", 10: _bias_labels(step, 10)}
     return step.carry_each(operands, "b", "b", "b")
 
@@ -213,7 +237,7 @@ def rotary_embedding(step: Step) -> Value:
 
 @axis_rule("RotaryEmbedding", MICROSOFT)
 def fused_rotary_embedding(step: Step) -> Value:
-    """Given a single position, it counts on from there."""
+    """Each token is rotated by its own position. Given a single position, every row counts on from there."""
     if step.get("is_packed_batching"):
         raise UnknownError
     if step.rank(1) < 2:
@@ -224,7 +248,7 @@ def fused_rotary_embedding(step: Step) -> Value:
 
 @axis_rule("EmbedLayerNormalization QEmbedLayerNormalization", MICROSOFT)
 def embed(step: Step) -> list[Value]:
-    operands = {0: "b", 1: "b", 7: "b"}
+    operands = {0: "b", 1: "b", 7: "b"}  # ids, segment ids and mask
     if step.node.op_type == "EmbedLayerNormalization":
-        operands[8] = "b"
+        operands[8] = "b"  # positions
     return step.carry_each(operands, "b", "b", "b")

@@ -1,4 +1,9 @@
-"""Operators that read shapes, or move, repeat, join and cut elements without computing new ones."""
+"""Operators that read shapes, or move, repeat, join and cut elements without computing new ones.
+
+The axis that holds the rows has the size `outer * rows * inner`, so it is `outer` blocks that each have every row. A
+count describes integers of the form `stride * row + offset`. A value may have one for all its elements, or one for each
+column.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -17,7 +22,7 @@ from hypothesis_onnx.shapes.tensors import UnknownError
 
 @axis_rule("Shape Size SequenceLength", picks_causes=True)
 def measure(step: Step) -> Value:
-    """A shape is known by its formulas, whatever was done to the values."""
+    """A shape may depend on the number of rows. Its formulas say how, whatever was done to the values."""
     step.take(0)
     return SIZED
 
@@ -25,12 +30,13 @@ def measure(step: Step) -> Value:
 @axis_rule("ConstantOfShape", shapes=(0,))
 @axis_rule("Range", shapes=(0, 1, 2))
 def make(step: Step) -> Value:
-    """The pattern of the elements says the rest."""
+    """The result may depend on the number of rows. `patterns.refined` then reads the rest from its elements."""
     return SIZED
 
 
 @axis_rule("Transpose")
 def transpose(step: Step) -> Value:
+    """The rows move with their axis. The node is noted if it moves them, since a later suspect may be its fault."""
     data = step.take(0)
     if data.place is None:
         return data
@@ -44,6 +50,7 @@ def transpose(step: Step) -> Value:
 
 @axis_rule("Expand Tile", shapes=(1,))
 def repeat(step: Step) -> Value:
+    """Copies of the rows add to the outer factor. A constant that is repeated for each row is the same in each."""
     data, sizes = step.take(0), step.sizes
     if data.kind in (Kind.SIZED, Kind.UNPLACED):
         return data
@@ -77,10 +84,12 @@ def concat(step: Step) -> Value:
 
 @axis_rule("QLinearConcat", MICROSOFT)
 def concat_quantized(step: Step) -> Value:
-    return _joined(step, step.slots[2::3])._replace(counts=())
+    parts = step.slots[2::3]  # the result's scale and zero point come first, and each part is followed by its own
+    return _joined(step, parts)._replace(counts=())
 
 
 def _joined(step: Step, slots: Sequence[int]) -> Value:
+    """Return the result of a Concat of these operands, along the rows or along another axis."""
     rank = step.result().rank
     axis = step.get("axis") % rank
     parts = [step.take(slot) for slot in slots]
@@ -94,7 +103,10 @@ def _joined(step: Step, slots: Sequence[int]) -> Value:
 
 
 def _stacked(step: Step, parts: Sequence[Value], axis: int) -> Value | None:
-    """Tensors that are joined along the rows, as two pictures are for one encoder, add to the outer factor."""
+    """Return the result of joining tensors along the rows, or None if they hold the rows in unlike blocks.
+
+    The outer factors add up: two pictures of [batch, ...] that are joined for one encoder give an outer factor of 2.
+    """
     leader = min(parts, key=lambda part: part.is_flat)
     assert leader.place is not None
     inner = leader.place.inner
@@ -110,7 +122,7 @@ def _stacked(step: Step, parts: Sequence[Value], axis: int) -> Value | None:
 
 
 def _columns(step: Step, slots: Sequence[int]) -> tuple[Count, ...]:
-    """The counts of an index that is put together from one coordinate for each axis."""
+    """Return a count for each column of an index that is joined from coordinates. Empty if any is not known."""
     columns: list[Count] = []
     for slot in slots:
         counts, width = step.counts(slot), step.shape(slot)[-1]
@@ -121,7 +133,10 @@ def _columns(step: Step, slots: Sequence[int]) -> tuple[Count, ...]:
 
 
 def _piece(step: Step, data: Value, start: Size, length: Size) -> Value:
-    """A stretch of the axis that holds the rows. It has every row if it is made of whole blocks of the outer factor."""
+    """Return the value for a stretch that is cut from the axis that holds the rows.
+
+    It has every row if it is made of whole blocks, as one half of two joined batches is. Otherwise it picks some rows.
+    """
     assert data.place is not None
     sizes = step.sizes
     block = sizes.dim * data.place.inner
@@ -135,6 +150,7 @@ def _piece(step: Step, data: Value, start: Size, length: Size) -> Value:
 
 @axis_rule("Split", shapes=(1,))
 def split(step: Step) -> Value | list[Value]:
+    """A Split along another axis leaves the rows in place. Along theirs, each result must be whole blocks of them."""
     data = step.take(0)
     if data.kind in (Kind.SIZED, Kind.UNPLACED):
         return data
@@ -150,6 +166,10 @@ def split(step: Step) -> Value | list[Value]:
 
 @axis_rule("Slice", shapes=(1, 2))
 def slice_(step: Step) -> Value:
+    """A Slice of other axes leaves the rows in place, unless it starts at an index that depends on them.
+
+    Along their own axis it must take whole blocks of them, with a stride of 1.
+    """
     data, sizes = step.take(0), step.sizes
     if data.kind in (Kind.SIZED, Kind.UNPLACED):
         return data
@@ -169,6 +189,7 @@ def slice_(step: Step) -> Value:
 
 
 def _first_index(step: Step, start: object, size: Size, length: Size) -> Size:
+    """Return where a slice starts, counted from the front. Raises UnknownError if that cannot be told."""
     if step.sizes.are_equal(length, size):
         return 0
     if isinstance(start, int | Expr) and step.sizes.knows(at_least(start, 0)):
@@ -179,7 +200,10 @@ def _first_index(step: Step, start: object, size: Size, length: Size) -> Size:
 
 
 def _from_table(step: Step, shape: Sequence[Size]) -> Value:
-    """A table that is cut to the number of rows gives each row an entry by its place."""
+    """Return the value for a slice of a table that is itself free of the rows.
+
+    One that is cut to the number of rows gives each row an entry by its place, unless all entries are the same.
+    """
     place = step.sizes.leading_place(tuple(shape))
     if place is None:
         return FREE
@@ -190,6 +214,7 @@ def _from_table(step: Step, shape: Sequence[Size]) -> Value:
 
 @axis_rule("Pad")
 def pad(step: Step) -> Value:
+    """It works along each axis that it may pad or crop."""
     amounts = step.elements(1) if step.has(1) else step.get("pads")
     axes = step.constants(3, default=range(step.rank(0)))
     pairs = zip(axes, amounts, amounts[len(axes) :], strict=False)
@@ -216,7 +241,7 @@ def reverse_sequence(step: Step) -> Value:
 
 @axis_rule("SplitToSequence")
 def split_to_sequence(step: Step) -> Value:
-    """The place of a sequence is that of each of its tensors."""
+    """The tensors of a sequence share one place for the rows, which is lost if they are split along that axis."""
     labels = from_end(step.rank(0), [step.get("axis", 0)])
     if step.operands[0].axis == labels.index(ALONG):
         return step.lost()  # rows are taken apart so in order to treat each alone
@@ -231,6 +256,7 @@ def part_of_sequence(step: Step) -> Value:
 
 @axis_rule("SequenceConstruct SequenceInsert")
 def collect(step: Step) -> Value:
+    """A sequence has a place for the rows only if all its tensors have the same."""
     slots = step.slots
     if step.node.op_type == "SequenceInsert":
         slots = [1] if step.tensor(0).length == 0 else [0, 1]
@@ -243,6 +269,7 @@ def collect(step: Step) -> Value:
 
 @axis_rule("ConcatFromSequence")
 def concat_from_sequence(step: Step) -> Value:
+    """The rows stay in place, or move back for a new axis. Joining along their own axis is not followed."""
     data = step.take(0)._replace(counts=())
     if data.place is None:
         return data

@@ -1,4 +1,8 @@
-"""Operators that give the same elements, in the same order, another shape."""
+"""Operators that give the same elements, in the same order, another shape.
+
+The rows stay "whole" if one axis of the result holds them: [batch, 6] to [batch, 2, 3] or to [3 * batch, 2] keeps them
+whole. [batch, 6] to [-1, 4] "cuts" them, since a new row then has elements of two samples.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -15,17 +19,19 @@ from hypothesis_onnx.shapes.tensors import Shape
 
 @axis_rule("Unsqueeze")
 def unsqueeze(step: Step) -> Value:
+    """The rows keep their axis, whose position moves back for each new axis in front of it."""
     data = step.take(0)
     if data.place is None:
         return data
     rank = step.result().rank
     added = {axis % rank for axis in step.constants(1, "axes")}
     kept = [axis for axis in range(rank) if axis not in added]
-    return _moved(step, data, data.place._replace(axis=kept[data.place.axis]))._replace(mover=data.mover)
+    return _with_place(step, data, data.place._replace(axis=kept[data.place.axis]))._replace(mover=data.mover)
 
 
 @axis_rule("Reshape Flatten Squeeze", shapes=(1,))
 def reshape(step: Step) -> Value:
+    """Find the axis of the new shape that holds the rows. If none does at every size, the node may regroup them."""
     data = step.take(0)
     if data.kind is Kind.FREE:
         return _dealt_out(step)
@@ -36,15 +42,16 @@ def reshape(step: Step) -> Value:
         is_always_run = not step.walk.graph.scope[step.node.name]
         if is_always_run and not step.sizes.fits(place, new):
             step.sizes.learn_factors(new[place.axis], step.sizes.size_at(place))
-        return _moved(step, data, place)
+        return _with_place(step, data, place)
     if not data.reads_rows or step.sizes.dim == 1 or any(map(has_unknown, (*old, *new))):
         return step.lost()
     if data.cause and data.cause.is_cut:
-        return FREE
+        return FREE  # an earlier Reshape is named already, and the walk hands its cause on
     return _regrouped(step, data, _cut(step.sizes, data.place, old, new))
 
 
-def _moved(step: Step, data: Value, place: Place) -> Value:
+def _with_place(step: Step, data: Value, place: Place) -> Value:
+    """Return the data with its rows at their place in the new shape, without what the reshaping makes untrue."""
     assert data.place is not None
     keeps_columns = len(data.counts) == 1 or step.shape(0)[-1:] == step.result_shape()[-1:]
     return data._replace(
@@ -75,11 +82,17 @@ def _place_after(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Pla
             outer = sizes.quotient(new[axis], sizes.dim * inner)
         if outer is not None and inner is not None:
             found.append(Place(axis, outer, inner))
+
+    def unlikeliness(candidate: Place) -> tuple[bool, bool, bool]:
+        has_other_factors = (candidate.outer, candidate.inner) != (place.outer, place.inner)
+        return has_other_factors, not candidate.is_own_axis, candidate.outer != 1
+
     # There are several only for a single row, which fits anywhere.
-    return min(found, key=lambda each: (each[1:] != place[1:], not each.is_own_axis, each.outer != 1), default=None)
+    return min(found, key=unlikeliness, default=None)
 
 
 def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
+    """Describe a Reshape that may cut the rows, by the likeliest condition under which it keeps them whole."""
     whole = next((way for way in _ways_to_stay_whole(sizes, place, old, new) if not sizes.knows(~way)), FALSE)
     return Cut(whole, spares_one_row=not sizes.is_disguised and sizes.dim in new)
 
@@ -108,6 +121,7 @@ def _ways_to_stay_whole(sizes: Arithmetic, place: Place, old: Shape, new: Shape)
 
 
 def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
+    """Mark a Reshape as a suspect at the sizes at which it cuts the rows. If none is found, it is only unproved."""
     harmless = cut.whole | equal(step.sizes.dim, 1) if cut.spares_one_row else cut.whole
     if not step.sizes.has_example(~harmless):
         return step.unproved(FREE)  # later guards most likely rule the cut out, in a way too subtle to prove
@@ -115,7 +129,11 @@ def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
 
 
 def _dealt_out(step: Step) -> Value:
-    """Another input is cut into as many parts as there are rows. That is right only if it has that many rows itself."""
+    """Return the result of reshaping a value that is free of the rows, to a shape that may have their number.
+
+    Reshaping another input of [n, length, 8] to [batch, -1, 8] deals it out among the rows. That is right only if `n`
+    is the batch, and so the node is a suspect at other sizes.
+    """
     sizes, old, new = step.sizes, step.shape(0), step.result_shape()
     if sizes.is_disguised or sizes.dim not in new or any(map(has_unknown, (*old, *new))):
         return FREE

@@ -29,7 +29,7 @@ def convolve_at_offsets(step: Step) -> Value:
 @axis_rule("MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool GlobalLpPool")
 @axis_rule("QLinearAveragePool QLinearGlobalAveragePool", MICROSOFT)
 def pool(step: Step) -> list[Value]:
-    """The indices that a MaxPool may return count through the whole batch."""
+    """Each sample is pooled alone. The indices that a MaxPool may return count through the whole batch."""
     labels = "b" if step.get("channels_last") else "bc"
     pooled = step.carry({0: labels}, labels)
     return [pooled, step.doubted(pooled)][: len(step.node.output)]
@@ -49,6 +49,7 @@ def affine_grid(step: Step) -> Value:
 
 @axis_rule("Resize Upsample", shapes=(3,))
 def resize(step: Step) -> Value:
+    """It works along each axis that it may resize, and leaves the others alone."""
     if step.get("coordinate_transformation_mode") in _SHIFTING_MODES:
         raise UnknownError
     old, new = step.shape(0), step.result_shape()
@@ -57,8 +58,9 @@ def resize(step: Step) -> Value:
         if step.operands[0].axis in axes or step.operands[3].kind is not Kind.FREE:
             raise UnknownError
         return along(step, axes)
-    if step.has(3):
+    if step.has(3):  # it is given sizes, and not scales
         return along(step, [axis for axis in axes if not step.sizes.are_equal(old[axis], new[axis])])
+    # Before opset 11 the scales are the last operand, or an attribute if the data is the only one.
     slot = len(step.node.input) - 1 if step.opset < 11 else 2
     scales = step.elements(slot) if slot else step.get("scales")
     scaled = {axis: scale for axis, scale in zip(axes, scales, strict=True) if scale != 1}
@@ -69,5 +71,6 @@ def resize(step: Step) -> Value:
 
 @axis_rule("DFT")
 def fourier(step: Step) -> Value:
+    """It works along the signal's axis, and along the last, which holds the real and the imaginary part."""
     axes = step.constants(2, default=[-2]) if step.opset >= 20 else [step.get("axis", 1)]
     return along(step, [*axes, -1])
