@@ -1,4 +1,8 @@
-"""Turns a value pattern into an array."""
+"""Turns a value pattern into an array.
+
+A value pattern is a named way to fill an input, such as `normal` or `fill=5`. Saved recipes name patterns, so each must
+keep giving the same array for the same seed.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,20 +43,24 @@ class _Canvas:
         return np.asarray(self.random.random(self.shape, dtype=np.float32))
 
     def in_range(self) -> Array:
+        """Draw evenly from `low` to `high`: whole numbers, unless the input is floats that may have fractions."""
         if self.is_float and self.role.kind not in _WHOLE_KINDS:
             return np.asarray(self.random.uniform(self.low, self.high, self.shape))
         return np.asarray(self.random.integers(np.int64(self.low), np.int64(self.high), self.shape, endpoint=True))
 
     def ordinary(self) -> Array:
-        """Draw values other than the ids that the graph looks for, since padding would make a length's limit vary."""
+        """Draw values in range, but avoid the ids of a large vocabulary that the graph looks for.
+
+        One of them may mean padding, and a limit on the length would then vary with the draw.
+        """
         values = np.array(self.in_range())
         special = self.role.landmarks
         is_vocabulary = self.role.kind == "index" and not self.role.columns and self.high - self.low > _FEW_IDS
         if is_vocabulary and special:
             from_the_top = range(int(self.high), int(self.low), -1)
-            plain = next((value for value in from_the_top if value not in special), None)
-            if plain:
-                values[np.isin(values, special)] = plain
+            stand_in = next((value for value in from_the_top if value not in special), None)
+            if stand_in:
+                values[np.isin(values, special)] = stand_in
         return values
 
     def full(self, value: Any) -> Array:
@@ -83,14 +91,17 @@ class _Canvas:
         return np.asarray(np.arange(parts + 1) * int(self.high) // max(1, parts))
 
     def grid(self) -> Array:
-        """One frame of two rows for each picture, as patches are merged two by two."""
+        """Make each picture's frames, rows and columns of patches, so that there are `high` patches in all.
+
+        Patches are merged two by two, so a picture gets one frame, two rows and an even number of columns.
+        """
         pictures, merged_patches = self.shape[0], int(self.high) // 4
         ends = np.arange(pictures + 1) * merged_patches // max(1, pictures)
         widths = 2 * np.diff(ends)
         return np.stack(np.broadcast_arrays(1, 2, widths), -1)
 
     def uneven(self) -> Array:
-        """A quiet sample beside loud ones, since samples of one scale hide a maximum over the batch."""
+        """Draw a batch whose first sample is far quieter than the rest. Equal scales would hide a maximum over it."""
         values = self.normal() * 2 if self.is_float else self.in_range()
         if self.shape and self.shape[self.batch_axis] > 1:
             first = np.moveaxis(values, self.batch_axis, 0)[:1]
@@ -117,6 +128,7 @@ class _Canvas:
         return np.asarray(np.array(choices, dtype=object)[self.random.integers(0, len(choices), self.shape)])
 
 
+# How each value pattern without an argument is drawn. roles.py says which patterns suit which input.
 _MAKERS: dict[str, Callable[[_Canvas], Array]] = {
     "normal": _Canvas.normal,
     "blank": lambda canvas: canvas.full(0),
@@ -157,11 +169,12 @@ def make_array(
     high: float,
     batch_axis: int = 0,
 ) -> Array:
-    """Return an array in the input's type. `high` takes the place of the role's own, which a dim may lower."""
+    """Fill an array of the input's type by a value pattern. `high` replaces the role's, which a dim may lower."""
     name, argument = split(pattern)
     if port.element_type == onnx.TensorProto.STRING and name in ("fill", "blank"):
         return np.full(shape, argument, dtype=object)
-    canvas = _Canvas(shape, random, min(role.low, high), high, port.is_float, role, batch_axis)
+    low = min(role.low, high)
+    canvas = _Canvas(shape, random, low, high, is_float=port.is_float, role=role, batch_axis=batch_axis)
     if role.columns:
         canvas.low, canvas.high = np.array(role.columns).T
     if name == "fill":
@@ -177,6 +190,7 @@ def make_array(
 
 
 def _in_type_of(port: Port, values: Array) -> Array:
+    """Return the values as a contiguous, writeable array of the input's type, copying only where needed."""
     dtype = port.dtype
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.writeable:
         return values

@@ -39,16 +39,18 @@ def find_fused_cache(space: Space, graph: Graph, analysis: Analysis) -> FusedCac
 
 
 def _read_cache(graph: Graph, name: str, path: Path) -> FusedCache | None:
+    """Return the sizes of one attention node's cache on a path, or None if the analysis has no formulas there."""
     node = graph.nodes[name]
     query, past, total = (path.tensors.get(node.input[place]) for place in (_QUERY, _PAST_KEY, _TOTAL))
     if not query or not past or not total:
         return None
+    # The query is [batch, new, hidden], and the cache is [batch, heads, capacity, head size].
     if len(query.shape or ()) != 3 or len(past.shape or ()) != 4 or not total.contents:
         return None
     if not isinstance(total.contents[0], Expr):
         return None
     slides = bool(int_attribute(node, "sliding_window_cache"))
-    return FusedCache(name, query.dims[1], past.dims[2], total.contents[0], slides)
+    return FusedCache(name, new=query.dims[1], capacity=past.dims[2], total=total.contents[0], slides=slides)
 
 
 def is_preallocated(space: Space, cache: FusedCache) -> bool:
@@ -60,7 +62,10 @@ def is_preallocated(space: Space, cache: FusedCache) -> bool:
 
 
 def constrain_preallocated(space: Space, cache: FusedCache) -> Space:
-    """Leave the total a free dim, so that the cases are the steps of a generation loop."""
+    """Demand that the total covers the new tokens, and fits the cache unless that slides.
+
+    The total stays a free dim, so that the cases are the steps of a generation loop.
+    """
     space = space.constrained(Constraint(at_most(cache.new, cache.total), Basis.PROVED, cache.node))
     if cache.slides:
         return space

@@ -23,12 +23,13 @@ def declare_ranges(space: Space, declared: DeclaredRanges) -> Space:
     """Add the ranges from the model's own metadata. The user's ranges and conditions must be in the space already."""
     by_label = {space.labels[axis]: found for axis, found in declared.axes.items() if axis in space.labels}
     by_label |= {name: found for name, found in declared.symbols.items() if name in space.dims}
-    # A decoder's many caches are tied to each other, and have one range.
-    distinct = {(space.size(label), found): label for label, found in reversed(by_label.items())}
+    # A decoder's many caches are tied to each other, and have one range. Only the first is declared.
+    first_label = {(space.size(label), found): label for label, found in reversed(by_label.items())}
     for label, found in by_label.items():
-        if distinct[space.size(label), found] == label:
+        if first_label[space.size(label), found] == label:
             written = SizeSet.of(found.low, found.high, found.step)
-            space = _declared(space, Declaration(variable(label), written, _ordinary_sizes(space, label, found)))
+            ordinary = _ordinary_sizes(space, label, found)
+            space = _with_declaration(space, Declaration(variable(label), written, ordinary))
     return space
 
 
@@ -56,7 +57,7 @@ def declare_context(space: Space, context: ContextLength | None, graph: Graph, a
     if total is None:
         return space
     sizes = SizeSet.of(0, context.tokens)
-    return _declared(space, Declaration(total, sizes, sizes, context.file))
+    return _with_declaration(space, Declaration(total, written=sizes, ordinary=sizes, config=context.file))
 
 
 def _has_vocabulary(space: Space, vocabulary: int | None) -> bool:
@@ -74,6 +75,7 @@ def _total_length(space: Space, graph: Graph, analysis: Analysis) -> "Size | Non
     if len(caches) != 1:
         return None
 
+    # Look for past + new among the sizes of the tied dims and of the outputs.
     sizes = {tie.size for tie in space.ties.values()}
     for path in analysis.paths:
         for output in graph.model.graph.output:
@@ -88,7 +90,7 @@ def _total_length(space: Space, graph: Graph, analysis: Analysis) -> "Size | Non
     return totals.pop() if len(totals) == 1 else None
 
 
-def _declared(space: Space, declaration: Declaration) -> Space:
+def _with_declaration(space: Space, declaration: Declaration) -> Space:
     """Add a declaration. It is only shown, and not obeyed, where the user has stated something else."""
     if not variables(space.free(declaration.size)):  # the weights fix its size
         return space
@@ -98,6 +100,7 @@ def _declared(space: Space, declaration: Declaration) -> Space:
 
 
 def _is_overridden(space: Space, declaration: Declaration) -> bool:
+    """Return whether a declared range must give way: the user has stated another, or it would leave no size."""
     size = space.free(declaration.size)
     labels = variables(size)
     stated = {label: space.dims[label].sizes for label in labels if space.dims[label].stated}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def make_value(space: Space, port: Port, recipe: Recipe, shape: tuple[int, ...], sizes: Mapping[str, int]) -> Any:
-    """Return what to feed one input. `sizes` has the size of every label."""
+    """Return what to feed one input. `sizes` has the size of every dim, free or tied."""
     pattern = recipe.patterns[port.name]
     if pattern == ONWARD and space.generation:
         positions = np.arange(shape[-1]) + sizes[space.generation.past]
@@ -48,6 +48,7 @@ def make_value(space: Space, port: Port, recipe: Recipe, shape: tuple[int, ...],
 
 
 def _highest_value(role: Role, sizes: Mapping[str, int]) -> float:
+    """Return the greatest value that an input may hold at these sizes, as a length is limited by its dim."""
     if not role.dim:
         return role.high
     end_of_dim = sizes[role.dim] + evaluate(role.dim_offset, sizes)

@@ -2,6 +2,9 @@
 
 A relation between dims of different inputs is a constraint, which every case obeys. Any other guard is a limit, and
 breaking it is a finding.
+
+A guard is what one node demands of the sizes. A tie gives one dim as a formula of the free ones, such as
+`total = past + new`. A dim is pinned if a guard leaves it only one size other than 0.
 """
 
 import dataclasses
@@ -36,7 +39,7 @@ class _Pin(NamedTuple):
 
 
 def paths_by_setting(analysis: Analysis) -> dict[Condition, list[Path]]:
-    """Return the paths that each setting of the flags leaves open."""
+    """Group the paths through the graph by the setting of the flags, the inputs that choose a branch."""
     branches: dict[Condition, list[Path]] = {}
     for path in analysis.paths:
         setting = all_of(part for part in path.condition.conjuncts if part.variables <= analysis.flags.keys())
@@ -56,23 +59,26 @@ def tie_by_graph(space: Space, graph: Graph, analysis: Analysis) -> Space:
 
     used = {setting: _used_dims(paths, space) for setting, paths in branches.items()}
     start = space
-    for setting, local in by_branch.items():
-        for label, tie in local.ties.items():
+    for setting, branch_space in by_branch.items():
+        for label, tie in branch_space.ties.items():
             was_there = label in start.ties and tie.basis is not Basis.PROVED
             if was_there or _holds_in(space, label, tie):
                 continue
             involved = {label, *variables(tie.size)}
+            # If a branch uses these dims and does not demand the tie, it holds only under this setting of the flags.
             dissenting = [other for other in branches if not _holds_in(by_branch[other], label, tie)]
             if any(involved <= used[other] for other in dissenting):
                 space = dataclasses.replace(space, branch_ties=(*space.branch_ties, (setting, label, tie)))
             elif label not in variables(space.free(tie.size)):
                 space = space.tie(label, tie)
-        for constraint in local.constraints[len(start.constraints) :]:
+        added_constraints = branch_space.constraints[len(start.constraints) :]
+        for constraint in added_constraints:
             space = space.constrained(dataclasses.replace(constraint, condition=~setting | constraint.condition))
     return space
 
 
 def _holds_in(space: Space, label: str, tie: Tie) -> bool:
+    """Return whether the space already gives this dim the size that the tie would."""
     return space.free(tie.size) == space.size(label)
 
 
@@ -91,7 +97,7 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
     demands: dict[Condition, Guard] = {}
     for path in paths:
         for guard in path.guards:
-            if not guard.depends_on_data and not _is_of_a_shared_buffer(guard):
+            if not guard.depends_on_data and not _comes_from_stale_shape(guard):
                 demands.update(dict.fromkeys(_clauses(guard.condition), guard))
     labels = set(space.labels.values())
     obeyed = all_of(constraint.condition for constraint in space.constraints)
@@ -106,12 +112,13 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
     return _with_shared_pins(space, graph, demands)
 
 
-def _is_of_a_shared_buffer(guard: Guard) -> bool:
-    """Return whether only the file's false names for dims demand it. That is a fault, and no relation of the inputs."""
+def _comes_from_stale_shape(guard: Guard) -> bool:
+    """Return whether only the file's false names for dims cause a guard. That is a fault, and makes no tie."""
     return any(isinstance(explanation.refusal, StaleShape) for explanation in guard.explanations)
 
 
 def _follows(demand: Condition, given: Condition) -> bool:
+    """Return whether the given condition is known to imply the demand."""
     return given != TRUE and is_impossible(~demand, given)
 
 
@@ -138,6 +145,7 @@ def _breadth(demand: Condition) -> int:
 
 
 def _pin_of(demand: Condition) -> _Pin | None:
+    """Return the dim and its size if a demand leaves one dim a single size other than 0, as `channels == 3` does."""
     if not isinstance(demand, Within) or not isinstance(demand.size.atom, Variable):
         return None
     size = (demand.possible & demand.possible.between(1, math.inf)).only
@@ -153,7 +161,7 @@ def _with_channels(space: Space, demand: Condition, node: str) -> Space:
         return space
     is_first = any(axis.position == 0 for axis in space.axes_of(pin.label))
     is_picture = any(len(port.shape or ()) == 3 for port in space.inputs) and pin.size <= _MOST_COLOURS
-    if is_first and not is_picture:
+    if is_first and not is_picture:  # a first axis rather counts samples, so its one size stays a limit
         return space
     return space.tie(pin.label, Tie(pin.size, Basis.PROVED, node))
 
@@ -185,16 +193,20 @@ def _with_shared_pins(space: Space, graph: Graph, demands: Mapping[Condition, Gu
 
 
 def _with_relation(space: Space, written: Condition, node: str, paths: list[Path]) -> Space:
-    """Make a tie or a constraint of a demand on several dims, if it relates different inputs."""
+    """Make a tie or a constraint of a demand on several dims, if it relates different inputs.
+
+    `written` is the demand as the guard has it, before the space's ties are put in. A tie is preferred, since it leaves
+    one dim fewer to search.
+    """
     demand = simplify(space.free_condition(written))
     if demand == TRUE:
         return space
     # A name such as "past + 1" is only a hint, and gives way to what the graph demands.
     for label in written.variables & space.ties.keys():
         if space.ties[label].basis is Basis.NAMED:
-            loosened = _with_relation(space.untie(label), written, node, paths)
-            if label in loosened.ties and loosened.ties[label].size != space.size(label):
-                return loosened
+            retied = _with_relation(space.untie(label), written, node, paths)
+            if label in retied.ties and retied.ties[label].size != space.size(label):
+                return retied
     if _is_of_one_input(space, written) and _is_of_one_input(space, demand):
         return space
 
@@ -211,6 +223,7 @@ def _with_relation(space: Space, written: Condition, node: str, paths: list[Path
 
 
 def _is_of_one_input(space: Space, condition: Condition) -> bool:
+    """Return whether a single input has all the dims of a condition, as an image has its height and width."""
     holders: dict[str, set[str]] = {label: set() for label in condition.variables}
     for axis, label in space.labels.items():
         if label in holders:
@@ -278,7 +291,7 @@ def _only_broadcasts(relation: Condition, ways: list[Condition]) -> bool:
 
 
 def _best_definition(space: Space, demand: Condition, relations: list[Within]) -> tuple[str, Size] | None:
-    """Choose a dim, and a formula for it under which the demand always holds."""
+    """Choose a dim to tie, and a formula for it under which the demand always holds. Return None if none does."""
     options = []
     for relation in relations:
         for label, size in _definitions(space, relation):
@@ -289,7 +302,11 @@ def _best_definition(space: Space, demand: Condition, relations: list[Within]) -
 
 
 def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
-    """Yield each dim that a relation gives in terms of the others. A mask that may be longer is just long enough."""
+    """Solve a relation for each dim that allows it, and yield the dim with its formula.
+
+    `total == past + new` gives `total` as `past + new`. An inequality is solved only for the dim of a mask, which is
+    then made just long enough.
+    """
     low, high = relation.allowed.hull
     for monomial, factor in relation.size.terms:
         if len(monomial) != 1 or abs(factor) != 1:
@@ -309,7 +326,10 @@ def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
 
 
 def _naming_rank(space: Space, label: str) -> tuple[bool, bool, int]:
-    """Rank the dim to tie last, so that reports speak of the one that has a name, and then of the one that is first."""
+    """Return a sort key that is highest for the dim to tie: an unnamed one, and then the latest.
+
+    The other stays free, so that reports speak of the dim that has a name, or else of the first.
+    """
     is_unnamed = any(label == str(axis) for axis in space.labels)
     return is_unnamed and not space.dims[label].stated, is_unnamed, list(space.dims).index(label)
 

@@ -57,6 +57,7 @@ def _analysed(graph: Graph, inputs: tuple[Port, ...], labels: tuple[tuple[Axis, 
 
 
 def _with_ties_and_kinds(space: Space, graph: Graph, analysis: Analysis, overrides: Overrides, title: str) -> Space:
+    """Tie the dims that the graph or their names relate, and give each dim its kind, such as batch or cache."""
     cache = caches.find_fused_cache(space, graph, analysis)
     is_preallocated = cache is not None and caches.is_preallocated(space, cache)
     if cache and is_preallocated:
@@ -65,7 +66,7 @@ def _with_ties_and_kinds(space: Space, graph: Graph, analysis: Analysis, overrid
     space = tie_batches(space, graph, analysis)
 
     space = stating.apply_batch_dim(space, overrides.batch_dim, title)
-    space = classify_dims(space, graph, _shapes(space, graph, analysis))
+    space = classify_dims(space, graph, _labelled_shapes(space, graph, analysis))
     # These go by the kinds of the dims.
     if not is_preallocated:
         space = tie_totals(space)
@@ -73,7 +74,11 @@ def _with_ties_and_kinds(space: Space, graph: Graph, analysis: Analysis, overrid
 
 
 def _with_roles(space: Space, graph: Graph, analysis: Analysis, overrides: Overrides, title: str) -> Space:
-    shapes = _shapes(space, graph, analysis)
+    """Give each input its role, which says what values it takes, and note the graph's sizes that are worth trying.
+
+    The user's masks and values come last, and so outrank what was inferred.
+    """
+    shapes = _labelled_shapes(space, graph, analysis)
     space = infer_roles(space, graph, shapes)
     space = _with_conditioning(space, graph, analysis)
     space = _with_declared_targets(space, graph)
@@ -84,7 +89,10 @@ def _with_roles(space: Space, graph: Graph, analysis: Analysis, overrides: Overr
 
 
 def _with_conditioning(space: Space, graph: Graph, analysis: Analysis) -> Space:
-    """Keep floats small that decide an output's size. Random numbers as a voice make a word last for minutes."""
+    """Give small values to float inputs that decide an output's size, beside an input of tokens.
+
+    In a text-to-speech model, ordinary random numbers as the voice make a word last for minutes.
+    """
     if not _has_output_of_unknown_size(graph, analysis):
         return space
     growing = {axis.input for axis, label in space.labels.items() if space.formula(label) != space.batch}
@@ -146,7 +154,7 @@ def _declared_target(graph: Graph, node: onnx.NodeProto) -> list[int] | None:
     return target if target.count(-1) <= 1 else None
 
 
-def _shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str, tuple[Declared, ...]]:
+def _labelled_shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str, tuple[Declared, ...]]:
     """Return the shape of each value, with each size as a number, a label of the space, or else a formula's text."""
     labels = {space.size(label): label for label in (*space.ties, *space.dims)}
 
@@ -184,9 +192,10 @@ def _with_rank(port: Port, graph: Graph, overrides: Overrides) -> Port:
 
 
 def _rank_from_uses(port: Port, graph: Graph) -> int:
+    """Guess an input's rank from the nearest operator that shows one, such as a Transpose or a Conv."""
     for use in uses_of(port.name, graph):
         node = use.node
-        if has_trait(node, "reshapes"):
+        if has_trait(node, "reshapes"):  # later uses show the new rank, and not the input's
             break
         order = attribute(node, "perm") if node.op_type == "Transpose" else None
         if isinstance(order, list):
@@ -194,7 +203,7 @@ def _rank_from_uses(port: Port, graph: Graph) -> int:
         if has_trait(node, "convolves") and not has_trait(node, "quantised") and use.other in graph.tensors:
             return len(graph.tensors[use.other].dims)
         if node.op_type == "If":
-            return 0
+            return 0  # a condition is a scalar
         if has_trait(node, "recurrent"):
-            return 3
+            return 3  # time, batch and features
     return _USUAL_RANK

@@ -19,39 +19,62 @@ _CUSTOMARY: dict[DimKind, tuple[int, ...]] = {
 # The largest constant that is taken for a limit on a dim of each kind.
 _REACH: dict[DimKind, int] = {"batch": 256, "items": 64, "side": 2048, "cache": 8194, "length": 8194, "samples": 480000}
 _MOST_LANDMARKS = 16
+# Smaller numbers are mostly axes and ranks, and such sizes are tried anyway.
+_LEAST_LANDMARK = 5
+# The operators whose integer constants may be sizes, and those that hold a value against a limit.
+_TAKING_SIZES = (*BROADCASTING, "Reshape", "Concat", "TopK", "Expand", "Slice", "Range", "Split", "Clip")
+_LIMITING = (*COMPARISONS, "TopK", "Min", "Clip")
 
 
 def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...]:
-    """Rows of tables that positions index, then numbers in comparisons, then other sizes in the graph."""
-    fed = graph.descendants(port.name for port in space.inputs)
-    users = {name for role in space.roles.values() for name in role.users}
-    tables: list[object] = []
-    compared: list[object] = []
+    """Return the numbers in the graph at which a dim may meet a limit, so that sizes around them are tried.
+
+    A table of 512 positions gives 512, since the model is likely to fail at 513. Only a few are kept, so the likeliest
+    come first: the sizes of such tables, then constants that a value is held against, then other sizes.
+    """
+    from_inputs = graph.descendants(port.name for port in space.inputs)
+    # A table that an input's own values index, such as a vocabulary, limits those values and no dim.
+    using_input_values = {name for role in space.roles.values() for name in role.users}
+    table_sizes: list[object] = []
+    limits: list[object] = []
     others: list[object] = []
     for node in graph.nodes.values():
         op = node.op_type
-        if op in ("Gather", "Slice") and len(node.input) > 1 and node.input[0] not in fed and node.name not in users:
-            if fed.intersection(node.input[1:]) and (shape := shapes.get(node.input[0])):
-                tables += shape if op == "Slice" else [shape[int_attribute(node, "axis") % len(shape)]]
-        elif op in (*BROADCASTING, "Reshape", "Concat", "TopK", "Expand", "Slice", "Range", "Split", "Clip"):
+        reads_fixed_table = op in ("Gather", "Slice") and len(node.input) > 1 and node.input[0] not in from_inputs
+        if reads_fixed_table and node.name not in using_input_values:
+            shape = shapes.get(node.input[0])
+            reads_same_place_always = from_inputs.isdisjoint(node.input[1:])
+            if not shape or reads_same_place_always:
+                continue
+            if op == "Slice":
+                table_sizes += shape
+            else:
+                table_sizes.append(shape[int_attribute(node, "axis") % len(shape)])
+        elif op in _TAKING_SIZES:
             for name in node.input:
                 values = graph.constant(name)
                 if values is not None and values.dtype.kind == "i":
-                    (compared if op in (*COMPARISONS, "TopK", "Min", "Clip") else others).extend(values.tolist())
-                elif op in BROADCASTING and name not in fed:
+                    if op in _LIMITING:
+                        limits += values.tolist()
+                    else:
+                        others += values.tolist()
+                elif op in BROADCASTING and name not in from_inputs:
+                    # A weight that is used whole, such as positions of [1, 197, 768]. Its last axis holds features.
                     others += shapes.get(name, ())[:-1]
-    sizes = [size for size in (*tables, *compared, *others) if isinstance(size, int) and 4 < size <= _REACH["samples"]]
-    return tuple(dict.fromkeys(sizes))[:_MOST_LANDMARKS]
+    numbers = [size for size in (*table_sizes, *limits, *others) if isinstance(size, int)]
+    plausible = [size for size in numbers if _LEAST_LANDMARK <= size <= _REACH["samples"]]
+    return tuple(dict.fromkeys(plausible))[:_MOST_LANDMARKS]
 
 
 def graph_sizes(space: Space, label: str) -> list[int]:
-    """Return each of the graph's own numbers that this dim may reach, between its two neighbours."""
+    """Return the sizes just under, at and just over each of the graph's landmarks that this dim may reach."""
     reach = max(_REACH[space.dims[label].kind], space.intended_sizes[label].high or 0)
     marks = [mark for mark in space.landmarks if mark <= reach]
     return [size for mark in marks for size in (mark - 1, mark, mark + 1)]
 
 
 def sizes_to_try(space: Space, label: str) -> list[int]:
+    """Return all the sizes worth trying for a dim, in order, each moved to the nearest that its range allows."""
     dim, intended = space.dims[label], space.intended_sizes[label]
     wanted = [*_SMALL, *_CUSTOMARY[dim.kind], *graph_sizes(space, label), *intended.ends()]
     return sorted({*map(intended.nearest, wanted), *map(dim.sizes.nearest, ESSENTIAL_SIZES)})

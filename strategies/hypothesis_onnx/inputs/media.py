@@ -1,4 +1,7 @@
-"""Turns a picture or a recording into an input. A signature says little of how, so what was assumed is returned too."""
+"""Turns a picture or a recording into an input. A signature says little of how, so what was assumed is returned too.
+
+A layout has a letter for each axis of an input: C for channels, H and W for the sides, T for time, and N for any other.
+"""
 
 import enum
 import re
@@ -121,6 +124,7 @@ def _declared_shape(port: Port, layout: str) -> tuple[Declared, ...]:
 
 
 def _nearest(spec: str, wanted: int) -> int:
+    """Return the number nearest to the wanted one that a stated range allows. A text that is no range allows any."""
     try:
         allowed = SizeSet.parse(spec)
     except ValueError:
@@ -132,7 +136,7 @@ def read_picture(path: Path, inputs: tuple[Port, ...], stated: Stated) -> tuple[
     """Fit a picture to the input that suits it: in that input's layout, and resized only where it has to be."""
     port, layout = _choose(path, inputs, _picture_layout, _PICTURE_NAME, "a picture, such as [batch, 3, height, width]")
     declared = _declared_shape(port, layout)
-    channels = stated.size(port, declared, layout.index("C"), 3) if "C" in layout else 1
+    channels = stated.size(port, declared, layout.index("C"), wanted=3) if "C" in layout else 1
     if channels not in _MODES:
         raise InputError(f"sample {path}: a picture cannot fill {channels} channels. Allow 1, 3 or 4.")
     planes = _planes(path, _MODES[channels])
@@ -149,7 +153,16 @@ def read_picture(path: Path, inputs: tuple[Port, ...], stated: Stated) -> tuple[
     scale = stated.scale(port, _usual_picture_scale(port))
     values = _scaled(_resized(planes, size), scale, port)
     feed = {port.name: _arranged(values, "CHW", layout, shape)}
-    return feed, Picture(path, port.name, shape, layout, channels, scale, (file_width, file_height), size)
+    return feed, Picture(
+        file=path,
+        input=port.name,
+        shape=shape,
+        layout=layout,
+        channels=channels,
+        scale=scale,
+        file_size=(file_width, file_height),
+        size=size,
+    )
 
 
 def _usual_picture_scale(port: Port) -> Scale:
@@ -177,6 +190,7 @@ def _picture_layout(port: Port) -> str | None:
 
 
 def _fit_of(layout: str, shape: tuple[Declared, ...]) -> _Fit:
+    """Rate how well a declared shape suits a layout. [batch, 3, h, w] suits NCHW best, and NHWC not at all."""
     sizes = dict(zip(layout, shape, strict=True))
     height, width = sizes["H"], sizes["W"]
     if any(isinstance(side, int) and side < _SHORTEST_SIDE for side in (height, width)):
@@ -303,7 +317,10 @@ def _audio_layout(port: Port) -> str | None:
 def _choose(
     path: Path, inputs: tuple[Port, ...], layout_of: Callable[[Port], str | None], name: re.Pattern[str], form: str
 ) -> tuple[Port, str]:
-    """Return the input that a file is for, and its layout. `name` and `form` describe such inputs."""
+    """Return the input that a file is for, and its layout. Raises InputError if none suits, or several equally.
+
+    `name` matches the usual names of such an input, and `form` describes its shape for the error.
+    """
     numeric = [port for port in inputs if port.container == "tensor" and port.type_name not in ("string", "bool")]
     layouts = {}
     for port in numeric:

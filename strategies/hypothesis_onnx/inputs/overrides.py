@@ -1,4 +1,8 @@
-"""The user's say about dims and values, which outranks whatever was inferred."""
+"""The user's say about dims and values, which outranks whatever was inferred.
+
+A label is the name of a dynamic axis: its declared one, or else `INPUT:AXIS`. It is either a free dim, or is tied to a
+formula of free dims.
+"""
 
 import dataclasses
 import re
@@ -79,6 +83,7 @@ def _label(name: str, space: Space, title: str) -> str:
 
 
 def apply_dims(space: Space, specs: Mapping[str, str], title: str) -> Space:
+    """Apply each `--dim NAME=SPEC`: a range restricts the dim, and a formula ties it. Raises InputError."""
     roots = hidden_roots(space)
     for name, spec in specs.items():
         multiple = roots.get(name)
@@ -124,7 +129,10 @@ def _restrict(space: Space, label: str, sizes: SizeSet) -> Space:
 
 
 def _on_grid(span: Span, grid: Span) -> Span:
-    """Give a span the grid's step, unless it has a step of its own or would be left with no size."""
+    """Keep only those sizes of a span that are in step with `grid`: 1..20 on multiples of 8 gives 8 and 16.
+
+    A span stays as it is if it has a step of its own, or would be left with no size.
+    """
     low = span.low + (grid.low - span.low) % grid.step
     if span.step > 1 or (span.high and low > span.high):
         return span
@@ -212,6 +220,7 @@ def apply_where(space: Space, overrides: Overrides, title: str) -> Space:
 
 
 def _has_room(space: Space) -> bool:
+    """Return whether sizes are found that meet all the ranges, ties and constraints."""
     return solve(space.free_condition(space.allowed), least=0) is not None
 
 
@@ -234,6 +243,7 @@ def _contradiction(space: Space, title: str) -> InputError:
 
 
 def _freed(space: Space, label: str) -> Space:
+    """Return the space without this label's tie and its stated range."""
     limits = {name: sizes for name, sizes in space.limits.items() if name != label}
     return dataclasses.replace(space, limits=limits).untie(label)
 
@@ -282,11 +292,12 @@ def _require_input(name: str, space: Space, title: str) -> None:
 
 
 def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
+    """Apply each `--values INPUT=SPEC`, which replaces the role that was inferred. Raises InputError."""
     for name, spec in specs.items():
         _require_input(name, space, title)
         port, inferred = space.ports[name], space.roles[name]
         try:
-            role = _role(port, spec)
+            role = _parse_role(port, spec)
         except ValueError as error:
             raise InputError(f"values {name}={spec}: {error}. Write values such as 0..99, 8000,16000 or 1.0.") from None
         # The tables that it indexes are remembered, since stated values may run out of them.
@@ -296,7 +307,7 @@ def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
     return space
 
 
-def _role(port: Port, spec: str) -> Role:
+def _parse_role(port: Port, spec: str) -> Role:
     """Read a range or a list of values. Raises ValueError."""
     if port.container == "map":
         raise ValueError("a map takes its values from a sample only")
@@ -305,14 +316,14 @@ def _role(port: Port, spec: str) -> Role:
         words = re.split(", ?" if is_of_numbers else ",", spec)
         return Role("choice", _YOU_SAID_SO, landmarks=tuple(words))
     if ".." not in spec:
-        return Role("choice", _YOU_SAID_SO, landmarks=tuple(_number(port, word) for word in spec.split(",")))
-    low, high = (_number(port, word) for word in spec.split("..", 1))
+        return Role("choice", _YOU_SAID_SO, landmarks=tuple(_parse_number(port, word) for word in spec.split(",")))
+    low, high = (_parse_number(port, word) for word in spec.split("..", 1))
     if high < low:
         raise ValueError("the range runs backwards")
     return Role("range", _YOU_SAID_SO, low, high)
 
 
-def _number(port: Port, word: str) -> float:
+def _parse_number(port: Port, word: str) -> float:
     word = word.strip()
     try:
         value = number({"true": "1", "false": "0"}.get(word.lower(), word))
@@ -345,6 +356,7 @@ def part_namesakes(space: Space, overrides: Overrides) -> Space:
 
 
 def _is_stated(space: Space, label: str) -> bool:
+    """Return whether the user gave this label a range or a formula."""
     if label in space.limits:
         return True
     if label in space.dims:
@@ -353,7 +365,7 @@ def _is_stated(space: Space, label: str) -> bool:
 
 
 def apply_samples(space: Space, samples: tuple[Feed, ...]) -> Space:
-    """Make samples value patterns, and drop each tie that a sample contradicts."""
+    """Offer each sample as a way to fill the inputs that it holds, and drop each tie that a sample contradicts."""
     for sample in samples:
         for label in contradicted(space, measure(space.labels, sample)):
             space = space.untie(label)

@@ -48,6 +48,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, data: Any) -> "Recipe":
+        """Read what `to_json` wrote. Raises ValueError for anything else."""
         match data:
             case {"sizes": dict(sizes), "patterns": dict(patterns), "seed": int(seed)} if (
                 seed >= 0

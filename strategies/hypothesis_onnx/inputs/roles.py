@@ -51,6 +51,7 @@ _PATTERNS: dict[Kind, tuple[tuple[str, ...], dict[str, str]]] = {
     "range": (("random", "lowest", "highest"), {}),
     "choice": ((), {}),
 }
+# The kinds for which any number in the range is an ordinary value.
 _FREE_IN_RANGE = {"index", "position", "selector", "range", "scalar parameter", "count", "divisor", "quantised", "real"}
 _MOST_LANDMARKS = 8
 # So many special ids are also tried in pairs, as the first and the last of each row.
@@ -108,13 +109,15 @@ class Role:
         patterns = [f"sample={index}" for index in self.samples]
         if self.trusted:
             patterns += self.trusted
-        elif not (self.samples and self.is_guess):
-            patterns += [*_PATTERNS[self.kind][0], *self._landmark_patterns()]
+        elif not (self.samples and self.is_guess):  # beside a real sample, a guess is not ordinary
+            ordinary, _ = _PATTERNS[self.kind]
+            patterns += [*ordinary, *self._landmark_patterns()]
         if self.optional:
             patterns.append("absent")
         return tuple(dict.fromkeys(patterns))
 
     def _landmark_patterns(self) -> list[str]:
+        """Return the patterns that feed the particular values which the graph looks for, or the user listed."""
         if self.kind == "choice":
             fills = [fill(value) for value in self.landmarks]
             return [*fills, "any"] if len(fills) > 1 else fills
@@ -181,9 +184,11 @@ class Role:
             return False
 
     def _end_text(self) -> str:
+        """Write the upper end of the values, as a formula such as `length - 1` where a dim sets it."""
         return text(variable(self.dim) + self.dim_offset) if self.dim else str(self.high)
 
     def _span_text(self) -> str:
+        """Write the range of the values, such as `0..99`, or one range for each column."""
         if self.columns and all(low == high for low, high in self.columns):
             return str([low for low, _ in self.columns])
         if self.columns:

@@ -157,6 +157,7 @@ def _read_test_data(folder: Path, inputs: tuple[Port, ...]) -> list[Feed]:
 
 
 def _read_numpy(path: Path, inputs: tuple[Port, ...]) -> Feed:
+    """Read a .npz file, which names its inputs, or a .npy file, whose one array is matched to an input."""
     with path.open("rb") as file:
         if not file.peek().startswith(_NUMPY_STARTS):  # NumPy would call it a pickle
             raise ValueError("NumPy did not write it")
@@ -243,6 +244,7 @@ def conform(values: Feed, inputs: tuple[Port, ...], title: str) -> Feed:
 
 
 def _conformed_array(value: Any, port: Port, title: str) -> Array:
+    """Return a value as an array of the input's type. Raises InputError if the input cannot take it."""
     array = np.asarray(value)
     if problem := _misfit(array, port):
         raise InputError(f"{title}: {port.name!r} {problem}, but the model takes {port}. Save it in that form.")

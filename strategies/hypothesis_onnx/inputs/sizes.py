@@ -98,6 +98,10 @@ class Span(NamedTuple):
 
 
 def _parse_span(text: str) -> Span | None:
+    """Read one range such as `8`, `1..` or `32..1024:32`, or return None if the text is something else.
+
+    Raises ValueError if it runs backwards or has a step of 0.
+    """
     match = _SPAN.fullmatch(text)
     if not match or not (match["low"] or match["high"]):
         return None

@@ -68,8 +68,8 @@ def from_model(
     feeds = [conform(dict(sample), inputs, "a sample") for sample in samples if isinstance(sample, Mapping)]
     feeds += read_samples([Path(sample) for sample in samples if not isinstance(sample, Mapping)], inputs)
     overrides = Overrides(
-        {name: str(spec) for name, spec in (dims or {}).items()},
-        {name: str(spec) for name, spec in (values or {}).items()},
+        dims={name: str(spec) for name, spec in (dims or {}).items()},
+        values={name: str(spec) for name, spec in (values or {}).items()},
         min_dim=min_dim,
         samples=tuple(feeds),
         declared=read_declared_ranges(proto),

@@ -24,6 +24,7 @@ class Multiple(NamedTuple):
     offset: int
 
     def sizes_from(self, least: int) -> SizeSet:
+        """Return the sizes that it can have from `least` on: 4*h from 1 on gives 4, 8, 12 and so on."""
         steps = max(0, -((self.offset - least) // self.factor))
         return SizeSet.of(self.offset + steps * self.factor, step=self.factor)
 
@@ -43,6 +44,7 @@ def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
         uses.update(formula.variables)
     for label, formula in formulas.items():
         parts = sorted(formula.variables)
+        # The names in it that no axis has, such as h in 4*h.
         hidden = [name for name in parts if name not in labels.values()]
         if hidden and _is_hyphenated(label):
             continue
@@ -69,6 +71,7 @@ def hidden_roots(space: Space) -> dict[str, Multiple]:
 
 
 def _spelt_formulas(space: Space) -> dict[str, Expr]:
+    """Return the dims whose names are formulas, such as "past + 1", each with that formula parsed."""
     formulas = {}
     for label in dict.fromkeys(space.labels.values()):
         formula = None if label.strip().isidentifier() else parse_size(label)
@@ -83,6 +86,7 @@ def _is_hyphenated(label: str) -> bool:
 
 
 def _as_multiple(label: str, formula: Expr) -> Multiple | None:
+    """Read a formula of one name as factor * name + offset. Return None unless it rises evenly from 0 to 2."""
     if len(formula.variables) != 1:
         return None
     (root,) = formula.variables
@@ -124,6 +128,7 @@ def tie_unread_masks(space: Space, graph: Graph, stated: Collection[str]) -> Spa
 
 
 def _with_shape_of(space: Space, mask: Port, ids: Port) -> Space:
+    """Tie each free dim that only the mask has to the same axis of the ids, unless the user gave it a range."""
     for axis, _ in mask.dynamic_axes():
         label = space.labels[axis]
         label_of_ids = space.labels.get(Axis(ids.name, axis.position))

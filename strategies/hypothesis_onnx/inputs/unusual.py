@@ -21,7 +21,11 @@ MOST_SAMPLE_ELEMENTS = 4_000_000
 
 @dataclass(frozen=True)
 class UnusualInput:
-    """What puts an input outside ordinary use."""
+    """What puts an input outside ordinary use.
+
+    A "part" is an empty part of a list that is cut up, a "sliver" is a very narrow picture, and "generation" is a cache
+    and new tokens that together outrun the table of positions.
+    """
 
     kind: Literal["empty", "values", "left padding", "part", "sliver", "generation"]
     input: str | None = None
@@ -44,9 +48,9 @@ def find_unusual(space: Space, recipe: Recipe) -> UnusualInput | None:
     """Return what puts a recipe outside ordinary use, if anything does."""
     if any(not space.dims[label].stated for label in space.empty_dims(recipe)):
         return EMPTY
-    steps = space.generation
-    if steps and space.runs_past_its_positions(recipe) and not _is_generation_promised(space, steps, recipe):
-        return UnusualInput("generation", steps.input)
+    generation = space.generation
+    if generation and space.runs_past_its_positions(recipe) and not _is_generation_promised(space, generation, recipe):
+        return UnusualInput("generation", generation.input)
 
     left_padded = []
     for name, pattern in recipe.patterns.items():
@@ -63,34 +67,40 @@ def find_unusual(space: Space, recipe: Recipe) -> UnusualInput | None:
     return UnusualInput("left padding", left_padded[0]) if left_padded else None
 
 
-def _is_generation_promised(space: Space, steps: Generation, recipe: Recipe) -> bool:
+def _is_generation_promised(space: Space, generation: Generation, recipe: Recipe) -> bool:
     """Return whether the user's ranges, or a declared context length, let generation go as far as this recipe does."""
     stated_sizes = {label: size for label, size in recipe.sizes.items() if space.dims[label].stated}
-    if not steps.limit.holds(space.least | stated_sizes):
+    if not generation.limit.holds(space.least | stated_sizes):
         return True
-    if any(space.size(label) == steps.total for label in space.limits):
+    if any(space.size(label) == generation.total for label in space.limits):
         return True
     for constraint in space.constraints:
-        if constraint.basis is Basis.STATED and steps.past in constraint.condition.variables:
+        if constraint.basis is Basis.STATED and generation.past in constraint.condition.variables:
             return True
-    total = recipe.sizes[steps.past] + recipe.sizes[steps.new]
+    total = recipe.sizes[generation.past] + recipe.sizes[generation.new]
     for declaration in space.declarations_in_force:
-        if space.free(declaration.size) == steps.total and total <= (declaration.written.high or 0):
+        if space.free(declaration.size) == generation.total and total <= (declaration.written.high or 0):
             return True
     return False
 
 
 def _has_empty_part(space: Space, recipe: Recipe, name: str) -> bool:
-    """Return whether an input cuts another into more parts than that has rows."""
+    """Return whether an input that cuts another into parts leaves a part empty, or makes no part at all.
+
+    Such an input lists the parts' lengths, as for a Split, or their offsets, as for an EmbeddingBag. Its role's dim
+    counts the rows that are cut up: five offsets into three rows must leave some part without one. For any other input
+    the answer is False.
+    """
     role = space.roles[name]
     if role.kind not in ("parts", "offsets") or not role.dim:
         return False
-    parts = space.shapes(recipe)[name][0]
-    if recipe.patterns[name] == "bounds":
-        parts -= 1
-    return not 0 < parts <= space.all_sizes(recipe)[role.dim]
+    part_count = space.shapes(recipe)[name][0]
+    if recipe.patterns[name] == "bounds":  # these offsets also list the end of the last part
+        part_count -= 1
+    return part_count < 1 or part_count > space.all_sizes(recipe)[role.dim]
 
 
 def _is_sliver(space: Space, recipe: Recipe) -> bool:
+    """Return whether the longest side of the pictures is over MOST_ASPECT_RATIO times the shortest that is not 0."""
     sides = [recipe.sizes[label] for label in space.sides if recipe.sizes[label]]
     return bool(sides) and max(sides) > MOST_ASPECT_RATIO * min(sides)

@@ -71,7 +71,7 @@ def read_config(model: Path) -> Config:
 
 
 def _read_json(path: Path) -> _Json:
-    """Raises ValueError with the reason, or OSError."""
+    """Return the JSON object in a file. Raises ValueError with the reason in a few words, or OSError."""
     if path.stat().st_size > _LARGEST_CONFIG:
         raise ValueError("it is too large for a config")
     try:
@@ -95,6 +95,7 @@ def _context_of_genai(document: _Json, file_name: str) -> ContextLength | None:
 
 
 def _context_of_hugging_face(config: _Json) -> ContextLength | None:
+    """Return the context length in a config.json, unless it has none or its positions do not end there."""
     is_scaled = _section(config, "rope_parameters").get("rope_type", "default") != "default"
     if is_scaled or any(config.get(key) for key in _OTHER_POSITIONS):
         return None
@@ -111,6 +112,7 @@ def _section(document: _Json, key: str) -> _Json:
 
 
 def _size(value: object) -> int | None:
+    """Return a config's value if it is a plausible size, and None otherwise."""
     return value if isinstance(value, int) and 1 < value <= _LONGEST_CONTEXT else None
 
 

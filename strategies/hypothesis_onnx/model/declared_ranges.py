@@ -2,6 +2,9 @@
 
 The export is only valid inside these ranges. They are the author's own, or narrower: the exporter cuts a range short
 where the source branches on a size. Being inside them promises nothing, since 0 stands for "no minimum was given".
+
+A key is what a range is recorded under. It is a symbol, or a dim that is derived from one, such as `4*s39 + 1`. That
+symbol is the derived dim's root.
 """
 
 import enum
@@ -138,6 +141,7 @@ def _named_axes(model: onnx.ModelProto) -> dict[Axis, str]:
 
 
 def _unusable(kind: ProblemKind, text: str) -> DeclaredRanges:
+    """Return no ranges, but the problem, with the start of the metadata quoted."""
     quoted = "".join(letter if letter.isprintable() else " " for letter in text[:LONGEST_QUOTE])
     if len(text) > LONGEST_QUOTE:
         quoted += "..."
@@ -162,6 +166,7 @@ def _parse(text: str) -> dict[str, DeclaredRange]:
 
 
 def _parse_range(low_text: str, high_text: str) -> DeclaredRange:
+    """Read the two ends of `VR[low, high]`, where `int_oo` is infinity. Raises ValueError."""
     low = 0 if low_text == "-int_oo" else max(_parse_end(low_text), 0)
     high = _ENDLESS if high_text == "int_oo" else _parse_end(high_text)
     if high < low or low >= _ENDLESS:
@@ -176,6 +181,7 @@ def _parse_end(text: str) -> int:
 
 
 def _parse_derived(text: str) -> _Derived | None:
+    """Read a text such as `4*h + 1`. Return None for a bare name, or for any other form."""
     found = _DERIVED.fullmatch(text)
     if found is None or found["root"] == text:
         return None
@@ -206,7 +212,8 @@ def _with_steps(ranges: dict[str, DeclaredRange]) -> dict[str, DeclaredRange]:
 
 def _range_of_root(derived: _Derived, sizes: DeclaredRange) -> DeclaredRange:
     """Return the values of the root that put the derived dim between these ends."""
-    low = max(-((derived.offset - sizes.low) // derived.factor), 0)
+    rounded_up = -((derived.offset - sizes.low) // derived.factor)
+    low = max(rounded_up, 0)
     high = None if sizes.high is None else (sizes.high - derived.offset) // derived.factor
     return DeclaredRange(low, high)
 

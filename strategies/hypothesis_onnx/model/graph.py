@@ -26,6 +26,7 @@ def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Yield a graph and its subgraphs, at any depth."""
     yield graph
     for node in graph.node:
         for _, inner in subgraphs(node):
@@ -57,11 +58,12 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
 
 
 def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
-    """For code that reads a model before a runtime has checked it: one of another type counts as missing."""
+    """Return an integer attribute, or the default if it is missing or, in an unchecked model, of another type."""
     return value if isinstance(value := attribute(node, name), int) else default
 
 
 def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """Return the tensor that a Constant node holds. None for other nodes, and for a form that is not read here."""
     if node.op_type != "Constant" or not node.attribute or not node.output:
         return None
     held = node.attribute[0]
@@ -78,6 +80,7 @@ def constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
 
 
 def reachable(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> set[str]:
+    """Return the starts, and all that is reached from them by applying `onward` again and again."""
     reached = set(starts)
     pending = list(reached)
     while pending:
@@ -89,6 +92,8 @@ def reachable(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> 
 
 
 class Graph:
+    """Looks up a model's nodes, weights, producers and consumers by name, with those of all subgraphs."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
         self.nodes: dict[str, onnx.NodeProto] = {}
@@ -109,6 +114,7 @@ class Graph:
         self.ops = {node.op_type for node in self.nodes.values()}
 
     def _index(self, graph: onnx.GraphProto, scope: Scope) -> None:
+        """Enter a graph's weights and nodes in the lookups, with those of each node's subgraphs."""
         self.tensors.update((tensor.name, tensor) for tensor in graph.initializer)
         for node in graph.node:
             self.nodes[node.name], self.scope[node.name] = node, scope
@@ -121,6 +127,7 @@ class Graph:
                 self.tensors[node.output[0]] = tensor
             for held, inner in subgraphs(node):
                 self._index(inner, (*scope, (node.name, held)))
+                # A Loop's states come after its trip count and condition, and its body returns a condition first.
                 first_input, first_output = (2, 1) if node.op_type == "Loop" else (0, 0)
                 for outer, declared in zip(node.input[first_input:], inner.input[first_input:], strict=False):
                     self.aliases[outer].append(declared.name)

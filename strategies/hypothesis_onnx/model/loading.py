@@ -78,6 +78,7 @@ def is_text_model(path: Path) -> bool:
 
 
 def _parse(file: BinaryIO, path: Path, light: bool) -> onnx.ModelProto:
+    """Parse an open file as protobuf, or as text if its name says so. Raises InputError if it holds no model."""
     head = file.read(_HEAD_BYTES)
     if not head:
         raise InputError(f"{path} is empty. Export or download it again.")
@@ -121,6 +122,7 @@ def _what_it_is(file: BinaryIO, head: bytes) -> str:
 
 
 def _parse_text(content: bytes, path: Path) -> onnx.ModelProto:
+    """Parse a model in ONNX's text syntax. Raises InputError."""
     try:
         text = content.decode(encoding_of(content))
         _refuse_deep_nesting(text)
@@ -132,6 +134,7 @@ def _parse_text(content: bytes, path: Path) -> onnx.ModelProto:
 
 
 def _refuse_deep_nesting(text: str) -> None:
+    """Raise ValueError if brackets nest so deeply that the native parser might overflow its stack."""
     depth = 0
     for character in text:
         if character in "{(":

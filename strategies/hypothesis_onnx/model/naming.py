@@ -18,7 +18,10 @@ _MOST_NODES_SHOWN = 6
 
 
 def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
-    """Change the model in place. Returns the user's name for each node whose name had to be made unique."""
+    """Inline a model's functions, sort its nodes and make its names unique, all in place.
+
+    Returns the user's name for each node whose name had to be made unique.
+    """
     _require_text_names(model, title)
     if model.functions:
         _inline_functions(model, title)
@@ -77,6 +80,7 @@ def _inline_functions(model: onnx.ModelProto, title: str) -> None:
 
 
 def _refuse_recursion(model: onnx.ModelProto, title: str) -> None:
+    """Raise InputError if a function calls itself, directly or through others, since it cannot be inlined."""
     calls = {}
     for function in model.functions:
         calls[function.domain, function.name] = {(node.domain, node.op_type) for node in function.node}
@@ -168,6 +172,7 @@ class _Renamer:
 
     @staticmethod
     def _fresh(name: str, taken: dict[str, int]) -> str:
+        """Return the name, with the next free number after it if it is taken, and mark the result as taken."""
         candidate = name
         while candidate in taken:
             taken[name] += 1

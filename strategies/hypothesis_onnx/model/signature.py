@@ -16,6 +16,8 @@ Declared = int | str | None
 HIGHEST_RANK = 32
 # The index of the "axis" that counts the tensors in a sequence.
 ITEMS = -1
+# A name of up to so many digits is read as a fixed size.
+_MOST_DIGITS = 9
 
 _NO_NAME = re.compile(r"[\s?*_]*|-1|none|null|unk|unknown|dynamic|dyn|any", re.IGNORECASE)
 
@@ -60,13 +62,14 @@ class Port:
         return math.prod(fixed) if self.shape is not None and len(fixed) == len(self.shape) else None
 
     def takes(self, shape: Sequence[Declared]) -> bool:
-        """Whether a shape has its rank, and none of its fixed sizes otherwise."""
+        """Return whether a shape has this port's rank, and contradicts none of its fixed sizes."""
         if self.shape is None or len(shape) != len(self.shape):
             return self.shape is None
         pairs = zip(self.shape, shape, strict=True)
         return all(ours == theirs for ours, theirs in pairs if isinstance(ours, int) and isinstance(theirs, int))
 
     def dynamic_axes(self) -> list[tuple[Axis, str | None]]:
+        """Return each axis without a fixed size, with its name if it has one. A sequence's length counts as one."""
         declared = [(Axis(self.name, position), size) for position, size in enumerate(self.shape or ())]
         items = [(Axis(self.name, ITEMS), None)] if self.container == "sequence" else []
         return [*((axis, size) for axis, size in declared if not isinstance(size, int)), *items]
@@ -84,11 +87,16 @@ def is_placeholder(name: str) -> bool:
 
 
 def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:
+    """Return a tensor type's shape, or None if it declares no rank.
+
+    A name such as "3" counts as that size. A negative size, and a name such as "?", count as dynamic and unnamed.
+    """
+
     def declared(dim: onnx.TensorShapeProto.Dimension) -> Declared:
         if dim.HasField("dim_value"):
             return dim.dim_value if dim.dim_value >= 0 else None
         name = str(dim.dim_param)
-        if name.isascii() and name.isdigit() and len(name) < 10:
+        if name.isascii() and name.isdigit() and len(name) <= _MOST_DIGITS:
             return int(name)
         return None if is_placeholder(name) else name
 
@@ -105,12 +113,13 @@ def runtime_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:
 
 
 def port_of(value: onnx.ValueInfoProto) -> Port:
+    """Describe an input or an output, looking through an optional, a sequence or a map to its tensors."""
     kind = value.type
     if optional := kind.HasField("optional_type"):
         kind = kind.optional_type.elem_type
     if kind.HasField("map_type"):
         element_type = kind.map_type.value_type.tensor_type.elem_type
-        return Port(value.name, element_type, (), "map", optional, kind.map_type.key_type)
+        return Port(value.name, element_type, (), "map", optional, key_type=kind.map_type.key_type)
     if kind.HasField("sequence_type"):
         tensor = kind.sequence_type.elem_type.tensor_type
         return Port(value.name, tensor.elem_type, declared_shape(tensor), "sequence", optional)
@@ -118,7 +127,7 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Initializers that are listed as inputs stay weights."""
+    """Return the inputs that a caller feeds, without the weights that are listed among them."""
     weights = {tensor.name for tensor in graph.initializer} | {held.values.name for held in graph.sparse_initializer}
     return [value for value in graph.input if value.name not in weights]
 
@@ -128,6 +137,7 @@ def fed_ports(graph: onnx.GraphProto) -> tuple[Port, ...]:
 
 
 def read_inputs(model: onnx.ModelProto, title: str) -> tuple[Port, ...]:
+    """Return the inputs that a caller feeds. Raises InputError for one that cannot be fed, or a repeated name."""
     ports = fed_ports(model.graph)
     seen = set()
     for port in ports:

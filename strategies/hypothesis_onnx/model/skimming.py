@@ -44,7 +44,7 @@ class _Field(NamedTuple):
 
 def skim(file: BinaryIO) -> bytes:
     """Return the model's bytes, with each large tensor as external data in OWN_FILE. Raises DecodeError."""
-    return _skim(file, "model", 0, file.seek(0, os.SEEK_END), 0)
+    return _skim(file, "model", start=0, end=file.seek(0, os.SEEK_END), depth=0)
 
 
 def subgraph_depth(file: BinaryIO) -> int:
@@ -62,7 +62,11 @@ def subgraph_depth(file: BinaryIO) -> int:
 
 
 def _skim(file: BinaryIO, kind: str, start: int, end: int, depth: int) -> bytes:
-    """Copy one message. Only its large fields can hold a large tensor, so only they are taken apart."""
+    """Return the bytes of one message, with each large tensor in it replaced by a reference to its data.
+
+    `kind` is the message's type, as in _ROUTES. Only a large field can hold a large tensor, so the others are copied as
+    they are.
+    """
     if depth > DEEPEST_MESSAGE:
         raise DecodeError("it nests too deeply")
     large = [field for field in _fields(file, start, end) if field.end - field.start >= SMALLEST_LEFT_ON_DISK]
@@ -120,6 +124,7 @@ def _read(file: BinaryIO, start: int, end: int) -> bytes:
 
 
 def _read_varint(file: BinaryIO) -> int:
+    """Read a number in protobuf's form: seven bits to a byte, lowest first, with the top bit set if more follow."""
     value = 0
     for shift in range(0, _VARINT_BITS, 7):
         byte = file.read(1)
@@ -132,6 +137,7 @@ def _read_varint(file: BinaryIO) -> int:
 
 
 def _varint(value: int) -> bytes:
+    """Encode a number in the form that `_read_varint` reads."""
     encoded = bytearray()
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)

@@ -5,6 +5,9 @@ The exporter records ranges under its own symbols, and then renames the dims wit
 - The symbols are listed in the order in which the inputs' axes first use them. A symbol has one name, but a name may
   have several symbols: axes that were given the same string keep a symbol each.
 - Since torch 2.8, a symbol's number is a hash of the Python expression for its axis, such as `L['ids'].size()[1]`.
+
+A key is what a range is recorded under: a symbol, or a formula such as `4*s39`, whose root is `s39`. A slot is a place
+among the inputs that may have had a symbol.
 """
 
 import hashlib
@@ -54,11 +57,11 @@ class _Slot:
 def match_keys(model: onnx.ModelProto, keys: Sequence[str]) -> dict[str, Match] | None:
     """Return the keys of each named dim of the inputs, or None if the clues do not tell.
 
-    A key is a symbol, or a formula of symbols such as `4*s39`. Raises StaleError.
+    Raises StaleError if the inputs were edited after the export.
     """
     slots = _slots(model.graph)
     names = list(dict.fromkeys(slot.dim for slot in slots if isinstance(slot.dim, str)))
-    if names and all(name in keys for name in names):
+    if names and all(name in keys for name in names):  # the dims are called by their keys
         return {name: Match(frozenset([name]), frozenset([name])) for name in names}
     if len(keys) < len(names):
         raise StaleError
@@ -66,7 +69,7 @@ def match_keys(model: onnx.ModelProto, keys: Sequence[str]) -> dict[str, Match] 
     clues = _Clues(slots, keys, has_hashes=_has_hashes(model, slots, keys))
     if clues.has_hashes:
         for used in _without_spare_roots(keys):
-            matches = _align(slots, used, clues.confirms)
+            matches = _match_in_order(slots, used, clues.confirms)
             if matches is not None:
                 return matches
     if not _has_exported_inputs(model.graph) or any(map(clues.points_to_fixed_axis, keys)):
@@ -108,7 +111,7 @@ class _Clues:
         return {dim for dim, hashes in self._hashes.items() if hashes & starts}
 
     def confirms(self, key: str, dim: Declared) -> bool:
-        """Return whether the key's text speaks for this dim. That of a formula cannot, so there its order decides."""
+        """Return whether the key's text speaks for this dim, by its name or its hash. A formula suits any axis."""
         if key in self._hashes or dim in self._keys:
             return key == dim  # a dim that the user left unnamed is called by its key
         if not SYMBOL.fullmatch(key):
@@ -127,41 +130,47 @@ class _Clues:
         return bool(owners) and key not in self._hashes and all(isinstance(dim, int) for dim in owners)
 
 
-def _align(slots: list[_Slot], keys: Sequence[str], fits: Callable[[str, Declared], bool]) -> dict[str, Match] | None:
-    """Consider every way to hand out the keys in order, each to a slot that it fits. Return None if there is none.
+def _match_in_order(
+    slots: list[_Slot], keys: Sequence[str], fits: Callable[[str, Declared], bool]
+) -> dict[str, Match] | None:
+    """Return the keys of each named dim, given that the slots took the keys in order. None if they cannot have.
 
-    The first axis with a name must take a key. A later one may take one, or share the symbol of an earlier one.
+    The first axis with a name must take the next key. A later one may take one too, or share the earlier symbol. So
+    for the axes batch, time, batch, two keys go to batch and time, and a third would go to batch again. A key goes only
+    to a dim that it `fits`. All ways to hand the keys out are considered, and a key is certain only where they agree.
     """
     dims = [slot.dim for slot in slots if not isinstance(slot.dim, int)]
     first_places = {dim: place for place, dim in reversed(list(enumerate(dims))) if dim is not None}
 
-    def counts_after(place: int, count: int) -> list[int]:
-        """Return how many keys can be handed out after this slot, if `count` were before it."""
+    def taken_after(place: int, taken: int) -> list[int]:
+        """Return how many keys may have been taken after this slot, if `taken` were before it."""
         dim = dims[place]
-        counts = []
-        if count < len(keys) and fits(keys[count], dim):
-            counts.append(count + 1)
-        if dim is None or first_places[dim] != place:
-            counts.append(count)
-        return counts
+        options = []
+        if taken < len(keys) and fits(keys[taken], dim):
+            options.append(taken + 1)
+        may_go_without = dim is None or first_places[dim] != place
+        if may_go_without:
+            options.append(taken)
+        return options
 
-    reachable = [{0}]
+    # Walk forward, and note how many keys may have been taken before each slot, and after the last.
+    taken_before = [{0}]
     for place in range(len(dims)):
-        reachable.append({after for count in reachable[place] for after in counts_after(place, count)})
-    if len(keys) not in reachable[-1]:
+        taken_before.append({after for taken in taken_before[place] for after in taken_after(place, taken)})
+    if len(keys) not in taken_before[-1]:
         return None
 
     # Walk back along the ways that hand out every key, and note where each key may have gone.
     takers: dict[str, set[Declared]] = {key: set() for key in keys}
-    completing = {len(keys)}
+    viable_after = {len(keys)}
     for place in reversed(range(len(dims))):
-        before = set()
-        for count in reachable[place]:
-            for after in completing.intersection(counts_after(place, count)):
-                before.add(count)
-                if after > count:
-                    takers[keys[count]].add(dims[place])
-        completing = before
+        viable_before = set()
+        for taken in taken_before[place]:
+            for after in viable_after.intersection(taken_after(place, taken)):
+                viable_before.add(taken)
+                if after > taken:
+                    takers[keys[taken]].add(dims[place])
+        viable_after = viable_before
 
     matches = {}
     for name in first_places:
@@ -205,6 +214,7 @@ def _has_exported_inputs(graph: onnx.GraphProto) -> bool:
 
 
 def _slots(graph: onnx.GraphProto) -> list[_Slot]:
+    """Return the slots of all inputs in order. Fixed axes are among them, since an edit may have fixed one."""
     slots = []
     for value in fed_inputs(graph):
         port = port_of(value)
@@ -240,6 +250,7 @@ def _sources(name: str) -> list[str]:
 
 
 def _hash(source: str) -> int:
+    """Return the number that torch gives the symbol of this expression, if no other symbol has taken it."""
     return int(hashlib.sha256(source.encode()).hexdigest(), 16) % _HASH_VALUES
 
 

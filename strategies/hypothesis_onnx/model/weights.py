@@ -58,6 +58,7 @@ def set_extent(tensor: onnx.TensorProto, extent: Extent) -> None:
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:
+    """Return about how many bytes a tensor takes, without reading any that are external."""
     if not is_external(tensor):
         return int(tensor.ByteSize())
     length = extent_of(tensor).length

@@ -26,10 +26,10 @@ class BatchFlow:
 
 
 def follow_batch(graph: Graph, space: Space, analysis: Analysis) -> BatchFlow | None:
-    """Return None if the model has no batch.
+    """Find the batch and follow it through the graph. Return None if the model has no batch.
 
-    Where neither the user, a name nor an operator says which dim it is, the first axis is followed. It is the batch
-    if its rows are proved independent, and no batch if no output has rows for it. Otherwise it stays a guess.
+    Where neither the user, a name nor an operator says which dim it is, the first axis is followed. It is the batch if
+    its rows are proved independent, and no batch if no output has rows for it. Otherwise it stays a guess.
     """
     dim = space.batch or _leading_dim(graph, space)
     axes = space.sample_axes(dim) if dim else {}
@@ -44,7 +44,10 @@ def follow_batch(graph: Graph, space: Space, analysis: Analysis) -> BatchFlow | 
 
 
 def _leading_dim(graph: Graph, space: Space) -> str | None:
-    """Of the dims that lead an input, the one that the most inputs have."""
+    """Guess the batch: of the dims that lead an input, the one that the most inputs have.
+
+    Return None if there is no such dim, if the user said that there is no batch, or for a graph network.
+    """
     if space.batch_basis is Basis.STATED or passes_messages(graph):
         return None
     leading = [label for label, dim in space.dims.items() if dim.kind == "batch" and is_once_per_input(space, label)]
@@ -76,18 +79,23 @@ def describe_batch(rows: BatchFlow, graph: Graph, space: Space) -> Batch:
 
 
 def _picks(rows: BatchFlow, graph: Graph, space: Space) -> list[str]:
-    """The values at which the samples meet a list of another length, other than each item with every item."""
-    shared = {name for batched in rows.axes for _, name in space.ports[batched].dynamic_axes()} - {None}
-    lists = [
+    """Return the values for which a sample picks its part of a list: an input whose first axis is not the batch.
+
+    An EmbeddingBag has an offset for each sample, which points into one flat list of ids. Copying a row breaks that
+    link, so the check of mixing leaves out what is computed from these values. A node that pairs each item with every
+    item picks nothing.
+    """
+    batched_dims = {name for batched in rows.axes for _, name in space.ports[batched].dynamic_axes()} - {None}
+    list_inputs = [
         port.name
         for port in space.inputs
         for axis, name in port.dynamic_axes()
-        if port.name not in rows.axes and axis.position == 0 and name not in shared
+        if port.name not in rows.axes and axis.position == 0 and name not in batched_dims
     ]
-    if not lists or rows.flow.is_independent:
+    if not list_inputs or rows.flow.is_independent:
         return []
     from_samples = graph.descendants(rows.axes)
-    from_lists_alone = graph.descendants(lists) - from_samples
+    from_lists_alone = graph.descendants(list_inputs) - from_samples
     picks = [name for name in rows.axes if space.roles[name].kind in ("parts", "offsets")]
     for node in graph.nodes.values():
         operands = set(reads(node))
@@ -97,7 +105,10 @@ def _picks(rows: BatchFlow, graph: Graph, space: Space) -> list[str]:
 
 
 def _layout(place: Place) -> RowLayout | None:
-    """None where both factors vary, since the rows can then not be found from a shape alone."""
+    """Return the place of the rows in plain numbers, with None for a factor that varies with the sizes.
+
+    Where both factors vary there is no layout, since the rows can then not be found from a shape alone.
+    """
     outer = place.outer if isinstance(place.outer, int) else None
     inner = place.inner if isinstance(place.inner, int) else None
     return None if outer is None and inner is None else RowLayout(place.axis, outer, inner)

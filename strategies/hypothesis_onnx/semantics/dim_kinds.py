@@ -1,4 +1,7 @@
-"""What each dim stands for: the batch, a side of an image, a cache, audio samples or a length."""
+"""What each dim stands for: the batch, a side of an image, a cache, audio samples or a length.
+
+A label is the name under which the space knows a dynamic axis: its declared name, or else `INPUT:AXIS`.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -30,7 +33,7 @@ def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
     if space.batch_basis is not Basis.STATED:
         batch, basis = _find_batch(space, graph, views)
         space = dataclasses.replace(space, batch=batch, batch_basis=basis)
-    caches = _caches(space, graph)
+    caches = _cache_dims(space, graph)
     dims = {}
     for label, dim in space.dims.items():
         axes = space.axes_of(label)
@@ -46,12 +49,15 @@ def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
 
 
 def passes_messages(graph: Graph) -> bool:
-    """Graph networks pass messages between rows, so their first axis counts nodes and is no batch."""
+    """Return whether the model looks like a graph network, whose first axis counts nodes and is no batch."""
     return bool(nodes_with(graph, "scatters"))
 
 
 def is_once_per_input(space: Space, label: str) -> bool:
-    """A dim that one input has twice counts things that are related to each other, such as the nodes of a graph."""
+    """Return whether no input has this dim on two axes, which would rule it out as the batch.
+
+    A dim that one input has twice counts things that are related to each other, such as the nodes of a graph.
+    """
     return len(space.axes_of(label)) == len(space.inputs_of(label))
 
 
@@ -62,14 +68,17 @@ def _given_name(space: Space, axis: Axis) -> str:
 
 
 def _is_called(space: Space, label: str, suggests: Callable[[str], bool]) -> bool:
+    """Return whether any axis of this dim has a name that passes the test."""
     return any(suggests(_given_name(space, axis)) for axis in space.axes_of(label))
 
 
 def _spells_out_batch(name: str) -> bool:
+    """Return whether a name suggests the batch by more than a single letter."""
     return len(name) > 1 and names.suggests_batch(name)
 
 
 def _operator_views(graph: Graph, shapes: Shapes) -> _OperatorViews:
+    """Collect the dims that operators take for their batch, and those that recurrent layers take for time."""
     views = _OperatorViews(set(), set())
     has_independent_rows = not passes_messages(graph)
     for node in graph.nodes.values():
@@ -86,7 +95,10 @@ def _operator_views(graph: Graph, shapes: Shapes) -> _OperatorViews:
 
 
 def _find_batch(space: Space, graph: Graph, views: _OperatorViews) -> tuple[str | None, Basis]:
-    """The dim that names or operators show to be the batch, if they show one."""
+    """Return the dim that is the batch, or None, and how that is known.
+
+    A name such as `batch_size` counts most, then a letter such as `N` in the right place, then an operator's use.
+    """
     labels = [label for label in space.dims if is_once_per_input(space, label)]
     for label in labels:
         if _is_called(space, label, _spells_out_batch):
@@ -103,14 +115,17 @@ def _find_batch(space: Space, graph: Graph, views: _OperatorViews) -> tuple[str 
     return None, Basis.GUESSED
 
 
-def _caches(space: Space, graph: Graph) -> set[object]:
-    """The dims of a cache that the model appends to, which is empty on the first call."""
+def _cache_dims(space: Space, graph: Graph) -> set[object]:
+    """Return the dims of the caches that the model appends to, which are empty on the first call."""
     caches: set[object] = set()
     for port in space.inputs:
         # A cache grows along one axis. A later one with such a name, as in `kv_cache_dim`, is the size of a head.
         named = [axis for axis, _ in port.dynamic_axes() if names.suggests_past(_given_name(space, axis))]
         dims = [space.formula(space.labels[axis]) for axis in named]
-        caches.update([dim for dim in dims if dim != space.batch][:1])
+        candidates = [dim for dim in dims if dim != space.batch]
+        if candidates:
+            caches.add(candidates[0])
+    # Whatever its dims are called, an input is a cache if a node extends it and the model returns the result.
     returned = {output.name for output in graph.model.graph.output}
     for port in space.inputs:
         rank = len(port.shape or ())

@@ -37,12 +37,18 @@ def uses_of(name: str, graph: Graph) -> Iterator[Use]:
 
 
 def _visit(value: str, flow: Flow) -> tuple[str, frozenset[int]]:
-    """A value is followed once for each set of columns, since columns that were parted may meet again in it."""
+    """Return the key under which a value counts as visited: its name, and the input's columns that it still has.
+
+    A value is followed once for each set of columns, since columns that were parted may meet again in it.
+    """
     return value, frozenset(column for column, _ in flow.columns)
 
 
 def _picks_other_columns(use: Use, name: str) -> bool:
-    """Whether a node reads a table that was joined from inputs, and takes nothing that came from this one."""
+    """Whether a node reads a table that was joined from inputs, and takes nothing that came from this one.
+
+    Where `age` and `country` are joined, one column each, and a Gather takes column 1, it is true of `age`.
+    """
     joined = use.graph.producer.get(use.operand(0))
     if use.node.op_type not in ("Gather", "ArrayFeatureExtractor") or joined is None or joined.op_type != "Concat":
         return False

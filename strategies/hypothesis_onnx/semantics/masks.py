@@ -1,4 +1,7 @@
-"""Which axes can be padded, and which mask or length then hides the padding."""
+"""Which axes can be padded, and which mask or length then hides the padding.
+
+A total mask covers a cache and the new tokens together.
+"""
 
 from collections.abc import Iterable
 
@@ -20,16 +23,17 @@ _SHORTEST_FIXED_TEXT = 4
 
 
 def find_padded_axes(graph: Graph, space: Space) -> list[PaddedAxis]:
+    """Return each axis along which the inputs can be padded, with the masks or lengths that hide the padding."""
     totals, caches = sequences.total_masks(space), sequences.cache_axes(space)
     dims = sequences.sequence_dims(space)
     # The mask of a cache goes with the tokens that have no mask of their own.
     unmasked = [dim for dim in dims if not _padding_masks(space, sequences.along(space, dim))]
     new_tokens = unmasked[0] if caches and unmasked else None
-    axes = [_along_dim(graph, space, dim, totals if dim == new_tokens else []) for dim in dims]
+    axes = [_padding_along_dim(graph, space, dim, totals=totals if dim == new_tokens else []) for dim in dims]
     if caches and totals and "If" not in graph.ops:  # a merged decoder may not read its cache at all
-        axes.append(_along_cache(space, caches, totals))
+        axes.append(_padding_in_cache(space, caches, totals))
     if not caches:
-        axes += _of_fixed_length(graph, space)
+        axes += _padding_of_fixed_length(graph, space)
     return [axis for axis in axes if axis.can_be_padded]
 
 
@@ -46,17 +50,24 @@ def _padding_masks(space: Space, inputs: Iterable[str]) -> list[str]:
 
 
 def _has_one_value_per_position(port: Port) -> bool:
+    """Return whether a shape has no more axes than [batch, length], apart from those of size 1."""
     return sum(size != 1 for size in port.shape or ()) <= 2
 
 
 def _unread_masks(graph: Graph, space: Space, inputs: Iterable[str]) -> list[str]:
-    """An integer input that nothing reads may be a mask that the export lost, which is the very fault."""
+    """Return the first of these inputs that could be a mask though no node reads it, as a list of one or none.
+
+    An integer input that nothing reads may be a mask that the export lost, which is the very fault.
+    """
     unread = [name for name in inputs if not graph.consumers.get(name) and space.roles[name].kind == "unknown"]
     return [name for name in unread if _has_one_value_per_position(space.ports[name])][:1]
 
 
 def _is_guess(space: Space, mask: str, is_text: bool) -> bool:
-    """Beside token ids, a mask hides padding unless it is named for something else. Beside a picture it may not."""
+    """Return whether it is only a guess that this mask hides padding.
+
+    Beside token ids, a mask hides padding unless it is named for something else. Beside a picture it may not.
+    """
     if sequences.is_stated_mask(space, mask):
         return False
     if names.suggests_another_purpose(mask):
@@ -65,26 +76,36 @@ def _is_guess(space: Space, mask: str, is_text: bool) -> bool:
 
 
 def _marks(space: Space, masks: Iterable[str]) -> list[tuple[int, int]]:
-    """Libraries disagree on what a 1 in a mask means, so each meaning is listed, the likeliest first."""
+    """Return the pairs of values that may mark a real position and a hidden one in these masks.
+
+    Libraries disagree on what a 1 in a mask means, so each meaning is listed, the likeliest first.
+    """
     ports = [space.ports[name] for name in masks]
-    marks = [(1, 0), (0, 1)]
+    marks = [(1, 0), (0, 1)]  # real, hidden
     if any(sequences.hides_with_one(space, port.name) for port in ports):
         marks.reverse()
     if all(names.is_attention_mask(port.name) and "int" in port.type_name for port in ports):
-        return marks[:1]
+        return marks[:1]  # this convention leaves no doubt
     if all(port.is_float for port in ports):
         marks.append((0, _VERY_NEGATIVE))
     return marks
 
 
 def _pad_ids(space: Space, tokens: list[str]) -> list[int]:
+    """Return the ids that may stand for padding: a few that the graph compares the tokens with, and 0."""
     roles = [space.roles[name] for name in tokens if space.roles[name].takes_numbers]
     special = [int(mark) for role in roles for mark in role.landmarks if role.allows(float(mark))]
     return list(dict.fromkeys([*special[:_MOST_PAD_IDS], 0]))
 
 
-def _along_dim(graph: Graph, space: Space, dim: str, totals: list[str]) -> PaddedAxis:
+def _padding_along_dim(graph: Graph, space: Space, dim: str, totals: list[str]) -> PaddedAxis:
+    """Describe how to pad along one dim: which inputs grow, and which masks or lengths hide what was added.
+
+    `totals` are the total masks, if this is the dim of the new tokens. The result may have no mask and no length, and
+    then cannot be padded.
+    """
     axes = sequences.along(space, dim)
+    # The inputs whose values this dim limits, such as lengths and indices into it.
     bounded = {name: role for name, role in space.roles.items() if role.dim and space.formula(role.dim) == dim}
     lengths = [name for name, role in bounded.items() if role.kind == "length" and role.dim_offset == 0]
     masks = _padding_masks(space, [*axes, *totals])
@@ -114,7 +135,8 @@ def _along_dim(graph: Graph, space: Space, dim: str, totals: list[str]) -> Padde
     )
 
 
-def _along_cache(space: Space, caches: dict[str, int], totals: list[str]) -> PaddedAxis:
+def _padding_in_cache(space: Space, caches: dict[str, int], totals: list[str]) -> PaddedAxis:
+    """Describe how to pad a decoder's cache, where a total mask hides what was added."""
     masks = _padding_masks(space, totals)
     guesses = [name for name in masks if _is_guess(space, name, is_text=True)]
     return PaddedAxis(
@@ -127,8 +149,11 @@ def _along_cache(space: Space, caches: dict[str, int], totals: list[str]) -> Pad
     )
 
 
-def _of_fixed_length(graph: Graph, space: Space) -> list[PaddedAxis]:
-    """One for each shape that token ids share with a mask, where the last axis has only one size."""
+def _padding_of_fixed_length(graph: Graph, space: Space) -> list[PaddedAxis]:
+    """Describe the padding of texts whose length is fixed, such as ids and a mask of [batch, 128].
+
+    There is one entry for each such shape among the inputs. One that lacks ids or a mask cannot be padded.
+    """
     alike: dict[tuple[Size, ...], list[str]] = {}
     for port in sequences.plain_tensors(space):
         shape = _sizes(space, port)
@@ -156,6 +181,7 @@ def _of_fixed_length(graph: Graph, space: Space) -> list[PaddedAxis]:
 
 
 def _sizes(space: Space, port: Port) -> tuple[Size, ...]:
+    """Return an input's shape, with each dynamic axis in terms of the free dims."""
     return tuple(
         size if isinstance(size, int) else space.size(space.labels[Axis(port.name, position)])
         for position, size in enumerate(port.shape or ())

@@ -20,14 +20,20 @@ from hypothesis_onnx.shapes.sizes import TooComplexError
 def read_semantics(
     graph: Graph, space: Space, analysis: Analysis, rows: BatchFlow | None, usual: Recipe | None = None
 ) -> Semantics:
-    """`rows` is what `follow_batch` returned, and `usual` is an input that is known to run."""
+    """Describe the batch, the axes that can be padded and the state, as the checks need them.
+
+    `rows` is what `follow_batch` returned, and `usual` is an input that is known to run.
+    """
     settled = _with_single_sizes_fixed(space, analysis)
     padded_axes = find_padded_axes(graph, settled)
     placed = {name for axis in padded_axes for name in axis.masks}
     masks = [name for name, role in space.roles.items() if sequences.is_mask(space, name)]
     state = find_state(graph, settled, analysis)
-    if state is None and settled is not space and (state := find_state(graph, space, analysis)):
-        state = dataclasses.replace(state, has_one_length=True)
+    if state is None and settled is not space:
+        # The dim to cut along may be one that was just fixed. The model then has a state, but takes no pieces.
+        state = find_state(graph, space, analysis)
+        if state:
+            state = dataclasses.replace(state, has_one_length=True)
     return Semantics(
         batch=describe_batch(rows, graph, space) if rows else None,
         padded_axes=padded_axes,
@@ -40,7 +46,10 @@ def read_semantics(
 
 
 def _with_single_sizes_fixed(space: Space, analysis: Analysis) -> Space:
-    """A dim that can have only one size counts as fixed, as a head size does that is declared as a symbol."""
+    """Return the space with each dim fixed that runs at only one size, unless it is a batch or a cache.
+
+    A head size that is declared as a symbol is such a dim. Left free, it could be taken for a sequence.
+    """
     try:
         demands = space.free_condition(analysis.formula & space.allowed).conjuncts
     except TooComplexError:
@@ -55,6 +64,7 @@ def _with_single_sizes_fixed(space: Space, analysis: Analysis) -> Space:
 
 
 def _data_ranges(space: Space) -> dict[str, tuple[int, int] | None]:
+    """Return the least and greatest id of each input with one fixed range of ids, and None for any floats."""
     ranges: dict[str, tuple[int, int] | None] = {}
     for port in sequences.plain_tensors(space):
         role = space.roles[port.name]

@@ -1,4 +1,8 @@
-"""Weighs the clues about each input into one role."""
+"""Weighs the clues about each input into one role.
+
+A role says what an input's values mean, such as ids or a mask, and in which range they must lie. A clue is what one
+operator shows about that: a Gather from a table of 100 rows takes them for indices up to 99.
+"""
 
 import dataclasses
 import functools
@@ -34,6 +38,10 @@ _LAST_USUAL_POSITION = 511
 _LEAST_RATE = 1000
 # The patches of a picture are merged two by two.
 _PATCHES_PER_BLOCK = 4
+# A picture's grid is its frames, rows and columns of patches.
+_GRID_COLUMNS = 3
+# A box is two corners.
+_BOX_COLUMNS = 4
 _TESTS: dict[str, Callable[[float, float], bool]] = {
     "Equal": operator.eq,
     "Less": operator.lt,
@@ -44,6 +52,8 @@ _TESTS: dict[str, Callable[[float, float], bool]] = {
 
 
 class _Sighting(NamedTuple):
+    """A clue, with the use of the input that gave it."""
+
     clue: Clue
     use: Use
 
@@ -80,15 +90,19 @@ def type_range(port: Port) -> tuple[float, float]:
 
 
 def _whole_grids(port: Port, patches: str, space: Space) -> Constraint:
-    """The patches must come in whole blocks, and each picture must have one block at least."""
+    """Return the constraint on the dim `patches`, for an input that gives each picture's grid of patches.
+
+    The patches must come in whole blocks, and each picture must have one block at least.
+    """
     first = Axis(port.name, 0)
-    pictures = variable(space.labels[first]) if first in space.labels else (port.fixed_count or 0) // 3
+    pictures = variable(space.labels[first]) if first in space.labels else (port.fixed_count or 0) // _GRID_COLUMNS
     count = variable(patches)
     are_whole = equal(count % _PATCHES_PER_BLOCK, 0) & at_least(count, _PATCHES_PER_BLOCK * pictures)
     return Constraint(are_whole, Basis.NAMED)
 
 
 def _by_name(role: Role) -> Role:
+    """Mark a role as resting on the input's name alone."""
     return dataclasses.replace(role, basis=Basis.NAMED, reason="going by its name")
 
 
@@ -113,24 +127,29 @@ class _RoleReader:
         self._is_one_per_row = (port.shape or ())[1:] in ((), (1,))
         self._is_named_lengths = self._is_one_per_row and names.suggests_lengths(port.name)
         # The numbers that the graph compares the input with.
-        self._marks = [float(mark) for mark in self._landmarks("selector")]
+        self._compared_with = [float(mark) for mark in self._landmarks("selector")]
 
     def _landmarks(self, kind: Kind) -> tuple[float | str, ...]:
+        """Return the distinct constants that the clues of this kind name, such as the keys of a lookup."""
         return tuple(dict.fromkeys(mark for clue, _ in self._clues.get(kind, ()) for mark in clue.landmarks))
 
     def _first_node(self, kind: Kind) -> str:
+        """Describe the node that gave the first clue of this kind, for a role's reason."""
         return self._clues[kind][0].node
 
     def _is_label(self, dim: str | None) -> bool:
+        """Return whether this is the dim of some input's axis, and not a size that the graph computes."""
         return dim in self._space.labels.values()
 
     def role(self) -> Role:
-        if role := self._by_type() or self._segment_lengths() or self._index() or self._set_by_operator():
+        """Return the first role that fits. A method for a special role returns None where that does not fit."""
+        if role := self._by_type() or self._segments_role() or self._index_role() or self._set_by_operator():
             return role
         is_length = "length" in self._clues and self._is_named_lengths
-        return self._float() if self._port.is_float and not is_length else self._integer()
+        return self._float_role() if self._port.is_float and not is_length else self._integer_role()
 
     def _by_type(self) -> Role | None:
+        """Return the role of a string, a map or a bool, or that of a mask which is summed into a length."""
         port = self._port
         if port.type_name == "string":
             return Role("text", "its type", landmarks=self._landmarks("text"))
@@ -147,59 +166,76 @@ class _RoleReader:
             return Role("selector", "its type", landmarks=(0, 1))
         return Role("padding" if names.suggests_hiding_with_one(port.name) else "mask", "its type")
 
-    def _segment_lengths(self) -> Role | None:
-        """A list that cuts the rows of another input into parts, by their lengths or by where they start."""
+    def _segments_role(self) -> Role | None:
+        """Return the role of an input that cuts the rows of another into parts.
+
+        It may give the parts' lengths, as for a Split, each picture's grid of patches, or the offsets at which the
+        parts start.
+        """
         port, space = self._port, self._space
         for seen in self._clues.get("parts", ()):
             if self._is_label(seen.clue.dim):
-                return Role("parts", f"the split of {seen.node}", 0, _UNBOUNDED, seen.clue.dim)
-        if (port.shape or ())[1:] == (3,):
+                return Role("parts", f"the split of {seen.node}", low=0, high=_UNBOUNDED, dim=seen.clue.dim)
+        if (port.shape or ())[1:] == (_GRID_COLUMNS,):
             for axis, label in space.labels.items():
                 if axis.position == 0 and names.suggests_patch_grid_of(port.name, axis.input):
-                    return _by_name(Role("grid", "", 0, _UNBOUNDED, label))
+                    return _by_name(Role("grid", "", low=0, high=_UNBOUNDED, dim=label))
         is_list = not port.is_float and not port.fixed_count and len(port.shape or ()) == 1
         if not is_list or not names.suggests_part_bounds(port.name):
             return None
         dim = measured_dim(port, space, or_batch=True)
-        if dim is None or any(axis.position for axis in space.axes_of(dim)):
+        if dim is None or any(axis.position for axis in space.axes_of(dim)):  # only a first axis is cut into parts
             return None
         trusted = () if names.suggests_starts_only(port.name) else ("bounds",)
-        return _by_name(Role("offsets", "", 0, _UNBOUNDED, dim, trusted=trusted))
+        return _by_name(Role("offsets", "", low=0, high=_UNBOUNDED, dim=dim, trusted=trusted))
 
-    def _index(self) -> Role | None:
-        """Indices must fit the smallest table that they are looked up in."""
+    def _index_role(self) -> Role | None:
+        """Return the role of an input whose values are looked up in tables, as token ids are in an embedding.
+
+        Its range fits the smallest of those tables, so that no generated index is out of bounds. Return None if no
+        operator takes the values for indices.
+        """
         if "index" not in self._clues:
             return None
         clues = [seen.clue for seen in self._clues["index"]]
-        tightest = min(self._clues["index"], key=lambda seen: seen.clue.high)
-        reason = f"the table of {tightest.node}"
+        smallest_table = min(self._clues["index"], key=lambda seen: seen.clue.high)
+        reason = f"the table of {smallest_table.node}"
         if columns := self._column_ranges(clues):
+            # The role's own range is the one that the columns have in common.
             lows, highs = zip(*columns, strict=True)
-            return Role("index", reason, min(max(lows), *highs), min(highs), columns=columns)
+            common_high = min(highs)
+            common_low = min(max(lows), common_high)
+            return Role("index", reason, low=common_low, high=common_high, columns=columns)
 
-        low, high = max(0, *(int(clue.low) for clue in clues)), int(min(tightest.clue.high, _UNBOUNDED))
-        dynamic = [clue for clue in clues if clue.dim]
-        ends = [(str(clue.dim), offset) for clue in dynamic if (offset := self._offset(clue)) is not None]
+        low = max(0, *(int(clue.low) for clue in clues))
+        high = int(min(smallest_table.clue.high, _UNBOUNDED))
+        # A table of dynamic size limits the indices too: to one of the inputs' dims, plus an offset.
+        dynamic_tables = [clue for clue in clues if clue.dim]
+        limits = [(str(clue.dim), offset) for clue in dynamic_tables if (offset := self._offset(clue)) is not None]
         dim: str | None = None
         dim_offset: Size = 0
-        if ends:
-            dim = ends[0][0]
-            dim_offset = minimum(*(variable(name) + offset for name, offset in ends)) - variable(dim)
-        elif dynamic:  # a table whose size is computed is only sure to have a first row
+        if limits:
+            # A role names only one dim, so the least of all the limits is written as an offset from the first.
+            dim, _ = limits[0]
+            last_index = minimum(*(variable(name) + offset for name, offset in limits))
+            dim_offset = last_index - variable(dim)
+        elif dynamic_tables:  # a table whose size is computed is only sure to have a first row
             high = low
         kind: Kind = "position" if names.suggests_position_ids(self._port.name) else "index"
-        special_ids = tuple(int(mark) for mark in self._marks if mark.is_integer())
-        return Role(kind, reason, min(low, high), high, dim, dim_offset, special_ids)
+        special_ids = tuple(int(mark) for mark in self._compared_with if mark.is_integer())
+        return Role(kind, reason, low=min(low, high), high=high, dim=dim, dim_offset=dim_offset, landmarks=special_ids)
 
     def _column_ranges(self, clues: list[Clue]) -> tuple[tuple[int, int], ...]:
         """The range of each column of a table of categories, or nothing if one range will do for all."""
         if not all(clue.columns for clue in clues):
             return ()
+        width = int((self._port.shape or (0,))[-1] or 0)
         ranges = []
-        for column in range(int((self._port.shape or (0,))[-1] or 0)):
+        for column in range(width):
             spans = [clue.columns[column] for clue in clues if column in clue.columns]
             lows, highs = zip(*spans or [(0, 1)], strict=True)  # a column that indexes no table takes 0 and 1
-            ranges.append((min(max(0, *lows), *highs), min(highs)))
+            low, high = max(0, *lows), min(highs)
+            ranges.append((min(low, high), high))
         return tuple(ranges) if len(set(ranges)) > 1 else ()
 
     def _offset(self, clue: Clue) -> "Size | None":
@@ -211,14 +247,19 @@ class _RoleReader:
         return clue.dim_offset + sum(variable(name) * sign for name, sign in clue.other_dims)
 
     def _set_by_operator(self) -> Role | None:
-        """For an input that one operator takes only certain values for."""
+        """Return the role of an input for which an operator takes only certain values.
+
+        That is the total length for a fused attention, the scales of a Resize, or floats within a function's domain.
+        """
         clues = self._clues
         for seen in clues.get("total", ()):
             if (offset := self._offset(seen.clue)) is not None:
                 high = int(min(seen.clue.high, _UNBOUNDED))
-                return Role("total", f"the cache of {seen.node}", 0, high, seen.clue.dim, offset)
+                reason = f"the cache of {seen.node}"
+                return Role("total", reason, low=0, high=high, dim=seen.clue.dim, dim_offset=offset)
         if "scales" in clues:
-            return Role("scales", f"the scales of {self._first_node('scales')}", clues["scales"][0].clue.low, 2.0)
+            reason = f"the scales of {self._first_node('scales')}"
+            return Role("scales", reason, low=clues["scales"][0].clue.low, high=2.0)
         if "range" in clues and self._port.is_float:
             low = max(float(clue.low) for clue, _ in clues["range"])
             if "positive" in clues:
@@ -228,7 +269,8 @@ class _RoleReader:
                 return Role("range", f"what {self._first_node('range')} is defined for", low, top)
         return None
 
-    def _float(self) -> Role:
+    def _float_role(self) -> Role:
+        """Return the role of a float input. With no sign of anything more special, it takes any floats."""
         port, clues = self._port, self._clues
         is_named_mask = names.suggests_mask(port.name)
         for kind in ("mask", "padding"):
@@ -239,36 +281,41 @@ class _RoleReader:
         if is_named_mask and "positive" not in clues:
             return _by_name(Role("selector", "", landmarks=(1, 0)) if port.fixed_count == 1 else Role("mask", ""))
         if self._is_named_lengths and not self._is_setting:  # often each row's share of the longest
-            return _by_name(Role("scalar parameter", "", 0.5, 1.0, trusted=("fill=1",)))
-        if (port.shape or ())[-1:] == (4,) and names.suggests_boxes(port.name):
+            return _by_name(Role("scalar parameter", "", low=0.5, high=1.0, trusted=("fill=1",)))
+        if (port.shape or ())[-1:] == (_BOX_COLUMNS,) and names.suggests_boxes(port.name):
             return _by_name(Role("boxes", ""))
         if "size" in clues and names.suggests_size(port.name):
             return Role("size", f"sets a size in {self._first_node('size')}", 1, _SMALL_COUNT)
-        if parameter := self._scalar_parameter():
+        if parameter := self._scalar_parameter_role():
             return parameter
         if "positive" in clues:
             return Role("positive", f"it reaches {self._first_node('positive')}")
-        return Role("real", "its type", -4.0, 4.0)
+        return Role("real", "its type", low=-4.0, high=4.0)
 
-    def _scalar_parameter(self) -> Role | None:
-        """A few floats beside the data, such as a speed or a temperature. They stay near 1, or near a threshold."""
+    def _scalar_parameter_role(self) -> Role | None:
+        """Return the role of a few floats beside the data, such as a speed or a temperature.
+
+        They stay near 1, or near a threshold that the graph compares them with.
+        """
         sets_size = self._clues.get("scalar parameter") or self._clues.get("size")
         has_data_beside = any(other.fixed_count is None or other.fixed_count > _FEW for other in self._space.inputs)
         if not sets_size and not (self._is_setting and has_data_beside):
             return None
+        # Try both sides of each threshold, a fifth of it away, or 0.5 away from a threshold of 0.
         values = []
-        for mark in self._marks:
+        for mark in self._compared_with:
             step = abs(mark) / 5 or 0.5
             values += [round(mark + step, 6), round(mark - step, 6)]
         if sets_size or "positive" in self._clues:
             values = [value for value in values if value > 0]
         values += [mark for seen in self._clues.get("selector", ()) for mark in _values_tested_for(seen)]
         reason = f"sets a size in {sets_size[0].node}" if sets_size else "a small float input"
-        return Role("scalar parameter", reason, 0.5, 1.5, landmarks=tuple(dict.fromkeys(values)))
+        return Role("scalar parameter", reason, low=0.5, high=1.5, landmarks=tuple(dict.fromkeys(values)))
 
-    def _integer(self) -> Role:
-        port, clues, marks = self._port, self._clues, self._marks
-        if role := self._length() or self._count():
+    def _integer_role(self) -> Role:
+        """Return the role of an integer input, or of lengths given as floats. Guesses are tried last."""
+        port, clues, marks = self._port, self._clues, self._compared_with
+        if role := self._length_role() or self._count_role():
             return role
         if "choice" in clues:
             return Role("choice", f"the keys of {self._first_node('choice')}", landmarks=self._landmarks("choice"))
@@ -279,7 +326,7 @@ class _RoleReader:
         if "divisor" in clues:
             return Role("divisor", f"a divisor in {self._first_node('divisor')}", 1, 2 * _SMALL_COUNT)
         if marks and (self._is_setting or (self._is_one_per_row and not set(marks) <= {0, 1})):
-            return self._selector()
+            return self._selector_role()
         for kind in ("mask", "padding"):
             if kind in clues:
                 reason = f"used as one by {self._first_node(kind)}"
@@ -290,7 +337,7 @@ class _RoleReader:
             return Role("quantised", "its type", *type_range(port))
         if names.suggests_position_ids(port.name) and not self._is_one_per_row:
             return _by_name(Role("position", "", 0, _LAST_USUAL_POSITION))
-        if computed := self._computed_index():
+        if computed := self._computed_index_role():
             return computed
         if product := self._weighs_looked_up_rows():
             return Role("mask", f"a factor in {product}", basis=Basis.GUESSED)
@@ -311,8 +358,8 @@ class _RoleReader:
                 return graph.describe(use.node.name)
         return None
 
-    def _length(self) -> Role | None:
-        """The length of each row of another input."""
+    def _length_role(self) -> Role | None:
+        """Return the role of an input that gives the length of each row of another, if its upper end can be found."""
         if "length" in self._clues:
             clue = self._clues["length"][0].clue
             role = Role("length", f"compared with positions in {self._first_node('length')}", 1, _UNBOUNDED)
@@ -328,12 +375,13 @@ class _RoleReader:
         # A stream's counters measure what came before, which is no dim of this call.
         if not names.suggests_history(self._port.name) and (dim := measured_dim(self._port, self._space)):
             return dataclasses.replace(role, dim=dim)
-        positions = sorted(self._marks)
+        positions = sorted(self._compared_with)
         if len(positions) > _FEW and positions == list(range(len(positions))):  # those of a fixed axis
             return Role("length", f"compared with positions in {self._first_node('selector')}", 1, len(positions))
         return None
 
-    def _count(self) -> Role | None:
+    def _count_role(self) -> Role | None:
+        """Return the role of an input that says how many of something to take, such as the k of a TopK."""
         if "count" not in self._clues:
             return None
         tightest = min(self._clues["count"], key=lambda seen: seen.clue.high)
@@ -345,11 +393,11 @@ class _RoleReader:
             high = 1
         else:
             high = _SMALL_COUNT
-        return Role("count", f"a count in {tightest.node}", 1, high, dim)
+        return Role("count", f"a count in {tightest.node}", low=1, high=high, dim=dim)
 
-    def _selector(self) -> Role:
-        """It takes each number that it is compared with, and one on either side."""
-        named = [math.floor(mark) for mark in self._marks]
+    def _selector_role(self) -> Role:
+        """Return the role of a setting that the graph compares with constants: it takes those, and their neighbours."""
+        named = [math.floor(mark) for mark in self._compared_with]
         # The likeliest other sample rate is half the one that is named.
         others = [value // 2 if value >= _LEAST_RATE else value + 1 for value in named]
         others += [value - 1 for value in named if 0 < value < _LEAST_RATE]
@@ -358,8 +406,8 @@ class _RoleReader:
         reason = f"compared in {self._first_node('selector')}"
         return Role("selector", reason, min(0, *values), max(values), landmarks=values)
 
-    def _computed_index(self) -> Role | None:
-        """Ids that reach a table through arithmetic of their own, as when Keras wraps negative ones around.
+    def _computed_index_role(self) -> Role | None:
+        """Return the role of ids that reach a table through arithmetic, as when Keras wraps negative ones around.
 
         The arithmetic is not followed, so the range is a guess, which the first runs confirm or correct.
         """
@@ -386,9 +434,10 @@ def _is_elementwise(node: onnx.NodeProto) -> bool:
 
 
 def _values_tested_for(seen: _Sighting) -> list[float]:
-    """The very numbers that select a branch, such as a temperature of 0. They are ordinary, however odd they look.
+    """Return the constants of a comparison that themselves select a branch, such as a temperature of 0.
 
-    A number counts if the comparison answers otherwise for it than for the usual value of 1.
+    They are ordinary values, however odd they look. One counts if the comparison answers otherwise for it than for the
+    usual value of 1.
     """
     use = seen.use
     test = _TESTS.get(use.node.op_type)
@@ -411,7 +460,11 @@ def _shared_prefix(left: str, right: str) -> int:
 
 
 def measured_dim(port: Port, space: Space, or_batch: bool = False) -> str | None:
-    """The dim that a lengths input most likely measures: the last long axis of the input with the closest name."""
+    """Return the dim that a lengths input most likely measures, or None if there is none.
+
+    It is the last dynamic axis of the input with the closest name: `audio_lens` measures `time` in `audio[batch,
+    time]`. Its own dims never count, and a batch only with `or_batch`.
+    """
     own = {space.formula(label) for axis, label in space.labels.items() if axis.input == port.name}
     order = {other.name: place for place, other in enumerate(space.inputs)}
     candidates = []
@@ -422,5 +475,9 @@ def measured_dim(port: Port, space: Space, or_batch: bool = False) -> str | None
         if isinstance(size, str) and space.dims[size].kind == "batch" and not or_batch:
             continue
         likeness = _shared_prefix(axis.input, port.name)
+        # Among equally close names the earliest input wins, and within an input its last axis.
         candidates.append((likeness, -order[axis.input], axis.position, label))
-    return max(candidates)[-1] if candidates else None
+    if not candidates:
+        return None
+    *_, best_label = max(candidates)
+    return best_label

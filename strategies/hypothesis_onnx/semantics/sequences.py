@@ -22,7 +22,10 @@ def varying_axes(space: Space, port: Port) -> list[Axis]:
 
 
 def along(space: Space, dim: str) -> dict[str, int]:
-    """The axis of each input that has this dim. Nothing if one has it twice, as a table of pairs does."""
+    """Return the position of this dim in each input that has it, leaving out masks that cover a cache too.
+
+    The result is empty if an input has the dim twice, as a table of pairs does, or is no plain tensor.
+    """
     totals = total_masks(space)
     axes = [axis for axis in space.axes_of(dim) if axis.input not in totals]
     plain = {port.name for port in plain_tensors(space)}
@@ -41,6 +44,7 @@ def token_inputs(space: Space, dim: str) -> list[str]:
 
 
 def holds_tokens(space: Space, name: str) -> bool:
+    """Return whether an input may be token ids: indices or non-floats, but no mask, positions or quantised data."""
     kind = space.roles[name].kind
     if is_position(space, name) or is_mask(space, name) or kind == "quantised":
         return False
@@ -78,6 +82,7 @@ def total_masks(space: Space) -> list[str]:
 
 
 def _is_total_mask(space: Space, port: Port) -> bool:
+    """Return whether an input is a mask whose last axis covers a cache and the new tokens together."""
     rank, varying = len(port.shape or ()), varying_axes(space, port)
     last = Axis(port.name, rank - 1)
     if rank < 2 or last not in varying or len(varying) > 2 or not is_mask(space, port.name):

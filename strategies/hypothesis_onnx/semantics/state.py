@@ -1,4 +1,7 @@
-"""How a model with a cache or a state is fed in pieces."""
+"""How a model with a cache or a state is fed in pieces.
+
+Such a model is called once for each piece of a sequence, and some outputs of one call are inputs of the next.
+"""
 
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.roles import Role
@@ -12,53 +15,66 @@ from hypothesis_onnx.semantics.state_pairs import LONG, KnownShapes, StatePairs
 from hypothesis_onnx.semantics.values import StatefulInterface
 from hypothesis_onnx.shapes import sizes
 
+# About so many ids are picked from a table, evenly spaced.
 _ORDINARY_IDS = 12
 
 
 def find_state(graph: Graph, space: Space, analysis: Analysis) -> StatefulInterface | None:
-    """Return None for a model that carries nothing from call to call."""
-    if len(space.inputs) < 2 or len(graph.model.graph.output) < 2:
+    """Describe how to feed the model in pieces. Return None if it carries nothing from call to call."""
+    if len(space.inputs) < 2 or len(graph.model.graph.output) < 2:  # a state comes on top of the data and the result
         return None
     shapes = KnownShapes(space, analysis)
     for dim in sequences.sequence_dims(space):
-        if state := _along_dim(graph, space, shapes, dim):
+        if state := _interface_along(graph, space, shapes, dim):
             return state
     return None
 
 
-def _along_dim(graph: Graph, space: Space, shapes: KnownShapes, dim: str) -> StatefulInterface | None:
-    cut, totals, switches = sequences.along(space, dim), sequences.total_masks(space), _switches(graph, space)
-    others = [port.name for port in sequences.plain_tensors(space) if port.name not in (*cut, *totals, *switches)]
+def _interface_along(graph: Graph, space: Space, shapes: KnownShapes, dim: str) -> StatefulInterface | None:
+    """Describe how to feed the model in pieces that are cut along this dim, such as a decoder's new tokens.
+
+    Return None if no output is then found to come back as an input of the next call.
+    """
+    cut = sequences.along(space, dim)
+    totals = sequences.total_masks(space)
+    switches = _switches(graph, space)
+    # Any other input may be a state.
+    candidates = [port.name for port in sequences.plain_tensors(space) if port.name not in (*cut, *totals, *switches)]
     finder = StatePairs(graph, space, shapes, dim)
-    pairings = finder.pairings(others, is_merged=bool(switches))
+    pairings = finder.pairings(candidates, is_merged=bool(switches))
     if not pairings:
         return None
-    pairs = pairings[0]
+    # By the likeliest pairing, the output that is fed back into each input.
+    output_of = pairings[0]
 
+    # A cache is a state that grows from call to call, as the kind of its dim or the shape of its output shows.
     known_caches = sequences.cache_axes(space)
-    caches = {name: axis for name, axis in known_caches.items() if name in pairs}
-    for name, output in pairs.items():
+    caches = {name: axis for name, axis in known_caches.items() if name in output_of}
+    for name, output in output_of.items():
         for axis in finder.growing_axes(name, output) or ():
             caches[name] = axis
 
-    unpaired = [space.ports[name] for name in others if name not in pairs]
+    # An input that no output feeds may count the steps, or have to change in some way that is not known.
+    unpaired = [space.ports[name] for name in candidates if name not in output_of]
     counters = [port.name for port in unpaired if _is_step_counter(port)]
     unclear = [
         port.name
         for port in unpaired
         if port.name not in counters and (port.name in known_caches or _may_change_between_calls(space, port))
     ]
-    if caches:  # the sum of such a mask is taken for the length so far, which one for the new steps alone cannot give
+    if caches:
+        # A mask with `trusted` values is summed into the length so far, which a mask of the new steps cannot give.
         unclear += [name for name in cut if space.roles[name].trusted and sequences.is_mask(space, name)]
 
     outputs = {port.name: port for port in map(port_of, graph.model.graph.output)}
     masks = [name for name in (*cut, *totals) if sequences.is_mask(space, name)]
+    appended = [name for name, axis in caches.items() if _holds_new_steps(outputs[output_of[name]], axis, shapes, dim)]
     has_tokens = bool(sequences.token_inputs(space, dim))
     return StatefulInterface(
         cut=cut,
         pairings=pairings,
         caches=caches,
-        appended=[name for name, axis in caches.items() if _holds_new_steps(outputs[pairs[name]], axis, shapes, dim)],
+        appended=appended,
         masks={name: 0 if sequences.hides_with_one(space, name) else 1 for name in masks},
         totals=totals,
         positions=[name for name in cut if sequences.is_position(space, name)],
@@ -66,14 +82,17 @@ def _along_dim(graph: Graph, space: Space, shapes: KnownShapes, dim: str) -> Sta
         switches=switches,
         ordinary_ids={name: ids for name in cut if (ids := _ordinary_ids(space.roles[name]))},
         hop=1 if has_tokens else _hop(shapes, dim),
-        is_decoder=_is_decoder(graph, list(pairs.values()), has_tokens, has_cache=bool(caches)),
+        is_decoder=_is_decoder(graph, list(output_of.values()), has_tokens, has_cache=bool(caches)),
         unclear=unclear[0] if unclear else None,
         single_step=_declared_for_one_step(list(outputs.values()), shapes, dim) if caches else None,
     )
 
 
 def _switches(graph: Graph, space: Space) -> dict[str, bool]:
-    """The flags that choose between a branch that reads a cache and one that does not, with the value for the first."""
+    """Return the bool inputs that choose whether an If reads the cache, each with the value at which it does.
+
+    A merged decoder has one, usually called `use_cache_branch`.
+    """
     readers = [
         node.name
         for cache in sequences.cache_axes(space)
@@ -92,7 +111,10 @@ def _switches(graph: Graph, space: Space) -> dict[str, bool]:
 
 
 def _ordinary_ids(role: Role) -> list[int]:
-    """Ids from all over a table, or the range that the user stated."""
+    """Return ids from all over an input's table or stated range, without those that the graph looks for.
+
+    The list is empty if the input has no fixed range of ids.
+    """
     if role.kind not in ("index", "range") or not role.takes_numbers or role.dim or not isinstance(role.high, int):
         return []
     step = max(1, (role.high - int(role.low)) // _ORDINARY_IDS)
@@ -100,6 +122,7 @@ def _ordinary_ids(role: Role) -> list[int]:
 
 
 def _is_step_counter(port: Port) -> bool:
+    """Return whether an input is one integer, or one for each row, that is named for the steps so far."""
     is_one_number = not port.is_float and (port.shape or ())[1:] in ((), (1,))
     return is_one_number and names.suggests_step_counter(port.name)
 
@@ -142,6 +165,10 @@ def _hop(shapes: KnownShapes, dim: str) -> int:
 
 
 def _is_decoder(graph: Graph, state_outputs: list[str], has_tokens: bool, has_cache: bool) -> bool:
+    """Return whether the model is a decoder, from which pieces must give what the whole sequence gives.
+
+    Other models with a state, such as a streaming filter, make no such promise.
+    """
     if has_cache:
         return has_tokens or not nodes_with(graph, "filters signal")
     # A cache of fixed size is written into, by a Scatter or by the attention itself.
@@ -153,7 +180,7 @@ def _is_decoder(graph: Graph, state_outputs: list[str], has_tokens: bool, has_ca
 
 
 def _declared_for_one_step(outputs: list[Port], shapes: KnownShapes, dim: str) -> str | None:
-    """An output that is declared with a 1 where it really has the piece's length."""
+    """Return the first output that is declared with a 1 where it really has the piece's length, if any is."""
     for port in outputs:
         for shape in shapes.of(port.name):
             if (1, sizes.variable(dim)) in zip(port.shape or (), shape, strict=False):

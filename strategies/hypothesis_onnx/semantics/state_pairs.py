@@ -36,9 +36,11 @@ class KnownShapes:
         return {free for size in set().union(*shapes) if (free := self._free(size)) is not None}
 
     def follows(self, value: str, dim: str) -> bool:
+        """Return whether the shape of a value depends on this dim."""
         return any(size and dim in sizes.variables(size) for shape in self.of(value) for size in shape)
 
     def _free(self, size: Size) -> "Size | None":
+        """Rewrite a size in terms of the free dims. Return None if it is unknown or too complex."""
         try:
             return None if sizes.has_unknown(size) else self._space.free(size)
         except sizes.TooComplexError:
@@ -59,7 +61,7 @@ class StatePairs:
         """
         named = self._by_name(inputs)
         linked = self._by_graph(inputs, named)
-        stateful = [pair for pair in linked if self._is_state(pair[0])]
+        stateful = [(name, output) for name, output in linked if self._is_state(name)]
         # A state that nothing reads is the very fault, and only its name shows it.
         unread = [name for name in inputs if names.suggests_state(name) and not self._graph.consumers.get(name)]
         lost = self._by_shape(unread)
@@ -92,7 +94,11 @@ class StatePairs:
         return set().union(*fitting) if fitting else None
 
     def _growth(self, own: list[Size], returned: Shape) -> set[int] | None:
-        """One axis at most may change, and only with the piece's length: a cache grows, and a buffer may be short."""
+        """Return the axes along which a returned shape outgrows an input's own, or None if it cannot be fed back.
+
+        One axis at most may differ, and only by depending on the piece's length. A fixed axis does not grow: it is a
+        buffer, which a short piece may leave short and a long one must fill.
+        """
         if len(returned) != len(own):
             return None
         changed = {axis: size for axis, size in enumerate(returned) if size is not None and size != own[axis]}
@@ -106,16 +112,21 @@ class StatePairs:
         return set(changed)
 
     def _by_name(self, inputs: list[str]) -> list[Pair]:
+        """Pair inputs with outputs of a matching name and a fitting shape, as `past.0.key` with `present.0.key`."""
         outputs = {names.state_stem(output): output for output in self._outputs}
         pairs = [(name, outputs[names.state_stem(name)]) for name in inputs if names.state_stem(name) in outputs]
         return [pair for pair in pairs if self.growing_axes(*pair) is not None]
 
     def _by_shape(self, inputs: list[str]) -> list[Pair]:
+        """Pair each input with every output that could be fed back as it without growing."""
         pairs = [(name, output) for name in inputs for output in self._outputs]
         return [pair for pair in pairs if self.growing_axes(*pair) == set()]
 
     def _by_graph(self, inputs: list[str], named: list[Pair]) -> list[Pair]:
-        """Each input with the outputs that are made from it in the fewest steps. Names break a tie."""
+        """Pair each input with the outputs that are made from it in the fewest steps, the nearest pairs first.
+
+        Among equally near pairs, those in `named` come first.
+        """
         steps: dict[Pair, int] = {}
         for name in inputs:
             steps |= self._nearest_outputs(name)
@@ -123,6 +134,7 @@ class StatePairs:
         return [pair for pair in ranked if pair in named or not self._is_context(*pair)]
 
     def _nearest_outputs(self, name: str) -> dict[Pair, int]:
+        """Return the nearest outputs that could be fed back as this input, each with the number of steps to it."""
         seen, level, steps = {name}, {name}, 0
         while level:
             reached = [output for output in self._outputs if output in level]
@@ -143,7 +155,10 @@ class StatePairs:
                 yield from node.output
 
     def _is_context(self, name: str, output: str) -> bool:
-        """An encoder's result is shaped like the decoder's, but for its length. Unlike a cache, nothing joins it."""
+        """Return whether an input only looks like the state behind this output, as an encoder's result may.
+
+        An encoder's result is shaped like the decoder's, but for its length. Unlike a cache, nothing joins it.
+        """
         uses = uses_of(name, self._graph)
         is_joined = any(use.node.op_type == "Concat" or carried_output(use.node, use.position) for use in uses)
         return bool(self.growing_axes(name, output)) and not is_joined
@@ -161,11 +176,12 @@ class StatePairs:
 
 
 def _when_long(size: Size) -> int:
+    """Evaluate a size with every dim in it very long."""
     return int(sizes.evaluate(size, dict.fromkeys(sizes.variables(size), LONG)))
 
 
 def _one_to_one(pairs: list[Pair]) -> dict[str, str]:
-    """Each input and each output keeps the first pair that it is in."""
+    """Return an output for each input, using none twice. Where pairs compete, the earlier one wins."""
     matched: dict[str, str] = {}
     for name, output in pairs:
         if name not in matched and output not in matched.values():

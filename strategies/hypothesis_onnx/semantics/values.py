@@ -40,6 +40,7 @@ class Batch:
     inputs: dict[str, RowLayout]
     # The computed values in which the axis analysis knows the batch's place.
     layouts: dict[str, RowLayout] = field(default_factory=dict)
+    # The inputs in which the check of mixing makes one row unlike the others, and how.
     quiet: dict[str, Quiet] = field(default_factory=dict)
     # The values for which a sample picks from a second list, as offsets pick from ids. Copying a row breaks that link.
     picks: list[str] = field(default_factory=list)
@@ -55,6 +56,7 @@ class Batch:
         return {name: layout.axis for name, layout in self.inputs.items()}
 
     def within(self, inputs: Collection[str]) -> "Batch":
+        """Return what still holds for a part of the model that has only these inputs."""
         return dataclasses.replace(self, inputs=_entries(self.inputs, inputs), quiet=_entries(self.quiet, inputs))
 
 
@@ -95,6 +97,7 @@ class PaddedAxis:
         return bool(self.padded and (self.masks or self.lengths))
 
     def within(self, inputs: Collection[str]) -> "PaddedAxis":
+        """Return what still holds for a part of the model that has only these inputs."""
         return dataclasses.replace(
             self,
             padded=_entries(self.padded, inputs),
@@ -151,6 +154,7 @@ class StatefulInterface:
         return {output for pairs in self.pairings for output in pairs.values()}
 
     def within(self, inputs: Collection[str]) -> "StatefulInterface":
+        """Return what still holds for a part of the model that has only these inputs."""
         return dataclasses.replace(
             self,
             cut=_entries(self.cut, inputs),
@@ -166,6 +170,8 @@ class StatefulInterface:
 
 @dataclass(frozen=True)
 class Semantics:
+    """All that the checks must know of a model's inputs."""
+
     batch: Batch | None = None
     padded_axes: list[PaddedAxis] = field(default_factory=list)
     # The masks that go with no axis that could be padded.
@@ -184,11 +190,11 @@ class Semantics:
         padded_axes = [axis.within(inputs) for axis in self.padded_axes]
         state = self.state and self.state.within(inputs)
         return Semantics(
-            batch if batch and batch.inputs else None,
-            [axis for axis in padded_axes if axis.can_be_padded],
-            _members(self.unplaced_masks, inputs),
-            state if state and state.cut else None,
-            _members(self.signals, inputs),
-            _entries(self.data_ranges, inputs),
-            _entries(self.usual_shapes, inputs),
+            batch=batch if batch and batch.inputs else None,
+            padded_axes=[axis for axis in padded_axes if axis.can_be_padded],
+            unplaced_masks=_members(self.unplaced_masks, inputs),
+            state=state if state and state.cut else None,
+            signals=_members(self.signals, inputs),
+            data_ranges=_entries(self.data_ranges, inputs),
+            usual_shapes=_entries(self.usual_shapes, inputs),
         )
