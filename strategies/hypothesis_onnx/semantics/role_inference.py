@@ -462,8 +462,8 @@ def _shared_prefix(left: str, right: str) -> int:
 def measured_dim(port: Port, space: Space, or_batch: bool = False) -> str | None:
     """Return the dim that a lengths input most likely measures, or None if there is none.
 
-    It is the last dynamic axis of the input with the closest name: `audio_lens` measures `time` in `audio[batch,
-    time]`. Its own dims never count, and a batch only with `or_batch`.
+    It is the last dynamic axis of the input with the closest name: `audio_lens` measures `time` in
+    `audio[batch, time]`. Its own dims never count, and a batch only with `or_batch`.
     """
     own = {space.formula(label) for axis, label in space.labels.items() if axis.input == port.name}
     order = {other.name: place for place, other in enumerate(space.inputs)}
