@@ -12,8 +12,18 @@ from shapefuzz.checks.locating import Locator
 from shapefuzz.compare.float_copy import float_copy, is_quantised
 from shapefuzz.compare.run import Criteria, Run
 from shapefuzz.compare.tolerance import Precision, Sides, StatedTolerance, tolerance_for
-from shapefuzz.core.symptoms import Raised, Symptom
-from shapefuzz.core.verdicts import DoesNotApply, Fail, Measurement, NotChecked, Pass, SkipReason, Verdict, Verdicts
+from shapefuzz.core.symptoms import Identity, Raised, Symptom
+from shapefuzz.core.verdicts import (
+    DoesNotApply,
+    Fail,
+    Measurement,
+    NotChecked,
+    Pass,
+    SkipReason,
+    Verdict,
+    Verdicts,
+    symptoms_of,
+)
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
@@ -36,6 +46,8 @@ class CheckRunner:
         }
         self.locator = Locator(variant)
         self._obstacles: dict[str, NotChecked | None] = {}
+        # The faults that have shown on an input whose results repeat. Their later cases need no such control.
+        self._steady_faults: set[Identity] = set()
 
     def _obstacle(self, kind: str) -> NotChecked | None:
         """Return why a check says nothing about this model, or None if it can be made.
@@ -89,12 +101,16 @@ class CheckRunner:
                 verdicts[kind] = NotChecked(SkipReason.UNSTEADY)
                 continue
             verdicts[kind] = self._obstacle(kind) or self._ask(check, run, situation)
-            if kind in KINDS_OF_VALUES and _has_failure(verdicts[kind]) and steadiness is None:
+            faults = {symptom.identity for symptom in symptoms_of({kind: verdicts[kind]}) if not symptom.warning}
+            is_known = situation is not None and faults <= self._steady_faults
+            if kind in KINDS_OF_VALUES and faults and not is_known and steadiness is None:
                 steadiness = self._conclude(CHECKS[UNSTEADY], run, detect_unsteadiness(run), situation)
                 if _has_failure(steadiness):
                     verdicts[kind] = NotChecked(SkipReason.UNSTEADY)
                     if UNSTEADY in self._wanted:
                         verdicts[UNSTEADY] = steadiness
+                else:
+                    self._steady_faults |= faults
         return verdicts
 
     def _ask(self, check: Check, run: Run, situation: Hashable) -> Verdict:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
@@ -12,6 +13,8 @@ from shapefuzz.runtime.outcome import Outcome
 _TELLING_SECONDS = 0.02
 # How far out of line a case must be with its neighbours to be a fault.
 _OUT_OF_LINE = 10
+# However little time is left, a case may take this long, or this many times as long as the quickest one.
+_ALWAYS_ALLOWED_SECONDS, _BESIDE_THE_QUICKEST = 1, 1.5
 # A case that is running when the time is up gets this long to finish.
 _GRACE_SECONDS = 0.5
 _SHORTEST_TIMEOUT = 0.25
@@ -37,6 +40,7 @@ class Costs:
         return tuple(max(1, recipe.sizes[name]) for name in self._space.dims)
 
     def note(self, recipe: Recipe, seconds: float) -> None:
+        """Remember how long a case ran. An empty one says nothing about others."""
         if self._space.empty_dims(recipe):
             return
         for known in (self._seconds, self._slow) if seconds >= _TELLING_SECONDS else (self._seconds,):
@@ -44,28 +48,31 @@ class Costs:
                 sizes = self._sizes(recipe)
                 known[sizes] = min(seconds, known.get(sizes, seconds))
 
-    def _estimate(self, recipe: Recipe, known: dict[tuple[int, ...], float], power: int) -> float | None:
+    def _estimates(self, recipe: Recipe, known: dict[tuple[int, ...], float], power: int) -> Iterator[float]:
+        """Yield the seconds that each known case suggests, if time grows with this power of every dim."""
         wanted = self._sizes(recipe)
-        return min(
-            (
-                seconds * math.prod(max(1, new / old) for new, old in zip(wanted, sizes, strict=True)) ** power
-                for sizes, seconds in known.items()
-            ),
-            default=None,
-        )
+        for sizes, seconds in known.items():
+            growth = math.prod(max(1, new / old) for new, old in zip(wanted, sizes, strict=True))
+            yield seconds * growth**power
+
+    def _estimate(self, recipe: Recipe, known: dict[tuple[int, ...], float], power: int) -> float | None:
+        """Return the lowest of those estimates, or None before any case has run."""
+        return min(self._estimates(recipe, known, power), default=None)
 
     def is_too_slow(self, recipe: Recipe, seconds_left: float) -> bool:
         """Whether it would take much of the time that is left. With no time limit none does, so a search repeats."""
         if not self._slow or math.isinf(seconds_left):
             return False
-        expected = self._estimate(recipe, self._seconds, 1) or 0
-        return expected > max(1.5 * min(self._seconds.values()), 1, min(self._settings.timeout / 2, seconds_left / 4))
+        share = min(self._settings.timeout / 2, seconds_left / 4)
+        allowed = max(_ALWAYS_ALLOWED_SECONDS, _BESIDE_THE_QUICKEST * min(self._seconds.values()), share)
+        return all(seconds > allowed for seconds in self._estimates(recipe, self._seconds, 1))
 
     def soft_timeout(self, seconds_left: float) -> float:
         """When to abandon a case; 0 for never."""
         return max(seconds_left, 0) + _GRACE_SECONDS if seconds_left < self._settings.timeout else 0
 
     def timeout(self, recipe: Recipe) -> float:
+        """Return the seconds after which a case counts as a hang."""
         slowest = self._estimate(recipe, self._seconds, 2) if self.hangs else None
         if slowest is None:
             return self._settings.timeout

@@ -85,6 +85,7 @@ class _Phase:
         return sorted(dict.fromkeys(recipes), key=self.seconds)
 
     def is_affordable(self, recipe: Recipe, runs: float = 1) -> bool:
+        """Whether so many runs of a case take no more than one case may."""
         return self.oracle.workload.is_affordable(recipe, self.settings, runs)
 
     def affords_costly_checks(self, recipe: Recipe, share: float = 1) -> bool:
@@ -96,7 +97,10 @@ class _Phase:
         return value_edges.as_one_call(self.oracle, recipe)
 
     def try_case(self, recipe: Recipe, with_costly_checks: bool, worth: float = 1, also: Collection[str] = ()) -> None:
-        """Run a case unless it is too large, or likely to kill the worker. Raises OutOfTime."""
+        """Run a case unless it is too large, or likely to kill the worker. Raises OutOfTime.
+
+        It may cost `worth` times as much as other cases. `also` names single costly checks to ask of it.
+        """
         is_safe = not self.log.is_deadly(recipe) and not self.oracle.costs.is_too_slow(recipe, self.budget.left)
         if is_safe and self.is_affordable(recipe, 1 / worth):
             self.search.attempt(recipe, self.budget, with_costly_checks, also)
@@ -130,6 +134,7 @@ class _DecidingCases(_Phase):
         self.gaps: list[Gap] = []
 
     def run(self, saved: list[Recipe]) -> None:
+        """In order: what should fail, ordinary inputs, the ends of ranges, saved cases, and the graph's hints."""
         for recipe in self.by_cost(deciding.counter_examples(self.proof, self.bases)):
             is_ordinary = not (self.space.unusual_input(recipe) or self._has_unusual_sizes(recipe))
             is_needed = counts("failure" if is_ordinary else "warning", self.settings.strict)
@@ -146,9 +151,11 @@ class _DecidingCases(_Phase):
             _LongPasts(self.search, self.budget).run_shortest()
 
     def _has_unusual_sizes(self, recipe: Recipe) -> bool:
+        """Whether a fault at these sizes would be only a warning."""
         return is_huge(self.oracle, recipe) or self.space.outside_declared(recipe) is not None
 
     def _run(self, recipe: Recipe, with_costly_checks: bool, is_needed: bool, also: Collection[str] = ()) -> None:
+        """Run a case whatever it costs. If the verdict needs it and a limit stops it, that is a gap."""
         try:
             limit = self.search.attempt(recipe, self.budget, with_costly_checks, also).limit
         except OutOfTime:
@@ -186,6 +193,7 @@ class _DecidingCases(_Phase):
                     self.gaps.append(Gap(recipe, self.limit_for(recipe), False))
 
     def _run_reference_sizes(self) -> None:
+        """Run the sizes that the compared model takes, among them one that this model has lost."""
         reference = self.oracle.checks.criteria.reference
         if reference is None:
             return
@@ -217,6 +225,7 @@ class _LongPasts(_Phase):
         self._run(self._affordable()[-1:])
 
     def _affordable(self) -> list[Recipe]:
+        """Return the long pasts that there is time for, the shortest first."""
         allowed = max(_LONG_PAST_SECONDS, (self.settings.time or 0) * _LONG_PAST_SHARE)
         recipes = self.by_cost(value_edges.long_pasts(self.oracle))
         return [recipe for recipe in recipes if self.seconds(self.as_checked(recipe)) <= allowed]
@@ -231,6 +240,7 @@ class _Boundaries(_Phase):
     """Small and customary sizes, and each value pattern. Raises OutOfTime."""
 
     def run(self) -> None:
+        """Run the essential cases, one long input along each dim, and as many of the rest as the budget allows."""
         proof, bases = self.proof, self.bases
         first = self.by_cost(map(self._lightened, essentials(proof, bases)))
         rest = self.by_cost(recipe for recipe in boundaries(proof, bases) if recipe not in self.log.results)
@@ -270,6 +280,7 @@ class _Boundaries(_Phase):
         return set(self._as_many_as_fit(light, seconds, lambda recipe: self.seconds(self.as_checked(recipe))))
 
     def _as_many_as_fit(self, recipes: list[Recipe], seconds: float, cost: Callable[[Recipe], float]) -> list[Recipe]:
+        """Return the first recipes whose costs add up to no more than these seconds."""
         totals = itertools.accumulate(map(cost, recipes))
         return [recipe for recipe, total in zip(recipes, totals, strict=True) if total <= seconds]
 
@@ -283,7 +294,7 @@ class _Boundaries(_Phase):
 
 
 class _RandomCases(_Phase):
-    """Raises OutOfTime."""
+    """Random recipes, until the budget is spent. Some of them get the costly checks. Raises OutOfTime."""
 
     def run(self) -> None:
         recipes, work_left = random_recipes(self.search), math.inf

@@ -134,7 +134,7 @@ def _on_grid(span: Span, grid: Span) -> Span:
     A span stays as it is if it has a step of its own, or would be left with no size.
     """
     low = span.low + (grid.low - span.low) % grid.step
-    if span.step > 1 or (span.high and low > span.high):
+    if span.step > 1 or (span.high is not None and low > span.high):
         return span
     return Span(low, span.high, grid.step)
 
