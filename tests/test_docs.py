@@ -19,6 +19,7 @@ from pathlib import Path
 
 import pytest
 
+from hypothesis_onnx.model.declared_ranges import METADATA_KEY
 from shapefuzz.checks import KINDS
 from shapefuzz.cli.main import shapefuzz as cli
 from shapefuzz.config.document import parse_config
@@ -78,8 +79,11 @@ def run_line(line, in_full):
     return ""
 
 
-def play(page):
+def play(page, only_with=""):
+    """With `only_with`, the blocks that lack that text are left out."""
     for language, body, shown in BLOCK.findall(text_of(page)):
+        if only_with not in body:
+            continue
         if language == "python" and (name := re.match(r"# (\w+\.py)\n", body)):
             Path(name[1]).write_text(body)
         if language == "yaml":
@@ -108,7 +112,7 @@ def clone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/findings.md", "docs/long-runs.md", "docs/operators.md"],
+    ["README.md", "docs/findings.md", "docs/fixing.md", "docs/long-runs.md", "docs/operators.md"],
 )
 def test_a_page_on_the_examples(clone, page):
     assert blocks(page, "sh")
@@ -132,6 +136,18 @@ def test_the_tutorial(clone):
     assert "target_mismatch" in run_line("shapefuzz run --compare python:source.py:classify  # exits 1", in_full=False)
     shutil.copy("classifier.onnx", "classifier.fixed.onnx")
     assert "the model fails when batch is over 1" in run_line("shapefuzz run  # exits 1", in_full=False)
+
+
+def test_the_page_on_declared_ranges(clone):
+    model = build("g (float[batch, length] x) => (float[batch, length] y) { y = Tanh(x) }")
+    model.graph.metadata_props.add(key=METADATA_KEY, value="{batch: VR[0, 32], length: VR[0, 512]}")
+    save(Path("model.onnx"), model)
+    play("docs/declared-ranges.md")
+
+
+def test_the_sizes_that_the_comparing_page_shows_as_lost(clone):
+    """Its other commands need models of their own, and are run with the tests of references."""
+    play("docs/comparing.md", only_with="examples/")
 
 
 def test_the_ci_page(clone):
@@ -199,21 +215,29 @@ def test_every_flag_exists():
         line for page in PAGES for line in re.findall(r"(?:^|`|run: )shapefuzz (\w+)([^`#\n]*)", text_of(page), re.M)
     ]
     used = {(verb, flag) for verb, rest in lines if verb in cli.commands for flag in re.findall(r"--[\w-]+", rest)}
-    real = {(verb, flag) for verb, command in cli.commands.items() for given in command.params for flag in given.opts}
+    real = set()
+    for verb, subcommand in cli.commands.items():
+        for option in subcommand.params:
+            real.update((verb, flag) for flag in (*option.opts, *option.secondary_opts))
     assert len(used) > 10
     assert used - real == set()
 
 
 def test_every_kind_and_stored_field_is_documented(clone):
-    shapes = ("ModelReport", "Finding", "Diagnosis", "DimReport", "Replayed", "EnvelopeReport", "SkippedCase")
-    names = {name for shape in shapes for name in json_schema.FIELDS[shape]}
-    command("run", "examples/baked_batch.onnxtxt", *FEW)
+    names = {name for fields in json_schema.FIELDS.values() for name in fields}
+    command("run", "examples/translator", "--report-json", "report.json", *FEW)
+    names.update(json.loads(Path("report.json").read_text()))
     record = json.loads(next(Path("crashes").rglob("case.json")).read_text())
-    names |= {*record, *record["finding"], *record["model"], *record["reduced"]}
+    names |= {*record, *record["finding"], *record["model"], *record["reduced"], *record["pipeline"]}
     assert {name for name in names if f"`{name}`" not in text_of("docs/formats.md")} == set()
     assert {
         kind for kind in KINDS for page in ("findings", "checks") if kind not in text_of(f"docs/{page}.md")
     } == set()
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", text_of("README.md"), re.MULTILINE)
+    assert {*PAGES, "CHANGELOG.md"} - {"README.md"} - set(listed) == set()
 
 
 @pytest.mark.parametrize("page", PAGES)
