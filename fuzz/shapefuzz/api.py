@@ -58,7 +58,10 @@ def fix(
 def _plan_call(
     models: Sequence[object], config: _AnyPath | bool, settings: dict[str, object], caller: str
 ) -> tuple[Path, Settings]:
-    """The one model of a call to a public function, whose name is `caller`, with its settings."""
+    """Check the arguments of `check` or `fix`, and return the model's path with its settings from them and the config.
+
+    `caller` is that function's name, for error messages.
+    """
     from hypothesis_onnx.errors import InputError
     from shapefuzz.config.document import Config, find_config, read_config
     from shapefuzz.config.keys import read_layer
@@ -100,7 +103,10 @@ def _plan_call(
 
 @contextlib.contextmanager
 def _hypothesis_elsewhere() -> Iterator[None]:
-    """Hypothesis would leave a .hypothesis folder in the caller's project."""
+    """Point Hypothesis at a scratch folder for the length of the block.
+
+    Hypothesis would leave a .hypothesis folder in the caller's project.
+    """
     from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 
     with _moving_home, scratch_folder() as scratch:

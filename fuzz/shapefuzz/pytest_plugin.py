@@ -18,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """With --shapefuzz, collect saved cases, and add the crashes folder unless the user has named paths to test."""
     if not config.getoption("shapefuzz"):
         return
     from hypothesis_onnx.errors import InputError
@@ -62,6 +63,7 @@ class Replay(pytest.Item):
     parent: SavedCase
 
     def runtest(self) -> None:
+        """Replay the case. It passes once it is fixed, and a known finding or a warning is an expected failure."""
         from hypothesis_onnx.errors import InputError
         from shapefuzz.commands.replaying import replay_cases
         from shapefuzz.config.replaying import ReplaySettings
@@ -69,7 +71,9 @@ class Replay(pytest.Item):
 
         try:
             source = ReplaySettings(self.parent.project)
-            [replayed] = replay_cases([self.path.parent], None, False, source, threading.Event())
+            [replayed] = replay_cases(
+                [self.path.parent], model=None, reduced=False, source=source, stop=threading.Event()
+            )
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         said = f"{replayed.outcome}: " + "\n".join(replay_lines(replayed))

@@ -53,7 +53,10 @@ class StepDiffers(Symptom):
 
 
 def with_masks(feed: Feed, generation: Generation, is_padded: bool) -> Feed:
-    """The feed as a caller would batch it: the first row's source ends early, and its own tokens start late."""
+    """Return the feed with a mask of ones for the tokens, or, if `is_padded`, with padding as a caller would batch it.
+
+    The first row's source then ends a third early, and its own tokens start a third late where the files allow that.
+    """
     made = dict(feed)
     if generation.mask in feed:
         mask = np.ones_like(feed[generation.mask])
@@ -69,7 +72,11 @@ def with_masks(feed: Feed, generation: Generation, is_padded: bool) -> Feed:
 
 
 def at_step(whole: Array, shape: tuple[int, ...], behind: int) -> Array | None:
-    """The part of a value for all tokens that is about one step: its own token, or the tokens up to it."""
+    """Return the part of a value for all tokens that a step's value of this shape should equal, if there is one.
+
+    That is the step's own token, or the tokens up to it. `behind` tokens follow the step's: with 1, a shape of [2, 1,
+    8] takes position 3 of [2, 5, 8].
+    """
     if whole.ndim != len(shape):
         return None
     parts = []
@@ -85,6 +92,7 @@ def at_step(whole: Array, shape: tuple[int, ...], behind: int) -> Array | None:
 
 
 def shows_again(feed: Feed, symptom: Any, run: RunModel) -> str | None:
+    """Run a saved case, and return a sentence on how its step differs from the first decoder, or None if it agrees."""
     if feed[symptom.generation.tokens].shape[1] <= len(symptom.generation.steps):
         return None
     results = run(with_masks(feed, symptom.generation, symptom.is_padded))
@@ -103,14 +111,17 @@ class _Pair(NamedTuple):
 
     output: str
     expected: str
+    # How many tokens follow the step's own.
     behind: int
     # It is an output of the decoder itself. Otherwise a reduction has ended the graph at an inner value.
     is_result: bool
 
 
 def _pairs(variant: Variant, generation: Generation) -> Iterator[_Pair]:
+    """Yield each output of a cached step that the call on all tokens has too, the earliest step first."""
     outputs = [port.name for port in variant.outputs]
-    for behind, label in reversed(list(enumerate(reversed(generation.steps)))):
+    for number, label in enumerate(generation.steps, 1):
+        behind = len(generation.steps) - number
         for name in outputs:
             call, own = split_name(name)
             expected = joined_name(generation.whole, own)
@@ -119,6 +130,7 @@ def _pairs(variant: Variant, generation: Generation) -> Iterator[_Pair]:
 
 
 def _expected_part(pair: _Pair, whole: Array, got: Array) -> Array | None:
+    """Return what a step's output `got` should equal in the first decoder's `whole`, or None if nothing matches it."""
     if pair.is_result and pair.behind and whole.shape == got.shape:  # the first decoder returns its last position alone
         return None
     if pair.is_result and whole.ndim == got.ndim and whole.shape[-1:] != got.shape[-1:]:  # another vocabulary
@@ -127,6 +139,7 @@ def _expected_part(pair: _Pair, whole: Array, got: Array) -> Array | None:
 
 
 def detect(run: Run) -> Seen:
+    """Compare the steps of each loop with its first decoder: without padding, and if that shows nothing, with it."""
     runs = _Runs(run)
     generations = [generation for generation in generations_of(run.variant) if any(_pairs(run.variant, generation))]
     if not generations:
@@ -155,7 +168,7 @@ class _Runs:
         self._made = [(run.feed, run.outcome)] if has_values(run.outcome) else []
 
     def results(self, feed: Feed) -> dict[str, Array] | None:
-        """Return None if the run fails."""
+        """Return the outputs for a feed, or None if the run fails."""
         outcome = next((outcome for other, outcome in self._made if _is_same(feed, other)), None)
         if outcome is None:
             outcome = self.variant.run(feed, data=True)
@@ -261,15 +274,21 @@ class _Comparison:
         return next((part for part in near if not self._tolerance.differ(part, got)), None)
 
     def has_counterpart(self, name: str) -> bool:
+        """Whether any value of the first decoder has a shape that this one can be compared with."""
         return bool(self._shaped_like(name)[0])
 
     def has_namesake(self, name: str) -> bool:
+        """Whether the first decoder has a value of this very name that this one can be compared with."""
         namesake = self.floats.get(joined_name(self._generation.whole, split_name(name).own))
         return namesake is not None and at_step(namesake, self.floats[name].shape, self._behind(name)) is not None
 
 
 def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
-    """Blame the first node of the steps whose wrong result leads to the output through wrong values alone."""
+    """Return the symptom with the node to blame, or nothing if rounding explains that node's difference.
+
+    It is the first node of the steps whose wrong result leads to the output through wrong values alone. One with a
+    namesake in the first decoder is preferred. If none is found, the symptom comes back as it is.
+    """
     variant, generation = run.variant, symptom.generation
     upstream = variant.graph.ancestors([symptom.output, symptom.expected]) & variant.fed_values
     calls = (generation.whole, *generation.steps)
@@ -293,7 +312,10 @@ def locate(run: Run, symptom: StepDiffers) -> list[Symptom]:
 
 
 def _walk_back(variant: Variant, output: str, comparison: _Comparison) -> tuple[dict[str, Array], set[str]]:
-    """Return the right floats at which a walk up from the output ends, with their counterparts, and the wrong ones."""
+    """Walk up from a step's output through the floats that agree with no value of the first decoder.
+
+    Returns the right floats at which the walk ends, each with its counterpart, and the wrong ones on the way.
+    """
     right: dict[str, Array] = {}
     wrong: set[str] = set()
     seen: set[str] = set()
@@ -314,7 +336,10 @@ def _walk_back(variant: Variant, output: str, comparison: _Comparison) -> tuple[
 
 
 def _ports(symptom: StepDiffers) -> Ports:
-    """A graph that ends at the blamed node must also end at that node's namesake in the call on all tokens."""
+    """Return the inputs and outputs that a reduction must keep for the symptom to show.
+
+    A graph that ends at the blamed node must also end at that node's namesake in the call on all tokens.
+    """
     carried = {symptom.output: symptom.expected}
     if symptom.node:
         namesake = joined_name(symptom.generation.whole, split_name(symptom.node).own)

@@ -20,7 +20,10 @@ def named_sizes(inputs: Iterable[Port], feed: Feed) -> dict[str, set[int]]:
 
 
 def promised_sizes(declared: Declared, sizes: dict[str, set[int]]) -> list[int]:
-    """The sizes that a declared dim allows. None are listed unless it is a number, an input's dim or a formula."""
+    """Return the sizes that an output's declared dim allows, given the `named_sizes` of a feed.
+
+    An empty list means that it promises nothing: it is neither a number, nor an input's dim, nor a formula of those.
+    """
     if declared is None:
         return []
     if isinstance(declared, int):

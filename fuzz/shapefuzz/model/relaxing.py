@@ -16,7 +16,10 @@ _PICKS_A_LAYER = ("Slice", "Split", "Identity", "Cast")
 
 
 def relax(model: onnx.ModelProto, axes: Iterable[str], title: str) -> dict[str, int]:
-    """Change the model in place, and return the size that each new dim had."""
+    """Make these axes, written as INPUT:AXIS, dynamic in place, and return the size that each new dim had.
+
+    `title` names the model in an error.
+    """
     ports = {port.name: port for port in read_inputs(model, title)}
     # The same axis of several inputs, at the same size, is one dim.
     dims: dict[tuple[int, int], list[Axis]] = {}
@@ -44,6 +47,7 @@ def relax(model: onnx.ModelProto, axes: Iterable[str], title: str) -> dict[str, 
 
 
 def _find(written: str, ports: dict[str, Port], title: str) -> Axis:
+    """Return the axis that INPUT:AXIS names. Raises InputError unless it is one of a required tensor."""
     axis = find_axis(written, tuple(ports.values()))
     if axis is None or ports[axis.input].container != "tensor" or ports[axis.input].optional:
         have = [f"{name}:{position}" for name, port in ports.items() for position in range(len(port.shape or ()))]
@@ -54,7 +58,10 @@ def _find(written: str, ports: dict[str, Port], title: str) -> Axis:
 
 
 def _forget_computed_sizes(model: onnx.ModelProto) -> None:
-    """The sizes that the file stores for inner values and outputs hold only for the old input sizes."""
+    """Drop the stored shapes of inner values, and the fixed sizes of outputs.
+
+    The sizes that the file stores for inner values and outputs hold only for the old input sizes.
+    """
     for graph in graphs_in(model.graph):
         del graph.value_info[:]
         computed = [*graph.output] if graph is model.graph else [*graph.output, *graph.input]
@@ -64,7 +71,10 @@ def _forget_computed_sizes(model: onnx.ModelProto) -> None:
 
 
 def _batch_axis(port: Port, size: int, graph: Graph) -> int | None:
-    """Where an input has a batch of this size. A single number is rather a setting, unless it is a length."""
+    """Return the axis on which an input has a batch of this size: 0, or 1 for the state of a recurrent node.
+
+    A single number is taken for a setting, which has no batch, unless it is named like a length.
+    """
     shape = port.shape if port.container == "tensor" and not port.optional else None
     if not shape or (shape == (1,) and not names.mentions_length(port.name)):
         return None

@@ -34,6 +34,8 @@ from shapefuzz.model.surgery import refill
 
 # The thread must win the interpreter's lock back after each block, so blocks are large.
 _HASHED_AT_ONCE = 2**23
+# From this IR version on, a weight need not be an input too.
+_IR_WITHOUT_LISTED_WEIGHTS = 4
 # A file's inode, size and time of change.
 _Stamp = tuple[int, int, int]
 
@@ -62,6 +64,7 @@ class WorkingModel:
         return f"{self.graph.nodes[node].op_type} {shortened(self.user_name(node))!r}"
 
     def branch_of(self, node: str) -> str | None:
+        """Return the subgraphs around a node, as in `If_0/then_branch`, or None for a node of the main graph."""
         return "/".join(f"{self.user_name(holder)}/{held}" for holder, held in self.graph.scope[node]) or None
 
     def source_line(self, node: str) -> str | None:
@@ -75,7 +78,10 @@ class WorkingModel:
         return types | {attribute(node, "to") for node in self.graph.nodes.values() if node.op_type == "Cast"}
 
     def require_unchanged(self) -> None:
-        """Workers read the user's files again and again, so nothing holds once one of them has changed."""
+        """Raise InputError if the model or a weight file has changed since it was opened.
+
+        Workers read the user's files again and again, so nothing holds once one of them has changed.
+        """
         for file, stamp in self._stamps.items():
             if (now := _stamp(file)) != stamp:
                 raise InputError(
@@ -111,7 +117,10 @@ class WorkingModel:
 def open_model(
     path: Path, scratch: Path, relaxed_axes: Iterable[str] = (), samples: Iterable[Path] = ()
 ) -> WorkingModel:
-    """The samples matter only where they set a weight that the model lets its caller override."""
+    """Read a model without its large weights, give its nodes unique names, and free the axes that --relax names.
+
+    The samples matter only where they set a weight that the model lets its caller override.
+    """
     stamps = {path: _stamp(path)}
     model = read_model(path, light=True)
     files = weight_files(model, path)
@@ -119,7 +128,7 @@ def open_model(
     stamps |= {file: _stamp(file) for file in beside if file != path}
     weight_bytes = sum(map(byte_size, tensors_in(model)))
     folder = _point_at_real_files(model, files, scratch) if files else scratch
-    if model.ir_version < 4:
+    if model.ir_version < _IR_WITHOUT_LISTED_WEIGHTS:
         _unlist_weights(model)
     free_overridden_weights(model, samples)
     user_names = normalise(model, str(path))
@@ -138,12 +147,16 @@ def _stamp(file: Path) -> _Stamp | None:
 
 
 def _is_utf_8(path: Path) -> bool:
-    """Runtimes take no other path."""
+    """Whether a path is valid UTF-8. Runtimes take no other."""
     return str(path).encode(errors="replace") == os.fsencode(path)
 
 
 def _point_at_real_files(model: onnx.ModelProto, files: Mapping[str, Path], scratch: Path) -> Path:
-    """A runtime refuses links from a model that it gets as bytes. Returns the folder that the locations start from."""
+    """Rewrite the locations of external weights to lead through no link, and return the folder that they start from.
+
+    A runtime refuses links from a model that it gets as bytes. The files are copied into the scratch folder if a path
+    is not UTF-8, or if they lie on several drives.
+    """
     real = {location: Path(os.path.realpath(file)) for location, file in files.items()}
     if not all(map(_is_utf_8, real.values())) or len({file.anchor for file in real.values()}) > 1:
         real = {location: _copy(file, scratch / f"weights_{n}") for n, (location, file) in enumerate(real.items())}
@@ -164,6 +177,9 @@ def _copy(file: Path, copy: Path) -> Path:
 
 
 def _unlist_weights(model: onnx.ModelProto) -> None:
-    """Before IR version 4 every weight had to be an input too, which would hamper each edit."""
+    """Take the weights off the list of inputs.
+
+    Before IR version 4 every weight had to be an input too, which would hamper each edit.
+    """
     refill(model.graph.input, fed_inputs(model.graph))
-    model.ir_version = 4
+    model.ir_version = _IR_WITHOUT_LISTED_WEIGHTS

@@ -20,6 +20,8 @@ END = 2**63 - 1
 
 
 class JoinedGraph:
+    """One graph that holds a copy of a file's nodes for each call of that file. Its inputs are the caller's."""
+
     def __init__(self, inputs: Sequence[onnx.ValueInfoProto], opset: int) -> None:
         self.graph = onnx.GraphProto(name="pipeline", input=inputs)
         self.opset = opset
@@ -30,7 +32,11 @@ class JoinedGraph:
         self._weights: set[str] = set()
 
     def add_call(self, label: str, file: str, graph: onnx.GraphProto, fed: Mapping[str, str]) -> dict[str, str]:
-        """Add a copy of a file's graph that reads these values as its inputs. Returns the value of each output."""
+        """Add a copy of a file's graph, and return the name that each of its outputs has in the joined graph.
+
+        `fed` gives, for each of its inputs, the joined graph's value to read. The label starts the names of the copy's
+        nodes and values.
+        """
         self.layout.calls[label] = file
         own = deepcopy(graph)
         renamed = _value_names(own, label, call_label(file, "weights")) | dict(fed)
@@ -107,13 +113,15 @@ class Caller:
 
 
 def passing(joined: JoinedGraph, label: str, port: str) -> Caller:
+    """Return a builder for the nodes that prepare what one input of a call is fed."""
     return Caller(joined, label, "input", CallerNode(Duty.PASSES_ON, port))
 
 
 def with_checked_sizes(joined: JoinedGraph, label: str, value: str, returned: Port, taken: Port) -> str:
-    """Return the value behind a node that fails where the runtime would refuse it as this input.
+    """Return the value to feed to the input `taken`, behind a Reshape that fails unless it has its fixed sizes.
 
-    A runtime holds what it is fed against the fixed sizes of an input. Inside a joined graph nothing else would.
+    A runtime holds what it is fed against the fixed sizes of an input. Inside a joined graph nothing else would. No
+    node is needed where the source, `returned`, is declared with those sizes.
     """
     shape = taken.shape or ()
     given = returned.shape if len(returned.shape or ()) == len(shape) else None
@@ -123,6 +131,7 @@ def with_checked_sizes(joined: JoinedGraph, label: str, value: str, returned: Po
     if is_certain or not any(isinstance(size, int) for size in shape):
         return value
     caller = Caller(joined, label, "sizes", CallerNode(Duty.CHECKS_SIZES, taken.name, str(taken)))
+    # A 0 in the target keeps the size that the value has.
     return caller.add("Reshape", value, [size if isinstance(size, int) else 0 for size in shape])
 
 
@@ -160,7 +169,10 @@ def _value_names(graph: onnx.GraphProto, label: str, weights_label: str) -> dict
 
 
 def _rename_dims(value: onnx.ValueInfoProto, dims: Mapping[str, str], label: str) -> None:
-    """The runtime takes dims of one name to be equal, and those of different calls are not."""
+    """Give a value's dims the caller's names where `dims` has them, and otherwise names that start with the label.
+
+    The runtime takes dims of one name to be equal, and those of different calls are not.
+    """
     for dim in value.type.tensor_type.shape.dim:
         if dim.dim_param:
             dim.dim_param = dims.get(dim.dim_param) or joined_name(label, dim.dim_param)

@@ -44,7 +44,10 @@ def write_files(folder: Path, reduced: onnx.ModelProto, working: WorkingModel) -
 def write_stages(
     folder: Path, stages: list[Stage], reduced: onnx.ModelProto, working: JoinedModel, most_bytes: float = _MOST_BYTES
 ) -> dict[str, Any]:
-    """Write the stages unless they weigh more than this, and return the record's `pipeline`."""
+    """Write each stage to a file in the case's folder, and return the record's `pipeline`.
+
+    If their weights exceed `most_bytes`, no file is written, and the record's `chain` is empty.
+    """
     chain = []
     size = sum(byte_size(tensor) for stage in stages for tensor in tensors_in(stage.model))
     if size <= most_bytes:
@@ -65,31 +68,32 @@ def _file_name(label: str) -> str:
 
 
 def split_into_stages(reduced: onnx.ModelProto, working: JoinedModel) -> list[Stage]:
-    """Return no stages if the type of a value that passes from one to another is not known."""
+    """Cut a reduced joined graph into one model for each call that still has nodes, in the order of the calls.
+
+    There are no stages if a value of unknown type passes from one to another, or if no node makes some output.
+    """
     calls = _nodes_by_call(reduced.graph, list(working.layout.calls))
     known = _typed_values(reduced, working)
     weights = {tensor.name for tensor in reduced.graph.initializer}
     results = {value.name for value in reduced.graph.output}
     made_in = {name: label for label, nodes in calls.items() for node in nodes for name in node.output}
-    outer = (known.keys() | made_in.keys()) - weights
+    passable = (known.keys() | made_in.keys()) - weights
     inputs = {value.name for value in reduced.graph.input}
 
-    taken = {}
+    inputs_of_call = {}
     for label, nodes in calls.items():
         read = dict.fromkeys(name for node in nodes for name in reads(node))
-        taken[label] = [
-            name for name in read if name in outer and (name in inputs or made_in.get(name, label) != label)
-        ]
-    crossing = {name for names in taken.values() for name in names}
+        from_outside = [name for name in read if name in inputs or made_in.get(name, label) != label]
+        inputs_of_call[label] = [name for name in from_outside if name in passable]
+    crossing = {name for names in inputs_of_call.values() for name in names}
     if not crossing <= known.keys() or not results <= made_in.keys():
         return []
-
     stages = []
     for label, nodes in calls.items():
         given = [name for node in nodes for name in node.output if name in crossing or name in results]
         model = deepcopy(reduced)
         surgery.refill(model.graph.node, nodes)
-        surgery.refill(model.graph.input, [known[name] for name in taken[label]])
+        surgery.refill(model.graph.input, [known[name] for name in inputs_of_call[label]])
         surgery.refill(model.graph.output, [known.get(name) or onnx.ValueInfoProto(name=name) for name in given])
         surgery.prune(model)
         stages.append(_with_own_names(label, model))
@@ -97,7 +101,10 @@ def split_into_stages(reduced: onnx.ModelProto, working: JoinedModel) -> list[St
 
 
 def _nodes_by_call(graph: onnx.GraphProto, labels: list[str]) -> dict[str, list[onnx.NodeProto]]:
-    """A node that the reduction added has no label. It joins the first call that reads it."""
+    """Group the nodes by the label of their call, in the order of `labels`.
+
+    A node that the reduction added has no label. It joins the first call that reads it, or else the last call.
+    """
     place_of: dict[str, int] = {}
     placed: list[tuple[int, onnx.NodeProto]] = []
     for node in reversed(graph.node):

@@ -27,14 +27,17 @@ class Arrangement(NamedTuple):
 
 
 class PipelineFinder:
-    """It reads each file once."""
+    """Finds the pipelines among model files. It reads each file once, however often it is asked."""
 
     def __init__(self, stated: Sequence[StatedLink]) -> None:
         self._stated = stated
         self._parts: dict[str, Part] = {}
 
     def arrange(self, models: Sequence[Path]) -> Arrangement:
-        """Only files of one folder are linked by their names. Raises InputError for a stated link that is wrong."""
+        """Return the pipelines that these files form, and why others that look related form none.
+
+        Only files of one folder are linked by their names. Raises InputError for a stated link that is wrong.
+        """
         stated = self._stated_among(models)
         by_folder: dict[str, list[Path]] = defaultdict(list)
         for model in models:
@@ -56,14 +59,20 @@ class PipelineFinder:
         return self._parts[key]
 
     def _readable(self, paths: Sequence[Path]) -> Iterator[Part]:
-        """A file that cannot be read is tested alone, which says what is wrong with it."""
+        """Yield the files that can be read as models.
+
+        A file that cannot be read is tested alone, which says what is wrong with it.
+        """
         for path in paths:
             with contextlib.suppress(InputError):
                 if path.is_file():  # a pipe could not be read again
                     yield self._read(path)
 
     def _stated_among(self, models: Sequence[Path]) -> list[StatedLink]:
-        """The stated links whose files are all among these. Any link in their folders must be sound."""
+        """Return the stated links whose files are all among these.
+
+        Raises InputError for a wrong one in their folders.
+        """
         given = {os.path.abspath(model) for model in models}
         folders = {os.path.dirname(model) for model in given}
         among = []
@@ -77,6 +86,12 @@ class PipelineFinder:
     def _arrange_variant(
         self, own: list[Part], members: list[Part], stated: list[StatedLink], found: Arrangement
     ) -> None:
+        """Link the files of one variant, such as fp16, and add their pipelines and separations to `found`.
+
+        `own` are the variant's files, and `members` are those with the plain files that fill in for missing ones. A
+        pipeline without an own file is left to the variant that it belongs to.
+        """
+
         def stated_sources(part: Part) -> list[Part]:
             return [self._read(link.source) for link in stated if link.source and _same(link.target, part.path)]
 
@@ -85,12 +100,12 @@ class PipelineFinder:
             members += [source for source in dict.fromkeys(stated_sources(part)) if source not in members]
         folder = _common_folder(members)
         parts = {relative(part.path, folder): part for part in members}
-        said = {}
+        stated_by_input = {}
         for link in stated:
             source = End(relative(link.source, folder), link.output) if link.source else None
-            said[End(relative(link.target, folder), link.input)] = Stated(link.place, source)
+            stated_by_input[End(relative(link.target, folder), link.input)] = Stated(link.place, source)
 
-        linker = Linker(parts, said)
+        linker = Linker(parts, stated_by_input)
         own_paths = {part.path for part in own}
         found.separations.extend(each for each in linker.separations if not own_paths.isdisjoint(each.files))
         for files in _connected(list(parts), linker.links, linker.loops):
@@ -117,7 +132,10 @@ def _common_folder(parts: Sequence[Part]) -> Path:
 
 
 def _by_variant(parts: list[Part]) -> Iterator[tuple[list[Part], list[Part]]]:
-    """Yield the files of each variant, and the same with the plain files for the roles that the variant lacks."""
+    """Yield for each variant its own files, and those together with the plain files for the roles that it lacks.
+
+    So `decoder_fp16` is tried with `encoder`, where there is no `encoder_fp16`.
+    """
     plain = [part for part in parts if not part.name.variant]
     for variant in sorted({part.name.variant for part in parts}):
         own = [part for part in parts if part.name.variant == variant]
@@ -151,6 +169,7 @@ def _connected(files: list[str], links: Sequence[Link], loops: Sequence[Loop]) -
 
 
 def _opset_obstacle(parts: list[Part]) -> Separation | None:
+    """Return a separation if some file cannot be converted to the one opset that the joined graph needs."""
     opset = max(LEAST_OPSET, *(part.opset for part in parts))
     for part in parts:
         try:
@@ -170,6 +189,7 @@ def _pipeline(folder: Path, parts: Mapping[str, Part], linker: Linker) -> Pipeli
 
 
 def _misfits(pipeline: Pipeline, parts: Mapping[str, Part]) -> Iterator[Misfit]:
+    """Yield each link whose output is declared with a type or a shape that its input does not take."""
     for link in _all_links(pipeline):
         target = parts[link.target.file]
         returned, taken = parts[link.source.file].outputs.get(link.source.port), target.inputs[link.target.port]

@@ -10,7 +10,10 @@ from shapefuzz.pipelines.parts import Part
 
 
 def misfit_aspect(returned: Port, taken: Port) -> Aspect | None:
-    """Return None if nothing that is declared keeps the output from being fed to the input."""
+    """Return the way in which an output's declaration contradicts an input's, or None if it does not.
+
+    The same fixed sizes on other axes, as in [batch, 80, time] and [batch, time, 80], are a misfit of layout.
+    """
     if returned.element_type != taken.element_type:
         return Aspect.TYPE
     if returned.shape is None or taken.shape is None:
@@ -18,8 +21,8 @@ def misfit_aspect(returned: Port, taken: Port) -> Aspect | None:
     if len(returned.shape) != len(taken.shape):
         return Aspect.RANK
     pairs = list(zip(returned.shape, taken.shape, strict=True))
-    is_moved = any(isinstance(wanted, int) and given != wanted for given, wanted in pairs)
-    if is_moved and _fixed_sizes(returned.shape) == _fixed_sizes(taken.shape):
+    has_other_size = any(isinstance(wanted, int) and given != wanted for given, wanted in pairs)
+    if has_other_size and _fixed_sizes(returned.shape) == _fixed_sizes(taken.shape):
         return Aspect.LAYOUT
     return None if taken.takes(returned.shape) else Aspect.SIZE
 
@@ -29,7 +32,10 @@ def _fixed_sizes(shape: tuple[Declared, ...]) -> list[int]:
 
 
 def one_frame(file: str, returned: Port, taken: Port) -> Port | None:
-    """One frame of an output, if that is what the caller passes to this file, as to the joiner of a transducer."""
+    """Return the port of one frame of an output, if this file is a transducer's joiner that takes it frame by frame.
+
+    For an encoder's [batch, time, 512] that is [batch, 512] or [batch, 1, 512], as the input `taken` demands.
+    """
     is_joiner = links.read_file_name(PurePath(file).stem).role == "joiner"
     if not is_joiner or returned.shape is None or taken.shape is None or len(returned.shape) != 3:
         return None

@@ -46,7 +46,10 @@ def decoder_graphs(loop: Loop, models: Mapping[str, onnx.ModelProto]) -> tuple[o
 
 
 class LoopBuilder:
-    """`given` has what the caller or another file gives the first decoder, by its input."""
+    """Adds the calls of one generation loop. A `turn` is the number of a call: 0 for the prefix, and then the steps.
+
+    `given` has what the caller or another file gives the first decoder, by its input.
+    """
 
     def __init__(
         self, joined: JoinedGraph, loop: Loop, models: Mapping[str, onnx.ModelProto], given: Mapping[str, Given]
@@ -70,7 +73,10 @@ class LoopBuilder:
         return fed
 
     def add_steps(self, whole_outputs: Mapping[str, str]) -> dict[str, str]:
-        """Add the calls of the loop, and the outputs to compare. Returns the result that each of those stands for."""
+        """Add the call on the prefix and the cached steps, and expose the results that must match `whole_outputs`.
+
+        Returns, for the name under which each call exposes a result, the decoder's own name for that output.
+        """
         loop = self._loop
         label = self.prefix_label
         fed = self._inputs(label, self.first, loop.first_inputs, turn=0)
@@ -102,6 +108,7 @@ class LoopBuilder:
         return self._given[self._loop.tokens].value
 
     def _context(self, label: str, port: Port) -> str:
+        """Return what the first decoder is given for this input, behind a check of its fixed sizes."""
         value, declared = self._given[port.name]
         return with_checked_sizes(self._joined, label, value, declared, port)
 
@@ -130,7 +137,10 @@ class LoopBuilder:
         return caller.add("ConstantOfShape", shape, value=helper.make_tensor("one", TensorProto.INT64, [1], [1]))
 
     def _positions(self, caller: Caller, port: Port, turn: int) -> str:
-        """Positions skip the padding that the mask hides. Without a batch axis they are places in the cache."""
+        """Add the nodes that count the positions of a call's tokens, and return their value.
+
+        Positions skip the padding that the mask hides. Without a batch axis they are places in the cache.
+        """
         has_rows = len(port.shape or ()) == 2
         if has_rows and self._loop.mask and counts_alike(self._loop):
             mask = caller.add("Cast", self._mask_so_far(caller, turn), to=TensorProto.INT64)
@@ -158,15 +168,20 @@ class LoopBuilder:
     def _updated_caches(
         self, label: str, step: Graph, fed: Mapping[str, str], outputs: Mapping[str, str]
     ) -> dict[str, Given]:
-        """The caches that a step renews. A merged decoder returns the encoder's as constants, which callers ignore."""
+        """Return, by cache input, the value that the next step gets from this one.
+
+        A cache whose output depends on no input is left out: a merged decoder returns the encoder's caches as
+        constants, which callers ignore.
+        """
         inputs, returned = {port.name: port for port in fed_ports(step.model.graph)}, _outputs_of(step.model)
-        fed_values = step.descendants(inputs)
+        from_inputs = step.descendants(inputs)
         updated = {}
         for name, output in self._loop.updates.items():
-            if name not in inputs or output not in fed_values:
+            if name not in inputs or output not in from_inputs:
                 continue
             value, axis = outputs[output], growing_axis(inputs[name])
             is_whole = names.suggests_whole_cache(f"{output} {returned[output].shape}")
+            # An output that is not computed from the old cache holds only the new entry, which the caller appends.
             if axis and not is_whole and name not in step.ancestors([output], by_value=True):
                 appender = Caller(self._joined, label, "output", CallerNode(Duty.PASSES_ON, output))
                 value = appender.add("Concat", fed[name], value, axis=axis)
@@ -180,16 +195,20 @@ def counts_alike(loop: Loop) -> bool:
 
 
 def _piece(caller: Caller, sequence: str, turn: int) -> str:
-    """The part of a sequence that a call of the loop takes. It is never empty unless the sequence is."""
+    """Return the part of a sequence that a call takes: all but the last tokens in turn 0, and one token in a step.
+
+    It is never empty unless the sequence is.
+    """
     if turn == 0:
         end = caller.add("Max", caller.add("Sub", caller.length(sequence), [STEPS]), [1])
         return caller.piece(sequence, [0], end)
-    behind = STEPS - turn
-    if not behind:
+    tokens_after = STEPS - turn
+    if not tokens_after:
         return caller.piece(sequence, [-1], [END])
+    # Copies of the first token go in front, so that a short sequence still has a token for this step.
     first = caller.piece(sequence, [0], [1])
-    lengthened = caller.add("Concat", *[first] * behind, sequence, axis=1)
-    return caller.piece(lengthened, [-behind - 1], [-behind])
+    lengthened = caller.add("Concat", *[first] * tokens_after, sequence, axis=1)
+    return caller.piece(lengthened, [-tokens_after - 1], [-tokens_after])
 
 
 def _so_far(caller: Caller, sequence: str, turn: int) -> str:

@@ -18,7 +18,10 @@ _TOKEN_COUNT = "decoder_length"
 
 
 class CallerInputs:
-    """`parts` are by file, in the order in which they run."""
+    """Works out `ports`, `dims` and `lengths`, which become the `inputs`, `dims` and `lengths` of a `Pipeline`.
+
+    `parts` are by file, in the order in which they run.
+    """
 
     def __init__(self, parts: Mapping[str, Part], links: Sequence[Link], loops: Sequence[Loop]) -> None:
         self._parts = parts
@@ -36,20 +39,28 @@ class CallerInputs:
                 self._add_loop(loop)
 
     def _add_file(self, file: str, inputs: list[str]) -> None:
+        """Make an input of the pipeline for each of these inputs of a file that has no link, and name the file's dims.
+
+        An input that is linked to another file's input shares the caller's input with it.
+        """
         ports = [self._parts[file].inputs[name] for name in inputs]
         shared = [port for port in ports if self._sources.get(End(file, port.name)) in self.ports]
         for port in shared:
-            self._enter(file, port, self.ports[self._sources[End(file, port.name)]])
+            self._connect(file, port, self.ports[self._sources[End(file, port.name)]])
         own = [port for port in ports if End(file, port.name) not in self._sources]
         self._name_dims(file, own)
         for port in own:
             name = self._fresh(port.name, file, {other.name for other in self.ports.values()})
             shape = port.shape and tuple(self._dim(file, size) for size in port.shape)
-            self._enter(file, port, dataclasses.replace(port, name=name, shape=shape))
+            self._connect(file, port, dataclasses.replace(port, name=name, shape=shape))
         for port in ports:
             self._follow_link(file, port)
 
     def _add_loop(self, loop: Loop) -> None:
+        """Make the pipeline's inputs for a generation loop, and note what its number of tokens is called.
+
+        The caller gives only what the first decoder takes, and no positions, since the loop counts those.
+        """
         first, step = self._parts[loop.first], self._parts[loop.step]
         chosen = [name for name, feeding in loop.first_inputs.items() if feeding is not Feeding.POSITIONS]
         self._add_file(loop.first, [name for name in chosen if name != loop.mask])
@@ -61,12 +72,13 @@ class CallerInputs:
             self.dims[loop.step] |= {dim: name for dim, name in self.dims[loop.first].items() if name != total}
             for name, feeding in loop.step_inputs.items():
                 if feeding is Feeding.CONTEXT and End(loop.first, name) in self.ports:
-                    self._enter(loop.step, step.inputs[name], self.ports[End(loop.first, name)])
-        new = (step.inputs[loop.step_tokens].shape or ())[1]
+                    self._connect(loop.step, step.inputs[name], self.ports[End(loop.first, name)])
+        new_length = (step.inputs[loop.step_tokens].shape or ())[1]
         own_length = (first.inputs[loop.tokens].shape or ())[1]
         if isinstance(own_length, str):
             self.dims[loop.first][own_length] = str(total)
-        self.lengths[loop.step] = LengthDims(str(total), _past_dim(step, loop), new if isinstance(new, str) else None)
+        new_dim = new_length if isinstance(new_length, str) else None
+        self.lengths[loop.step] = LengthDims(str(total), _past_dim(step, loop), new_dim)
 
     def _name_token_count(self, loop: Loop) -> Port:
         """Return the caller's input of tokens. Its length then has a name that no other sequence has."""
@@ -78,16 +90,19 @@ class CallerInputs:
         along = {self.ports[each] for each in (end, *ends) if each in self.ports}
         is_shared = any(length in (port.shape or ()) for port in self.ports.values() if port not in along)
         if length is None or is_shared:
-            name = self._fresh(str(length or _TOKEN_COUNT), loop.first, self._taken())
+            name = self._fresh(str(length or _TOKEN_COUNT), loop.first, self._dims_in_use())
             for each, port in list(self.ports.items()):
                 if port in along:
                     batch, _, *rest = port.shape or ()
                     named = dataclasses.replace(port, shape=(batch, name, *rest))
-                    self._enter(each.file, self._parts[each.file].inputs[each.port], named)
+                    self._connect(each.file, self._parts[each.file].inputs[each.port], named)
         return self.ports[end]
 
     def _add_mask(self, end: End, shape: tuple[Declared, ...]) -> None:
-        """Whatever its dim is called, the first call has no past, so the mask is as long as the tokens."""
+        """Make or share the caller's input for a first decoder's mask. `shape` is that of the tokens.
+
+        Whatever its dim is called, the first call has no past, so the mask is as long as the tokens.
+        """
         mask = self._parts[end.file].inputs[end.port]
         source = self._sources.get(end)
         if source is None:
@@ -96,7 +111,8 @@ class CallerInputs:
         elif source in self.ports:
             self.ports[end] = self.ports[source]
 
-    def _enter(self, file: str, own: Port, callers: Port) -> None:
+    def _connect(self, file: str, own: Port, callers: Port) -> None:
+        """Record that a file's input gets this input of the caller, and the pipeline's name for each of its dims."""
         self.ports[End(file, own.name)] = callers
         for position, (size, called) in enumerate(zip(own.shape or (), callers.shape or (), strict=False)):
             if isinstance(size, int) or isinstance(called, int):
@@ -107,7 +123,7 @@ class CallerInputs:
                 self.dims[file].setdefault(size, label)
 
     def _follow_link(self, file: str, port: Port) -> None:
-        """A linked input has the dims that its source is declared with."""
+        """Give the dims of a linked input the pipeline's names for the same axes of the output that feeds it."""
         source = self._sources.get(End(file, port.name))
         returned = self._parts[source.file].outputs.get(source.port) if source else None
         if source is None or returned is None or len(returned.shape or ()) != len(port.shape or ()):
@@ -116,25 +132,29 @@ class CallerInputs:
             if isinstance(size, str) and given in self.dims[source.file]:
                 self.dims[file].setdefault(size, self.dims[source.file][str(given)])
 
-    def _taken(self) -> set[Declared]:
+    def _dims_in_use(self) -> set[Declared]:
         return {size for port in self.ports.values() for size in port.shape or ()}
 
     def _name_dims(self, file: str, ports: list[Port]) -> None:
-        """Only the batch is taken to be one dim in all files. Where others must be equal, the graph shows it."""
-        taken = self._taken()
+        """Choose the pipeline's name for each dim of these inputs that has none yet.
+
+        Only the batch is taken to be one dim in all files. Where others must be equal, the graph shows it.
+        """
+        taken = self._dims_in_use()
         for port in ports:
             for _, dim in port.dynamic_axes():
                 if dim and dim.isidentifier() and dim not in self.dims[file]:
                     self.dims[file][dim] = dim if names.suggests_batch(dim) else self._fresh(dim, file, taken)
 
     def _dim(self, file: str, size: Declared) -> Declared:
-        """A name such as `past + new` follows the names of its parts."""
+        """Return a file's dim under the pipeline's name. In a formula such as `past + new`, each part is renamed."""
         if not isinstance(size, str):
             return size
         dims = self.dims[file]
         return dims.get(size) or re.sub(r"\w+", lambda word: dims.get(word[0], word[0]), size)
 
     def _fresh(self, name: str, file: str, taken: Container[Declared]) -> str:
+        """Return the name, or if it is taken, the name behind the file's role or stem, as in `decoder_length`."""
         part = self._parts[file]
         stem = re.sub(r"\W+", "_", file.rpartition(".")[0])
         for prefix in ("", part.name.role, stem):

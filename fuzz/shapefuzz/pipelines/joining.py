@@ -34,7 +34,10 @@ class Joined(NamedTuple):
 
 
 def join(pipeline: Pipeline, models: Mapping[str, onnx.ModelProto], opset: int) -> Joined:
-    """The models are by file. They must have unique names inside them, and read the same in this opset."""
+    """Return one model that calls all the files of a pipeline in turn, and passes their values along the links.
+
+    The models are by file. They must have unique names inside them, and read the same in this opset.
+    """
     joiner = _Joiner(pipeline, models, opset)
     loop_of = {file: loop for loop in pipeline.loops for file in loop.files}
     for file in pipeline.files:
@@ -67,6 +70,7 @@ class _Joiner:
     def __init__(self, pipeline: Pipeline, models: Mapping[str, onnx.ModelProto], opset: int) -> None:
         self._pipeline, self._models = pipeline, models
         self._sources = {link.target: link.source for link in pipeline.links}
+        # Several inputs may get one input of the caller. In reverse, the first of them is the one that stays.
         ends = {port: end for end, port in reversed(list(pipeline.inputs.items()))}
         self.joined = JoinedGraph([self._caller_input(ends[port], port) for port in pipeline.ports], opset)
         self.passed: dict[Link, str] = {}
@@ -75,13 +79,17 @@ class _Joiner:
         self._outputs: dict[End, Given] = {}
 
     def _caller_input(self, end: End, port: Port) -> onnx.ValueInfoProto:
+        """Declare an input of the joined graph.
+
+        One that is no plain tensor copies its type from the file's input `end`.
+        """
         if is_plain_tensor(port):
             return helper.make_tensor_value_info(port.name, port.element_type, port.shape)
         value = next(value for value in self._models[end.file].graph.input if value.name == end.port)
         return onnx.ValueInfoProto(name=port.name, type=value.type)
 
     def _given(self, file: str, port: Port) -> Given:
-        """What an input gets, from the caller or from an earlier file."""
+        """Return what an input gets, from the caller or from an earlier file, and record it for later links."""
         end = End(file, port.name)
         if end in self._pipeline.inputs:
             given = Given(self._pipeline.inputs[end].name, self._pipeline.inputs[end])
@@ -95,7 +103,10 @@ class _Joiner:
         return given
 
     def _first_frame(self, file: str, value: str, port: Port) -> str:
-        """The first frame is summed and not picked, which also works where the encoder returns none."""
+        """Add the nodes that take the first frame of an encoder's result for a joiner, and return their value.
+
+        The first frame is summed and not picked, which also works where the encoder returns none.
+        """
         caller = passing(self.joined, call_label(file), port.name)
         frame = caller.piece(value, [0], [1])
         keeps_axis = int(len(port.shape or ()) == 3)
@@ -104,6 +115,7 @@ class _Joiner:
         return caller.add("ReduceSum", frame, axes=[1], keepdims=keeps_axis)
 
     def add_file(self, file: str) -> None:
+        """Add the one call of a file that is in no generation loop."""
         label, graph = call_label(file), self._models[file].graph
         fed = {}
         for port in fed_ports(graph):
@@ -112,6 +124,7 @@ class _Joiner:
         self._check_lengths(file, graph, outputs)
 
     def add_loop(self, loop: Loop) -> None:
+        """Add all calls of a generation loop, and note in the layout what the check of steps must know of them."""
         given = {}
         for port in fed_ports(self._models[loop.first].graph):
             end = End(loop.first, port.name)
@@ -141,7 +154,10 @@ class _Joiner:
         self.joined.layout.generations.append(generation)
 
     def _call(self, file: str, graph: onnx.GraphProto, fed: Mapping[str, str], hidden: set[str]) -> dict[str, str]:
-        """Add the call of a file whose outputs the checks are to see, but for the hidden ones."""
+        """Add the call of a file, and make its outputs those of the joined graph too, but for the `hidden` ones.
+
+        The checks then see them. Returns the joined graph's value for each output.
+        """
         label = call_label(file)
         outputs = self.joined.add_call(label, file, graph, fed)
         dims = self.joined.caller_dims(graph, fed)
@@ -162,7 +178,10 @@ class _Joiner:
         return outputs
 
     def _check_lengths(self, file: str, graph: onnx.GraphProto, outputs: Mapping[str, str]) -> None:
-        """A caller reads as many frames as the lengths say, so it fails where they say more than there are."""
+        """Add nodes that fail where a file's lengths output counts more frames than the output that it passes on has.
+
+        A caller reads as many frames as the lengths say, so it would fail there too.
+        """
         linked = [port_of(value) for value in graph.output if End(file, value.name) in self._sources.values()]
         counts = [port for port in fed_ports(graph) if "int" in port.type_name and len(port.shape or ()) < 2]
         if not all(names.suggests_lengths(port.name) for port in counts):  # it may be fed more than its frames
@@ -174,8 +193,8 @@ class _Joiner:
             frames, axis = measured
             node = CallerNode(Duty.CHECKS_LENGTHS, lengths.name, frames)
             caller = Caller(self.joined, call_label(file), "frames", node)
-            said = caller.add("Cast", outputs[lengths.name], to=TensorProto.INT64)
-            is_over = caller.add("Greater", said, caller.length(outputs[frames], axis))
+            stated_lengths = caller.add("Cast", outputs[lengths.name], to=TensorProto.INT64)
+            is_over = caller.add("Greater", stated_lengths, caller.length(outputs[frames], axis))
             # A table with one row has none for a length that is too great.
             checked = caller.add("Gather", [0], caller.add("Cast", is_over, to=TensorProto.INT64))
             self.joined.add_output(checked, TensorProto.INT64)

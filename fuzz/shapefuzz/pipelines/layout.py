@@ -15,7 +15,10 @@ _TURN = "#"
 
 
 def call_label(file: str, turn: str = "") -> str:
-    """ONNX Runtime's messages put names in quotes, so a label has none."""
+    """Return the label of one call of a file, as in `decoder.onnx#step1`.
+
+    ONNX Runtime's messages put names in quotes, so a label has none.
+    """
     plain = file.replace("'", "_").replace(_SEPARATOR, "_")
     return f"{plain}{_TURN}{turn}" if turn else plain
 

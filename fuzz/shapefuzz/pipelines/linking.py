@@ -1,4 +1,9 @@
-"""Finds the links among some files of one folder and one variant."""
+"""Finds the links among some files of one folder and one variant, such as all its fp16 files.
+
+A link says which file's output feeds another file's input. The user may state it in a config, and otherwise it is
+guessed from names. A loop is a first decoder, which takes the prompt, with the cached step that takes each later
+token. A separation records why files that look related were not joined, for a note in the report.
+"""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -22,6 +27,15 @@ class Stated(NamedTuple):
     source: End | None
 
 
+class _FirstDecoders(NamedTuple):
+    """The files that could fill the caches of a cached step."""
+
+    # For each such file, its output for each cache input.
+    candidates: dict[str, dict[str, str]]
+    # Files that have the right outputs, but whose names say that they belong to another export.
+    of_other_exports: list[str]
+
+
 class Linker:
     """Works out `loops`, `links` and `separations` for these files. Raises InputError if stated links form a cycle."""
 
@@ -43,54 +57,73 @@ class Linker:
         self._share_decoder_inputs()
 
     def _separate(self, files: Sequence[str], obstacle: Obstacle, *facts: object) -> None:
+        """Record why these files are not joined, so that the report can say so."""
         self.separations.append(Separation(tuple(self._parts[file].path for file in files), obstacle, facts))
 
     def _find_loop(self, file: str) -> None:
-        """Make a loop with this file as its cached step, if it is one."""
+        """Add the loop that has this file as its cached step, or record why its possible first decoders make none."""
         step = self._parts[file]
-        offers = self._cache_offers(file)
-        if len(offers) > 1:
-            self._separate([file], Obstacle.AMBIGUOUS, next(iter(offers[next(iter(offers))])), list(offers))
-        if len(offers) != 1:
+        candidates, of_other_exports = self._first_decoders_for(file)
+        if not candidates:
+            if of_other_exports:
+                self._separate([file], Obstacle.OTHER_EXPORT, of_other_exports[0])
             return
-        ((first, caches),) = offers.items()
+        first, caches = next(iter(candidates.items()))
+        if len(candidates) > 1:
+            example_input = next(iter(caches))
+            self._separate([file], Obstacle.AMBIGUOUS, example_input, list(candidates))
+            return
         try:
             self.loops.append(read_loop(self._parts[first], step, caches, {self._parts[first]: first, step: file}))
         except NoLoop as refusal:
             if first != file:  # a merged decoder is then checked against itself, as a single file is
                 self._separate([file], refusal.obstacle, first, *refusal.facts)
 
-    def _cache_offers(self, file: str) -> dict[str, dict[str, str]]:
-        """For each file that could be the first decoder of this one, its output for each cache input."""
-        step = self._parts[file]
-        stated = {name: self._stated[End(file, name)].source for name in step.inputs if End(file, name) in self._stated}
-        caches = cache_inputs(step.inputs)
-        if any(name in stated and stated[name] is None for name in caches):
-            return {}
-        if step.switch:
-            own = outputs_for_caches(step, step)
-            return {file: own} if len(own) == len(caches) else {}
+    def _first_decoders_for(self, file: str) -> _FirstDecoders:
+        """Return the files whose outputs could fill this file's caches, as `present.0.key` fills `past.0.key`.
 
-        taken = {loop.first for loop in self.loops}
-        offers, strangers = {}, []
+        A link that the user stated for a cache settles which file it is. Otherwise the names decide.
+        """
+        step = self._parts[file]
+        caches = cache_inputs(step.inputs)
+        cache_ends = [End(file, name) for name in caches]
+        is_forbidden = any(end in self._stated and self._stated[end].source is None for end in cache_ends)
+        if is_forbidden:
+            return _FirstDecoders({}, [])
+        if step.switch:  # a merged decoder is its own first decoder, if it returns all its caches
+            own = outputs_for_caches(step, step)
+            return _FirstDecoders({file: own} if len(own) == len(caches) else {}, [])
+
+        in_other_loops = {loop.first for loop in self.loops}
+        found = _FirstDecoders({}, [])
         for other, first in self._parts.items():
-            if other == file or other in taken or cache_inputs(first.inputs):
+            if other == file or other in in_other_loops or cache_inputs(first.inputs):
                 continue
-            # What both decoders return and the step takes back is a cache, whatever its name.
-            said = {name: source.port for name, source in stated.items() if source and source.file == other}
-            said = {name: output for name, output in said.items() if name in caches or output in step.outputs}
-            offered = outputs_for_caches(first, step) | said
-            if said:
-                return {other: offered}
-            if not offered or first.name.variant != step.name.variant or first.name.role == "encoder":
+            by_name = outputs_for_caches(first, step)
+            by_user = self._stated_caches(other, file)
+            if by_user:
+                return _FirstDecoders({other: by_name | by_user}, [])
+            if not by_name or first.name.variant != step.name.variant or first.name.role == "encoder":
                 continue
             if first.name.family == step.name.family:
-                offers[other] = offered
+                found.candidates[other] = by_name
             elif step.name.role == "decoder":
-                strangers.append(other)
-        if strangers and not offers:
-            self._separate([file], Obstacle.OTHER_EXPORT, strangers[0])
-        return offers
+                found.of_other_exports.append(other)
+        return found
+
+    def _stated_caches(self, first_file: str, step_file: str) -> dict[str, str]:
+        """Return the step's cache inputs that the user links to the first file, each with the output that fills it."""
+        step = self._parts[step_file]
+        caches = cache_inputs(step.inputs)
+        outputs = {}
+        for name in step.inputs:
+            stated = self._stated.get(End(step_file, name))
+            if stated is None or stated.source is None or stated.source.file != first_file:
+                continue
+            # What both decoders return and the step takes back is a cache, whatever its name.
+            if name in caches or stated.source.port in step.outputs:
+                outputs[name] = stated.source.port
+        return outputs
 
     def _refuse_links_into(self, loop: Loop) -> None:
         """Raise InputError for a stated link that would take the place of what a generation loop does."""
@@ -103,7 +136,10 @@ class Linker:
                 raise InputError(f"{place}: {loop.step} is called for each token. Link {loop.first} instead.")
 
     def _linkable_inputs(self, file: str) -> list[Port]:
-        """A loop feeds its own caches, masks and positions, and a cached step gets what its first decoder got."""
+        """Return the inputs of a file that another file may feed.
+
+        A loop feeds its own caches, masks and positions, and a cached step gets what its first decoder got.
+        """
         inputs = self._parts[file].inputs
         for loop in self.loops:
             if file == loop.first:
@@ -114,13 +150,19 @@ class Linker:
         return list(filter(is_plain_tensor, inputs.values()))
 
     def _link_inputs(self, file: str) -> None:
+        """Link each input of a file to the source that the user stated, or else to the one that names suggest."""
         for port in self._linkable_inputs(file):
             target = End(file, port.name)
-            source = self._stated[target].source if target in self._stated else self._source_by_name(file, port)
+            source = self._stated[target].source if target in self._stated else self._guess_source(file, port)
             if source:
                 self.links.append(Link(source, target))
 
-    def _source_by_name(self, file: str, port: Port) -> End | None:
+    def _guess_source(self, file: str, port: Port) -> End | None:
+        """Return the one output that is named for this input. If several are, record a separation instead.
+
+        Files of the same export are asked first. Any other file counts only for a telling name, and not for one like
+        `input`. An output that does not fit is a separation too, unless both files are of one export and variant.
+        """
         part = self._parts[file]
         # Decoders of one export are alternatives, and one that returns its input again adds nothing.
         in_loops = {name for loop in self.loops for name in loop.files}
@@ -128,14 +170,16 @@ class Linker:
         others = {name: other for name, other in others.items() if port.name not in other.inputs}
         related = {name: other for name, other in others.items() if _are_related(other, part)}
 
-        offers = _offers(related, port.name, by_habit=False) or _offers(related, port.name, by_habit=True)
-        if not offers and not links.is_generic(port.name):
-            offers = _offers(others, port.name, by_habit=False)
-        if len(offers) > 1:
-            self._separate([file], Obstacle.AMBIGUOUS, port.name, [offer.file for offer in offers])
-        if len(offers) != 1:
+        sources = _outputs_named_for(related, port.name, by_habit=False)
+        if not sources:
+            sources = _outputs_named_for(related, port.name, by_habit=True)
+        if not sources and not links.is_generic(port.name):
+            sources = _outputs_named_for(others, port.name, by_habit=False)
+        if len(sources) > 1:
+            self._separate([file], Obstacle.AMBIGUOUS, port.name, [source.file for source in sources])
+        if len(sources) != 1:
             return None
-        (source,) = offers
+        (source,) = sources
         giver = self._parts[source.file]
         returned = giver.outputs[source.port]
         aspect = link_misfit(part, returned, port)
@@ -147,7 +191,10 @@ class Linker:
         return source
 
     def _unlink_unclear_tokens(self) -> None:
-        """A file may embed a decoder's tokens only if it takes nothing else, and embeds no other sequence."""
+        """Drop the guessed links into a decoder's tokens that a loop cannot use. Raises InputError for a stated one.
+
+        A file may embed a decoder's tokens only if it takes nothing else, and embeds no other sequence.
+        """
         token_ends = {End(loop.first, loop.tokens) for loop in self.loops}
         for link in [link for link in self.links if link.target in token_ends]:
             inputs = list(self._parts[link.source.file].inputs.values())
@@ -163,7 +210,10 @@ class Linker:
             self.links.remove(link)
 
     def _break_cycles(self) -> None:
-        """An autoencoder returns what it takes. Its encoder runs first; in any other cycle the start is unknown."""
+        """Drop guessed links until the files have an order. Raises InputError for a cycle of stated links.
+
+        An autoencoder returns what it takes. Its encoder runs first; in any other cycle the start is unknown.
+        """
         while cycle := _cycle(self.links):
             inside = [link for link in self.links if link.source.file in cycle and link.target.file in cycle]
             guessed = [link for link in inside if link.target not in self._stated]
@@ -176,10 +226,14 @@ class Linker:
             self.links = [link for link in self.links if link not in (backward or guessed)]
 
     def _is_free(self, end: End) -> bool:
+        """Whether an input has no link yet, and the user has said nothing about it."""
         return end not in self._stated and all(link.target != end for link in self.links)
 
     def _share_encoder_masks(self) -> None:
-        """A decoder gets the encoder's own mask again, unless the encoder changes the length of its input."""
+        """Link a decoder's `encoder_attention_mask` to the mask that its encoder gets.
+
+        That is right only if the encoder keeps the length of its input, as one for text does.
+        """
         for link in list(self.links):
             encoder = self._parts[link.source.file]
             returned = encoder.outputs.get(link.source.port)
@@ -195,34 +249,45 @@ class Linker:
                     self.links.append(Link(End(link.source.file, mask.name), target))
 
     def _share_decoder_inputs(self) -> None:
-        """An export may hold a decoder with its twin, and the two merged. Both loops then get the same inputs."""
+        """Link the inputs of a later loop to those of the first loop of the same export.
+
+        An export may hold a decoder with its cached step, and also the two merged. Both loops then get the same inputs.
+        """
         for place, loop in enumerate(self.loops):
             part = self._parts[loop.first]
-            earlier = [other for other in self.loops[:place] if self._parts[other.first].name[1:] == part.name[1:]]
+            earlier = [other for other in self.loops[:place] if _are_of_one_export(self._parts[other.first], part)]
             if not earlier:
                 continue
-            model = earlier[0]
+            leader = earlier[0]
             for name, feeding in loop.first_inputs.items():
-                is_alike = feeding is model.first_inputs.get(name) and feeding is not Feeding.POSITIONS
+                is_alike = feeding is leader.first_inputs.get(name) and feeding is not Feeding.POSITIONS
                 if not is_alike or not self._is_free(End(loop.first, name)):
                     continue
-                if self._parts[model.first].inputs[name].element_type == part.inputs[name].element_type:
-                    self.links.append(Link(End(model.first, name), End(loop.first, name)))
+                if self._parts[leader.first].inputs[name].element_type == part.inputs[name].element_type:
+                    self.links.append(Link(End(leader.first, name), End(loop.first, name)))
+
+
+def _are_of_one_export(first: Part, second: Part) -> bool:
+    return first.name.family == second.name.family and first.name.variant == second.name.variant
 
 
 def _are_related(source: Part, target: Part) -> bool:
+    """Whether the names say that two files are different parts of one export, such as its encoder and decoder."""
     return links.are_parts_of_one_export(source.name, target.name) and source.name.role != target.name.role
 
 
-def _offers(parts: Mapping[str, Part], wanted: str, by_habit: bool) -> list[End]:
-    """The outputs that have an input's name, or the name that exporters give its source."""
-    offers = []
+def _outputs_named_for(parts: Mapping[str, Part], wanted: str, by_habit: bool) -> list[End]:
+    """Return the outputs that have an input's name, or with `by_habit` the name that exporters give its source.
+
+    For example, `last_hidden_state` is by habit the source of `encoder_hidden_states`.
+    """
+    found = []
     for file, part in parts.items():
         for name, port in part.outputs.items():
             is_named = links.is_taken_as(name, wanted) if by_habit else name == wanted
             if is_named and is_plain_tensor(port) and not names.suggests_whole_cache(name):
-                offers.append(End(file, name))
-    return offers
+                found.append(End(file, name))
+    return found
 
 
 def _cycle(found: Sequence[Link]) -> list[str]:
@@ -233,5 +298,6 @@ def _cycle(found: Sequence[Link]) -> list[str]:
     try:
         order.prepare()
     except graphlib.CycleError as error:
-        return list(error.args[1][:-1])
+        _, files = error.args
+        return list(files[:-1])  # the last repeats the first
     return []

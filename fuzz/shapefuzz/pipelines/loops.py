@@ -24,7 +24,11 @@ def outputs_for_caches(source: Part, step: Part) -> dict[str, str]:
 
 
 def read_loop(first: Part, step: Part, caches: Mapping[str, str], files: Mapping[Part, str]) -> Loop:
-    """`caches` has the first decoder's output for each cache of the step. Raises NoLoop."""
+    """Work out how each input of a first decoder and of its cached step is fed, and which results must agree.
+
+    `caches` has the first decoder's output for each cache of the step, and `files` has the pipeline's name for each
+    part. Raises NoLoop if the two cannot be called with confidence.
+    """
     switch = first.switch if first is step else None
     left_out = {*caches, switch.input} if switch else set(caches)
     first_ports = [port for port in first.inputs.values() if not (switch and port.name in left_out)]
@@ -60,12 +64,17 @@ def read_loop(first: Part, step: Part, caches: Mapping[str, str], files: Mapping
 
 
 def growing_axis(cache: Port) -> int | None:
-    """The axis of a cache that may count the tokens: the last dynamic one that is not the batch or the head size."""
+    """Return the axis along which a cache grows with the tokens, such as 2 in [batch, 8, past, 64].
+
+    It is the last dynamic axis after the batch. One that is named like a past is preferred, and then one that is not
+    the final axis, which is mostly the head size.
+    """
     shape = cache.shape or ()
     dynamic = [axis for axis, size in enumerate(shape) if axis > 0 and not isinstance(size, int)]
     named = [axis for axis in dynamic if names.suggests_past(str(shape[axis]))]
     inner = [axis for axis in dynamic if axis < len(shape) - 1]
-    return (named or inner or dynamic)[-1] if dynamic else None
+    candidates = named or inner or dynamic
+    return candidates[-1] if candidates else None
 
 
 def _length(port: Port) -> Declared:
@@ -110,7 +119,10 @@ def _counts_positions(port: Port) -> bool:
 
 
 def _mask_feeding(mask: Port, tokens: Port, ports: list[Port]) -> Feeding:
-    """Beside an encoder's result, a mask may be for either sequence, and only the names can tell. Raises NoLoop."""
+    """Return whether a mask covers the decoder's own tokens (MASK) or the encoder's result (CONTEXT).
+
+    Beside an encoder's result, a mask may be for either sequence, and only the names can tell. Raises NoLoop.
+    """
     if len(mask.shape or ()) != 2 or names.suggests_hiding_with_one(mask.name):
         raise NoLoop(Obstacle.UNCLEAR_INPUT, mask.name)
     contexts = [port for port in ports if port is not tokens and port.is_float and len(port.shape or ()) == 3]
@@ -126,7 +138,10 @@ def _mask_feeding(mask: Port, tokens: Port, ports: list[Port]) -> Feeding:
 
 
 def _step_feeding(port: Port, tokens: Port, first_inputs: Mapping[str, Feeding]) -> Feeding:
-    """An input that the first decoder lacks can be fed only if the loop itself can make it. Raises NoLoop."""
+    """Return how an input of the cached step is fed.
+
+    An input that the first decoder lacks can be fed only if the loop itself can make it. Raises NoLoop.
+    """
     if port is tokens:
         return Feeding.TOKENS
     if port.name in first_inputs:

@@ -48,7 +48,10 @@ def cache_inputs(inputs: Mapping[str, Port]) -> list[str]:
 
 
 def _switch(graph: onnx.GraphProto, inputs: Mapping[str, Port]) -> Switch | None:
-    """Find an If on a flag, of which one branch reads the caches while nothing else does."""
+    """Return how a merged decoder chooses between its first call and a cached step, or None for any other model.
+
+    That is an If on an input flag, of which one branch reads the caches while nothing else does.
+    """
     caches = set(cache_inputs(inputs))
     for node in graph.node:
         if node.op_type != "If" or not node.input or node.input[0] not in inputs:

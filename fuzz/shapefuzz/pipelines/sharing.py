@@ -21,7 +21,7 @@ _FIRST_BLOCK, _LATER_BLOCKS = 2**10, 2**22
 
 
 def share_equal_weights(model: onnx.ModelProto, folder: Path) -> None:
-    """Change the main graph in place. External weights are located from the folder."""
+    """Replace equal weights of the main graph by one, in place. External weights are located from the folder."""
     graph = model.graph
     _lift_large_constants(graph)
     distinct: dict[object, list[onnx.TensorProto]] = defaultdict(list)
@@ -41,7 +41,10 @@ def share_equal_weights(model: onnx.ModelProto, folder: Path) -> None:
 
 
 def _lift_large_constants(graph: onnx.GraphProto) -> None:
-    """Tracing leaves a table of sines in a Constant node, of which each call has a copy."""
+    """Turn large Constant nodes into initializers, so that they can be shared too.
+
+    Tracing leaves a table of sines in a Constant node, of which each call has a copy.
+    """
     results = {value.name for value in graph.output}
     kept = []
     for node in graph.node:
@@ -56,7 +59,7 @@ def _lift_large_constants(graph: onnx.GraphProto) -> None:
 
 
 def _is_equal(first: onnx.TensorProto, second: onnx.TensorProto, folder: Path) -> bool:
-    """They must have one type and one shape."""
+    """Whether two tensors of one type and one shape hold the same data."""
     return all(ours == theirs for ours, theirs in zip(_blocks(first, folder), _blocks(second, folder), strict=False))
 
 

@@ -32,6 +32,7 @@ def require_sound(link: StatedLink, read: Callable[[Path], Part]) -> None:
 
 
 def _part(link: StatedLink, path: Path, read: Callable[[Path], Part]) -> Part:
+    """Read a file that a stated link names. Raises InputError if it does not exist."""
     if not path.is_file():
         others = [other.name for other in path.parent.glob("*.onnx*")]
         raise InputError(f"{link.place}: {path} does not exist.{suggestion(path.name, others) or ' Check the path.'}")

@@ -46,7 +46,10 @@ class JoinedModel(WorkingModel):
     passed: Mapping[Link, str] = field(default_factory=dict)
 
     def file_of(self, node: str) -> str | None:
-        """A saved graph has the user's names for its nodes, so there only a node's output shows its call."""
+        """Return the file whose call a node belongs to, if it belongs to one.
+
+        A saved graph has the user's names for its nodes, so there only a node's output shows its call.
+        """
         outputs = self.graph.nodes[node].output if node in self.graph.nodes else ()
         labels = [split_name(name).label for name in (node, *outputs)]
         return next((self.layout.calls[label] for label in labels if label in self.layout.calls), None)
@@ -65,7 +68,10 @@ class JoinedModel(WorkingModel):
         return words.in_file(super().describe(node), file)
 
     def branch_of(self, node: str) -> str | None:
-        """It starts with the file, so that nodes of one name in two files have findings with different ids."""
+        """Return a node's file, followed by the subgraphs around it, as in `decoder.onnx/If_0/then_branch`.
+
+        With the file, nodes of one name in two files have findings with different ids.
+        """
         file, own = self.origins.get(node, (self.file_of(node), ""))
         inside = self.parts[file].branch_of(own) if file and own in self.parts[file].graph.nodes else None
         return f"{file}/{inside}" if inside else file
@@ -111,7 +117,7 @@ def is_callers(variant: Variant, node: str) -> bool:
 
 
 def own_edges(variant: Variant, edges: Iterable[Edge]) -> list[Edge]:
-    """The edges that are worth cases of their own.
+    """Return the edges, the sizes at which a node's behaviour changes, that are worth cases of their own.
 
     Those of the caller's nodes are not the model's, and those of a loop's earlier calls repeat the others a token
     further on.
@@ -143,6 +149,7 @@ def _as_joined(like: WorkingModel, **changes: Any) -> JoinedModel:
 
 
 def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
+    """Open each file of a pipeline, and join them into one working copy."""
     parts = {}
     for place, (file, path) in enumerate(zip(pipeline.files, pipeline.paths, strict=True)):
         (scratch / str(place)).mkdir()

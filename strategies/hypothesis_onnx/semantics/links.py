@@ -43,6 +43,7 @@ class FileName(NamedTuple):
 
 
 def read_file_name(stem: str) -> FileName:
+    """Split a file's name without its suffix into its role, family and variant. Of several roles, the first wins."""
     ending = _VARIANT.search(stem)
     base = stem[: ending.start()] if ending else stem
     variant = "_".join(_words(ending[0])) if ending else ""
@@ -58,6 +59,7 @@ def _words(text: str) -> list[str]:
 
 
 def are_parts_of_one_export(first: FileName, second: FileName) -> bool:
+    """Whether both names say a role and share a family, as `tiny-encoder` and `tiny-decoder` do."""
     return bool(first.role and second.role) and first.family == second.family
 
 
