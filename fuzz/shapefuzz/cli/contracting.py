@@ -30,6 +30,7 @@ _Drafts = dict[str, list[tuple[Settings, Contract]]]
 
 
 def write_contracts(models: Sequence[Path], flags: Mapping[str, Any]) -> int:
+    """Measure each model, add its contract to the config, and return the exit status. A missing config is made."""
     named = flags["config"]
     if named and not named.exists():
         project = Project(Config(named, Layer("", {}, named.parent)), flag_layer(flags))
@@ -69,7 +70,10 @@ def _table_for(project: Project, plan: Plan, config: Path) -> str:
 def _add_contracts(
     project: Project, path: Path, drafts: _Drafts, alone: Mapping[Path, Settings], screen: Screen
 ) -> None:
-    """`alone` has the settings of every file by itself."""
+    """Write the drafts into the config at this path, and show them.
+
+    `alone` has the settings of every file by itself.
+    """
     before = content = _read_again(path)
     written = []
     for table, entries in drafts.items():
@@ -97,7 +101,10 @@ def _own_flags(project: Project, covered: Sequence[Settings]) -> dict[str, Any]:
 
 
 def _read_again(path: Path) -> bytes:
-    """The user may have edited it while the models ran."""
+    """Return the config's present content, since the user may have edited it while the models ran.
+
+    It is empty if there is no file. Raises InputError if it is no longer valid.
+    """
     with contextlib.suppress(FileNotFoundError):
         content = path.read_bytes()
         parse_config(content, path)

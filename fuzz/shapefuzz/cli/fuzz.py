@@ -47,12 +47,14 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
         stack.callback(lambda: status.close(reports))
         stop = stack.enter_context(stop_on_signals())
         cluster = None if scheduler is None else stack.enter_context(connect(scheduler, stop))
-        reports += run_trials(plans, FuzzSearch(max(1, jobs // len(plans)), jobs, engine, cluster), status, stop)
+        search = FuzzSearch(workers=max(1, jobs // len(plans)), all_workers=jobs, engine=engine, cluster=cluster)
+        reports += run_trials(plans, search, status, stop)
     write_reports(reports, flags)
     return exit_status(reports)
 
 
 def _require_an_end(plans: list[tuple[Path, Settings]], jobs: int) -> None:
+    """Refuse a run in which models wait for a job while some model has no limit, and so would never free one."""
     endless = sum(not (settings.time or settings.max_cases) for _, settings in plans)
     if len(plans) > jobs and endless:
         raise click.UsageError(

@@ -68,6 +68,7 @@ def main() -> None:
 
 
 def _status() -> int:
+    """Run the command, and return its exit status. An error is printed, and not raised."""
     try:
         # Hypothesis would otherwise leave a .hypothesis folder in the user's project.
         with scratch_folder() as scratch:

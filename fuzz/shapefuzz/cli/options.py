@@ -90,6 +90,7 @@ _READERS: dict[Form, dict[str, Any]] = {
 
 
 def _flags_of(group: Group) -> Decorator[Any]:
+    """Return a decorator that adds the flag of each setting in this group."""
     flags = []
     for option in OPTIONS:
         if option.group is group:

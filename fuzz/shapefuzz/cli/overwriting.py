@@ -32,6 +32,7 @@ def guarded(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def _problem(report: Path, others: Mapping[str, Any]) -> str | None:
+    """Return why a report must not be written to this path, or None. `others` are the command's other arguments."""
     if str(report) == "-":
         return "is no file, and the standard output carries the terminal's report"
     if report.exists() and not report.is_file():  # a pipe takes any number of reports

@@ -22,10 +22,12 @@ _NO_SETTINGS = ("config", "no_config", "report_json", "report_junit", "report_ht
 
 
 def flag_layer(flags: Mapping[str, Any]) -> Layer:
+    """Return the settings among the flags that were given, as the layer that outranks the config."""
     return Layer("", {name: value for name, value in flags.items() if value is not None and name not in _NO_SETTINGS})
 
 
 def open_project(flags: Mapping[str, Any]) -> Project:
+    """Return the flags together with the config that they choose: a named one, none, or else the nearest."""
     path, ignored = flags.get("config"), flags.get("no_config")
     if path and ignored:
         raise InputError("--config names a file to read, and --no-config says to read none. Keep one.")
@@ -35,12 +37,15 @@ def open_project(flags: Mapping[str, Any]) -> Project:
 
 
 def plan_models(models: Sequence[Path], flags: Mapping[str, Any]) -> list[tuple[Path, Settings]]:
-    """No models mean those that the config lists."""
+    """Return each model with its settings, and join no pipelines. No models mean those that the config lists."""
     return open_project(flags).plan(models)
 
 
 def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explore, note_stale: bool = False) -> int:
-    """A command that has the flag --pipelines tests the files that feed each other as one model."""
+    """Test the models, show and write their reports, and return the exit status.
+
+    A command that has the flag --pipelines tests the files that feed each other as one model.
+    """
     project = open_project(flags)
     plans = plan_with_pipelines(project, models) if "pipelines" in flags else project.plan(models)
     terminal = TerminalReport()
@@ -56,6 +61,7 @@ def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explor
 
 
 def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
+    """Publish the reports to GitHub Actions, if this runs there, and write the files that the flags ask for."""
     github.publish_models(reports)
     makers = {
         "report_json": partial(files.models_json, reports),
@@ -72,7 +78,10 @@ def _html_page(reports: list[ModelReport]) -> str:
 
 
 def write_asked_for(makers: Mapping[str, Callable[[], str]], flags: Mapping[str, Any]) -> None:
-    """A report that cannot be written does not cost the others."""
+    """Write each report whose flag names a path. `makers` has, by flag, the function that makes its text.
+
+    A report that cannot be written does not cost the others: InputError is raised only at the end.
+    """
     problems = []
     for flag, make in makers.items():
         try:

@@ -52,6 +52,10 @@ class _Tally:
 
 
 def summarise_comparison(oracle: Oracle, results: Results, has_failed: bool) -> Compared:
+    """Sum up how the model compared with its reference, for the report. It is empty if no comparison was asked for.
+
+    Against another ONNX file, both are also timed. `has_failed` says that the model has a failure already.
+    """
     reference = oracle.checks.criteria.reference
     if reference is None or not oracle.settings.wants("target_mismatch"):
         return Compared()
@@ -84,6 +88,7 @@ def summarise_comparison(oracle: Oracle, results: Results, has_failed: bool) -> 
 
 
 def _tally(results: Results) -> _Tally:
+    """Add up the comparison's verdicts by set of sizes. One counts as compared if any case with those sizes was."""
     tally = _Tally()
     for recipe, result in results.items():
         verdict = result.verdicts.get("target_mismatch")
@@ -152,7 +157,10 @@ def _run_times(oracle: Oracle, reference: Reference, compared: list[Recipe]) -> 
 def _nothing_compared(
     oracle: Oracle, reference: Reference, not_compared: list[tuple[Recipe, NotChecked]], has_failed: bool
 ) -> Untested | None:
-    """A failure stands without the comparison, unless the user's own reference is unusable, which must be heard."""
+    """Return why a model is untested when no case could be compared, or None if its verdict stands all the same.
+
+    A failure stands without the comparison, unless the user's own reference is unusable, which must be heard.
+    """
     if reference.runner.target.is_implied:
         return None
     if not not_compared:
@@ -165,7 +173,7 @@ def _nothing_compared(
             shapes, ports = oracle.space.shapes(recipe), oracle.space.ports
             given = {name: f"{ports[name].dtype}{list(shape)}" for name, shape in shapes.items()}
             return Untested(Hindrance.NOTHING_COMPARED, (reference.title, verdict, given))
-    commonest = Counter(verdict for _, verdict in not_compared).most_common(1)[0][0]
+    [(commonest, _)] = Counter(verdict for _, verdict in not_compared).most_common(1)
     return Untested(Hindrance.NOTHING_COMPARED, (reference.title, commonest, None))
 
 
@@ -183,4 +191,5 @@ def _errors_by_size(errors: dict[Sizes, float]) -> dict[str, ErrorBySize]:
 
 
 def _rounded(number: float) -> float | None:
+    """Round to three significant digits. What is not finite becomes None, since JSON cannot hold it."""
     return float(f"{number:.3g}") if math.isfinite(number) else None

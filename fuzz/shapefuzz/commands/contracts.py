@@ -51,6 +51,11 @@ class _Offer(NamedTuple):
 
 
 def draft_contract(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> Contract:
+    """Return a model's contract: the sizes at which it runs, and the findings that remain at those sizes.
+
+    It measures the limits, and tests the model under them with all checks. If that adds known findings, it tests once
+    more, so that the contract's report is what `run` will say.
+    """
     dims, where, tested = _measure_limits(path, settings, listener, stop)
     settings = _under(settings, dims, where)
     if not tested.report.interrupted:
@@ -69,19 +74,24 @@ def _accepted(clauses: Iterable[Clause]) -> dict[str, str]:
 
 
 def _under(settings: Settings, dims: list[Clause], where: list[Clause]) -> Settings:
+    """Return the settings with the accepted clauses added, as if the config held them."""
     conditions = (*settings.where, *(clause.value for clause in where if clause.accepted))
     return dataclasses.replace(settings, dims={**settings.dims, **_accepted(dims)}, where=conditions)
 
 
 def _measure_limits(path: Path, settings: Settings, listener: Listener, stop: threading.Event) -> _Measured:
-    """Search for errors alone, since a range narrowed by other faults would hide wrong numbers. No case is kept."""
+    """Return the ranges and conditions within which a model runs without raising. No case is kept.
+
+    It searches for errors alone, since a range narrowed by other faults would hide wrong numbers. Where the proof does
+    not stand, it searches again under the conditions that it has found.
+    """
     where: dict[str, Clause] = {}
     raised = frozenset(filter(settings.wants, RAISED_KINDS))
     for number in range(1, _MOST_MEASUREMENTS + 1):
         so_far = _under(settings, [], list(where.values()))
         with scratch_folder() as scratch:
-            quiet = dataclasses.replace(so_far, checks=raised, crashes=scratch, reduce_time=0, known={})
-            tested = examine_model(path, quiet, smoke_search, listener, stop)
+            for_errors = dataclasses.replace(so_far, checks=raised, crashes=scratch, reduce_time=0, known={})
+            tested = examine_model(path, for_errors, smoke_search, listener, stop)
         proof = tested.proof
         if proof is None or tested.report.interrupted:
             break
@@ -97,7 +107,10 @@ def _measure_limits(path: Path, settings: Settings, listener: Listener, stop: th
 
 
 def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
-    """Yield what each finding offers to accept, and then the sizes that keep samples whole."""
+    """Yield the sizes that avoid each finding, as its `accept` line gives them.
+
+    Last come the sizes at which no node regroups the samples of a batch, unless those follow from the rest.
+    """
     already_offered = TRUE
     for finding in tested.report.findings:
         trigger, diagnosis = _trigger(tested, finding), finding.diagnosis
@@ -125,7 +138,10 @@ def _trigger(tested: Tested, finding: Finding) -> Trigger:
 
 
 def _conditions(proof: Proof, offers: list[_Offer]) -> Iterator[Clause]:
-    """Yield the limits that span dims, but for those that would cut into ranges that the user stated."""
+    """Yield a clause for each offered limit on several dims, unless the user has stated ranges for all of those.
+
+    A limit that shuts out the end of a declared range is a broken promise, so its clause is not accepted.
+    """
     space = proof.space
     intended = space.free_condition(space.intended)
     for offer in offers:
@@ -172,11 +188,17 @@ def _unreachable_end(proof: Proof, limit: Condition) -> Declaration | None:
 
 
 def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Clause | None:
-    """Return the range of a dim. It is open at its top only where that is proved, and else ends where the runs did."""
+    """Return the clause for the sizes of a dim that work, or None if the user has stated them or none above 0 passed.
+
+    It is open at its top only where that is proved, and else ends where the runs did. It is not accepted if failures
+    pin the dim to a size or two, or break a range that the exporter declared.
+    """
     space, report = proof.space, tested.report.dims.get(label)
-    if space.dims[label].stated or report is None or not report.passed or not report.passed[-1][1]:
+    if space.dims[label].stated or report is None or not report.passed:
         return None
-    smallest, largest = report.passed[0][0], report.passed[-1][1]
+    (smallest, _), (_, largest) = report.passed[0], report.passed[-1]
+    if not largest:  # only an empty input passed
+        return None
     least = max(space.least[label], min(1, smallest))
     intended = _narrowed(space.intended_sizes[label], SizeSet.of(least))
 
@@ -198,6 +220,7 @@ def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Cl
     if broken:
         return Clause(label, str(sizes), words.less_than_declared(broken, space), accepted=False)
 
+    # Without a proof, nothing is known beyond the largest size that ran.
     is_cut = not proof.covers_target and (sizes.high is None or sizes.high > largest)
     if is_cut:
         sizes = _narrowed(sizes, SizeSet.of(0, largest))
@@ -237,7 +260,11 @@ def _narrowed(sizes: SizeSet, by: SizeSet | None) -> SizeSet:
 
 
 def _known_clauses(tested: Tested, settings: Settings, dims: list[Clause], where: list[Clause]) -> Iterator[Clause]:
-    """Yield a line for each finding that still fails. Only a clean error that sizes bring on becomes a limit."""
+    """Yield a line of the `known` table for each finding that still fails.
+
+    Only a steady error that sizes bring on counts as a limit of the model. `dims` and `where` are the contract's other
+    clauses.
+    """
     open_dims = {clause.name for clause in dims if not clause.accepted}
     open_conditions = {clause.value for clause in where if not clause.accepted}
     for finding in tested.report.findings:

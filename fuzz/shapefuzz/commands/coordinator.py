@@ -22,6 +22,8 @@ _MOST_NAMED_BRANCHES = 5
 
 
 class Coordinator:
+    """Holds the corpus, the features and the branches reached, so that a worker needs to remember nothing."""
+
     def __init__(self, search: Search) -> None:
         self._search, settings = search, search.oracle.settings
         self._working = search.oracle.variant.working
@@ -43,29 +45,42 @@ class Coordinator:
         self.last_new_at = search.log.seconds
 
     def _planned(self) -> list[Recipe]:
-        """What the map ran, and the boundaries that it had no time for."""
+        """Return the recipes that the planned search ran, and the boundaries that it had no time for."""
         return [*self._search.log.results, *boundaries(self._search.oracle.proof, self._search.oracle.bases)]
 
     def _as_seeds(self, recipes: Iterable[Recipe]) -> Iterable[Seed]:
+        """Yield each recipe once as a seed for the workers, but for those that are known not to run."""
         for recipe in dict.fromkeys(recipes):
             result = self._search.log.results.get(recipe)
             if result is None or result.ran:
                 yield Seed(recipe, is_checked=result is not None)
 
     def order(self, seconds: float, most_cases: float) -> Round:
+        """Return the next round, with as many of the waiting seeds as one round takes."""
         seeds = tuple(self._seeds.popleft() for _ in range(min(_SEEDS_PER_ROUND, len(self._seeds))))
         seed = self._chance.getrandbits(32)
-        return Round(seed, seconds, most_cases, seeds, tuple(self._entries), frozenset(self.reached), self._known())
+        return Round(
+            seed=seed,
+            seconds=seconds,
+            most_cases=most_cases,
+            seeds=seeds,
+            corpus=tuple(self._entries),
+            reached=frozenset(self.reached),
+            known=self._known(),
+        )
 
     def _known(self) -> frozenset[Fault]:
+        """Return the faults that workers need not report: those in the log, and those that were tried often enough."""
         candidates = [candidate.key for candidate in self._search.log.candidates]
         return frozenset([*candidates, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])
 
     def take_back(self, order: Round) -> None:
+        """Count a round as lost, and queue its seeds again."""
         self.lost_rounds += 1
         self._seeds.extend(order.seeds)
 
     def merge(self, done: RoundResult) -> None:
+        """Take in a round's result, but for its leads. A recipe joins the corpus if some feature of it is still new."""
         self.rounds += 1
         self.engine, self._problem = done.engine, done.problem
         self._search.log.add_counts(done.cases, done.passed, done.skipped)
@@ -81,7 +96,7 @@ class Coordinator:
                 self.last_new_at = self._search.log.seconds
 
     def confirm(self, lead: Lead) -> None:
-        """Run it again here, on the untouched model.
+        """Run a fault that a worker met again here, on the untouched model, so that the log holds it.
 
         Its parent gives the shrinker a near input that passes, and its sizes one at a time go into the envelope.
         """
@@ -98,7 +113,7 @@ class Coordinator:
             self._unconfirmed[lead.fault] = lead.recipe
 
     def count_failing_branches(self) -> None:
-        """A branch that always raises returns no reading, but has been reached all the same."""
+        """Count the branches around each faulty node as reached. One that always raises returns no probe value."""
         for candidate in self._search.log.candidates:
             self.reached |= branches_around(self._working.graph, candidate.symptom.node)
 
@@ -106,11 +121,14 @@ class Coordinator:
         return [branch for branch in self.branches if branch not in self.reached]
 
     def _path(self, node: str, side: str) -> str:
-        """As a finding's `branch` is written."""
+        """Return the name of a branch, as a finding's `branch` is written."""
         return "/".join(filter(None, [self._working.branch_of(node), self._working.user_name(node), side]))
 
     def _never_reached_note(self, unreached: list[Branch]) -> str:
-        """Branches inside one that was never reached go without saying."""
+        """Return the note that names the branches which no case took.
+
+        Branches inside one that was never reached go without saying.
+        """
         graph = self._working.graph
         outermost = [(node, side) for node, side in unreached if branches_around(graph, node) <= self.reached]
         named = [(side, self._working.describe(node)) for node, side in outermost[:_MOST_NAMED_BRANCHES]]
@@ -133,6 +151,7 @@ class Coordinator:
         }
 
     def notes(self) -> list[str]:
+        """Return the report's notes on the run: what it reached, what it lost or could not confirm, and its corpus."""
         if self.engine is None:  # no round was finished
             return self._corpus.notes()
         notes = [words.fuzzed(self.engine, len(self.reached), len(self.branches))]

@@ -43,7 +43,10 @@ def overrides_of(variant: Variant, settings: Settings, note: Callable[[str], Non
 
 
 def _declared_ranges(working: WorkingModel) -> DeclaredRanges:
-    """Read the ranges. The working copy may have axes or inputs that we freed, which would make them look stale."""
+    """Return the ranges that the exporter declared, from the user's own file where the working copy may mislead.
+
+    The copy may have axes or inputs that we freed, which would make the ranges look stale.
+    """
     declared = read_declared_ranges(working.graph.model)
     if (declared.problem or working.relaxed) and working.path.is_file():
         return read_declared_ranges(read_model(working.path, light=True))

@@ -28,7 +28,10 @@ from shapefuzz.search.probe import read_proof
 
 
 def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> FixReport:
-    """A model that cannot be repaired gives a refused report. Files that cannot be used raise InputError."""
+    """Repair a model, write the copy to `output`, test that file afresh, and return the report.
+
+    A model that cannot be repaired gives a refused report. Files that cannot be used raise InputError.
+    """
     settings = with_usable_targets(dataclasses.replace(settings, checks=None, min_dim=max(1, settings.min_dim)))
     reference = settings.compare.file if settings.compare else None
     require_free(output, [path, *settings.samples, reference or path])
@@ -47,12 +50,23 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
     repair = mended.repair
     edits, proofs, doubts = (note_texts(each, describe) for each in (repair.edits, repair.verified, repair.doubts))
     is_verified = search.status == "passed" and not search.interrupted and not repair.doubts
-    report = FixReport(str(path), str(output), "verified" if is_verified else "doubtful", edits, proofs, doubts, search)
-    return dataclasses.replace(report, distinct_edits=distinct_edit_texts(repair.edits, describe))
+    return FixReport(
+        model=str(path),
+        output=str(output),
+        status="verified" if is_verified else "doubtful",
+        edits=edits,
+        verified=proofs,
+        doubts=doubts,
+        search=search,
+        distinct_edits=distinct_edit_texts(repair.edits, describe),
+    )
 
 
 def _without_pins(settings: Settings, space: Space, freed: Collection[str]) -> Settings:
-    """Drop what a contract accepted for a dim that was pinned and is now free. It would leave that dim untried."""
+    """Return the settings without the ranges and conditions that hold a freed dim to one size.
+
+    A contract may have accepted `batch = 1` before the repair, which would now leave that dim untried.
+    """
     names = spellings(space)
     dims = {}
     for name, spec in settings.dims.items():

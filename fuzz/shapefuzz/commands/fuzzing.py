@@ -6,7 +6,7 @@ import math
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.commands.coordinator import Coordinator
@@ -25,7 +25,8 @@ from shapefuzz.reports.notes import cluster_lost
 from shapefuzz.search import phases
 from shapefuzz.search.searching import Search
 
-# The map ends by itself on most models. On a slow one, the rounds take over the boundaries that it leaves.
+# The map is the planned search that `run` makes too.
+# It ends by itself on most models. On a slow one, the rounds take over the boundaries that it leaves.
 _MAP_SHARE = 0.5
 _LONGEST_MAP_SECONDS = 120
 _SHORTEST_ROUND_SECONDS = 0.2
@@ -47,6 +48,7 @@ class FuzzSearch:
     cluster: Any = None
 
     def __call__(self, search: Search, findings: FindingBook, progress: ProgressReporter) -> Exploration:
+        """Run the planned search, and then guided rounds until the budget is spent or the user stops them."""
         settings, started = search.oracle.settings, search.log.started
         seconds, cases = settings.time or math.inf, settings.max_cases or math.inf
         whole = Budget(started + seconds, cases)
@@ -65,11 +67,20 @@ class FuzzSearch:
         return Exploration(mapped.gap, (*notes, *rounds.coordinator.notes()), coverage)
 
     def _run_rounds(self, search: Search, rounds: "_Rounds", notes: list[str]) -> None:
-        """On the cluster while there is one, and otherwise on this machine."""
+        """Run the rounds on the cluster while there is one, and otherwise on this machine.
+
+        Its loss goes into `notes`.
+        """
         oracle, variant = search.oracle, search.oracle.variant
-        shared = dataclasses.replace(oracle.settings, jobs=self.all_workers)
-        proof, needed = oracle.proof.light(), stated_bytes(oracle)
-        job = FuzzJob(variant.working.path, shared, proof, variant.semantics, oracle.bases, self.engine, needed)
+        job = FuzzJob(
+            model=variant.working.path,
+            settings=dataclasses.replace(oracle.settings, jobs=self.all_workers),
+            proof=oracle.proof.light(),
+            semantics=variant.semantics,
+            bases=oracle.bases,
+            engine=self.engine,
+            stated_bytes=stated_bytes(oracle),
+        )
         if self.cluster:
             try:
                 rounds.run(ClusterPool(self.cluster, job, variant, oracle.checks.criteria.reference))
@@ -77,6 +88,13 @@ class FuzzSearch:
             except PoolLost as lost:
                 notes.append(cluster_lost(search.log.seconds, str(lost)))
         rounds.run(LocalPool(job, self.workers))
+
+
+class _Count(NamedTuple):
+    """How many cases had run at a time of time.monotonic()."""
+
+    at: float
+    cases: int
 
 
 class _Rounds:
@@ -101,7 +119,7 @@ class _Rounds:
         self._pool = pool
         self._running: dict[Future[RoundResult], Round] = {}
         self._losses_in_a_row = 0
-        self._counts = [(time.monotonic(), self._search.log.cases)]
+        self._counts = [_Count(time.monotonic(), self._search.log.cases)]
         stop = self._search.oracle.variant.runner.stop
         with contextlib.closing(self._pool):
             while not stop.is_set():
@@ -124,22 +142,29 @@ class _Rounds:
         return (self._settings.max_cases or math.inf) - self._search.log.cases
 
     def _is_over(self) -> bool:
+        """Whether the budget is spent. Rounds that still run are waited for, until a little past the time limit."""
         if self._running:
             return self._seconds_left < -_GRACE_SECONDS
         return self._seconds_left <= 0 or self._cases_left <= 0
 
     def _give_orders(self) -> None:
-        for free in range(self._pool.size() - len(self._running), 0, -1):
-            share = self._cases_left
-            if math.isfinite(share):
-                share = math.ceil((share - sum(order.most_cases for order in self._running.values())) / free)
-            if share <= 0 or self._seconds_left <= 0:
+        """Start a round on each idle worker. They share evenly the cases that no running round has been given."""
+        for idle_workers in range(self._pool.size() - len(self._running), 0, -1):
+            most_cases = self._cases_left
+            if math.isfinite(most_cases):
+                already_ordered = sum(order.most_cases for order in self._running.values())
+                most_cases = math.ceil((most_cases - already_ordered) / idle_workers)
+            if most_cases <= 0 or self._seconds_left <= 0:
                 return
             seconds = min(self._pool.round_seconds, max(self._seconds_left, _SHORTEST_ROUND_SECONDS))
-            order = self.coordinator.order(seconds, share)
+            order = self.coordinator.order(seconds, most_cases)
             self._running[self._pool.start(order)] = order
 
     def _collect(self, future: Future[RoundResult]) -> None:
+        """Merge a finished round and save its findings, or take back a lost one.
+
+        Raises InputError after many losses.
+        """
         order = self._running.pop(future)
         try:
             done = future.result()
@@ -160,13 +185,19 @@ class _Rounds:
         if done.leads:
             self.settle()
 
+    def _note_rate(self, now: float, cases: int) -> float:
+        """Record the count of cases if it has changed, and return the cases per second over the recent counts."""
+        *earlier, newest = self._counts
+        if cases != newest.cases:
+            recent = [count for count in earlier if now - count.at < _RATE_SECONDS]
+            self._counts = [*recent, newest, _Count(now, cases)]
+        first, last = self._counts[0], self._counts[-1]
+        return (last.cases - first.cases) / (last.at - first.at) if last.at > first.at else 0
+
     def _show_progress(self) -> None:
         coordinator, now = self.coordinator, time.monotonic()
         cases, seconds = self._search.log.cases, self._search.log.seconds
-        if cases != self._counts[-1][1]:
-            recent = [count for count in self._counts[:-1] if now - count[0] < _RATE_SECONDS]
-            self._counts = [*recent, self._counts[-1], (now, cases)]
-        (start, first), (end, last) = self._counts[0], self._counts[-1]
+        cases_per_second = self._note_rate(now, cases)
         doing = f"fuzzing with {coordinator.engine}" if coordinator.engine else "starting to fuzz"
         self._progress.emit(
             FuzzProgress(
@@ -175,7 +206,7 @@ class _Rounds:
                 cases=cases,
                 findings=self._progress.failures,
                 seconds=seconds,
-                cases_per_second=(last - first) / (end - start) if end > start else 0,
+                cases_per_second=cases_per_second,
                 features=len(coordinator.features),
                 branches_reached=len(coordinator.reached),
                 branches=len(coordinator.branches),

@@ -24,6 +24,7 @@ from shapefuzz.search.runs_when import runs_when
 
 
 def inspect_model(path: Path, settings: Settings, stop: threading.Event) -> Inspection:
+    """Return what a search would feed a model or a pipeline, and where its graph says that it runs."""
     with open_model_or_pipeline(path, settings, stop) as variant:
         said = list(settings.notes)
         proof = read_proof(variant, overrides_of(variant, settings, said.append))

@@ -13,7 +13,10 @@ from shapefuzz.store.naming import id_prefix
 
 
 def with_known(findings: Iterable[Finding], known: Mapping[str, str]) -> tuple[Finding, ...]:
-    """Mark and order the findings. Reports show a cause under one id, so a listed id covers all with that cause."""
+    """Return the findings in the report's order, each marked as known or not, and with the first of its cause.
+
+    Reports show a cause under one id, so a listed id covers all findings with that cause.
+    """
     findings = _without_outranked_warnings(list(findings))
     leaders: dict[str, str] = {}
     reasons: dict[str, str] = {}
@@ -36,7 +39,7 @@ def _cause(finding: Finding) -> str:
 
 
 def _without_outranked_warnings(findings: list[Finding]) -> list[Finding]:
-    """A warning gives way to a failure at the same node."""
+    """Drop each warning that has a failure of the same kind at the same node."""
     failed = {(each.kind, each.node, each.branch) for each in findings if each.severity == "failure"}
     return [
         each for each in findings if each.severity == "failure" or (each.kind, each.node, each.branch) not in failed
@@ -44,7 +47,10 @@ def _without_outranked_warnings(findings: list[Finding]) -> list[Finding]:
 
 
 def _place_in_report(finding: Finding) -> tuple[object, ...]:
-    """What is likeliest to bite comes first: ordinary inputs before empty ones, and silent faults before loud ones."""
+    """Return the key by which findings are sorted.
+
+    What is likeliest to bite comes first: ordinary inputs before empty ones, and silent faults before loud ones.
+    """
     return (
         finding.same_cause_as is not None,
         finding.severity != "failure",
@@ -58,7 +64,7 @@ def _place_in_report(finding: Finding) -> tuple[object, ...]:
 
 
 def may_show(report: ModelReport, settings: Settings) -> set[str]:
-    """The listed ids that occurred, and those about which this test says nothing."""
+    """Return the ids that are not stale: those that occurred, and listed ones that this test did not decide."""
     if report.status == "untested" or report.interrupted or not report.cases:
         return set(settings.known)
     prefixes = [id_prefix(kind) for kind in KINDS if not settings.wants(kind) or kind in report.skipped_checks]
@@ -69,5 +75,6 @@ def may_show(report: ModelReport, settings: Settings) -> set[str]:
 
 
 def with_stale_notes(report: ModelReport, stale: Collection[str], settings: Settings) -> ModelReport:
+    """Add a note for each known id that no longer occurs."""
     has_ranges = bool(settings.dims or settings.where or settings.values)
     return dataclasses.replace(report, notes=(*report.notes, *(notes.stale_known(name, has_ranges) for name in stale)))

@@ -28,6 +28,10 @@ def run_trials(
     stop: threading.Event,
     note_stale: bool = False,
 ) -> list[ModelReport]:
+    """Test each planned model, and return the reports in the same order. The listener hears of each as it ends.
+
+    With `note_stale`, a report also names the known ids that no longer occur.
+    """
     # An id that several models list is stale once the last of them has ended without it.
     waiting = Counter(name for _, settings in plans for name in settings.known)
     shown: set[str] = set()
@@ -51,7 +55,10 @@ def run_trials(
 
 
 def share_jobs(plans: Sequence[tuple[Path, Settings]], work: Callable[[Path, Settings], Result]) -> list[Result]:
-    """Each model has its own workers, so threads are enough here."""
+    """Call `work` for each plan, as many at once as --jobs allows, and return the results in order.
+
+    Each model has its own workers, so threads are enough here.
+    """
     jobs = min(len(plans), max(settings.jobs for _, settings in plans))
     paths = [path for path, _ in plans]
     shared = [dataclasses.replace(settings, jobs=jobs) for _, settings in plans]

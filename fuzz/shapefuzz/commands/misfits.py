@@ -61,7 +61,10 @@ def refused_value(source: Variant, feed: Feed, file: str, taken: Port) -> Port |
 
 
 def confirmed_refusals(variant: Variant, settings: Settings) -> Iterator[Refusal]:
-    """Yield a refusal for each two files that do not fit. Nothing behind such a link can be run, or confirmed."""
+    """Yield one refusal for each two files whose declared misfit a run confirms.
+
+    Nothing behind such a link can be run, so misfits that depend on it are left out.
+    """
     working = variant.working
     if settings.pipeline is None or not isinstance(working, JoinedModel):
         return
@@ -82,6 +85,7 @@ def _files(misfit: Misfit) -> tuple[str, str]:
 
 
 def _confirm(variant: Variant, settings: Settings, misfit: Misfit, value: str) -> Refusal | None:
+    """Run the graph up to a link's value at a few sizes, and return the first run that the next file would refuse."""
     model = surgery.with_outputs(variant.model, [value])
     # All inputs stay, since the settings may speak of any of them.
     surgery.refill(model.graph.input, variant.model.graph.input)
@@ -151,7 +155,7 @@ def _finding(refusal: Refusal, misfits: Sequence[Misfit]) -> Finding:
 
 
 def _with_case(finding: Finding, refusal: Refusal, settings: Settings) -> Finding:
-    """Raises OSError if the case cannot be written."""
+    """Save a refusal as a case, and return the finding with its folder. Raises OSError if it cannot be written."""
     source, misfit = refusal.source, refusal.misfit
     model, has_weights = _reduced(refusal)
     folder = settings.crashes / model_folder(source.working.path, settings.project) / finding.id

@@ -23,7 +23,10 @@ class Subject(NamedTuple):
 
 @contextlib.contextmanager
 def open_subject(path: Path, settings: Settings, stop: threading.Event) -> Iterator[Subject]:
-    """The settings must have been through `with_usable_targets`. All workers end with the block."""
+    """Open a model or a pipeline, with its reference if it has one.
+
+    The settings must have been through `with_usable_targets`. All workers end with the block.
+    """
     with open_model_or_pipeline(path, settings, stop) as variant, open_reference(settings, stop) as reference:
         yield Subject(variant, reference)
 
@@ -54,7 +57,9 @@ def with_usable_targets(settings: Settings) -> Settings:
                 "two converted files cannot be compared with each other. Compare each with the ONNX model."
             )
         # A converted file cannot be cut or traced, so it is held against the ONNX model, which can.
-        target, compare = compare if compare and not compare.file else Target(), target
+        converted = target
+        target = compare if compare and not compare.file else Target()
+        compare = converted
     if compare == target:
         raise InputError(f"both targets are {target} in one interpreter. Name the other one with --compare-python EXE.")
     if compare and compare.file and not compare.file.is_file():

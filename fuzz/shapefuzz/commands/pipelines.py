@@ -27,7 +27,10 @@ from shapefuzz.store.naming import finding_id
 def as_pipeline_report(
     report: ModelReport, settings: Settings, working: WorkingModel | None = None, proof: Proof | None = None
 ) -> ModelReport:
-    """The report on a single model comes back as it is."""
+    """Return the report on a joined graph in terms of its files. That on a single model comes back as it is.
+
+    Each finding gets its file, and is known if it is known in that file alone, which may turn the status to passed.
+    """
     pipeline = settings.pipeline
     if pipeline is None:
         return report
@@ -51,14 +54,17 @@ def as_pipeline_report(
 
 
 def _with_file(finding: Finding, pipeline: Pipeline) -> Finding:
-    """A finding's branch starts with its file. `shapefuzz fix` repairs single files, so its command is left out."""
+    """Fill in a finding's file from its branch, and drop its `fix` command, which repairs only single files."""
     branch = f"{finding.branch}/"
     file = next((file for file in pipeline.files if branch.startswith(f"{file}/")), None)
     return dataclasses.replace(finding, file=file, diagnosis=dataclasses.replace(finding.diagnosis, fix_command=None))
 
 
 def _in_the_callers_words(finding: Finding, working: JoinedModel) -> Finding:
-    """Where a node fails that only stands for the caller, neither its operator nor the runtime's message matters."""
+    """Reword an error in a node that we added for the caller, as the misfit that it stands for.
+
+    Where a node fails that only stands for the caller, neither its operator nor the runtime's message matters.
+    """
     for name, node in working.layout.caller_nodes.items():
         if (split_name(name).own, working.file_of(name)) != (finding.node, finding.file) or not finding.file:
             continue
@@ -71,7 +77,10 @@ def _in_the_callers_words(finding: Finding, working: JoinedModel) -> Finding:
 
 
 def _with_ids_of_the_files(findings: list[Finding], known: Mapping[str, str]) -> dict[str, str]:
-    """A finding that is known in a file alone is known in its pipeline too, where it has another id."""
+    """Return the known ids, with the pipeline's id of each finding that is listed under its file's id.
+
+    A finding that is known in a file alone is known in its pipeline too, where it has another id.
+    """
     extended = dict(known)
     for finding in findings:
         inside = (finding.branch or "").removeprefix(finding.file or "").removeprefix("/")
@@ -95,6 +104,7 @@ def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, .
 
     found = {}
     for limit in limits:
+        # A limit that no file demands by itself is put down to all that demand something of its dims.
         concerned, sufficient = [], []
         for file, own in demands.items():
             if about_it := [demand for demand in own if demand.variables <= limit.variables]:
@@ -106,7 +116,10 @@ def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, .
 
 
 def _guards(proof: Proof, working: JoinedModel) -> Iterator[Guard]:
-    """The analysis drops a guard that an earlier one implies, so the decoders of a loop are also read one by one."""
+    """Yield the guards of the joined graph, some of them more than once.
+
+    The analysis drops a guard that an earlier one implies, so the decoders of a loop are also read one by one.
+    """
     yield from proof.analysis.guards
     sizes = {axis: variable(label) for axis, label in proof.space.labels.items()}
     for generation in working.layout.generations:

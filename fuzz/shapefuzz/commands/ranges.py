@@ -23,6 +23,7 @@ def outside_ranges(space: Space, settings: Settings, feed: Feed) -> str | None:
 
 
 def outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
+    """Return in words how a feed's sizes break --dim, --where or --min-dim, or None if they do not."""
     sizes = measure(space.labels, feed)
     broken_ties = contradicted(space, sizes)
     for axis, label in space.labels.items():
@@ -44,7 +45,10 @@ def outside_sizes(space: Space, min_dim: int, feed: Feed) -> str | None:
 
 
 def _stated_ranges(space: Space, label: str, is_too_small: bool) -> list[SizeSet]:
-    """Return the user's ranges for a label. That of a dim which is not stated only holds --min-dim."""
+    """Return the user's ranges that a dim's size must lie in.
+
+    A dim without a stated range counts only if the size `is_too_small` for --min-dim, which its default range holds.
+    """
     ranges = [space.limits[label]] if label in space.limits else []
     root = space.formula(label)
     if isinstance(root, str) and (space.dims[root].stated or is_too_small):
@@ -53,6 +57,7 @@ def _stated_ranges(space: Space, label: str, is_too_small: bool) -> list[SizeSet
 
 
 def _flag_values(space: Space, feed: Feed) -> dict[str, int]:
+    """Return the value that a feed gives each input which a condition may name, such as `use_cache`."""
     values = {}
     for flag, name in space.flags.items():
         if feed.get(name) is not None and np.size(feed[name]):
@@ -61,6 +66,7 @@ def _flag_values(space: Space, feed: Feed) -> dict[str, int]:
 
 
 def _outside_values(space: Space, settings: Settings, feed: Feed) -> str | None:
+    """Return in words which input of a feed breaks --values, or None."""
     for name, spec in settings.values.items():
         value = feed.get(name)
         if value is None:
@@ -85,7 +91,10 @@ def overridden_at(space: Space, recipe: Recipe) -> list[Declaration]:
 
 
 def flags_for_severity(space: Space, recipe: Recipe) -> list[str]:
-    """Return the user's ranges that make a fault on this input a failure. A replay without them would only warn."""
+    """Return the --dim and --where flags that make a fault on this input a failure.
+
+    The input is empty or outside a declared range, so a replay without them would only warn.
+    """
     labels = set(space.empty_dims(recipe))
     conditions = []
     for declaration in overridden_at(space, recipe):

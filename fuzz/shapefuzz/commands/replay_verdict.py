@@ -41,7 +41,11 @@ class _Replay(NamedTuple):
 
 
 def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, blank: Replayed) -> Replayed:
-    """`blank` names the case, and gets its outcome filled in. Raises InputError if the case cannot be used."""
+    """Run a saved case on the subject, and return whether it is reproduced, changed, fixed or skipped.
+
+    `blank` names the case, and gets its outcome filled in. With `reduced`, the subject is the case's own model, to
+    which today's ranges do not apply. Raises InputError if the case cannot be used.
+    """
     if not settings.wants(case.kind):
         return dataclasses.replace(blank, outcome="skipped", detail=replays.not_among_checks(case.kind))
     variant = subject.variant
@@ -79,6 +83,10 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
 def _evaluate(
     case: Case, replay: _Replay, criteria: Criteria, settings: Settings, reduced: bool, blank: Replayed
 ) -> Replayed:
+    """Run the checks on a case's input, and return `blank` with what shows now, its severity, and whether it fails.
+
+    If nothing shows because the case's own check could not be made, the outcome stays "unusable".
+    """
     variant, feed, is_ordinary, is_undeclared = replay
     kinds = {case.kind}
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
@@ -118,12 +126,14 @@ def _evaluate(
 def _is_known(
     case: Case, variant: Variant, symptom: Symptom, severity: Severity, is_same: bool, settings: Settings
 ) -> bool:
+    """Whether the config lists what shows now. An unchanged case also counts if an id with its cause is listed."""
     if not is_same or severity != case.severity:
         return identify(variant.working, symptom.kind, symptom.node, severity) in settings.known
     return any(name == case.id or _shares_a_cause(case, name) for name in settings.known)
 
 
 def _shares_a_cause(case: Case, other_id: str) -> bool:
+    """Whether a case has the cause of this other finding, by its own record or by that of the other's case."""
     if other_id in case.causes:
         return True
     with contextlib.suppress(InputError, ValueError):  # a listed id may be anything, and need not have a case
@@ -132,7 +142,10 @@ def _shares_a_cause(case: Case, other_id: str) -> bool:
 
 
 def _is_same(case: Case, variant: Variant, symptom: Symptom, reduced: bool) -> bool:
-    """Reduction may have lifted the node out of its branch, so a reduced model's branch is not compared."""
+    """Whether a symptom is the case's fault: of its kind, and at its node where both name one.
+
+    Reduction may have lifted the node out of its branch, so a reduced model's branch is not compared.
+    """
     working = variant.working
     if symptom.kind != case.kind or case.node is None or symptom.node is None:
         return symptom.kind == case.kind
@@ -140,6 +153,7 @@ def _is_same(case: Case, variant: Variant, symptom: Symptom, reduced: bool) -> b
 
 
 def _saved_feed(folder: Path, variant: Variant) -> Feed:
+    """Read a case's input. Raises InputError if the model now needs an input that it lacks."""
     feed = read_feed(folder, variant.inputs)
     if missing := [port.name for port in variant.inputs if port.name not in feed and not port.optional]:
         raise InputError(
@@ -149,7 +163,7 @@ def _saved_feed(folder: Path, variant: Variant) -> Feed:
 
 
 def _remade_feed(case: Case, variant: Variant, settings: Settings) -> Feed:
-    """For a case whose input was too large to keep."""
+    """Make a case's input again from its recipe, where it was too large to keep. Raises InputError if it differs."""
     overrides = Overrides(values=settings.values, masks=settings.masks)
     space = infer_space(variant.graph, overrides, str(variant.working.path))
     feed = space.feed(space.recipe(case.recipe.sizes, case.recipe.patterns, case.recipe.seed))

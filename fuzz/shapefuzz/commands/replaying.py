@@ -45,7 +45,10 @@ class _Plan(NamedTuple):
 def replay_cases(
     folders: list[Path], model: Path | None, reduced: bool, source: SettingsSource, stop: threading.Event
 ) -> Iterator[Replayed]:
-    """A case that cannot be used is named, and the others still run."""
+    """Yield what became of the case in each folder: on its model as it is today, on `model`, or on its reduced one.
+
+    A case that cannot be used is named, and the others still run.
+    """
     cases = []
     for folder in folders:
         try:
@@ -76,7 +79,10 @@ def replay_cases(
 def _pipeline_settings(
     case: Case, pipeline: SavedPipeline, folder: Path, source: SettingsSource, reduced: bool
 ) -> Settings:
-    """A case's own graph can be replayed even when the files are gone. Raises InputError."""
+    """Return the settings for a pipeline's case.
+
+    A case's own graph can be replayed even when the files are gone. Raises InputError.
+    """
     try:
         return source.of_pipeline(folder, pipeline.files, _recorded(case))
     except InputError:
@@ -87,12 +93,13 @@ def _pipeline_settings(
 
 def _blank(case: Case, model: Path) -> Replayed:
     """The result for a case, with its outcome still to be filled in."""
-    return Replayed(relative(case.folder), "unusable", "", case.id, case.headline, str(model))
+    return Replayed(relative(case.folder), "unusable", id=case.id, headline=case.headline, model=str(model))
 
 
 def _replay_on_one_model(
     plans: list[_Plan], reduced: bool, is_model_named: bool, stop: threading.Event
 ) -> Iterator[Replayed]:
+    """Yield the result of each of these cases. They share a model and settings, so it is opened only once."""
     with contextlib.ExitStack() as stack:
         subject = None
         for plan in plans:
@@ -118,6 +125,7 @@ def _replay_on_one_model(
 
 @contextlib.contextmanager
 def _opened(plan: _Plan, settings: Settings, reduced: bool, stop: threading.Event) -> Iterator[Subject]:
+    """Open the model of a plan. A pipeline's reduced graph needs the layout that was saved with it."""
     if not (reduced and plan.pipeline):
         with open_subject(plan.model, settings, stop) as subject:
             yield subject
@@ -132,7 +140,10 @@ def _opened(plan: _Plan, settings: Settings, reduced: bool, stop: threading.Even
 def _judge_misfit(
     case: Case, variant: Variant, settings: Settings, saved: Refusing | None, blank: Replayed
 ) -> Replayed:
-    """With `saved`, the variant is the case's own graph, and that is the input which refused its output."""
+    """Replay a case of two files that did not fit, and return `blank` with the outcome.
+
+    With `saved`, the variant is the case's own graph, and that is the input which refused its output.
+    """
     if saved:
         feed = read_feed(case.folder / "test_data_set_0", variant.inputs)
         seen = refused_value(variant, feed, saved.file, saved.port)
@@ -157,14 +168,17 @@ def _judge_misfit(
 
 
 def _require_trusted_code(case: Case, settings: Settings) -> None:
-    """A case from someone else must not run code."""
+    """Raise InputError if a case needs custom ops, and the user has named no library.
+
+    A case from someone else must not run code.
+    """
     if case.custom_ops and not settings.custom_ops:
         flags = " ".join(f"--custom-ops {relative(library)}" for library in case.custom_ops)
         raise InputError(f"it was found with a library of custom ops. If you trust it, add {flags}.")
 
 
 def _own_model(case: Case) -> Path:
-    """For a pipeline's case, that is the folder."""
+    """Return the path of the model that a case was found in, which for a pipeline is its folder."""
     return Path(relative(case.model))
 
 
@@ -189,6 +203,9 @@ def _recorded(case: Case) -> Settings:
 
 
 def _for_reduced(case: Case, settings: Settings) -> Settings:
-    """The reduced model is relaxed already, and a converted file is compared as it was saved."""
+    """Return the settings for replaying a case on its own reduced model.
+
+    The reduced model is relaxed already, and a converted file is compared as it was saved.
+    """
     compare = settings.compare if case.compare else None
     return dataclasses.replace(settings, relax=(), pipeline=None, compare=compare and compare.as_saved_in(case.folder))

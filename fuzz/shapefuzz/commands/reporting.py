@@ -53,12 +53,17 @@ def untested_report(
 def _concluded(
     model: str, findings: tuple[Finding, ...], settings: Settings, hindrances: list[Untested], may_fail: bool = True
 ) -> ModelReport:
+    """Return a report with its status and, if untested, the reason.
+
+    Without `may_fail`, findings do not count for it.
+    """
     status, untested = conclude(findings if may_fail else (), settings.strict, hindrances)
     error = untested_text(model, untested) if untested else None
     return ModelReport(model, status, findings=findings, seed=settings.seed, strict=settings.strict, error=error)
 
 
 def model_report(model: str, start: Start, exploration: Exploration, book: FindingBook) -> ModelReport:
+    """Return the report on a search that has ended: its status, findings, notes, checks and the sizes that were run."""
     search, findings, faults = start.search, book.findings(), book.faults
     oracle, log = search.oracle, search.log
     variant, settings, is_interrupted = oracle.variant, oracle.settings, oracle.variant.runner.stop.is_set()
@@ -111,6 +116,7 @@ def _skipped_checks(coverage: Mapping[str, CheckCoverage], settings: Settings) -
 
 
 def _are_checks_named(settings: Settings) -> bool:
+    """Whether the user has narrowed the checks with --checks. Those that need a reference are off without that too."""
     return not all(settings.wants(kind) for kind in KINDS if kind not in REFERENCE_KINDS)
 
 
@@ -119,7 +125,10 @@ def _named_and_not_made(skipped_checks: Mapping[str, NotChecked], settings: Sett
 
 
 def _check_reports(coverage: Mapping[str, CheckCoverage], proof: Proof) -> dict[str, CheckReport]:
-    """Samples that are proved independent say little if the batch has a single size, so the report adds that size."""
+    """Return how far each check went.
+
+    Samples that are proved independent say little if the batch has a single size, so the report adds that size.
+    """
     reports = check_reports(coverage)
     mixing = reports.get("batch_mixing")
     if mixing and mixing.status == "proved" and proof.rows:
@@ -178,7 +187,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
 
 
 def _with_safe_steps(dims: dict[str, DimReport], proof: Proof) -> dict[str, DimReport]:
-    """Where a tangled limit on several dims lets all multiples of a step pass, that step is each dim's period."""
+    """Fill in `multiple_of` for the dims of a tangled limit that all multiples of some step, such as 32, satisfy."""
     for limit in proof.limits:
         safe = safe_step(limit.condition, proof.space)
         if safe is None:
@@ -199,8 +208,9 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
         ends = []
         if label in stated:
             ends = stated[label].ends()
-        elif dim.declared and dim.declared[1] is not None and dim.tied_to is None:
-            ends = [dim.declared[1]]
+        elif dim.declared and dim.tied_to is None:
+            _, greatest = dim.declared
+            ends = [] if greatest is None else [greatest]
         for end in ends:
             if all(point.get(label) != end for point in points):
                 yield notes.end_of_range(label, end, is_stated=label in stated)
@@ -211,7 +221,10 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
 
 
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
-    """The table has a row for each dim, so it cannot show a failure that needs values, or several dims together."""
+    """Yield a note for each kind of failure that the report's table of sizes would hide.
+
+    It has a row for each dim, so it cannot show a failure that needs values, or several dims together.
+    """
     if not search.log.passed or not search.oracle.space.dims:
         return
     triggers = [fault.trigger for fault in faults.values() if fault.pair.warning is None]
@@ -222,6 +235,7 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
 
 
 def _skipped_cases(log: RunLog) -> Iterator[SkippedCase]:
+    """Yield each case that a limit kept from running, with the inputs whose values differ from a run at its sizes."""
     ran = {tuple(recipe.sizes.items()): recipe for recipe, result in reversed(log.results.items()) if result.ran}
     for recipe, result in log.results.items():
         if result.limit and not result.ran:

@@ -26,6 +26,8 @@ from shapefuzz.search.searching import Search
 from shapefuzz.search.workload import DEFAULT_SECONDS
 
 _LONGEST_PROBE_SECONDS = 300
+# The sizes of the input that is saved with a load error: for the sides of a picture, and for any other dim.
+_GUESSED_SIDE, _GUESSED_SIZE = 32, 2
 
 
 class Start(NamedTuple):
@@ -36,7 +38,7 @@ class Start(NamedTuple):
 
 
 def oracle_for(variant: Variant, probed: Probed, settings: Settings, reference: Reference | None) -> Oracle:
-    """This is where the meaning of the inputs is read, once."""
+    """Return the oracle for a model that has been probed. This is where the meaning of the inputs is read, once."""
     semantics = probed.proof.semantics(next(iter(probed.bases), None))
     return Oracle(variant.with_semantics(semantics), probed.proof, probed.bases, settings, reference)
 
@@ -44,6 +46,10 @@ def oracle_for(variant: Variant, probed: Probed, settings: Settings, reference: 
 def start_search(
     variant: Variant, reference: Reference | None, settings: Settings, progress: ProgressReporter
 ) -> Start:
+    """Load a model, analyse its graph, find inputs that run, and return a search that is ready to explore.
+
+    If it does not load, or no input runs, the search has no bases, and its log holds whatever fault was seen.
+    """
     said: list[str] = []
     overrides = overrides_of(variant, settings, said.append)
     if not load_on_targets(variant, reference).ok:
@@ -64,20 +70,25 @@ def start_search(
 
 
 def _of_a_load_error(variant: Variant, overrides: Overrides, settings: Settings, reference: Reference | None) -> Search:
-    """Any input shows it, so one is made from the signature alone."""
+    """Return a search whose log holds only the model's load error.
+
+    Any input shows it, so one is made from the signature alone.
+    """
     proof = declared_proof(variant, overrides)
     space = proof.space
     search = Search(Oracle(variant, proof, [], settings, reference), RunLog(space))
-    recipe = space.recipe({name: 32 if dim.kind == "side" else 2 for name, dim in space.dims.items()})
+    sizes = {name: _GUESSED_SIDE if dim.kind == "side" else _GUESSED_SIZE for name, dim in space.dims.items()}
+    recipe = space.recipe(sizes)
     feed = space.feed(recipe)
     search.log.add_candidate(recipe, search.oracle.checks.raised(feed, variant.run(feed)), None)
     return search
 
 
 def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
-    """That is a failure if the user's sample fails, or if the graph shows that every size must fail.
+    """Return the start of a model on which no input ran. `is_late` says that the time ran out.
 
-    Otherwise our inputs may be at fault, and the model is untested.
+    That is a failure if the user's sample fails, or if the graph shows that every size must fail. Otherwise our inputs
+    may be at fault, and the model is untested.
     """
     oracle = search.oracle
     for recipe in oracle.space.sample_recipes:
@@ -91,7 +102,8 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
                 search.log.add_candidate(recipe, symptom, None)
             if search.log.failures:
                 return Start(search, [*said, notes.FAILS_AT_EVERY_SIZE])
-    for commonest in search.refused[:1]:
+    if search.refused:
+        commonest = search.refused[0]
         for symptom in oracle.examine(commonest, ()).symptoms:
             search.log.add_candidate(commonest, symptom, WarningReason(Because.NOTHING_PASSED))
     return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late,)))
@@ -125,6 +137,7 @@ def _unread_formulas(variant: Variant, space: Space) -> list[str]:
 
 
 def _notes_on_inputs(oracle: Oracle) -> list[str]:
+    """Return the report's notes on what is assumed about the inputs, and on what that leaves untested."""
     space, variant, said = oracle.space, oracle.variant, []
     if oracle.proof.covers_target:
         said += release_notes(variant)

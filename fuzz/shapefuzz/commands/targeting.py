@@ -29,7 +29,10 @@ def replay_flags(variant: Variant, reference: Reference | None, kind: str) -> li
 
 
 def load_on_targets(variant: Variant, reference: Reference | None) -> Outcome:
-    """Raises InputError where the model is sound but a target cannot take it, since that is no fault."""
+    """Load the model, check that its reference fits it, and return the outcome of the load.
+
+    Raises InputError where the model is sound but a target cannot take it, since that is no fault.
+    """
     name, target = variant.working.path, variant.runner.target
     loaded = variant.runner.load(variant.program())
     if loaded.ok:
@@ -48,7 +51,10 @@ def load_on_targets(variant: Variant, reference: Reference | None) -> Outcome:
 
 
 def target_notes(variant: Variant, reference: Reference | None) -> list[str]:
-    """Raises InputError if a provider takes no node at all."""
+    """Return the notes on where the model and its reference run, and on what cannot be compared.
+
+    Raises InputError if a provider takes no node at all.
+    """
     said = _runner_notes(variant.runner, variant.program())
     if reference is None:
         return said
@@ -64,7 +70,7 @@ def target_notes(variant: Variant, reference: Reference | None) -> list[str]:
 
 
 def release_notes(variant: Variant) -> list[str]:
-    """For a proof that is applied to another release of ONNX Runtime than the one that it follows."""
+    """Return a note if ONNX Runtime is another release than the one that the proof follows."""
     version = variant.runner.version
     return [] if version.startswith(f"{CHECKED_RELEASE}.") else [notes.other_release(version)]
 
@@ -80,6 +86,10 @@ def _moved_channels(variant: Variant, reference: Reference) -> dict[str, tuple[i
 
 
 def _runner_notes(runner: Runner, program: Program | None) -> list[str]:
+    """Return the notes on one side: an interpreter that we chose, and the nodes that a device leaves to the CPU.
+
+    Raises InputError if the device takes no node at all.
+    """
     target, said = runner.target, []
     if runner.python != target.python:
         said.append(targets.found_elsewhere(target.name, runner.python))

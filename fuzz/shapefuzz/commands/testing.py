@@ -49,7 +49,10 @@ def run_model(
 def examine_model(
     path: Path, settings: Settings, explore: Explore, listener: Listener, stop: threading.Event
 ) -> Tested:
-    """Whatever goes wrong becomes an untested report that keeps its findings, so that other models still run."""
+    """Open and test one model, and return its report with the faults and the proof behind it.
+
+    Whatever goes wrong becomes an untested report that keeps its findings, so that other models still run.
+    """
     progress = ProgressReporter(str(path), listener)
     book = FindingBook(settings, progress)
     target = ""
@@ -79,6 +82,7 @@ def _test(
     book: FindingBook,
     progress: ProgressReporter,
 ) -> Tested:
+    """Search an opened model, turn what was found into saved findings, and make the report."""
     start = start_search(variant, reference, settings, progress)
     search, exploration = start.search, Exploration()
     with contextlib.suppress(Interrupted, OutOfTime):
@@ -94,6 +98,7 @@ def _test(
 
 
 def _hindrance(error: Exception) -> Untested:
+    """Return why a model is untested after this exception. One that we did not expect is a bug of ours."""
     if isinstance(error, InputError):
         return Untested(Hindrance.CANNOT_TEST, (str(error),))
     if isinstance(error, Interrupted):

@@ -15,9 +15,10 @@ from shapefuzz.reports.pipelines import WHOLE_LENGTH
 
 
 def plan_contracts(project: Project, paths: Sequence[Path]) -> list[Plan]:
-    """A pipeline's contract goes into its folder's table, which lists all the models in that folder.
+    """Return the models and pipelines that `init` measures, each with its settings.
 
-    So where the user named only some of those, each file gets a contract of its own, and its pipeline keeps to them.
+    A pipeline's contract goes into its folder's table, which lists all the models in that folder. So where the user
+    named only some of those, each file gets a contract of its own, and its pipeline keeps to them.
     """
     alone = project.plan(paths)
     named = {os.path.abspath(model) for model, _ in alone}
@@ -30,7 +31,10 @@ def plan_contracts(project: Project, paths: Sequence[Path]) -> list[Plan]:
 
 
 def folder_contract(drafts: Sequence[tuple[Pipeline, Contract]]) -> Contract:
-    """One contract that holds for all these pipelines of a folder, and for each of their files alone."""
+    """Merge the contracts of a folder's pipelines into one, since the folder has a single table.
+
+    It holds for all these pipelines, and for each of their files alone.
+    """
     dims: dict[str, Clause] = {}
     for _, contract in drafts:
         for clause in contract.dims:
@@ -47,6 +51,10 @@ def folder_contract(drafts: Sequence[tuple[Pipeline, Contract]]) -> Contract:
 
 
 def _narrower(first: Clause, second: Clause) -> Clause:
+    """Return the clause for the sizes that two clauses on one dim share.
+
+    The first one stands if either is not accepted or is a formula, or if they share no size.
+    """
     if first.value == second.value or not first.accepted:
         return first
     ours, theirs = SizeSet.parse(first.value), SizeSet.parse(second.value)
@@ -57,7 +65,10 @@ def _narrower(first: Clause, second: Clause) -> Clause:
 
 
 def _for_the_cached_steps(pipeline: Pipeline, dims: dict[str, Clause]) -> list[Clause]:
-    """The end of the positions in a cached step's own dims, which it needs when it is tested alone."""
+    """Restate a loop's greatest number of tokens in its cached step's own dims, as in `past + 1 <= 1024`.
+
+    The step needs that when it is tested alone.
+    """
     clauses = []
     for lengths in pipeline.lengths.values():
         clause = dims.get(lengths.total)

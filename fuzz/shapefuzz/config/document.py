@@ -70,6 +70,7 @@ def _has_section(pyproject: Path) -> bool:
 
 
 def _section(data: Mapping[str, Any]) -> Any:
+    """Return the [tool.shapefuzz] table of parsed TOML, or None."""
     return data["tool"].get("shapefuzz") if isinstance(data.get("tool"), dict) else None
 
 
@@ -158,6 +159,7 @@ def _require_format(version: Any, place: str) -> None:
 
 
 def _model_layer(pattern: str, table: Any, place: str, folder: Path) -> Layer:
+    """Read the settings in the table [models."PATTERN"]. Raises InputError."""
     try:
         path_of(pattern)
     except ValueError:

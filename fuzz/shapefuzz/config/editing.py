@@ -54,11 +54,15 @@ def require_no_conflict(table: Layer, flags: Layer) -> None:
 
 
 def with_contract(content: bytes, path: Path, name: str, contract: Contract, flags: Mapping[str, Any]) -> bytes:
-    """The file with the table of this name completed. The flags that the contract rests on go in too."""
+    """Return the content of a config with a contract added to the model's table, which is called `name`.
+
+    The flags that the contract rests on go in too. The encoding and the line endings stay. Raises InputError.
+    """
     encoding = encoding_of(content)
     text = content.decode(encoding)
     newline = "\r\n" if "\r\n" in text else "\n"
-    text = text.replace("\r\n", "\n").removesuffix("\n") + "\n" if text.strip() else _OPENING
+    with_plain_newlines = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    text = with_plain_newlines if text.strip() else _OPENING
     route = ["tool", "shapefuzz", "models", name] if path.name == PYPROJECT else ["models", name]
     given = _as_written(flags, path.parent)
     try:
@@ -111,6 +115,7 @@ def _as_written(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _toml_value(key: str, value: Any, folder: Path) -> Any:
+    """Return a flag's value as a config in this folder holds it, with its paths relative to that folder."""
     if isinstance(value, frozenset):
         return sorted(value)
     if isinstance(value, tuple):
@@ -136,7 +141,7 @@ def _table_at(table: Any, route: list[str]) -> Any:
 
 
 def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: Iterable[Clause]) -> str:
-    """Add what the table at the end of this route lacks."""
+    """Return the text with the values and clauses that the table at `route` lacks. A missing table is made."""
     document = tomlkit.parse(text)
     table = _table_at(document, route)
     if table is None:
@@ -194,7 +199,7 @@ def _before_the_gap(table: Any) -> Iterator[None]:
     """Make additions go above a blank line at the table's end, since the comments below it are about the next table."""
     body = table.value.body if isinstance(table, Table) else []
     last_key = max((place for place, (key, _) in enumerate(body) if key is not None), default=-1)
-    blank_lines = [place for place in range(last_key + 1, len(body)) if isinstance(body[place][1], Whitespace)]
+    blank_lines = [place for place, (_, item) in enumerate(body) if place > last_key and isinstance(item, Whitespace)]
     gap = min(blank_lines, default=len(body))
     rest = body[gap:]
     del body[gap:]
@@ -212,6 +217,7 @@ def _commented_out(clause: Clause, line: str) -> list[str]:
 
 
 def _fill(table: Any, values: Mapping[str, Any], clauses: Iterable[Clause]) -> None:
+    """Write values and clauses into a table. A clause that is not accepted is written commented out."""
     table.update(values)
     takes_comments = isinstance(table, Table)  # an inline table does not
     for clause in clauses:

@@ -56,6 +56,8 @@ def _refuse(value: object, wanted: str) -> ValueError:
 
 
 def _whole(least: int) -> Callable[[Any], int]:
+    """Return a reader of whole numbers from `least` up."""
+
     def parse(value: Any) -> int:
         is_whole = isinstance(value, Integral) and not isinstance(value, bool)
         if not is_whole or not least <= int(value) <= _LARGEST_WHOLE:
@@ -120,6 +122,7 @@ def _word(value: Any) -> str:
 
 
 def _spec(value: Any) -> str:
+    """Read a value or a list of values as the text that a flag would have."""
     spec = joined(map(_word, _items(value)))
     if not spec.strip():
         raise _refuse(value, _NUMBER_OR_RANGE)
@@ -127,6 +130,7 @@ def _spec(value: Any) -> str:
 
 
 def _sizes(value: Any) -> str:
+    """Read the sizes of a dim as the text of --dim. A formula is let through, since only the model can judge it."""
     spec = _spec(value)
     try:
         sizes = SizeSet.parse(spec)
@@ -172,6 +176,8 @@ def _links(value: Any) -> dict[str, str]:
 
 
 def _table(parse: Callable[[Any], str], example: str) -> Callable[[Any], dict[str, str]]:
+    """Return a reader of a table whose values are each read by `parse`. Errors show the example."""
+
     def parse_table(value: Any) -> dict[str, str]:
         if not isinstance(value, Mapping):
             raise _refuse(value, f"a table such as {{ {example} }}")
@@ -233,6 +239,7 @@ def read_layer(table: Mapping[str, Any], place: str, folder: Path, other_keys: t
 
 
 def _way_out(unknown_key: str, value: Any, keys: list[str]) -> str:
+    """Return the advice that follows the error about an unknown key."""
     # TOML reads the dots of a path without quotes as nested tables.
     if isinstance(value, dict) and "onnx" in str(value) + unknown_key:
         return ' Put quotes around the path of a model, as in [models."my.model.onnx"].'

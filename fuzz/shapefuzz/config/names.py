@@ -52,7 +52,11 @@ class Names:
         return any(word in re.findall(r"\w+", name) for name in names)
 
     def as_meant(self, key: str, specs: Mapping[str, str], place: str) -> dict[str, str]:
-        """A table of dims or values under the model's own names. Raises InputError for what would be misread."""
+        """Return a table of dims or values under the model's own names, which may differ in outer spaces.
+
+        `key` is "dims" or "values". Raises InputError for what would be misread, such as `batch=1,length=8` as one
+        entry.
+        """
         existing = self.dims if key == "dims" else self.inputs
         meant = {}
         for name, spec in specs.items():

@@ -16,7 +16,10 @@ from shapefuzz.reports.pipelines import loop_notes
 def pipeline_settings(
     project: Project, pipeline: Pipeline, company: Sequence[Path], base: Settings | None = None
 ) -> Settings:
-    """The settings of a pipeline. It keeps within the ranges of each file, whatever that file calls its dims."""
+    """Return the settings of a pipeline, joined with the ranges, values and known findings of each of its files.
+
+    The settings of a pipeline. It keeps within the ranges of each file, whatever that file calls its dims.
+    """
     stated = project.settings_for(project.stand_in(pipeline), company, base)
     dims, values, known = dict(stated.dims), dict(stated.values), dict(stated.known)
     where = list(stated.where)
@@ -56,13 +59,20 @@ def _within(spec: str, sizes: SizeSet) -> str:
 
 
 def _bounds_on_the_past(pipeline: Pipeline, file: str, dims: Mapping[str, str]) -> list[str]:
+    """Return the upper end of a cached step's range for its past as a condition, such as `past <= 1023`.
+
+    The past is no dim of the pipeline, so its range carries over only as a condition, through `_translated`.
+    """
     past = pipeline.lengths[file].past if file in pipeline.lengths else None
     sizes = SizeSet.parse(dims[past]) if past and past in dims else None
     return [f"{past} <= {sizes.high}"] if sizes and sizes.high is not None else []
 
 
 def _translated(pipeline: Pipeline, file: str, formula: str) -> str | None:
-    """A file's condition in the pipeline's dims, or None if it is about something that the caller does not choose."""
+    """Return a file's condition in the pipeline's dims, or None if it names something that the caller does not choose.
+
+    `past + new <= 1024` becomes `(total - 1) + 1 <= 1024`.
+    """
     meanings = dict(pipeline.dims[file])
     lengths = pipeline.lengths.get(file)
     if lengths and lengths.past and lengths.past in formula:
@@ -76,7 +86,8 @@ def _translated(pipeline: Pipeline, file: str, formula: str) -> str | None:
     meanings |= {word: word for word in WORDS_OF_FORMULAS}
 
     names = sorted(filter(None, meanings), key=len, reverse=True)
-    name = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, names))})(?![\w:])")
-    if re.search(r"[^\W\d]", name.sub("", formula)):
+    any_name = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, names))})(?![\w:])")
+    has_unknown_name = re.search(r"[^\W\d]", any_name.sub("", formula))
+    if has_unknown_name:
         return None
-    return name.sub(lambda found: meanings[found[0]], formula)
+    return any_name.sub(lambda found: meanings[found[0]], formula)

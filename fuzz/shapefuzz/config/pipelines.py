@@ -18,11 +18,11 @@ Plan = tuple[Path, Settings]
 
 
 def plan_with_pipelines(project: Project, paths: Sequence[Path]) -> list[Plan]:
-    """`Project.plan`, with a pipeline in place of the files that form it."""
+    """Return what to test, as `Project.plan` does, but with a pipeline in place of the files that form it."""
     alone = dict(project.plan(paths))
     models = list(alone)
-    willing = [model for model in models if alone[model].pipelines]
-    arrangement = project.arrange(willing)
+    joinable = [model for model in models if alone[model].pipelines]
+    arrangement = project.arrange(joinable)
     separations = list(arrangement.separations)
     joined = []
     for pipeline in arrangement.pipelines:
@@ -38,18 +38,23 @@ def plan_with_pipelines(project: Project, paths: Sequence[Path]) -> list[Plan]:
         # A table of its own is a contract for the file alone. Where links do not fit, the pipeline tests nothing else.
         if not own or any(pipeline.misfits or project.has_own_table(model, pipeline) for pipeline, _ in own):
             plans.append((model, settings))
-        for pipeline, chosen in own:
-            if model == [other for other in models if _holds(pipeline, other)][-1]:
+        for pipeline, chosen in own:  # each is planned once, in the place of its last file
+            its_files = [other for other in models if _holds(pipeline, other)]
+            if model == its_files[-1]:
                 plans.append((pipeline.folder, chosen))
 
+    # Someone who names unrelated files one by one expects no links, and needs no note about them.
     is_of_a_folder = any(path.is_dir() for path in paths) or any(map(project.table_of_folder, _folders(models)))
     if is_of_a_folder or joined:
-        separations += _unlinked(willing, arrangement.pipelines, separations)
+        separations += _unlinked(joinable, arrangement.pipelines, separations)
     return _with_notes(plans, separations, alone)
 
 
 def plan_one_pipeline(project: Project, paths: Sequence[Path]) -> Plan:
-    """Raises InputError unless these files, or those in this folder, are one pipeline and nothing else."""
+    """Return the plan of the one pipeline that these files, or those in this folder, form.
+
+    Raises InputError if they form none or several, or if a model is left over.
+    """
     plans = plan_with_pipelines(project, paths)
     pipelines = [settings.pipeline for _, settings in plans if settings.pipeline]
     others = [path for path, settings in plans if not settings.pipeline]
@@ -80,7 +85,10 @@ def _folders(models: Sequence[Path]) -> dict[Path, list[Path]]:
 
 
 def _flag_for_one_file(settings: Settings) -> str | None:
-    """A reference, a converted file and a relaxed axis each belong to a single file."""
+    """Return a flag among the settings that keeps files from being joined, if there is one.
+
+    A reference, a converted file and a relaxed axis each belong to a single file.
+    """
     if settings.relax:
         return "--relax"
     if settings.target.file:
@@ -91,7 +99,7 @@ def _flag_for_one_file(settings: Settings) -> str | None:
 
 
 def _unlinked(models: Sequence[Path], pipelines: Sequence[Pipeline], explained: list[Separation]) -> list[Separation]:
-    """For each folder of several files, those that are in no pipeline and have no other reason yet."""
+    """Return a separation for each folder of several files, with those that are in no pipeline for no known reason."""
     separations = []
     for files in _folders(models).values():
         left = [file for file in files if not any(_holds(pipeline, file) for pipeline in pipelines)]
@@ -102,15 +110,19 @@ def _unlinked(models: Sequence[Path], pipelines: Sequence[Pipeline], explained: 
 
 
 def _with_notes(plans: list[Plan], separations: list[Separation], alone: Mapping[Path, Settings]) -> list[Plan]:
-    """Give each note to the last report that is about one of its files."""
+    """Add a note on each separation to the last plan that is about one of its files.
+
+    The notes of a file that has no plan of its own go to its pipeline in the same way.
+    """
     noted = list(plans)
     notes = [(separation.files, separation_note(separation)) for separation in separations]
     planned = {path for path, _ in plans}
     notes += [((model,), note) for model, settings in alone.items() if model not in planned for note in settings.notes]
     for files, note in dict.fromkeys(notes):
         places = [place for place, plan in enumerate(noted) if any(_is_about(plan, file) for file in files)]
-        path, settings = noted[max(places, default=-1)]
-        noted[max(places, default=-1)] = path, dataclasses.replace(settings, notes=(*settings.notes, note))
+        last = max(places, default=-1)
+        path, settings = noted[last]
+        noted[last] = path, dataclasses.replace(settings, notes=(*settings.notes, note))
     return noted
 
 

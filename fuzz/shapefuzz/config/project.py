@@ -78,7 +78,10 @@ class Project:
         return self._arrangements[key]
 
     def stand_in(self, pipeline: Pipeline) -> Path:
-        """A path under which a pipeline gets its settings, as a model does. Its tables are those of all its files."""
+        """Register and return a made-up path under which a pipeline gets its settings, as a model does.
+
+        The tables that hold for it are those that hold for all its files.
+        """
         path = pipeline.folder / "|".join(pipeline.files)
         self._names[_identity(path)] = names_of_inputs(pipeline.ports)
         self._files[_identity(path)] = pipeline.paths
@@ -89,7 +92,10 @@ class Project:
         return PipelineFinder(list(self._stated_links()))
 
     def _stated_links(self) -> Iterator[StatedLink]:
-        """The files of a link are named from the folder whose table holds it."""
+        """Yield the links that the config and the flags state.
+
+        The files of a link are named from the folder whose table holds it.
+        """
         layers = [(self.config.folder, self.config.shared)]
         for name, layer in self.config.models.items():
             path = self._path(name)
@@ -194,6 +200,7 @@ class Project:
         return list(listed.values())
 
     def _require_listed(self) -> Found:
+        """Return the models that the config lists. Raises InputError if it lists none, or if a table matches none."""
         if not self.config.models:
             lacking = f"{self.config.path} lists none" if self.config.path else f"there is no {CONFIG_NAME}"
             raise InputError(f"no model is named, and {lacking}. Name a model, or list it with `shapefuzz init MODEL`.")
@@ -247,11 +254,15 @@ class Project:
         return False
 
     def _others_and_pipelines(self, model: Path, scope: _Scope) -> Iterator[Path]:
-        """The pipelines come last, so that they are worked out only for a name that no file has."""
+        """Yield the other models of a scope, and the stand-ins of the pipelines that its models form.
+
+        The pipelines come last, so that they are worked out only for a name that no file has.
+        """
         yield from scope.others(model)
         yield from map(self.stand_in, self.arrange(scope.models).pipelines)
 
     def _only_others_have(self, key: str, name: str, model: Path, scope: _Scope) -> bool:
+        """Whether the model lacks this dim or input, while another model or a pipeline of the scope has it."""
         if self._may_have(model, key, name, is_relaxed=True):
             return False
         readable = filter(self._names_of, self._others_and_pipelines(model, scope))
@@ -309,6 +320,7 @@ def _identity(model: Path) -> str:
 
 
 def _joined(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Merge the values of layers that go from lowest to highest. See _JOINED_TABLES for who wins."""
     values: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.values.items():
@@ -341,6 +353,7 @@ def _target(layers: Sequence[Layer], key: str, fallback: Target | None) -> Targe
 
 
 def _interpreter(layers: Sequence[Layer], key: str) -> str | None:
+    """Return the interpreter that the highest layer names under this key, with a path made absolute."""
     layer = _highest_with(key, layers)
     if layer is None:
         return None

@@ -18,7 +18,10 @@ class ReplaySettings:
     named: Path | None = None
 
     def of_model(self, model: Path, company: Sequence[Path], base: Settings) -> Settings:
-        """A named model that the config does not list is held to the contract of the model that it stands in for."""
+        """Return the settings for replaying a case of this model.
+
+        A named model that the config does not list is held to the contract of the model that it stands in for.
+        """
         if self.named and self.named.is_dir():
             raise InputError(
                 f"--model {self.named} is a folder, and a case is of the single file {model}. Name a file."
@@ -27,7 +30,10 @@ class ReplaySettings:
         return self.project.settings_for(self.named if self.named and is_listed else model, company, base)
 
     def of_pipeline(self, folder: Path, files: Sequence[str], base: Settings) -> Settings:
-        """Raises InputError if these files no longer form a pipeline."""
+        """Return the settings for replaying a case of these files.
+
+        Raises InputError if they no longer form a pipeline.
+        """
         paths = [folder / file for file in files]
         if missing := [str(path) for path in paths if not path.is_file()]:
             raise InputError(

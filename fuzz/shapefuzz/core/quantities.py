@@ -20,6 +20,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_bytes(text: str) -> int:
+    """Read an amount of memory such as 512M or 4GiB, and return it in bytes. It must be at least 1M."""
     number, unit = _number_and_unit(text)
     size = number * _BYTES.get(_BYTES_ENDING.sub("", unit), 0)
     if size < _BYTES["m"]:
@@ -35,7 +36,7 @@ def format_bytes(size: int) -> str:
 
 
 def _number_and_unit(text: str) -> tuple[float, str]:
-    """The number is 0 for text that is no quantity."""
+    """Split text such as "90s" into its number and its unit. The number is 0 for text that is no quantity."""
     match = _QUANTITY.fullmatch(text.strip().lower())
     return (float(match[1]), match[2]) if match else (0.0, "")
 

@@ -10,6 +10,7 @@ from shapefuzz.core.coverage import CheckStatus
 from shapefuzz.core.severity import Severity, Status
 
 REPORT_FORMAT = 1
+_EXIT_STATUS = {"passed": 0, "failed": 1, "untested": 2}
 # How a formula is known, as the JSON report spells it.
 FormulaBasis = Literal["proved", "observed"]
 Ranges = tuple[tuple[int, int], ...]
@@ -254,6 +255,7 @@ class Contract:
 
 
 def exit_status(reports: list[ModelReport]) -> int:
+    """Return the worst exit status of these reports: 0 passed, 1 failed, 2 untested, 130 interrupted."""
     if any(report.interrupted for report in reports):
         return 130
-    return max(({"passed": 0, "failed": 1, "untested": 2}[report.status] for report in reports), default=0)
+    return max((_EXIT_STATUS[report.status] for report in reports), default=0)

@@ -20,6 +20,8 @@ CONVERTED = "converted.tflite"
 COPIES = {"litert": CONVERTED, "onnx": "reference.onnx"}
 # What --compare takes to keep a device from being held against the CPU.
 NOTHING = "none"
+# How a reference is written, for a user who gives only its file.
+_SPELLING_BY_SUFFIX = {".onnx": "onnx:{}", ".py": "python:{}:NAME"}
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class Target:
         return f"{_RUNTIMES[self.runtime].title} {version}{provider}"
 
     def how_to_install(self, problem: str) -> str:
+        """Return the error for a runtime that cannot be started, with what to install, and where."""
         runtime = _RUNTIMES[self.runtime]
         cannot = f"{self.python or 'this Python'} cannot start {runtime.title} ({problem})."
         if self.runtime == "python":
@@ -128,7 +131,8 @@ class Target:
             return f"{cannot} Install shapefuzz again with its {self.runtime} extra, as its README shows."
         package = self.backend.package or runtime.package
         is_plugin = package.startswith("onnxruntime-ep-")
-        return f"{cannot} Install numpy{', onnxruntime' * is_plugin} and {package} there."
+        basics = "numpy, onnxruntime" if is_plugin else "numpy"
+        return f"{cannot} Install {basics} and {package} there."
 
     def to_json(self) -> dict[str, Any]:
         """The interpreter is left out, since it is a path on one machine."""
@@ -142,6 +146,10 @@ class Target:
 
     @classmethod
     def from_json(cls, data: Any, case: Path) -> "Target":
+        """Read a target from the record of the case in this folder. Raises ValueError.
+
+        A reference that cannot or must not be run is replaced by the outputs that the case stores.
+        """
         match data:
             case {"runtime": "onnx", "file": {"path": str(path)}} if os.path.isfile(case / path):
                 return cls("onnx", file=case / path)
@@ -175,12 +183,14 @@ def parse_target(text: str, python: str | None = None, folder: Path = Path()) ->
         if not rest:
             raise ValueError(f"{name} needs the converted file. Write it as {name}:model.tflite.")
         return Target(name.lower(), python=python, file=folder / rest)
-    if kind := {".onnx": "onnx:{}", ".py": "python:{}:NAME"}.get(Path(name).suffix.lower()):
-        raise ValueError(f"{text!r} is no target. To compare with that file, write {kind.format(name)}.")
+    if spelling := _SPELLING_BY_SUFFIX.get(Path(name).suffix.lower()):
+        raise ValueError(f"{text!r} is no target. To compare with that file, write {spelling.format(name)}.")
     options = _options(text, f"device_id={rest}" if rest.isdecimal() else rest)
     if name.lower() in _RUNTIMES.keys() - {"onnxruntime"}:
         return Target(name.lower(), options=options, python=python)
-    if provider := _SHORT_NAMES.get(name.lower()) or (name.endswith(_SUFFIX) and name.isidentifier() and name):
+    is_full_name = name.endswith(_SUFFIX) and name.isidentifier()
+    provider = name if is_full_name else _SHORT_NAMES.get(name.lower())
+    if provider:
         if provider == _CPU and options:
             raise ValueError(f"{text!r} has options, and the CPU provider takes none. Write cpu.")
         return Target("onnxruntime", provider, options, python)
@@ -197,6 +207,7 @@ def _runs_converted_file(runtime: str) -> bool:
 
 
 def _options(text: str, written: str) -> tuple[tuple[str, str], ...]:
+    """Read a provider's options, such as `device_id=1,use_tf32=0`. `text` is the whole target, for the error."""
     matches = [_OPTION.fullmatch(part.strip()) for part in _NEXT_OPTION.split(written) if written]
     if not all(matches):
         raise ValueError(f"the options of {text!r} are not KEY=VALUE. Write them as in cuda:device_id=1,use_tf32=0.")

@@ -89,6 +89,10 @@ class _Callbacks:
         self._to_show: list[Callable[[], None]] = []
 
     def mutate(self, data: bytes, most_bytes: int, seed: int) -> bytes:
+        """Maybe run a case, and return its recipe as libFuzzer's mutant.
+
+        It is _NO_RECIPE if there is no feature to show.
+        """
         self._to_show = []
         try:
             text = self._offer(data)
@@ -115,6 +119,7 @@ class _Callbacks:
         return json.dumps(recipe.to_json()).encode()
 
     def cover(self, data: bytes) -> None:
+        """Call the counter of each feature of the case that `mutate` has just run."""
         self._always()
         for counter in self._to_show:
             counter()

@@ -17,6 +17,7 @@ _HEADROOM = 4
 
 
 def case_memory(variant: Variant, job: FuzzJob) -> int:
+    """Return the bytes that one case may take: --memory if it was given, and else a few times what the model needs."""
     if job.settings.has_stated_memory:
         return job.settings.memory
     needs = [_measured_bytes(variant, job, base) for base in job.bases]
@@ -25,6 +26,7 @@ def case_memory(variant: Variant, job: FuzzJob) -> int:
 
 
 def _measured_bytes(variant: Variant, job: FuzzJob, recipe: Recipe) -> int:
+    """Run a recipe, and return how much memory that takes beyond the loaded model."""
     program = variant.program()
     variant.runner.load(program)
     with variant.runner.watching_memory() as watch:

@@ -107,6 +107,7 @@ class Feedback:
         return {(probe.node, probe.kind) for probe, value in pairs if value == 1 and probe.kind in SIDES}
 
     def features(self, recipe: Recipe, values: ProbeValues) -> set[Feature]:
+        """Return the features of a case: those of its sizes and patterns, and the class of each probe's value."""
         features = self._of_input(recipe)
         if not values:
             return features
@@ -123,6 +124,7 @@ class Feedback:
         return features
 
     def _outcome(self, index: int, values: ProbeValues) -> str:
+        """Return "1" if the comparison that this probe watches held, and else "0". Its value is left minus right."""
         comparison = self._graph.nodes[self.probes[index].node]
         holds = _HOLDS[comparison.op_type](values[index], 0)
         return "1" if holds else "0"

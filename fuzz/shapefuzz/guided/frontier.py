@@ -31,6 +31,10 @@ class Frontier:
         self._hits: Counter[Feature] = Counter()
 
     def note(self, recipe: Recipe, features: Iterable[Feature]) -> None:
+        """Count a case's decisive features.
+
+        Its recipe is kept for a new one, and now and then replaces an older recipe.
+        """
         elements = self._space.elements(recipe)
         for feature in filter(_is_decisive, features):
             self._hits[feature] += 1
@@ -48,5 +52,6 @@ class Frontier:
 
 
 def _is_decisive(feature: Feature) -> bool:
+    """Whether a feature is a branch taken, a combination of outcomes, or a distance of zero."""
     kind, _, result = feature
     return kind in SIDES or kind == "outcomes" or (kind in DISTANCES and result == 0)

@@ -76,7 +76,10 @@ class _Instrumenter:
         return _Vector(joined, probes)
 
     def _out_of_branches(self, node: onnx.NodeProto) -> _Vector:
-        """Each branch returns its own values, and blanks in place of the other's."""
+        """Give an If one more output, with the probes of both its branches, and return it.
+
+        Each branch returns its own values, and blanks in place of the other's.
+        """
         then_graph, else_graph = attribute(node, "then_branch"), attribute(node, "else_branch")
         then = self.watch(then_graph, _Vector(self._one, [Probe("then_branch", node.name)]))
         other = self.watch(else_graph, _Vector(self._one, [Probe("else_branch", node.name)]))

@@ -225,6 +225,7 @@ class Mutator:
         return with_number(self._space, recipe, name, chance.choice(("fill", "spike")), value)
 
     def _step_number(self, recipe: Recipe) -> Recipe:
+        """Move the number in an input's `fill=N` or `spike=N` by a few steps. Without one, an input is given one."""
         name = self._chance.choice(self._numeric)
         role, pattern = self._space.roles[name], recipe.patterns[name]
         value = argument(pattern)

@@ -71,12 +71,14 @@ class PowerSchedule:
                 self._wasted[trait] = self._wasted.get(trait, 0) + cost
 
     def _note_cost(self, elements: int, seconds: float) -> None:
+        """Update the running cost of a case's tier, and let inputs grow as far as its time suggests is affordable."""
         tier = _tier(elements)
         average = (1 - _NEWEST_WEIGHT) * self._seconds_by_tier.get(tier, seconds) + _NEWEST_WEIGHT * seconds
         # The cost falls at once and rises slowly, since a case may have paid for loading a model or finding a node.
         self._seconds_by_tier[tier] = min(seconds, average)
         growth = math.sqrt(_LONGEST_SECONDS / seconds)  # attention grows with the square of a length
-        self._most_elements = min(max(self._most_elements, elements * growth), self._most_elements_ever)
+        affordable_elements = max(self._most_elements, elements * growth)
+        self._most_elements = min(affordable_elements, self._most_elements_ever)
 
     @property
     def _cheapest_seconds(self) -> float:
@@ -85,6 +87,7 @@ class PowerSchedule:
         return min(costs, default=_LONGEST_SECONDS)
 
     def _likelihood_of_running(self, trait: Hashable) -> float:
+        """Return 1 for a trait that has never failed, and less the more time its failures have wasted."""
         ran = self._ran[trait] + 1
         return ran / (ran + self._wasted.get(trait, 0))
 

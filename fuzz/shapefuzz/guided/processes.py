@@ -23,7 +23,10 @@ class _FuzzProcess(ChildProcess):
         super().__init__(lambda log: start_child(_COMMAND, log, TMPDIR=str(scratch)))
 
     def run(self, order: Round) -> RoundResult:
-        """Raises RoundLost if the process dies, and it is closed then."""
+        """Send the process a round, after its job if it is new, and wait for the result.
+
+        Raises RoundLost if the process dies, and it is closed then.
+        """
         try:
             if self._unsent_job:
                 self.send(self._unsent_job)
@@ -56,6 +59,7 @@ class FuzzProcesses:
         self._closed = False
 
     def run(self, order: Round) -> RoundResult:
+        """Run a round in an idle process, or in a new one, and wait for its result. Raises RoundLost."""
         with self._lock:
             if self._closed:
                 raise RoundLost("the run has ended")

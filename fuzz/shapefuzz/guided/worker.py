@@ -81,19 +81,19 @@ class FuzzWorker:
         self._pending_step: _PendingStep | None = None
         self._refusals = 0
         self._cases_since_new_feature = 0
-        self._begin(exchange(None))
+        self._begin_round(exchange(None))
         for base in job.bases:  # their times tell a hang from a case that is merely big
             self._oracle.examine(base, ())
 
     def step(self, parent: Recipe | None) -> Tried:
         """Try the next recipe. That is a mutant of the parent, unless something else is waiting."""
         if self._is_round_over():
-            self._done.reached = self._reached
-            self._begin(self._exchange(self._done))
+            self._round_result.reached = self._reached
+            self._begin_round(self._exchange(self._round_result))
         if self._imported:
             return self._imported.popleft()
-        if self._done.untried:
-            recipe, is_checked = self._done.untried.pop()
+        if self._round_result.untried:
+            recipe, is_checked = self._round_result.untried.pop()
             features, _ = self._try(recipe, recipe, is_checked)
             return recipe, features
         if self._pending_step:
@@ -106,16 +106,25 @@ class FuzzWorker:
         return self._try_mutant(parent)
 
     def _redrawn_share(self) -> float:
+        """Return the share of parents that get new values. It rises the longer no new feature has been found."""
         stalled_for = self._cases_since_new_feature
         return _MOST_REDRAWN_SHARE * stalled_for / (stalled_for + _CASES_TO_STALL)
 
     def _is_round_over(self) -> bool:
-        """A fault ends a round early, so that it is saved at once."""
-        return bool(self._done.leads) or self._done.cases >= self._most_cases or time.monotonic() > self._deadline
+        """Whether the round has used up its cases or its time, or has met a fault.
 
-    def _begin(self, order: Round) -> None:
+        A fault ends a round early, so that it is saved at once.
+        """
+        return (
+            bool(self._round_result.leads)
+            or self._round_result.cases >= self._most_cases
+            or time.monotonic() > self._deadline
+        )
+
+    def _begin_round(self, order: Round) -> None:
+        """Start a round with an empty result, and take in what other workers have found since the last."""
         self.chance.seed(order.seed)
-        self._done = RoundResult(self._engine, self._feedback.problem, untried=list(reversed(order.seeds)))
+        self._round_result = RoundResult(self._engine, self._feedback.problem, untried=list(reversed(order.seeds)))
         self._deadline = time.monotonic() + order.seconds
         self._most_cases = order.most_cases
         self._known = set(order.known)
@@ -133,6 +142,7 @@ class FuzzWorker:
         self._corpus.append(entry.recipe)
 
     def _try_mutant(self, parent: Recipe) -> Tried:
+        """Try a mutant of a parent, and maybe follow it up. If none is allowed, return the parent without features."""
         recipe = self._allowed_mutant(parent)
         if recipe is None:
             self._refusals += 1
@@ -144,6 +154,7 @@ class FuzzWorker:
         return recipe, features
 
     def _allowed_mutant(self, parent: Recipe) -> Recipe | None:
+        """Return a mutant that the space admits and the schedule takes, or None if a few tries give none."""
         if self._refusals > _MOST_REFUSALS:
             return self.chance.choice(self._bases).reseeded(self.chance.getrandbits(SEED_BITS))
         for _ in range(_TRIES_PER_PARENT):
@@ -165,6 +176,7 @@ class FuzzWorker:
             self._pending_step = _PendingStep(steps, first, recipe)
 
     def _try_step(self, step: _PendingStep) -> Tried:
+        """Try the next recipe of a branch distance search, and send it the probe values to get the one after."""
         features: Collection[Feature] = ()
         values: ProbeValues = ()
         if self._space.admits(step.recipe) and self._schedule.allows(step.recipe, step.previous, is_search_step=True):
@@ -176,7 +188,10 @@ class FuzzWorker:
         return step.recipe, features
 
     def _try(self, recipe: Recipe, parent: Recipe, is_checked: bool = False) -> tuple[set[Feature], ProbeValues]:
-        """Check a recipe on the model, unless that has been done, and read its probes on the instrumented copy."""
+        """Return a recipe's features and probe values, and keep it if a feature is new.
+
+        Check a recipe on the model, unless that has been done, and read its probes on the instrumented copy.
+        """
         if is_checked:
             values = self._read_probes(recipe)
             features = self._features_of(recipe, values)
@@ -204,6 +219,7 @@ class FuzzWorker:
         return values
 
     def _features_of(self, recipe: Recipe, values: ProbeValues) -> set[Feature]:
+        """Return the features of a case. An unusual input has none, so that it never becomes a parent."""
         # The mutants of an unusual input would be unusual too, and could only give warnings.
         if self._space.unusual_input(recipe):
             return set()
@@ -216,12 +232,12 @@ class FuzzWorker:
         if new:
             entry = Entry(recipe, frozenset(new))
             self._keep(entry)
-            self._done.entries.append(entry)
+            self._round_result.entries.append(entry)
         return bool(new)
 
     def _record(self, recipe: Recipe, parent: Recipe, result: Result) -> None:
         """Add a case to the round's result."""
-        done = self._done
+        done = self._round_result
         done.cases += 1
         if result.status == "passed":
             done.passed += 1

@@ -54,6 +54,7 @@ def _listen(inbox: queue.SimpleQueue[Any], stop: threading.Event) -> None:
 
 
 def main() -> NoReturn:
+    """Receive a job, open its model, and fuzz round after round until the parent goes away or an error ends it."""
     replies = wire.become_child()
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     stop = threading.Event()

@@ -25,7 +25,10 @@ class Batching(NamedTuple):
 
 
 def decide_batching(meter: Meter, greatest: Recipe, ports: Sequence[TensorSpec]) -> Batching:
-    """`greatest` is the max input, and `ports` are all inputs and outputs as the server is told them."""
+    """Return the largest batch that a server may form, or why it may form none. It runs a few small batches.
+
+    `greatest` is the max input, and `ports` are all inputs and outputs as the server is told them.
+    """
     oracle = meter.oracle
     label = oracle.space.batch
     if label is None or label not in oracle.space.dims:

@@ -79,8 +79,9 @@ def _pairs_to_compare(meter: Meter, corners: Corners, label: str) -> list[_Pair]
             pairs.append(pair)
     quick = [pair for pair in pairs if _seconds_alone(meter, pair.larger) <= _QUICK_SECONDS]
     if not quick:
-        return pairs[-1:]
-    return quick[::2][:_MOST_PAIRS]
+        return pairs[-1:]  # only the smallest
+    every_other = quick[::2]
+    return every_other[:_MOST_PAIRS]
 
 
 def _with_neighbour(sweep: DimSweep, size: int) -> _Pair | None:

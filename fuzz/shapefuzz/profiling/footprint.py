@@ -136,6 +136,7 @@ def _shares_its_buffer(node: onnx.NodeProto) -> bool:
 
 
 def _extent_at(tensor: Tensor, point: dict[str, int]) -> _Extent | None:
+    """Return a tensor's shape and bytes at these sizes of the dims, or None if they are not known."""
     if tensor.shape is None or any(has_unknown(size) for size in tensor.shape):
         return None
     try:

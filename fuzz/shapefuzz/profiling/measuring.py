@@ -67,6 +67,7 @@ class Meter:
         return seconds < self.oracle.settings.timeout and RUNS_TO_PEAK * seconds < budget.left
 
     def _measure(self, recipe: Recipe) -> None:
+        """Run an input a few times in a fresh session, and record its outcome, its best time and its peak memory."""
         self.announce("measuring " + ", ".join(f"{label} {size}" for label, size in recipe.sizes.items()))
         feed = self.oracle.space.feed(recipe)
         times: list[float] = []
@@ -103,6 +104,7 @@ class Meter:
         return self.measured[nearest].seconds * work_ratio
 
     def _predict_memory(self, recipe: Recipe, by_distance: list[Recipe]) -> float:
+        """Scale the graph's estimate of an input's memory by the measured inputs, which are given nearest first."""
         estimate = self.estimated_memory(recipe)
         smaller = [other for other in by_distance if self.estimated_memory(other) <= estimate]
         larger = [other for other in by_distance if self.estimated_memory(other) > estimate]

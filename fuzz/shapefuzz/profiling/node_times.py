@@ -35,8 +35,9 @@ def slow_nodes(oracle: Oracle, fast: Recipe, slow: Recipe) -> SlowNodes | None:
     runs = _timed_runs(oracle, [fast, slow] * _ROUNDS)
     if len(runs) != 2 * _ROUNDS:
         return None
+    fast_runs, slow_runs = runs[0::2], runs[1::2]
     # Subtracting counters leaves only the nodes that got slower.
-    extra = _best_times(runs[1::2]) - _best_times(runs[0::2])
+    extra = _best_times(slow_runs) - _best_times(fast_runs)
     culprits = []
     covered = 0
     for node, microseconds in extra.most_common():

@@ -22,6 +22,7 @@ _COUNTS_AND_SCALES = {"TopK": (1,), "NonMaxSuppression": (2,), "Resize": (1, 2),
 
 
 def plan_serving(meter: Meter, corners: Corners) -> Serving:
+    """Return what a server must be told: the min, opt and max shapes, the ports, and whether it may batch."""
     oracle = meter.oracle
     space = oracle.space
     recipes = {"min": corners.least, "opt": corners.usual, "max": corners.greatest}

@@ -49,6 +49,7 @@ def fresh_session(variant: Variant, served: Served) -> Iterator[Session]:
 
 
 def _program(variant: Variant, served: Served) -> Program:
+    """Return what a worker loads for this session: the user's own file where possible, and else the working copy."""
     working = variant.working
     # Timings name the nodes, and only in our own copy does each node have a unique name.
     takes_users_file = working.runs_as_given and not served.timings_prefix

@@ -93,6 +93,7 @@ class DimSweep:
         return DimLimit(largest, too_large, bound)
 
     def _why_none_is_larger(self, size: int) -> Bound:
+        """Return what ends the dim at this size: the user's range, the exporter's, or the graph."""
         end_of_range = self._space.dims[self._label].sizes.high
         if end_of_range is not None and size >= end_of_range:
             return "range"
@@ -151,5 +152,6 @@ class DimSweep:
         return tuple(costs)
 
     def _predicted_limit(self, largest: int) -> int | None:
+        """Return the largest size that is predicted to fit, if it exceeds the largest that ran."""
         recipe = self.largest_predicted(largest, self._most)
         return self.size(recipe) if recipe and self.size(recipe) > largest else None
