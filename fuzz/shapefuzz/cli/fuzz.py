@@ -16,7 +16,7 @@ from shapefuzz.core.settings import Settings
 @click.option(
     "--engine",
     type=click.Choice(["atheris", "builtin"]),
-    help="What picks the recipes to mutate.  [default: atheris, where it is installed]",
+    help="What picks the inputs to change.  [default: atheris, where it is installed]",
 )
 @options.together(options.ranges, options.samples, options.relax, options.verdicts)
 @options.together(options.runtime, options.saving, options.report_files)

@@ -6,7 +6,7 @@ import click
 from shapefuzz.cli import options
 
 
-@click.command(short_help="Show what a model would be fed, and why.")
+@click.command(short_help="Show where a model runs, and what it would be fed.")
 @click.argument("model", type=options.PATH)
 @options.together(options.ranges, options.samples, options.relax, options.pipelines, options.runtime)
 def inspect(model: Path, **flags: Any) -> int:

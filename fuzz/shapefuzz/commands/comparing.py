@@ -73,6 +73,7 @@ def summarise_comparison(oracle: Oracle, results: Results, has_failed: bool) -> 
         not_compared=len(not_compared),
         line=tally.limit,
         errors=_errors_by_size(tally.errors),
+        sizes_compared=changes is not None,
         lost=_formula(lost, oracle.space),
         gained=_formula(gained, oracle.space),
         time_ratio=_rounded(times.ratio) if times else None,

@@ -41,13 +41,13 @@ def fix_model(path: Path, output: Path, settings: Settings, listener: Listener, 
         describe = variant.working.describe
         try:
             overrides = overrides_of(variant, settings)
-            mended = repair_model(variant, settings, overrides, compared)
+            repaired = repair_model(variant, settings, overrides, compared)
         except NoRepairError as refusal:
             return FixReport(str(path), str(output), "refused", error=f"{path}: {refusal_text(refusal, describe)}")
-        write_model(mended.variant, output)
-        settings = _without_pins(settings, read_proof(variant, overrides).space, mended.names.keys())
+        write_model(repaired.variant, output)
+        settings = _without_pins(settings, read_proof(variant, overrides).space, repaired.names.keys())
     search = _search(output, settings, listener, stop)
-    repair = mended.repair
+    repair = repaired.repair
     edits, proofs, doubts = (note_texts(each, describe) for each in (repair.edits, repair.verified, repair.doubts))
     is_verified = search.status == "passed" and not search.interrupted and not repair.doubts
     return FixReport(

@@ -43,6 +43,8 @@ class Comparison:
     # Against another ONNX file: the formulas of the sizes that only it takes, and that only the model takes.
     lost: str | None = None
     gained: str | None = None
+    # Both formulas are proved. Otherwise the two above are None because nothing is known.
+    sizes_compared: bool = False
     # The model's run time as a multiple of the other file's, on the same inputs.
     time_ratio: float | None = None
     # What came of the comparison in a few words, for the report's last line.

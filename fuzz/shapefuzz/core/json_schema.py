@@ -28,7 +28,10 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
     "CheckReport": ("status", "up_to", "reason"),
     "SkippedCase": ("sizes", "limit", "inputs"),
     "Grid": ("across", "down", "cells"),
-    "Comparison": ("reference", "compared", "not_compared", "line", "errors", "lost", "gained", "time_ratio"),
+    "Comparison": (
+        *("reference", "compared", "not_compared", "line", "errors"),
+        *("lost", "gained", "sizes_compared", "time_ratio"),
+    ),
     "Replayed": ("case", "outcome", "detail", "id", "headline", "model", "severity", "known", "fails"),
     "FixReport": ("model", "output", "status", "edits", "verified", "doubts", "search", "error", "distinct_edits"),
 }

@@ -149,7 +149,12 @@ class Settings:
     ] = ()
     relax: Annotated[
         tuple[str, ...],
-        Option(Form.NAMES, "--relax INPUT:AXIS", Group.RELAX, "Treat a fixed axis as dynamic, to learn what stops it."),
+        Option(
+            Form.NAMES,
+            "--relax INPUT:AXIS",
+            Group.RELAX,
+            "Treat a fixed axis as dynamic: run shows what stops it, and fix frees it.",
+        ),
     ] = ()
 
     pipelines: Annotated[
