@@ -18,6 +18,8 @@ from shapefuzz.repair.plans import Plan
 from shapefuzz.repair.rewrites import NodeRewrite
 from shapefuzz.repair.terms import Call, Term, call
 
+# Before this opset, there is no Mod.
+_MOD_OPSET = 10
 # Before this opset, Min and Max take no integers.
 _INTEGER_EXTREMES_OPSET = 12
 
@@ -90,9 +92,9 @@ class _GraphEditor:
             return self._node(term)
         if isinstance(term, Expr):
             scalar_shape = np.zeros(0, np.int64)
-            return self._node(call("Reshape", self._size_as_list(term), scalar_shape))
+            return self._node(call("Reshape", self._size_as_vector(term), scalar_shape))
         if isinstance(term, tuple) and not all(isinstance(size, int) for size in term):
-            parts = [self._size_as_list(size) for size in term]
+            parts = [self._size_as_vector(size) for size in term]
             return self._value(parts[0] if len(parts) == 1 else call("Concat", *parts, axis=0))
 
         array = np.asarray(term, np.int64)
@@ -108,27 +110,40 @@ class _GraphEditor:
             self._added[key] = self._builder.add(self.nodes, term.op, *inputs, **term.attributes)
         return self._added[key]
 
-    def _size_as_list(self, size: Size) -> Term:
+    def _size_as_vector(self, size: Size) -> Term:
         """Return a term that computes a size as a tensor of shape [1]. A formula is a sum of products of atoms."""
         if isinstance(size, int):
             return (size,)
         products = []
         for atoms, coefficient in size.terms:
-            factors = [self._atom_as_list(atom) for atom in atoms]
+            factors = [self._atom_as_vector(atom) for atom in atoms]
             if coefficient != 1 or not factors:
                 factors.append((coefficient,))
             products.append(_chained("Mul", factors))
         return _chained("Add", products)
 
-    def _atom_as_list(self, atom: Atom) -> Term:
+    def _atom_as_vector(self, atom: Atom) -> Term:
+        """Return a term that computes one factor of a formula, as a tensor of shape [1].
+
+        Such an atom is a dim, a quotient, a remainder, a minimum or a maximum. Raises NoRepairError if no input has
+        the dim, or if the model's opset lacks an operator that is needed.
+        """
+        opset = self._rewrite.context.opset
         if isinstance(atom, Variable) and atom.name in self._sources:
             axis = self._sources[atom.name]
             return call("Gather", call("Shape", axis.input), (axis.position,))
-        # Div rounds towards zero. That equals rounding down only where nothing is negative.
-        if isinstance(atom, Division) and (isinstance(atom.divisor, Expr) or sizes.bounds(atom.numerator)[0] >= 0):
-            return call("Div" if atom.sign == "//" else "Mod", *map(self._size_as_list, atom.operands))
-        if isinstance(atom, Extreme) and self._rewrite.context.opset >= _INTEGER_EXTREMES_OPSET:
-            return call(atom.function.title(), *map(self._size_as_list, atom.operands))
+        if isinstance(atom, Division):
+            numerator, divisor = map(self._size_as_vector, atom.operands)
+            # A formula rounds down, and Div rounds towards zero. The two agree where nothing is negative.
+            is_never_negative = all(sizes.bounds(operand)[0] >= 0 for operand in atom.operands)
+            if atom.sign == "//" and is_never_negative:
+                return call("Div", numerator, divisor)
+            if opset >= _MOD_OPSET:
+                # Mod gives the divisor's sign, as a formula does. Without that remainder, Div has nothing to round.
+                remainder = call("Mod", numerator, divisor)
+                return remainder if atom.sign == "%" else call("Div", call("Sub", numerator, remainder), divisor)
+        if isinstance(atom, Extreme) and opset >= _INTEGER_EXTREMES_OPSET:
+            return call(atom.function.title(), *map(self._size_as_vector, atom.operands))
         raise NoRepairError(Note(Obstacle.NOT_COMPUTABLE, self._rewrite.proto.name))
 
 
