@@ -19,12 +19,14 @@ from shapefuzz.runtime.outcome import Outcome
 # What looking for a symptom's nodes has given: the symptom once for each faulty node. It is empty if a control
 # showed that there is no fault.
 Places = list[Symptom]
+_ANY_SITUATION = ()
 
 
 class Locator:
-    """A `situation` is equal for cases that are so alike that a node found for one is worth trying for the next.
+    """Finds the node of each symptom, and remembers it for later cases.
 
-    With None for a situation, no node is taken over without proof that it is the one.
+    A `situation` is equal for cases that are so alike that a node found for one is worth trying for the next. With None
+    for a situation, no node is taken over without proof that it is the one.
     """
 
     def __init__(self, variant: Variant) -> None:
@@ -60,6 +62,7 @@ class Locator:
         return found
 
     def _blame(self, seen: Raised, failed: blaming.FailedRun) -> Raised:
+        """Return a symptom with the node that failed. Nodes that were blamed before are tried ahead of a bisection."""
         blamed = self._blamed[seen.kind, seen.signature]
         for node in blamed:
             if blaming.is_to_blame(self._variant, node, failed):
@@ -92,7 +95,14 @@ class Locator:
     def _places(
         self, check: Check, run: Run, unfolded: Callable[[], Run], seen: Symptom, situation: Hashable
     ) -> Places:
-        answers = self._answers_for(seen, () if situation is not None and self._has_one_place(check) else situation)
+        """Return the symptom once for each node that is at fault, found in the cheapest way that will do.
+
+        An earlier answer is tried first, then the node that triage expects, and only then a new search. `unfolded`
+        gives the run on which to search: for most checks, one with each If replaced by the branch that was taken.
+        """
+        # Where the node does not depend on the input, all situations share one list of answers.
+        is_shared = situation is not None and self._has_one_place(check)
+        answers = self._answers_for(seen, _ANY_SITUATION if is_shared else situation)
         for places in answers:
             if self._explains(check, run, places):
                 return places
@@ -107,12 +117,13 @@ class Locator:
         return places
 
     def _answers_for(self, seen: Symptom, situation: Hashable) -> list[Places]:
-        """The list of earlier answers, for the caller to add to."""
+        """Return the nodes found earlier for such a symptom in this situation, as a list that the caller adds to."""
         if situation is None:
             return []
         return self._answers.setdefault((seen.kind, seen.signature, seen.output, seen.warning, situation), [])
 
     def _has_one_place(self, check: Check) -> bool:
+        """Whether the check's symptom in one output comes from the same node for every input."""
         return check.has_one_place and "If" not in self._variant.graph.ops
 
     def _explains(self, check: Check, run: Run, places: Places) -> bool:
@@ -124,13 +135,17 @@ class Locator:
         return is_slow and all(_shows_up_to(check, run, place) for place in places)
 
     def _may_be_expected(self, check: Check, seen: Symptom) -> bool:
+        """Whether a symptom could be the fault that triage is running, going by its kind, output and warning."""
         expected = self._expected
         if expected is None or expected.node not in self._variant.graph.nodes or not check.compares:
             return False
         return (seen.kind, seen.output, seen.warning) == (expected.kind, expected.output, expected.warning)
 
     def _with_place(self, seen: Symptom, place: Symptom) -> Symptom:
-        """What was seen in this case, at a place that may have been found for another, or in an edited copy."""
+        """Return the symptom `seen` with the node, the origin, the cause and the warning of `place`.
+
+        `place` may have been found for another case, or in an edited copy. A node that only the copy has is left out.
+        """
         nodes = self._variant.graph.nodes
         return dataclasses.replace(
             seen,
@@ -141,9 +156,9 @@ class Locator:
         )
 
     def _earliest(self, check: Check, place: Symptom, situation: Hashable) -> Symptom:
-        """Prefer a node further upstream that another case has shown for the same kind of fault.
+        """Return `place`, or one further upstream that another case has shown for the same kind of fault.
 
-        A faint difference passes the tolerance only some nodes after its source, and a large trace names no node.
+        A faint difference exceeds the tolerance only some nodes after its source, and a large trace names no node.
         """
         if not check.compares or situation is None or place.node_is_certain:
             return place
@@ -178,7 +193,11 @@ def _shows_up_to(check: Check, run: Run, known: Symptom) -> bool:
 
 
 def _shows_at_its_node(check: Check, run: Run, seen: Symptom, expected: Symptom) -> bool:
-    """A check with `ports` cannot be asked of a part of the model. It can follow the node's own result upstream."""
+    """Whether this run shows the fault at the node where it is expected.
+
+    Most checks are asked of the model cut off at that node. One with `ports` needs the model's own inputs and outputs,
+    so it follows that node's result upstream instead.
+    """
     if not check.ports:
         return _shows_up_to(check, run, expected)
     graph = run.variant.graph
@@ -197,6 +216,10 @@ def _innermost(check: Check, run: Run, seen: Symptom) -> Places:
 
 
 def _inside_body(check: Check, run: Run, place: Symptom) -> Symptom | None:
+    """If `place` blames a Loop or a Scan, return it with the node of the body that is at fault in the first turn.
+
+    It is None for any other node, or if the first turn alone does not show the fault.
+    """
     variant, graph = run.variant, run.variant.graph
     holder = graph.nodes.get(place.node or "")
     if holder is None or not has_trait(holder, "loops") or graph.scope[holder.name]:

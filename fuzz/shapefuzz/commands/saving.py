@@ -23,7 +23,11 @@ from shapefuzz.triage.evidence import Evidence
 def with_case(
     finding: Finding, fault: Fault, evidence: Evidence, causes: tuple[str, ...], oracle: Oracle, seconds: float
 ) -> Finding:
-    """Return the finding with its case, reduced for so many seconds. Raises OSError if it cannot be written."""
+    """Reduce a fault for up to `seconds`, save it, and return the finding with the path and the size of its case.
+
+    A case that is there already stays if it is as good, or if a later release wrote it. Raises OSError if the case
+    cannot be written.
+    """
     folder = cases_folder(oracle) / finding.id
     finding = dataclasses.replace(finding, case=relative(folder))
     try:
@@ -42,7 +46,7 @@ def with_case(
 
 
 def _is_better(reduced: Reduced, saved: Case) -> bool:
-    """A simpler case is better, and so is an equally simple one that is now known to be minimal."""
+    """Whether a new reduction should replace a saved case: it is simpler, or as simple and now known to be minimal."""
     complexity = tuple(reduced.reproducer.complexity)
     if complexity != saved.complexity:
         return complexity < saved.complexity

@@ -60,7 +60,11 @@ def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
 
 
 def shows_up_to(variant: Variant, node: str, failed: FailedRun) -> bool:
-    """Whether the model still fails when it ends at a node. A hang is taken to, since asking costs a timeout."""
+    """Whether the model still fails when it is cut off after a node.
+
+    It is tried with only what the node needs, and then with all earlier nodes, which a fault in the memory plan can
+    need. A hang is assumed to show, since asking costs a timeout.
+    """
     if failed.is_hang or node not in variant.graph.nodes:
         return True
     last = variant.graph.outermost(node)
@@ -85,7 +89,10 @@ def is_to_blame(variant: Variant, name: str, failed: FailedRun) -> bool:
 
 
 def by_bisection(variant: Variant, failed: FailedRun) -> Raised:
-    """Run ever shorter parts of the graph, and descend into the branch or the body that is to blame."""
+    """Return the symptom of a failed run, with the first node that makes it fail.
+
+    Ever shorter parts of the graph are run. If that blames an If, a Loop or a Scan, the search goes on inside it.
+    """
     blamed = None
     while (node := _first_bad(variant, failed)) is not None:
         blamed = node.name

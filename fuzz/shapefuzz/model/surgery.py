@@ -87,7 +87,7 @@ def prune(model: onnx.ModelProto) -> None:
 
 
 def _prune_graph(graph: onnx.GraphProto) -> set[str]:
-    """Return the values that the graph still reads, its own and those from outside."""
+    """Drop what a graph's outputs do not need, in place. Return the values that it still reads, outer ones too."""
     needed = {value.name for value in graph.output}
     made: set[str] = set()
     live = []
@@ -163,7 +163,10 @@ def inline_branches(model: onnx.ModelProto, taken: Mapping[str, str], end_at: st
 
 
 def _give_results_their_outer_names(branch: onnx.GraphProto, holder: onnx.NodeProto) -> None:
-    """A value can have only one name. So one that the branch returns twice, or does not make, gets an Identity."""
+    """Rename a branch's results to the outputs of its If, in place, so that later nodes can read them directly.
+
+    A value can have only one name. So one that the branch returns twice, or does not make itself, gets an Identity.
+    """
     made = {name for node in branch.node for name in node.output}
     names: dict[str, str] = {}
     for inner, outer in zip(branch.output, holder.output, strict=False):
@@ -184,8 +187,11 @@ def lift_body(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     place = [node.name for node in graph.node].index(name)
     holder = graph.node[place]
     body = attribute(holder, "body")
-    start = _start_loop if holder.op_type == "Loop" else _start_scan
-    opening = start(graph, holder, body)
+    opening: list[onnx.NodeProto] = []
+    if holder.op_type == "Loop":
+        _start_loop(graph, holder, body)
+    else:
+        opening = _start_scan(graph, holder, body)
     refill(graph.node, [*graph.node[:place], *opening, *body.node])
     graph.initializer.extend(body.initializer)
     graph.value_info.extend(body.value_info)
@@ -193,27 +199,33 @@ def lift_body(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     return with_outputs(lifted, [value.name for value in body.output if value.name in made])
 
 
-def _start_loop(graph: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Make a Loop's body read what its first turn gets. No nodes are needed for that."""
+def _start_loop(graph: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphProto) -> None:
+    """Give a Loop's body the inputs of its first turn, in place, so that its nodes can stand in `graph`.
+
+    The turn's number and the condition become the constants 0 and true. Each state is read from the value that the
+    Loop starts it with.
+    """
     names = [value.name for value in body.input]
+    number_and_condition, states = names[:_FIRST_LOOP_STATE], names[_FIRST_LOOP_STATE:]
     first_turn, goes_on = np.array(0, np.int64), np.array(True)
-    for name, value in zip(names, (first_turn, goes_on), strict=False):
+    # Neither zip is strict, since a wrong number of inputs may be the very fault that is being reduced.
+    for name, value in zip(number_and_condition, (first_turn, goes_on), strict=False):
         graph.initializer.append(numpy_helper.from_array(value, name))
-    rename_values(body, dict(zip(names[_FIRST_LOOP_STATE:], loop.input[_FIRST_LOOP_STATE:], strict=False)))
-    return []
+    rename_values(body, dict(zip(states, loop.input[_FIRST_LOOP_STATE:], strict=False)))
 
 
 def _start_scan(graph: onnx.GraphProto, scan: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Make a Scan's body read the initial states, and return the nodes that take the first item of each sequence."""
     names = [value.name for value in body.input]
-    states = len(names) - attribute(scan, "num_scan_inputs", 0)
-    rename_values(body, dict(zip(names[:states], scan.input, strict=False)))
+    # A Scan and its body both take the states first, and then the sequences or one item of each.
+    state_count = len(names) - attribute(scan, "num_scan_inputs", 0)
+    rename_values(body, dict(zip(names[:state_count], scan.input[:state_count], strict=False)))
     first = f"{scan.name}/first"
     graph.initializer.append(numpy_helper.from_array(np.array(0, np.int64), first))
     axes = attribute(scan, "scan_input_axes", [0] * len(names))
     return [
         helper.make_node("Gather", [sequence, first], [item], f"{scan.name}/{item}", axis=axis)
-        for sequence, item, axis in zip(scan.input[states:], names[states:], axes, strict=False)
+        for sequence, item, axis in zip(scan.input[state_count:], names[state_count:], axes, strict=False)
     ]
 
 

@@ -35,13 +35,13 @@ class Tracer:
     def __call__(self, feed: Feed, data: bool = False, optimise: bool = False, filler: int = 0) -> Trace | None:
         """Return the values and the inputs, or None if the run fails. The options are those of `Variant.run`."""
         given = {
-            name: Value(array.shape, dtype_name(array.dtype), False, False, array)
+            name: Value(array.shape, dtype_name(array.dtype), has_nan=False, has_inf=False, data=array)
             for name, array in feed.items()
             if isinstance(array, np.ndarray)
         }
         if self._variant is None:
             return given
-        outcome = self._variant.run(feed, data, optimise, filler=filler)
+        outcome = self._variant.run(feed, data=data, optimise=optimise, filler=filler)
         return {**given, **outcome.outputs} if outcome.ok else None
 
 
@@ -66,7 +66,10 @@ def arrays_of(trace: Trace) -> dict[str, Array]:
 
 
 def taken_branches(variant: Variant, ifs: list[onnx.NodeProto], feed: Feed) -> dict[str, str]:
-    """The branch that each of these If nodes of the main graph takes; nothing when the run fails before them."""
+    """Return the branch that each of these Ifs of the main graph takes, as "then_branch" or "else_branch".
+
+    The keys are the nodes' names. The result is empty if the run fails before the conditions are computed.
+    """
     computed = [node.input[0] for node in ifs if feed.get(node.input[0]) is None]
     values = values_of(variant, computed, feed) if computed else {}
     if values is None:

@@ -21,7 +21,11 @@ _MOST_CUTS = 8
 
 
 def cut_to_the_difference(evidence: Evidence, reference: Reference, start: Reproducer) -> tuple[Reproducer, Symptom]:
-    """End the model at the first value that differs as an output would, and that the passing input gets right."""
+    """Return the model cut off at the first value that differs from the reference, and the symptom seen there.
+
+    The value must differ as an output would, and be right for the passing input. If none does, `start` is returned as
+    it is.
+    """
     variant, symptom = evidence.variant, evidence.symptom
     if not (isinstance(symptom, Disagreement) and symptom.output and reference.is_authority):
         return start, symptom

@@ -22,6 +22,7 @@ _FIRST_OPSET_WITH_CONSTANT_OF_SHAPE = 9
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return small random numbers: 0 or 1 for integers and booleans. The shape is the seed, so they repeat."""
     random = np.random.default_rng(shape)
     is_whole = dtype.kind in "biu"
     return np.asarray(random.integers(0, 2, shape) if is_whole else random.normal(size=shape).round(1), dtype)
@@ -32,11 +33,13 @@ _FILLERS: tuple[Filler, ...] = (np.zeros, np.ones, _noise)
 
 
 def blank_weights(reduction: Reduction) -> None:
+    """Replace the learnt weights by zeros, ones or noise, wherever the fault survives it. A large model is skipped."""
     if reduction.best.size <= MOST_HELD_BYTES:
         _blank(reduction, lambda reproducer: list(reproducer.original_weights), _with_blank_weights)
 
 
 def blank_inputs(reduction: Reduction) -> None:
+    """Replace inputs that come from the user's data or weights by zeros, ones or noise, where the fault survives."""
     _blank(reduction, _private_numbers, _with_blank_inputs)
 
 
@@ -45,7 +48,11 @@ def _blank(
     still_private: Callable[[Reproducer], list[str]],
     edit: Callable[[Filler, Reproducer, Sequence[str]], Reproducer],
 ) -> None:
-    """Try each filler for everything at once. If none will do, mix them, starting with the likeliest to work."""
+    """Give made-up values to as many of the tensors that `still_private` names as the fault allows.
+
+    Each filler is first tried for all of them at once. If none will do they are mixed, starting with noise, which is
+    the likeliest to keep the fault.
+    """
     names = still_private(reduction.best)
     if not names:
         return
@@ -57,6 +64,7 @@ def _blank(
 
 
 def _with_blank_weights(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
+    """Return a copy in which these weights, or attributes that hold weights, have the filler's values."""
     model = deepcopy(reproducer.model)
     graph = Graph(model)
     attributes, tensors = learnt_attributes(graph), graph.tensors | sparse_values(graph)
@@ -89,7 +97,7 @@ def _with_blank_inputs(filler: Filler, reproducer: Reproducer, names: Sequence[s
 
 
 def generate_large_weights(reduction: Reduction) -> None:
-    """Have each weight that would not shrink made at load time, from its shape alone."""
+    """Replace each large weight by a node that makes zeros of its shape, where the fault survives it."""
     model = reduction.best.model
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if opset >= _FIRST_OPSET_WITH_CONSTANT_OF_SHAPE:
@@ -98,6 +106,7 @@ def generate_large_weights(reduction: Reduction) -> None:
 
 
 def _with_generated_weights(reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
+    """Return a copy in which a ConstantOfShape of zeros stands for each of these initializers."""
     model = deepcopy(reproducer.model)
     graph = model.graph
     for tensor in graph.initializer:

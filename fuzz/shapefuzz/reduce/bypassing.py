@@ -30,13 +30,19 @@ def bypass_idle_nodes(reduction: Reduction) -> None:
 
 
 def bypass_arithmetic(reduction: Reduction) -> None:
-    """Skip the other nodes that keep a shape. Most of them are needed, so this waits until few are left."""
+    """Skip the nodes that keep an operand's shape but compute a size or an index from it.
+
+    Most of them are needed, so this pass comes after the others have made the graph small.
+    """
     counting = [bypass for bypass in _of_same_shape(reduction) if _changes_a_count(reduction, bypass)]
     reduction.accept_most("bypass", counting, bypassed)
 
 
 def _of_same_shape(reduction: Reduction) -> list[Bypass]:
-    """The latest come first, since skipping a node can drop all that feeds its other operands."""
+    """Return a bypass for each unprotected node whose result has the shape and type of an operand that inputs affect.
+
+    The latest come first, since skipping a node can drop all that feeds its other operands.
+    """
     traces, fed = reduction.traces(), reduction.variant.fed_values
     bypasses = []
     for node in reversed(reduction.best.model.graph.node):
@@ -60,7 +66,10 @@ def _are_alike(traces: Traces, first: str, second: str) -> bool:
 
 
 def _changes_a_count(reduction: Reduction, bypass: Bypass) -> bool:
-    """Whether a node makes other numbers of a size or of whole numbers. Skipping it mostly breaks a later node."""
+    """Whether a node's result is a size or holds no floats, and is not known to equal its operand.
+
+    Skipping such a node mostly breaks a later one.
+    """
     node = reduction.best.graph.nodes[bypass.node]
     operand, result = node.input[bypass.operand], node.output[0]
     for trace in reduction.traces():
@@ -88,6 +97,7 @@ def bypass_any_node(reduction: Reduction) -> None:
 
 
 def bypassed(reproducer: Reproducer, bypasses: Sequence[Bypass]) -> Reproducer:
+    """Return a copy in which the readers of these nodes read an operand instead, without what is then unused."""
     model = deepcopy(reproducer.model)
     positions = dict(bypasses)
     # What is read in place of each skipped result. Subgraphs come after the graph whose values they read.
@@ -111,7 +121,10 @@ def bypassed(reproducer: Reproducer, bypasses: Sequence[Bypass]) -> Reproducer:
 def _hand_output_to_operand(
     graph: onnx.GraphProto, node: onnx.NodeProto, operand: str, replacements: dict[str, str]
 ) -> None:
-    """An output keeps its name and its declared shape, so the node that made the operand now makes the output."""
+    """Skip a node that makes an output of its graph, in place, by having the operand's producer make that output.
+
+    The output so keeps its name and its declared shape. Nothing is done if no node of this graph makes the operand.
+    """
     if not any(operand in other.output for other in graph.node):
         return
     output = node.output[0]

@@ -25,7 +25,11 @@ _MOST_EXAMINED = 400
 
 
 def cut_above(reduction: Reduction) -> None:
-    """Start the graph at the last values that vary as the inputs do. If that is refused, cut at some of them."""
+    """Drop the top of the graph, and feed the last values whose sizes vary as the inputs' do.
+
+    If the fault does not survive a cut at all of them, those that are constant are tried together, and then the others
+    one by one.
+    """
     survey = Survey(reduction)
     cuttable = [name for name in survey.computed_values() if survey.follows_inputs(name)]
     nearest = _needed(survey, cuttable)
@@ -78,12 +82,16 @@ class _Cutter:
         self._arrays: list[dict[str, Array]] = [{} for _ in self._feeds]
 
     def cut(self, names: list[str]) -> bool:
+        """Try to start the graph at these values, and return whether the fault survived and the cut was kept."""
         if not names:
             return False
         return self._reduction.attempt(("cut at", *names), partial(self._cut_at, names), keeps_values=True)
 
     def _fetch(self, names: list[str]) -> bool:
-        """All the values together may be too large to come back. Then only these are asked for."""
+        """Make sure that these values have been computed for each feed, and return whether they have.
+
+        All the cutter's values are asked for first. They may be too large to come back, and then only these are.
+        """
         for wanted in (self._names, names):
             if all(arrays.keys() >= set(names) for arrays in self._arrays):
                 return True
@@ -93,6 +101,7 @@ class _Cutter:
         return all(arrays.keys() >= set(names) for arrays in self._arrays)
 
     def _cut_at(self, names: list[str]) -> Reproducer | None:
+        """Return the best reproducer with these values as inputs or constants, or None if they cannot be fetched."""
         if not self._fetch(names):
             return None
         best, survey = self._reduction.best, self._survey

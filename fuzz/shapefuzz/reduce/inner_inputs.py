@@ -38,6 +38,8 @@ class Axes(NamedTuple):
 
 
 class InnerInputs(Protocol):
+    """Says for one relation which inner values may become inputs, what they are fed, and what they then mean."""
+
     # An input's axis that runs along the sequence, whose name a new input takes over.
     time_axes: Mapping[str, int]
 
@@ -57,6 +59,7 @@ class InnerInputs(Protocol):
 
 
 def inner_inputs_for(variant: Variant, symptom: BrokenRelation, runs: RelatedRuns) -> InnerInputs:
+    """Return the rules for the relation that a symptom broke: batch mixing, padding or steps."""
     params, tolerance = symptom.params, symptom.tolerance
     if isinstance(params, Copies):
         return _ForMixing(variant, params, tolerance, runs)
@@ -96,12 +99,13 @@ class _ForMixing:
         return batch_size(feed, self._params.inputs)
 
     def _fits_every_run(self, name: str, layout: RowLayout) -> bool:
+        """Whether a value could hold its rows in this layout in every run, going by its shapes."""
         if self._runs.wider and _row_axes(self._runs, name) != [layout.axis]:
             return False
         return all(fits(call.shape(name), layout, self._size(call.feed)) for call in self._runs.calls)
 
     def _with_fixed_factors(self, name: str, layout: RowLayout) -> RowLayout:
-        """Fill in the factor that a layout leaves open, unless it differs between the runs."""
+        """Return the layout with the factor that it leaves open filled in, unless that differs between the runs."""
         known = (layout.outer or 1) * (layout.inner or 1)
         rests = {call.shape(name)[layout.axis] // (self._size(call.feed) * known) for call in self._runs.calls}
         if len(rests) > 1:
@@ -110,6 +114,7 @@ class _ForMixing:
         return RowLayout(layout.axis, layout.outer or rest, layout.inner or rest)
 
     def is_sound(self, name: str, axes: Axes, case: Case) -> bool:
+        """Whether the value in the batch of copies is just copies of the chosen row of the value in the real batch."""
         real, copies = (call.arrays[name] for call in case.calls)
         if axes.rows is None:
             return not self._tolerance.differ(real, copies)
@@ -135,7 +140,11 @@ class _ForMixing:
         return dataclasses.replace(semantics, batch=batch)
 
     def _may_be_silenced(self, name: str, layout: RowLayout) -> bool:
-        """If the fault needs a quiet first row, the value must keep what the model made of that row."""
+        """Whether the check may zero a row of this new input, as it does to make a quiet row.
+
+        It must hold floats. If the fault needs a quiet first row, that row must be zeros already, so that the value
+        keeps what the model made of it.
+        """
         real = self._runs.failing.calls[0]
         array = real.arrays[name]
         if array.dtype.kind != "f" or array.ndim < 2:
@@ -165,6 +174,7 @@ class _ForPadding:
         return _with_own_row_axis(self._runs, name, times)
 
     def is_sound(self, name: str, axes: Axes, case: Case) -> bool:
+        """Whether the value is the same at the real positions with and without padding, and is not masked already."""
         alone, fed = case.calls[0].arrays[name], self.value(name, axes, case)
         if axes.time is None:
             return not self._tolerance.differ(alone, fed)
@@ -218,7 +228,10 @@ def _under_a_mask(variant: Variant, along: PaddedAxis, content: set[str]) -> set
 
 
 def _passes_masking_on(node: onnx.NodeProto, operands: set[str], masked: set[str]) -> bool:
-    """A product is cancelled by one factor. Where values are added up or attended to, the padding is filled again."""
+    """Whether a node's result is still masked, given its operands and the values that are masked so far.
+
+    One masked factor is enough for a product. Where values are added up or attended to, the padding is filled again.
+    """
     if masked.isdisjoint(operands):
         return False
     if node.op_type in ("Mul", "Div", "Softmax", "LogSoftmax"):
@@ -258,6 +271,7 @@ class _ForSteps:
         return []
 
     def is_sound(self, name: str, axes: Axes, case: Case) -> bool:
+        """Whether the value in each piece's call is the matching part of the value in the whole call."""
         whole, *pieces = (call.arrays[name] for call in case.calls)
         expected = [whole] * len(pieces)
         if axes.time is not None:
@@ -305,7 +319,11 @@ def _row_axes(runs: RelatedRuns, name: str) -> list[int]:
 
 
 def _with_own_row_axis(runs: RelatedRuns, name: str, times: list[int | None]) -> list[Axes]:
-    """Padding and steps take a row by its index. So a value is no candidate if the batch shares an axis in it."""
+    """Return the value's batch axis together with each of these possible axes of the sequence.
+
+    The padding and steps checks take a row by its index. So nothing is returned if the batch shares an axis with
+    another size, or lies on several.
+    """
     rows = _row_axes(runs, name)
     if not rows or runs.wider is None:
         return [Axes(None, time) for time in times]
@@ -321,6 +339,7 @@ def _time_axes(inputs: Mapping[str, Axes]) -> dict[str, int]:
 
 
 def _with_rows(semantics: Semantics, inputs: Mapping[str, Axes]) -> Semantics:
+    """Return the semantics with those of the new inputs that hold the batch added to the batch's inputs."""
     if semantics.batch is None:
         return semantics
     layouts = {name: axes.rows for name, axes in inputs.items() if axes.rows}

@@ -35,7 +35,7 @@ class Judge:
         return self._raised(candidate, variant)
 
     def _checked(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
-        """For a fault that a check sees in a run that returns."""
+        """Do `symptom_of` for a fault that a check sees in a run that returns, such as a wrong number."""
         if candidate.passing is not None:
             run = self._run(variant, candidate.passing)
             if not run.outcome.ok or any(_fails(check, run) for check in self._checks_to_pass):
@@ -51,7 +51,10 @@ class Judge:
 
     @cached_property
     def _checks_to_pass(self) -> list[Check]:
-        """The passing input must pass the fault's own check. No edit may make it break a declared shape, either."""
+        """The checks that a candidate's passing input must pass: the fault's own, and that of the declared shapes.
+
+        The second keeps an edit from breaking a declared shape. It is left out if the whole model breaks one already.
+        """
         evidence = self._evidence
         own, shapes = CHECKS[self._kind], CHECKS[Misdeclared.kind]
         if own is shapes or evidence.passing is None:
@@ -60,12 +63,13 @@ class Judge:
         return [own] if _fails(shapes, whole) else [own, shapes]
 
     def _is_alike(self, symptom: Symptom) -> bool:
+        """Whether a symptom is the fault that is being reduced: the same node, signature and reason for a warning."""
         first = self._evidence.symptom
         is_in_place = symptom.node == first.node or symptom.kind == "interface"
         return is_in_place and symptom.signature == first.signature and symptom.warning == first.warning
 
     def _raised(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
-        """For a fault in which the runtime refuses, raises, dies or hangs."""
+        """Do `symptom_of` for a fault in which the runtime refuses the model, raises, dies or hangs."""
         timeout = 0.0  # the user's own
         if candidate.passing is not None:
             passed = variant.run(candidate.passing)
@@ -81,14 +85,20 @@ class Judge:
         return symptom if is_same or self._kind == "hang" else None
 
     def _with_node(self, outcome: Outcome, candidate: Reproducer, variant: Variant) -> Raised:
-        """Unless the runtime names the fault's node at once, it takes a session without optimisation to ask."""
+        """Return the symptom of a failed run, with the node that the runtime names, or else with the fault's own.
+
+        Unless the message names the fault's node at once, it takes a run without optimisation to ask.
+        """
         at_same_node = Raised(kind=self._kind, message=outcome.said, node=self._node)
         if self._node in outcome.nodes[:1] and self._says_the_same(at_same_node, candidate):
             return at_same_node
         return blaming.as_named(variant, candidate.failing, outcome) or at_same_node
 
     def _says_the_same(self, symptom: Raised, candidate: Reproducer) -> bool:
-        """With no passing input, only the numbers in the message show that an edit has made no new fault."""
+        """Whether an error says what the original one did. Its numbers may differ, as long as there is a passing input.
+
+        With none, only the numbers in the message show that an edit has made no new fault.
+        """
         first = self._evidence.symptom
         if candidate.passing is None and symptom.kind != "crash":
             return isinstance(first, Raised) and symptom.message == first.message

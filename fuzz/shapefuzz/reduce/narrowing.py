@@ -53,6 +53,7 @@ def shorten_tables(reduction: Reduction) -> None:
 
 
 def _is_heavy_table(tensor: onnx.TensorProto, graph: Graph) -> bool:
+    """Whether a weight is large, is kept on disk, and is only ever read by Gathers of its rows."""
     if not is_external(tensor) or byte_size(tensor) <= _HEAVY_TABLE or tensor.dims[0] <= _FEW_ROWS:
         return False
     readers = graph.consumers.get(tensor.name, ())
@@ -69,7 +70,7 @@ def _inputs_that_index(reproducer: Reproducer, tables: set[str]) -> set[str]:
 
 
 def narrow_all_widths(reduction: Reduction) -> None:
-    """Make every fixed width 1 at once."""
+    """Try to make every fixed size of the weights and the inputs 1 at once, such as the 384 of a hidden layer."""
     widths = _fixed_widths(reduction)
     if widths:
         reduction.attempt(("narrow", *widths), partial(_narrowed, reduction, dict.fromkeys(widths, 1)))
@@ -97,7 +98,10 @@ def _fixed_widths(reduction: Reduction) -> list[int]:
 
 
 def _width_axes(graph: Graph, name: str) -> range:
-    """The axes of a constant that are widths. A kernel's extent is none, and neither is the length of a list."""
+    """Return the axes of a constant that may be made smaller, such as those that count channels or features.
+
+    A kernel's height and width may not, and neither may the length of a list of sizes or of scales.
+    """
     tensor = graph.tensors[name]
     if tensor.data_type == onnx.TensorProto.INT64 and math.prod(tensor.dims) <= SMALL_CONSTANT:
         return range(0)
@@ -153,11 +157,13 @@ def _rows_of_recurrent_weights(graph: Graph) -> dict[str, int]:
         hidden = attribute(node, "hidden_size") if node.op_type in _GATES else None
         if hidden:
             gates = hidden * _GATES[node.op_type]
-            rows.update(zip(node.input[1:], (gates, gates, 2 * gates), strict=False))
+            weights_and_bias = node.input[1:4]  # W, R and B, of which the last is optional
+            rows.update(zip(weights_and_bias, (gates, gates, 2 * gates), strict=False))
     return rows
 
 
 def _lists_sizes(graph: Graph, name: str) -> bool:
+    """Whether a constant is used as a list of sizes, as a Reshape's target is, or may be joined into one."""
     if graph.tensors[name].data_type != onnx.TensorProto.INT64:
         return False
     readers = graph.consumers.get(name, ())

@@ -24,6 +24,10 @@ def cut_below(reduction: Reduction) -> None:
 
 
 def _end_near(reduction: Reduction, faulty: str) -> bool:
+    """Try to end the graph at the faulty node or soon after it. Return whether its outputs are now settled.
+
+    If no such ending keeps the fault, the nodes after the faulty one may still be dropped, but False is returned.
+    """
     best = reduction.best
     last_nodes = _possible_last_nodes(reduction, faulty)
     endings = [[name for name in node.output if name] for node in last_nodes]
@@ -51,6 +55,7 @@ def _possible_last_nodes(reduction: Reduction, faulty: str) -> list[onnx.NodePro
     onward = [node for node in best.model.graph.node if not later.isdisjoint(node.output)]
     if compares_numbers and len(onward) <= FEW_NODES:  # only a few values may have a shape that can be lined up
         return onward
+    # A place with one bit set is a power of two.
     return [node for place, node in enumerate(onward) if place < _NEAREST_ENDS or place.bit_count() == 1]
 
 
@@ -71,6 +76,7 @@ def lift_the_node(reduction: Reduction) -> None:
 
 
 def _open_outermost_holder(reduction: Reduction, faulty: str) -> bool:
+    """Replace the outermost If, Loop or Scan around the faulty node by its subgraph. Return whether that was kept."""
     best = reduction.best
     scope = best.graph.scope[faulty]
     holder, branch = scope[0]

@@ -71,7 +71,10 @@ class Reduced:
 
 
 def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
-    """`cause` is the node that a person would fix, and `from_sample` says that the feeds hold the user's data."""
+    """Return the simplest model and feeds that still show a fault, as far as the budget allows.
+
+    `cause` is the node that a person would fix, and `from_sample` says that the feeds hold the user's data.
+    """
     start = _whole_model(evidence, from_sample)
     reference = evidence.criteria.reference
     if reference and not reference.follows_edits and evidence.symptom.kind == "target_mismatch":
@@ -85,6 +88,7 @@ def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Bud
 
 
 def _whole_model(evidence: Evidence, from_sample: bool) -> Reproducer:
+    """Return the reproducer that a reduction starts from: the whole model, without its metadata, and the two feeds."""
     ports = ports_of(evidence.symptom)
     return Reproducer(
         _anonymous(evidence.variant.model),
@@ -97,7 +101,10 @@ def _whole_model(evidence: Evidence, from_sample: bool) -> Reproducer:
 
 
 def _semantics_for_parts(evidence: Evidence) -> Semantics:
-    """Only a causal decoder is padded in front. A part of one may have no attention left to show that it is."""
+    """Return what the inputs mean, marked as causal if the fault was found with the padding in front.
+
+    Only a causal decoder is padded in front, and a part of one may have no attention left to show that it is one.
+    """
     semantics, symptom = evidence.variant.semantics, evidence.symptom
     scheme = symptom.params if isinstance(symptom, BrokenRelation) else None
     if not isinstance(scheme, PaddingScheme) or not scheme.in_front:
@@ -106,7 +113,10 @@ def _semantics_for_parts(evidence: Evidence) -> Semantics:
 
 
 def _by_passes(reduction: Reduction) -> Reduced:
-    """When the time is up or the user interrupts, the best so far is returned."""
+    """Make the reproducer small, take the user's numbers out of it, and return it.
+
+    When the time is up or the user interrupts, the best so far is returned.
+    """
     budget = reduction.budget
     is_settled = is_finished = False
     with contextlib.suppress(Interrupted):
@@ -124,7 +134,11 @@ def _by_passes(reduction: Reduction) -> Reduced:
 
 
 def _passes_for(symptom: Symptom) -> Sequence[Pass]:
-    """Where a check makes feeds of other shapes, no passing input shows that a general edit kept the fault."""
+    """Return the passes that suit a fault, in the order in which they are tried.
+
+    Where a check makes feeds of other shapes, no passing input shows that an ordinary cut or bypass kept the fault. So
+    those passes are left out.
+    """
     makes_other_shapes = ports_of(symptom) is not None
     passes = list(_ENDING)
     if can_feed_inner_values(symptom):
@@ -136,23 +150,29 @@ def _passes_for(symptom: Symptom) -> Sequence[Pass]:
 
 
 def _take_nodes_out(reduction: Reduction) -> bool:
-    """Return whether no pass can make the reproducer any simpler. Raises OutOfTime."""
+    """Run the passes until none helps, and return True. A quick reduction runs each once, and returns False.
+
+    So the result says whether the reproducer is known to be minimal. Raises OutOfTime.
+    """
     passes = _passes_for(reduction.symptom)
     if reduction.is_quick:
         for each in passes:
             if each not in _SLOW:
                 each(reduction)
         return False
-    while _helps(reduction, passes):
-        while _helps(reduction, passes):
+    while _improves(reduction, passes):
+        while _improves(reduction, passes):
             pass
         # What was refused for a larger model may work now, and costs little to try on a small one.
         reduction.forget_refusals()
     return True
 
 
-def _helps(reduction: Reduction, passes: Sequence[Pass]) -> bool:
-    """Run the passes up to the first that finds a simpler reproducer, so that the cheap ones get the next turn."""
+def _improves(reduction: Reduction, passes: Sequence[Pass]) -> bool:
+    """Run the passes until one finds a simpler reproducer, and return whether one did.
+
+    Stopping there gives the cheap passes the next turn.
+    """
     before = reduction.best
     for each in passes:
         each(reduction)

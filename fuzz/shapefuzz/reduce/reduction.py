@@ -62,10 +62,10 @@ class Reduction:
         self._traces: Traces | None = None
 
     def accept(self, candidate: Reproducer, simpler: bool = True, keeps_values: bool = False) -> bool:
-        """Keep a candidate that is simpler, is still the same finding, and whose passing input still passes.
+        """Make a candidate the best if it shows the same fault and its passing input still passes. Return whether so.
 
-        `keeps_values` says that each value which is left is what it was, so that the traces still hold.
-        Raises OutOfTime.
+        It must also be simpler, unless `simpler` is False. `keeps_values` says that each value which is left is what it
+        was, so that the traces still hold. Raises OutOfTime.
         """
         if not candidate.model.graph.output or not self.protected <= candidate.graph.nodes.keys():
             return False

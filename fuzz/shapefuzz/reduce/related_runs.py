@@ -38,7 +38,10 @@ class Case(NamedTuple):
 
 
 class RelatedRuns:
-    """It describes the reproducer that was the best when it was made. Raises Incomparable if that cannot be traced."""
+    """The traces of the best reproducer, in each run that a relation derives from its two feeds.
+
+    It describes the reproducer that was the best when it was made. Raises Incomparable if that cannot be traced.
+    """
 
     def __init__(self, reduction: Reduction, symptom: BrokenRelation) -> None:
         reduction.budget.check()
@@ -83,7 +86,9 @@ class RelatedRuns:
                 waiting = []
                 continue
             value = pending.pop()
-            sources = [*graph.operands(value), *([carried[value]] if value in carried else [])]
+            sources = list(graph.operands(value))
+            if value in carried:  # it comes from an output of the call before
+                sources.append(carried[value])
             for name in dict.fromkeys(sources):
                 if name in seen:
                     continue
@@ -96,6 +101,7 @@ class RelatedRuns:
         return found
 
     def _fetch(self, names: Sequence[str]) -> None:
+        """Add these values to the `arrays` of each call, running the model again if any is missing."""
         missing = [name for name in names if any(name not in call.arrays for call in self.calls)]
         if not missing:
             return
@@ -109,13 +115,17 @@ class RelatedRuns:
             call.arrays.update(arrays_of(fetched or {}))
 
     def _case(self, feed: Feed) -> Case:
+        """Return a feed with a trace of each call that the relation derives from it. Raises Incomparable."""
         relation = CHECKS[self._symptom.kind].relation
         assert relation
         calls = relation.derive(feed, self._symptom.params, self._carried_outputs)
         return Case(feed, [self._traced(made) for made, _ in calls])
 
     def _case_if_it_runs(self, feed: Feed | None) -> Case | None:
-        """The relation's parameters were made for the failing feed, so another must leave out the same inputs."""
+        """Return the traced calls of the passing feed, or None if there is none or the relation cannot use it.
+
+        The relation's parameters were made for the failing feed, so this one must leave out the same optional inputs.
+        """
         failing = self.failing.feed
         if feed is None or any((feed[name] is None) != (failing[name] is None) for name in feed):
             return None
@@ -125,7 +135,10 @@ class RelatedRuns:
             return None
 
     def _carried_outputs(self, feed: Feed, *options: Any, **named_options: Any) -> Results:
-        """To make its feeds, a relation needs no result but the state that it passes on."""
+        """Run a feed, and return only the outputs that are fed back into the next call.
+
+        A relation needs no other result to make its feeds. Raises Incomparable if one of them does not come back.
+        """
         variant = self._variant
         names = [port.name for port in variant.outputs if port.name in self._reduction.carried.values()]
         arrays = arrays_of(values_of(variant, names, feed) or {}) if names else {}
@@ -140,6 +153,7 @@ class RelatedRuns:
         return TracedCall(feed, trace, arrays_of(trace))
 
     def _with_one_more_row(self, feed: Feed) -> TracedCall | None:
+        """Trace a feed with its first row repeated at the end. None if it has no rows, or if that run fails."""
         batch = self._variant.semantics.batch
         size = batch_size(feed, batch.inputs) if batch else 0
         if batch is None or not size:

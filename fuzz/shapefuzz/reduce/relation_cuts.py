@@ -31,7 +31,10 @@ _MOST_STEPS_BACK = 4
 
 
 def _related_runs(reduction: Reduction, purpose: str) -> RelatedRuns | None:
-    """None if the model cannot be traced, or if it has not changed since it was traced for this purpose."""
+    """Return the traces of the best reproducer in the relation's runs.
+
+    It is None if the model cannot be traced, or if it has not changed since it was traced for this purpose.
+    """
     assert isinstance(reduction.symptom, BrokenRelation)
     if not reduction.is_new_for(purpose):
         return None
@@ -68,12 +71,13 @@ class _Cut:
         runs.nearest(self._may_be_input, self._note_if_sound)
 
     def _may_be_input(self, name: str) -> bool:
-        """Where a cut was refused, the walk goes on to the values above it."""
+        """Whether a value's place and shapes let it become an input. One at which a cut was refused is passed over."""
         if name in self._below_protected or self._reduction.was_refused(("feed", name)):
             return False
         return bool(self._inner.candidates(name))
 
     def _note_if_sound(self, name: str) -> bool:
+        """Add a value to `new_inputs` if it is sound for both feeds (see inner_inputs.py), and return whether it is."""
         if self._runs.failing.calls[0].arrays[name].dtype == object:
             return False
         for axes in self._inner.candidates(name):
@@ -83,7 +87,7 @@ class _Cut:
         return False
 
     def at(self, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
-        """`reproducer` may have been cut at others of the values already."""
+        """Return a reproducer that takes these values as inputs. The given one may have been cut at others already."""
         runs = self._runs
         failing = self._feed(runs.failing)
         passing = self._feed(runs.passing) if runs.passing else None
@@ -106,7 +110,11 @@ class _Cut:
         return self._inner.other_inputs(case) | values
 
     def _input_that_counts_rows(self, names: Sequence[str]) -> set[str]:
-        """If a new input folds the batch with a size that varies, an old one must stay to tell the number of rows."""
+        """Return the old input that must stay to tell the number of rows, as a set that is empty if none must.
+
+        One must if a new input folds the batch with a size that varies, as in [batch * length, 8]. The smallest is
+        taken.
+        """
         batch = self._variant.semantics.batch
         layouts = [self.new_inputs[name].rows for name in names]
         if batch is None or all(layout is None or _counts_rows(layout) for layout in layouts):
@@ -115,7 +123,10 @@ class _Cut:
         return {min(counting, key=lambda name: np.size(self._start.failing[name]))}
 
     def _declared_shape(self, name: str, failing: Feed, passing: Feed | None) -> list[int | str]:
-        """The batch and the sequence keep their names. Any other axis is fixed, unless the two feeds differ in it."""
+        """Return the shape to declare for a value that becomes an input.
+
+        The batch and the sequence keep their names. Any other axis is fixed, unless the two feeds differ in it.
+        """
         rows, time = self.new_inputs[name]
         shape: list[int | str] = []
         for axis, size in enumerate(failing[name].shape):
@@ -131,7 +142,10 @@ class _Cut:
         return shape
 
     def _name_for_rows(self, rows: RowLayout) -> str | None:
-        """None if the batch is folded with a size that varies."""
+        """Return a name for the axis that holds the rows, such as "batch" or "batch_times_4".
+
+        It is None if the batch is folded with a size that varies.
+        """
         batch = self._variant.semantics.batch
         if batch is None or rows.outer is None or rows.inner is None:
             return None
@@ -158,6 +172,7 @@ class _Cut:
 
 
 def _counts_rows(layout: RowLayout) -> bool:
+    """Whether the number of rows can be read from an axis, since the factors beside the batch are fixed."""
     return layout.outer is not None and layout.inner is not None
 
 
@@ -210,7 +225,11 @@ def _only_copies(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> bool
 
 
 def _constant_target(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> Array | None:
-    """A list of sizes that can stand for the computed one of a Reshape or an Expand, in every run."""
+    """Return a constant target that gives a Reshape or an Expand the same result in every run, or None.
+
+    An axis that follows the input is written as 0 for a Reshape and as 1 for an Expand. One other axis of a Reshape may
+    vary, as -1.
+    """
     if node.op_type not in ("Reshape", "Expand") or len(node.input) < 2 or node.input[1] not in fed:
         return None
     if not runs.is_tensor(node.input[0]):
@@ -235,6 +254,7 @@ def _constant_target(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> 
 
 
 def _with_targets(targets: Mapping[str, Array], reproducer: Reproducer, nodes: Sequence[str]) -> Reproducer:
+    """Return a copy in which each of these nodes has its constant from `targets` as its second input."""
     model = deepcopy(reproducer.model)
     builder = NodeBuilder(model)
     for node in model.graph.node:

@@ -14,12 +14,15 @@ _INDEX_TYPES = ("int64", "int32")
 
 
 def new_dim_name(failing: int, passing: int) -> str:
-    """For an axis that follows no dim of the inputs. A runtime takes axes of one name to be equally long."""
+    """Return a name for an axis that follows no dim of the inputs, such as "size_6_or_3".
+
+    It is made of the axis's two sizes, since a runtime takes axes of one name to be equally long.
+    """
     return f"size_{failing}_or_{passing}"
 
 
 class Survey:
-    """It describes the reproducer that was the best when it was made."""
+    """The sizes of each value under the two feeds, for the reproducer that was the best when the survey was made."""
 
     def __init__(self, reduction: Reduction) -> None:
         self._best = reduction.best
@@ -36,7 +39,10 @@ class Survey:
         self._inherited = self._varying_in_sources() if self._must_keep_all_dims else {}
 
     def sizes(self, name: str) -> list[Sizes] | None:
-        """None if the value was not traced, is no tensor, or has another rank under the passing feed."""
+        """Return each axis of a value as its size under the failing feed and its size under the passing one.
+
+        None if the value was not traced, is no tensor, or has another rank under the passing feed.
+        """
         failing, passing = (trace[name].shape if name in trace else None for trace in self._traces)
         if failing is None or passing is None or len(failing) != len(passing):
             return None
@@ -78,7 +84,10 @@ class Survey:
         return [name for node in nodes for name in node.output if name in self._traces.failing]
 
     def frontier(self, cut: Collection[str]) -> list[str]:
-        """The values that the graph would start from if it were cut at these: those still needed, and its leaves."""
+        """Return the values that the graph would start from if it were cut at these.
+
+        They are those of `cut` that the outputs still need, and the inputs and weights that they still need.
+        """
         graph = self._best.graph
         seen: set[str] = set()
         starts = []
@@ -118,6 +127,7 @@ class Survey:
         return None
 
     def _names_of_varying_dims(self) -> dict[Sizes, str]:
+        """Return the name of each input dim that differs between the feeds, by its two sizes. An unnamed one is "n"."""
         names: dict[Sizes, str] = {}
         for port in self._variant.inputs:
             for declared, sizes in zip(port.shape or (), self.sizes(port.name) or (), strict=False):

@@ -16,6 +16,7 @@ from shapefuzz.repair.terms import call
 # What one number may mean, the likeliest first.
 Meanings = Sequence[Size]
 
+# The positions of these inputs among those of their operator.
 RESIZE_SIZES = 3
 _SLICE_STARTS, _SLICE_ENDS, _SLICE_AXES = 1, 2, 3
 _TO_THE_END = 2**63 - 1
@@ -35,7 +36,11 @@ def candidates(rewrite: NodeRewrite) -> list[NodeRewrite]:
 
 
 def with_guessed_numbers(rewrite: NodeRewrite, slot: int, new: Sequence[Size]) -> NodeRewrite:
-    """Put these numbers into an input, with a doubt if a side is involved. Keeping the old ones is a guess too."""
+    """Return the node with these numbers in the input at `slot`, marked as a guess if a side is involved.
+
+    A side is a freed dim other than the batch. Keeping the old numbers is a guess too, since they may have been meant
+    to follow that side.
+    """
     old, dims = rewrite.numbers(slot) or [], rewrite.data.dims
     edited = rewrite.with_numbers(slot, new)
     if not any(map(rewrite.traced.has_side, (*dims, *new))):
@@ -97,6 +102,7 @@ def _affine_grid(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _resize(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
+    """Yield the Resize with each reading of its constant output sizes, the likeliest first."""
     if rewrite.guess:
         return  # a later node has requested its sizes
     dims = rewrite.data.dims
@@ -109,7 +115,10 @@ def _resize(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _resize_meanings(rewrite: NodeRewrite, number: Size, size: Size) -> Meanings:
-    """A Resize's size may be that of an earlier value, a multiple of the input's size, or meant to be fixed."""
+    """Return what one output size of a Resize may mean, the likeliest first. `size` is the input's on that axis.
+
+    It may be the size of an earlier value, a multiple of the input's size, or meant to be fixed.
+    """
     traced = rewrite.traced
     if not isinstance(number, int) or not traced.has_freed_dim(size):
         return [number]
@@ -125,7 +134,10 @@ def _resize_meanings(rewrite: NodeRewrite, number: Size, size: Size) -> Meanings
 
 
 def _split(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
-    """The parts may be those that a Concat joined, may all grow in proportion, or only the longest may grow."""
+    """Yield the ways in which a Split's constant lengths may follow a freed axis, the likeliest first.
+
+    The parts may be those that a Concat joined, may all grow in proportion, or only the longest may grow.
+    """
     traced, opset = rewrite.traced, rewrite.context.opset
     lengths = rewrite.numbers(1, "split")
     axis = rewrite.attribute("axis", 0)
@@ -147,7 +159,8 @@ def _split(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     longest = max(range(len(lengths)), key=lambda index: (traced.value(lengths[index]), index))
     longest_grows = list(lengths)
     longest_grows[longest] += size - sum(lengths)
-    options = [proportional, longest_grows] if are_equal or traced.has_batch(size) else [longest_grows, proportional]
+    is_proportional_likelier = are_equal or traced.has_batch(size)
+    options = [proportional, longest_grows] if is_proportional_likelier else [longest_grows, proportional]
     as_joined = _lengths_as_joined(rewrite, lengths, size)
     if as_joined:
         options.insert(0, as_joined)
@@ -167,7 +180,11 @@ def _lengths_as_joined(rewrite: NodeRewrite, lengths: Sequence[Size], size: Size
 
 
 def _index_meanings(rewrite: NodeRewrite, index: Size, size: Size, is_end: bool) -> Meanings:
-    """Return what an index, or a bound of a slice, may mean on an axis of this size."""
+    """Return what an index, or a bound of a slice, may mean on an axis of this size, the likeliest first.
+
+    On a width that was traced at 16, the index 12 may be meant as 12, as 4 from the end, as three quarters of the
+    width, or as an earlier size that was 12 too.
+    """
     traced = rewrite.traced
     if not isinstance(index, int) or not traced.has_freed_dim(size):
         return [index]
@@ -195,6 +212,7 @@ def _index_meanings(rewrite: NodeRewrite, index: Size, size: Size, is_end: bool)
 
 
 def _slice(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
+    """Yield the Slice with each reading of its starts, combined with each reading of its ends."""
     starts, ends = rewrite.numbers(_SLICE_STARTS), rewrite.numbers(_SLICE_ENDS)
     if not starts or not ends:
         return
@@ -214,6 +232,7 @@ def _slice(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _gather(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
+    """Yield the Gather with each reading of its constant indices, if they index an axis that follows a side."""
     size = rewrite.data.dims[rewrite.attribute("axis", 0)]
     indices = rewrite.numbers(1)
     if indices and rewrite.traced.has_side(size) and len(rewrite.inputs[1].dims) <= 1:
@@ -222,7 +241,11 @@ def _gather(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _pool(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
-    """An adaptive pool is exported with a kernel that is computed from the size. A global one can be restored."""
+    """Yield the readings of a pool whose kernel may have been computed from the traced size.
+
+    An adaptive pool is exported so. If the kernel covers the whole map, a global pool comes first. Last comes the node
+    as it is, with a doubt.
+    """
     traced, sides, kernel = rewrite.traced, rewrite.data.dims[2:], rewrite.attribute("kernel_shape")
 
     def may_be_computed(length: int, side: Size) -> bool:
@@ -240,13 +263,17 @@ def _pool(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _arithmetic(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
-    """A scalar may be a side, an area or a number of elements, or the reciprocal of one. It is kept by default."""
+    """Yield the readings of a scalar operand that equals a traced size or its reciprocal, as in `sum / 49`.
+
+    The size may be a side, an area or a number of elements. The node as it is comes first, with a doubt.
+    """
     context = rewrite.context
     for slot, operand in rewrite.inputs.items():
         if operand.tensor.count != 1 or not operand.tensor.contents:
             continue
         number = operand.tensor.contents[0]
-        if not isinstance(number, int | float) or rewrite.inputs[1 - slot].tensor.contents:
+        other_slot = 1 - slot
+        if not isinstance(number, int | float) or rewrite.inputs[other_slot].tensor.contents:
             continue
         whole = _size_behind(number)
         if whole is None:
@@ -273,6 +300,7 @@ def _size_behind(number: float) -> int | None:
 
 
 def _with_scalar_from_size(rewrite: NodeRewrite, slot: int, number: float, size: Size) -> NodeRewrite:
+    """Return the node with a scalar operand computed from `size`, or from its reciprocal if the number was below 1."""
     old = rewrite.inputs[slot]
     term = call("Cast", size, to=old.tensor.element_type)
     text = rewrite.traced.size_text(size)

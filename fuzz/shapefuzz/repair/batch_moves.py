@@ -49,6 +49,7 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _with_batch_on_axis(rewrite: NodeRewrite, slot: int, axis: int, is_innermost: bool) -> NodeRewrite:
+    """Return the node with one operand's batch moved to an axis, as that axis's last factor or its first."""
     traced, operand = rewrite.traced, rewrite.inputs[slot]
     layout = with_batch(without_batch(operand.layout, traced), axis % len(operand.dims), traced, is_innermost)
     if batch_place(layout, traced) == batch_place(operand.layout, traced):
@@ -74,7 +75,11 @@ def reordered(operand: Operand, layout: Layout, traced: TracedSizes) -> Operand:
 
 
 def _swapped(operand: Operand, old: Size, new: Size, traced: TracedSizes) -> Operand:
-    """Swap the batch with the block beside it. `old` and `new` are the products of the factors before the batch."""
+    """Return the operand transposed, so that the batch changes places with the block of elements beside it.
+
+    `old` and `new` are the products of the factors in front of the batch, before and after. From [4, batch, 8] to
+    [batch, 4, 8] they are 4 and 1.
+    """
     if traced.grow_alike(old, new):
         return Operand(operand.term, operand.tensor.like())
     if new % old == 0:
@@ -88,5 +93,6 @@ def _swapped(operand: Operand, old: Size, new: Size, traced: TracedSizes) -> Ope
 
 
 def _count_before_batch(layout: Layout, traced: TracedSizes) -> Size:
+    """Return the product of the factors that come before the batch, in row-major order."""
     factors = all_factors(layout)
     return product(factors[: factors.index(traced.batch_size)])

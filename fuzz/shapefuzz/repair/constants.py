@@ -58,7 +58,7 @@ def baked_axes(rewrite: NodeRewrite) -> list[BakedAxis]:
         return _baked_axes_of_expand(rewrite)
     traced = rewrite.traced
     if rewrite.op == "Gather" and _has_one_index_for_each_row(rewrite):
-        return [BakedAxis(1, 0, (traced.batch_size,))]
+        return [BakedAxis(slot=1, axis=0, factors=(traced.batch_size,))]
 
     found = {}
     for pair in _axes_that_must_match(rewrite):
@@ -80,13 +80,14 @@ def _has_axis(operand: Operand, axis: int) -> bool:
 
 
 def _baked_axes_of_expand(rewrite: NodeRewrite) -> list[BakedAxis]:
+    """Return the axes on which an Expand's input still has the traced size, while its target has the freed one."""
     traced, dims = rewrite.traced, rewrite.data.dims
     target = rewrite.numbers(1) or []
     found = []
     for back in range(1, min(len(dims), len(target)) + 1):
         size = target[-back]
         if traced.has_freed_dim(size) and dims[-back] == traced.value(size) != 1:
-            found.append(BakedAxis(0, len(dims) - back, (size,)))
+            found.append(BakedAxis(slot=0, axis=len(dims) - back, factors=(size,)))
     return found
 
 
@@ -100,10 +101,11 @@ def _has_one_index_for_each_row(gather: NodeRewrite) -> bool:
 
 
 def _axes_that_must_match(rewrite: NodeRewrite) -> list[_AxisPair]:
+    """Return the pairs of axes, among a node's operands, that the operator needs to have the same size."""
     if has_trait(rewrite.proto, "recurrent"):
         # The data and the states have their batch on the second axis.
-        states = [_AxisPair(slot, 1, 0, 1) for slot in operator_of(rewrite.proto).state]
-        return [_AxisPair(_SEQUENCE_LENGTHS, 0, 0, 1), *states]
+        states = [_AxisPair(slot, axis=1, peer_slot=0, peer_axis=1) for slot in operator_of(rewrite.proto).state]
+        return [_AxisPair(_SEQUENCE_LENGTHS, axis=0, peer_slot=0, peer_axis=1), *states]
     if rewrite.op in ("GatherND", "ScatterND"):
         return _matching_axes_of_nd(rewrite)
 
@@ -119,7 +121,10 @@ def _axes_that_must_match(rewrite: NodeRewrite) -> list[_AxisPair]:
 
 
 def _matching_axes_of_nd(rewrite: NodeRewrite) -> list[_AxisPair]:
-    """The updates start with the axes of the indices, and end with the axes of the data that no index names."""
+    """Return the pairs of axes that must have the same size in a ScatterND or a GatherND.
+
+    The updates start with the axes of the indices, and end with the axes of the data that no index names.
+    """
     data, indices, updates = range(3)
     *leading, depth = rewrite.inputs[indices].dims
     trailing_count = len(rewrite.data.dims) - rewrite.traced.value(depth)
@@ -129,7 +134,7 @@ def _matching_axes_of_nd(rewrite: NodeRewrite) -> list[_AxisPair]:
     for slot, peer_slot in ((data, updates), (updates, data)):
         pairs += [_AxisPair(slot, -back, peer_slot, -back) for back in range(1, trailing_count + 1)]
     if rewrite.op == "GatherND":
-        pairs.append(_AxisPair(indices, 0, data, 0))
+        pairs.append(_AxisPair(indices, axis=0, peer_slot=data, peer_axis=0))
     return pairs
 
 
@@ -184,6 +189,7 @@ def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_
 
 
 def _blocks_of(factors: Factors, traced: TracedSizes) -> _Blocks:
+    """Split an axis's factors into the constant ones in front, those that hold freed dims, and the constants behind."""
     freed = [index for index, factor in enumerate(factors) if traced.has_freed_dim(factor)]
     start, end = freed[0], freed[-1] + 1
     outer = traced.value(product(factors[:start]))
@@ -192,6 +198,7 @@ def _blocks_of(factors: Factors, traced: TracedSizes) -> _Blocks:
 
 
 def _repeated(row: Term, dims: Shape, axis: int, blocks: _Blocks) -> Term:
+    """Return a term that repeats one row along an axis, as often as the freed size needs. `dims` is the old shape."""
     once = [1] * len(dims)
     if blocks.outer == 1:
         return call("Tile", row, replaced(once, axis, blocks.rows))
@@ -211,7 +218,10 @@ def _step_between_rows(array: Array, axis: int) -> Array | None:
 
 
 def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
-    """Cut a table to its first entries. For positions and causal masks, that is right for any shorter input."""
+    """Return the node with a constant table cut to the freed length, or None if it is not used as such a table.
+
+    For positions and causal masks, the first entries are right for any input that is shorter than the traced one.
+    """
     traced, size = rewrite.traced, product(baked.factors)
     dim = next((dim for dim in traced.sides if variable(dim) == size), None)
     slice_takes_inputs = rewrite.context.opset >= 10
@@ -223,6 +233,7 @@ def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
 
 
 def _with_resized_operand(rewrite: NodeRewrite, resized: BakedAxis, term: Term) -> NodeRewrite:
+    """Return the node with `term` in place of a constant operand, whose axis now has the factors in `resized`."""
     old = rewrite.inputs[resized.slot]
     tensor = old.tensor.with_size(resized.axis, product(resized.factors))
     layout = with_factors(old.layout, resized.axis, resized.factors)

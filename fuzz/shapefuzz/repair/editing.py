@@ -104,6 +104,7 @@ class _GraphEditor:
         return self._added[key]
 
     def _node(self, term: Call) -> str:
+        """Add the node of a call, unless an equal one is there already, and return the name of its result."""
         inputs = tuple(self._value(argument) for argument in term.arguments)
         key = (term.op, inputs, repr(term.attributes))
         if key not in self._added:
@@ -111,7 +112,10 @@ class _GraphEditor:
         return self._added[key]
 
     def _size_as_vector(self, size: Size) -> Term:
-        """Return a term that computes a size as a tensor of shape [1]. A formula is a sum of products of atoms."""
+        """Return a term that computes a size as a tensor of shape [1].
+
+        A formula is a sum of products. In `2 * batch * (height // 4)`, 2 is the coefficient and the others are atoms.
+        """
         if isinstance(size, int):
             return (size,)
         products = []
@@ -148,4 +152,5 @@ class _GraphEditor:
 
 
 def _chained(op: str, terms: list[Term]) -> Term:
+    """Join terms by an operator of two inputs: "Add" and [a, b, c] give Add(Add(a, b), c)."""
     return functools.reduce(lambda left, right: call(op, left, right), terms)

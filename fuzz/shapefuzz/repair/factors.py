@@ -83,6 +83,7 @@ def target_layouts(rewrite: NodeRewrite, target: Sequence[Size], traced_shape: S
 
 
 def _target_axes(target: Sequence[Size], traced_shape: Sequence[int]) -> list[_Axis]:
+    """Return each axis of the target with its stretch of the line: [4, 3] covers 1 to 4, and 4 to 12."""
     edges = itertools.accumulate(traced_shape, operator.mul, initial=1)
     axes = []
     for entry, (start, end) in zip(target, itertools.pairwise(edges), strict=True):
@@ -91,6 +92,7 @@ def _target_axes(target: Sequence[Size], traced_shape: Sequence[int]) -> list[_A
 
 
 def _dynamic_factors(layout: Layout, traced: TracedSizes) -> list[_Factor]:
+    """Return the factors of a layout that are no constants, each with the place on the line at which it starts."""
     factors = []
     start = 1
     for size in all_factors(layout):
@@ -117,7 +119,11 @@ def _assign_factors(
 
 
 def _assign_factor_of_one(factor: _Factor, axes: Sequence[_Axis], taken: Sequence[int]) -> _Factor | None:
-    """Assign a factor that was traced as 1. It prefers an unused axis of size 1, and among those a dynamic one."""
+    """Return a factor that was traced as 1 with the target axis that it goes to, or None if no axis touches it.
+
+    It prefers an unused axis of size 1, and among those a dynamic one. `taken` holds the axes of the earlier factors,
+    which it must not come before.
+    """
     first_allowed = max(taken, default=0)
     touching = [
         index for index, axis in enumerate(axes) if index >= first_allowed and axis.start <= factor.start <= axis.end
@@ -132,7 +138,7 @@ def _assign_factor_of_one(factor: _Factor, axes: Sequence[_Axis], taken: Sequenc
 def _assign_factor(
     factor: _Factor, axes: Sequence[_Axis], traced: TracedSizes, last_part_grows: bool
 ) -> _Factor | None:
-    """Assign a factor that was traced above 1.
+    """Return a factor that was traced above 1 with the target axis that it goes to, or None if it fits none.
 
     It may span several axes, as a height of 32 does that is cut into 8 windows of 4. Then one part grows with it, and
     the others stay constant. That is the last part if `last_part_grows`, and else a dynamic axis or the first part.
@@ -195,6 +201,7 @@ def _place_batch(
 
 
 def _preference_to_share(batch: _Factor, axes: Sequence[_Axis], index: int, placement: BatchPlacement) -> Preference:
+    """Return how likely it is that a batch of 1 shares the axis at `index` with that axis's other factors."""
     is_outermost = batch.start == axes[index].start
     if placement is BatchPlacement.PREVIOUS_AXIS:
         return Preference.SHARES_OTHER_AXIS if is_outermost and index > 0 else Preference.SHARES_LIKELY_AXIS

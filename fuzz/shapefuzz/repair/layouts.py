@@ -14,6 +14,7 @@ Layout = tuple[Factors, ...]
 
 
 def batch_place(layout: Layout, traced: TracedSizes) -> Place | None:
+    """Return the axis that holds the batch, with the products of the factors before and after it there, or None."""
     if traced.batch is None:
         return None
     for axis, factors in enumerate(layout):

@@ -44,6 +44,7 @@ class RowFlow:
 
     @property
     def _has_indices_for_each_row(self) -> bool:
+        """Whether the node gathers or scatters with indices, its second input, that hold the batch."""
         return self._rewrite.op in _INDEXING and 1 in self._places
 
     @property

@@ -74,7 +74,8 @@ class Pins:
         tried = np.arange(1, _GRID_SIDE + 1)
         grid = self._formula.evaluate({**traced.point, first: tried[:, None], second: tried})
         passes = np.broadcast_to(grid, (_GRID_SIDE, _GRID_SIDE))
-        is_corner = passes[:-1, :-1] & ~passes[1:, :-1] & ~passes[:-1, 1:]
+        passes_here, first_can_grow, second_can_grow = passes[:-1, :-1], passes[1:, :-1], passes[:-1, 1:]
+        is_corner = passes_here & ~first_can_grow & ~second_can_grow
         corners = [{first: row + 1, second: column + 1} for row, column in np.argwhere(is_corner).tolist()]
 
         def unlikeliness(corner: dict[str, int]) -> tuple[int, float]:
@@ -128,6 +129,7 @@ def dim_pinned_by(guard: Condition, traced: TracedSizes, allows_limit: bool) -> 
 
 
 def _passing_sizes(condition: Condition, dim: str, point: Mapping[str, int], largest: int) -> Array:
+    """Return the sizes from 1 to `largest` of one dim at which a condition holds, with the other dims as in `point`."""
     tried = np.arange(1, largest + 1)
     passes = np.broadcast_to(condition.evaluate({**point, dim: tried}), tried.shape)
     passing: Array = tried[passes]

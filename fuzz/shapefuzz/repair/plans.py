@@ -55,7 +55,10 @@ class ConflictError(Exception):
 
     @property
     def may_follow_from_placement(self) -> bool:
-        """Whether another placement might avoid it. None helps to free a side once the batch has its own axis."""
+        """Whether planning again with another `BatchPlacement` might avoid this conflict.
+
+        It cannot if no Reshape had a choice, or if the conflict is about a side and the batch has an axis of its own.
+        """
         rewrite = self.rewrite
         has_own_axes = all(place.is_own_axis for place in rewrite.batch_places().values())
         is_about_a_side = self.dim != rewrite.traced.batch and has_own_axes
@@ -63,6 +66,7 @@ class ConflictError(Exception):
 
     @property
     def obstacle(self) -> Note:
+        """The note that says why the dim cannot be freed: a folded table, mixed rows, or a node that pins it."""
         rewrite, traced = self.rewrite, self.rewrite.traced
         node, dim_name = rewrite.proto.name, traced.names[self.dim]
         if has_trait(rewrite.proto, "joins") or rewrite.op == "GatherElements":

@@ -53,6 +53,7 @@ def ask_reference(
 
 
 def _sizes_fixed_by(export: Graph, space: Space) -> dict[str, int]:
+    """Return the size of each of our dims that another export of the model declares as a fixed number."""
     shapes = {port.name: port.shape or () for port in fed_ports(export.model.graph)}
     fixed = {}
     for axis, label in space.labels.items():
@@ -65,9 +66,9 @@ def _sizes_fixed_by(export: Graph, space: Space) -> dict[str, int]:
 
 def _other_sizes(traced: TracedSizes) -> list[dict[str, int]]:
     """Return three sets of sizes for the freed dims. Each side changes by another amount, to tell the sides apart."""
-    multiples = {}  # which most models take
-    uneven = {}  # which no stride divides
-    smaller = {}  # for a model with a limit
+    multiples = {}  # 2, 3, 4... times the traced size, which most models take
+    uneven = {}  # 9, 15, 21... more, an odd step, so that an even stride no longer divides the size
+    smaller = {}  # a half and three quarters in turn, for a model with a limit
     for index, dim in enumerate(sorted(traced.sides)):
         size = traced.point[dim]
         multiples[dim] = size * (2 + index)

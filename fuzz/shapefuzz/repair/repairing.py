@@ -100,14 +100,21 @@ class Repairer:
         raise NoRepairError(first_obstacle, *_only(Doubt, first_plan.notes))
 
     def may_repair(self, dims: Collection[str]) -> bool:
-        """Whether a repair could matter to a fault that these dims bring on. This is quick, and a repair is not."""
+        """Whether a repair could matter to a fault that these dims bring on. This is quick, and a repair is not.
+
+        It could if one of them is pinned or is the batch, if stored shapes are stale, or if a Squeeze names no axes and
+        so drops any that happens to be 1.
+        """
         for node in self.original.graph.nodes.values():
             if node.op_type == "Squeeze" and len(node.input) == 1 and not node.attribute:
                 return True
         return self._has_stale_shapes or any(dim in self._pins.pinned or dim == self.space.batch for dim in dims)
 
     def with_batch_alone_hint(self, refusal: NoRepairError) -> NoRepairError:
-        """If the user relaxed the batch and other axes, try the batch alone, and tell them if that is verified."""
+        """Return the refusal, with a hint if the user relaxed several axes and the batch alone can be freed.
+
+        The hint is given only after that smaller repair has been made, and verified with no doubt.
+        """
         relaxed = self.original.working.relaxed
         traced = self._dims_to_free()
         sides = [dim for dim in relaxed if dim in traced.sides]
@@ -133,7 +140,7 @@ class Repairer:
 
     @property
     def _reference(self) -> Reference | None:
-        """A second runtime would run the same baked sizes, so only a reference that says what is right can help."""
+        """The reference of --compare, if it says what is right. A second runtime would run the same baked sizes."""
         reference = self.criteria.reference
         return reference if reference and reference.is_authority else None
 
@@ -199,7 +206,10 @@ class Repairer:
             traced = self._without(traced, traced.batch)
 
     def _dims_to_free(self) -> TracedSizes:
-        """Free each pinned dim. Try the batch in any case, since a Reshape to [1, -1] folds it without pinning it."""
+        """Return the dims to free, with their traced sizes: each pinned dim, and the batch if it can be 1.
+
+        The batch is tried even where it is not pinned, since a Reshape to [1, -1] folds it without raising.
+        """
         pins = self._pins
         batch = self.space.batch or self._relaxed_first_axis()
         point = {dim: pins.working_size(dim) for dim in self.space.dims}
@@ -211,18 +221,24 @@ class Repairer:
         return TracedSizes(point, frozenset(freed), batch if batch in freed else None, names)
 
     def _relaxed_first_axis(self) -> str | None:
+        """Return the first dim of --relax that is the first axis of an input, and so may be the batch."""
         for dim in self.original.working.relaxed:
             if dim in self.space.dims and any(axis.position == 0 for axis in self.space.axes_of(dim)):
                 return dim
         return None
 
     def _without(self, traced: TracedSizes, dim: str) -> TracedSizes:
+        """Return the same choice of dims, but with one of them no longer freed."""
         point = {**traced.point, dim: self._pins.working_size(dim)}
         batch = None if dim == traced.batch else traced.batch
         return TracedSizes(point, traced.freed - {dim}, batch, traced.names)
 
     def _likeliest_point(self, traced: TracedSizes) -> TracedSizes:
-        """Choose the traced sizes of two dims that are pinned only by their product, as the ones that plan best."""
+        """Return `traced` with the sizes at which the model was most likely traced, where the graph leaves that open.
+
+        A graph that pins only `height * width == 64` may come from 8 by 8 or from 4 by 16. The sizes whose plan needs
+        the fewest guesses are taken.
+        """
         pair = sorted(traced.sides if len(traced.sides) == 2 else self._pins.pinned)
         if len(pair) != 2 or self.original.working.relaxed:
             return traced
@@ -241,7 +257,7 @@ class Repairer:
         return min(costs, key=lambda candidate: costs[candidate], default=traced)
 
     def _simplest_plan(self, traced: TracedSizes) -> Plan:
-        """Raises ConflictError. Planning is slow, so each answer is remembered."""
+        """Return the best plan for these dims, or raise ConflictError. Planning is slow, so each answer is kept."""
         key = (frozenset(traced.point.items()), traced.freed, traced.batch, frozenset(traced.names.items()))
         if key not in self._plans:
             self._plans[key] = self._plan_each_placement(traced)
@@ -291,6 +307,11 @@ class Repairer:
         return Verifier(self.original, repaired, plan, self.space, recipe, self.criteria.stated)
 
     def _apply_and_verify(self, plan: Plan, answers: list[references.Answer], obstacles: list[Note]) -> Repaired:
+        """Edit a copy by a plan, run every verification on it, and return it with its edits and doubts.
+
+        `answers` are the reference's, and `obstacles` say why some dims were left pinned. Raises NoRepairError if there
+        is nothing to edit, or if a verification fails.
+        """
         traced, original = plan.traced, self.original
         model = apply_plan(original.graph, plan, self.space.labels)
         notes = [*self.wildcard_notes, *plan.notes, *signature.declare(model, plan)]

@@ -46,7 +46,11 @@ def candidates(rewrite: NodeRewrite) -> list[NodeRewrite]:
 
 
 def _options(rewrite: NodeRewrite, target: Sequence[Size]) -> list[_Option]:
-    """Return the layouts that agree with all that the original target says, the likeliest first."""
+    """Return the layouts that a reshape's result may have without contradicting its old target, the likeliest first.
+
+    The old target and each new shape are compared at two points: with all dims grown, and with only those grown that
+    are not being freed.
+    """
     traced, dims = rewrite.traced, rewrite.data.dims
     all_scaled = traced.scaled_point
     others_scaled = all_scaled | {dim: traced.point[dim] for dim in traced.freed}
@@ -131,6 +135,7 @@ def _result_shape(target: Sequence[Size], dims: Shape, point: Mapping[str, int])
 
 
 def _with_new_target(rewrite: NodeRewrite, old_target: Sequence[Size], result: TargetLayout) -> NodeRewrite:
+    """Return the node as a Reshape that gives this layout, with a Transpose before it if the batch has to move."""
     shape = shape_of(result.layout)
     if result.needs_transpose:
         rewrite = rewrite.with_shapes_note(Edit.MOVES_BATCH, rewrite.data.dims, shape)
@@ -142,7 +147,10 @@ def _with_new_target(rewrite: NodeRewrite, old_target: Sequence[Size], result: T
 
 
 def _simplest_target(rewrite: NodeRewrite, old_target: Sequence[Size], shape: Shape) -> list[Size]:
-    """Write a shape with 0 and -1 where they can say it, since a constant target needs no new nodes."""
+    """Return a Reshape's target for a shape, with 0 and -1 in place of the dynamic sizes where they can say it.
+
+    `[batch, 4, 8]` becomes `[-1, 4, 8]`. Such a constant target needs no new nodes.
+    """
     dims = rewrite.data.dims
     target = list(shape)
     dynamic_axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]

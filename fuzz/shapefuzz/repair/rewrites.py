@@ -127,7 +127,10 @@ class NodeRewrite:
         return attribute(self.proto, name, default)
 
     def numbers(self, slot: int, old_attribute: str = "") -> list[Size] | None:
-        """Return the sizes that an input holds, or None unless all are known. Older opsets use an attribute."""
+        """Return the sizes that the input at position `slot` holds, or None unless all are known.
+
+        If the node lacks that input, they are read from `old_attribute`, where older opsets keep them.
+        """
         if slot not in self.inputs:
             from_attribute: list[Size] | None = self.attribute(old_attribute)
             return from_attribute

@@ -30,6 +30,10 @@ def dim_names(variant: Variant, space: Space, batch: str | None) -> dict[str, st
 
 
 def _usual_name(label: str, space: Space, sides: list[str]) -> str | None:
+    """Return "height", "width", "past" or "length" for a relaxed dim, or None if none of them clearly fits.
+
+    `sides` are all the relaxed dims other than the batch.
+    """
     axis = space.axes_of(label)[0]
     rank = len(space.ports[axis.input].shape or ())
     kind = space.dims[label].kind if label in space.dims else None
@@ -115,6 +119,7 @@ def require_batch_where_declared(variant: Variant, plan: Plan) -> None:
 
 
 def _is_batch_axis_unsure(output: str, variant: Variant, plan: Plan) -> bool:
+    """Whether the plan may have put an output's batch on another axis than the model's author meant."""
     place = plan.batch_place(output)
     if place is None:
         return False

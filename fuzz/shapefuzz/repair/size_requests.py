@@ -70,6 +70,7 @@ class SizeRequests:
             shapes = [(name, tensors[name].shape or ()) for name in node.input if name in tensors]
             if node.op_type in _SIZES_INPUT:
                 shapes = shapes[:1]
+                # The slice is the size at `axis`, in a form that does not raise for a shape of a lower rank.
                 is_passed_through = any(shape[axis:][:1] == (size,) for _, shape in shapes)
                 if not is_passed_through:
                     return node.name, axis

@@ -27,6 +27,8 @@ _BATCHES = (3, 2, 5)
 # The dims that are not freed are tried at these sizes too.
 _OTHER_SIZES = (1, 5)
 _MOST_INNER_VALUES = 40
+# NumPy's kinds of booleans, integers and strings, which have no rounding to allow for.
+_EXACT_KINDS = "biuOSU"
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -116,6 +118,7 @@ class Verifier:
         return comparable
 
     def _plain_and_uneven_feeds(self, recipe: Recipe) -> tuple[Feed, Feed]:
+        """Return the recipe's own feed, and one of the same sizes whose rows differ more, as in their padding."""
         patterns = {}
         for name, role in self.space.roles.items():
             for pattern in role.usual:
@@ -125,7 +128,11 @@ class Verifier:
         return self.space.feed(recipe), self.space.feed(uneven)
 
     def _with_axes_that_squeeze_keeps(self, name: str, wanted: Value, got: Value) -> Value:
-        """Add to the original's output the axes of size 1 that a Squeeze dropped before it named its axes."""
+        """Return the original's output in the copy's shape, if a Squeeze was edited and they differ only in axes of 1.
+
+        The original's Squeeze dropped every axis of size 1, and the copy's keeps the dynamic ones. A new rank that the
+        output does not declare is a doubt.
+        """
         has_squeeze = any(self.original.graph.nodes[node].op_type == "Squeeze" for node in self.plan.rewrites)
         if not has_squeeze or not isinstance(wanted.data, np.ndarray) or got.shape is None or got.shape == wanted.shape:
             return wanted
@@ -219,6 +226,7 @@ class Verifier:
         return first._replace(shape=data.shape, data=data)
 
     def _has_size_decided_by_values(self, name: str) -> bool:
+        """Whether a value lies behind a node such as NonZero, whose result's size depends on the input's values."""
         graph = self.original.graph
         return name in graph.descendants(node.output[0] for node in nodes_with(graph, "selects"))
 
@@ -248,7 +256,7 @@ class Verifier:
         """Whether two results of one shape differ. --atol and --rtol mean what they mean for every check."""
         precision = precision_of(self.original.working.element_types)
         tolerance = tolerance_for(Sides.OTHER_SHAPES, precision, self.stated)
-        if self.stated != StatedTolerance() or wanted.dtype.kind in "biuOSU":
+        if self.stated != StatedTolerance() or wanted.dtype.kind in _EXACT_KINDS:
             return tolerance.differ(wanted, got)
         scale = _scale_of_each_element(wanted)
         return tolerance.differ(wanted / scale, got / scale)

@@ -89,11 +89,16 @@ class _Walk:
             self._remember_sizes(tensor)
 
     def wrapped_rule(self, domain: str, op: str, opset: int) -> SizeRule | None:
+        """Return an operator's size rule, wrapped so that it first chooses the node's rewrite. None if it has none."""
         # A new function for each node keeps the interpreter from reusing the result of an earlier, equal node.
         rule = rule_for(domain, op, opset)
         return functools.partial(self._visit, rule) if rule else None
 
     def _visit(self, rule: SizeRule, node: Node, *inputs: Tensor | None) -> Tensor | Sequence[Tensor]:
+        """Choose a node's rewrite, and return what the size rule gives for the rewritten node.
+
+        A node that has a subgraph, or an input whose shape the dims do not decide, is never rewritten.
+        """
         proto = node.proto
         if proto.op_type == "If":
             return rule(node, *map(self._traced_condition, inputs))
@@ -124,6 +129,7 @@ class _Walk:
         return tensor
 
     def _operand(self, name: str, tensor: Tensor | None) -> Operand | None:
+        """Return a node's input with its layout: the one in the plan, or else one that is inferred from its sizes."""
         if tensor is None:
             return None
         layout = self._plan.layouts.get(name)
@@ -148,7 +154,10 @@ class _Walk:
         raise ConflictError(original, conflicts[0].dim, conflicts[0].mixes_rows)
 
     def _outputs(self, rewrite: NodeRewrite, node: Node) -> list[_Output]:
-        """Run the operator's rule on a rewrite. Raises ConflictError if it pins a freed dim or mixes rows."""
+        """Return the shape and the layout of each result of a rewritten node.
+
+        Raises ConflictError if the node would pin a freed dim, always fail, or mix the rows of the batch.
+        """
         traced = self._traced
 
         def start_case(answers: Sequence[bool]) -> Node:
@@ -222,6 +231,7 @@ class _Walk:
         return (size,)
 
     def _record(self, rewrite: NodeRewrite, outputs: Sequence[_Output], candidates: list[NodeRewrite]) -> None:
+        """Put a chosen rewrite into the plan, and note what later nodes need to know of its results."""
         plan, traced = self._plan, self._traced
         for output in outputs:
             plan.tensors[output.name] = output.tensor
@@ -281,6 +291,7 @@ def _rewrites_to_try(original: NodeRewrite, candidates: Sequence[NodeRewrite]) -
 
 
 def _as_is_and_resized(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
+    """Yield the rewrite itself, and then its forms in which constants of the traced size follow the freed size."""
     yield rewrite
     yield from with_constants_resized(rewrite)
 

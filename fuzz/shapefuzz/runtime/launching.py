@@ -64,6 +64,7 @@ def _worker_command(python: str, module: str, runtime: str) -> list[str]:
 
 
 def _start(command: Sequence[str], variables: dict[str, str], **streams: Any) -> "subprocess.Popen[bytes]":
+    """Start a command in a process group of its own, with the runtimes' telemetry off and these further variables."""
     # A process group of its own keeps the terminal's Ctrl-C from it.
     group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     environment = os.environ | _ENVIRONMENT | variables
@@ -152,6 +153,10 @@ class ForkServer:
         return _ORPHANED if status is None else status
 
     def _ask(self, number: int, streams: Sequence[int] = ()) -> int | None:
+        """Send the server FORK or a worker's id, and return the new worker's id or that worker's exit status.
+
+        If the server does not answer, it is ended and None is returned.
+        """
         with self._asking:
             with contextlib.suppress(OSError):
                 socket.send_fds(self._socket, [forking.NUMBER.pack(number)], streams)

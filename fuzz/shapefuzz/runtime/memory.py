@@ -71,6 +71,7 @@ def _control_groups(root: Path) -> list[tuple[Path, _CgroupFiles]]:
 
 
 def _free_in(group: Path, files: _CgroupFiles) -> int:
+    """Return the bytes that are left under one control group's limit. Cached files count as free."""
     limit = int((group / files.limit).read_text())
     usage = int((group / files.usage).read_text())
     statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())

@@ -122,12 +122,21 @@ class WorkerProcess(ChildProcess):
         return reply
 
     def _on_greeting(self) -> None:
-        """A launcher, such as a virtual environment's python.exe, runs the real worker as its child. Watch that one."""
+        """Watch the real worker from now on, if the process that we started is only its launcher.
+
+        A virtual environment's python.exe is such a launcher: it runs the worker as its child.
+        """
         if not self._is_forked:
             with contextlib.suppress(psutil.Error):
-                self.process = [self.process, *self.process.children(recursive=True)][-1]
+                descendants = self.process.children(recursive=True)
+                if descendants:
+                    self.process = descendants[-1]
 
     def _watch(self) -> None:
+        """Poll the worker, and kill it if a request is interrupted, is suspended, is late or takes too much memory.
+
+        This is the watchdog's thread. It leaves its reason in `_killed_for`.
+        """
         suspended_for = 0.0
         counted_at = 0.0
         while not self._ended.wait(_WATCH_SECONDS):
@@ -157,6 +166,7 @@ class WorkerProcess(ChildProcess):
                 return
 
     def _cause_of_death(self, seconds: float) -> Exception:
+        """Reap a worker that ended before it replied, and return the exception that says why."""
         killed_for = self._killed_for
         self._limits = None
         self._ended.set()

@@ -201,7 +201,7 @@ class Runner:
         try:
             answer, said = self._live_worker().ask(("end_timings", program.key), self._settings.timeout)
         except WorkerGone as gone:
-            self._death(gone, 0)
+            self._death(gone, seconds=0)
             return None
         return Path(said) if answer == "ok" and said else None
 
@@ -227,9 +227,17 @@ class Runner:
         feed_bytes = sum(getattr(value, "nbytes", 0) for value in feed.values())
         packed = wire.pack(dict(feed), without_copy=True)
         room = self.case_memory // _COPIES_OF_CARRIED if thinning else self.data_room
-        case = _Case(program, packed, feed_bytes, room if data else 0, filler, tuple(thinning) if thinning else None)
+        case = _Case(
+            program,
+            packed,
+            feed_bytes,
+            most_data_bytes=room if data else 0,
+            filler=filler,
+            thinning=tuple(thinning) if thinning else None,
+        )
         seconds = timeout or self.timeout
-        if build_seconds := self.target.backend.build_seconds:
+        build_seconds = self.target.backend.build_seconds
+        if build_seconds:
             # A device builds shaders inside the first run of a shape, and that is no hang. So a slow run gets time
             # for building, and is then repeated under the real timeout.
             for _ in range(_BUILD_ROUNDS):
@@ -242,6 +250,7 @@ class Runner:
         return self._run(case, seconds, soft_timeout)
 
     def _live_worker(self) -> WorkerProcess:
+        """Return the worker, after starting one if there is none or the last was killed. Raises Interrupted."""
         if self.stop.is_set():
             raise Interrupted
         if self._worker and self._worker.was_killed:
@@ -288,6 +297,10 @@ class Runner:
             return "error", gone.message
 
     def _load(self, program: Program, is_retry: bool = False) -> Outcome:
+        """Have the worker load a program within limits on time and memory, and return how that went.
+
+        Both limits grow with the weights. If another process ends the worker, the load is tried once more.
+        """
         worker = self._live_worker()
         self._make_room_for(program)
         options = self._options | {
@@ -339,6 +352,11 @@ class Runner:
         return self._empty_memory + _SESSION_BYTES + _COPIES_OF_WEIGHTS * weights
 
     def _run(self, case: _Case, seconds: float, soft_timeout: float) -> Outcome:
+        """Load a case's program if need be, run it within `seconds` and the memory limit, and return the outcome.
+
+        The case is repeated in a fresh worker if other sessions may have taken its memory, or if an earlier run may
+        have left the device unusable.
+        """
         loaded = self.load(case.program)
         if not loaded.ok:
             return loaded
@@ -372,7 +390,7 @@ class Runner:
         if answer == "ok":
             return returned(said)
         outcome = failure(answer, said, "error", seconds=time.perf_counter() - started)
-        if answer == "spoiled":
+        if answer == "spoiled":  # the device does no more work for this worker
             may_be_from_earlier_run = self._runs_in_worker > 1
             self.restart()
             return self._run(case, seconds, soft_timeout) if may_be_from_earlier_run else outcome
@@ -383,6 +401,7 @@ class Runner:
         return outcome
 
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
+        """Clear away a worker that has died, and return the outcome of the request that it was serving."""
         self.restart()
         self._has_lost_a_worker = True
         return Outcome(gone.status, messages.without_host_name(gone.message), seconds=seconds, at_load=at_load)
@@ -417,11 +436,13 @@ def failure(answer: str, said: Any, status: Status, seconds: float = 0, at_load:
 
 
 def _unavailable(problem: str, way_out: str, said: str) -> InputError:
+    """Return the error for a runtime that cannot be used: the problem, the runtime's own reasons, and the way out."""
     reasons = dict.fromkeys(messages.essence(line).rstrip(".") for line in said.splitlines())
     return InputError(f"{problem} ({'; '.join(reasons)}). {way_out}" if reasons else f"{problem}. {way_out}")
 
 
 def _value(shape: tuple[int, ...] | None, dtype: str, has_nan: bool, has_inf: bool, packed: Any) -> Value:
+    """Make a Value of the worker's summary of one output. A type that NumPy lacks becomes an array of ml_dtypes."""
     data = wire.unpack(packed)
     if isinstance(data, wire.Raw):
         return Value.of(np.frombuffer(data.content, getattr(ml_dtypes, dtype)).reshape(data.shape))

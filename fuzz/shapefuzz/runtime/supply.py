@@ -45,12 +45,14 @@ class WorkerSupply:
         self._spare = self._fork_server = None
 
     def _can_fork(self) -> bool:
+        """Whether the next worker can be forked. Where forking is possible, this starts or joins the fork server."""
         is_possible = ForkServer.IS_POSSIBLE and not self.python and not self._target.is_accelerated
         if is_possible and self._fork_server is None:
             self._fork_server = ForkServer.hold(self._target.adapter)
         return self._fork_server is not None and self._fork_server.is_working
 
     def _new_worker(self) -> WorkerProcess:
+        """Fork or start a worker, and tell it to start its runtime without waiting for the reply."""
         python = self.python or sys.executable
         fork_server = self._fork_server if self._can_fork() else None
         try:

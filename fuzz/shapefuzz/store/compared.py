@@ -20,7 +20,10 @@ _MOST_COPIED_BYTES = 16 * 2**20
 
 
 def write_compared(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> dict[str, Any]:
-    """Return the `compare` of case.json. The folders of the inputs must be there already."""
+    """Save a reference's answers and, if it is small, its file. Return the `compare` section of case.json.
+
+    The folders of the case's inputs must be there already.
+    """
     target = reference.runner.target
     if reference.is_authority:
         _write_answers(folder, reference, evidence, reproducer)
@@ -35,7 +38,10 @@ def write_compared(folder: Path, reference: Reference, evidence: Evidence, repro
 
 
 def _name_of_copy(reference: Reference, file: Path) -> str | None:
-    """None for a file that is code, is large, or would not work alone under that name."""
+    """Return the name under which a case keeps a copy of the reference's file.
+
+    None for a file that is code, is large, or would not work alone under that name.
+    """
     name = COPIES.get(reference.runner.target.runtime)
     if name is None or file.stat().st_size > _MOST_COPIED_BYTES:
         return None

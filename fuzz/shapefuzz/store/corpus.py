@@ -64,7 +64,11 @@ class Corpus:
         return sorted(filter(self._space.admits, fitted), key=self._space.elements)
 
     def quick_selection(self) -> list[Recipe]:
-        """Those that opened a branch, then small ones. The files' names shuffle them, the same way on any machine."""
+        """Return the few recipes that `run` replays, the cheapest first.
+
+        Those that opened a branch are chosen first, and then small ones. The files' names, which are hashes, shuffle
+        them in the same way on any machine.
+        """
         ranked = sorted(self._stored, key=lambda stored: (not stored.opens_branch, stored.file.name))
         worthwhile = [
             stored.recipe
@@ -75,7 +79,10 @@ class Corpus:
         return sorted(chosen, key=self._space.elements)
 
     def add(self, recipe: Recipe, opens_branch: bool) -> None:
-        """A corpus that cannot be written costs a note, and not the run."""
+        """Save a recipe, and drop the longest unused ones if there are then too many.
+
+        A corpus that cannot be written costs a note in the report, and not the run.
+        """
         document = recipe.to_json()
         name = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
         file = self.folder / f"{name}.json"
@@ -131,6 +138,7 @@ class Corpus:
         return [stored for _, stored in sorted(dated, key=lambda pair: pair[0])]
 
     def _parse(self, file: Path) -> _Stored:
+        """Read one file, and fit its recipe to today's model. Raises _NewerFormat if a later release wrote it."""
         document = json.loads(file.read_bytes())
         if msgspec.convert(document, Versioned).format > FORMAT:
             raise _NewerFormat
@@ -139,7 +147,10 @@ class Corpus:
         return _Stored(file, self._space.recipe(sizes, recipe.patterns, recipe.seed), extras.opens_branch)
 
     def _sizes_by_axis(self, shapes: dict[str, list[int]]) -> dict[str, int]:
-        """An exporter may name its dims anew each time, while they stay on the same axes."""
+        """Return the size of each of today's dims, read from the stored shapes of the inputs.
+
+        An exporter may name its dims anew each time, while they stay on the same axes.
+        """
         sizes = {}
         for axis, label in self._space.labels.items():
             shape = shapes.get(axis.input, [])

@@ -49,6 +49,7 @@ def render(file: str, /, **values: Any) -> str:
 
 @functools.cache
 def _templates() -> Any:
+    """Return the Jinja environment for store/templates, with the filters and the functions that they use."""
     import jinja2  # only a run that saves a case needs it
 
     environment = jinja2.Environment(
@@ -65,7 +66,10 @@ def _templates() -> Any:
 
 
 def _prose(text: str) -> str:
-    """Make one line in which nothing is markup. A code host links @name and #1 even when escaped, but not as code."""
+    """Return text as one line of Markdown in which nothing is markup or a link.
+
+    A code host links @name and #1 even when they are escaped, so those are set as code.
+    """
     pieces = []
     for place, piece in enumerate(_LINKED.split(_readable(text))):
         is_link = place % 2 == 1
@@ -81,7 +85,10 @@ def _fenced(text: str) -> str:
 
 
 def _readable(line: str) -> str:
-    """A model's names may hold control characters, and be of any length."""
+    """Return a line that is safe to show: printable, and with very long words shortened.
+
+    A model's names may hold control characters, and be of any length.
+    """
     with_short_words = re.sub(r"\S+", lambda word: shortened(word[0]), printable(line))
     return shortened(with_short_words, _LONGEST_LINE)
 
@@ -178,6 +185,7 @@ def _feed_text(feed: Feed) -> str:
 
 
 def _value_text(value: Any) -> str:
+    """Describe one input in a few words, such as "float32[2, 3], from -1 to 1"."""
     if not isinstance(value, np.ndarray):
         container = "map" if isinstance(value, dict) else "sequence"
         return "left out" if value is None else f"a {container} of {len(value)}"

@@ -45,6 +45,6 @@ def holds_feed(folder: Path, inputs: Sequence[Port]) -> bool:
 
 
 def read_feed(folder: Path, inputs: Sequence[Port]) -> Feed:
-    """Read without regard to the declared sizes, which a new export may have changed."""
+    """Return the feed in a folder. The declared sizes are ignored, since a new export may have changed them."""
     ports = tuple(dataclasses.replace(port, shape=None) for port in inputs)
     return read_samples([folder], ports)[0] if ports else {}

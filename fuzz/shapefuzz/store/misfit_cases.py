@@ -71,7 +71,7 @@ class MisfitCase:
     settings: Settings
 
     def save(self, folder: Path, targets: str) -> int:
-        """Return the size of the saved graph in bytes. Raises OSError."""
+        """Write the case into a folder, and return the size of its graph in bytes. Raises OSError."""
         put_in_place(folder, lambda draft: self._write(draft, targets))
         return (folder / "model.onnx").stat().st_size
 
@@ -95,7 +95,7 @@ class MisfitCase:
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
     def _refusing_stage(self) -> Stage:
-        """Of the file that refuses the value, only the declaration of its input matters."""
+        """Return a model of one Identity in place of the file that refuses the value. Only its input's type matters."""
         taken = self.misfit.taken
         result = f"{taken.name}/copy"
         graph = helper.make_graph(
@@ -109,6 +109,7 @@ class MisfitCase:
         return Stage(label, model, {taken.name: self.model.graph.output[0].name}, {result: result})
 
     def _record(self, folder: Path, targets: str, pipeline: dict[str, Any]) -> dict[str, Any]:
+        """Return the content of case.json, which docs/formats.md describes."""
         finding, settings, working = self.finding, self.settings, self.source.working
         facts = {name: getattr(finding, name) for name in ("id", "kind", "severity", "branch", "message", "shapes")}
         nodes, size = surgery.node_count(self.model), (folder / "model.onnx").stat().st_size

@@ -18,7 +18,10 @@ def _digest(*parts: str | None) -> str:
 
 
 def finding_id(kind: str, severity: str, node: str | None, branch: str | None) -> str:
-    """The severity is part of it, so that a known warning never covers a failure."""
+    """Return a finding's id, such as "error-classify-a96d00": its kind, its node and a short hash.
+
+    The severity is part of the hash, so that a known warning never covers a failure.
+    """
     return id_prefix(kind, node or "") + _digest(kind, severity, node, branch)
 
 
@@ -35,17 +38,21 @@ def id_prefix(kind: str, node: str | None = None) -> str:
 
 
 def origin_key(finding: Finding) -> str:
-    """Equal for the findings that one node causes."""
+    """Return a key that is equal for the findings that one node causes."""
     return f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"
 
 
 def rule_key(finding: Finding, rule: Rule) -> str:
-    """Equal for the findings that one limit on the sizes explains."""
+    """Return a key that is equal for the findings that one limit on the sizes explains."""
     return f"limit-{_digest(finding.kind, finding.severity, rule.condition.key)}"
 
 
 def model_folder(model: Path, project: Path) -> str:
-    """Many models are called model.onnx, so the name is made from the whole path inside the project."""
+    """Return the name of the folder for a model's cases or corpus: "a.b" for a/b.onnx in the project.
+
+    Many models are called model.onnx, so the whole path goes into it. A hash is added wherever two paths could get the
+    same name.
+    """
     path, root = Path(os.path.abspath(model)), Path(os.path.abspath(project))
     inside = path.is_relative_to(root)
     parts = path.relative_to(root).parts[:-1] if inside else ()

@@ -98,7 +98,10 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, rename=_PLACES):
 
 
 def read_case(folder: Path) -> Case:
-    """Raises InputError if its record is missing or damaged, and NewerFormat if a later release wrote it."""
+    """Return the case that is saved in a folder.
+
+    Raises InputError if its record is missing or damaged, and NewerFormat if a later release wrote it.
+    """
     path = folder / RECORD
     try:
         content = path.read_bytes()
@@ -108,6 +111,7 @@ def read_case(folder: Path) -> Case:
 
 
 def parse_case(content: bytes, folder: Path) -> Case:
+    """Return the case that the bytes of a case.json describe. It raises as `read_case` does."""
     path = folder / RECORD
     try:
         data = json.loads(content)  # msgspec's own decoder refuses the escapes of a path that is not UTF-8
@@ -124,6 +128,7 @@ def parse_case(content: bytes, folder: Path) -> Case:
 
 
 def _case(data: dict[str, Any], folder: Path) -> Case:
+    """Make a Case of a parsed case.json. A record of release 0.1 has no semantics, so they are derived for it."""
     fields = _flattened(data)
     fields["folder"] = ""  # like every path, it is joined to the folder below
     fields["recipe"] = Recipe.from_json(data.get("recipe"))

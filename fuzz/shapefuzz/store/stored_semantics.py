@@ -13,7 +13,7 @@ from hypothesis_onnx.semantics.values import Semantics
 
 
 def semantics_to_json(semantics: Semantics, graph: Graph) -> Any:
-    """Only what speaks of this graph's own inputs, values and nodes is kept."""
+    """Return the semantics as JSON data, with only what speaks of this graph's own inputs, values and nodes."""
     semantics = semantics.within({value.name for value in fed_inputs(graph.model.graph)})
     batch = semantics.batch
     if batch:
@@ -27,7 +27,10 @@ def semantics_to_json(semantics: Semantics, graph: Graph) -> Any:
 
 
 def semantics_of_release_0_1(readings: Mapping[str, Any], batch_axes: Mapping[str, int]) -> dict[str, Any]:
-    """Return the same data for a case that has `readings`: one entry for each check that had read the model."""
+    """Return what `semantics_to_json` would have stored, for a case that release 0.1 wrote.
+
+    Such a case has `readings` instead: one entry for each check that had read the model.
+    """
     rows, stream = readings.get("Rows", {}), readings.get("Stream", {})
     # An input that a reduction made of an inner value was silenced without being listed.
     inner = [name for name in batch_axes if "inputs" in rows and name not in rows["inputs"]]

@@ -101,6 +101,7 @@ def _remove_abandoned_drafts(parent: Path) -> None:
 
 
 def _copy_added_files(old: Path, new: Path) -> None:
+    """Copy whatever the user has added to the old folder of a case into the new one."""
     for entry in old.iterdir():
         copy = new / entry.name
         if entry.name in _OWN_FILES or copy.exists():
@@ -122,10 +123,14 @@ class CaseWriter:
     settings: Settings
 
     def save(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
-        """Cases that have one of `causes` in common share a cause. `targets` names the runtimes and their versions."""
+        """Write the case into a folder, in place of any that is there.
+
+        Cases that have one of `causes` in common share a cause. `targets` names the runtimes and their versions.
+        """
         put_in_place(folder, lambda draft: self._write(draft, causes, targets))
 
     def _write(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
+        """Write all files of the case: the model, its inputs, case.json, repro.py and README.md."""
         variant, reproducer = self.evidence.variant, self.reduced.reproducer
         model = reproducer.model
         if not self.reduced.is_borrowed:
@@ -152,7 +157,11 @@ class CaseWriter:
 
     @property
     def _keeps_original(self) -> bool:
-        """A long cache can weigh more than its model, and the recipe makes it again."""
+        """Whether the full model's failing input is saved too.
+
+        A long cache can weigh more than its model, so a large input is left to be made again from the recipe. A user's
+        sample and the input of a comparison are always kept.
+        """
         size = sum(getattr(value, "nbytes", 0) for value in self.evidence.failing.values())
         return size <= MOST_CASE_BYTES or self.fault.pair.failing.uses_sample or self.finding.kind in REFERENCE_KINDS
 
@@ -190,6 +199,7 @@ class CaseWriter:
         }
 
     def _about_reduction(self) -> dict[str, Any]:
+        """Return the `reduced` section of case.json."""
         reproducer = self.reduced.reproducer
         needs_semantics = self.finding.kind in COMPARING_KINDS
         return {

@@ -43,7 +43,11 @@ class Inquiry:
         return result
 
     def _crash_in_part(self, recipe: Recipe) -> Result | None:
-        """None leaves it to the whole model. That is asked too wherever another node is expected to fail first."""
+        """Return a failed result if the recipe crashes the part of the model that leads to the known crash.
+
+        None means that the whole model must be run. That is so too where another node is expected to fail first, or
+        where the recipe needs too much memory.
+        """
         oracle, pair = self.oracle, self._confirmed_crash
         if pair is None or oracle.proof.broken_by(recipe) or oracle.workload(recipe).memory > oracle.settings.memory:
             return None

@@ -34,7 +34,10 @@ class _Confirmation(NamedTuple):
 
 
 def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
-    """Return None for a fault that never shows again. Shrinking and finding the sizes each get these seconds."""
+    """Return the fault behind a group of failing cases, with its smallest input, its sizes and its cause.
+
+    It is None if the fault never shows again. Shrinking gets `seconds`, and so does finding the sizes that fail.
+    """
     oracle = inquiry.oracle
     oracle.variant.executor.side.start()
     oracle.variant.working.start_digest()
@@ -79,7 +82,11 @@ def _smallest_pair(inquiry: Inquiry, group: Group, budget: Budget) -> tuple[Pair
 
 
 def _confirm(oracle: Oracle, pair: Pair) -> _Confirmation:
-    """Run the shrunk input in fresh workers, until it shows at once or twice. Its node is found afresh each time."""
+    """Run the shrunk input again, and return how often the fault showed in how many tries.
+
+    The tries end once it has shown on the first, or twice in all. Each looks for the node anew, and all but a warning's
+    first use a fresh worker, so that nothing left by an earlier run is taken for the fault.
+    """
     symptom, shown = pair.symptom, 0
     for tries in range(1, _CONFIRMATIONS + 1):
         if tries > 1 or not pair.warning:  # a warning that shows at once is not worth loading the model again
@@ -101,6 +108,9 @@ def _is_periodic(group: Group) -> bool:
 
 
 def _is_never_finite(oracle: Oracle, pair: Pair, cause: Cause | None) -> bool:
-    """If no generated input gives finite results, and nothing explains that, our values may be at fault."""
+    """Whether a NaN or an infinity showed on every input that was tried, with nothing to explain it.
+
+    Our generated values may then be at fault, and not the model.
+    """
     is_explained = bool(oracle.space.samples or pair.warning or (cause and cause.why is Why.DAMAGED_WEIGHT))
     return pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished and not is_explained

@@ -22,9 +22,10 @@ _NEAR_STEPS = (-1, 1, -2, 2, -3, 3)
 
 
 def solved_pair(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair | None:
-    """Return the pair of a fault that breaks the formula, which needs no shrinking. None for any other fault.
+    """Return the failing recipe with the nearest one that runs, or None if the fault must be shrunk instead.
 
-    The solver gave its smallest failing input to the search, and now gives the nearest one that runs.
+    A generated input that breaks the formula, the proved condition under which the model runs, needs no shrinking: the
+    solver gave the search the smallest such input.
     """
     oracle, failing = inquiry.oracle, candidate.recipe
     space, base = oracle.space, oracle.base_for(failing)
@@ -43,6 +44,7 @@ def solved_pair(inquiry: Inquiry, candidate: Candidate, budget: Budget) -> Pair 
 
 
 def _first_that_runs(inquiry: Inquiry, recipes: list[Recipe], budget: Budget) -> Recipe | None:
+    """Return the first of the recipes that is cheap enough to try and that runs without raising, or None."""
     oracle = inquiry.oracle
     for recipe in recipes:
         if oracle.workload.is_affordable(recipe, oracle.settings) and inquiry.ask(recipe, "error", budget).ran:
@@ -69,6 +71,7 @@ class _Shrinker:
         self._results: dict[Recipe, Result] = {}
 
     def run(self) -> None:
+        """Shrink `pair` in place: find a passing recipe, make the two alike, and then make them plain and small."""
         self._make_ordinary()
         passing = next(filter(self._passes, self._passing_candidates()), None)
         self.pair = dataclasses.replace(self.pair, passing=passing)
@@ -91,7 +94,10 @@ class _Shrinker:
         return self._result(recipe).clears(self.pair.symptom.kind)
 
     def _adopt(self, failing: Recipe, passing: Recipe | None) -> bool:
-        """Take a pair if it shows the same fault. A failure never turns into a warning, or gets an empty input."""
+        """Make these two recipes the current pair if one shows the same fault and the other passes. Return whether so.
+
+        A failure is never traded for a mere warning, or for an input that is empty.
+        """
         pair = self.pair
         is_ordinary_failure = pair.warning is None and 0 not in pair.failing.sizes.values()
         if is_ordinary_failure and self._space.empty_dims(failing):
@@ -111,7 +117,10 @@ class _Shrinker:
         return True
 
     def _make_ordinary(self) -> None:
-        """Try an input that is not empty and has plain values. A fault that shows there is no mere warning."""
+        """Make the failing recipe less extreme where the fault still shows: no empty axis, and everyday values.
+
+        A fault that shows on such an input is no mere warning.
+        """
         if self.pair.warning:
             for label in self._space.empty_dims(self.pair.failing):
                 for size in (2, 1):
@@ -150,13 +159,17 @@ class _Shrinker:
         yield from known[:_MOST_PASSING_CANDIDATES]
 
     def _distance(self, recipe: Recipe) -> tuple[bool, int, float]:
-        """From the failing recipe: whether it is unusual or takes another branch, what differs, and by how much."""
+        """Return a key that sorts first the recipes that are most like the failing one.
+
+        It holds whether the recipe has unusual values or takes another branch, how many things differ, and by what
+        factors the sizes do. A different pattern of values counts as two different sizes.
+        """
         space, failing = self._space, self.pair.failing
         sizes = failing.sizes_unlike(recipe)
         is_unfit = bool(space.unusual_input(recipe)) or space.branch(recipe) != space.branch(failing)
         differences = len(sizes) + 2 * len(failing.patterns_unlike(recipe))
-        ratio = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
-        return is_unfit, differences, ratio
+        log_distance = sum(abs(math.log((size + 1) / (recipe.sizes[name] + 1))) for name, size in sizes.items())
+        return is_unfit, differences, log_distance
 
     def _both(self) -> tuple[Recipe, Recipe]:
         """The failing and the passing recipe as they are now. Each `_adopt` may change them."""
@@ -164,7 +177,11 @@ class _Shrinker:
         return self.pair.failing, self.pair.passing
 
     def _remove_differences(self) -> None:
-        """Leave as few differences between the two as will do. Each is taken over by one side, or else by the other."""
+        """Make the failing and the passing recipe differ in as little as possible, so that the rest explains the fault.
+
+        For the seed, each input's values and each size, the failing recipe tries what the passing one has. If the fault
+        is then lost, the passing recipe tries what the failing one has.
+        """
         if self.pair.passing is None:
             return
         failing, passing = self._both()
@@ -182,7 +199,10 @@ class _Shrinker:
                 self._adopt(failing, passing.resized({label: failing.sizes[label]}))
 
     def _change_both(self, sizes: dict[str, int], patterns: dict[str, str], seed: int) -> bool:
-        """Make one change to both recipes, except that the passing one keeps the sizes that make it pass."""
+        """Give both recipes these sizes, value patterns and seed, and return whether the new pair was adopted.
+
+        In the dims where the two differ, the passing recipe keeps its own size, since that is what makes it pass.
+        """
         pair = self.pair
         shared = {name: size for name, size in sizes.items() if name not in pair.dims}
         passing = pair.passing and pair.passing.resized(shared).refilled(patterns).reseeded(seed)
@@ -202,7 +222,10 @@ class _Shrinker:
         self._change_both({}, {}, seed=0)
 
     def _dim_groups(self) -> Iterator[list[str]]:
-        """Yield equal dims together, since a fault may need them equal. Then each alone, those that cause it last."""
+        """Yield the groups of dims to lower: first those of equal size together, and then each dim alone.
+
+        A fault may need two dims to be equal. The dims in which the two recipes differ come last.
+        """
         sizes = self.pair.failing.sizes
         for size in dict.fromkeys(sizes.values()):
             equal = [name for name in sizes if sizes[name] == size]
@@ -217,7 +240,10 @@ class _Shrinker:
         return self._change_both({name: moved[name] for name in group}, {}, self.pair.failing.seed)
 
     def _lower(self, group: list[str]) -> None:
-        """Try the small sizes first. Only a dim that brings the fault on is worth a bisection beyond them."""
+        """Lower a group of equal dims to the first small size at which the fault still shows.
+
+        A single dim that brings the fault on is then bisected to its smallest failing size. No other is worth the runs.
+        """
         label = group[0]
         # The largest size that is known to be too small.
         low = 0
@@ -227,10 +253,14 @@ class _Shrinker:
             low = size
         causes_the_fault = self.pair.passing is None or label in self.pair.dims
         if len(group) == 1 and causes_the_fault:
-            self._bisect(label, self._try_tables_end(label, low))
+            self._bisect(label, self._try_table_ends(label, low))
 
-    def _try_tables_end(self, label: str, low: int) -> int:
-        """The edge is often one past a table, which spares a large model a bisection. Returns the new `low`."""
+    def _try_table_ends(self, label: str, low: int) -> int:
+        """Try the sizes just past the graph's own numbers, and return the largest size known to be too small to fail.
+
+        `low` is that size so far. A table of 512 positions first fails at 513, so this often spares a large model a
+        bisection.
+        """
         allowed = self._space.dims[label].sizes
         # The graph's sizes come in threes: one less than a number of the graph, that number, and one more.
         just_past_ends = graph_sizes(self._space, label)[2::3]

@@ -14,6 +14,7 @@ from shapefuzz.triage.evidence import Evidence
 
 # What a baked size or a stale shape can cause.
 _REPAIRABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
+# With one of these doubts the numbers were not verified, so the repair is not suggested.
 _UNVERIFIED = {Doubt.NOT_COMPARED, Doubt.RANDOM, Doubt.ROWS_ALIKE}
 
 
@@ -25,6 +26,7 @@ class Suggester:
         self._criteria = oracle.checks.criteria
 
     def suggest(self, evidence: Evidence) -> Suggestion | None:
+        """Return the model's repair if the failing input passes the fault's check on the repaired copy, or None."""
         variant, kind = evidence.variant, evidence.symptom.kind
         if not self._may_help(evidence) or self._repaired is None:
             return None
@@ -50,14 +52,28 @@ class Suggester:
 
     @cached_property
     def _repairer(self) -> Repairer | None:
-        """A model that does not load has had no search, and so no input that is known to run."""
+        """A Repairer that reuses the search's analysis and first valid input, or None if no input is known to run.
+
+        A model that does not load has no such input, since it has had no search.
+        """
         oracle, criteria = self._oracle, self._criteria
         if not oracle.bases:
             return None
-        return Repairer(oracle.variant, oracle.space, oracle.proof.analysis, oracle.bases[0], criteria, [])
+        return Repairer(
+            original=oracle.variant,
+            space=oracle.space,
+            analysis=oracle.proof.analysis,
+            base=oracle.bases[0],
+            criteria=criteria,
+            wildcard_notes=[],  # this model loads, so no Reshape with two -1s had to be edited first
+        )
 
     @cached_property
     def _repaired(self) -> Repaired | None:
+        """The repaired model, or None if there is no repair or its numbers could not be verified.
+
+        With no repairer it starts from scratch, as `fix` does, which can also make a model load.
+        """
         oracle = self._oracle
         try:
             if self._repairer:
@@ -69,7 +85,7 @@ class Suggester:
         return repaired if _UNVERIFIED.isdisjoint(doubt.what for doubt in repaired.repair.doubts) else None
 
     def _flags(self) -> tuple[str, ...]:
-        """What `fix` needs to make the same repair."""
+        """Return the --relax and --compare flags that `shapefuzz fix` needs to make the same repair."""
         relaxed, reference = self._oracle.variant.working.relaxed, self._criteria.reference
         flags = []
         for axis, label in self._oracle.space.labels.items():

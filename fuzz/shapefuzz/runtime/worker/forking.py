@@ -18,6 +18,7 @@ _STREAMS = 3
 
 
 def main(runtime: str, parent: str) -> None:
+    """Import a runtime, and then answer the supervisor's requests to fork a worker or to wait for one."""
     from . import serve  # only now, since it brings NumPy, and the supervisor imports this module first of all
 
     serve.import_adapter(runtime)

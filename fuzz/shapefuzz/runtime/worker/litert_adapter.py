@@ -20,6 +20,7 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
 
 
 def _port(name: str, details: dict[str, Any]) -> dict[str, Any]:
+    """Describe an input or an output in built-in types. A dynamic size is None."""
     shape = [None if size < 0 else int(size) for size in details["shape_signature"]]
     return {"names": [name], "shape": shape, "dtype": dtype_name(np.dtype(details["dtype"]))}
 

@@ -70,6 +70,7 @@ def model_returning(strings: np.ndarray[Any, Any]) -> bytes:
 
 
 def _field(number: int, value: int | bytes) -> bytes:
+    """Encode one protobuf field: its number with its wire type, and then an integer, or bytes after their length."""
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
     return _varint(number << 3 | 2) + _varint(len(value)) + value

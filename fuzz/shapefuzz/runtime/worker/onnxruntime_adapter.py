@@ -52,6 +52,7 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
 
 
 def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
+    """Return the SessionOptions for a model: a server's for `profile`, and otherwise ones that keep little memory."""
     settings = ort.SessionOptions()
     settings.log_severity_level = providers.FATAL_ONLY
     served = options["served"]
@@ -84,7 +85,11 @@ def _settings(model: str | bytes, options: dict[str, Any]) -> Any:
 
 
 def _beside_its_weights(model: bytes, stack: contextlib.ExitStack) -> str | bytes:
-    """A model that has external weights as a file, which lasts as long as the stack. Any other stays as it is."""
+    """Write a model that has external weights to a scratch folder beside them, and return its path.
+
+    Older releases find such weights in no other way. The folder lasts as long as the stack. A model that names no file
+    of the working directory is returned as it is.
+    """
     weight_files = [name for name in os.listdir() if os.fsencode(name) in model]
     if not weight_files:
         return model
@@ -97,7 +102,7 @@ def _beside_its_weights(model: bytes, stack: contextlib.ExitStack) -> str | byte
 
 
 def _stage(model: bytes, weight_files: list[str], folder: str) -> str:
-    """The model as a file, beside links to its weights."""
+    """Write the model into a folder, beside links to its weights or copies of them. Return the model's path."""
     for name in weight_files:
         try:
             os.symlink(os.path.abspath(name), os.path.join(folder, name))
@@ -129,6 +134,7 @@ class _Session:
         return str(self._session.end_profiling())
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+        """Return every output by name. Raises Spoiled if an error has left the device unable to run anything."""
         self._options.terminate = False
         given = {name: _narrow_in(value) if isinstance(value, Raw) else value for name, value in feed.items()}
         try:
@@ -142,6 +148,7 @@ class _Session:
         return {name: results[index] for index, name in enumerate(self._names)}
 
     def _results(self, given: dict[str, Any]) -> Any:
+        """Run the session, and return its outputs in order. Types that NumPy lacks need the API of OrtValues."""
         if not self._has_narrow_outputs:
             return self._session.run(self._names, given, self._options)
         wrapped = {name: _wrapped(value) for name, value in given.items() if value is not None}

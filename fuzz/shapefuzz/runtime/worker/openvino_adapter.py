@@ -34,6 +34,7 @@ _NARROW_TYPES = {
 
 
 def start(options: dict[str, Any]) -> str:
+    """Return OpenVINO's version. If the user gave options, first make sure that a sound model compiles with them."""
     if options["provider_options"]:
         try:
             _compile(SOUND_MODEL, options)
@@ -50,6 +51,7 @@ def load(model: str | bytes, options: dict[str, Any]) -> _Session:
 
 
 def _compile(model: str | bytes, options: dict[str, Any]) -> Any:
+    """Compile a model for the chosen device, in full precision unless the user's options say otherwise."""
     chosen = dict(options["provider_options"])
     device = chosen.pop("device", "CPU")
     threads = {"INFERENCE_NUM_THREADS": options["threads"]} if device == "CPU" else {}
@@ -57,6 +59,7 @@ def _compile(model: str | bytes, options: dict[str, Any]) -> Any:
 
 
 def _port(port: Any) -> dict[str, Any]:
+    """Describe an input or an output in built-in types. A dynamic size is None, and so is a shape of unknown rank."""
     shape = port.get_partial_shape()
     sizes = None
     if not shape.rank.is_dynamic:
@@ -67,6 +70,7 @@ def _port(port: Any) -> dict[str, Any]:
 
 
 def _tensor(value: Any, port: Any) -> Any:
+    """Return a value in the form in which OpenVINO takes it for this input."""
     if isinstance(value, Raw):
         tensor = openvino.Tensor(port.get_element_type(), openvino.Shape(value.shape))
         if value.content:
@@ -76,6 +80,7 @@ def _tensor(value: Any, port: Any) -> Any:
 
 
 def _value(tensor: Any) -> Any:
+    """Return a copy of a result as an array, or as a Raw if NumPy lacks its type."""
     if tensor.element_type == openvino.Type.string:
         return tensor.str_data.astype(object).reshape(tuple(tensor.shape))
     if name := _NARROW_TYPES.get(tensor.element_type.get_type_name()):

@@ -20,6 +20,7 @@ def end_with_parent(parent: int) -> None:
 
 
 def _watch(parent: int, first_parent: int) -> None:
+    """Wait until the supervisor is gone, and then end this process at once."""
     if sys.platform == "win32":
         kernel = ctypes.windll.kernel32
         kernel.OpenProcess.restype = ctypes.c_void_p
@@ -31,6 +32,7 @@ def _watch(parent: int, first_parent: int) -> None:
 
 
 def _is_alive(parent: int, first_parent: int) -> bool:
+    """Whether the supervisor, `parent`, still exists, and this process still has the parent that it started with."""
     try:
         os.kill(parent, 0)  # `--python` may name a wrapper script, which then stands between the two
     except OSError:

@@ -31,6 +31,7 @@ _DEFAULTS = {
     },
     "OpenVINOExecutionProvider": {"device_type": "CPU"},
 }
+# The first release of ONNX Runtime that has this option.
 _KNOWS_USE_TF32 = (1, 18)
 _CUDA_ADVICE = (
     "Check that nvidia-smi shows a GPU and a driver for that CUDA version, and install the libraries with: "
@@ -124,6 +125,7 @@ class Device:
         return Unavailable(f"{self._provider} does not start", f"The CPU is never used in its place. {advice}", said)
 
     def open(self, model: str | bytes, settings: Any) -> Any:
+        """Return a session of a model on this provider. Raises Unavailable if the runtime leaves the provider out."""
         try:
             session = self._open(model, settings, self._options)
         except Exception as error:
@@ -134,6 +136,7 @@ class Device:
         return session
 
     def _open(self, model: str | bytes, settings: Any, options: dict[str, str]) -> Any:
+        """Create a session with these options for the provider, and with the runtime's retry on the CPU turned off."""
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         chosen: list[Any] | None = None
         if self._is_plugin:
@@ -153,6 +156,7 @@ class Device:
         return session
 
     def run_options(self) -> Any:
+        """Return the options for a run. On CUDA and TensorRT they give the arena's memory back after it."""
         options = self._ort.RunOptions()
         if self._shrinks_arena:
             arena = f"gpu:{self._options.get('device_id', 0)}"
@@ -168,6 +172,7 @@ class Device:
         return True
 
     def refuse_missing_library(self, message: str) -> None:
+        """Raise Unavailable if an error says that a CUDA library is missing, which is no fault of the model."""
         if missing := _MISSING_LIBRARY.search(message):
             raise Unavailable(f"{self._provider} lacks a library", _CUDA_ADVICE, missing[0])
 
@@ -189,6 +194,7 @@ class Device:
 
 
 def _refuse_two_wheels(package: str) -> None:
+    """Raise Unavailable if a provider's build of ONNX Runtime is installed beside the plain one."""
     from importlib import metadata  # slow to import, and not needed on the CPU
 
     wheel = package.partition("[")[0]
@@ -204,7 +210,10 @@ def _refuse_two_wheels(package: str) -> None:
 
 @contextlib.contextmanager
 def _logged(ort: Any) -> Iterator[list[str]]:
-    """A list that gains the runtime's warnings when the block ends. Only there does it say which library is missing."""
+    """Yield a list that gains the runtime's warnings when the block ends.
+
+    Only its warnings say which library is missing. It writes them to standard error, so that is redirected meanwhile.
+    """
     said: list[str] = []
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as log:

@@ -21,6 +21,7 @@ _function: Any = None
 
 
 def start(options: dict[str, Any]) -> str:
+    """Import the user's file, find the function or module that they named, and return Python's version."""
     global _function
     file, name, folder = options["source"]
     os.chdir(folder)
@@ -76,6 +77,11 @@ class Session:
         return {"types": sorted({str(weight.dtype).replace("torch.", "") for weight in weights})}
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+        """Call the reference on a copy of the feed, and return its results under the names of the model's outputs.
+
+        When tracing, it returns instead what each of PyTorch's modules gave, numbered in the order in which they
+        returned.
+        """
         given = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in feed.items()}
         inner: list[Any] = []
         recording = _recording(inner) if self._traces else contextlib.nullcontext()

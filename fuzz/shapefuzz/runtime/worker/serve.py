@@ -80,6 +80,10 @@ class _Worker:
         return session.describe()
 
     def run(self, key: int, feed: Any, most_bytes: int, filler: int, soft_timeout: float, thinning: Any) -> Any:
+        """Run a feed in the session under `key`, and return a summary of each output with the seconds that it took.
+
+        Outputs come back whole if together they fit in `most_bytes`. `Runner.run` explains the other arguments.
+        """
         session, options = self._sessions[key]
         thinning = Thinning(*thinning) if thinning else None
         self._fill_with(filler)
@@ -149,8 +153,10 @@ class _Alarm:
             with self._lock:
                 if self._due is None:  # only here, so that quick runs do not wake this thread one by one
                     self._is_set.clear()
-                elif time.monotonic() > self._due[0]:
-                    self._due[1].abandon()
+                    continue
+                deadline, session = self._due
+                if time.monotonic() > deadline:
+                    session.abandon()
 
 
 def _summaries(outputs: dict[str, Any], most_bytes: int, thinning: Thinning | None) -> dict[str, Any]:

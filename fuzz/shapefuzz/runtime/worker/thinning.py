@@ -16,6 +16,7 @@ class Thinning(NamedTuple):
     every_axis: int = 0
 
     def apply(self, name: str, array: Any) -> Any:
+        """Return the output of this name with only the entries that are kept."""
         if name in self.outputs:
             array = _thinned(array, *self.outputs[name])
         if self.every_axis:
@@ -25,6 +26,7 @@ class Thinning(NamedTuple):
 
 
 def _thinned(array: Any, axis: int, kept: int) -> Any:
+    """Return `kept` evenly spaced entries along an axis, or the whole array if it has no more than that."""
     if axis >= array.ndim or array.shape[axis] <= kept:
         return array
     places = np.linspace(0, array.shape[axis] - 1, kept).round().astype(np.int64)
