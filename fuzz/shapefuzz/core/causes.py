@@ -40,6 +40,9 @@ class Why(Enum):
     GIVES_MISFIT = auto()  # as above
     SKIPS_ENTRIES = auto()  # as above, and then its step
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
+    FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
+    STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
+    REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
     MOVES_BATCH = auto()  # the node that then works along the batch
     IN_TRAINING_MODE = auto()

@@ -75,6 +75,8 @@ class Trigger:
     broadcasts: tuple[str, ...] = ()
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
+    # Several shapes run because they have the same area, so a constant that was made for one serves the others too.
+    reuses_a_constant: bool = False
     accept: Accept | None = None
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None

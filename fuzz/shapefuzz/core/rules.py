@@ -8,7 +8,8 @@ from typing import NamedTuple
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, equal
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.intervals import INFINITY
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 
@@ -34,6 +35,35 @@ class Limit:
     def dim(self) -> str | None:
         """The one dim that it is about, if it is about one, whatever the flags."""
         return min(self.demand.variables) if len(self.demand.variables) == 1 and self.setting == TRUE else None
+
+    @property
+    def ceiling(self) -> "Limit | None":
+        """The part that says how large its one dim may be, if the dim has a range of sizes with an upper end."""
+        span = self._span()
+        return None if span is None else Limit(at_most(span.size, int(span.allowed.hull[1])))
+
+    @property
+    def parts(self) -> tuple["Limit", ...]:
+        """This limit with its ceiling set apart, since the end of a table has nothing to do with a kernel or a stride.
+
+        So `2 <= n <= 33` has the parts `n >= 2` and `n <= 33`. A least size and a multiple stay together.
+        """
+        span, ceiling = self._span(), self.ceiling
+        if span is None or ceiling is None:
+            return (self,)
+        rest = [part for part in self.demand.conjuncts if part != span]
+        low = span.allowed.hull[0]
+        if low != -INFINITY:
+            rest.append(at_least(span.size, int(low)))
+        return (Limit(all_of(rest)), ceiling) if rest else (self,)
+
+    def _span(self) -> Within | None:
+        """Return the comparison that keeps the one dim to an unbroken range of several sizes, with an upper end."""
+        for part in self.demand.conjuncts:
+            if self.dim and isinstance(part, Within) and part.size == variable(self.dim):
+                is_range = len(part.allowed.spans) == 1 and part.possible.count > 1
+                return part if is_range and part.allowed.hull[1] != INFINITY else None
+        return None
 
 
 @dataclass(frozen=True)
@@ -75,6 +105,11 @@ def limits_of(condition: Condition, setting: Condition = TRUE) -> list[Limit]:
 def joined(limits: Iterable[Limit]) -> Condition:
     """The condition that all these limits are kept."""
     return all_of(limit.condition for limit in limits)
+
+
+def parts_of(limits: Iterable[Limit]) -> list[Limit]:
+    """Split limits into the parts that can have causes of their own."""
+    return [part for limit in limits for part in limit.parts]
 
 
 class SafeStep(NamedTuple):

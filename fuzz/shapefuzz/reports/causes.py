@@ -79,6 +79,18 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} pads {0} to {1}, but {2:node} takes this input only if nothing is added",
         "add no padding where the size already fits, as (-size) % block does",
     ),
+    Why.FROZEN_PADDING: (
+        "{node} adds fixed amounts, so it pads {0} to {1}, but {3:node} needs it to give {2}",
+        "if those amounts were traced, compute them from the input's shape when you export, as (-size) % block",
+    ),
+    Why.STRETCHES_TO_CONSTANT: (
+        "{node} has a constant of shape {0}, so it broadcasts {1} to {2}, which does not fit at {3:node}",
+        "if that constant was traced from a size, build it from the input's shape when you export",
+    ),
+    Why.REGROUPS_SAMPLES: (
+        "{node} reads {0} as {1}, which merges or splits the samples",
+        "keep the batch as an axis of the target shape, as in view(batch, -1)",
+    ),
     Why.MOVES_ROWS: (
         "{node} reads {0} as {1}, which moves values between samples",
         "if axes are meant to change places, transpose first",

@@ -118,6 +118,9 @@ class _Writer:
             predicate = self._divisibility(atom.divisor, allowed & possible, ~allowed & possible)
             if predicate:
                 return _Clause(self._text(atom.numerator), predicate)
+            excluded = (~allowed & possible).only
+            if excluded is not None and (allowed & possible).count > 1:
+                return _Clause(self._text(subject), _Predicate(f"not {excluded}", is_negative=True))
         if relation := self._relation(subject, allowed):
             return relation
         # An end that no ordinary size gets past goes without saying. A comparison that those sizes decide keeps it.

@@ -36,7 +36,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
         symptom=symptom_text(symptom, nodes, rules.example_text(pair.failing, space, blamed_dims(fault, space))),
-        cause=cause_text(cause, nodes.describe) if cause else None,
+        cause=_cause(fault, space, nodes),
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
         accept=rules.accept_flags(trigger.accept) if trigger.accept else None,
@@ -47,6 +47,30 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         works=_works(trigger),
         reference=_opinion(fault, space),
     )
+
+
+def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:
+    """Return the cause in words. It was checked on one input, so it says so if the headline names other limits too."""
+    if fault.cause is None:
+        return None
+    text = cause_text(fault.cause, nodes.describe)
+    return f"in the example above, {text}" if _has_other_limits(fault, space) else text
+
+
+def _has_other_limits(fault: Fault, space: Space) -> bool:
+    """Return whether the rule has a limit that the example keeps, other than a broken one on another dim."""
+    rule = fault.trigger.rule
+    if rule is None or space.empty_dims(fault.pair.failing):
+        return False
+    point = space.point(fault.pair.failing)
+    kept: set[str] = set()
+    broken: set[str] = set()
+    for limit in rule.limits:
+        for part in limit.condition.conjuncts:
+            # Without its names, the same demand on height and on width counts once.
+            form = part.text(dict.fromkeys(part.variables, "size"))
+            (kept if part.holds(point) else broken).add(form)
+    return bool(broken) and not kept <= broken
 
 
 def shown_shapes(fault: Fault, space: Space) -> Shapes:
@@ -126,7 +150,7 @@ def _note(fault: Fault) -> str | None:
 
 
 def _works(trigger: Trigger) -> str | None:
-    """Examples of sizes that work, only where the rule leaves a reader to work them out."""
+    """Return examples of sizes that work, but only where the rule leaves a reader to work them out."""
     if trigger.rule is None or not trigger.works or not trigger.works[0]:
         return None
     comparisons = trigger.rule.condition.comparisons
@@ -134,4 +158,7 @@ def _works(trigger: Trigger) -> str | None:
         return None
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
-    return f"for example at {names} = {listed(examples, 'or')}"
+    text = f"for example at {names} = {listed(examples, 'or')}"
+    if trigger.reuses_a_constant:
+        text += "; such sizes run, but a constant that was made for one shape may give wrong results at the others"
+    return text

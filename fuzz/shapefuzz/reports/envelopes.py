@@ -57,7 +57,7 @@ def _summary(runs: RunsWhen, space: Space) -> str:
     if steps := space.generation:
         words += f", and the values of {shortened(steps.input)!r} stay under {steps.rows}"
     elif limits == TRUE and runs.is_proved:
-        words += ", with no other limit"
+        words = "sizes are anything from 1 up (the proof does not cover 0)"
     if runs.has_other_errors:
         words += ", apart from the errors above"
     return words

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
+from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.text import byte_size, count, first_of, listed, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 
@@ -14,6 +15,7 @@ _MOST_RANGES = 6
 _MOST_NAMED = 6
 # "Passed" would read as "right", but at most sizes only some of the checks are made.
 DIM_HEADINGS = ("dim", "no failure seen", "failed", "declared by the exporter")
+NO_TABLE = "There is no table of sizes, since the model runs but no size was shown to be clear of the failures above."
 # What an empty input makes the model do, by the kind of the finding.
 _EFFECTS = {
     "error": "fail",
@@ -59,6 +61,14 @@ def _merged(entries: list[Entry]) -> Entry:
     # The first finding's flags would not keep clear of the others.
     diagnosis = dataclasses.replace(first.diagnosis, headline=headline, accept=None)
     return Entry(dataclasses.replace(first, diagnosis=diagnosis), others)
+
+
+def is_wrong_at_all_sizes(report: ModelReport) -> bool:
+    """Return whether wrong results left no size but 0 to pass. A table would then hide where the model runs."""
+    free = [dim for dim in report.dims.values() if dim.tied_to is None]
+    if not free or any(high > 0 for dim in free for _, high in dim.passed):
+        return False
+    return any(finding.severity == "failure" and finding.kind not in RAISED_KINDS for finding in report.findings)
 
 
 def ranges_text(ranges: Ranges) -> str:

@@ -48,7 +48,9 @@ def finding_text(finding: Finding, others: list[Finding]) -> str:
 
 
 def notes(report: ModelReport) -> list[str]:
-    return [*report.notes, *phrases.skipped_text(report)]
+    """Return the notes that end a model's report."""
+    no_table = [phrases.NO_TABLE] if phrases.is_wrong_at_all_sizes(report) else []
+    return [*no_table, *report.notes, *phrases.skipped_text(report)]
 
 
 def check_lines(report: ModelReport) -> list[str]:
@@ -65,8 +67,10 @@ def envelope_lines(report: ModelReport) -> list[str]:
 
 
 def dim_table(report: ModelReport) -> list[tuple[str, ...]]:
-    """The headings, and a row for each free dim. Where branches differ, each gets a row under its dim."""
+    """Return the headings, and a row for each free dim. Where branches differ, each gets a row under its dim."""
     rows: list[tuple[str, ...]] = [phrases.DIM_HEADINGS]
+    if phrases.is_wrong_at_all_sizes(report):
+        return rows
     for label, dim in report.dims.items():
         if dim.tied_to is not None:
             continue

@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.rules import Accept, Rule, is_tangled, joined, limits_of, safe_step
 from shapefuzz.core.text import count, listed, shell_word, shortened
 from shapefuzz.reports.conditions import failing_text, formula_text, running_text
@@ -50,9 +52,21 @@ def when_text(rule: Rule, space: Space) -> str:
         return "at every size"
     tangled = [limit for limit in rule.limits if is_tangled(limit.demand)]
     plain = joined(limit for limit in rule.limits if limit not in tangled)
-    phrases = [_when_broken(plain, space)] if plain != TRUE else []
+    phrases = [_when_broken(_from_least_sizes(plain), space)] if plain != TRUE else []
     phrases += [_at_some_sizes(limit.demand, space) for limit in tangled]
     return ", and ".join(dict.fromkeys(phrases))
+
+
+def _from_least_sizes(demand: Condition) -> Condition:
+    """Raise each lower end to the first size that meets the demand: `n >= 4 and n % 28 <= 3` starts at 28."""
+    for limit in limits_of(demand):
+        if limit.dim is None or len(limit.demand.conjuncts) == 1:
+            continue
+        dim, members = variable(limit.dim), size_set(limit.demand)
+        ranges = [part for part in limit.demand.conjuncts if isinstance(part, Within) and part.size == dim]
+        if members and any(part.allowed.hull[0] > 1 for part in ranges):
+            demand &= at_least(dim, members.ranges[0][0] if members.ranges else members.start)
+    return demand
 
 
 def _when_broken(demand: Condition, space: Space) -> str:
@@ -78,7 +92,7 @@ def limits_text(limits: Condition, space: Space) -> str:
     """The words that follow "runs when". A formula that nobody could take in is left to the JSON report."""
     tangled = [limit.demand for limit in limits_of(limits) if is_tangled(limit.demand)]
     plain = all_of(limit.demand for limit in limits_of(limits) if limit.demand not in tangled)
-    phrases = [running_text(plain, space)] if plain != TRUE else []
+    phrases = [running_text(_from_least_sizes(plain), space)] if plain != TRUE else []
     for demand in tangled:
         long_formula = f"{_dims_text(demand, space)} meet a long formula, which --report-json gives"
         if safe := safe_step(demand, space):

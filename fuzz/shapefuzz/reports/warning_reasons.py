@@ -32,7 +32,7 @@ _REASONS = {
     Because.PADDING_IN_FRONT: (
         "it needs padding in front, as when several prompts are generated at once; padding behind does no harm"
     ),
-    Because.PADDED_SIGNAL: "few models of signals or pictures hide their padding from every layer",
+    Because.PADDED_SIGNAL: "that is common in models of sound or pictures, since some of their layers take no mask",
     Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
     Because.NO_DECODER: "its state is no decoder's cache, so pieces may not be meant to equal the whole",
     Because.BOTH_REFUSE: "the same input fails in the reference too, so this is no fault of the export: {0}",

@@ -106,6 +106,8 @@ def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
     whole, demand = proof.whole_rows, joined(limits)
     if whole.variables.isdisjoint(demand.variables) or is_impossible(~whole, demand & proof.runs, proof.least):
         return limits
+    if proof.rows and is_impossible(at_least(variable(proof.rows.dim), 2), proof.runs, proof.least):
+        return limits  # a single sample has no other to be regrouped with
     if is_impossible(whole, demand & proof.runs, proof.least):
         return []
     return limits_of(simplify(whole & demand, TRUE, proof.least))
@@ -186,7 +188,22 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
             if shared is None:
                 return None
             joint.dims[label] = shared
+    joint = _with_formulas_as_ranges(joint)
     return _without_repetition(joint, space) if len(offers) > 1 else joint
+
+
+def _with_formulas_as_ranges(accept: Accept) -> Accept:
+    """Move each formula on one dim into that dim's range, so that the range has no end which the formula forbids."""
+    dims, where = dict(accept.dims), {}
+    for limit, formula in accept.where.items():
+        label, narrowed = limit.dim, None
+        if label in dims:
+            narrowed = spec_of(dims[label].condition(variable(label)) & limit.demand, dims[label].low)
+        if label and narrowed:
+            dims[label] = narrowed
+        else:
+            where[limit] = formula
+    return Accept(dims, where)
 
 
 def _without_repetition(accept: Accept, space: Space) -> Accept | None:

@@ -8,7 +8,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
 from hypothesis_onnx.shapes.simplify import simplify
 from shapefuzz.core.coverage import RunsWhen
 from shapefuzz.core.faults import Trigger
-from shapefuzz.core.rules import joined
+from shapefuzz.core.rules import joined, parts_of
 from shapefuzz.search.proof import Proof
 
 
@@ -40,12 +40,13 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
 
 
 def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
-    """The limits on sizes that running found, and the graph did not."""
+    """Return the limits on sizes that running found, and the graph did not."""
     space = proof.space
+    foreseen = {*proof.limits, *parts_of(proof.limits)}
     limits = []
     for trigger in errors:
         if trigger.rule and trigger.when is not None and not trigger.needs_empty_input:
-            limits += [limit for limit in trigger.rule.limits if limit not in proof.limits]
+            limits += [limit for limit in trigger.rule.limits if limit not in foreseen]
     if space.generation:  # that limit is a matter of the positions' values, and not of sizes
         limits = [limit for limit in limits if limit.demand != space.generation.limit]
     seen = joined(limits)

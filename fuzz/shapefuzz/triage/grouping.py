@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.shapes.conditions import all_of
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import TooComplexError
 from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.rules import Limit
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import Candidate, Results, showing
 
 
@@ -13,7 +18,7 @@ from shapefuzz.search.runlog import Candidate, Results, showing
 class Group:
     # The leader comes first: the node that the other guards only clear the way for.
     candidates: list[Candidate]
-    # The limits of the graph that their inputs break, or else the dims whose being empty is enough.
+    # The parts of the graph's limits that their inputs break, or else the dims whose being empty is enough.
     limits: frozenset[Limit] = frozenset()
     empty: frozenset[str] = frozenset()
 
@@ -59,13 +64,16 @@ def _urgency(group: Group) -> tuple[bool, bool]:
 
 
 def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[Limit]:
-    """Return the fewest limits that explain an error. None do if it also shows on a plain input that keeps them."""
+    """Return the fewest parts of the graph's limits that explain an error.
+
+    There are none if the error also shows on a plain input that keeps all limits.
+    """
     space, symptom = oracle.space, candidate.symptom
     if symptom.kind not in ("error", "crash") or space.empty_dims(candidate.recipe) or not oracle.bases:
         return frozenset()
     plain = [base.patterns for base in oracle.bases]
     recipes = [recipe for recipe in showing(results, symptom.identity) if not space.empty_dims(recipe)]
-    broken = {recipe: oracle.proof.broken_by(recipe) for recipe in recipes}
+    broken = {recipe: broken_parts(oracle.proof, recipe) for recipe in recipes}
     if any(recipe.patterns in plain and not limits for recipe, limits in broken.items()):
         return frozenset()
     # An input that breaks one limit alone shows that this one is needed. Others count only if nothing explains them.
@@ -73,7 +81,31 @@ def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset
     for limits in sorted(broken.values(), key=len):
         if needed.isdisjoint(limits):
             needed.update(limits)
+    if len(needed) > 1:
+        for limit in needed:
+            if limit == limit.ceiling and _satisfies_node(limit, symptom.node, oracle.proof):
+                return frozenset([limit])
     return frozenset(needed)
+
+
+def broken_parts(proof: Proof, recipe: Recipe) -> list[Limit]:
+    """Return the parts of the graph's limits that an input breaks."""
+    point = proof.space.point(recipe)
+    broken: list[Limit] = []
+    for limit in proof.broken_by(recipe):
+        parts = limit.parts
+        broken += parts if len(parts) == 1 else [part for part in parts if not part.condition.holds(point)]
+    return broken
+
+
+def _satisfies_node(limit: Limit, node: str | None, proof: Proof) -> bool:
+    """Return whether this limit is all that the node asks for. An input past it may break others too, by chance."""
+    guards = [guard.condition for guard in proof.analysis.guards if guard.node == node]
+    try:
+        demand = proof.space.free_condition(all_of(guards))
+    except TooComplexError:
+        return False
+    return bool(guards) and is_impossible(~demand, limit.condition, proof.least)
 
 
 def _empty_dims(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[str]:

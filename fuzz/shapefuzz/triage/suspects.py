@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hypothesis_onnx.axes import Fate
+from hypothesis_onnx.axes import Fate, How, Suspect
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.ops import has_trait
+from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Results
 
@@ -43,6 +44,8 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
         is_accounted_for = has_trait(node, "quantises dynamically") or not shown_to_mix.isdisjoint(reached)
         if is_accounted_for or not meant_to_mix.isdisjoint(node.output) or node.op_type in operators:
             continue
+        if not _outputs_that_lost_rows(oracle, results, suspect, rows.dim).isdisjoint(reached):
+            continue  # that failure has this node as its cause
         fates = {name: fate for name, fate in rows.flow.outputs.items() if name in reached and fate in _TELLING_FATES}
         example = next((recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))), None)
         if fates and example:
@@ -55,6 +58,19 @@ def _outputs_shown_to_mix(results: Results) -> set[str | None]:
     outputs: set[str | None] = set()
     for result in results.values():
         outputs.update(symptom.output for symptom in result.symptoms if symptom.kind == _MIXING)
+    return outputs
+
+
+def _outputs_that_lost_rows(oracle: Oracle, results: Results, suspect: Suspect, dim: str) -> set[str]:
+    """Return the outputs that failed for their number of rows, at sizes where this Reshape regroups the samples."""
+    outputs: set[str] = set()
+    if suspect.how is not How.REGROUPS:
+        return outputs
+    for recipe, result in results.items():
+        for symptom in result.symptoms:
+            has_wrong_rows = isinstance(symptom, Misdeclared) and symptom.dim == dim and result.status == "failed"
+            if has_wrong_rows and symptom.output and suspect.when.holds(oracle.space.point(recipe)):
+                outputs.add(symptom.output)
     return outputs
 
 

@@ -8,19 +8,19 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Pair, Trigger
-from shapefuzz.core.rules import Accept, Limit, Rule, limits_of
+from shapefuzz.core.rules import Accept, Limit, Rule, joined, limits_of, parts_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
 from shapefuzz.search.accepting import accept_for, only_broadcasts
 from shapefuzz.search.proof import Proof
-from shapefuzz.triage.grouping import Group
+from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.value_limits import find_id_limit, find_rough_limit
@@ -28,6 +28,8 @@ from shapefuzz.triage.value_limits import find_id_limit, find_rough_limit
 _MOST_EXAMPLES = 3
 # People mostly feed sizes that are multiples of this.
 _ROUND_SIZE = 8
+# A constant fits its own size, and by broadcasting a size of 1 too.
+_MOST_FIXED_AREAS = 2
 _TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
 
 
@@ -57,13 +59,22 @@ def find_trigger(inquiry: Inquiry, group: Group, pair: Pair, budget: Budget) -> 
 def _as_predicted(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
-    order = {limit: place for place, limit in enumerate(proof.limits)}
-    limits = tuple(sorted(group.limits, key=lambda limit: order.get(limit, 0)))
+    limits = _in_reading_order(group.limits, proof)
     rule = Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
     trigger = _of_rule(inquiry, rule, pair)
     if pair.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
+
+
+def _in_reading_order(parts: frozenset[Limit], proof: Proof) -> tuple[Limit, ...]:
+    """Order the parts as the graph's limits are. Where all parts of a limit are there, it takes their place."""
+    limits = []
+    for limit in proof.limits:
+        own = [part for part in limit.parts if part in parts]
+        limits += [limit] if len(own) == len(limit.parts) else own
+    others = parts.difference(parts_of(proof.limits))
+    return (*sorted(others, key=lambda limit: limit.condition.key), *limits)
 
 
 def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
@@ -75,7 +86,7 @@ def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
     only_raising = []
     for recipe, result in inquiry.results.items():
         raises = any(symptom.kind == "error" for symptom in result.symptoms)
-        broken = proof.broken_by(recipe) if raises else []
+        broken = broken_parts(proof, recipe) if raises else []
         if broken and group.limits.issuperset(broken):
             only_raising.append(space.point(recipe))
     if not only_raising:
@@ -91,7 +102,32 @@ def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
 
 
 def _accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
-    return accept_for(inquiry.oracle.proof, inquiry.oracle.variant.outputs, limits)
+    """Return the flags that keep to these limits, unless they would rule out sizes that are known to be right."""
+    limits = list(limits)
+    accept = accept_for(inquiry.oracle.proof, inquiry.oracle.variant.outputs, limits)
+    return None if accept and _rules_out_right_sizes(inquiry, accept, limits) else accept
+
+
+def _rules_out_right_sizes(inquiry: Inquiry, accept: Accept, limits: list[Limit]) -> bool:
+    """Return whether the flags leave out an input that was found right, because its samples seem to be regrouped.
+
+    The sizes at which the samples stay whole are only the likeliest reading of a Reshape, so a run can refute them.
+    That takes the user's own sample, or a batch that did not mix. A single generated sample may run and be wrong.
+    """
+    oracle, space = inquiry.oracle, inquiry.oracle.space
+    rows = oracle.proof.rows
+    if rows is None or oracle.proof.whole_rows == TRUE:
+        return False
+    plain = [base.patterns for base in oracle.bases]
+    for recipe, result in inquiry.results.items():
+        if result.status != "passed" or recipe.patterns not in plain or space.unusual_input(recipe):
+            continue
+        point = space.point(recipe)
+        keeps_samples_apart = point[rows.dim] > 1 and result.clears("batch_mixing")
+        seems_regrouped = joined(limits).holds(point) and not oracle.proof.whole_rows.holds(point)
+        if (keeps_samples_apart or recipe.uses_sample) and seems_regrouped and not accept.admits(point):
+            return True
+    return False
 
 
 def _by_running(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger:
@@ -242,7 +278,22 @@ def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
         accept = None
     broadcasts = [label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)]
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
-    return Trigger(rule, broadcasts=tuple(broadcasts), works=tuple(smallest_first), accept=accept)
+    is_reused = any(_fixes_an_area(limit, labels, oracle.space) for limit in oracle.proof.limits)
+    return Trigger(
+        rule, broadcasts=tuple(broadcasts), works=tuple(smallest_first), reuses_a_constant=is_reused, accept=accept
+    )
+
+
+def _fixes_an_area(limit: Limit, labels: list[str], space: Space) -> bool:
+    """Return whether a limit fixes the product of several of these dims, as a table of `height * width` rows does."""
+    sides = set(labels) - {space.batch}
+    for part in limit.demand.conjuncts:
+        if not isinstance(part, Within) or part.size.atom is not None:  # a remainder fixes no area
+            continue
+        is_on_an_area = part.size.degree > 1 and len(part.variables & sides) > 1
+        if is_on_an_area and part.possible.count <= _MOST_FIXED_AREAS:
+            return True
+    return False
 
 
 def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:

@@ -57,7 +57,7 @@ CACHED = """g (float[1, new, 4] x, float[1, past, 4] past_key) => (float[1, new,
 @pytest.mark.parametrize("words", CAUSES)
 def test_the_cause_is_named_and_kept(tmp_path, words):
     tried = try_model(tmp_path, CAUSES[words], min_dim=1, max_cases=400)
-    assert tried.failure.diagnosis.cause.startswith(words)
+    assert tried.failure.diagnosis.cause.removeprefix("in the example above, ").startswith(words)
     assert "cause" in node_names(tried.reduced())
     run_both_inputs(tried.case(), tried.failure.kind)
 

@@ -12,7 +12,17 @@ from shapefuzz.core.causes import Cause
 from shapefuzz.core.repairs import Suggestion
 from shapefuzz.core.symptoms import Misdeclared, Symptom
 from shapefuzz.search.proof import Proof
-from shapefuzz.triage.causes import indices, lost_axes, misfits, mixing, outputs, refusals, reshapes, stale_shapes
+from shapefuzz.triage.causes import (
+    constants,
+    indices,
+    lost_axes,
+    misfits,
+    mixing,
+    outputs,
+    refusals,
+    reshapes,
+    stale_shapes,
+)
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.evidence import Evidence
 
@@ -28,14 +38,17 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     lost_axes.changed_rank,
     indices.clamped_table,
     misfits.needless_padding,
+    constants.frozen_padding,
     reshapes.baked_target,
     misfits.misfitting_result,
     misfits.folded_batch,
     misfits.constant_operand,
+    constants.stretched_to_constant,
     lost_axes.emptied,
     indices.baked_trip_count,
     indices.baked_strides,
     indices.end_of_table,
+    indices.end_of_fused_table,
     refusals.own_reason,
 )
 # A graph that does not load may be malformed anywhere, so only the node that the runtime names is looked at.
@@ -47,6 +60,7 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
     indices.clamped_table,
     reshapes.baked_target,
     outputs.resized_output,
+    outputs.regrouped_batch,
     outputs.false_declaration,
 )
 _FOR_MIXING: tuple[Finder, ...] = (

@@ -13,6 +13,8 @@ from shapefuzz.triage.causes.contrast import Contrast, input_tensors
 
 # Exporters write "to the end" as the largest int32, or more.
 _TO_THE_END = 2**31 - 1
+# These operators look up rows of their own weights, by position or by id.
+_WITH_OWN_TABLES = ("EmbedLayerNormalization", "QEmbedLayerNormalization", "RotaryEmbedding", "GroupQueryAttention")
 
 
 def end_of_table(contrast: Contrast) -> Cause | None:
@@ -27,6 +29,18 @@ def end_of_table(contrast: Contrast) -> Cause | None:
     if not shape or not -len(shape) <= axis < len(shape):
         return None
     return Cause(Why.READS_PAST_TABLE, node.name, (shape[axis],))
+
+
+def end_of_fused_table(contrast: Contrast) -> Cause | None:
+    """Name a fused node whose size rule says that it reads past the last row of one of its constant tables."""
+    node, refusal = contrast.node, contrast.refusal
+    if node.op_type not in _WITH_OWN_TABLES or not isinstance(refusal, IndexOutside):
+        return None
+    for name in node.input:
+        shape = contrast.shape(name) or ()
+        if len(shape) == 2 and not contrast.is_fed(name) and shape[0] == refusal.high + 1:
+            return Cause(Why.READS_PAST_TABLE, node.name, (shape[0],))
+    return None
 
 
 def clamped_table(contrast: Contrast) -> Cause | None:

@@ -10,6 +10,7 @@ from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.misfits import Misfit, find_cure
+from shapefuzz.triage.causes.mixing import regrouped_rows
 
 
 def _misdeclared(contrast: Contrast) -> Misdeclared:
@@ -77,10 +78,27 @@ def _absorbs_the_difference(contrast: Contrast, node: onnx.NodeProto) -> bool:
     return gets_another_shape and contrast.passing_shape(made) == contrast.shape(made)
 
 
+def regrouped_batch(contrast: Contrast) -> Cause | None:
+    """Name the Reshape that merges or splits the samples, if the output has the wrong number of rows."""
+    cause = regrouped_rows(contrast) if _is_about_the_batch(contrast) else None
+    return cause and Cause(Why.REGROUPS_SAMPLES, cause.node, cause.facts)
+
+
+def _is_about_the_batch(contrast: Contrast) -> bool:
+    """Return whether the axis that has the wrong size is declared to be the batch."""
+    rows = contrast.proof.rows
+    return rows is not None and _misdeclared(contrast).dim == rows.dim
+
+
 def false_declaration(contrast: Contrast) -> Cause | None:
-    """Where no node is to blame, say what the declaration promises that the graph does not keep."""
+    """Where no node is to blame, say what the declaration promises that the graph does not keep.
+
+    The name of the batch is never blamed. Samples were lost or added, and another name would only hide that.
+    """
     symptom = _misdeclared(contrast)
     if symptom.dim is None or contrast.has_empty_input or _is_stretched_from_one(contrast, symptom):
+        return None
+    if _is_about_the_batch(contrast):
         return None
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
     return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
