@@ -33,6 +33,15 @@ def declaration_text(declaration: Declaration, space: Space) -> str:
     return f"{shortened(label)}={declaration.written}"
 
 
+def _valid_sizes(declaration: Declaration, space: Space) -> str:
+    """Write a range that the exporter declared. A lower end of 0 is no promise, so it is left out."""
+    written = declaration.written
+    if written.spans[0].step > 1 or written.low > 0:
+        return declaration_text(declaration, space)
+    (label,) = variables(declaration.size)
+    return f"{shortened(label)} up to {written.high}"
+
+
 def declarer(declaration: Declaration) -> str:
     return declaration.config or "the exporter"
 
@@ -40,7 +49,7 @@ def declarer(declaration: Declaration) -> str:
 def declared_notes(space: Space) -> list[str]:
     """Say which upper ends a test keeps to, since the user may never have asked for them."""
     bounded = [each for each in space.declarations_in_force if each.written.high is not None]
-    exported = [declaration_text(each, space) for each in bounded if not each.config]
+    exported = [_valid_sizes(each, space) for each in bounded if not each.config]
     notes = []
     if exported:
         notes.append(

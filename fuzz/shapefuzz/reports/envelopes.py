@@ -4,7 +4,7 @@ from hypothesis_onnx.analysis import Reason
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.signature import ITEMS
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, equal
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.sizes import text, variable
 from shapefuzz.core.coverage import RunsWhen
 from shapefuzz.core.results import EnvelopeReport
 from shapefuzz.core.text import shortened
@@ -57,7 +57,9 @@ def _summary(runs: RunsWhen, space: Space) -> str:
     if steps := space.generation:
         words += f", and the values of {shortened(steps.input)!r} stay under {steps.rows}"
     elif limits == TRUE and runs.is_proved:
-        words = "sizes are anything from 1 up (the proof does not cover 0)"
+        has_ties = any(label != text(tie.size, space.reading_order) for label, tie in space.ties.items())
+        ties = ", apart from the ties between dims" if has_ties else ""
+        words = f"sizes are anything from 1 up{ties} (the proof does not cover 0)"
     if runs.has_other_errors:
         words += ", apart from the errors above"
     return words

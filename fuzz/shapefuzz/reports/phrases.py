@@ -84,7 +84,10 @@ def declared_text(dim: DimReport) -> str:
     if dim.declared is None:
         return ""
     low, high = dim.declared
-    return f"{low} or more" if high is None else ranges_text(((low, high),))
+    # PyTorch writes a lower end of 0 where none was asked for, so that is no promise.
+    if high is None:
+        return f"{low} or more" if low else "no limit"
+    return ranges_text(((low, high),)) if low else f"up to {high}"
 
 
 def basis_text(envelope: EnvelopeReport) -> str:

@@ -42,7 +42,8 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Doubt.ROWS_ALIKE: "the rows were not verified, since no two inputs gave different answers; add --sample FILE",
     Doubt.RANDOM: "{0!r} was not verified, since it comes from a random operator",
     Doubt.QUANTISED: "rows of {0!r} differ from the same rows alone; dynamic quantisation shares one scale among them",
-    Doubt.NOT_COMPARED: "{0!r} was not verified: it is no tensor, is too large, or has a size that the values decide",
+    Doubt.NOT_COMPARED: "{0!r} was not verified: it is no tensor, is too large, has a size that the values decide, "
+    "or held only NaN at every size tried",
     Obstacle.PINS: "no edit was found that lets {node} take another {0}; with the dims freed it gets {1}. " + _EXPORT,
     Obstacle.FOLDED_TABLE: "{node} has a constant of shape {1} that holds values for the traced {0} alone. "
     "Export again with that axis dynamic, and compute the constant from the input's shape",

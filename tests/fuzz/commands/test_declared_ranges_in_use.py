@@ -68,7 +68,7 @@ def test_a_narrowed_range_is_shown_and_kept_to_and_a_wider_one_is_warned_of(tmp_
     model = declaring(ANY_SIZE, "batch: VR[1, 8], seq: VR[0, 256]")
     report = try_model(tmp_path, model, max_cases=200).report
     assert (report.dims["batch"].passed, report.dims["seq"].passed) == (((0, 32),), ((0, 256),))
-    assert any("seq=0..256" in note and "narrowed" in note for note in report.notes)
+    assert any("seq up to 256" in note and "narrowed" in note for note in report.notes)
     assert not any("--compare" in note for note in report.notes)
 
     wider = try_model(tmp_path, model, dims={"seq": "1..1024"}, max_cases=40).report

@@ -49,6 +49,26 @@ def test_a_cause_says_that_it_is_of_the_example_where_the_headline_has_other_lim
     assert one.diagnosis.cause.startswith("Reshape")
 
 
+def test_no_sizes_are_offered_that_leave_out_a_batch_which_was_found_right(tmp_path):
+    """The Reshape cuts through a batch of 3, but the next one puts the samples back together unharmed."""
+    text = """g (float[batch, time, 2] x) => (float[batch, time, 2] y) {
+        traced = Reshape(x, $[2, 3, 2])  active = Tanh(traced)  shape = Shape(x)  y = Reshape(active, shape)
+    }"""
+    assert try_model(tmp_path, text, **QUICK).failure.diagnosis.accept is None
+
+
+def test_windows_behind_a_baked_batch_are_offered_at_every_size_that_runs(tmp_path):
+    text = """g (float[batch, length, 2] x) => (float[batch, length, 2] y) {
+        [windows] windows = Reshape(x, $[0, -1, 4, 2])  rows = Reshape(windows, $[-1, 4, 2])  active = Tanh(rows)
+        length = Shape <start = 1, end = 2> (x)  count = Div(length, $[4])
+        target = Concat <axis = 0> ($[1], count, $[4, -1])  back = Reshape(active, target)
+        flat_target = Concat <axis = 0> ($[1], length, $[-1])  flat = Reshape(back, flat_target)
+        [sum] y = Add(x, flat)
+    }"""
+    found = causes(try_model(tmp_path, text, **ERRORS))
+    assert {finding.diagnosis.accept for finding in found.values()} == {"--dim batch=1", "--dim length=4..:4"}
+
+
 def test_a_pad_with_traced_amounts_is_blamed_for_a_remainder(tmp_path):
     text = """g (float[1, length] x) => (float[?, 4] y) {
         [guilty] padded = Pad(x, $[0, 0, 0, 1])  active = Tanh(padded)  y = Reshape(active, $[-1, 4])

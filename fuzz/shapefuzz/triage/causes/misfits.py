@@ -279,7 +279,7 @@ def _is_written_in(contrast: Contrast, node: onnx.NodeProto, size: int) -> bool:
 def _follows_a_changed_dim(contrast: Contrast, cure: Cure) -> bool:
     """Whether each size that a cure changes follows a dim in which the failing and the passing input differ.
 
-    A wrong product can be mended at either factor, but only one of them differs under the passing input.
+    A wrong product can be repaired at either factor, but only one of them differs under the passing input.
     """
     formulas = contrast.formulas(cure.node.output[0])
     for formula, size, wanted in zip(formulas, cure.shape, cure.wanted, strict=True):
