@@ -10,6 +10,7 @@ from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.printing import subject_of
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
@@ -288,9 +289,11 @@ def _fixes_an_area(limit: Limit, labels: list[str], space: Space) -> bool:
     """Return whether a limit fixes the product of several of these dims, as a table of `height * width` rows does."""
     sides = set(labels) - {space.batch}
     for part in limit.demand.conjuncts:
-        if not isinstance(part, Within) or part.size.atom is not None:  # a remainder fixes no area
+        if not isinstance(part, Within):
             continue
-        is_on_an_area = part.size.degree > 1 and len(part.variables & sides) > 1
+        _, subject, _ = subject_of(part.size)
+        is_a_product = subject.atom is None  # and no remainder, which fixes no area
+        is_on_an_area = is_a_product and part.size.degree > 1 and len(part.variables & sides) > 1
         if is_on_an_area and part.possible.count <= _MOST_FIXED_AREAS:
             return True
     return False

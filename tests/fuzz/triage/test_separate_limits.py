@@ -107,6 +107,11 @@ def test_a_baked_grid_is_blamed_where_it_is_broadcast_and_other_sides_are_only_s
     assert "may give wrong results" in failure.diagnosis.works
 
 
+def test_an_area_that_must_only_be_a_multiple_has_no_constant_to_warn_of(tmp_path):
+    text = "g (float[1, height, width] x) => (float[?, 6] y) { y = Reshape(x, $[-1, 6]) }"
+    assert "constant" not in try_model(tmp_path, text, **ERRORS).failure.diagnosis.works
+
+
 def test_a_fused_embedding_is_said_to_read_past_its_table(tmp_path):
     text = """g (int32[1, length] input_ids) => (float[1, length, 4] y) {
         y, index = com.microsoft.EmbedLayerNormalization(input_ids, "", $(50, 4), $(12, 4), "", $(4,), $(4,))
