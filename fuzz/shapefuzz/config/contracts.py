@@ -65,9 +65,10 @@ def _narrower(first: Clause, second: Clause) -> Clause:
 
 
 def _for_the_cached_steps(pipeline: Pipeline, dims: dict[str, Clause]) -> list[Clause]:
-    """Restate a loop's greatest number of tokens in its cached step's own dims, as in `past + 1 <= 1024`.
+    """Return `where` clauses that give each cached decoder the pipeline's limit on tokens, as in `past + 1 <= 1024`.
 
-    The step needs that when it is tested alone.
+    The pipeline has one dim for all tokens. The cached decoder's file has `past` and `new` instead, so it needs this
+    form when it is tested alone. Only a dim with a plain name can stand in a formula; any other `new` counts as 1.
     """
     clauses = []
     for lengths in pipeline.lengths.values():
@@ -75,5 +76,5 @@ def _for_the_cached_steps(pipeline: Pipeline, dims: dict[str, Clause]) -> list[C
         sizes = SizeSet.parse(clause.value) if clause and clause.accepted else None
         if lengths.past and lengths.past.isidentifier() and sizes and sizes.high is not None:
             new = lengths.new if lengths.new and lengths.new.isidentifier() else 1
-            clauses.append(Clause("", f"{lengths.past} + {new} <= {sizes.high}", WHOLE_LENGTH))
+            clauses.append(Clause(name="", value=f"{lengths.past} + {new} <= {sizes.high}", comment=WHOLE_LENGTH))
     return clauses

@@ -121,7 +121,7 @@ class Reproducer:
 
 
 def sparse_values(graph: Graph) -> dict[str, onnx.TensorProto]:
-    """The stored values of each sparse initializer, by its name."""
+    """The stored values of each sparse initializer, by name, so that they are treated like other weights."""
     values = {}
     for inner in graphs_in(graph.model.graph):
         for sparse in inner.sparse_initializer:

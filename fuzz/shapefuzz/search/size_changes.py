@@ -42,13 +42,16 @@ def size_changes(oracle: Oracle) -> SizeChanges | None:
 
 
 def lost_inputs(oracle: Oracle) -> list[Recipe]:
-    """Return a small input for each branch that only the other file should take."""
+    """Return inputs that the reference should run and this model should refuse, so that the search shows the loss.
+
+    There is at most one, a small one, for each setting of the inputs that select branches.
+    """
     changes, space = size_changes(oracle), oracle.space
     if changes is None or changes.lost == FALSE:
         return []
     runs_only_there = changes.theirs & ~oracle.proof.runs
     if not runs_only_there.variables <= oracle.proof.least.keys():
-        return []
+        return []  # it depends on a dim that only the reference has, which no recipe can set
     found = [space.nearest_intended(smallest_valid(oracle.proof, base), runs_only_there) for base in oracle.bases]
     return [recipe for recipe in found if recipe]
 

@@ -46,7 +46,7 @@ class SecondTarget(Reference):
             )
 
     def rules_out(self, variant: Variant) -> NotChecked | None:
-        """Return why not, if nobody asked for this comparison and the model does not load on the CPU."""
+        """Return why a comparison that nobody asked for is left out: the model does not load on the CPU."""
         if not self.runner.target.is_implied:
             return None
         loaded = self.runner.load(self.program(variant))
@@ -86,7 +86,10 @@ class ConvertedFile(SecondTarget):
         return self._program
 
     def rules_out(self, variant: Variant) -> NotChecked | None:
-        """Return why not, unless the model is unedited and each input of the file has a fitting one here."""
+        """Return why the file cannot be compared with this variant, or None if it can.
+
+        It can if the variant is the unedited model, and each input of the file matches one of ours in some layout.
+        """
         ports = self.ports(variant)
         fitting = [other for other in ports.inputs.values() if other.orders] if ports else []
         if ports and variant.is_original and len(fitting) == ports.input_count:

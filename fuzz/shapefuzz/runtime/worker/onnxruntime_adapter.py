@@ -21,8 +21,8 @@ import onnxruntime as ort
 
 _RELEASE = tuple(map(int, ort.__version__.split(".")[:2]))
 # Older releases look for external weights only beside a model that they read from a file.
-_FINDS_WEIGHTS_OF_BYTES = (1, 21)
-_TAKES_NARROW_TYPES = (1, 20)
+_FIRST_TO_FIND_WEIGHTS_OF_BYTES = (1, 21)
+_FIRST_TO_TAKE_NARROW_TYPES = (1, 20)
 # Without repacking, this operator expands all its weights in every run.
 _NEEDS_REPACKING = b"MatMulNBits"
 _NARROW_TYPES = {f"tensor({element.onnx_name})": name for name, element in narrow.TYPES.items()}
@@ -42,9 +42,13 @@ def start(options: dict[str, Any]) -> str:
 
 
 def load(model: str | bytes, options: dict[str, Any]) -> _Session:
+    """Open a session on the device that `start` chose, or on the CPU. `model` is a path or a serialised model.
+
+    An old release must load bytes with external weights from a scratch folder, which is removed afterwards.
+    """
     settings = _settings(model, options)
     with contextlib.ExitStack() as stack:
-        if _RELEASE < _FINDS_WEIGHTS_OF_BYTES and isinstance(model, bytes):
+        if _RELEASE < _FIRST_TO_FIND_WEIGHTS_OF_BYTES and isinstance(model, bytes):
             model = _beside_its_weights(model, stack)
         if _device:
             return _Session(_device.open(model, settings))
@@ -168,7 +172,7 @@ def _wrapped(value: Any) -> Any:
 
 def _narrow_in(tensor: Raw) -> Any:
     """An input of a type that NumPy lacks, as an OrtValue."""
-    if _RELEASE < _TAKES_NARROW_TYPES:
+    if _RELEASE < _FIRST_TO_TAKE_NARROW_TYPES:
         problem = f"ONNX Runtime {ort.__version__} cannot be given {tensor.dtype} from Python"
         raise Unavailable(problem, "Upgrade it to 1.20 or newer.")
     # The runtime wants an array of the full shape, and reads the packed values from its leading bytes.

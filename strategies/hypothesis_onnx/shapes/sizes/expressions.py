@@ -222,7 +222,10 @@ class Expr(Symbolic):
 
     @cached_property
     def relaxed(self) -> Relaxed:
-        """This size with its divisions by constants made exact, and bounds on what the rounding had changed."""
+        """This size as exact fractions plus a bounded rest: x // 4 is x / 4, plus something from -3/4 to 0.
+
+        Terms can then cancel, which gives tighter bounds, and their factors show how fast the size grows.
+        """
         terms: dict[Monomial, Fraction] = {}
         low = high = Fraction(0)
         for monomial, factor in self.terms:
