@@ -40,4 +40,7 @@ class ProgressReporter:
         if now - self._said_at > _PROGRESS_SECONDS:
             self._said_at = now
             cases, seconds = (log.cases, log.seconds) if log else (0, 0)
-            self.emit(Progress(self.model, self._activity, cases, self.failures, seconds))
+            has_unconfirmed = log is not None and bool(log.failures) and not self.failures
+            self.emit(
+                Progress(self.model, self._activity, cases, self.failures, seconds, has_unconfirmed=has_unconfirmed)
+            )

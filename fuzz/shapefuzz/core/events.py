@@ -1,7 +1,7 @@
 """What the engine says while it works. It prints nothing; the terminal and the reports listen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shapefuzz.core.results import Finding, ModelReport
 
@@ -13,6 +13,8 @@ class Progress:
     cases: int
     findings: int
     seconds: float
+    # The search has seen a failure that is still to be confirmed and explained.
+    has_unconfirmed: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class TerminalReport:
         line = f"{event.model}: {event.activity}, {count(event.cases, 'case')}, {event.seconds:.0f} s"
         if event.findings:
             line += f", {count(event.findings, 'failure')} so far"
+        elif event.has_unconfirmed:
+            line += ", something has failed"
         self._running[event.model] = line
         self.screen.status(list(self._running.values()))
         if not self.screen.is_terminal and time.monotonic() - self._logged_at > _LOG_SECONDS:

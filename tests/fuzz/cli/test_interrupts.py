@@ -27,6 +27,7 @@ def read_until(terminal, pattern):
         while not (pattern and re.search(pattern, shown)):
             ready = select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0]
             assert ready, shown
+            assert time.monotonic() < deadline, shown[-2000:]
             if not (chunk := os.read(terminal, 4096)):
                 break
             shown += chunk
@@ -55,7 +56,7 @@ def searching(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True, **streams) as process:
         try:
             os.close(theirs)
-            read_until(ours, rb"random[^\n]* [1-9] found")
+            read_until(ours, rb"random[^\n]* something has failed")
             workers = psutil.Process(process.pid).children(recursive=True)
             assert workers
             yield process, ours, workers

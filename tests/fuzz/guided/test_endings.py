@@ -63,4 +63,4 @@ def test_fuzzing_processes_that_keep_dying_end_the_run_with_the_reason(tmp_path)
 
         wait_until(kill_them)
     assert run.process.returncode == 2
-    assert "round after round of fuzzing fails: its process died of SIGKILL" in run.output
+    assert "the fuzzing processes fail again and again: its process died of SIGKILL" in run.output

@@ -1,8 +1,8 @@
 """Lets a run reuse the memory that it has just freed.
 
-Sessions run without an arena, which would keep memory for every shape ever seen. But glibc hands each large tensor
-back to the system at once, and to get fresh pages for the next one can take a fifth of a run. Other allocators are
-left as they are.
+Sessions run without an arena, which would keep memory for every shape ever seen. But glibc soon hands a freed tensor
+back to the system, and to get fresh pages for the next one can take a fifth of a run. Other allocators are left as
+they are.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ import ctypes
 import platform
 
 # The numbers of glibc's settings, from malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_USUAL_MMAP_MAX = 65536
-_NEVER = 2**31 - 1
-# An idle worker keeps this much for its next run.
-_KEPT_BYTES = 32 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# A larger block still goes back as soon as it is freed. In the heap, such blocks leave holes that add up.
+_LARGEST_REUSED_BYTES = 32 * 2**20
+# How much free memory a worker may hold during a run, and while it is idle.
+_KEPT_IN_A_RUN, _KEPT_WHILE_IDLE = 256 * 2**20, 32 * 2**20
 
 
 class Heap:
@@ -25,19 +25,14 @@ class Heap:
         self._glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
         self._is_tuned = False
 
-    def prepare_for_run(self) -> None:
-        """From now on, what is freed stays with the process."""
-        if self._glibc:
+    def keep_freed_memory(self) -> None:
+        """From now on, what is freed mostly stays with the process."""
+        if self._glibc and not self._is_tuned:
             self._is_tuned = True
-            self._glibc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
-            self._glibc.mallopt(_M_MMAP_MAX, 0)
-
-    def prepare_for_load(self) -> None:
-        """From now on, a large block goes back when it is freed. The copies that loading makes are not used again."""
-        if self._glibc and self._is_tuned:
-            self._glibc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+            self._glibc.mallopt(_M_TRIM_THRESHOLD, _KEPT_IN_A_RUN)
+            self._glibc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
 
     def trim(self) -> None:
         """Give back nearly all that is free."""
         if self._glibc and self._is_tuned:
-            self._glibc.malloc_trim(ctypes.c_size_t(_KEPT_BYTES))
+            self._glibc.malloc_trim(ctypes.c_size_t(_KEPT_WHILE_IDLE))

@@ -70,7 +70,6 @@ class _Worker:
         """Load a model under a key, after dropping the sessions that are not in `keep`. Returns its description."""
         self._sessions = {kept: self._sessions[kept] for kept in keep}
         self._fill_with(0)
-        self.heap.prepare_for_load()
         os.chdir(folder)
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
@@ -91,7 +90,7 @@ class _Worker:
         try:
             if options["served"]:
                 return served_run(session, wire.unpack(feed), options["served"]["callers"])
-            self.heap.prepare_for_run()
+            self.heap.keep_freed_memory()
             return summarised_run(session, wire.unpack(feed), most_bytes, options["traces"], thinning)
         finally:
             self._alarm.set(session, 0)

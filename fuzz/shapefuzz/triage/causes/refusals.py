@@ -35,6 +35,7 @@ def own_reason(contrast: Contrast) -> Cause | None:
             return Cause(Why.DOES_NOT_DIVIDE, node.name, facts(size, divisor))
         case refusals.PartsMisfit(parts, axis, shape) if not any(map(contrast.is_fed, node.input[1:])):
             return Cause(Why.CONSTANT_PARTS, node.name, facts(parts, axis, shape))
-        case refusals.WrongCount(shape, target):
+        # Below -1 a size means nothing, and then the count is not the trouble.
+        case refusals.WrongCount(shape, target) if not any(isinstance(size, int) and size < -1 for size in target):
             return Cause(Why.TARGET_DOES_NOT_FIT, node.name, facts(target, shape))
     return None
