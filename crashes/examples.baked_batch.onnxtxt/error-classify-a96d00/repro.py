@@ -18,7 +18,7 @@ KIND = 'error'
 INPUTS = HERE / ("passing" if "passing" in sys.argv[1:] else "test_data_set_0")
 
 
-def load(optimise=True):
+def load(optimise=True, model=MODEL):
     """A function from a feed to the outputs by name."""
     import onnxruntime as ort
 
@@ -26,7 +26,7 @@ def load(optimise=True):
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(MODEL, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feed: dict(zip(names, session.run(names, feed)))
 

@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace as namespace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ KIND = 'empty_output'
 INPUTS = HERE / ("passing" if "passing" in sys.argv[1:] else "test_data_set_0")
 
 
-def load(optimise=True):
+def load(optimise=True, model=MODEL):
     """A function from a feed to the outputs by name."""
     import onnxruntime as ort
 
@@ -26,7 +27,7 @@ def load(optimise=True):
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(MODEL, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feed: dict(zip(names, session.run(names, feed)))
 
@@ -57,11 +58,24 @@ def read_feed():
     return dict(map(read_tensor, INPUTS.glob("input_*.pb")))
 
 
+SESSIONS = {}
+
+
+def run(feed, optimise=True, filler=0):
+    if (optimise, filler) not in SESSIONS:
+        SESSIONS[optimise, filler] = load() if optimise else load(optimise=False)
+    return SESSIONS[optimise, filler](feed)
+
+
+def reproduce(feed, symptom, run):
+    """Return a sentence for repro.py while the output is empty, and otherwise None."""
+    result = run(feed)[symptom.output]
+    return None if result.size else f'{symptom.output} comes back as {list(result.shape)}'
+
+
 def fault():
-    output = 'boxes'
-    result = load()(read_feed())[output]
-    if result.size == 0:
-        return f"{output} comes back as {list(result.shape)}"
+    symptom = namespace(output='boxes', shape=[0, 1])
+    return reproduce(read_feed(), symptom, run)
 
 
 if __name__ == "__main__":
