@@ -89,6 +89,9 @@ def detect(run: Run) -> Seen:
     for along in run.variant.semantics.padded_axes:
         if any(run.feed[name].shape[axis] < 2 for name, axis in along.padded.items()):
             continue
+        length, _ = length_and_padding(run.feed, along)
+        if any(run.feed[name].shape[axis] < length for name, axis in along.masks.items()):
+            continue  # the mask is broadcast, so it cannot hide single positions
         trial = _Trial(run, comparer, along)
         try:
             found += trial.symptoms()

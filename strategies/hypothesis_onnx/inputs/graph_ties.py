@@ -101,6 +101,8 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
                 demands.update(dict.fromkeys(_clauses(guard.condition), guard))
     labels = set(space.labels.values())
     obeyed = all_of(constraint.condition for constraint in space.constraints)
+    # For each relation, the dims that were tied when it was looked at.
+    tied_then: dict[Condition, set[str]] = {}
     # The broadest come first: a mask that must cover the new tokens, and must not outgrow the cache with them,
     # is as long as both.
     for demand in sorted(demands, key=_breadth, reverse=True):
@@ -109,6 +111,13 @@ def _obeying(space: Space, graph: Graph, paths: list[Path]) -> Space:
             space = _with_channels(space, demand, guard.node)
         elif len(demand.variables) > 1 and demand.variables <= labels and not _follows(demand, obeyed):
             space = _with_relation(space, demand, guard.node, paths)
+            tied_then[demand] = set(space.ties)
+    # Where no two axes share a name, a demand may become a plain equality only under the ties of later ones.
+    for demand, tied in tied_then.items():
+        if demand.variables & (space.ties.keys() - tied):
+            again = _with_relation(space, demand, demands[demand].node, paths)
+            if len(again.ties) > len(space.ties):
+                space = again
     return _with_shared_pins(space, graph, demands)
 
 

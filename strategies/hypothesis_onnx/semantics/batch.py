@@ -10,6 +10,7 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.dim_kinds import is_once_per_input, passes_messages
+from hypothesis_onnx.semantics.state_pairs import KnownShapes
 from hypothesis_onnx.semantics.values import Batch, Quiet, RowLayout
 from hypothesis_onnx.shapes.sizes import variable
 
@@ -38,7 +39,10 @@ def follow_batch(graph: Graph, space: Space, analysis: Analysis) -> BatchFlow | 
     flow = follow_axis(graph, analysis, axes, variable(dim), space.free)
     if space.batch:
         return BatchFlow(dim, space.batch_basis, axes, flow)
-    if {Fate.KEEPS, Fate.FOLDS, Fate.UNKNOWN}.isdisjoint(flow.outputs.values()):
+    has_rows = not {Fate.KEEPS, Fate.FOLDS, Fate.UNKNOWN}.isdisjoint(flow.outputs.values())
+    # Rows that are taken apart and joined again are lost to the analysis, but the output still grows with them.
+    shapes = KnownShapes(space, analysis)
+    if not has_rows and not any(shapes.follows(output, dim) for output in flow.outputs):
         return None
     return BatchFlow(dim, Basis.PROVED if flow.is_independent else Basis.GUESSED, axes, flow)
 

@@ -50,7 +50,12 @@ def classify_dims(space: Space, graph: Graph, shapes: Shapes) -> Space:
 
 def passes_messages(graph: Graph) -> bool:
     """Return whether the model looks like a graph network, whose first axis counts nodes and is no batch."""
-    return bool(nodes_with(graph, "scatters"))
+    scatters = nodes_with(graph, "scatters")
+    if not scatters:
+        return False
+    # An assignment to a slice is exported as a scatter too, but its indices come from the shapes alone.
+    from_values = graph.descendants((value.name for value in graph.model.graph.input), by_value=True)
+    return any(not from_values.isdisjoint(node.input[1:2]) for node in scatters)
 
 
 def is_once_per_input(space: Space, label: str) -> bool:

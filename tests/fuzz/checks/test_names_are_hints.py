@@ -51,6 +51,17 @@ def test_mixing_along_an_unnamed_axis_is_a_warning_until_the_batch_is_stated(tmp
     assert try_model(tmp_path, text, batch_dim="s77", **QUICK).failure.node == "softmax"
 
 
+def test_rows_that_are_cut_apart_and_joined_again_are_checked_under_any_name(tmp_path):
+    text = """g (float[s77, 4] x) => (float[s77, 4] y) {
+        head = Slice(x, $[0], $[2])
+        rest = Slice(x, $[2], $[9223372036854775807])
+        lost = Mul(rest, $0.0)
+        y = Concat <axis = 0> (head, lost)
+    }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert [finding.severity for finding in report.findings if finding.kind == "batch_mixing"] == ["warning"]
+
+
 def test_the_user_can_say_that_there_is_no_batch(tmp_path):
     tried = try_model(tmp_path, SOFTMAX.replace("DIM", "batch") % 0, batch_dim="none", **QUICK)
     tried.assert_quiet()
@@ -88,3 +99,22 @@ def test_a_head_size_with_the_name_of_a_cache_is_no_cache(tmp_path, sign, failur
     report = try_model(tmp_path, text, checks=frozenset({"step_mismatch"}), max_cases=25, reduce_time=0).report
     assert [failure.kind for failure in report.failures] == failures
     assert report.checks["step_mismatch"].status == ("failed" if failures else "tested")
+
+
+def test_a_decoder_is_tied_and_checked_though_no_two_axes_share_a_name(tmp_path):
+    text = """g (int64[a, b] input_ids, int64[c, d] attention_mask, int64[e, f] position_ids, float[g, h, 4] past_key)
+        => (float[?, ?, 4] y, float[?, ?, 4] present_key) {
+        words = Gather($(12, 4), input_ids)
+        places = Gather($(2048, 4), position_ids)
+        states = Add(words, places)
+        present_key = Concat <axis = 1> (past_key, states)
+        turned = Transpose <perm = [0, 2, 1]> (present_key)
+        scores = MatMul(states, turned)
+        real = Cast <to = 1> (attention_mask)
+        row = Unsqueeze(real, $[1])
+        masked = Mul(scores, row)
+        y = MatMul(masked, present_key)
+    }"""
+    report = try_model(tmp_path, text, max_cases=25, reduce_time=0).report
+    assert {name: dim.tied_to for name, dim in report.dims.items() if name in "dg"} == {"d": "h + b", "g": "a"}
+    assert "step_mismatch" in [failure.kind for failure in report.failures]  # it has no causal mask
