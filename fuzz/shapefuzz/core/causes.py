@@ -14,6 +14,7 @@ class Why(Enum):
     STALE_STORED_SHAPE = auto()  # the stated type, the real shape, the stated shape in numbers
     STALE_STORED_AXES = auto()  # as above
     SHARED_DIM_NAME = auto()  # the name, an input and the size that it has there, another such pair
+    FIXED_WINDOW = auto()  # its output, the same under the passing input
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output

@@ -34,6 +34,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "the branches of {node} differ in their number of axes: it gives {0} here, and {1} for an input that works",
         "",
     ),
+    Why.FIXED_WINDOW: (
+        "{node} has a window of fixed size, so it gives {0} here, and the squeeze after it needs {1}",
+        "pool over the whole axis, as with amax or mean, and not with a kernel of the traced length",
+    ),
     Why.CHANGES_RANK: ("{node} gives {0} here, but {1}, with another number of axes, for an input that works", ""),
     Why.CLAMPS_TO_TABLE: ("{node} asks for {0} entries of a table that has {1}, and clamps; " + _A_LIMIT, ""),
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
@@ -50,7 +54,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel, which spans {1}", ""),
     Why.FEWER_THAN_K: (
         "{node} asks for the best {0} of only {1}",
-        "take the smaller of k and the size of that axis, with a Min",
+        "take the smaller of k and the size of that axis, with a Min, and do so wherever else k is used",
     ),
     Why.REFLECTS_TOO_MUCH: ("{node} pads {0} by mirroring it, which needs each axis to be longer than its padding", ""),
     Why.DROPS_TRACED_AXIS: (

@@ -210,3 +210,17 @@ def test_a_question_mark_that_two_axes_have_for_a_name_is_blamed(tmp_path):
     failure = failures_of(tmp_path, text)[0]
     assert failure.origin is None
     assert "both called '?'" in failure.diagnosis.cause
+
+
+def test_a_squeeze_that_stays_undone_is_blamed_on_the_pool_whose_window_was_traced(tmp_path):
+    text = """g (float[1, 4, time] x) => (float[1, 2] y) {
+        [pool] pooled = MaxPool <kernel_shape = [6], strides = [6]> (x)
+        left = Shape <start = 2> (pooled)
+        is_one = Equal(left, $[1])
+        row = If(is_one) <
+            then_branch = drop () => (dropped) { dropped = Squeeze(pooled, $[2]) },
+            else_branch = keep () => (kept) { kept = Identity(pooled) }>
+        [classify] y = Gemm(row, $(4, 2))
+    }"""
+    failure = try_model(tmp_path, text, dims={"time": "6.."}, max_cases=30, reduce_time=0).failure
+    assert (failure.node, failure.origin) == ("classify", "pool")

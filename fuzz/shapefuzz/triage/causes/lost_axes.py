@@ -86,10 +86,22 @@ def changed_rank(contrast: Contrast) -> Cause | None:
         return None
     why = Why.CHANGES_RANK
     if node.op_type == "If":
+        if pool := _pool_before_squeeze(contrast, node, shape):
+            return Cause(Why.FIXED_WINDOW, pool.name, (shape, contrast.passing_shape(pool.output[0])))
         why = Why.TAKES_OTHER_BRANCH
     elif node.op_type == "Squeeze" and not any(node.input[1:]) and not attribute(node, "axes"):
         why = Why.DROPS_EVERY_AXIS
     return Cause(why, node.name, (shape, usual))
+
+
+def _pool_before_squeeze(contrast: Contrast, branching: onnx.NodeProto, shape: Shape) -> onnx.NodeProto | None:
+    """PyTorch exports squeeze(dim) as an If. Return the pool whose result it left as it was, but squeezes elsewhere."""
+    for name in reads(branching):
+        pool, usual = contrast.graph.producer.get(name), contrast.passing_shape(name)
+        is_pool = pool is not None and has_trait(pool, "slides window") and not has_trait(pool, "convolves")
+        if is_pool and contrast.shape(name) == shape and usual and usual.count(1) > shape.count(1):
+            return pool
+    return None
 
 
 def _rank_is_at_fault(contrast: Contrast) -> bool:
