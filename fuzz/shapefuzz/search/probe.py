@@ -167,6 +167,10 @@ def _starts(variant: Variant, proof: Proof) -> Iterator[Recipe]:
     first = first.resized({label: size for label, size in variant.working.relaxed.items() if label in space.dims})
     yield valid_input(proof, first, variant) or space.nearest(first) or first
     yield from space.sample_recipes
+    if space.batch is None:  # a first axis that was only guessed to be the batch may be a length, for which 1 is short
+        guessed = [label for label, dim in space.dims.items() if dim.kind == "batch"]
+        longer = space.resized(first, dict.fromkeys(guessed, _OPENINGS[0]["length"]))
+        yield valid_input(proof, longer, variant) or longer
     for recipe in others:
         yield valid_input(proof, recipe, variant) or recipe
 

@@ -118,3 +118,23 @@ def test_a_decoder_is_tied_and_checked_though_no_two_axes_share_a_name(tmp_path)
     report = try_model(tmp_path, text, max_cases=25, reduce_time=0).report
     assert {name: dim.tied_to for name, dim in report.dims.items() if name in "dg"} == {"d": "h + b", "g": "a"}
     assert "step_mismatch" in [failure.kind for failure in report.failures]  # it has no causal mask
+
+
+def test_a_hang_on_short_inputs_is_found_though_the_length_looks_like_a_batch(tmp_path):
+    text = """g (float[s77, 2] x) => (float[s77, 2] y) {
+        shape = Shape(x)
+        length = Gather(shape, $0)
+        is_short = Less(length, $6)
+        y = Loop("", is_short, x) <body = turn (int64 i, bool going, float[?, 2] a) => (bool more, float[?, 2] b) {
+            more = Identity(going)
+            b = Neg(a)
+        }>
+    }"""
+    settings = {
+        "timeout": 0.3,
+        "max_cases": 4,
+        "reduce_time": 0,
+        "checks": frozenset({"hang"}),
+        "dims": {"s77": "1,2,8"},
+    }
+    assert try_model(tmp_path, text, **settings).failure.kind == "hang"
