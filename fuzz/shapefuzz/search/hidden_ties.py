@@ -85,6 +85,12 @@ def _candidates(space: Space, sizes: Sizes, label: str) -> Iterator[dict[str, Si
     yield {other: size for other in same_size if space.axes_of(other)[0].position in positions}
     yield dict.fromkeys(same_size, size)
 
+    # At a size of 1 it may have run by broadcasting, beside a partner of any size.
+    if sizes[label] == 1:
+        for other in partners[:_MOST_PARTNERS]:
+            if space.axes_of(other)[0].position in positions:
+                yield {other: size}
+
     # A sum of this dim and another.
     for total, other in itertools.permutations(list(space.dims)[:_MOST_PARTNERS], 2):
         if total in partners and other != label and sizes[total] == sizes[label] + sizes[other]:

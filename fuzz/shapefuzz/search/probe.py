@@ -214,6 +214,11 @@ def _other_sizes(proof: Proof, recipe: Recipe) -> Iterator[Recipe]:
             yield moved
 
 
+def _in_free_dims(space: Space, recipe: Recipe) -> Recipe:
+    """Return a recipe without the dims that new ties have taken away."""
+    return Recipe(space.recipe(recipe.sizes).sizes, recipe.patterns)
+
+
 class _Refusal(NamedTuple):
     proof: Proof
     recipe: Recipe
@@ -300,12 +305,11 @@ class _Prober:
                 bases.append(found)  # one by one, so that those found in time are kept
             if not proof.analysis.is_proved:
                 for recipe in bases:
-                    space = hidden_ties.discover(proof.with_space(space), recipe, self.run)
+                    space = hidden_ties.discover(proof.with_space(space), _in_free_dims(space, recipe), self.run)
         except OutOfTime:
             if not proof.analysis.is_proved:  # an unseen tie would be a false alarm
                 return Probed(proof, [])
-        # New ties have taken dims away.
-        bases = [Recipe(space.recipe(recipe.sizes).sizes, recipe.patterns) for recipe in bases]
+        bases = [_in_free_dims(space, recipe) for recipe in bases]
         refused = tuple(space.recipe(recipe.sizes, bases[0].patterns) for recipe in refused)
         return Probed(self._after_other_ways(proof.with_space(space), bases[0]), bases, refused)
 

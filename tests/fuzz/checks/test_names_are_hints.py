@@ -138,3 +138,15 @@ def test_a_hang_on_short_inputs_is_found_though_the_length_looks_like_a_batch(tm
         "dims": {"s77": "1,2,8"},
     }
     assert try_model(tmp_path, text, **settings).failure.kind == "hang"
+
+
+def test_the_batch_of_an_optional_input_is_tied_under_a_name_of_its_own(tmp_path):
+    text = """g (float[s77, 4] x, optional(float[other, 4]) hint) => (float[s77, 4] y) {
+        is_given = OptionalHasElement(hint)
+        y = If(is_given) <
+            then_branch = with () => (both) { given = OptionalGetElement(hint)  both = Add(x, given) },
+            else_branch = without () => (alone) { alone = Identity(x) }>
+    }"""
+    tried = try_model(tmp_path, text, min_dim=1, max_cases=150, reduce_time=0)
+    tried.assert_passed()
+    assert [dim.tied_to for dim in tried.report.dims.values()] in ([None, "s77"], ["other", None])
