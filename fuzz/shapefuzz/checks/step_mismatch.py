@@ -42,6 +42,9 @@ from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
 
+# After a longer past than this, a model with large outputs takes only one step. Shorter pasts get the other cuts.
+_LONG_PAST = 256
+
 
 @dataclass(frozen=True, kw_only=True)
 class Drifted(BrokenRelation):
@@ -82,12 +85,13 @@ def detect(run: Run) -> Seen:
         yield DoesNotApply(SkipReason.NO_STATE)
         return
     comparer = _comparer(run, state, run.tolerance(Sides.OTHER_SHAPES))
+    is_costly = comparer.is_thinned and past_length(run.feed, state) > _LONG_PAST
     seen_by_pairing = []
     unchecked = NotChecked(SkipReason.PIECES_REFUSED)
     for fed_back in state.pairings:
         if not run.outcome.outputs.keys() >= set(fed_back.values()):
             continue
-        for params in _ways_to_cut(state, fed_back):
+        for params in _ways_to_cut(state, fed_back, is_costly):
             if state.is_decoder and sequence_length(at_start(run.feed, params), state) < 2:
                 unchecked = NotChecked(SkipReason.SINGLE_STEP)
                 continue
@@ -116,7 +120,7 @@ def _comparer(run: Run, state: StatefulInterface, tolerance: Tolerance) -> Compa
     return Comparer(run, tolerance, growth, fed_back)
 
 
-def _ways_to_cut(state: StatefulInterface, pairs: dict[str, str]) -> list[Pieces]:
+def _ways_to_cut(state: StatefulInterface, pairs: dict[str, str], is_costly: bool) -> list[Pieces]:
     """Return the ways to cut an input into pieces, the most telling first.
 
     The others are for a model that refuses it. `pairs` has the output that is fed back as each input.
@@ -124,6 +128,8 @@ def _ways_to_cut(state: StatefulInterface, pairs: dict[str, str]) -> list[Pieces
     cuts: list[Cuts] = ["thirds", "halves"]
     if state.switches:  # after its first call, a merged decoder is meant for one token at a time
         cuts = ["steps"]
+    elif state.is_decoder and is_costly and state.caches and pairs.keys() == state.caches.keys():
+        cuts = ["last step", "steps"]
     elif state.is_decoder:
         cuts = ["mixed", "steps"]
     # Whether the cache starts empty. A model may refuse that.

@@ -8,10 +8,11 @@ import numpy as np
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.semantics.values import StatefulInterface
-from shapefuzz.compare.relations import Aligned, Call, Relation, RunModel
+from shapefuzz.compare.relations import Aligned, Call, Relation, Results, RunModel
 
 # Where an input is cut. "mixed" is a start, then several steps, then one. "steps" ends with two single steps.
-Cuts = Literal["mixed", "steps", "thirds", "halves"]
+# "last step" takes one step from the cache of the whole call, which spares a large model half of the work.
+Cuts = Literal["mixed", "steps", "last step", "thirds", "halves"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def piece_ends(feed: Feed, params: Pieces) -> list[int]:
     cuts = {
         "mixed": [(count - 1) // 2, count - 1],
         "steps": [count - 2, count - 1],
+        "last step": [count - 1],
         "thirds": [count // 3, 2 * count // 3],
         "halves": [count // 2],
     }
@@ -119,13 +121,18 @@ def whole_call(feed: Feed, state: StatefulInterface, end: int) -> Feed:
     return call_for(feed, state, start=0, end=end, first_position=cache_length(feed, state))
 
 
-def in_pieces(feed: Feed, params: Pieces, ends: list[int], run: RunModel) -> list[Call]:
-    """Run the pieces one after the other, and give each the state that the one before returned."""
+def in_pieces(
+    feed: Feed, params: Pieces, ends: list[int], run: RunModel, first_results: Results | None = None
+) -> list[Call]:
+    """Run the pieces one after the other, and give each the state that the one before returned.
+
+    The first piece is not run if its results are given.
+    """
     state, calls = params.state, []
     before = cache_length(feed, state)
     for start, end in zip([0, *ends], ends, strict=False):
         call = call_for(feed, state, start, end, first_position=before + start)
-        results = run(call)
+        results = first_results if first_results and not calls else run(call)
         calls.append((call, results))
         feed = dict(feed)
         for name, output in params.pairs.items():
@@ -141,7 +148,26 @@ def derive(feed: Feed, params: Pieces, run: RunModel) -> list[Call]:
     feed = at_start(feed, params)
     ends = piece_ends(feed, params)
     whole = whole_call(feed, params.state, ends[-1])
-    return [(whole, run(whole)), *in_pieces(feed, params, ends, run)]
+    results = run(whole)
+    start = without_last_step(results, params, ends[-1]) if params.cuts == "last step" else None
+    return [(whole, results), *in_pieces(feed, params, ends, run, start)]
+
+
+def without_last_step(results: Results, params: Pieces, length: int) -> Results | None:
+    """Return a call's results as they stood one step earlier.
+
+    That is None if a cache does not hold every step, or if it is unclear which axis of an output holds them.
+    """
+    for name, axis in params.state.caches.items():
+        if results[params.pairs[name]].shape[axis] != length:
+            return None
+    if any(result.shape.count(length) > 1 for result in results.values()):
+        return None
+    earlier = dict(results)
+    for name, result in results.items():
+        if length in result.shape:
+            earlier[name] = np.delete(result, -1, result.shape.index(length))
+    return earlier
 
 
 def align(calls: list[Call], output: str, params: Pieces) -> Aligned:

@@ -87,6 +87,7 @@ class Comparer:
         """`growth` is how many times as large as the case's the related outputs get. `fed_back` are needed whole."""
         self.tolerance = tolerance
         thinning = thinning_for(run, growth, fed_back)
+        self.is_thinned = thinning is not None
         self._variant = run.variant.thinned(thinning)
         self._timeout = run.variant.runner.timeout * min(growth, _MOST_TIMEOUTS)
         self._outcomes = [] if thinning else [(run.feed, run.outcome)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.saved_cases import assert_reproduces
 from support.trying import try_by_default, try_model
 
 QUICK = {"min_dim": 1, "max_cases": 25, "reduce_time": 0}
@@ -75,6 +76,13 @@ def test_a_long_past_is_checked_though_its_logits_are_too_large_to_fetch(tmp_pat
     report = try_model(tmp_path, forgetful(2**40, vocabulary=16000), **settings).report
     assert report.status == "passed", report.error
     assert report.checks["step_mismatch"].up_to["past"] >= 1024
+
+
+def test_a_cache_that_forgets_late_is_found_beside_large_logits_and_its_case_reproduces(tmp_path):
+    settings = {"checks": frozenset({"step_mismatch"}), "dims": {"new": "1..2", "past": "0,1060"}, "max_cases": 12}
+    tried = try_model(tmp_path, forgetful(900, vocabulary=13000), **settings, reduce_time=0)
+    assert tried.failure.kind == "step_mismatch"
+    assert_reproduces(tried.case(), "step_mismatch")
 
 
 def test_steps_are_not_checked_where_only_one_length_is_allowed_and_the_report_says_so(tmp_path):

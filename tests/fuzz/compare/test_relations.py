@@ -52,7 +52,7 @@ def test_hidden_positions_change_no_real_one(function, expected, in_front):
     assert holds(PADDING, scheme, feed, lambda x, mask: {"y": function(x, mask)}) == expected
 
 
-@pytest.mark.parametrize("cuts", ["mixed", "steps", "thirds", "halves"])
+@pytest.mark.parametrize("cuts", ["mixed", "steps", "last step", "thirds", "halves"])
 @pytest.mark.parametrize(("remembered", "expected"), [(100, True), (2, False)])
 def test_pieces_with_their_cache_give_what_the_whole_gives(cuts, remembered, expected):
     def running_sum(x, past):
