@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ def run(models: tuple[Path, ...], **flags: Any) -> int:
     With no MODEL, it tests those that shapefuzz.toml lists.
     With no flags it runs a fixed plan of cases, which for a small model takes a few seconds.
     """
+    # With glibc, workers then get large tensors in huge pages, which takes a sixth off a large model's run.
+    # `profile` does without, since it must measure memory as the user's own process would have it.
+    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     with ForkServer.ready("onnxruntime"):
         from shapefuzz.cli.testing import test_models
         from shapefuzz.commands.smoke import smoke_search

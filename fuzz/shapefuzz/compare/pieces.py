@@ -128,7 +128,8 @@ def in_pieces(
 
     The first piece is not run if its results are given.
     """
-    state, calls = params.state, []
+    state = params.state
+    calls: list[Call] = []
     before = cache_length(feed, state)
     for start, end in zip([0, *ends], ends, strict=False):
         call = call_for(feed, state, start, end, first_position=before + start)
