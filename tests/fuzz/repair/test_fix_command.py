@@ -142,8 +142,7 @@ def test_the_worked_example_gives_the_report_that_its_page_shows():
 def test_the_manual_runs_as_it_is_written():
     shutil.copytree(EXAMPLES, "examples")
     page = (ROOT / "docs" / "fixing.md").read_text(encoding="utf-8")
-    (lines,), (program,) = (re.findall(rf"^```{kind}\n(.*?)^```", page, re.S | re.M) for kind in ("sh", "python"))
-    assert [command(*line.split()[1:], *FEW).status for line in lines.splitlines()] == [0, 0]
+    (program,) = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)  # test_docs.py plays its shell commands
     exec(program, {})
     graph = "g (float[1, 1, <<h>>, <<w>>] image) => (float[1, 1, <<h>>, 1] y) { sum = ReduceSum(image, $[3])\n {} }"
     graph = graph.replace("{}", "y = Div(sum, $<<float(w)>>)")
