@@ -3,15 +3,18 @@
 from hypothesis_onnx.ops import (  # noqa: F401  (importing them fills the table)
     classical,
     control,
+    convolutions,
     elementwise,
     fused,
     indexing,
     layers,
     layout,
     logic,
+    pools,
     reductions,
+    resampling,
     sequences,
-    windows,
+    spectra,
 )
 from hypothesis_onnx.ops.table import (
     CHECKED_RELEASE,
