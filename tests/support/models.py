@@ -1,5 +1,9 @@
 """Models with one well-known fault each, which several test files share."""
 
+import numpy as np
+
+from support.building import build
+
 BAKED_BATCH = """
 classifier (float[batch, 3, 8, 8] x) => (float[batch, 4] y) {
     [conv] features = Conv <pads = [1, 1, 1, 1]> (x, $(6, 3, 3, 3))
@@ -45,3 +49,17 @@ tagger (float[5, batch, 2] x) => (float[5, 1, batch, 3] y) {
     [relu] active = Relu(states)
     [negate] y = Neg(active)
 }"""
+
+QUANTISED_SOFTMAX = """
+g (float[batch, 4] x) => (float[batch, 3] y) {
+    [quantise] bytes, scale, zero = DynamicQuantizeLinear(x)
+    sums = MatMulInteger(bytes, weights, zero)
+    real = Cast <to = 1> (sums)
+    logits = Mul(real, scale)
+    [softmax] y = Softmax <axis = AXIS> (logits)
+}"""
+
+
+def quantised_softmax(axis):
+    """A dynamically quantised classifier. It is healthy for axis 1, and mixes its batch for axis 0."""
+    return build(QUANTISED_SOFTMAX.replace("AXIS", str(axis)), weights=np.eye(4, 3, dtype=np.int8) * 3)

@@ -10,6 +10,7 @@ from shapefuzz.search.runlog import Result
 from support import models
 from support.building import build, save
 from support.command_line import FEW, command
+from support.models import quantised_softmax
 from support.trying import try_model
 
 LINEAR = "g (float[batch, 4] x) => (float[batch, 3] y) { [dense] h = MatMul(x, $(4, 3))  [bias] y = Add(h, $(3,)) }"
@@ -37,24 +38,10 @@ def test_a_run_none_of_whose_checks_can_be_made_is_untested(tmp_path):
     assert try_model(tmp_path, LINEAR, checks=frozenset({"batch_mixing"}), max_cases=10).report.status == "passed"
 
 
-QUANTISED = """
-g (float[batch, 4] x) => (float[batch, 3] y) {
-    [quantise] bytes, scale, zero = DynamicQuantizeLinear(x)
-    sums = MatMulInteger(bytes, weights, zero)
-    real = Cast <to = 1> (sums)
-    logits = Mul(real, scale)
-    [softmax] y = Softmax <axis = AXIS> (logits)
-}"""
-
-
-def quantised(axis):
-    return build(QUANTISED.replace("AXIS", str(axis)), weights=np.eye(4, 3, dtype=np.int8) * 3)
-
-
 def test_dynamic_quantisation_excuses_only_what_it_explains(tmp_path):
-    healthy = try_model(tmp_path, quantised(1), min_dim=1, max_cases=30, reduce_time=0)
+    healthy = try_model(tmp_path, quantised_softmax(1), min_dim=1, max_cases=30, reduce_time=0)
     assert (healthy.report.status, healthy.warning("batch_mixing").node) == ("passed", "quantise")
-    assert try_model(tmp_path, quantised(0), min_dim=1, max_cases=30).failure.node == "softmax"
+    assert try_model(tmp_path, quantised_softmax(0), min_dim=1, max_cases=30).failure.node == "softmax"
 
 
 def test_a_difference_that_shows_only_where_results_vary_is_no_finding_of_its_own(tmp_path):

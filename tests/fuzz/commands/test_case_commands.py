@@ -7,6 +7,7 @@ import numpy as np
 from support import models
 from support.building import build, save
 from support.command_line import FEW, command
+from support.models import quantised_softmax
 from support.saved_cases import run_script
 from support.trying import try_model
 
@@ -26,24 +27,10 @@ def test_a_script_shows_the_error_that_its_readme_quotes(tmp_path):
     assert tried.failure.message in " ".join(run_script(tried.failure.case).stdout.split())
 
 
-QUANTISED = """
-g (float[batch, 4] x) => (float[batch, 3] y) {
-    [quantise] bytes, scale, zero = DynamicQuantizeLinear(x)
-    sums = MatMulInteger(bytes, weights, zero)
-    real = Cast <to = 1> (sums)
-    logits = Mul(real, scale)
-    [softmax] y = Softmax <axis = AXIS> (logits)
-}"""
-
-
-def quantised(axis):
-    return build(QUANTISED.replace("AXIS", str(axis)), weights=np.eye(4, 3, dtype=np.int8) * 3)
-
-
 def test_a_fault_that_is_now_a_warning_elsewhere_is_not_fixed():
     save(Path("model.onnx"), build("g (float[batch, 4] x) => (float[batch, 4] y) { y = Softmax <axis = 0> (x) }"))
     assert command("run", "model.onnx", "--min-dim", 1, *FEW).status == 1
-    save(Path("model.onnx"), quantised(1))
+    save(Path("model.onnx"), quantised_softmax(1))
     assert command("replay").out.startswith("changed")
 
 
