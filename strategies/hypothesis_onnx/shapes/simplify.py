@@ -29,7 +29,7 @@ MOST_RUNS = 256
 
 Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
-_RESTATEMENTS: tuple[Restatement, ...] = (
+RESTATEMENTS: tuple[Restatement, ...] = (
     with_exact_quotients_undone,
     with_pairs_tabulated,
     without_impossible_cases,
@@ -52,7 +52,7 @@ def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping
         facts = _facts(condition, given, least)
         best = _shortened(best, facts)
         best = _tabulated_if_clearer(best, facts)
-        for restatement in _RESTATEMENTS:
+        for restatement in RESTATEMENTS:
             restated = _restated(best, facts, restatement)
             if restated != best:
                 candidate = _tabulated_if_clearer(_shortened(restated, facts), facts)

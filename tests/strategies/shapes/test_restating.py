@@ -13,16 +13,8 @@ from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import TRUE
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
 from hypothesis_onnx.shapes.parsing import parse_condition
-from hypothesis_onnx.shapes.restating import (
-    counted_in_strides,
-    with_divisors_multiplied_out,
-    with_exact_quotients_undone,
-    without_implied_multiples,
-    without_impossible_cases,
-)
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.simplify import RESTATEMENTS, simplify
 from hypothesis_onnx.shapes.sizes import variable
-from hypothesis_onnx.shapes.tabulating import with_pairs_tabulated
 from support.building import build
 from support.command_line import ROOT
 
@@ -142,15 +134,7 @@ def test_each_restatement_agrees_with_plain_integers(family):
 
         found = condition(formula)
         facts = Facts().given(lower_limits(least)).given(given)
-        restatements = (
-            with_exact_quotients_undone,
-            with_pairs_tabulated,
-            without_impossible_cases,
-            with_divisors_multiplied_out,
-            without_implied_multiples,
-            counted_in_strides,
-        )
-        forms = [simplify(found, given, least), *(restate(found, facts) for restate in restatements)]
+        forms = [simplify(found, given, least), *(restate(found, facts) for restate in RESTATEMENTS)]
         for form in forms:
             assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
         changed += any(form != found for form in forms)
