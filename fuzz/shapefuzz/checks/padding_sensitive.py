@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.ops import nodes_with
+from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.semantics.values import PaddedAxis
 from shapefuzz.checks.check import Check, Ports, Seen
 from shapefuzz.compare.overlap import Overlap, corner, fits_inside
@@ -349,7 +349,7 @@ def _takes_a_fixed_position(variant: Variant, node: onnx.NodeProto) -> bool:
 
     Only the last position can be one that padding behind changes.
     """
-    if node.op_type not in ("Gather", "Slice") or not nodes_with(variant.working.graph, "attends"):
+    if not has_trait(node, "picks positions") or not nodes_with(variant.working.graph, "attends"):
         return False
     return node.input[0] in variant.data_values and variant.fed_values.isdisjoint(node.input[1:])
 

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.ops import operator_of
 from shapefuzz.guided.instrument import instrument
 from shapefuzz.guided.probes import DISTANCES, SIDES, Branch, Kind, Probe, choose_probes, decisions
 from shapefuzz.model.variant import Variant
@@ -19,13 +19,6 @@ Feature = tuple[str, str, int | str]
 # One value for each probe, or none at all if the copy could not be run.
 ProbeValues = Sequence[float]
 
-_HOLDS: dict[str, Callable[[float, float], bool]] = {
-    "Equal": operator.eq,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-}
 # Distances are told apart by their power of two, between these.
 _FINEST, _COARSEST = -4, 20
 # Sizes up to this are each a class of their own.
@@ -125,9 +118,9 @@ class Feedback:
 
     def _outcome(self, index: int, values: ProbeValues) -> str:
         """Return "1" if the comparison that this probe watches held, and else "0". Its value is left minus right."""
-        comparison = self._graph.nodes[self.probes[index].node]
-        holds = _HOLDS[comparison.op_type](values[index], 0)
-        return "1" if holds else "0"
+        comparison = operator_of(self._graph.nodes[self.probes[index].node]).comparison
+        assert comparison is not None
+        return "1" if comparison(values[index], 0) else "0"
 
     def _of_input(self, recipe: Recipe) -> set[Feature]:
         """The features that need no probe: the class of each size, dims that are equal, and the kinds of values."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute
-from hypothesis_onnx.ops import has_trait, names_with
+from hypothesis_onnx.ops import has_any_trait, has_trait, names_with, operator_of
 from shapefuzz.model.variant import Variant
 
 # An If node, and the attribute that holds one of its two graphs.
@@ -34,8 +34,6 @@ _MOST_DECISIVE = 96
 _MOST_GUARDS = 5
 # The nodes out of whose inner graphs instrument.py can carry a value.
 _CARRIERS = names_with("runs subgraph")
-# For each lookup whose overrun instrument.py can compute, the operand that says how far it reads.
-_LOOKUP_OPERANDS = {"Gather": 1, "GatherElements": 1, "Slice": 2}
 
 
 class Probe(NamedTuple):
@@ -65,11 +63,11 @@ def branches_around(graph: Graph, node: str | None) -> set[Branch]:
 
 
 def decisions(graph: Graph) -> dict[str, list[str]]:
-    """The comparisons behind each If, and behind each And or Or, which may steer a Where."""
+    """The comparisons behind each If, and behind each And, Or or Xor, which may steer a Where."""
     nodes = _watchable(graph)
     ifs = [node for node in nodes if node.op_type == "If"]
-    joins = _spread([node for node in nodes if node.op_type in ("And", "Or")], _MOST_OF_A_KIND)
-    return {node.name: _guards(graph, node) for node in (*ifs, *joins)}
+    joins = [node for node in nodes if has_trait(node, "logical") and len(node.input) > 1]
+    return {node.name: _guards(graph, node) for node in (*ifs, *_spread(joins, _MOST_OF_A_KIND))}
 
 
 def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
@@ -134,7 +132,7 @@ def _divisions_by_a_size(variant: Variant, nodes: list[onnx.NodeProto]) -> list[
     """The divisions whose divisor follows the input's shape, and not its values."""
     from_values = variant.graph.descendants((port.name for port in variant.inputs), by_value=True)
     from_shapes = variant.fed_values - from_values
-    return [node for node in nodes if node.op_type in ("Div", "Mod") and node.input[-1] in from_shapes]
+    return [node for node in nodes if has_trait(node, "takes divisor") and node.input[-1] in from_shapes]
 
 
 def _is_sized_by_values(node: onnx.NodeProto) -> bool:
@@ -145,7 +143,7 @@ def _is_resized(node: onnx.NodeProto) -> bool:
     """Whether a node computes how many elements it gives, which can then dwindle to none, or jump."""
     if has_trait(node, "reshapes"):  # it keeps the number of elements
         return False
-    return has_trait(node, "resizes") or has_trait(node, "slides window") or node.op_type in ("Range", "Split")
+    return has_any_trait(node, "resizes", "slides window", "cuts") or node.op_type == "Range"
 
 
 def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:
@@ -158,7 +156,7 @@ def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:
 
 def _may_overrun(graph: Graph, node: onnx.NodeProto) -> bool:
     """Whether a node is a lookup whose reach is computed."""
-    position = _LOOKUP_OPERANDS.get(node.op_type)
+    position = operator_of(node).reach_operand
     if position is None or len(node.input) <= position or table_axis(graph, node) is None:
         return False
     return graph.constant(node.input[position]) is None

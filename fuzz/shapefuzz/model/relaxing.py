@@ -8,11 +8,8 @@ from hypothesis_onnx.errors import InputError, listing, suggestion
 from hypothesis_onnx.inputs.overrides import find_axis
 from hypothesis_onnx.model.graph import Graph, graphs_in
 from hypothesis_onnx.model.signature import Axis, Port, read_inputs
-from hypothesis_onnx.ops import has_trait, operator_of
+from hypothesis_onnx.ops import has_any_trait, has_trait, operator_of
 from hypothesis_onnx.semantics import names
-
-# What lies between an input and the state of one recurrent layer.
-_PICKS_A_LAYER = ("Slice", "Split", "Identity", "Cast")
 
 
 def relax(model: onnx.ModelProto, axes: Iterable[str], title: str) -> dict[str, int]:
@@ -87,6 +84,7 @@ def _is_state(value: str, graph: Graph) -> bool:
     for node, position in graph.consumers.get(value, ()):
         if has_trait(node, "recurrent") and position in operator_of(node).state:
             return True
-        if node.op_type in _PICKS_A_LAYER and any(_is_state(name, graph) for name in node.output):
+        hands_it_on = position == 0 and has_any_trait(node, "cuts", "copies", "casts")
+        if hands_it_on and any(_is_state(name, graph) for name in node.output):
             return True
     return False

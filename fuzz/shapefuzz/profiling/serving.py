@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.ops import operator_of
+from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.ops.values import AXES, SIZE
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, in_range
 from hypothesis_onnx.shapes.simplify import is_impossible
@@ -16,9 +16,6 @@ from shapefuzz.profiling.measuring import Meter
 from shapefuzz.reports.rules import formula_text
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.search.oracle import Oracle
-
-# The operands that decide a size, though the table of operators reads them as counts or as scales.
-_COUNTS_AND_SCALES = {"TopK": (1,), "NonMaxSuppression": (2,), "Resize": (1, 2), "Upsample": (1,)}
 
 
 def plan_serving(meter: Meter, corners: Corners) -> Serving:
@@ -103,8 +100,10 @@ def _size_operands(graph: Graph) -> set[str]:
     """The tensors from which some node reads a size, such as the target of a Reshape."""
     operands = set()
     for node in graph.nodes.values():
+        operator = operator_of(node)
         for position, name in enumerate(node.input):
-            readers = operator_of(node).takes.get(position, ())
-            if SIZE in readers or AXES in readers or position in _COUNTS_AND_SCALES.get(node.op_type, ()):
+            readers = operator.takes.get(position, ())
+            is_scale = position > 0 and has_trait(node, "resamples")
+            if SIZE in readers or AXES in readers or position == operator.size_operand or is_scale:
                 operands.add(name)
     return operands

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from hypothesis_onnx.model.graph import graphs_in
+from hypothesis_onnx.model.graph import SHAPE_READERS, graphs_in
 from shapefuzz.model import surgery
 from shapefuzz.reduce.reduction import FEW_NODES, Reduction, Traces
 from shapefuzz.reduce.reproducer import Reproducer
@@ -86,7 +86,9 @@ def bypass_any_node(reduction: Reduction) -> None:
         return
     for name, node in reversed(reduction.best.graph.nodes.items()):
         is_gone = name not in reduction.best.graph.nodes
-        if is_gone or name in reduction.protected or node.op_type in ("Shape", "If"):
+        # No operand can stand for the result of a node that only measures it, or that takes it as a condition.
+        is_unlike_operands = node.op_type in SHAPE_READERS or node.op_type == "If"
+        if is_gone or name in reduction.protected or is_unlike_operands:
             continue
         fed = reduction.variant.fed_values
         positions = [position for position, operand in enumerate(node.input) if operand in fed or position == 0]

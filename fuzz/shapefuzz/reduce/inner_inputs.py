@@ -15,7 +15,7 @@ import onnx
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import Trait, has_trait
+from hypothesis_onnx.ops import Trait, has_any_trait, has_trait
 from hypothesis_onnx.semantics.values import PaddedAxis, Quiet, RowLayout, Semantics
 from shapefuzz.checks.batch_mixing import Copies
 from shapefuzz.compare.padding import PaddingScheme, first_sample, length_and_padding
@@ -234,9 +234,9 @@ def _passes_masking_on(node: onnx.NodeProto, operands: set[str], masked: set[str
     """
     if masked.isdisjoint(operands):
         return False
-    if node.op_type in ("Mul", "Div", "Softmax", "LogSoftmax"):
+    if has_trait(node, "keeps masking"):
         return True
-    return len(operands) == 1 and any(has_trait(node, trait) for trait in _PASS_MASKING_ON)
+    return len(operands) == 1 and has_any_trait(node, *_PASS_MASKING_ON)
 
 
 def _is_masked_out(hidden: Array) -> bool:

@@ -12,7 +12,7 @@ import onnx
 from hypothesis_onnx.inputs.space import Feed, shapes_of
 from hypothesis_onnx.model.graph import SMALL_CONSTANT, Graph, attribute, graphs_in
 from hypothesis_onnx.model.weights import byte_size, extent_of, is_external, set_extent
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_any_trait, has_trait, operator_of
 from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reduction import Reduction
@@ -22,10 +22,6 @@ from shapefuzz.reduce.reproducer import MOST_HELD_BYTES, Reproducer
 _HEAVY_TABLE = 8 * 2**20
 _FEW_ROWS = 16
 _SMALL_WIDTHS = (1, 2)
-# A recurrent layer's weights have this many rows for each unit, and its bias twice as many.
-_GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
-# The operand of each operator that lists sizes. Any operand of a Concat may be a part of such a list.
-_SIZE_OPERANDS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3, "Split": 1}
 # The axes of a kernel that count channels.
 _CHANNEL_AXES = 2
 
@@ -154,11 +150,12 @@ def _rows_of_recurrent_weights(graph: Graph) -> dict[str, int]:
     """The size that the second axis of each weight of a recurrent layer must have, for the layer's hidden size."""
     rows: dict[str, int] = {}
     for node in graph.nodes.values():
-        hidden = attribute(node, "hidden_size") if node.op_type in _GATES else None
-        if hidden:
-            gates = hidden * _GATES[node.op_type]
+        gates = operator_of(node).gates
+        hidden = attribute(node, "hidden_size") if gates else None
+        if gates and hidden:
+            gate_rows = hidden * gates
             weights_and_bias = node.input[1:4]  # W, R and B, of which the last is optional
-            rows.update(zip(weights_and_bias, (gates, gates, 2 * gates), strict=False))
+            rows.update(zip(weights_and_bias, (gate_rows, gate_rows, 2 * gate_rows), strict=False))
     return rows
 
 
@@ -166,8 +163,11 @@ def _lists_sizes(graph: Graph, name: str) -> bool:
     """Whether a constant is used as a list of sizes, as a Reshape's target is, or may be joined into one."""
     if graph.tensors[name].data_type != onnx.TensorProto.INT64:
         return False
-    readers = graph.consumers.get(name, ())
-    return any(node.op_type == "Concat" or _SIZE_OPERANDS.get(node.op_type) == place for node, place in readers)
+    for node, place in graph.consumers.get(name, ()):
+        is_list = place == operator_of(node).size_operand and has_any_trait(node, "takes shape", "cuts")
+        if is_list or node.op_type == "Concat":
+            return True
+    return False
 
 
 def _narrow_declared_shapes(model: onnx.ModelProto, widths: Widths) -> dict[str, tuple[slice, ...]]:

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_any_trait, has_trait
 from hypothesis_onnx.semantics.values import RowLayout
 from shapefuzz.compare.relations import BrokenRelation, Incomparable
 from shapefuzz.model import surgery
@@ -210,7 +210,7 @@ def fold_size_arithmetic(reduction: Reduction) -> None:
 
 
 def _keeps_numbers(node: onnx.NodeProto) -> bool:
-    return node.op_type in ("Identity", "Expand") or has_trait(node, "casts") or has_trait(node, "reshapes")
+    return has_any_trait(node, "copies", "casts", "reshapes", "takes target")
 
 
 def _only_copies(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> bool:
@@ -230,7 +230,7 @@ def _constant_target(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> 
     An axis that follows the input is written as 0 for a Reshape and as 1 for an Expand. One other axis of a Reshape may
     vary, as -1.
     """
-    if node.op_type not in ("Reshape", "Expand") or len(node.input) < 2 or node.input[1] not in fed:
+    if not has_trait(node, "takes target") or len(node.input) < 2 or node.input[1] not in fed:
         return None
     if not runs.is_tensor(node.input[0]):
         return None

@@ -6,6 +6,7 @@ Once the batch is freed, it has to be moved again.
 
 from collections.abc import Iterator
 
+from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import replaced
 from shapefuzz.core.repairs import Edit
@@ -13,9 +14,6 @@ from shapefuzz.repair.layouts import Layout, all_factors, batch_place, shape_of,
 from shapefuzz.repair.rewrites import NodeRewrite, Operand
 from shapefuzz.repair.terms import call
 from shapefuzz.repair.traced import TracedSizes
-
-# Along the batch's own axis, these are meant to mix the rows or to pick among them. A move would only hide that.
-_MEANT_TO_MIX = ("Reduce", "Arg", "Softmax", "LogSoftmax", "CumSum", "TopK", "LpNormalization", "RoiAlign")
 
 
 def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
@@ -27,7 +25,8 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     first_slot = next(iter(places))
     dims = rewrite.inputs[first_slot].dims
     has_own_axis = places[first_slot].is_own_axis
-    if has_own_axis and rewrite.op.startswith(_MEANT_TO_MIX):
+    if has_own_axis and has_trait(rewrite.proto, "spans axis"):
+        # The node is meant to mix the rows or to pick among them. A move would only hide that.
         return
 
     # Axes are counted from the end, as broadcasting lines them up. Those on which an operand has the batch already

@@ -18,8 +18,6 @@ from shapefuzz.repair.traced import TracedSizes
 
 # The input of a recurrent layer that has the length of each row.
 _SEQUENCE_LENGTHS = 4
-# The operators by which a table of positions or a causal mask is applied.
-_APPLIES_A_TABLE = ("Add", "Mul", "Where", "And")
 
 
 class BakedAxis(NamedTuple):
@@ -106,7 +104,7 @@ def _axes_that_must_match(rewrite: NodeRewrite) -> list[_AxisPair]:
         # The data and the states have their batch on the second axis.
         states = [_AxisPair(slot, axis=1, peer_slot=0, peer_axis=1) for slot in operator_of(rewrite.proto).state]
         return [_AxisPair(_SEQUENCE_LENGTHS, axis=0, peer_slot=0, peer_axis=1), *states]
-    if rewrite.op in ("GatherND", "ScatterND"):
+    if has_trait(rewrite.proto, "takes coordinates"):
         return _matching_axes_of_nd(rewrite)
 
     # Any other operator is taken to broadcast its operands, which lines their axes up from the end.
@@ -225,7 +223,7 @@ def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
     traced, size = rewrite.traced, product(baked.factors)
     dim = next((dim for dim in traced.sides if variable(dim) == size), None)
     slice_takes_inputs = rewrite.context.opset >= 10
-    if dim is None or rewrite.op not in _APPLIES_A_TABLE or not slice_takes_inputs:
+    if dim is None or not has_trait(rewrite.proto, "applies tables") or not slice_takes_inputs:
         return None
     term = call("Slice", rewrite.inputs[baked.slot].term, (0,), (size,), (baked.axis,))
     rewrite = rewrite.with_note(Doubt.CUT_TABLE, traced.names[dim], traced.value(size))

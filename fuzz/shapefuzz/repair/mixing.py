@@ -9,16 +9,13 @@ from hypothesis_onnx.axes.arithmetic import Arithmetic
 from hypothesis_onnx.axes.values import FREE, Value, history, rows_at
 from hypothesis_onnx.axes.walk import EFFORT_FOR_GRAPH, PathWalk
 from hypothesis_onnx.model.graph import Graph
-from hypothesis_onnx.ops import has_trait, names_with
+from hypothesis_onnx.ops import has_any_trait, has_trait
 from hypothesis_onnx.shapes.facts import Effort, Facts, lower_limits
 from hypothesis_onnx.shapes.sizes import Size
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.core.repairs import Edit
 from shapefuzz.repair.layouts import Factors
 from shapefuzz.repair.rewrites import NodeRewrite
-
-# The second operand of these holds indices into the first.
-_INDEXING = (*names_with("gathers"), *names_with("scatters"))
 
 
 class RowFlow:
@@ -45,7 +42,7 @@ class RowFlow:
     @property
     def _has_indices_for_each_row(self) -> bool:
         """Whether the node gathers or scatters with indices, its second input, that hold the batch."""
-        return self._rewrite.op in _INDEXING and 1 in self._places
+        return has_any_trait(self._rewrite.proto, "gathers", "scatters") and 1 in self._places
 
     @property
     def may_mix(self) -> bool:
@@ -71,7 +68,8 @@ class RowFlow:
             return traced.batch_size, per_row
 
         # The result of a Gather is laid out like its indices, which say which row of the data they mean.
-        follows_indices = self._has_indices_for_each_row and rewrite.op in ("Gather", "GatherND")
+        gathers_slices = has_trait(rewrite.proto, "gathers") and has_trait(rewrite.proto, "indexes slices")
+        follows_indices = gathers_slices and self._has_indices_for_each_row
         places = {1: self._places[1]} if follows_indices else self._places
         if len({traced.fingerprint(place.inner) for place in places.values()}) > 1:
             return None

@@ -7,6 +7,7 @@ dropped. Nothing in the file then says that the second row needs an offset.
 from onnx import TensorProto
 
 from hypothesis_onnx.axes import Place
+from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.tensors import INDEX_TYPES, Tensor
 from shapefuzz.core.repairs import Edit
 from shapefuzz.repair.layouts import with_batch
@@ -18,7 +19,7 @@ def with_row_offsets(rewrite: NodeRewrite) -> NodeRewrite | None:
     """Add each row's offset to the indices of a node that indexes along the batch. Returns None for any other."""
     traced = rewrite.traced
     places = rewrite.batch_places()
-    if 0 not in places or not traced.is_batch_one or rewrite.op not in ("Gather", "GatherND", "ScatterND"):
+    if 0 not in places or not traced.is_batch_one or not has_trait(rewrite.proto, "indexes slices"):
         return None
     indices = rewrite.inputs[1]
     if rewrite.proto.input[1] in rewrite.context.row_counters:
@@ -49,7 +50,7 @@ def counts_rows(rewrite: NodeRewrite, result: Tensor) -> bool:
     if rewrite.op == "Range":
         return True
     # What is read with such indices does not count the rows itself.
-    sources = rewrite.proto.input[:1] if rewrite.op.startswith("Gather") else rewrite.proto.input
+    sources = rewrite.proto.input[:1] if has_trait(rewrite.proto, "gathers") else rewrite.proto.input
     return not rewrite.context.row_counters.isdisjoint(sources)
 
 

@@ -7,15 +7,16 @@ from the Resize, and the walk starts again.
 
 from collections.abc import Mapping
 
+import onnx
+
 from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.ops import has_any_trait, operator_of
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import Tensor
-from shapefuzz.repair.baked_numbers import RESIZE_SIZES, with_guessed_numbers
+from shapefuzz.repair.baked_numbers import with_guessed_numbers
 from shapefuzz.repair.constants import baked_axes
 from shapefuzz.repair.rewrites import NodeRewrite
 
-# The operators that are told the sizes of their result, each with the input that tells it.
-_SIZES_INPUT = {"Expand": 1, "Tile": 1, "ConstantOfShape": 0, "Resize": RESIZE_SIZES, "Range": 1}
 # Each request costs one more walk through the graph. A decoder with a Resize at each level needs a handful.
 _MOST_NODES = 64
 
@@ -50,7 +51,8 @@ class SizeRequests:
         """Return the node with the sizes that were requested from it, if there are any."""
         if rewrite.proto.name not in self._sizes:
             return rewrite
-        slot = _SIZES_INPUT[rewrite.op]
+        slot = _slot_of_sizes(rewrite.proto)
+        assert slot is not None  # sizes are requested only from such nodes
         old = rewrite.numbers(slot)
         if old is None:
             return rewrite
@@ -68,7 +70,7 @@ class SizeRequests:
             node = self._graph.producer[value]
             size = tensors[value].dims[axis]
             shapes = [(name, tensors[name].shape or ()) for name in node.input if name in tensors]
-            if node.op_type in _SIZES_INPUT:
+            if _slot_of_sizes(node) is not None:
                 shapes = shapes[:1]
                 # The slice is the size at `axis`, in a form that does not raise for a shape of a lower rank.
                 is_passed_through = any(shape[axis:][:1] == (size,) for _, shape in shapes)
@@ -83,3 +85,8 @@ class SizeRequests:
             same_axis = [(name, other) for name, other in same_size if other == axis]
             value, axis = (same_axis or same_size)[0]
         return None
+
+
+def _slot_of_sizes(node: onnx.NodeProto) -> int | None:
+    """Return the input that tells a node its result's sizes, if it can make a result of any size. A Reshape cannot."""
+    return operator_of(node).size_operand if has_any_trait(node, "fills", "resamples") else None

@@ -18,15 +18,13 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.inputs.ties import space_from_names, tie_totals, tie_unread_masks
 from hypothesis_onnx.model.graph import Graph, attribute, int_attribute
 from hypothesis_onnx.model.signature import Axis, Declared, Port, port_of, read_inputs
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.semantics.dim_kinds import classify_dims
 from hypothesis_onnx.semantics.flow import uses_of
 from hypothesis_onnx.semantics.role_inference import infer_roles
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, text, variable
 
 _USUAL_RANK = 2
-# The operators that take the shape of their result as an operand, and the place of that operand.
-_SHAPE_OPERANDS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
 
 
 def infer_space(graph: Graph, overrides: Overrides, title: str) -> Space:
@@ -125,7 +123,8 @@ def _with_declared_targets(space: Space, graph: Graph) -> Space:
         if role.kind != "size":
             continue
         for node, position in graph.consumers.get(port.name, ()):
-            target = _declared_target(graph, node) if _SHAPE_OPERANDS.get(node.op_type) == position else None
+            is_shape = has_trait(node, "takes shape") and position == operator_of(node).size_operand
+            target = _declared_target(graph, node) if is_shape else None
             if target and port.shape == (len(target),):
                 reason = f"the declared shape of {node.output[0]!r}"
                 columns = tuple((size, size) for size in target)

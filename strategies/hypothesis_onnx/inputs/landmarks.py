@@ -2,7 +2,7 @@
 
 from hypothesis_onnx.inputs.space import DimKind, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute
-from hypothesis_onnx.ops import BROADCASTING, COMPARISONS
+from hypothesis_onnx.ops import has_any_trait, has_trait
 from hypothesis_onnx.ops.values import Shapes
 
 # Every dim is tried at these, in this order, whatever range the exporter declared.
@@ -21,9 +21,6 @@ _REACH: dict[DimKind, int] = {"batch": 256, "items": 64, "side": 2048, "cache": 
 _MOST_LANDMARKS = 16
 # Smaller numbers are mostly axes and ranks, and such sizes are tried anyway.
 _LEAST_LANDMARK = 5
-# The operators whose integer constants may be sizes, and those that hold a value against a limit.
-_TAKING_SIZES = (*BROADCASTING, "Reshape", "Concat", "TopK", "Expand", "Slice", "Range", "Split", "Clip")
-_LIMITING = (*COMPARISONS, "TopK", "Min", "Clip")
 
 
 def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...]:
@@ -39,26 +36,27 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
     limits: list[object] = []
     others: list[object] = []
     for node in graph.nodes.values():
-        op = node.op_type
-        reads_fixed_table = op in ("Gather", "Slice") and len(node.input) > 1 and node.input[0] not in from_inputs
+        reads_fixed_table = (
+            has_trait(node, "picks positions") and len(node.input) > 1 and node.input[0] not in from_inputs
+        )
         if reads_fixed_table and node.name not in using_input_values:
             shape = shapes.get(node.input[0])
             reads_same_place_always = from_inputs.isdisjoint(node.input[1:])
             if not shape or reads_same_place_always:
                 continue
-            if op == "Slice":
+            if node.op_type == "Slice":
                 table_sizes += shape
             else:
                 table_sizes.append(shape[int_attribute(node, "axis") % len(shape)])
-        elif op in _TAKING_SIZES:
+        elif has_any_trait(node, "broadcasts", "takes sizes", "limits"):
             for name in node.input:
                 values = graph.constant(name)
                 if values is not None and values.dtype.kind == "i":
-                    if op in _LIMITING:
+                    if has_any_trait(node, "compares", "limits"):
                         limits += values.tolist()
                     else:
                         others += values.tolist()
-                elif op in BROADCASTING and name not in from_inputs:
+                elif has_trait(node, "broadcasts") and name not in from_inputs:
                     # A weight that is used whole, such as positions of [1, 197, 768]. Its last axis holds features.
                     others += shapes.get(name, ())[:-1]
     numbers = [size for size in (*table_sizes, *limits, *others) if isinstance(size, int)]

@@ -17,8 +17,12 @@ Scope = tuple[tuple[str, str], ...]
 
 # Constants up to this many elements steer the graph (sizes, axes, thresholds); larger ones are weights.
 SMALL_CONSTANT = 16
+# The table of operators is built on this module, so the three facts that indexing a graph needs are stated here.
+# These read their operand's shape, and none of its values.
 SHAPE_READERS = ("Shape", "Size")
-_KEEPS_VALUES = {"Identity", "Cast", "CastLike", "Unsqueeze", "Squeeze", "Reshape"}
+# Their result is their first operand's buffer.
+VIEWS = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
+_KEEPS_VALUES = VIEWS | {"Cast", "CastLike"}
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:

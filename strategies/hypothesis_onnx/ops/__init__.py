@@ -20,6 +20,7 @@ from hypothesis_onnx.ops.table import (
     CHECKED_RELEASE,
     Trait,
     carried_output,
+    has_any_trait,
     has_trait,
     names_with,
     nodes_with,
@@ -28,16 +29,13 @@ from hypothesis_onnx.ops.table import (
 )
 
 __all__ = [
-    "BROADCASTING",
     "CHECKED_RELEASE",
-    "COMPARISONS",
     "Trait",
     "carried_output",
+    "has_any_trait",
     "has_trait",
     "names_with",
     "nodes_with",
     "operator_of",
     "rule_for",
 ]
-
-BROADCASTING, COMPARISONS = names_with("broadcasts"), names_with("compares")

@@ -91,7 +91,13 @@ def one_hot_encode(node: Node, data: Tensor) -> Tensor:
     return Tensor((*data.dims, len(node.get("cats_int64s") or node.get("cats_strings"))), TensorProto.FLOAT)
 
 
-@rule("ArrayFeatureExtractor", ML, takes={1: index_into(0, -1)}, passes=picks(gathered_columns))
+@rule(
+    "ArrayFeatureExtractor",
+    ML,
+    traits=("indexes one axis",),
+    takes={1: index_into(0, -1)},
+    passes=picks(gathered_columns),
+)
 def extract(node: Node, data: Tensor, columns: Tensor) -> Tensor:
     """Pick columns from the last axis. There must be at least one index, and none may be negative or past the end."""
     node.require(at_least(columns.count, 1))

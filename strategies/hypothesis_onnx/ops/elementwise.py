@@ -267,23 +267,25 @@ def _base(use: Use, context: Context) -> Clue | None:
     return None if power is not None and power >= 0 and float(power).is_integer() else positive(use, context)
 
 
-@rule("Add Sub", since=7, traits=("broadcasts", "joins", "pairs"), passes=_with_constant)
+@rule("Add", since=7, traits=("broadcasts", "joins", "pairs", "applies tables"), passes=_with_constant)
+@rule("Sub", since=7, traits=("broadcasts", "joins", "pairs"), passes=_with_constant)
 @rule(
     "Mul",
     since=7,
-    traits=("broadcasts", "joins", "pairs", "multiplies", "amplifies"),
+    traits=("broadcasts", "joins", "pairs", "multiplies", "amplifies", "keeps masking", "applies tables"),
     takes={0: _made_huge, 1: _made_huge},
     passes=_with_constant,
 )
 @rule(
     "Div",
     since=7,
-    traits=("broadcasts", "joins", "pairs", "divides", "amplifies"),
+    traits=("broadcasts", "joins", "pairs", "divides", "amplifies", "takes divisor", "keeps masking"),
     takes={1: _divisor},
     passes=_with_constant,
 )
 @rule("Pow", since=7, traits=("broadcasts", "joins", "amplifies"), takes={0: _base})
-@rule("Min Max", traits=("broadcasts", "joins", "places"))
+@rule("Min", traits=("broadcasts", "joins", "places", "limits"))
+@rule("Max", traits=("broadcasts", "joins", "places"))
 @rule("Sum", traits=("broadcasts", "joins"))
 @rule("Sqrt Log", traits=("amplifies",), takes={0: positive})
 @rule("Exp", traits=("amplifies",))
@@ -307,7 +309,7 @@ def calculate(node: Node, first: Tensor, *others: Tensor) -> Tensor:
     return result
 
 
-@rule("Mod", traits=("broadcasts", "discontinuous"), takes={1: _divisor})
+@rule("Mod", traits=("broadcasts", "discontinuous", "takes divisor"), takes={1: _divisor})
 def modulo(node: Node, numerator: Tensor, divisor: Tensor) -> Tensor:
     """Broadcast the operands, and follow the remainder of integers. The kernel refuses an integer divisor of 0.
 
@@ -368,7 +370,7 @@ def _raises_only_negatives(use: Use) -> list[Flow | None]:
     return keeps(use) if is_floor and use.is_plain else []
 
 
-@rule("Clip", traits=("places", "takes settings"), passes=_raises_only_negatives)
+@rule("Clip", traits=("places", "takes settings", "adapts", "limits"), passes=_raises_only_negatives)
 def clip(node: Node, data: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """Keep the shape, and follow the elements through a maximum and a minimum. Each limit must be one number."""
     if node.opset < 11:
@@ -388,7 +390,8 @@ def _as_truth(use: Use, context: Context) -> Clue | None:
     return Clue("mask") if use.get("to") == TensorProto.BOOL else None
 
 
-@rule("Cast CastLike", since=6, traits=("casts", "discontinuous"), takes={0: _as_truth}, passes=keeps)
+@rule("Cast", since=6, traits=("casts", "discontinuous", "adapts"), takes={0: _as_truth}, passes=keeps)
+@rule("CastLike", since=6, traits=("casts", "discontinuous"), takes={0: _as_truth}, passes=keeps)
 def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     """Keep the shape, and convert the elements that are known. The kernel may refuse to read text as numbers."""
     target = model.element_type if model else node.get("to")
@@ -408,7 +411,7 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     return data if target == data.element_type else combine(node, convert, target, data)
 
 
-@rule("Identity", traits=("copies",), passes=keeps)
+@rule("Identity", traits=("copies", "adapts"), passes=keeps)
 def identity(node: Node, data: Tensor) -> Tensor:
     return data
 

@@ -75,7 +75,7 @@ _EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
 @rule(
     "EmbedLayerNormalization",
     MICROSOFT,
-    traits=("multiplies",),
+    traits=("multiplies", "has tables"),
     takes={**_EMBEDDED, 8: index_into(3)},
     dynamic=(0, 1, 7, 8),
     attributes="epsilon mask_index_type",
@@ -83,7 +83,7 @@ _EMBEDDED = {0: index_into(2), 1: index_into(4), 7: means("mask")}
 @rule(
     "QEmbedLayerNormalization",
     MICROSOFT,
-    traits=("multiplies", "quantised"),
+    traits=("multiplies", "quantised", "has tables"),
     takes=_EMBEDDED,
     dynamic=(0, 1, 7),
     attributes="epsilon",
@@ -244,7 +244,7 @@ def _total(use: Use, context: Context) -> Clue:
 @rule(
     "GroupQueryAttention",
     MICROSOFT,
-    traits=("attends",),
+    traits=("attends", "has tables"),
     takes={5: _total, 6: _total, 9: index_into(7)},
     dynamic=(0, 1, 2, 3, 4, 5, 6),
     state={3: 1, 4: 2},
@@ -302,6 +302,7 @@ def group_query_attention(node: Node, query: Tensor, *others: Tensor | None) -> 
 @rule(
     "RotaryEmbedding",
     MICROSOFT,
+    traits=("has tables",),
     takes={1: index_into(2)},
     attributes="num_heads rotary_embedding_dim interleaved is_packed_batching scale",
 )

@@ -52,7 +52,13 @@ def gathered_columns(use: Use, width: int) -> list[list[int]] | None:
     return [columns.astype(int).tolist()] if columns is not None and is_across else None
 
 
-@rule("Gather", traits=("gathers",), takes={1: index_into(0, 0, "axis")}, passes=picks(gathered_columns))
+@rule(
+    "Gather",
+    traits=("gathers", "picks positions", "indexes one axis", "indexes slices"),
+    takes={1: index_into(0, 0, "axis")},
+    passes=picks(gathered_columns),
+    reach_operand=1,
+)
 def gather(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     """Put the indices' shape in place of one axis of the data. Each index must lie within that axis.
 
@@ -112,7 +118,7 @@ def _require_elements(node: Node, data: Tensor, indices: Tensor) -> int:
     return axis
 
 
-@rule("GatherElements", traits=("gathers",), takes={1: index_into(0, 0, "axis")}, passes=moves(0))
+@rule("GatherElements", traits=("gathers",), takes={1: index_into(0, 0, "axis")}, passes=moves(0), reach_operand=1)
 def gather_elements(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     _require_elements(node, data, indices)
     return _picked(node, data, indices.dims)
@@ -172,7 +178,7 @@ def _coordinates(use: Use, context: Context) -> Clue:
     return index_below(use, context.dim(use.operand(0), use.get("batch_dims")) if is_one else None)
 
 
-@rule("GatherND", traits=("gathers",), takes={1: _coordinates}, passes=moves(0))
+@rule("GatherND", traits=("gathers", "indexes slices", "takes coordinates"), takes={1: _coordinates}, passes=moves(0))
 def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     """Pick the parts of the data that the coordinates name. Nothing is predicted if their batch axes differ."""
     batch_rank = node.get("batch_dims", 0)
@@ -180,7 +186,7 @@ def gather_nd(node: Node, data: Tensor, indices: Tensor) -> Tensor:
     return _picked(node, data, _require_coordinates(node, data, indices, batch_rank))
 
 
-@rule("ScatterND", traits=("scatters", "places"), takes={1: _coordinates})
+@rule("ScatterND", traits=("scatters", "places", "indexes slices", "takes coordinates"), takes={1: _coordinates})
 def scatter_nd(node: Node, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Keep the data's shape. The updates must have the shape that the coordinates pick."""
     node.require_shape(updates, *_require_coordinates(node, data, indices, 0))
@@ -240,7 +246,9 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     return result
 
 
-@rule("TopK", traits=("discontinuous",), takes={1: up_to("count", 0, -1, "axis")})
+@rule(
+    "TopK", traits=("discontinuous", "spans axis", "limits"), takes={1: up_to("count", 0, -1, "axis")}, size_operand=1
+)
 def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     """Shorten one axis to k, for the values and for their indices. The kernel refuses a k that exceeds the axis."""
     axis = node.axis(node.get("axis", -1), data.rank)
@@ -292,6 +300,7 @@ def unique(node: Node, data: Tensor) -> list[Tensor]:
     traits=("takes settings", "discontinuous", "selects"),
     takes={2: means("count"), 3: means("range", 0, 1), 4: means("range", 0, 1)},
     dynamic=(0, 1),
+    size_operand=2,
 )
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     """Give a row of (sample, class, box) for each box that is kept. The values decide how many there are.

@@ -208,15 +208,20 @@ def _require_scales(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None
         node.require(same_shape(zero.dims, scale.dims) | are_single)
 
 
-@rule("QuantizeLinear", traits=("discontinuous", "quantised", "rounds activations"), takes={1: positive})
-@rule("QuantizeLinear", MICROSOFT, traits=("discontinuous", "quantised", "rounds activations"), attributes="axis")
+@rule("QuantizeLinear", traits=("discontinuous", "quantised", "rounds activations", "adapts"), takes={1: positive})
+@rule(
+    "QuantizeLinear",
+    MICROSOFT,
+    traits=("discontinuous", "quantised", "rounds activations", "adapts"),
+    attributes="axis",
+)
 def quantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=zero.element_type if zero else node.get("output_dtype") or TensorProto.UINT8)
 
 
-@rule("DequantizeLinear", traits=("quantised",))
-@rule("DequantizeLinear", MICROSOFT, traits=("quantised",), attributes="axis")
+@rule("DequantizeLinear", traits=("quantised", "adapts"))
+@rule("DequantizeLinear", MICROSOFT, traits=("quantised", "adapts"), attributes="axis")
 def dequantize(node: Node, data: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     _require_scales(node, data, scale, zero)
     return data.like(element_type=node.get("output_dtype") or scale.element_type)
@@ -234,14 +239,25 @@ def quantize_dynamically(node: Node, data: Tensor) -> list[Tensor]:
     takes={4: up_to("length", 0, 0, "layout")},
     dynamic=(0, 4, 5, 6),
     state={5: 1, 6: 2},
+    gates=4,
 )
 @rule(
-    "GRU RNN",
+    "GRU",
     since=7,
     traits=("recurrent", "multiplies"),
     takes={4: up_to("length", 0, 0, "layout")},
     dynamic=(0, 4, 5, 6),
     state={5: 1},
+    gates=3,
+)
+@rule(
+    "RNN",
+    since=7,
+    traits=("recurrent", "multiplies"),
+    takes={4: up_to("length", 0, 0, "layout")},
+    dynamic=(0, 4, 5, 6),
+    state={5: 1},
+    gates=1,
 )
 @rule(
     "DynamicQuantizeLSTM",
@@ -332,7 +348,7 @@ def attention(node: Node, query: Tensor, key: Tensor, value: Tensor, *optional: 
     return [query.like(shape), *presents, query.like([batch, heads, length, past + new])]
 
 
-@rule("RotaryEmbedding", takes={3: index_into(1)})
+@rule("RotaryEmbedding", traits=("has tables",), takes={3: index_into(1)})
 def rotary_embedding(
     node: Node, data: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None
 ) -> Tensor:

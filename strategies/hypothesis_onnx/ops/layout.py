@@ -79,13 +79,13 @@ def constant(node: Node) -> Tensor:
     return Tensor(np.shape(node.get("value_strings", "")), TensorProto.STRING)
 
 
-@rule("ConstantOfShape", traits=("fills", "takes settings"), takes={0: SIZE})
+@rule("ConstantOfShape", traits=("fills", "takes settings", "takes shape"), takes={0: SIZE}, size_operand=0)
 def constant_of_shape(node: Node, sizes: Tensor) -> Tensor:
     value = stored(node.get("value")) if node.get("value") else Tensor((), TensorProto.FLOAT, (0.0,))
     return value.following(node.new_shape(sizes), value.general)
 
 
-@rule("Range", traits=("fills", "takes settings"), takes={0: SIZE, 1: SIZE, 2: SIZE})
+@rule("Range", traits=("fills", "takes settings", "takes sizes"), takes={0: SIZE, 1: SIZE, 2: SIZE}, size_operand=1)
 def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """Give a vector of ceil((limit - start) / delta) elements, or of none if that is negative. Delta must not be 0."""
     numbers = [node.elements(tensor)[0] for tensor in (start, limit, delta)]
@@ -130,7 +130,14 @@ def shuffled(node: Node, data: Tensor) -> Element:
     return None
 
 
-@rule("Reshape", since=5, traits=("rearranges", "reshapes", "resizes"), takes={1: SIZE}, passes=moves(0))
+@rule(
+    "Reshape",
+    since=5,
+    traits=("rearranges", "reshapes", "resizes", "takes shape", "takes target", "takes sizes"),
+    takes={1: SIZE},
+    passes=moves(0),
+    size_operand=1,
+)
 def reshape(node: Node, data: Tensor, target: Tensor) -> Tensor:
     """Give the data the target's shape, which must hold just as many elements.
 
@@ -212,7 +219,13 @@ def transpose(node: Node, data: Tensor) -> Tensor:
     return data.following((sizes[axis] for axis in order), moved(data.pattern, positions))
 
 
-@rule("Expand", traits=("pairs", "fills", "resizes", "places"), takes={1: SIZE}, passes=moves(0))
+@rule(
+    "Expand",
+    traits=("pairs", "fills", "resizes", "places", "takes shape", "takes target", "takes sizes"),
+    takes={1: SIZE},
+    passes=moves(0),
+    size_operand=1,
+)
 def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     """Broadcast the data with the target. That works both ways, so a 1 in the target keeps the data's size."""
     result = data.like(broadcast(node, data.dims, node.new_shape(target)))
@@ -221,7 +234,7 @@ def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     return data.following(result.dims, stretched(node, data, result.dims))
 
 
-@rule("Tile", since=6, traits=("pairs", "fills", "resizes"), takes={1: SIZE}, passes=moves(0))
+@rule("Tile", since=6, traits=("pairs", "fills", "resizes"), takes={1: SIZE}, passes=moves(0), size_operand=1)
 def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     """Multiply each size by its count of repeats. There must be one count for each axis."""
     counts = node.new_shape(repeats)
@@ -233,7 +246,7 @@ def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     return data.following(result.dims, data.general if keeps_places else shuffled(node, data))
 
 
-@rule("Concat", since=4, traits=("joins", "places"), passes=moves())
+@rule("Concat", since=4, traits=("joins", "places", "takes sizes"), passes=moves())
 def concat(node: Node, *parts: Tensor) -> Tensor:
     axis = node.axis(node.get("axis"), parts[0].rank)
     node.require(all(part.rank == parts[0].rank for part in parts))
@@ -320,7 +333,13 @@ def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
     return [columns]
 
 
-@rule("Slice", traits=("resizes",), takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE}, passes=picks(_sliced_columns))
+@rule(
+    "Slice",
+    traits=("resizes", "picks positions", "cuts", "takes sizes"),
+    takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE},
+    passes=picks(_sliced_columns),
+    reach_operand=2,
+)
 def slice_(
     node: Node,
     data: Tensor,
@@ -396,7 +415,14 @@ def _split_columns(use: Use, width: int) -> list[list[int]] | None:
     return [[column] for column in range(width)] if is_one_each else None
 
 
-@rule("Split", since=2, takes={1: (SIZE, lengths_of_parts)}, passes=picks(_split_columns))
+@rule(
+    "Split",
+    since=2,
+    traits=("cuts", "takes sizes"),
+    takes={1: (SIZE, lengths_of_parts)},
+    passes=picks(_split_columns),
+    size_operand=1,
+)
 def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
     """Cut one axis into a part for each output.
 
@@ -420,7 +446,9 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
     return [sliced(data, axis, start, count) for start, count in zip(starts, sizes, strict=False)]
 
 
-@rule("Pad", since=2, traits=("resizes", "places", "takes settings"), takes={1: SIZE, 3: AXES}, passes=moves(0))
+@rule(
+    "Pad", since=2, traits=("resizes", "places", "takes settings", "adapts"), takes={1: SIZE, 3: AXES}, passes=moves(0)
+)
 def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:

@@ -1,13 +1,14 @@
 """Operators that compare numbers, combine truths, or choose by them."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from onnx import TensorProto
 
 from hypothesis_onnx.ops.elementwise import combine
-from hypothesis_onnx.ops.table import rule
+from hypothesis_onnx.ops.table import Trait, rule
 from hypothesis_onnx.ops.thresholds import note_crossing
 from hypothesis_onnx.ops.values import Clue, Context, Use, moves
 from hypothesis_onnx.shapes import reals
@@ -48,18 +49,16 @@ def _with_positions(use: Use, context: Context) -> Clue | None:
     return None
 
 
-@rule(
-    "Equal",
-    since=7,
-    traits=("broadcasts", "compares", "joins", "discontinuous"),
-    takes=dict.fromkeys((0, 1), _with_numbers),
-)
-@rule(
-    "Less Greater LessOrEqual GreaterOrEqual",
-    since=7,
-    traits=("broadcasts", "compares", "joins", "orders", "discontinuous"),
-    takes=dict.fromkeys((0, 1), (_with_numbers, _with_positions)),
-)
+_COMPARES: tuple[Trait, ...] = ("broadcasts", "compares", "joins", "discontinuous")
+_ORDERS: tuple[Trait, ...] = (*_COMPARES, "orders")
+_ORDERED = dict.fromkeys((0, 1), (_with_numbers, _with_positions))
+
+
+@rule("Equal", since=7, traits=_COMPARES, takes=dict.fromkeys((0, 1), _with_numbers), comparison=operator.eq)
+@rule("Less", since=7, traits=_ORDERS, takes=_ORDERED, comparison=operator.lt)
+@rule("LessOrEqual", since=7, traits=_ORDERS, takes=_ORDERED, comparison=operator.le)
+@rule("Greater", since=7, traits=_ORDERS, takes=_ORDERED, comparison=operator.gt)
+@rule("GreaterOrEqual", since=7, traits=_ORDERS, takes=_ORDERED, comparison=operator.ge)
 def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     """Broadcast the operands, and give a condition on sizes for each pair of elements that is known."""
 
@@ -82,8 +81,9 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     return result
 
 
-@rule("And Or Xor", since=7, traits=("broadcasts", "joins"))
-@rule("Not")
+@rule("And", since=7, traits=("broadcasts", "joins", "logical", "applies tables"))
+@rule("Or Xor", since=7, traits=("broadcasts", "joins", "logical"))
+@rule("Not", traits=("logical",))
 def logic(node: Node, *operands: Tensor) -> Tensor:
     functions: dict[str, Callable[..., Element]] = {
         "And": Condition.__and__,
@@ -107,6 +107,6 @@ def _where(test: Any, then: Any, otherwise: Any) -> Element:
     return None if then is None or otherwise is None else choose(test, then, otherwise)
 
 
-@rule("Where", traits=("broadcasts", "joins", "places"), passes=moves(1, 2))
+@rule("Where", traits=("broadcasts", "joins", "places", "applies tables"), passes=moves(1, 2))
 def where(node: Node, test: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     return combine(node, _where, then.element_type, test, then, otherwise, takes_unknowns=True)

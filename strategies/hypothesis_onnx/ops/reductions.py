@@ -51,10 +51,12 @@ def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
     return positive(use, context) if any(node.op_type == "Log" for node, _ in readers) else None
 
 
-@rule("ReduceSum", takes={0: (_summed_mask, _summed_for_a_log), 1: AXES})
-@rule("ReduceMin ReduceMax", takes={1: AXES}, passes=measures)
-@rule("ReduceLogSum", takes={0: positive, 1: AXES})
-@rule("ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", takes={1: AXES})
+@rule("ReduceSum", traits=("spans axis",), takes={0: (_summed_mask, _summed_for_a_log), 1: AXES})
+@rule("ReduceMin ReduceMax", traits=("spans axis",), takes={1: AXES}, passes=measures)
+@rule("ReduceLogSum", traits=("spans axis",), takes={0: positive, 1: AXES})
+@rule(
+    "ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", traits=("spans axis",), takes={1: AXES}
+)
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     """Reduce the named axes, or all if none is named. Sums, products, minima and maxima of sizes are followed."""
     if not data.rank and node.constants(axes, "axes"):
@@ -89,7 +91,7 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
     return None
 
 
-@rule("ArgMax ArgMin", traits=("discontinuous",))
+@rule("ArgMax ArgMin", traits=("discontinuous", "spans axis"))
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
     """Reduce one axis to an index into it. The kernel refuses empty data, unless the result is empty too."""
     if not data.rank:
@@ -100,7 +102,7 @@ def arg_extreme(node: Node, data: Tensor) -> Tensor:
     return found
 
 
-@rule("CumSum", takes={0: _summed_mask, 1: AXES})
+@rule("CumSum", traits=("spans axis",), takes={0: _summed_mask, 1: AXES})
 @rule("CumProd", takes={1: AXES})
 def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     """Keep the shape. The running sums of one repeated number are followed, as models count positions by a mask's."""
@@ -114,10 +116,10 @@ def cumulative_sum(node: Node, data: Tensor, axis: Tensor) -> Tensor:
     return sums.following(data.dims, fitted(node, each * (before + 1 - node.get("exclusive", 0)), data.element_type))
 
 
-@rule("Softmax", traits=("attends",))
-@rule("LogSoftmax")
+@rule("Softmax", traits=("attends", "keeps masking", "spans axis"))
+@rule("LogSoftmax", traits=("keeps masking", "spans axis"))
 @rule("Hardmax", traits=("discontinuous",))
-@rule("LpNormalization", traits=("amplifies",))
+@rule("LpNormalization", traits=("amplifies", "spans axis"))
 def softmax(node: Node, data: Tensor) -> Tensor:
     """Keep the shape. The only demand is that the axis exists."""
     if data.shape is None:

@@ -18,7 +18,13 @@ def _scales(use: Use, context: Context) -> Clue | None:
     return Clue("scales" if is_whole else "scalar parameter", low=1 if use.node.op_type == "Upsample" else 0.5)
 
 
-@rule("Resize", since=11, traits=("resamples", "resizes", "takes settings"), takes={1: _scales, 2: _scales, 3: SIZE})
+@rule(
+    "Resize",
+    since=11,
+    traits=("resamples", "resizes", "takes settings", "takes shape"),
+    takes={1: _scales, 2: _scales, 3: SIZE},
+    size_operand=3,
+)
 def resize(
     node: Node, data: Tensor, region: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
 ) -> Tensor:
@@ -106,7 +112,7 @@ def affine_grid(node: Node, matrices: Tensor, sizes: Tensor) -> Tensor:
     return result
 
 
-@rule("RoiAlign", takes={2: index_into(0)})
+@rule("RoiAlign", traits=("spans axis",), takes={2: index_into(0)})
 def roi_align(node: Node, data: Tensor, regions: Tensor, pictures: Tensor) -> Tensor:
     (batch, channels, _, _), (count,) = node.shape_of(data, 4), node.shape_of(pictures, 1)
     node.require_shape(regions, count, 4)

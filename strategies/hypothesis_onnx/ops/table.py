@@ -36,6 +36,20 @@ Trait = Literal[
     "reshapes",  # rearranges them without changing their order, so a runtime need not copy them
     "fills",  # makes a tensor of any size from a few values
     "resizes",  # gives an axis a size that its attributes or its other operands ask for
+    "cuts",  # gives a run of consecutive positions of its first operand, or several
+    "picks positions",  # gives some positions of its first operand, which its other operands choose along an axis
+    "spans axis",  # is meant to combine the positions of an axis, or to choose among them
+    "adapts",  # only makes its operand fit another type, range or border, and leaves every axis where it is
+    # What its operands say.
+    "takes sizes",  # an integer constant among its operands may be the size of an axis
+    "takes shape",  # its `size_operand` lists the size of each axis of the result
+    "takes target",  # gives the numbers of its first operand the shape that its second lists
+    "takes divisor",  # divides by its second operand, for the quotient or for the remainder
+    "takes coordinates",  # the last axis of its second operand holds an index for each leading axis of the first
+    "indexes slices",  # each index in its second operand names a whole slice of the first, and not one element
+    "indexes one axis",  # gives the slices along one axis that its second operand lists, such as columns of a table
+    "has tables",  # looks up rows of its own weights, by position or by id
+    "applies tables",  # is how a table of positions or a causal mask is usually applied to the data
     # What it does with pictures, signals and sequences.
     "spatial",  # slides over a picture or a signal whose first axis is the batch
     "channels first",  # takes the second axis of its first operand for the channels
@@ -50,6 +64,9 @@ Trait = Literal[
     "gathers",  # reads the elements of its first operand at the indices in its second
     "compares",  # gives a truth for each pair of numbers
     "orders",  # compares them by which is the larger
+    "limits",  # holds a value or a count to a limit that another operand gives
+    "logical",  # makes a truth from other truths
+    "keeps masking",  # what is masked in one operand stays masked in the result
     "divides",
     "multiplies",  # multiplies by its operands, so one infinite weight spoils the result
     "convolves",  # sums products over a window of its input
@@ -79,6 +96,14 @@ class Operator:
     passes: Step | None = None
     # For each operand that takes a state from an earlier run, the position of the output that returns it.
     state: dict[int, int] = field(default_factory=dict)
+    # The operand that says how large the result is, such as a Reshape's target or a TopK's count.
+    size_operand: int | None = None
+    # The operand that says how far along an axis of the first operand it reads, such as a Slice's ends.
+    reach_operand: int | None = None
+    # The weights of a recurrent layer have this many rows for each unit, and its bias twice as many.
+    gates: int | None = None
+    # What a comparison answers for two numbers.
+    comparison: Callable[[float, float], bool] | None = None
 
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
@@ -106,11 +131,16 @@ def rule(
     dynamic: tuple[int, ...] = (),
     state: Mapping[int, int] = MappingProxyType({}),
     attributes: str = "",
+    size_operand: int | None = None,
+    reach_operand: int | None = None,
+    gates: int | None = None,
+    comparison: Callable[[float, float], bool] | None = None,
 ) -> Callable[[_AnyRule], _AnyRule]:
     """Enter operators with the decorated function as their size rule. Their names are separated by spaces.
 
     If the rule speaks only of some operands, `dynamic` lists them. The others are weights, and must have fixed sizes.
     An operator of com.microsoft gains attributes without a new opset, so its rule lists the `attributes` that it knows.
+    The other arguments fill the fields of `Operator`. They hold at every opset, so one rule can give them for all.
     """
 
     def enter(function: _AnyRule) -> _AnyRule:
@@ -126,6 +156,12 @@ def rule(
         for entry in describe(names, domain, traits, state):
             entry.rules[since] = guarded if dynamic or domain == MICROSOFT else function
             entry.passes = passes or entry.passes
+            entry.gates = gates or entry.gates
+            entry.comparison = comparison or entry.comparison
+            if size_operand is not None:
+                entry.size_operand = size_operand
+            if reach_operand is not None:
+                entry.reach_operand = reach_operand
             for position, readers in takes.items():
                 entry.takes.setdefault(position, []).extend(readers if isinstance(readers, tuple) else [readers])
         return function
@@ -146,6 +182,10 @@ def operator_of(node: onnx.NodeProto) -> Operator:
 
 def has_trait(node: onnx.NodeProto, trait: Trait) -> bool:
     return trait in operator_of(node).traits
+
+
+def has_any_trait(node: onnx.NodeProto, *traits: Trait) -> bool:
+    return not operator_of(node).traits.isdisjoint(traits)
 
 
 def nodes_with(graph: Graph, trait: Trait) -> list[onnx.NodeProto]:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from hypothesis_onnx.model.graph import Graph, int_attribute
-from hypothesis_onnx.ops import operator_of
+from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.ops.values import Flow, Use
 
 # A table of categories has fewer columns than this. A wider one is a row of ids or a signal.
@@ -50,7 +50,7 @@ def _picks_other_columns(use: Use, name: str) -> bool:
     Where `age` and `country` are joined, one column each, and a Gather takes column 1, it is true of `age`.
     """
     joined = use.graph.producer.get(use.operand(0))
-    if use.node.op_type not in ("Gather", "ArrayFeatureExtractor") or joined is None or joined.op_type != "Concat":
+    if not has_trait(use.node, "indexes one axis") or joined is None or joined.op_type != "Concat":
         return False
     picked = use.graph.constant(use.operand(1))
     axes = {int_attribute(joined, "axis"), use.get("axis", 0 if use.node.op_type == "Gather" else 1)}

@@ -7,9 +7,7 @@ operator shows about that: a Gather from a table of 100 rows takes them for indi
 import dataclasses
 import functools
 import math
-import operator
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import onnx
@@ -19,7 +17,7 @@ from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.space import Constraint, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute, reachable
 from hypothesis_onnx.model.signature import HIGHEST_RANK, ITEMS, Axis, Port
-from hypothesis_onnx.ops import has_trait, nodes_with, operator_of
+from hypothesis_onnx.ops import has_any_trait, nodes_with, operator_of
 from hypothesis_onnx.ops.values import Clue, Context, Kind, Shapes, Use, dim_of
 from hypothesis_onnx.semantics import names
 from hypothesis_onnx.semantics.flow import uses_of
@@ -42,13 +40,6 @@ _PATCHES_PER_BLOCK = 4
 _GRID_COLUMNS = 3
 # A box is two corners.
 _BOX_COLUMNS = 4
-_TESTS: dict[str, Callable[[float, float], bool]] = {
-    "Equal": operator.eq,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-}
 
 
 class _Sighting(NamedTuple):
@@ -429,8 +420,7 @@ class _RoleReader:
 
 
 def _is_elementwise(node: onnx.NodeProto) -> bool:
-    keeps_values = has_trait(node, "rearranges") or node.op_type in ("Cast", "Identity", "Not")
-    return bool(node.output) and (keeps_values or has_trait(node, "broadcasts"))
+    return bool(node.output) and has_any_trait(node, "rearranges", "casts", "copies", "logical", "broadcasts")
 
 
 def _values_tested_for(seen: _Sighting) -> list[float]:
@@ -440,7 +430,7 @@ def _values_tested_for(seen: _Sighting) -> list[float]:
     usual value of 1.
     """
     use = seen.use
-    test = _TESTS.get(use.node.op_type)
+    test = operator_of(use.node).comparison
     if test is None:
         return []
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import onnx
 
-from hypothesis_onnx.model.graph import Graph, Scope, graphs_in, reads
+from hypothesis_onnx.model.graph import VIEWS, Graph, Scope, graphs_in, reads
 from hypothesis_onnx.model.signature import Declared, Port, is_placeholder, port_of, runtime_shape
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.order import Orders
@@ -21,8 +21,6 @@ from hypothesis_onnx.shapes.refusals import StaleShape
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Size, variable
 from hypothesis_onnx.shapes.tensors import Tensor
 
-# Their output is their input's buffer.
-_VIEWS = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity"}
 # Inference reads only small constants, so the others need not be copied for it.
 _LARGEST_COPIED = 1024
 
@@ -150,7 +148,7 @@ class StoredShapes:
         for node in nodes:
             for name in node.output:
                 spare = free[self._buffer_kinds.get(name)]
-                if node.op_type in _VIEWS and node.input:
+                if node.op_type in VIEWS and node.input:
                     owners[name] = owners.get(node.input[0], node.input[0])
                 elif spare:
                     owners[name] = plan[name] = spare.pop()

@@ -1,11 +1,15 @@
+import ast
+import re
 import typing
 
 import onnx
 import pytest
 from onnx.helper import make_node
 
-from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.graph import VIEWS, Graph
 from hypothesis_onnx.ops import Trait, carried_output, has_trait, names_with, nodes_with
+from hypothesis_onnx.ops.table import OPERATORS
+from support.command_line import ROOT
 
 
 @pytest.mark.parametrize("trait", typing.get_args(Trait))
@@ -46,3 +50,38 @@ def test_nodes_are_found_in_subgraphs_too():
 def test_a_state_comes_back_at_its_own_output(node, expected):
     carried = {position: carried_output(node, position) for position in range(len(node.input))}
     assert {position: name for position, name in carried.items() if name} == expected
+
+
+def listed_operators(tree):
+    """Yield each set, tuple, list or table of plain values that names several operators."""
+    names = {name for _, name in OPERATORS}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Set | ast.Tuple | ast.List):
+            items = node.elts
+        elif isinstance(node, ast.Dict) and not all(isinstance(value, ast.Name) for value in node.values):
+            items = node.keys  # a dict of named functions only dispatches
+        else:
+            continue
+        listed = [item.value for item in items if isinstance(item, ast.Constant) and item.value in names]
+        if len(listed) > 1:
+            yield listed
+
+
+def test_facts_about_operators_are_traits_and_not_lists_of_names():
+    quoted = re.compile("|".join(f'"{name}"' for _, name in OPERATORS))
+    found = {}
+    for path in [*ROOT.glob("fuzz/shapefuzz/**/*.py"), *ROOT.glob("strategies/hypothesis_onnx/**/*.py")]:
+        source = path.read_text(encoding="utf-8")
+        if path.parent.name != "ops" and len(quoted.findall(source)) > 1:
+            found[path.relative_to(ROOT).as_posix()] = list(listed_operators(ast.parse(source)))
+    # The table is built on the graph, which therefore cannot ask it.
+    assert len(found.pop("strategies/hypothesis_onnx/model/graph.py")) == 3
+    assert {path: lists for path, lists in found.items() if lists} == {}
+
+
+def test_the_views_of_the_graph_are_the_reshapes_of_the_table():
+    assert {*names_with("reshapes"), "Identity"} == VIEWS
+
+
+def test_each_comparison_can_be_evaluated():
+    assert {name for (_, name), entry in OPERATORS.items() if entry.comparison} == set(names_with("compares"))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.signature import Port
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_any_trait, has_trait
 
 # For each axis of the other side, which of ours it is.
 Order = tuple[int, ...]
@@ -15,8 +15,6 @@ Order = tuple[int, ...]
 _CHANNEL_COUNTS = (1, 3, 4)
 # Converters move the channels of signals, pictures and videos.
 _RANKS_WITH_CHANNELS = (3, 4, 5)
-# Beside the operators that broadcast, these leave every axis where it is.
-_KEEP_AXES = ("Cast", "Identity", "Clip", "Pad", "QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def is_channels_last(port: Port, graph: Graph) -> bool:
                     return True
             elif has_trait(node, "channels first") and position == 0:
                 return False
-            elif (has_trait(node, "broadcasts") or node.op_type in _KEEP_AXES) and node.name not in seen:
+            elif has_any_trait(node, "broadcasts", "adapts") and node.name not in seen:  # these move no axis
                 seen.add(node.name)
                 pending.append(node.output[0])
     return len(shape) == 4 and shape[3] in _CHANNEL_COUNTS and shape[1] not in _CHANNEL_COUNTS

@@ -3,7 +3,7 @@
 import onnx
 
 from hypothesis_onnx.model.graph import int_attribute
-from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.ops import has_trait, rule_for
 from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
 from hypothesis_onnx.shapes.refusals import IndexOutside
 from hypothesis_onnx.shapes.tensors import Tensor
@@ -13,8 +13,6 @@ from shapefuzz.triage.causes.contrast import Contrast, input_tensors
 
 # Exporters write "to the end" as the largest int32, or more.
 _TO_THE_END = 2**31 - 1
-# These operators look up rows of their own weights, by position or by id.
-_WITH_OWN_TABLES = ("EmbedLayerNormalization", "QEmbedLayerNormalization", "RotaryEmbedding", "GroupQueryAttention")
 
 
 def end_of_table(contrast: Contrast) -> Cause | None:
@@ -34,7 +32,7 @@ def end_of_table(contrast: Contrast) -> Cause | None:
 def end_of_fused_table(contrast: Contrast) -> Cause | None:
     """Name a fused node whose size rule says that it reads past the last row of one of its constant tables."""
     node, refusal = contrast.node, contrast.refusal
-    if node.op_type not in _WITH_OWN_TABLES or not isinstance(refusal, IndexOutside):
+    if not has_trait(node, "has tables") or not isinstance(refusal, IndexOutside):
         return None
     for name in node.input:
         shape = contrast.shape(name) or ()
