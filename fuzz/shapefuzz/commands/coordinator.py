@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from shapefuzz.core.faults import FaultKey
 from shapefuzz.core.paths import relative
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import SIDES, Branch, branches, branches_around
-from shapefuzz.guided.rounds import Entry, Fault, Lead, Round, RoundResult, Seed
+from shapefuzz.guided.rounds import Entry, Lead, Round, RoundResult, Seed
 from shapefuzz.reports import notes as words
 from shapefuzz.search.boundaries import boundaries
 from shapefuzz.search.searching import Search
@@ -34,8 +35,8 @@ class Coordinator:
         self._resumed = len(resumed)
         self._seeds = deque(self._as_seeds([*search.oracle.bases, *resumed, *self._planned()]))
         self._entries: list[Entry] = []
-        self._leads: Counter[Fault] = Counter()
-        self._unconfirmed: dict[Fault, Recipe] = {}
+        self._leads: Counter[FaultKey] = Counter()
+        self._unconfirmed: dict[FaultKey, Recipe] = {}
         self._problem: str | None = None
         self.features: set[Feature] = set()
         self.branches = branches(self._working.graph)
@@ -69,7 +70,7 @@ class Coordinator:
             known=self._known(),
         )
 
-    def _known(self) -> frozenset[Fault]:
+    def _known(self) -> frozenset[FaultKey]:
         """Return the faults that workers need not report: those in the log, and those that were tried often enough."""
         candidates = [candidate.key for candidate in self._search.log.candidates]
         return frozenset([*candidates, *(fault for fault, times in self._leads.items() if times >= _CONFIRMATIONS)])

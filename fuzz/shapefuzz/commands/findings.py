@@ -12,7 +12,7 @@ from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.ranges import flags_for_severity
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
-from shapefuzz.core.faults import Fault
+from shapefuzz.core.faults import Fault, FaultKey
 from shapefuzz.core.results import Diagnosis, Finding
 from shapefuzz.core.rules import Accept
 from shapefuzz.core.settings import Settings
@@ -30,10 +30,9 @@ from shapefuzz.reports.diagnosis import (
 from shapefuzz.reports.rules import accept_flags, example_text
 from shapefuzz.search.accepting import agreed_accepts
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.search.runlog import Candidate, CandidateKey, showing
+from shapefuzz.search.runlog import showing
 from shapefuzz.search.searching import Search
 from shapefuzz.store.naming import finding_id, origin_key, rule_key
-from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.fringes import clear_of_fringe, is_fringe_of
 from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.inquiry import Inquiry
@@ -63,7 +62,7 @@ class FindingBook:
         # For each other finding of a group, the id of its leader.
         self._leaders: dict[str, str] = {}
         self._space: Space | None = None
-        self._settled: set[CandidateKey] = set()
+        self._settled: set[FaultKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
 
@@ -148,32 +147,30 @@ class FindingBook:
         inquiry = Inquiry(oracle, search.log.results)
         seconds = max(_LEAST_SHRINK_SECONDS, self._settings.reduce_time / 2)
         fault = investigate(inquiry, group, self._suggester, seconds)
-        if fault and fault.cause and fault.cause.is_wrong_at_every_size:  # no size works, so none is offered
-            fault = dataclasses.replace(fault, trigger=dataclasses.replace(fault.trigger, accept=None, works=()))
         if fault:
             self._enter(oracle, group, fault)
         search.absorb(inquiry.learnt)
         if fault is None:
             search.discard(group.leader)
             self._settled.difference_update(candidate.key for candidate in group.candidates[1:])
-            self._notes.append(notes.not_again(symptom.kind, group.leader.recipe.sizes))
+            self._notes.append(notes.not_again(symptom.kind, group.leader.failing.sizes))
 
     def _enter(self, oracle: Oracle, group: Group, fault: Fault) -> None:
         """The other nodes of a group are findings too, under the leader's rule and with its case."""
         from shapefuzz.commands.saving import with_case  # slow to import, as above
 
-        working, evidence = oracle.variant.working, Evidence.of(oracle, fault.pair)
-        finding = _finding(oracle, fault, evidence, group.leader.found_after)
+        working = oracle.variant.working
+        finding = _finding(oracle, fault)
         if finding.id in self._findings:
             return
         others = [candidate.symptom for candidate in group.candidates[1:]]
         other_ids = [identify(working, other.kind, other.node, finding.severity) for other in others]
         causes = tuple(dict.fromkeys([origin_key(finding), finding.cause_key, *other_ids]))
         seconds = self._settings.reduce_time
-        if fault.pair.warning:
+        if fault.warning:
             seconds = min(seconds, _WARNING_SECONDS)
         try:
-            finding = with_case(finding, fault, evidence, causes, oracle, seconds)
+            finding = with_case(finding, fault, causes, oracle, seconds)
         except OSError as error:
             self._notes.append(notes.cannot_save(self._settings.crashes, error))
         self._findings[finding.id], self._faults[finding.id] = finding, fault
@@ -213,22 +210,24 @@ def _bare_finding(
     )
 
 
-def _finding(oracle: Oracle, fault: Fault, evidence: Evidence, found_after: float) -> Finding:
+def _finding(oracle: Oracle, fault: Fault) -> Finding:
+    """Put a fault into words, under the user's own names. Its case is added once that is saved."""
+    failing, _ = oracle.feeds.of(fault)
     space, working, symptom, trigger = oracle.space, oracle.variant.working, fault.symptom, fault.trigger
-    severity, diagnosis = severity_of(fault.pair.warning), diagnose(fault, space, working)
-    flags = replay_flags(oracle.variant, evidence.criteria.reference, symptom.kind)
+    severity, diagnosis = severity_of(fault.warning), diagnose(fault, space, working)
+    flags = replay_flags(oracle.variant, oracle.checks.criteria.reference, symptom.kind)
     finding = dataclasses.replace(
         _bare_finding(working, symptom.kind, symptom.node, severity, diagnosis),
         origin=working.user_name(fault.origin) if fault.origin and fault.origin != symptom.node else None,
         message=symptoms.message(symptom),
         shapes=shown_shapes(fault, space),
-        empty_input=has_empty_input(evidence.failing),
-        found_after_seconds=round(found_after, 3),
-        dims=tuple(fault.pair.dims),
+        empty_input=has_empty_input(failing),
+        found_after_seconds=round(fault.found_after, 3),
+        dims=tuple(fault.dims),
         sets_limit=trigger.when is not None,
         flaky=fault.comes_and_goes is not None,
-        replay_flags=(*flags, *flags_for_severity(space, fault.pair.failing)),
-        empty_dims=trigger.empty or tuple(space.empty_dims(fault.pair.failing)),
+        replay_flags=(*flags, *flags_for_severity(space, fault.failing)),
+        empty_dims=trigger.empty or tuple(space.empty_dims(fault.failing)),
     )
     if trigger.rule and trigger.when is not None and trigger.when.variables <= space.plain_names.keys():
         is_proved = trigger.rule.basis is Basis.PROVED
@@ -238,10 +237,10 @@ def _finding(oracle: Oracle, fault: Fault, evidence: Evidence, found_after: floa
     return dataclasses.replace(finding, cause_key=cause_key)
 
 
-def _follower(leader: Finding, fault: Fault, candidate: Candidate, oracle: Oracle) -> Finding:
+def _follower(leader: Finding, fault: Fault, candidate: Fault, oracle: Oracle) -> Finding:
     """A finding for another node that the leader's limit explains."""
     space, working, symptom = oracle.space, oracle.variant.working, candidate.symptom
-    example = example_text(candidate.recipe, space, blamed_dims(fault, space))
+    example = example_text(candidate.failing, space, blamed_dims(fault, space))
     led = leader.diagnosis
     diagnosis = Diagnosis(led.headline, symptom_text(symptom, working, example), accept=led.accept, caveat=led.caveat)
     own = _bare_finding(working, symptom.kind, symptom.node, leader.severity, diagnosis)
@@ -253,7 +252,7 @@ def _follower(leader: Finding, fault: Fault, candidate: Candidate, oracle: Oracl
         branch=own.branch,
         origin=None,
         message=symptoms.message(symptom),
-        shapes=space.shapes(candidate.recipe),
+        shapes=space.shapes(candidate.failing),
         diagnosis=diagnosis,
         sets_limit=False,
     )

@@ -21,4 +21,4 @@ def examine_samples(search: Search, findings: FindingBook, progress: ProgressRep
     candidates = search.log.candidates
     if not candidates:
         return Exploration(notes=(notes.NOTHING_TO_MINIMISE,))
-    return Exploration(notes=(notes.own_input(candidates[0].recipe.sizes),) if space.dims else ())
+    return Exploration(notes=(notes.own_input(candidates[0].failing.sizes),) if space.dims else ())

@@ -154,7 +154,7 @@ def _hindrances(
     if not is_interrupted and all(kind in skipped_checks for kind in KINDS if oracle.settings.wants(kind)):
         yield Untested(Hindrance.NO_CHECK, (skipped_checks,))
     for finding in findings:
-        warning = faults[finding.id].pair.warning if finding.id in faults else None
+        warning = faults[finding.id].warning if finding.id in faults else None
         if warning and warning.because is Because.NEVER_FINITE and not finding.known:
             yield Untested(Hindrance.NEVER_FINITE)
 
@@ -166,7 +166,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     observed = []
     for fault in faults.values():
         trigger = fault.trigger
-        if trigger.rule and not (fault.pair.warning or trigger.needs_empty_input or trigger.follows_values):
+        if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     envelope = Envelope(oracle, log, observed, of_values)
@@ -227,7 +227,7 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     """
     if not search.log.passed or not search.oracle.space.dims:
         return
-    triggers = [fault.trigger for fault in faults.values() if fault.pair.warning is None]
+    triggers = [fault.trigger for fault in faults.values() if fault.warning is None]
     if any(trigger.follows_values for trigger in triggers):
         yield notes.PASSED_ON_SOME_VALUES
     if any(len(limit.demand.variables) > 1 for trigger in triggers if trigger.rule for limit in trigger.rule.limits):

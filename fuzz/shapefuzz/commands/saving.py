@@ -17,12 +17,9 @@ from shapefuzz.reduce.reducer import QUICK_SECONDS, Reduced, reduce
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.store.record import Case, NewerFormat, is_whole, read_case
 from shapefuzz.store.writer import CaseWriter
-from shapefuzz.triage.evidence import Evidence
 
 
-def with_case(
-    finding: Finding, fault: Fault, evidence: Evidence, causes: tuple[str, ...], oracle: Oracle, seconds: float
-) -> Finding:
+def with_case(finding: Finding, fault: Fault, causes: tuple[str, ...], oracle: Oracle, seconds: float) -> Finding:
     """Reduce a fault for up to `seconds`, save it, and return the finding with the path and the size of its case.
 
     A case that is there already stays if it is as good, or if a later release wrote it. Raises OSError if the case
@@ -35,11 +32,10 @@ def with_case(
     except NewerFormat:
         return finding
     if saved is None or not _is_final(saved, finding, oracle, seconds):
-        blamed = fault.cause.node if fault.cause else None
-        reduced = reduce(evidence, blamed, fault.pair.failing.uses_sample, Budget.of(seconds))
+        reduced = reduce(oracle, fault, Budget.of(seconds))
         if saved is None or _is_better(reduced, saved):
-            targets = targets_title(oracle.variant, evidence.criteria.reference)
-            CaseWriter(finding, fault, evidence, reduced, oracle.settings).save(folder, causes, targets)
+            targets = targets_title(oracle.variant, oracle.checks.criteria.reference)
+            CaseWriter(finding, fault, reduced, oracle).save(folder, causes, targets)
             saved = read_case(folder)
     size = None if saved.borrowed else saved.size
     return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)

@@ -1,4 +1,8 @@
-"""All that triage concludes about one fault, as values. The reports make a `Finding` of it."""
+"""One fault as values, from the run that first showed it to all that triage concludes.
+
+The search logs a `Fault` with one failing input. Triage shrinks that input and fills in the other fields. The reports
+then put it into words, as a `Finding`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,31 +13,11 @@ from hypothesis_onnx.shapes.conditions import Condition
 from shapefuzz.core.causes import Cause
 from shapefuzz.core.repairs import Suggestion
 from shapefuzz.core.rules import Accept, Rule
-from shapefuzz.core.symptoms import SecondOpinion, Symptom
+from shapefuzz.core.symptoms import Identity, SecondOpinion, Symptom
 from shapefuzz.core.warning_reasons import WarningReason
 
-
-@dataclass(frozen=True)
-class Pair:
-    """The smallest input that was found to show a symptom, and the nearest one that does not."""
-
-    failing: Recipe
-    passing: Recipe | None
-    symptom: Symptom
-    # Why it is only a warning on this input. None for a failure.
-    warning: WarningReason | None
-    # Shrinking ran to its end, so a missing passing input means that none was found.
-    finished: bool = False
-
-    @property
-    def dims(self) -> list[str]:
-        """The dims whose sizes make the difference."""
-        return list(self.failing.sizes_unlike(self.passing)) if self.passing else []
-
-    @property
-    def inputs(self) -> list[str]:
-        """The inputs whose values make the difference."""
-        return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
+# A fault's identity, and whether it is a failure. A warning never stands in for a failure at the same node.
+FaultKey = tuple[Identity, bool]
 
 
 class RoughLimit(NamedTuple):
@@ -57,7 +41,7 @@ class IdLimit(NamedTuple):
 
 @dataclass(frozen=True)
 class Trigger:
-    """What brings a fault on."""
+    """What brings a fault on: sizes, values or an empty input. With the defaults, nothing is known."""
 
     # The sizes that avoid it. If it follows the values, they do so under the failing input's values.
     rule: Rule | None = None
@@ -89,8 +73,23 @@ class Trigger:
 
 @dataclass(frozen=True)
 class Fault:
-    pair: Pair
-    trigger: Trigger
+    """A symptom with an input that shows it. Until triage has looked into it, it is called a candidate."""
+
+    symptom: Symptom
+    # The smallest input that is known to show it.
+    failing: Recipe
+    # Why it is only a warning on this input. None for a failure.
+    warning: WarningReason | None
+    # The seconds that the search took to meet it.
+    found_after: float
+
+    # Shrinking gives the nearest input that does not show it.
+    passing: Recipe | None = None
+    # Shrinking ran to its end, so a missing passing input means that none was found.
+    is_shrunk: bool = False
+
+    # The rest comes from `triage/investigation.py`.
+    trigger: Trigger = Trigger()
     cause: Cause | None = None
     # A verified repair under which the failing input passes.
     suggestion: Suggestion | None = None
@@ -100,8 +99,18 @@ class Fault:
     opinion: SecondOpinion | None = None
 
     @property
-    def symptom(self) -> Symptom:
-        return self.pair.symptom
+    def key(self) -> FaultKey:
+        return self.symptom.identity, self.warning is None
+
+    @property
+    def dims(self) -> list[str]:
+        """The dims in whose sizes the failing and the passing input differ."""
+        return list(self.failing.sizes_unlike(self.passing)) if self.passing else []
+
+    @property
+    def inputs(self) -> list[str]:
+        """The inputs in whose values the failing and the passing input differ."""
+        return list(self.failing.patterns_unlike(self.passing)) if self.passing else []
 
     @property
     def origin(self) -> str | None:
@@ -114,5 +123,5 @@ class Fault:
     @property
     def is_of_values(self) -> bool:
         """Whether values bring it on, so that it says nothing about any size."""
-        passes_at_its_sizes = self.pair.passing is not None and not self.pair.dims
+        passes_at_its_sizes = self.passing is not None and not self.dims
         return self.trigger.follows_values or passes_at_its_sizes or bool(self.cause and self.cause.found_nothing)

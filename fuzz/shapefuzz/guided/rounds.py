@@ -8,14 +8,11 @@ from typing import NamedTuple
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.core.coverage import LimitFlag
+from shapefuzz.core.faults import FaultKey
 from shapefuzz.core.settings import Settings
-from shapefuzz.core.symptoms import Identity
 from shapefuzz.guided.feedback import Feature
 from shapefuzz.guided.probes import Branch
 from shapefuzz.search.proof import Proof
-
-# A fault's identity, and whether it is a failure: a known warning does not cover one.
-Fault = tuple[Identity, bool]
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Entry(NamedTuple):
 class Lead(NamedTuple):
     """A fault that a worker met, for the run to confirm."""
 
-    fault: Fault
+    fault: FaultKey
     recipe: Recipe
     parent: Recipe
 
@@ -66,7 +63,7 @@ class Round:
     seeds: tuple[Seed, ...]
     corpus: tuple[Entry, ...]
     reached: frozenset[Branch]
-    known: frozenset[Fault]
+    known: frozenset[FaultKey]
 
 
 @dataclass

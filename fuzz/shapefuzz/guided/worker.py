@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COSTLY_KINDS
 from shapefuzz.compare.references import Reference
+from shapefuzz.core.faults import FaultKey
 from shapefuzz.guided.branch_distance import BranchDistanceSearch, RecipeLine, SecantSteps
 from shapefuzz.guided.case_memory import case_memory
 from shapefuzz.guided.feedback import Feature, Feedback, ProbeValues
@@ -18,7 +19,7 @@ from shapefuzz.guided.frontier import Frontier
 from shapefuzz.guided.mutations import SEED_BITS, Mutator, graph_constants
 from shapefuzz.guided.power_schedule import PowerSchedule
 from shapefuzz.guided.probes import Branch, branches_around
-from shapefuzz.guided.rounds import Entry, Fault, FuzzJob, Lead, Round, RoundResult
+from shapefuzz.guided.rounds import Entry, FuzzJob, Lead, Round, RoundResult
 from shapefuzz.model.variant import Variant
 from shapefuzz.search.downgrade import downgrade
 from shapefuzz.search.oracle import Oracle
@@ -74,7 +75,7 @@ class FuzzWorker:
         self._frontier = Frontier(space, self.chance)
         self._features: set[Feature] = set()
         self._reached: set[Branch] = set()
-        self._known: set[Fault] = set()
+        self._known: set[FaultKey] = set()
         self._corpus: list[Recipe] = []
         # Entries from other processes, which the engine has yet to hear of.
         self._imported: deque[Entry] = deque()

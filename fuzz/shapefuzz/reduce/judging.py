@@ -13,7 +13,7 @@ from shapefuzz.model import blaming
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.triage.evidence import Evidence
+from shapefuzz.search.oracle import Oracle
 
 # A hang is believed once the failing input has taken this many times as long as the passing one.
 _HANG_FACTOR = 50
@@ -23,10 +23,12 @@ _SHORTEST_HANG = 0.2
 class Judge:
     """Holds edited models against the fault that the user's model showed."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        self._kind = evidence.symptom.kind
-        self._node = evidence.symptom.node
+    def __init__(self, oracle: Oracle, symptom: Symptom, passing: Feed | None) -> None:
+        """The symptom and the passing input are those of the whole model."""
+        self._whole, self._criteria = oracle.variant, oracle.checks.criteria
+        self._symptom, self._passing = symptom, passing
+        self._kind = symptom.kind
+        self._node = symptom.node
 
     def symptom_of(self, candidate: Reproducer, variant: Variant) -> Symptom | None:
         """Return the fault as a candidate shows it. None if it shows another or none, or if its passing input fails."""
@@ -47,7 +49,7 @@ class Judge:
         return next(filter(self._is_alike, symptoms_of(verdicts)), None)
 
     def _run(self, variant: Variant, feed: Feed) -> Run:
-        return Run(variant, feed, variant.run(feed, data=True), self._evidence.criteria)
+        return Run(variant, feed, variant.run(feed, data=True), self._criteria)
 
     @cached_property
     def _checks_to_pass(self) -> list[Check]:
@@ -55,16 +57,15 @@ class Judge:
 
         The second keeps an edit from breaking a declared shape. It is left out if the whole model breaks one already.
         """
-        evidence = self._evidence
         own, shapes = CHECKS[self._kind], CHECKS[Misdeclared.kind]
-        if own is shapes or evidence.passing is None:
+        if own is shapes or self._passing is None:
             return [own]
-        whole = Run(evidence.variant, evidence.passing, evidence.variant.run(evidence.passing), evidence.criteria)
+        whole = Run(self._whole, self._passing, self._whole.run(self._passing), self._criteria)
         return [own] if _fails(shapes, whole) else [own, shapes]
 
     def _is_alike(self, symptom: Symptom) -> bool:
         """Whether a symptom is the fault that is being reduced: the same node, signature and reason for a warning."""
-        first = self._evidence.symptom
+        first = self._symptom
         is_in_place = symptom.node == first.node or symptom.kind == "interface"
         return is_in_place and symptom.signature == first.signature and symptom.warning == first.warning
 
@@ -99,7 +100,7 @@ class Judge:
 
         With none, only the numbers in the message show that an edit has made no new fault.
         """
-        first = self._evidence.symptom
+        first = self._symptom
         if candidate.passing is None and symptom.kind != "crash":
             return isinstance(first, Raised) and symptom.message == first.message
         return symptom.signature == first.signature

@@ -15,6 +15,7 @@ from hypothesis_onnx.semantics.values import Semantics
 from shapefuzz.compare.padding import PaddingScheme
 from shapefuzz.compare.relations import BrokenRelation
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model import surgery
@@ -23,7 +24,7 @@ from shapefuzz.reduce.against_reference import cut_to_the_difference
 from shapefuzz.reduce.inner_inputs import can_feed_inner_values
 from shapefuzz.reduce.reduction import Reduction, ports_of
 from shapefuzz.reduce.reproducer import Reproducer
-from shapefuzz.triage.evidence import Evidence
+from shapefuzz.search.oracle import Oracle
 
 Pass = Callable[[Reduction], None]
 
@@ -70,42 +71,39 @@ class Reduced:
     is_borrowed: bool = False
 
 
-def reduce(evidence: Evidence, cause: str | None, from_sample: bool, budget: Budget) -> Reduced:
-    """Return the simplest model and feeds that still show a fault, as far as the budget allows.
-
-    `cause` is the node that a person would fix, and `from_sample` says that the feeds hold the user's data.
-    """
-    start = _whole_model(evidence, from_sample)
-    reference = evidence.criteria.reference
-    if reference and not reference.follows_edits and evidence.symptom.kind == "target_mismatch":
-        reduced = Reduced(*cut_to_the_difference(evidence, reference, start), minimal=True)
-        borrowed = Reduced(start, evidence.symptom, minimal=True, is_borrowed=True)
+def reduce(oracle: Oracle, fault: Fault, budget: Budget) -> Reduced:
+    """Return the simplest model and feeds that still show a fault, as far as the budget allows."""
+    start = _whole_model(oracle, fault)
+    reference = oracle.checks.criteria.reference
+    if reference and not reference.follows_edits and fault.symptom.kind == "target_mismatch":
+        reduced = Reduced(*cut_to_the_difference(oracle, fault.symptom, reference, start), minimal=True)
+        borrowed = Reduced(start, fault.symptom, minimal=True, is_borrowed=True)
     else:
-        reduced = _by_passes(Reduction(evidence, start, cause, budget, is_quick=budget.left <= QUICK_SECONDS))
-        borrowed = Reduced(start, evidence.symptom, minimal=False, is_borrowed=True)
-    can_borrow = evidence.variant.working.runs_as_given
+        reduced = _by_passes(Reduction(oracle, fault, start, budget, is_quick=budget.left <= QUICK_SECONDS))
+        borrowed = Reduced(start, fault.symptom, minimal=False, is_borrowed=True)
+    can_borrow = oracle.variant.working.runs_as_given
     return borrowed if can_borrow and reduced.reproducer.size > MOST_CASE_BYTES else reduced
 
 
-def _whole_model(evidence: Evidence, from_sample: bool) -> Reproducer:
+def _whole_model(oracle: Oracle, fault: Fault) -> Reproducer:
     """Return the reproducer that a reduction starts from: the whole model, without its metadata, and the two feeds."""
-    ports = ports_of(evidence.symptom)
+    failing, passing = oracle.feeds.of(fault)
+    ports = ports_of(fault.symptom)
     return Reproducer(
-        _anonymous(evidence.variant.model),
-        evidence.failing,
-        evidence.passing,
-        _semantics_for_parts(evidence),
-        private_inputs=frozenset(evidence.failing if from_sample else ()),
+        _anonymous(oracle.variant.model),
+        failing,
+        passing,
+        _semantics_for_parts(oracle.variant.semantics, fault.symptom),
+        private_inputs=frozenset(failing if fault.failing.uses_sample else ()),
         kept_inputs=frozenset(ports.inputs if ports else ()),
     )
 
 
-def _semantics_for_parts(evidence: Evidence) -> Semantics:
+def _semantics_for_parts(semantics: Semantics, symptom: Symptom) -> Semantics:
     """Return what the inputs mean, marked as causal if the fault was found with the padding in front.
 
     Only a causal decoder is padded in front, and a part of one may have no attention left to show that it is one.
     """
-    semantics, symptom = evidence.variant.semantics, evidence.symptom
     scheme = symptom.params if isinstance(symptom, BrokenRelation) else None
     if not isinstance(scheme, PaddingScheme) or not scheme.in_front:
         return semantics

@@ -7,13 +7,14 @@ from hypothesis_onnx.model.graph import reads
 from shapefuzz.checks import CHECKS
 from shapefuzz.checks.check import Ports
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Trace, Tracer
 from shapefuzz.model.variant import Variant
 from shapefuzz.reduce.judging import Judge
 from shapefuzz.reduce.reproducer import Reproducer
-from shapefuzz.triage.evidence import Evidence
+from shapefuzz.search.oracle import Oracle
 
 Item = TypeVar("Item", bound=Hashable)
 # Up to this many nodes, a graph is cheap enough to be tried node by node.
@@ -34,26 +35,23 @@ def ports_of(symptom: Symptom) -> Ports | None:
 
 
 class Reduction:
-    def __init__(
-        self, evidence: Evidence, start: Reproducer, cause: str | None, budget: Budget, is_quick: bool
-    ) -> None:
-        """`cause` is the node that a person would fix, if it is known."""
+    def __init__(self, oracle: Oracle, fault: Fault, start: Reproducer, budget: Budget, is_quick: bool) -> None:
         self.best = start
         # As the best reproducer shows it, which may be in another output than at first.
-        self.symptom = evidence.symptom
-        self.node = evidence.symptom.node
-        # With the cause in hand, whatever lies above it can go.
-        self.cause = cause
+        self.symptom = fault.symptom
+        self.node = fault.symptom.node
+        # The node that a person would fix, if it is known. Whatever lies above it can go.
+        self.cause = fault.cause.node if fault.cause else None
         # The nodes that every candidate must keep.
-        self.protected = {name for name in (self.node, cause, evidence.symptom.origin) if name}
+        self.protected = {name for name in (self.node, self.cause, fault.symptom.origin) if name}
         self.budget = budget
         # Each pass gets one turn, and no edit is tried half by half.
         self.is_quick = is_quick
-        ports = ports_of(evidence.symptom)
+        ports = ports_of(fault.symptom)
         # For each value that is carried from call to call, the output that must stay as long as it does.
         self.carried: Mapping[str, str] = ports.carried if ports else {}
-        self._whole = evidence.variant
-        self._judge = Judge(evidence)
+        self._whole = oracle.variant
+        self._judge = Judge(oracle, fault.symptom, start.passing)
         # The best reproducer, which stays loaded.
         self.variant = self._variant_of(start)
         self._refused_candidates: set[int] = set()

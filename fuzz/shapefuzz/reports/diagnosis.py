@@ -25,7 +25,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     """Return all the sentences of one finding. A verified repair takes the place of general advice."""
-    pair, cause, symptom, trigger = fault.pair, fault.cause, fault.symptom, fault.trigger
+    cause, symptom, trigger = fault.cause, fault.symptom, fault.trigger
     fix = advice_text(cause) if cause else None
     command = None
     then: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     blamed = fault.origin or symptom.node
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
-        symptom=symptom_text(symptom, nodes, rules.example_text(pair.failing, space, blamed_dims(fault, space))),
+        symptom=symptom_text(symptom, nodes, rules.example_text(fault.failing, space, blamed_dims(fault, space))),
         cause=_cause(fault, space, nodes),
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
@@ -60,9 +60,9 @@ def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:
 def _has_other_limits(fault: Fault, space: Space) -> bool:
     """Return whether the rule has a limit that the example keeps, other than a broken one on another dim."""
     rule = fault.trigger.rule
-    if rule is None or space.empty_dims(fault.pair.failing):
+    if rule is None or space.empty_dims(fault.failing):
         return False
-    point = space.point(fault.pair.failing)
+    point = space.point(fault.failing)
     kept: set[str] = set()
     broken: set[str] = set()
     for limit in rule.limits:
@@ -75,7 +75,7 @@ def _has_other_limits(fault: Fault, space: Space) -> bool:
 
 def shown_shapes(fault: Fault, space: Space) -> Shapes:
     """The shapes of the failing input's tensors. An optional input that is left out has none."""
-    recipe = fault.pair.failing
+    recipe = fault.failing
     shapes = space.shapes(recipe)
     tensors = [port.name for port in space.inputs if port.container == "tensor"]
     return {name: shapes[name] for name in tensors if recipe.patterns[name] != "absent"}
@@ -83,7 +83,7 @@ def shown_shapes(fault: Fault, space: Space) -> Shapes:
 
 def blamed_dims(fault: Fault, space: Space) -> set[str]:
     """The dims and flags that have a part in a fault."""
-    blamed = {*fault.pair.dims, *space.empty_dims(fault.pair.failing)}
+    blamed = {*fault.dims, *space.empty_dims(fault.failing)}
     if fault.trigger.rule:
         blamed |= fault.trigger.rule.condition.variables
     return blamed
@@ -126,7 +126,7 @@ def culprit(fault: Fault) -> str:
 
 def _opinion(fault: Fault, space: Space) -> str | None:
     """What the reference does with the input, unless the reason for a warning says that already."""
-    warning = fault.pair.warning
+    warning = fault.warning
     if fault.opinion is None or (warning and warning.because is Because.BOTH_REFUSE):
         return None
     if isinstance(fault.opinion, LostSize):
@@ -136,8 +136,8 @@ def _opinion(fault: Fault, space: Space) -> str | None:
 
 def _note(fault: Fault) -> str | None:
     """Return a finding's note: why it is only a warning, that it comes and goes, or that a size of 1 misleads."""
-    if fault.pair.warning:
-        return warning_text(fault.pair.warning)
+    if fault.warning:
+        return warning_text(fault.warning)
     if fault.comes_and_goes:
         shown, tries = fault.comes_and_goes
         if not shown:

@@ -35,7 +35,7 @@ _VALUES = {
 def headline(fault: Fault, space: Space, describe: Describe) -> str:
     """Return a finding's first line: what the model does wrong, and when, unless that goes without saying."""
     symptom = fault.symptom
-    is_empty = bool(space.empty_dims(fault.pair.failing))
+    is_empty = bool(space.empty_dims(fault.failing))
     if symptom.kind == "output_shape" and symptom.warning:
         what = symptoms.message(symptom)
         return f"{what} {_when_empty(fault, space)}" if is_empty else what
@@ -48,19 +48,18 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return f"output {symptom.output!r} has its axes in another order than it declares"
     if _sizes_go_without_saying(fault):
         return what
-    if fault.trigger.rule and space.runs_past_its_positions(fault.pair.failing):
+    if fault.trigger.rule and space.runs_past_its_positions(fault.failing):
         what += " in generation"
     return f"{what} {_when(fault, space, describe)}"
 
 
 def says_why_it_is_a_warning(fault: Fault, space: Space) -> bool:
     """Whether the headline names the empty dim or the odd values that make a fault only a warning."""
-    pair = fault.pair
-    unusual = space.unusual_input(pair.failing)
-    if unusual is None or pair.warning is None:
+    unusual = space.unusual_input(fault.failing)
+    if unusual is None or fault.warning is None:
         return False
-    is_named = unusual.input in pair.inputs[:_MOST_INPUTS_BLAMED] and not pair.dims
-    return unusual.is_empty or (pair.warning == for_unusual_input(unusual) and is_named)
+    is_named = unusual.input in fault.inputs[:_MOST_INPUTS_BLAMED] and not fault.dims
+    return unusual.is_empty or (fault.warning == for_unusual_input(unusual) and is_named)
 
 
 def _sizes_go_without_saying(fault: Fault) -> bool:
@@ -68,7 +67,7 @@ def _sizes_go_without_saying(fault: Fault) -> bool:
 
     Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones.
     """
-    pair, rule = fault.pair, fault.trigger.rule
+    rule = fault.trigger.rule
     if fault.symptom.kind == "batch_mixing":
         if rule is None:
             return True
@@ -76,31 +75,31 @@ def _sizes_go_without_saying(fault: Fault) -> bool:
         return clear is not None and clear.only == 1
     if fault.symptom.kind not in _MAKE_THEIR_INPUTS or rule or fault.comes_and_goes:
         return False
-    return pair.passing is None or pair.warning is not None  # no rule is sought for a warning
+    return fault.passing is None or fault.warning is not None  # no rule is sought for a warning
 
 
 def _when(fault: Fault, space: Space, describe: Describe) -> str:
     """The words that follow what the model does, for an input that is not empty."""
-    pair, trigger = fault.pair, fault.trigger
+    trigger = fault.trigger
     if fault.comes_and_goes:
         return "now and then"
     if trigger.value_limit:
         return _when_past(trigger.value_limit)
     if trigger.rule:
         return _when_values(fault, space) if trigger.follows_values else when_text(trigger.rule, space)
-    if pair.passing is None:
-        return "on every input tried" if pair.finished else "on the input below"
+    if fault.passing is None:
+        return "on every input tried" if fault.is_shrunk else "on the input below"
     if fault.cause and fault.cause.found_nothing:
         return _when_nothing_is_found(fault, space, describe(fault.cause.node))
-    if pair.warning and pair.warning.unusual and pair.warning.unusual.kind == "sliver":
-        return f"at {sizes_text({side: pair.failing.sizes[side] for side in space.sides})}"
-    if trigger.follows_values or not pair.dims:
+    if fault.warning and fault.warning.unusual and fault.warning.unusual.kind == "sliver":
+        return f"at {sizes_text({side: fault.failing.sizes[side] for side in space.sides})}"
+    if trigger.follows_values or not fault.dims:
         return _when_values(fault, space)
     # No rule is known, so the other dims may matter too.
-    failing = example_text(pair.failing, space, pair.dims)
-    if pair.inputs:  # the input that passes has other values too
+    failing = example_text(fault.failing, space, fault.dims)
+    if fault.inputs:  # the input that passes has other values too
         return f"on some inputs, such as one with {failing}"
-    passing = sizes_text({name: pair.passing.sizes[name] for name in pair.dims})
+    passing = sizes_text({name: fault.passing.sizes[name] for name in fault.dims})
     return f"at some sizes, such as {failing} (but not with {passing})"
 
 
@@ -118,13 +117,12 @@ def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
 
     Only a model that is fed measurements detects things. Ids and masks are the caller's own choice.
     """
-    pair = fault.pair
-    chosen = [name for name in pair.inputs if space.roles[name].kind in ("mask", "index")]
-    if chosen and not pair.dims:
+    chosen = [name for name in fault.inputs if space.roles[name].kind in ("mask", "index")]
+    if chosen and not fault.dims:
         return _when_values(fault, space)
     if all(role.kind != "real" for role in space.roles.values()):
         return f"when {finder} finds nothing"
-    if any(pair.failing.patterns[name] == "blank" for name in pair.inputs):
+    if any(fault.failing.patterns[name] == "blank" for name in fault.inputs):
         return "when nothing is detected, as on a blank input"
     return "when nothing is detected"
 
@@ -133,8 +131,8 @@ def _when_empty(fault: Fault, space: Space) -> str:
     """Say which dims must be 0 for a fault to show."""
     if fault.trigger.empty:
         return f"when {listed(map(shortened, fault.trigger.empty), 'or')} is 0"
-    empty = space.empty_dims(fault.pair.failing)
-    needed = [name for name in empty if name in fault.pair.dims] or empty
+    empty = space.empty_dims(fault.failing)
+    needed = [name for name in empty if name in fault.dims] or empty
     if len(needed) > 1:
         return f"when {listed(map(shortened, needed))} are each 0"
     return f"on some inputs where {shortened(needed[0])} is 0"
@@ -142,9 +140,9 @@ def _when_empty(fault: Fault, space: Space) -> str:
 
 def _when_values(fault: Fault, space: Space) -> str:
     """Say which inputs must hold which values for a fault to show, and at which sizes if that is known."""
-    pair, trigger = fault.pair, fault.trigger
+    trigger = fault.trigger
     words = "on some values"
-    own = [] if pair.dims else pair.inputs[:_MOST_INPUTS_BLAMED]
+    own = [] if fault.dims else fault.inputs[:_MOST_INPUTS_BLAMED]
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
         named = " and ".join(_values_text(fault, space, name) for name in blamed)
         words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
@@ -155,7 +153,7 @@ def _when_values(fault: Fault, space: Space) -> str:
 
 def _values_text(fault: Fault, space: Space, name: str) -> str:
     """What one input holds in the failing case, as in "'mask' is all 0"."""
-    pattern, argument = split(fault.pair.failing.patterns[name])
+    pattern, argument = split(fault.failing.patterns[name])
     port, role, called = space.ports[name], space.roles[name], repr(shortened(name))
     if pattern == "fill":
         value = {"0": "false", "1": "true"}[argument] if port.type_name == "bool" else argument
@@ -166,7 +164,7 @@ def _values_text(fault: Fault, space: Space, name: str) -> str:
     if pattern == "spike":
         return f"{called} holds {argument}"
     if pattern == "sample" and role.kind in ("index", "position"):
-        given = space.feed(fault.pair.failing, [name])[name]
+        given = space.feed(fault.failing, [name])[name]
         if np.size(given) and np.max(given) > role.high:
             return f"{called} runs past the {role.high + 1} rows of its table"
     return f"{called} {_VALUES.get(pattern, f'holds {pattern} values')}"

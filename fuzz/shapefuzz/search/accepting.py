@@ -232,9 +232,9 @@ def _shows_under(accept: Accept, fault: Fault, space: Space) -> bool:
     """Whether a fault has to do with the dims of these flags, and its input is one that they let in."""
     labels: set[str] = set()
     if not fault.is_of_values:
-        labels.update(fault.pair.dims)
+        labels.update(fault.dims)
         if fault.trigger.rule:
             labels.update(fault.trigger.rule.condition.variables)
     if fault.symptom.kind == "batch_mixing" and space.batch:  # whatever the values, it takes several samples
         labels.add(space.batch)
-    return not labels.isdisjoint(accept.labels) and accept.admits(space.point(fault.pair.failing))
+    return not labels.isdisjoint(accept.labels) and accept.admits(space.point(fault.failing))

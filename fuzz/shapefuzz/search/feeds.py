@@ -4,6 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed, Space
+from shapefuzz.core.faults import Fault
 
 # In elements. A smaller feed is made faster than a thread takes it over, and a larger one should not be held twice.
 _WORTH_A_THREAD = range(20_000, 8_000_000)
@@ -15,6 +16,7 @@ class Feeds:
         self._thread = ThreadPoolExecutor(1)
         # For the case that is about to run, and for the one after it.
         self._ahead: dict[Recipe, Future[Feed]] = {}
+        self._of_fault: dict[Recipe, Feed] = {}
 
     def prepare(self, recipe: Recipe) -> None:
         """Start on a feed that will be asked for soon. NumPy fills it without holding up other threads."""
@@ -24,5 +26,15 @@ class Feeds:
 
     def take(self, recipe: Recipe) -> Feed:
         """Return a recipe's feed, whether or not it was prepared."""
+        self._of_fault = {}
         prepared = self._ahead.pop(recipe, None)
         return prepared.result() if prepared else self._space.feed(recipe)
+
+    def of(self, fault: Fault) -> tuple[Feed, Feed | None]:
+        """Return the feeds of a fault's failing and passing input.
+
+        Each step that explains or saves a fault asks for them, so they are kept until another case is run.
+        """
+        recipes = filter(None, (fault.failing, fault.passing))
+        self._of_fault = {recipe: self._of_fault.get(recipe) or self._space.feed(recipe) for recipe in recipes}
+        return self._of_fault[fault.failing], self._of_fault[fault.passing] if fault.passing else None

@@ -5,13 +5,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from shapefuzz.core.coverage import LimitFlag
+from shapefuzz.core.faults import Fault, FaultKey
 from shapefuzz.core.symptoms import RAISED_KINDS, Identity, Misdeclared, Symptom
 from shapefuzz.core.verdicts import Pass, Verdicts
 from shapefuzz.core.warning_reasons import WarningReason
@@ -20,8 +20,6 @@ from shapefuzz.core.warning_reasons import WarningReason
 _MOST_REMEMBERED = 20_000
 # A dim with its size, or an input with its pattern.
 Feature = tuple[str, int | str]
-# A fault's identity, and whether it is a failure.
-CandidateKey = tuple[Identity, bool]
 
 
 class Result(NamedTuple):
@@ -66,21 +64,6 @@ def showing(results: Results, identity: Identity) -> list[Recipe]:
     return [recipe for recipe, result in results.items() if result.shows(identity)]
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A fault as the search met it, before it is confirmed, shrunk and explained."""
-
-    recipe: Recipe
-    symptom: Symptom
-    warning: WarningReason | None
-    found_after: float
-
-    @property
-    def key(self) -> CandidateKey:
-        """A warning never stands in for a failure at the same node."""
-        return self.symptom.identity, self.warning is None
-
-
 def features(recipe: Recipe) -> Iterator[Feature]:
     """Yield each dim with its size, and each input with its pattern of values."""
     yield from recipe.sizes.items()
@@ -96,7 +79,7 @@ class RunLog:
         self.skipped: Counter[LimitFlag] = Counter()
         self.passed_features: Counter[Feature] = Counter()
         self._deadly_features: Counter[Feature] = Counter()
-        self._candidates: dict[CandidateKey, Candidate] = {}
+        self._candidates: dict[FaultKey, Fault] = {}
         # Faults that are findings, but make no case count as failed.
         self._harmless: set[Identity] = set()
         self._takes_new_faults = True
@@ -115,8 +98,8 @@ class RunLog:
             self.started += time.monotonic() - before
 
     @property
-    def candidates(self) -> list[Candidate]:
-        """One for each fault. A warning gives way to a failure at the same node."""
+    def candidates(self) -> list[Fault]:
+        """Each fault as the search met it. A warning gives way to a failure at the same node."""
         failures = self.failures
         return [each for each in self._candidates.values() if not each.warning or each.symptom.identity not in failures]
 
@@ -193,13 +176,13 @@ class RunLog:
         if not self._takes_new_faults and all(identity != symptom.identity for identity, _ in self._candidates):
             return False
         failure = self._candidates.get((symptom.identity, True))
-        return failure is None or self.space.elements(recipe) < self.space.elements(failure.recipe)
+        return failure is None or self.space.elements(recipe) < self.space.elements(failure.failing)
 
     def add_candidate(self, recipe: Recipe, symptom: Symptom, warning: WarningReason | None) -> None:
         """Keep the smallest recipe of each fault."""
         rival = self._candidates.get((symptom.identity, warning is None))
-        if rival is None or self._size(recipe) < self._size(rival.recipe):
-            candidate = Candidate(recipe, symptom, warning, rival.found_after if rival else self.seconds)
+        if rival is None or self._size(recipe) < self._size(rival.failing):
+            candidate = Fault(symptom, recipe, warning, rival.found_after if rival else self.seconds)
             self._candidates[candidate.key] = candidate
 
     def _size(self, recipe: Recipe) -> tuple[int, int]:
@@ -209,7 +192,7 @@ class RunLog:
         """
         return len(self.space.empty_dims(recipe)), math.prod(max(1, size) for size in recipe.sizes.values())
 
-    def discard(self, candidate: Candidate) -> None:
+    def discard(self, candidate: Fault) -> None:
         """Forget a fault that did not show again. The cases that showed it say nothing, so they go too."""
         self._candidates.pop(candidate.key, None)
         for recipe in showing(self.results, candidate.symptom.identity):

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
 from shapefuzz.search.downgrade import downgrade, ordinary_relatives
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.search.runlog import Candidate, Result, Results, RunLog
+from shapefuzz.search.runlog import Result, Results, RunLog
 
 
 class Search:
@@ -79,7 +80,7 @@ class Search:
             if relative not in self.log.results:
                 self.absorb({relative: self.oracle.examine(relative, self.oracle.kinds(False) | {symptom.kind})})
 
-    def discard(self, candidate: Candidate) -> None:
+    def discard(self, candidate: Fault) -> None:
         self.log.discard(candidate)
         proof = self.oracle.proof
         proof.disputed = [recipe for recipe in proof.disputed if recipe in self.log.results]

@@ -9,24 +9,27 @@ from onnx import numpy_helper
 
 from shapefuzz.compare.references import Reference
 from shapefuzz.compare.references.other_models import FEED_FOLDERS
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.paths import relative
 from shapefuzz.core.targets import COPIES
 from shapefuzz.model.tracing import arrays_of
 from shapefuzz.reduce.reproducer import Reproducer
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.triage.evidence import Evidence
+from shapefuzz.search.oracle import Oracle
 
 _MOST_COPIED_BYTES = 16 * 2**20
 
 
-def write_compared(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> dict[str, Any]:
+def write_compared(
+    folder: Path, reference: Reference, oracle: Oracle, fault: Fault, reproducer: Reproducer
+) -> dict[str, Any]:
     """Save a reference's answers and, if it is small, its file. Return the `compare` section of case.json.
 
     The folders of the case's inputs must be there already.
     """
     target = reference.runner.target
     if reference.is_authority:
-        _write_answers(folder, reference, evidence, reproducer)
+        _write_answers(folder, reference, oracle, fault, reproducer)
     if target.file is None:
         return target.to_json()
     copy = _name_of_copy(reference, target.file)
@@ -50,10 +53,11 @@ def _name_of_copy(reference: Reference, file: Path) -> str | None:
     return name
 
 
-def _write_answers(folder: Path, reference: Reference, evidence: Evidence, reproducer: Reproducer) -> None:
+def _write_answers(folder: Path, reference: Reference, oracle: Oracle, fault: Fault, reproducer: Reproducer) -> None:
     """Store what the reference returns beside each of the case's inputs, so that repro.py needs no reference."""
-    whole, reduced = evidence.variant, evidence.variant.edited(reproducer.model)
-    asked = ((reduced, evidence.failing), (reduced, evidence.passing), (whole, evidence.failing))
+    failing, passing = oracle.feeds.of(fault)
+    whole, reduced = oracle.variant, oracle.variant.edited(reproducer.model)
+    asked = ((reduced, failing), (reduced, passing), (whole, failing))
     for name, (variant, feed) in zip(FEED_FOLDERS, asked, strict=True):
         outcome = None if feed is None else reference.run(variant, feed)
         answers = arrays_of(outcome.outputs) if isinstance(outcome, Outcome) else {}

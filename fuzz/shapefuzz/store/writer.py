@@ -20,18 +20,17 @@ from shapefuzz.checks import COMPARING_KINDS, REFERENCE_KINDS
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.paths import relative
 from shapefuzz.core.results import Finding
-from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import COPIES
 from shapefuzz.model.saving import save_model
 from shapefuzz.pipelines.cases import FILES_FOLDER, write_files
 from shapefuzz.reduce.reducer import MOST_CASE_BYTES, Reduced
 from shapefuzz.reports import diagnosis, symptoms
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.store import documents
 from shapefuzz.store.compared import write_compared
 from shapefuzz.store.feeds import write_feed
 from shapefuzz.store.record import CASE_FORMAT, RECORD
 from shapefuzz.store.stored_semantics import semantics_to_json
-from shapefuzz.triage.evidence import Evidence
 from shapefuzz.version import __version__
 
 # Heavier weights go to a file beside the model, one tensor at a time.
@@ -118,9 +117,8 @@ class CaseWriter:
 
     finding: Finding
     fault: Fault
-    evidence: Evidence
     reduced: Reduced
-    settings: Settings
+    oracle: Oracle
 
     def save(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
         """Write the case into a folder, in place of any that is there.
@@ -131,7 +129,7 @@ class CaseWriter:
 
     def _write(self, folder: Path, causes: tuple[str, ...], targets: str) -> None:
         """Write all files of the case: the model, its inputs, case.json, repro.py and README.md."""
-        variant, reproducer = self.evidence.variant, self.reduced.reproducer
+        variant, reproducer = self.oracle.variant, self.reduced.reproducer
         model = reproducer.model
         if not self.reduced.is_borrowed:
             model = save_model(model, variant.working, folder / "model.onnx", _MOST_INLINE_BYTES)
@@ -140,16 +138,17 @@ class CaseWriter:
         if reproducer.passing is not None:
             write_feed(folder / "passing", inputs, reproducer.passing)
         if self._keeps_original:
-            write_feed(folder / "original", variant.inputs, self.evidence.failing)
-        reference, compare = self.evidence.criteria.reference, None
+            original, _ = self.oracle.feeds.of(self.fault)
+            write_feed(folder / "original", variant.inputs, original)
+        reference, compare = self.oracle.checks.criteria.reference, None
         if reference and self.finding.kind in REFERENCE_KINDS:
-            compare = write_compared(folder, reference, self.evidence, reproducer)
+            compare = write_compared(folder, reference, self.oracle, self.fault, reproducer)
         pipeline = write_files(folder, reproducer.model, variant.working)
         record = self._record(folder, causes, targets) | {"compare": compare, "pipeline": pipeline}
         message, culprit = symptoms.message(self.reduced.symptom), diagnosis.culprit(self.fault)
         files = {
             RECORD: json.dumps(record, indent=1) + "\n",
-            "repro.py": documents.script(model, self.reduced, self.settings, record),
+            "repro.py": documents.script(model, self.reduced, self.oracle.settings, record),
             "README.md": documents.bug_report(model, reproducer, self.finding, message, culprit, record),
         }
         for name, text in files.items():
@@ -162,17 +161,18 @@ class CaseWriter:
         A long cache can weigh more than its model, so a large input is left to be made again from the recipe. A user's
         sample and the input of a comparison are always kept.
         """
-        size = sum(getattr(value, "nbytes", 0) for value in self.evidence.failing.values())
-        return size <= MOST_CASE_BYTES or self.fault.pair.failing.uses_sample or self.finding.kind in REFERENCE_KINDS
+        original, _ = self.oracle.feeds.of(self.fault)
+        size = sum(getattr(value, "nbytes", 0) for value in original.values())
+        return size <= MOST_CASE_BYTES or self.fault.failing.uses_sample or self.finding.kind in REFERENCE_KINDS
 
     def _record(self, folder: Path, causes: tuple[str, ...], targets: str) -> dict[str, Any]:
         """The content of case.json, which docs/formats.md describes."""
-        finding, settings, variant = self.finding, self.settings, self.evidence.variant
+        finding, settings, variant = self.finding, self.oracle.settings, self.oracle.variant
         facts = {name: getattr(finding, name) for name in _FINDING_FIELDS}
         return {
             "format": CASE_FORMAT,
             "finding": facts | {"headline": finding.diagnosis.headline, "causes": list(causes)},
-            "recipe": self.fault.pair.failing.to_json(),
+            "recipe": self.fault.failing.to_json(),
             "model": {
                 "path": relative(variant.working.path, folder),
                 "sha256": variant.working.digest,
@@ -213,7 +213,7 @@ class CaseWriter:
             "original_weight_values": sum(reproducer.original_weights.values()),
             "private_inputs": sorted(reproducer.private_inputs),
             "has_original": self._keeps_original,
-            "original_holds_sample": self.fault.pair.failing.uses_sample,
+            "original_holds_sample": self.fault.failing.uses_sample,
         }
 
 

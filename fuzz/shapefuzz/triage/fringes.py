@@ -22,7 +22,7 @@ def is_fringe_of(fault: Fault, symptom: Symptom, oracle: Oracle, results: Result
     when = fault.trigger.when
     if first.kind != "nonfinite" or symptom.kind != first.kind or when is None or len(when.variables) != 1:
         return False
-    if first.node is None or symptom.node is None or fault.pair.warning:
+    if first.node is None or symptom.node is None or fault.warning:
         return False
     if graph.ancestors(graph.nodes[symptom.node].input).isdisjoint(graph.nodes[first.node].output):
         return False
@@ -38,6 +38,6 @@ def clear_of_fringe(fault: Fault) -> Fault:
         return fault
     dims = {}
     for label, sizes in accept.dims.items():
-        edge = fault.pair.failing.sizes[label]
+        edge = fault.failing.sizes[label]
         dims[label] = sizes.intersection(SizeSet.of(0, math.floor(edge * _FRINGE_START))) or sizes
     return dataclasses.replace(fault, trigger=dataclasses.replace(fault.trigger, accept=accept._replace(dims=dims)))

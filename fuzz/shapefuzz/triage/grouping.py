@@ -7,23 +7,26 @@ from hypothesis_onnx.shapes.conditions import all_of
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import TooComplexError
 from shapefuzz.checks import UNSTEADY
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import Limit
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.proof import Proof
-from shapefuzz.search.runlog import Candidate, Results, showing
+from shapefuzz.search.runlog import Results, showing
 
 
 @dataclass(frozen=True)
 class Group:
+    """Candidates at several nodes that have one explanation. Only the leader is shrunk and saved."""
+
     # The leader comes first: the node that the other guards only clear the way for.
-    candidates: list[Candidate]
+    candidates: list[Fault]
     # The parts of the graph's limits that their inputs break, or else the dims whose being empty is enough.
     limits: frozenset[Limit] = frozenset()
     empty: frozenset[str] = frozenset()
 
     @property
-    def leader(self) -> Candidate:
+    def leader(self) -> Fault:
         return self.candidates[0]
 
     def overlaps(self, other: "Group") -> bool:
@@ -35,7 +38,7 @@ class Group:
         return is_one_drift or bool(self.limits & other.limits or self.empty & other.empty)
 
 
-def groups_of(candidates: list[Candidate], oracle: Oracle, results: Results) -> list[Group]:
+def groups_of(candidates: list[Fault], oracle: Oracle, results: Results) -> list[Group]:
     """Gather the faults that the search met into one group for each finding, the most urgent first."""
     groups: list[Group] = []
     for candidate in candidates:
@@ -63,13 +66,13 @@ def _urgency(group: Group) -> tuple[bool, bool]:
     return group.leader.warning is not None, group.leader.symptom.kind != UNSTEADY
 
 
-def _limits(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[Limit]:
+def _limits(candidate: Fault, oracle: Oracle, results: Results) -> frozenset[Limit]:
     """Return the fewest parts of the graph's limits that explain an error.
 
     There are none if the error also shows on a plain input that keeps all limits.
     """
     space, symptom = oracle.space, candidate.symptom
-    if symptom.kind not in ("error", "crash") or space.empty_dims(candidate.recipe) or not oracle.bases:
+    if symptom.kind not in ("error", "crash") or space.empty_dims(candidate.failing) or not oracle.bases:
         return frozenset()
     plain = [base.patterns for base in oracle.bases]
     recipes = [recipe for recipe in showing(results, symptom.identity) if not space.empty_dims(recipe)]
@@ -108,9 +111,9 @@ def _satisfies_node(limit: Limit, node: str | None, proof: Proof) -> bool:
     return bool(guards) and is_impossible(~demand, limit.condition, proof.least)
 
 
-def _empty_dims(candidate: Candidate, oracle: Oracle, results: Results) -> frozenset[str]:
+def _empty_dims(candidate: Fault, oracle: Oracle, results: Results) -> frozenset[str]:
     """Return the dims that bring an error on when they alone are empty, or else those that its own input has empty."""
-    own = oracle.space.empty_dims(candidate.recipe)
+    own = oracle.space.empty_dims(candidate.failing)
     if candidate.symptom.kind not in RAISED_KINDS or not own:
         return frozenset()
     enough = set()

@@ -8,7 +8,7 @@ from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
-from shapefuzz.core.faults import Pair
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import SafeStep, safe_step
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.oracle import Oracle
@@ -21,16 +21,16 @@ class Guess(NamedTuple):
     scope: Condition = TRUE
 
 
-def hints(oracle: Oracle, pair: Pair) -> Iterator[Guess]:
+def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
     """Yield the graph's guesses at the sizes of a wrong output shape, of mixing, or of an error."""
-    symptom, proof = pair.symptom, oracle.proof
+    symptom, proof = fault.symptom, oracle.proof
     if isinstance(symptom, Misdeclared):
         promises = proof.promises(oracle.variant.outputs)
         broken = any_of(~kept for output, _, kept in promises if output == symptom.output)
-        yield Guess(in_integers(oracle.space.local(broken, pair.failing)))
+        yield Guess(in_integers(oracle.space.local(broken, fault.failing)))
     if symptom.kind == "batch_mixing" and proof.rows and proof.whole_rows != TRUE:
         has_neighbours = at_least(variable(proof.rows.dim), 2)
-        yield Guess(has_neighbours & ~oracle.space.local(proof.whole_rows, pair.failing))
+        yield Guess(has_neighbours & ~oracle.space.local(proof.whole_rows, fault.failing))
     if symptom.kind == "error":
         steps = [safe_step(limit.demand, oracle.space) for limit in proof.limits]
         if safe := next(filter(None, steps), None):

@@ -5,7 +5,7 @@ from functools import cached_property
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COSTLY_KINDS
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Pair
+from shapefuzz.core.faults import Fault
 from shapefuzz.model.variant import Variant
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Result, Results
@@ -19,14 +19,14 @@ class Inquiry:
         # What the search knew, joined with what has been learnt since.
         self.results = dict(known)
         self.learnt: dict[Recipe, Result] = {}
-        self._confirmed_crash: Pair | None = None
+        self._confirmed_crash: Fault | None = None
 
-    def expect_crash(self, pair: Pair) -> None:
+    def expect_crash(self, fault: Fault) -> None:
         """From now on, try each recipe first on the nodes that lead to this crash, which the whole model has shown.
 
         A crash takes the loaded model with it, and a part is much quicker to load again.
         """
-        self._confirmed_crash = pair
+        self._confirmed_crash = fault
 
     def ask(self, recipe: Recipe, kind: str, budget: Budget) -> Result:
         """Return a result that says whether a recipe shows a fault of one kind. Raises OutOfTime."""
@@ -48,21 +48,21 @@ class Inquiry:
         None means that the whole model must be run. That is so too where another node is expected to fail first, or
         where the recipe needs too much memory.
         """
-        oracle, pair = self.oracle, self._confirmed_crash
-        if pair is None or oracle.proof.broken_by(recipe) or oracle.workload(recipe).memory > oracle.settings.memory:
+        oracle, fault = self.oracle, self._confirmed_crash
+        if fault is None or oracle.proof.broken_by(recipe) or oracle.workload(recipe).memory > oracle.settings.memory:
             return None
         if self._crashing_part is None or not self._crashes(self._crashing_part, recipe):
             return None
-        return Result("failed", (pair.symptom,), is_deadly=True)
+        return Result("failed", (fault.symptom,), is_deadly=True)
 
     @cached_property
     def _crashing_part(self) -> Variant | None:
         """The model up to the crashing node, if that tells the failing input from the passing one as the whole does."""
-        pair, variant = self._confirmed_crash, self.oracle.variant
-        if pair is None or pair.passing is None or pair.symptom.node is None:
+        fault, variant = self._confirmed_crash, self.oracle.variant
+        if fault is None or fault.passing is None or fault.symptom.node is None:
             return None
-        part = variant.ending_at(filter(None, variant.graph.outermost(pair.symptom.node).output))
-        return part if not self._crashes(part, pair.passing) and self._crashes(part, pair.failing) else None
+        part = variant.ending_at(filter(None, variant.graph.outermost(fault.symptom.node).output))
+        return part if not self._crashes(part, fault.passing) and self._crashes(part, fault.failing) else None
 
     def _crashes(self, part: Variant, recipe: Recipe) -> bool:
         feed = self.oracle.space.feed(recipe, {port.name for port in part.inputs})

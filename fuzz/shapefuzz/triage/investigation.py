@@ -1,36 +1,27 @@
-"""From a group of candidates to a fault: shrink its input, confirm it, and find its sizes and its cause."""
+"""Looks into a fault that the search met: shrinks its input, confirms it, and finds its cause and its sizes."""
 
 import contextlib
 import dataclasses
-from typing import NamedTuple
 
 from hypothesis_onnx.shapes.periodic import size_set
 from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.causes import Cause, Why
-from shapefuzz.core.faults import Fault, Pair
+from shapefuzz.core.causes import Why
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.search.downgrade import second_opinion
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.triage.causes import find_cause
-from shapefuzz.triage.evidence import Evidence
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.inquiry import Inquiry
-from shapefuzz.triage.shrinking import shrink, solved_pair
+from shapefuzz.triage.shrinking import shrink, shrink_by_formula
 from shapefuzz.triage.suggestions import Suggester
 from shapefuzz.triage.triggers import find_trigger
 
 # A fault that shows one time in two is missed in so many fresh workers once in 250 runs.
 _CONFIRMATIONS = 8
-
-
-class _Confirmation(NamedTuple):
-    symptom: Symptom
-    # In how many fresh workers it showed, and in how many it was tried.
-    shown: int = 1
-    tries: int = 1
 
 
 def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
@@ -41,64 +32,70 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
     oracle = inquiry.oracle
     oracle.variant.executor.side.start()
     oracle.variant.working.start_digest()
-    pair, confirmation = _smallest_pair(inquiry, group, Budget.of(seconds))
-    # Two results that differed in one session are proof enough, whatever a fresh process does.
-    if not confirmation.shown and pair.symptom.kind != UNSTEADY:
+    fault = _shrink_and_confirm(inquiry, group, Budget.of(seconds))
+    if fault is None:
         return None
+    fault = _explain(oracle, fault, suggester, _is_periodic(group))
 
-    evidence = Evidence.of(oracle, pair)
-    cause = opinion = suggestion = None
-    with contextlib.suppress(Interrupted):
-        if pair.symptom.kind == "error":
-            opinion = second_opinion(oracle, pair.failing)
-        suggestion = suggester.suggest(evidence)
-        cause = find_cause(evidence, suggestion, _is_periodic(group), oracle.proof)
-    if _is_never_finite(oracle, pair, cause):
-        pair = dataclasses.replace(pair, warning=WarningReason(Because.NEVER_FINITE))
-
-    is_flaky = confirmation.shown < confirmation.tries
-    follows_no_size = is_flaky or pair.symptom.kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
-    if pair.symptom.kind == "crash":
-        inquiry.expect_crash(pair)
-    with oracle.checks.locator.expecting(pair.symptom):
-        trigger = find_trigger(inquiry, group, pair, Budget.of(0 if follows_no_size else seconds))
-    comes_and_goes = (confirmation.shown, confirmation.tries) if is_flaky else None
-    return Fault(pair, trigger, cause, suggestion, comes_and_goes, opinion)
+    kind, cause = fault.symptom.kind, fault.cause
+    follows_no_size = bool(fault.comes_and_goes) or kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
+    if kind == "crash":
+        inquiry.expect_crash(fault)
+    with oracle.checks.locator.expecting(fault.symptom):
+        trigger = find_trigger(inquiry, group, fault, Budget.of(0 if follows_no_size else seconds))
+    if cause and cause.is_wrong_at_every_size:  # no size works, so none is offered
+        trigger = dataclasses.replace(trigger, accept=None, works=())
+    return dataclasses.replace(fault, trigger=trigger)
 
 
-def _smallest_pair(inquiry: Inquiry, group: Group, budget: Budget) -> tuple[Pair, _Confirmation]:
-    """Return the smallest failing input with its nearest passing one, and how often the fault showed again."""
+def _shrink_and_confirm(inquiry: Inquiry, group: Group, budget: Budget) -> Fault | None:
+    """Return the leader with its smallest failing input and the nearest passing one. None if it never shows again."""
     oracle, leader = inquiry.oracle, group.leader
-    # What the graph predicted and the runtime then did is no accident, and needs no shrinking.
-    solved = solved_pair(inquiry, leader, budget) if group.limits else None
-    with oracle.checks.locator.expecting(leader.symptom):
-        pair = solved or shrink(inquiry, leader, budget)
-    confirmation = _Confirmation(pair.symptom)
-    if not solved:
+    # What the graph predicted and the runtime then did is no accident, and needs neither shrinking nor confirming.
+    fault = shrink_by_formula(inquiry, leader, budget) if group.limits else None
+    if fault is None:
+        with oracle.checks.locator.expecting(leader.symptom):
+            fault = shrink(inquiry, leader, budget)
         with contextlib.suppress(Interrupted):
-            confirmation = _confirm(oracle, pair)
-    warning = pair.warning if oracle.bases else leader.warning  # where nothing passes, no input is known to be valid
-    return dataclasses.replace(pair, symptom=confirmation.symptom, warning=warning), confirmation
+            fault = _confirm(oracle, fault)
+    if fault and not oracle.bases:  # where nothing passes, no input is known to be valid
+        return dataclasses.replace(fault, warning=leader.warning)
+    return fault
 
 
-def _confirm(oracle: Oracle, pair: Pair) -> _Confirmation:
-    """Run the shrunk input again, and return how often the fault showed in how many tries.
+def _confirm(oracle: Oracle, fault: Fault) -> Fault | None:
+    """Run the shrunk input again, and return the fault as it showed then, with how often. None if it never did.
 
     The tries end once it has shown on the first, or twice in all. Each looks for the node anew, and all but a warning's
     first use a fresh worker, so that nothing left by an earlier run is taken for the fault.
     """
-    symptom, shown = pair.symptom, 0
+    symptom, shown = fault.symptom, 0
     for tries in range(1, _CONFIRMATIONS + 1):
-        if tries > 1 or not pair.warning:  # a warning that shows at once is not worth loading the model again
+        if tries > 1 or not fault.warning:  # a warning that shows at once is not worth loading the model again
             oracle.variant.runner.restart()
-        result = oracle.examine(pair.failing, [symptom.kind], exact=True)
+        result = oracle.examine(fault.failing, [symptom.kind], exact=True)
         of_its_kind = [seen for seen in result.symptoms if seen.kind == symptom.kind]
         if of_its_kind:
             symptom = result.shows(symptom.identity) or of_its_kind[0]
             shown += 1
         if shown == tries or shown > 1:
             break
-    return _Confirmation(symptom, shown, tries)
+    # Two results that differed in one session are proof enough, whatever a fresh process does.
+    if not shown and symptom.kind != UNSTEADY:
+        return None
+    return dataclasses.replace(fault, symptom=symptom, comes_and_goes=(shown, tries) if shown < tries else None)
+
+
+def _explain(oracle: Oracle, fault: Fault, suggester: Suggester, is_periodic: bool) -> Fault:
+    """Return the fault with the reference's opinion, a repair and a cause. An interruption keeps what is found."""
+    with contextlib.suppress(Interrupted):
+        if fault.symptom.kind == "error":
+            fault = dataclasses.replace(fault, opinion=second_opinion(oracle, fault.failing))
+        fault = dataclasses.replace(fault, suggestion=suggester.suggest(fault))
+        fault = dataclasses.replace(fault, cause=find_cause(oracle, fault, is_periodic))
+    if _is_never_finite(oracle, fault):
+        return dataclasses.replace(fault, warning=WarningReason(Because.NEVER_FINITE))
+    return fault
 
 
 def _is_periodic(group: Group) -> bool:
@@ -107,10 +104,11 @@ def _is_periodic(group: Group) -> bool:
     return any(sizes and sizes.period > 1 for sizes in allowed)
 
 
-def _is_never_finite(oracle: Oracle, pair: Pair, cause: Cause | None) -> bool:
+def _is_never_finite(oracle: Oracle, fault: Fault) -> bool:
     """Whether a NaN or an infinity showed on every input that was tried, with nothing to explain it.
 
     Our generated values may then be at fault, and not the model.
     """
-    is_explained = bool(oracle.space.samples or pair.warning or (cause and cause.why is Why.DAMAGED_WEIGHT))
-    return pair.symptom.kind == "nonfinite" and pair.passing is None and pair.finished and not is_explained
+    has_damaged_weight = fault.cause is not None and fault.cause.why is Why.DAMAGED_WEIGHT
+    is_explained = bool(oracle.space.samples or fault.warning or has_damaged_weight)
+    return fault.symptom.kind == "nonfinite" and fault.passing is None and fault.is_shrunk and not is_explained

@@ -14,7 +14,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, a
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Pair
+from shapefuzz.core.faults import Fault
 from shapefuzz.search.runlog import showing
 from shapefuzz.triage import fitting
 from shapefuzz.triage.hints import Guess, hints
@@ -42,16 +42,16 @@ _CHEAP_SECONDS = 0.03
 _RESEEDINGS = 2
 
 
-def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | None:
+def witness_of_values(inquiry: Inquiry, fault: Fault, budget: Budget) -> Recipe | None:
     """Return an input that shows the fault at sizes where the default values do not, or None if none is known.
 
     Such an input proves that the values matter.
     """
-    space, symptom = inquiry.oracle.space, pair.symptom
-    base = inquiry.oracle.base_for(pair.failing)
+    space, symptom = inquiry.oracle.space, fault.symptom
+    base = inquiry.oracle.base_for(fault.failing)
     if base is None:
         return None
-    for recipe in filter(None, (pair.failing, pair.passing)):
+    for recipe in filter(None, (fault.failing, fault.passing)):
         for step in range(1, _RESEEDINGS + 1):
             inquiry.ask(recipe.reseeded(recipe.seed + step), symptom.kind, budget)
 
@@ -71,20 +71,20 @@ def witness_of_values(inquiry: Inquiry, pair: Pair, budget: Budget) -> Recipe | 
     return min(witnesses, key=distance_from_base, default=None)
 
 
-def observe(inquiry: Inquiry, pair: Pair, budget: Budget) -> Condition | None:
+def observe(inquiry: Inquiry, fault: Fault, budget: Budget) -> Condition | None:
     """Return the sizes at which the fault shows with the failing input's values, or None if no guess holds.
 
     Raises OutOfTime when the budget is spent.
     """
-    return _Observer(inquiry, pair, budget).find_condition()
+    return _Observer(inquiry, fault, budget).find_condition()
 
 
 class _Observer:
-    def __init__(self, inquiry: Inquiry, pair: Pair, budget: Budget) -> None:
-        self._inquiry, self._pair, self._budget = inquiry, pair, budget
+    def __init__(self, inquiry: Inquiry, fault: Fault, budget: Budget) -> None:
+        self._inquiry, self._fault, self._budget = inquiry, fault, budget
         self._oracle, self._space, self._proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
-        self._most_work = max(_CHEAP_SECONDS, _GROWTH * self._oracle.workload(pair.failing).seconds)
-        self._dims = list(dict.fromkeys([*pair.dims, *self._space.dims]))[:_MOST_DIMS]
+        self._most_work = max(_CHEAP_SECONDS, _GROWTH * self._oracle.workload(fault.failing).seconds)
+        self._dims = list(dict.fromkeys([*fault.dims, *self._space.dims]))[:_MOST_DIMS]
         # Whether the fault showed, for each input that could tell.
         self._answers: dict[Recipe, bool] = {}
         # The inputs at which another fault came first, which the graph did not foresee.
@@ -92,7 +92,7 @@ class _Observer:
 
     def find_condition(self) -> Condition | None:
         """Return the first guess that fits all the runs so far, and then also fresh ones."""
-        failing = self._pair.failing
+        failing = self._fault.failing
         for recipe in list(self._inquiry.results):
             if recipe.patterns == failing.patterns and recipe.seed == failing.seed:
                 self._shows(recipe, may_run=False)
@@ -111,7 +111,7 @@ class _Observer:
             return self._answers[recipe]
         if self._space.empty_dims(recipe) or self._proof.broken_by(recipe):
             return None
-        symptom = self._pair.symptom
+        symptom = self._fault.symptom
         result = self._inquiry.results.get(recipe)
         if may_run and self._oracle.workload(recipe).seconds <= self._most_work:
             result = self._inquiry.ask(recipe, symptom.kind, self._budget)
@@ -138,7 +138,7 @@ class _Observer:
 
     def _fresh_inputs(self, guess: Guess) -> Iterator[Recipe]:
         """Yield inputs that could refute a guess: on both sides of it, near and far, and with all dims equal."""
-        space, failing = self._space, self._pair.failing
+        space, failing = self._space, self._fault.failing
         chance = random.Random(len(self._answers))
         for side, index in itertools.product((guess.shows, ~guess.shows), range(_FRESH)):
             sizes = {}
@@ -156,12 +156,12 @@ class _Observer:
                     yield space.resized(failing, {name: size})
 
     def _guesses(self) -> Iterator[Guess]:
-        yield from hints(self._oracle, self._pair)
+        yield from hints(self._oracle, self._fault)
         yield from map(Guess, self._fitted_conditions())
 
     def _fitted_conditions(self) -> Iterator[Condition]:
         """Yield conditions that are fitted to runs along each dim, with the simplest kinds first."""
-        failing, passing = self._pair.failing, self._pair.passing
+        failing, passing = self._fault.failing, self._fault.passing
         # It needs something of each dim.
         along = self._along_each_dim(failing)
         if len(along) == len(self._dims):

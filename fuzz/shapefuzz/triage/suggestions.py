@@ -6,11 +6,11 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.space import has_empty_input, measure
 from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.repairs import Doubt, NoRepairError, Suggestion
 from shapefuzz.core.verdicts import Pass
 from shapefuzz.repair.repairing import Repaired, Repairer, repair_model
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.triage.evidence import Evidence
 
 # What a baked size or a stale shape can cause.
 _REPAIRABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
@@ -25,25 +25,29 @@ class Suggester:
         self._oracle = oracle
         self._criteria = oracle.checks.criteria
 
-    def suggest(self, evidence: Evidence) -> Suggestion | None:
+    def suggest(self, fault: Fault) -> Suggestion | None:
         """Return the model's repair if the failing input passes the fault's check on the repaired copy, or None."""
-        variant, kind = evidence.variant, evidence.symptom.kind
-        if not self._may_help(evidence) or self._repaired is None:
+        variant, kind = self._oracle.variant, fault.symptom.kind
+        if not self._may_help(fault) or self._repaired is None:
             return None
         checks = CheckRunner(variant.edited(self._repaired.variant.model), [kind], self._criteria)
-        if not all(isinstance(verdict, Pass) for verdict in checks.verdicts(evidence.failing).values()):
+        failing, _ = self._oracle.feeds.of(fault)
+        if not all(isinstance(verdict, Pass) for verdict in checks.verdicts(failing).values()):
             return None
         return Suggestion(self._repaired.repair, str(variant.working.path), self._flags())
 
-    def _may_help(self, evidence: Evidence) -> bool:
+    def _may_help(self, fault: Fault) -> bool:
         """Whether a repair could make a difference to a fault. This is quick to tell, and a repair is slow."""
-        kind = evidence.symptom.kind
-        if kind not in _REPAIRABLE or (kind != "load_error" and has_empty_input(evidence.failing)):
+        kind = fault.symptom.kind
+        if kind not in _REPAIRABLE:
+            return False
+        failing_feed, passing_feed = self._oracle.feeds.of(fault)
+        if kind != "load_error" and has_empty_input(failing_feed):
             return False
         if kind not in ("error", "output_shape") or self._repairer is None:
             return True
         space = self._oracle.space
-        failing, passing = measure(space.labels, evidence.failing), measure(space.labels, evidence.passing or {})
+        failing, passing = measure(space.labels, failing_feed), measure(space.labels, passing_feed or {})
         dims = [dim for dim, size in failing.items() if size != passing.get(dim)]
         # A batch that was baked in as 1 can spoil a shape without raising, and other dims may then decide if it shows.
         if kind == "output_shape" and space.batch and failing.get(space.batch, 1) > 1:

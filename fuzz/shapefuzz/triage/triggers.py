@@ -14,7 +14,7 @@ from hypothesis_onnx.shapes.printing import subject_of
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Pair, Trigger
+from shapefuzz.core.faults import Fault, Trigger
 from shapefuzz.core.rules import Accept, Limit, Rule, joined, limits_of, parts_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -34,36 +34,36 @@ _MOST_FIXED_AREAS = 2
 _TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
 
 
-def find_trigger(inquiry: Inquiry, group: Group, pair: Pair, budget: Budget) -> Trigger:
+def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -> Trigger:
     """Return what brings a fault on: an empty dim, a limit that the graph states, or what running shows.
 
-    `pair` is the smallest failing input with the nearest passing one, and `group` the sightings of this one fault.
+    The fault has been shrunk. Its `group` holds the other nodes at which the search met it.
     """
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
-    if space.empty_dims(pair.failing):
-        return _of_empty_dims(inquiry, group, pair)
+    if space.empty_dims(fault.failing):
+        return _of_empty_dims(inquiry, group, fault)
     if group.limits:
-        return _as_predicted(inquiry, group, pair)
-    broken = proof.broken_by(pair.failing)
-    if broken and pair.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
+        return _as_predicted(inquiry, group, fault)
+    broken = proof.broken_by(fault.failing)
+    if broken and fault.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
         return Trigger(accept=_accept(inquiry, broken))
-    if pair.passing is None:  # no rule can be found
-        return Trigger(is_occasional=_is_occasional(inquiry, pair))
-    if pair.warning:  # no rule on the sizes is worth seeking
-        trigger = Trigger(is_occasional=_is_occasional(inquiry, pair))
+    if fault.passing is None:  # no rule can be found
+        return Trigger(is_occasional=_is_occasional(inquiry, fault))
+    if fault.warning:  # no rule on the sizes is worth seeking
+        trigger = Trigger(is_occasional=_is_occasional(inquiry, fault))
         with contextlib.suppress(OutOfTime, Interrupted):
-            trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, pair, budget))
+            trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
-    return _by_running(inquiry, pair, budget)
+    return _by_running(inquiry, fault, budget)
 
 
-def _as_predicted(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
+def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
     limits = _in_reading_order(group.limits, proof)
     rule = Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
-    trigger = _of_rule(inquiry, rule, pair)
-    if pair.symptom.kind == "crash":
+    trigger = _of_rule(inquiry, rule, fault)
+    if fault.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
 
@@ -131,39 +131,39 @@ def _rules_out_right_sizes(inquiry: Inquiry, accept: Accept, limits: list[Limit]
     return False
 
 
-def _by_running(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger:
+def _by_running(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger:
     """Return the trigger of a fault that the graph did not predict.
 
-    First tell whether values or sizes decide, and then look for a rule on the sizes. A witness is a pair that shows
-    that the values matter.
+    First tell whether values or sizes decide, and then look for a rule on the sizes. A witness is the fault with a
+    failing input that shows that the values matter.
     """
-    witness = pair if pair.inputs and not pair.dims else None
+    witness = fault if fault.inputs and not fault.dims else None
     with contextlib.suppress(OutOfTime, Interrupted):
         budget.check()
-        if witness is None and (failing := witness_of_values(inquiry, pair, budget)):
-            witness = dataclasses.replace(pair, failing=failing)
-        trigger = _of_values(inquiry, pair, witness, budget) if witness else _of_sizes(inquiry, pair, budget)
+        if witness is None and (failing := witness_of_values(inquiry, fault, budget)):
+            witness = dataclasses.replace(fault, failing=failing)
+        trigger = _of_values(inquiry, fault, witness, budget) if witness else _of_sizes(inquiry, fault, budget)
         if trigger:
             return trigger
-    return Trigger(follows_values=witness is not None, is_occasional=_is_occasional(inquiry, witness or pair))
+    return Trigger(follows_values=witness is not None, is_occasional=_is_occasional(inquiry, witness or fault))
 
 
-def _of_sizes(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
+def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
     """Return the trigger of a fault in which the values are not known to have a say. None if no rule fits."""
-    shows = observe(inquiry, pair, budget) if inquiry.oracle.space.dims else None
+    shows = observe(inquiry, fault, budget) if inquiry.oracle.space.dims else None
     if shows == TRUE:
         return Trigger(at_any_size=True)
     if shows is None or shows == FALSE:
-        return _of_rough_limit(inquiry, pair, budget)
-    space, deciding = inquiry.oracle.space, _deciding_inputs(inquiry, pair, budget)
+        return _of_rough_limit(inquiry, fault, budget)
+    space, deciding = inquiry.oracle.space, _deciding_inputs(inquiry, fault, budget)
     if not deciding:
-        return _of_rule(inquiry, _observed_rule(inquiry, shows), pair)
+        return _of_rule(inquiry, _observed_rule(inquiry, shows), fault)
     if set(deciding) <= set(space.flags.values()):
-        return _of_rule(inquiry, _observed_rule(inquiry, shows, _setting_of(space, pair.failing)), pair)
+        return _of_rule(inquiry, _observed_rule(inquiry, shows, _setting_of(space, fault.failing)), fault)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
 
 
-def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> Trigger | None:
+def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -> Trigger | None:
     """Return the trigger of a fault that the witness shows at sizes where other values are clear of it.
 
     None if nothing more can be said than that it follows the values.
@@ -171,25 +171,25 @@ def _of_values(inquiry: Inquiry, pair: Pair, witness: Pair, budget: Budget) -> T
     # A sample is cut or repeated to fit other sizes, so a rule would only say where its bad value stands.
     if _blames_a_sample(witness):
         return Trigger(follows_values=True)
-    if rough := _of_rough_limit(inquiry, pair, budget):
+    if rough := _of_rough_limit(inquiry, fault, budget):
         return rough
     shows = observe(inquiry, witness, budget) if inquiry.oracle.space.dims else None
     if shows == TRUE:
         return Trigger(follows_values=True, at_any_size=True)
     # Only a plain rule that covers the finding's own input is more than chance.
-    if shows is None or len(shows.variables) != 1 or not shows.holds(pair.failing.sizes):
+    if shows is None or len(shows.variables) != 1 or not shows.holds(fault.failing.sizes):
         return None
     deciding = _deciding_inputs(inquiry, witness, budget)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
 
 
-def _of_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> Trigger | None:
-    limit = find_rough_limit(inquiry, pair, budget)
+def _of_rough_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
+    limit = find_rough_limit(inquiry, fault, budget)
     return Trigger(follows_values=True, value_limit=limit) if limit else None
 
 
-def _blames_a_sample(pair: Pair) -> bool:
-    return any(split(pair.failing.patterns[name])[0] == "sample" for name in pair.inputs)
+def _blames_a_sample(fault: Fault) -> bool:
+    return any(split(fault.failing.patterns[name])[0] == "sample" for name in fault.inputs)
 
 
 def _observed_rule(inquiry: Inquiry, shows: Condition, setting: Condition = TRUE) -> Rule:
@@ -199,9 +199,9 @@ def _observed_rule(inquiry: Inquiry, shows: Condition, setting: Condition = TRUE
     return Rule(tuple(_narrowed(limit, proof) for limit in limits), Basis.OBSERVED)
 
 
-def _deciding_inputs(inquiry: Inquiry, pair: Pair, budget: Budget) -> tuple[str, ...]:
+def _deciding_inputs(inquiry: Inquiry, fault: Fault, budget: Budget) -> tuple[str, ...]:
     """Return the inputs that select the branch which a fault needs. There are none if it shows in every branch."""
-    space, symptom, failing = inquiry.oracle.space, pair.symptom, pair.failing
+    space, symptom, failing = inquiry.oracle.space, fault.symptom, fault.failing
     deciding: dict[str, None] = {}
     for base in inquiry.oracle.bases:
         if space.branch(base) == space.branch(failing):
@@ -227,17 +227,17 @@ def _narrowed(limit: Limit, proof: Proof) -> Limit:
     return limit
 
 
-def _is_occasional(inquiry: Inquiry, pair: Pair) -> bool:
+def _is_occasional(inquiry: Inquiry, fault: Fault) -> bool:
     """Whether some other input with the patterns that are to blame is clear of the fault."""
-    blamed = {name: pair.failing.patterns[name] for name in pair.inputs}
+    blamed = {name: fault.failing.patterns[name] for name in fault.inputs}
     for recipe, result in inquiry.results.items():
         has_those_patterns = blamed.items() <= recipe.patterns.items()
-        if has_those_patterns and result.clears(pair.symptom.kind) and not inquiry.oracle.space.empty_dims(recipe):
+        if has_those_patterns and result.clears(fault.symptom.kind) and not inquiry.oracle.space.empty_dims(recipe):
             return True
     return False
 
 
-def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
+def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault on an empty input: which dims bring it on by being 0.
 
     It has a rule only if they always do.
@@ -255,8 +255,8 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
             clear.append(empty)
 
     blamed = [label for label in space.dims if label in enough]
-    own = space.empty_dims(pair.failing)
-    needed = [label for label in own if label in pair.dims] or own
+    own = space.empty_dims(fault.failing)
+    needed = [label for label in own if label in fault.dims] or own
     limits = [Limit(at_least(variable(label), 1)) for label in blamed or needed[:1]]
     is_exact = bool(blamed) and all(enough.isdisjoint(empty) for empty in clear)
     return Trigger(
@@ -267,9 +267,9 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, pair: Pair) -> Trigger:
     )
 
 
-def _of_rule(inquiry: Inquiry, rule: Rule, pair: Pair) -> Trigger:
+def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
-    oracle, symptom = inquiry.oracle, pair.symptom
+    oracle, symptom = inquiry.oracle, fault.symptom
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
     working = _sizes_that_work(inquiry, rule, symptom.kind, labels)
     examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.signature import Axis
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import IdLimit, Pair, RoughLimit
+from shapefuzz.core.faults import Fault, IdLimit, RoughLimit
 from shapefuzz.core.warning_reasons import Because
 from shapefuzz.triage.inquiry import Inquiry
 
@@ -21,21 +21,21 @@ _MOST_IDS_PER_ITEM = 4096
 _ITEM_COUNTS = (2, 3)
 
 
-def find_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> RoughLimit | None:
+def find_rough_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> RoughLimit | None:
     """Look for a dim past which plain values always fail, though the size moves a little from one draw to the next.
 
     A speech model that stretches each sound by a predicted duration has one. Raises OutOfTime.
     """
-    base = inquiry.oracle.base_for(pair.failing)
+    base = inquiry.oracle.base_for(fault.failing)
     if base is None:
         return None
-    plain = base.resized(pair.failing.sizes)
+    plain = base.resized(fault.failing.sizes)
     for label, size in plain.sizes.items():
         if size < _SMALLEST_ROUGH_LIMIT:
             continue
         limits = []
         for seed in range(_SEEDS):
-            limit = _last_clear_size(inquiry, pair, plain.reseeded(seed), label, budget)
+            limit = _last_clear_size(inquiry, fault, plain.reseeded(seed), label, budget)
             if limit is None:
                 break
             limits.append(limit)
@@ -46,9 +46,9 @@ def find_rough_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> RoughLimit
     return None
 
 
-def _last_clear_size(inquiry: Inquiry, pair: Pair, recipe: Recipe, label: str, budget: Budget) -> int | None:
+def _last_clear_size(inquiry: Inquiry, fault: Fault, recipe: Recipe, label: str, budget: Budget) -> int | None:
     """Return where the fault starts, if sizes well under the recipe's are clear of it and those well over show it."""
-    symptom, size = pair.symptom, recipe.sizes[label]
+    symptom, size = fault.symptom, recipe.sizes[label]
 
     def is_clear(size: int) -> bool:
         return inquiry.ask(recipe.resized({label: size}), symptom.kind, budget).clears(symptom.kind)
@@ -61,17 +61,17 @@ def _last_clear_size(inquiry: Inquiry, pair: Pair, recipe: Recipe, label: str, b
     return None
 
 
-def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | None:
+def find_id_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> IdLimit | None:
     """For placeholder ids that another input fills, return how many each of its items takes.
 
     A text may hold 576 picture tokens for each picture, say. The number is bisected with one item, and confirmed with
     several. Raises OutOfTime.
     """
-    space, base = inquiry.oracle.space, inquiry.oracle.base_for(pair.failing)
-    if base is None or pair.warning is None or pair.warning.because is not Because.COUNTED_ID:
+    space, base = inquiry.oracle.space, inquiry.oracle.base_for(fault.failing)
+    if base is None or fault.warning is None or fault.warning.because is not Because.COUNTED_ID:
         return None
     # The input that holds the ids, and the dim that counts the items.
-    name, items = map(str, pair.warning.facts[:2])
+    name, items = map(str, fault.warning.facts[:2])
     rank = len(space.ports[name].shape or ())
     length = space.labels.get(Axis(name, rank - 1))
     if length not in space.dims:
@@ -79,7 +79,7 @@ def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | Non
     one_row = base.resized(space.least)
     if space.shapes(one_row)[name] != (1,) * rank:
         return None
-    held = space.feed(pair.failing, [name])[name]
+    held = space.feed(fault.failing, [name])[name]
     mark = next((mark for mark in space.roles[name].landmarks if (held == mark).any()), None)
     filled = one_row.refilled({name: f"fill={mark}"})
 
@@ -88,7 +88,7 @@ def find_id_limit(inquiry: Inquiry, pair: Pair, budget: Budget) -> IdLimit | Non
 
     def fails_here(ids: int, item_count: int) -> bool:
         result = inquiry.ask(filled.resized({str(length): ids, items: item_count}), "error", budget)
-        return bool(result.shows(pair.symptom.identity))
+        return bool(result.shows(fault.symptom.identity))
 
     if mark is None or not runs(1, 1):
         return None

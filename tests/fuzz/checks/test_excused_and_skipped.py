@@ -49,8 +49,8 @@ def test_a_difference_that_shows_only_where_results_vary_is_no_finding_of_its_ow
         explored = smoke_search(search, findings, progress)
         varying = next(each for each in search.log.candidates if each.symptom.kind == "nondeterministic")
         fluke = NaN(output="y", node="join")
-        search.log.remember(varying.recipe, Result("failed", (fluke,), ran=True))
-        search.consider(varying.recipe, fluke)
+        search.log.remember(varying.failing, Result("failed", (fluke,), ran=True))
+        search.consider(varying.failing, fluke)
         return explored
 
     # Up to a length of 4 the slice is empty, and Concat leaves its share of the result unwritten.

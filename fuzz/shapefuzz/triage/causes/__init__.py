@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from shapefuzz.checks import REFERENCE_KINDS
 from shapefuzz.core.causes import Cause
-from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Misdeclared, Symptom
-from shapefuzz.search.proof import Proof
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.triage.causes import (
     constants,
     indices,
@@ -24,7 +24,6 @@ from shapefuzz.triage.causes import (
     stale_shapes,
 )
 from shapefuzz.triage.causes.contrast import Contrast
-from shapefuzz.triage.evidence import Evidence
 
 Finder = Callable[[Contrast], Cause | None]
 
@@ -76,19 +75,19 @@ _WITH_OWN_INPUTS = ("padding_sensitive", "step_mismatch")
 _DEADLY_KINDS = ("crash", "hang", "out_of_memory")
 
 
-def find_cause(evidence: Evidence, suggestion: Suggestion | None, is_periodic: bool, proof: Proof) -> Cause | None:
+def find_cause(oracle: Oracle, fault: Fault, is_periodic: bool) -> Cause | None:
     """Return the first cause that a finder for this kind of symptom can show, or None.
 
     `is_periodic` says that every multiple of some size passes, so that size is meant and was not baked in.
     """
-    symptom = evidence.symptom
+    symptom = fault.symptom
     if symptom.cause or symptom.node is None or symptom.kind in (*REFERENCE_KINDS, *_WITH_OWN_INPUTS):
         return symptom.cause
-    contrast = Contrast(evidence, symptom.node, proof, suggestion, is_periodic)
+    contrast = Contrast(oracle, fault, symptom.node, is_periodic)
     for finder in _finders_for(symptom):
         cause = finder(contrast)
         # Opening a branch or a loop adds nodes that the user's model does not have.
-        if cause and cause.node in evidence.variant.graph.nodes:
+        if cause and cause.node in oracle.variant.graph.nodes:
             return cause
     return None
 

@@ -20,13 +20,12 @@ from hypothesis_onnx.shapes.conditions import FALSE
 from hypothesis_onnx.shapes.refusals import Refusal
 from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, evaluate, variables
 from hypothesis_onnx.shapes.tensors import Tensor, stored
-from shapefuzz.core.repairs import Suggestion
+from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Misdeclared, Shape
 from shapefuzz.model import surgery
 from shapefuzz.model.tracing import Tracer, surface
 from shapefuzz.runtime.outcome import Value
-from shapefuzz.search.proof import Proof
-from shapefuzz.triage.evidence import Evidence
+from shapefuzz.search.oracle import Oracle
 
 _NO_RUN = ShapeRun({}, {}, frozenset())
 
@@ -34,19 +33,18 @@ _NO_RUN = ShapeRun({}, {}, frozenset())
 class Contrast:
     """What the finders of causes may ask about one fault. Its shapes are the failing input's, unless a name says so."""
 
-    def __init__(
-        self, evidence: Evidence, node: str, proof: Proof, suggestion: Suggestion | None, is_periodic: bool
-    ) -> None:
-        self.evidence = evidence
-        self.symptom = evidence.symptom
-        self.proof = proof
+    def __init__(self, oracle: Oracle, fault: Fault, node: str, is_periodic: bool) -> None:
+        self.oracle = oracle
+        self.symptom = fault.symptom
+        self.failing_feed, self.passing_feed = oracle.feeds.of(fault)
+        self.proof = oracle.proof
         self.is_periodic = is_periodic
-        self.has_empty_input = has_empty_input(evidence.failing)
+        self.has_empty_input = has_empty_input(self.failing_feed)
         # The nodes that a verified repair edits.
-        self.repaired = {edit.node for edit in suggestion.repair.edits} if suggestion else set()
-        self.variant = surface(evidence.variant, node)
+        self.repaired = {edit.node for edit in fault.suggestion.repair.edits} if fault.suggestion else set()
+        self.variant = surface(oracle.variant, node)
         self.graph = self.variant.graph
-        self.node = self.graph.nodes.get(node) or evidence.variant.graph.nodes[node]
+        self.node = self.graph.nodes.get(node) or oracle.variant.graph.nodes[node]
         self._results = [name for name in self.node.output if name]
         if isinstance(self.symptom, Misdeclared):
             self._results.append(self.symptom.output)
@@ -56,11 +54,11 @@ class Contrast:
 
     @cached_property
     def failing(self) -> ShapeRun:
-        return self._run(self.evidence.failing)
+        return self._run(self.failing_feed)
 
     @cached_property
     def passing(self) -> ShapeRun:
-        return _NO_RUN if self.evidence.passing is None else self._run(self.evidence.passing)
+        return _NO_RUN if self.passing_feed is None else self._run(self.passing_feed)
 
     @property
     def refusal(self) -> Refusal | None:
@@ -133,12 +131,12 @@ class Contrast:
     @cached_property
     def point(self) -> dict[str, int]:
         """What the failing input gives each variable of the analysis."""
-        return self._point_of(self.evidence.failing)
+        return self._point_of(self.failing_feed)
 
     @cached_property
     def changed_dims(self) -> dict[str, tuple[int, int]]:
         """The variables in which the inputs differ, each with its passing value and its failing one."""
-        passing = self._point_of(self.evidence.passing or {})
+        passing = self._point_of(self.passing_feed or {})
         return {name: (was, self.point[name]) for name, was in passing.items() if self.point.get(name, was) != was}
 
     def cures(self, edit: Edit) -> bool:

@@ -122,7 +122,7 @@ def baked_trip_count(contrast: Contrast) -> Cause | None:
 
     The contrast shows only a loop's first trip, so this looks at the whole model.
     """
-    variant = contrast.evidence.variant
+    variant = contrast.oracle.variant
     graph, failing_node = variant.graph, contrast.node.name
     for holder, _ in reversed(graph.scope[failing_node]):
         loop = graph.nodes[holder]
@@ -131,7 +131,7 @@ def baked_trip_count(contrast: Contrast) -> Cause | None:
         if trips is None or not sizes_now:
             continue
         runner = ShapeRunner(graph, rule_for, graph.outermost(holder).output, variant.working.folder)
-        run = runner.run(input_tensors(variant.inputs, contrast.evidence.failing))
+        run = runner.run(input_tensors(variant.inputs, contrast.failing_feed))
         if failing_node not in run.refusals:
             continue
         count = run.tensors[loop.input[0]]

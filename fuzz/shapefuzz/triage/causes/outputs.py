@@ -109,6 +109,6 @@ def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:
 
     Broadcasting lets a size of 1 through where others raise, so such an axis may well have the right name.
     """
-    sizes = named_sizes(contrast.variant.inputs, contrast.evidence.passing or {})
+    sizes = named_sizes(contrast.variant.inputs, contrast.passing_feed or {})
     usual_size = max(promised_sizes(symptom.dim, sizes), default=1)
     return symptom.expected == (1,) and usual_size > 1

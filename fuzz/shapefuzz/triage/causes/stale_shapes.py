@@ -32,7 +32,7 @@ def false_stored_shape(contrast: Contrast) -> Cause | None:
     false = _first_false_shape(contrast)
     if false is None:
         return None
-    node, model = contrast.graph.producer[false.value].name, contrast.evidence.variant.model
+    node, model = contrast.graph.producer[false.value].name, contrast.oracle.variant.model
     told = (false.stated, false.shape, false.expected)
     if _passes(contrast, _without_stored_shapes(model)):
         return Cause(Why.STALE_STORED_SHAPE, node, told)
@@ -50,7 +50,7 @@ def shared_dim_name(contrast: Contrast) -> Cause | None:
     """
     if not _may_trust_the_file(contrast.symptom):
         return None
-    model = contrast.evidence.variant.model
+    model = contrast.oracle.variant.model
     first_uses: dict[str, tuple[str, int]] = {}
     for value in model.graph.input:
         stated, shape = runtime_shape(value.type.tensor_type) or (), contrast.shape(value.name) or ()
@@ -135,6 +135,6 @@ def _passes(contrast: Contrast, model: onnx.ModelProto) -> bool:
 
     The size rules do not model what a runtime makes of stated shapes, so these edits are tried in the runtime.
     """
-    evidence = contrast.evidence
-    checks = CheckRunner(evidence.variant.edited(model), [contrast.symptom.kind], evidence.criteria)
-    return all(isinstance(verdict, Pass) for verdict in checks.verdicts(evidence.failing).values())
+    oracle = contrast.oracle
+    checks = CheckRunner(oracle.variant.edited(model), [contrast.symptom.kind], oracle.checks.criteria)
+    return all(isinstance(verdict, Pass) for verdict in checks.verdicts(contrast.failing_feed).values())
