@@ -21,7 +21,7 @@ def _file_only(context: click.Context, parameter: click.Parameter, typed: str) -
 @click.argument("model", type=options.PATH)
 @click.option("--output", "-o", callback=_file_only, metavar="FILE", required=True, help="Where the copy is written.")
 @options.together(options.relax, options.budget, options.ranges, options.samples, options.verdicts, options.runtime)
-@options.report_json
+@options.report_files("repair")
 def fix(model: Path, output: Path, **flags: Any) -> int:
     """Free the sizes that were baked into MODEL, verify the result, and write it to FILE.
 
@@ -31,10 +31,9 @@ def fix(model: Path, output: Path, **flags: Any) -> int:
     Exit status: 0 verified, 1 written with a doubt or a failure left, 2 nothing written.
     """
     from hypothesis_onnx.errors import InputError
-    from shapefuzz.cli.testing import plan_models, write_asked_for
+    from shapefuzz.cli.testing import plan_models, write_reports
     from shapefuzz.commands.fixing import fix_model
     from shapefuzz.core.stopping import stop_on_signals
-    from shapefuzz.reports.files import json_text
     from shapefuzz.reports.repairs import FixScreen
 
     if model.is_dir():
@@ -45,7 +44,7 @@ def fix(model: Path, output: Path, **flags: Any) -> int:
     with FixScreen() as screen, stop_on_signals() as stop:
         report = fix_model(path, output, settings, screen, stop)
     screen.show(report)
-    write_asked_for({"report_json": lambda: json_text("repair", report)}, flags)
+    write_reports("repair", report, flags)
     if report.search and report.search.interrupted:
         return _INTERRUPTED
     return _EXIT_STATUS[report.status]

@@ -19,7 +19,7 @@ from shapefuzz.core.settings import Settings
     help="What picks the inputs to change.  [default: atheris, where it is installed]",
 )
 @options.together(options.ranges, options.samples, options.relax, options.verdicts)
-@options.together(options.runtime, options.saving, options.report_files)
+@options.together(options.runtime, options.saving, options.report_files("models"))
 def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **flags: Any) -> int:
     """Search each MODEL for the faults that a smoke test misses, until --time, --max-cases or Ctrl-C.
 
@@ -27,7 +27,7 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
     .shapefuzz/, where the next run resumes. Each finding is reduced and saved at once, and the search goes on.
     With no MODEL, it fuzzes those that shapefuzz.toml lists.
     """
-    from shapefuzz.cli.testing import plan_models, write_reports
+    from shapefuzz.cli.testing import plan_models, publish
     from shapefuzz.commands.fuzzing import FuzzSearch
     from shapefuzz.commands.many import run_trials
     from shapefuzz.core.results import ModelReport, exit_status
@@ -49,7 +49,7 @@ def fuzz(models: tuple[Path, ...], scheduler: str | None, engine: str | None, **
         cluster = None if scheduler is None else stack.enter_context(connect(scheduler, stop))
         search = FuzzSearch(workers=max(1, jobs // len(plans)), all_workers=jobs, engine=engine, cluster=cluster)
         reports += run_trials(plans, search, status, stop)
-    write_reports(reports, flags)
+    publish(reports, flags)
     return exit_status(reports)
 
 

@@ -16,7 +16,7 @@ from shapefuzz.cli import options
     multiple=True,
     help="The failing input, in any format of --sample. A load error needs none.",
 )
-@options.together(options.ranges, options.verdicts, options.runtime, options.saving, options.report_files)
+@options.together(options.ranges, options.verdicts, options.runtime, options.saving, options.report_files("models"))
 def minimize(model: Path, inputs: tuple[Path, ...], **flags: Any) -> int:
     """Make a small reproducer from an input on which MODEL fails. Nothing is searched first."""
     from shapefuzz.cli.testing import test_models

@@ -9,6 +9,7 @@ import click
 from shapefuzz.cli.overwriting import guarded
 from shapefuzz.core import quantities
 from shapefuzz.core.settings import OPTIONS, Form, Group
+from shapefuzz.reports.formats import FORMATS, Subject
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -104,6 +105,12 @@ def _file_flag(flag: str, text: str) -> Decorator[Any]:
     return click.option(flag, type=PATH, metavar="FILE", help=text)
 
 
+def report_files(subject: Subject) -> Decorator[Any]:
+    """Return a decorator that adds the flag of each format that can show this subject, and guards their paths."""
+    flags = [_file_flag(each.flag, each.help) for each in FORMATS if subject in each.writers]
+    return together(*flags, guarded)
+
+
 budget = _flags_of(Group.BUDGET)
 ranges = together(
     _flags_of(Group.RANGES),
@@ -120,8 +127,3 @@ saving = together(_flags_of(Group.REDUCING), crashes)
 profile_time = click.option(
     "--time", metavar="T", help="Start no run that would end later than this.  [default: 3m]", **_READERS[Form.DURATION]
 )
-# Every command that writes reports has --report-json, so the guard of all report flags goes with it.
-report_json = together(_file_flag("--report-json", "Write a JSON report."), guarded)
-report_html = _file_flag("--report-html", "Write a report as one HTML page.")
-report_data = together(report_json, _file_flag("--report-junit", "Write a JUnit XML report."))
-report_files = together(report_data, report_html)

@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-_REPORTS = {"report_json": ".json", "report_junit": ".xml", "report_html": ".html"}
-# How the reports begin, so that one can replace another under any name.
-_BEGINNINGS = (b'{\n "format"', b"<?xml", b"<!doctype html")
+from shapefuzz.reports.formats import FORMATS
+
+_SUFFIXES = tuple(each.suffix for each in FORMATS)
+_BEGINNINGS = tuple(each.beginning for each in FORMATS)
 
 
 def guarded(command: Callable[..., int]) -> Callable[..., int]:
@@ -18,13 +19,13 @@ def guarded(command: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def run(**given: Any) -> int:
-        for name, suffix in _REPORTS.items():
+        for report_format in FORMATS:
+            name, flag, suffix = report_format.argument, report_format.flag, report_format.suffix
             path = given.get(name)
             if not path:
                 continue
             others = {other: value for other, value in given.items() if other != name}
             if problem := _problem(path, others):
-                flag = "--" + name.replace("_", "-")
                 raise click.UsageError(f"{flag} {path} {problem}. Give the report a name such as report{suffix}.")
         return command(**given)
 
@@ -54,7 +55,7 @@ def _real_paths(arguments: Mapping[str, Any]) -> set[str]:
 
 def _may_be_replaced(file: Path) -> bool:
     """Whether a file is empty, is named like a report, or begins like one."""
-    if not file.stat().st_size or file.suffix.lower() in _REPORTS.values():
+    if not file.stat().st_size or file.suffix.lower() in _SUFFIXES:
         return True
     with file.open("rb") as opened:
         beginning = opened.read(max(map(len, _BEGINNINGS)))

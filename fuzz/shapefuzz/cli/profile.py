@@ -20,14 +20,14 @@ _MOST_CALLERS = 256
     metavar="N",
     help="Measure with N requests running at once in one session.  [default: 1]",
 )
-@options.together(options.report_json, options.report_html)
+@options.report_files("profile")
 def profile(model: Path, callers: int, **flags: Any) -> int:
     """Measure MODEL's time and peak memory by size, and find the largest sizes that fit --memory.
 
     It measures the smallest, a usual and the largest input that a server should take, and ends with the settings for
     TensorRT and Triton. Give the sizes that you will serve with --dim NAME=LOW..HIGH, or fix one with --dim NAME=SIZE.
     """
-    from shapefuzz.cli.testing import plan_models, write_asked_for
+    from shapefuzz.cli.testing import plan_models, write_reports
     from shapefuzz.commands.profiling import profile_model
     from shapefuzz.core.stopping import stop_on_signals
     from shapefuzz.reports import profiles
@@ -43,11 +43,5 @@ def profile(model: Path, callers: int, **flags: Any) -> int:
     finally:
         screen.status([])
     profiles.show_profile(screen, made)
-
-    def page() -> str:
-        from shapefuzz.reports.html.page import profile_page
-
-        return profile_page(made)
-
-    write_asked_for({"report_json": lambda: profiles.json_text(made), "report_html": page}, flags)
+    write_reports("profile", made, flags)
     return 0

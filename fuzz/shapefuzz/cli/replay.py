@@ -16,7 +16,7 @@ from shapefuzz.cli import options
     help="Run the cases against this model, or this folder of a pipeline.",
 )
 @click.option("--reduced", is_flag=True, help="Run each case's own reduced model.")
-@options.together(options.ranges, options.verdicts, options.runtime, options.crashes, options.report_data)
+@options.together(options.ranges, options.verdicts, options.runtime, options.crashes, options.report_files("replays"))
 def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: Any) -> int:
     """Run the cases in each PATH, or all of crashes/, against the model as it is today.
 
@@ -25,11 +25,11 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     from rich.text import Text
 
     from hypothesis_onnx.errors import InputError
-    from shapefuzz.cli.testing import open_project, write_asked_for
+    from shapefuzz.cli.testing import open_project, write_reports
     from shapefuzz.commands.replaying import replay_cases
     from shapefuzz.config.replaying import ReplaySettings
     from shapefuzz.core.stopping import Interrupted, stop_on_signals
-    from shapefuzz.reports import files, github, junit
+    from shapefuzz.reports import github
     from shapefuzz.reports.replays import show_replay_summary, show_replayed
     from shapefuzz.reports.screen import Screen
     from shapefuzz.store.record import case_folders
@@ -55,10 +55,7 @@ def replay(paths: tuple[Path, ...], model: Path | None, reduced: bool, **flags: 
     elif not folders:
         screen.show([Text(f"There are no saved cases in {project.crashes}.")])
     github.publish_replays(results)
-    write_asked_for(
-        {"report_json": lambda: files.json_text("cases", results), "report_junit": lambda: junit.replays_xml(results)},
-        flags,
-    )
+    write_reports("replays", results, flags)
     if stop.is_set():
         raise Interrupted
     if any(result.outcome == "unusable" for result in results):

@@ -11,7 +11,7 @@ from shapefuzz.runtime.launching import ForkServer
 @click.command(short_help="Smoke-test models, and save a reproducer for each finding.")
 @click.argument("models", nargs=-1, type=options.PATH, metavar="[MODEL...]")
 @options.together(options.budget, options.ranges, options.samples, options.relax, options.pipelines)
-@options.together(options.verdicts, options.runtime, options.saving, options.report_files)
+@options.together(options.verdicts, options.runtime, options.saving, options.report_files("models"))
 def run(models: tuple[Path, ...], **flags: Any) -> int:
     """Smoke-test each MODEL, or the models in a folder, and save a reproducer for each finding.
 

@@ -1,7 +1,6 @@
 """What the commands that test models have in common."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,11 @@ from shapefuzz.config.project import Project
 from shapefuzz.core.results import ModelReport, exit_status
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.stopping import stop_on_signals
-from shapefuzz.reports import files, github, junit
+from shapefuzz.reports import files, github
+from shapefuzz.reports.formats import FORMATS, Subject
 from shapefuzz.reports.terminal import TerminalReport
 
-_NO_SETTINGS = ("config", "no_config", "report_json", "report_junit", "report_html")
+_NO_SETTINGS = ("config", "no_config", *(each.argument for each in FORMATS))
 
 
 def flag_layer(flags: Mapping[str, Any]) -> Layer:
@@ -56,37 +56,26 @@ def test_models(models: Sequence[Path], flags: Mapping[str, Any], search: Explor
                 reports = run_trials(plans, search, terminal, stop, note_stale)
         finally:
             terminal.close(reports)
-    write_reports(reports, flags)
+    publish(reports, flags)
     return exit_status(reports)
 
 
-def write_reports(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
+def publish(reports: list[ModelReport], flags: Mapping[str, Any]) -> None:
     """Publish the reports to GitHub Actions, if this runs there, and write the files that the flags ask for."""
     github.publish_models(reports)
-    makers = {
-        "report_json": partial(files.models_json, reports),
-        "report_junit": partial(junit.models_xml, reports),
-        "report_html": partial(_html_page, reports),
-    }
-    write_asked_for(makers, flags)
+    write_reports("models", reports, flags)
 
 
-def _html_page(reports: list[ModelReport]) -> str:
-    from shapefuzz.reports.html.page import html_page
-
-    return html_page(reports)
-
-
-def write_asked_for(makers: Mapping[str, Callable[[], str]], flags: Mapping[str, Any]) -> None:
-    """Write each report whose flag names a path. `makers` has, by flag, the function that makes its text.
+def write_reports(subject: Subject, content: object, flags: Mapping[str, Any]) -> None:
+    """Write the content in each format whose flag names a path.
 
     A report that cannot be written does not cost the others: InputError is raised only at the end.
     """
     problems = []
-    for flag, make in makers.items():
+    for report_format in FORMATS:
         try:
-            if path := flags.get(flag):
-                files.write_report(path, make())
+            if path := flags.get(report_format.argument):
+                files.write_report(path, report_format.text(subject, content))
         except InputError as error:
             problems.append(str(error))
     if problems:

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 
 from hypothesis_onnx.errors import InputError
 from shapefuzz.core import json_schema
-from shapefuzz.core.results import REPORT_FORMAT, ModelReport
+from shapefuzz.core.repairs import FixReport
+from shapefuzz.core.results import REPORT_FORMAT, ModelReport, Replayed
 from shapefuzz.core.scratch import write_whole
 from shapefuzz.core.severity import fails
 from shapefuzz.reports.pipelines import part_of
@@ -24,6 +25,14 @@ def write_report(path: Path, text: str) -> None:
 def json_text(key: str, content: object) -> str:
     """A JSON report. The content may hold dataclasses."""
     return _document({key: content})
+
+
+def replays_json(results: Sequence[Replayed]) -> str:
+    return json_text("cases", results)
+
+
+def repair_json(report: FixReport) -> str:
+    return json_text("repair", report)
 
 
 def _document(sections: dict[str, object]) -> str:
