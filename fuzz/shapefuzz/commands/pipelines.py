@@ -41,12 +41,12 @@ def as_pipeline_report(
             envelope = dataclasses.replace(report.envelope, set_by=files_by_limit(proof, working))
             report = dataclasses.replace(report, envelope=envelope)
     marked = with_known(findings, _with_ids_of_the_files(findings, settings.known))
-    is_accepted = (
-        report.status == "failed" and report.passed and conclude(marked, settings.strict, []).status == "passed"
-    )
+    status = report.status
+    if status == "failed" and report.passed:  # its failures may all have turned out to be known
+        status = conclude(marked, settings.strict, []).status
     return dataclasses.replace(
         report,
-        status="passed" if is_accepted else report.status,
+        status=status,
         error=words.with_way_around(report.error) if report.error and not report.interrupted else report.error,
         findings=marked,
         files=tuple(map(str, pipeline.paths)),

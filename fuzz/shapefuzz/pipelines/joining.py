@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from hypothesis_onnx.model.signature import Port, fed_ports, port_of
-from hypothesis_onnx.semantics import links, names
+from hypothesis_onnx.semantics import names
 from shapefuzz.core.pipelines import CallerNode, Duty, End, Link, Loop, Pipeline
 from shapefuzz.model import surgery
 from shapefuzz.pipelines.building import Caller, JoinedGraph, declared_for_caller, passing, with_checked_sizes
@@ -209,7 +209,7 @@ def _measured_frames(lengths: Port, outputs: list[Port]) -> tuple[str, int] | No
     if not names.suggests_lengths(lengths.name) or "int" not in lengths.type_name or len(lengths.shape or ()) != 1:
         return None
     sequences = [port for port in outputs if port.is_float and len(port.shape or ()) == 3]
-    named = [port for port in sequences if port.name == links.lengths_stem(lengths.name)]
+    named = [port for port in sequences if port.name == names.lengths_stem(lengths.name)]
     if len(named or sequences) != 1:
         return None
     (frames,) = named or sequences

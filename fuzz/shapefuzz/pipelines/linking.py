@@ -173,7 +173,7 @@ class Linker:
         sources = _outputs_named_for(related, port.name, by_habit=False)
         if not sources:
             sources = _outputs_named_for(related, port.name, by_habit=True)
-        if not sources and not links.is_generic(port.name):
+        if not sources and not names.is_generic(port.name):
             sources = _outputs_named_for(others, port.name, by_habit=False)
         if len(sources) > 1:
             self._separate([file], Obstacle.AMBIGUOUS, port.name, [source.file for source in sources])
@@ -238,7 +238,7 @@ class Linker:
             encoder = self._parts[link.source.file]
             returned = encoder.outputs.get(link.source.port)
             for port in self._linkable_inputs(link.target.file):
-                mask = encoder.inputs.get(links.encoder_input_behind(port.name) or "")
+                mask = encoder.inputs.get(names.encoder_input_behind(port.name) or "")
                 target = End(link.target.file, port.name)
                 if mask is None or returned is None or not self._is_free(target):
                     continue
@@ -284,7 +284,7 @@ def _outputs_named_for(parts: Mapping[str, Part], wanted: str, by_habit: bool) -
     found = []
     for file, part in parts.items():
         for name, port in part.outputs.items():
-            is_named = links.is_taken_as(name, wanted) if by_habit else name == wanted
+            is_named = names.is_taken_as(name, wanted) if by_habit else name == wanted
             if is_named and is_plain_tensor(port) and not names.suggests_whole_cache(name):
                 found.append(End(file, name))
     return found

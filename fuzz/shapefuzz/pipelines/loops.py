@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from hypothesis_onnx.model.signature import Declared, Port
-from hypothesis_onnx.semantics import links, names
+from hypothesis_onnx.semantics import names
 from shapefuzz.core.pipelines import Feeding, Loop, Obstacle
 from shapefuzz.pipelines.parts import Part, cache_inputs, is_plain_tensor
 
@@ -105,7 +105,7 @@ def _feeding(port: Port, tokens: Port, ports: list[Port]) -> Feeding:
         return _mask_feeding(port, tokens, ports)
     shape = port.shape or ()
     if _length(tokens) is None or _length(tokens) not in shape:
-        if names.suggests_step_counter(port.name) or links.suggests_cache_input(port.name):
+        if names.suggests_step_counter(port.name) or names.suggests_cache_input(port.name):
             raise NoLoop(Obstacle.UNCLEAR_INPUT, port.name)
         return Feeding.CONTEXT
     # Floats of the tokens' length may as well be an encoder's result whose dim was given the same name.
@@ -127,7 +127,7 @@ def _mask_feeding(mask: Port, tokens: Port, ports: list[Port]) -> Feeding:
         raise NoLoop(Obstacle.UNCLEAR_INPUT, mask.name)
     contexts = [port for port in ports if port is not tokens and port.is_float and len(port.shape or ()) == 3]
     has_other_mask = any(names.suggests_mask(port.name) and names.suggests_other_sequence(port.name) for port in ports)
-    if not contexts or has_other_mask or links.suggests_own_mask(mask.name):
+    if not contexts or has_other_mask or names.suggests_own_mask(mask.name):
         return Feeding.MASK
     length = _length(mask)
     is_of_context = length is not None and any(length == _length(port) for port in contexts)
@@ -149,7 +149,7 @@ def _step_feeding(port: Port, tokens: Port, first_inputs: Mapping[str, Feeding])
     if _counts_positions(port):
         return Feeding.POSITIONS
     has_context = Feeding.CONTEXT in first_inputs.values()
-    is_own_mask = links.suggests_own_mask(port.name) or not has_context
+    is_own_mask = names.suggests_own_mask(port.name) or not has_context
     if names.is_attention_mask(port.name) and is_own_mask and len(port.shape or ()) == 2:
         return Feeding.MASK
     raise NoLoop(Obstacle.UNCLEAR_INPUT, port.name)

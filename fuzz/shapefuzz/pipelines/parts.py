@@ -11,7 +11,7 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.model.graph import attribute, graphs_in, reads
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.signature import Port, port_of, read_inputs
-from hypothesis_onnx.semantics import links
+from hypothesis_onnx.semantics import links, names
 from shapefuzz.core.pipelines import Switch
 
 # The nodes that stand for the caller need Range, CumSum, and Max on integers.
@@ -44,7 +44,7 @@ def is_plain_tensor(port: Port) -> bool:
 
 def cache_inputs(inputs: Mapping[str, Port]) -> list[str]:
     """The inputs that are named and shaped like a cache of keys or values."""
-    return [name for name, port in inputs.items() if links.suggests_cache_input(name) and len(port.shape or ()) > 2]
+    return [name for name, port in inputs.items() if names.suggests_cache_input(name) and len(port.shape or ()) > 2]
 
 
 def _switch(graph: onnx.GraphProto, inputs: Mapping[str, Port]) -> Switch | None:

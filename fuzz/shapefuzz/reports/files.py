@@ -10,7 +10,7 @@ from shapefuzz.core import json_schema
 from shapefuzz.core.repairs import FixReport
 from shapefuzz.core.results import REPORT_FORMAT, ModelReport, Replayed
 from shapefuzz.core.scratch import write_whole
-from shapefuzz.core.severity import fails
+from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.reports.pipelines import part_of
 from shapefuzz.version import __version__
 
@@ -58,12 +58,14 @@ def _share_of(pipeline: ModelReport, file: str) -> ModelReport:
         holder = PurePath(pipeline.model, finding.file) if finding.file else PurePath(pipeline.files[-1])
         if holder == PurePath(file):
             findings.append(finding)
-    has_failed = any(fails(finding, pipeline.strict) for finding in findings)
-    is_cleared = pipeline.status == "failed" and not has_failed
+    status = pipeline.status
+    if status == "failed":  # perhaps only in other files
+        # A pipeline whose files do not fit each other was never searched, so it clears none of them.
+        hindrances = [] if pipeline.passed else [Untested(Hindrance.NOTHING_RAN)]
+        status = conclude(findings, pipeline.strict, hindrances).status
     return ModelReport(
         model=file,
-        # A pipeline whose files do not fit each other was never searched, so it clears none of them.
-        status=("passed" if pipeline.passed else "untested") if is_cleared else pipeline.status,
+        status=status,
         cases=pipeline.cases,
         passed=pipeline.passed,
         findings=tuple(findings),
@@ -77,10 +79,11 @@ def _share_of(pipeline: ModelReport, file: str) -> ModelReport:
 
 
 def _with_share(report: ModelReport, share: ModelReport) -> ModelReport:
-    """For a file that was also tested alone, or in another pipeline."""
+    """Add a pipeline's findings to the report of a file that was also tested alone, or in another pipeline."""
+    fails_only_there = report.status == "passed" and share.status == "failed"
     ids = {finding.id for finding in report.findings}
     return dataclasses.replace(
         report,
-        status="failed" if (report.status, share.status) == ("passed", "failed") else report.status,
+        status=share.status if fails_only_there else report.status,
         findings=(*report.findings, *(finding for finding in share.findings if finding.id not in ids)),
     )

@@ -1,7 +1,6 @@
 """What a model declares about its inputs and outputs."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 
 from hypothesis_onnx.errors import InputError
+from hypothesis_onnx.semantics.names import is_placeholder
 
 # A declared dim: a fixed size, a name, or None when it is dynamic and has no meaningful name.
 Declared = int | str | None
@@ -18,8 +18,6 @@ HIGHEST_RANK = 32
 ITEMS = -1
 # A name of up to so many digits is read as a fixed size.
 _MOST_DIGITS = 9
-
-_NO_NAME = re.compile(r"[\s?*_]*|-1|none|null|unk|unknown|dynamic|dyn|any", re.IGNORECASE)
 
 
 class Axis(NamedTuple):
@@ -79,11 +77,6 @@ class Port:
         text = f"{self.type_name}[{', '.join(sizes)}]"
         text = text if self.container == "tensor" else f"{self.container} of {text}"
         return f"optional {text}" if self.optional else text
-
-
-def is_placeholder(name: str) -> bool:
-    """Whether a dim's name only says that it is dynamic, and so ties it to no other dim."""
-    return _NO_NAME.fullmatch(name) is not None
 
 
 def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None:

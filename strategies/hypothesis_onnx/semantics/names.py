@@ -17,6 +17,11 @@ def _has(pattern: str, name: str) -> bool:
 # Dims.
 
 
+def is_placeholder(dim: str) -> bool:
+    """Whether a dim's name only says that it is dynamic, and so ties it to no other dim."""
+    return _is(r"[\s?*_]*|-1|none|null|unk|unknown|dynamic|dyn|any", dim)
+
+
 def is_made_up(dim: str) -> bool:
     """PyTorch names a dim after its input when the user gave it no name. The words in it then mean nothing."""
     return _is(r".*_dynamic_axes_\d+", dim)
@@ -159,3 +164,42 @@ def state_stem(name: str) -> tuple[str, ...]:
     words = re.findall(r"[a-z]+|\d+", name.lower().replace("key_values", "").replace("key_value", ""))
     directions = "past|present|prev|next|old|new|updated|in|out|input|output|init|final"
     return tuple(word for word in words if not _is(directions, word))
+
+
+# Values that one file of an export passes to another.
+
+# An encoder's output, and the inputs under which decoders take it.
+_HABITS = {
+    "last_hidden_state": ("encoder_hidden_states", "encoder_outputs"),
+    "hidden_states": ("encoder_hidden_states",),
+    "encoder_last_hidden_state": ("encoder_hidden_states",),
+}
+
+
+def is_generic(name: str) -> bool:
+    """Whether exporters give this name to a value that the user left unnamed, so that unrelated models share it."""
+    return _is(r"[a-z]?[\d_.:]*|(?:input|output|in|out|identity|data|tensor)s?[\d_.:]*|onnx::.*", name)
+
+
+def is_taken_as(output: str, port: str) -> bool:
+    """Whether exporters give one value these two names, as an encoder's output and as a decoder's input."""
+    return port in _HABITS.get(output, ())
+
+
+def encoder_input_behind(port: str) -> str | None:
+    """The encoder's own input that a decoder takes again under this name."""
+    return "attention_mask" if port == "encoder_attention_mask" else None
+
+
+def suggests_cache_input(port: str) -> bool:
+    return _has("past|cache", port) and not suggests_positions(port)
+
+
+def suggests_own_mask(port: str) -> bool:
+    """Whether a decoder's mask is named for its own tokens, and not for what it attends to."""
+    return _has("decoder|target|tgt", port)
+
+
+def lengths_stem(output: str) -> str:
+    """The name of what a lengths output measures: `encoder_out` for `encoder_out_lens`."""
+    return re.sub(r"[._]?len(s|gths?)?$", "", output, flags=re.IGNORECASE)

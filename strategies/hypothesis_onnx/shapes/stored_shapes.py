@@ -14,7 +14,8 @@ from typing import NamedTuple
 import onnx
 
 from hypothesis_onnx.model.graph import VIEWS, Graph, Scope, graphs_in, reads
-from hypothesis_onnx.model.signature import Declared, Port, is_placeholder, port_of, runtime_shape
+from hypothesis_onnx.model.signature import Declared, Port, port_of, runtime_shape
+from hypothesis_onnx.semantics.names import is_placeholder
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.order import Orders
 from hypothesis_onnx.shapes.refusals import StaleShape
