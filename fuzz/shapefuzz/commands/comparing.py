@@ -135,7 +135,10 @@ def _formula(condition: Condition, space: Space) -> str | None:
 
 
 def _run_times(oracle: Oracle, reference: Reference, compared: list[Recipe]) -> RunTimes | None:
-    """Time the model and another ONNX file in turns, on one input. The other file runs on the CPU, so both must."""
+    """Return the fastest run of the model and of another ONNX file on one input, or None if they cannot be timed.
+
+    They run in turns, on the largest ordinary input that is still quick. The other file runs on the CPU, so both must.
+    """
     ordinary = [recipe for recipe in compared if not oracle.space.unusual_input(recipe)]
     if not ordinary or not _is_onnx_file(reference) or not oracle.proof.is_of_target:
         return None
@@ -152,7 +155,9 @@ def _run_times(oracle: Oracle, reference: Reference, compared: list[Recipe]) -> 
                 return None
             ours.append(here.seconds)
             theirs.append(there.seconds)
-    return RunTimes(min(ours), min(theirs)) if ours and min(theirs) > 0 else None
+    if not ours or min(theirs) <= 0:
+        return None
+    return RunTimes(min(ours), min(theirs))
 
 
 def _nothing_compared(

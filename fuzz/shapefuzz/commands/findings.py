@@ -75,7 +75,10 @@ class FindingBook:
         return tuple(self._notes)
 
     def findings(self) -> tuple[Finding, ...]:
-        """In the order in which they are reported, with the known ones marked."""
+        """Return the findings in the report's order, with the known ones marked.
+
+        The `accept` lines of the open failures are made to agree with each other.
+        """
         findings = with_known(self._findings.values(), self._settings.known)
         if self._space is None:
             return findings
@@ -85,6 +88,7 @@ class FindingBook:
         return tuple(self._with_accept(finding, accepts) for finding in findings)
 
     def _with_accept(self, finding: Finding, accepts: dict[str, Accept | None]) -> Finding:
+        """Return a finding with the flags that `accepts` has for it or for its leader, in place of its own."""
         name = self._leaders.get(finding.id, finding.id)
         if name not in accepts:
             return finding
@@ -98,7 +102,7 @@ class FindingBook:
             unsettled = [candidate for candidate in search.log.candidates if candidate.key not in self._settled]
             if not unsettled:
                 return
-            group = groups_of(unsettled, search.oracle, search.log.results)[0]
+            group, *_less_urgent = groups_of(unsettled, search.oracle, search.log.results)
             self._settled.update(candidate.key for candidate in group.candidates)
             symptom = group.leader.symptom
             if overflow := self._overflow_before(search, symptom):
@@ -118,14 +122,18 @@ class FindingBook:
             self._findings.setdefault(finding.id, dataclasses.replace(finding, cause_key=origin_key(finding)))
 
     def _overflow_before(self, search: Search, symptom: Symptom) -> str | None:
-        """Return the id of the finding of which a symptom is only the fringe, if there is one."""
+        """Return the id of an overflow at an earlier node that explains this symptom too, or None. See fringes.py."""
         for name, fault in self._faults.items():
             if is_fringe_of(fault, symptom, search.oracle, search.log.results):
                 return name
         return None
 
     def _shows_only_where_unsteady(self, search: Search, symptom: Symptom) -> bool:
-        """Unwritten memory can hold the same numbers a few times by chance, and then passes for another fault."""
+        """Whether a wrong number showed only at sizes where results are known to vary from run to run.
+
+        It is then no finding. Unwritten memory can hold the same numbers a few times by chance, and so pass for another
+        fault.
+        """
         if symptom.kind not in KINDS_OF_VALUES:
             return False
         unsteady = [fault.trigger.when for fault in self._faults.values() if fault.symptom.kind == UNSTEADY]
@@ -134,6 +142,11 @@ class FindingBook:
         return bool(recipes) and all(where.holds(search.oracle.space.point(recipe)) for recipe in recipes)
 
     def _look_into(self, search: Search, group: Group) -> None:
+        """Have triage investigate a group, and enter its findings. What triage ran is handed on to the search.
+
+        If the leader's fault does not show again it is dropped with a note, and the rest of the group wait for another
+        turn.
+        """
         # These are slow to import, and are not needed before the first fault. See preloading.py.
         from shapefuzz.triage.investigation import investigate
         from shapefuzz.triage.suggestions import Suggester
@@ -156,7 +169,10 @@ class FindingBook:
             self._notes.append(notes.not_again(symptom.kind, group.leader.failing.sizes))
 
     def _enter(self, oracle: Oracle, group: Group, fault: Fault) -> None:
-        """The other nodes of a group are findings too, under the leader's rule and with its case."""
+        """Make the finding of an investigated fault, save its case, and announce it.
+
+        The other nodes of its group become findings too, under the leader's rule and with its case.
+        """
         from shapefuzz.commands.saving import with_case  # slow to import, as above
 
         working = oracle.variant.working
@@ -165,6 +181,7 @@ class FindingBook:
             return
         others = [candidate.symptom for candidate in group.candidates[1:]]
         other_ids = [identify(working, other.kind, other.node, finding.severity) for other in others]
+        # Saved cases that share one of these keys have one cause.
         causes = tuple(dict.fromkeys([origin_key(finding), finding.cause_key, *other_ids]))
         seconds = self._settings.reduce_time
         if fault.warning:
@@ -229,16 +246,18 @@ def _finding(oracle: Oracle, fault: Fault) -> Finding:
         replay_flags=(*flags, *flags_for_severity(space, fault.failing)),
         empty_dims=trigger.empty or tuple(space.empty_dims(fault.failing)),
     )
+    # The JSON report states the sizes only if it has a name for each variable of the condition.
     if trigger.rule and trigger.when is not None and trigger.when.variables <= space.plain_names.keys():
         is_proved = trigger.rule.basis is Basis.PROVED
         when = trigger.when.text(space.plain_names)
         finding = dataclasses.replace(finding, when=when, basis="proved" if is_proved else "observed")
+    # Errors have one cause if one limit explains them. Wrong results have one if the same node is to blame.
     cause_key = rule_key(finding, trigger.rule) if trigger.rule and symptom.STOPS_A_TRACE else origin_key(finding)
     return dataclasses.replace(finding, cause_key=cause_key)
 
 
 def _follower(leader: Finding, fault: Fault, candidate: Fault, oracle: Oracle) -> Finding:
-    """A finding for another node that the leader's limit explains."""
+    """Return the finding for another node of the leader's group. It has its own id, symptom and input."""
     space, working, symptom = oracle.space, oracle.variant.working, candidate.symptom
     example = example_text(candidate.failing, space, blamed_dims(fault, space))
     led = leader.diagnosis

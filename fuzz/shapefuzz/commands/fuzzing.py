@@ -195,6 +195,7 @@ class _Rounds:
         return (last.cases - first.cases) / (last.at - first.at) if last.at > first.at else 0
 
     def _show_progress(self) -> None:
+        """Tell the listener how far the run has got, for the status line."""
         coordinator, now = self.coordinator, time.monotonic()
         cases, seconds = self._search.log.cases, self._search.log.seconds
         cases_per_second = self._note_rate(now, cases)

@@ -64,7 +64,10 @@ def _place_in_report(finding: Finding) -> tuple[object, ...]:
 
 
 def may_show(report: ModelReport, settings: Settings) -> set[str]:
-    """Return the ids that are not stale: those that occurred, and listed ones that this test did not decide."""
+    """Return the ids that this report gives no reason to call stale.
+
+    Those are the ids of its findings, and each known id that it could not have shown, as when that check was off.
+    """
     if report.status == "untested" or report.interrupted or not report.cases:
         return set(settings.known)
     prefixes = [id_prefix(kind) for kind in KINDS if not settings.wants(kind) or kind in report.skipped_checks]

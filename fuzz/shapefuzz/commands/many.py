@@ -38,6 +38,7 @@ def run_trials(
     lock = threading.Lock()
 
     def run(path: Path, settings: Settings) -> ModelReport:
+        """Test one model, unless the user has stopped the command, and tell the listener of its report."""
         if stop.is_set():
             report = untested_report(str(path), settings, Untested(Hindrance.NOT_REACHED), interrupted=True)
             return as_pipeline_report(report, settings)

@@ -40,7 +40,11 @@ def open_model_or_pipeline(
 
 
 def with_usable_targets(settings: Settings) -> Settings:
-    """Settle what runs the model, what it is compared with, and which checks that allows. Raises InputError."""
+    """Return the settings with the target, the reference and the checks as they will really be used.
+
+    A device is compared with the CPU unless the user says otherwise, and a converted file always becomes the compared
+    side. Raises InputError for a combination that cannot work.
+    """
     target, compare = settings.target, settings.compare
     if target.runtime == NOTHING or target.backend.is_reference:
         raise InputError(f"--target {target} is nothing that the model can run on. Give it to --compare.")
@@ -50,16 +54,7 @@ def with_usable_targets(settings: Settings) -> Settings:
     elif compare is None and target.is_accelerated and "target_mismatch" in wanted:
         compare = Target(is_implied=True)  # a device returns numbers where the CPU refuses
     if target.file:
-        if compare and compare.backend.is_reference:
-            raise InputError("a converted file is compared with the ONNX model alone. Leave out --compare.")
-        if compare and compare.file and compare.file.resolve() != target.file.resolve():
-            raise InputError(
-                "two converted files cannot be compared with each other. Compare each with the ONNX model."
-            )
-        # A converted file cannot be cut or traced, so it is held against the ONNX model, which can.
-        converted = target
-        target = compare if compare and not compare.file else Target()
-        compare = converted
+        target, compare = _onnx_side_for(target, compare), target
     if compare == target:
         raise InputError(f"both targets are {target} in one interpreter. Name the other one with --compare-python EXE.")
     if compare and compare.file and not compare.file.is_file():
@@ -69,3 +64,19 @@ def with_usable_targets(settings: Settings) -> Settings:
     if not checks:
         raise InputError(f"--checks {','.join(sorted(wanted))} needs a second target. Name one with --compare.")
     return dataclasses.replace(settings, target=target, compare=compare, checks=checks)
+
+
+def _onnx_side_for(converted: Target, compare: Target | None) -> Target:
+    """Return the target that runs the ONNX model, when the user has given a converted file as the target.
+
+    A converted file cannot be cut or traced, so it is held against the ONNX model, which can. Raises InputError.
+    """
+    if compare is None:
+        return Target()
+    if compare.backend.is_reference:
+        raise InputError("a converted file is compared with the ONNX model alone. Leave out --compare.")
+    if compare.file is None:
+        return compare
+    if converted.file and compare.file.resolve() != converted.file.resolve():
+        raise InputError("two converted files cannot be compared with each other. Compare each with the ONNX model.")
+    return Target()

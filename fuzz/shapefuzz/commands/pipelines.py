@@ -91,17 +91,11 @@ def _with_ids_of_the_files(findings: list[Finding], known: Mapping[str, str]) ->
 
 
 def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, ...]]:
-    """For each limit of the envelope, the files whose own nodes demand it."""
+    """Return, for the text of each limit under `runs when`, the files whose own nodes demand it."""
     limits = [part for limit in proof.limits for part in limit.demand.conjuncts]
     if not limits:
         return {}
-    demands: dict[str, list[Condition]] = {file: [] for file in working.parts}
-    for guard in _guards(proof, working):
-        file = working.file_of(guard.node)
-        if file and not guard.depends_on_data:
-            with contextlib.suppress(TooComplexError):
-                demands[file] += simplify(proof.space.free_condition(guard.condition), TRUE, proof.least).conjuncts
-
+    demands = _demands_by_file(proof, working)
     found = {}
     for limit in limits:
         # A limit that no file demands by itself is put down to all that demand something of its dims.
@@ -113,6 +107,17 @@ def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, .
                     sufficient.append(file)
         found[formula_text(limit, proof.space)] = tuple(sufficient or concerned)
     return found
+
+
+def _demands_by_file(proof: Proof, working: JoinedModel) -> dict[str, list[Condition]]:
+    """Return what the nodes of each file demand of the caller's dims, leaving out guards in which values have a say."""
+    demands: dict[str, list[Condition]] = {file: [] for file in working.parts}
+    for guard in _guards(proof, working):
+        file = working.file_of(guard.node)
+        if file and not guard.depends_on_data:
+            with contextlib.suppress(TooComplexError):
+                demands[file] += simplify(proof.space.free_condition(guard.condition), TRUE, proof.least).conjuncts
+    return demands
 
 
 def _guards(proof: Proof, working: JoinedModel) -> Iterator[Guard]:

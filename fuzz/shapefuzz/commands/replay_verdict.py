@@ -80,6 +80,16 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
     return _evaluate(case, replay, Criteria.of(settings, subject.reference), settings, reduced, blank)
 
 
+def _severity(symptom: Symptom, replay: _Replay) -> Severity:
+    """Return whether a symptom is a failure or a warning on the replayed input, by the rule that `run` follows."""
+    unusual = None
+    if not replay.is_ordinary:
+        unusual = EMPTY if has_empty_input(replay.feed) else UnusualInput("values")
+    if replay.is_undeclared and excuses_undeclared_size(symptom, unusual):
+        return "warning"
+    return severity_of(warning_for(symptom, unusual))
+
+
 def _evaluate(
     case: Case, replay: _Replay, criteria: Criteria, settings: Settings, reduced: bool, blank: Replayed
 ) -> Replayed:
@@ -87,10 +97,10 @@ def _evaluate(
 
     If nothing shows because the case's own check could not be made, the outcome stays "unusable".
     """
-    variant, feed, is_ordinary, is_undeclared = replay
+    variant, feed = replay.variant, replay.feed
     kinds = {case.kind}
     # The search compares results only on ordinary inputs, so other checks would be false alarms elsewhere.
-    if is_ordinary and not reduced and not has_empty_input(feed) and not case.is_left_padded:
+    if replay.is_ordinary and not reduced and not has_empty_input(feed) and not case.is_left_padded:
         kinds.update(filter(settings.wants, KINDS))
     verdicts = CheckRunner(variant, kinds, criteria).verdicts(feed)
     symptoms = symptoms_of(verdicts)
@@ -104,14 +114,10 @@ def _evaluate(
             return dataclasses.replace(blank, detail=replays.not_checked(case.kind, verdict))
         return dataclasses.replace(blank, outcome="fixed")
 
+    # An empty input that used to crash or hang can ask for no more than a clean error.
     if reduced and has_empty_input(feed) and case.kind in ("crash", "hang") and not same:
-        is_ordinary = False  # a clean error is all that an empty input can ask for
-    unusual = None
-    if not is_ordinary:
-        unusual = EMPTY if has_empty_input(feed) else UnusualInput("values")
-    severity = severity_of(warning_for(symptom, unusual))
-    if is_undeclared and excuses_undeclared_size(symptom, unusual):
-        severity = "warning"
+        replay = replay._replace(is_ordinary=False)
+    severity = _severity(symptom, replay)
     is_known = _is_known(case, variant, symptom, severity, bool(same), settings)
     return dataclasses.replace(
         blank,

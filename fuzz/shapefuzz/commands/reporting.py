@@ -81,6 +81,7 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
     hindrances += _hindrances(search, findings, faults, skipped_checks, is_interrupted)
     if exploration.gap and not is_interrupted:
         hindrances.append(Untested(Hindrance.GAP, (exploration.gap,)))
+    # That nothing was compared outranks a failure, but must not hide another reason for having no verdict.
     is_untested = conclude(findings, settings.strict, hindrances).untested is not None
     if compared.untested and not (is_interrupted or is_untested):
         hindrances.append(compared.untested)
@@ -160,9 +161,10 @@ def _hindrances(
 
 
 def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]) -> ModelReport:
-    """Add what was run, and where the model works."""
+    """Return the report with its counts of cases, its table of sizes, and its `runs when` formula."""
     oracle, log = search.oracle, search.log
     proof, working = oracle.proof, oracle.variant.working
+    # The limits of failures that only running has shown, which the table of sizes must respect too.
     observed = []
     for fault in faults.values():
         trigger = fault.trigger
@@ -199,7 +201,7 @@ def _with_safe_steps(dims: dict[str, DimReport], proof: Proof) -> dict[str, DimR
 
 
 def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str]:
-    """Yield each end of the user's ranges that was not run, and each such upper end that the exporter declared."""
+    """Yield a note for each end of a user's range, and each upper end that the exporter declared, that was not run."""
     space = search.oracle.space
     stated = {label: dim.sizes for label, dim in space.dims.items() if dim.stated} | dict(space.limits)
     tried = [recipe for recipe, result in search.log.results.items() if result.status != "skipped"]
@@ -214,6 +216,7 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
         for end in ends:
             if all(point.get(label) != end for point in points):
                 yield notes.end_of_range(label, end, is_stated=label in stated)
+    # A config beside the model may declare a context length, which limits a sum of dims such as past + new.
     for context in space.declarations_in_force:
         tokens = context.written.high
         if context.config and tokens and all(evaluate(context.size, point) != tokens for point in points):

@@ -18,6 +18,10 @@ from shapefuzz.store.corpus import Corpus
 
 
 def smoke_search(search: Search, findings: FindingBook, progress: ProgressReporter) -> Exploration:
+    """Run the planned cases and then random ones, within --time and --max-cases or else the default time.
+
+    Saved cases and a selection from the corpus are among the planned ones. Faults are left in the search's log.
+    """
     oracle, settings = search.oracle, search.oracle.settings
     seconds = settings.time or (math.inf if settings.max_cases else DEFAULT_SECONDS)
     budget = Budget(search.log.started + seconds, settings.max_cases or math.inf)

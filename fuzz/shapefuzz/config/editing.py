@@ -122,6 +122,7 @@ def _toml_value(key: str, value: Any, folder: Path) -> Any:
         return [_toml_value(key, item, folder) for item in value]
     if isinstance(value, Path):
         return relative(value, folder)
+    # An interpreter without a folder is looked for on the PATH, so a relative one keeps its "./".
     if key.endswith("python") and os.path.dirname(value) and not os.path.isabs(value):
         return os.path.join(os.curdir, relative(Path(value), folder))
     if key in ("target", "compare") and (target := parse_target(value)).file:
@@ -163,7 +164,11 @@ def _complete(text: str, route: list[str], values: Mapping[str, Any], clauses: I
 
 
 def _with_conditions(text: str, route: list[str], clauses: Iterable[Clause]) -> str:
-    """Add what the table's `where` lacks. A single condition becomes a list when another is added."""
+    """Return a config's text with these conditions added to the `where` of the table at `route`.
+
+    Those that are there already are skipped, and one that only a person may accept is added as a comment. A single
+    condition becomes a list when another is added.
+    """
     document = tomlkit.parse(text)
     table = _table_at(document, route)
     old = table.get("where", tomlkit.array())
@@ -197,6 +202,7 @@ def _with_conditions(text: str, route: list[str], clauses: Iterable[Clause]) -> 
 @contextlib.contextmanager
 def _before_the_gap(table: Any) -> Iterator[None]:
     """Make additions go above a blank line at the table's end, since the comments below it are about the next table."""
+    # tomlkit keeps a table as (key, item) pairs, in which comments and blank lines have no key.
     body = table.value.body if isinstance(table, Table) else []
     last_key = max((place for place, (key, _) in enumerate(body) if key is not None), default=-1)
     blank_lines = [place for place, (_, item) in enumerate(body) if place > last_key and isinstance(item, Whitespace)]

@@ -32,22 +32,32 @@ def plan_with_pipelines(project: Project, paths: Sequence[Path]) -> list[Plan]:
         else:
             joined.append((pipeline, settings))
 
+    plans = _in_order_of_files(project, alone, joined)
+    # Someone who names unrelated files one by one expects no links, and needs no note about them.
+    is_of_a_folder = any(path.is_dir() for path in paths) or any(map(project.table_of_folder, _folders(models)))
+    if is_of_a_folder or joined:
+        separations += _unlinked(joinable, arrangement.pipelines, separations)
+    return _with_notes(plans, separations, alone)
+
+
+def _in_order_of_files(
+    project: Project, alone: dict[Path, Settings], joined: list[tuple[Pipeline, Settings]]
+) -> list[Plan]:
+    """Return a plan for each pipeline, in the place of its last file, and for each file that is tested alone.
+
+    `alone` has the settings of every file by itself.
+    """
     plans: list[Plan] = []
     for model, settings in alone.items():
         own = [(pipeline, chosen) for pipeline, chosen in joined if _holds(pipeline, model)]
         # A table of its own is a contract for the file alone. Where links do not fit, the pipeline tests nothing else.
         if not own or any(pipeline.misfits or project.has_own_table(model, pipeline) for pipeline, _ in own):
             plans.append((model, settings))
-        for pipeline, chosen in own:  # each is planned once, in the place of its last file
-            its_files = [other for other in models if _holds(pipeline, other)]
+        for pipeline, chosen in own:
+            its_files = [other for other in alone if _holds(pipeline, other)]
             if model == its_files[-1]:
                 plans.append((pipeline.folder, chosen))
-
-    # Someone who names unrelated files one by one expects no links, and needs no note about them.
-    is_of_a_folder = any(path.is_dir() for path in paths) or any(map(project.table_of_folder, _folders(models)))
-    if is_of_a_folder or joined:
-        separations += _unlinked(joinable, arrangement.pipelines, separations)
-    return _with_notes(plans, separations, alone)
+    return plans
 
 
 def plan_one_pipeline(project: Project, paths: Sequence[Path]) -> Plan:
@@ -99,7 +109,10 @@ def _flag_for_one_file(settings: Settings) -> str | None:
 
 
 def _unlinked(models: Sequence[Path], pipelines: Sequence[Pipeline], explained: list[Separation]) -> list[Separation]:
-    """Return a separation for each folder of several files, with those that are in no pipeline for no known reason."""
+    """Return, for each folder of several files, a note that no link was found for those that are in no pipeline.
+
+    Files that are `explained` have another reason already, and are left out.
+    """
     separations = []
     for files in _folders(models).values():
         left = [file for file in files if not any(_holds(pipeline, file) for pipeline in pipelines)]

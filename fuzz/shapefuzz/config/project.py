@@ -222,7 +222,11 @@ class Project:
         return [_Scope(self._fitted(scope, model), scope.models) for scope in scopes]
 
     def _fitted(self, scope: _Scope, model: Path) -> Layer:
-        """A layer in the model's own names, without a mask or a batch that only other models have."""
+        """Return a table's settings as they apply to one model.
+
+        A table may cover several models. So the names in `dims` and `values` are respelt as this model has them, and a
+        batch, a mask or a condition that only the other models have is left out.
+        """
         layer = scope.layer
         values = dict(layer.values)
         for key, flag in _FLAGS.items():
@@ -300,6 +304,7 @@ class Project:
         return names.has_dim(name, is_relaxed) if key == "dims" else name in names.inputs
 
     def _unknown_name(self, key: str, name: str, layer: Layer, models: Sequence[Path]) -> InputError:
+        """Return the error for a name under `dims` or `values` that none of these models has, with those that exist."""
         existing: list[str] = []
         for names in filter(None, map(self._names_of, models)):
             existing += names.dims if key == "dims" else names.inputs

@@ -44,6 +44,7 @@ def entry(value: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Return a value with each dataclass inside it turned into a dict."""
     if dataclasses.is_dataclass(value):
         return entry(value)
     if isinstance(value, Mapping):

@@ -111,6 +111,7 @@ class Target:
 
     @property
     def name(self) -> str:
+        """Its name in a report: the function or file of a reference, the provider of a device, or the runtime."""
         if self.function:
             return str(getattr(self.function, "__name__", type(self.function).__name__))
         if self.backend.is_reference and self.file:
@@ -183,8 +184,10 @@ def parse_target(text: str, python: str | None = None, folder: Path = Path()) ->
         if not rest:
             raise ValueError(f"{name} needs the converted file. Write it as {name}:model.tflite.")
         return Target(name.lower(), python=python, file=folder / rest)
+    # A bare file is refused, with the way to write it.
     if spelling := _SPELLING_BY_SUFFIX.get(Path(name).suffix.lower()):
         raise ValueError(f"{text!r} is no target. To compare with that file, write {spelling.format(name)}.")
+    # `cuda:1` is short for `cuda:device_id=1`.
     options = _options(text, f"device_id={rest}" if rest.isdecimal() else rest)
     if name.lower() in _RUNTIMES.keys() - {"onnxruntime"}:
         return Target(name.lower(), options=options, python=python)
@@ -195,10 +198,10 @@ def parse_target(text: str, python: str | None = None, folder: Path = Path()) ->
             raise ValueError(f"{text!r} has options, and the CPU provider takes none. Write cpu.")
         return Target("onnxruntime", provider, options, python)
     close = difflib.get_close_matches(name.lower(), [*_SHORT_NAMES, *_RUNTIMES], n=1)
+    hint = f" Did you mean {close[0]!r}?" if close and close != ["onnxruntime"] else ""
     raise ValueError(
         f"{text!r} is no target. Write cpu, cuda, webgpu, openvino, litert:FILE, or a provider's full name, "
-        f"such as OpenVINO{_SUFFIX}. A reference is onnx:FILE or python:FILE:NAME."
-        + "".join(f" Did you mean {near!r}?" for near in close if near != "onnxruntime")
+        f"such as OpenVINO{_SUFFIX}. A reference is onnx:FILE or python:FILE:NAME.{hint}"
     )
 
 

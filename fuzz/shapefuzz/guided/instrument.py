@@ -59,7 +59,11 @@ class _Instrumenter:
         self._one = self._constant([1])
 
     def watch(self, graph: onnx.GraphProto, *first: _Vector) -> _Vector:
-        """Add the probes of a graph and of the graphs inside it. The vector that is returned starts with `first`."""
+        """Add nodes that measure the probes of a graph and of the graphs inside it, and return their joined values.
+
+        All measurements leave a graph as one vector, which starts with `first`. That of a branch or a loop's body
+        becomes a part of the vector of the graph around it.
+        """
         parts = list(first)
         for node in list(graph.node):
             kinds = self._kinds.get(node.name, [])

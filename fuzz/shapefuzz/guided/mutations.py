@@ -84,11 +84,13 @@ class Mutator:
         self._space = space
         self._chance = chance
         self._constants = list(constants) or [1]
+        # The constants that may be sizes. Smaller ones are mostly axes.
         self._whole = [int(value) for value in constants if value > _MOST_AXES and value == int(value)] or [2]
         self._dims = list(space.dims)
         self._planned = {name: sizes_to_try(space, name) for name in space.dims}
         self._inputs = list(space.roles)
         self._numeric = [name for name, role in space.roles.items() if role.takes_numbers]
+        # An input that is no real data, such as a flag or a count, is listed several times to be picked more often.
         settings = [name for name in self._numeric if space.roles[name].kind != "real"]
         self._numeric += settings * (_WEIGHT_OF_SETTING - 1)
         self._changes = self._possible_changes()

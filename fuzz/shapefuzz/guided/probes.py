@@ -88,7 +88,11 @@ def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
 
 
 def choose_probes(variant: Variant) -> set[Probe]:
-    """The probes worth having: every branch and loop, and a sample of the other nodes that follow the input."""
+    """Return what to measure inside the graph: each branch and loop, and a sample of the nodes that follow the input.
+
+    A probe is one number that is read at one node on each run, such as how far a comparison was from going the other
+    way.
+    """
     graph, fed = variant.graph, variant.fed_values
     nodes = _watchable(graph)
     # Inside a Loop a value may follow the turn, and so the input, without being computed from it.

@@ -55,6 +55,7 @@ class JoinedGraph:
 
         self.graph.node.extend(own.node)
         self.graph.value_info.extend(value for value in own.value_info if value.name not in fed.values())
+        # The calls of one file share its weights, so only the first adds them.
         self.graph.initializer.extend(tensor for tensor in own.initializer if tensor.name not in self._weights)
         sparse = [held for held in own.sparse_initializer if held.values.name not in self._weights]
         self.graph.sparse_initializer.extend(sparse)
@@ -136,7 +137,11 @@ def with_checked_sizes(joined: JoinedGraph, label: str, value: str, returned: Po
 
 
 def declared_for_caller(port: Port, dims: Mapping[str, str]) -> list[Declared] | None:
-    """An output's shape in the pipeline's dims. A dim that the caller does not choose loses its name."""
+    """Return an output's declared shape under the pipeline's names for its dims, which `dims` gives.
+
+    A dim that the caller does not choose loses its name. A formula such as `2*height` stays if its dims keep their
+    names.
+    """
     if port.shape is None:
         return None
     shape: list[Declared] = []

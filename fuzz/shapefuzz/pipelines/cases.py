@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Container, Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,20 +75,15 @@ def split_into_stages(reduced: onnx.ModelProto, working: JoinedModel) -> list[St
     """
     calls = _nodes_by_call(reduced.graph, list(working.layout.calls))
     known = _typed_values(reduced, working)
-    weights = {tensor.name for tensor in reduced.graph.initializer}
     results = {value.name for value in reduced.graph.output}
     made_in = {name: label for label, nodes in calls.items() for node in nodes for name in node.output}
-    passable = (known.keys() | made_in.keys()) - weights
-    inputs = {value.name for value in reduced.graph.input}
-
-    inputs_of_call = {}
-    for label, nodes in calls.items():
-        read = dict.fromkeys(name for node in nodes for name in reads(node))
-        from_outside = [name for name in read if name in inputs or made_in.get(name, label) != label]
-        inputs_of_call[label] = [name for name in from_outside if name in passable]
+    inputs_of_call = {
+        label: _taken_from_outside(label, nodes, reduced.graph, made_in, known) for label, nodes in calls.items()
+    }
     crossing = {name for names in inputs_of_call.values() for name in names}
     if not crossing <= known.keys() or not results <= made_in.keys():
         return []
+
     stages = []
     for label, nodes in calls.items():
         given = [name for node in nodes for name in node.output if name in crossing or name in results]
@@ -120,6 +116,24 @@ def _nodes_by_call(graph: onnx.GraphProto, labels: list[str]) -> dict[str, list[
     return calls
 
 
+def _taken_from_outside(
+    label: str,
+    nodes: Iterable[onnx.NodeProto],
+    graph: onnx.GraphProto,
+    made_in: Mapping[str, str],
+    typed: Container[str],
+) -> list[str]:
+    """Return the values that one call's nodes read from the caller or from another call. Weights are not among them.
+
+    `made_in` has the label of the call that makes each value, and `typed` the values whose type is known.
+    """
+    inputs = {value.name for value in graph.input if value.name in typed}
+    weights = {tensor.name for tensor in graph.initializer}
+    read = dict.fromkeys(name for node in nodes for name in reads(node))
+    from_outside = [name for name in read if name in inputs or made_in.get(name, label) != label]
+    return [name for name in from_outside if name not in weights]
+
+
 def _typed_values(reduced: onnx.ModelProto, working: JoinedModel) -> dict[str, onnx.ValueInfoProto]:
     """The declared inputs and outputs, and the type of each other value for which one can be inferred."""
     try:
@@ -138,7 +152,10 @@ def _typed_values(reduced: onnx.ModelProto, working: JoinedModel) -> dict[str, o
 
 
 def _with_own_names(label: str, model: onnx.ModelProto) -> Stage:
-    """Take the labels off the values' names, where that makes no two of them equal."""
+    """Return the stage for one call's model, with its values named as in the user's file again.
+
+    The joined graph puts a call's label before each name. It stays only where two values would otherwise have one name.
+    """
     graphs = list(graphs_in(model.graph))
     ports = [*model.graph.input, *model.graph.initializer]
     values = [port.name for port in ports] + [name for graph in graphs for node in graph.node for name in node.output]

@@ -181,6 +181,7 @@ def _opset_obstacle(parts: list[Part]) -> Separation | None:
 
 
 def _pipeline(folder: Path, parts: Mapping[str, Part], linker: Linker) -> Pipeline:
+    """Return the pipeline of one group of connected files, with the inputs that its caller feeds and its misfits."""
     links = tuple(link for link in linker.links if link.target.file in parts)
     loops = tuple(loop for loop in linker.loops if loop.first in parts)
     callers = CallerInputs(parts, links, loops)
@@ -202,11 +203,18 @@ def _all_links(pipeline: Pipeline) -> Iterator[Link]:
     for file in pipeline.files:
         yield from (link for link in pipeline.links if link.target.file == file)
         for loop in pipeline.loops:
-            if loop.step != file:
-                continue
-            for link in pipeline.links:
-                if link.target.file == loop.first != file and link.target.port in loop.step_inputs:
-                    yield Link(link.source, End(file, link.target.port))
-            yield from (Link(End(loop.first, output), End(file, name)) for name, output in loop.caches.items())
-            if not loop.switch:
-                yield from (Link(End(file, output), End(file, name)) for name, output in loop.updates.items())
+            if loop.step == file:
+                yield from _links_into_step(loop, pipeline.links)
+
+
+def _links_into_step(loop: Loop, links: Sequence[Link]) -> Iterator[Link]:
+    """Yield all that feeds a loop's cached step: what feeds its first decoder too, and then its caches."""
+    if loop.step != loop.first:
+        for link in links:
+            if link.target.file == loop.first and link.target.port in loop.step_inputs:
+                yield Link(link.source, End(loop.step, link.target.port))
+    for cache, output in loop.caches.items():
+        yield Link(End(loop.first, output), End(loop.step, cache))
+    if not loop.switch:
+        for cache, output in loop.updates.items():
+            yield Link(End(loop.step, output), End(loop.step, cache))

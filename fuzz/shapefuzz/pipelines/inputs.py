@@ -69,30 +69,40 @@ class CallerInputs:
         if loop.mask:
             self._add_mask(End(loop.first, loop.mask), (batch, total))
         if loop.step != loop.first:
-            self.dims[loop.step] |= {dim: name for dim, name in self.dims[loop.first].items() if name != total}
-            for name, feeding in loop.step_inputs.items():
-                if feeding is Feeding.CONTEXT and End(loop.first, name) in self.ports:
-                    self._connect(loop.step, step.inputs[name], self.ports[End(loop.first, name)])
-        new_length = (step.inputs[loop.step_tokens].shape or ())[1]
-        own_length = (first.inputs[loop.tokens].shape or ())[1]
-        if isinstance(own_length, str):
-            self.dims[loop.first][own_length] = str(total)
-        new_dim = new_length if isinstance(new_length, str) else None
+            self._share_with_step(loop, total)
+        # The first decoder takes all tokens at once, and the step only the new ones.
+        _, first_length, *_ = first.inputs[loop.tokens].shape or ()
+        _, step_length, *_ = step.inputs[loop.step_tokens].shape or ()
+        if isinstance(first_length, str):
+            self.dims[loop.first][first_length] = str(total)
+        new_dim = step_length if isinstance(step_length, str) else None
         self.lengths[loop.step] = LengthDims(str(total), _past_dim(step, loop), new_dim)
 
+    def _share_with_step(self, loop: Loop, total: Declared) -> None:
+        """Give a cached step its first decoder's dims, but for the `total` of tokens, and its unchanging inputs."""
+        step = self._parts[loop.step]
+        self.dims[loop.step] |= {dim: name for dim, name in self.dims[loop.first].items() if name != total}
+        for name, feeding in loop.step_inputs.items():
+            if feeding is Feeding.CONTEXT and End(loop.first, name) in self.ports:
+                self._connect(loop.step, step.inputs[name], self.ports[End(loop.first, name)])
+
     def _name_token_count(self, loop: Loop) -> Port:
-        """Return the caller's input of tokens. Its length then has a name that no other sequence has."""
+        """Return the caller's input of tokens, after giving its length a name that no other sequence has.
+
+        An encoder and its decoder may both call their length `sequence`, though the caller chooses each freely.
+        """
         end = tokens_end(loop, self._sources, lambda file: list(self._parts[file].inputs))
         length = (self.ports[end].shape or ())[1]
         if any(length == lengths.total for lengths in self.lengths.values()):  # an earlier loop takes the same tokens
             return self.ports[end]
         ends = [End(loop.first, name) for name, feeding in loop.first_inputs.items() if feeding is Feeding.TOKENS]
-        along = {self.ports[each] for each in (end, *ends) if each in self.ports}
-        is_shared = any(length in (port.shape or ()) for port in self.ports.values() if port not in along)
+        # The caller's inputs that have one entry for each token.
+        per_token = {self.ports[each] for each in (end, *ends) if each in self.ports}
+        is_shared = any(length in (port.shape or ()) for port in self.ports.values() if port not in per_token)
         if length is None or is_shared:
             name = self._fresh(str(length or _TOKEN_COUNT), loop.first, self._dims_in_use())
             for each, port in list(self.ports.items()):
-                if port in along:
+                if port in per_token:
                     batch, _, *rest = port.shape or ()
                     named = dataclasses.replace(port, shape=(batch, name, *rest))
                     self._connect(each.file, self._parts[each.file].inputs[each.port], named)

@@ -136,22 +136,29 @@ class _Joiner:
         outputs = self._call(loop.first, builder.first.graph, builder.inputs_for_whole(), set(loop.caches.values()))
         results = builder.add_steps(outputs)
         self.passed |= builder.passed
+        self.joined.layout.generations.append(self._generation(loop, builder, results))
+
+    def _generation(self, loop: Loop, builder: LoopBuilder, results: dict[str, str]) -> Generation:
+        """Describe a loop that has been added: the labels of its calls, and the caller's tokens and masks."""
+
+        def inputs_of(file: str) -> list[str]:
+            return [port.name for port in fed_ports(self._models[file].graph)]
 
         callers = self._pipeline.inputs
-        tokens = tokens_end(loop, self._sources, lambda file: [p.name for p in fed_ports(self._models[file].graph)])
+        tokens = tokens_end(loop, self._sources, inputs_of)
         mask = callers.get(End(loop.first, loop.mask or ""))
         own_masks = {callers.get(End(each.first, each.mask or "")) for each in self._pipeline.loops}
-        generation = Generation(
+        source_masks = [port.name for port in self._pipeline.ports if _hides_padding(port) and port not in own_masks]
+        return Generation(
             whole=builder.whole_label,
             prefix=builder.prefix_label,
             steps=builder.step_labels,
             tokens=callers[tokens].name,
             mask=mask.name if mask else None,
             may_pad_in_front=mask is not None and _hides_padding(mask) and counts_alike(loop),
-            source_masks=[p.name for p in self._pipeline.ports if _hides_padding(p) and p not in own_masks],
+            source_masks=source_masks,
             results=results,
         )
-        self.joined.layout.generations.append(generation)
 
     def _call(self, file: str, graph: onnx.GraphProto, fed: Mapping[str, str], hidden: set[str]) -> dict[str, str]:
         """Add the call of a file, and make its outputs those of the joined graph too, but for the `hidden` ones.
@@ -205,7 +212,10 @@ def _hides_padding(port: Port) -> bool:
 
 
 def _measured_frames(lengths: Port, outputs: list[Port]) -> tuple[str, int] | None:
-    """The output whose frames a lengths output counts, and their axis, if both are beyond doubt."""
+    """Return the output whose frames a lengths output counts, with the axis of those frames. None unless both are sure.
+
+    For `encoder_out_lens`, that is the one dynamic axis of `encoder_out` after the batch.
+    """
     if not names.suggests_lengths(lengths.name) or "int" not in lengths.type_name or len(lengths.shape or ()) != 1:
         return None
     sequences = [port for port in outputs if port.is_float and len(port.shape or ()) == 3]

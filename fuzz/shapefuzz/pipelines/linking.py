@@ -243,9 +243,10 @@ class Linker:
                 if mask is None or returned is None or not self._is_free(target):
                     continue
                 takes_text = not any(given.is_float for given in encoder.inputs.values())
-                length = (mask.shape or ())[1:]
-                keeps_length = takes_text or (length != (None,) and length == (returned.shape or ())[1:2])
-                if keeps_length and mask.element_type == port.element_type:
+                # Both are [batch, length, ...]. The slices are empty where the rank is too low or unknown.
+                mask_length, result_length = (mask.shape or ())[1:], (returned.shape or ())[1:2]
+                declares_same_length = mask_length != (None,) and mask_length == result_length
+                if (takes_text or declares_same_length) and mask.element_type == port.element_type:
                     self.links.append(Link(End(link.source.file, mask.name), target))
 
     def _share_decoder_inputs(self) -> None:

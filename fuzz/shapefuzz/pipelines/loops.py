@@ -29,6 +29,7 @@ def read_loop(first: Part, step: Part, caches: Mapping[str, str], files: Mapping
     `caches` has the first decoder's output for each cache of the step, and `files` has the pipeline's name for each
     part. Raises NoLoop if the two cannot be called with confidence.
     """
+    # A merged decoder is both files. Neither its switch nor its caches are for the caller to feed.
     switch = first.switch if first is step else None
     left_out = {*caches, switch.input} if switch else set(caches)
     first_ports = [port for port in first.inputs.values() if not (switch and port.name in left_out)]
@@ -43,6 +44,7 @@ def read_loop(first: Part, step: Part, caches: Mapping[str, str], files: Mapping
     step_inputs = {port.name: _step_feeding(port, step_tokens, first_inputs) for port in step_ports}
 
     returned = outputs_for_caches(step, step)
+    # A cache that the step does not return, such as that of cross-attention, is never updated.
     updates = {name: returned.get(name, output) for name, output in caches.items()}
     updates = {name: output for name, output in updates.items() if output in step.outputs}
     shared = [name for name in first.outputs if name in step.outputs and name not in caches.values()]

@@ -58,7 +58,8 @@ def _switch(graph: onnx.GraphProto, inputs: Mapping[str, Port]) -> Switch | None
             continue
         flag = node.input[0]
         read_outside = {name for other in graph.node if other is not node for name in reads(other)}
-        if not read_outside.isdisjoint({flag, *caches}) or flag in reads(node)[1:]:
+        is_flag_read_inside = flag in reads(node)[1:]  # the first is the If's own condition
+        if is_flag_read_inside or not read_outside.isdisjoint({flag, *caches}):
             continue
         for first, step in (("else_branch", "then_branch"), ("then_branch", "else_branch")):
             if _reads_any(node, step, caches) and not _reads_any(node, first, caches):

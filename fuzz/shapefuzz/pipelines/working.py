@@ -179,7 +179,7 @@ def _joined_model(pipeline: Pipeline, scratch: Path) -> JoinedModel:
 
 
 def _carry_declared_ranges(pipeline: Pipeline, parts: Mapping[str, WorkingModel], joined: onnx.ModelProto) -> None:
-    """Declare for each of the caller's dims the sizes that the exporters of all its files declared."""
+    """Record in the joined model the range of each of the caller's dims: the sizes that all its files declare."""
     ranges = {name: DeclaredRange(0) for port in pipeline.ports for _, name in port.dynamic_axes() if name}
     for file, part in parts.items():
         for axis, declared in read_declared_ranges(part.graph.model).axes.items():
@@ -187,6 +187,7 @@ def _carry_declared_ranges(pipeline: Pipeline, parts: Mapping[str, WorkingModel]
             if name in ranges:
                 highs = [high for high in (ranges[name].high, declared.high) if high is not None]
                 ranges[name] = DeclaredRange(max(ranges[name].low, declared.low), min(highs, default=None))
+    # The ranges are written as PyTorch's exporter writes them, so that they are read like any model's.
     # A name such as 4*h needs an entry of another form.
     if all(name.isidentifier() for name in ranges) and any(sizes != DeclaredRange(0) for sizes in ranges.values()):
         highs_written = {name: "int_oo" if sizes.high is None else sizes.high for name, sizes in ranges.items()}

@@ -36,7 +36,7 @@ def decide_batching(meter: Meter, greatest: Recipe, ports: Sequence[TensorSpec])
     most = greatest.sizes[label]
     if not _accepts_every_batch(oracle, label, max(2, most)):
         return Batching(why_not="some sizes")
-    if most < 2:
+    if most < 2:  # either a batch of two fails, or it does not fit
         of_two = meter.outcomes.get(greatest.resized({label: 2}))
         two_fail = of_two is not None and of_two.status not in ("ok", "out_of_memory", "hang")
         return Batching(why_not="some sizes" if two_fail else "no room")

@@ -108,7 +108,11 @@ class Footprint:
         return np.array([_TENSORS_ALIVE_INSIDE * largest_inside[node.name] for node in self._nodes], np.float64)
 
     def _buffers(self, known_sizes: dict[str, int]) -> list[_Buffer]:
-        """Give each computed tensor a buffer. One of unknown shape is taken to be as large as its largest operand."""
+        """Return the buffers that a run needs, each with its size and the first and last step at which it is in use.
+
+        A node that needs no copy, such as a Reshape, keeps its operand's buffer alive. A tensor of unknown shape is
+        taken to be as large as its largest operand.
+        """
         sizes = dict(known_sizes)
         buffers: list[_Buffer] = []
         buffer_of: dict[str, _Buffer] = {}

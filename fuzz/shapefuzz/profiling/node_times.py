@@ -60,6 +60,10 @@ def _timed_runs(oracle: Oracle, recipes: Sequence[Recipe]) -> list[Counter[_Node
 
 
 def _read_timings(file: Path) -> list[Counter[_Node]]:
+    """Return the microseconds of each node in each run of ONNX Runtime's profile. An unreadable one has no runs.
+
+    A node with a subgraph is left out, since the nodes inside it are listed too.
+    """
     try:
         # The runtime does not escape names, so one with a quote in it spoils the file.
         events = json.loads(file.read_text(encoding="utf-8"))

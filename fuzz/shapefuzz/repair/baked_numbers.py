@@ -155,7 +155,7 @@ def _split(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     if not lengths_are_an_input:
         return
 
-    proportional[-1] = size - sum(proportional[:-1])
+    proportional[-1] = size - sum(proportional[:-1])  # the last part takes what rounding has left over
     longest = max(range(len(lengths)), key=lambda index: (traced.value(lengths[index]), index))
     longest_grows = list(lengths)
     longest_grows[longest] += size - sum(lengths)

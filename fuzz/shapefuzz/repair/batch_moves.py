@@ -17,7 +17,11 @@ from shapefuzz.repair.traced import TracedSizes
 
 
 def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
-    """Yield the node with its operands' batch on each axis in turn, the likeliest first."""
+    """Yield the node with its operands' batch moved to each axis in turn, the likeliest first.
+
+    At a batch of 1 a simplifier may drop a Transpose that only moves the batch, so the node expects it on another axis.
+    On an axis that it shares, the batch is tried as the outer factor first, and then as the inner.
+    """
     traced = rewrite.traced
     places = rewrite.batch_places()
     if not places or not traced.is_batch_one:

@@ -161,7 +161,10 @@ def _assign_factor(
 
 
 def _fill_with_constants(assigned: Sequence[_Factor], axes: Sequence[_Axis], traced: TracedSizes) -> Layout | None:
-    """Fill the gaps between the assigned factors with constants. Returns None if a gap is no whole number."""
+    """Return the layout in which constants fill the gaps around the assigned factors. None if a gap is no whole number.
+
+    With a batch that was traced at 2 as the outer factor of an axis of 6, that axis becomes (batch, 3).
+    """
     layout = []
     for index, axis in enumerate(axes):
         on_axis = sorted((factor for factor in assigned if factor.axis == index), key=lambda factor: factor.start)
@@ -180,7 +183,12 @@ def _fill_with_constants(assigned: Sequence[_Factor], axes: Sequence[_Axis], tra
 def _place_batch(
     rewrite: NodeRewrite, batch: _Factor, others: Sequence[_Factor], axes: Sequence[_Axis], unbatched: Layout
 ) -> Iterator[TargetLayout]:
-    """Yield a layout for each axis that can take a batch of 1. `unbatched` is the layout of the other factors."""
+    """Yield a layout for each axis of a target that can take a batch of 1, with how likely it is.
+
+    A factor of 1 fits on any axis that begins, ends or can be divided where the batch stands. It can reach any other
+    axis only through a Transpose, and is moved only to an axis of size 1. `unbatched` is the layout of the other
+    factors.
+    """
     traced = rewrite.traced
     old_axis = rewrite.batch_places()[0].axis
     for index in sorted(range(len(axes)), key=lambda index: (not axes[index].is_dynamic, index != old_axis)):
@@ -192,7 +200,7 @@ def _place_batch(
                 yield TargetLayout(Preference.NATURAL, layout)
             else:
                 preferences = {each: _preference_to_share(batch, axes, index, each) for each in BatchPlacement}
-                if len(set(preferences.values())) > 1:
+                if len(set(preferences.values())) > 1:  # a walk with another placement may choose otherwise here
                     rewrite.context.placed_nodes.add(rewrite.proto.name)
                 yield TargetLayout(preferences[rewrite.context.placement], layout)
         elif is_unused:

@@ -106,6 +106,7 @@ def remaining_doubts(doubts: Sequence[Note], plan: Plan, agreed: Sequence[Answer
     never_changed = {dim for dim in traced.freed if all(point[dim] == traced.point[dim] for point in points)}
 
     def is_settled(doubt: Note) -> bool:
+        """Whether the answers remove a doubt. For a guess, they must rule out every other guess at its node."""
         if not points:
             return False
         chosen = plan.rewrites.get(doubt.node or "")

@@ -22,6 +22,7 @@ class _Option(NamedTuple):
 def candidates(rewrite: NodeRewrite) -> list[NodeRewrite]:
     """Return the ways to rewrite a reshaping node, the likeliest first."""
     traced, dims = rewrite.traced, rewrite.data.dims
+    # Without axes, a Squeeze drops every axis of size 1, and so a batch of 1 too.
     if rewrite.op == "Squeeze" and not rewrite.numbers(1, "axes") and 1 not in rewrite.inputs:
         return [_squeeze_with_named_axes(rewrite)]
     target = _target_of(rewrite)
@@ -106,7 +107,7 @@ def _squeeze_with_named_axes(rewrite: NodeRewrite) -> NodeRewrite:
 
 
 def _target_of(rewrite: NodeRewrite) -> list[Size] | None:
-    """Return the target of a Reshape that does what this node does."""
+    """Return the target of a Reshape that does what this Reshape, Flatten, Squeeze or Unsqueeze does, if known."""
     dims = list(rewrite.data.dims)
     if rewrite.op == "Reshape":
         return rewrite.numbers(1)

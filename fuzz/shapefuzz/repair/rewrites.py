@@ -174,6 +174,7 @@ class NodeRewrite:
         rewrite = self.with_operand(slot, Operand(term, tensor))
         if not old:
             return rewrite
+        # Nodes whose edits have one pattern are reported in one line.
         changed = tuple((index, size) for index, size in enumerate(new) if old[index : index + 1] != [size])
         facts = self.traced.text(old), self.traced.text(new)
         note = Note(Edit.NUMBERS, self.proto.name, facts, pattern=(self.op, slot, changed))

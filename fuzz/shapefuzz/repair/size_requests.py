@@ -65,7 +65,11 @@ class SizeRequests:
         return rewrite.with_numbers(slot, new)
 
     def _source_of_size(self, value: str, axis: int, tensors: Mapping[str, Tensor]) -> tuple[str, int] | None:
-        """Follow an axis back to the node that was told its size. Returns that node, and the axis of its result."""
+        """Follow an axis back to the node that was told its size. Return that node and the axis of its result, or None.
+
+        Axes are counted from the end. Each step goes to an operand's axis of the same size, in the same place if there
+        is one.
+        """
         while value in self._graph.producer and value in tensors:
             node = self._graph.producer[value]
             size = tensors[value].dims[axis]

@@ -153,9 +153,10 @@ class Verifier:
         return shared[::step]
 
     def _verified_batches(self) -> list[int]:
-        """Compare the rows at a few batch sizes, and return those sizes.
+        """Compare the copy on a batch with the original on each row alone, and return the batch sizes tried.
 
-        Returns none if all rows got the same answer, since a row in the wrong place could not have shown.
+        A size at which the original refuses a row is left out. The list is empty if all rows got the same answer, since
+        a row in the wrong place could not have shown.
         """
         traced = self.plan.traced
         assert traced.batch
@@ -200,6 +201,7 @@ class Verifier:
         if not all(isinstance(row.data, np.ndarray) and row.shape == first.shape for row in rows):
             return first._replace(data=None)
 
+        # Find the axis that holds the batch, and the factor that stands outside the batch on that axis.
         shape, outer = first.data.shape, 1
         place = self.plan.batch_place(name)
         if place and all(map(traced.is_known, self.plan.tensors[name].dims)):
@@ -218,6 +220,7 @@ class Verifier:
             is_constant = all(np.array_equal(row.data, first.data) for row in rows)
             return first if is_constant else first._replace(shape=None)
 
+        # Each answer has as many rows as the traced batch. Take one from each, and stack them in the batch's place.
         parts = []
         for index, row in enumerate(rows):
             copies = row.data.reshape(*shape[:axis], outer, traced_batch, -1)

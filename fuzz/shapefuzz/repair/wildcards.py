@@ -38,6 +38,7 @@ def with_one_wildcard(variant: Variant) -> tuple[Variant, list[Note]]:
 
 
 def _targets_with_two_wildcards(graph: Graph) -> Targets:
+    """Return, by node, each constant target of a Reshape that holds -1 twice, which ONNX does not allow."""
     targets = {}
     for node in graph.nodes.values():
         if node.op_type == "Reshape" and len(node.input) > 1:
@@ -60,6 +61,7 @@ def _nodes_that_allow_another_size(edited: Variant, old_targets: Targets) -> lis
     analyses_left = _MOST_ANALYSES
 
     def may_run(name: str, size: int) -> bool:
+        """Whether the graph could run with this size for the node's first -1. Once the analyses are spent, it may."""
         nonlocal analyses_left
         if analyses_left == 0:
             return True

@@ -20,11 +20,13 @@ def is_fringe_of(fault: Fault, symptom: Symptom, oracle: Oracle, results: Result
     """Return whether a symptom showed only just below the sizes of a fault, at a node behind that fault's."""
     first, graph = fault.symptom, oracle.variant.graph
     when = fault.trigger.when
-    if first.kind != "nonfinite" or symptom.kind != first.kind or when is None or len(when.variables) != 1:
+    both_overflow = first.kind == symptom.kind == "nonfinite"
+    if not both_overflow or fault.warning or first.node is None or symptom.node is None:
         return False
-    if first.node is None or symptom.node is None or fault.warning:
+    if when is None or len(when.variables) != 1:  # "just below" needs a limit on one dim
         return False
-    if graph.ancestors(graph.nodes[symptom.node].input).isdisjoint(graph.nodes[first.node].output):
+    is_behind = not graph.ancestors(graph.nodes[symptom.node].input).isdisjoint(graph.nodes[first.node].output)
+    if not is_behind:
         return False
     (label,) = when.variables
     sizes = [recipe.sizes.get(label, 0) for recipe in showing(results, symptom.identity)]

@@ -84,6 +84,7 @@ def _limits(candidate: Fault, oracle: Oracle, results: Results) -> frozenset[Lim
     for limits in sorted(broken.values(), key=len):
         if needed.isdisjoint(limits):
             needed.update(limits)
+    # An input far past an upper limit breaks others by chance. If the node asks only for that limit, it is the one.
     if len(needed) > 1:
         for limit in needed:
             if limit == limit.ceiling and _satisfies_node(limit, symptom.node, oracle.proof):

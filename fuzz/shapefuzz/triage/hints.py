@@ -24,14 +24,16 @@ class Guess(NamedTuple):
 def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
     """Yield the graph's guesses at the sizes of a wrong output shape, of mixing, or of an error."""
     symptom, proof = fault.symptom, oracle.proof
-    if isinstance(symptom, Misdeclared):
+    if isinstance(symptom, Misdeclared):  # where the formula of the output departs from its declaration
         promises = proof.promises(oracle.variant.outputs)
         broken = any_of(~kept for output, _, kept in promises if output == symptom.output)
         yield Guess(in_integers(oracle.space.local(broken, fault.failing)))
     if symptom.kind == "batch_mixing" and proof.rows and proof.whole_rows != TRUE:
+        # Samples mix where there are several, and a Reshape does not keep each of them whole.
         has_neighbours = at_least(variable(proof.rows.dim), 2)
         yield Guess(has_neighbours & ~oracle.space.local(proof.whole_rows, fault.failing))
     if symptom.kind == "error":
+        # Where the sides must be multiples of some number, the node may have a further limit among those multiples.
         steps = [safe_step(limit.demand, oracle.space) for limit in proof.limits]
         if safe := next(filter(None, steps), None):
             with contextlib.suppress(TooComplexError):

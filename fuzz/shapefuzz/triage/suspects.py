@@ -26,7 +26,10 @@ class Unconfirmed(NamedTuple):
 
 
 def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirmed]:
-    """Yield one for each operator. Nothing is yielded where it is only a guess that the axis is a batch."""
+    """Yield the nodes at which the graph mixes samples, though no finding says so, and it does not seem to be meant.
+
+    Only the first node of each operator is yielded, and none where it is only a guess that the axis is a batch.
+    """
     rows, batch, graph = oracle.proof.rows, oracle.variant.semantics.batch, oracle.variant.graph
     if rows is None or batch is None or rows.basis is Basis.GUESSED or not oracle.settings.wants(_MIXING):
         return
@@ -36,13 +39,13 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
     # A model that ranks one batch against another, picks from a second list or draws at random means to.
     meant_to_mix = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
     batches = _batches_that_ran(oracle, results, rows.dim)
-    operators = set()
+    operators_yielded = set()
     for suspect in rows.flow.suspects:
         node = graph.nodes[suspect.node]
         reached = graph.descendants(node.output)
         # What a quantiser's shared scale does is measured by the runs, and is no rare matter.
         is_accounted_for = has_trait(node, "quantises dynamically") or not shown_to_mix.isdisjoint(reached)
-        if is_accounted_for or not meant_to_mix.isdisjoint(node.output) or node.op_type in operators:
+        if is_accounted_for or not meant_to_mix.isdisjoint(node.output) or node.op_type in operators_yielded:
             continue
         if not _outputs_that_lost_rows(oracle, results, suspect, rows.dim).isdisjoint(reached):
             continue  # that failure has this node as its cause
@@ -50,7 +53,7 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
         example = next((recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))), None)
         if fates and example:
             output = min(fates, key=lambda name: _TELLING_FATES.index(fates[name]))
-            operators.add(node.op_type)
+            operators_yielded.add(node.op_type)
             yield Unconfirmed(node.name, output, fates[output], example)
 
 

@@ -84,6 +84,7 @@ def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
     A dim may crash the process below its range, and only raise an error above it.
     """
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
+    # The sizes that break the group's limits, and yet only raised an error.
     only_raising = []
     for recipe, result in inquiry.results.items():
         raises = any(symptom.kind == "error" for symptom in result.symptoms)
@@ -257,7 +258,9 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     blamed = [label for label in space.dims if label in enough]
     own = space.empty_dims(fault.failing)
     needed = [label for label in own if label in fault.dims] or own
-    limits = [Limit(at_least(variable(label), 1)) for label in blamed or needed[:1]]
+    # If it takes several empty dims at once, keeping one of them from 0 avoids it.
+    kept_from_zero = blamed or needed[:1]
+    limits = [Limit(at_least(variable(label), 1)) for label in kept_from_zero]
     is_exact = bool(blamed) and all(enough.isdisjoint(empty) for empty in clear)
     return Trigger(
         rule=Rule(tuple(limits), Basis.OBSERVED) if is_exact else None,

@@ -79,9 +79,12 @@ def find_id_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> IdLimit | N
     one_row = base.resized(space.least)
     if space.shapes(one_row)[name] != (1,) * rank:
         return None
+    # The placeholder is the special id that the failing input holds.
     held = space.feed(fault.failing, [name])[name]
-    mark = next((mark for mark in space.roles[name].landmarks if (held == mark).any()), None)
-    filled = one_row.refilled({name: f"fill={mark}"})
+    placeholder = next(
+        (placeholder for placeholder in space.roles[name].landmarks if (held == placeholder).any()), None
+    )
+    filled = one_row.refilled({name: f"fill={placeholder}"})
 
     def runs(ids: int, item_count: int) -> bool:
         return inquiry.ask(filled.resized({str(length): ids, items: item_count}), "error", budget).ran
@@ -90,14 +93,14 @@ def find_id_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> IdLimit | N
         result = inquiry.ask(filled.resized({str(length): ids, items: item_count}), "error", budget)
         return bool(result.shows(fault.symptom.identity))
 
-    if mark is None or not runs(1, 1):
+    if placeholder is None or not runs(1, 1):
         return None
     too_many = 2
     while too_many < _MOST_IDS_PER_ITEM and runs(too_many, 1):
         too_many *= 2
     per_item = _last_true(lambda ids: runs(ids, 1), too_many // 2, too_many)
     if all(runs(per_item * count, count) and fails_here(per_item * count + 1, count) for count in _ITEM_COUNTS):
-        return IdLimit(name, int(mark), items, per_item, is_exact=fails_here(1, max(_ITEM_COUNTS)))
+        return IdLimit(name, int(placeholder), items, per_item, is_exact=fails_here(1, max(_ITEM_COUNTS)))
     return None
 
 

@@ -80,7 +80,8 @@ def _total_length(space: Space, graph: Graph, analysis: Analysis) -> "Size | Non
     for path in analysis.paths:
         for output in graph.model.graph.output:
             tensor = path.tensors.get(output.name)
-            sizes.update(tensor.shape or () if tensor else ())
+            if tensor and tensor.shape:
+                sizes.update(tensor.shape)
     past = variable(caches[0])
     new_tokens: list[Size] = [1, *(variable(label) for label, dim in space.dims.items() if dim.kind == "length")]
     try:
@@ -104,7 +105,9 @@ def _is_overridden(space: Space, declaration: Declaration) -> bool:
     size = space.free(declaration.size)
     labels = variables(size)
     stated = {label: space.dims[label].sizes for label in labels if space.dims[label].stated}
-    if len(stated) == len(labels) or any(space.size(label) == size for label in space.limits):
+    has_all_dims_stated = len(stated) == len(labels)
+    is_stated_as_a_whole = any(space.size(label) == size for label in space.limits)
+    if has_all_dims_stated or is_stated_as_a_whole:
         return True
     # The range of one part of a sum may reach beyond the declared end by itself.
     tops = {label: sizes.high or sizes.low for label, sizes in stated.items()}

@@ -20,9 +20,12 @@ if TYPE_CHECKING:
 
 
 def make_value(space: Space, port: Port, recipe: Recipe, shape: tuple[int, ...], sizes: Mapping[str, int]) -> Any:
-    """Return what to feed one input. `sizes` has the size of every dim, free or tied."""
+    """Return what a recipe feeds one input: an array, a list of arrays, a dict, or None if the input is left out.
+
+    `sizes` has the size of every dim, free or tied.
+    """
     pattern = recipe.patterns[port.name]
-    if pattern == ONWARD and space.generation:
+    if pattern == ONWARD and space.generation:  # the positions of the new tokens, counted on from the cache
         positions = np.arange(shape[-1]) + sizes[space.generation.past]
         return np.broadcast_to(positions, shape).astype(port.dtype, order="C")
     name, argument = split(pattern)

@@ -108,6 +108,7 @@ def _with_conditioning(space: Space, graph: Graph, analysis: Analysis) -> Space:
 
 
 def _has_output_of_unknown_size(graph: Graph, analysis: Analysis) -> bool:
+    """Whether the analysis lacks a formula for some axis of an output, on any path through the graph."""
     for path in analysis.paths:
         for output in graph.model.graph.output:
             tensor = path.tensors.get(output.name)

@@ -1,5 +1,7 @@
 """The sizes worth trying: small ones, customary ones, and those around the graph's own constants."""
 
+import onnx
+
 from hypothesis_onnx.inputs.space import DimKind, Space
 from hypothesis_onnx.model.graph import Graph, int_attribute
 from hypothesis_onnx.ops import has_any_trait, has_trait
@@ -36,18 +38,11 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
     limits: list[object] = []
     others: list[object] = []
     for node in graph.nodes.values():
-        reads_fixed_table = (
-            has_trait(node, "picks positions") and len(node.input) > 1 and node.input[0] not in from_inputs
-        )
-        if reads_fixed_table and node.name not in using_input_values:
-            shape = shapes.get(node.input[0])
+        picks_positions = has_trait(node, "picks positions") and len(node.input) > 1
+        if picks_positions and node.input[0] not in from_inputs and node.name not in using_input_values:
             reads_same_place_always = from_inputs.isdisjoint(node.input[1:])
-            if not shape or reads_same_place_always:
-                continue
-            if node.op_type == "Slice":
-                table_sizes += shape
-            else:
-                table_sizes.append(shape[int_attribute(node, "axis") % len(shape)])
+            if not reads_same_place_always:
+                table_sizes += _lengths_of_table(node, shapes)
         elif has_any_trait(node, "broadcasts", "takes sizes", "limits"):
             for name in node.input:
                 values = graph.constant(name)
@@ -62,6 +57,16 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
     numbers = [size for size in (*table_sizes, *limits, *others) if isinstance(size, int)]
     plausible = [size for size in numbers if _LEAST_LANDMARK <= size <= _REACH["samples"]]
     return tuple(dict.fromkeys(plausible))[:_MOST_LANDMARKS]
+
+
+def _lengths_of_table(node: onnx.NodeProto, shapes: Shapes) -> list[object]:
+    """Return the length of the axis along which a Gather reads. For a Slice, any axis of the table may be the one."""
+    shape = shapes.get(node.input[0])
+    if not shape:
+        return []
+    if node.op_type == "Slice":
+        return list(shape)
+    return [shape[int_attribute(node, "axis") % len(shape)]]
 
 
 def graph_sizes(space: Space, label: str) -> list[int]:

@@ -324,6 +324,7 @@ def _parse_role(port: Port, spec: str) -> Role:
 
 
 def _parse_number(port: Port, word: str) -> float:
+    """Read one number of --values in the input's type, with true as 1 and false as 0. Raises ValueError."""
     word = word.strip()
     try:
         value = number({"true": "1", "false": "0"}.get(word.lower(), word))

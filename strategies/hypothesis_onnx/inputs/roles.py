@@ -198,6 +198,7 @@ class Role:
         return f"{self.low}..{self._end_text()}"
 
     def __str__(self) -> str:
+        """The values that the input is fed, in the words that `inspect` shows."""
         span = self._span_text()
         listed = ", ".join(split(fill(value))[1] for value in self.landmarks[:_MOST_LANDMARKS])
         and_listed = f", and {listed}" if listed else ""

@@ -139,7 +139,10 @@ class Space:
 
     @cached_property
     def generation(self) -> Generation | None:
-        """For a decoder whose caller supplies positions that index a table: how far it can generate."""
+        """How far a decoder can generate before its positions run past their table. None for any other model.
+
+        It needs one cache, and an input of positions whose last axis counts the new tokens.
+        """
         caches = [label for label, dim in self.dims.items() if dim.kind == "cache"]
         if len(caches) != 1:
             return None
@@ -397,6 +400,7 @@ class Space:
         return layouts
 
     def shapes(self, recipe: Recipe) -> dict[str, tuple[int, ...]]:
+        """Return each input's shape under a recipe. A tied size that would be negative is 0."""
         sizes = self.all_sizes(recipe)
         shapes = {}
         for name, layout in self._layouts.items():

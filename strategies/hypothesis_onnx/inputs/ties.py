@@ -98,7 +98,11 @@ def _as_multiple(label: str, formula: Expr) -> Multiple | None:
 
 
 def tie_totals(space: Space) -> Space:
-    """Make a length that is named as a total the cache plus the new tokens, even where the graph would take another."""
+    """Tie each length that is named as a total, such as `total_sequence_length`, to the cache plus the new tokens.
+
+    The graph may take other sizes too, but no caller feeds them. Nothing is tied unless it is clear which dims those
+    are.
+    """
     caches = [label for label, dim in space.dims.items() if dim.kind == "cache"]
     lengths = [label for label, dim in space.dims.items() if dim.kind == "length" and space.axes_of(label)]
     totals = [label for label in lengths if names.suggests_total(label)]

@@ -70,9 +70,9 @@ def find_unusual(space: Space, recipe: Recipe) -> UnusualInput | None:
 def _is_generation_promised(space: Space, generation: Generation, recipe: Recipe) -> bool:
     """Return whether the user's ranges, or a declared context length, let generation go as far as this recipe does."""
     stated_sizes = {label: size for label, size in recipe.sizes.items() if space.dims[label].stated}
-    if not generation.limit.holds(space.least | stated_sizes):
+    if not generation.limit.holds(space.least | stated_sizes):  # the stated dims alone reach past the table
         return True
-    if any(space.size(label) == generation.total for label in space.limits):
+    if any(space.size(label) == generation.total for label in space.limits):  # past + new has a stated range
         return True
     for constraint in space.constraints:
         if constraint.basis is Basis.STATED and generation.past in constraint.condition.variables:

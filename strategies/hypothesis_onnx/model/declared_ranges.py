@@ -149,7 +149,10 @@ def _unusable(kind: ProblemKind, text: str) -> DeclaredRanges:
 
 
 def _parse(text: str) -> dict[str, DeclaredRange]:
-    """Return the range of each key, in the order of the text. Raises ValueError."""
+    """Read text such as `{s0: VR[2, 64]}`, and return the range of each key in the order of the text.
+
+    Keys that say nothing about the inputs are left out. Raises ValueError.
+    """
     if len(text) > LONGEST_METADATA or not text.startswith("{") or not text.endswith("}"):
         raise ValueError("it is no mapping of a usual length")
     body = text[1:-1]
@@ -231,6 +234,7 @@ def _range_of_dim(match: Match, ranges: Mapping[str, DeclaredRange]) -> Declared
 def _intersection(ranges: Iterable[DeclaredRange]) -> DeclaredRange | None:
     """Return the sizes that are in every range. None if there are none, or if two ranges have steps that differ."""
     ranges = list(ranges)
+    # A range with a step holds the sizes that leave one residue when divided by it.
     grids = {(found.step, found.low % found.step) for found in ranges if found.step > 1}
     if len(grids) > 1:
         return None

@@ -181,7 +181,10 @@ class _Renamer:
         return candidate
 
     def rename(self, graph: onnx.GraphProto, renamed: MutableMapping[str, str]) -> None:
-        """Rename a graph's nodes and subgraphs. `renamed` has the new names of the values that are in scope."""
+        """Give each node of a graph a unique name, and each value that its subgraphs define one too.
+
+        `renamed` has the new names of the values that are in scope. A node's old name is kept in `user_names`.
+        """
         for node in graph.node:
             wanted = node.name or _default_name(node)
             node.name = self._fresh(wanted, self._nodes)

@@ -73,9 +73,13 @@ class Port:
         return [*((axis, size) for axis, size in declared if not isinstance(size, int)), *items]
 
     def __str__(self) -> str:
-        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
-        text = f"{self.type_name}[{', '.join(sizes)}]"
-        text = text if self.container == "tensor" else f"{self.container} of {text}"
+        """As reports show it, such as `float32[batch, ?, 3]`."""
+        sizes = "..."
+        if self.shape is not None:
+            sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        text = f"{self.type_name}[{sizes}]"
+        if self.container != "tensor":
+            text = f"{self.container} of {text}"
         return f"optional {text}" if self.optional else text
 
 
@@ -86,6 +90,7 @@ def declared_shape(tensor: onnx.TypeProto.Tensor) -> tuple[Declared, ...] | None
     """
 
     def declared(dim: onnx.TensorShapeProto.Dimension) -> Declared:
+        """Read one dim. A negative size is dynamic, and a name of digits is a fixed size."""
         if dim.HasField("dim_value"):
             return dim.dim_value if dim.dim_value >= 0 else None
         name = str(dim.dim_param)
