@@ -169,7 +169,7 @@ def _nothing_compared(
     """
     if reference.runner.target.is_implied:
         return None
-    if not not_compared:
+    if not not_compared:  # the reference was never asked
         is_missed = reference.is_authority and not has_failed
         return Untested(Hindrance.NOTHING_COMPARED, (reference.title, None, None)) if is_missed else None
     if has_failed and not reference.is_authority:
@@ -179,6 +179,7 @@ def _nothing_compared(
             shapes, ports = oracle.space.shapes(recipe), oracle.space.ports
             given = {name: f"{ports[name].dtype}{list(shape)}" for name, shape in shapes.items()}
             return Untested(Hindrance.NOTHING_COMPARED, (reference.title, verdict, given))
+    # No input was refused, so the commonest other reason is given.
     [(commonest, _)] = Counter(verdict for _, verdict in not_compared).most_common(1)
     return Untested(Hindrance.NOTHING_COMPARED, (reference.title, commonest, None))
 

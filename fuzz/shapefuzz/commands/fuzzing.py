@@ -192,7 +192,8 @@ class _Rounds:
             recent = [count for count in earlier if now - count.at < _RATE_SECONDS]
             self._counts = [*recent, newest, _Count(now, cases)]
         first, last = self._counts[0], self._counts[-1]
-        return (last.cases - first.cases) / (last.at - first.at) if last.at > first.at else 0
+        seconds = last.at - first.at
+        return (last.cases - first.cases) / seconds if seconds > 0 else 0
 
     def _show_progress(self) -> None:
         """Tell the listener how far the run has got, for the status line."""

@@ -136,6 +136,7 @@ def misfit_report(variant: Variant, settings: Settings, progress: ProgressReport
 
 
 def _finding(refusal: Refusal, misfits: Sequence[Misfit]) -> Finding:
+    """Return the failure for a link that a run has refused. It counts the other misfits between the same two files."""
     misfit = refusal.misfit
     others = sum(_files(other) == _files(misfit) for other in misfits) - 1
     return Finding(

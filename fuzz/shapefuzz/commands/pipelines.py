@@ -135,6 +135,7 @@ def _guards(proof: Proof, working: JoinedModel) -> Iterator[Guard]:
 
 
 def _implies(demands: list[Condition], limit: Condition, proof: Proof) -> bool:
+    """Whether all sizes that meet these demands are proved to keep to the limit."""
     try:
         return is_impossible(~limit, all_of(demands), proof.least)
     except TooComplexError:

@@ -78,6 +78,7 @@ def _outside_values(space: Space, settings: Settings, feed: Feed) -> str | None:
 
 
 def _is_allowed(array: Array, role: Role) -> bool:
+    """Whether every value of an array is among the role's choices, or else inside its range."""
     if role.kind == "choice":
         return bool(np.isin(array, np.array(role.landmarks, array.dtype)).all())
     low, high = np.array([role.low, role.high]).astype(array.dtype)

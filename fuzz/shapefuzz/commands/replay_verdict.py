@@ -27,6 +27,7 @@ from shapefuzz.core.verdicts import NotChecked, symptoms_of
 from shapefuzz.model.variant import Variant
 from shapefuzz.reports import replays
 from shapefuzz.search.probe import read_proof
+from shapefuzz.search.proof import Proof
 from shapefuzz.store.feeds import read_feed
 from shapefuzz.store.record import Case, read_case
 
@@ -63,9 +64,7 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
         value = feed.get(port.name)
         if port.shape and isinstance(value, np.ndarray) and not port.takes(value.shape):
             return dataclasses.replace(blank, outcome="fixed", detail=replays.no_longer_taken(port, value.shape))
-    ranks = {name: len(shape) for name, shape in shapes_of(feed).items()}
-    overrides = dataclasses.replace(overrides_of(variant, dataclasses.replace(settings, samples=())), ranks=ranks)
-    proof = read_proof(variant, overrides)
+    proof = _proof_for(feed, variant, settings)
     if outside := outside_ranges(proof.space, settings, feed):
         return dataclasses.replace(blank, outcome="skipped", detail=outside)
     # Today's ranges decide which sizes are ordinary, as they do in `run`.
@@ -78,6 +77,13 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
     semantics = dataclasses.replace(proof.semantics(None), usual_shapes=case.semantics.usual_shapes)
     replay = _Replay(variant.with_semantics(semantics), feed, is_ordinary, is_undeclared)
     return _evaluate(case, replay, Criteria.of(settings, subject.reference), settings, reduced, blank)
+
+
+def _proof_for(feed: Feed, variant: Variant, settings: Settings) -> Proof:
+    """Analyse today's model under today's ranges. An input that declares no rank gets that of the saved feed."""
+    ranks = {name: len(shape) for name, shape in shapes_of(feed).items()}
+    overrides = overrides_of(variant, dataclasses.replace(settings, samples=()))
+    return read_proof(variant, dataclasses.replace(overrides, ranks=ranks))
 
 
 def _severity(symptom: Symptom, replay: _Replay) -> Severity:

@@ -76,7 +76,11 @@ def release_notes(variant: Variant) -> list[str]:
 
 
 def _moved_channels(variant: Variant, reference: Reference) -> dict[str, tuple[int | None, ...]]:
-    """The other side's shapes where a converter made its ordinary change of layout, which is no fault."""
+    """Return the converted file's shape for each input and output whose channels the converter moved.
+
+    Going from channels first to channels last is a converter's ordinary change, and no fault. An input that the model
+    itself takes with its channels last is left out.
+    """
     theirs = reference.ports(variant)
     if theirs is None:
         return {}

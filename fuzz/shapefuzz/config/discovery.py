@@ -30,6 +30,7 @@ class Found:
 
     @classmethod
     def among(cls, files: Iterable[Path]) -> "Found":
+        """Sort files into models and .ort files, which are left out. Any other file is ignored."""
         ordered = sorted(files)
         models = [file for file in ordered if file.suffix.lower() in _MODEL_SUFFIXES]
         left_out = [file for file in ordered if file.suffix.lower() == _ORT_SUFFIX]
@@ -102,6 +103,7 @@ def has_no_wildcard(pattern: str) -> bool:
 
 
 def _entries_of(folder: Path) -> list[Path]:
+    """Return what a folder holds, sorted, without hidden entries and installed packages. Raises InputError."""
     try:
         return sorted(entry for entry in folder.iterdir() if not _is_hidden_or_installed(entry.name))
     except OSError as error:

@@ -116,6 +116,7 @@ def _advice(text: str) -> str:
 
 
 def _hint_for(line: str) -> str:
+    """Return the advice for a line that is not valid TOML, going by the characters in it."""
     for marks, hint in _HINTS.items():
         if any(mark in line for mark in marks):
             return hint
@@ -150,6 +151,7 @@ def quoted(text: str) -> str:
 
 
 def _require_format(version: Any, place: str) -> None:
+    """Raise InputError unless a config's `format` is one that this release can read."""
     if type(version) is not int or version < 1:
         raise InputError(f"{place}: format cannot be {shown(version)}. Write format = {CONFIG_FORMAT}.")
     if version > CONFIG_FORMAT:

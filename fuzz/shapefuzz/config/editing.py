@@ -134,6 +134,7 @@ def _toml_value(key: str, value: Any, folder: Path) -> Any:
 
 
 def _table_at(table: Any, route: list[str]) -> Any:
+    """Return the table that the keys in `route` lead to, or None if there is none."""
     for key in route:
         table = table.get(key)
         if table is None:

@@ -169,6 +169,7 @@ def _source(value: Any) -> str:
 
 
 def _links(value: Any) -> dict[str, str]:
+    """Read the table of links, whose keys and values are each FILE:NAME. A value may also be "none"."""
     links = _table(_source, _LINK_EXAMPLE)(value)
     for target in links:
         split_end(target)

@@ -18,7 +18,7 @@ def pipeline_settings(
 ) -> Settings:
     """Return the settings of a pipeline, joined with the ranges, values and known findings of each of its files.
 
-    The settings of a pipeline. It keeps within the ranges of each file, whatever that file calls its dims.
+    It keeps within the ranges of each file, whatever that file calls its dims. `company` lists all models of this run.
     """
     stated = project.settings_for(project.stand_in(pipeline), company, base)
     dims, values, known = dict(stated.dims), dict(stated.values), dict(stated.known)
@@ -34,7 +34,8 @@ def pipeline_settings(
                 dims[label] = _within(dims[label], sizes) if label in dims else spec
         for name, spec in own.values.items():
             port = pipeline.inputs.get(End(file, name))
-            if port and not (port.name in stated.values and stated.values.get(name) == spec):
+            gives_way = port is not None and port.name in stated.values and stated.values.get(name) == spec
+            if port and not gives_way:
                 values[port.name] = spec
         for formula in (*own.where, *_bounds_on_the_past(pipeline, file, own.dims)):
             if translated := _translated(pipeline, file, formula):

@@ -180,6 +180,7 @@ class Project:
         return is_glob or os.path.isdir(path)
 
     def _expand(self, pattern: str) -> Found:
+        """Return the models that one of the config's patterns names: a file, a folder, or a path with wildcards."""
         path = self._path(pattern)
         if not self._is_group(pattern):
             return Found([path])
@@ -194,6 +195,7 @@ class Project:
         return sorted(matching, key=lambda pattern: not self._is_group(pattern))
 
     def _listed(self) -> list[Path]:
+        """Each model that one of the config's patterns matches, once."""
         listed: dict[str, Path] = {}
         for models in self._matches.values():
             listed.update(models)
@@ -291,6 +293,7 @@ class Project:
         return for_others
 
     def _names_of(self, model: Path) -> Names | None:
+        """Return the names of a model's dims and inputs, which are read from its file only once."""
         identity = _identity(model)
         if identity not in self._names:
             self._names[identity] = read_names(model)

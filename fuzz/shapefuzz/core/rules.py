@@ -61,8 +61,9 @@ class Limit:
         """Return the comparison that keeps the one dim to an unbroken range of several sizes, with an upper end."""
         for part in self.demand.conjuncts:
             if self.dim and isinstance(part, Within) and part.size == variable(self.dim):
+                _, high = part.allowed.hull
                 is_range = len(part.allowed.spans) == 1 and part.possible.count > 1
-                return part if is_range and part.allowed.hull[1] != INFINITY else None
+                return part if is_range and high != INFINITY else None
         return None
 
 
@@ -124,7 +125,10 @@ class SafeStep(NamedTuple):
 
 
 def safe_step(demand: Condition, space: Space) -> SafeStep | None:
-    """For a demand that is too tangled to read, find the least step whose multiples are all proved to meet it."""
+    """Return the least step whose multiples are all proved to meet a demand that is too tangled to read, or None.
+
+    A U-Net's demand on its sides may fill a page, while "multiples of 32 work" is all that a user needs.
+    """
     labels = [label for label in space.dims if label in demand.variables and label != space.batch]
     if not labels or not is_tangled(demand):
         return None

@@ -61,6 +61,7 @@ class RecipeLine:
         self.step = 1 / max([1, *map(abs, changes)])
 
     def at(self, position: float) -> Recipe:
+        """Return the recipe at a position on the line, where 0 is its start and 1 its end. No size goes under 1."""
         beyond_end = position - 1
         sizes = {
             name: max(1, self._end.sizes[name] + beyond_end * change) for name, change in self._size_changes.items()

@@ -138,6 +138,7 @@ class ClusterPool:
         self._counted_at = 0.0
 
     def size(self) -> int:
+        """Return how many rounds the cluster can run at once. It is asked only now and then. Raises PoolLost."""
         if time.monotonic() - self._counted_at > _HEADCOUNT_SECONDS:
             try:
                 if self._client.status != "running":

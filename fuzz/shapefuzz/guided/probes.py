@@ -34,6 +34,8 @@ _MOST_DECISIVE = 96
 _MOST_GUARDS = 5
 # The nodes out of whose inner graphs instrument.py can carry a value.
 _CARRIERS = names_with("runs subgraph")
+# The operand of a Slice that lists its axes.
+_SLICE_AXES = 3
 
 
 class Probe(NamedTuple):
@@ -151,10 +153,12 @@ def _is_resized(node: onnx.NodeProto) -> bool:
 
 
 def table_axis(graph: Graph, node: onnx.NodeProto) -> int | None:
-    """The one axis along which a Gather or a Slice reads."""
+    """The axis along which a Gather or a Slice reads. None if a Slice names several, or computes them."""
     if node.op_type != "Slice":
         return int(attribute(node, "axis", 0))
-    axis = graph.scalar(node.input[3]) if len(node.input) > 3 and node.input[3] else 0
+    if len(node.input) <= _SLICE_AXES or not node.input[_SLICE_AXES]:
+        return 0
+    axis = graph.scalar(node.input[_SLICE_AXES])
     return None if axis is None else int(axis)
 
 

@@ -87,7 +87,11 @@ class FuzzWorker:
             self._oracle.examine(base, ())
 
     def step(self, parent: Recipe | None) -> Tried:
-        """Try the next recipe. That is a mutant of the parent, unless something else is waiting."""
+        """Try one recipe, and return it with the features that it reached. A finished round is first handed in.
+
+        Recipes that other workers found come first, then those that this round was given, then a step towards an
+        unreached branch. Otherwise it is a mutant of `parent`, which the fuzzing engine chose.
+        """
         if self._is_round_over():
             self._round_result.reached = self._reached
             self._begin_round(self._exchange(self._round_result))

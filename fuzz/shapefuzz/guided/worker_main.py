@@ -68,6 +68,7 @@ def main() -> NoReturn:
         return message
 
     def exchange(done: RoundResult | None) -> Round:
+        """Hand in the result of a round, if there was one, and wait for the next."""
         if done:
             wire.send(replies, done)
         order: Round = receive()

@@ -63,11 +63,16 @@ class JoinedGraph:
         return {value.name: renamed[value.name] for value in graph.output}
 
     def caller_dims(self, graph: onnx.GraphProto, fed: Mapping[str, str]) -> dict[str, str]:
-        """The pipeline's name for each dim that a call gets straight from the caller, if it has only one."""
+        """Return the pipeline's name for each dim of a file whose input comes straight from the caller.
+
+        `fed` gives the value that each input reads. A dim that would get two different names is left out.
+        """
         meanings = defaultdict(set)
         for port in fed_ports(graph):
             given = self._callers.get(fed.get(port.name, ""))
-            for size, called in zip(port.shape or (), (given and given.shape) or (), strict=False):
+            if given is None:
+                continue
+            for size, called in zip(port.shape or (), given.shape or (), strict=False):
                 if isinstance(size, str) and isinstance(called, str):
                     meanings[size].add(called)
         return {size: min(called) for size, called in meanings.items() if len(called) == 1}

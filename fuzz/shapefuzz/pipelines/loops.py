@@ -107,6 +107,7 @@ def _feeding(port: Port, tokens: Port, ports: list[Port]) -> Feeding:
         return _mask_feeding(port, tokens, ports)
     shape = port.shape or ()
     if _length(tokens) is None or _length(tokens) not in shape:
+        # It has no entry for each token. It is then the same in every call, unless its name says that it moves on.
         if names.suggests_step_counter(port.name) or names.suggests_cache_input(port.name):
             raise NoLoop(Obstacle.UNCLEAR_INPUT, port.name)
         return Feeding.CONTEXT

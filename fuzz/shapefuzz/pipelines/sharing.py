@@ -21,7 +21,11 @@ _FIRST_BLOCK, _LATER_BLOCKS = 2**10, 2**22
 
 
 def share_equal_weights(model: onnx.ModelProto, folder: Path) -> None:
-    """Replace equal weights of the main graph by one, in place. External weights are located from the folder."""
+    """Replace equal weights of the main graph by one, in place. External weights are located from the folder.
+
+    A decoder and its cached step each hold the same weights. Only tensors with one type, shape and first block are
+    compared in full.
+    """
     graph = model.graph
     _lift_large_constants(graph)
     distinct: dict[object, list[onnx.TensorProto]] = defaultdict(list)

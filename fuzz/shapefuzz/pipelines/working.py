@@ -55,6 +55,7 @@ class JoinedModel(WorkingModel):
         return next((self.layout.calls[label] for label in labels if label in self.layout.calls), None)
 
     def user_name(self, node: str) -> str:
+        """Return a node's name in its own file. A node that was added for the caller only loses its call's label."""
         if node in self.origins:
             file, own = self.origins[node]
             return self.parts[file].user_name(own)
@@ -62,6 +63,7 @@ class JoinedModel(WorkingModel):
         return own if label in self.layout.calls else node
 
     def describe(self, node: str) -> str:
+        """Name a node for a report, with its file. One that was added for the caller is named by what it does."""
         file = self.file_of(node)
         if file and node in self.layout.caller_nodes:
             return words.caller_node(self.layout.caller_nodes[node], file)

@@ -121,6 +121,7 @@ def _step_between(meter: Meter, session: Session, pair: _Pair, label: str, budge
 
 
 def _is_steep(step: _Step, label: str) -> bool:
+    """Whether one size is slower than its neighbour by far more than the dim's growth explains."""
     # Healthy work can grow with the square of a size, as attention does.
     explained_ratio = max(1, step.slow.sizes[label] / step.fast.sizes[label]) ** 2
     is_many_times = step.slow_seconds >= _LEAST_TIME_RATIO * explained_ratio * step.fast_seconds

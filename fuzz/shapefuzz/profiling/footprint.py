@@ -65,7 +65,10 @@ class Footprint:
         return self._peaks[recipe]
 
     def growth(self, recipe: Recipe, label: str) -> Growth | None:
-        """Find the largest tensor that grows faster than a dim, by comparing this input with one of half the size."""
+        """Return the largest tensor that grows faster than a dim, with its power, or None if there is none.
+
+        The power comes from comparing this input with one of half the size. Attention's scores have the power 2.
+        """
         size = recipe.sizes[label]
         if size < _LEAST_SIZE_FOR_GROWTH:
             return None

@@ -61,6 +61,7 @@ class Meter:
         return self.obstacle(recipe, budget) is None
 
     def _has_time_for(self, recipe: Recipe, budget: Budget) -> bool:
+        """Whether one run should end within --timeout, and all runs of a measurement within the budget."""
         if not self.measured:  # there is nothing to predict from, and a profile needs at least one run
             return True
         seconds = self.predict_seconds(recipe)

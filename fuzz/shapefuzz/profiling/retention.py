@@ -72,6 +72,7 @@ def memory_per_shape(meter: Meter, corners: Corners, budget: Budget) -> MemoryPe
     recipes: list[Recipe] = []
 
     def while_there_is_time() -> Iterator[Recipe]:
+        """Yield small inputs until the time for this session is up, and note each in `recipes`."""
         for recipe in itertools.islice(_smallest_inputs(meter, corners), _MOST_SMALL_SHAPES):
             if for_one_session.left <= 0:
                 return

@@ -90,7 +90,10 @@ def _baked_axes_of_expand(rewrite: NodeRewrite) -> list[BakedAxis]:
 
 
 def _has_one_index_for_each_row(gather: NodeRewrite) -> bool:
-    """Whether a Gather reads a flattened batch with indices that have one entry for each traced row."""
+    """Whether a Gather reads a flattened batch with indices that have one entry for each traced row.
+
+    Only its data may hold the batch, as one factor of the axis that is indexed.
+    """
     places = gather.batch_places()
     if places.keys() != {0} or places[0].is_own_axis or places[0].axis != gather.attribute("axis", 0):
         return False

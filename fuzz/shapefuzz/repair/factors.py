@@ -209,7 +209,11 @@ def _place_batch(
 
 
 def _preference_to_share(batch: _Factor, axes: Sequence[_Axis], index: int, placement: BatchPlacement) -> Preference:
-    """Return how likely it is that a batch of 1 shares the axis at `index` with that axis's other factors."""
+    """Return how likely it is that a batch of 1 shares the axis at `index` with that axis's other factors.
+
+    A batch is mostly the outermost factor, as in batch x heads, and seldom on the last axis, which holds the features.
+    `placement` says which guess the present walk is trying.
+    """
     is_outermost = batch.start == axes[index].start
     if placement is BatchPlacement.PREVIOUS_AXIS:
         return Preference.SHARES_OTHER_AXIS if is_outermost and index > 0 else Preference.SHARES_LIKELY_AXIS

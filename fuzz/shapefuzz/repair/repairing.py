@@ -154,6 +154,7 @@ class Repairer:
 
     @cached_property
     def _planner(self) -> Planner:
+        """The planner of rewrites, which starts from the shapes that the analysis gave the inputs."""
         inputs = {}
         for port in self.space.inputs:
             tensor = self.analysis.paths[0].tensors[port.name]
@@ -291,9 +292,9 @@ class Repairer:
         """Whether the original runs at any batch, but gives wrong rows. Only then are its edits for the batch made."""
         # A model may be meant to merge its rows, if each output has a dynamic axis of another name to hold them.
         shapes = [port.shape for port in self.original.outputs if port.shape is not None]
-        promises_rows = any(
-            plan.traced.batch in shape or all(isinstance(size, int) for size in shape) for shape in shapes
-        )
+        declares_batch = any(plan.traced.batch in shape for shape in shapes)
+        has_fixed_output = any(all(isinstance(size, int) for size in shape) for shape in shapes)
+        promises_rows = declares_batch or has_fixed_output
         if not promises_rows or not any(rewrite.is_edited for rewrite in plan.rewrites.values()):
             return False
         try:
@@ -333,6 +334,7 @@ class Repairer:
         require_no_narrowing(original, repaired, self.space, self.analysis, self.base)
 
         doubts = _only(Doubt, notes)
+        # A batch that was not pinned ran already, so to edit the nodes for it may overrule what the author meant.
         changes_rows = any(note.what is not Edit.NAMES_AXES for note in plan.notes)
         if changes_rows and traced.batch and traced.batch not in self._pins.pinned:
             doubts.append(Note(Doubt.OVERRULES, None, (traced.names[traced.batch],)))

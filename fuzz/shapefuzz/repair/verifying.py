@@ -234,6 +234,7 @@ class Verifier:
         return name in graph.descendants(node.output[0] for node in nodes_with(graph, "selects"))
 
     def _run_repaired(self, feed: Feed) -> Mapping[str, Value]:
+        """Return the copy's outputs for a feed. Raises NoRepairError if it does not run."""
         outcome = self.repaired.run(feed, data=True)
         if not outcome.ok:
             raise NoRepairError(Note(Obstacle.FAILS, None, (shapes_of(feed), outcome.message or outcome.status)))

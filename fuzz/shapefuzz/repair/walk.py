@@ -214,7 +214,11 @@ class _Walk:
         return tuple(self._factors_of(size, operands) for size in tensor.dims)
 
     def _factors_of(self, size: Size, operands: Sequence[Operand]) -> Factors:
-        """Return the factors of an operand's axis of this size, or else those that this size last had."""
+        """Return the factors of a result's axis of this size, such as (batch, 8) for 8 * batch.
+
+        They are those of an operand's axis that grows alike, or else those that this size last had. Failing both, a
+        batch in it is taken to be the outer factor.
+        """
         traced = self._traced
         if size == 1:
             return ()

@@ -85,6 +85,7 @@ def _nodes_that_allow_another_size(edited: Variant, old_targets: Targets) -> lis
 
 
 def _with_targets(original: onnx.ModelProto, targets: Targets) -> onnx.ModelProto:
+    """Return a copy of the model in which each of these Reshapes has a new constant target."""
     model = deepcopy(original)
     builder = NodeBuilder(model)
     for graph in graphs_in(model.graph):

@@ -40,7 +40,8 @@ def as_period(label: str, line: Line) -> Condition | None:
     size = variable(label)
     for period in range(2, LONGEST_PERIOD + 1):
         answers = {(value % period, shows) for value, shows in line.items() if value >= period}
-        has_one_answer_each = len(answers) == len(dict(answers)) == period
+        residues_seen = {residue for residue, _ in answers}
+        has_one_answer_each = len(answers) == len(residues_seen) == period
         if has_one_answer_each and max(line) > 2 * period:
             early = [value for value, shows in line.items() if shows and value < period]
             residues = [residue for residue, shows in answers if shows]

@@ -48,6 +48,7 @@ class Suggester:
             return True
         space = self._oracle.space
         failing, passing = measure(space.labels, failing_feed), measure(space.labels, passing_feed or {})
+        # Only a baked size in a dim that tells the two inputs apart can be to blame.
         dims = [dim for dim, size in failing.items() if size != passing.get(dim)]
         # A batch that was baked in as 1 can spoil a shape without raising, and other dims may then decide if it shows.
         if kind == "output_shape" and space.batch and failing.get(space.batch, 1) > 1:

@@ -306,7 +306,8 @@ def _best_definition(space: Space, demand: Condition, relations: list[Within]) -
         for label, size in _definitions(space, relation):
             if simplify(demand.substitute({label: size})) == TRUE:
                 options.append((label, size))
-    sums = [(label, size) for label, size in options if bounds(size)[0] >= 0]  # "past + 1" rather than "total - 1"
+    # A formula that is never negative is preferred: "past + 1" rather than "total - 1".
+    sums = [(label, size) for label, size in options if bounds(size)[0] >= 0]
     return max(sums or options, key=lambda option: _naming_rank(space, option[0]), default=None)
 
 
@@ -318,7 +319,7 @@ def _definitions(space: Space, relation: Within) -> Iterator[tuple[str, Size]]:
     """
     low, high = relation.allowed.hull
     for monomial, factor in relation.size.terms:
-        if len(monomial) != 1 or abs(factor) != 1:
+        if len(monomial) != 1 or abs(factor) != 1:  # solving for it would take a division
             continue
         atom = monomial[0]
         if not isinstance(atom, Variable) or atom.name not in space.dims:

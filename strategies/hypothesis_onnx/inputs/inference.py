@@ -160,6 +160,7 @@ def _labelled_shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str
 
     @functools.cache
     def written(size: Size) -> Declared:
+        """Return a size as a declaration would have it: a number, a name or a formula. None if it is too complex."""
         try:
             size = space.free(size)
         except TooComplexError:

@@ -341,7 +341,10 @@ def _parse_number(port: Port, word: str) -> float:
 
 
 def part_namesakes(space: Space, overrides: Overrides) -> Space:
-    """Part axes that share a name where a sample gives them different sizes, or where names are not to be trusted."""
+    """Give an axis a dim of its own where it shares a name with another, and yet need not have the same size.
+
+    A sample in which the two differ shows that. With `distrust_names`, it is assumed of every axis but the first.
+    """
     anything = SizeSet.of(overrides.min_dim)
     if overrides.distrust_names:
         for axis, label in space.labels.items():

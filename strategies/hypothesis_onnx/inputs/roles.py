@@ -65,6 +65,7 @@ def split(pattern: str) -> tuple[str, str]:
 
 
 def number(text: str) -> float:
+    """Read a number, as an int if it is written as one, so that a large id stays exact."""
     try:
         return int(text)
     except ValueError:

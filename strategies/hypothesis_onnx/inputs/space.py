@@ -108,6 +108,7 @@ class Space:
 
     @cached_property
     def _axes(self) -> "dict[str | Size, list[Axis]]":
+        """The inputs' axes, grouped by the free dim or the formula that gives their size."""
         axes: dict[str | Size, list[Axis]] = {}
         for axis, label in self.labels.items():
             axes.setdefault(self.formula(label), []).append(axis)
@@ -189,7 +190,10 @@ class Space:
     # Changed copies.
 
     def tie(self, label: str, tie: Tie) -> "Space":
-        """Make a label follow a formula. What the user stated for it still holds."""
+        """Return the space in which a label follows a formula of the free dims, and so is no longer free itself.
+
+        Earlier ties are rewritten without it. A range that the user stated for it still holds, as a limit.
+        """
         size = self.free(tie.size)
         ties = {}
         for other, earlier in self.ties.items():
@@ -208,6 +212,7 @@ class Space:
         return dataclasses.replace(self, dims=dims, limits=limits, ties=ties, batch=batch)
 
     def untie(self, label: str) -> "Space":
+        """Return the space with a tied label free again. If it equalled one dim, it gets the sizes of that dim."""
         root = self.formula(label)
         if isinstance(root, str):
             dim = self.dims[root]
@@ -359,6 +364,7 @@ class Space:
         return sizes | {label: int(evaluate(size, sizes)) for label, size in self._tied.items()}
 
     def ties_in_branch(self, recipe: Recipe) -> dict[str, Size]:
+        """Return the formula of each dim that is tied only in the branch which this recipe's flags select."""
         if not self.branch_ties:
             return {}
         flags = self._flag_values(recipe, recipe.sizes)
@@ -370,6 +376,7 @@ class Space:
         return sizes | self._flag_values(recipe, sizes)
 
     def _flag_values(self, recipe: Recipe, sizes: Mapping[str, int]) -> dict[str, int]:
+        """Return the number that a recipe feeds each flag, which is an input of one value that formulas may name."""
         values = {}
         for flag, name in self.flags.items():
             port = self.ports[name]

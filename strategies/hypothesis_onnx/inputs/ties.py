@@ -48,7 +48,8 @@ def space_from_names(inputs: tuple[Port, ...], min_dim: int) -> Space:
         hidden = [name for name in parts if name not in labels.values()]
         if hidden and _is_hyphenated(label):
             continue
-        shares_a_part = hidden != parts or any(uses[name] > 1 for name in parts)
+        names_another_axis = hidden != parts
+        shares_a_part = names_another_axis or any(uses[name] > 1 for name in parts)
         if shares_a_part:
             dims = {**dict.fromkeys(hidden, anything), **space.dims}
             space = dataclasses.replace(space, dims=dims).tie(label, Tie(formula, Basis.NAMED))

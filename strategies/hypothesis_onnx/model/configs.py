@@ -50,13 +50,13 @@ class Config:
 def read_config(model: Path) -> Config:
     """Read the configs of a model or a folder. One that cannot be read gives a problem, and never an error."""
     folder = model.absolute() if model.is_dir() else model.absolute().parent
-    paths = [folder / _GENAI_CONFIG, folder / _CONFIG]
-    if folder.name == "onnx" and not paths[1].exists():  # as in a repository on the Hugging Face Hub
-        paths[1] = folder.parent / _CONFIG
+    config_path = folder / _CONFIG
+    if folder.name == "onnx" and not config_path.exists():  # as in a repository on the Hugging Face Hub
+        config_path = folder.parent / _CONFIG
 
     documents: dict[str, _Json] = {}
     problems = []
-    for path in paths:
+    for path in (folder / _GENAI_CONFIG, config_path):
         try:
             if path.is_file():
                 documents[path.name] = _read_json(path)
