@@ -34,6 +34,7 @@ from shapefuzz.compare.relations import (
 from shapefuzz.compare.rows import batch_size, fits, take_rows, with_a_quiet_row, with_rows
 from shapefuzz.compare.run import Criteria, Run
 from shapefuzz.compare.tolerance import LEAST_MASK, Sides, Tolerance, largest_gap
+from shapefuzz.core.causes import cause_of_pairing
 from shapefuzz.core.symptoms import Shape, Symptom
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -108,6 +109,13 @@ class Misplaced(Mixed):
 
     # The first place at which the sample gets another result than it does in the first row.
     place: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paired(Mixed):
+    """The output has the batch on two axes, so each sample's row holds a result for every other sample too."""
+
+    shape: Shape
 
 
 def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
@@ -207,6 +215,20 @@ def _symptom(found: Difference, params: Copies, batch: Batch, size: int, toleran
         first_input, input_layout = next(iter(batch.inputs.items()))
         warning = WarningReason(Because.MAY_NOT_BE_BATCH, (first_input, input_layout.axis))
 
+    if pairing := next((each for each in batch.pairings if name in each.axes), None):
+        return Paired(
+            output=name,
+            node=pairing.node,
+            node_is_certain=True,
+            cause=cause_of_pairing(pairing),
+            warning=WarningReason(Because.MAY_BE_PAIRS) if pairing.may_be_meant else warning,
+            params=params,
+            tolerance=tolerance,
+            gap=found.gap,
+            row=row,
+            shape=found.got.shape,
+        )
+
     among_neighbours = take_rows(found.expected, layout, size, [row])
     copies = [take_rows(found.got, layout, size, [place]) for place in range(size)]
     unlike_first = [place for place in range(size) if tolerance.differ(copies[0], copies[place])]
@@ -272,6 +294,8 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
     Two things point at such a node: the suspects that the axis analysis found in the graph, and traces of the inner
     values. The list is empty if the difference turns out to be rounding, or what the model is meant to do.
     """
+    if isinstance(symptom, Paired):  # the shapes have shown its node
+        return [symptom]
     variant, batch, params = run.variant, run.variant.semantics.batch, symptom.params
     assert batch
     feed = with_a_quiet_row(run.feed, params.inputs, params.quiet)

@@ -109,7 +109,8 @@ def _measure_limits(path: Path, settings: Settings, listener: Listener, stop: th
 def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
     """Yield the sizes that avoid each finding, as its `accept` line gives them.
 
-    Last come the sizes at which no node regroups the samples of a batch, unless those follow from the rest.
+    Then come the sizes at which the graph gives no reason to doubt its numbers. Last come those at which no node
+    regroups the samples of a batch, unless they follow from the rest.
     """
     already_offered = TRUE
     for finding in tested.report.findings:
@@ -121,6 +122,8 @@ def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
         # An offer about the dims that regroup samples has been narrowed to whole rows.
         if trigger.rule and not trigger.rule.condition.variables.isdisjoint(proof.whole_rows.variables):
             already_offered = proof.whole_rows
+    for label, sizes in proof.sound_ranges.items():
+        yield _Offer(Accept({label: sizes}, {}), words.WRONG_ELSEWHERE, words.WRONG_ELSEWHERE, is_failure=True)
     given = proof.runs & already_offered & proof.space.free_condition(proof.space.allowed)
     if is_impossible(~proof.whole_rows, given, proof.least):
         return

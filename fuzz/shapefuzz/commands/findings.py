@@ -4,7 +4,8 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from hypothesis_onnx.basis import Basis
-from hypothesis_onnx.inputs.space import Space, has_empty_input
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.space import has_empty_input
 from hypothesis_onnx.shapes.conditions import any_of
 from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.known import with_known
@@ -12,7 +13,7 @@ from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.ranges import flags_for_severity
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
-from shapefuzz.core.faults import Fault, FaultKey
+from shapefuzz.core.faults import Fault, FaultKey, Withheld
 from shapefuzz.core.results import Diagnosis, Finding
 from shapefuzz.core.rules import Accept
 from shapefuzz.core.settings import Settings
@@ -23,20 +24,23 @@ from shapefuzz.reports import notes, symptoms
 from shapefuzz.reports.diagnosis import (
     blamed_dims,
     diagnose,
+    diagnose_cutoff,
     diagnose_suspect,
     shown_shapes,
     symptom_text,
+    withheld_text,
 )
 from shapefuzz.reports.rules import accept_flags, example_text
-from shapefuzz.search.accepting import agreed_accepts
+from shapefuzz.search.accepting import agreed_accept
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import showing
 from shapefuzz.search.searching import Search
 from shapefuzz.store.naming import finding_id, origin_key, rule_key
 from shapefuzz.triage.fringes import clear_of_fringe, is_fringe_of
 from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.inquiry import Inquiry
-from shapefuzz.triage.suspects import unconfirmed_suspects
+from shapefuzz.triage.suspects import unconfirmed_cutoffs, unconfirmed_suspects
 
 if TYPE_CHECKING:
     from shapefuzz.triage.suggestions import Suggester
@@ -61,7 +65,7 @@ class FindingBook:
         self._faults: dict[str, Fault] = {}
         # For each other finding of a group, the id of its leader.
         self._leaders: dict[str, str] = {}
-        self._space: Space | None = None
+        self._proof: Proof | None = None
         self._settled: set[FaultKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
@@ -80,21 +84,16 @@ class FindingBook:
         The `accept` lines of the open failures are made to agree with each other.
         """
         findings = with_known(self._findings.values(), self._settings.known)
-        if self._space is None:
+        if self._proof is None:
             return findings
         open_ids = [finding.id for finding in findings if finding.severity == "failure" and not finding.known]
         failures = {name: self._faults[name] for name in open_ids if name in self._faults}
-        accepts = agreed_accepts(failures, self._space)
-        return tuple(self._with_accept(finding, accepts) for finding in findings)
-
-    def _with_accept(self, finding: Finding, accepts: dict[str, Accept | None]) -> Finding:
-        """Return a finding with the flags that `accepts` has for it or for its leader, in place of its own."""
-        name = self._leaders.get(finding.id, finding.id)
-        if name not in accepts:
-            return finding
-        accept = accepts[name]
-        diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept) if accept else None)
-        return dataclasses.replace(finding, diagnosis=diagnosis)
+        accept = agreed_accept(failures.values(), self._proof)
+        offering = {name for name, fault in failures.items() if fault.trigger.accept}
+        return tuple(
+            _with_accept(finding, accept) if self._leaders.get(finding.id, finding.id) in offering else finding
+            for finding in findings
+        )
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
@@ -111,15 +110,18 @@ class FindingBook:
                 self._look_into(search, group)
 
     def add_unconfirmed_suspects(self, search: Search) -> None:
-        """Warn of nodes at which the graph mixes rows, though no run has shown it. They have no case."""
-        oracle, working = search.oracle, search.oracle.variant.working
-        for suspect in unconfirmed_suspects(oracle, search.log.results):
+        """Warn of nodes that mix rows or stop short of an input's end, though no run shows it. They have no case."""
+        oracle, working, results = search.oracle, search.oracle.variant.working, search.log.results
+        for suspect in unconfirmed_suspects(oracle, results):
             diagnosis = diagnose_suspect(suspect.node, suspect.output, suspect.fate, working)
-            finding = _bare_finding(working, "batch_mixing", suspect.node, "warning", diagnosis)
-            finding = dataclasses.replace(
-                finding, message=diagnosis.headline, shapes=oracle.space.shapes(suspect.example)
-            )
-            self._findings.setdefault(finding.id, dataclasses.replace(finding, cause_key=origin_key(finding)))
+            self._warn(oracle, "batch_mixing", suspect.node, diagnosis, suspect.example)
+        for cutoff, example in unconfirmed_cutoffs(oracle, results):
+            self._warn(oracle, "ignored_input", cutoff.node, diagnose_cutoff(cutoff, working), example)
+
+    def _warn(self, oracle: Oracle, kind: str, node: str, diagnosis: Diagnosis, example: Recipe) -> None:
+        finding = _bare_finding(oracle.variant.working, kind, node, "warning", diagnosis)
+        finding = dataclasses.replace(finding, message=diagnosis.headline, shapes=oracle.space.shapes(example))
+        self._findings.setdefault(finding.id, dataclasses.replace(finding, cause_key=origin_key(finding)))
 
     def _overflow_before(self, search: Search, symptom: Symptom) -> str | None:
         """Return the id of an overflow at an earlier node that explains this symptom too, or None. See fringes.py."""
@@ -191,7 +193,7 @@ class FindingBook:
         except OSError as error:
             self._notes.append(notes.cannot_save(self._settings.crashes, error))
         self._findings[finding.id], self._faults[finding.id] = finding, fault
-        self._space = oracle.space
+        self._proof = oracle.proof
         for candidate in group.candidates[1:]:
             follower = _follower(finding, fault, candidate, oracle)
             if follower.id not in self._findings:
@@ -206,6 +208,16 @@ class FindingBook:
         for finding in findings:
             if finding.id == new_id:
                 self._progress.emit(Found(self._progress.model, finding))
+
+
+def _with_accept(finding: Finding, accept: Accept | None) -> Finding:
+    """Return a failure with the flags that all failures agree on in place of its own, or with why there are none."""
+    if accept:
+        diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept))
+    else:
+        caveat = finding.diagnosis.caveat or withheld_text(Withheld.OTHER_FAULT)
+        diagnosis = dataclasses.replace(finding.diagnosis, accept=None, caveat=caveat)
+    return dataclasses.replace(finding, diagnosis=diagnosis)
 
 
 def _bare_finding(

@@ -23,7 +23,7 @@ from shapefuzz.core.results import Replayed
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Severity, counts, excuses_undeclared_size, severity_of, warning_for
 from shapefuzz.core.symptoms import Symptom
-from shapefuzz.core.verdicts import NotChecked, symptoms_of
+from shapefuzz.core.verdicts import NotChecked, SkipReason, symptoms_of
 from shapefuzz.model.variant import Variant
 from shapefuzz.reports import replays
 from shapefuzz.search.probe import read_proof
@@ -116,7 +116,8 @@ def _evaluate(
     symptom = same or min(others, key=lambda other: bool(other.warning), default=None)
     if symptom is None:
         verdict = verdicts.get(case.kind)
-        if isinstance(verdict, NotChecked):
+        # A graph that no longer has a node which stops short of the end has lost that very fault.
+        if isinstance(verdict, NotChecked) and verdict.reason is not SkipReason.NO_CUTOFF:
             return dataclasses.replace(blank, detail=replays.not_checked(case.kind, verdict))
         return dataclasses.replace(blank, outcome="fixed")
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import cast
 
+from hypothesis_onnx.semantics.values import Cutoff, Pairing
+
 Fact = int | str | Sequence[int] | None
 
 
@@ -26,6 +28,10 @@ class Why(Enum):
     READS_PAST_TABLE = auto()  # rows
     CONSTANT_STRIDE = auto()  # the stride, the node that reads by the indices, the entries that it has
     CONSTANT_TRIP_COUNT = auto()  # the trips that it makes, the trips that would fit
+    UNROLLED = auto()  # the steps, the entries that they cover, the dim
+    FIXED_TRIPS = auto()  # as above
+    ONE_WINDOW = auto()  # as above
+    FIXED_PICKS = auto()  # as above
     OVERFLOWS = auto()  # the number, its type, the limit of that type
     SMALLER_THAN_KERNEL = auto()  # its input, the kernel
     FEWER_THAN_K = auto()  # k, the size of the axis
@@ -46,6 +52,9 @@ class Why(Enum):
     REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
     MOVES_BATCH = auto()  # the node that then works along the batch
+    SHARES_FILTERS = auto()
+    SHARES_INDICES = auto()
+    BROADCASTS_SAMPLES = auto()
     IN_TRAINING_MODE = auto()
     DAMAGED_WEIGHT = auto()  # its name
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
@@ -81,6 +90,18 @@ class Cause:
     def is_wrong_at_every_size(self) -> bool:
         """Swapped axes go unnoticed where their sizes agree by chance, but the model is no better there."""
         return self.why is Why.MOVES_AXIS
+
+
+_OF_CUTOFFS = {"unrolled": Why.UNROLLED, "loop": Why.FIXED_TRIPS, "window": Why.ONE_WINDOW, "picks": Why.FIXED_PICKS}
+_OF_PAIRINGS = {"filters": Why.SHARES_FILTERS, "indices": Why.SHARES_INDICES, "broadcast": Why.BROADCASTS_SAMPLES}
+
+
+def cause_of_cutoff(cutoff: Cutoff) -> Cause:
+    return Cause(_OF_CUTOFFS[cutoff.kind], cutoff.node, (cutoff.steps, cutoff.reach, cutoff.dim))
+
+
+def cause_of_pairing(pairing: Pairing) -> Cause:
+    return Cause(_OF_PAIRINGS[pairing.kind], pairing.node)
 
 
 def facts(*values: object) -> tuple[Fact, ...]:

@@ -5,7 +5,8 @@ then put it into words, as a `Finding`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -39,6 +40,14 @@ class IdLimit(NamedTuple):
     is_exact: bool
 
 
+class Withheld(Enum):
+    """Why no sizes are offered for a fault that has a rule."""
+
+    REGROUPED = auto()
+    UNJUDGED = auto()
+    OTHER_FAULT = auto()
+
+
 @dataclass(frozen=True)
 class Trigger:
     """What brings a fault on: sizes, values or an empty input. With the defaults, nothing is known."""
@@ -62,6 +71,9 @@ class Trigger:
     # Several shapes run because they have the same area, so a constant that was made for one serves the others too.
     reuses_a_constant: bool = False
     accept: Accept | None = None
+    withheld: Withheld | None = None
+    # For each dim that is cut off, the size below which the same node works on entries that are not there.
+    shortest: Mapping[str, int] = field(default_factory=dict)
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None
 

@@ -25,6 +25,8 @@ class SkipReason(Enum):
     ALIKE_SAMPLES = auto()
     NO_BATCH_IN_OUTPUTS = auto()
     SECOND_LIST = auto()
+    # The end of the input.
+    NO_CUTOFF = auto()
     # Padding.
     NO_MASK = auto()
     UNPLACED_MASK = auto()  # the mask

@@ -32,6 +32,8 @@ class Because(Enum):
     PADDED_SIGNAL = auto()
     TAKES_LAST_POSITION = auto()
     NO_DECODER = auto()
+    MAY_READ_ONLY_THE_START = auto()
+    MAY_BE_PAIRS = auto()
     BOTH_REFUSE = auto()  # the reference's message
     # It rests on a guess.
     MAY_NOT_BE_PADDING = auto()  # the mask

@@ -5,6 +5,7 @@ from shapefuzz.reports.filling import Describe, Filler
 
 _A_LIMIT = "that is a limit of the model, unless the export cut the table short"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"
+_POOL_IT_ALL = "pool over the whole axis, as with amax or mean, and not with a kernel of the traced length"
 _STALE = "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}"
 _NEEDS = "{node} gives {0}, but {2:node} needs it to give {1}"
 # Each cause, with what to do about it. Advice is given only where it addresses that very cause.
@@ -36,7 +37,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.FIXED_WINDOW: (
         "{node} has a window of fixed size, so it gives {0} here, and the squeeze after it needs {1}",
-        "pool over the whole axis, as with amax or mean, and not with a kernel of the traced length",
+        _POOL_IT_ALL,
     ),
     Why.CHANGES_RANK: ("{node} gives {0} here, but {1}, with another number of axes, for an input that works", ""),
     Why.CLAMPS_TO_TABLE: ("{node} asks for {0} entries of a table that has {1}, and clamps; " + _A_LIMIT, ""),
@@ -49,6 +50,22 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.CONSTANT_TRIP_COUNT: (
         "{node} has the constant trip count {0}, but this input needs {1}",
         "take the trip count from the input's shape when you export",
+    ),
+    Why.UNROLLED: (
+        "{node} is the last of {0} steps that each read a constant place along {2}, as when a Python loop is traced",
+        "work on the whole tensor, or script the loop so that it follows the input's length",
+    ),
+    Why.FIXED_TRIPS: (
+        "{node} reads one place along {2} on each trip of a Loop that has the constant trip count {0}",
+        "take the trip count from the input's shape when you export",
+    ),
+    Why.ONE_WINDOW: (
+        "{node} has a window of the fixed size {1}, and nothing past its first window is used",
+        _POOL_IT_ALL,
+    ),
+    Why.FIXED_PICKS: (
+        "{node} reads constant places along {2}, and nothing reads past the first {1}",
+        "if those places were traced, compute them from the input's shape when you export",
     ),
     Why.OVERFLOWS: ("{node} computes {0:,} from the input's size, but {1} holds whole numbers only up to {2:,}", ""),
     Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel, which spans {1}", ""),
@@ -100,6 +117,18 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "if axes are meant to change places, transpose first",
     ),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
+    Why.SHARES_FILTERS: (
+        "{node} takes its filters from the batch, and applies those of every sample to every sample",
+        "give each sample only its own filters, as a convolution with one group for each sample does",
+    ),
+    Why.SHARES_INDICES: (
+        "{node} reads every sample at the indices of all samples",
+        "index the batch too, as in x[arange(batch), index], or use gather",
+    ),
+    Why.BROADCASTS_SAMPLES: (
+        "the operands of {node} hold the batch on different axes, so it broadcasts each sample against every other",
+        "give both operands the same number of axes, with the batch on the same one",
+    ),
     Why.IN_TRAINING_MODE: (
         "{node} is in training mode, and takes its statistics from the batch",
         "call model.eval() before you export",

@@ -15,7 +15,7 @@ _MOST_DIMS_SHOWN = 5
 # The order of the rows.
 _LABELS = ("failed", "warning", "proved", "tested", "not checked")
 # "Runs when" and the findings speak for these checks, so they get a row only if they were left out.
-_SAID_ELSEWHERE = frozenset({*RAISED_KINDS, "empty_output", "interface"})
+_SAID_ELSEWHERE = frozenset({*RAISED_KINDS, "empty_output", "ignored_input", "interface"})
 # Most models give these checks nothing to ask, so they have short names for the row that lists them.
 _TOPICS = {
     "batch_mixing": "batches",
@@ -38,6 +38,7 @@ _REASONS = {
     SkipReason.ALIKE_SAMPLES: "the samples are all alike, so it would not show if they mixed",
     SkipReason.NO_BATCH_IN_OUTPUTS: "no output is known to have a row for each sample",
     SkipReason.SECOND_LIST: "every output depends on a second list, whose items may belong to the samples",
+    SkipReason.NO_CUTOFF: "no unrolled loop or baked window was found in the graph",
     SkipReason.NO_MASK: "no mask was found; see --mask",
     SkipReason.UNPLACED_MASK: "it is not known which positions of which input {0!r} hides",
     SkipReason.NO_ROOM_TO_PAD: "the input is too short to be padded, or the model refuses it with or without padding",

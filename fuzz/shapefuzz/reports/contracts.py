@@ -15,6 +15,7 @@ from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.reports.screen import Screen, table
 
 REGROUPED_ELSEWHERE = "at other sizes a Reshape regroups the samples"
+WRONG_ELSEWHERE = "at other sizes the graph seems to give wrong numbers"
 
 
 def pinned(label: str, sizes: SizeSet, space: Space) -> str:

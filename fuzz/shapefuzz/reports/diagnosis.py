@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.semantics.values import Cutoff
 from hypothesis_onnx.shapes.sizes import Variable
-from shapefuzz.core.causes import Why
+from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
-from shapefuzz.core.faults import Fault, Trigger
+from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.results import Diagnosis
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
 from shapefuzz.core.text import listed, shortened
@@ -21,6 +22,11 @@ from shapefuzz.reports.targets import lost_size_text
 from shapefuzz.reports.warning_reasons import warning_text
 
 Shapes = Mapping[str, tuple[int, ...]]
+_WITHHELD = {
+    Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
+    Withheld.UNJUDGED: "the results could not be checked at some of the sizes that avoid this failure",
+    Withheld.OTHER_FAULT: "none were found that avoid both this failure and the model's other faults",
+}
 
 
 def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
@@ -114,6 +120,18 @@ def diagnose_suspect(node: str, output: str, fate: Fate, nodes: Nodes) -> Diagno
     return Diagnosis(title, seen, source=nodes.source_line(node), caveat=note)
 
 
+def diagnose_cutoff(cutoff: Cutoff, nodes: Nodes) -> Diagnosis:
+    """Return the sentences for a node that stops short of the end, though the end still has some effect."""
+    cause = cause_of_cutoff(cutoff)
+    return Diagnosis(
+        f"a part of the graph stops short of the input's end when {shortened(cutoff.dim)} is over {cutoff.longest}",
+        cause_text(cause, nodes.describe),
+        source=nodes.source_line(cutoff.node),
+        fix=advice_text(cause),
+        caveat="no run showed that the end has no effect at all, but results at those sizes are in doubt",
+    )
+
+
 def culprit(fault: Fault) -> str:
     """Whose bug it looks like."""
     symptom = fault.symptom
@@ -135,7 +153,7 @@ def _opinion(fault: Fault, space: Space) -> str | None:
 
 
 def _note(fault: Fault) -> str | None:
-    """Return a finding's note: why it is only a warning, that it comes and goes, or that a size of 1 misleads."""
+    """Return a finding's note: why it is only a warning, that it comes and goes, or what to know of its sizes."""
     if fault.warning:
         return warning_text(fault.warning)
     if fault.comes_and_goes:
@@ -143,10 +161,19 @@ def _note(fault: Fault) -> str | None:
         if not shown:
             return f"it showed after earlier calls in one session, and in none of {tries} fresh processes"
         return f"it comes and goes: it showed in {shown} of {tries} fresh processes"
+    if fault.trigger.withheld:
+        return withheld_text(fault.trigger.withheld)
+    if fault.trigger.shortest:
+        short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
+        return f"results are also in doubt when {short}, since the node then works on entries that are not there"
     if fault.trigger.broadcasts:
         ones = listed((f"{shortened(label)}=1" for label in fault.trigger.broadcasts), "or")
         return f"{ones} runs only because it is broadcast, and the output then has another size"
     return None
+
+
+def withheld_text(withheld: Withheld) -> str:
+    return f"no sizes are offered, since {_WITHHELD[withheld]}"
 
 
 def _works(trigger: Trigger) -> str | None:

@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.periodic import size_set
+from shapefuzz.core.causes import Why
 from shapefuzz.core.faults import Fault, IdLimit, RoughLimit
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.text import listed, shortened
@@ -50,7 +51,12 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return what
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):
         what += " in generation"
-    return f"{what} {_when(fault, space, describe)}"
+    text = f"{what} {_when(fault, space, describe)}"
+    if symptom.kind == "error" and fault.cause and fault.cause.why is Why.UNROLLED:  # it is no mere least length
+        steps, _, dim = fault.cause.facts
+        if fault.trigger.rule and fault.trigger.rule.condition.variables == {dim}:
+            text += f", and has a loop over that dim unrolled for exactly {steps} steps"
+    return text
 
 
 def says_why_it_is_a_warning(fault: Fault, space: Space) -> bool:

@@ -80,7 +80,19 @@ WORDINGS = {
         {
             "Mixed": "row {row} of output {output!r} changes by {gap:.2g} when only the other samples change",
             "Misplaced": "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}",
+            "Paired": "output {output!r} comes back as {shape}, "
+            "and its row {row} changes by {gap:.2g} when only the other samples change",
         },
+    ),
+    "ignored_input": Wording(
+        "the whole input is read",
+        "the model leaves out the end of {input!r}",
+        "stops short of the end",
+        {
+            "EndIgnored": "output {output!r} stays exactly the same when the last {changed} of the {length} entries "
+            "along axis {axis} of {input!r} get other values"
+        },
+        "the model's: a length that should follow the input is a constant in the graph",
     ),
     "padding_sensitive": Wording(
         "masked padding is ignored",
@@ -149,6 +161,7 @@ WORDINGS = {
 # The symptoms that their kind's headline would describe badly.
 _OWN_HEADLINES = {
     "Misplaced": "a sample's result depends on its place in the batch",
+    "Paired": "output {output!r} has the batch on two axes, and pairs each sample with every other",
     "StepDiffers": "decoding with the cache changes the result",
 }
 

@@ -35,6 +35,8 @@ _REASONS = {
     Because.PADDED_SIGNAL: "that is common in models of sound or pictures, since some of their layers take no mask",
     Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
     Because.NO_DECODER: "its state is no decoder's cache, so pieces may not be meant to equal the whole",
+    Because.MAY_READ_ONLY_THE_START: "that is a fault if those positions were traced from the input's length",
+    Because.MAY_BE_PAIRS: "that is a fault unless it is meant to be a table of pairs",
     Because.BOTH_REFUSE: "the same input fails in the reference too, so this is no fault of the export: {0}",
     Because.NOT_CONFIRMED: "no input that was tried showed it, but rare values may",
 }

@@ -1,6 +1,6 @@
 """Limits as a user states them: with --dim where that says them exactly or far more simply, and else with --where."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
@@ -150,31 +150,22 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
     return multiples
 
 
-def agreed_accepts(failures: Mapping[str, Fault], space: Space) -> dict[str, Accept | None]:
-    """For each failure that offers sizes, return flags under which no failure is left on the dims that they name.
+def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
+    """Return the one set of flags that all failures offer: no failure is left under it, and no numbers are in doubt.
 
-    So failures on the same dims all offer the same flags. They offer none if one of them shows under those too.
+    None if there is no such set, or if a failure that offers no sizes shows under it.
     """
-    offers = {name: fault.trigger.accept for name, fault in failures.items() if fault.trigger.accept}
-    unavoidable = [fault for fault in failures.values() if not fault.trigger.accept]
-    agreed: dict[str, Accept | None] = {}
-    for name, offer in offers.items():
-        joint = _joined_offers(_on_the_same_dims(offer, list(offers.values())), space)
-        if joint and any(_shows_under(joint, fault, space) for fault in unavoidable):
-            joint = None
-        agreed[name] = joint
-    return agreed
-
-
-def _on_the_same_dims(offer: Accept, offers: list[Accept]) -> list[Accept]:
-    """Return the offers that share a dim with this one, or with one that does."""
-    labels = offer.labels
-    while True:
-        related = [other for other in offers if other is offer or not labels.isdisjoint(other.labels)]
-        wider = labels.union(*(other.labels for other in related))
-        if wider == labels:
-            return related
-        labels = wider
+    offers = [fault.trigger.accept for fault in failures if fault.trigger.accept]
+    if not offers:
+        return None
+    if proof.sound_ranges:
+        stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}
+        offers += [Accept(proof.sound_ranges, {}), Accept(stated, {})]
+    joint = _joined_offers(offers, proof.space)
+    unavoidable = [fault.failing for fault in failures if not fault.trigger.accept]
+    if joint and any(joint.admits(proof.space.point(recipe)) for recipe in unavoidable):
+        return None
+    return joint
 
 
 def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
@@ -188,7 +179,8 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
             if shared is None:
                 return None
             joint.dims[label] = shared
-    joint = _with_formulas_as_ranges(joint)
+    in_order = {label: joint.dims[label] for label in space.dims if label in joint.dims}
+    joint = _with_formulas_as_ranges(Accept(in_order, joint.where))
     return _without_repetition(joint, space) if len(offers) > 1 else joint
 
 
@@ -226,15 +218,3 @@ def _without_repetition(accept: Accept, space: Space) -> Accept | None:
         is_shorter = len(shorter.comparisons) < len(limit.condition.comparisons)
         where[limit] = shorter.text(written_names(space)) if is_shorter else accept.where[limit]
     return Accept(accept.dims, where)
-
-
-def _shows_under(accept: Accept, fault: Fault, space: Space) -> bool:
-    """Whether a fault has to do with the dims of these flags, and its input is one that they let in."""
-    labels: set[str] = set()
-    if not fault.is_of_values:
-        labels.update(fault.dims)
-        if fault.trigger.rule:
-            labels.update(fault.trigger.rule.condition.variables)
-    if fault.symptom.kind == "batch_mixing" and space.batch:  # whatever the values, it takes several samples
-        labels.add(space.batch)
-    return not labels.isdisjoint(accept.labels) and accept.admits(space.point(fault.failing))

@@ -9,12 +9,14 @@ from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.graph_ties import paths_by_setting
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Declared, Port
 from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
+from hypothesis_onnx.semantics.cutoffs import find_cutoffs
 from hypothesis_onnx.semantics.reading import read_semantics
-from hypothesis_onnx.semantics.values import Semantics
+from hypothesis_onnx.semantics.values import Cutoff, Semantics
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.parsing import parse_size
@@ -78,6 +80,24 @@ class Proof:
         """The sizes at which no Reshape regroups the samples, where that is known to leave some."""
         whole = self.rows.flow.whole_rows if self.rows else TRUE
         return TRUE if whole == FALSE or not whole.variables <= self.least.keys() else whole
+
+    @cached_property
+    def cutoffs(self) -> list[Cutoff]:
+        """Where the graph reads only the start of a dim."""
+        return find_cutoffs(self._graph, self.space, self.analysis, self.rows) if self._graph else []
+
+    @property
+    def sound_ranges(self) -> dict[str, SizeSet]:
+        """For each dim at some of whose sizes the graph runs but seems to give wrong numbers, the other sizes."""
+        ranges = {cutoff.dim: SizeSet.of(cutoff.shortest or 1, cutoff.longest) for cutoff in self.cutoffs}
+        if self.rows and self.rows.pairings:
+            ranges[self.rows.dim] = SizeSet.of(1, 1)
+        return ranges
+
+    @property
+    def sound_sizes(self) -> Condition:
+        """The sizes at which the graph gives no reason to doubt its numbers."""
+        return self.whole_rows & all_of(sizes.condition(variable(dim)) for dim, sizes in self.sound_ranges.items())
 
     def semantics(self, usual: Recipe | None) -> Semantics:
         """Return what the checks must know of the inputs. `usual` is an input that is known to run."""

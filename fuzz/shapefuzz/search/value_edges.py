@@ -36,6 +36,7 @@ def at_edges(oracle: Oracle) -> Iterator[tuple[Recipe, frozenset[str]]]:
     edges = [edge.condition for edge in own_edges(oracle.variant, proof.analysis.edges)]
     if proof.rows:  # the sizes at which a node starts to mix the samples are edges too
         edges += [suspect.when for suspect in proof.rows.flow.suspects if suspect.when != TRUE]
+    edges += [at_least(variable(cutoff.dim), cutoff.longest + 1) for cutoff in oracle.variant.semantics.cutoffs]
     if not edges:
         return
     for base in oracle.bases:

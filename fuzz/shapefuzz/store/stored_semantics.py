@@ -22,6 +22,7 @@ def semantics_to_json(semantics: Semantics, graph: Graph) -> Any:
             layouts={name: layout for name, layout in batch.layouts.items() if name in graph.producer},
             picks=[name for name in batch.picks if name in graph.producer or name in batch.inputs],
             suspects=[name for name in batch.suspects if name in graph.nodes],
+            pairings=[pairing for pairing in batch.pairings if pairing.node in graph.nodes],
         )
     return msgspec.to_builtins(dataclasses.replace(semantics, batch=batch))
 

@@ -1,4 +1,4 @@
-"""Nodes at which the graph lets the rows of a batch affect each other, though no run has shown a wrong result."""
+"""Nodes that let rows affect each other or stop short of an input's end, though no run has shown a wrong result."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,11 +7,12 @@ from hypothesis_onnx.axes import Fate, How, Suspect
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.values import Cutoff
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.oracle import Oracle
-from shapefuzz.search.runlog import Results
+from shapefuzz.search.runlog import Results, showing
 
-_MIXING = "batch_mixing"
+_MIXING, _IGNORED = "batch_mixing", "ignored_input"
 # An output that has lost its rows tells more than one that still has them.
 _TELLING_FATES = (Fate.DROPS, Fate.FOLDS, Fate.KEEPS)
 
@@ -38,7 +39,7 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
     shown_to_mix = _outputs_shown_to_mix(results)
     # A model that ranks one batch against another, picks from a second list or draws at random means to.
     meant_to_mix = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
-    batches = _batches_that_ran(oracle, results, rows.dim)
+    batches = _ran_past(oracle, results, rows.dim, 1)
     operators_yielded = set()
     for suspect in rows.flow.suspects:
         node = graph.nodes[suspect.node]
@@ -55,6 +56,19 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
             output = min(fates, key=lambda name: _TELLING_FATES.index(fates[name]))
             operators_yielded.add(node.op_type)
             yield Unconfirmed(node.name, output, fates[output], example)
+
+
+def unconfirmed_cutoffs(oracle: Oracle, results: Results) -> Iterator[tuple[Cutoff, Recipe]]:
+    """Yield each traced cutoff that no run has confirmed, with the smallest input that ran and reaches past it.
+
+    The end of the input then gets to the outputs by another way, as through attention in front of an unrolled loop.
+    """
+    if not oracle.settings.wants(_IGNORED):
+        return
+    for cutoff in oracle.variant.semantics.cutoffs:
+        if cutoff.is_traced and not showing(results, (_IGNORED, cutoff.node)):
+            for example in _ran_past(oracle, results, cutoff.dim, cutoff.longest)[:1]:
+                yield cutoff, example
 
 
 def _outputs_shown_to_mix(results: Results) -> set[str | None]:
@@ -77,7 +91,7 @@ def _outputs_that_lost_rows(oracle: Oracle, results: Results, suspect: Suspect, 
     return outputs
 
 
-def _batches_that_ran(oracle: Oracle, results: Results, dim: str) -> list[Recipe]:
-    """The ordinary inputs of several rows that ran, the smallest first."""
+def _ran_past(oracle: Oracle, results: Results, dim: str, size: int) -> list[Recipe]:
+    """Return the ordinary inputs that ran with a dim over this size, the smallest first."""
     ran = [recipe for recipe, result in results.items() if result.ran and not oracle.space.unusual_input(recipe)]
-    return sorted((recipe for recipe in ran if recipe.sizes[dim] > 1), key=oracle.space.elements)
+    return sorted((recipe for recipe in ran if recipe.sizes[dim] > size), key=oracle.space.elements)

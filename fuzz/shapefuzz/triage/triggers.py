@@ -8,13 +8,13 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, any_of, at_least, equal
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.printing import subject_of
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
-from shapefuzz.core.faults import Fault, Trigger
+from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.rules import Accept, Limit, Rule, joined, limits_of, parts_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -47,6 +47,12 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
     broken = proof.broken_by(fault.failing)
     if broken and fault.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
         return Trigger(accept=_accept(inquiry, broken))
+    if fault.symptom.kind == "ignored_input":
+        return _of_cutoffs(inquiry, fault)
+    rows = proof.rows
+    if rows and fault.symptom.kind == "batch_mixing" and any(each.node == fault.symptom.node for each in rows.pairings):
+        # Whatever the values, every batch of several samples gets the extra axis.
+        return _of_rule(inquiry, _read_rule(proof, (Limit(at_most(variable(rows.dim), 1)),)), fault)
     if fault.passing is None:  # no rule can be found
         return Trigger(is_occasional=_is_occasional(inquiry, fault))
     if fault.warning:  # no rule on the sizes is worth seeking
@@ -60,12 +66,25 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
 def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
-    limits = _in_reading_order(group.limits, proof)
-    rule = Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
+    rule = _read_rule(proof, _in_reading_order(group.limits, proof))
     trigger = _of_rule(inquiry, rule, fault)
     if fault.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
+
+
+def _of_cutoffs(inquiry: Inquiry, fault: Fault) -> Trigger:
+    """Return the trigger of an input whose end is left out. The graph says from which size on it is."""
+    proof = inquiry.oracle.proof
+    cutoffs = [cutoff for cutoff in proof.cutoffs if cutoff.node == fault.symptom.node]
+    limits = tuple(Limit(at_most(variable(cutoff.dim), cutoff.longest)) for cutoff in cutoffs)
+    shortest = {cutoff.dim: cutoff.shortest for cutoff in cutoffs if cutoff.shortest}
+    return dataclasses.replace(_of_rule(inquiry, _read_rule(proof, limits), fault), shortest=shortest)
+
+
+def _read_rule(proof: Proof, limits: tuple[Limit, ...]) -> Rule:
+    """Return the rule for limits that were read from the graph. It is proved as far as the analysis is."""
+    return Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
 
 
 def _in_reading_order(parts: frozenset[Limit], proof: Proof) -> tuple[Limit, ...]:
@@ -278,13 +297,19 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]
     runs_at_one = [label for label in labels if {label: 1} in working]
     accept = _accept(inquiry, rule.limits)
+    withheld = None if accept else Withheld.REGROUPED
     if accept and _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
-        accept = None
+        accept, withheld = None, Withheld.UNJUDGED
     broadcasts = [label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)]
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     is_reused = any(_fixes_an_area(limit, labels, oracle.space) for limit in oracle.proof.limits)
     return Trigger(
-        rule, broadcasts=tuple(broadcasts), works=tuple(smallest_first), reuses_a_constant=is_reused, accept=accept
+        rule,
+        broadcasts=tuple(broadcasts),
+        works=tuple(smallest_first),
+        reuses_a_constant=is_reused,
+        accept=accept,
+        withheld=withheld,
     )
 
 
@@ -305,7 +330,7 @@ def _fixes_an_area(limit: Limit, labels: list[str], space: Space) -> bool:
 def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:
     """Return the sizes of these dims in each ordinary run that kept to the rule and had no failure of any kind."""
     space = inquiry.oracle.space
-    sound = rule.condition & inquiry.oracle.proof.whole_rows
+    sound = rule.condition & inquiry.oracle.proof.sound_sizes
     found = {}
     for recipe, result in inquiry.results.items():
         is_clear = result.status == "passed" and result.clears(kind)
@@ -316,7 +341,23 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
 
 
 def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
-    """Whether the flags admit sizes at which the check was asked, and could never tell. Those may be just as wrong."""
+    """Whether the flags admit sizes at which a check was asked, and could never tell. Those may be just as wrong.
+
+    It is the fault's own check that counts. For flags that choose the batch of a graph that may mix it, the check of
+    mixing counts too. Rows that are put into groups, as frames into clips, are no samples for that check to judge.
+    """
+    if _has_unjudged_sizes(inquiry, accept, kind):
+        return True
+    rows = inquiry.oracle.proof.rows
+    if rows is None or rows.dim not in accept.labels or rows.basis is Basis.GUESSED:
+        return False
+    may_mix = rows.flow.suspects and not rows.flow.groups_rows and not rows.pairings
+    can_be_asked = "batch_mixing" in inquiry.oracle.checks.kinds
+    return bool(may_mix) and can_be_asked and _has_unjudged_sizes(inquiry, accept, "batch_mixing")
+
+
+def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
+    """Whether one check was asked at some sizes that the flags admit, and never cleared them."""
     oracle = inquiry.oracle
     plain = [base.patterns for base in oracle.bases]
     cleared, unjudged = set(), set()

@@ -74,3 +74,5 @@ class AxisFlow:
     # Of the sizes at which the graph runs, those at which no Reshape is seen to cut through the axis.
     # FALSE if one does, and no such size is known.
     whole_rows: Condition
+    # A Reshape puts the rows into groups of a fixed size, so that a group is the sample. `whole_rows` allows that.
+    groups_rows: bool = False

@@ -132,6 +132,7 @@ class _Follower:
             places=_joined_places([last.places for last in lasts]),
             outputs=fates,
             whole_rows=self._joined_condition(wholes),
+            groups_rows=any(cut.makes_groups for first in firsts for cut in first.cuts),
         )
 
     def _unsure_nodes(self) -> set[str]:
@@ -190,7 +191,8 @@ class _Follower:
         if not cuts:
             return TRUE, first
 
-        whole = FALSE if last.cuts else all_of([*(cut.whole for cut in cuts), *_one_row_per_sample(first, last)])
+        harmful = [cut for cut in cuts if not cut.makes_groups]
+        whole = FALSE if last.cuts else all_of([*(cut.whole for cut in harmful), *_one_row_per_sample(first, last)])
         if all(cut.spares_one_row for cut in first.cuts):
             whole |= equal(self.dim, 1)
         fates = {name: last.fates[name] if fate is Fate.UNKNOWN else fate for name, fate in first.fates.items()}

@@ -20,6 +20,8 @@ class Cut(NamedTuple):
     whole: Condition
     # The result has an axis of the rows' number, so that a single row is in its right place.
     spares_one_row: bool = False
+    # It only puts whole rows into groups of a fixed size, as frames into clips. Any number of groups is then as sound.
+    makes_groups: bool = False
 
 
 class Cause:

@@ -10,8 +10,9 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.dim_kinds import is_once_per_input, passes_messages
+from hypothesis_onnx.semantics.pairings import find_pairings
 from hypothesis_onnx.semantics.state_pairs import KnownShapes
-from hypothesis_onnx.semantics.values import Batch, Quiet, RowLayout
+from hypothesis_onnx.semantics.values import Batch, Pairing, Quiet, RowLayout
 from hypothesis_onnx.shapes.sizes import variable
 
 
@@ -24,6 +25,7 @@ class BatchFlow:
     # The batch axis of each input that has one.
     axes: dict[str, int]
     flow: AxisFlow
+    pairings: tuple[Pairing, ...] = ()
 
 
 def follow_batch(graph: Graph, space: Space, analysis: Analysis) -> BatchFlow | None:
@@ -38,7 +40,7 @@ def follow_batch(graph: Graph, space: Space, analysis: Analysis) -> BatchFlow | 
         return None
     flow = follow_axis(graph, analysis, axes, variable(dim), space.free)
     if space.batch:
-        return BatchFlow(dim, space.batch_basis, axes, flow)
+        return BatchFlow(dim, space.batch_basis, axes, flow, tuple(find_pairings(graph, space, analysis, dim, flow)))
     has_rows = not {Fate.KEEPS, Fate.FOLDS, Fate.UNKNOWN}.isdisjoint(flow.outputs.values())
     # Rows that are taken apart and joined again are lost to the analysis, but the output still grows with them.
     shapes = KnownShapes(space, analysis)
@@ -70,6 +72,8 @@ def describe_batch(rows: BatchFlow, graph: Graph, space: Space) -> Batch:
     # Without a named batch, other leading dims are as much a guess as this one.
     others = [label for label, dim in space.dims.items() if dim.kind == "batch" and space.batch not in (None, label)]
     layouts = {name: _layout(place) for name, place in rows.flow.places.items()}
+    for pairing in rows.pairings:
+        layouts |= {name: RowLayout(axis) for name, axis in pairing.axes.items()}
     return Batch(
         basis=rows.basis,
         inputs={name: RowLayout(axis) for name, axis in rows.axes.items()},
@@ -79,6 +83,7 @@ def describe_batch(rows: BatchFlow, graph: Graph, space: Space) -> Batch:
         other_batches=sorted({name for label in others for name in space.inputs_of(label)} - rows.axes.keys()),
         suspects=[suspect.node for suspect in rows.flow.suspects],
         is_independent=rows.flow.is_independent,
+        pairings=list(rows.pairings),
     )
 
 

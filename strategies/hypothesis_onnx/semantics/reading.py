@@ -9,6 +9,7 @@ from hypothesis_onnx.inputs.space import Space, Tie
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.semantics import sequences
 from hypothesis_onnx.semantics.batch import BatchFlow, describe_batch
+from hypothesis_onnx.semantics.cutoffs import find_cutoffs
 from hypothesis_onnx.semantics.masks import find_padded_axes
 from hypothesis_onnx.semantics.state import find_state
 from hypothesis_onnx.semantics.values import Semantics
@@ -42,6 +43,7 @@ def read_semantics(
         signals=[name for name, role in space.roles.items() if role.kind == "real"],
         data_ranges=_data_ranges(space),
         usual_shapes=space.shapes(usual) if usual else {},
+        cutoffs=find_cutoffs(graph, space, analysis, rows),
     )
 
 

@@ -10,6 +10,11 @@ from hypothesis_onnx.basis import Basis
 _Value = TypeVar("_Value")
 # How one row of an input is made unlike its neighbours: all zeros, or half hidden by its mask.
 Quiet = Literal["silent", "short"]
+# What reads only the start of an axis: one node for each step of a traced loop, a Loop with a constant trip count,
+# the one window of a pool, or constant picks that need not have been traced.
+CutoffKind = Literal["unrolled", "loop", "window", "picks"]
+# What each sample is combined with: the filters of all samples, their indices, or their values by broadcasting.
+PairingKind = Literal["filters", "indices", "broadcast"]
 
 
 def _entries(mapping: Mapping[str, _Value], names: Collection[str]) -> dict[str, _Value]:
@@ -33,6 +38,20 @@ class RowLayout:
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """A node that combines each sample with every other, seemingly by accident, on the way to an output."""
+
+    node: str
+    kind: PairingKind
+    # The first of the two axes, in each value from the node to the outputs.
+    axes: dict[str, int]
+
+    @property
+    def may_be_meant(self) -> bool:
+        return self.kind == "broadcast"
+
+
+@dataclass(frozen=True)
 class Batch:
     """The axis along which samples should not affect each other."""
 
@@ -50,6 +69,7 @@ class Batch:
     suspects: list[str] = field(default_factory=list)
     # The graph proves that they cannot.
     is_independent: bool = False
+    pairings: list[Pairing] = field(default_factory=list)
 
     @property
     def axes(self) -> dict[str, int]:
@@ -169,6 +189,30 @@ class StatefulInterface:
 
 
 @dataclass(frozen=True)
+class Cutoff:
+    """A node takes account of only the start of a dim, though the graph runs on longer inputs too."""
+
+    # Of a series of picks, the last.
+    node: str
+    kind: CutoffKind
+    dim: str
+    # The largest size of the dim that is read to its end.
+    longest: int
+    # Below this size the graph runs too, but a step of the loop gets nothing, or an average is taken over empty places.
+    shortest: int | None
+    # The inputs that lead to the node, each with its axis for the dim.
+    axes: dict[str, int]
+    # How many entries are read of the node's own operand, and in how many steps.
+    reach: int
+    steps: int
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether it has a form that tracing gives. Other constant picks may be what the author wrote."""
+        return self.kind != "picks"
+
+
+@dataclass(frozen=True)
 class Semantics:
     """All that the checks must know of a model's inputs."""
 
@@ -183,6 +227,7 @@ class Semantics:
     data_ranges: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     # The shapes of an ordinary input that runs.
     usual_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    cutoffs: list[Cutoff] = field(default_factory=list)
 
     def within(self, inputs: Collection[str]) -> "Semantics":
         """Return what still holds for a part of the model that has only these inputs."""
@@ -197,4 +242,5 @@ class Semantics:
             signals=_members(self.signals, inputs),
             data_ranges=_entries(self.data_ranges, inputs),
             usual_shapes=_entries(self.usual_shapes, inputs),
+            cutoffs=[dataclasses.replace(cutoff, axes=_entries(cutoff.axes, inputs)) for cutoff in self.cutoffs],
         )

@@ -57,9 +57,11 @@ CACHED = """g (float[1, new, 4] x, float[1, past, 4] past_key) => (float[1, new,
 @pytest.mark.parametrize("words", CAUSES)
 def test_the_cause_is_named_and_kept(tmp_path, words):
     tried = try_model(tmp_path, CAUSES[words], min_dim=1, max_cases=400)
-    assert tried.failure.diagnosis.cause.removeprefix("in the example above, ").startswith(words)
-    assert "cause" in node_names(tried.reduced())
-    run_both_inputs(tried.case(), tried.failure.kind)
+    # A constant trip count also makes the model leave out the end of a longer input.
+    [failure] = [failure for failure in tried.report.failures if failure.kind != "ignored_input"]
+    assert failure.diagnosis.cause.removeprefix("in the example above, ").startswith(words)
+    assert "cause" in node_names(tried.reduced(failure))
+    run_both_inputs(tried.case(failure), failure.kind)
 
 
 def test_a_limit_on_cached_plus_new_tokens_is_said_as_their_sum(tmp_path):

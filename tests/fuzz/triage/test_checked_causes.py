@@ -222,5 +222,5 @@ def test_a_squeeze_that_stays_undone_is_blamed_on_the_pool_whose_window_was_trac
             else_branch = keep () => (kept) { kept = Identity(pooled) }>
         [classify] y = Gemm(row, $(4, 2))
     }"""
-    failure = try_model(tmp_path, text, dims={"time": "6.."}, max_cases=30, reduce_time=0).failure
+    failure = try_model(tmp_path, text, dims={"time": "6.."}, checks={"error"}, max_cases=30, reduce_time=0).failure
     assert (failure.node, failure.origin) == ("classify", "pool")

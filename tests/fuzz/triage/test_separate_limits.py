@@ -66,7 +66,7 @@ def test_windows_behind_a_baked_batch_are_offered_at_every_size_that_runs(tmp_pa
         [sum] y = Add(x, flat)
     }"""
     found = causes(try_model(tmp_path, text, **ERRORS))
-    assert {finding.diagnosis.accept for finding in found.values()} == {"--dim batch=1", "--dim length=4..:4"}
+    assert {finding.diagnosis.accept for finding in found.values()} == {"--dim batch=1 --dim length=4..:4"}
 
 
 def test_a_pad_with_traced_amounts_is_blamed_for_a_remainder(tmp_path):

@@ -45,6 +45,7 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     constants.stretched_to_constant,
     lost_axes.emptied,
     indices.baked_trip_count,
+    indices.unrolled_loop,
     indices.baked_strides,
     indices.end_of_table,
     indices.end_of_fused_table,

@@ -7,7 +7,7 @@ from hypothesis_onnx.ops import has_trait, rule_for
 from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
 from hypothesis_onnx.shapes.refusals import IndexOutside
 from hypothesis_onnx.shapes.tensors import Tensor
-from shapefuzz.core.causes import Cause, Why, facts
+from shapefuzz.core.causes import Cause, Why, cause_of_cutoff, facts
 from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast, input_tensors
 
@@ -114,6 +114,14 @@ def _place_of_stride(contrast: Contrast, product: onnx.NodeProto) -> int | None:
             continue
         if any(formula != 1 for formula in contrast.formulas(positions)):
             return place
+    return None
+
+
+def unrolled_loop(contrast: Contrast) -> Cause | None:
+    """Name the last step of an unrolled loop, if the failing node is that step and the input has too few for it."""
+    for cutoff in contrast.proof.cutoffs:
+        if cutoff.kind == "unrolled" and cutoff.node == contrast.node.name and cutoff.dim in contrast.changed_dims:
+            return cause_of_cutoff(cutoff)
     return None
 
 

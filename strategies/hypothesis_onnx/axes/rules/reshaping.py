@@ -94,7 +94,18 @@ def _place_after(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Pla
 def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
     """Describe a Reshape that may cut the rows, by the likeliest condition under which it keeps them whole."""
     whole = next((way for way in _ways_to_stay_whole(sizes, place, old, new) if not sizes.knows(~way)), FALSE)
-    return Cut(whole, spares_one_row=not sizes.is_disguised and sizes.dim in new)
+    return Cut(
+        whole,
+        spares_one_row=not sizes.is_disguised and sizes.dim in new,
+        makes_groups=_makes_groups(sizes, place, old, new),
+    )
+
+
+def _makes_groups(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> bool:
+    """Whether [batch, ...] becomes [batch / k, k, ...], with each row's own axes left as they are."""
+    if place != Place(0) or len(new) != len(old) + 1 or new[2:] != old[1:]:
+        return False
+    return sizes.has_dim(new[0]) and isinstance(new[1], int) and new[1] > 1
 
 
 def _ways_to_stay_whole(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Iterator[Condition]:

@@ -1,0 +1,278 @@
+"""Finds where a graph reads only the start of a dynamic axis, because tracing turned its length into a constant.
+
+A traced Python loop becomes one Gather or Slice for each step, and `max_pool1d(x, x.size(2))` gets a fixed kernel. A
+longer input still runs, but its end is left out. Three healthy habits look similar, and are no cutoff:
+
+- A head reads one position, such as the first token. That is a single pick, and a cutoff takes a series.
+- A model truncates its input to a maximum length. That is a single Slice, which no graph can tell from a traced one.
+- A window that slides with a stride drops a remainder. It has many windows, and a baked pool has only one.
+"""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import onnx
+
+from hypothesis_onnx.analysis import Analysis
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute, int_attribute
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.batch import BatchFlow
+from hypothesis_onnx.semantics.fixed_reads import FixedRead, fixed_reads, may_read_fixed_places, reach_of
+from hypothesis_onnx.semantics.values import Cutoff, CutoffKind
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least, at_most
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variable, variables
+from hypothesis_onnx.shapes.tensors import Shape
+
+# Smaller windows are the usual way to downsample, even where only one of them fits.
+_LEAST_BAKED_WINDOW = 4
+# Two picks may well be two special tokens, so it takes this many to be sure of a loop wherever it stands.
+_LEAST_SURE_STEPS = 3
+# The steps of a loop are compared over this many nodes.
+_COMPARED_NODES = 3
+
+
+class _Bound(NamedTuple):
+    """A node takes account of only the first `reach` entries along an axis of a value."""
+
+    node: str
+    kind: CutoffKind
+    value: str
+    axis: int
+    reach: int
+    steps: int = 1
+    # With fewer entries, the node works on some that are not there.
+    needs: int = 1
+
+
+def find_cutoffs(graph: Graph, space: Space, analysis: Analysis, rows: BatchFlow | None) -> list[Cutoff]:
+    """Return the first cutoff of each dim that can be longer than the graph reads.
+
+    The batch is left out, since rows that get lost show in the shapes of the outputs or in the check of mixing.
+    """
+    batch = rows.dim if rows and rows.basis is not Basis.GUESSED else None
+    finder = _Finder(graph, space, analysis, batch)
+    found: list[Cutoff] = []
+    with contextlib.suppress(TooComplexError):
+        for bound in (*finder.series(), *finder.baked_windows()):
+            if cutoff := finder.cutoff_for(bound):
+                found.append(cutoff)
+    first: dict[str, Cutoff] = {}
+    for cutoff in sorted(found, key=lambda each: (not each.is_traced, each.longest)):
+        first.setdefault(cutoff.dim, cutoff)
+    return list(first.values())
+
+
+class _Finder:
+    def __init__(self, graph: Graph, space: Space, analysis: Analysis, batch: str | None) -> None:
+        self._graph, self._space, self._analysis = graph, space, analysis
+        self._dims = {label for label, dim in space.dims.items() if label != batch and dim.kind != "cache"}
+
+    # Sizes.
+
+    def _shape(self, value: str) -> Shape:
+        """Return the shape of a value, or () unless all paths that compute it agree."""
+        shapes = {path.tensors[value].shape for path in self._analysis.paths if value in path.tensors}
+        return (shapes.pop() or ()) if len(shapes) == 1 else ()
+
+    def _dim_of(self, size: Size) -> str | None:
+        """Return the one dim that a size follows, if a cutoff of that dim would matter."""
+        names = variables(self._space.free(size))
+        return min(names) if len(names) == 1 and names <= self._dims else None
+
+    def _can_run(self, condition: Condition) -> bool:
+        """Whether the graph may run at some sizes that meet a condition."""
+        runs = self._space.free_condition(self._analysis.formula)
+        return not is_impossible(self._space.free_condition(condition), runs, self._space.least)
+
+    def cutoff_for(self, bound: _Bound) -> Cutoff | None:
+        """Tell a bound in terms of the inputs. None if no input that runs gets past it."""
+        space, size = self._space, self._shape(bound.value)[bound.axis]
+        dim = self._dim_of(size)
+        covered = size_set(space.free_condition(at_most(size, bound.reach))) if dim else None
+        if dim is None or not covered or covered.end is None:
+            return None
+        sources = self._graph.ancestors([bound.value], by_value=True)
+        axes = {axis.input: axis.position for axis in space.axes_of(dim) if axis.input in sources}
+        if not axes or not self._can_run(at_least(variable(dim), covered.end + 1)):
+            return None
+        too_short = size_set(space.free_condition(at_most(size, bound.needs - 1))) if bound.needs > 1 else None
+        shortest = None
+        if too_short and too_short.end is not None and self._can_run(at_most(variable(dim), too_short.end)):
+            shortest = min(too_short.end + 1, covered.end)
+        return Cutoff(bound.node, bound.kind, dim, covered.end, shortest, axes, bound.reach, bound.steps)
+
+    # Series of picks.
+
+    def series(self) -> Iterator[_Bound]:
+        """Yield each dynamic axis of which a series of constant picks reads the start."""
+        graph = self._graph
+        for value in list(graph.consumers):
+            by_axis: dict[int, list[FixedRead]] = {}
+            for read in self._fixed_reads(value):
+                by_axis.setdefault(read.axis, []).append(read)
+            for axis, reads in by_axis.items():
+                reach = reach_of(reads)
+                kind = self._kind_of_series(value, axis, reads) if reach else None
+                if reach and kind:
+                    last = max(reads, key=lambda read: max(span.stop for span in read.spans))
+                    spans = {span for read in reads for span in read.spans}
+                    needs = 1 if kind == "picks" else max(span.start for span in spans) + 1
+                    yield _Bound(last.node.name, kind, value, axis, reach, len(spans), needs)
+
+    def _fixed_reads(self, value: str) -> Iterator[FixedRead]:
+        """Yield the reads at constant positions along those axes of a value that follow a dim."""
+        for node, slot in self._graph.consumers.get(value, ()):
+            if slot != 0 or not may_read_fixed_places(node):
+                continue
+            shape = self._shape(value)
+            if all(isinstance(size, int) for size in shape):
+                return
+            for read in fixed_reads(self._graph, node, len(shape)):
+                if self._dim_of(shape[read.axis]):
+                    yield read
+
+    def _kind_of_series(self, value: str, axis: int, reads: list[FixedRead]) -> CutoffKind | None:
+        """Say whether some reads are the steps of a loop, or other picks that leave out the rest, or harmless."""
+        if any(read.is_in_a_loop for read in reads):
+            return "loop"
+        is_loop = self._are_alike(reads)
+        if is_loop and len(reads) >= _LEAST_SURE_STEPS:
+            return "unrolled"
+        dim = self._dim_of(self._shape(value)[axis])
+        if not self._is_read_only_by(value, reads) or not self._keeps_positions_apart(value, dim):
+            return None
+        if is_loop:
+            return "unrolled"
+        # Slices that overlap are views of one truncated input.
+        slices = sorted(
+            {span for read in reads if read.node.op_type == "Slice" for span in read.spans}, key=lambda span: span.start
+        )
+        overlap = any(earlier.stop > later.start for earlier, later in itertools.pairwise(slices))
+        return None if overlap else "picks"
+
+    def _is_read_only_by(self, value: str, reads: list[FixedRead]) -> bool:
+        """Whether nothing else sees the elements of a value."""
+        graph = self._graph
+        if graph.aliases.get(value) or any(output.name == value for output in graph.model.graph.output):
+            return False
+        readers = {read.reader for read in reads}
+        return all(node.name in readers or node.op_type in SHAPE_READERS for node, _ in graph.consumers[value])
+
+    def _keeps_positions_apart(self, value: str, dim: str | None) -> bool:
+        """Whether nothing on the way to a value gathers the whole axis into its first positions, as attention does."""
+        graph = self._graph
+        sources = self._space.inputs_of(dim or "")
+        for name in graph.ancestors([value], by_value=True) & graph.descendants(sources, by_value=True):
+            node = graph.producer.get(name)
+            if node is None:
+                continue
+            if has_trait(node, "attends") or has_trait(node, "recurrent") or has_trait(node, "runs subgraph"):
+                return False
+            if sum(self._dim_of(size) == dim for size in self._shape(name)) != 1:
+                return False
+        return True
+
+    def _are_alike(self, reads: list[FixedRead]) -> bool:
+        """Whether most picks go through nodes of their own that do the same, with the same weights.
+
+        The first step of a loop often differs, since what it does with the initial state was folded away.
+        """
+        treatments = {}
+        for read in reads:
+            if first := self._next_computation(read.node):
+                treatments[first.name] = self._treatment(first)
+        commonest = max(Counter(treatments.values()).values(), default=0)
+        return commonest >= max(2, len(reads) // 2)
+
+    def _next_computation(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
+        """Return the first node that computes something from this one's result."""
+        while True:
+            users = [user for user, _ in self._graph.consumers.get(node.output[0], ())]
+            users = [user for user in users if user.output and user.op_type not in SHAPE_READERS]
+            if not users:
+                return None
+            node = users[0]
+            if not any(has_trait(node, trait) for trait in ("rearranges", "casts", "copies")):
+                return node
+
+    def _treatment(self, first: onnx.NodeProto) -> Hashable:
+        """Describe the operators from a node on, up to the first that has weights, and those weights."""
+        operators: list[str] = []
+        node: onnx.NodeProto | None = first
+        while node and len(operators) < _COMPARED_NODES:
+            operators.append(node.op_type)
+            weights = tuple(filter(None, map(self._weight_key, node.input)))
+            if weights and has_trait(node, "multiplies"):
+                return tuple(operators), weights
+            node = self._next_computation(node)
+        return tuple(operators)
+
+    def _weight_key(self, name: str) -> Hashable:
+        """Return what is equal for two uses of one constant, or None for a computed value."""
+        graph = self._graph
+        while name in graph.producer and has_trait(graph.producer[name], "copies"):
+            name = graph.producer[name].input[0]
+        numbers = graph.constant(name)
+        if numbers is not None:
+            return numbers.tobytes()
+        return name if name in graph.tensors else None
+
+    # Pools.
+
+    def baked_windows(self) -> Iterator[_Bound]:
+        """Yield each axis along which only the first window of a pool is ever used."""
+        pools = [node for node in self._graph.model.graph.node if _is_pool(node)]
+        single: list[tuple[_Bound, list[int]]] = []
+        sliding = []
+        for pool in pools:
+            kernel = list(attribute(pool, "kernel_shape"))
+            for bound in self._first_windows(pool, kernel):
+                if self._has_one_window(pool, bound.axis):
+                    single.append((bound, kernel))
+                else:
+                    sliding.append((bound.axis, kernel))
+        for bound, kernel in single:
+            if (bound.axis, kernel) not in sliding:  # otherwise it is the last of several stages that downsample
+                yield bound
+
+    def _first_windows(self, pool: onnx.NodeProto, kernel: list[int]) -> Iterator[_Bound]:
+        """Yield how far a pool's first window reaches, along each dynamic axis on which it is large."""
+        shape = self._shape(pool.input[0])
+        if len(shape) != len(kernel) + 2 or len(self._shape(pool.output[0])) != len(shape):
+            return
+        for axis, span in enumerate(kernel, 2):
+            if span >= _LEAST_BAKED_WINDOW and self._dim_of(shape[axis]):
+                # Some kernels divide by the size of the window, even where the input is smaller.
+                counts_empty_places = bool(int_attribute(pool, "count_include_pad"))
+                yield _Bound(pool.name, "window", pool.input[0], axis, span, needs=span if counts_empty_places else 1)
+
+    def _has_one_window(self, pool: onnx.NodeProto, axis: int) -> bool:
+        """Whether the graph runs only where the pool has one window along an axis, or reads only the first."""
+        result = pool.output[0]
+        firsts = [read for read in self._fixed_reads(result) if read.axis == axis and read.spans == (range(1),)]
+        if firsts and self._is_read_only_by(result, firsts):
+            return True
+        has_several = at_least(self._shape(result)[axis], 2)
+        return has_several != TRUE and not self._can_run(has_several)
+
+
+def _is_pool(node: onnx.NodeProto) -> bool:
+    """Whether this is a pool as tracing writes one for a whole axis: with no padding, and no gaps in its window."""
+    if not has_trait(node, "slides window") or has_trait(node, "convolves") or not node.input or not node.output:
+        return False
+    kernel, pads, dilations = (
+        attribute(node, "kernel_shape"),
+        attribute(node, "pads", []),
+        attribute(node, "dilations", []),
+    )
+    if not all(isinstance(each, list) for each in (kernel, pads, dilations)) or int_attribute(node, "ceil_mode"):
+        return False
+    pads_by_itself = attribute(node, "auto_pad") in (b"SAME_UPPER", b"SAME_LOWER")
+    return not any(pads) and set(dilations) <= {1} and not pads_by_itself
