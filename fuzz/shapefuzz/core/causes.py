@@ -35,6 +35,9 @@ class Why(Enum):
     OVERFLOWS = auto()  # the number, its type, the limit of that type
     SMALLER_THAN_KERNEL = auto()  # its input, the kernel
     FEWER_THAN_K = auto()  # k, the size of the axis
+    ROTATES_TOO_MUCH = auto()  # the entries to rotate, the size of a head
+    PER_COLUMN_CONSTANT = auto()  # the constant's name, its length, the number of columns
+    FAILS_ONCE_OPTIMISED = auto()
     REFLECTS_TOO_MUCH = auto()  # its input
     DROPS_TRACED_AXIS = auto()  # its input, the axis
     DOES_NOT_DIVIDE = auto()  # the size, the divisor

@@ -73,6 +73,12 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} asks for the best {0} of only {1}",
         "take the smaller of k and the size of that axis, with a Min, and do so wherever else k is used",
     ),
+    Why.ROTATES_TOO_MUCH: ("{node} is set to rotate {0} entries of each head, but a head has only {1}", ""),
+    Why.PER_COLUMN_CONSTANT: ("{node} has the constant {0!r} for {1} columns, but this input gives it {2}", ""),
+    Why.FAILS_ONCE_OPTIMISED: (
+        "{node} takes this input as it is written, and fails only once the runtime's optimiser has rewritten the graph",
+        "lower the session's graph_optimization_level",
+    ),
     Why.REFLECTS_TOO_MUCH: ("{node} pads {0} by mirroring it, which needs each axis to be longer than its padding", ""),
     Why.DROPS_TRACED_AXIS: (
         "{node} is told to drop axis {1} of {0}, but only an axis of size 1 can be dropped",

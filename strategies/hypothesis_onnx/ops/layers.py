@@ -13,7 +13,14 @@ from hypothesis_onnx.ops.values import attention_mask, defined_for, index_into, 
 from hypothesis_onnx.shapes.conditions import all_of, any_of, at_least, at_most, equal, truth
 from hypothesis_onnx.shapes.guards import Reason
 from hypothesis_onnx.shapes.node import Marks, Node, UnsupportedError, same_shape
-from hypothesis_onnx.shapes.refusals import IndexOutside, NotDivisible, WrongShape, WrongState, WrongWidth
+from hypothesis_onnx.shapes.refusals import (
+    IndexOutside,
+    NotDivisible,
+    RotatesTooMuch,
+    WrongShape,
+    WrongState,
+    WrongWidth,
+)
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable, product
 from hypothesis_onnx.shapes.tensors import Shape, Tensor, UnknownError, replaced
 
@@ -355,7 +362,8 @@ def rotary_embedding(
     """Keep the shape. The tables have a row for each position, or without positions one for each sample and step."""
     batch, _, length, size = by_heads(node, data, node.get("num_heads"))
     node.require(same_shape(cosines.dims, sines.dims))
-    node.require(at_least(size, node.get("rotary_embedding_dim", 0)))
+    rotated = node.get("rotary_embedding_dim", 0)
+    node.require(at_least(size, rotated), why=RotatesTooMuch(rotated, size))
     node.unsure_if(~equal(2 * cosines.dims[-1], node.get("rotary_embedding_dim") or size))
     if positions:
         node.require_shape(positions, batch, length)

@@ -50,6 +50,14 @@ class FewerThanK(Refusal):
 
 
 @dataclass(frozen=True)
+class RotatesTooMuch(Refusal):
+    """A rotary embedding is told to rotate more entries than a head has."""
+
+    rotated: Size
+    size: Size
+
+
+@dataclass(frozen=True)
 class PartsMisfit(Refusal):
     """The parts of a split do not add up to the size of the axis."""
 

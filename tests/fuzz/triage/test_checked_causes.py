@@ -224,3 +224,27 @@ def test_a_squeeze_that_stays_undone_is_blamed_on_the_pool_whose_window_was_trac
     }"""
     failure = try_model(tmp_path, text, dims={"time": "6.."}, checks={"error"}, max_cases=30, reduce_time=0).failure
     assert (failure.node, failure.origin) == ("classify", "pool")
+
+
+def test_a_head_that_is_shorter_than_its_rotated_part(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 23]>
+    g (float[1, 3, 1, size] x) => (y) { y = RotaryEmbedding <rotary_embedding_dim = 6> (x, $(1, 1, 3), $(1, 1, 3)) }"""
+    cause = try_model(tmp_path, text, min_dim=1, max_cases=20, reduce_time=0).failure.diagnosis.cause
+    assert "is set to rotate 6 entries of each head, but a head has only" in cause
+
+
+def test_scales_for_another_number_of_columns(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 20, "com.microsoft": 1]>
+    g (uint8[2, 4] left, uint8[4, n] right) => (y) {
+        y = com.microsoft.MatMulIntegerToFloat(left, right, $1.0, scales)
+    }"""
+    tried = try_model(tmp_path, build(text, scales=(5,)), dims={"n": "5..9"}, max_cases=20, reduce_time=0)
+    assert "has the constant 'scales' for 5 columns, but this input gives it 6" in tried.failure.diagnosis.cause
+
+
+def test_an_error_that_only_the_fused_node_raises_is_put_down_to_the_optimiser(tmp_path):
+    text = """g (float[1, 2, n] x, float[1, 2, n] skip) => (float[1, 2, n] y) {
+        both = Add(x, skip)  y = LayerNormalization(both, $[2.0], $[0.5])
+    }"""
+    cause = try_model(tmp_path, text, min_dim=1, max_cases=20, reduce_time=0).failure.diagnosis.cause
+    assert cause.endswith("fails only once the runtime's optimiser has rewritten the graph")

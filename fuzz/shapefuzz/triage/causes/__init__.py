@@ -49,7 +49,9 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     indices.baked_strides,
     indices.end_of_table,
     indices.end_of_fused_table,
+    constants.one_for_each_column,
     refusals.own_reason,
+    refusals.only_once_optimised,
 )
 # A graph that does not load may be malformed anywhere, so only the node that the runtime names is looked at.
 _FOR_A_LOAD_ERROR: tuple[Finder, ...] = (reshapes.bad_wildcard, misfits.constant_operand, refusals.own_reason)
@@ -69,7 +71,12 @@ _FOR_MIXING: tuple[Finder, ...] = (
     mixing.regrouped_rows,
     mixing.moved_batch,
 )
-_FOR_ANY_OTHER: tuple[Finder, ...] = (stale_shapes.false_stored_shape, lost_axes.nothing_selected, lost_axes.emptied)
+_FOR_ANY_OTHER: tuple[Finder, ...] = (
+    stale_shapes.false_stored_shape,
+    lost_axes.nothing_selected,
+    lost_axes.emptied,
+    constants.one_for_each_column,
+)
 # The checks of these kinds run inputs of their own, so the shapes under the failing input explain nothing.
 _WITH_OWN_INPUTS = ("padding_sensitive", "step_mismatch")
 # Here the node did not return either, but it gave no reason.

@@ -2,6 +2,8 @@
 
 import onnx
 
+from hypothesis_onnx.model.graph import int_attribute
+from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.periodic import PeriodicSet, size_set
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable
 from shapefuzz.core.causes import Cause, Why
@@ -77,3 +79,21 @@ def _is_stretched(given: Shape, usual: Shape, constant: Shape, made: Shape) -> b
         if size != result_size and not (size == 1 and usual_size == constant_size == result_size):
             return False
     return True
+
+
+def one_for_each_column(contrast: Contrast) -> Cause | None:
+    """Name a quantised product whose scales, zero points or bias are for another number of columns than it gets."""
+    node = contrast.node
+    is_product = has_trait(node, "quantised") and has_trait(node, "multiplies matrices")
+    if not is_product or not contrast.symptom.STOPS_A_TRACE or int_attribute(node, "transB"):
+        return None
+    matrices = [name for name in node.input if len(contrast.shape(name) or ()) >= 2]
+    if len(matrices) != 2:
+        return None
+    shape, usual = contrast.shape(matrices[1]), contrast.passing_shape(matrices[1])
+    if not shape or not usual or usual[-1] in (1, shape[-1]):
+        return None
+    for name in node.input:
+        if not contrast.is_fed(name) and contrast.shape(name) == usual[-1:]:
+            return Cause(Why.PER_COLUMN_CONSTANT, node.name, (name, usual[-1], shape[-1]))
+    return None

@@ -1,4 +1,4 @@
-"""Causes that are simply the reason which a node's size rule gives for refusing its operands."""
+"""Causes that are simply the reason which a node's size rule gives for refusing its operands, or that it gives none."""
 
 from hypothesis_onnx.shapes import refusals
 from shapefuzz.core.causes import Cause, Why, facts
@@ -16,6 +16,16 @@ def overflow(contrast: Contrast) -> Cause | None:
     return Cause(Why.OVERFLOWS, refusal.source, facts(refusal.number, refusal.type_name, refusal.limit))
 
 
+def only_once_optimised(contrast: Contrast) -> Cause | None:
+    """Name a node that its size rule lets pass, if the input runs with optimisation off and fails again with it on."""
+    variant, feed = contrast.oracle.variant, contrast.failing_feed
+    if contrast.symptom.kind != "error" or contrast.has_empty_input or contrast.failing.refusals:
+        return None
+    if not variant.run(feed, optimise=False).ok or variant.run(feed).ok:
+        return None
+    return Cause(Why.FAILS_ONCE_OPTIMISED, contrast.node.name)
+
+
 def own_reason(contrast: Contrast) -> Cause | None:
     """Name the failing node itself, if its reason says more than that its operands disagree."""
     node = contrast.node
@@ -26,6 +36,8 @@ def own_reason(contrast: Contrast) -> Cause | None:
             return Cause(Why.SMALLER_THAN_KERNEL, node.name, facts(shape, window))
         case refusals.FewerThanK(k, size):
             return Cause(Why.FEWER_THAN_K, node.name, facts(k, size))
+        case refusals.RotatesTooMuch(rotated, size):
+            return Cause(Why.ROTATES_TOO_MUCH, node.name, facts(rotated, size))
         case refusals.ReflectsTooMuch(shape, _):
             return Cause(Why.REFLECTS_TOO_MUCH, node.name, facts(shape))
         case refusals.SqueezesLongAxis(shape, axes):
