@@ -70,6 +70,8 @@ class Trigger:
     works: tuple[Mapping[str, int], ...] = ()
     # Several shapes run because they have the same area, so a constant that was made for one serves the others too.
     reuses_a_constant: bool = False
+    # That constant is a grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
+    has_baked_grid: bool = False
     accept: Accept | None = None
     withheld: Withheld | None = None
     # For each dim that is cut off, the size below which the same node works on entries that are not there.

@@ -163,6 +163,8 @@ def _note(fault: Fault) -> str | None:
         return f"it comes and goes: it showed in {shown} of {tries} fresh processes"
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
+    if fault.trigger.has_baked_grid:
+        return "a constant grid of coordinates fits only one shape; others with as many cells run, but are not offered"
     if fault.trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
         return f"results are also in doubt when {short}, since the node then works on entries that are not there"

@@ -21,6 +21,7 @@ from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
 from shapefuzz.search.accepting import accept_for, only_broadcasts
 from shapefuzz.search.proof import Proof
+from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
@@ -293,21 +294,24 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
     oracle, symptom = inquiry.oracle, fault.symptom
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
-    working = _sizes_that_work(inquiry, rule, symptom.kind, labels)
+    has_fixed_area = any(_fixes_an_area(limit, labels, oracle.space) for limit in oracle.proof.limits)
+    grid = traced_row_length(oracle) if has_fixed_area else None
+    sound = Rule((*rule.limits, grid), rule.basis) if grid else rule
+    working = _sizes_that_work(inquiry, sound, symptom.kind, labels)
     examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]
     runs_at_one = [label for label in labels if {label: 1} in working]
-    accept = _accept(inquiry, rule.limits)
+    accept = _accept(inquiry, sound.limits)
     withheld = None if accept else Withheld.REGROUPED
     if accept and _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
     broadcasts = [label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)]
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
-    is_reused = any(_fixes_an_area(limit, labels, oracle.space) for limit in oracle.proof.limits)
     return Trigger(
         rule,
         broadcasts=tuple(broadcasts),
         works=tuple(smallest_first),
-        reuses_a_constant=is_reused,
+        reuses_a_constant=has_fixed_area and grid is None,
+        has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,
     )

@@ -1,6 +1,10 @@
 """An accept line offers no size with a failure or with unchecked results, and says why it offers none."""
 
+import numpy as np
+import pytest
+
 from shapefuzz.core.targets import parse_target
+from support.building import build
 from support.trying import try_model
 
 QUICK = {"max_cases": 40, "reduce_time": 0, "min_dim": 1}
@@ -41,3 +45,25 @@ def test_any_number_of_whole_groups_is_offered(tmp_path):
         clips = Reshape(x, $[-1, 4, 3])  y = ReduceMean <keepdims = 0> (clips, $[1])
     }"""
     assert try_model(tmp_path, text, **QUICK).failure.diagnosis.accept == "--dim batch=4..:4"
+
+
+def flattened_picture_plus(table):
+    text = """g (float[1, 2, height, width] x) => (float[1, cells, 2] y) {
+        flat = Reshape(x, $[1, 2, -1])  cells = Transpose <perm = [0, 2, 1]> (flat)  y = Add(cells, table)
+    }"""
+    return build(text, table=np.asarray(table, np.float32)[None])
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["x first", "y first"])
+def test_a_baked_grid_is_offered_only_in_the_shape_that_it_was_made_for(tmp_path, order):
+    grid = [(8 * x + 4, 8 * y + 4)[::order] for y in range(3) for x in range(5)]
+    said = try_model(tmp_path, flattened_picture_plus(grid), **QUICK).failure.diagnosis
+    assert "width == 5" in said.accept or "--dim width=5" in said.accept
+    assert "a constant grid of coordinates fits only one" in said.caveat
+
+
+def test_a_learnt_table_is_offered_in_every_shape_of_its_area(tmp_path):
+    table = np.random.default_rng(0).normal(size=(15, 2))
+    said = try_model(tmp_path, flattened_picture_plus(table), **QUICK).failure.diagnosis
+    assert "width=" not in said.accept and "width ==" not in said.accept
+    assert said.caveat is None

@@ -1,0 +1,76 @@
+"""Finds the one shape of picture that a constant grid of coordinates was traced for.
+
+A detector's grid of 3 x 5 cells is flattened to 15 rows, so the graph also runs on 5 x 3 cells, and then gives wrong
+boxes. The numbers in the grid show how long its rows are: the x coordinate rises in equal steps, and starts again.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from hypothesis_onnx.model.graph import Array
+from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.conditions import equal
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import Size, variables
+from shapefuzz.core.rules import Limit
+from shapefuzz.search.oracle import Oracle
+
+# A cell has two coordinates, or the four of a box. A wider table was learnt, and is not worth reading.
+_MOST_COLUMNS = 4
+# How far two steps of a coordinate may differ, as a share of the step. Half precision rounds them.
+_UNEVENNESS = 0.05
+
+
+def traced_row_length(oracle: Oracle) -> Limit | None:
+    """Return the limit that keeps a picture's rows as long as those of a constant grid, if there is one."""
+    proof, variant = oracle.proof, oracle.variant
+    for guard in proof.analysis.guards:
+        node = variant.graph.nodes.get(guard.node)
+        if node is None or not has_trait(node, "broadcasts") or len(guard.condition.variables) < 2:
+            continue
+        constants = [name for name in node.input if name in variant.graph.tensors]
+        fed = [name for name in node.input if name in variant.fed_values]
+        cells = _cells_in_a_row(oracle, fed[0]) if constants and fed else None
+        if cells is None:
+            continue
+        dims = variant.graph.tensors[constants[0]].dims
+        if not dims or not 0 < math.prod(dims) <= _MOST_COLUMNS * max(dims):
+            continue
+        for length in _row_lengths(variant.weight(constants[0])):
+            if not is_impossible(equal(cells, length), proof.runs, proof.least):
+                return Limit(equal(cells, length))
+    return None
+
+
+def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":
+    """Follow a flattened picture back to where it had two sides, and return the size of the inner one."""
+    graph, space = oracle.variant.graph, oracle.space
+    sides = space.dims.keys() - {space.batch}
+    tensors = oracle.proof.analysis.paths[0].tensors
+    while value in tensors:
+        sizes = [space.free(size) for size in tensors[value].shape or ()]
+        along_a_side = [size for size in sizes if len(variables(size)) == 1 and variables(size) <= sides]
+        if len({variables(size) for size in along_a_side}) == len(along_a_side) == 2:
+            return along_a_side[1]
+        value = next((name for name in graph.operands(value) if name in oracle.variant.data_values), "")
+    return None
+
+
+def _row_lengths(grid: Array) -> Iterator[int]:
+    """Yield the number of cells in a row by each column that counts up and starts again, the fastest column first."""
+    cells_first = np.moveaxis(grid.astype(np.float64), int(np.argmax(grid.shape)), 0)
+    found = []
+    for column in cells_first.reshape(len(cells_first), -1).T:
+        # With several anchors in a cell, each coordinate is repeated.
+        changes = np.flatnonzero(np.diff(column)) + 1
+        coordinates = column[[0, *changes]]
+        steps = np.diff(coordinates)
+        falls = np.flatnonzero(steps < 0)
+        if not falls.size or not falls[0] or coordinates[falls[0] + 1] != coordinates[0]:
+            continue
+        if np.allclose(steps[: falls[0]], steps[0], rtol=_UNEVENNESS, atol=0):
+            found.append((int(changes[0]), int(falls[0]) + 1))
+    for _, length in sorted(found):
+        yield length
