@@ -24,6 +24,7 @@ from shapefuzz.compare.relations import (
     Comparer,
     Difference,
     Incomparable,
+    is_alike_along,
     judged_outputs,
     nothing_to_judge,
 )
@@ -298,7 +299,7 @@ class _Trial:
             names = [name for name in names if name not in carried] or names
         is_likeliest = (scheme.real, scheme.hidden) == self._along.marks[0]
         # A mask that is read the wrong way round may blank every result, and so leave nothing to differ.
-        if not any(is_likeliest or len(np.unique(alone[name])) > 1 for name in names):
+        if not any(is_likeliest or not is_alike_along(alone[name].ravel(), 0) for name in names):
             raise Incomparable
         return names
 

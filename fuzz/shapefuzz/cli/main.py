@@ -21,8 +21,6 @@ from shapefuzz.core.stopping import INTERRUPTED_STATUS, Interrupted, exit_on_sig
 from shapefuzz.version import __version__
 
 _COULD_NOT_TEST = 2
-# Formulas and graphs are many small objects that live long, so collecting often finds nothing.
-_YOUNG_OBJECTS = 100_000
 # A worker's reply must not wait long for a thread that is importing. Python's default is longer than most cases take.
 _SWITCH_SECONDS = 0.0003
 
@@ -55,7 +53,6 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the worker's cores
     if not sys.warnoptions:  # NumPy warns of every overflow, and a fuzzer meets many
         warnings.simplefilter("ignore", RuntimeWarning)
-    gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(_SWITCH_SECONDS)
     status = _status()
     gc.freeze()  # nothing is left that is worth a last collection

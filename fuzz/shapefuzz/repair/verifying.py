@@ -279,7 +279,7 @@ def _scale_of_each_element(wanted: Array) -> Array:
     """
     magnitudes = np.nan_to_num(np.abs(wanted).astype(np.float64), nan=0, posinf=0)
     ordinary = magnitudes[(magnitudes > 0) & (magnitudes < LEAST_MASK)]
-    median = np.median(ordinary) if ordinary.size else 1.0
+    median = np.sort(ordinary)[ordinary.size // 2] if ordinary.size else 1.0
     scale: Array = magnitudes + median
     return scale
 

@@ -47,10 +47,13 @@ def default_limit(jobs: int) -> int:
 
 def free_bytes(root: Path = Path("/")) -> int:
     """The memory that can still be taken, on this machine and within the limit of any container around us."""
-    free = [int(psutil.virtual_memory().available)]
+    machine = psutil.virtual_memory()
+    free = [int(machine.available)]
     for group, files in _control_groups(root):
         with contextlib.suppress(OSError, ValueError):  # a group without a limit has no such file, or says "max"
-            free.append(_free_in(group, files))
+            limit = int((group / files.limit).read_text())
+            if limit < machine.total:
+                free.append(limit - _used_in(group, files))
     return max(0, min(free))
 
 
@@ -70,13 +73,12 @@ def _control_groups(root: Path) -> list[tuple[Path, _CgroupFiles]]:
     return groups
 
 
-def _free_in(group: Path, files: _CgroupFiles) -> int:
-    """Return the bytes that are left under one control group's limit. Cached files count as free."""
-    limit = int((group / files.limit).read_text())
+def _used_in(group: Path, files: _CgroupFiles) -> int:
+    """Return the bytes that one control group uses. Cached files do not count."""
     usage = int((group / files.usage).read_text())
     statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
     cached = sum(int(statistics.get(name, 0)) for name in files.cache)
-    return limit - usage + cached
+    return usage - cached
 
 
 def own_bytes(process: psutil.Process) -> int:

@@ -13,7 +13,7 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.ops import has_trait
-from hypothesis_onnx.shapes.sizes import Size, evaluate, has_unknown
+from hypothesis_onnx.shapes.sizes import Expr, Size, evaluate, has_unknown
 from shapefuzz.core.settings import Settings
 
 # With no flags: how long a search may take, and the estimated seconds of the largest case that need not be run.
@@ -40,10 +40,20 @@ class Workload(NamedTuple):
     memory: int
 
 
-class _Terms(NamedTuple):
-    """Of one path: seconds for each element of each shape, and the weights of the nodes whose shapes are unknown."""
+# The axes of a shape whose sizes vary.
+_Axes = tuple[Expr, ...]
 
-    known: dict[tuple[Size, ...], float]
+
+class _Terms(NamedTuple):
+    """What the nodes of one path cost. Shapes that differ only in their fixed sizes are counted together."""
+
+    # The seconds that are spent on all such shapes, if each axis that varies has a size of 1.
+    seconds: dict[_Axes, float]
+    # The most elements that a computed float has then. Those whose sizes the data decide are left out.
+    elements: dict[_Axes, int]
+    # Each size that stands in these shapes.
+    sizes: frozenset[Expr]
+    # How many nodes have an unknown shape, and how many weights those multiply by.
     unknown_nodes: int
     unknown_weights: int
 
@@ -86,28 +96,25 @@ class Workloads:
         paths = self._analysis.paths
         terms = self._terms[next((path for path in paths if path.condition.holds(point)), paths[0])]
         values = defaultdict(lambda: _UNKNOWN_SIZE, point)
-        sizes = {size: _value(size, values) for size in {size for shape in terms.known for size in shape}}
-        counts = {shape: math.prod(sizes[size] for size in shape) for shape in terms.known}
-        seconds = self._fixed + _FED_ELEMENT * elements + sum(terms.known[s] * count for s, count in counts.items())
+        sizes = {size: _value(size, values) for size in terms.sizes}
+        seconds = self._fixed + _FED_ELEMENT * elements
+        largest = 0
+        for axes, seconds_each in terms.seconds.items():
+            count = math.prod([sizes[size] for size in axes])
+            seconds += seconds_each * count
+            largest = max(largest, terms.elements.get(axes, 0) * count)
         steps = math.prod(sorted(max(1, size) for size in recipe.sizes.values())[-2:])
         seconds += _UNKNOWN_GROWTH * _ELEMENT * terms.unknown_nodes * min(elements, steps)
         seconds += _UNKNOWN_GROWTH * _PRODUCT * terms.unknown_weights * max(recipe.sizes.values(), default=1)
-        largest = max((counts[shape] for shape in self._values & counts.keys()), default=0)
         return Workload(seconds, feed_bytes(self._space, recipe) + _FLOAT_BYTES * largest)
-
-    @cached_property
-    def _values(self) -> set[tuple[Size, ...]]:
-        """The shapes of the floats that are computed, where no data decide them."""
-        tensors = (tensor for path in self._analysis.paths for tensor in path.tensors.values())
-        shapes = {tensor.shape for tensor in tensors if tensor.element_type == onnx.TensorProto.FLOAT}
-        return {s for s in shapes if s and not all(isinstance(n, int) for n in s) and not any(map(has_unknown, s))}
 
     @cached_property
     def _terms(self) -> dict[Path, _Terms]:
         return {path: self._terms_of(path) for path in self._analysis.paths}
 
     def _terms_of(self, path: Path) -> _Terms:
-        known: defaultdict[tuple[Size, ...], float] = defaultdict(float)
+        seconds: defaultdict[_Axes, float] = defaultdict(float)
+        elements: defaultdict[_Axes, int] = defaultdict(int)
         unknown: Counter[str] = Counter()
         for node in self._graph.nodes.values():
             if node.op_type == "Constant" or not node.output or (made := path.tensors.get(node.output[0])) is None:
@@ -119,10 +126,22 @@ class Workloads:
                 weights = (self._graph.tensors[name] for name in node.input if name in self._graph.tensors)
                 unknown.update(nodes=1, weights=is_product * sum(math.prod(weight.dims) for weight in weights))
                 continue
-            known[made.shape] += _ELEMENT
+            axes, fixed = _split(made.shape)
+            seconds[axes] += _ELEMENT * fixed
+            if made.element_type == onnx.TensorProto.FLOAT and axes and not any(map(has_unknown, axes)):
+                elements[axes] = max(elements[axes], fixed)
             if is_product and first and second:
-                known[(*made.shape, *(second[1:] if convolves else first[-1:]))] += _PRODUCT
-        return _Terms(known, unknown["nodes"], unknown["weights"])
+                summed_over = second[1:] if convolves else first[-1:]
+                axes, fixed = _split((*made.shape, *summed_over))
+                seconds[axes] += _PRODUCT * fixed
+        sizes = frozenset(size for axes in seconds for size in axes)
+        return _Terms(dict(seconds), dict(elements), sizes, unknown["nodes"], unknown["weights"])
+
+
+def _split(shape: tuple[Size, ...]) -> tuple[_Axes, int]:
+    """Return the axes of a shape that vary, and the product of the others."""
+    axes = tuple(sorted(size for size in shape if isinstance(size, Expr)))
+    return axes, math.prod(max(0, size) for size in shape if isinstance(size, int))
 
 
 def _value(size: Size, values: defaultdict[str, int]) -> int:

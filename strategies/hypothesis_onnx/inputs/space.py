@@ -359,6 +359,8 @@ class Space:
     def all_sizes(self, recipe: Recipe) -> dict[str, int]:
         """Return the size of every label, free or tied."""
         sizes = dict(recipe.sizes)
+        if not self.ties and not self.branch_ties:
+            return sizes
         for label, size in self.ties_in_branch(recipe).items():
             sizes[label] = int(evaluate(size, sizes))
         return sizes | {label: int(evaluate(size, sizes)) for label, size in self._tied.items()}
@@ -373,7 +375,7 @@ class Space:
     def point(self, recipe: Recipe) -> dict[str, int]:
         """Return a value for every variable: each label, and each flag."""
         sizes = self.all_sizes(recipe)
-        return sizes | self._flag_values(recipe, sizes)
+        return sizes | self._flag_values(recipe, sizes) if self.flags else sizes
 
     def _flag_values(self, recipe: Recipe, sizes: Mapping[str, int]) -> dict[str, int]:
         """Return the number that a recipe feeds each flag, which is an input of one value that formulas may name."""

@@ -17,15 +17,20 @@ Scope = tuple[tuple[str, str], ...]
 
 # Constants up to this many elements steer the graph (sizes, axes, thresholds); larger ones are weights.
 SMALL_CONSTANT = 16
-# The table of operators is built on this module, so the three facts that indexing a graph needs are stated here.
+# The table of operators is built on this module, so the few facts that indexing a graph needs are stated here.
 # These read their operand's shape, and none of its values.
 SHAPE_READERS = ("Shape", "Size")
 # Their result is their first operand's buffer.
 VIEWS = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
 _KEEPS_VALUES = VIEWS | {"Cast", "CastLike"}
+# Of the standard operators, only these have a graph for an attribute.
+HOLDS_GRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
+    """Return the graphs that a node holds, each with the name of its attribute."""
+    if not node.domain and node.op_type not in HOLDS_GRAPHS:  # every walk asks, and attributes are slow to read
+        return []
     return [(held.name, held.g) for held in node.attribute if held.HasField("g")]
 
 

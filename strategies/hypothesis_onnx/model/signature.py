@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Port:
     optional: bool = False
     key_type: int = 0
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self.element_type))
 
@@ -49,7 +50,7 @@ class Port:
             return "string"
         return self.dtype.name if self.element_type in onnx.helper.get_all_tensor_dtypes() else "?"
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.type_name or "complex" in self.type_name
 

@@ -159,7 +159,7 @@ class _Search:
         around_landmarks = np.add.outer([mark for mark in landmarks if mark <= LARGEST], np.arange(-2, 3)).ravel()
         nearby = np.arange(max(wanted - NEARBY, low), wanted + NEARBY)
         is_far = (around_landmarks < wanted - NEARBY) | (around_landmarks >= wanted + NEARBY)
-        far = np.unique(around_landmarks[is_far & (around_landmarks >= low)])
+        far = _distinct(around_landmarks[is_far & (around_landmarks >= low)])
         values = np.sort(np.concatenate([nearby, far]), kind="stable")
         is_allowed = np.broadcast_to(alone.evaluate({name: values}), values.shape)
         return _nearest_first(values[is_allowed], wanted)
@@ -234,9 +234,14 @@ def _thinned(values: Candidates, ratio: float) -> Candidates:
     if not values.size:
         return values
     powers = ratio ** np.arange(math.log(values.size, ratio) + 2)
-    places = np.unique(np.minimum(powers, values.size).astype(int))
+    places = _distinct(np.minimum(powers, values.size).astype(int))
     kept: Candidates = values[places - 1]
     return kept
+
+
+def _distinct(values: Candidates) -> Candidates:
+    """Return a few values in order, and each once. np.unique would import numpy.ma, which is slow."""
+    return np.array(sorted(set(values.tolist())), np.int64)
 
 
 def _nearest_first(values: Candidates, to: int) -> Candidates:

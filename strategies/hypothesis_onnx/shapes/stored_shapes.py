@@ -39,15 +39,23 @@ class StoredShapes:
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Tensor], order: Orders) -> None:
         self.graph, self.order = graph, order
-        self.stated = _ports(graph.model.graph)
-        # The sizes of the inputs' axes, by their name in the file. A name like "?" may stand for several.
-        self.named: dict[Declared, set[Size]] = collections.defaultdict(set)
-        for value in graph.model.graph.input:
-            if value.name in inputs and value.name in self.stated:
+        self._inputs = inputs
+
+    @cached_property
+    def stated(self) -> dict[str, Port]:
+        return _ports(self.graph.model.graph)
+
+    @cached_property
+    def named(self) -> dict[Declared, set[Size]]:
+        """The sizes of the inputs' axes, by their name in the file. A name like "?" may stand for several."""
+        named: dict[Declared, set[Size]] = collections.defaultdict(set)
+        for value in self.graph.model.graph.input:
+            if value.name in self._inputs and value.name in self.stated:
                 stated_shape = self.stated[value.name].shape or ()
-                for name, size in zip(stated_shape, inputs[value.name].shape or (), strict=False):
+                for name, size in zip(stated_shape, self._inputs[value.name].shape or (), strict=False):
                     if isinstance(name, str):
-                        self.named[name].add(size)
+                        named[name].add(size)
+        return named
 
     def tensor(self, name: str, is_trusted: bool) -> Tensor:
         """Return a stand-in for a value that no rule gives. It has the stated rank, and if trusted the stated sizes."""

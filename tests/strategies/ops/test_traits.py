@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from hypothesis_onnx.model.graph import VIEWS, Graph
+from hypothesis_onnx.model.graph import HOLDS_GRAPHS, VIEWS, Graph
 from hypothesis_onnx.ops import Trait, carried_output, has_trait, names_with, nodes_with
 from hypothesis_onnx.ops.table import OPERATORS
 from support.command_line import ROOT
@@ -75,7 +75,7 @@ def test_facts_about_operators_are_traits_and_not_lists_of_names():
         if path.parent.name != "ops" and len(quoted.findall(source)) > 1:
             found[path.relative_to(ROOT).as_posix()] = list(listed_operators(ast.parse(source)))
     # The table is built on the graph, which therefore cannot ask it.
-    assert len(found.pop("strategies/hypothesis_onnx/model/graph.py")) == 3
+    assert len(found.pop("strategies/hypothesis_onnx/model/graph.py")) == 4
     assert {path: lists for path, lists in found.items() if lists} == {}
 
 
@@ -85,3 +85,12 @@ def test_the_views_of_the_graph_are_the_reshapes_of_the_table():
 
 def test_each_comparison_can_be_evaluated():
     assert {name for (_, name), entry in OPERATORS.items() if entry.comparison} == set(names_with("compares"))
+
+
+def test_the_graph_knows_every_standard_operator_that_holds_a_graph():
+    holders = {
+        schema.name
+        for schema in onnx.defs.get_all_schemas_with_history()
+        if not schema.domain and any(held.type.name == "GRAPH" for held in schema.attributes.values())
+    }
+    assert holders == HOLDS_GRAPHS

@@ -307,11 +307,16 @@ def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
 
 def evaluate(size: Size, values: Values) -> Any:
     """Compute the size from an int for each variable, or from arrays of them."""
-    total = 0
-    for monomial, factor in terms_of(size):
+    if not isinstance(size, Expr):
+        return size
+    # No array is multiplied by 1 or added to 0, since the solver's grids are large.
+    total: Any = None
+    for monomial, factor in size.terms:
+        term: Any = None if factor == 1 and monomial else factor
         for atom in monomial:
-            factor = factor * atom.evaluate(values)
-        total = total + factor
+            value = atom.evaluate(values)
+            term = value if term is None else term * value
+        total = term if total is None else total + term
     return total
 
 
