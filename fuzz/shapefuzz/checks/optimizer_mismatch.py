@@ -78,7 +78,7 @@ def rules_out(variant: Variant, criteria: Criteria) -> NotChecked | None:
         return NotChecked(SkipReason.QUANTISED_MODEL)
     if variant.is_all_random:
         return NotChecked(SkipReason.ALL_RANDOM)
-    if not variant.runner.load(variant.program(optimise=False)).ok:
+    if not variant.load(optimise=False).ok:
         return NotChecked(SkipReason.NEEDS_OPTIMISER)
     return None
 

@@ -1,8 +1,10 @@
 """Puts the checks to a run, and gives a verdict for each."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
 
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.ops import nodes_with
@@ -27,6 +29,18 @@ from shapefuzz.core.verdicts import (
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
+
+# All that one check has yielded for one run.
+Sightings = list[Symptom | NotChecked | Measurement]
+
+
+class Observation(NamedTuple):
+    """A run, and what some checks have seen in it. No node has been looked for yet."""
+
+    feed: Feed
+    outcome: Outcome
+    # By the kind of check.
+    seen: Mapping[str, Sightings] = MappingProxyType({})
 
 
 class CheckRunner:
@@ -73,24 +87,33 @@ class CheckRunner:
         needs_values = not COMPARING_KINDS.isdisjoint(kinds)
         return self.variant.run(feed, data=needs_values, timeout=timeout, soft_timeout=soft_timeout)
 
+    def observe(self, feed: Feed, kinds: Collection[str], timeout: float) -> Observation:
+        """Run a feed, and let these checks look at it. No earlier case plays a part, so cases may come in any order."""
+        outcome = self.run(feed, kinds, timeout)
+        if not outcome.ok:
+            return Observation(feed, outcome)
+        run = Run(self.variant, feed, outcome, self.criteria)
+        seen = {kind: list(check.detect(run)) for kind, check in self._wanted.items() if kind in kinds}
+        return Observation(feed, outcome, seen)
+
     def verdicts(self, feed: Feed) -> Verdicts:
         """All that one feed shows. A run that raises gets that verdict alone."""
         outcome = self.run(feed, self._wanted)
         if outcome.ok:
-            return self.judge(feed, outcome, self._wanted)
+            return self.judge(Observation(feed, outcome), self._wanted)
         return {outcome.status: Fail((self.raised(feed, outcome),))}
 
     def raised(self, feed: Feed, outcome: Outcome, situation: Hashable = None, timeout: float = 0) -> Raised:
         """The symptom of a run that did not return, with its node."""
         return self.locator.raised(feed, outcome, situation, timeout)
 
-    def judge(self, feed: Feed, outcome: Outcome, kinds: Collection[str], situation: Hashable = None) -> Verdicts:
-        """Return the verdict of each of these checks on a run that returned.
+    def judge(self, observation: Observation, kinds: Collection[str], situation: Hashable = None) -> Verdicts:
+        """Return the verdict of each of these checks on a run that returned. Those that have not seen it yet look now.
 
         Where one input gives different results, its values tell nothing. So when a check of the values fails, the input
         is run again, and the failure counts only if the results repeat.
         """
-        run = Run(self.variant, feed, outcome, self.criteria)
+        run = Run(self.variant, observation.feed, observation.outcome, self.criteria)
         verdicts: dict[str, Verdict] = {}
         # The closer look at whether the results vary. It is taken once some check of the values has failed.
         steadiness: Verdict | None = None
@@ -100,7 +123,7 @@ class CheckRunner:
             if kind in KINDS_OF_VALUES and _has_failure(steadiness or verdicts.get(UNSTEADY)):
                 verdicts[kind] = NotChecked(SkipReason.UNSTEADY)
                 continue
-            verdicts[kind] = self._obstacle(kind) or self._ask(check, run, situation)
+            verdicts[kind] = self._obstacle(kind) or self._ask(check, run, observation.seen.get(kind), situation)
             faults = {symptom.identity for symptom in symptoms_of({kind: verdicts[kind]}) if not symptom.warning}
             is_known = situation is not None and faults <= self._steady_faults
             if kind in KINDS_OF_VALUES and faults and not is_known and steadiness is None:
@@ -113,9 +136,10 @@ class CheckRunner:
                     self._steady_faults |= faults
         return verdicts
 
-    def _ask(self, check: Check, run: Run, situation: Hashable) -> Verdict:
+    def _ask(self, check: Check, run: Run, seen: Sightings | None, situation: Hashable) -> Verdict:
         """Return one check's verdict on a run. A symptom that quantisation may explain goes through a control."""
-        seen = list(check.detect(run))
+        if seen is None:
+            seen = list(check.detect(run))
         has_symptom = any(isinstance(each, Symptom) for each in seen)
         if has_symptom and check.needs_float_control and self._is_quantised:
             return self._with_float_control(check, run, seen, situation)
@@ -144,9 +168,7 @@ class CheckRunner:
             return dataclasses.replace(unchecked[-1], measurement=measurement)
         return Pass(is_trivial=bool(unchecked), measurement=measurement)
 
-    def _with_float_control(
-        self, check: Check, run: Run, seen: list[Symptom | NotChecked | Measurement], situation: Hashable
-    ) -> Verdict:
+    def _with_float_control(self, check: Check, run: Run, seen: Sightings, situation: Hashable) -> Verdict:
         """Return the verdict on a quantised model's symptoms, by asking the check again of a float copy.
 
         Quantisation explains a difference only if that is gone once no activation is rounded. It is then a warning
@@ -162,9 +184,7 @@ class CheckRunner:
             return verdict
         return self._conclude(check, run, _downgraded(seen, Because.QUANTISED), situation)
 
-    def _without_float_control(
-        self, check: Check, run: Run, seen: list[Symptom | NotChecked | Measurement], situation: Hashable
-    ) -> Verdict:
+    def _without_float_control(self, check: Check, run: Run, seen: Sightings, situation: Hashable) -> Verdict:
         """Return the verdict on a quantised model's symptoms, where no float copy runs.
 
         Fixed scales move a result by a step at most, so the check is asked again with that tolerance. Shared scales
@@ -198,9 +218,7 @@ def _has_failure(verdict: Verdict | None) -> bool:
     return isinstance(verdict, Fail) and any(symptom.warning is None for symptom in verdict.symptoms)
 
 
-def _downgraded(
-    seen: list[Symptom | NotChecked | Measurement], because: Because
-) -> list[Symptom | NotChecked | Measurement]:
+def _downgraded(seen: Sightings, because: Because) -> Sightings:
     """Return what a check has seen, with each symptom made a warning for this reason."""
     warning = WarningReason(because)
     return [dataclasses.replace(each, warning=warning) if isinstance(each, Symptom) else each for each in seen]

@@ -1,7 +1,7 @@
 """Makes a finding of each candidate: it has triage look into it, saves its case, and puts it into words."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
@@ -43,6 +43,7 @@ from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.suspects import unconfirmed_cutoffs, unconfirmed_suspects
 
 if TYPE_CHECKING:
+    from shapefuzz.commands.saving import PendingCase
     from shapefuzz.triage.suggestions import Suggester
 
 # Shrinking the input decides what the finding says, so it gets this long even when --reduce-time is shorter.
@@ -53,6 +54,16 @@ _WARNING_SECONDS = 1.5
 
 def identify(working: WorkingModel, kind: str, node: str | None, severity: Severity) -> str:
     return finding_id(kind, severity, node and working.user_name(node), node and working.branch_of(node))
+
+
+class _Unsaved(NamedTuple):
+    """A finding whose case is still to be saved."""
+
+    finding: Finding
+    fault: Fault
+    # Saved cases that share one of these keys have one cause.
+    causes: tuple[str, ...]
+    case: "PendingCase"
 
 
 class FindingBook:
@@ -69,6 +80,7 @@ class FindingBook:
         self._settled: set[FaultKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
+        self._unsaved: list[_Unsaved] = []
 
     @property
     def faults(self) -> dict[str, Fault]:
@@ -97,7 +109,16 @@ class FindingBook:
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
+        try:
+            self._look_into_all(search)
+        finally:
+            while self._unsaved:
+                self._save_next_case()
+
+    def _look_into_all(self, search: Search) -> None:
         while True:
+            while self._unsaved and self._unsaved[0].case.is_ready:
+                self._save_next_case()
             unsettled = [candidate for candidate in search.log.candidates if candidate.key not in self._settled]
             if not unsettled:
                 return
@@ -150,7 +171,7 @@ class FindingBook:
         turn.
         """
         # These are slow to import, and are not needed before the first fault. See preloading.py.
-        from shapefuzz.triage.investigation import investigate
+        from shapefuzz.triage.investigation import investigate, with_trigger
         from shapefuzz.triage.suggestions import Suggester
 
         oracle, symptom = search.oracle, group.leader.symptom
@@ -162,42 +183,59 @@ class FindingBook:
         inquiry = Inquiry(oracle, search.log.results)
         seconds = max(_LEAST_SHRINK_SECONDS, self._settings.reduce_time / 2)
         fault = investigate(inquiry, group, self._suggester, seconds)
-        if fault:
-            self._enter(oracle, group, fault)
+        if fault and (case := self._begin_case(search, fault)):
+            self._enter(oracle, group, with_trigger(inquiry, group, fault, seconds), case)
         search.absorb(inquiry.learnt)
         if fault is None:
             search.discard(group.leader)
             self._settled.difference_update(candidate.key for candidate in group.candidates[1:])
             self._notes.append(notes.not_again(symptom.kind, group.leader.failing.sizes))
 
-    def _enter(self, oracle: Oracle, group: Group, fault: Fault) -> None:
-        """Make the finding of an investigated fault, save its case, and announce it.
+    def _begin_case(self, search: Search, fault: Fault) -> "PendingCase | None":
+        """Begin to reduce a fault. Returns None if it has a finding already."""
+        from shapefuzz.commands.saving import PendingCase  # slow to import, as above
 
-        The other nodes of its group become findings too, under the leader's rule and with its case.
-        """
-        from shapefuzz.commands.saving import with_case  # slow to import, as above
-
-        working = oracle.variant.working
-        finding = _finding(oracle, fault)
-        if finding.id in self._findings:
-            return
-        others = [candidate.symptom for candidate in group.candidates[1:]]
-        other_ids = [identify(working, other.kind, other.node, finding.severity) for other in others]
-        # Saved cases that share one of these keys have one cause.
-        causes = tuple(dict.fromkeys([origin_key(finding), finding.cause_key, *other_ids]))
+        symptom = fault.symptom
+        name = identify(search.oracle.variant.working, symptom.kind, symptom.node, severity_of(fault.warning))
+        if name in self._findings:
+            return None
         seconds = self._settings.reduce_time
         if fault.warning:
             seconds = min(seconds, _WARNING_SECONDS)
-        try:
-            finding = with_case(finding, fault, causes, oracle, seconds)
-        except OSError as error:
-            self._notes.append(notes.cannot_save(self._settings.crashes, error))
+        return PendingCase(name, fault, search, seconds)
+
+    def _enter(self, oracle: Oracle, group: Group, fault: Fault, case: "PendingCase") -> None:
+        """Make the finding of an investigated fault. It is announced once its case is saved.
+
+        The other nodes of its group become findings too, under the leader's rule and with its case.
+        """
+        finding = _finding(oracle, fault)
         self._findings[finding.id], self._faults[finding.id] = finding, fault
         self._proof = oracle.proof
-        for candidate in group.candidates[1:]:
-            follower = _follower(finding, fault, candidate, oracle)
+        others = [_follower(finding, fault, candidate, oracle) for candidate in group.candidates[1:]]
+        for follower in others:
             if follower.id not in self._findings:
                 self._findings[follower.id], self._leaders[follower.id] = follower, finding.id
+        causes = dict.fromkeys([origin_key(finding), finding.cause_key, *(other.id for other in others)])
+        self._unsaved.append(_Unsaved(finding, fault, tuple(causes), case))
+
+    def _save_next_case(self) -> None:
+        """Save the case that has waited longest, give it to each finding of its group, and announce the leader."""
+        finding, fault, causes, case = self._unsaved.pop(0)
+        try:
+            saved = case.save(finding, fault, causes)
+        except OSError as error:
+            saved = finding
+            self._notes.append(notes.cannot_save(self._settings.crashes, error))
+        for name, member in self._findings.items():
+            if self._leaders.get(name, name) == finding.id:
+                self._findings[name] = dataclasses.replace(
+                    member,
+                    case=saved.case,
+                    case_nodes=saved.case_nodes,
+                    case_bytes=saved.case_bytes,
+                    minimal=saved.minimal,
+                )
         self._announce(finding.id)
 
     def _announce(self, new_id: str) -> None:

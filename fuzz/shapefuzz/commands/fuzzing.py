@@ -113,6 +113,7 @@ class _Rounds:
         executor = self._search.oracle.variant.executor
         for runner in (executor.main, executor.side):  # they may now be idle for hours, each with the model in memory
             runner.close()
+        self._search.background.close()
 
     def run(self, pool: WorkerPool) -> None:
         """Run rounds until the budget is spent. Raises Interrupted, or PoolLost."""

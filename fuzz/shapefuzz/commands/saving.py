@@ -14,31 +14,52 @@ from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.targets import Target
 from shapefuzz.reduce.reducer import QUICK_SECONDS, Reduced, reduce
+from shapefuzz.reports.diagnosis import shown_shapes
+from shapefuzz.search.background import Job
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.searching import Search
 from shapefuzz.store.record import Case, NewerFormat, is_whole, read_case
 from shapefuzz.store.writer import CaseWriter
 
 
-def with_case(finding: Finding, fault: Fault, causes: tuple[str, ...], oracle: Oracle, seconds: float) -> Finding:
-    """Reduce a fault for up to `seconds`, save it, and return the finding with the path and the size of its case.
+class PendingCase:
+    """The case of one fault. It is reduced in the background, while triage goes on, and is saved afterwards.
 
-    A case that is there already stays if it is as good, or if a later release wrote it. Raises OSError if the case
-    cannot be written.
+    A case that is there already stays if it is as good, or if a later release wrote it.
     """
-    folder = cases_folder(oracle) / finding.id
-    finding = dataclasses.replace(finding, case=relative(folder))
-    try:
-        saved = _usable_case(folder, fault, oracle)
-    except NewerFormat:
-        return finding
-    if saved is None or not _is_final(saved, finding, oracle, seconds):
-        reduced = reduce(oracle, fault, Budget.of(seconds))
-        if saved is None or _is_better(reduced, saved):
-            targets = targets_title(oracle.variant, oracle.checks.criteria.reference)
-            CaseWriter(finding, fault, reduced, oracle).save(folder, causes, targets)
-            saved = read_case(folder)
-    size = None if saved.borrowed else saved.size
-    return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)
+
+    def __init__(self, finding_id: str, fault: Fault, search: Search, seconds: float) -> None:
+        """Begin to reduce a fault for up to `seconds`. That needs its two inputs and its cause, but not its trigger."""
+        self._oracle, self._background = search.oracle, search.background
+        self._folder = cases_folder(search.oracle) / finding_id
+        self._saved: Case | None = None
+        self._reduction: Job[Reduced] | None = None
+        try:
+            self._saved = _usable_case(self._folder, fault, self._oracle)
+        except NewerFormat:
+            return
+        if self._saved is None or not _is_final(self._saved, fault, self._oracle, seconds):
+            self._reduction = self._background.submit(lambda oracle: reduce(oracle, fault, Budget.of(seconds)))
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether to save it now: it is reduced, or there is no background to wait for."""
+        return self._reduction is None or self._reduction.future.done() or not self._background.is_available
+
+    def save(self, finding: Finding, fault: Fault, causes: tuple[str, ...]) -> Finding:
+        """Write the case, and return the finding with its path and its size. Raises OSError if it cannot be written."""
+        oracle, saved = self._oracle, self._saved
+        finding = dataclasses.replace(finding, case=relative(self._folder))
+        if self._reduction:
+            reduced = self._background.result(self._reduction)
+            if saved is None or _is_better(reduced, saved):
+                targets = targets_title(oracle.variant, oracle.checks.criteria.reference)
+                CaseWriter(finding, fault, reduced, oracle).save(self._folder, causes, targets)
+                saved = read_case(self._folder)
+        if saved is None:
+            return finding
+        size = None if saved.borrowed else saved.size
+        return dataclasses.replace(finding, case_nodes=saved.nodes, case_bytes=size, minimal=saved.minimal)
 
 
 def _is_better(reduced: Reduced, saved: Case) -> bool:
@@ -60,10 +81,10 @@ def _usable_case(folder: Path, fault: Fault, oracle: Oracle) -> Case | None:
     return saved if is_whole(saved, oracle.variant.inputs) and _still_shows(saved, fault, oracle) else None
 
 
-def _is_final(saved: Case, finding: Finding, oracle: Oracle, seconds: float) -> bool:
+def _is_final(saved: Case, fault: Fault, oracle: Oracle, seconds: float) -> bool:
     """Whether reducing again could not give a better case."""
     is_same_model = saved.model_hash == oracle.variant.working.digest
-    is_same_input = saved.shapes == {name: list(shape) for name, shape in finding.shapes.items()}
+    is_same_input = saved.shapes == {name: list(shape) for name, shape in shown_shapes(fault, oracle.space).items()}
     return is_same_model and is_same_input and (saved.minimal or seconds <= QUICK_SECONDS)
 
 

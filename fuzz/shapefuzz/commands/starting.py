@@ -1,6 +1,7 @@
 """The start of a model's test: load it, read its graph, and find an input that runs."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from hypothesis_onnx.inputs.overrides import Overrides
@@ -21,6 +22,7 @@ from shapefuzz.model.variant import Variant
 from shapefuzz.reports import notes
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.probe import Probed, declared_proof, probe, read_proof
+from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import RunLog
 from shapefuzz.search.searching import Search
 from shapefuzz.search.workload import DEFAULT_SECONDS
@@ -52,11 +54,10 @@ def start_search(
     """
     said: list[str] = []
     overrides = overrides_of(variant, settings, said.append)
-    if not load_on_targets(variant, reference).ok:
+    proof = _load_and_read(variant, reference, overrides, progress)
+    if proof is None:
         return Start(_of_a_load_error(variant, overrides, settings, reference), said)
     said += target_notes(variant, reference)
-    progress.announce("reading the graph")
-    proof = read_proof(variant, overrides)
     started, budget = time.monotonic(), Budget.of(min(settings.time or DEFAULT_SECONDS, _LONGEST_PROBE_SECONDS))
     probed = probe(variant, proof, overrides, settings.memory, budget)
     is_late = budget.left <= 0
@@ -67,6 +68,22 @@ def start_search(
         return _nothing_passed(search, said, is_late)
     search.ask_input_independent_checks()
     return Start(search, said + _notes_on_inputs(oracle))
+
+
+def _load_and_read(
+    variant: Variant, reference: Reference | None, overrides: Overrides, progress: ProgressReporter
+) -> Proof | None:
+    """Analyse the graph while the worker loads the model, and return the proof. None if the model does not load."""
+    with ThreadPoolExecutor(1) as thread:
+        loading = thread.submit(variant.load)
+        progress.announce("reading the graph")
+        try:
+            proof = read_proof(variant, overrides)
+        except Exception:
+            if load_on_targets(variant, reference, loading.result()).ok:
+                raise
+            return None  # the nodes of such a model may mean nothing
+        return proof if load_on_targets(variant, reference, loading.result()).ok else None
 
 
 def _of_a_load_error(variant: Variant, overrides: Overrides, settings: Settings, reference: Reference | None) -> Search:

@@ -28,13 +28,13 @@ def replay_flags(variant: Variant, reference: Reference | None, kind: str) -> li
     return flags
 
 
-def load_on_targets(variant: Variant, reference: Reference | None) -> Outcome:
-    """Load the model, check that its reference fits it, and return the outcome of the load.
+def load_on_targets(variant: Variant, reference: Reference | None, loaded: Outcome | None = None) -> Outcome:
+    """Load the model unless that has been done, check that its reference fits it, and return the outcome of the load.
 
     Raises InputError where the model is sound but a target cannot take it, since that is no fault.
     """
     name, target = variant.working.path, variant.runner.target
-    loaded = variant.runner.load(variant.program())
+    loaded = loaded or variant.load()
     if loaded.ok:
         if reference:
             reference.require_fit(variant)

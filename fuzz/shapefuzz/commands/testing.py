@@ -85,12 +85,13 @@ def _test(
     """Search an opened model, turn what was found into saved findings, and make the report."""
     start = start_search(variant, reference, settings, progress)
     search, exploration = start.search, Exploration()
-    with contextlib.suppress(Interrupted, OutOfTime):
-        if search.oracle.bases:
-            exploration = explore(search, book, progress)
-    with search.log.paused():
-        book.settle(search)
-        book.add_unconfirmed_suspects(search)
+    with contextlib.closing(search.background):
+        with contextlib.suppress(Interrupted, OutOfTime):
+            if search.oracle.bases:
+                exploration = explore(search, book, progress)
+        with search.log.paused():
+            book.settle(search)
+            book.add_unconfirmed_suspects(search)
     variant.working.require_unchanged()
     report = model_report(progress.model, start, exploration, book)
     proof = search.oracle.proof if search.oracle.bases else None

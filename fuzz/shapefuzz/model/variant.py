@@ -26,7 +26,7 @@ from shapefuzz.runtime.runner import HUGE_BYTES, Program
 from shapefuzz.runtime.worker.thinning import Thinning
 
 # Each holds a copy of the graph, and a worker keeps hardly more sessions than this.
-_MOST_REMEMBERED = 4
+_MOST_REMEMBERED = 6
 
 
 class Variant:
@@ -115,6 +115,10 @@ class Variant:
         vars(twin).pop("semantics", None)
         return twin
 
+    def with_executor(self, executor: Executor) -> "Variant":
+        """Return the same model in other workers, which another thread may use."""
+        return Variant(self.model, self.working, executor, self._semantics)
+
     def thinned(self, thinning: Thinning | None) -> "Variant":
         """Return the same model, of whose large outputs only a part comes back. So it is with its edited copies."""
         if thinning is None:
@@ -147,6 +151,10 @@ class Variant:
             outputs=tuple(port.name for port in self.outputs),
             brief=not is_as_users_run_it,
         )
+
+    def load(self, optimise: bool = True) -> Outcome:
+        """Have the worker load the model now, and not with its first run."""
+        return self.runner.load(self.program(optimise))
 
     def own_inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feed without the inputs that this variant no longer has."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks import CHECKS
 from shapefuzz.checks.check import Check
-from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.checks.runner import CheckRunner, Observation
 from shapefuzz.compare.run import Run
 from shapefuzz.core.symptoms import Misdeclared, Raised, Symptom
 from shapefuzz.core.verdicts import symptoms_of
@@ -45,7 +45,9 @@ class Judge:
         run = self._run(variant, candidate.failing)
         if not run.outcome.ok:
             return None
-        verdicts = CheckRunner(variant, [self._kind], run.criteria).judge(run.feed, run.outcome, [self._kind], None)
+        verdicts = CheckRunner(variant, [self._kind], run.criteria).judge(
+            Observation(run.feed, run.outcome), [self._kind]
+        )
         return next(filter(self._is_alike, symptoms_of(verdicts)), None)
 
     def _run(self, variant: Variant, feed: Feed) -> Run:

@@ -49,15 +49,16 @@ _COPIES_OF_WEIGHTS = 3
 _SESSION_BYTES = 64 * 2**20
 # A load that takes nearly all free memory is ended before the system starts to kill processes.
 _MOST_OF_FREE_MEMORY = 0.9
-_MOST_SESSIONS = 3
+# A worker keeps so many sessions, or more while all of them together take less than a session's fixed needs.
+_MOST_SESSIONS, _MOST_LIGHT_SESSIONS = 3, 8
 # Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
-_HEAVY_BYTES = 16 * 2**20
+HEAVY_BYTES = 16 * 2**20
 # Kernels are slower on weights that were not repacked. But from here on a copy of them outweighs all our processes.
 # Sessions can share only external weights, so such a model is best given as bytes that point at them.
 HUGE_BYTES = 88 * 2**20
 # A GPU, and the optimiser, may still copy weights for each session. Beyond these sizes, a worker keeps only two
 # sessions: the one with optimisation and the one without.
-_COSTLY_DEVICE_BYTES = _HEAVY_BYTES
+_COSTLY_DEVICE_BYTES = HEAVY_BYTES
 _COSTLY_HOST_BYTES = 600 * 2**20
 _MOST_COSTLY_SESSIONS = 2
 # A run that is cut short has built only the shaders of the nodes that it reached.
@@ -89,7 +90,7 @@ class Program:
         """Whether its external weights stay mapped from their file, so that all sessions hold one copy."""
         if self.served:
             return False
-        return self.weight_bytes > (_HEAVY_BYTES if self.brief else HUGE_BYTES)
+        return self.weight_bytes > (HEAVY_BYTES if self.brief else HUGE_BYTES)
 
     @property
     def stored_bytes(self) -> int:
@@ -340,7 +341,13 @@ class Runner:
     def _make_room_for(self, program: Program) -> None:
         """Forget the least recently used sessions. The next request to load tells the worker which to keep."""
         costly_bytes = _COSTLY_DEVICE_BYTES if self.target.is_accelerated else _COSTLY_HOST_BYTES
-        most_sessions = _MOST_COSTLY_SESSIONS if program.weight_bytes > costly_bytes else _MOST_SESSIONS
+        is_light = self._idle_memory - self._empty_memory + program.stored_bytes < _SESSION_BYTES
+        if program.weight_bytes > costly_bytes:
+            most_sessions = _MOST_COSTLY_SESSIONS
+        elif is_light and not self.target.is_accelerated:
+            most_sessions = _MOST_LIGHT_SESSIONS
+        else:
+            most_sessions = _MOST_SESSIONS
         while len(self._loaded) >= most_sessions:
             del self._loaded[next(iter(self._loaded))]
 

@@ -4,9 +4,8 @@ from collections.abc import Collection, Hashable
 
 from hypothesis_onnx.analysis import Guard
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, REFERENCE_KINDS, UNSTEADY
-from shapefuzz.checks.runner import CheckRunner
+from shapefuzz.checks.runner import CheckRunner, Observation
 from shapefuzz.compare.references import Reference
 from shapefuzz.compare.run import Criteria
 from shapefuzz.core.budget import Budget
@@ -15,6 +14,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Raised
 from shapefuzz.core.verdicts import Verdict, symptoms_of
 from shapefuzz.model import surgery
+from shapefuzz.model.executor import Executor
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
@@ -50,6 +50,11 @@ class Oracle:
         # The graph up to each guard's node.
         self._parts: dict[str, Variant] = {}
 
+    def with_executor(self, executor: Executor) -> "Oracle":
+        """Return an oracle for the same model in other workers, which another thread may use."""
+        variant = self.variant.with_executor(executor)
+        return Oracle(variant, self.proof, self.bases, self.settings, self.checks.criteria.reference)
+
     def kinds(self, with_costly_checks: bool) -> frozenset[str]:
         """The kinds of fault to look for in a case."""
         kinds = self._wanted - INPUT_INDEPENDENT
@@ -60,8 +65,18 @@ class Oracle:
         same_branch = [base for base in self.bases if self.space.branch(base) == self.space.branch(recipe)]
         return next(iter(same_branch or self.bases), None)
 
-    def examine(self, recipe: Recipe, kinds: Collection[str], exact: bool = False, budget: Budget = _ENDLESS) -> Result:
-        """With `exact`, nodes are found afresh, and not taken from similar cases."""
+    def examine(
+        self,
+        recipe: Recipe,
+        kinds: Collection[str],
+        exact: bool = False,
+        budget: Budget = _ENDLESS,
+        observation: Observation | None = None,
+    ) -> Result:
+        """Run a recipe, ask these checks of it, and return the result with the node of each fault.
+
+        With `exact`, nodes are found afresh, and not taken from similar cases. With an `observation`, it has been run.
+        """
         space = self.space
         guard = self.proof.predict(recipe).guard
         if guard and (in_part := self._fails_in_part(recipe, guard)):
@@ -70,14 +85,15 @@ class Oracle:
         if memory > self.settings.memory:
             return Result("skipped", limit="--memory")
 
-        feed, kinds = self.feeds.take(recipe), self._suitable(recipe, kinds, guard)
-        outcome = self.checks.run(feed, kinds, self.costs.timeout(recipe), self.costs.soft_timeout(budget.left))
+        kinds = self._suitable(recipe, kinds, guard)
+        observation = observation or self._run(recipe, kinds, budget)
+        feed, outcome = observation.feed, observation.outcome
         situation = (
             None if exact else (space.unusual_input(recipe), space.branch(recipe), tuple(space.empty_dims(recipe)))
         )
         if outcome.ok:
             self.costs.note(recipe, outcome.seconds)
-            return self._judged(feed, outcome, kinds, situation, budget)
+            return self._judged(observation, kinds, situation, budget)
         is_deadly = outcome.status in ("crash", "hang", "out_of_memory")
         if limit := self._limit_reached(recipe, outcome):
             return Result("skipped", limit=limit, is_deadly=is_deadly)
@@ -89,8 +105,16 @@ class Oracle:
         )
         return Result("failed", (raised,), is_deadly=is_deadly)
 
-    def _suitable(self, recipe: Recipe, kinds: Collection[str], guard: Guard | None) -> set[str]:
+    def _run(self, recipe: Recipe, kinds: Collection[str], budget: Budget) -> Observation:
+        feed = self.feeds.make(recipe)
+        outcome = self.checks.run(feed, kinds, self.costs.timeout(recipe), self.costs.soft_timeout(budget.left))
+        return Observation(feed, outcome)
+
+    def suitable(self, recipe: Recipe, kinds: Collection[str]) -> set[str]:
         """Those of the checks that can say something about this input."""
+        return self._suitable(recipe, kinds, self.proof.predict(recipe).guard)
+
+    def _suitable(self, recipe: Recipe, kinds: Collection[str], guard: Guard | None) -> set[str]:
         kinds, unusual = set(kinds), self.space.unusual_input(recipe)
         if self.space.empty_dims(recipe) and (unusual is None or unusual.is_empty):
             # Nothing can be derived from it, but it is where a kernel is likeliest to leave its result unwritten.
@@ -102,13 +126,13 @@ class Oracle:
             kinds = kinds - COSTLY_KINDS | self._wanted & {"optimizer_mismatch"}
         return kinds
 
-    def _judged(self, feed: Feed, outcome: Outcome, kinds: set[str], situation: Hashable, budget: Budget) -> Result:
+    def _judged(self, observation: Observation, kinds: set[str], situation: Hashable, budget: Budget) -> Result:
         rounds = [kinds]
-        if outcome.seconds > _SLOW_SECONDS:
+        if observation.outcome.seconds > _SLOW_SECONDS:
             rounds = [kinds - COSTLY_KINDS, *({kind} for kind in KINDS if kind in kinds & COSTLY_KINDS)]
         verdicts: dict[str, Verdict] = {}
         while rounds and (not verdicts or budget.left > 0):
-            verdicts |= self.checks.judge(feed, outcome, rounds.pop(0), situation)
+            verdicts |= self.checks.judge(observation, rounds.pop(0), situation)
         symptoms = symptoms_of(verdicts)
         has_failure = any(symptom.warning is None for symptom in symptoms)
         return Result(

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search import deciding, value_edges
 from shapefuzz.search.boundaries import batched, boundaries, essentials, long_lines
 from shapefuzz.search.downgrade import is_huge
+from shapefuzz.search.lookahead import CASES_AHEAD
 from shapefuzz.search.random_cases import random_recipes
 from shapefuzz.search.reference_sizes import reference_recipes
 from shapefuzz.search.runlog import Result
@@ -69,6 +71,17 @@ def search_randomly(search: Search, budget: Budget, announce: Announce) -> None:
         _RandomCases(search, budget).run()
 
 
+class _Case(NamedTuple):
+    """A case that is planned."""
+
+    recipe: Recipe
+    with_costly_checks: bool = False
+    # It may cost this many times as much as other cases.
+    worth: float = 1
+    # Single costly checks to ask of it, where it does not get them all.
+    also: Collection[str] = ()
+
+
 class _Phase:
     """What the phases share: ways to weigh a case, and to run it if it is worth that."""
 
@@ -96,22 +109,36 @@ class _Phase:
         """The largest input that the costly checks make of a case."""
         return value_edges.as_one_call(self.oracle, recipe)
 
-    def try_case(self, recipe: Recipe, with_costly_checks: bool, worth: float = 1, also: Collection[str] = ()) -> None:
-        """Run a case unless it is too large, or likely to kill the worker. Raises OutOfTime.
+    def try_cases(self, cases: Iterable[_Case]) -> None:
+        """Run each case in turn, unless it is too large or likely to kill the worker. Raises OutOfTime.
 
-        It may cost `worth` times as much as other cases. `also` names single costly checks to ask of it.
+        The next few are prepared meanwhile. They wait here even if nothing can run them ahead, so that the random cases
+        are steered by the same results on any machine.
         """
-        is_safe = not self.log.is_deadly(recipe) and not self.oracle.costs.is_too_slow(recipe, self.budget.left)
-        if is_safe and self.is_affordable(recipe, 1 / worth):
-            self.search.attempt(recipe, self.budget, with_costly_checks, also)
+        waiting: deque[_Case] = deque()
+        try:
+            for case in cases:
+                if self.is_affordable(case.recipe, 1 / case.worth):
+                    self._prepare(case)
+                    waiting.append(case)
+                if len(waiting) > CASES_AHEAD:
+                    self._attempt(waiting.popleft())
+            while waiting:
+                self._attempt(waiting.popleft())
+        finally:
+            self.search.lookahead.forget()
 
-    def preparing_ahead(self, recipes: Iterable[Recipe]) -> Iterator[Recipe]:
-        """Yield the recipes. While each one runs, the arrays of the next are made."""
-        for recipe, following in itertools.pairwise(itertools.chain(recipes, [None])):
-            if following and following not in self.log.results and self.is_affordable(following):
-                self.oracle.feeds.prepare(following)
-            if recipe:
-                yield recipe
+    def _prepare(self, case: _Case) -> None:
+        if self.search.background.is_available and self._is_safe(case.recipe):
+            self.search.prepare(case.recipe, case.with_costly_checks, case.also)
+
+    def _attempt(self, case: _Case) -> None:
+        if self._is_safe(case.recipe):
+            self.search.attempt(case.recipe, self.budget, case.with_costly_checks, case.also)
+
+    def _is_safe(self, recipe: Recipe) -> bool:
+        """Whether the cases so far suggest that it will neither kill the worker nor take much of the time left."""
+        return not self.log.is_deadly(recipe) and not self.oracle.costs.is_too_slow(recipe, self.budget.left)
 
     def record_skipped(self, recipe: Recipe) -> None:
         """Put a case that was left out into the report, since a reader would expect it to have been run."""
@@ -145,9 +172,9 @@ class _DecidingCases(_Phase):
             for recipe in (*saved, *self.search.refused):
                 self.search.attempt(recipe, self.budget, with_costly_checks=True)
             self._run_reference_sizes()
-            for recipe in self.by_cost(deciding.leads(self.proof, self.bases, self.oracle.variant.outputs)):
-                self.try_case(recipe, self.affords_costly_checks(recipe))
-            self._run_value_edges()
+            leads = self.by_cost(deciding.leads(self.proof, self.bases, self.oracle.variant.outputs))
+            self.try_cases(_Case(recipe, self.affords_costly_checks(recipe)) for recipe in leads)
+            self.try_cases(self._value_edges())
             _LongPasts(self.search, self.budget).run_shortest()
 
     def _has_unusual_sizes(self, recipe: Recipe) -> bool:
@@ -199,17 +226,17 @@ class _DecidingCases(_Phase):
             return
         recipes = reference_recipes(self.oracle.variant, reference, self.space, self.bases[0])
         for recipe in self.by_cost([*recipes, *lost_inputs(self.oracle)]):
-            self.try_case(recipe, with_costly_checks=False)
+            self.try_cases([_Case(recipe)])
             if self.proof.broken_by(recipe) and (inside := self.proof.nearest(recipe)):
-                self.try_case(inside, with_costly_checks=False)
+                self.try_cases([_Case(inside)])
 
-    def _run_value_edges(self) -> None:
+    def _value_edges(self) -> Iterator[_Case]:
         """Where the graph changes its ways without raising, only the checks of values can tell whether it should."""
         for recipe, kinds in value_edges.at_edges(self.oracle):
             if self.affords_costly_checks(recipe):
-                self.try_case(recipe, with_costly_checks=True)
+                yield _Case(recipe, with_costly_checks=True)
             elif self.affords_costly_checks(recipe, _WORTH_OF_AN_END * _COSTLY_RUNS / 2):
-                self.try_case(recipe, False, _WORTH_OF_AN_END, also=kinds)
+                yield _Case(recipe, worth=_WORTH_OF_AN_END, also=kinds)
             else:
                 self.record_skipped(recipe)
 
@@ -248,14 +275,15 @@ class _Boundaries(_Phase):
             rest = self._as_many_as_fit(rest, _DEFAULT_BOUNDARIES * self._scale, self.seconds)
         checked = self._for_costly_checks([*first, *rest])
 
-        for recipe in self.preparing_ahead(first):
+        cases = []
+        for recipe in first:
             has_plain_values = any(recipe.patterns == base.patterns for base in bases)
-            self.try_case(recipe, recipe in checked, _WORTH_OF_AN_END if has_plain_values else 1)
+            cases.append(_Case(recipe, recipe in checked, worth=_WORTH_OF_AN_END if has_plain_values else 1))
         for line in long_lines(proof, bases[0]):
             if affordable := [recipe for recipe in line if self.affords_costly_checks(recipe)]:
-                self.try_case(affordable[-1], with_costly_checks=True)
-        for recipe in self.preparing_ahead(rest):
-            self.try_case(recipe, recipe in checked)
+                cases.append(_Case(affordable[-1], with_costly_checks=True))
+        cases += [_Case(recipe, recipe in checked) for recipe in rest]
+        self.try_cases(cases)
         for recipe in first:
             if not self.log.is_deadly(recipe):
                 self.record_skipped(recipe)
@@ -297,18 +325,22 @@ class _RandomCases(_Phase):
     """Random recipes, until the budget is spent. Some of them get the costly checks. Raises OutOfTime."""
 
     def run(self) -> None:
+        self.try_cases(self._cases())
+
+    def _cases(self) -> Iterator[_Case]:
+        """Yield random cases until the default work is done, the budget is spent, or no new one comes any more."""
         recipes, work_left = random_recipes(self.search), math.inf
         if self.has_default_budget:
             recipes, work_left = itertools.islice(recipes, DEFAULT_RANDOM_CASES), _DEFAULT_RANDOM
         repeats = 0
-        for number, recipe in enumerate(self.preparing_ahead(recipes), 1):
+        for number, recipe in enumerate(recipes, 1):
             cases = self.log.cases
             self.budget.check(cases)
             with_costly_checks = number % _COSTLY_EVERY == 0
             work = _COSTLY_RUNS * self.seconds(self.as_checked(recipe)) if with_costly_checks else self.seconds(recipe)
             if work <= work_left:
                 work_left -= work
-                self.try_case(recipe, with_costly_checks and self.is_affordable(self.as_checked(recipe)))
+                yield _Case(recipe, with_costly_checks and self.is_affordable(self.as_checked(recipe)))
             repeats = repeats + 1 if self.log.cases == cases else 0
             if repeats > _MOST_REPEATS:
                 break

@@ -6,7 +6,9 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
+from shapefuzz.search.background import Background
 from shapefuzz.search.downgrade import downgrade, ordinary_relatives
+from shapefuzz.search.lookahead import Lookahead
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Result, Results, RunLog
 
@@ -20,6 +22,14 @@ class Search:
         # What failed on the way to the bases, so that even the shortest search knows of it.
         self.refused = refused
         self._on_case = on_case
+        # Whoever gives it jobs must close it.
+        self.background = Background(oracle)
+        self.lookahead = Lookahead(oracle, self.background)
+
+    def prepare(self, recipe: Recipe, with_costly_checks: bool, also: Collection[str] = ()) -> None:
+        """Say that `attempt` will soon be called with these arguments, so that the case may be run ahead."""
+        if not self._is_answered(recipe, with_costly_checks, also) and self.oracle.space.admits(recipe):
+            self.lookahead.prepare(recipe, self._kinds(with_costly_checks, also))
 
     def attempt(
         self, recipe: Recipe, budget: Budget, with_costly_checks: bool = False, also: Collection[str] = ()
@@ -29,13 +39,13 @@ class Search:
         `also` names costly checks to ask of a case that does not get them all.
         """
         oracle, known = self.oracle, self.log.results.get(recipe)
-        if known and (known.with_costly_checks or not known.ran or not (with_costly_checks or also)):
+        if known and self._is_answered(recipe, with_costly_checks, also):
             return known
         if not oracle.space.admits(recipe):
             return Result("skipped")
         budget.check(self.log.cases)
-        kinds = oracle.kinds(with_costly_checks) | oracle.kinds(with_costly_checks=True).intersection(also)
-        result = oracle.examine(recipe, kinds, budget=budget)
+        kinds = self._kinds(with_costly_checks, also)
+        result = oracle.examine(recipe, kinds, budget=budget, observation=self.lookahead.take(recipe, kinds))
         result = result._replace(with_costly_checks=with_costly_checks and not result.limit)
         if known and result.ran and not result.limit:
             result = known.joined(result)
@@ -43,6 +53,17 @@ class Search:
         self._learn(recipe, result, is_new=known is None)
         self._on_case()
         return result
+
+    def _is_answered(self, recipe: Recipe, with_costly_checks: bool, also: Collection[str]) -> bool:
+        """Whether a recipe has been run, and another run with these checks could show nothing more."""
+        known = self.log.results.get(recipe)
+        if known is None:
+            return False
+        return known.with_costly_checks or not known.ran or not (with_costly_checks or also)
+
+    def _kinds(self, with_costly_checks: bool, also: Collection[str]) -> frozenset[str]:
+        kinds = self.oracle.kinds(with_costly_checks)
+        return kinds | self.oracle.kinds(with_costly_checks=True).intersection(also) if also else kinds
 
     def confirm(self, recipe: Recipe) -> Result:
         """Run a recipe with all checks, though not as a case of its own: some worker has counted it already."""

@@ -25,9 +25,9 @@ _CONFIRMATIONS = 8
 
 
 def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
-    """Return the fault behind a group of failing cases, with its smallest input, its sizes and its cause.
+    """Return the fault behind a group of failing cases, with its smallest input and its cause.
 
-    It is None if the fault never shows again. Shrinking gets `seconds`, and so does finding the sizes that fail.
+    It is None if the fault never shows again. Shrinking gets `seconds`.
     """
     oracle = inquiry.oracle
     oracle.variant.executor.side.start()
@@ -35,8 +35,12 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
     fault = _shrink_and_confirm(inquiry, group, Budget.of(seconds))
     if fault is None:
         return None
-    fault = _explain(oracle, fault, suggester, _is_periodic(group))
+    return _explain(oracle, fault, suggester, _is_periodic(group))
 
+
+def with_trigger(inquiry: Inquiry, group: Group, fault: Fault, seconds: float) -> Fault:
+    """Return an investigated fault with the sizes or values that bring it on. Finding them gets `seconds`."""
+    oracle = inquiry.oracle
     kind, cause = fault.symptom.kind, fault.cause
     follows_no_size = bool(fault.comes_and_goes) or kind in INPUT_INDEPENDENT or bool(cause and cause.found_nothing)
     if kind == "crash":

@@ -1,0 +1,102 @@
+"""Does jobs on a second core, in a thread that has workers of its own.
+
+A light model's run is too short for the runtime's threads, and the main process waits for each. So one core would idle.
+A job gives the same result whichever thread does it, and its caller takes the results in its own order. The verdict
+therefore does not depend on how many cores there are.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from shapefuzz.model.executor import open_executor
+from shapefuzz.runtime.runner import HEAVY_BYTES
+from shapefuzz.search.oracle import Oracle
+
+Value = TypeVar("Value")
+
+
+class Job(Generic[Value]):
+    """Work that is done once, by whichever thread comes to it first, with that thread's oracle."""
+
+    def __init__(self, work: Callable[[Oracle], Value]) -> None:
+        self.future: Future[Value] = Future()
+        self._work = work
+        self._claim = threading.Lock()
+
+    @property
+    def is_claimed(self) -> bool:
+        return self._claim.locked()
+
+    def claim(self) -> bool:
+        """Keep all other threads from doing it. Returns False if one has claimed it already."""
+        return self._claim.acquire(blocking=False)
+
+    def do(self, oracle: Oracle) -> None:
+        """Do the work, unless it is claimed. An error is kept for whoever asks for the result."""
+        if not self.claim():
+            return
+        try:
+            self.future.set_result(self._work(oracle))
+        except Exception as error:
+            self.future.set_exception(error)
+
+
+class Background:
+    """The jobs of one search. Its thread and its workers start with the first job, and end with `close`."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+        self._jobs: list[Job[Any]] = []
+        self._thread: ThreadPoolExecutor | None = None
+        self._own_oracle = oracle
+        self._resources = contextlib.ExitStack()
+
+    @cached_property
+    def is_available(self) -> bool:
+        """Whether a core is free, and a second copy of the model costs little.
+
+        Heavy weights would be held twice. A device, and the worker of a reference, can do only one thing at a time.
+        """
+        oracle, settings = self._oracle, self._oracle.settings
+        has_one_worker = settings.target.is_accelerated or oracle.checks.criteria.reference is not None
+        return settings.threads > 1 and not has_one_worker and oracle.variant.working.weight_bytes <= HEAVY_BYTES
+
+    def submit(self, work: Callable[[Oracle], Value]) -> Job[Value]:
+        """Return a job for this work, which the thread begins in its turn. Without a thread, `result` does it."""
+        job = Job(work)
+        self._jobs = [each for each in self._jobs if not each.is_claimed] + [job]
+        if self.is_available:
+            thread = self._thread or self._start()
+            thread.submit(job.do, self._own_oracle)
+        return job
+
+    def load_model(self) -> None:
+        """Have the thread load the model before it claims another job, so that nobody has to wait for that."""
+        thread = self._thread or self._start()
+        thread.submit(self._own_oracle.variant.load)
+        thread.submit(lambda: self._own_oracle.checks.kinds)  # this loads what the checks need
+
+    def result(self, job: Job[Value]) -> Value:
+        """Return a job's result, or raise its error. Rather than wait, the caller does the jobs that have not begun."""
+        for each in (job, *self._jobs):
+            if not job.future.done():
+                each.do(self._oracle)
+        return job.future.result()
+
+    def close(self) -> None:
+        """Wait for the job in hand, and end the thread and its workers. The next job would start new ones."""
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
+            self._thread = None
+        self._resources.close()
+
+    def _start(self) -> ThreadPoolExecutor:
+        variant = self._oracle.variant
+        executor = self._resources.enter_context(open_executor(self._oracle.settings, variant.runner.stop))
+        self._own_oracle = self._oracle.with_executor(executor)
+        self._thread = ThreadPoolExecutor(1)
+        return self._thread
