@@ -135,7 +135,10 @@ def _comparisons(variant: Variant, nodes: list[onnx.NodeProto]) -> list[onnx.Nod
 
 
 def _divisions_by_a_size(variant: Variant, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The divisions whose divisor follows the input's shape, and not its values."""
+    """The divisions whose divisor follows the input's shape, and not its values.
+
+    Such a divisor is watched, so that the search can steer the sizes until it is 0.
+    """
     from_values = variant.graph.descendants((port.name for port in variant.inputs), by_value=True)
     from_shapes = variant.fed_values - from_values
     return [node for node in nodes if has_trait(node, "takes divisor") and node.input[-1] in from_shapes]

@@ -100,6 +100,7 @@ def by_bisection(variant: Variant, failed: FailedRun) -> Raised:
         if opened is None or not opened.model.graph.output or not failed.shows_in(opened):
             break
         variant = opened
+    # Opening a body can add nodes, which the user's model does not have.
     known = blamed if blamed in variant.working.graph.nodes else None
     return Raised(kind=failed.outcome.status, message=failed.outcome.said, node=known)
 

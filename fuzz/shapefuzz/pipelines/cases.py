@@ -74,23 +74,23 @@ def split_into_stages(reduced: onnx.ModelProto, working: JoinedModel) -> list[St
     There are no stages if a value of unknown type passes from one to another, or if no node makes some output.
     """
     calls = _nodes_by_call(reduced.graph, list(working.layout.calls))
-    known = _typed_values(reduced, working)
+    typed = _typed_values(reduced, working)
     results = {value.name for value in reduced.graph.output}
     made_in = {name: label for label, nodes in calls.items() for node in nodes for name in node.output}
     inputs_of_call = {
-        label: _taken_from_outside(label, nodes, reduced.graph, made_in, known) for label, nodes in calls.items()
+        label: _taken_from_outside(label, nodes, reduced.graph, made_in, typed) for label, nodes in calls.items()
     }
     crossing = {name for names in inputs_of_call.values() for name in names}
-    if not crossing <= known.keys() or not results <= made_in.keys():
+    if not crossing <= typed.keys() or not results <= made_in.keys():
         return []
 
     stages = []
     for label, nodes in calls.items():
-        given = [name for node in nodes for name in node.output if name in crossing or name in results]
+        outputs = [name for node in nodes for name in node.output if name in crossing or name in results]
         model = deepcopy(reduced)
         surgery.refill(model.graph.node, nodes)
-        surgery.refill(model.graph.input, [known[name] for name in inputs_of_call[label]])
-        surgery.refill(model.graph.output, [known.get(name) or onnx.ValueInfoProto(name=name) for name in given])
+        surgery.refill(model.graph.input, [typed[name] for name in inputs_of_call[label]])
+        surgery.refill(model.graph.output, [typed.get(name) or onnx.ValueInfoProto(name=name) for name in outputs])
         surgery.prune(model)
         stages.append(_with_own_names(label, model))
     return stages

@@ -32,7 +32,7 @@ def bypass_idle_nodes(reduction: Reduction) -> None:
 def bypass_arithmetic(reduction: Reduction) -> None:
     """Skip the nodes that keep an operand's shape but compute a size or an index from it.
 
-    Most of them are needed, so this pass comes after the others have made the graph small.
+    Most of them are needed, so this pass comes after the quicker ones have made the graph small.
     """
     counting = [bypass for bypass in _of_same_shape(reduction) if _changes_a_count(reduction, bypass)]
     reduction.accept_most("bypass", counting, bypassed)

@@ -141,6 +141,8 @@ class Runner:
         # What the worker held before it loaded anything, and after it last loaded something.
         self._empty_memory = 0
         self._idle_memory = 0
+        # What loading took beyond the weights, as for folded constants. It is not left for the cases.
+        self._taken_by_loading = 0.0
 
     @property
     def python(self) -> str | None:
@@ -336,6 +338,7 @@ class Runner:
             self._idle_memory += memory.descendants_bytes(worker.process)
         if sys.platform == "darwin":  # macOS counts mapped weights as the worker's own, once a run has read them
             self._idle_memory += program.weight_bytes
+        self._taken_by_loading = max(0.0, self._idle_memory - self._uncharged_memory())
         return Outcome("ok")
 
     def _make_room_for(self, program: Program) -> None:
@@ -371,12 +374,10 @@ class Runner:
             raise Interrupted
         assert self._worker
         self._runs_in_worker += 1
-        # Whatever loading took beyond the weights, as for folded constants, is not left for the case.
-        taken_by_loading = max(0.0, self._idle_memory - self._uncharged_memory())
-        room = min(self.case_memory, self._settings.memory - taken_by_loading)
+        room = min(self.case_memory, self._settings.memory - self._taken_by_loading)
         if not case.program.served:  # we hold the feed too, which a server would not
             room -= case.feed_bytes
-        is_crowded = taken_by_loading > 0 and len(self._loaded) > 1
+        is_crowded = self._taken_by_loading > 0 and len(self._loaded) > 1
         request = (
             "run",
             case.program.key,

@@ -85,7 +85,7 @@ class Oracle:
         if memory > self.settings.memory:
             return Result("skipped", limit="--memory")
 
-        kinds = self._suitable(recipe, kinds, guard)
+        kinds = self.suitable(recipe, kinds)
         observation = observation or self._run(recipe, kinds, budget)
         feed, outcome = observation.feed, observation.outcome
         situation = (
@@ -112,16 +112,13 @@ class Oracle:
 
     def suitable(self, recipe: Recipe, kinds: Collection[str]) -> set[str]:
         """Those of the checks that can say something about this input."""
-        return self._suitable(recipe, kinds, self.proof.predict(recipe).guard)
-
-    def _suitable(self, recipe: Recipe, kinds: Collection[str], guard: Guard | None) -> set[str]:
         kinds, unusual = set(kinds), self.space.unusual_input(recipe)
         if self.space.empty_dims(recipe) and (unusual is None or unusual.is_empty):
             # Nothing can be derived from it, but it is where a kernel is likeliest to leave its result unwritten.
             return kinds - COSTLY_KINDS | (self._wanted & {UNSTEADY} if kinds else set())
         if unusual:  # noise grows with the values, so numbers are compared only on ordinary ones
             kinds -= COMPARING_KINDS - REFERENCE_KINDS if unusual.is_left_padding else COMPARING_KINDS
-        if guard and self.proof.is_of_target and self.proof.broken_by(recipe):
+        if self.proof.predict(recipe).guard and self.proof.is_of_target and self.proof.broken_by(recipe):
             # Should it run after all, the one question is whether the optimiser has rewritten the node.
             kinds = kinds - COSTLY_KINDS | self._wanted & {"optimizer_mismatch"}
         return kinds

@@ -34,6 +34,8 @@ _LONG_PAST_SECONDS, _LONG_PAST_SHARE = 8, 0.25
 _UNPROVED_SHARE = 3
 # The costly checks run the model about this many times.
 _COSTLY_RUNS = 6
+# Most planned cases get them only if they take no more than this share of what one case may.
+_LIGHT_SHARE = 1 / 4
 # One random case in so many gets the costly checks.
 _COSTLY_EVERY = 4
 # With two rows, a fault that spares the first pair would not show.
@@ -213,7 +215,7 @@ class _DecidingCases(_Phase):
             is_needed = recipe in required and not (is_settled or self._has_unusual_sizes(recipe))
             has_failed = self.log.failures and not self.settings.known
             if (is_needed and not has_failed) or self.is_affordable(recipe, 1 / _WORTH_OF_AN_END):
-                self._run(recipe, self.affords_costly_checks(recipe, 1 / 4), is_needed)
+                self._run(recipe, self.affords_costly_checks(recipe, _LIGHT_SHARE), is_needed)
             elif recipe not in self.log.results:
                 self.record_skipped(recipe)
                 if is_needed:  # the failure may not show again, and then this case is missing
@@ -296,13 +298,17 @@ class _Boundaries(_Phase):
         return 1 if self.proof.covers_target else _UNPROVED_SHARE
 
     def _for_costly_checks(self, recipes: list[Recipe]) -> set[Recipe]:
-        """The costly checks see a spread of sizes before they see every variation of the smallest."""
+        """Return the recipes that also get the costly checks: the light ones that should run, as many as fit.
+
+        Those that differ from a base in the fewest ways come first, and other values count as two other sizes. So the
+        checks see a spread of sizes before they see every variation of the smallest.
+        """
 
         def distance_from_a_base(recipe: Recipe) -> int:
             return min(len(recipe.sizes_unlike(base)) + 2 * len(recipe.patterns_unlike(base)) for base in self.bases)
 
-        inside = [recipe for recipe in dict.fromkeys(recipes) if not self.proof.broken_by(recipe)]
-        light = [recipe for recipe in inside if self.affords_costly_checks(recipe, 1 / 4)]
+        should_run = [recipe for recipe in dict.fromkeys(recipes) if not self.proof.broken_by(recipe)]
+        light = [recipe for recipe in should_run if self.affords_costly_checks(recipe, _LIGHT_SHARE)]
         light.sort(key=distance_from_a_base)
         seconds = _DEFAULT_COSTLY_CHECKS * self._scale / _COSTLY_RUNS
         return set(self._as_many_as_fit(light, seconds, lambda recipe: self.seconds(self.as_checked(recipe))))

@@ -8,7 +8,7 @@ from functools import cached_property
 from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.graph_ties import paths_by_setting
-from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.recipe import PerRecipe, Recipe
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
@@ -43,6 +43,7 @@ class Proof:
         # Runs that went otherwise than predicted.
         self.disputed: list[Recipe] = []
         self._refuted: set[Limit] = set()
+        self._predictions = PerRecipe(self._predict, follows_seed=bool(space.flags))
 
     def with_space(self, space: Space) -> "Proof":
         """Return the same analysis, for a space that running has corrected."""
@@ -204,6 +205,10 @@ class Proof:
     # Runs, held against the formula.
 
     def predict(self, recipe: Recipe) -> Prediction:
+        """Return whether the graph runs on an input, and if not, the guard that stops it."""
+        return self._predictions.of(recipe)
+
+    def _predict(self, recipe: Recipe) -> Prediction:
         if self.space.runs_past_its_positions(recipe):
             return Prediction("unknown")
         return self.analysis.predict(self.space.point(recipe), self.has_plain_values(recipe))

@@ -71,6 +71,8 @@ def features(recipe: Recipe) -> Iterator[Feature]:
 
 
 class RunLog:
+    """The results, the counts and the candidate faults of one search."""
+
     def __init__(self, space: Space, started: float | None = None) -> None:
         self.space = space
         self.started = started or time.monotonic()
@@ -109,7 +111,7 @@ class RunLog:
 
     def record(self, recipe: Recipe, result: Result) -> Result:
         """Count a case of the search, in place of an earlier run of the same recipe."""
-        result = self._without_harmless(result)
+        result = self._with_fair_status(result)
         known = self.results.get(recipe)
         if known:
             self._count(known, -1)
@@ -117,16 +119,18 @@ class RunLog:
         if known or len(self.results) < _MOST_REMEMBERED:
             self.results[recipe] = result
             if result.status == "passed":
-                self.passed_features.update(features(recipe))
+                for feature in features(recipe):
+                    self.passed_features[feature] += 1
         if result.is_deadly and len(self._deadly_features) < _MOST_REMEMBERED:
             self._deadly_features.update(features(recipe))
         return result
 
     def _count(self, result: Result, sign: int) -> None:
         """Add a result to the counts with a sign of 1, or take it off them with -1."""
-        cases = 0 if result.status == "skipped" else sign
-        passed = sign if result.status == "passed" else 0
-        self.add_counts(cases, passed, skipped=Counter())
+        if result.status != "skipped":
+            self.cases += sign
+        if result.status == "passed":
+            self.passed += sign
         if result.limit:
             self.skipped[result.limit] += sign
 
@@ -138,7 +142,7 @@ class RunLog:
 
     def remember(self, recipe: Recipe, result: Result) -> None:
         """Keep the result of a run that is no case of the search, such as one that triage made."""
-        result, known = self._without_harmless(result), self.results.get(recipe)
+        result, known = self._with_fair_status(result), self.results.get(recipe)
         if result.status != "skipped" and (known or len(self.results) < _MOST_REMEMBERED):
             self.results[recipe] = known.joined(result) if known else result
 
@@ -157,7 +161,7 @@ class RunLog:
             for recipe, result in ran.items():
                 self.record(recipe, result)
 
-    def _without_harmless(self, result: Result) -> Result:
+    def _with_fair_status(self, result: Result) -> Result:
         """Return a result with the status that it has once the excused declared shapes are left aside."""
         if not self._harmless or not result.ran:
             return result

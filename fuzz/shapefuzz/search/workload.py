@@ -70,6 +70,7 @@ class Workloads:
         self._fixed = _CASE + _NODE * len(graph.nodes) + _FED_INPUT * len(space.inputs) + _WEIGHT_BYTE * weight_bytes
         self._known: dict[object, Workload] = {}
         self._bases = {base: self._estimate(base) for base in bases}
+        self._smallest = min((self(base).seconds for base in bases), default=0)
 
     def __call__(self, recipe: Recipe) -> Workload:
         key = tuple(recipe.sizes.items()), self._space.branch(recipe)
@@ -80,8 +81,7 @@ class Workloads:
     def is_affordable(self, recipe: Recipe, settings: Settings, runs: float = 1) -> bool:
         """Whether a search can afford so many runs of a case. It always can if that costs little more than a base."""
         allowed = max(DEFAULT_CASE_SECONDS, (settings.time or 0) * _CASE_SHARE) / runs
-        smallest = min((self(base).seconds for base in self._bases), default=0)
-        return self(recipe).seconds <= max(min(settings.timeout / 2, allowed), 2 * smallest / max(1, runs))
+        return self(recipe).seconds <= max(min(settings.timeout / 2, allowed), 2 * self._smallest / max(1, runs))
 
     def _in_line(self, recipe: Recipe, work: Workload) -> Workload:
         """Work that the input's size does not explain may be a fault, so it is no reason to skip the case."""

@@ -1,9 +1,12 @@
 """A recipe: the small value that stands for one whole feed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+Answer = TypeVar("Answer")
+_MOST_ANSWERS = 2000
 
 
 @dataclass(frozen=True)
@@ -15,14 +18,15 @@ class Recipe:
     seed: int = 0
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash((self.without_seed, self.seed))
 
     def __reduce__(self) -> tuple[type["Recipe"], tuple[Mapping[str, int], Mapping[str, str], int]]:
         return Recipe, (self.sizes, self.patterns, self.seed)  # another process hashes strings otherwise
 
     @cached_property
-    def _hash(self) -> int:
-        return hash((frozenset(self.sizes.items()), frozenset(self.patterns.items()), self.seed))
+    def without_seed(self) -> Hashable:
+        """A key that is equal for recipes with the same sizes and value patterns."""
+        return frozenset(self.sizes.items()), frozenset(self.patterns.items())
 
     def resized(self, sizes: Mapping[str, int]) -> "Recipe":
         return Recipe({**self.sizes, **sizes}, self.patterns, self.seed)
@@ -57,3 +61,20 @@ class Recipe:
             ):
                 return cls(sizes, patterns, seed)
         raise ValueError("a recipe needs 'sizes', 'patterns' and 'seed'")
+
+
+class PerRecipe(Generic[Answer]):
+    """Remembers the answers to a question about recipes. Most recipes of a long search differ only in their seed."""
+
+    def __init__(self, question: Callable[[Recipe], Answer], follows_seed: bool = False) -> None:
+        """`follows_seed` says that another seed may change the answer, as when a flag's value is drawn."""
+        self._question, self._follows_seed = question, follows_seed
+        self._answers: dict[Hashable, Answer] = {}
+
+    def of(self, recipe: Recipe) -> Answer:
+        key, answers = recipe if self._follows_seed else recipe.without_seed, self._answers
+        if key not in answers:
+            if len(answers) >= _MOST_ANSWERS:
+                answers = self._answers = {}
+            answers[key] = self._question(recipe)
+        return answers[key]

@@ -4,14 +4,14 @@ import dataclasses
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.dims import Constraint, Declaration, Dim, DimKind, Generation, Tie
 from hypothesis_onnx.inputs.feeds import Feed, axis_size, has_empty_input, measure, shapes_of
 from hypothesis_onnx.inputs.filling import make_value
 from hypothesis_onnx.inputs.identifiers import fresh_identifier, is_plain_name
-from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.inputs.recipe import PerRecipe, Recipe
 from hypothesis_onnx.inputs.roles import ONWARD, Role, split
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.unusual import EMPTY, MOST_ASPECT_RATIO, MOST_SAMPLE_ELEMENTS, UnusualInput, find_unusual
@@ -248,6 +248,13 @@ class Space:
         return all_of(parts)
 
     def admits(self, recipe: Recipe) -> bool:
+        return self._admissions.of(recipe)
+
+    @cached_property
+    def _admissions(self) -> PerRecipe[bool]:
+        return PerRecipe(self._is_allowed, follows_seed=bool(self.flags))
+
+    def _is_allowed(self, recipe: Recipe) -> bool:
         values = self.point(recipe) if self.constraints else self.all_sizes(recipe)
         return self.allowed.holds(values)
 
@@ -354,7 +361,11 @@ class Space:
 
     def branch(self, recipe: Recipe) -> tuple[str, ...]:
         """Return the patterns of the inputs that select branches."""
-        return tuple(recipe.patterns[name] for name, role in self.roles.items() if role.branches)
+        return tuple([recipe.patterns[name] for name in self._selectors])
+
+    @cached_property
+    def _selectors(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.branches]
 
     def all_sizes(self, recipe: Recipe) -> dict[str, int]:
         """Return the size of every label, free or tied."""
@@ -428,6 +439,8 @@ class Space:
 
     def empty_dims(self, recipe: Recipe) -> list[str]:
         """Return the dims that are 0. An empty cache does not count, since every first call has one."""
+        if all(recipe.sizes.values()):
+            return []
         return [label for label, size in recipe.sizes.items() if size == 0 and self.dims[label].kind != "cache"]
 
     def runs_past_its_positions(self, recipe: Recipe) -> bool:
@@ -436,7 +449,11 @@ class Space:
 
     def unusual_input(self, recipe: Recipe) -> UnusualInput | None:
         """Return what puts a recipe outside ordinary use, if anything does. Declared ranges have no say in that."""
-        return find_unusual(self, recipe)
+        return self._unusual_inputs.of(recipe)
+
+    @cached_property
+    def _unusual_inputs(self) -> PerRecipe[UnusualInput | None]:
+        return PerRecipe(partial(find_unusual, self))
 
     def outside_declared(self, recipe: Recipe) -> Declaration | None:
         """Return a declared range that a recipe lies outside, unless the user has overridden it."""

@@ -145,7 +145,10 @@ def _sort(graph: onnx.GraphProto, title: str) -> None:
 
 
 def _outer_values_read(node: onnx.NodeProto) -> set[str]:
-    """Return a node's inputs, and the values that its subgraphs read without defining them."""
+    """Return a node's inputs, and the values that its subgraphs read without defining them.
+
+    The nodes that make these must come before it.
+    """
     local: set[str] = set()
     for _, subgraph in subgraphs(node):
         for inner in graphs_in(subgraph):

@@ -258,8 +258,8 @@ def concatenated(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
     sides = [replaced(part.dims, axis) for part in parts]
     length = sum(part.dims[axis] for part in parts)
     if not all(node.knows(same_shape(side, sides[0])) for side in sides):
-        model = _require_same_sides(node, parts, axis)
-        return Tensor(replaced(model.dims, axis, length), model.element_type, origin=mixed_origin(parts))
+        leading = _require_same_sides(node, parts, axis)
+        return Tensor(replaced(leading.dims, axis, length), leading.element_type, origin=mixed_origin(parts))
     result = Tensor(replaced(parts[0].dims, axis, length), parts[0].element_type, origin=mixed_origin(parts))
     if result.is_small and all(part.is_small for part in parts):
         return result.holding(np.concatenate([part.array for part in parts], axis))

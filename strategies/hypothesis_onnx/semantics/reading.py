@@ -60,8 +60,8 @@ def _with_single_sizes_fixed(space: Space, analysis: Analysis) -> Space:
         if dim.kind in ("batch", "cache"):
             continue
         sizes = size_set(all_of(demand for demand in demands if demand.variables == {label}))
-        if sizes and not sizes.ranges and sizes.start == sizes.end:
-            space = space.tie(label, Tie(sizes.start, Basis.PROVED))
+        if sizes and sizes.only is not None:
+            space = space.tie(label, Tie(sizes.only, Basis.PROVED))
     return space
 
 

@@ -63,6 +63,7 @@ def _run_together(session: Session, feed: dict[str, Any], callers: int) -> tuple
 def _summary(value: Any) -> tuple[Any, ...]:
     """An output's shape and type, in the form that serve.py sends, but without its data."""
     # The fields are the shape, the type, whether it has NaN, whether it has infinity, and the data.
+    # The values are not looked at here, so the two answers are always False.
     if isinstance(value, wire.Raw):
         return value.shape, value.dtype, False, False, None
     if isinstance(value, np.ndarray):
