@@ -14,6 +14,14 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
         shell: bash -el {0}
+  coverage:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: bash .ci/coverage
   others:
     strategy:
       fail-fast: false
