@@ -1,10 +1,12 @@
-"""Cases a second, against a bare ONNX Runtime loop and against an in-process Hypothesis loop. One core.
+"""Cases a second, against a bare ONNX Runtime loop, an in-process Hypothesis loop and other versions. One core.
 
 python benchmarks/throughput.py --encoder minilm.onnx --small dynamic_batch_flatten.onnx
 """
 
 import argparse
+import functools
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -66,8 +68,9 @@ def hypothesis_loop(model: Path, examples: int, fill_with_numpy: bool) -> float:
     return runs / (time.perf_counter() - started)
 
 
-def our_rate(model: Path, seconds: float, dims: list[str]) -> float:
-    report = shapefuzz("run", model.absolute(), "--time", seconds, *CHECKS, *(f"--dim={dim}" for dim in dims)).report
+def our_rate(model: Path, seconds: float, dims: list[str], python: str = sys.executable) -> float:
+    flags = ["--time", seconds, *CHECKS, *(f"--dim={dim}" for dim in dims)]
+    report = shapefuzz("run", model.absolute(), *flags, python=python).report
     return float(report["cases"] / report["seconds"])
 
 
@@ -83,6 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--encoder", type=Path, help="a text encoder with the dims batch_size and sequence_length")
     parser.add_argument("--small", type=Path, help="a small model with one float input and the dim batch")
+    parser.add_argument("--baseline", action="append", default=[], help="an interpreter that has another version")
     parser.add_argument("--seconds", type=float, default=10)
     options = parser.parse_args()
     use_one_core()
@@ -94,11 +98,13 @@ def main() -> None:
             {"a bare loop": lambda: bare_loop(model, options.seconds)},
         )
     if model := options.small:
-        loops = {
+        loops: dict[str, Callable[[], float]] = {
             "Hypothesis arrays": lambda: hypothesis_loop(model, 1000, False),
             "Hypothesis seeds": lambda: hypothesis_loop(model, 2000, True),
         }
-        compare(model.stem, lambda: our_rate(model, options.seconds, ["batch=1..4"]), loops)
+        rate = functools.partial(our_rate, model, options.seconds, ["batch=1..4"])
+        loops |= {python: functools.partial(rate, python) for python in options.baseline}
+        compare(model.stem, rate, loops)
 
 
 if __name__ == "__main__":

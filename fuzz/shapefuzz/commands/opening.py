@@ -28,6 +28,8 @@ def open_subject(path: Path, settings: Settings, stop: threading.Event) -> Itera
     The settings must have been through `with_usable_targets`. All workers end with the block.
     """
     with open_model_or_pipeline(path, settings, stop) as variant, open_reference(settings, stop) as reference:
+        if reference:
+            variant.executor.share_memory(also=[reference.runner])
         yield Subject(variant, reference)
 
 

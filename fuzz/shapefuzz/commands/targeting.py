@@ -9,7 +9,8 @@ from shapefuzz.model.variant import Variant
 from shapefuzz.reports import notes, targets
 from shapefuzz.runtime import messages
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 
 
 def targets_title(variant: Variant, reference: Reference | None) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shapefuzz.core.settings import Settings
@@ -21,6 +21,12 @@ class Executor:
     # Deaths of a worker that did not happen again, and the kinds of death that did.
     accidents: list[Outcome] = field(default_factory=list)
     _repeated: set[str] = field(default_factory=set)
+
+    def share_memory(self, also: Iterable[Runner] = (), foreground: "Executor | None" = None) -> None:
+        """Hold both workers to one --memory, with these others of the same thread and with those of a `foreground`."""
+        neighbours = [self.main, self.side, *also]
+        for runner in neighbours:
+            runner.share_memory(neighbours, (foreground.main, foreground.side) if foreground else ())
 
     def confirmed(self, run: Callable[[], Outcome]) -> Outcome:
         """Return a run's outcome. The first death of each kind must show twice, since it may have come from outside."""
@@ -44,4 +50,6 @@ def open_executor(settings: Settings, stop: threading.Event) -> Iterator[Executo
         contextlib.closing(Runner(settings.target, settings, stop)) as side,
     ):
         main.start()
-        yield Executor(main, side)
+        executor = Executor(main, side)
+        executor.share_memory()
+        yield executor

@@ -22,7 +22,7 @@ from shapefuzz.model import surgery
 from shapefuzz.model.executor import Executor, open_executor
 from shapefuzz.model.working import WorkingModel, open_model
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import HUGE_BYTES, Program
+from shapefuzz.runtime.program import HUGE_BYTES, Program
 from shapefuzz.runtime.worker.thinning import Thinning
 
 # Each holds a copy of the graph, and a worker keeps hardly more sessions than this.

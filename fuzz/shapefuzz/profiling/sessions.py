@@ -13,7 +13,8 @@ from hypothesis_onnx.inputs.space import Feed
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 from shapefuzz.runtime.peaks import Watch
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from shapefuzz.runtime.worker.served import Served
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import MOST_DATA_BYTES, Program, Runner, failure, returned
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import MOST_DATA_BYTES, Runner, failure, returned
 from shapefuzz.runtime.worker import python_adapter, serve
 from shapefuzz.runtime.worker.thinning import Thinning
 

@@ -46,7 +46,7 @@ class _Limits(NamedTuple):
     # By time.monotonic().
     started: float
     deadline: float
-    most_memory: float
+    most_memory: Callable[[], float]
 
 
 class _Reason(enum.Enum):
@@ -83,8 +83,11 @@ class WorkerProcess(ChildProcess):
         with contextlib.suppress(OSError):  # its death shows in the reply
             self.send(request)
 
-    def ask(self, request: Any, seconds: float, most_memory: float = math.inf) -> Reply:
-        """Send a request and wait for its reply. Raises WorkerGone, or Interrupted if the user asks to stop."""
+    def ask(self, request: Any, seconds: float, most_memory: Callable[[], float] = lambda: math.inf) -> Reply:
+        """Send a request and wait for its reply. Raises WorkerGone, or Interrupted if the user asks to stop.
+
+        The watchdog calls `most_memory` again and again, since the limit falls as other workers grow.
+        """
         now = time.monotonic()
         self._limits = _Limits(now, now + seconds, most_memory)
         self._is_idle = False
@@ -156,7 +159,7 @@ class WorkerProcess(ChildProcess):
                 reason = _Reason.SUSPENDED
             elif is_late:
                 reason = _Reason.TIME
-            elif held > limits.most_memory:
+            elif held > limits.most_memory():
                 reason = _Reason.MEMORY
             else:
                 continue

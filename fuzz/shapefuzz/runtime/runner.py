@@ -1,16 +1,13 @@
 """The supervisor: keeps a worker alive, loads models into it as they are needed, and runs them."""
 
-import contextlib
 import dataclasses
-import itertools
 import math
 import os
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +23,9 @@ from shapefuzz.runtime import memory, messages, peaks
 from shapefuzz.runtime.launching import active_interpreter
 from shapefuzz.runtime.outcome import Outcome, Status, Value
 from shapefuzz.runtime.process import Reply, WorkerGone, WorkerProcess
+from shapefuzz.runtime.program import HEAVY_BYTES, Program
 from shapefuzz.runtime.supply import WorkerSupply
 from shapefuzz.runtime.worker import wire
-from shapefuzz.runtime.worker.served import Served
 from shapefuzz.runtime.worker.thinning import Thinning
 
 # The most output data that one run sends back, which keeps the main process small.
@@ -51,11 +48,6 @@ _SESSION_BYTES = 64 * 2**20
 _MOST_OF_FREE_MEMORY = 0.9
 # A worker keeps so many sessions, or more while all of them together take less than a session's fixed needs.
 _MOST_SESSIONS, _MOST_LIGHT_SESSIONS = 3, 8
-# Repacking more weights than this for faster kernels takes noticeable time, and a copy of them.
-HEAVY_BYTES = 16 * 2**20
-# Kernels are slower on weights that were not repacked. But from here on a copy of them outweighs all our processes.
-# Sessions can share only external weights, so such a model is best given as bytes that point at them.
-HUGE_BYTES = 88 * 2**20
 # A GPU, and the optimiser, may still copy weights for each session. Beyond these sizes, a worker keeps only two
 # sessions: the one with optimisation and the one without.
 _COSTLY_DEVICE_BYTES = HEAVY_BYTES
@@ -63,43 +55,6 @@ _COSTLY_HOST_BYTES = 600 * 2**20
 _MOST_COSTLY_SESSIONS = 2
 # A run that is cut short has built only the shaders of the nodes that it reached.
 _BUILD_ROUNDS = 3
-_keys = itertools.count()
-
-
-@dataclass(eq=False)
-class Program:
-    """A model as a worker gets it: the path of a file, or its bytes with the folder of its external weights."""
-
-    model: str | bytes
-    folder: Path
-    optimise: bool = True
-    weight_bytes: int = 0
-    # For runtimes that may lose these names.
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    # It will run only a few times, so loading it quickly matters more than running it quickly.
-    brief: bool = False
-    # It returns every inner value, so only a sample of each comes back.
-    traces: bool = False
-    # It runs with the settings of a server, which keep memory from one run to the next.
-    served: Served | None = None
-    key: int = field(default_factory=lambda: next(_keys))
-
-    @property
-    def shares_weights(self) -> bool:
-        """Whether its external weights stay mapped from their file, so that all sessions hold one copy."""
-        if self.served:
-            return False
-        return self.weight_bytes > (HEAVY_BYTES if self.brief else HUGE_BYTES)
-
-    @property
-    def stored_bytes(self) -> int:
-        """The size of its weights. Where that is not known, as for a converted file, it is the size of the model."""
-        if isinstance(self.model, bytes):
-            return max(self.weight_bytes, len(self.model))
-        with contextlib.suppress(OSError):
-            return max(self.weight_bytes, os.path.getsize(self.model))
-        return self.weight_bytes
 
 
 class _Loaded(NamedTuple):
@@ -142,7 +97,36 @@ class Runner:
         self._empty_memory = 0
         self._idle_memory = 0
         # What loading took beyond the weights, as for folded constants. It is not left for the cases.
-        self._taken_by_loading = 0.0
+        self.taken_by_loading = 0.0
+        # What it may hold with its sessions before --memory starts to count.
+        self._uncharged = 0.0
+        # Other runners of the same job, whose memory counts against this one's limit. See `share_memory`.
+        self._neighbours: list[Runner] = []
+        self._foreground: list[Runner] = []
+
+    def share_memory(self, neighbours: Iterable["Runner"], foreground: Iterable["Runner"] = ()) -> None:
+        """Hold this runner and these others to one --memory together.
+
+        `neighbours` belong to the same thread, so they are idle during a run. They are ended if it needs their room.
+        The `foreground` belongs to another thread, and goes first: it is this runner that is ended.
+        """
+        self._neighbours = [runner for runner in neighbours if runner is not self]
+        self._foreground = list(foreground)
+
+    def charged_bytes(self) -> float:
+        """How much of --memory its worker is using now. Any thread may ask."""
+        worker = self._worker
+        return max(0.0, worker.memory() - self._uncharged) if worker else 0.0
+
+    def _charged_to_others(self) -> float:
+        return sum(runner.charged_bytes() for runner in (*self._neighbours, *self._foreground))
+
+    def _end_costly_neighbours(self) -> bool:
+        """End the idle workers that use a part of --memory, and return whether there were any."""
+        costly = [runner for runner in self._neighbours if runner.charged_bytes()]
+        for runner in costly:
+            runner.restart()
+        return bool(costly)
 
     @property
     def python(self) -> str | None:
@@ -190,7 +174,7 @@ class Runner:
             return Outcome("ok")
         had_others = bool(self._loaded)
         outcome = self._load(program)
-        if outcome.status == "out_of_memory" and had_others:
+        if outcome.status == "out_of_memory" and (self._end_costly_neighbours() or had_others):
             self.restart()
             outcome = self._load(program)
         return outcome
@@ -262,6 +246,7 @@ class Runner:
             self._version = self._start_runtime()
             assert self._worker
             self._empty_memory = self._worker.memory()
+            self._uncharged = self._uncharged_memory()
         return self._worker
 
     def _start_runtime(self) -> str:
@@ -321,7 +306,7 @@ class Runner:
         allowed = self._uncharged_memory() + _COPIES_OF_WEIGHTS * stored_bytes + self._settings.memory
         possible = worker.memory() + _MOST_OF_FREE_MEMORY * memory.free_bytes()
         try:
-            answer, said = worker.ask(request, seconds, min(allowed, possible))
+            answer, said = worker.ask(request, seconds, lambda: min(allowed - self._charged_to_others(), possible))
         except WorkerGone as gone:
             death = self._death(gone, 0 if gone.from_outside else seconds, at_load=True)
             if gone.from_outside:
@@ -338,7 +323,8 @@ class Runner:
             self._idle_memory += memory.descendants_bytes(worker.process)
         if sys.platform == "darwin":  # macOS counts mapped weights as the worker's own, once a run has read them
             self._idle_memory += program.weight_bytes
-        self._taken_by_loading = max(0.0, self._idle_memory - self._uncharged_memory())
+        self._uncharged = self._uncharged_memory()
+        self.taken_by_loading = max(0.0, self._idle_memory - self._uncharged)
         return Outcome("ok")
 
     def _make_room_for(self, program: Program) -> None:
@@ -374,10 +360,7 @@ class Runner:
             raise Interrupted
         assert self._worker
         self._runs_in_worker += 1
-        room = min(self.case_memory, self._settings.memory - self._taken_by_loading)
-        if not case.program.served:  # we hold the feed too, which a server would not
-            room -= case.feed_bytes
-        is_crowded = self._taken_by_loading > 0 and len(self._loaded) > 1
+        is_crowded = self.taken_by_loading > 0 and len(self._loaded) > 1
         request = (
             "run",
             case.program.key,
@@ -389,11 +372,11 @@ class Runner:
         )
         started = time.perf_counter()
         try:
-            answer, said = self._worker.ask(request, seconds, self._idle_memory + room)
+            answer, said = self._worker.ask(request, seconds, lambda: self._most_memory(case))
         except WorkerGone as gone:
             death = self._death(gone, time.perf_counter() - started)
-            if death.status == "out_of_memory" and is_crowded:  # it may fit without the other sessions
-                return self._run(case, seconds, soft_timeout)
+            if death.status == "out_of_memory" and (self._end_costly_neighbours() or is_crowded):
+                return self._run(case, seconds, soft_timeout)  # it may fit without the other sessions
             return death
         if answer == "ok":
             return returned(said)
@@ -407,6 +390,14 @@ class Runner:
         if self.target.backend.remembers_errors:
             del self._loaded[case.program.key]
         return outcome
+
+    def _most_memory(self, case: _Case) -> float:
+        """How much the worker may hold while it runs a case, beside what the job's other workers hold now."""
+        left = self._settings.memory - self.taken_by_loading - self._charged_to_others()
+        room = min(self.case_memory, left)
+        if not case.program.served:  # we hold the feed too, which a server would not
+            room -= case.feed_bytes
+        return self._idle_memory + room
 
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
         """Clear away a worker that has died, and return the outcome of the request that it was serving."""

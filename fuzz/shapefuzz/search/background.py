@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from shapefuzz.model.executor import open_executor
-from shapefuzz.runtime.runner import HEAVY_BYTES
+from shapefuzz.runtime.program import HEAVY_BYTES
 from shapefuzz.search.oracle import Oracle
 
 Value = TypeVar("Value")
@@ -59,11 +59,13 @@ class Background:
     def is_available(self) -> bool:
         """Whether a core is free, and a second copy of the model costs little.
 
-        Heavy weights would be held twice. A device, and the worker of a reference, can do only one thing at a time.
+        Heavy weights, or large constants that the runtime has computed, would be held twice. A device, and the worker
+        of a reference, can do only one thing at a time.
         """
         oracle, settings = self._oracle, self._oracle.settings
         has_one_worker = settings.target.is_accelerated or oracle.checks.criteria.reference is not None
-        return settings.threads > 1 and not has_one_worker and oracle.variant.working.weight_bytes <= HEAVY_BYTES
+        is_heavy = oracle.variant.working.weight_bytes + oracle.variant.runner.taken_by_loading > HEAVY_BYTES
+        return settings.threads > 1 and not has_one_worker and not is_heavy
 
     def submit(self, work: Callable[[Oracle], Value]) -> Job[Value]:
         """Return a job for this work, which the thread begins in its turn. Without a thread, `result` does it."""
@@ -97,6 +99,7 @@ class Background:
     def _start(self) -> ThreadPoolExecutor:
         variant = self._oracle.variant
         executor = self._resources.enter_context(open_executor(self._oracle.settings, variant.runner.stop))
+        executor.share_memory(foreground=variant.executor)
         self._own_oracle = self._oracle.with_executor(executor)
         self._thread = ThreadPoolExecutor(1)
         return self._thread

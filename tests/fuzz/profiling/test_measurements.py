@@ -15,7 +15,7 @@ from shapefuzz.profiling import cliffs, retention, sessions
 from shapefuzz.profiling.corners import Corners
 from shapefuzz.profiling.measuring import Meter
 from shapefuzz.runtime.outcome import Outcome
-from shapefuzz.runtime.runner import HUGE_BYTES
+from shapefuzz.runtime.program import HUGE_BYTES
 from shapefuzz.runtime.worker.served import Served, served_run
 from support.building import save
 from support.command_line import command, refusal

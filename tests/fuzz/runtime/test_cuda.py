@@ -14,7 +14,8 @@ from hypothesis_onnx.errors import InputError
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.targets import parse_target
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from support.building import build, save
 from support.command_line import ROOT, shapefuzz
 from support.environments import OUR_PACKAGES, bare_environment

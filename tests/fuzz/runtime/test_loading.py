@@ -13,8 +13,8 @@ from onnx import numpy_helper
 
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
-from shapefuzz.runtime import runner as supervisor
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from support.building import build
 from support.runtimes import needs_openvino
 
@@ -55,7 +55,7 @@ def test_a_path_that_is_not_utf8_loads(tmp_path, runtime, name):
 @linux_only
 def test_sessions_of_a_huge_model_hold_no_copy_and_are_not_charged_for_its_weights(tmp_path, monkeypatch):
     width, weights = 4096, 64 * 2**20
-    monkeypatch.setattr(supervisor, "HUGE_BYTES", weights - 1)
+    monkeypatch.setattr("shapefuzz.runtime.program.HUGE_BYTES", weights - 1)
     model = projection(tmp_path / "model.onnx", width).SerializeToString()
     others = psutil.Process().children(recursive=True)
     with open_runner(memory=weights // 2) as runner:

@@ -13,7 +13,8 @@ from shapefuzz.cli.testing import plan_models
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
 from shapefuzz.runtime import memory
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from shapefuzz.runtime.worker import wire
 from support.building import build, save
 from support.trying import try_model
@@ -66,6 +67,25 @@ def test_sessions_that_fit_only_one_at_a_time_take_turns():
     with open_runner(400) as runner:
         for each in (first, second, first):
             assert runner.run(each, {"x": np.zeros(1, np.int64)}).ok
+
+
+def test_the_workers_of_one_job_share_one_limit_and_take_turns():
+    large, feed = program(folded(300)), {"x": np.zeros(1, np.int64)}
+    with open_runner(400) as first, open_runner(400) as second:
+        first.share_memory([second])
+        assert second.run(large, feed).ok
+        assert second.charged_bytes() > 200 * MB
+        assert first.run(large, feed).ok
+        assert second.charged_bytes() == 0
+
+
+def test_the_background_gives_way_to_the_foreground():
+    large, feed = program(folded(300)), {"x": np.zeros(1, np.int64)}
+    with open_runner(400) as foreground, open_runner(400) as background:
+        background.share_memory([], [foreground])
+        assert foreground.run(large, feed).ok
+        assert background.run(large, feed).status == "out_of_memory"
+        assert foreground.charged_bytes() > 200 * MB
 
 
 def test_a_caller_can_lower_the_limit_of_cases():

@@ -10,7 +10,8 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.symptoms import Raised
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import messages
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from support.building import build
 
 NESTED = """

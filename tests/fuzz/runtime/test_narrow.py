@@ -12,7 +12,8 @@ from onnx import helper, numpy_helper
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target
 from shapefuzz.runtime import messages
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from shapefuzz.runtime.worker import narrow, wire
 from support.runtimes import needs_openvino
 from support.saved_cases import assert_reproduces, run_script

@@ -18,7 +18,8 @@ from shapefuzz.core.targets import Target
 from shapefuzz.runtime import runner as supervisor
 from shapefuzz.runtime.child import how_it_ended
 from shapefuzz.runtime.launching import ForkServer
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 from support.building import build, save
 from support.command_line import COMMAND, ENVIRONMENT
 from support.models import ABORTING_GRU, ENDLESS_LOOP

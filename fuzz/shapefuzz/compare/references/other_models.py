@@ -23,7 +23,8 @@ from shapefuzz.model import surgery
 from shapefuzz.model.variant import Variant
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.runtime.outcome import Outcome, Value
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 
 # The folders of a case that hold an input, and beside it what the reference returned.
 FEED_FOLDERS = ("test_data_set_0", "passing", "original")

@@ -15,7 +15,8 @@ from shapefuzz.compare.tolerance import Precision
 from shapefuzz.core.verdicts import NotChecked, SkipReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome, Value
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 
 
 class SecondTarget(Reference):

@@ -13,7 +13,8 @@ from shapefuzz.core.verdicts import NotChecked, SkipReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.runtime.outcome import Outcome, Value
-from shapefuzz.runtime.runner import Program, Runner
+from shapefuzz.runtime.program import Program
+from shapefuzz.runtime.runner import Runner
 
 
 class Answer(NamedTuple):
