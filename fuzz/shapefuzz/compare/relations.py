@@ -90,7 +90,8 @@ class Comparer:
         self.is_thinned = thinning is not None
         self._variant = run.variant.thinned(thinning)
         self._timeout = run.variant.runner.timeout * min(growth, _MOST_TIMEOUTS)
-        self._outcomes = [] if thinning else [(run.feed, run.outcome)]
+        # The case's own run serves, unless it is needed thinned, or its values were not fetched.
+        self._outcomes = [(run.feed, run.outcome)] if has_values(run.outcome) and not thinning else []
         self._baselines: list[tuple[Feed, NoiseBaseline]] = []
 
     def run(self, feed: Feed, optimise: bool = True, filler: int = 0) -> Results:
