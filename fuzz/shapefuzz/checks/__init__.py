@@ -42,3 +42,5 @@ UNSTEADY = nondeterministic.CHECK.kind
 KINDS_OF_VALUES = frozenset(check.kind for check in _CHECKS if check.compares or check.reads_values) - {UNSTEADY}
 # A closer look than `nondeterministic` takes at every case, for a run in which another check has seen a fault.
 detect_unsteadiness = nondeterministic.detect_closely
+# With this byte in new memory, a kernel that reads what nothing wrote gets ordinary numbers.
+ORDINARY_FILLER = nondeterministic.FIRST_FILLER

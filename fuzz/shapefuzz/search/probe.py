@@ -22,6 +22,7 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import fed_inputs
 from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.sizes import variable
+from shapefuzz.checks import ORDINARY_FILLER
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.model.variant import Variant
@@ -258,7 +259,8 @@ class _Prober:
             raise OutOfTime
         if self._outcomes:  # one case always runs
             self._budget.check()
-        outcome = self._outcomes[key] = self._variant.run(space.feed(recipe))
+        # Without a filler, a NaN from memory that nothing wrote would be blamed on our values.
+        outcome = self._outcomes[key] = self._variant.run(space.feed(recipe), filler=ORDINARY_FILLER)
         if outcome.status == "hang":
             self._timeouts += 1
         return outcome
