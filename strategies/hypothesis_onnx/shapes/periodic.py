@@ -233,6 +233,11 @@ def _cycle_of(condition: Condition) -> _Cycle | None:
     return _Cycle(start, period)
 
 
+def grows_evenly(size: Expr) -> bool:
+    """Whether a size of one variable grows by the same positive amount in each period."""
+    return _period(size) is not None and size.slope > 0
+
+
 def _period(size: Expr) -> int | None:
     """Return a step of the variable over which the size always grows by the same amount, if there is one."""
     period = 1

@@ -13,6 +13,7 @@ from hypothesis_onnx.shapes.restating import (
     counted_in_strides,
     with_divisors_multiplied_out,
     with_exact_quotients_undone,
+    with_settled_quotients,
     without_implied_multiples,
     without_impossible_cases,
 )
@@ -34,6 +35,7 @@ RESTATEMENTS: tuple[Restatement, ...] = (
     with_pairs_tabulated,
     without_impossible_cases,
     with_divisors_multiplied_out,
+    with_settled_quotients,
     without_implied_multiples,
     counted_in_strides,
     with_whole_blocks_cancelled,

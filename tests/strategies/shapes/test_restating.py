@@ -10,9 +10,11 @@ import pytest
 from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import read_inputs
-from hypothesis_onnx.shapes.conditions import TRUE
+from hypothesis_onnx.shapes.conditions import TRUE, at_least, equal
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
 from hypothesis_onnx.shapes.parsing import parse_condition
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.restating import with_settled_quotients
 from hypothesis_onnx.shapes.simplify import RESTATEMENTS, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from support.building import build
@@ -139,3 +141,18 @@ def test_each_restatement_agrees_with_plain_integers(family):
             assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
         changed += any(form != found for form in forms)
     assert changed >= tries // 4
+
+
+@pytest.mark.parametrize("factor", [7, 10, 12])
+@pytest.mark.parametrize("block", [2, 3, 5])
+def test_a_division_by_a_growing_size_is_restated_exactly(factor, block):
+    size = variable("n")
+    blocks = size // block
+    condition = at_least(blocks, 1) & equal((factor * size) % blocks, 0)
+    members = size_set(with_settled_quotients(condition, Facts()))
+    assert all((n in members) == (n >= block and factor * n % (n // block) == 0) for n in range(1, 500))
+
+
+def test_a_reshape_into_frames_of_three_needs_a_multiple_of_three():
+    condition = parse_condition("10 * n < 31 * (n // 3) and (30 * n) % (3 * (n // 3)) == 0", NAMES)
+    assert simplify(condition).text() == "n % 3 == 0"
