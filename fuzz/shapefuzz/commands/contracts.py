@@ -127,7 +127,7 @@ def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
     given = proof.runs & already_offered & proof.space.free_condition(proof.space.allowed)
     if is_impossible(~proof.whole_rows, given, proof.least):
         return
-    accept = accept_for(proof, (), limits_of(proof.whole_rows))
+    accept = accept_for(proof, limits_of(proof.whole_rows))
     if accept:
         yield _Offer(accept, words.REGROUPED_ELSEWHERE, words.REGROUPED_ELSEWHERE, is_failure=True)
 
@@ -199,6 +199,8 @@ def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Cl
     space, report = proof.space, tested.report.dims.get(label)
     if space.dims[label].stated or report is None or not report.passed:
         return None
+    if any(label in fault.trigger.traded_dims for fault in tested.faults.values()):
+        return None  # only the user knows which of the shapes that run was exported
     (smallest, _), (_, largest) = report.passed[0], report.passed[-1]
     if not largest:  # only an empty input passed
         return None
@@ -277,6 +279,9 @@ def _known_clauses(tested: Tested, settings: Settings, dims: list[Clause], where
         accept = trigger.accept
         if accept and (open_dims & accept.dims.keys() or open_conditions & set(accept.where.values())):
             continue  # the contract has a line for it already, which only the user may accept
+        if trigger.traded_dims:
+            yield words.unknown_shape_clause(finding, trigger.traded_dims)
+            continue
         is_error = finding.kind == "error" and finding.severity == "failure" and not finding.flaky
         is_limit = is_error and bool(finding.dims) and not trigger.follows_values
         yield words.known_clause(finding, is_limit, not open_dims.isdisjoint(finding.dims), bool(accept))

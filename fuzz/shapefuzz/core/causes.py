@@ -49,11 +49,14 @@ class Why(Enum):
     UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above
     SKIPS_ENTRIES = auto()  # as above, and then its step
+    CONSTANT_BOUNDS = auto()  # its start, its end, the failing node, the operand behind it, the other operand
+    BRANCHES_DISAGREE = auto()  # one operand, the node that set its size, the same for the other operand
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
     FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
     STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
     REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
+    GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch
     MOVES_BATCH = auto()  # the node that then works along the batch
     SHARES_FILTERS = auto()
     SHARES_INDICES = auto()

@@ -48,6 +48,8 @@ class RunsWhen:
     confirmed: int
     # Errors were found that no condition describes.
     has_other_errors: bool = False
+    # A limit counts only the positions that are not padding.
+    assumes_no_padding: bool = False
     # What keeps it from being proved: the first place where the analysis is blind, or a run that went otherwise.
     blind_spot: BlindSpot | None = None
     # Whether the inputs' values reach that place, or only numbers that the analysis cannot follow.

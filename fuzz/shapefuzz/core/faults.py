@@ -44,6 +44,8 @@ class Withheld(Enum):
     """Why no sizes are offered for a fault that has a rule."""
 
     REGROUPED = auto()
+    STRETCHED = auto()
+    SEVERAL_SHAPES = auto()
     UNJUDGED = auto()
     OTHER_FAULT = auto()
 
@@ -64,18 +66,20 @@ class Trigger:
     needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()
-    # The rule lets these dims be 1, but the outputs then have another size.
+    # The rule lets these dims be 1, but they are then stretched to another size.
     broadcasts: tuple[str, ...] = ()
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
-    # Several shapes run because they have the same area, so a constant that was made for one serves the others too.
-    reuses_a_constant: bool = False
-    # That constant is a grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
+    # These dims make up for each other, so that a constant which was made for one shape fits others too.
+    traded_dims: tuple[str, ...] = ()
+    # Such a constant is a grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
     has_baked_grid: bool = False
     accept: Accept | None = None
     withheld: Withheld | None = None
     # For each dim that is cut off, the size below which the same node works on entries that are not there.
     shortest: Mapping[str, int] = field(default_factory=dict)
+    # The rule is that of an input without padding. A longer one may run if it is padded.
+    assumes_no_padding: bool = False
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None
 

@@ -11,10 +11,12 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.intervals import INFINITY
 from hypothesis_onnx.shapes.simplify import is_impossible
-from hypothesis_onnx.shapes.sizes import TooComplexError, variable
+from hypothesis_onnx.shapes.sizes import TooComplexError, text, variable
 
 # A formula with more operations than this takes over a line of words.
 _HEAVIEST_READABLE = 36
+# Even a single comparison is too much once it has more characters than this.
+_LONGEST_COMPARISON = 120
 # The usual sides of windows and strides.
 _STEPS = (2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64)
 
@@ -143,4 +145,7 @@ def safe_step(demand: Condition, space: Space) -> SafeStep | None:
 
 def is_tangled(demand: Condition) -> bool:
     """Whether it is too long for a reader to take in."""
-    return len(demand.comparisons) > 2 and demand.weight > _HEAVIEST_READABLE
+    if len(demand.comparisons) > 2 and demand.weight > _HEAVIEST_READABLE:
+        return True
+    names = dict.fromkeys(demand.variables, "size")
+    return any(len(text(comparison.size, names)) > _LONGEST_COMPARISON for comparison in demand.comparisons)

@@ -102,6 +102,14 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.UPSAMPLES_TO_MISFIT: (_NEEDS, "resize to the other tensor's own shape, or pad the input"),
     Why.GIVES_MISFIT: (_NEEDS, ""),
     Why.SKIPS_ENTRIES: ("{node} keeps only one entry in {3}, so it gives {0}, but {2:node} needs it to give {1}", ""),
+    Why.CONSTANT_BOUNDS: (
+        "{node} cuts at the constant bounds {0}:{1}, which do not follow the input, so {2:node} gets {3} beside {4}",
+        "if those bounds were traced, compute them from the input's shape when you export",
+    ),
+    Why.BRANCHES_DISAGREE: (
+        "{node} gets {0} by way of {1:node} and {2} by way of {3:node}; the graph does not show which of them is wrong",
+        "",
+    ),
     Why.PADS_NEEDLESSLY: (
         "{node} pads {0} to {1}, but {2:node} takes this input only if nothing is added",
         "add no padding where the size already fits, as (-size) % block does",
@@ -121,6 +129,11 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.MOVES_ROWS: (
         "{node} reads {0} as {1}, which moves values between samples",
         "if axes are meant to change places, transpose first",
+    ),
+    Why.GROUPS_OTHER_ROWS: (
+        "{node} reads {0} as {1}, which groups the wrong rows: its input holds {2} whole batches one after another, "
+        "so neighbouring rows belong to different samples",
+        "reshape to [{2}, batch, ...], and transpose if the batch must come first",
     ),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
     Why.SHARES_FILTERS: (

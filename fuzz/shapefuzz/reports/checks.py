@@ -41,7 +41,7 @@ _REASONS = {
     SkipReason.NO_CUTOFF: "no unrolled loop or baked window was found in the graph",
     SkipReason.NO_MASK: "no mask was found; see --mask",
     SkipReason.UNPLACED_MASK: "it is not known which positions of which input {0!r} hides",
-    SkipReason.NO_ROOM_TO_PAD: "the input is too short to be padded, or the model refuses it with or without padding",
+    SkipReason.NO_ROOM_TO_PAD: "that takes the same input at two lengths, and no such pair could be compared",
     SkipReason.LIKE_PADDING: "the input is all zeros, so it cannot be told from padding",
     SkipReason.NO_STATE: "no cache or state was found",
     SkipReason.ONE_LENGTH: "only one length of input is allowed, so it cannot be cut into pieces",

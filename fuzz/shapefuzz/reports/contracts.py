@@ -9,7 +9,7 @@ from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Declaration, Space
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.results import Clause, Contract, Finding
-from shapefuzz.core.text import printable
+from shapefuzz.core.text import listed, printable
 from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.reports.screen import Screen, table
@@ -61,6 +61,15 @@ def known_clause(finding: Finding, is_limit: bool, is_pinned: bool, is_stated: b
         return Clause(finding.id, diagnosis.cause or "a limit that no range can say", diagnosis.headline)
     comment = f"{diagnosis.headline}. {doubt} Repair the model, or accept it with the next line."
     return Clause(finding.id, diagnosis.cause or "still to be repaired", comment, accepted=False)
+
+
+def unknown_shape_clause(finding: Finding, dims: Sequence[str]) -> Clause:
+    """Return the line for a limit that several shapes meet, of which only the exported one is known to be right."""
+    diagnosis = finding.diagnosis
+    doubt = "Several shapes run, and all but the exported one may give wrong numbers."
+    advice = f"Give its {listed(dims)} under `dims`, or accept the failure with the next line."
+    reason = diagnosis.cause or "a limit that no range can say"
+    return Clause(finding.id, reason, f"{diagnosis.headline}. {doubt} {advice}", accepted=False)
 
 
 def _has_open_clause(contract: Contract) -> bool:

@@ -24,6 +24,8 @@ from shapefuzz.reports.warning_reasons import warning_text
 Shapes = Mapping[str, tuple[int, ...]]
 _WITHHELD = {
     Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
+    Withheld.STRETCHED: "those that avoid this failure run only because an axis of 1 is broadcast",
+    Withheld.SEVERAL_SHAPES: "several shapes fit one fixed size, and all but the exported one may give wrong numbers",
     Withheld.UNJUDGED: "the results could not be checked at some of the sizes that avoid this failure",
     Withheld.OTHER_FAULT: "none were found that avoid both this failure and the model's other faults",
 }
@@ -105,18 +107,19 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
 
 
 def diagnose_suspect(node: str, output: str, fate: Fate, nodes: Nodes) -> Diagnosis:
-    """Return the sentences for a node at which the graph mixes rows, though no run has shown a wrong result."""
+    """Return the sentences for a node at which the graph may mix rows, though no run has shown a wrong result."""
     called = f"output {shortened(output)!r}"
     if fate is Fate.DROPS:
         title = f"{called} does not have one row for each sample"
         note = "that is a fault unless it is meant to sum up a batch"
     elif fate is Fate.FOLDS:
         title = f"{called} does not keep the batch as an axis of its own"
-        note = "a caller must work out which part belongs to which sample"
+        note = "it has no single row for each sample, so a caller must work out which part belongs to which"
     else:
-        title = "the graph lets samples in a batch affect each other"
+        title = "samples in a batch may affect each other"
         note = warning_text(WarningReason(Because.NOT_CONFIRMED))
-    seen = f"{nodes.describe(node)} works across the samples, and {called} depends on it"
+    action = "puts the samples on one axis with other entries" if fate is Fate.FOLDS else "works across the samples"
+    seen = f"{nodes.describe(node)} {action}, and {called} depends on it"
     return Diagnosis(title, seen, source=nodes.source_line(node), caveat=note)
 
 
@@ -161,6 +164,9 @@ def _note(fault: Fault) -> str | None:
         if not shown:
             return f"it showed after earlier calls in one session, and in none of {tries} fresh processes"
         return f"it comes and goes: it showed in {shown} of {tries} fresh processes"
+    if fault.trigger.traded_dims:
+        dims = listed(map(shortened, fault.trigger.traded_dims))
+        return f"{withheld_text(Withheld.SEVERAL_SHAPES)}; give the {dims} of the export with --dim"
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
     if fault.trigger.has_baked_grid:
@@ -170,7 +176,7 @@ def _note(fault: Fault) -> str | None:
         return f"results are also in doubt when {short}, since the node then works on entries that are not there"
     if fault.trigger.broadcasts:
         ones = listed((f"{shortened(label)}=1" for label in fault.trigger.broadcasts), "or")
-        return f"{ones} runs only because it is broadcast, and the output then has another size"
+        return f"{ones} runs only because it is broadcast to another size, so it is not offered"
     return None
 
 
@@ -187,7 +193,4 @@ def _works(trigger: Trigger) -> str | None:
         return None
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
-    text = f"for example at {names} = {listed(examples, 'or')}"
-    if trigger.reuses_a_constant:
-        text += "; such sizes run, but a constant that was made for one shape may give wrong results at the others"
-    return text
+    return f"for example at {names} = {listed(examples, 'or')}"

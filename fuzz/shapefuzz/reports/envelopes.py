@@ -60,6 +60,8 @@ def _summary(runs: RunsWhen, space: Space) -> str:
         has_ties = any(label != text(tie.size, space.reading_order) for label, tie in space.ties.items())
         ties = ", apart from the ties between dims" if has_ties else ""
         words = f"sizes are anything from 1 up{ties} (the proof does not cover 0)"
+    if runs.assumes_no_padding:
+        words += " (an input with padding may be longer)"
     if runs.has_other_errors:
         words += ", apart from the errors above"
     return words

@@ -52,6 +52,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):
         what += " in generation"
     text = f"{what} {_when(fault, space, describe)}"
+    if fault.trigger.assumes_no_padding:
+        text += ", not counting padding"
     if symptom.kind == "error" and fault.cause and fault.cause.why is Why.UNROLLED:  # it is no mere least length
         steps, _, dim = fault.cause.facts
         if fault.trigger.rule and fault.trigger.rule.condition.variables == {dim}:

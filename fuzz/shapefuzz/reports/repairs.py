@@ -29,7 +29,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Verification.SAME_NUMBERS: "the same numbers as the original, at {all:inputs}",
     Verification.ROWS_ALONE: "each row as the original gives it for that row alone, at batch {all:list}",
     Verification.LIKE_REFERENCE: "the same numbers as the reference, at {all:inputs}",
-    Doubt.UNCONFIRMED: "nothing confirms the numbers where {0} is not {1}; "
+    Doubt.UNCONFIRMED: "nothing confirms the numbers at the sizes of {0} that the repair adds; "
     "give --compare the source, or a second export with another {0}",
     Doubt.GUESSED: "{node}: that {0} means {1} is a guess",
     Doubt.MAY_BE_A_SIZE: "{node}: its constant {0} is kept, but may have been computed from {1}",

@@ -22,6 +22,7 @@ class Wording(NamedTuple):
 
 _RAISED = {"Raised": "{message}"}
 _PADDING = "output {output!r} changes by {gap:.2g} when an input of length {kept} gets masked padding of length {extra}"
+_MARKED = " (marked in {params.along.marker!r})"
 WORDINGS = {
     "load_error": Wording(
         "the model loads",
@@ -99,11 +100,11 @@ WORDINGS = {
         "masked padding changes the result",
         "is the first node to differ",
         {
-            "Padded": _PADDING + " behind it",
-            "PaddedInFront": _PADDING + " in front of it",
-            "PaddedBesideARow": _PADDING + " behind it, beside a longer row",
-            "MaskIgnored": _PADDING + " in front of it, and the mask makes no difference at all",
-            "HiddenIdsChanged": "output {output!r} changes by {gap:.2g} when the {extra} masked ids change",
+            "Padded": _PADDING + " behind it" + _MARKED,
+            "PaddedInFront": _PADDING + " in front of it" + _MARKED,
+            "PaddedBesideARow": _PADDING + " behind it" + _MARKED + ", beside a longer row",
+            "MaskIgnored": _PADDING + " in front of it, and {params.along.marker!r} makes no difference at all",
+            "HiddenIdsChanged": "output {output!r} changes by {gap:.2g} when the {extra} masked ids change" + _MARKED,
         },
         "the model's: a part of it takes no notice of the mask or the length",
     ),

@@ -4,12 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
-from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least, in_range
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
-from hypothesis_onnx.shapes.sizes import substitute, variable
-from hypothesis_onnx.shapes.tensors import Shape
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of, safe_step
 from shapefuzz.search.proof import Proof
@@ -41,55 +39,37 @@ def written_names(space: Space) -> dict[str, str]:
     return names
 
 
-def only_broadcasts(proof: Proof, outputs: tuple[Port, ...], label: str) -> bool:
-    """Whether a size of 1 runs only by broadcasting, and gives an output of another size.
-
-    A dim that must be 1 or 64, with an output of 64 either way, is such a case. Nobody wants that size of 1 offered.
-    """
-    runs = proof.demand_on(label)
-    larger = size_set(runs, 2)
-    if not runs.holds({label: 1}) or not larger:
-        return False
-    if 2 in larger and larger.end != 2:  # 1 is just the start of a range
-        return False
-    next_size = larger.ranges[0][0] if larger.ranges else larger.start
-    if _breaks_a_promise_at_one(proof, outputs, label, next_size):
-        return True
-    shapes = [shape for port in outputs for shape in _shapes_of(proof, port.name)]
-    return larger.end == next_size and any(_has_size_at_one(shape, label, next_size) for shape in shapes)
+def only_broadcasts(proof: Proof, label: str) -> bool:
+    """Whether a size of 1 runs only because it is stretched, as where a dim must be 1 or 64."""
+    unstretched = proof.unstretched([label])
+    is_stretched = unstretched.variables == {label} and not unstretched.holds({label: 1})
+    return is_stretched and proof.demand_on(label).holds({label: 1})
 
 
-def _breaks_a_promise_at_one(proof: Proof, outputs: tuple[Port, ...], label: str, size: int) -> bool:
-    """Whether an output has its declared shape with the dim at this size, and not with it at 1."""
-    for _, _, promise in proof.promises(outputs):
-        for part in promise.conjuncts:
-            if part.variables == {label} and part.holds({label: size}) and not part.holds({label: 1}):
-                return True
-    return False
+def without_stretching(proof: Proof, limits: Iterable[Limit]) -> list[Limit]:
+    """Return the limits, narrowed to the sizes at which no axis of 1 is stretched. It is empty if no size is left."""
+    narrowed = []
+    for limit in limits:
+        unstretched = proof.unstretched(limit.demand.variables)
+        given = limit.setting & limit.demand
+        if unstretched == TRUE or is_impossible(~unstretched, given, proof.least):
+            narrowed.append(limit)
+        elif is_impossible(unstretched, given & proof.runs, proof.least):
+            return []
+        else:
+            narrowed += limits_of(simplify(limit.demand & unstretched, limit.setting, proof.least), limit.setting)
+    return narrowed
 
 
-def _shapes_of(proof: Proof, output: str) -> list[Shape]:
-    """Return the shape that the graph gives an output, on each path where that is known."""
-    tensors = [path.tensors.get(output) for path in proof.analysis.paths]
-    return [tensor.shape for tensor in tensors if tensor and tensor.shape is not None]
-
-
-def _has_size_at_one(shape: Shape, label: str, size: int) -> bool:
-    """Whether an output is the same with the dim at 1 as at this size, which is that of one of its axes."""
-    at_one = [substitute(axis, {label: 1}) for axis in shape]
-    at_size = [substitute(axis, {label: size}) for axis in shape]
-    return at_one == at_size and size in at_one
-
-
-def accept_for(proof: Proof, outputs: tuple[Port, ...], limits: Iterable[Limit]) -> Accept | None:
-    """Return the flags that keep to these limits, or None if no size that does leaves the samples whole."""
+def accept_for(proof: Proof, limits: Iterable[Limit]) -> Accept | None:
+    """Return the flags that keep to these limits, or None if every size that does is stretched or regroups samples."""
     space = proof.space
-    sound = _with_whole_rows(proof, list(limits))
+    sound = _with_whole_rows(proof, without_stretching(proof, limits))
     if not sound:
         return None
     accept = Accept({}, {})
     for limit in sound:
-        if limit.dim in space.dims and (sizes := _sizes_of_one_dim(proof, outputs, limit)):
+        if limit.dim in space.dims and (sizes := _sizes_of_one_dim(proof, limit)):
             accept.dims[str(limit.dim)] = sizes
         elif multiples := _multiples(space, limit, accept.dims):
             accept.dims.update(multiples)
@@ -113,7 +93,7 @@ def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
     return limits_of(simplify(whole & demand, TRUE, proof.least))
 
 
-def _sizes_of_one_dim(proof: Proof, outputs: tuple[Port, ...], limit: Limit) -> SizeSet | None:
+def _sizes_of_one_dim(proof: Proof, limit: Limit) -> SizeSet | None:
     """Return the --dim for a limit on one dim. It keeps to all of the graph's limits on that dim.
 
     None if the limit is narrower than the graph's own, which it then joins as a --where.
@@ -123,8 +103,9 @@ def _sizes_of_one_dim(proof: Proof, outputs: tuple[Port, ...], limit: Limit) -> 
     proved = proof.demand_on(label)
     if not spec_of(proved, least):
         proved = TRUE
-    if only_broadcasts(proof, outputs, label):
-        proved &= at_least(variable(label), 2)
+    unstretched = proof.unstretched([label])
+    if unstretched.variables == {label}:
+        proved &= unstretched
     sizes = spec_of(proved & limit.demand, least if limit.demand.holds({label: 0}) else 1)
     is_the_graphs_own = not proved.variables or sizes == spec_of(proved, least)
     if sizes is None or not is_the_graphs_own:
@@ -156,7 +137,7 @@ def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     None if there is no such set, or if a failure that offers no sizes shows under it.
     """
     offers = [fault.trigger.accept for fault in failures if fault.trigger.accept]
-    if not offers:
+    if not offers or any(fault.trigger.traded_dims for fault in failures):
         return None
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}

@@ -23,6 +23,7 @@ from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
 from shapefuzz.core.rules import Limit, joined, limits_of
+from shapefuzz.search.accidents import Agreement, agreements
 
 
 class Proof:
@@ -95,10 +96,27 @@ class Proof:
             ranges[self.rows.dim] = SizeSet.of(1, 1)
         return ranges
 
+    @cached_property
+    def _agreements(self) -> list[Agreement]:
+        """The agreements that some sizes which run keep, and others break. One that none keeps is not meant."""
+        needed = []
+        for agreement in agreements(self.analysis, self.space):
+            if not agreement.condition.variables <= self.least.keys():
+                continue
+            is_implied = is_impossible(~agreement.condition, self.runs, self.least)
+            if not is_implied and not is_impossible(agreement.condition, self.runs, self.least):
+                needed.append(agreement)
+        return needed
+
+    def unstretched(self, labels: Collection[str]) -> Condition:
+        """Return the sizes of these dims at which no axis of 1 is stretched to a size that it was meant to have."""
+        return all_of(each.condition for each in self._agreements if each.dims.issubset(labels))
+
     @property
     def sound_sizes(self) -> Condition:
         """The sizes at which the graph gives no reason to doubt its numbers."""
-        return self.whole_rows & all_of(sizes.condition(variable(dim)) for dim, sizes in self.sound_ranges.items())
+        in_ranges = all_of(sizes.condition(variable(dim)) for dim, sizes in self.sound_ranges.items())
+        return self.whole_rows & in_ranges & self.unstretched(self.space.dims)
 
     def semantics(self, usual: Recipe | None) -> Semantics:
         """Return what the checks must know of the inputs. `usual` is an input that is known to run."""

@@ -33,6 +33,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
         is_of_target=proof.is_of_target,
         confirmed=proof.confirmed,
         has_other_errors=bool(space.dims) and not proof.stands and has_no_condition,
+        assumes_no_padding=any(trigger.assumes_no_padding for trigger in errors),
         blind_spot=spot,
         is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),
         disputed=next(iter(proof.disputed), None),

@@ -6,8 +6,11 @@ from typing import NamedTuple
 from hypothesis_onnx.axes import Fate, How, Suspect
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.batch import BatchFlow
 from hypothesis_onnx.semantics.values import Cutoff
+from hypothesis_onnx.shapes.sizes import evaluate, variables
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Results, showing
@@ -27,13 +30,14 @@ class Unconfirmed(NamedTuple):
 
 
 def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirmed]:
-    """Yield the nodes at which the graph mixes samples, though no finding says so, and it does not seem to be meant.
+    """Yield the nodes that may mix samples or fold them, though no finding says so, and it does not seem to be meant.
 
     Only the first node of each operator is yielded, and none where it is only a guess that the axis is a batch.
     """
     rows, batch, graph = oracle.proof.rows, oracle.variant.semantics.batch, oracle.variant.graph
     if rows is None or batch is None or rows.basis is Basis.GUESSED or not oracle.settings.wants(_MIXING):
         return
+    yield from _folding_nodes(oracle, results, rows)
     if not rows.flow.suspects:
         return
     shown_to_mix = _outputs_shown_to_mix(results)
@@ -51,11 +55,74 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
         if not _outputs_that_lost_rows(oracle, results, suspect, rows.dim).isdisjoint(reached):
             continue  # that failure has this node as its cause
         fates = {name: fate for name, fate in rows.flow.outputs.items() if name in reached and fate in _TELLING_FATES}
-        example = next((recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))), None)
-        if fates and example:
-            output = min(fates, key=lambda name: _TELLING_FATES.index(fates[name]))
-            operators_yielded.add(node.op_type)
-            yield Unconfirmed(node.name, output, fates[output], example)
+        examples = [recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))]
+        for output in sorted(fates, key=lambda name: _TELLING_FATES.index(fates[name])):
+            if fates[output] is Fate.KEEPS:
+                showing_it = [] if _only_moves_rows(oracle, suspect) else examples
+            else:
+                showing_it = [recipe for recipe in examples if _lacks_rows(oracle, output, recipe, rows.dim)]
+            if showing_it:
+                operators_yielded.add(node.op_type)
+                yield Unconfirmed(node.name, output, fates[output], showing_it[0])
+                break
+
+
+def _only_moves_rows(oracle: Oracle, suspect: Suspect) -> bool:
+    """Whether a node moves rows to places that no values decide, and computes nothing from several of them.
+
+    That is no sign of mixing, since a later node may put them back, as when a batch is run in chunks. The analysis
+    cannot follow that, so the runs alone judge it.
+    """
+    node = oracle.variant.graph.nodes[suspect.node]
+    if suspect.how is How.REGROUPS or node.op_type in ("Concat", "Pad", "Tile"):
+        return True
+    return suspect.how is How.PICKS_ROWS and oracle.variant.data_values.isdisjoint(node.input[1:])
+
+
+def _lacks_rows(oracle: Oracle, output: str, recipe: Recipe, dim: str) -> bool:
+    """Whether an output has no axis as long as this input's batch. A constant may have just that length."""
+    point = oracle.space.point(recipe)
+    for path in oracle.proof.analysis.paths:
+        tensor = path.tensors.get(output)
+        is_taken = path.condition.variables <= point.keys() and path.condition.holds(point)
+        if is_taken and tensor and tensor.shape is not None:
+            known = [size for size in tensor.shape if variables(size) <= point.keys()]
+            return all(evaluate(size, point) != point[dim] for size in known)
+    return True
+
+
+def _folding_nodes(oracle: Oracle, results: Results, rows: BatchFlow) -> Iterator[Unconfirmed]:
+    """Yield the node that folds the batch into another axis of an output, as [batch, 3] into [3 * batch, 1].
+
+    Outputs behind a suspect are told with that, and one that breaks its declaration has a finding already.
+    """
+    graph = oracle.variant.graph
+    folded = [name for name, fate in rows.flow.outputs.items() if fate is Fate.FOLDS and name in graph.producer]
+    # The one axis of a signal is no batch, unless its name or the user says so.
+    has_samples = oracle.space.batch or any(len(oracle.space.ports[name].shape or ()) > 1 for name in rows.axes)
+    if not folded or not has_samples:
+        return
+    suspected = [name for suspect in rows.flow.suspects for name in graph.nodes[suspect.node].output]
+    told = set(graph.descendants(suspected))
+    for result in results.values():
+        told.update(symptom.output for symptom in result.symptoms if isinstance(symptom, Misdeclared))
+    batches = _ran_past(oracle, results, rows.dim, 1)
+    for output in folded:
+        example = next((recipe for recipe in batches if _lacks_rows(oracle, output, recipe, rows.dim)), None)
+        if example and output not in told:
+            yield Unconfirmed(_first_folded(graph, rows, output), output, Fate.FOLDS, example)
+            return
+
+
+def _first_folded(graph: Graph, rows: BatchFlow, value: str) -> str:
+    """Follow a folded value back, and return the node behind which the batch has no axis of its own."""
+    places = rows.flow.places
+    while True:
+        node = graph.producer[value]
+        folded = [name for name in node.input if name in places and not places[name].is_own_axis]
+        if not folded or folded[0] not in graph.producer:
+            return node.name
+        value = folded[0]
 
 
 def unconfirmed_cutoffs(oracle: Oracle, results: Results) -> Iterator[tuple[Cutoff, Recipe]]:

@@ -8,10 +8,9 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.printing import subject_of
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, Trigger, Withheld
@@ -19,19 +18,21 @@ from shapefuzz.core.rules import Accept, Limit, Rule, joined, limits_of, parts_o
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
-from shapefuzz.search.accepting import accept_for, only_broadcasts
+from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
+from shapefuzz.search.accidents import traded_dims
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
+from shapefuzz.triage.padded_limits import runs_if_padded
 from shapefuzz.triage.value_limits import find_id_limit, find_rough_limit
 
 _MOST_EXAMPLES = 3
 # People mostly feed sizes that are multiples of this.
 _ROUND_SIZE = 8
-# A constant fits its own size, and by broadcasting a size of 1 too.
-_MOST_FIXED_AREAS = 2
+# Dims that make up for each other are looked for around this many of the inputs that ran.
+_MOST_STARTS = 3
 _TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
 
 
@@ -69,6 +70,9 @@ def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     proof = inquiry.oracle.proof
     rule = _read_rule(proof, _in_reading_order(group.limits, proof))
     trigger = _of_rule(inquiry, rule, fault)
+    guard = proof.predict(fault.failing).guard
+    if guard and guard.assumes_values and runs_if_padded(inquiry.oracle, fault.failing, rule):
+        trigger = dataclasses.replace(trigger, assumes_no_padding=True)
     if fault.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
@@ -126,7 +130,7 @@ def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
 def _accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
     """Return the flags that keep to these limits, unless they would rule out sizes that are known to be right."""
     limits = list(limits)
-    accept = accept_for(inquiry.oracle.proof, inquiry.oracle.variant.outputs, limits)
+    accept = accept_for(inquiry.oracle.proof, limits)
     return None if accept and _rules_out_right_sizes(inquiry, accept, limits) else accept
 
 
@@ -294,41 +298,56 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
     oracle, symptom = inquiry.oracle, fault.symptom
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
-    has_fixed_area = any(_fixes_an_area(limit, labels, oracle.space) for limit in oracle.proof.limits)
-    grid = traced_row_length(oracle) if has_fixed_area else None
-    sound = Rule((*rule.limits, grid), rule.basis) if grid else rule
-    working = _sizes_that_work(inquiry, sound, symptom.kind, labels)
-    examples = sorted(working, key=_roundness)[:_MOST_EXAMPLES]
-    runs_at_one = [label for label in labels if {label: 1} in working]
+    sound, traded = rule, _traded_dims(inquiry, rule)
+    grid = traced_row_length(oracle) if traded else None
+    if grid:
+        sound = Rule((*rule.limits, grid), rule.basis)
+        traded = _traded_dims(inquiry, sound)
+    if traded:
+        return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=traded)
+    examples = sorted(_sizes_that_work(inquiry, sound, symptom.kind, labels), key=_roundness)[:_MOST_EXAMPLES]
     accept = _accept(inquiry, sound.limits)
-    withheld = None if accept else Withheld.REGROUPED
-    if accept and _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
+    withheld = None
+    if accept is None:
+        withheld = Withheld.REGROUPED if without_stretching(oracle.proof, sound.limits) else Withheld.STRETCHED
+    elif _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
-    broadcasts = [label for label in runs_at_one if only_broadcasts(oracle.proof, oracle.variant.outputs, label)]
+    kept_at_one = [label for label in labels if not is_impossible(equal(variable(label), 1), rule.condition)]
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     return Trigger(
         rule,
-        broadcasts=tuple(broadcasts),
+        broadcasts=tuple(label for label in kept_at_one if only_broadcasts(oracle.proof, label)),
         works=tuple(smallest_first),
-        reuses_a_constant=has_fixed_area and grid is None,
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,
     )
 
 
-def _fixes_an_area(limit: Limit, labels: list[str], space: Space) -> bool:
-    """Return whether a limit fixes the product of several of these dims, as a table of `height * width` rows does."""
-    sides = set(labels) - {space.batch}
-    for part in limit.demand.conjuncts:
-        if not isinstance(part, Within):
-            continue
-        _, subject, _ = subject_of(part.size)
-        is_a_product = subject.atom is None  # and no remainder, which fixes no area
-        is_on_an_area = is_a_product and part.size.degree > 1 and len(part.variables & sides) > 1
-        if is_on_an_area and part.possible.count <= _MOST_FIXED_AREAS:
-            return True
-    return False
+def _traded_dims(inquiry: Inquiry, rule: Rule) -> tuple[str, ...]:
+    """Return two dims that make up for each other among the sizes that would be offered, if the rule is about either.
+
+    Only one of those shapes was traced, and a constant that was made for it merely happens to fit the others.
+    """
+    oracle, space, proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
+    offered = rule.condition & proof.runs & proof.sound_sizes
+    labels = rule.condition.variables
+    coupled = [part for part in offered.comparisons if len(part.variables) > 1 and part.variables & labels]
+    if not coupled:
+        return ()
+    offered &= space.free_condition(space.allowed)
+    ran = [recipe for recipe, result in inquiry.results.items() if result.ran and not space.empty_dims(recipe)]
+    points = [space.point(recipe) for recipe in sorted(ran, key=space.elements)]
+    # A size at which an output breaks its declaration is a failure of its own, and is not offered either.
+    for _, _, promise in proof.promises(oracle.variant.outputs):
+        if promise.variables <= proof.least.keys() and any(map((offered & promise).holds, points)):
+            offered &= promise
+    starts = [point for point in points if offered.holds(point)]
+    for point in starts[:_MOST_STARTS]:
+        traded = traded_dims(offered, point, space)
+        if not labels.isdisjoint(traded):
+            return traded
+    return ()
 
 
 def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:

@@ -113,6 +113,11 @@ class PaddedAxis:
         return not self.caches.keys().isdisjoint(self.padded)
 
     @property
+    def marker(self) -> str:
+        """The name of the input that tells the padding from the real positions."""
+        return next(iter([*self.masks, *self.lengths, *self.padded]), "")
+
+    @property
     def can_be_padded(self) -> bool:
         return bool(self.padded and (self.masks or self.lengths))
 

@@ -104,6 +104,8 @@ class ShapeRunner:
             results = walk.step(node)
             if walk.refusals or not results or not all(map(_is_sized, results.values())):
                 return None
+            # An edited result stands, even behind another one.
+            results = {name: edit.results.get(name, tensor) for name, tensor in results.items()}
             changed.update(name for name, tensor in results.items() if tensor != run.tensors.get(name))
             walk.tensors.update(results)
         return walk.conclusion()

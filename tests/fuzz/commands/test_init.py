@@ -147,3 +147,12 @@ def test_a_range_that_needs_its_condition_says_so():
     assert command("init", "model.onnx", "--max-cases", 60).status == 0
     assert tomllib.loads(CONFIG.read_text())["models"]["model.onnx"]["where"] == ["(x:1 + 7) % 8 >= 3"]
     assert "proved to run, within `where`" in CONFIG.read_text()
+
+
+def test_no_contract_is_accepted_where_several_shapes_fit_one_constant():
+    text = "g (float[1, 1, height, width] x) => (float[1, 2] y) { flat = Flatten(x)  y = MatMul(flat, $(12, 2)) }"
+    save(Path("model.onnx"), text)
+    assert command("init", "model.onnx", "--max-cases", 40).status == 1
+    contract = Path("shapefuzz.toml").read_text()
+    assert "Several shapes run" in contract
+    assert "where =" not in contract

@@ -62,8 +62,50 @@ def test_a_baked_grid_is_offered_only_in_the_shape_that_it_was_made_for(tmp_path
     assert "a constant grid of coordinates fits only one" in said.caveat
 
 
-def test_a_learnt_table_is_offered_in_every_shape_of_its_area(tmp_path):
-    table = np.random.default_rng(0).normal(size=(15, 2))
-    said = try_model(tmp_path, flattened_picture_plus(table), **QUICK).failure.diagnosis
-    assert "width=" not in said.accept and "width ==" not in said.accept
-    assert said.caveat is None
+def test_a_learnt_table_is_offered_in_no_shape_until_the_user_fixes_one_side(tmp_path):
+    model = flattened_picture_plus(np.random.default_rng(0).normal(size=(15, 2)))
+    said = try_model(tmp_path, model, **QUICK).failure.diagnosis
+    assert (said.accept, said.works) == (None, None)
+    assert "give the height and width of the export" in said.caveat
+    said = try_model(tmp_path, model, dims={"height": "3"}, **QUICK).failure.diagnosis
+    assert said.accept and "15" in said.accept
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        "flat = Flatten(x)",
+        "a = ReduceMax(x, $[2])  b = ReduceMax(x, $[3])  c = Flatten(a)  d = Flatten(b)  flat = Concat<axis=1>(c, d)",
+    ],
+    ids=["product", "sum"],
+)
+def test_no_shape_is_offered_where_several_give_the_number_of_features(tmp_path, features):
+    text = f"g (float[1, 1, height, width] x) => (float[1, 2] y) {{ {features}  y = MatMul(flat, $(12, 2)) }}"
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert (said.accept, said.works) == (None, None)
+    assert "several shapes fit one fixed size" in said.caveat
+
+
+def test_a_limit_on_a_sum_is_offered(tmp_path):
+    text = """g (float[1, a] x, float[1, b] z) => (float[1, 6] y) {
+        both = Concat <axis = 1> (x, z)  y, places = TopK(both, $[6])
+    }"""
+    assert try_model(tmp_path, text, **QUICK).failure.diagnosis.accept == "--where 'a + b >= 6'"
+
+
+@pytest.mark.parametrize(
+    ("body", "accept"),
+    [
+        ("z = Add(x, $(1, 12, 4))", "--dim length=12"),
+        ("z = Expand(x, $[1, 12, 4])", "--dim length=12"),
+        ("z = Mul(x, $(3, 12, 4))", "--dim batch=3 --dim length=12"),
+        (
+            "half = Slice(x, $[0], $[9223372036854775807], $[1], $[2])  up = Tile(half, $[1, 2, 1])  z = Add(x, up)",
+            "--dim length=2..:2",
+        ),
+    ],
+)
+def test_a_size_of_one_that_is_broadcast_is_not_offered(tmp_path, body, accept):
+    text = f"g (float[batch, length, 4] x) => (float[rows, 4] y) {{ {body}  y = ReduceMax <keepdims = 0> (z, $[1]) }}"
+    failures = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report.failures
+    assert {failure.diagnosis.accept for failure in failures} == {accept}

@@ -67,6 +67,7 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
 )
 _FOR_MIXING: tuple[Finder, ...] = (
     mixing.left_in_training,
+    mixing.stacked_batches,
     mixing.baked_reshape,
     mixing.regrouped_rows,
     mixing.moved_batch,

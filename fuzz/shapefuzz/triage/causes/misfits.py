@@ -14,6 +14,7 @@ from hypothesis_onnx.shapes.sizes import Expr, variable, variables
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
+from shapefuzz.triage.causes.crops import constant_crop, is_bounded
 
 # The place of the steps among a Slice's operands.
 _SLICE_STEPS = 4
@@ -51,19 +52,69 @@ class _Proposal(NamedTuple):
 
 def misfitting_result(contrast: Contrast) -> Cause | None:
     """Name the earlier node that chose the size which the failing node cannot match with its other operand."""
-    cure = find_cure(contrast, _misfits(contrast))
+    misfits = _misfits(contrast)
+    stalled = [misfit for misfit in misfits if _stops_growing(contrast, misfit)]
+    if len(stalled) == 1 and len(misfits) > 1:
+        (misfit,) = stalled
+        if cause := constant_crop(contrast, misfit.value, misfit.wanted, misfit.other):
+            return cause
+    cure = find_cure(contrast, misfits)
     if cure is None:
         return None
     node, told = cure.node, (cure.shape, cure.wanted, contrast.node.name)
     if cure.is_constant:
         return Cause(Why.MAKES_CONSTANT, node.name, told)
-    if has_trait(node, "resamples") or has_trait(node, "convolves"):
-        return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
     has_steps = node.op_type == "Slice" and len(node.input) > _SLICE_STEPS
     steps = contrast.numbers(node.input[_SLICE_STEPS]) if has_steps else None
     if steps and len(steps) == 1 and steps[0] > 1:
         return Cause(Why.SKIPS_ENTRIES, node.name, (*told, steps[0]))
+    if disagreement := _both_sides(contrast, misfits, node, stalled):
+        return disagreement
+    if has_trait(node, "resamples") or has_trait(node, "convolves"):
+        return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
     return Cause(Why.GIVES_MISFIT, node.name, told)
+
+
+def _stops_growing(contrast: Contrast, misfit: Misfit) -> bool:
+    """Whether the misfit's wrong sizes stay the same however large the input gets."""
+    return all(is_bounded(contrast.formulas(misfit.value)[axis]) for axis in misfit.wanted)
+
+
+def _both_sides(
+    contrast: Contrast, misfits: list[Misfit], cured: onnx.NodeProto, stalled: list[Misfit]
+) -> Cause | None:
+    """Name both operands and blame neither, if another node than the one that was cured may as well be at fault.
+
+    That is a node that sets the size in the other branch alone, or one that pads or crops behind the cured node.
+    `stalled` are the operands that have stopped following the input. If only the cured one has, it is to blame.
+    """
+    graph = contrast.graph
+    ours = next((each for each in misfits if cured.output[0] in graph.ancestors([each.value], by_value=True)), None)
+    theirs = next((each for each in misfits if ours and each.shape == ours.other), None)
+    if ours is None or theirs is None or theirs.value not in graph.producer or stalled == [ours]:
+        return None
+    behind_ours, behind_theirs = (graph.ancestors([each.value], by_value=True) for each in (ours, theirs))
+    rivals = _size_setters(contrast, theirs, behind_theirs - behind_ours)
+    later = _size_setters(contrast, ours, (behind_ours - behind_theirs) & graph.descendants(cured.output))
+    trimming = [node for node in later if node.op_type in ("Pad", "Slice") and node.name != cured.name]
+    if not (rivals or trimming or theirs in stalled):
+        return None
+    our_node = trimming[-1] if trimming else cured
+    their_node = rivals[-1] if rivals else graph.producer[theirs.value]
+    return Cause(Why.BRANCHES_DISAGREE, contrast.node.name, (ours.shape, our_node.name, theirs.shape, their_node.name))
+
+
+def _size_setters(contrast: Contrast, misfit: Misfit, values: set[str]) -> list[onnx.NodeProto]:
+    """Return the nodes that make one of these values, and change the size of an axis on which the misfit is wrong."""
+    setters = []
+    for node in contrast.upstream("resizes"):
+        given, made = contrast.shape(node.input[0]) or (), contrast.shape(node.output[0]) or ()
+        is_comparable = node.output[0] in values and len(given) == len(made) == len(misfit.shape)
+        if not is_comparable or has_trait(node, "reshapes"):  # a Reshape only regroups what it is given
+            continue
+        if any(given[axis] != made[axis] for axis in misfit.wanted):
+            setters.append(node)
+    return setters
 
 
 def needless_padding(contrast: Contrast) -> Cause | None:

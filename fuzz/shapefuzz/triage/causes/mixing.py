@@ -17,6 +17,23 @@ def left_in_training(contrast: Contrast) -> Cause | None:
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
 
 
+def stacked_batches(contrast: Contrast) -> Cause | None:
+    """Name a Reshape that groups neighbouring rows, where its input holds several whole batches one after another."""
+    rows, behind = contrast.proof.rows, contrast.graph.ancestors(contrast.node.output)
+    for suspect in _suspects(contrast, How.REGROUPS):
+        node = contrast.graph.nodes.get(suspect.node)
+        if rows is None or node is None or node.output[0] not in behind:
+            continue
+        place = rows.flow.places.get(node.input[0])
+        given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
+        if not (place and given and made) or place.inner != 1 or not isinstance(place.outer, int):
+            continue
+        groups = (*given[: place.axis], contrast.point.get(rows.dim), place.outer)
+        if place.outer > 1 and made[: len(groups)] == groups:
+            return Cause(Why.GROUPS_OTHER_ROWS, node.name, (given, made, place.outer))
+    return None
+
+
 def baked_reshape(contrast: Contrast) -> Cause | None:
     """Name a Reshape whose target has a size baked in, so that it regroups the samples.
 

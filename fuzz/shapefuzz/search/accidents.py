@@ -1,0 +1,94 @@
+"""Sizes at which a graph runs only by accident. Nothing suggests that its numbers are right there.
+
+There are two such accidents. An axis of 1 is stretched to a size that it was meant to have. Or two dims make up for
+each other, so that a constant which was made for 14 x 14 patches also fits 4 x 49.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypothesis_onnx.analysis import Analysis
+from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.shapes.conditions import Condition, all_of, equal
+from hypothesis_onnx.shapes.integer_forms import in_integers
+from hypothesis_onnx.shapes.refusals import NoBroadcast
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variables
+
+# A dim is followed this far past twice the larger of the two, which reaches the next block of any usual stride.
+_REACH = 256
+# Of more sizes than this, evenly spaced ones are tried. A table of two dims then takes a few milliseconds.
+_MOST_SIZES = 512
+
+
+class Agreement(NamedTuple):
+    """Two sizes that a node broadcasts against each other are equal, wherever a run gets to that node."""
+
+    dims: frozenset[str]
+    condition: Condition
+
+
+def agreements(analysis: Analysis, space: Space) -> list[Agreement]:
+    """Return an agreement for each pair of sizes that is meant to be equal, though one of them may also be 1.
+
+    That is a dynamic size beside a fixed one, or two sizes that are computed from the same dims. Between other dims,
+    such as the batches of two inputs, broadcasting may be the very purpose.
+    """
+    found = []
+    for guard in analysis.guards:
+        for _, refusal in guard.explanations:
+            if not isinstance(refusal, NoBroadcast):
+                continue
+            with contextlib.suppress(TooComplexError):
+                for first, second in _meant_to_be_equal(refusal, space):
+                    condition = in_integers(~space.free_condition(guard.path) | equal(first, second))
+                    found.append(Agreement(variables(first) | variables(second), condition))
+    return list(dict.fromkeys(found))
+
+
+def _meant_to_be_equal(refusal: NoBroadcast, space: Space) -> Iterator[tuple[Size, Size]]:
+    for column in itertools.zip_longest(*map(reversed, refusal.shapes), fillvalue=1):
+        sizes = dict.fromkeys(space.free(size) for size in column)
+        for first, second in itertools.combinations([size for size in sizes if size != 1], 2):
+            dims = {variables(size) for size in (first, second) if variables(size)}
+            if len(dims) == 1 and dims.pop() <= space.dims.keys():
+                yield first, second
+
+
+def traded_dims(condition: Condition, point: Mapping[str, int], space: Space) -> tuple[str, ...]:
+    """Return two dims that make up for each other under a condition that holds at this point, or else nothing.
+
+    They do if one may grow while the other shrinks, though neither change is allowed by itself. A limit such as
+    `past + new <= 448` is not of this kind, since either dim may shrink alone. Nor is `(a + b) % 2 == 0`, which fixes
+    no size, since both may grow.
+    """
+    for grown, shrunk in itertools.permutations(space.dims, 2):
+        is_coupled = any({grown, shrunk} <= comparison.variables for comparison in condition.comparisons)
+        if not is_coupled:
+            continue
+        own = all_of(part for part in condition.conjuncts if not part.variables.isdisjoint((grown, shrunk)))
+        farthest = 2 * max(point[grown], point[shrunk]) + _REACH
+        smaller = _refused_alone(own, point, shrunk, range(1, point[shrunk]))
+        larger = _refused_alone(own, point, grown, range(point[grown] + 1, farthest))
+        both: dict[str, Any] = {**point, grown: larger[:, None], shrunk: smaller[None, :]}
+        if not (larger.size and smaller.size and np.any(own.evaluate(both))):
+            continue
+        far = np.arange(farthest, farthest + _REACH, dtype=np.int64)
+        both = {**point, grown: far[:, None], shrunk: far[None, :]}
+        if not np.any(own.evaluate(both)):
+            return tuple(label for label in space.dims if label in (grown, shrunk))
+    return ()
+
+
+def _refused_alone(condition: Condition, point: Mapping[str, int], label: str, sizes: range) -> NDArray[np.int64]:
+    """Return those of the sizes at which the condition fails, if no other dim changes."""
+    # An odd step comes to every remainder by a stride of 2, 4, 8 and so on.
+    step = (len(sizes) // _MOST_SIZES) | 1
+    tried = np.arange(sizes.start, sizes.stop, step, dtype=np.int64)
+    changed: dict[str, Any] = {**point, label: tried}
+    holds = np.broadcast_to(condition.evaluate(changed), tried.shape).astype(bool)
+    return np.compress(~holds, tried)
