@@ -136,6 +136,10 @@ def safe_step(demand: Condition, space: Space) -> SafeStep | None:
         return None
     least = space.least | dict.fromkeys(labels, 1) | dict.fromkeys(space.flags, 0)
     for step in _STEPS:
+        # The first multiple rules out most steps, and far sooner than an attempt at a proof.
+        first = least | dict.fromkeys(labels, step)
+        if demand.variables <= first.keys() and not demand.holds(first):
+            continue
         with contextlib.suppress(TooComplexError):
             on_multiples = demand.substitute({label: step * variable(label) for label in labels})
             if is_impossible(~on_multiples, TRUE, least):
