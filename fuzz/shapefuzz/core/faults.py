@@ -70,9 +70,11 @@ class Trigger:
     broadcasts: tuple[str, ...] = ()
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
-    # These dims make up for each other, so that a constant which was made for one shape fits others too.
+    # Every shape of one area runs, so a constant that was made for one of them serves the others too.
+    fixes_an_area: bool = False
+    # These dims make up for each other in some other way, so that all shapes but one may run only by accident.
     traded_dims: tuple[str, ...] = ()
-    # Such a constant is a grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
+    # The graph has a constant grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
     has_baked_grid: bool = False
     accept: Accept | None = None
     withheld: Withheld | None = None

@@ -193,4 +193,7 @@ def _works(trigger: Trigger) -> str | None:
         return None
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
-    return f"for example at {names} = {listed(examples, 'or')}"
+    text = f"for example at {names} = {listed(examples, 'or')}"
+    if trigger.fixes_an_area:
+        text += "; such sizes run, but a constant that was made for one shape may give wrong results at the others"
+    return text

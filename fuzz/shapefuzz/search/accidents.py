@@ -1,7 +1,7 @@
 """Sizes at which a graph runs only by accident. Nothing suggests that its numbers are right there.
 
 There are two such accidents. An axis of 1 is stretched to a size that it was meant to have. Or two dims make up for
-each other, so that a constant which was made for 14 x 14 patches also fits 4 x 49.
+each other, so that weights which were made for 14 x 14 features also fit 4 x 49.
 """
 
 import contextlib
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.graph import Graph, attribute
+from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.shapes.conditions import Condition, all_of, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
@@ -23,6 +25,8 @@ from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variables
 _REACH = 256
 # Of more sizes than this, evenly spaced ones are tried. A table of two dims then takes a few milliseconds.
 _MOST_SIZES = 512
+# A pool that is written with a fixed window mostly halves its input, with a window of 2 or 3.
+_WIDEST_USUAL_WINDOW = 3
 
 
 class Agreement(NamedTuple):
@@ -92,3 +96,18 @@ def _refused_alone(condition: Condition, point: Mapping[str, int], label: str, s
     changed: dict[str, Any] = {**point, label: tried}
     holds = np.broadcast_to(condition.evaluate(changed), tried.shape).astype(bool)
     return np.compress(~holds, tried)
+
+
+def is_one_area(condition: Condition, dims: tuple[str, ...], graph: Graph) -> bool:
+    """Whether two traded dims count only as the area of one feature map, as the patches of a transformer do.
+
+    The source model then treats every shape of that area as the export does. It need not where several areas add up,
+    or where a pool has a wide window, since that may have been computed from the traced shape.
+    """
+    for comparison in condition.comparisons:
+        if set(dims) <= comparison.variables:
+            areas = [monomial for monomial, _ in comparison.size.terms if len(monomial) > 1]
+            if len(areas) != 1:
+                return False
+    pools = [node for node in nodes_with(graph, "slides window") if not has_trait(node, "convolves")]
+    return all(max(attribute(pool, "kernel_shape", [1])) <= _WIDEST_USUAL_WINDOW for pool in pools)

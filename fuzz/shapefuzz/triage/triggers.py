@@ -19,7 +19,7 @@ from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
 from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
-from shapefuzz.search.accidents import traded_dims
+from shapefuzz.search.accidents import is_one_area, traded_dims
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.grouping import Group, broken_parts
@@ -303,7 +303,7 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     if grid:
         sound = Rule((*rule.limits, grid), rule.basis)
         traded = _traded_dims(inquiry, sound)
-    if traded:
+    if traded and not is_one_area(sound.condition & oracle.proof.runs, traded, oracle.variant.graph):
         return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=traded)
     examples = sorted(_sizes_that_work(inquiry, sound, symptom.kind, labels), key=_roundness)[:_MOST_EXAMPLES]
     accept = _accept(inquiry, sound.limits)
@@ -318,6 +318,7 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         rule,
         broadcasts=tuple(label for label in kept_at_one if only_broadcasts(oracle.proof, label)),
         works=tuple(smallest_first),
+        fixes_an_area=bool(traded),
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,

@@ -150,7 +150,10 @@ def test_a_range_that_needs_its_condition_says_so():
 
 
 def test_no_contract_is_accepted_where_several_shapes_fit_one_constant():
-    text = "g (float[1, 1, height, width] x) => (float[1, 2] y) { flat = Flatten(x)  y = MatMul(flat, $(12, 2)) }"
+    text = """g (float[1, 1, height, width] x) => (float[1, 2] y) {
+        pooled = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (x)
+        flat = Flatten(pooled)  y = MatMul(flat, $(12, 2))
+    }"""
     save(Path("model.onnx"), text)
     assert command("init", "model.onnx", "--max-cases", 40).status == 1
     contract = Path("shapefuzz.toml").read_text()

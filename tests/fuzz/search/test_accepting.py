@@ -62,22 +62,20 @@ def test_a_baked_grid_is_offered_only_in_the_shape_that_it_was_made_for(tmp_path
     assert "a constant grid of coordinates fits only one" in said.caveat
 
 
-def test_a_learnt_table_is_offered_in_no_shape_until_the_user_fixes_one_side(tmp_path):
-    model = flattened_picture_plus(np.random.default_rng(0).normal(size=(15, 2)))
-    said = try_model(tmp_path, model, **QUICK).failure.diagnosis
-    assert (said.accept, said.works) == (None, None)
-    assert "give the height and width of the export" in said.caveat
-    said = try_model(tmp_path, model, dims={"height": "3"}, **QUICK).failure.diagnosis
-    assert said.accept and "15" in said.accept
+def test_a_learnt_table_is_offered_in_every_shape_of_its_area_with_a_warning(tmp_path):
+    table = np.random.default_rng(0).normal(size=(15, 2))
+    said = try_model(tmp_path, flattened_picture_plus(table), **QUICK).failure.diagnosis
+    assert said.accept == "--where 'height * width == 15'"
+    assert "may give wrong results" in said.works
 
 
 @pytest.mark.parametrize(
     "features",
     [
-        "flat = Flatten(x)",
+        "pooled = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (x)  flat = Flatten(pooled)",
         "a = ReduceMax(x, $[2])  b = ReduceMax(x, $[3])  c = Flatten(a)  d = Flatten(b)  flat = Concat<axis=1>(c, d)",
     ],
-    ids=["product", "sum"],
+    ids=["a wide pool", "sum"],
 )
 def test_no_shape_is_offered_where_several_give_the_number_of_features(tmp_path, features):
     text = f"g (float[1, 1, height, width] x) => (float[1, 2] y) {{ {features}  y = MatMul(flat, $(12, 2)) }}"

@@ -86,9 +86,7 @@ def test_the_formula_is_exact_and_the_headline_and_accept_agree_with_it(tmp_path
     for point, ran in plain_verdicts(tried.path, envelope.variables):
         assert bool(eval(envelope.formula, {}, point)) == ran, point
         assert not (ran and eval(finding.when, {}, point)), point
-    # Several shapes have 6 patches, so the user must say which one was exported.
-    flags = "--dim height=8 --dim width=12" if text == PATCHES else finding.diagnosis.accept
-    again = command("run", tried.path, "--max-cases", 60, "--min-dim", 1, *shlex.split(flags))
+    again = command("run", tried.path, "--max-cases", 60, "--min-dim", 1, *shlex.split(finding.diagnosis.accept))
     assert again.status == 0, again.out
 
 

@@ -96,7 +96,7 @@ def test_a_reshape_that_regroups_the_samples_is_the_one_cause_of_a_wrong_batch(t
     assert not [finding for finding in report.warnings if finding.kind == "batch_mixing"]
 
 
-def test_a_baked_grid_is_blamed_where_it_is_broadcast_and_no_shape_is_said_to_work(tmp_path):
+def test_a_baked_grid_is_blamed_where_it_is_broadcast_and_other_sides_are_only_said_to_run(tmp_path):
     text = """g (float[1, 1, height, width] x) => (float[2, ?] y) {
         features = Conv <strides = [2, 2]> (x, $(1, 1, 1, 1))
         cells = Reshape(features, $[1, -1])  [guilty] moved = Add(cells, $(1, 15))  y = Concat <axis = 0> (moved, cells)
@@ -104,7 +104,7 @@ def test_a_baked_grid_is_blamed_where_it_is_broadcast_and_no_shape_is_said_to_wo
     [failure] = causes(try_model(tmp_path, text, **ERRORS)).values()
     assert (failure.origin or failure.node) == "guilty"
     assert "constant of shape [1, 15]" in failure.diagnosis.cause
-    assert failure.diagnosis.works is None
+    assert "may give wrong results" in failure.diagnosis.works
 
 
 def test_an_area_that_must_only_be_a_multiple_has_no_constant_to_warn_of(tmp_path):
