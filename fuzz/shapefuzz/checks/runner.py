@@ -30,6 +30,8 @@ from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.runtime.outcome import Outcome
 
+# The costly checks of a case that runs this long are asked one by one, so that the time can end between them.
+SLOW_SECONDS = 0.2
 # All that one check has yielded for one run.
 Sightings = list[Symptom | NotChecked | Measurement]
 
@@ -87,10 +89,13 @@ class CheckRunner:
         needs_values = not COMPARING_KINDS.isdisjoint(kinds)
         return self.variant.run(feed, data=needs_values, timeout=timeout, soft_timeout=soft_timeout)
 
-    def observe(self, feed: Feed, kinds: Collection[str], timeout: float) -> Observation:
-        """Run a feed, and let these checks look at it. No earlier case plays a part, so cases may come in any order."""
-        outcome = self.run(feed, kinds, timeout)
-        if not outcome.ok:
+    def observe(self, feed: Feed, kinds: Collection[str], timeout: float, soft_timeout: float) -> Observation:
+        """Run a feed, and let these checks look at it, unless it is so slow that the time might end between them.
+
+        No earlier case plays a part, so cases may be observed in any order.
+        """
+        outcome = self.run(feed, kinds, timeout, soft_timeout)
+        if not outcome.ok or outcome.seconds > SLOW_SECONDS:
             return Observation(feed, outcome)
         run = Run(self.variant, feed, outcome, self.criteria)
         seen = {kind: list(check.detect(run)) for kind, check in self._wanted.items() if kind in kinds}

@@ -111,6 +111,9 @@ class FindingBook:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
         try:
             self._look_into_all(search)
+        except KeyboardInterrupt:  # a second Ctrl-C waits for nothing
+            self._unsaved.clear()
+            raise
         finally:
             while self._unsaved:
                 self._save_next_case()

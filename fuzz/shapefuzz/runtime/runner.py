@@ -57,6 +57,10 @@ _MOST_COSTLY_SESSIONS = 2
 _BUILD_ROUNDS = 3
 
 
+class GaveWay(Exception):
+    """A worker of the background went over --memory. The foreground may have taken it, so that says nothing."""
+
+
 class _Loaded(NamedTuple):
     """A program that the worker has a session for."""
 
@@ -96,10 +100,10 @@ class Runner:
         # What the worker held before it loaded anything, and after it last loaded something.
         self._empty_memory = 0
         self._idle_memory = 0
-        # What loading took beyond the weights, as for folded constants. It is not left for the cases.
-        self.taken_by_loading = 0.0
-        # What it may hold with its sessions before --memory starts to count.
+        # Of the idle memory, so much is for the runtime and the weights, and is not charged to --memory.
         self._uncharged = 0.0
+        # The rest of it is charged, as for folded constants. A case may take what that leaves of --memory.
+        self.taken_by_loading = 0.0
         # Other runners of the same job, whose memory counts against this one's limit. See `share_memory`.
         self._neighbours: list[Runner] = []
         self._foreground: list[Runner] = []
@@ -108,7 +112,7 @@ class Runner:
         """Hold this runner and these others to one --memory together.
 
         `neighbours` belong to the same thread, so they are idle during a run. They are ended if it needs their room.
-        The `foreground` belongs to another thread, and goes first: it is this runner that is ended.
+        The `foreground` belongs to another thread, and goes first: this runner then raises GaveWay.
         """
         self._neighbours = [runner for runner in neighbours if runner is not self]
         self._foreground = list(foreground)
@@ -402,6 +406,8 @@ class Runner:
     def _death(self, gone: WorkerGone, seconds: float, at_load: bool = False) -> Outcome:
         """Clear away a worker that has died, and return the outcome of the request that it was serving."""
         self.restart()
+        if gone.status == "out_of_memory" and self._foreground:
+            raise GaveWay
         self._has_lost_a_worker = True
         return Outcome(gone.status, messages.without_host_name(gone.message), seconds=seconds, at_load=at_load)
 

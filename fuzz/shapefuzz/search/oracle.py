@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable
 from hypothesis_onnx.analysis import Guard
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS, KINDS, REFERENCE_KINDS, UNSTEADY
-from shapefuzz.checks.runner import CheckRunner, Observation
+from shapefuzz.checks.runner import SLOW_SECONDS, CheckRunner, Observation
 from shapefuzz.compare.references import Reference
 from shapefuzz.compare.run import Criteria
 from shapefuzz.core.budget import Budget
@@ -26,8 +26,6 @@ from shapefuzz.search.workload import Workloads, feed_bytes
 
 # From this much estimated work on, loading a part of the graph costs less than running all of it.
 _LONG_SECONDS = 5
-# The costly checks of a case that runs this long are asked one by one, so that the time can end between them.
-_SLOW_SECONDS = 0.2
 _ENDLESS = Budget()
 
 
@@ -125,7 +123,7 @@ class Oracle:
 
     def _judged(self, observation: Observation, kinds: set[str], situation: Hashable, budget: Budget) -> Result:
         rounds = [kinds]
-        if observation.outcome.seconds > _SLOW_SECONDS:
+        if observation.outcome.seconds > SLOW_SECONDS:
             rounds = [kinds - COSTLY_KINDS, *({kind} for kind in KINDS if kind in kinds & COSTLY_KINDS)]
         verdicts: dict[str, Verdict] = {}
         while rounds and (not verdicts or budget.left > 0):

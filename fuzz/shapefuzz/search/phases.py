@@ -347,6 +347,7 @@ class _RandomCases(_Phase):
             if work <= work_left:
                 work_left -= work
                 yield _Case(recipe, with_costly_checks and self.is_affordable(self.as_checked(recipe)))
+            # An earlier case has had its turn meanwhile. If the count stands still, that one was not new.
             repeats = repeats + 1 if self.log.cases == cases else 0
             if repeats > _MOST_REPEATS:
                 break

@@ -65,6 +65,12 @@ def feed_bytes(space: Space, recipe: Recipe, only: Container[str] | None = None)
 
 
 class Workloads:
+    """Estimates what a recipe costs.
+
+    `bases` are small recipes that are known to run. A case that costs little more than the cheapest of them is always
+    affordable, and an estimate that is far out of line with them is replaced by a base's.
+    """
+
     def __init__(self, space: Space, analysis: Analysis, graph: Graph, weight_bytes: int, bases: list[Recipe]) -> None:
         self._space, self._analysis, self._graph = space, analysis, graph
         self._fixed = _CASE + _NODE * len(graph.nodes) + _FED_INPUT * len(space.inputs) + _WEIGHT_BYTE * weight_bytes

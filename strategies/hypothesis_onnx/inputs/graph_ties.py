@@ -370,7 +370,7 @@ def tie_batches(space: Space, graph: Graph, analysis: Analysis) -> Space:
 
 
 def _leading_dims(space: Space) -> list[str]:
-    """Return the free dims that stand first in every input that has them."""
+    """Return the free dims that may be a batch: those that stand first in every input that has them."""
     leading = []
     for label in space.dims:
         axes = space.axes_of(label)

@@ -14,7 +14,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.targets import Target, parse_target
 from shapefuzz.runtime import memory
 from shapefuzz.runtime.program import Program
-from shapefuzz.runtime.runner import Runner
+from shapefuzz.runtime.runner import GaveWay, Runner
 from shapefuzz.runtime.worker import wire
 from support.building import build, save
 from support.trying import try_model
@@ -84,7 +84,8 @@ def test_the_background_gives_way_to_the_foreground():
     with open_runner(400) as foreground, open_runner(400) as background:
         background.share_memory([], [foreground])
         assert foreground.run(large, feed).ok
-        assert background.run(large, feed).status == "out_of_memory"
+        with pytest.raises(GaveWay):
+            background.run(large, feed)
         assert foreground.charged_bytes() > 200 * MB
 
 

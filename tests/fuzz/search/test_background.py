@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from shapefuzz.core import settings
-from shapefuzz.runtime.runner import Runner
+from shapefuzz.runtime.runner import GaveWay, Runner
 from shapefuzz.search.background import Job
 from support.trying import try_model
 
@@ -19,12 +19,14 @@ g (float[batch, 3, 96, width] x) => (float[batch, 16] y) {
 }"""
 
 
-def conclusions_on(cores, folder, monkeypatch):
+def conclusions_on(cores, folder, monkeypatch, gives_way=False):
     """Return what the report concludes, and the threads that ran the model."""
     threads, run = set(), Runner.run
 
     def noting_the_thread(*arguments, **options):
         threads.add(threading.get_ident())
+        if gives_way and threading.current_thread() is not threading.main_thread():
+            raise GaveWay
         return run(*arguments, **options)
 
     folder.mkdir()
@@ -36,12 +38,13 @@ def conclusions_on(cores, folder, monkeypatch):
     return (report.cases, report.passed, findings), threads
 
 
-def test_one_core_and_two_conclude_the_same(tmp_path, monkeypatch):
+def test_one_core_and_two_conclude_the_same_even_if_the_background_runs_short_of_memory(tmp_path, monkeypatch):
     alone, one_thread = conclusions_on(1, tmp_path / "one", monkeypatch)
     helped, two_threads = conclusions_on(2, tmp_path / "two", monkeypatch)
     assert len(one_thread) == 1
     assert len(two_threads) == 2
     assert helped == alone
+    assert conclusions_on(2, tmp_path / "short", monkeypatch, gives_way=True)[0] == alone
     _, _, findings = alone
     assert len(findings) >= 2
     assert all(nodes for *_, nodes in findings)
@@ -58,7 +61,7 @@ def test_a_job_is_done_once():
 def test_a_job_that_was_dropped_is_never_done():
     done = []
     job = Job(done.append)
-    assert job.claim()
+    job.drop()
     job.do("late")
     assert done == []
 
