@@ -169,6 +169,11 @@ def _note(fault: Fault) -> str | None:
         return f"{withheld_text(Withheld.SEVERAL_SHAPES)}; give the {dims} of the export with --dim"
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
+    if fault.trigger.fixes_an_area:
+        return (
+            "every shape of that area runs, but a constant that was made for one shape may give wrong results at the "
+            "others; if you use only one, give it with --dim"
+        )
     if fault.trigger.has_baked_grid:
         return "a constant grid of coordinates fits only one shape; others with as many cells run, but are not offered"
     if fault.trigger.shortest:
@@ -193,7 +198,4 @@ def _works(trigger: Trigger) -> str | None:
         return None
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
-    text = f"for example at {names} = {listed(examples, 'or')}"
-    if trigger.fixes_an_area:
-        text += "; such sizes run, but a constant that was made for one shape may give wrong results at the others"
-    return text
+    return f"for example at {names} = {listed(examples, 'or')}"
