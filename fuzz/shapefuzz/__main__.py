@@ -8,6 +8,7 @@ _YOUNG_OBJECTS = 500_000
 
 
 def main() -> None:
+    """Make an early Ctrl-C exit quietly, and only then import the command, which is slow, and run it."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, frame: os._exit(130))  # nothing exists yet that would need tidying
 

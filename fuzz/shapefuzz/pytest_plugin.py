@@ -38,10 +38,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 class _Collection:
+    """The hooks that --shapefuzz turns on. `project` is the config under which the cases are replayed."""
+
     def __init__(self, project: "Project") -> None:
         self._project = project
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        """Collect a file if it is the record of a saved case."""
         from shapefuzz.store.record import RECORD
 
         # Other tools have files called case.json too.
@@ -53,6 +56,8 @@ class _Collection:
 
 
 class SavedCase(pytest.File):
+    """The case.json of one saved case, as a file that holds a single test."""
+
     project: "Project"
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -60,6 +65,8 @@ class SavedCase(pytest.File):
 
 
 class Replay(pytest.Item):
+    """The test of one saved case: whether today's model still shows its fault."""
+
     parent: SavedCase
 
     def runtest(self) -> None:

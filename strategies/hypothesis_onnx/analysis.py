@@ -231,7 +231,10 @@ def _size_variables(tensors: Iterable[Tensor]) -> set[str]:
 
 
 def _deciding(route: Route) -> set[str]:
-    """Return the variables that decide a size, a branch or a failure on this route."""
+    """Return the variables that decide a size, a branch or a failure on this route.
+
+    An input of one element counts as a flag only if its variable is among these on some route.
+    """
     names = _size_variables(route.tensors.values()) | route.condition.variables
     for check in route.checks:
         names |= check.condition.variables

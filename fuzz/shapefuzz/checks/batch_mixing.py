@@ -189,7 +189,10 @@ def _trials(run: Run, batch: Batch, layouts: dict[str, RowLayout]) -> Iterator[C
 
 
 def _uneven_axis(result: Array | None, layout: RowLayout) -> int | None:
-    """The axis along which an output's columns differ most in size, if they differ by much."""
+    """The axis along which an output's columns differ most in size, if they differ by much.
+
+    Mixing in a column of small numbers would hide beside the large ones, so such columns are compared one by one.
+    """
     if result is None or result.dtype.kind != "f" or not result.size or not np.isfinite(result).all():
         return None
     evenness = {}

@@ -29,6 +29,8 @@ from shapefuzz.runtime.worker.thinning import Thinning
 
 @dataclass(frozen=True, kw_only=True)
 class StepDiffers(Symptom):
+    """The symptom that a cached step's `output` is `gap` away from what the first decoder gives for that token."""
+
     kind: str = "step_mismatch"
     output: str
     # The first decoder's value that the output must equal, and how many tokens follow the step's own.
@@ -217,6 +219,7 @@ def _compare(runs: _Runs, generation: Generation, is_padded: bool) -> Iterator[S
 
 
 def _symptom(runs: _Runs, generation: Generation, pair: _Pair, is_padded: bool, gap: float) -> StepDiffers:
+    """Return the symptom for a pair that differs by `gap`, with the files' own names for the report."""
     working = runs.variant.working
     assert isinstance(working, JoinedModel)
     label, own = split_name(pair.output)

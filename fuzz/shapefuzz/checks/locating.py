@@ -182,7 +182,10 @@ def _nodes(places: Places) -> list[str | None]:
 
 
 def _shows_up_to(check: Check, run: Run, known: Symptom) -> bool:
-    """Whether the model shows the fault when it ends at a known node."""
+    """Whether the model shows the fault when it ends at a known node.
+
+    If so, the node that was found for an earlier case will do for this one, and a slow search is saved.
+    """
     if known.STOPS_A_TRACE:
         return False
     graph = run.variant.graph

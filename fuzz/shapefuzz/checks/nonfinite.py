@@ -77,7 +77,10 @@ def locate(run: Run, symptom: NotFinite) -> list[Symptom]:
 
 
 def _trace_that_shows_it(run: Run, output: str) -> Trace | None:
-    """Return a trace in which the output is not finite, made without optimisation if that shows it."""
+    """Return a trace in which the output is not finite, made without optimisation if that shows it.
+
+    The value is followed back through this trace, to the node that first gives NaN or infinity.
+    """
     tracer = Tracer(run.variant, [output])
     for optimise in (False, True):
         trace = tracer(run.feed, optimise=optimise) or {}

@@ -186,7 +186,10 @@ class _Trial:
         return self._length in alone if self._along.is_fixed else alone != padded
 
     def _is_causal(self) -> bool:
-        """Whether a model attends, and yet real positions that come later change no result before them."""
+        """Whether a model attends, and yet real positions that come later change no result before them.
+
+        Only such a decoder is tested with padding in front, since padding behind cannot reach its results.
+        """
         along = self._along
         if along.caches or along.is_causal:
             return True

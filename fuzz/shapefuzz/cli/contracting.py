@@ -90,7 +90,10 @@ def _add_contracts(
 
 
 def _own_flags(project: Project, covered: Sequence[Settings]) -> dict[str, Any]:
-    """The flags without what is meant for other models than those that have these settings."""
+    """The flags without what is meant for other models than those that have these settings.
+
+    They are written into these models' table of the config, where a name of another model would not belong.
+    """
     flags = dict(project.flags.values)
     for key in ("dims", "values"):
         names = {name for settings in covered for name in getattr(settings, key)}

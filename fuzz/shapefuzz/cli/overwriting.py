@@ -19,6 +19,7 @@ def guarded(command: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def run(**given: Any) -> int:
+        """Refuse any report path that would replace a file of the user's, and otherwise run the command."""
         for report_format in FORMATS:
             name, flag, suffix = report_format.argument, report_format.flag, report_format.suffix
             path = given.get(name)

@@ -185,7 +185,10 @@ def _nothing_compared(
 
 
 def _errors_by_size(errors: dict[Sizes, float]) -> dict[str, ErrorBySize]:
-    """Return, for each size of each dim, the least and the greatest error among the cases with that size."""
+    """Return, for each size of each dim, the least and the greatest error among the cases with that size.
+
+    The report keeps this table, which shows whether the distance from the reference grows with a dim.
+    """
     seen: dict[str, dict[int, list[float]]] = {}
     for sizes, error in errors.items():
         for label, size in sizes:

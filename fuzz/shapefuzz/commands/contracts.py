@@ -176,7 +176,10 @@ def _declared_conditions(space: Space, others: Iterable[Clause]) -> Iterator[Cla
 
 
 def _unreachable_end(proof: Proof, limit: Condition) -> Declaration | None:
-    """Return a declared range of just the dims of a limit, such as a context length, whose end the limit shuts out."""
+    """Return a declared range of just the dims of a limit, such as a context length, whose end the limit shuts out.
+
+    The model then does less than was declared, and `init` must not accept that on the user's behalf.
+    """
     space = proof.space
     for declaration in space.declarations_in_force:
         size, high = space.free(declaration.size), declaration.written.high
@@ -236,7 +239,10 @@ def _range(tested: Tested, proof: Proof, offers: list[_Offer], label: str) -> Cl
 
 
 def _broken_promise(proof: Proof, label: str, working: SizeSet) -> Declaration | None:
-    """Return a declared range of this dim that promises a size which does not work."""
+    """Return a declared range of this dim that promises a size which does not work.
+
+    The model then does less than was declared, and `init` must not accept that on the user's behalf.
+    """
     space, size = proof.space, variable(label)
     for declaration in space.declarations_in_force:
         if space.free(declaration.size) != size:

@@ -119,6 +119,11 @@ class FindingBook:
                 self._save_next_case()
 
     def _look_into_all(self, search: Search) -> None:
+        """Look into each candidate that is not settled yet, a group at a time and the most urgent first.
+
+        The groups are formed anew each time, since looking into one can add candidates. Cases whose reduction has
+        finished are saved in between.
+        """
         while True:
             while self._unsaved and self._unsaved[0].case.is_ready:
                 self._save_next_case()

@@ -40,6 +40,11 @@ _RATE_SECONDS = 10
 
 @dataclass(frozen=True)
 class FuzzSearch:
+    """The search that `fuzz` runs on each model, with how it is spread over processes or machines.
+
+    `engine` names the fuzzing engine. None takes atheris where that is installed, and else the built-in one.
+    """
+
     # Workers for each model, and for all the models that are fuzzed at once.
     workers: int = 1
     all_workers: int = 1

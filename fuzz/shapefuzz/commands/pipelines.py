@@ -110,7 +110,10 @@ def files_by_limit(proof: Proof, working: JoinedModel) -> dict[str, tuple[str, .
 
 
 def _demands_by_file(proof: Proof, working: JoinedModel) -> dict[str, list[Condition]]:
-    """Return what the nodes of each file demand of the caller's dims, leaving out guards in which values have a say."""
+    """Return what the nodes of each file demand of the caller's dims, leaving out guards in which values have a say.
+
+    With these the report can say which file each limit of the pipeline comes from.
+    """
     demands: dict[str, list[Condition]] = {file: [] for file in working.parts}
     for guard in _guards(proof, working):
         file = working.file_of(guard.node)

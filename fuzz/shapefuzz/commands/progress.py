@@ -10,6 +10,8 @@ _PROGRESS_SECONDS = 0.1
 
 
 class ProgressReporter:
+    """Sends `listener` the events of the model called `model`, and keeps the frequent ones from flooding it."""
+
     def __init__(self, model: str, listener: Listener) -> None:
         self.model = model
         self._listener = listener

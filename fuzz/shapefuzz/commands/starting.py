@@ -127,7 +127,10 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
 
 
 def _furthest_inputs(search: Search) -> list[Recipe]:
-    """Return inputs that get as far as a guard that no size meets. Other guards only stop some sizes before it."""
+    """Return inputs that get as far as a guard that no size meets. Other guards only stop some sizes before it.
+
+    When nothing has run, such an input can show that the model is at fault, and not our choice of sizes.
+    """
     proof = search.oracle.proof
     if not search.refused:
         return []

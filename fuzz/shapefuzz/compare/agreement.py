@@ -89,7 +89,10 @@ def excuse(
 
 
 def _differs_only_where_hidden(run: Run, expected: Array, got: Array, tolerance: Tolerance) -> bool:
-    """Whether a result with an entry for each position of each row agrees wherever a mask hides nothing."""
+    """Whether a result with an entry for each position of each row agrees wherever a mask hides nothing.
+
+    Nobody reads the results at padded positions, so a difference there is no fault.
+    """
     if expected.shape != got.shape:
         return False
     for padding in run.variant.semantics.padded_axes:
@@ -107,7 +110,10 @@ def _differs_only_where_hidden(run: Run, expected: Array, got: Array, tolerance:
 
 
 def _choices_before(graph: Graph, output: str) -> list[onnx.NodeProto]:
-    """The nodes on the way to an output that choose among computed floats. A choice among sizes or ids is exact."""
+    """The nodes on the way to an output that choose among computed floats. A choice among sizes or ids is exact.
+
+    Rounding can tip such a choice, as in an ArgMax of two near values, and so change the output by any amount.
+    """
     floats = [port.name for port in fed_ports(graph.model.graph) if port.is_float]
     floats += [node.output[0] for node in nodes_with(graph, "multiplies matrices")]
     computed, upstream = graph.descendants(floats, by_value=True), graph.ancestors([output])
@@ -127,7 +133,10 @@ def _is_choice(node: onnx.NodeProto) -> bool:
 
 
 def _operands_differ(run: Run, choice: onnx.NodeProto, tolerance: Tolerance) -> bool:
-    """Whether the two sides differ even before a choice. That shows only where the reference has such values too."""
+    """Whether the two sides differ even before a choice. That shows only where the reference has such values too.
+
+    If they do, the difference cannot be excused as a choice that rounding has tipped.
+    """
     variant, reference = run.variant, run.criteria.reference
     operands = [name for name in fed_operands(variant, choice) if name in variant.graph.producer]
     if reference is None or not operands or variant.graph.scope[choice.name]:
@@ -155,7 +164,7 @@ def _is_lost_to_quantisation(run: Run, expected: Array, got: Array, differs_on: 
 
 
 def _redrawn(variant: Variant, feed: Feed) -> Iterator[Feed]:
-    """Yield feeds of the same shapes with other data."""
+    """Yield feeds of the same shapes with other data, to see whether a difference shows only on some values."""
     random = np.random.default_rng(0)
     is_calibrated = bool(nodes_with(variant.working.graph, "rounds activations"))
     for floats in _CALIBRATION_RANGES if is_calibrated else _CALIBRATION_RANGES[:1] * _DRAWS:

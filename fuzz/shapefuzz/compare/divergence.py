@@ -84,7 +84,10 @@ def _samples(trace: Mapping[str, Value]) -> Samples:
 
 
 def _known_to_be_right(graph: Graph, ours: Samples, theirs: Samples, tolerance: Tolerance) -> set[str]:
-    """Our values that have an equal under any name. If one could not match by chance, what leads to it is right too."""
+    """Our values that have an equal under any name. If one could not match by chance, what leads to it is right too.
+
+    These are passed over in the search for the first wrong node.
+    """
     closer = tolerance._replace(absolute=tolerance.absolute / _CLOSER, relative=tolerance.relative / _CLOSER)
     by_count = defaultdict(list)
     for value in theirs.values():

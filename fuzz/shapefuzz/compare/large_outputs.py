@@ -45,7 +45,10 @@ def thinning_for(run: Run, growth: float = 1, whole: Collection[str] = ()) -> Th
 
 
 def _column_axes(run: Run, port: Port, shape: tuple[int, ...]) -> list[int]:
-    """The axes of an output that hold neither the samples nor the steps of a sequence."""
+    """The axes of an output that hold neither the samples nor the steps of a sequence.
+
+    Only such an axis can be thinned, since the checks line results up by sample and by step.
+    """
     semantics = run.variant.semantics
     axes = set(range(len(shape)))
     if batch := semantics.batch:

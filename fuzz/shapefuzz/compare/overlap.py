@@ -97,6 +97,7 @@ class Overlap(NamedTuple):
         in_long = arrays_of(Tracer(long_model, [output], only_fed=True)(long, data=True) or {})
 
         def is_bad(name: str) -> bool:
+            """Whether an inner value of the short run differs from each of the long run's that could hold it."""
             if name not in in_short:
                 return False
             value = in_short[name]

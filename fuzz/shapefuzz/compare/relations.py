@@ -32,6 +32,8 @@ _MOST_TIMEOUTS = 4
 
 
 class RunModel(Protocol):
+    """How a relation runs the model on a feed, so that the same code works in a check and in repro.py."""
+
     def __call__(self, feed: Feed, optimise: bool = True, filler: int = 0) -> Results:
         """With a `filler`, the model really runs again, and new memory holds that byte."""
 
@@ -60,6 +62,8 @@ class BrokenRelation(Symptom):
 
 
 class Difference(NamedTuple):
+    """Two results for one output that a relation says must agree, and that do not."""
+
     output: str
     expected: Array
     got: Array

@@ -82,6 +82,7 @@ def read_config(path: Path) -> Config:
 
 
 def _parse_toml(content: bytes, path: Path) -> dict[str, Any]:
+    """Parse the bytes of a config. Raises InputError, which names `path`, if they are not TOML."""
     try:
         text = content.decode(encoding_of(content))
         return tomllib.loads(text)

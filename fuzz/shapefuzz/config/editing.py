@@ -224,7 +224,11 @@ def _commented_out(clause: Clause, line: str) -> list[str]:
 
 
 def _fill(table: Any, values: Mapping[str, Any], clauses: Iterable[Clause]) -> None:
-    """Write values and clauses into a table. A clause that is not accepted is written commented out."""
+    """Write values and clauses into a table.
+
+    A clause that is not accepted is written commented out, for the user to decide on. An inline table cannot hold
+    comments, so there such a clause is left out.
+    """
     table.update(values)
     takes_comments = isinstance(table, Table)  # an inline table does not
     for clause in clauses:

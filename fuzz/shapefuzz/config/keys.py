@@ -180,6 +180,7 @@ def _table(parse: Callable[[Any], str], example: str) -> Callable[[Any], dict[st
     """Return a reader of a table whose values are each read by `parse`. Errors show the example."""
 
     def parse_table(value: Any) -> dict[str, str]:
+        """Parse each value of a table. A ValueError names the entry that is wrong."""
         if not isinstance(value, Mapping):
             raise _refuse(value, f"a table such as {{ {example} }}")
         parsed = {}

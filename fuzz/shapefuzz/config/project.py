@@ -247,7 +247,10 @@ class Project:
         return dataclasses.replace(layer, values=values)
 
     def _is_for_others(self, formula: str, model: Path, scope: _Scope) -> bool:
-        """Whether a condition speaks of a dim or a flag that the model lacks, and that another one has."""
+        """Whether a condition speaks of a dim or a flag that the model lacks, and that another one has.
+
+        One table may cover several models, so such a condition is left out for this one, and is no error.
+        """
         names = self._names_of(model)
         if names is None or not scope.others(model):
             return False

@@ -13,6 +13,8 @@ from shapefuzz.core.text import listed
 
 @dataclass(frozen=True)
 class ReplaySettings:
+    """Gives each saved case the settings that the config of `project` has today for its model or its pipeline."""
+
     project: Project
     # What --model names, if it is given.
     named: Path | None = None

@@ -82,6 +82,8 @@ class Why(Enum):
 
 @dataclass(frozen=True)
 class Cause:
+    """The explanation of a fault: its kind, the node to blame, and the `facts` that fill the report's sentence."""
+
     why: Why
     # The node that a person would fix. It may be the one that shows the symptom.
     node: str

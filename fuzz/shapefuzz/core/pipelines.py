@@ -117,6 +117,8 @@ class LengthDims(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Files of one folder that are tested together: which output feeds which input, and what the caller must feed."""
+
     folder: Path
     # In the order in which they run.
     files: tuple[str, ...]

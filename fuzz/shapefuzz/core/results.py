@@ -148,6 +148,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class ModelReport:
+    """All that the test of one model or pipeline found. `cases`, `passed` and `skipped` count the inputs tried."""
+
     model: str
     status: Status
     cases: int = 0
@@ -242,6 +244,8 @@ class Clause:
 
 @dataclass(frozen=True)
 class Contract:
+    """What `init` writes down for a model: the sizes that it supports, and the findings that are known already."""
+
     dims: tuple[Clause, ...]
     known: tuple[Clause, ...]
     # What `run` says under it.

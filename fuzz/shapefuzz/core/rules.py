@@ -60,7 +60,10 @@ class Limit:
         return (Limit(all_of(rest)), ceiling) if rest else (self,)
 
     def _span(self) -> Within | None:
-        """Return the comparison that keeps the one dim to an unbroken range of several sizes, with an upper end."""
+        """Return the comparison that keeps the one dim to an unbroken range of several sizes, with an upper end.
+
+        It is the comparison from which the limit's ceiling is split off.
+        """
         for part in self.demand.conjuncts:
             if self.dim and isinstance(part, Within) and part.size == variable(self.dim):
                 _, high = part.allowed.hull

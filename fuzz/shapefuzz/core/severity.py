@@ -42,6 +42,8 @@ def counts(severity: Severity, strict: bool) -> bool:
 
 
 class Judged(Protocol):
+    """As much of a finding as decides whether it fails the command."""
+
     @property
     def severity(self) -> Severity: ...
 

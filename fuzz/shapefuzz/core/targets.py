@@ -73,6 +73,11 @@ _SHORT_NAMES = {
 
 @dataclass(frozen=True)
 class Target:
+    """One place to run a model or its reference, as --target or --compare names it.
+
+    `options` go to the provider or the runtime. `python` is the interpreter for its workers, if one was chosen.
+    """
+
     runtime: str = "onnxruntime"
     provider: str = _CPU
     options: tuple[tuple[str, str], ...] = ()

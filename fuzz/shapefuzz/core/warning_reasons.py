@@ -43,6 +43,8 @@ class Because(Enum):
 
 @dataclass(frozen=True)
 class WarningReason:
+    """Why one fault does not count as a failure, with the `facts` that fill the report's sentence."""
+
     because: Because
     facts: tuple[str | int, ...] = ()
     # For UNUSUAL_INPUT: what is unusual about it.

@@ -115,7 +115,10 @@ class BranchDistanceSearch:
         return secant(line, index, before[index], after[index], self._chance.choice(_TARGETS))
 
     def _guarding_unreached(self, reached: Collection[Branch]) -> set[int]:
-        """The probes behind each If of which only one side has been taken."""
+        """The probes behind each If of which only one side has been taken.
+
+        Searches prefer these, since bringing one to zero may open the other branch.
+        """
         guarding: set[int] = set()
         for decision, indices in self._feedback.guards.items():
             sides_taken = sum((decision, side) in reached for side in SIDES)

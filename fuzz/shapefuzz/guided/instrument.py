@@ -96,7 +96,10 @@ class _Instrumenter:
         return _Vector(result, then.probes + other.probes)
 
     def _out_of_body(self, node: onnx.NodeProto) -> _Vector:
-        """Give a Loop or a Scan one more state, after its own, which keeps the greatest value of each probe."""
+        """Give a Loop or a Scan one more state, after its own, which keeps the greatest value of each probe.
+
+        A value inside a body cannot be an output of the model, so this state carries the measurements out.
+        """
         body = attribute(node, "body")
         if node.op_type == "Loop":
             turn = self._greatest(body, self._double(body, body.input[0].name))

@@ -197,7 +197,10 @@ class Mutator:
         return self._resize(recipe, {first: recipe.sizes[first] + step, second: recipe.sizes[second] + sign * step})
 
     def _factorise(self, recipe: Recipe) -> Recipe:
-        """Give two dims sizes whose product is a constant of the graph, or the product that they have now."""
+        """Give two dims sizes whose product is a constant of the graph, or the product that they have now.
+
+        A Reshape that demands a fixed area takes only such pairs, which changing one dim at a time would not find.
+        """
         first, second = self._two_dims()
         present_area = max(1, recipe.sizes[first] * recipe.sizes[second])
         area = self._chance.choice((self._chance.choice(self._whole), present_area))

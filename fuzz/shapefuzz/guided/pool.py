@@ -12,6 +12,8 @@ class PoolLost(Exception):
 
 
 class WorkerPool(Protocol):
+    """Runs rounds for the coordinator, which then need not know whether they run here or on a cluster."""
+
     round_seconds: float
 
     def size(self) -> int:

@@ -73,7 +73,10 @@ def decisions(graph: Graph) -> dict[str, list[str]]:
 
 
 def _guards(graph: Graph, decision: onnx.NodeProto) -> list[str]:
-    """The nearest comparisons that a decision is computed from."""
+    """The nearest comparisons that a decision is computed from.
+
+    How far their operands are apart tells the fuzzer how near an input is to deciding otherwise.
+    """
     guards: list[str] = []
     seen = {decision.name}
     pending = deque(decision.input)

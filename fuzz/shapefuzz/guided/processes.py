@@ -15,6 +15,8 @@ _LEAVING_SECONDS = 5
 
 
 class _FuzzProcess(ChildProcess):
+    """The parent's end of one process that fuzzes. `job` says what to fuzz, and is sent with the first round."""
+
     def __init__(self, job: FuzzJob) -> None:
         self._unsent_job: FuzzJob | None = job
         self._resources = contextlib.ExitStack()
@@ -79,6 +81,7 @@ class FuzzProcesses:
         return done
 
     def close(self) -> None:
+        """End all processes. All are asked to leave before any is waited for, so that they leave at the same time."""
         with self._lock:
             self._closed = True
             processes = list(self._all)

@@ -54,6 +54,12 @@ class _PendingStep(NamedTuple):
 
 
 class FuzzWorker:
+    """The state of one fuzzing process: it mutates recipes, runs them on `variant`, and keeps those that are new.
+
+    `reference` is what the results are compared with, and `job` holds the settings, the proof and the bases. `engine`
+    is the name of the engine that drives it. `exchange` hands in a round's result, and waits for the next round.
+    """
+
     def __init__(
         self, variant: Variant, reference: Reference | None, job: FuzzJob, engine: str, exchange: Exchange
     ) -> None:

@@ -106,7 +106,10 @@ def by_bisection(variant: Variant, failed: FailedRun) -> Raised:
 
 
 def _opened(variant: Variant, holder: onnx.NodeProto, feed: Feed) -> Variant | None:
-    """The model up to a node, with the subgraph that it runs in its place. None if it runs none."""
+    """The model up to a node, with the subgraph that it runs in its place. None if it runs none.
+
+    The subgraph's nodes are then in the main graph, where the bisection can go on among them.
+    """
     if not has_trait(holder, "runs subgraph"):
         return None
     before = variant.edited(surgery.up_to(variant.model, holder.name))

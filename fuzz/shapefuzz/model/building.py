@@ -42,6 +42,7 @@ class NodeBuilder:
 
 
 def _names_in(model: onnx.ModelProto) -> set[str]:
+    """Return the names of all nodes and values, those in subgraphs too, so that a new name can avoid them."""
     names: set[str] = set()
     for graph in graphs_in(model.graph):
         names.update(value.name for value in graph.input)

@@ -15,6 +15,8 @@ _RETRIES = {"crash": 3, "out_of_memory": 1, "hang": 1}
 
 @dataclass(frozen=True)
 class Executor:
+    """The two workers of a model: `main` runs the user's model, and `side` runs its edited copies."""
+
     # Edited copies get a worker of their own, so that they neither evict the user's model nor take it down with them.
     main: Runner
     side: Runner

@@ -80,7 +80,10 @@ def _batch_axis(port: Port, size: int, graph: Graph) -> int | None:
 
 
 def _is_state(value: str, graph: Graph) -> bool:
-    """Whether a value, or one layer's part of it, is the state of a recurrent node."""
+    """Whether a value, or one layer's part of it, is the state of a recurrent node.
+
+    Such a state has its batch on the second axis, and not on the first.
+    """
     for node, position in graph.consumers.get(value, ()):
         if has_trait(node, "recurrent") and position in operator_of(node).state:
             return True

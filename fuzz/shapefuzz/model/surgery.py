@@ -215,7 +215,10 @@ def _start_loop(graph: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphPr
 
 
 def _start_scan(graph: onnx.GraphProto, scan: onnx.NodeProto, body: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Make a Scan's body read the initial states, and return the nodes that take the first item of each sequence."""
+    """Make a Scan's body read the initial states, and return the nodes that take the first item of each sequence.
+
+    With those in front, the body's nodes can run in the main graph as the Scan's first turn.
+    """
     names = [value.name for value in body.input]
     # A Scan and its body both take the states first, and then the sequences or one item of each.
     state_count = len(names) - attribute(scan, "num_scan_inputs", 0)

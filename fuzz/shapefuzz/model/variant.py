@@ -30,6 +30,12 @@ _MOST_REMEMBERED = 6
 
 
 class Variant:
+    """A graph together with all that it takes to run it, so that checks treat the original and a copy alike.
+
+    `model` is the graph to run, and `working` is the working copy that it is or was made from. `executor` has the
+    workers, and `semantics` says what the inputs of the original mean.
+    """
+
     def __init__(self, model: onnx.ModelProto, working: WorkingModel, executor: Executor, semantics: Semantics) -> None:
         self.model = model
         self.working = working
@@ -136,6 +142,7 @@ class Variant:
         return self._programs[optimise]
 
     def _make_program(self, optimise: bool) -> Program:
+        """Return what a worker loads. The optimised original is the user's own file where possible, as users run it."""
         working = self.working
         is_as_users_run_it = optimise and self.is_original
         # From the user's file a runtime would copy embedded weights, which sessions otherwise share.

@@ -42,6 +42,8 @@ _Stamp = tuple[int, int, int]
 
 @dataclass
 class WorkingModel:
+    """The user's file at `path`, as the `graph` that is analysed and edited, with the way back to the user's names."""
+
     path: Path
     graph: Graph
     # Where the copy's weights are. Those that the user's file embeds are read from that file.

@@ -135,7 +135,10 @@ def _taken_from_outside(
 
 
 def _typed_values(reduced: onnx.ModelProto, working: JoinedModel) -> dict[str, onnx.ValueInfoProto]:
-    """The declared inputs and outputs, and the type of each other value for which one can be inferred."""
+    """The declared inputs and outputs, and the type of each other value for which one can be inferred.
+
+    A value that passes between two stages becomes an input of the second, and an input must declare its type.
+    """
     try:
         inferred = list(onnx.shape_inference.infer_shapes(reduced).graph.value_info)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):

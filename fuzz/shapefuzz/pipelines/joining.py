@@ -67,6 +67,11 @@ def join(pipeline: Pipeline, models: Mapping[str, onnx.ModelProto], opset: int) 
 
 
 class _Joiner:
+    """Adds the files of a pipeline to one graph in turn, and wires each input to the caller or to an earlier file.
+
+    `models` has the model of each file, and `opset` is that of the joined graph.
+    """
+
     def __init__(self, pipeline: Pipeline, models: Mapping[str, onnx.ModelProto], opset: int) -> None:
         self._pipeline, self._models = pipeline, models
         self._sources = {link.target: link.source for link in pipeline.links}

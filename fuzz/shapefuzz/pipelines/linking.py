@@ -292,7 +292,7 @@ def _outputs_named_for(parts: Mapping[str, Part], wanted: str, by_habit: bool) -
 
 
 def _cycle(found: Sequence[Link]) -> list[str]:
-    """The files of one cycle, or none."""
+    """Return the files of one cycle of links, or none. With a cycle there is no order in which to run the files."""
     order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
     for link in found:
         order.add(link.target.file, link.source.file)

@@ -68,7 +68,10 @@ def _is_equal(first: onnx.TensorProto, second: onnx.TensorProto, folder: Path) -
 
 
 def _blocks(tensor: onnx.TensorProto, folder: Path) -> Iterator[bytes]:
-    """Yield a tensor's data piece by piece. Equal tensors that are stored in different ways count as different."""
+    """Yield a tensor's data piece by piece, so that large weights can be compared without being loaded whole.
+
+    Equal tensors that are stored in different ways count as different.
+    """
     if not is_external(tensor):
         bare = onnx.TensorProto()
         bare.CopyFrom(tensor)

@@ -83,7 +83,10 @@ def _is_first_in_ports(oracle: Oracle, ports: Sequence[TensorSpec]) -> bool:
 
 
 def _is_first_in_results(meter: Meter, label: str, batch: Recipe) -> bool:
-    """Whether every output had one row for each sample: in all measured runs, for one sample, and for this batch."""
+    """Whether every output had one row for each sample: in all measured runs, for one sample, and for this batch.
+
+    A server that joins requests splits the results along their first axis, to give each caller its own.
+    """
     oracle = meter.oracle
     outcomes = dict(meter.outcomes)
     for recipe in (batch.resized({label: 1}), batch):

@@ -70,7 +70,10 @@ def find_cliff(meter: Meter, corners: Corners, label: str, budget: Budget) -> Cl
 
 
 def _pairs_to_compare(meter: Meter, corners: Corners, label: str) -> list[_Pair]:
-    """Some powers of two with their neighbours, the largest first."""
+    """Return the pairs of sizes to time in search of a cliff: some powers of two, each with its neighbour.
+
+    The largest come first.
+    """
     sweep = DimSweep(meter, corners.usual, label)
     pairs = []
     for exponent in reversed(range(corners.greatest.sizes[label].bit_length())):

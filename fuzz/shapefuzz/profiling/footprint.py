@@ -47,6 +47,8 @@ class _Buffer:
 
 
 class Footprint:
+    """Estimates the memory that `variant` needs for a recipe, from the shapes in `proof` and without running it."""
+
     def __init__(self, variant: Variant, proof: Proof) -> None:
         self._variant = variant
         self._proof = proof

@@ -108,7 +108,10 @@ def _growth(meter: Meter, served: Served, recipes: Iterable[Recipe]) -> tuple[St
 
 
 def _rising_inputs(meter: Meter, corners: Corners) -> list[Recipe]:
-    """A few different inputs from the usual one up to the max."""
+    """A few different inputs from the usual one up to the max.
+
+    Each leaves blocks in the arena that are too small for the next, so this order shows how much it can keep.
+    """
     usual, greatest = corners.usual.sizes, corners.greatest.sizes
     recipes = []
     for share in _WAY_TO_MAX:
@@ -124,7 +127,10 @@ def _next_larger(meter: Meter, recipe: Recipe, label: str) -> Recipe | None:
 
 
 def _count_shapes(meter: Meter, corners: Corners) -> int:
-    """Roughly how many shapes lie between the min and the max. Each dim is taken to go on as its first step does."""
+    """Roughly how many shapes lie between the min and the max. Each dim is taken to go on as its first step does.
+
+    A session keeps a little memory for each shape that it sees, which matters only if there can be many.
+    """
     counts = []
     for label, least in corners.least.sizes.items():
         second = _next_larger(meter, corners.least, label)
@@ -135,7 +141,10 @@ def _count_shapes(meter: Meter, corners: Corners) -> int:
 
 
 def _smallest_inputs(meter: Meter, corners: Corners) -> Iterator[Recipe]:
-    """Yield the inputs between the min and the max, those with the fewest elements first."""
+    """Yield the inputs between the min and the max, those with the fewest elements first.
+
+    They show a session many different shapes in little time.
+    """
     seen = {corners.least}
     # The middle number breaks ties, since recipes have no order.
     pending = [(0, 0, corners.least)]

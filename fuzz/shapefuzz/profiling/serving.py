@@ -84,7 +84,10 @@ def _output_specs(oracle: Oracle, outcome: Outcome) -> tuple[TensorSpec, ...]:
 
 
 def _size_inputs(oracle: Oracle) -> tuple[str, ...]:
-    """The inputs whose values, and not only whose shapes, decide the size of a tensor or a branch."""
+    """The inputs whose values, and not only whose shapes, decide the size of a tensor or a branch.
+
+    A profile varies only shapes, so the report warns that other values of these inputs may cost more.
+    """
     graph = oracle.variant.graph
     operands = _size_operands(graph)
     flags = set(oracle.space.flags.values())

@@ -56,7 +56,7 @@ def _of_same_shape(reduction: Reduction) -> list[Bypass]:
 
 
 def _are_alike(traces: Traces, first: str, second: str) -> bool:
-    """Whether two values have the same shape and type, under both feeds."""
+    """Whether two values have the same shape and type under both feeds, so that one can stand in for the other."""
     for trace in traces:
         if first not in trace or second not in trace:
             return False

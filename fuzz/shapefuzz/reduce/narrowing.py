@@ -147,7 +147,10 @@ def _narrow_constants(graph: Graph, widths: Widths, source: Variant) -> None:
 
 
 def _rows_of_recurrent_weights(graph: Graph) -> dict[str, int]:
-    """The size that the second axis of each weight of a recurrent layer must have, for the layer's hidden size."""
+    """The size that the second axis of each weight of a recurrent layer must have, for the layer's hidden size.
+
+    That axis stacks the gates, and so is a multiple of the hidden size. It must shrink when the hidden size does.
+    """
     rows: dict[str, int] = {}
     for node in graph.nodes.values():
         gates = operator_of(node).gates
@@ -160,7 +163,10 @@ def _rows_of_recurrent_weights(graph: Graph) -> dict[str, int]:
 
 
 def _lists_sizes(graph: Graph, name: str) -> bool:
-    """Whether a constant is used as a list of sizes, as a Reshape's target is, or may be joined into one."""
+    """Whether a constant is used as a list of sizes, as a Reshape's target is, or may be joined into one.
+
+    When a width is narrowed, the numbers in such a list must change with it.
+    """
     if graph.tensors[name].data_type != onnx.TensorProto.INT64:
         return False
     for node, place in graph.consumers.get(name, ()):

@@ -46,7 +46,7 @@ def _end_near(reduction: Reduction, faulty: str) -> bool:
 
 
 def _possible_last_nodes(reduction: Reduction, faulty: str) -> list[onnx.NodeProto]:
-    """The faulty node and some of those that it leads to, the nearest first."""
+    """Return the nodes at which to try ending the graph: the faulty one and some behind it, the nearest first."""
     best = reduction.best
     later = best.graph.descendants(best.graph.outermost(faulty).output)
     compares_numbers = isinstance(reduction.symptom, BrokenRelation)

@@ -35,6 +35,11 @@ def ports_of(symptom: Symptom) -> Ports | None:
 
 
 class Reduction:
+    """One fault's reduction in progress, which begins with the reproducer `start` and stops when `budget` is spent.
+
+    `oracle` has the whole model and the checks, by which a candidate is judged to show the same `fault`.
+    """
+
     def __init__(self, oracle: Oracle, fault: Fault, start: Reproducer, budget: Budget, is_quick: bool) -> None:
         self.best = start
         # As the best reproducer shows it, which may be in another output than at first.

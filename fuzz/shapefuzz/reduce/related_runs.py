@@ -20,6 +20,8 @@ _MOST_ELEMENTS_AT_ONCE = 2**23
 
 
 class TracedCall(NamedTuple):
+    """One of the runs that a relation makes: its feed, and the inner values that the model computed from it."""
+
     feed: Feed
     # Only values of a few elements have their data in the trace.
     trace: Trace
@@ -153,7 +155,10 @@ class RelatedRuns:
         return TracedCall(feed, trace, arrays_of(trace))
 
     def _with_one_more_row(self, feed: Feed) -> TracedCall | None:
-        """Trace a feed with its first row repeated at the end. None if it has no rows, or if that run fails."""
+        """Trace a feed with its first row repeated at the end. None if it has no rows, or if that run fails.
+
+        The axes that grow in this run are those that follow the batch.
+        """
         batch = self._variant.semantics.batch
         size = batch_size(feed, batch.inputs) if batch else 0
         if batch is None or not size:

@@ -162,7 +162,10 @@ class _Cut:
         return None
 
     def _dim_with_sizes(self, failing: int, passing: int) -> str | None:
-        """The name of an input's dim that has these sizes in the two feeds."""
+        """The name of an input's dim that has these sizes in the two feeds.
+
+        An axis of a new input that has the same two sizes most likely follows that dim, and is declared under its name.
+        """
         for port in self._variant.inputs:
             shapes = [getattr(feed[port.name], "shape", ()) for feed in self._start.feeds]
             for declared, *sizes in zip(port.shape or (), *shapes, strict=False):
@@ -214,7 +217,10 @@ def _keeps_numbers(node: onnx.NodeProto) -> bool:
 
 
 def _only_copies(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> bool:
-    """Whether a node that changes no number leaves its operand's shape and type as they are, in every run."""
+    """Whether a node that changes no number leaves its operand's shape and type as they are, in every run.
+
+    Such a node does nothing, and so can be skipped.
+    """
     operand, result = node.input[0], node.output[0]
     if not _keeps_numbers(node) or operand not in fed:
         return False
@@ -254,7 +260,10 @@ def _constant_target(node: onnx.NodeProto, runs: RelatedRuns, fed: set[str]) -> 
 
 
 def _with_targets(targets: Mapping[str, Array], reproducer: Reproducer, nodes: Sequence[str]) -> Reproducer:
-    """Return a copy in which each of these nodes has its constant from `targets` as its second input."""
+    """Return a copy in which each of these nodes has its constant from `targets` as its second input.
+
+    The nodes that computed those target shapes are then unused, and are dropped.
+    """
     model = deepcopy(reproducer.model)
     builder = NodeBuilder(model)
     for node in model.graph.node:

@@ -37,6 +37,8 @@ class Complexity(NamedTuple):
 
 @dataclass(frozen=True)
 class Reproducer:
+    """A graph that shows a fault on the `failing` feed and not on the `passing` one. Reduction makes it smaller."""
+
     model: onnx.ModelProto
     failing: Feed
     passing: Feed | None

@@ -117,7 +117,10 @@ class Survey:
         return shape
 
     def _dim_at(self, position: int, sizes: Sizes) -> str | None:
-        """The name of an input's dim that stands at this position and has these sizes."""
+        """The name of an input's dim that stands at this position and has these sizes.
+
+        An inner value that becomes an input declares its axis under that name.
+        """
         for port in self._variant.inputs:
             axes = list(zip(port.shape or (), self.sizes(port.name) or (), strict=False))
             if position < len(axes):
@@ -127,7 +130,10 @@ class Survey:
         return None
 
     def _names_of_varying_dims(self) -> dict[Sizes, str]:
-        """Return the name of each input dim that differs between the feeds, by its two sizes. An unnamed one is "n"."""
+        """Return the name of each input dim that differs between the feeds, by its two sizes. An unnamed one is "n".
+
+        An inner value that becomes an input declares an axis with the same two sizes under that name.
+        """
         names: dict[Sizes, str] = {}
         for port in self._variant.inputs:
             for declared, sizes in zip(port.shape or (), self.sizes(port.name) or (), strict=False):
@@ -136,7 +142,10 @@ class Survey:
         return names
 
     def _varying_in_sources(self) -> dict[str, set[Sizes]]:
-        """For each value that holds data, the varying sizes of the inputs that the data come from."""
+        """For each value that holds data, the varying sizes of the inputs that the data come from.
+
+        A value that lacks one of them has stopped following its input, and a cut there could remove the cause.
+        """
         inherited = {port.name: self.varying(port.name) for port in self._variant.inputs}
         for node in self._best.model.graph.node:
             sources = [inherited[name] for name in reads(node) if name in inherited]

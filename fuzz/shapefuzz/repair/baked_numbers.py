@@ -169,7 +169,10 @@ def _split(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _lengths_as_joined(rewrite: NodeRewrite, lengths: Sequence[Size], size: Size) -> list[Size] | None:
-    """Return the freed lengths, if each part of a Split ends where a part of an earlier Concat did."""
+    """Return the freed lengths, if each part of a Split ends where a part of an earlier Concat did.
+
+    Such a Split most likely undoes that Concat, so its parts should grow as the joined ones do.
+    """
     ends: list[Size] = [0]
     for traced_end in itertools.accumulate(lengths):
         end = _concat_end_at(rewrite, traced_end, size)
@@ -289,7 +292,10 @@ def _arithmetic(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
 
 
 def _size_behind(number: float) -> int | None:
-    """Return the whole number that this number or its reciprocal is, if that could be a size."""
+    """Return the whole number that this number or its reciprocal is, if that could be a size.
+
+    An exporter bakes a division by a size either as `/ 49` or as `* (1 / 49)`.
+    """
     if not 1 / _LARGEST_SIZE < number < _LARGEST_SIZE:
         return None
     magnitude = max(number, 1 / number)

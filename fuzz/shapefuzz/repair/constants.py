@@ -102,7 +102,10 @@ def _has_one_index_for_each_row(gather: NodeRewrite) -> bool:
 
 
 def _axes_that_must_match(rewrite: NodeRewrite) -> list[_AxisPair]:
-    """Return the pairs of axes, among a node's operands, that the operator needs to have the same size."""
+    """Return the pairs of axes, among a node's operands, that the operator needs to have the same size.
+
+    Where one of a pair is freed and the other still has the traced size, the other was baked.
+    """
     if has_trait(rewrite.proto, "recurrent"):
         # The data and the states have their batch on the second axis.
         states = [_AxisPair(slot, axis=1, peer_slot=0, peer_axis=1) for slot in operator_of(rewrite.proto).state]

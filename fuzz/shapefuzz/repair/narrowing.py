@@ -68,7 +68,10 @@ def _without_inferred_ties(space: Space) -> Space:
 
 
 def _conditions_to_try(repaired: Variant, space: Space) -> Iterator[Condition]:
-    """Yield conditions on the sizes: first those under which the copy is predicted to fail, and then small sizes."""
+    """Yield conditions on the sizes: first those under which the copy is predicted to fail, and then small sizes.
+
+    An input is made for each, to look for one that the original runs and the repaired copy does not.
+    """
     sizes = {axis: variable(label) for axis, label in space.labels.items()}
     for demand in analyse(repaired.graph, space.inputs, sizes).formula.conjuncts:
         yield ~demand

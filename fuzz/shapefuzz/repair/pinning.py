@@ -91,7 +91,10 @@ class Pins:
 
     @cached_property
     def _passing(self) -> dict[str, Array]:
-        """For each dim, the sizes that the graph takes while the other dims stay at sizes that work."""
+        """For each dim, the sizes that the graph takes while the other dims stay at sizes that work.
+
+        They show which dims are pinned, and at which sizes the others can be held during the repair.
+        """
         formula = self._formula
         point = {**self.base.sizes, **self.relaxed}
         # An optimiser can hide a guard, so an input that runs need not fit the formula.

@@ -15,6 +15,11 @@ from shapefuzz.repair.traced import TracedSizes
 
 @dataclass
 class Plan:
+    """One way to repair the whole graph, for the dims that `traced` frees and one `placement` of the batch.
+
+    Plans are compared before the graph is edited, and so a plan also holds the shapes that it would give.
+    """
+
     traced: TracedSizes
     placement: BatchPlacement
     # The Reshapes at which the placement had a say. With none, every placement gives this plan.

@@ -53,7 +53,10 @@ def ask_reference(
 
 
 def _sizes_fixed_by(export: Graph, space: Space) -> dict[str, int]:
-    """Return the size of each of our dims that another export of the model declares as a fixed number."""
+    """Return the size of each of our dims that another export of the model declares as a fixed number.
+
+    A static reference runs only at those sizes, so it is asked at them.
+    """
     shapes = {port.name: port.shape or () for port in fed_ports(export.model.graph)}
     fixed = {}
     for axis, label in space.labels.items():

@@ -357,7 +357,10 @@ def _only(kind: type[Edit | Doubt], notes: Sequence[Note]) -> list[Note]:
 
 
 def _merge_successive(edits: Sequence[Note]) -> tuple[Note, ...]:
-    """Merge two edits of a node that change its numbers, or a constant's shape, from A to B and from B to C."""
+    """Merge two edits of a node that change its numbers, or a constant's shape, from A to B and from B to C.
+
+    The report then shows the one change that the user can see in the file, from A to C.
+    """
     # The key of such an edit holds its result, by which the next edit finds it.
     merged: dict[object, Note] = {}
     for edit in edits:

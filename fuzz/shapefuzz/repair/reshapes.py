@@ -107,7 +107,10 @@ def _squeeze_with_named_axes(rewrite: NodeRewrite) -> NodeRewrite:
 
 
 def _target_of(rewrite: NodeRewrite) -> list[Size] | None:
-    """Return the target of a Reshape that does what this Reshape, Flatten, Squeeze or Unsqueeze does, if known."""
+    """Return the target of a Reshape that does what this Reshape, Flatten, Squeeze or Unsqueeze does, if known.
+
+    One search for rewrites then serves all four operators.
+    """
     dims = list(rewrite.data.dims)
     if rewrite.op == "Reshape":
         return rewrite.numbers(1)

@@ -29,6 +29,8 @@ class BatchPlacement(enum.Enum):
 
 
 class Operand(NamedTuple):
+    """An input of a rewritten node: the `term` that computes it, what is known of it, and the factors of its axes."""
+
     term: Term
     tensor: Tensor
     layout: Layout = ()

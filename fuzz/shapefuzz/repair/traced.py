@@ -25,6 +25,8 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TracedSizes:
+    """The sizes that the exporter saw, by which a baked number can be recognised as the size of a freed dim."""
+
     # A size for each dim at which the original works. A freed dim has the size that the exporter traced.
     point: Mapping[str, int]
     freed: frozenset[str]

@@ -183,7 +183,10 @@ class Verifier:
         return sorted(verified) if rows_differ else []
 
     def _row_alone(self, feed: Feed, row: int) -> Feed:
-        """Return an input for the original that has this row in every place of the traced batch."""
+        """Return an input for the original that has this row in every place of the traced batch.
+
+        The original takes only that batch size. Its answer is what the row must get in the repaired model's batch.
+        """
         traced = self.plan.traced
         assert traced.batch
         copies = [row] * traced.point[traced.batch]

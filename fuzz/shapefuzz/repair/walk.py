@@ -40,6 +40,8 @@ _READS_NO_ROWS = {*SHAPE_READERS, "CastLike"}
 
 @dataclass(frozen=True)
 class Planner:
+    """Makes plans for one `graph`. `inputs` has the symbolic shape of each input, from which each walk starts."""
+
     graph: Graph
     inputs: Mapping[str, Tensor]
     # Returns the numbers of a value that no input changes.

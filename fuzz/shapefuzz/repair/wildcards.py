@@ -55,7 +55,10 @@ def _with_first_wildcard_as(size: int, target: list[int]) -> list[int]:
 
 
 def _nodes_that_allow_another_size(edited: Variant, old_targets: Targets) -> list[str]:
-    """Return the nodes whose first -1 could also be a size above 1, as far as the later nodes' guards show."""
+    """Return the nodes whose first -1 could also be a size above 1, as far as the later nodes' guards show.
+
+    For these the 1 that the repair wrote is only a guess, and is reported as a doubt.
+    """
     batch_of_one = {axis: 1 for port in edited.inputs for axis, _ in port.dynamic_axes() if axis.position == 0}
     tensors = analyse(edited.graph, edited.inputs, batch_of_one).paths[0].tensors
     analyses_left = _MOST_ANALYSES

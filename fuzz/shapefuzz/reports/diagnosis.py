@@ -66,7 +66,10 @@ def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:
 
 
 def _has_other_limits(fault: Fault, space: Space) -> bool:
-    """Return whether the rule has a limit that the example keeps, other than a broken one on another dim."""
+    """Return whether the rule has a limit that the example keeps, other than a broken one on another dim.
+
+    The cause was checked only on the example, so it may then explain just a part of the rule.
+    """
     rule = fault.trigger.rule
     if rule is None or space.empty_dims(fault.failing):
         return False

@@ -23,6 +23,7 @@ BLIND_SPOTS = {
 
 
 def envelope_report(runs: RunsWhen, space: Space, describe: Describe) -> EnvelopeReport:
+    """Return the report's entry on where a model runs: as a formula, in words, and with how that is known."""
     return EnvelopeReport(
         formula=runs.formula.text(space.plain_names),
         variables=_variables(space, runs.variables),

@@ -52,7 +52,10 @@ def models_json(reports: Sequence[ModelReport]) -> str:
 
 
 def _share_of(pipeline: ModelReport, file: str) -> ModelReport:
-    """What a pipeline's report says of one of its files. A finding that is in no file counts for the last."""
+    """Return what a pipeline's report says of one of its files, as that file's entry in the JSON report's `models`.
+
+    A finding that is in no file counts for the last.
+    """
     findings = []
     for finding in pipeline.findings:
         holder = PurePath(pipeline.model, finding.file) if finding.file else PurePath(pipeline.files[-1])
@@ -61,7 +64,8 @@ def _share_of(pipeline: ModelReport, file: str) -> ModelReport:
     status = pipeline.status
     if status == "failed":  # perhaps only in other files
         # A pipeline whose files do not fit each other was never searched, so it clears none of them.
-        hindrances = [] if pipeline.passed else [Untested(Hindrance.NOTHING_RAN)]
+        some_case_passed = pipeline.passed > 0
+        hindrances = [] if some_case_passed else [Untested(Hindrance.NOTHING_RAN)]
         status = conclude(findings, pipeline.strict, hindrances).status
     return ModelReport(
         model=file,

@@ -11,6 +11,8 @@ Subject = Literal["models", "replays", "repair", "profile"]
 
 @dataclass(frozen=True)
 class ReportFormat:
+    """One kind of report file, such as JSON. `name` gives its flag, and `help` is that flag's help text."""
+
     name: str
     help: str
     suffix: str

@@ -40,6 +40,8 @@ def status_lines(event: Progress) -> list[str]:
 
 
 class FuzzStatus:
+    """The listener that shows the events of `fuzz`. Models that are fuzzed at once may call it from their threads."""
+
     def __init__(self) -> None:
         self._screen = Screen()
         self._terminal = TerminalReport(self._screen)
@@ -48,6 +50,7 @@ class FuzzStatus:
         self._started = self._logged_at = time.monotonic()
 
     def __call__(self, event: Event) -> None:
+        """Show progress and new findings as they come, and leave every other event to the usual terminal report."""
         with self._lock:
             if isinstance(event, Progress):
                 self._running[event.model] = status_lines(event)

@@ -31,6 +31,7 @@ def models_xml(reports: list[ModelReport]) -> str:
 
 
 def _search_lines(report: ModelReport) -> list[str]:
+    """Return the output of the test that stands for a model's search: what was tested, and how it ended."""
     return [
         *plain.dim_lines(report),
         *plain.envelope_lines(report),

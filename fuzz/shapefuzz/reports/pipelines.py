@@ -62,6 +62,7 @@ def caller_fault(node: CallerNode, file: str) -> tuple[str, str] | None:
 
 
 def two_ends(source: str, returned: Port, target: str, taken: Port) -> str:
+    """Describe both ends of a link, to show how they differ. `source` and `target` are the names of the two files."""
     return (
         f"{source} returns {shortened(returned.name)!r} as {returned}, "
         f"and {target} takes {shortened(taken.name)!r} as {taken}"

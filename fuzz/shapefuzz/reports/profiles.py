@@ -96,6 +96,7 @@ def _total_text(profile: Profile) -> str:
 
 
 def _retention_rows(profile: Profile) -> list[Row]:
+    """Return the rows on memory that a session keeps after its runs, each with the option that prevents it."""
     rows = []
     if idle := profile.idle_memory:
         if idle.by_default is None:
@@ -130,6 +131,7 @@ def dim_remarks(profile: Profile, label: str, dim: DimProfile) -> list[Row]:
 
 
 def _bound_text(profile: Profile, limit: DimLimit) -> str:
+    """Say what stopped a dim from growing further, so that a reader knows whether its limit can be raised."""
     match limit.bound:
         case "memory":
             return f"{limit.too_large} does not fit in {memory_text(profile.memory_limit)} with {SPARE:.0%} to spare"
@@ -155,6 +157,7 @@ def _growth_text(label: str, size: int, growth: Growth) -> str:
 
 
 def _cliff_text(label: str, cliff: Cliff) -> str:
+    """Say how much slower one size of a dim is than its neighbour, and which nodes take the extra time."""
     ratio = cliff.slow_seconds / cliff.fast_seconds
     text = f"{size_text(label, cliff.slow_size)} takes {ratio:.1f} times as long as {cliff.fast_size}"
     if cliff.nodes:
@@ -165,6 +168,7 @@ def _cliff_text(label: str, cliff: Cliff) -> str:
 
 
 def notes(profile: Profile) -> list[str]:
+    """Return the profile's notes, after a warning about any inputs whose values may change the cost."""
     names = [repr(shortened(name)) for name in profile.serving.size_inputs]
     if not names:
         return list(profile.notes)

@@ -25,6 +25,7 @@ def _picture_steps(picture: Picture) -> list[str]:
 
 
 def _recording_steps(recording: Recording) -> list[str]:
+    """Return a phrase for each thing that was kept or changed in a recording: its channels, rate and length."""
     steps = [count(recording.channels, "channel")]
     if recording.channels != recording.file_channels:
         steps[0] += f" made from {recording.file_channels}"

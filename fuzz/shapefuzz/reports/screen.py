@@ -19,6 +19,8 @@ _NARROWEST_TEXT = 24
 
 
 class _Console(Console):
+    """A console that falls silent when its reader has gone, as with `shapefuzz run ... | head`."""
+
     def on_broken_pipe(self) -> None:
         """Rich would exit here. The run goes on, since its cases, reports and exit status are still wanted."""
         self.quiet = True
@@ -26,6 +28,8 @@ class _Console(Console):
 
 
 class Screen:
+    """Prints lines, and a live status below them, from any thread. With `errors` it writes to standard error."""
+
     def __init__(self, errors: bool = False) -> None:
         stream = sys.stderr if errors else sys.stdout
         if hasattr(stream, "reconfigure"):

@@ -74,6 +74,7 @@ def _shape_list(plan: Serving, corner: str) -> str:
 
 
 def _triton(plan: Serving) -> Setting:
+    """Return the text of Triton's config.pbtxt, or the reason why Triton cannot describe the model."""
     for spec in (*plan.inputs, *plan.outputs):
         if spec.shape is None or 0 in spec.shape or _triton_type(spec) is None:
             return Setting(None, f"it has no type for {spec.name!r}")
@@ -96,6 +97,7 @@ def _triton_batch_size(plan: Serving) -> str:
 
 
 def _triton_port(spec: TensorSpec, is_batched: bool) -> str:
+    """Return the fields that describe one input or output in config.pbtxt, where a dynamic size is -1."""
     dims = [-1 if size is None else size for size in spec.shape or ()]
     if is_batched:  # Triton adds the batch axis itself
         dims = dims[1:]

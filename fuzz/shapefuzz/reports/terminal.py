@@ -23,6 +23,8 @@ _CHECK_STYLES = {"proved": "green", "failed": "red", "warning": "yellow"}
 
 
 class TerminalReport:
+    """The listener that shows a run's events on `screen`, which is standard output unless another is given."""
+
     def __init__(self, screen: Screen | None = None) -> None:
         self.screen = screen or Screen()
         self._running: dict[str, str] = {}

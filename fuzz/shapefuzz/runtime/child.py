@@ -44,6 +44,8 @@ def _widen(pipe: IO[bytes]) -> None:
 
 
 class ChildProcess:
+    """The parent's end of a child's pipes. The child's errors go to a file, so that its last words can be reported."""
+
     def __init__(self, start: Callable[[IO[bytes]], Handle]) -> None:
         """`start` is given the file that must become the child's standard error."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)

@@ -173,6 +173,11 @@ class ForkServer:
 
 
 class _ForkedHandle:
+    """Stands in for a Popen where `server` forked the worker. Only the server, as its parent, can wait for it.
+
+    `requests` and `replies` are the file descriptors of our ends of the worker's pipes.
+    """
+
     def __init__(self, server: ForkServer, pid: int, requests: int, replies: int) -> None:
         self.pid = pid
         self.stdin: IO[bytes] | None = os.fdopen(requests, "wb")

@@ -40,6 +40,7 @@ class LiveRunner(Runner):
         filler: int = 0,
         thinning: Thinning | None = None,
     ) -> Outcome:
+        """Call the reference, and return an outcome like a worker's. The time limits and the filler have no effect."""
         request = [self._session(program), dict(feed), MOST_DATA_BYTES if data else 0, program.traces, thinning]
         answer, said = serve.answer(serve.summarised_run, request)
         return returned(said) if answer == "ok" else failure(answer, said, "error")

@@ -59,6 +59,11 @@ class _Reason(enum.Enum):
 
 
 class WorkerProcess(ChildProcess):
+    """A worker for `runtime`, forked by `fork_server` if that works, and otherwise started with `python`.
+
+    Setting `stop` interrupts the request in flight.
+    """
+
     def __init__(
         self, python: str, runtime: str, stop: threading.Event, fork_server: launching.ForkServer | None
     ) -> None:
@@ -110,6 +115,7 @@ class WorkerProcess(ChildProcess):
         return memory.own_bytes(self.process)
 
     def close(self) -> None:
+        """End the watchdog and the worker. One that is busy is killed at once."""
         self._ended.set()
         if self._is_idle and not self.was_killed:
             # Asking is as quick as killing, and lets a profiler save its data.

@@ -89,7 +89,10 @@ def traded_dims(condition: Condition, point: Mapping[str, int], space: Space) ->
 
 
 def _refused_alone(condition: Condition, point: Mapping[str, int], label: str, sizes: range) -> NDArray[np.int64]:
-    """Return those of the sizes at which the condition fails, if no other dim changes."""
+    """Return those of the sizes at which the condition fails, if no other dim changes.
+
+    If a change of a second dim makes one of them run, the two dims make up for each other.
+    """
     # An odd step comes to every remainder by a stride of 2, 4, 8 and so on.
     step = (len(sizes) // _MOST_SIZES) | 1
     tried = np.arange(sizes.start, sizes.stop, step, dtype=np.int64)

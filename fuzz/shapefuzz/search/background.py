@@ -115,6 +115,7 @@ class Background:
         self._resources.close()
 
     def _start(self) -> ThreadPoolExecutor:
+        """Start the thread, with an oracle and workers of its own that share the foreground's memory limit."""
         variant = self._oracle.variant
         self._stop = threading.Event()
         executor = self._resources.enter_context(open_executor(self._oracle.settings, self._stop))

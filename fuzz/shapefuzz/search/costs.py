@@ -24,6 +24,11 @@ _MOST_REFERENCES = 400
 
 
 class Costs:
+    """Remembers how long cases took, and estimates from that how long to wait for another.
+
+    `space` gives the dims by which cases are compared, and `settings` has the user's limits.
+    """
+
     def __init__(self, space: Space, settings: Settings) -> None:
         # Once a hang is known, the next ones are not waited out in full.
         self.hangs = False

@@ -62,7 +62,10 @@ def counter_examples(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
 
 
 def _past_the_positions(proof: Proof, steps: Generation, base: Recipe) -> Iterator[Recipe | None]:
-    """Yield steps of generation whose positions run out of their table."""
+    """Yield steps of generation whose positions run out of their table.
+
+    The positions are values of an input, so the counter-examples to the guards on sizes do not cover them.
+    """
     space = proof.space
     step = base.resized(space.least).refilled({steps.input: ONWARD})
     allowed_step = space.resized(step, step.sizes)

@@ -59,7 +59,10 @@ def is_huge(oracle: Oracle, recipe: Recipe) -> bool:
 
 
 def _is_huge_beyond(oracle: Oracle, recipe: Recipe, ranges: Mapping[str, SizeSet]) -> bool:
-    """Whether one sample is huge, though the dims whose ranges have an upper end do not make it so."""
+    """Whether one sample is huge, though the dims whose ranges have an upper end do not make it so.
+
+    An error on such an input is only a warning, since nobody has asked for a sample of that size.
+    """
     space, base = oracle.space, oracle.base_for(recipe)
     if base is None:
         return False
@@ -87,7 +90,10 @@ def _undeclared_size(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> Warnin
 
 
 def _is_lost(oracle: Oracle, recipe: Recipe) -> bool:
-    """Whether the ONNX file that the model is compared with runs an input, and was meant to."""
+    """Whether the ONNX file that the model is compared with runs an input, and was meant to.
+
+    The model has then lost a size that worked, so its own declared range does not excuse the error.
+    """
     reference = oracle.checks.criteria.reference
     if reference is None or reference.working is None or not reference.is_authority:
         return False
@@ -267,7 +273,10 @@ class _Controls:
         return None if self._shows_with(name, "random") else WarningReason(Because.SPECIAL_ID, (name,))
 
     def _needs_large_values(self) -> bool:
-        """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values."""
+        """Whether a NaN follows neither the shape nor a blank input, and goes away with smaller values.
+
+        It is then put down to the size of the numbers that were fed, and is only a warning.
+        """
         recipe, base = self._recipe, self._oracle.base_for(self._recipe)
         floats = [name for name, role in self._space.roles.items() if role.kind == "real"]
         varied = [name for name in floats if split(recipe.patterns[name])[0] not in ("blank", "fill", "absent")]

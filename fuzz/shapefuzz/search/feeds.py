@@ -6,6 +6,8 @@ from shapefuzz.core.faults import Fault
 
 
 class Feeds:
+    """Makes the feeds of recipes in `space`, and keeps those of one fault so that they are not made again and again."""
+
     def __init__(self, space: Space) -> None:
         self._space = space
         self._of_fault: dict[Recipe, Feed] = {}

@@ -54,7 +54,10 @@ def discover(proof: Proof, base: Recipe, run: Run) -> Space:
 
 
 def _moves(proof: Proof, base: Recipe, sizes: Sizes, label: str) -> list[Sizes]:
-    """Return the sizes with one dim made larger, where no constraint and no known limit forbids that."""
+    """Return the sizes with one dim made larger, where no constraint and no known limit forbids that.
+
+    Nothing that is known stands against these, so a model that refuses them may have a hidden tie.
+    """
     size = sizes[label]
     moves = []
     for larger in (size + 1, size + 2, 2 * size + 2):

@@ -122,6 +122,11 @@ class Oracle:
         return kinds
 
     def _judged(self, observation: Observation, kinds: set[str], situation: Hashable, budget: Budget) -> Result:
+        """Ask the checks of these kinds about a run that returned, and sum up their verdicts.
+
+        After a slow run the costly checks are asked one by one, so that the budget can end between them. The result
+        then names --time as its limit.
+        """
         rounds = [kinds]
         if observation.outcome.seconds > SLOW_SECONDS:
             rounds = [kinds - COSTLY_KINDS, *({kind} for kind in KINDS if kind in kinds & COSTLY_KINDS)]

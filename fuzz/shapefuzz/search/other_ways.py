@@ -38,7 +38,10 @@ def other_ways(proof: Proof, base: Recipe) -> Iterator[OtherWay]:
 
 
 def _off_the_tie(proof: Proof, label: str, anchor: Recipe) -> Iterator[OtherWay]:
-    """Yield the anchor with a tied dim at 1, 2 and one over its tied size, wherever the graph says that runs."""
+    """Yield the anchor with a tied dim at 1, 2 and one over its tied size, wherever the graph says that runs.
+
+    Ordinary cases always keep to the tie, so only these test what the formula claims of the other sizes.
+    """
     point = proof.space.point(anchor)
     tied_size = point[label]
     for size in sorted({1, 2, tied_size + 1} - {tied_size}):

@@ -309,7 +309,10 @@ class Proof:
                     yield port.name, axis, kept
 
     def _promised_size(self, declared: Declared) -> "Size | None":
-        """Return the size that an output's dim stands for, if the inputs' dims give it."""
+        """Return the size that an output's dim stands for, if the inputs' dims give it.
+
+        An output that is declared as `batch` or `past + 1` promises that size, and its real size is held against it.
+        """
         if not isinstance(declared, str):
             return declared
         labels = set(self.space.labels.values())

@@ -22,9 +22,12 @@ _USUAL_GROWTH = 32
 _ONE_LARGE_IN = 16
 # A known fault hides whatever lies behind it, so this share of the cases keeps clear of it.
 _STEERED_SHARE = 0.85
+# So many of the sizes that have never passed are set back to those of the base. The others still explore.
+_SET_BACK_SHARE = 0.7
 
 
 def random_recipes(search: Search) -> Iterator[Recipe]:
+    """Yield random recipes without end. Most are kept small so that many can run, and now and then one may be large."""
     space, bases = search.oracle.space, search.oracle.bases
     chance = random.Random(search.oracle.settings.seed)
     base = space.elements(bases[0])
@@ -74,10 +77,14 @@ def _cross(first: Recipe, second: Recipe, chance: random.Random) -> Recipe:
 
 
 def _steer(search: Search, recipe: Recipe, chance: random.Random) -> Recipe:
-    """Into the formula, and where that is not the whole truth, towards sizes that have passed."""
+    """Move a random recipe to sizes that should run, since one that raises tells nothing about the numbers.
+
+    It goes into the formula. If there are failures and the proof does not stand, most sizes that have never passed are
+    also set back to the base's.
+    """
     log, proof = search.log, search.oracle.proof
     if log.failures and not proof.stands:
         base = search.oracle.base_for(recipe) or recipe
         unproven = [name for name, size in recipe.sizes.items() if (name, size) not in log.passed_features]
-        recipe = recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < 0.7})
+        recipe = recipe.resized({name: base.sizes[name] for name in unproven if chance.random() < _SET_BACK_SHARE})
     return proof.nearest(recipe) or recipe

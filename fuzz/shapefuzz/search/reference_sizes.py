@@ -52,7 +52,10 @@ def reference_recipes(variant: Variant, reference: Reference, space: Space, base
 
 
 def _fixed_sizes(space: Space, reference: Reference) -> dict[str, int]:
-    """The sizes that our dims must have to fit the fixed axes of another file."""
+    """The sizes that our dims must have to fit the fixed axes of another file.
+
+    A static reference can be compared only at those sizes.
+    """
     if reference.working is None:
         return {}
     demands = []

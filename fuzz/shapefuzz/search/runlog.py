@@ -23,6 +23,8 @@ Feature = tuple[str, int | str]
 
 
 class Result(NamedTuple):
+    """What came of running one recipe and judging it."""
+
     status: Literal["passed", "failed", "skipped"]
     symptoms: tuple[Symptom, ...] = ()
     # The model returned its outputs.

@@ -14,6 +14,11 @@ from shapefuzz.search.runlog import Result, Results, RunLog
 
 
 class Search:
+    """Runs cases through `oracle` and records them in `log`, so that no phase runs what another has answered.
+
+    `on_case` is called for each case that is run, so that progress can be shown.
+    """
+
     def __init__(
         self, oracle: Oracle, log: RunLog, refused: tuple[Recipe, ...] = (), on_case: Callable[[], None] = lambda: None
     ) -> None:
@@ -107,6 +112,7 @@ class Search:
         proof.disputed = [recipe for recipe in proof.disputed if recipe in self.log.results]
 
     def _learn(self, recipe: Recipe, result: Result, is_new: bool) -> None:
+        """Take each symptom as a candidate fault, and note it in the proof if a new case contradicts the formula."""
         for symptom in result.symptoms:
             self.consider(recipe, symptom)
         if not is_new or result.status == "skipped":

@@ -98,6 +98,10 @@ class Workloads:
         return next(iter(self._bases.values()), work)
 
     def _estimate(self, recipe: Recipe) -> Workload:
+        """Return a recipe's seconds and bytes, by putting its sizes into the terms of the path that it takes.
+
+        Nodes whose shapes are not known get a rough allowance. The bytes are the feed and the largest float tensor.
+        """
         point, elements = self._space.point(recipe), self._space.elements(recipe)
         paths = self._analysis.paths
         terms = self._terms[next((path for path in paths if path.condition.holds(point)), paths[0])]
@@ -119,6 +123,10 @@ class Workloads:
         return {path: self._terms_of(path) for path in self._analysis.paths}
 
     def _terms_of(self, path: Path) -> _Terms:
+        """Sum up the cost of a path's nodes by their dynamic sizes, so that no estimate has to walk the graph again.
+
+        Each node costs in proportion to its result. A product or a convolution costs for each multiplication as well.
+        """
         seconds: defaultdict[_Axes, float] = defaultdict(float)
         elements: defaultdict[_Axes, int] = defaultdict(int)
         unknown: Counter[str] = Counter()

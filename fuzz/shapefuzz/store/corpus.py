@@ -44,6 +44,12 @@ class _NewerFormat(ValueError):
 
 
 class Corpus:
+    """The recipes that `fuzz` has kept for the file `model`, so that later runs start from them.
+
+    `settings` gives the project's folder, under which they lie. They are fitted to `space`, since the model may have
+    changed since they were saved.
+    """
+
     def __init__(self, model: Path, settings: Settings, space: Space) -> None:
         self._home = settings.project / HOME
         self.folder = self._home / "corpus" / model_folder(model, settings.project)

@@ -60,6 +60,12 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
 @dataclass(frozen=True)
 class MisfitCase:
+    """What is saved for a `misfit` between two files of a pipeline.
+
+    `source` is the joined graph up to the link. On `feed`, which `recipe` makes, it returns the value that the next
+    file refuses. `has_weights` says whether the saved graph keeps the user's weights.
+    """
+
     finding: Finding
     misfit: Misfit
     source: Variant
@@ -76,6 +82,7 @@ class MisfitCase:
         return (folder / "model.onnx").stat().st_size
 
     def _write(self, folder: Path, targets: str) -> None:
+        """Write all files of the case: the graph, its input, the separate stages, case.json, repro.py and README.md."""
         working = self.source.working
         assert isinstance(working, JoinedModel)
         save_model(self.model, working, folder / "model.onnx", MOST_CASE_BYTES)

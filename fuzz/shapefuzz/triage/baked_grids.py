@@ -45,7 +45,10 @@ def traced_row_length(oracle: Oracle) -> Limit | None:
 
 
 def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":
-    """Follow a flattened picture back to where it had two sides, and return the size of the inner one."""
+    """Follow a flattened picture back to where it had two sides, and return the size of the inner one.
+
+    That is the length of a row of the picture, which must equal that of the constant grid.
+    """
     graph, space = oracle.variant.graph, oracle.space
     sides = space.dims.keys() - {space.batch}
     tensors = oracle.proof.analysis.paths[0].tensors
@@ -59,7 +62,10 @@ def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":
 
 
 def _row_lengths(grid: Array) -> Iterator[int]:
-    """Yield the number of cells in a row by each column that counts up and starts again, the fastest column first."""
+    """Yield the number of cells in a row by each column that counts up and starts again, the fastest column first.
+
+    Such a column holds the x coordinates, and so gives away the width for which the grid was traced.
+    """
     cells_first = np.moveaxis(grid.astype(np.float64), int(np.argmax(grid.shape)), 0)
     found = []
     for column in cells_first.reshape(len(cells_first), -1).T:

@@ -113,7 +113,10 @@ def _satisfies_node(limit: Limit, node: str | None, proof: Proof) -> bool:
 
 
 def _empty_dims(candidate: Fault, oracle: Oracle, results: Results) -> frozenset[str]:
-    """Return the dims that bring an error on when they alone are empty, or else those that its own input has empty."""
+    """Return the dims that bring an error on when they alone are empty, or else those that its own input has empty.
+
+    Errors that the same empty dim brings on become one finding, at whichever nodes they show.
+    """
     own = oracle.space.empty_dims(candidate.failing)
     if candidate.symptom.kind not in RAISED_KINDS or not own:
         return frozenset()

@@ -80,6 +80,8 @@ def observe(inquiry: Inquiry, fault: Fault, budget: Budget) -> Condition | None:
 
 
 class _Observer:
+    """The search for the condition of one `fault`. It runs inputs through `inquiry` until `budget` is spent."""
+
     def __init__(self, inquiry: Inquiry, fault: Fault, budget: Budget) -> None:
         self._inquiry, self._fault, self._budget = inquiry, fault, budget
         self._oracle, self._space, self._proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof

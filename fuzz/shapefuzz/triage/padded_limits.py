@@ -27,7 +27,10 @@ def runs_if_padded(oracle: Oracle, failing: Recipe, rule: Rule) -> bool:
 
 
 def _mostly_padding(feed: Feed, along: PaddedAxis) -> Feed:
-    """Return the feed with padding at each position of this axis but the first."""
+    """Return the feed with padding at each position of this axis but the first.
+
+    It is as long as before but has only one real position, so it runs if a limit counts only those.
+    """
     _, hidden = along.marks[0]
     padded = dict(feed)
     for axes, value in ((along.padded, along.pad_ids[0]), (along.masks, hidden)):

@@ -80,7 +80,10 @@ def _only_moves_rows(oracle: Oracle, suspect: Suspect) -> bool:
 
 
 def _lacks_rows(oracle: Oracle, output: str, recipe: Recipe, dim: str) -> bool:
-    """Whether an output has no axis as long as this input's batch. A constant may have just that length."""
+    """Whether an output has no axis as long as this input's batch. A constant may have just that length.
+
+    Only an input for which this holds can be the example in a warning that the output has lost its rows.
+    """
     point = oracle.space.point(recipe)
     for path in oracle.proof.analysis.paths:
         tensor = path.tensors.get(output)
@@ -146,7 +149,10 @@ def _outputs_shown_to_mix(results: Results) -> set[str | None]:
 
 
 def _outputs_that_lost_rows(oracle: Oracle, results: Results, suspect: Suspect, dim: str) -> set[str]:
-    """Return the outputs that failed for their number of rows, at sizes where this Reshape regroups the samples."""
+    """Return the outputs that failed for their number of rows, at sizes where this Reshape regroups the samples.
+
+    Their findings have the Reshape as their cause already, so it needs no warning of its own.
+    """
     outputs: set[str] = set()
     if suspect.how is not How.REGROUPS:
         return outputs

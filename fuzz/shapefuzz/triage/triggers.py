@@ -243,7 +243,10 @@ def _setting_of(space: Space, recipe: Recipe) -> Condition:
 
 
 def _narrowed(limit: Limit, proof: Proof) -> Limit:
-    """Return a limit as "not this size", if only one size both breaks it and lets the graph run."""
+    """Return a limit as "not this size", if only one size both breaks it and lets the graph run.
+
+    The report then names that one size, and not a range of which the rest could never run.
+    """
     if limit.dim is None:
         return limit
     sizes = size_set(~limit.demand & proof.demand_on(limit.dim))
@@ -253,7 +256,10 @@ def _narrowed(limit: Limit, proof: Proof) -> Limit:
 
 
 def _is_occasional(inquiry: Inquiry, fault: Fault) -> bool:
-    """Whether some other input with the patterns that are to blame is clear of the fault."""
+    """Whether some other input with the patterns that are to blame is clear of the fault.
+
+    The report must then not say that such values always bring it on.
+    """
     blamed = {name: fault.failing.patterns[name] for name in fault.inputs}
     for recipe, result in inquiry.results.items():
         has_those_patterns = blamed.items() <= recipe.patterns.items()
@@ -381,7 +387,10 @@ def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool
 
 
 def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
-    """Whether one check was asked at some sizes that the flags admit, and never cleared them."""
+    """Whether one check was asked at some sizes that the flags admit, and never cleared them.
+
+    Those sizes may be just as wrong, so the flags cannot be said to avoid the fault.
+    """
     oracle = inquiry.oracle
     plain = [base.patterns for base in oracle.bases]
     cleared, unjudged = set(), set()

@@ -103,6 +103,7 @@ class Arithmetic:
         return self._quotients[size, divisor]
 
     def _quotient(self, size: Size, divisor: Size) -> "Size | None":
+        """Do the work of `quotient`, without its cache."""
         if divisor == 0:
             return None
         if size == divisor:

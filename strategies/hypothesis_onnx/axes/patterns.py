@@ -62,7 +62,10 @@ def _changes_along(pattern: Element, axis_from_end: int) -> bool:
 
 
 def _counts(pattern: Element, place: Place, shape: Shape, sizes: Arithmetic) -> tuple[Count, ...]:
-    """Return one count for all elements, or else one for each index along the last axis. Empty if neither fits."""
+    """Return one count for all elements, or else one for each index along the last axis. Empty if neither fits.
+
+    A count says how an integer steps from row to row, which shows whether an index stays within its own row.
+    """
     if place.outer != 1:
         return ()
     if count := _count(pattern, place, shape, sizes):

@@ -80,6 +80,11 @@ class Kind(enum.Enum):
 
 
 class Value(NamedTuple):
+    """What the walk knows of one tensor: whether it holds the rows, and at which `place` among its axes.
+
+    `cause` says why its rows are not proved to be independent, if they are not.
+    """
+
     kind: Kind
     place: Place | None = None
     # It is computed from the rows' values. A placed value that is not, and is not `by_place`, is the same in each row.

@@ -67,7 +67,10 @@ def _has_vocabulary(space: Space, vocabulary: int | None) -> bool:
 
 
 def _total_length(space: Space, graph: Graph, analysis: Analysis) -> "Size | None":
-    """Return the number of tokens that a decoder has seen after a call. None unless there is just one candidate."""
+    """Return the number of tokens that a decoder has seen after a call. None unless there is just one candidate.
+
+    It is this sum of the cache and the new tokens that a config's context length limits.
+    """
     fused = find_fused_cache(space, graph, analysis)
     if fused:
         return space.free(fused.total)
@@ -118,7 +121,10 @@ def _is_overridden(space: Space, declaration: Declaration) -> bool:
 
 
 def _has_stated_end(space: Space, size: Size) -> bool:
-    """Return whether one of the user's conditions is about just the dims of this size, and gives it an upper end."""
+    """Return whether one of the user's conditions is about just the dims of this size, and gives it an upper end.
+
+    The user's end then takes the place of the one that was declared.
+    """
     for constraint in space.constraints:
         if constraint.basis is not Basis.STATED:
             continue

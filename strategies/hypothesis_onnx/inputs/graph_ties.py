@@ -83,7 +83,10 @@ def _holds_in(space: Space, label: str, tie: Tie) -> bool:
 
 
 def _used_dims(paths: list[Path], space: Space) -> set[str]:
-    """Return the dims of the inputs that a branch computes with."""
+    """Return the dims of the inputs that a branch computes with.
+
+    A tie that another branch demands does this one no harm, unless it uses all the dims of the tie.
+    """
     sizes: set[Size] = set()
     for path in paths:
         for name, tensor in path.tensors.items():
@@ -256,7 +259,10 @@ def _usable_relations(space: Space, demand: Condition, paths: list[Path]) -> lis
 
 
 def _is_relation(comparison: Within) -> bool:
-    """Return whether it holds some dims against others, as total == past + new does, and past + new <= 448 does not."""
+    """Return whether it holds some dims against others, as total == past + new does, and past + new <= 448 does not.
+
+    A relation says how the inputs must fit each other, and our inputs obey it. Anything else is a limit to test.
+    """
     added: set[str] = set()
     subtracted: set[str] = set()
     for monomial, factor in comparison.size.terms:
@@ -267,7 +273,10 @@ def _is_relation(comparison: Within) -> bool:
 
 
 def _is_shut_out(relation: Condition, space: Space, paths: list[Path]) -> bool:
-    """Return whether a later node cannot work with one of the ways that a guard allows, such as an empty slice."""
+    """Return whether a later node cannot work with one of the ways that a guard allows, such as an empty slice.
+
+    That way is then not how the inputs are meant to fit, and must not become a tie.
+    """
     try:
         ways = [space.free_condition(path.formula) for path in paths]
     except TooComplexError:

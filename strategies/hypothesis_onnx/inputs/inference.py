@@ -108,7 +108,10 @@ def _with_conditioning(space: Space, graph: Graph, analysis: Analysis) -> Space:
 
 
 def _has_output_of_unknown_size(graph: Graph, analysis: Analysis) -> bool:
-    """Whether the analysis lacks a formula for some axis of an output, on any path through the graph."""
+    """Whether the analysis lacks a formula for some axis of an output, on any path through the graph.
+
+    That is a sign that the values of an input, and not only its shape, decide how large the output gets.
+    """
     for path in analysis.paths:
         for output in graph.model.graph.output:
             tensor = path.tensors.get(output.name)
@@ -155,7 +158,10 @@ def _declared_target(graph: Graph, node: onnx.NodeProto) -> list[int] | None:
 
 
 def _labelled_shapes(space: Space, graph: Graph, analysis: Analysis) -> dict[str, tuple[Declared, ...]]:
-    """Return the shape of each value, with each size as a number, a label of the space, or else a formula's text."""
+    """Return the shape of each value, with each size as a number, a label of the space, or else a formula's text.
+
+    The kinds of dims and the roles of inputs are inferred from these, by where each input's labels turn up.
+    """
     labels = {space.size(label): label for label in (*space.ties, *space.dims)}
 
     @functools.cache

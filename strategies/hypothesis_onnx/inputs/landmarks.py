@@ -60,7 +60,10 @@ def find_landmarks(space: Space, graph: Graph, shapes: Shapes) -> tuple[int, ...
 
 
 def _lengths_of_table(node: onnx.NodeProto, shapes: Shapes) -> list[object]:
-    """Return the length of the axis along which a Gather reads. For a Slice, any axis of the table may be the one."""
+    """Return the length of the axis along which a Gather reads. For a Slice, any axis of the table may be the one.
+
+    A dim that indexes the table is likely to fail just past that length, so sizes around it are worth trying.
+    """
     shape = shapes.get(node.input[0])
     if not shape:
         return []

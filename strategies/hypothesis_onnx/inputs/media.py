@@ -212,7 +212,10 @@ def _fit_of(layout: str, shape: tuple[Declared, ...]) -> _Fit:
 
 
 def _planes(path: Path, mode: str) -> Array:
-    """Read channels, rows and columns from 0 to 1, as a viewer shows them: upright, and on white if transparent."""
+    """Read channels, rows and columns from 0 to 1, as a viewer shows them: upright, and on white if transparent.
+
+    `mode` is the Pillow mode that has as many channels as the model takes, such as "L" or "RGB".
+    """
     from PIL import Image, ImageOps
 
     try:

@@ -87,7 +87,10 @@ def _is_hyphenated(label: str) -> bool:
 
 
 def _as_multiple(label: str, formula: Expr) -> Multiple | None:
-    """Read a formula of one name as factor * name + offset. Return None unless it rises evenly from 0 to 2."""
+    """Read a formula of one name as factor * name + offset. Return None unless it rises evenly from 0 to 2.
+
+    A dim that is called `4*h` takes only multiples of 4, and a range of h can be turned into a range of that dim.
+    """
     if len(formula.variables) != 1:
         return None
     (root,) = formula.variables

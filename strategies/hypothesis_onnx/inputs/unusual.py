@@ -68,7 +68,10 @@ def find_unusual(space: Space, recipe: Recipe) -> UnusualInput | None:
 
 
 def _is_generation_promised(space: Space, generation: Generation, recipe: Recipe) -> bool:
-    """Return whether the user's ranges, or a declared context length, let generation go as far as this recipe does."""
+    """Return whether the user's ranges, or a declared context length, let generation go as far as this recipe does.
+
+    If so, running out of positions is a failure. Otherwise the input is unusual, and that is only a warning.
+    """
     stated_sizes = {label: size for label, size in recipe.sizes.items() if space.dims[label].stated}
     if not generation.limit.holds(space.least | stated_sizes):  # the stated dims alone reach past the table
         return True

@@ -250,7 +250,10 @@ def _intersection(ranges: Iterable[DeclaredRange]) -> DeclaredRange | None:
 
 
 def _ranges_of_roots(by_name: Mapping[str, DeclaredRange]) -> dict[str, DeclaredRange]:
-    """Return the range of each root that is no dim itself, under the name that it has in the dims' names."""
+    """Return the range of each root that is no dim itself, under the name that it has in the dims' names.
+
+    A root is the name that a derived dim is computed from, as h is for a dim called `4*h`.
+    """
     allowed: dict[str, list[DeclaredRange]] = {}
     for name, sizes in by_name.items():
         derived = _parse_derived(name)

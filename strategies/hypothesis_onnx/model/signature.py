@@ -22,6 +22,8 @@ _MOST_DIGITS = 9
 
 
 class Axis(NamedTuple):
+    """One axis of one input. The position ITEMS stands for the number of items in a sequence."""
+
     input: str
     position: int
 

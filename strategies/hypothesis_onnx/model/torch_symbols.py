@@ -203,7 +203,10 @@ def _has_hashes(model: onnx.ModelProto, slots: list[_Slot], keys: Sequence[str])
 
 
 def _has_exported_inputs(graph: onnx.GraphProto) -> bool:
-    """Return whether the inputs are the exported ones in their order, as far as the file records those."""
+    """Return whether the inputs are the exported ones in their order, as far as the file records those.
+
+    Only then can the symbols be matched to the dims by their order.
+    """
     signature = _metadata(graph, _SIGNATURE)
     exported = [new or old for new, old in _USER_INPUT.findall(signature)]
     if not exported:

@@ -112,7 +112,10 @@ def lies_beside(file: Path, model: Path) -> bool:
 
 
 def _cache_of(link: Path) -> Path | None:
-    """Return the root of the cache that a link points into, or None if the file is no link."""
+    """Return the root of the cache that a link points into, or None if the file is no link.
+
+    A download cache keeps a model and its weights as links into one store. Weights from that same store may be read.
+    """
     if not link.is_symlink():
         return None
     real = Path(os.path.realpath(link))

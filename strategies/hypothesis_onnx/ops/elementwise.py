@@ -397,6 +397,7 @@ def cast(node: Node, data: Tensor, model: Tensor | None = None) -> Tensor:
     target = model.element_type if model else node.get("to")
 
     def convert(element: Any) -> Element:
+        """Return one element in the target type, and note a size that may not fit it. None if it cannot be followed."""
         if isinstance(element, Condition):
             element = choose(element, 1, 0)
         if target == TensorProto.BOOL and not isinstance(element, Real):

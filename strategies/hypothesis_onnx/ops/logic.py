@@ -63,6 +63,7 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
     """Broadcast the operands, and give a condition on sizes for each pair of elements that is known."""
 
     def function(left: Any, right: Any) -> Element:
+        """Return the condition under which the comparison of two elements is true, or None if that is not known."""
         if isinstance(left, Condition):
             return cases(left, right, ~right)  # only Equal takes bools
         if isinstance(left, int | float) and isinstance(right, int | float):
@@ -85,6 +86,7 @@ def compare(node: Node, first: Tensor, second: Tensor) -> Tensor:
 @rule("Or Xor", since=7, traits=("broadcasts", "joins", "logical"))
 @rule("Not", traits=("logical",))
 def logic(node: Node, *operands: Tensor) -> Tensor:
+    """And, Or, Xor and Not broadcast their operands, and join the conditions that are known for their elements."""
     functions: dict[str, Callable[..., Element]] = {
         "And": Condition.__and__,
         "Or": Condition.__or__,

@@ -143,7 +143,10 @@ def global_pool(node: Node, data: Tensor, *quantization: Tensor) -> Tensor:
 
 
 def _scales_of_fused_average(node: Node) -> tuple[Tensor | None, Tensor | None] | None:
-    """Return the scales around a float pool that the optimiser will turn into a quantised one."""
+    """Return the scales around a float pool that the optimiser will turn into a quantised one.
+
+    The quantised kernel limits the number of pixels by those scales, though the graph as written has no such limit.
+    """
     before, after = node.neighbours()
     if node.proto.op_type != "GlobalAveragePool" or before is None or before.op_type != "DequantizeLinear":
         return None

@@ -144,7 +144,10 @@ def rule(
     """
 
     def enter(function: _AnyRule) -> _AnyRule:
+        """Put the decorated rule, and all that was said with it, into the entry of each operator that is named."""
+
         def guarded(node: Node, *operands: Tensor | None) -> Tensor | Sequence[Tensor]:
+            """Apply the rule, after checking what it assumes: known attributes, and weights of fixed shape."""
             if domain == MICROSOFT:
                 _require_known_attributes(node, attributes.split())
             if dynamic:

@@ -160,6 +160,7 @@ def picks(parts: Callable[[Use, int], list[list[int]] | None]) -> Step:
     """
 
     def step(use: Use) -> Sequence[Flow | None]:
+        """Pass on to each output the columns of a table that it picks. Any other input is simply moved on."""
         columns = use.flow.columns
         picked = parts(use, len(columns)) if use.position == 0 and use.flow.is_table else None
         if picked is None:

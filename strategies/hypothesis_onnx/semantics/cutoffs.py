@@ -70,6 +70,11 @@ def find_cutoffs(graph: Graph, space: Space, analysis: Analysis, rows: BatchFlow
 
 
 class _Finder:
+    """Looks for cutoffs in `graph`, using the shapes in `analysis`, and states them in the dims of `space`.
+
+    The dim called `batch` and the dims of caches are not looked at.
+    """
+
     def __init__(self, graph: Graph, space: Space, analysis: Analysis, batch: str | None) -> None:
         self._graph, self._space, self._analysis = graph, space, analysis
         self._dims = {label for label, dim in space.dims.items() if label != batch and dim.kind != "cache"}
@@ -166,7 +171,10 @@ class _Finder:
         return all(node.name in readers or node.op_type in SHAPE_READERS for node, _ in graph.consumers[value])
 
     def _keeps_positions_apart(self, value: str, dim: str | None) -> bool:
-        """Whether nothing on the way to a value gathers the whole axis into its first positions, as attention does."""
+        """Whether nothing on the way to a value gathers the whole axis into its first positions, as attention does.
+
+        If something does, the first positions speak for all, and reading only those leaves nothing out.
+        """
         graph = self._graph
         sources = self._space.inputs_of(dim or "")
         for name in graph.ancestors([value], by_value=True) & graph.descendants(sources, by_value=True):
@@ -192,7 +200,10 @@ class _Finder:
         return commonest >= max(2, len(reads) // 2)
 
     def _next_computation(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
-        """Return the first node that computes something from this one's result."""
+        """Return the first node that computes something from this one's result.
+
+        Nodes that only move, cast or copy are passed over, so that the steps of a loop are compared by their real work.
+        """
         while True:
             users = [user for user, _ in self._graph.consumers.get(node.output[0], ())]
             users = [user for user in users if user.output and user.op_type not in SHAPE_READERS]
@@ -203,7 +214,10 @@ class _Finder:
                 return node
 
     def _treatment(self, first: onnx.NodeProto) -> Hashable:
-        """Describe the operators from a node on, up to the first that has weights, and those weights."""
+        """Describe the operators from a node on, up to the first that has weights, and those weights.
+
+        Picks with equal descriptions are treated alike, as the steps of an unrolled loop are.
+        """
         operators: list[str] = []
         node: onnx.NodeProto | None = first
         while node and len(operators) < _COMPARED_NODES:
@@ -215,7 +229,10 @@ class _Finder:
         return tuple(operators)
 
     def _weight_key(self, name: str) -> Hashable:
-        """Return what is equal for two uses of one constant, or None for a computed value."""
+        """Return what is equal for two uses of one constant, or None for a computed value.
+
+        The steps of an unrolled loop share their weights, though each may hold a copy under its own name.
+        """
         graph = self._graph
         while name in graph.producer and has_trait(graph.producer[name], "copies"):
             name = graph.producer[name].input[0]
@@ -254,7 +271,10 @@ class _Finder:
                 yield _Bound(pool.name, "window", pool.input[0], axis, span, needs=span if counts_empty_places else 1)
 
     def _has_one_window(self, pool: onnx.NodeProto, axis: int) -> bool:
-        """Whether the graph runs only where the pool has one window along an axis, or reads only the first."""
+        """Whether the graph runs only where the pool has one window along an axis, or reads only the first.
+
+        Such a pool was meant to cover the whole axis, and its kernel is the length that was traced.
+        """
         result = pool.output[0]
         firsts = [read for read in self._fixed_reads(result) if read.axis == axis and read.spans == (range(1),)]
         if firsts and self._is_read_only_by(result, firsts):

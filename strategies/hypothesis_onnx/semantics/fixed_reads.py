@@ -81,6 +81,7 @@ def _integers(graph: Graph, name: str) -> list[int] | None:
 
 
 def _of_gather(graph: Graph, node: onnx.NodeProto) -> Iterator[FixedRead]:
+    """Yield what a Gather reads, if its indices are constants from 0 up or count the trips of a fixed Loop."""
     if len(node.input) < 2:
         return
     axis = int_attribute(node, "axis")
@@ -108,6 +109,7 @@ def _constant_trips(graph: Graph, gather: onnx.NodeProto) -> int | None:
 
 
 def _of_slice(graph: Graph, node: onnx.NodeProto) -> Iterator[FixedRead]:
+    """Yield what a Slice of the main graph reads on each axis, if its bounds are constants counted from the front."""
     if graph.scope[node.name]:
         return
     if len(node.input) == 1:  # before opset 10 these are attributes

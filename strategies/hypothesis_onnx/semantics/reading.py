@@ -50,7 +50,8 @@ def read_semantics(
 def _with_single_sizes_fixed(space: Space, analysis: Analysis) -> Space:
     """Return the space with each dim fixed that runs at only one size, unless it is a batch or a cache.
 
-    A head size that is declared as a symbol is such a dim. Left free, it could be taken for a sequence.
+    A head size that is declared as a symbol is such a dim. Left free, it could be taken for a sequence. A batch or a
+    cache is never taken for one, and it is recognised by its kind, which only a free dim has.
     """
     try:
         demands = space.free_condition(analysis.formula & space.allowed).conjuncts
@@ -66,7 +67,10 @@ def _with_single_sizes_fixed(space: Space, analysis: Analysis) -> Space:
 
 
 def _data_ranges(space: Space) -> dict[str, tuple[int, int] | None]:
-    """Return the least and greatest id of each input with one fixed range of ids, and None for any floats."""
+    """Return the least and greatest id of each input with one fixed range of ids, and None for any floats.
+
+    These are the inputs that hold plain data, for which a check may draw other values.
+    """
     ranges: dict[str, tuple[int, int] | None] = {}
     for port in sequences.plain_tensors(space):
         role = space.roles[port.name]

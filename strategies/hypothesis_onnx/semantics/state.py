@@ -128,7 +128,10 @@ def _is_step_counter(port: Port) -> bool:
 
 
 def _may_change_between_calls(space: Space, port: Port) -> bool:
-    """Whether an input that is neither cut nor carried may be more than a setting or an encoder's result."""
+    """Whether an input that is neither cut nor carried may be more than a setting or an encoder's result.
+
+    It is then not known what to feed it with each piece, and so the steps are not checked.
+    """
     dims = [sequences.free_dim(space, axis) for axis in sequences.varying_axes(space, port)]
     if None in dims:  # its size is a formula, such as past + new
         return True
@@ -154,7 +157,10 @@ def _holds_new_steps(output: Port, axis: int, shapes: KnownShapes, dim: str) -> 
 
 
 def _hop(shapes: KnownShapes, dim: str) -> int:
-    """The largest stride in the graph: how many steps of the input make one step of its shortest inner sequence."""
+    """The largest stride in the graph: how many steps of the input make one step of its shortest inner sequence.
+
+    The input is cut into pieces at multiples of it, since any other cut would split one inner step.
+    """
     hop = 1
     for size in shapes.all_sizes():
         if sizes.variables(size) == {dim}:

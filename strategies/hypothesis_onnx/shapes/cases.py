@@ -34,7 +34,10 @@ class Case:
         return all(map(self._is_same, self.results, other.results))
 
     def _is_same(self, ours: Tensor, theirs: Tensor) -> bool:
-        """Whether all that `theirs` says of a result is proved of `ours`, under this case's facts."""
+        """Whether all that `theirs` says of a result is proved of `ours`, under this case's facts.
+
+        If so, the other case's result can stand for this case too.
+        """
         if ours == theirs:
             return True
         if ours.shape is None or theirs.shape is None or not self.node.knows(same_shape(ours.shape, theirs.shape)):

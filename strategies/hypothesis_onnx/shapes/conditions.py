@@ -131,6 +131,8 @@ class Junction(Condition):
 
 
 class All(Junction):
+    """The `and` of its parts. With no parts it is true."""
+
     word = "and"
 
     @cached_property
@@ -149,6 +151,8 @@ class All(Junction):
 
 
 class AnyOf(Junction):
+    """The `or` of its parts. With no parts it is false."""
+
     word = "or"
 
     @cached_property

@@ -63,7 +63,10 @@ def _crossed(threshold: Threshold, facts: Facts) -> Condition:
 
 
 def _needs_large_sizes(condition: Condition) -> bool:
-    """Whether it is false for small sizes and true for large ones, as `length > 255` is and `a > b` is not."""
+    """Whether it is false for small sizes and true for large ones, as `length > 255` is and `a > b` is not.
+
+    Only such an edge needs a case of its own, since the small sizes that are run in any case never cross it.
+    """
     if has_unknown(condition):
         return False
     names = condition.variables

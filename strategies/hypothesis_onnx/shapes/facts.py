@@ -421,7 +421,10 @@ def lower_limits(least: Mapping[str, int]) -> Condition:
 
 
 def _nonzero_factors(fact: Within) -> list[Condition]:
-    """If the fact keeps a product from 0, return the same fact for each factor."""
+    """If the fact keeps a product from 0, return the same fact for each factor.
+
+    Later questions are mostly about one factor: `a * b >= 1` then settles that a division by `a` is safe.
+    """
     if fact.allowed.contains(0):
         return []
     _, factors = factorise(fact.size)

@@ -34,7 +34,10 @@ def in_integers(condition: Condition) -> Condition:
 
 
 def _sources_of_floats(condition: Condition) -> frozenset[Expr]:
-    """Return the sizes from which the condition's floats are computed."""
+    """Return the sizes from which the condition's floats are computed.
+
+    If there is just one, the condition can be restated by trying each of its values.
+    """
     sources: set[Expr] = set()
     for comparison in condition.comparisons:
         for atom in comparison.size.atoms:
@@ -62,7 +65,10 @@ def _tabulated(parts: list[Condition], base: Expr) -> Condition:
 
 
 def _in_terms_of(base: Expr, size: Size) -> Size:
-    """Replace each multiple of the base, at any depth, by that multiple of one variable."""
+    """Replace each multiple of the base, at any depth, by that multiple of one variable.
+
+    A condition on a base such as `height * width` can then be tabulated over that one variable.
+    """
     rest = sizes.map_atoms(size, lambda atom: atom.mapped(lambda operand: _in_terms_of(base, operand)))
     restated: Size = 0
     while isinstance(rest, Expr):

@@ -78,7 +78,10 @@ def _cancelled(facts: Facts, size: Size) -> Size:
 
 
 def _in_blocks(size: Size, facts: Facts) -> Size:
-    """Write each `x // d` in terms of `x // period`, where the remainders that x may have all give the same result."""
+    """Write each `x // d` in terms of `x // period`, where the remainders that x may have all give the same result.
+
+    If x is a multiple of 32, `x // 8` becomes `4 * (x // 32)`. Sizes in such common terms can be cancelled.
+    """
     replacements: dict[Atom, Size] = {}
     for atom in sizes.atoms(size):
         division = sizes.constant_division((atom,))

@@ -113,7 +113,10 @@ def _factors(shape: Iterable[Size]) -> tuple[int, list[Expr]]:
 
 
 def _growth_ratio(first: Expr, second: Expr) -> Fraction | None:
-    """Return how many times faster the first grows, or None if the two do not grow in proportion."""
+    """Return how many times faster the first grows, or None if the two do not grow in proportion.
+
+    Two factors that do, such as `h // 2` and `h`, can be scaled alike and then compared apart from the others.
+    """
     ours = first.relaxed.terms
     theirs = second.relaxed.terms
     if ours.keys() != theirs.keys():

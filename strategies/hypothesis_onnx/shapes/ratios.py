@@ -55,6 +55,7 @@ class Ratio:
         return Ratio(ours % theirs, denominator)
 
     def __pow__(self, other: "Ratio") -> "Ratio":
+        """Raise to a small whole power. Anything larger is refused, since a dim's name can be any text."""
         exponent = other.numerator
         if other.denominator != 1 or not isinstance(exponent, int) or not 0 <= exponent <= HIGHEST_POWER:
             raise ValueError("the exponent is not a small whole number")

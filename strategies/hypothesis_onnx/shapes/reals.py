@@ -24,6 +24,8 @@ FINEST_FRACTION = 256
 # In characters of its key. A detector's resizing of its picture takes 300.
 LONGEST_ROUNDED = 3000
 _MOST_REMEMBERED = 4096
+# A rounded float is clipped to this. It is beyond any real size, and leaves an int64 room for further arithmetic.
+_LARGEST_RESULT = 2.0**40
 
 # Each is monotonic in each operand, while no operand changes its sign.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -104,7 +106,7 @@ class Rounded(Atom):
     def compute(self, values: Values) -> Any:
         """Compute the float and round it. A NaN gives 0, and a huge result is clipped so that it fits an int64."""
         number = np.asarray(self.number.evaluate(values), float)
-        whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](number)), -(2.0**40), 2.0**40)
+        whole = np.clip(np.nan_to_num(ROUNDINGS[self.rounding](number)), -_LARGEST_RESULT, _LARGEST_RESULT)
         return whole.astype(np.int64) if np.ndim(whole) else int(whole)
 
     def mapped(self, change: Callable[[Size], Size]) -> Size:

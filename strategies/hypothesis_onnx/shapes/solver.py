@@ -230,7 +230,10 @@ def _definitions_in(part: Condition) -> list[tuple[str, Size]]:
 
 
 def _thinned(values: Candidates, ratio: float) -> Candidates:
-    """Return a sample that is dense at the start: with a ratio of 2, the 1st, 2nd, 4th, 8th and so on, and the last."""
+    """Return a sample that is dense at the start: with a ratio of 2, the 1st, 2nd, 4th, 8th and so on, and the last.
+
+    The values come with the nearest first, so a few tries look closely nearby and still reach far.
+    """
     if not values.size:
         return values
     powers = ratio ** np.arange(math.log(values.size, ratio) + 2)

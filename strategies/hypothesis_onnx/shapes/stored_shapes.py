@@ -184,7 +184,10 @@ def _ports(graph: onnx.GraphProto) -> dict[str, Port]:
 
 
 def _inferred(model: onnx.ModelProto) -> onnx.GraphProto:
-    """Return the graph with the shapes that ONNX infers, or as it is if that fails. No large weight is copied."""
+    """Return the graph with the shapes that ONNX infers, or as it is if that fails. No large weight is copied.
+
+    The runtime infers shapes too when it loads a model, and shares buffers by them.
+    """
     graph = model.graph
     light = onnx.GraphProto(node=graph.node, input=graph.input, output=graph.output, value_info=graph.value_info)
     for tensor in graph.initializer:

@@ -151,23 +151,25 @@ class Tensor:
     def following(self, shape: Iterable[Size], pattern: Element) -> "Tensor":
         """Return a tensor of the same type and origin, with this shape and with elements that follow a pattern.
 
-        A small one gets its contents too, if the pattern gives each element exactly.
+        A small one gets its contents too, if the pattern gives each element exactly. A pattern with a spread does not:
+        it gives only a range in which the elements lie.
         """
         shape = tuple(shape)
-        pattern = _settled(pattern, shape)
+        pattern = _without_unit_axes(pattern, shape)
         tensor = Tensor(shape, self.element_type, pattern=pattern, origin=self.origin)
         if pattern is None or not tensor.is_small or has_spread(pattern):
             return tensor
         array = tensor.array
         for index in np.ndindex(array.shape):
             array[index] = moved(pattern, dict(enumerate(index, -len(shape))))
+        # A single element is its own pattern, which `general` reads from the contents.
         return dataclasses.replace(tensor, contents=tuple(array.flat), pattern=pattern if array.size > 1 else None)
 
     def mapped(self, change: Callable[[Size], Size]) -> "Tensor":
         """Return the tensor with `change` applied to every size in its shape, its elements and its items."""
         shape = self.shape and tuple(map(change, self.shape))
         contents = self.contents and tuple(map_element(element, change) for element in self.contents)
-        pattern = _settled(map_element(self.pattern, change), shape or ())
+        pattern = _without_unit_axes(map_element(self.pattern, change), shape or ())
         length = None if self.length is None else change(self.length)
         items = self.items and tuple(item.mapped(change) for item in self.items)
         return Tensor(shape, self.element_type, contents, pattern, self.origin, length, items, self.is_present)
@@ -226,7 +228,10 @@ def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
 
 
 def _pattern_of(array: Array) -> Size:
-    """Return a pattern for integers: exact if they step evenly along each axis, and otherwise only their range."""
+    """Return a pattern for integers: exact if they step evenly along each axis, and otherwise only their range.
+
+    A pattern tells the least and the greatest index in a table that is too large to follow element by element.
+    """
     first = int(array.flat[0])
     slopes = []
     for axis, size in enumerate(array.shape):
@@ -240,7 +245,7 @@ def _pattern_of(array: Array) -> Size:
     return spread(int(array.min()), int(array.max()), is_reached=True)
 
 
-def _settled(pattern: Element, shape: Shape) -> Element:
+def _without_unit_axes(pattern: Element, shape: Shape) -> Element:
     """Return the pattern with 0 for the position along each axis of size 1, so that rules may drop or stretch it."""
     return moved(pattern, {axis: 0 for axis in range(-len(shape), 0) if shape[axis] == 1})
 

@@ -78,7 +78,10 @@ def pair_ports(ports: Sequence[Port], theirs: Sequence[Mapping[str, Any]], conve
 
 
 def _orders(port: Port, shape: Sequence[int | None] | None, converted: bool) -> tuple[Order, ...]:
-    """The orders of our axes that fit their shape best. There is none if every order has a fixed size wrong."""
+    """The orders of our axes that fit their shape best. There is none if every order has a fixed size wrong.
+
+    A converter may have moved the channels last. Our arrays must then be transposed in such an order to match.
+    """
     ours = port.shape
     if ours is None or shape is None:
         return ((),)  # a rank is unknown, so there is one order, which moves nothing

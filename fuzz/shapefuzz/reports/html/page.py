@@ -30,6 +30,7 @@ def _largest(dim: DimReport) -> int:
 
 
 def _render(template: str, **values: Any) -> str:
+    """Return a page from its template. Every value is escaped, since names in a model may hold markup."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,

@@ -31,6 +31,8 @@ class Spoiled(Exception):
 
 
 class Session(Protocol):
+    """One loaded model, in the form that the worker uses for every runtime."""
+
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         """Every output, by name."""
 

@@ -26,6 +26,8 @@ def _port(name: str, details: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Session:
+    """A .tflite model, given as a path or as bytes, in an interpreter that uses so many `threads`."""
+
     def __init__(self, model: str | bytes, threads: int) -> None:
         # The default delegate returns garbage shapes for an empty batch.
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES

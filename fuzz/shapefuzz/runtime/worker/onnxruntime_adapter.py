@@ -121,6 +121,8 @@ def _stage(model: bytes, weight_files: list[str], folder: str) -> str:
 
 
 class _Session:
+    """Wraps an InferenceSession, so that a run can be abandoned and types that NumPy lacks can pass."""
+
     def __init__(self, session: Any) -> None:
         self._session = session
         self._options = _device.run_options() if _device else ort.RunOptions()

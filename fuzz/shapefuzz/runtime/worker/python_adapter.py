@@ -64,6 +64,11 @@ def _is_module(function: Any) -> bool:
 
 
 class Session:
+    """Makes the user's `function` or module look like a loaded model.
+
+    `options` has the names of the ONNX model's `outputs`, and says whether to return `traces` of inner values instead.
+    """
+
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         self._function = function
         self._outputs: tuple[str, ...] = options["outputs"]
@@ -143,6 +148,7 @@ def _call_module(module: Any, feed: dict[str, Any]) -> Any:
     weight = next((weight for weight in module.parameters() if weight.is_floating_point()), None)
 
     def tensor(value: Any) -> Any:
+        """Turn an array into a tensor on the device of the module's weights, and floats into the weights' type."""
         if isinstance(value, list):
             return [tensor(item.copy()) for item in value]
         if not isinstance(value, np.ndarray):

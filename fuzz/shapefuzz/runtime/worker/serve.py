@@ -54,6 +54,8 @@ def import_adapter(runtime: str) -> Adapter:
 
 
 class _Worker:
+    """The requests that a worker serves, one method for each. `runtime` names the adapter that runs the models."""
+
     def __init__(self, runtime: str) -> None:
         self._runtime = runtime
         self.heap = Heap()
@@ -69,8 +71,8 @@ class _Worker:
     def load(self, key: int, model: str | bytes, folder: str, options: dict[str, Any], keep: list[int]) -> Any:
         """Load a model under a key, after dropping the sessions that are not in `keep`. Returns its description."""
         self._sessions = {kept: self._sessions[kept] for kept in keep}
-        self._fill_with(0)
-        os.chdir(folder)
+        self._fill_with(0)  # the last run may have left a filler on, which is meant for that run alone
+        os.chdir(folder)  # a model that is given as bytes finds its external weights in the working directory
         if isinstance(model, str) and model.encode(errors="ignore") != os.fsencode(model):  # runtimes want UTF-8
             model = Path(model).read_bytes()
         session = self._adapter.load(model, options)
@@ -101,6 +103,7 @@ class _Worker:
         return cast(Any, session).end_timings()
 
     def _fill_with(self, filler: int) -> None:
+        """Have new memory hold this byte from now on, to bring out kernels that read it unwritten. 0 turns that off."""
         if filler != self._filler:
             fill_new_memory(filler)
             self._filler = filler
@@ -147,6 +150,7 @@ class _Alarm:
                 self._is_set.set()
 
     def _watch(self) -> None:
+        """Poll while an alarm is set, and abandon the run once its deadline has passed."""
         while self._is_set.wait():
             time.sleep(_ALARM_SECONDS)
             with self._lock:

@@ -40,6 +40,10 @@ def served_run(session: Session, feed: dict[str, Any], callers: int) -> Any:
 
 
 def _run_together(session: Session, feed: dict[str, Any], callers: int) -> tuple[dict[str, Any], float]:
+    """Run a feed from several threads at once, as a server's callers would, to measure them under that load.
+
+    Returns the first caller's outputs, and the seconds from the first start to the last end.
+    """
     # Each request to a server brings inputs of its own.
     feeds = [feed] + [copy.deepcopy(feed) for _ in range(callers - 1)]
     all_ready = threading.Barrier(callers)

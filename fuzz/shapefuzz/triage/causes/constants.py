@@ -71,7 +71,11 @@ def stretched_to_constant(contrast: Contrast) -> Cause | None:
 
 
 def _is_stretched(given: Shape, usual: Shape, constant: Shape, made: Shape) -> bool:
-    """Return whether the result differs from the operand only in axes of 1, which usually have the constant's size."""
+    """Return whether the result differs from the operand only in axes of 1, which usually have the constant's size.
+
+    `given` and `made` are the operand and the result under the failing input, and `usual` is the operand under the
+    passing one. Such an axis got past the constant only by being broadcast.
+    """
     if given == made or not len(constant) <= len(given) == len(usual) == len(made):
         return False
     aligned = (1,) * (len(given) - len(constant)) + constant

@@ -46,7 +46,10 @@ def constant_crop(contrast: Contrast, value: str, wanted: Mapping[int, int], oth
 
 
 def _bounds_that_stall(contrast: Contrast, node: onnx.NodeProto) -> dict[int, tuple[int, int]]:
-    """Return the constant start and end for each axis that follows the input in front of a Slice, and not behind it."""
+    """Return the constant start and end for each axis that follows the input in front of a Slice, and not behind it.
+
+    Such bounds were most likely traced from a size, and are why the result has stopped growing.
+    """
     if node.op_type != "Slice" or len(node.input) < 3 or any(map(contrast.is_fed, node.input[1:])):
         return {}
     given, made = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])

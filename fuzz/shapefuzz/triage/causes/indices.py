@@ -107,7 +107,10 @@ def baked_strides(contrast: Contrast) -> Cause | None:
 
 
 def _place_of_stride(contrast: Contrast, product: onnx.NodeProto) -> int | None:
-    """Return which operand is a constant stride, if the other one is a list of positions and no single size."""
+    """Return which operand is a constant stride, if the other one is a list of positions and no single size.
+
+    In `row * 64 + column` the 64 is such a stride. It may be a traced width, which gives wrong indices at others.
+    """
     for place, (stride, positions) in enumerate((product.input, product.input[::-1])):
         numbers = contrast.numbers(stride) or []
         if contrast.is_fed(stride) or len(numbers) != 1 or numbers[0] <= 1:

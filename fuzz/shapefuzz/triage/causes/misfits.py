@@ -105,7 +105,10 @@ def _both_sides(
 
 
 def _size_setters(contrast: Contrast, misfit: Misfit, values: set[str]) -> list[onnx.NodeProto]:
-    """Return the nodes that make one of these values, and change the size of an axis on which the misfit is wrong."""
+    """Return the nodes that make one of these values, and change the size of an axis on which the misfit is wrong.
+
+    Any of them may have brought in the size that does not fit.
+    """
     setters = []
     for node in contrast.upstream("resizes"):
         given, made = contrast.shape(node.input[0]) or (), contrast.shape(node.output[0]) or ()

@@ -46,7 +46,10 @@ def _formula_of_dim(contrast: Contrast, name: str) -> "Size | None":
 
 
 def _mover(contrast: Contrast, value: str, dim: Size, axis: int) -> onnx.NodeProto | None:
-    """Follow a dim upstream to the last tensor that has it on this axis, and return the node that reads that tensor."""
+    """Follow a dim upstream to the last tensor that has it on this axis, and return the node that reads that tensor.
+
+    That node moved the dim off the axis for which the output declares it. None unless it only rearranges.
+    """
     while node := contrast.graph.producer.get(value):
         carriers = [name for name in reads(node) if contrast.formulas(name).count(dim) == 1]
         if not carriers:

@@ -71,7 +71,10 @@ def _may_be_meant(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is
 
 
 def _updated_targets(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> Iterator[tuple[int, list[int]]]:
-    """Yield each constant that is a size of the passing input, with the target that has the failing size instead."""
+    """Yield each constant that is a size of the passing input, with the target that has the failing size instead.
+
+    If the failing input runs with such a target, that constant is a baked size.
+    """
     data, target = node.input[:2]
     pairs = zip(contrast.passing_shape(data) or (), contrast.shape(data) or (), strict=False)
     # An axis of the result that changes in the very same way shows that the target does follow that size.

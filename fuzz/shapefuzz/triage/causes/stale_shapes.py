@@ -110,7 +110,10 @@ def _without_stored_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _with_own_names(model: onnx.ModelProto, value: str, axes: list[int]) -> onnx.ModelProto:
-    """Return the model with these axes of a value stated under names that nothing else has."""
+    """Return the model with these axes of a value stated under names that nothing else has.
+
+    The runtime can then assume nothing of their sizes. If the fault goes, the stated sizes were its cause.
+    """
     edited = deepcopy(model)
     for graph in graphs_in(edited.graph):
         for stated in graph.value_info:
@@ -121,6 +124,7 @@ def _with_own_names(model: onnx.ModelProto, value: str, axes: list[int]) -> onnx
 
 
 def _without_dim_name(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """Return a copy in which no axis has this name. If the fault then goes, the shared name was its cause."""
     edited = deepcopy(model)
     for graph in graphs_in(edited.graph):
         for value in (*graph.input, *graph.value_info, *graph.output):

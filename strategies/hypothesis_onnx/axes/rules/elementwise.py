@@ -90,7 +90,10 @@ def _negated(count: Count) -> Count:
 
 
 def _scaled(step: Step, count: Count, factor: Count) -> Count | None:
-    """Multiply a count by a factor. Return None unless that is one number for all elements, and not negative."""
+    """Multiply a count by a factor. Return None unless that is one number for all elements, and not negative.
+
+    This follows the `row * length` in an index into a flattened tensor.
+    """
     if factor.stride != 0 or factor.offsets is None:
         return None
     scale, greatest = factor.offsets

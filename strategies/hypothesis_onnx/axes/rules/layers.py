@@ -32,6 +32,7 @@ def _product_labels(left_rank: int, right_rank: int) -> tuple[list[int | str], l
 @axis_rule("MatMul MatMulInteger QLinearMatMul")
 @axis_rule("MatMulIntegerToFloat", MICROSOFT)
 def matmul(step: Step) -> Value:
+    """A product keeps the rows apart unless they lie on the axis that it sums over."""
     second = 3 if step.node.op_type == "QLinearMatMul" else 1
     left, right, result = _product_labels(step.rank(0), step.rank(second))
     # A scale, a zero point or a bias may have an entry for each column or each matrix of the second operand.
@@ -212,6 +213,7 @@ def self_attention_quantized(step: Step) -> list[Value]:
 
 @axis_rule("MultiHeadAttention", MICROSOFT)
 def multi_head_attention(step: Step) -> list[Value]:
+    """Attention keeps the first axis apart, in its result and in both caches, and works along all later axes."""
     if step.has(9):
         raise UnknownError  # a beam search reads each row's cache from another row
     if step.has(6):

@@ -122,7 +122,10 @@ def _stacked(step: Step, parts: Sequence[Value], axis: int) -> Value | None:
 
 
 def _columns(step: Step, slots: Sequence[int]) -> tuple[Count, ...]:
-    """Return a count for each column of an index that is joined from coordinates. Empty if any is not known."""
+    """Return a count for each column of an index that is joined from coordinates. Empty if any is not known.
+
+    With them a later GatherND or ScatterND can be shown to keep to each row's own data.
+    """
     columns: list[Count] = []
     for slot in slots:
         counts, width = step.counts(slot), step.shape(slot)[-1]
@@ -189,7 +192,10 @@ def slice_(step: Step) -> Value:
 
 
 def _first_index(step: Step, start: object, size: Size, length: Size) -> Size:
-    """Return where a slice starts, counted from the front. Raises UnknownError if that cannot be told."""
+    """Return where a slice starts, counted from the front. Raises UnknownError if that cannot be told.
+
+    A slice along the rows' own axis needs it, to tell whether it takes whole blocks of them.
+    """
     if step.sizes.are_equal(length, size):
         return 0
     if isinstance(start, int | Expr) and step.sizes.knows(at_least(start, 0)):

@@ -353,6 +353,7 @@ def _add(first: Expr, second: Size) -> Size:
 
 @remembered
 def _multiply(first: Expr, second: Size) -> Size:
+    """Multiply out term by term. Raises TooComplexError if that would give too many terms to reason with."""
     if len(first.terms) * len(terms_of(second)) > HEAVIEST_SIZE:
         raise TooComplexError("the formula is too complex")
     terms = []
