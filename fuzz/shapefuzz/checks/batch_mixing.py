@@ -286,7 +286,10 @@ def _named_axes(variant: Variant, batch: Batch, output: str) -> list[int]:
 
 
 def _counts_selections(variant: Variant, output: str) -> bool:
-    """Whether an output lies behind a node that selects by value, such as a NonZero."""
+    """Whether an output lies behind a node that selects by value, such as a NonZero.
+
+    An axis of such an output may count detections, and only seem to be the batch.
+    """
     upstream = variant.graph.ancestors([output])
     return any(not upstream.isdisjoint(node.output) for node in nodes_with(variant.graph, "selects"))
 

@@ -258,7 +258,10 @@ class _Comparison:
         return self._generation.steps[::-1].index(split_name(name).label)
 
     def _shaped_like(self, name: str) -> tuple[list[Array], Array]:
-        """The parts of the first decoder's values that are shaped like a step's value, and the last number of each."""
+        """The parts of the first decoder's values that are shaped like a step's value, and the last number of each.
+
+        The parts are what the step's value may equal. Comparing their last numbers rules out most of them quickly.
+        """
         key = self.floats[name].shape, self._behind(name)
         if key not in self._parts:
             parts = [part for whole in self._whole if (part := at_step(whole, *key)) is not None]

@@ -181,7 +181,10 @@ class _Trial:
         return list(behind.values())
 
     def _has_positions(self, symptom: Padded) -> bool:
-        """Whether the symptom's output has an entry for each position, and is not pooled over them."""
+        """Whether the symptom's output has an entry for each position, and is not pooled over them.
+
+        A pooled output may be read from the last position, and then be meant for padding in front.
+        """
         alone, padded = (results[symptom.output].shape for _, results in self._calls(symptom.params))
         return self._length in alone if self._along.is_fixed else alone != padded
 
@@ -318,7 +321,10 @@ class _Trial:
 
 
 def _with_another_last_position(feed: Feed, along: PaddedAxis) -> Feed:
-    """Return the feed with other values at the last position of its first padded input: 1 for 0, and otherwise 0."""
+    """Return the feed with other values at the last position of its first padded input: 1 for 0, and otherwise 0.
+
+    In a causal model this changes no earlier result, which tells it from an encoder.
+    """
     name, axis = next(iter(along.padded.items()))
     changed = feed[name].copy()
     last = np.moveaxis(changed, axis, 0)[-1:]
@@ -327,6 +333,7 @@ def _with_another_last_position(feed: Feed, along: PaddedAxis) -> Feed:
 
 
 def _symptom_class(scheme: PaddingScheme) -> type[Padded]:
+    """Return the class of symptom for this way of padding, by which the report chooses its words."""
     if scheme.along.is_fixed:
         return HiddenIdsChanged
     if scheme.in_front:

@@ -199,7 +199,10 @@ def _sequence_axes(
 
 
 def _adds_up(whole: Array, parts: list[Array], pieces: tuple[int, ...], axis: int) -> bool:
-    """Whether each part has its piece's share of the whole along an axis, and is like the whole along the others."""
+    """Whether each part has its piece's share of the whole along an axis, and is like the whole along the others.
+
+    If so, the pieces' results can be joined along that axis and compared with the whole.
+    """
     for part, piece in zip(parts, pieces, strict=True):
         share, rest = divmod(whole.shape[axis] * piece, sum(pieces))
         if rest or part.shape != (*whole.shape[:axis], share, *whole.shape[axis + 1 :]):

@@ -148,6 +148,7 @@ class FindingBook:
             self._warn(oracle, "ignored_input", cutoff.node, diagnose_cutoff(cutoff, working), example)
 
     def _warn(self, oracle: Oracle, kind: str, node: str, diagnosis: Diagnosis, example: Recipe) -> None:
+        """Add a warning about a node that only the graph makes suspect. It has an example input, but no saved case."""
         finding = _bare_finding(oracle.variant.working, kind, node, "warning", diagnosis)
         finding = dataclasses.replace(finding, message=diagnosis.headline, shapes=oracle.space.shapes(example))
         self._findings.setdefault(finding.id, dataclasses.replace(finding, cause_key=origin_key(finding)))

@@ -79,7 +79,10 @@ def _without_pins(settings: Settings, space: Space, freed: Collection[str]) -> S
 
 
 def _pins(condition: Condition, freed: Collection[str]) -> bool:
-    """Return whether a condition has an equality about one of these dims."""
+    """Return whether a condition has an equality about one of these dims.
+
+    Such a condition would hold the dim to one size, and so leave the repair untried.
+    """
     about = [comparison for comparison in condition.comparisons if not comparison.variables.isdisjoint(freed)]
     return any(comparison.possible.only is not None for comparison in about)
 

@@ -123,7 +123,10 @@ def notes_on_declarations(space: Space, has_reference: bool = False) -> list[str
 
 
 def _can_leave(space: Space, declaration: Declaration) -> bool:
-    """Return whether the user's ranges hold a size outside a declared one, other than 0 and 1."""
+    """Return whether the user's ranges hold a size outside a declared one, other than 0 and 1.
+
+    The report then warns that the test goes beyond what the exporter promised.
+    """
     size = space.free(declaration.size)
     outside = space.free_condition(space.allowed & space.intended & ~declaration.condition) & ~at_most(size, 1)
     return solve(outside, least=0) is not None

@@ -118,6 +118,9 @@ def _first_unmatched(graph: Graph, ours: Samples, theirs: Samples, right: set[st
 
 
 def _is_miscounted(expected: Array, got: Array) -> bool:
-    """Whether both hold whole numbers, which differ by little beside their range."""
+    """Whether both hold whole numbers, which differ by little beside their range.
+
+    Positions that are off by one look so. The tolerance may let them pass, though they are where the fault starts.
+    """
     are_whole = all(np.array_equal(side, np.round(side)) for side in (expected, got))
     return are_whole and expected.shape == got.shape and 0 < abs(expected - got).max() < np.ptp(expected) / _CLOSER

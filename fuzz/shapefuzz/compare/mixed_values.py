@@ -95,7 +95,10 @@ class MixedValues:
         return bool(results) and all(self._copies_of_the_row(name, like) is not None for name, like in results.items())
 
     def _exact_copies(self, name: str) -> Array:
-        """Return a value under the batch of copies, with the very same digits in every row if that can be made."""
+        """Return a value under the batch of copies, with the very same digits in every row if that can be made.
+
+        A node that is given these cannot owe a difference between its rows to earlier rounding.
+        """
         rounded = self._traces.copies[name]
         exact = self._copies_of_the_row(name, rounded)
         return rounded if exact is None else exact

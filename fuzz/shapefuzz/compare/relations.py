@@ -144,7 +144,10 @@ _Made = TypeVar("_Made")
 
 
 def _recalled(known: list[tuple[Feed, _Made]], feed: Feed, make: Callable[[], _Made]) -> _Made:
-    """Return what the list holds for this feed, after adding it if it is new."""
+    """Return what the list holds for this feed, after adding the result of `make` if it is new.
+
+    It saves repeating a run. A feed holds arrays, and so cannot be the key of a dict.
+    """
     for other, made in known:
         if all(_is_same(value, feed[name]) for name, value in other.items()):
             return made

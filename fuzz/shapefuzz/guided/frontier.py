@@ -52,6 +52,9 @@ class Frontier:
 
 
 def _is_decisive(feature: Feature) -> bool:
-    """Whether a feature is a branch taken, a combination of outcomes, or a distance of zero."""
+    """Whether a feature is a branch taken, a combination of outcomes, or a distance of zero.
+
+    A recipe with such a feature stands at a decision of the graph, and is worth keeping as a parent.
+    """
     kind, _, result = feature
     return kind in SIDES or kind == "outcomes" or (kind in DISTANCES and result == 0)

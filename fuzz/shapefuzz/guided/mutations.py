@@ -140,6 +140,7 @@ class Mutator:
         return with_sizes(self._space, recipe, bounded)
 
     def _two_dims(self) -> list[str]:
+        """Draw two dims to change together. The sides of a picture are preferred, where there are such."""
         sides = self._space.sides
         takes_sides = len(sides) > 1 and self._chance.random() < _SIDES_SHARE
         return self._chance.sample(sides if takes_sides else self._dims, 2)
@@ -185,7 +186,10 @@ class Mutator:
         return self._resize(recipe, {name: size}) if size > 0 else recipe
 
     def _match(self, recipe: Recipe) -> Recipe:
-        """Make one dim equal to another, or twice or half as large."""
+        """Make one dim equal to another, or twice or half as large.
+
+        A branch may need such a ratio, and chance seldom gives it.
+        """
         name, other = self._chance.sample(self._dims, 2)
         return self._resize(recipe, {name: recipe.sizes[other] * self._chance.choice(_RATIOS)})
 

@@ -148,6 +148,7 @@ class FuzzWorker:
                 self._imported.append(entry)
 
     def _keep(self, entry: Entry) -> None:
+        """Add an entry to the corpus, and count its features as seen."""
         self._cases_since_new_feature = 0
         self._features |= entry.features
         self._corpus.append(entry.recipe)
@@ -225,6 +226,7 @@ class FuzzWorker:
         return features, values
 
     def _read_probes(self, recipe: Recipe) -> ProbeValues:
+        """Return the probes' values for a recipe, and note the branches that it took."""
         values = self._feedback.read(recipe)
         self._reached |= self._feedback.taken(values)
         return values

@@ -141,6 +141,7 @@ def open_model(
 
 
 def _stamp(file: Path) -> _Stamp | None:
+    """Return what changes when a file is rewritten, to notice that during a test. None if the file is gone."""
     try:
         status = file.stat()
     except OSError:

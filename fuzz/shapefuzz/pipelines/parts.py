@@ -92,7 +92,7 @@ def in_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 
 def _since(operator: str, opset: int) -> int | None:
-    """The opset in which an operator last changed."""
+    """The opset in which an operator last changed. If that is the same for two opsets, it needs no converting."""
     try:
         return int(onnx.defs.get_schema(operator, opset).since_version)
     except onnx.defs.SchemaError:

@@ -124,6 +124,7 @@ class Meter:
 
 
 def _needs_another_run(times: list[float]) -> bool:
+    """Whether to run an input again: until its memory has peaked, and then a few more times if it is quick."""
     if len(times) < RUNS_TO_PEAK:
         return True
     return len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS

@@ -93,7 +93,10 @@ def memory_per_shape(meter: Meter, corners: Corners, budget: Budget) -> MemoryPe
 
 
 def _has_cpu_session(meter: Meter) -> bool:
-    """Both options belong to ONNX Runtime, and only the CPU's memory can be measured."""
+    """Whether what a session keeps can be measured here.
+
+    The options for the arena and for memory patterns belong to ONNX Runtime, and only the CPU's memory can be read.
+    """
     return meter.measures_memory and meter.oracle.settings.target.runtime == "onnxruntime"
 
 

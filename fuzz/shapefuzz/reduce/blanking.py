@@ -89,6 +89,8 @@ def _private_numbers(reproducer: Reproducer) -> list[str]:
 
 
 def _with_blank_inputs(filler: Filler, reproducer: Reproducer, names: Sequence[str]) -> Reproducer:
+    """Return a reproducer in which these inputs have the filler's values, and so no longer count as private."""
+
     def blanked(feed: Feed) -> Feed:
         return feed | {name: filler(feed[name].shape, feed[name].dtype) for name in names}
 

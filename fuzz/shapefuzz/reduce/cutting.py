@@ -45,7 +45,10 @@ def cut_above(reduction: Reduction) -> None:
 
 
 def _needed(survey: Survey, names: Sequence[str]) -> list[str]:
-    """Those of the values that the graph would still read if it were cut at all of them."""
+    """Those of the values that the graph would still read if it were cut at all of them.
+
+    Only these have to be fed. The others lie above them, and go with the top of the graph.
+    """
     cut = set(names)
     return [name for name in survey.frontier(cut) if name in cut]
 

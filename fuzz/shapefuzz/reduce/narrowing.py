@@ -49,7 +49,10 @@ def shorten_tables(reduction: Reduction) -> None:
 
 
 def _is_heavy_table(tensor: onnx.TensorProto, graph: Graph) -> bool:
-    """Whether a weight is large, is kept on disk, and is only ever read by Gathers of its rows."""
+    """Whether a weight is large, is kept on disk, and is only ever read by Gathers of its rows.
+
+    Such an embedding table can be cut to its first rows without being loaded.
+    """
     if not is_external(tensor) or byte_size(tensor) <= _HEAVY_TABLE or tensor.dims[0] <= _FEW_ROWS:
         return False
     readers = graph.consumers.get(tensor.name, ())
@@ -57,7 +60,10 @@ def _is_heavy_table(tensor: onnx.TensorProto, graph: Graph) -> bool:
 
 
 def _inputs_that_index(reproducer: Reproducer, tables: set[str]) -> set[str]:
-    """The inputs of whole numbers from which the indices into these tables are computed."""
+    """The inputs of whole numbers from which the indices into these tables are computed.
+
+    When the tables are cut short, these ids must be folded into the rows that are left.
+    """
     graph = reproducer.graph
     indices = [node.input[1] for table in tables for node, _ in graph.consumers.get(table, ())]
     sources = graph.ancestors(indices)

@@ -175,7 +175,10 @@ class _Cut:
 
 
 def _counts_rows(layout: RowLayout) -> bool:
-    """Whether the number of rows can be read from an axis, since the factors beside the batch are fixed."""
+    """Whether the number of rows can be read from an axis, since the factors beside the batch are fixed.
+
+    The check needs at least one such input, to tell how large a batch it is given.
+    """
     return layout.outer is not None and layout.inner is not None
 
 

@@ -96,6 +96,9 @@ def _swapped(operand: Operand, old: Size, new: Size, traced: TracedSizes) -> Ope
 
 
 def _count_before_batch(layout: Layout, traced: TracedSizes) -> Size:
-    """Return the product of the factors that come before the batch, in row-major order."""
+    """Return the product of the factors that come before the batch, in row-major order.
+
+    Two layouts of the same elements differ in this number by the block that the batch must be moved past.
+    """
     factors = all_factors(layout)
     return product(factors[: factors.index(traced.batch_size)])

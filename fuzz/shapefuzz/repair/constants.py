@@ -193,7 +193,10 @@ def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_
 
 
 def _blocks_of(factors: Factors, traced: TracedSizes) -> _Blocks:
-    """Split an axis's factors into the constant ones in front, those that hold freed dims, and the constants behind."""
+    """Split an axis's factors into the constant ones in front, those that hold freed dims, and the constants behind.
+
+    Only the middle block grows with the freed dims, so a constant is repeated along that one alone.
+    """
     freed = [index for index, factor in enumerate(factors) if traced.has_freed_dim(factor)]
     start, end = freed[0], freed[-1] + 1
     outer = traced.value(product(factors[:start]))

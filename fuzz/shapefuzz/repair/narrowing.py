@@ -59,7 +59,10 @@ def require_no_narrowing(original: Variant, repaired: Variant, space: Space, ana
 
 
 def _without_inferred_ties(space: Space) -> Space:
-    """Keep only the ties and constraints that the user stated, or that the names of the dims spell."""
+    """Keep only the ties and constraints that the user stated, or that the names of the dims spell.
+
+    The original may run off an inferred tie too, as by broadcasting, and the copy must not lose those inputs.
+    """
     for label, tie in list(space.ties.items()):
         if tie.basis not in ("stated", "named"):
             space = space.untie(label)

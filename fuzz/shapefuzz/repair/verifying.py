@@ -232,7 +232,10 @@ class Verifier:
         return first._replace(shape=data.shape, data=data)
 
     def _has_size_decided_by_values(self, name: str) -> bool:
-        """Whether a value lies behind a node such as NonZero, whose result's size depends on the input's values."""
+        """Whether a value lies behind a node such as NonZero, whose result's size depends on the input's values.
+
+        The answers for single rows can then not be joined into one for the batch.
+        """
         graph = self.original.graph
         return name in graph.descendants(node.output[0] for node in nodes_with(graph, "selects"))
 

@@ -126,7 +126,10 @@ class Runner:
         return sum(runner.charged_bytes() for runner in (*self._neighbours, *self._foreground))
 
     def _end_costly_neighbours(self) -> bool:
-        """End the idle workers that use a part of --memory, and return whether there were any."""
+        """End the idle workers that use a part of --memory, and return whether there were any.
+
+        This is done after running out of memory. If any were ended, the request may fit on a second try.
+        """
         costly = [runner for runner in self._neighbours if runner.charged_bytes()]
         for runner in costly:
             runner.restart()

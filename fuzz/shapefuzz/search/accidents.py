@@ -55,6 +55,10 @@ def agreements(analysis: Analysis, space: Space) -> list[Agreement]:
 
 
 def _meant_to_be_equal(refusal: NoBroadcast, space: Space) -> Iterator[tuple[Size, Size]]:
+    """Yield the pairs of sizes that meet on one axis of a broadcast, where neither is meant to be stretched.
+
+    That is a dynamic size beside a fixed one other than 1, or two sizes that are computed from the same dims.
+    """
     for column in itertools.zip_longest(*map(reversed, refusal.shapes), fillvalue=1):
         sizes = dict.fromkeys(space.free(size) for size in column)
         for first, second in itertools.combinations([size for size in sizes if size != 1], 2):

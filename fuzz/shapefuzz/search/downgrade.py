@@ -156,7 +156,10 @@ def _wider_pictures(oracle: Oracle, recipe: Recipe) -> Iterator[Recipe]:
 
 
 def _is_promised(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> bool:
-    """Whether sizes from the user's own ranges are enough to bring on an error."""
+    """Whether sizes from the user's own ranges are enough to bring on an error.
+
+    It then stays a failure even if the reference refuses the input too, since the user has said that they work.
+    """
     base = oracle.base_for(recipe)
     if base is None:
         return False

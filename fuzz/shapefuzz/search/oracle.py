@@ -166,7 +166,10 @@ class Oracle:
 
 
 def _as_predicted(outcome: Outcome, guard: Guard | None) -> Raised | None:
-    """Where the runtime and the graph name the same node, no second run is needed to find it."""
+    """Return the symptom of an error at the very node whose guard was to break, or None for any other outcome.
+
+    Where the runtime and the graph name the same node, no second run is needed to find it.
+    """
     if guard and outcome.status == "error" and guard.node in outcome.nodes[:1]:
         return Raised(kind="error", message=outcome.said, node=guard.node)
     return None

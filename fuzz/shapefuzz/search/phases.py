@@ -260,6 +260,7 @@ class _LongPasts(_Phase):
         return [recipe for recipe in recipes if self.seconds(self.as_checked(recipe)) <= allowed]
 
     def _run(self, recipes: list[Recipe]) -> None:
+        """Check the steps on the first of these recipes, unless that check has found a failure already."""
         has_failed = any(kind == "step_mismatch" for kind, _ in self.log.failures)
         if recipes and not has_failed:
             self.search.attempt(recipes[0], self.budget, also=["step_mismatch"])

@@ -227,6 +227,7 @@ class Proof:
         return self._predictions.of(recipe)
 
     def _predict(self, recipe: Recipe) -> Prediction:
+        """Return what the graph predicts for a recipe. It says nothing where generation outruns its positions."""
         if self.space.runs_past_its_positions(recipe):
             return Prediction("unknown")
         return self.analysis.predict(self.space.point(recipe), self.has_plain_values(recipe))

@@ -55,7 +55,10 @@ def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
 
 
 def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
-    """Whether the inputs' values reach the operands that tell a node what to do, such as a Reshape's target."""
+    """Whether the inputs' values reach the operands that tell a node what to do, such as a Reshape's target.
+
+    The report can then say that values are why the analysis could not follow the node.
+    """
     operands = graph.nodes[node].input
     steering = operands[1:] or operands  # of several operands, the first is the data
     return not graph.descendants(space.ports, by_value=True).isdisjoint(steering)

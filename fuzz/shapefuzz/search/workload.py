@@ -90,7 +90,10 @@ class Workloads:
         return self(recipe).seconds <= max(min(settings.timeout / 2, allowed), 2 * self._smallest / max(1, runs))
 
     def _in_line(self, recipe: Recipe, work: Workload) -> Workload:
-        """Work that the input's size does not explain may be a fault, so it is no reason to skip the case."""
+        """Return the estimate, or that of the first base if it is far more than the input's growth explains.
+
+        Such work may itself be a fault, so it must be no reason to skip the case.
+        """
         for base, usual in self._bases.items():
             growth = math.prod(max(1, size / max(1, base.sizes[name])) for name, size in recipe.sizes.items())
             if work.seconds < _OUT_OF_LINE * growth**2 * usual.seconds:
@@ -159,7 +162,7 @@ def _split(shape: tuple[Size, ...]) -> tuple[_Axes, int]:
 
 
 def _value(size: Size, values: defaultdict[str, int]) -> int:
-    """A size may mean nothing where an earlier node fails."""
+    """Evaluate a size for an estimate. One that means nothing here, since an earlier node fails, counts as 0."""
     try:
         return max(0, int(evaluate(size, values)))
     except (ArithmeticError, ValueError):

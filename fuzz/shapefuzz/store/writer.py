@@ -93,6 +93,7 @@ def _draft_beside(folder: Path) -> Path:
 
 
 def _remove_abandoned_drafts(parent: Path) -> None:
+    """Remove the half-written cases that a killed run left. A recent one may belong to a run that goes on."""
     for draft in parent.glob(f"{_DRAFT}*"):
         with contextlib.suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:

@@ -57,7 +57,10 @@ class Inquiry:
 
     @cached_property
     def _crashing_part(self) -> Variant | None:
-        """The model up to the crashing node, if that tells the failing input from the passing one as the whole does."""
+        """The model up to the crashing node, if that tells the failing input from the passing one as the whole does.
+
+        Further inputs are run on this part first, which shows the crash with less work.
+        """
         fault, variant = self._confirmed_crash, self.oracle.variant
         if fault is None or fault.passing is None or fault.symptom.node is None:
             return None

@@ -64,7 +64,10 @@ class PathWalk:
         return self.run(top, inputs)
 
     def _has_namesake(self, name: str, axis: int) -> bool:
-        """Return whether another axis of this input also has the number of rows in its size, as in [n, n]."""
+        """Return whether another axis of this input also has the number of rows in its size, as in [n, n].
+
+        A size alone then no longer tells which axis of a later value holds the rows.
+        """
         shape = self.sizes.shape(self.tensors[name].dims)
         return any(self.sizes.has_dim(size) for other, size in enumerate(shape) if other != axis)
 

@@ -147,7 +147,10 @@ def _clauses(condition: Condition) -> Iterator[Condition]:
 
 
 def _breadth(demand: Condition) -> int:
-    """Count the dims that a demand speaks of, but for those that only excuse it by being empty."""
+    """Count the dims that a demand speaks of, but for those that only excuse it by being empty.
+
+    The broadest demands are made into ties first.
+    """
     if len(demand.variables) > 2:
         demand = simplify(demand)
     return len(demand.variables)
@@ -235,7 +238,10 @@ def _with_relation(space: Space, written: Condition, node: str, paths: list[Path
 
 
 def _is_of_one_input(space: Space, condition: Condition) -> bool:
-    """Return whether a single input has all the dims of a condition, as an image has its height and width."""
+    """Return whether a single input has all the dims of a condition, as an image has its height and width.
+
+    Such a condition is a limit of the model, which must be tested, and no tie between inputs.
+    """
     holders: dict[str, set[str]] = {label: set() for label in condition.variables}
     for axis, label in space.labels.items():
         if label in holders:

@@ -243,7 +243,7 @@ def _contradiction(space: Space, title: str) -> InputError:
 
 
 def _freed(space: Space, label: str) -> Space:
-    """Return the space without this label's tie and its stated range."""
+    """Return the space without this label's tie and its stated range, to see whether they are what leaves no size."""
     limits = {name: sizes for name, sizes in space.limits.items() if name != label}
     return dataclasses.replace(space, limits=limits).untie(label)
 

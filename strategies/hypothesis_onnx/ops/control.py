@@ -182,7 +182,10 @@ def _find_progressions(body: _Body, initial: Sequence[Tensor], inputs: list[Tens
 
 
 def _goes_on_until_last_trip(body: _Body, trips: Size, condition: Tensor | None) -> bool:
-    """Whether the body's condition can only become false once the trip count ends the loop anyway."""
+    """Whether the body's condition can only become false once the trip count ends the loop anyway.
+
+    The loop then makes every trip, so their number is known, and so are the indices of the last one.
+    """
     trip = body.node.unknown()
     outputs = body.dry_run(body.inputs(trip, condition))
     goes_on = body.node.elements(outputs[0])[0] if outputs and outputs[0].is_small else None

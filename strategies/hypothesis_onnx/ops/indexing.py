@@ -149,7 +149,7 @@ def _extent_of(node: Node, tensor: Tensor) -> Extent | None:
 
 
 def _are_numbers(indices: Tensor) -> bool:
-    """Whether each index is known, and depends on no size."""
+    """Whether each index is known and depends on no size, so that NumPy can apply them to known elements."""
     return bool(indices.contents) and all(type(index) is int for index in indices.contents or ())
 
 

@@ -173,6 +173,7 @@ def rule(
 
 
 def _require_known_attributes(node: Node, known: list[str]) -> None:
+    """Give up on a node with an attribute that its rule does not know, since that may change what the node does."""
     for attribute in node.proto.attribute:
         if attribute.name not in known:
             raise UnsupportedError(f"it does not know the attribute {attribute.name}")

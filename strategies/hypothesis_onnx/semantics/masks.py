@@ -50,7 +50,10 @@ def _padding_masks(space: Space, inputs: Iterable[str]) -> list[str]:
 
 
 def _has_one_value_per_position(port: Port) -> bool:
-    """Return whether a shape has no more axes than [batch, length], apart from those of size 1."""
+    """Return whether a shape has no more axes than [batch, length], apart from those of size 1.
+
+    A padding mask has such a shape, and a mask over pairs of positions does not.
+    """
     return sum(size != 1 for size in port.shape or ()) <= 2
 
 

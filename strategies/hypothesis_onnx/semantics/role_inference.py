@@ -442,7 +442,7 @@ def _values_tested_for(seen: _Sighting) -> list[float]:
 
 
 def _shared_prefix(left: str, right: str) -> int:
-    """How many characters two names start with in common."""
+    """How many characters two names start with in common, by which `audio_lens` is matched to `audio`."""
     for place, (ours, theirs) in enumerate(zip(left, right, strict=False)):
         if ours != theirs:
             return place

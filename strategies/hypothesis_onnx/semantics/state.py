@@ -186,7 +186,10 @@ def _is_decoder(graph: Graph, state_outputs: list[str], has_tokens: bool, has_ca
 
 
 def _declared_for_one_step(outputs: list[Port], shapes: KnownShapes, dim: str) -> str | None:
-    """Return the first output that is declared with a 1 where it really has the piece's length, if any is."""
+    """Return the first output that is declared with a 1 where it really has the piece's length, if any is.
+
+    The model was then exported for one token at a time, so its steps are not checked with longer pieces.
+    """
     for port in outputs:
         for shape in shapes.of(port.name):
             if (1, sizes.variable(dim)) in zip(port.shape or (), shape, strict=False):

@@ -176,7 +176,7 @@ class StatePairs:
 
 
 def _when_long(size: Size) -> int:
-    """Evaluate a size with every dim in it very long."""
+    """Evaluate a size with every dim in it very long. That gives the length of a buffer once it is full."""
     return int(sizes.evaluate(size, dict.fromkeys(sizes.variables(size), LONG)))
 
 

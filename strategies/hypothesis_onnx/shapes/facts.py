@@ -210,7 +210,10 @@ class Facts:
         return found
 
     def _as_least_plus_rest(self, atom: Atom) -> Size:
-        """Write the atom as its least value plus a new variable, which like every variable is 0 or more."""
+        """Write the atom as its least value plus a new variable, which like every variable is 0 or more.
+
+        Multiplied out, that shows bounds which the terms hide: if b >= 1, then a * b - a becomes a * rest.
+        """
         least, _ = self._atom_bounds(atom)
         if least == -INFINITY:
             return atom.size

@@ -102,7 +102,10 @@ class _Reach:
             return False
 
     def _needs_too_large_a_tensor(self, size: Size, limit: int) -> bool:
-        """Whether some tensor would outgrow MOST_ELEMENTS before the size outgrows its limit."""
+        """Whether some tensor would outgrow MOST_ELEMENTS before the size outgrows its limit.
+
+        The proof does not cover such inputs, so the size then counts as staying within its limit.
+        """
         related = (count for count in self._counts if variables(size) <= variables(count))
         return any(self.ordinary.bounds(count * limit - size * MOST_ELEMENTS)[0] >= 0 for count in related)
 

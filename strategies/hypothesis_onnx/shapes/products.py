@@ -64,6 +64,7 @@ class Comparison:
         return ratios
 
     def _add_pair(self, pair: Pair) -> None:
+        """Record two factors that grow alike. If they are proved equal, they count as one common factor."""
         if self.facts.implies(equal(pair.left, pair.right)):
             self.common.append(pair.left)
         else:

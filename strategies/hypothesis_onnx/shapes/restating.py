@@ -138,6 +138,7 @@ def _replaced(values: dict[Atom, Size], size: Size) -> Size:
 
 
 def _divides_by_size(condition: Condition) -> bool:
+    """Whether the condition divides by a size that varies, which keeps it from being put into a table."""
     for comparison in condition.comparisons:
         if any(isinstance(atom, Division) and isinstance(atom.divisor, Expr) for atom in comparison.size.atoms):
             return True

@@ -48,7 +48,10 @@ def _cost(rewrite: Rewrite) -> tuple[bool, int, bool, int]:
 
 
 def _count_subtractions(size: Size) -> int:
-    """Count the terms that are subtracted, apart from the constant."""
+    """Count the terms that are subtracted, apart from the constant.
+
+    A replacement with fewer is preferred, since the sign of a sum is plain and that of a difference needs a proof.
+    """
     return sum(1 for monomial, factor in sizes.terms_of(size) if monomial and factor < 0)
 
 

@@ -52,7 +52,10 @@ def _in_context(condition: Condition, facts: Facts, steps_left: Effort, keeps_wo
 
 
 def _related(part: Condition, others: list[Condition]) -> list[Condition]:
-    """Return the others that share a variable with the part, or with one that does."""
+    """Return the others that share a variable with the part, or with one that does.
+
+    Only these are assumed while the part is shortened. The rest would take effort, and seldom bear on it.
+    """
     near = set(part.variables)
     for other in others:
         if other.variables & part.variables:

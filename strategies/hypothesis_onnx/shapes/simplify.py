@@ -133,5 +133,8 @@ def _tabulated(condition: Condition, facts: Facts) -> Condition:
 
 
 def _count_runs(numbers: tuple[int, ...]) -> int:
-    """Count the stretches of consecutive numbers: 1, 2, 3, 7 has two."""
+    """Count the stretches of consecutive numbers: 1, 2, 3, 7 has two.
+
+    A set of remainders with many stretches would read worse than the condition that it came from.
+    """
     return len(Intervals.of((number, number) for number in numbers).spans)

@@ -55,7 +55,10 @@ def _tabulated(condition: Condition, first: tuple[str, int], second: tuple[str, 
 
 
 def _largest_limit(condition: Condition) -> int:
-    """Return the largest number that a bare variable is compared with."""
+    """Return the largest number that a bare variable is compared with.
+
+    The values of a variable are listed one by one up to this number.
+    """
     limits = [0]
     for comparison in condition.comparisons:
         if isinstance(comparison.size.atom, Variable):

@@ -148,7 +148,7 @@ class OnnxFile(Reference):
 
 
 def _unread(graph: Graph) -> set[str]:
-    """Return the inputs that no output depends on."""
+    """Return the inputs that no output depends on. A simplifier drops those, so the other file may lack them."""
     return _inputs(graph).keys() - graph.ancestors(_output_names(graph))
 
 
@@ -232,6 +232,7 @@ class StoredAnswers(Reference):
 
 
 def _are_same(saved: object, given: object) -> bool:
+    """Whether a saved input equals a given one exactly, with NaN equal to NaN."""
     if isinstance(saved, list) and isinstance(given, list):
         return len(saved) == len(given) and all(map(_are_same, saved, given))
     if isinstance(saved, np.ndarray) and isinstance(given, np.ndarray):

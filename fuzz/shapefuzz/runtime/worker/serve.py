@@ -200,6 +200,7 @@ def _samples(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _forbid_core_dumps() -> None:
+    """Keep a crash from leaving a core file, since crashes are what is looked for and may come by the hundred."""
     if sys.platform != "win32":
         import resource
 

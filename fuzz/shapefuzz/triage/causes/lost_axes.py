@@ -112,7 +112,10 @@ def _rank_is_at_fault(contrast: Contrast) -> bool:
 
 
 def _in_usual_rank(shape: Shape, usual: Shape) -> Iterator[Shape]:
-    """Yield the shape with axes of size 1 added or dropped until it has the usual rank, and then the usual shape."""
+    """Yield the shape with axes of size 1 added or dropped until it has the usual rank, and then the usual shape.
+
+    If the failing input runs with one of these in the shape's place, the change of rank is the cause.
+    """
     long_axes = [size for size in shape if size != 1]
     for places in itertools.combinations(range(len(usual)), len(long_axes)):
         sizes = dict(zip(places, long_axes, strict=True))

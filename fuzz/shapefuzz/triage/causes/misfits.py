@@ -76,7 +76,10 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
 
 
 def _stops_growing(contrast: Contrast, misfit: Misfit) -> bool:
-    """Whether the misfit's wrong sizes stay the same however large the input gets."""
+    """Whether the misfit's wrong sizes stay the same however large the input gets.
+
+    Beside an operand that does grow, that points to a crop whose bounds were traced.
+    """
     return all(is_bounded(contrast.formulas(misfit.value)[axis]) for axis in misfit.wanted)
 
 
@@ -286,13 +289,19 @@ def _possible_cures(contrast: Contrast, misfit: Misfit, is_fixed: bool) -> list[
 
 
 def _formula_length(contrast: Contrast, misfit: Misfit) -> int:
-    """Return how many operations the formulas of the misfit's wrong sizes have."""
+    """Return how many operations the formulas of the misfit's wrong sizes have.
+
+    Of two sizes that disagree, the one with more has been through more rounding, and is suspected first.
+    """
     formulas = [contrast.formulas(misfit.value)[axis] for axis in misfit.wanted]
     return sum(formula.weight for formula in formulas if isinstance(formula, Expr))
 
 
 def _is_fixed(contrast: Contrast, misfit: Misfit) -> bool:
-    """Whether the misfit's wrong sizes are constants, and follow no dim of the inputs."""
+    """Whether the misfit's wrong sizes are constants, and follow no dim of the inputs.
+
+    Where such a size meets one that follows the input, it is the fixed one that is to blame.
+    """
     if not contrast.is_fed(misfit.value):
         return True
     return all(isinstance(contrast.formulas(misfit.value)[axis], int) for axis in misfit.wanted)

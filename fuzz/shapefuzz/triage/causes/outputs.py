@@ -75,7 +75,10 @@ def resized_output(contrast: Contrast) -> Cause | None:
 
 
 def _absorbs_the_difference(contrast: Contrast, node: onnx.NodeProto) -> bool:
-    """Whether the node gets other shapes under the two inputs, and gives the same."""
+    """Whether the node gets other shapes under the two inputs, and gives the same.
+
+    It is then the place at which the output's size stops following its dim.
+    """
     given, made = node.input[0], node.output[0]
     gets_another_shape = contrast.passing_shape(given) not in (None, contrast.shape(given))
     return gets_another_shape and contrast.passing_shape(made) == contrast.shape(made)

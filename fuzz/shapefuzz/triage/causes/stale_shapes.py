@@ -103,6 +103,7 @@ def _as_stated(stated: tuple[Declared, ...], shape: Shape, meanings: dict[str, i
 
 
 def _without_stored_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy that states no shapes for inner values. If the fault then goes, one of them was its cause."""
     edited = deepcopy(model)
     for graph in graphs_in(edited.graph):
         del graph.value_info[:]

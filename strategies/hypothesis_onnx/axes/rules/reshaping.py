@@ -102,7 +102,10 @@ def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
 
 
 def _makes_groups(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> bool:
-    """Whether [batch, ...] becomes [batch / k, k, ...], with each row's own axes left as they are."""
+    """Whether [batch, ...] becomes [batch / k, k, ...], with each row's own axes left as they are.
+
+    That is how frames are put into clips, so such rows may be parts of a sample and not samples.
+    """
     if place != Place(0) or len(new) != len(old) + 1 or new[2:] != old[1:]:
         return False
     return sizes.has_dim(new[0]) and isinstance(new[1], int) and new[1] > 1
