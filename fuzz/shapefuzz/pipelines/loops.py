@@ -152,6 +152,7 @@ def _step_feeding(port: Port, tokens: Port, first_inputs: Mapping[str, Feeding])
     if _counts_positions(port):
         return Feeding.POSITIONS
     has_context = Feeding.CONTEXT in first_inputs.values()
+    # The decoder's own mask grows with each step, and the encoder's does not.
     is_own_mask = names.suggests_own_mask(port.name) or not has_context
     if names.is_attention_mask(port.name) and is_own_mask and len(port.shape or ()) == 2:
         return Feeding.MASK

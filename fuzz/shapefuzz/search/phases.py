@@ -21,7 +21,7 @@ from shapefuzz.search.reference_sizes import reference_recipes
 from shapefuzz.search.runlog import Result
 from shapefuzz.search.searching import Search
 from shapefuzz.search.size_changes import lost_inputs
-from shapefuzz.search.workload import DEFAULT_CASE_SECONDS, DEFAULT_SECONDS
+from shapefuzz.search.workload import DEFAULT_CASE_SECONDS, DEFAULT_SECONDS, feed_bytes
 
 DEFAULT_RANDOM_CASES = 100
 # With no flags: the estimated seconds of the boundaries together, of their costly checks, and of the random cases.
@@ -30,6 +30,8 @@ _DEFAULT_BOUNDARIES, _DEFAULT_COSTLY_CHECKS, _DEFAULT_RANDOM = 0.35, 0.5, 0.25
 _WORTH_OF_AN_END = 4
 # A cache is checked after a past whose tokens take this many estimated seconds, or this share of --time.
 _LONG_PAST_SECONDS, _LONG_PAST_SHARE = 8, 0.25
+# With no flags, a larger input is run only if the verdict needs it. The case of a mere warning would have to hold it.
+_MOST_OPTIONAL_BYTES = 128 * 2**20
 # Without a proof, a large size may fail for a reason that only running shows, so the boundaries get this much more.
 _UNPROVED_SHARE = 3
 # The costly checks run the model about this many times.
@@ -184,7 +186,12 @@ class _DecidingCases(_Phase):
         return is_huge(self.oracle, recipe) or self.space.outside_declared(recipe) is not None
 
     def _run(self, recipe: Recipe, with_costly_checks: bool, is_needed: bool, also: Collection[str] = ()) -> None:
-        """Run a case whatever it costs. If the verdict needs it and a limit stops it, that is a gap."""
+        """Run a case however long it takes. If the verdict needs it and a limit stops it, that is a gap."""
+        is_too_large = self.has_default_budget and feed_bytes(self.space, recipe) > _MOST_OPTIONAL_BYTES
+        if is_too_large and not is_needed:
+            if recipe not in self.log.results:
+                self.log.record(recipe, Result("skipped", limit=self.limit_for(recipe)))
+            return
         try:
             limit = self.search.attempt(recipe, self.budget, with_costly_checks, also).limit
         except OutOfTime:

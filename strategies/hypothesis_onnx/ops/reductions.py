@@ -40,8 +40,9 @@ def _summed_mask(use: Use, context: Context) -> Clue | None:
         # A sum of a sum is not followed, as a loop could feed it back for ever.
         readers = [read for read in operator_of(later.node).takes.get(later.position, ()) if read is not _summed_mask]
         kinds = {clue.kind for read in readers if (clue := read(later, context))}
-        if "total" in kinds or ("index" in kinds and later.flow.scale + later.flow.offset < 0):
-            return Clue("mask", low=1)
+        index_at_a_sum_of_one = later.flow.scale + later.flow.offset
+        if "total" in kinds or ("index" in kinds and index_at_a_sum_of_one < 0):
+            return Clue("mask", low=1)  # no element may be 0
     return None
 
 

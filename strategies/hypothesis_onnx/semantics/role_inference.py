@@ -147,6 +147,7 @@ class _RoleReader:
         if port.container == "map":
             keys = self._landmarks("text") or self._landmarks("choice")
             return Role("real" if port.is_float else "unknown", "its type", landmarks=keys)
+        # A mask that is summed into a length may hold no 0.
         summed = [seen for seen in self._clues.get("mask", ()) if seen.clue.low == 1]
         may_be_mask = len(port.shape or ()) > 1 or names.suggests_mask(port.name)
         if summed and may_be_mask and "index" not in self._clues:

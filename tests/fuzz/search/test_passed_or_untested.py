@@ -14,7 +14,7 @@ from shapefuzz.commands.smoke import smoke_search
 from support import models
 from support.building import build, save
 from support.command_line import command
-from support.trying import try_model
+from support.trying import try_by_default, try_model
 
 GENERATION = """
 g (int64[batch, new] input_ids, int64[batch, new] position_ids, float[batch, past, 4] past_key)
@@ -170,3 +170,17 @@ def test_a_model_that_changes_during_the_run_is_untested(tmp_path, change):
     assert report.status == "untested", report.error
     assert report.findings == (), report.error
     assert "while it was being tested" in report.error, report.error
+
+
+def test_a_default_run_states_a_far_limit_without_saving_an_input_of_that_size(tmp_path):
+    """A quantised average refuses 2**24 pixels, which here take 256 MB."""
+    text = """g (float[1, 4, height, width] x) => (float[1, 4, 1, 1] y) {
+        bytes = QuantizeLinear(x, $0.1, zero)  real = DequantizeLinear(bytes, $0.1, zero)
+        mean = GlobalAveragePool(real)
+        rounded = QuantizeLinear(mean, $0.1, zero)  y = DequantizeLinear(rounded, $0.1, zero)
+    }"""
+    tried = try_by_default(tmp_path, build(text, zero=np.array(128, np.uint8)))
+    tried.assert_quiet()
+    assert "16777215" in tried.report.envelope.formula
+    assert tried.report.skipped_cases
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.pb")) < 2**20
