@@ -159,6 +159,12 @@ def test_solves_a_hundred_tied_variables():
     assert set(solve(tied).values()) == {48}
 
 
+def test_an_atom_survives_pickling_after_it_was_reasoned_about():
+    atom = variable("fresh").atom
+    assert atom.size.slope == 1
+    assert pickle.loads(pickle.dumps(atom)).size.slope == 1
+
+
 def test_values_survive_pickling_and_can_be_respelled():
     found = at_most(choose(equal(NAMES["a"], 1), NAMES["b"], 7) // 2, variable("past + 1"))
     assert {pickle.loads(pickle.dumps(found))} == {found}

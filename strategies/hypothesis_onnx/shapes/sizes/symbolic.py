@@ -39,6 +39,14 @@ class Symbolic:
     def __hash__(self) -> int:
         return hash(self.key)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle it without its cached properties. They may refer back to it, and hash it before it has its key."""
+        state = {}
+        for name, value in vars(self).items():
+            if not isinstance(getattr(type(self), name, None), functools.cached_property):
+                state[name] = value
+        return state
+
     def __lt__(self, other: "Symbolic") -> bool:
         return self.key < other.key
 
