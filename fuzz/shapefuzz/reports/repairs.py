@@ -15,14 +15,15 @@ from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
+# An edit must read as the change to make, and not as what the node does now: it gives an order, or says "becomes".
 _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
-    Edit.NAMES_AXES: "{node} drops only the axes {0}",
-    Edit.MOVES_BATCH: "{node}: the batch is moved, from {0} to {1}",
+    Edit.NAMES_AXES: "make {node} drop only the axes {0}",
+    Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1}",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
-    Edit.COUNTS_ROWS: "{node}: its indices count the rows of the batch",
-    Edit.DROPS_STORED_SHAPES: "the stored shapes of inner values (value_info) are dropped",
+    Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
+    Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
     Edit.DECLARES: "the declared type of {0!r} becomes {1}",
     Verification.WILDCARD_AS_ONE: "the file does not load, "
     "so the original below is the file with each first -1 of two read as 1",
@@ -102,11 +103,11 @@ def distinct_edit_texts(edits: Iterable[Note], describe: Describe) -> tuple[str,
     for first, *others in groups.values():
         text = _note_text(first, describe)
         if others and first.what is Edit.DECLARES:
-            text += f", as for {count(len(others), 'more value')}"
+            text += f", and the same for {count(len(others), 'more value')}"
         elif any(other.facts != first.facts for other in others):
             text += f", and likewise in {count(len(others), 'more node')}"
         elif others:
-            text += f", as in {count(len(others), 'more node')}"
+            text += f", and the same in {count(len(others), 'more node')}"
         texts.append(text)
     return tuple(texts)
 

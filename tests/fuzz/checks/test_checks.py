@@ -55,7 +55,7 @@ def test_an_output_that_loses_an_axis_at_batch_one_is_a_failure(tmp_path):
     failure = tried.failure
     assert (failure.kind, failure.node, failure.shapes) == ("output_shape", "squeeze", {"x": (1, 4)})
     assert failure.message == "output 'y' is declared [batch] and comes back as []"
-    assert failure.diagnosis.fix == "Squeeze 'squeeze' drops only the axes [1]"
+    assert failure.diagnosis.fix == "make Squeeze 'squeeze' drop only the axes [1]"
     run_both_inputs(tried.case(), "output_shape")
 
 

@@ -101,7 +101,7 @@ def test_a_static_model_is_told_its_flag_and_an_edit_that_repeats_is_said_once()
         y = Mul(flat, again) }"""
     save(Path("model.onnx"), export(graph))
     assert "add --relax x:0." in command("fix", "model.onnx", "--output", "fixed.onnx").err
-    assert ": [1, 6] becomes [-1, 6], as in 1 more node" in command(*FIX, "--output", "fixed.onnx").out
+    assert ": [1, 6] becomes [-1, 6], and the same in 1 more node" in command(*FIX, "--output", "fixed.onnx").out
 
 
 def test_the_same_change_to_other_numbers_or_to_other_values_is_said_once():
@@ -115,7 +115,7 @@ def test_the_same_change_to_other_numbers_or_to_other_values_is_said_once():
     assert len(report.edits) == 6
     assert report.distinct_edits == (
         "Reshape 'Reshape_pairs': [1, 6, 2] becomes [-1, 6, 2], and likewise in 2 more nodes",
-        "the declared type of 'x' becomes float32[batch, 12], as for 2 more values",
+        "the declared type of 'x' becomes float32[batch, 12], and the same for 2 more values",
     )
 
 
