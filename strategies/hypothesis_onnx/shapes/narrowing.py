@@ -6,9 +6,11 @@ Each function returns a condition that holds exactly where its argument does, gi
 import functools
 
 from hypothesis_onnx.shapes import sizes
-from hypothesis_onnx.shapes.conditions import Condition, Within, all_of, at_least, equal, one_of
+from hypothesis_onnx.shapes.conditions import Condition, Junction, Within, all_of, at_least, equal, one_of
 from hypothesis_onnx.shapes.facts import Facts
+from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
 from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.products import Comparison
 from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Size, variable
 
 # A product that may have more values than this is left as it is, since each value costs a proof.
@@ -44,6 +46,34 @@ def _rules_out(condition: Condition, claim: Condition, facts: Facts) -> bool:
         if part.variables <= claim.variables and all(facts.refutes(case & claim) for case in part.disjuncts):
             return True
     return False
+
+
+def with_products_compared_by_factor(condition: Condition, facts: Facts) -> Condition:
+    """Restate an order between two products as an equality of their factors, where one product cannot be the larger.
+
+    `4 * (h // 4)` is at most h, and likewise for w. So `16 * (h // 4) * (w // 4) >= h * w` needs the two products to be
+    equal. For positive sizes they are equal only if each pair of factors is, which is `h % 4 == 0 and w % 4 == 0`.
+    """
+    if isinstance(condition, Junction):
+        return condition.join(with_products_compared_by_factor(part, facts) for part in condition.parts)
+    assert isinstance(condition, Within)
+    if condition.size.degree < 2:
+        return condition
+    left = sizes.polynomial((monomial, factor) for monomial, factor in condition.size.terms if factor > 0)
+    right = left - condition.size
+    if right == 0 or facts.bounds(left)[0] < 0 or facts.bounds(right)[0] < 0:
+        return condition
+    products = Comparison([left], [right], facts)
+    left_is_larger = products.left_is_larger
+    if left_is_larger is None:
+        return condition
+    # The size is left - right, so it is either 0 or one of these.
+    unequal = Intervals.between(1, INFINITY) if left_is_larger else Intervals.between(-INFINITY, -1)
+    if condition.allowed.contains(0) and not condition.allowed & unequal:
+        return products.is_equal
+    if not condition.allowed.contains(0) and not ~condition.allowed & unequal:
+        return ~products.is_equal
+    return condition
 
 
 def with_whole_blocks_cancelled(condition: Condition, facts: Facts) -> Condition:

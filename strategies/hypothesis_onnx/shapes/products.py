@@ -88,6 +88,17 @@ class Comparison:
         both_are_zero |= any_of(equal(size, 0) for size in (self.left, *larger))
         return both_are_zero | all_of(equal(pair.left, pair.right) for pair in self.pairs)
 
+    @property
+    def left_is_larger(self) -> bool | None:
+        """Whether the left side has the larger factor of every pair, or the right side does. None if neither is proved.
+
+        If neither product is negative, then that side's product is at least the other's.
+        """
+        larger = self._larger_of_each_pair()
+        if larger is None:
+            return None
+        return larger == [pair.left for pair in self.pairs]
+
     def _larger_of_each_pair(self) -> list[Size] | None:
         """Return one side's factors, if only the pairs differ and that side is proved to be the larger in each."""
         if self.left != self.right or len(self.pairs) < 2:

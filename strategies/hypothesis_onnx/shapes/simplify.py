@@ -4,9 +4,14 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, Within, all_of, at_least, at_most
+from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
-from hypothesis_onnx.shapes.narrowing import with_whole_blocks_cancelled, without_impossible_values
+from hypothesis_onnx.shapes.narrowing import (
+    with_products_compared_by_factor,
+    with_whole_blocks_cancelled,
+    without_impossible_values,
+)
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.printing import count_quotients
 from hypothesis_onnx.shapes.restating import (
@@ -40,6 +45,8 @@ RESTATEMENTS: tuple[Restatement, ...] = (
     counted_in_strides,
     with_whole_blocks_cancelled,
     without_impossible_values,
+    with_products_compared_by_factor,
+    without_unused_values,
 )
 
 

@@ -11,7 +11,9 @@ from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import TRUE, at_least, equal
+from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
+from hypothesis_onnx.shapes.narrowing import with_products_compared_by_factor
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.restating import with_settled_quotients
@@ -33,6 +35,16 @@ def condition(formula):
 def partition(side, channels):
     divisible = f"h % {side} == 0 and w % {side} == 0"
     return f"(w >= {side} or h * w == {side * side * channels} * (h // {side})) and (w < {side} or {divisible})"
+
+
+def baked_grid(stride, rows, columns):
+    h, w = (f"(({name} + {stride - 1}) // {stride})" for name in "hw")
+    return f"{h} in (1, {rows}) and {w} in (1, {columns}) and {h} * {w} == {rows * columns}"
+
+
+def upsampled(stride):
+    fine = f"((h + {stride - 1}) // {stride}) * ((w + {stride - 1}) // {stride})"
+    return f"{fine} >= {(8 // stride) ** 2} * ((h + 7) // 8) * ((w + 7) // 8)"
 
 
 def padded(block):
@@ -57,6 +69,11 @@ def padded(block):
         ("(b * n) % 8 == 0 and n % 16 == 0", "n % 16 == 0"),
         ("(b * n) % 16 == 0 and (16 * (b * n // 16)) % n == 0", "(b * n) % 16 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
+        (baked_grid(4, 6, 10), "21 <= h <= 24 and 37 <= w <= 40"),
+        (baked_grid(32, 7, 7), "193 <= h <= 224 and 193 <= w <= 224"),
+        (f"{upsampled(2)} and {upsampled(4)}", "h % 8 in (0, 7) and w % 8 in (0, 7)"),
+        ("16 * (h // 4) * (w // 4) >= h * w", "h % 4 == 0 and w % 4 == 0"),
+        ("16 * (h // 4) * (w // 4) < h * w", "h % 4 != 0 or w % 4 != 0"),
     ],
 )
 def test_simplifies_to_what_a_person_would_write(formula, short):
@@ -141,6 +158,60 @@ def test_each_restatement_agrees_with_plain_integers(family):
             assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
         changed += any(form != found for form in forms)
     assert changed >= tries // 4
+
+
+def short_lists(rng):
+    """Each variable has a few values, or now and then endlessly many, and one or two parts tie them together."""
+    parts = []
+    for name in "ab":
+        low = rng.randint(3, 12)
+        more = rng.choice([f"{low} <= {name} <= {low + 3}"] * 4 + [f"{name} % 5 == 0", f"{name} in (9, 12, 15)"])
+        parts.append(f"({name} <= {rng.randint(0, 3)} or {more})")
+    ties = ["a * b", "((a + 1) // 2) * ((b + 1) // 2)", "a + b", "a % (b + 1)", "max(a, b)", "a * b + n"]
+    for tie in rng.sample(ties, rng.randint(1, 2)):
+        parts.append(f"{tie} {rng.choice(['==', '>=', '>=', '<=', '!='])} {rng.choice([2, 6, 12, 20, 30])}")
+    return " and ".join([*parts, rng.choice(["n <= 2", "n >= 0"])])
+
+
+def rounded_areas(rng):
+    """Two areas whose sides are rounded to blocks: mostly both the same way, so that one area is never the smaller."""
+    fine, scale = rng.choice([1, 2]), rng.choice([2, 3, 4])
+    coarse = fine * scale
+    rounds_up = rng.random() < 0.5
+    lefts, rights = [], []
+    for name in "ab":
+        is_up = rounds_up != (rng.random() < 0.1)
+        shift = rng.choice([0] * 9 + [-3])
+        lefts.append(f"(({name} + {(fine - 1) * is_up + shift}) // {fine})")
+        rights.append(f"{scale} * (({name} + {(coarse - 1) * is_up + shift}) // {coarse})")
+    common = rng.choice(["1", "1", "n", "(n - 1)", "(n - a // 3)"])
+    left, right = (" * ".join([common, *factors]) for factors in (lefts, rights))
+    return f"{left} {rng.choice(['>=', '<=', '<', '>', '==', '!='])} {right} + {rng.choice([0] * 6 + [1, -1, 5])}"
+
+
+@pytest.mark.parametrize(
+    ("family", "restate"), [(short_lists, without_unused_values), (rounded_areas, with_products_compared_by_factor)]
+)
+def test_a_restatement_of_several_dims_agrees_with_plain_integers(family, restate):
+    rng = random.Random(family.__name__)
+    points = list(itertools.product(range(26), range(26), range(4)))
+    grid = dict(zip("abn", np.array(points).T, strict=True))
+    changed = 0
+    tries = 40
+    for _ in range(tries):
+        formula = family(rng)
+        given = condition(rng.choice(["a >= 0", "a >= 0", "a % 2 == 0", "a >= b", "a == b + 1", "b <= 10"]))
+        least = {name: rng.randint(0, 1) for name in "abn"}
+        plain = eval(f"lambda a, b, n: {formula}")
+        expected = np.array([plain(*point) for point in points])
+        matters = (given & lower_limits(least)).evaluate(grid)
+
+        found = condition(formula)
+        restated = restate(found, Facts().given(lower_limits(least)).given(given))
+        for form in (restated, simplify(found, given, least), ~simplify(~found, given, least)):
+            assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
+        changed += restated != found
+    assert changed >= tries // 6
 
 
 @pytest.mark.parametrize("factor", [7, 10, 12])
