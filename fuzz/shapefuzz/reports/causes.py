@@ -171,7 +171,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.STALE_NUMBER: (
         "axis {0} of output {1!r} is declared with the fixed size {2}, but the graph gives it another size",
-        "give axis {0} of that output a name when you export",
+        "declare the real size of axis {0} of that output, or give the axis a name if its size varies",
     ),
     Why.TWO_WILDCARDS: ("{node} has the target {0}, and only one size may be -1", "write out all sizes but one"),
     Why.AMBIGUOUS_WILDCARD: (

@@ -24,7 +24,7 @@ from shapefuzz.reports.warning_reasons import warning_text
 Shapes = Mapping[str, tuple[int, ...]]
 _WITHHELD = {
     Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
-    Withheld.STRETCHED: "those that avoid this failure run only because an axis of 1 is broadcast",
+    Withheld.STRETCHED: "those that avoid this failure can run only if an axis of 1 is broadcast",
     Withheld.SEVERAL_SHAPES: "several shapes fit one fixed size, and all but the exported one may give wrong numbers",
     Withheld.UNJUDGED: "the results could not be checked at some of the sizes that avoid this failure",
     Withheld.OTHER_FAULT: "none were found that avoid both this failure and the model's other faults",
@@ -174,11 +174,11 @@ def _note(fault: Fault) -> str | None:
         return withheld_text(fault.trigger.withheld)
     if fault.trigger.fixes_an_area:
         return (
-            "every shape of that area runs, but a constant that was made for one shape may give wrong results at the "
+            "several shapes have that area, but a constant that was made for one shape may give wrong results at the "
             "others; if you use only one, give it with --dim"
         )
     if fault.trigger.has_baked_grid:
-        return "a constant grid of coordinates fits only one shape; others with as many cells run, but are not offered"
+        return "a constant grid of coordinates fits only one shape, so others with as many cells are not offered"
     if fault.trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
         return f"results are also in doubt when {short}, since the node then works on entries that are not there"

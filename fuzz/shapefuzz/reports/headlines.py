@@ -139,10 +139,9 @@ def _when_empty(fault: Fault, space: Space) -> str:
     """Say which dims must be 0 for a fault to show."""
     if fault.trigger.empty:
         return f"when {listed(map(shortened, fault.trigger.empty), 'or')} is 0"
-    empty = space.empty_dims(fault.failing)
-    needed = [name for name in empty if name in fault.dims] or empty
+    needed = space.empty_dims(fault.failing)  # shrinking has filled the others
     if len(needed) > 1:
-        return f"when {listed(map(shortened, needed))} are each 0"
+        return f"on some inputs where {listed(map(shortened, needed))} are each 0"
     return f"on some inputs where {shortened(needed[0])} is 0"
 
 

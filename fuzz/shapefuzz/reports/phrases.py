@@ -55,9 +55,16 @@ def causes(report: ModelReport) -> list[Entry]:
 def _merged(entries: list[Entry]) -> Entry:
     """Return one entry for several warnings about a size of 0, under a headline that covers them all."""
     first, *others = [finding for entry in entries for finding in (entry.finding, *entry.others)]
-    dims = dict.fromkeys(shortened(label) for entry in entries for label in entry.finding.empty_dims)
-    effects = dict.fromkeys(_EFFECTS.get(entry.finding.kind, "give doubtful results") for entry in entries)
-    headline = f"the model can {listed(effects, 'or')} when {listed(dims, 'or')} is 0"
+    # Each effect keeps its own dims, since one dim may raise an error where another only changes a shape.
+    by_effect: dict[str, list[Finding]] = {}
+    for entry in entries:
+        by_effect.setdefault(_EFFECTS.get(entry.finding.kind, "give doubtful results"), []).append(entry.finding)
+    clauses = []
+    for effect, findings in by_effect.items():
+        dims = dict.fromkeys(shortened(label) for finding in findings for label in finding.empty_dims)
+        when = "when" if any(finding.sets_limit for finding in findings) else "on some inputs where"
+        clauses.append(f"can {effect} {when} {listed(dims, 'or')} is 0")
+    headline = f"the model {', and '.join(clauses)}"
     # The first finding's flags would not keep clear of the others.
     diagnosis = dataclasses.replace(first.diagnosis, headline=headline, accept=None)
     return Entry(dataclasses.replace(first, diagnosis=diagnosis), others)

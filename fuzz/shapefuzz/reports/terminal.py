@@ -142,7 +142,8 @@ class TerminalReport:
                 "known    ", f"{diagnosis.headline}: {finding.known_reason} [{finding.id}]", "cyan"
             )
         text = diagnosis.headline
-        if finding.node and finding.kind not in ("empty_output", "output_shape"):
+        is_of_one_kind = all(other.kind == finding.kind for other in others)
+        if finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
             text += f", in {phrases.place(finding)}"
             if elsewhere := phrases.other_places(finding, others):
                 text += f" and {count(len(elsewhere), 'other node')}"

@@ -9,11 +9,11 @@ _UNUSUAL = {
     "values": "it needs {values} in {input!r}",
     "left padding": "it needs a left-padded mask in {input!r}",
     "part": "it needs an empty part in {input!r}",
-    "sliver": f"it shows only where the sides differ by more than {MOST_ASPECT_RATIO}:1",
-    "generation": "it shows only where {input!r} counts on from the past",
+    "sliver": f"it was seen only where the sides differ by more than {MOST_ASPECT_RATIO}:1",
+    "generation": "{input!r} then counts beyond the model's last position, which may be the limit that is meant",
 }
 _REASONS = {
-    Because.HUGE_INPUT: f"it needs over {MOST_SAMPLE_ELEMENTS // 10**6} million elements in one sample",
+    Because.HUGE_INPUT: f"it was seen only with over {MOST_SAMPLE_ELEMENTS // 10**6} million elements in one sample",
     Because.UNDECLARED_SIZE: "that is outside {0}, which {1} declares; state a wider range if you need one",
     Because.GUESSED_VALUES: "the values of {0!r} are only a guess; state them with --values or --sample",
     Because.SIZES_OF_A_SAMPLE: "the sizes in your sample's {0!r} need not fit inputs of other shapes",
@@ -24,14 +24,12 @@ _REASONS = {
     Because.NEVER_FINITE: "no generated input gives finite results; try --sample",
     Because.NOTHING_PASSED: "no generated input passed, and this is the commonest error",
     Because.EMPTY_IS_VALID: "that is valid, but some language bindings refuse an empty tensor",
-    Because.STALE_NUMBER: "the declared number is stale, and the real size follows the input",
+    Because.STALE_NUMBER: "the declared number may just be stale",
     Because.DECLARED_SCALAR: "the output is declared as a scalar, which may mean that its rank is unknown",
     Because.RANDOM_OPERATOR: "a random operator explains it; if none is meant, call model.eval() before you export",
     Because.QUANTISED: "dynamic quantisation takes one scale from the whole tensor, by design",
     Because.NO_FLOAT_COPY: "dynamic quantisation may explain it, and no float copy could be made to tell",
-    Because.PADDING_IN_FRONT: (
-        "it needs padding in front, as when several prompts are generated at once; padding behind does no harm"
-    ),
+    Because.PADDING_IN_FRONT: ("it was seen only with padding in front, as when several prompts are generated at once"),
     Because.PADDED_SIGNAL: "that is common in models of sound or pictures, since some of their layers take no mask",
     Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
     Because.NO_DECODER: "its state is no decoder's cache, so pieces may not be meant to equal the whole",

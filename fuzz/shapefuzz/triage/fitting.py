@@ -1,7 +1,7 @@
 """Fits conditions to what was seen at some sizes. Nothing is run here."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from hypothesis_onnx.shapes.conditions import FALSE, Condition, at_least, at_most, equal, one_of, within
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
@@ -16,6 +16,14 @@ Line = Mapping[int, bool]
 def turns(line: Line) -> list[tuple[int, int]]:
     """Return each pair of neighbouring sizes between which the answer changes."""
     return [(low, high) for low, high in itertools.pairwise(sorted(line)) if line[low] != line[high]]
+
+
+def with_hidden_sizes(line: Line, hidden: Collection[int]) -> Line:
+    """Return a line in which the hidden sizes inside a turn count as showing the fault, since they did not pass."""
+    widened = dict(line)
+    for low, high in turns(line):
+        widened.update({size: True for size in hidden if low < size < high})
+    return widened
 
 
 def as_ranges(label: str, line: Line) -> Condition:

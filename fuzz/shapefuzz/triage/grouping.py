@@ -48,7 +48,36 @@ def groups_of(candidates: list[Fault], oracle: Oracle, results: Results) -> list
             overlapping = overlapping[:1]
         groups = [group for group in groups if group not in overlapping]
         groups.append(_merged([*overlapping, own], oracle))
-    return sorted(groups, key=_urgency)
+    return sorted(_with_echoes_joined(groups, oracle, results), key=_urgency)
+
+
+def _with_echoes_joined(groups: list[Group], oracle: Oracle, results: Results) -> list[Group]:
+    """Put each group that only echoes the mixing at an earlier node into that node's group."""
+    joined = list(groups)
+    for later in groups:
+        earlier = next((group for group in joined if _is_echo(later.leader, group.leader, oracle, results)), None)
+        if earlier:
+            own = next(group for group in joined if group.leader is later.leader)
+            joined[joined.index(earlier)] = Group([*earlier.candidates, *own.candidates])
+            joined.remove(own)
+    return joined
+
+
+def _is_echo(later: Fault, earlier: Fault, oracle: Oracle, results: Results) -> bool:
+    """Whether samples mix at a node behind another of the same operator, at sizes where they mix at that one too.
+
+    Only the values then decide at which of the two the difference is first large enough to be seen.
+    """
+    behind, ahead = later.symptom, earlier.symptom
+    if not behind.kind == ahead.kind == "batch_mixing" or later.warning != earlier.warning:
+        return False
+    if behind.node is None or ahead.node is None:
+        return False
+    graph = oracle.variant.graph
+    node, first = graph.nodes[behind.node], graph.nodes[ahead.node]
+    if node.op_type != first.op_type or graph.ancestors(node.input).isdisjoint(first.output):
+        return False
+    return any(recipe.sizes == later.failing.sizes for recipe in showing(results, ahead.identity))
 
 
 def _merged(groups: list[Group], oracle: Oracle) -> Group:

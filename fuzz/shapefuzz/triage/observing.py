@@ -91,6 +91,8 @@ class _Observer:
         self._answers: dict[Recipe, bool] = {}
         # The inputs at which another fault came first, which the graph did not foresee.
         self._hidden: set[Recipe] = set()
+        # Those of them at which the model gave no result at all.
+        self._stopped: set[Recipe] = set()
 
     def find_condition(self) -> Condition | None:
         """Return the first guess that fits all the runs so far, and then also fresh ones."""
@@ -123,6 +125,9 @@ class _Observer:
             self._answers[recipe] = not result.clears(symptom.kind)
         elif result.status == "failed" and not result.ran:
             self._hidden.add(recipe)
+            self._stopped.add(recipe)
+        elif any(other.kind == symptom.kind for other in result.symptoms):
+            self._hidden.add(recipe)
         return self._answers.get(recipe)
 
     def _answers_for(self, guess: Guess) -> dict[Recipe, bool]:
@@ -133,10 +138,30 @@ class _Observer:
         return all(guess.shows.holds(recipe.sizes) == shows for recipe, shows in self._answers_for(guess).items())
 
     def _is_well_founded(self, guess: Guess) -> bool:
-        """Whether enough runs bear on a guess, and other faults do not hide most of those where it holds."""
+        """Whether enough runs bear on a guess, and other faults hide neither its edge nor most of where it holds."""
         answers = self._answers_for(guess)
-        hidden = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._hidden)
-        return len(answers) >= _FEWEST_ANSWERS and hidden <= sum(answers.values())
+        stopped = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._stopped)
+        if len(answers) < _FEWEST_ANSWERS or stopped > sum(answers.values()):
+            return False
+        called_clear = [recipe for recipe in self._hidden if (~guess.shows & guess.scope).holds(recipe.sizes)]
+        return not any(self._borders_on_the_fault(recipe, guess) for recipe in called_clear)
+
+    def _borders_on_the_fault(self, hidden: Recipe, guess: Guess) -> bool:
+        """Whether no pass lies between a hidden input and one that shows the fault, along some dim of the guess.
+
+        The fault may then reach as far as that input, so a limit between the two would be made up.
+        """
+        for label in guess.shows.variables & hidden.sizes.keys():
+            own = hidden.sizes[label]
+            line = {}
+            for recipe, shows in self._answers.items():
+                if recipe.resized({label: own}) == hidden:
+                    line[recipe.sizes[label]] = shows
+            below = max((size for size in line if size < own), default=own)
+            above = min((size for size in line if size > own), default=own)
+            if line.get(below) or line.get(above):
+                return True
+        return False
 
     def _fresh_inputs(self, guess: Guess) -> Iterator[Recipe]:
         """Yield inputs that could refute a guess: on both sides of it, near and far, and with all dims equal."""
@@ -194,9 +219,11 @@ class _Observer:
         """Return where the fault shows as one dim moves, with some others that stay equal to it.
 
         Each change between showing and not showing is bisected. If there are many, a period is sought, and the answer
-        is None if there is none.
+        is None if there is none. A size at which another fault hides this one is no pass, so a range of the fault
+        reaches over such sizes up to the next real pass.
         """
         line: dict[int, bool] = {}
+        hidden: set[int] = set()
         tried: set[int] = set()
 
         def run(sizes: Iterable[int]) -> bool:
@@ -209,6 +236,8 @@ class _Observer:
                 shows = True if equal_dims and self._proof.broken_by(recipe) else self._shows(recipe)
                 if shows is not None:
                     line[size] = shows
+                elif recipe in self._hidden:
+                    hidden.add(size)
             return bool(new)
 
         own = start.sizes[label]
@@ -217,7 +246,8 @@ class _Observer:
         run([self._space.least[label], own, own + 1, 2 * own, 3 * own, *answered, *_FIRST_SIZES, *in_graph])
         # Bisect each turn, until none has a size left inside it.
         while len(fitting.turns(line)) <= _MOST_TURNS:
-            if not run([(low + high) // 2 for low, high in fitting.turns(line)]):
-                return fitting.as_ranges(label, line)
+            widened = fitting.with_hidden_sizes(line, hidden)
+            if not run([(low + high) // 2 for low, high in fitting.turns(widened)]):
+                return fitting.as_ranges(label, widened)
         run(range(1, _DENSE))
         return fitting.as_period(label, line)

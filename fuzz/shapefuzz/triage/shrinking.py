@@ -119,13 +119,12 @@ class _Shrinker:
     def _make_ordinary(self) -> None:
         """Make the failing recipe less extreme where the fault still shows: no empty axis, and everyday values.
 
-        A fault that shows on such an input is no mere warning.
+        A fault that shows on such an input is no mere warning. A dim that stays empty is one that the fault needs.
         """
-        if self.fault.warning:
-            for label in self._space.empty_dims(self.fault.failing):
-                for size in (2, 1):
-                    if self._adopt(self._space.resized(self.fault.failing, {label: size}), None):
-                        break
+        for label in self._space.empty_dims(self.fault.failing):
+            for size in (2, 1):
+                if self._adopt(self._space.resized(self.fault.failing, {label: size}), None):
+                    break
         base = self._oracle.base_for(self.fault.failing)
         if base is None:
             return

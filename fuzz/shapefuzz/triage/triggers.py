@@ -22,6 +22,7 @@ from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stre
 from shapefuzz.search.accidents import is_one_area, traded_dims
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.baked_grids import traced_row_length
+from shapefuzz.triage.empty_dims import blame_empty_dims
 from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
@@ -43,7 +44,7 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
     """
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
     if space.empty_dims(fault.failing):
-        return _of_empty_dims(inquiry, group, fault)
+        return _of_empty_dims(inquiry, group, fault, budget)
     if group.limits:
         return _as_predicted(inquiry, group, fault)
     broken = proof.broken_by(fault.failing)
@@ -268,34 +269,22 @@ def _is_occasional(inquiry: Inquiry, fault: Fault) -> bool:
     return False
 
 
-def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
+def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -> Trigger:
     """Return the trigger of a fault on an empty input: which dims bring it on by being 0.
 
     It has a rule only if they always do.
     """
-    space = inquiry.oracle.space
-    identities = [candidate.symptom.identity for candidate in group.candidates]
-    # The dims that showed it when they alone were empty, and the sets of empty dims that were clear of it.
-    enough: set[str] = set()
-    clear = []
-    for recipe, result in inquiry.results.items():
-        empty = space.empty_dims(recipe)
-        if len(empty) == 1 and any(map(result.shows, identities)):
-            enough.update(empty)
-        if all(result.clears(kind) for kind, _ in identities):
-            clear.append(empty)
-
-    blamed = [label for label in space.dims if label in enough]
-    own = space.empty_dims(fault.failing)
-    needed = [label for label in own if label in fault.dims] or own
-    # If it takes several empty dims at once, keeping one of them from 0 avoids it.
-    kept_from_zero = blamed or needed[:1]
+    blame = blame_empty_dims(inquiry, group, fault, budget)
+    own = inquiry.oracle.space.empty_dims(fault.failing)
+    kept_from_zero = list(blame.enough)
+    if set(own).isdisjoint(blame.enough):  # if it takes several empty dims at once, keeping one from 0 avoids it
+        kept_from_zero.append(own[0])
     limits = [Limit(at_least(variable(label), 1)) for label in kept_from_zero]
-    is_exact = bool(blamed) and all(enough.isdisjoint(empty) for empty in clear)
+    is_exact = blame.is_exact and len(kept_from_zero) == len(blame.enough)
     return Trigger(
         rule=Rule(tuple(limits), Basis.OBSERVED) if is_exact else None,
         needs_empty_input=True,
-        empty=tuple(label for label in blamed if [label] not in clear),
+        empty=blame.always,
         accept=_accept(inquiry, limits),
     )
 
@@ -322,13 +311,28 @@ def _of_rule(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     return Trigger(
         rule,
-        broadcasts=tuple(label for label in kept_at_one if only_broadcasts(oracle.proof, label)),
+        broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
         works=tuple(smallest_first),
         fixes_an_area=bool(traded),
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,
     )
+
+
+def _runs_by_broadcasting(inquiry: Inquiry, label: str) -> bool:
+    """Whether some input with this dim at 1 runs, and does so only because that axis is stretched.
+
+    The dim's own limit may allow 1 where a limit on several dims does not, so it takes a run or the whole formula.
+    """
+    oracle, space, proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
+    if not only_broadcasts(proof, label):
+        return False
+    for recipe, result in inquiry.results.items():
+        if result.ran and recipe.sizes[label] == 1 and not space.empty_dims(recipe):
+            return True
+    at_one = equal(variable(label), 1)
+    return proof.covers_target and any(proof.nearest(base, at_one) for base in oracle.bases)
 
 
 def _traded_dims(inquiry: Inquiry, rule: Rule) -> tuple[str, ...]:

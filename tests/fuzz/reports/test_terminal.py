@@ -35,7 +35,7 @@ def test_all_warnings_about_size_0_take_one_line(tmp_path, capsys):
     lines = shown(capsys, report)
     [warning] = [line for line in lines if line.startswith("warning")]
     assert "fail" in warning and "NaN" in warning
-    assert "batch or length is 0" in warning or "length or batch is 0" in warning
+    assert "the model can return NaN or infinity when length is 0, and can fail when batch is 0" in warning
     assert lines[-1].startswith("PASSED no failure, 1 warning in ")
 
     strictly = shown(capsys, dataclasses.replace(report, strict=True, status="failed"))

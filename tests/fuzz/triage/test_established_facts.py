@@ -1,0 +1,49 @@
+"""A report names a dim, a limit or a size that runs only where runs or the whole formula show it."""
+
+from shapefuzz.reports import phrases
+from shapefuzz.triage import fitting
+from support.trying import try_model
+
+QUICK = {"max_cases": 80, "reduce_time": 0}
+
+
+def test_an_empty_dim_is_tried_beside_larger_ones(tmp_path):
+    # The row that is looked up is 0 unless seq is 0 and batch is not 1.
+    text = """g (float[batch, seq] x) => (float[1, 2] y) {
+        batch = Shape <end = 1> (x)  seq = Shape <start = 1> (x)
+        is_empty = Equal(seq, $[0])  is_lone = Equal(batch, $[1])  is_not_lone = Not(is_lone)
+        is_bad = And(is_empty, is_not_lone)  row = Cast <to = 7> (is_bad)  y = Gather($(1, 2), row)
+    }"""
+    (warning,) = try_model(tmp_path, text, **QUICK).report.warnings
+    assert warning.diagnosis.headline == "the model fails on some inputs where seq is 0"
+
+
+def test_each_effect_of_an_empty_input_keeps_its_own_dims(tmp_path):
+    text = """g (float[batch, n] x, float[batch, 1, width] z) => (float[batch, 1] y, float[batch, 1, ?] p) {
+        total = ReduceSum(x, $[1])  n = Shape <start = 1> (x)  count = Cast <to = 1> (n)  y = Div(total, count)
+        p = Conv(z, $(1, 1, 1))
+    }"""
+    (entry,) = phrases.causes(try_model(tmp_path, text, **QUICK).report)
+    clauses = entry.finding.diagnosis.headline.removeprefix("the model ").split(", and ")
+    failing, not_finite = sorted(clauses)
+    assert (failing.startswith("can fail"), failing.endswith(" width is 0")) == (True, True)
+    assert ("NaN" in not_finite, not_finite.endswith(" n is 0"), "width" in not_finite) == (True, True, False)
+
+
+def test_a_limit_reaches_over_hidden_sizes_to_the_next_pass():
+    line = fitting.with_hidden_sizes({1: False, 3: True, 8: False, 16: False}, hidden={2, 4, 12})
+    shows = fitting.as_ranges("batch", line)
+    assert [size for size in (1, 2, 3, 4, 8, 12) if shows.holds({"batch": size})] == [2, 3, 4]
+
+
+def test_a_size_of_one_is_not_said_to_run_if_another_limit_forbids_it(tmp_path):
+    text = """g (float[height, width] x) => (float[6, 10] y) { fixed = Reshape(x, $[6, 10])  y = Add(x, fixed) }"""
+    failures = try_model(tmp_path, text, min_dim=1, **QUICK).report.failures
+    assert failures
+    assert not any("broadcast" in (failure.diagnosis.caveat or "") for failure in failures)
+
+
+def test_a_wrong_number_in_a_declaration_is_not_said_to_follow_the_input(tmp_path):
+    text = "g (float[batch, 5] x) => (float[batch, 5] y) { y = MatMul(x, $(5, 3)) }"
+    said = try_model(tmp_path, text, min_dim=1, **QUICK).warning("output_shape").diagnosis
+    assert said.caveat == "the declared number may just be stale"
