@@ -47,3 +47,15 @@ def test_a_wrong_number_in_a_declaration_is_not_said_to_follow_the_input(tmp_pat
     text = "g (float[batch, 5] x) => (float[batch, 5] y) { y = MatMul(x, $(5, 3)) }"
     said = try_model(tmp_path, text, min_dim=1, **QUICK).warning("output_shape").diagnosis
     assert said.caveat == "the declared number may just be stale"
+
+
+def test_mixing_that_an_earlier_node_hides_on_some_values_is_one_finding(tmp_path):
+    # The first node mixes only values over 1.5, and the second mixes all.
+    text = """g (float[batch, 2] x) => (float[batch, 2] y) {
+        lowered = Sub(x, $1.5)  high = Relu(lowered)  [first] peak = ReduceMax(high, $[0])  raised = Add(x, peak)
+        [second] top = ReduceMax(raised, $[0])  y = Sub(raised, top)
+    }"""
+    failures = try_model(tmp_path, text, min_dim=1, dims={"batch": "3"}, **QUICK).report.failures
+    assert {failure.diagnosis.headline for failure in failures} == {"samples in a batch affect each other"}
+    assert [failure.node for failure in failures if failure.same_cause_as is None] == ["first"]
+    assert {failure.node for failure in failures} == {"first", "second"}
