@@ -87,6 +87,7 @@ def _refuse_recursion(model: onnx.ModelProto, title: str) -> None:
     try:
         graphlib.TopologicalSorter(calls).prepare()
     except graphlib.CycleError as error:
+        _require_inputs_unmade(graph, title)
         _, name = error.args[1][0]
         raise InputError(f"{title}: its function {name!r} calls itself. Export it again.") from None
 
@@ -136,12 +137,24 @@ def _sort(graph: onnx.GraphProto, title: str) -> None:
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
+        _require_inputs_unmade(graph, title)
         cycle = [nodes[index] for index in error.args[1][:_MOST_NODES_SHOWN]]
         shown = " -> ".join(repr(node.name or _default_name(node)) for node in cycle)
         raise InputError(f"{title} has a cycle ({shown}), so it is no valid graph. Export it again.") from None
     ordered = onnx.GraphProto(node=[nodes[index] for index in order])
     del graph.node[:]
     graph.node.extend(ordered.node)
+
+
+def _require_inputs_unmade(graph: onnx.GraphProto, title: str) -> None:
+    """Raise InputError if a node's result has the name of an input. PyTorch writes such files, and they seem cyclic."""
+    inputs = {value.name for value in graph.input}
+    for node in graph.node:
+        for name in inputs.intersection(node.output):
+            raise InputError(
+                f"{title} has the name {name!r} both for an input and for the result of {node.op_type} "
+                f"{node.name or _default_name(node)!r}. Export it again with another name for the input."
+            )
 
 
 def _outer_values_read(node: onnx.NodeProto) -> set[str]:

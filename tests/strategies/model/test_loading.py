@@ -22,6 +22,9 @@ BAD_FILES = {
     "TFLite": b"\x1c\0\0\0TFL3\0\0",
     "is not an ONNX model": b"hello",
     "is not UTF-8": build_from_parts("float name", "y = Abs(name)").SerializeToString().replace(b"name", b"na\xff\xff"),
+    "both for an input and for the result of Neg": build_from_parts(
+        "float x", "y = Abs(x) x = Neg(y)"
+    ).SerializeToString(),
     "has a cycle": build_from_parts("float x", "a = Add(x, y) y = Abs(a)").SerializeToString(),
     "two inputs called": build_from_parts("float x, float x", "y = Abs(x)").SerializeToString(),
     "no type that can be fed": build_from_parts("x", "y = Abs(x)").SerializeToString(),
