@@ -15,6 +15,7 @@ from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault
+from shapefuzz.core.symptoms import Symptom
 from shapefuzz.search.runlog import showing
 from shapefuzz.triage import fitting
 from shapefuzz.triage.hints import Guess, hints
@@ -126,9 +127,18 @@ class _Observer:
         elif result.status == "failed" and not result.ran:
             self._hidden.add(recipe)
             self._stopped.add(recipe)
-        elif any(other.kind == symptom.kind for other in result.symptoms):
+        elif any(self._may_hide(other, symptom) for other in result.symptoms):
             self._hidden.add(recipe)
         return self._answers.get(recipe)
+
+    def _may_hide(self, other: Symptom, symptom: Symptom) -> bool:
+        """Whether another fault could hide this one. The first node at fault is blamed, so a later one cannot."""
+        if other.kind != symptom.kind:
+            return False
+        graph = self._inquiry.oracle.variant.graph
+        if other.node not in graph.nodes or symptom.node not in graph.nodes:
+            return True
+        return graph.ancestors(graph.nodes[other.node].input).isdisjoint(graph.nodes[symptom.node].output)
 
     def _answers_for(self, guess: Guess) -> dict[Recipe, bool]:
         return {recipe: shows for recipe, shows in self._answers.items() if guess.scope.holds(recipe.sizes)}

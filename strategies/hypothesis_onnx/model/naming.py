@@ -87,7 +87,6 @@ def _refuse_recursion(model: onnx.ModelProto, title: str) -> None:
     try:
         graphlib.TopologicalSorter(calls).prepare()
     except graphlib.CycleError as error:
-        _require_inputs_unmade(graph, title)
         _, name = error.args[1][0]
         raise InputError(f"{title}: its function {name!r} calls itself. Export it again.") from None
 

@@ -59,3 +59,12 @@ def test_mixing_that_an_earlier_node_hides_on_some_values_is_one_finding(tmp_pat
     assert {failure.diagnosis.headline for failure in failures} == {"samples in a batch affect each other"}
     assert [failure.node for failure in failures if failure.same_cause_as is None] == ["first"]
     assert {failure.node for failure in failures} == {"first", "second"}
+
+
+def test_an_overflow_and_the_later_node_that_overflows_a_little_sooner_are_one_failure(tmp_path):
+    text = """g (float[1, seq] x) => (float[1, seq] y) {
+        size = Size(x)  end = Cast <to = 1> (size)  steps = Range($0.0, end, $1.0)
+        scaled = Mul(steps, $0.05)  [grow] grown = Exp(scaled)  y = Mul(x, grown)
+    }"""
+    failure = try_model(tmp_path, text, dims={"seq": "1..4000"}, **QUICK).failure
+    assert (failure.node, failure.when) == ("grow", "seq >= 1776")
