@@ -17,7 +17,7 @@ from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.semantics.values import PaddedAxis
 from shapefuzz.checks.check import Check, Ports, Seen
 from shapefuzz.compare.overlap import Overlap, corner, fits_inside
-from shapefuzz.compare.padding import PADDING, PaddingScheme, alone_and_padded, length_and_padding
+from shapefuzz.compare.padding import PADDING, PaddingScheme, alone_and_padded, first_sample, length_and_padding
 from shapefuzz.compare.relations import (
     BrokenRelation,
     Call,
@@ -35,6 +35,9 @@ from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.model.variant import Variant
 from shapefuzz.pipelines.working import step_outputs
+
+# The lengths that are tried for a short text, until the model runs on one alone.
+_SHORT_TEXTS = (1, 2, 3, 4, 5, 8, 16)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +98,7 @@ def detect(run: Run) -> Seen:
             continue  # the mask is broadcast, so it cannot hide single positions
         trial = _Trial(run, comparer, along)
         try:
-            found += trial.symptoms()
+            found += trial.symptoms() or _symptoms_of_a_short_text(run, comparer, along)
         except Incomparable as refusal:
             unchecked = refusal.as_verdict(SkipReason.NO_ROOM_TO_PAD)
             continue
@@ -110,6 +113,29 @@ def detect(run: Run) -> Seen:
         yield unchecked
 
 
+def _symptoms_of_a_short_text(run: Run, comparer: Comparer, along: PaddedAxis) -> list[Padded]:
+    """Return the symptoms of the shortest text that can be judged, when it is padded to the length of the case.
+
+    Padding may leak only a few positions far, as through a convolution, and so reach a result at the first token only
+    if the text is short. This is asked at every length, or such a fault would seem to be gone at the longer ones.
+    """
+    if not along.is_text or along.is_causal or along.caches:  # padding behind cannot reach a decoder's results
+        return []
+    length, padding = length_and_padding(run.feed, along)
+    for kept in _SHORT_TEXTS:
+        if kept >= length - padding:
+            break
+        trial = _Trial(run, comparer, along, kept)
+        if trial.starts_like_padding():
+            continue
+        try:
+            return trial.symptoms_behind() or []
+        except Incomparable as refusal:
+            if refusal.outcome and refusal.outcome.status != "error":  # a crash or a hang costs too much to repeat
+                break
+    return []
+
+
 def _overlap(scheme: PaddingScheme, length: int, extra: int, tolerance: Tolerance) -> Overlap:
     """Return how the results without and with padding line up. `extra` of the `length` positions are padding."""
     fixed_length = length if scheme.along.is_fixed else None
@@ -119,9 +145,11 @@ def _overlap(scheme: PaddingScheme, length: int, extra: int, tolerance: Toleranc
 class _Trial:
     """Pads one case along one axis, in each way that the model may be meant for. Its methods raise Incomparable."""
 
-    def __init__(self, run: Run, comparer: Comparer, along: PaddedAxis) -> None:
+    def __init__(self, run: Run, comparer: Comparer, along: PaddedAxis, kept: int | None = None) -> None:
+        """`kept` positions stay real, or else two thirds."""
         self._variant, self._feed, self._comparer, self._along = run.variant, run.feed, comparer, along
-        self._length, self._extra = length_and_padding(run.feed, along)
+        self._kept = kept
+        self._length, self._extra = length_and_padding(run.feed, along, kept)
         batch = run.variant.semantics.batch
         axes = batch.axes if batch else {}
         self._batch_axes = {name: axis for name, axis in axes.items() if isinstance(run.feed.get(name), np.ndarray)}
@@ -134,16 +162,35 @@ class _Trial:
         arrays = [self._feed[name] for name in self._along.padded]
         return not self._along.is_in_cache and not any(array.any() for array in arrays if array.dtype.kind != "O")
 
+    def starts_like_padding(self) -> bool:
+        """Whether the real positions hold nothing but zeros or ids for padding, so that a model may see no text."""
+        sample = first_sample(self._feed, self._scheme(False, self._along.marks[0], self._along.pad_ids[0]))
+        has_content = False
+        for name, axis in self._along.padded.items():
+            start = sample[name].take(range(self._length - self._extra), axis)
+            is_ids = start.dtype.kind in "iu" and sample[name].max(initial=0) > 1
+            if is_ids and np.isin(start, self._along.pad_ids).all():
+                return True
+            has_content |= start.dtype.kind == "O" or bool(start.any())
+        return not has_content
+
+    def symptoms_behind(self) -> list[Padded] | None:
+        """Return the symptoms of padding behind the sample, or None if that changes no output."""
+        behind = {} if self._along.is_in_cache else self._padded_on_one_side(in_front=False)
+        if not behind:
+            return None
+        reason = None if self._along.is_text else Because.PADDED_SIGNAL
+        return [self._with_warning(seen, reason) for seen in self._without_last_positions(behind)]
+
     def symptoms(self) -> list[Padded]:
         """Return a symptom for each output that padding changes.
 
         Padding behind is tried first. Only if that does no harm is a causal decoder asked about padding in front.
         """
         along = self._along
-        behind = {} if along.is_in_cache else self._padded_on_one_side(in_front=False)
-        if behind:
-            reason = None if along.is_text else Because.PADDED_SIGNAL
-            return [self._with_warning(seen, reason) for seen in self._without_last_positions(behind)]
+        behind = self.symptoms_behind()
+        if behind is not None:
+            return behind
         can_pad_in_front = along.is_text and not (along.lengths or along.pointers or along.is_fixed)
         if not can_pad_in_front or not self._is_causal():
             return []
@@ -166,6 +213,10 @@ class _Trial:
         if guessed := self._along.guessed_mask:
             return dataclasses.replace(symptom, warning=WarningReason(Because.MAY_NOT_BE_PADDING, (guessed,)))
         return dataclasses.replace(symptom, warning=WarningReason(because) if because else None)
+
+    def _scheme(self, in_front: bool, marks: tuple[int, int], pad_id: int) -> PaddingScheme:
+        real, hidden = marks
+        return PaddingScheme(self._along, self._batch_axes, in_front, real, hidden, pad_id, kept=self._kept)
 
     def _calls(self, scheme: PaddingScheme) -> list[Call]:
         """Return the call with the sample alone, and the call with it padded."""
@@ -200,7 +251,7 @@ class _Trial:
             return False
         # Add positions behind, and let the mask call them real.
         real, _ = along.marks[0]
-        scheme = PaddingScheme(along, self._batch_axes, in_front=False, real=real, hidden=real, pad_id=along.pad_ids[0])
+        scheme = self._scheme(in_front=False, marks=(real, real), pad_id=along.pad_ids[0])
         (_, alone), (longer_feed, longer) = self._calls(scheme)
         floats = [name for name, result in alone.items() if result.dtype.kind == "f"]
         grown = [
@@ -236,8 +287,8 @@ class _Trial:
         along = self._along
         wrong_by_choice = []
         refusal = Incomparable()
-        for (real, hidden), pad_id in itertools.product(along.marks, along.pad_ids):
-            scheme = PaddingScheme(along, self._batch_axes, in_front=in_front, real=real, hidden=hidden, pad_id=pad_id)
+        for marks, pad_id in itertools.product(along.marks, along.pad_ids):
+            scheme = self._scheme(in_front, marks, pad_id)
             try:
                 wrong = self._compare(scheme)
             except Incomparable as error:

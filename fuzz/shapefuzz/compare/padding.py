@@ -24,13 +24,15 @@ class PaddingScheme:
     pad_id: int
     # A second row is as long as the padded one, which models that cut a batch to its longest row need.
     has_long_row: bool = False
+    # How many positions stay real. With None, two thirds do.
+    kept: int | None = None
 
 
-def length_and_padding(feed: Feed, along: PaddedAxis) -> tuple[int, int]:
-    """The length of the padded input, and how much of that is padding: a third."""
+def length_and_padding(feed: Feed, along: PaddedAxis, kept: int | None = None) -> tuple[int, int]:
+    """The length of the padded input, and how much of that is padding: all but `kept` positions, or else a third."""
     name, axis = next(iter(along.padded.items()))
     length = feed[name].shape[axis]
-    return length, max(1, length // 3)
+    return length, max(1, length - kept if kept else length // 3)
 
 
 def first_sample(feed: Feed, scheme: PaddingScheme) -> Feed:
@@ -57,7 +59,7 @@ def with_padding(sample: Feed, scheme: PaddingScheme, kept: int, count: int) -> 
     Its masks, positions and lengths are made to match.
     """
     along, in_front, made = scheme.along, scheme.in_front, dict(sample)
-    length, padding = length_and_padding(sample, along)
+    length, padding = length_and_padding(sample, along, scheme.kept)
     for name, axis in along.padded.items():
         array = sample[name]
         if name in along.inner:  # an inner value of the original model keeps the padding that was computed for it
@@ -83,12 +85,12 @@ def with_padding(sample: Feed, scheme: PaddingScheme, kept: int, count: int) -> 
 
 
 def alone_and_padded(feed: Feed, scheme: PaddingScheme) -> tuple[Feed, Feed]:
-    """The first sample without its last third, and the same with padding in place of that third.
+    """The first sample without its end, and the same with padding in place of that end.
 
     Where the length is fixed, both are padded: the first with the id for padding, and the second with other ids.
     """
     sample = first_sample(feed, scheme)
-    length, padding = length_and_padding(sample, scheme.along)
+    length, padding = length_and_padding(sample, scheme.along, scheme.kept)
     padded = with_padding(sample, scheme, length - padding, padding)
     if scheme.along.is_fixed:
         shift = padding if scheme.in_front else 0
@@ -108,7 +110,7 @@ def derive(feed: Feed, scheme: PaddingScheme, run: RunModel) -> list[Call]:
 def align(calls: list[Call], output: str, scheme: PaddingScheme) -> Aligned:
     """The two results at the real positions."""
     (_, alone), (feed, padded) = calls
-    length, padding = length_and_padding(feed, scheme.along)
+    length, padding = length_and_padding(feed, scheme.along, scheme.kept)
     fixed_length = length if scheme.along.is_fixed else None
     return shared_part(alone[output], padded[output], scheme.in_front, padding, fixed_length)
 

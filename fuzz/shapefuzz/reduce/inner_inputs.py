@@ -178,7 +178,7 @@ class _ForPadding:
         alone, fed = case.calls[0].arrays[name], self.value(name, axes, case)
         if axes.time is None:
             return not self._tolerance.differ(alone, fed)
-        length, padding = length_and_padding(case.feed, self._scheme.along)
+        length, padding = length_and_padding(case.feed, self._scheme.along, self._scheme.kept)
         if fed.shape[axes.time] != length:
             return False
         real, hidden = np.split(fed, [length - padding], axes.time)
@@ -193,7 +193,7 @@ class _ForPadding:
         if axes.rows:  # it may have a long row beside it
             array = array.take([0], axes.rows.axis)
         if axes.time is not None and self._scheme.in_front:
-            _, padding = length_and_padding(case.feed, self._scheme.along)
+            _, padding = length_and_padding(case.feed, self._scheme.along, self._scheme.kept)
             array = np.roll(array, -padding, axes.time)
         return array
 

@@ -204,3 +204,19 @@ ROTARY = """g (int64[batch, new] input_ids, int64[batch, total] attention_mask, 
 def test_rotary_positions_do_not_mind_padding_in_front(tmp_path):
     turn = np.array([[0, 1], [-1, 0]], np.float32)
     try_model(tmp_path, build(ROTARY, turn=turn), **QUICK | {"max_cases": 60}).assert_quiet()
+
+
+# The result is read at the first token, which the padding reaches only behind a text of one or two tokens.
+NEAR_LEAK = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] y) {
+    h = Gather($(30, 4), input_ids)
+    channels = Transpose <perm = [0, 2, 1]> (h)
+    [smooth] smooth = Conv <pads = [2, 2]> (channels, $(4, 4, 5))
+    y = Gather <axis = 2> (smooth, $0)
+}"""
+
+
+@pytest.mark.parametrize("length", ["length", "12"])
+def test_a_leak_behind_a_short_text_is_found_at_any_length(tmp_path, length):
+    failure = try_model(tmp_path, NEAR_LEAK.replace("length", length), **QUICK, reduce_time=0).failure
+    assert (failure.kind, failure.node) == ("padding_sensitive", "smooth")
+    assert (failure.diagnosis.headline, failure.diagnosis.accept) == ("masked padding changes the result", None)
