@@ -48,6 +48,8 @@ def _is(size, predicate, point):
         return all(_is(size, part, point) for part in parts)
     if len(parts := _split(predicate, " or ")) > 1:
         return any(_is(size, part, point) for part in parts)
+    if predicate.startswith("neither "):
+        return not any(_is(size, part, point) for part in predicate.removeprefix("neither ").split(" nor "))
     if predicate.startswith("not "):
         return not _is(size, predicate.removeprefix("not "), point)
     if len(parts := _split(predicate.removeprefix("one of "), ", ")) > 1:

@@ -144,8 +144,9 @@ class FindingBook:
         for suspect in unconfirmed_suspects(oracle, results):
             diagnosis = diagnose_suspect(suspect.node, suspect.output, suspect.fate, working)
             self._warn(oracle, "batch_mixing", suspect.node, diagnosis, suspect.example)
-        for cutoff, example in unconfirmed_cutoffs(oracle, results):
-            self._warn(oracle, "ignored_input", cutoff.node, diagnose_cutoff(cutoff, working), example)
+        for cutoffs, example in unconfirmed_cutoffs(oracle, results):
+            diagnosis = diagnose_cutoff(cutoffs, oracle.space, working)
+            self._warn(oracle, "ignored_input", cutoffs[0].node, diagnosis, example)
 
     def _warn(self, oracle: Oracle, kind: str, node: str, diagnosis: Diagnosis, example: Recipe) -> None:
         """Add a warning about a node that only the graph makes suspect. It has an example input, but no saved case."""

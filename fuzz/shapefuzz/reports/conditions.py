@@ -17,6 +17,8 @@ from hypothesis_onnx.shapes.sizes import Division, Expr, Size, Variable
 from shapefuzz.core.text import listed, shortened
 
 _MOST_LISTED = 8
+# If a fault spares no more sizes than this, they are named, and not the spans around them.
+_MOST_SPARED = 4
 # The words for `left - right` in each of these sets.
 _RELATIONS = {
     Intervals.between(0, 0): "equal to",
@@ -167,10 +169,17 @@ class _Writer:
         holes = outside & Intervals.between(*inside.hull)
         if not holes or holes.count > len(holes.spans):
             spans = _without_middle([self._span(span, whole) for span in inside.spans])
+            if spans[0].startswith(("under", "at most")):  # "under 3 or 5" would read as "under 5"
+                place = len(spans) - 1 if spans[-1].startswith(("over", "at least")) else len(spans)
+                spans = [*spans[1:place], spans[0], *spans[place:]]
             return _Predicate(listed(spans, "or"), "or" if holes else None)
         but = f"not {holes.only}" if holes.count == 1 else f"not one of {_numbers(holes.members())}"
         if inside.hull == whole:
             return _Predicate(but, is_negative=True)
+        if not self._names_members and outside.count <= _MOST_SPARED:
+            spared = list(outside.members())
+            text = f"neither {spared[0]} nor {spared[1]}" if len(spared) == 2 else f"not one of {_numbers(spared)}"
+            return _Predicate(text, is_negative=True)
         return _Predicate(f"{self._span(inside.hull, whole)} and {but}", "and", is_negative=True)
 
     def _span(self, span: Bounds, whole: Bounds) -> str:
@@ -203,7 +212,8 @@ def _joined_by_subject(clauses: Sequence[_Clause], word: str) -> list[_Clause]:
     joined = []
     for subject, predicates in by_subject.items():
         if len(predicates) > 1 and all(predicate.joined_by in (None, word) for predicate in predicates):
-            predicates.sort(key=lambda predicate: predicate.is_negative)
+            # Bare numbers go first, since "a multiple of 4 or 5" would read as two divisors.
+            predicates.sort(key=lambda predicate: (predicate.is_negative, not predicate.text[0].isdigit()))
             text = f" {word} ".join(predicate.text for predicate in predicates)
             joined.append(_Clause(subject, _Predicate(text, word, predicates[-1].is_negative)))
         else:

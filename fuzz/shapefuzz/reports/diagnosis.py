@@ -1,11 +1,12 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.semantics.values import Cutoff
-from hypothesis_onnx.shapes.sizes import Variable
+from hypothesis_onnx.shapes.conditions import any_of, at_least
+from hypothesis_onnx.shapes.sizes import Variable, variable
 from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.faults import Fault, Trigger, Withheld
@@ -15,6 +16,7 @@ from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.reports import rules, symptoms
 from shapefuzz.reports.causes import advice_text, cause_text
+from shapefuzz.reports.conditions import failing_text
 from shapefuzz.reports.filling import Nodes
 from shapefuzz.reports.headlines import headline, says_why_it_is_a_warning
 from shapefuzz.reports.repairs import suggestion_texts
@@ -126,15 +128,17 @@ def diagnose_suspect(node: str, output: str, fate: Fate, nodes: Nodes) -> Diagno
     return Diagnosis(title, seen, source=nodes.source_line(node), caveat=note)
 
 
-def diagnose_cutoff(cutoff: Cutoff, nodes: Nodes) -> Diagnosis:
-    """Return the sentences for a node that stops short of the end, though the end still has some effect."""
+def diagnose_cutoff(cutoffs: Sequence[Cutoff], space: Space, nodes: Nodes) -> Diagnosis:
+    """Return the sentences for a node that stops short of the end of these dims, though the end has some effect."""
+    too_long = any_of(at_least(variable(each.dim), each.longest + 1) for each in cutoffs)
+    cutoff = cutoffs[0]
     cause = cause_of_cutoff(cutoff)
     return Diagnosis(
-        f"a part of the graph stops short of the input's end when {shortened(cutoff.dim)} is over {cutoff.longest}",
+        f"a part of the graph stops short of the input's end when {failing_text(too_long, space)}",
         cause_text(cause, nodes.describe),
         source=nodes.source_line(cutoff.node),
         fix=advice_text(cause),
-        caveat="no run showed that the end has no effect at all, but results at those sizes are in doubt",
+        caveat="results at those sizes may be wrong",
     )
 
 

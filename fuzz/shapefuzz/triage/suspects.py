@@ -128,17 +128,21 @@ def _first_folded(graph: Graph, rows: BatchFlow, value: str) -> str:
         value = folded[0]
 
 
-def unconfirmed_cutoffs(oracle: Oracle, results: Results) -> Iterator[tuple[Cutoff, Recipe]]:
-    """Yield each traced cutoff that no run has confirmed, with the smallest input that ran and reaches past it.
+def unconfirmed_cutoffs(oracle: Oracle, results: Results) -> Iterator[tuple[list[Cutoff], Recipe]]:
+    """Yield for each node the traced cutoffs that no run has confirmed, and a small input that ran past the first.
 
     The end of the input then gets to the outputs by another way, as through attention in front of an unrolled loop.
     """
     if not oracle.settings.wants(_IGNORED):
         return
+    by_node: dict[str, tuple[list[Cutoff], Recipe]] = {}
     for cutoff in oracle.variant.semantics.cutoffs:
         if cutoff.is_traced and not showing(results, (_IGNORED, cutoff.node)):
-            for example in _ran_past(oracle, results, cutoff.dim, cutoff.longest)[:1]:
-                yield cutoff, example
+            examples = _ran_past(oracle, results, cutoff.dim, cutoff.longest)
+            if examples:
+                cutoffs, _ = by_node.setdefault(cutoff.node, ([], examples[0]))
+                cutoffs.append(cutoff)
+    yield from by_node.values()
 
 
 def _outputs_shown_to_mix(results: Results) -> set[str | None]:

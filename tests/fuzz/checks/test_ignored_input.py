@@ -131,3 +131,15 @@ def test_init_leaves_out_the_sizes_that_run_and_are_cut_off():
     save(Path("model.onnx"), model(pooled(MAX_POOL)))
     assert command("init", "model.onnx", *FEW).status == 0
     assert 'time = "1..6"' in Path("shapefuzz.toml").read_text()
+
+
+def test_a_warning_names_every_dim_that_its_node_cuts_off(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        mean = GlobalAveragePool(x)
+        centred = Sub(x, mean)
+        [pool] pooled = AveragePool <kernel_shape = [8, 8], strides = [8, 8]> (centred)
+        flat = Flatten(pooled)
+        y = Gemm(flat, $(1, 3))
+    }"""
+    tried = try_model(tmp_path, text, dims={"height": "8..15", "width": "8..15"}, **QUICK)
+    assert tried.warning("ignored_input").diagnosis.headline.endswith("when height or width is over 8")

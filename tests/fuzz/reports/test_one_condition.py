@@ -26,7 +26,9 @@ POINTS = [{"h": h, "w": w} for h, w in itertools.product([*range(1, 14), 24, 25]
         (equal(H, 1), "h is 1", "h is over 1"),
         (at_most(H, 64), "h is at most 64", "h is over 64"),
         (between(H, 7, 606), "h is 7 to 606", "h is under 7 or over 606"),
-        (one_of(H, [1, 6]), "h is 1 or 6", "h is over 1 and not 6"),
+        (one_of(H, [1, 6]), "h is 1 or 6", "h is neither 1 nor 6"),
+        (one_of(H, [1, 2, 6]), "h is 6 or at most 2", "h is not one of 1, 2, 6"),
+        (at_least(H, 3) & ~equal(H, 5), "h is at least 3 and not 5", "h is 5 or under 3"),
         (~equal(H % 200, 0), "h is not a multiple of 200", "h is a multiple of 200"),
         (equal(H % 4, 0) & equal(W % 4, 0), "h and w are each a multiple of 4", "h or w is not a multiple of 4"),
         (

@@ -107,7 +107,7 @@ def test_one_id_inside_its_table_is_ordinary(tmp_path):
 
 def test_a_dynamic_dim_tied_to_a_fixed_one_is_a_failure(tmp_path):
     failure = try_model(tmp_path, "g (float[n] x, float[6] z) => (float[?] y) { y = Add(x, z) }").failure
-    assert failure.diagnosis.headline == "the model fails when n is over 1 and not 6"
+    assert failure.diagnosis.headline == "the model fails when n is neither 1 nor 6"
 
 
 def test_an_output_that_a_branch_returns_as_a_constant_is_no_fault(tmp_path):
