@@ -83,6 +83,8 @@ def _sizes_go_without_saying(fault: Fault) -> bool:
         return clear is not None and clear.only == 1
     if fault.symptom.kind not in _MAKE_THEIR_INPUTS or rule or fault.comes_and_goes:
         return False
+    if fault.symptom.kind == "padding_sensitive" and fault.inputs and not fault.dims:
+        return True  # the values that pass are mostly those that cannot be told from padding
     return fault.passing is None or fault.warning is not None  # no rule is sought for a warning
 
 

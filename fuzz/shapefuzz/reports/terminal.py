@@ -118,7 +118,7 @@ class TerminalReport:
         """Return the block for one finding, with its details and its saved case. `others` share its cause."""
         field, diagnosis = self.screen.field, finding.diagnosis
         colour = "bold red" if finding.severity == "failure" else "bold yellow"
-        lines = field(f"{finding.severity.upper()}  ", diagnosis.headline, colour)
+        lines = field(f"{finding.severity.upper()}  ", _distinct_headline(finding, report), colour)
         for line in lines:
             line.stylize("bold")
         lines += field("  ", diagnosis.symptom)
@@ -152,6 +152,15 @@ class TerminalReport:
         lines = self.screen.field("warning  ", f"{text}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines
+
+
+def _distinct_headline(finding: Finding, report: ModelReport) -> str:
+    """Return a finding's headline, with its node if another block of the report would have the same one."""
+    headline = finding.diagnosis.headline
+    leaders = [other for other in report.findings if other.same_cause_as is None and other.id != finding.id]
+    if finding.node and any(other.diagnosis.headline == headline for other in leaders):
+        return f"{headline}, in {phrases.place(finding)}"
+    return headline
 
 
 def _heading(report: ModelReport) -> Text:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.building import build
+from support.building import build, save
+from support.command_line import command
 from support.saved_cases import assert_reproduces, run_both_inputs
 from support.trying import try_model
 
@@ -220,3 +221,14 @@ def test_a_leak_behind_a_short_text_is_found_at_any_length(tmp_path, length):
     failure = try_model(tmp_path, NEAR_LEAK.replace("length", length), **QUICK, reduce_time=0).failure
     assert (failure.kind, failure.node) == ("padding_sensitive", "smooth")
     assert (failure.diagnosis.headline, failure.diagnosis.accept) == ("masked padding changes the result", None)
+
+
+def test_two_faults_of_one_kind_are_told_apart_by_their_nodes(tmp_path):
+    text = """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (y, z) {
+        h = Gather($(30, 4), input_ids)
+        [mean] y = ReduceMean <keepdims = 0> (h, $[1])
+        [sum] z = ReduceSum <keepdims = 0> (h, $[1])
+    }"""
+    ran = command("run", save(tmp_path / "m.onnx", text), "--max-cases", "10", "--checks", "padding_sensitive")
+    assert "changes the result, in ReduceMean 'mean'" in ran.out
+    assert "changes the result, in ReduceSum 'sum'" in ran.out
