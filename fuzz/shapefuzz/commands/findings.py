@@ -15,7 +15,7 @@ from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
 from shapefuzz.core.faults import Fault, FaultKey, Withheld
 from shapefuzz.core.results import Diagnosis, Finding
-from shapefuzz.core.rules import Accept
+from shapefuzz.core.rules import Accept, joined
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Severity, severity_of
 from shapefuzz.core.symptoms import Symptom
@@ -28,6 +28,7 @@ from shapefuzz.reports.diagnosis import (
     diagnose_suspect,
     shown_shapes,
     symptom_text,
+    whole_period_text,
     withheld_text,
 )
 from shapefuzz.reports.rules import accept_flags, example_text
@@ -103,7 +104,9 @@ class FindingBook:
         accept = agreed_accept(failures.values(), self._proof)
         offering = {name for name, fault in failures.items() if fault.trigger.accept}
         return tuple(
-            _with_accept(finding, accept) if self._leaders.get(finding.id, finding.id) in offering else finding
+            _with_accept(finding, accept, self._proof)
+            if self._leaders.get(finding.id, finding.id) in offering
+            else finding
             for finding in findings
         )
 
@@ -258,10 +261,13 @@ class FindingBook:
                 self._progress.emit(Found(self._progress.model, finding))
 
 
-def _with_accept(finding: Finding, accept: Accept | None) -> Finding:
+def _with_accept(finding: Finding, accept: Accept | None, proof: Proof) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, or with why there are none."""
     if accept:
         diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept))
+        if proof.period_limits:
+            note = whole_period_text(~joined(proof.period_limits), proof.space)
+            diagnosis = dataclasses.replace(diagnosis, caveat="; ".join(filter(None, [diagnosis.caveat, note])))
     else:
         caveat = finding.diagnosis.caveat or withheld_text(Withheld.OTHER_FAULT)
         diagnosis = dataclasses.replace(finding.diagnosis, accept=None, caveat=caveat)

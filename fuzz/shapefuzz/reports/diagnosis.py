@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.semantics.values import Cutoff
-from hypothesis_onnx.shapes.conditions import any_of, at_least
+from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least
 from hypothesis_onnx.shapes.sizes import Variable, variable
 from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
@@ -190,6 +190,14 @@ def _note(fault: Fault) -> str | None:
         ones = listed((f"{shortened(label)}=1" for label in fault.trigger.broadcasts), "or")
         return f"{ones} runs only because it is broadcast to another size, so it is not offered"
     return None
+
+
+def whole_period_text(sizes: Condition, space: Space) -> str:
+    """Say why the flags leave out these sizes, although they run."""
+    return (
+        f"when {failing_text(sizes, space)}, the graph pads a whole period where the source may pad nothing, "
+        "so those sizes are not offered"
+    )
 
 
 def withheld_text(withheld: Withheld) -> str:

@@ -131,6 +131,12 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
     return multiples
 
 
+def accept_for_periods(proof: Proof) -> Accept:
+    """Return the flags that leave out the sizes which are padded by a whole period."""
+    names = written_names(proof.space)
+    return Accept({}, {limit: limit.condition.text(names) for limit in proof.period_limits})
+
+
 def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     """Return the one set of flags that all failures offer: no failure is left under it, and no numbers are in doubt.
 
@@ -142,6 +148,8 @@ def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}
         offers += [Accept(proof.sound_ranges, {}), Accept(stated, {})]
+    if proof.period_limits:
+        offers.append(accept_for_periods(proof))
     joint = _joined_offers(offers, proof.space)
     unavoidable = [fault.failing for fault in failures if not fault.trigger.accept]
     if joint and any(joint.admits(proof.space.point(recipe)) for recipe in unavoidable):

@@ -15,6 +15,7 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Declared, Port
 from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
 from hypothesis_onnx.semantics.cutoffs import find_cutoffs
+from hypothesis_onnx.semantics.period_pads import whole_period_pads
 from hypothesis_onnx.semantics.reading import read_semantics
 from hypothesis_onnx.semantics.values import Cutoff, Semantics
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
@@ -97,6 +98,22 @@ class Proof:
         return ranges
 
     @cached_property
+    def period_limits(self) -> list[Limit]:
+        """Limits that keep clear of the sizes which are padded by a whole period, as far as other sizes can be fed."""
+        if self._graph is None:
+            return []
+        limits: list[Limit] = []
+        with contextlib.suppress(TooComplexError):
+            for whole in whole_period_pads(self._graph, self.analysis):
+                limit = Limit(~self.space.free_condition(whole))
+                if limit.dim not in self.space.dims:
+                    continue
+                given = self.runs & self.space.free_condition(self.space.allowed) & joined(limits)
+                if not any(is_impossible(side, given, self.least) for side in (limit.demand, ~limit.demand)):
+                    limits.append(limit)
+        return limits
+
+    @cached_property
     def _agreements(self) -> list[Agreement]:
         """The agreements that some sizes which run keep, and others break. One that none keeps is not meant."""
         needed = []
@@ -116,7 +133,7 @@ class Proof:
     def sound_sizes(self) -> Condition:
         """The sizes at which the graph gives no reason to doubt its numbers."""
         in_ranges = all_of(sizes.condition(variable(dim)) for dim, sizes in self.sound_ranges.items())
-        return self.whole_rows & in_ranges & self.unstretched(self.space.dims)
+        return self.whole_rows & in_ranges & joined(self.period_limits) & self.unstretched(self.space.dims)
 
     def semantics(self, usual: Recipe | None) -> Semantics:
         """Return what the checks must know of the inputs. `usual` is an input that is known to run."""
