@@ -1,7 +1,6 @@
 """The `shapefuzz` command, and the one place where errors become exit statuses."""
 
 import contextlib
-import gc
 import os
 import sys
 import warnings
@@ -55,13 +54,10 @@ def main() -> None:
         warnings.simplefilter("ignore", RuntimeWarning)
     sys.setswitchinterval(_SWITCH_SECONDS)
     status = _status()
-    gc.freeze()  # nothing is left that is worth a last collection
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
+        with contextlib.suppress(OSError):  # a closed pipe must not change the exit status
             stream.flush()
-        except OSError:  # into a closed pipe, Python's own last flush would change the exit status
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
+    os._exit(status)  # all is tidied by now, and to free every object would only take time
 
 
 def _status() -> int:

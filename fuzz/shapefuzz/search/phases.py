@@ -114,31 +114,29 @@ class _Phase:
         return value_edges.as_one_call(self.oracle, recipe)
 
     def try_cases(self, cases: Iterable[_Case]) -> None:
-        """Run each case in turn, unless it is too large or likely to kill the worker. Raises OutOfTime.
+        """Run each case in turn, unless it is too large or likely to kill the worker. Raises OutOfTime."""
+        affordable = (case for case in cases if self.is_affordable(case.recipe, 1 / case.worth))
+        for case in self.preparing(affordable):
+            if self._is_safe(case.recipe):
+                self.search.attempt(case.recipe, self.budget, case.with_costly_checks, case.also)
 
-        The next few are prepared meanwhile. They wait here even if nothing can run them ahead, so that the random cases
-        are steered by the same results on any machine.
+    def preparing(self, cases: Iterable[_Case]) -> Iterator[_Case]:
+        """Yield the cases, and have the next few run ahead meanwhile.
+
+        They wait here even if nothing can run them ahead, so that the random cases are steered by the same results on
+        any machine.
         """
         waiting: deque[_Case] = deque()
         try:
             for case in cases:
-                if self.is_affordable(case.recipe, 1 / case.worth):
-                    self._prepare(case)
-                    waiting.append(case)
+                if self.search.background.is_available and self._is_safe(case.recipe):
+                    self.search.prepare(case.recipe, case.with_costly_checks, case.also)
+                waiting.append(case)
                 if len(waiting) > CASES_AHEAD:
-                    self._attempt(waiting.popleft())
-            while waiting:
-                self._attempt(waiting.popleft())
+                    yield waiting.popleft()
+            yield from waiting
         finally:
             self.search.lookahead.forget()
-
-    def _prepare(self, case: _Case) -> None:
-        if self.search.background.is_available and self._is_safe(case.recipe):
-            self.search.prepare(case.recipe, case.with_costly_checks, case.also)
-
-    def _attempt(self, case: _Case) -> None:
-        if self._is_safe(case.recipe):
-            self.search.attempt(case.recipe, self.budget, case.with_costly_checks, case.also)
 
     def _is_safe(self, recipe: Recipe) -> bool:
         """Whether the cases so far suggest that it will neither kill the worker nor take much of the time left."""
@@ -217,12 +215,15 @@ class _DecidingCases(_Phase):
         proof = self.proof
         required = [*deciding.stated_ends(proof, self.bases), *deciding.edges(proof, self.bases)]
         # The user never asked for a declared end, so one that is too large is named, and leaves no gap.
-        for recipe in self.by_cost([*required, *deciding.declared_ends(proof, self.bases)]):
+        ends = self.by_cost([*required, *deciding.declared_ends(proof, self.bases)])
+        cases = (_Case(recipe, self.affords_costly_checks(recipe, _LIGHT_SHARE)) for recipe in ends)
+        for case in self.preparing(cases):
+            recipe = case.recipe
             is_settled = proof.broken_by(recipe) or proof.covers_target or self.space.empty_dims(recipe)
             is_needed = recipe in required and not (is_settled or self._has_unusual_sizes(recipe))
             has_failed = self.log.failures and not self.settings.known
             if (is_needed and not has_failed) or self.is_affordable(recipe, 1 / _WORTH_OF_AN_END):
-                self._run(recipe, self.affords_costly_checks(recipe, _LIGHT_SHARE), is_needed)
+                self._run(recipe, case.with_costly_checks, is_needed)
             elif recipe not in self.log.results:
                 self.record_skipped(recipe)
                 if is_needed:  # the failure may not show again, and then this case is missing
