@@ -102,6 +102,8 @@ def detect(run: Run) -> Seen:
         except Incomparable as refusal:
             unchecked = refusal.as_verdict(SkipReason.NO_ROOM_TO_PAD)
             continue
+        if trial.needs_padding_in_front:
+            yield NotChecked(SkipReason.ONLY_IN_FRONT)
         if trial.is_ill_conditioned:
             unchecked = NotChecked(SkipReason.ILL_CONDITIONED)
         elif trial.is_blank:
@@ -155,6 +157,8 @@ class _Trial:
         self._batch_axes = {name: axis for name, axis in axes.items() if isinstance(run.feed.get(name), np.ndarray)}
         # Noise in the last digits moved some output as far as the padding did.
         self.is_ill_conditioned = False
+        # Padding behind changes some output, which is right when the padding is in front.
+        self.needs_padding_in_front = False
 
     @property
     def is_blank(self) -> bool:
@@ -228,6 +232,7 @@ class _Trial:
         if pooled and self._along.is_text and self._along.masks:
             with contextlib.suppress(Incomparable):
                 wrong_in_front = self._padded_on_one_side(in_front=True)
+                self.needs_padding_in_front = any(name not in wrong_in_front for name in pooled)
                 return [seen for name, seen in behind.items() if name not in pooled or name in wrong_in_front]
         return list(behind.values())
 

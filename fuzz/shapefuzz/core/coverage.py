@@ -29,6 +29,8 @@ class CheckCoverage:
     up_to: Mapping[str, int] = field(default_factory=dict)
     # Why it was not checked, or does not apply.
     verdict: NotChecked | None = None
+    # The batch, if mixing was judged at only one size of it.
+    only_at: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

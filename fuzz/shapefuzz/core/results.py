@@ -124,7 +124,7 @@ class CheckReport:
     up_to: Mapping[str, int] = field(default_factory=dict)
     # Why it was not checked, or does not apply.
     reason: str | None = None
-    # For a proof about a dim that can have only one size: that dim and its size.
+    # For a check that covers only one size of a dim: that dim and its size.
     only_at: Mapping[str, int] = field(default_factory=dict)
 
 

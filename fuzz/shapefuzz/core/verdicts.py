@@ -32,6 +32,7 @@ class SkipReason(Enum):
     UNPLACED_MASK = auto()  # the mask
     NO_ROOM_TO_PAD = auto()
     LIKE_PADDING = auto()
+    ONLY_IN_FRONT = auto()
     # Steps.
     NO_STATE = auto()
     SINGLE_STEP = auto()

@@ -43,6 +43,7 @@ _REASONS = {
     SkipReason.UNPLACED_MASK: "it is not known which positions of which input {0!r} hides",
     SkipReason.NO_ROOM_TO_PAD: "that takes the same input at two lengths, and no such pair could be compared",
     SkipReason.LIKE_PADDING: "the input is all zeros, so it cannot be told from padding",
+    SkipReason.ONLY_IN_FRONT: "padding behind a text changes a result, and padding in front did not, so pad in front",
     SkipReason.NO_STATE: "no cache or state was found",
     SkipReason.ONE_LENGTH: "only one length of input is allowed, so it cannot be cut into pieces",
     SkipReason.SINGLE_STEP: "a single step cannot be cut into pieces",
@@ -81,7 +82,7 @@ def check_reports(coverage: Mapping[str, CheckCoverage]) -> dict[str, CheckRepor
     reports = {}
     for kind, each in coverage.items():
         reason = reason_text(each.verdict) if each.verdict else None
-        reports[kind] = CheckReport(each.status, each.up_to, reason)
+        reports[kind] = CheckReport(each.status, each.up_to, reason, only_at=each.only_at)
     return reports
 
 
@@ -130,8 +131,11 @@ def _standing(check: CheckReport, has_warning: bool) -> _Standing:
         return _Standing("proved", "for every size at which the model runs")
     if check.reason:
         return _Standing("not checked", check.reason)
-    sizes = [sizes_text({label: size}) for label, size in check.up_to.items()]
-    return _Standing("tested", first_of(sizes, _MOST_DIMS_SHOWN))
+    sizes = [sizes_text({label: size}) for label, size in check.up_to.items() if label not in check.only_at]
+    reach = [f"only at {sizes_text(check.only_at)}"] if check.only_at else []
+    if sizes:
+        reach.append(f"up to {first_of(sizes, _MOST_DIMS_SHOWN)}")
+    return _Standing("tested", ", ".join(reach))
 
 
 def _row(standing: _Standing, claims: list[str]) -> CheckRow:
@@ -142,7 +146,7 @@ def _row(standing: _Standing, claims: list[str]) -> CheckRow:
     if label == "proved":
         return CheckRow(label, f"that {listed(claims)}, {detail}")
     if label == "tested":
-        return CheckRow(label, f"up to {detail}: {listed(claims)}" if detail else f"that {listed(claims)}")
+        return CheckRow(label, f"{detail}: {listed(claims)}" if detail else f"that {listed(claims)}")
     checks = "the checks" if len(claims) > 1 else "the check"
     start = checks if label == "failed" else f"from {checks}"
     return CheckRow(label, f"{start} that {listed(claims)}; see above")

@@ -27,7 +27,7 @@ def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) ->
     for kind in KINDS:
         judged = [recipe for recipe, result in full.items() if _is_judged(result, kind)]
         up_to = _largest_sizes(judged)
-        obstacle = _left_out(oracle, kind) or ruled_out.get(kind)
+        obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _holds_on_one_side(full, kind)
         if kind in failed:
             coverage[kind] = CheckCoverage("failed", up_to)
         elif obstacle:
@@ -35,7 +35,7 @@ def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) ->
         elif _is_proved(oracle, full, kind):
             coverage[kind] = CheckCoverage("proved", up_to)
         elif judged or kind in INPUT_INDEPENDENT:
-            coverage[kind] = CheckCoverage("tested", up_to)
+            coverage[kind] = CheckCoverage("tested", up_to, only_at=_single_batch(oracle, judged, kind))
         else:
             coverage[kind] = _unchecked(_commonest_reason(full, kind))
     return coverage
@@ -50,6 +50,21 @@ def _left_out(oracle: Oracle, kind: str) -> NotChecked | None:
     if kind in REFERENCE_KINDS and oracle.checks.criteria.reference is None:
         return DoesNotApply(SkipReason.NO_REFERENCE)
     return None if oracle.settings.wants(kind) else NotChecked(SkipReason.NOT_ASKED)
+
+
+def _holds_on_one_side(results: Results, kind: str) -> NotChecked | None:
+    """Return the verdict that padding is ignored only in front, if any case gave it. The other cases do not undo it."""
+    verdict = NotChecked(SkipReason.ONLY_IN_FRONT)
+    return verdict if any(result.verdicts.get(kind) == verdict for result in results.values()) else None
+
+
+def _single_batch(oracle: Oracle, judged: list[Recipe], kind: str) -> dict[str, int]:
+    """Return the one batch at which mixing was judged, if "up to" would suggest that smaller ones were judged too."""
+    batch = oracle.space.batch
+    if kind != "batch_mixing" or batch is None or batch not in oracle.space.dims:
+        return {}
+    sizes = {recipe.sizes[batch] for recipe in judged}
+    return {batch: max(sizes)} if len(sizes) == 1 and max(sizes) > 2 else {}
 
 
 def _is_judged(result: Result, kind: str) -> bool:

@@ -232,3 +232,19 @@ def test_two_faults_of_one_kind_are_told_apart_by_their_nodes(tmp_path):
     ran = command("run", save(tmp_path / "m.onnx", text), "--max-cases", "10", "--checks", "padding_sensitive")
     assert "changes the result, in ReduceMean 'mean'" in ran.out
     assert "changes the result, in ReduceSum 'sum'" in ran.out
+
+
+def test_a_model_that_needs_its_padding_in_front_is_not_said_to_ignore_padding(tmp_path):
+    """Its positions are counted from the end, so padding behind moves them."""
+    text = """g (int64[1, length] input_ids, int64[1, length] attention_mask) => (float[1, 4] y) {
+        length = Shape <start = 1> (input_ids)  start = Neg(length)
+        places = Slice($(1, 40, 4), start, $[40], $[1])
+        words = Gather($(50, 4), input_ids)  placed = Mul(words, places)
+        weights = Cast <to = 1> (attention_mask)  columns = Unsqueeze(weights, $[2])  kept = Mul(placed, columns)
+        y = ReduceSum <keepdims = 0> (kept, $[1])
+    }"""
+    tried = try_model(tmp_path, text, dims={"length": "1..40"}, max_cases=40)
+    tried.assert_quiet()
+    check = tried.report.checks["padding_sensitive"]
+    assert check.status == "not_checked"
+    assert "pad in front" in check.reason

@@ -1,6 +1,7 @@
 """A report names a dim, a limit or a size that runs only where runs or the whole formula show it."""
 
 from shapefuzz.reports import phrases
+from shapefuzz.reports.checks import check_rows
 from shapefuzz.triage import fitting
 from support.trying import try_model
 
@@ -68,3 +69,11 @@ def test_an_overflow_and_the_later_node_that_overflows_a_little_sooner_are_one_f
     }"""
     failure = try_model(tmp_path, text, dims={"seq": "1..4000"}, **QUICK).failure
     assert (failure.node, failure.when) == ("grow", "seq >= 1776")
+
+
+def test_mixing_that_was_judged_at_one_batch_is_not_said_to_be_tested_up_to_it(tmp_path):
+    text = """g (float[batch, 3] x) => (float[batch, 3] y) {
+        first = Slice(x, $[0], $[1])  rest = Slice(x, $[1], $[99])  y = Concat <axis = 0> (first, rest)
+    }"""
+    rows = check_rows(try_model(tmp_path, text, dims={"batch": "4"}, **QUICK).report)
+    assert "only at batch=4: samples in a batch are independent" in [row.text for row in rows]
