@@ -70,7 +70,8 @@ def accept_for(proof: Proof, limits: Iterable[Limit]) -> Accept | None:
     accept = Accept({}, {})
     for limit in sound:
         if limit.dim in space.dims and (sizes := _sizes_of_one_dim(proof, limit)):
-            accept.dims[str(limit.dim)] = sizes
+            label = str(limit.dim)
+            accept.dims[label] = sizes.intersection(SizeSet.of(proof.least_for_windows(label))) or sizes
         elif multiples := _multiples(space, limit, accept.dims):
             accept.dims.update(multiples)
         else:

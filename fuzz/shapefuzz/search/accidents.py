@@ -1,7 +1,7 @@
 """Sizes at which a graph runs only by accident. Nothing suggests that its numbers are right there.
 
-There are two such accidents. An axis of 1 is stretched to a size that it was meant to have. Or two dims make up for
-each other, so that weights which were made for 14 x 14 features also fit 4 x 49.
+An axis of 1 may be stretched to a size that it was meant to have. A pool may hang over its input. Or two dims make up
+for each other, so that weights which were made for 14 x 14 features also fit 4 x 49.
 """
 
 import contextlib
@@ -16,10 +16,12 @@ from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.ops import has_trait, nodes_with
-from hypothesis_onnx.shapes.conditions import Condition, all_of, equal
+from hypothesis_onnx.semantics.cutoffs import is_plain_pool
+from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variables
+from hypothesis_onnx.shapes.tensors import Tensor
 
 # A dim is followed this far past twice the larger of the two, which reaches the next block of any usual stride.
 _REACH = 256
@@ -27,6 +29,8 @@ _REACH = 256
 _MOST_SIZES = 512
 # A pool that is written with a fixed window mostly halves its input, with a window of 2 or 3.
 _WIDEST_USUAL_WINDOW = 3
+# The windows of all pools together are taken to span less of an input than this.
+_LONGEST_WINDOW = 2**16
 
 
 class Agreement(NamedTuple):
@@ -118,3 +122,22 @@ def is_one_area(condition: Condition, dims: tuple[str, ...], graph: Graph) -> bo
                 return False
     pools = [node for node in nodes_with(graph, "slides window") if not has_trait(node, "convolves")]
     return all(max(attribute(pool, "kernel_shape", [1])) <= _WIDEST_USUAL_WINDOW for pool in pools)
+
+
+def least_for_windows(graph: Graph, analysis: Analysis, space: Space, label: str) -> int:
+    """Return the least size of a dim at which no pool's window is larger than what it slides over.
+
+    ONNX Runtime lets such a window pass, but PyTorch does not. So the source raises there, or takes another way than
+    the one that was traced.
+    """
+    parts = []
+    for pool in filter(is_plain_pool, graph.model.graph.node):
+        for path in analysis.paths:
+            shape = path.tensors.get(pool.input[0], Tensor()).shape or ()
+            for size, span in zip(shape[2:], attribute(pool, "kernel_shape"), strict=False):
+                with contextlib.suppress(TooComplexError):
+                    if variables(space.free(size)) == {label}:
+                        parts.append(at_least(space.free(size), span))
+    sizes = np.arange(_LONGEST_WINDOW)
+    fits = np.broadcast_to(all_of(parts).evaluate({label: sizes}), sizes.shape)
+    return int(np.argmax(fits))  # 0 if there is no pool, or if none of these sizes will do

@@ -24,7 +24,7 @@ from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
 from shapefuzz.core.rules import Limit, joined, limits_of
-from shapefuzz.search.accidents import Agreement, agreements
+from shapefuzz.search.accidents import Agreement, agreements, least_for_windows
 
 
 class Proof:
@@ -128,6 +128,10 @@ class Proof:
     def unstretched(self, labels: Collection[str]) -> Condition:
         """Return the sizes of these dims at which no axis of 1 is stretched to a size that it was meant to have."""
         return all_of(each.condition for each in self._agreements if each.dims.issubset(labels))
+
+    def least_for_windows(self, label: str) -> int:
+        """Return the least size of a dim at which no pool's window is larger than its input."""
+        return least_for_windows(self._graph, self.analysis, self.space, label) if self._graph else 0
 
     @property
     def sound_sizes(self) -> Condition:

@@ -245,7 +245,7 @@ class _Finder:
 
     def baked_windows(self) -> Iterator[_Bound]:
         """Yield each axis along which only the first window of a pool is ever used."""
-        pools = [node for node in self._graph.model.graph.node if _is_pool(node)]
+        pools = [node for node in self._graph.model.graph.node if is_plain_pool(node)]
         single: list[tuple[_Bound, list[int]]] = []
         sliding = []
         for pool in pools:
@@ -283,7 +283,7 @@ class _Finder:
         return has_several != TRUE and not self._can_run(has_several)
 
 
-def _is_pool(node: onnx.NodeProto) -> bool:
+def is_plain_pool(node: onnx.NodeProto) -> bool:
     """Whether this is a pool as tracing writes one for a whole axis: with no padding, and no gaps in its window."""
     if not has_trait(node, "slides window") or has_trait(node, "convolves") or not node.input or not node.output:
         return False

@@ -107,3 +107,14 @@ def test_a_size_of_one_that_is_broadcast_is_not_offered(tmp_path, body, accept):
     text = f"g (float[batch, length, 4] x) => (float[rows, 4] y) {{ {body}  y = ReduceMax <keepdims = 0> (z, $[1]) }}"
     failures = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report.failures
     assert {failure.diagnosis.accept for failure in failures} == {accept}
+
+
+def test_no_size_is_offered_at_which_a_pool_hangs_over_its_input(tmp_path):
+    text = """g (float[1, 1, length] x) => (float[1, 2] y) {
+        first = MaxPool <kernel_shape = [3], strides = [2]> (x)
+        second = MaxPool <kernel_shape = [3], strides = [2]> (first)
+        flat = Flatten(second)  y = MatMul(flat, $(1, 2))
+    }"""
+    report = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report
+    assert eval(report.envelope.formula, {"length": 5})
+    assert {failure.diagnosis.accept for failure in report.failures} == {"--dim length=7..10"}
