@@ -74,7 +74,7 @@ def _only_moves_rows(oracle: Oracle, suspect: Suspect) -> bool:
     cannot follow that, so the runs alone judge it.
     """
     node = oracle.variant.graph.nodes[suspect.node]
-    if suspect.how is How.REGROUPS or node.op_type in ("Concat", "Pad", "Tile"):
+    if suspect.how is How.REGROUPS or has_trait(node, "extends"):
         return True
     return suspect.how is How.PICKS_ROWS and oracle.variant.data_values.isdisjoint(node.input[1:])
 

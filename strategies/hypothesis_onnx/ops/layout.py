@@ -234,7 +234,9 @@ def expand(node: Node, data: Tensor, target: Tensor) -> Tensor:
     return data.following(result.dims, stretched(node, data, result.dims))
 
 
-@rule("Tile", since=6, traits=("pairs", "fills", "resizes"), takes={1: SIZE}, passes=moves(0), size_operand=1)
+@rule(
+    "Tile", since=6, traits=("pairs", "fills", "resizes", "extends"), takes={1: SIZE}, passes=moves(0), size_operand=1
+)
 def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     """Multiply each size by its count of repeats. There must be one count for each axis."""
     counts = node.new_shape(repeats)
@@ -246,7 +248,7 @@ def tile(node: Node, data: Tensor, repeats: Tensor) -> Tensor:
     return data.following(result.dims, data.general if keeps_places else shuffled(node, data))
 
 
-@rule("Concat", since=4, traits=("joins", "places", "takes sizes"), passes=moves())
+@rule("Concat", since=4, traits=("extends", "joins", "places", "takes sizes"), passes=moves())
 def concat(node: Node, *parts: Tensor) -> Tensor:
     axis = node.axis(node.get("axis"), parts[0].rank)
     node.require(all(part.rank == parts[0].rank for part in parts))
@@ -335,7 +337,7 @@ def _sliced_columns(use: Use, width: int) -> list[list[int]] | None:
 
 @rule(
     "Slice",
-    traits=("resizes", "picks positions", "cuts", "takes sizes"),
+    traits=("trims", "resizes", "picks positions", "cuts", "takes sizes"),
     takes={1: SIZE, 2: SIZE, 3: AXES, 4: SIZE},
     passes=picks(_sliced_columns),
     reach_operand=2,
@@ -447,7 +449,11 @@ def split(node: Node, data: Tensor, lengths: Tensor | None = None) -> list[Tenso
 
 
 @rule(
-    "Pad", since=2, traits=("resizes", "places", "takes settings", "adapts"), takes={1: SIZE, 3: AXES}, passes=moves(0)
+    "Pad",
+    since=2,
+    traits=("trims", "extends", "resizes", "places", "takes settings", "adapts"),
+    takes={1: SIZE, 3: AXES},
+    passes=moves(0),
 )
 def pad(
     node: Node, data: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Tensor | None = None

@@ -37,6 +37,8 @@ Trait = Literal[
     "fills",  # makes a tensor of any size from a few values
     "resizes",  # gives an axis a size that its attributes or its other operands ask for
     "cuts",  # gives a run of consecutive positions of its first operand, or several
+    "trims",  # takes positions off the ends of an axis, or adds some, as is done to make two sizes meet
+    "extends",  # makes an axis longer with its operands' own values, and computes nothing
     "picks positions",  # gives some positions of its first operand, which its other operands choose along an axis
     "spans axis",  # is meant to combine the positions of an axis, or to choose among them
     "adapts",  # only makes its operand fit another type, range or border, and leaves every axis where it is

@@ -78,7 +78,7 @@ def test_strings_go_in_where_bfloat16_comes_out(tmp_path, texts):
     [
         "g (bfloat16[n, 2] x) => (float[n, 2] y) { y = Cast <to = 1> (x) }",
         "g (float[n, 2] x) => (bfloat16[n, 2] y) { y = Cast <to = 16> (x) }",
-        "g (string[n] x) => (string[?] y) { y = Concat <axis = 0> (x, x) }",
+        "g (string[n, 1] x) => (string[n, 2] y) { y = Concat <axis = 1> (x, x) }",
     ],
 )
 def test_openvino_agrees_on_bfloat16_and_strings(tmp_path, graph):

@@ -99,7 +99,7 @@ def _both_sides(
     behind_ours, behind_theirs = (graph.ancestors([each.value], by_value=True) for each in (ours, theirs))
     rivals = _size_setters(contrast, theirs, behind_theirs - behind_ours)
     later = _size_setters(contrast, ours, (behind_ours - behind_theirs) & graph.descendants(cured.output))
-    trimming = [node for node in later if node.op_type in ("Pad", "Slice") and node.name != cured.name]
+    trimming = [node for node in later if has_trait(node, "trims") and node.name != cured.name]
     if not (rivals or trimming or theirs in stalled):
         return None
     our_node = trimming[-1] if trimming else cured
