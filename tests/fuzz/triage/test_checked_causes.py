@@ -248,3 +248,14 @@ def test_an_error_that_only_the_fused_node_raises_is_put_down_to_the_optimiser(t
     }"""
     cause = try_model(tmp_path, text, min_dim=1, max_cases=20, reduce_time=0).failure.diagnosis.cause
     assert cause.endswith("fails only once the runtime's optimiser has rewritten the graph")
+
+
+def test_a_reshape_is_not_blamed_for_the_second_window_of_a_traced_pool(tmp_path):
+    text = """g (float[1, 2, n] x) => (float[1, 1, 2] y) {
+        [pool] pooled = AveragePool <kernel_shape = [8], strides = [8]> (x)
+        [innocent] y = Reshape(pooled, $[1, 1, 2])
+    }"""
+    tried = try_model(tmp_path, text, dims={"n": "8..32"}, max_cases=30, reduce_time=0)
+    (failure,) = [each for each in tried.report.failures if each.kind == "error"]
+    assert (failure.node, failure.origin) == ("innocent", "pool")
+    assert "has a window of the fixed size 8" in failure.diagnosis.cause

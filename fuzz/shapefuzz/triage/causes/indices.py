@@ -128,6 +128,19 @@ def unrolled_loop(contrast: Contrast) -> Cause | None:
     return None
 
 
+def baked_window(contrast: Contrast) -> Cause | None:
+    """Name a pool whose window was traced, if the input is past it and the failing node refuses the extra windows."""
+    pools = {node.name: node for node in contrast.upstream("slides window")}
+    for cutoff in contrast.proof.cutoffs:
+        if cutoff.kind != "window" or cutoff.node not in pools or contrast.point.get(cutoff.dim, 0) <= cutoff.longest:
+            continue
+        result = pools[cutoff.node].output[0]
+        shape = contrast.passing_shape(result)
+        if shape and contrast.shape(result) not in (None, shape) and contrast.is_cured_by_shapes({result: shape}):
+            return cause_of_cutoff(cutoff)
+    return None
+
+
 def baked_trip_count(contrast: Contrast) -> Cause | None:
     """Name a Loop around the failing node whose constant trip count is a size of the passing input.
 
