@@ -167,6 +167,9 @@ class _Writer:
         if inside.count == len(inside.spans) > 2:
             return _Predicate(f"one of {_numbers(inside.members())}")
         holes = outside & Intervals.between(*inside.hull)
+        low, high = inside.hull
+        if inside.count == 2 and not holes and low != whole[0] and high != whole[1]:
+            return _Predicate(f"{low} or {high}", "or")
         if not holes or holes.count > len(holes.spans):
             spans = _without_middle([self._span(span, whole) for span in inside.spans])
             if spans[0].startswith(("under", "at most")):  # "under 3 or 5" would read as "under 5"

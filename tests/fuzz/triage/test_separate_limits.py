@@ -151,3 +151,4 @@ def test_a_lower_end_is_a_size_that_runs():
     size, space = variable("n"), Space((), {}, {"n": Dim(SizeSet.of(0))})
     assert limits_text(at_least(size, 4) & at_most(size % 28, 3), space) == "n is at least 28 and n % 28 is at most 3"
     assert limits_text(~equal(size % 4, 3), space) == "n % 4 is not 3"
+    assert limits_text(at_least(size % 4, 1) & at_most(size % 4, 2), space) == "n % 4 is 1 or 2"
