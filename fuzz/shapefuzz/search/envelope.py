@@ -128,12 +128,17 @@ class Envelope:
     # The report on one dim.
 
     def _free_dim(self, label: str) -> DimReport:
-        """Return the sizes of one dim that passed and failed. A size that ever passed is not listed as failed."""
-        passing = self._with_no_other_empty(label, self._passing)
+        """Return the sizes of one dim that passed and failed.
+
+        A size that ever passed is not listed as failed, unless it is a batch whose samples were seen to mix.
+        """
+        mixed = self._mixed_batches(label)
+        passing = [each for each in self._with_no_other_empty(label, self._passing) if each.sizes[label] not in mixed]
         passed = {recipe.sizes[label] for recipe in passing}
         neighbours = {_without(recipe, label) for recipe in passing}
         blamed = [recipe for recipe in self._failing if self._is_blamed(label, recipe, neighbours)]
         failed = {recipe.sizes[label] for recipe in blamed} - passed
+        failed |= mixed
         not_clear = (failed | self._failed_on_plain_values(label)) - passed
         return DimReport(
             passed=self._passed_ranges(label, passing, not_clear),
@@ -143,6 +148,22 @@ class Envelope:
             proved=self._proved_sizes(label),
             declared=self._declared(label),
         )
+
+    def _mixed_batches(self, label: str) -> set[int]:
+        """Return the sizes at which samples mixed with no rule to explain it, if this dim is the batch.
+
+        Other values may hide the mixing, so a case that passed at such a size does not clear it.
+        """
+        rows = self._proof.rows
+        if rows is None or rows.dim != label:
+            return set()
+        sizes = set()
+        for recipe, result in self._log.results.items():
+            has_mixed = any(symptom.kind == "batch_mixing" and not symptom.warning for symptom in result.symptoms)
+            is_ordinary = has_mixed and result.status == "failed" and not self._space.unusual_input(recipe)
+            if is_ordinary and not self._breaks_a_limit(recipe):
+                sizes.add(recipe.sizes[label])
+        return sizes
 
     def _tied_dim(self, label: str, free_dims: dict[str, DimReport]) -> DimReport:
         """Return the report on a dim that follows from others. One that equals a free dim shares its ranges."""

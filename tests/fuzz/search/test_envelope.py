@@ -169,3 +169,13 @@ def test_sizes_at_which_a_warning_shows_are_not_said_to_run(tmp_path):
     tried = try_model(tmp_path, text, min_dim=1, max_cases=400, reduce_time=0)
     assert "50:1" in tried.warning("error").diagnosis.caveat
     assert tried.report.envelope.summary == "sizes are 1 or more, apart from the errors above"
+
+
+def test_the_batch_of_a_mixing_example_is_listed_as_failed_though_other_values_pass(tmp_path):
+    text = """g (float[batch, 3] x) => (float[batch, 3] y) {
+        top = ReduceMax(x)  excess = Sub(top, $2.0)  shift = Relu(excess)  y = Sub(x, shift)
+    }"""
+    tried = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0)
+    size, batch = tried.failure.shapes["x"][0], tried.report.dims["batch"]
+    assert any(low <= size <= high for low, high in batch.failed)
+    assert not any(low <= size <= high for low, high in batch.passed)
