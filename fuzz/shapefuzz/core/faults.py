@@ -82,6 +82,8 @@ class Trigger:
     shortest: Mapping[str, int] = field(default_factory=dict)
     # The rule is that of an input without padding. A longer one may run if it is padded.
     assumes_no_padding: bool = False
+    # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.
+    may_run_if_optimised: bool = False
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None
 

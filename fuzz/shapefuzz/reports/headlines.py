@@ -54,6 +54,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     text = f"{what} {_when(fault, space, describe)}"
     if fault.trigger.assumes_no_padding:
         text += ", not counting padding"
+    if fault.trigger.may_run_if_optimised:
+        text += ", though optimisation lets some of those sizes run"
     if symptom.kind == "error" and fault.cause and fault.cause.why is Why.UNROLLED:  # it is no mere least length
         steps, _, dim = fault.cause.facts
         if fault.trigger.rule and fault.trigger.rule.condition.variables == {dim}:

@@ -159,7 +159,13 @@ def case_size(finding: Finding, report: ModelReport) -> str:
     if finding.case_nodes is None or finding.case_bytes is None:
         return ""
     doubt = "" if finding.minimal else ", perhaps not minimal"
-    return f"{finding.case_nodes:,} of {count(report.nodes, 'node')}, {byte_size(finding.case_bytes)}{doubt}"
+    # The report of an untested model does not know how many nodes that has.
+    nodes = (
+        f"{finding.case_nodes:,} of {count(report.nodes, 'node')}"
+        if report.nodes
+        else count(finding.case_nodes, "node")
+    )
+    return f"{nodes}, {byte_size(finding.case_bytes)}{doubt}"
 
 
 def replay_command(finding: Finding) -> str:

@@ -74,9 +74,21 @@ def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     guard = proof.predict(fault.failing).guard
     if guard and guard.assumes_values and runs_if_padded(inquiry.oracle, fault.failing, rule):
         trigger = dataclasses.replace(trigger, assumes_no_padding=True)
+    if _runs_if_optimised(inquiry, rule):
+        trigger = dataclasses.replace(trigger, may_run_if_optimised=True)
     if fault.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
+
+
+def _runs_if_optimised(inquiry: Inquiry, rule: Rule) -> bool:
+    """Whether some input that breaks the rule has run, and then raised with optimisation off."""
+    space = inquiry.oracle.space
+    for recipe, result in inquiry.results.items():
+        raises_unoptimised = result.ran and any(symptom.STOPS_A_TRACE for symptom in result.symptoms)
+        if raises_unoptimised and not rule.condition.holds(space.point(recipe)):
+            return True
+    return False
 
 
 def _of_cutoffs(inquiry: Inquiry, fault: Fault) -> Trigger:

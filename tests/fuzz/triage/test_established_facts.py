@@ -77,3 +77,16 @@ def test_mixing_that_was_judged_at_one_batch_is_not_said_to_be_tested_up_to_it(t
     }"""
     rows = check_rows(try_model(tmp_path, text, dims={"batch": "4"}, **QUICK).report)
     assert "only at batch=4: samples in a batch are independent" in [row.text for row in rows]
+
+
+def test_a_limit_that_the_optimiser_lifts_at_some_sizes_says_so(tmp_path):
+    """The optimiser puts -1 for the one size of the target that is computed, so a longer input becomes more rows."""
+    text = """g (float[batch, length] x) => (float[batch, 4] y) {
+        own = Shape(x)  turned = Reshape(x, own)
+        shape = Shape(x)  batch = Gather(shape, $0)  first = Unsqueeze(batch, $[0])
+        target = Concat <axis = 0> (first, $[2], $[2])  square = Reshape(turned, target)  y = Flatten(square)
+    }"""
+    report = try_model(tmp_path, text, min_dim=1, **QUICK).report
+    headlines = {finding.kind: finding.diagnosis.headline for finding in report.failures}
+    assert headlines.keys() == {"error", "optimizer_mismatch", "output_shape"}
+    assert headlines["error"].endswith("though optimisation lets some of those sizes run")

@@ -65,6 +65,8 @@ def resized_output(contrast: Contrast) -> Cause | None:
     symptom = _misdeclared(contrast)
     if symptom.axis is None or not isinstance(symptom.dim, str):
         return None
+    if contrast.shape(symptom.output) != symptom.shape:  # as where the input runs only thanks to the optimiser
+        return None
     cure = find_cure(contrast, [Misfit(symptom.output, symptom.shape, {symptom.axis: symptom.expected[0]})])
     if cure is None:
         return None
