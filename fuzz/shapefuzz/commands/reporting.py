@@ -233,6 +233,8 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     triggers = [fault.trigger for fault in faults.values() if fault.warning is None]
     if any(trigger.follows_values for trigger in triggers):
         yield notes.PASSED_ON_SOME_VALUES
+    elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in triggers):
+        yield notes.PASSED_WITHOUT_A_RULE
     limits = [limit for trigger in triggers if trigger.rule for limit in trigger.rule.limits]
     if any(len(limit.demand.variables) > 1 for limit in limits):
         yield notes.PASSED_BESIDE_SOME_SIZES
