@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
 
+from hypothesis_onnx.axes.flow import How
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
@@ -189,6 +190,7 @@ def _by_running(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger:
 def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
     """Return the trigger of a fault in which the values are not known to have a say. None if no rule fits."""
     shows = observe(inquiry, fault, budget) if inquiry.oracle.space.dims else None
+    shows = _with_faint_mixing(inquiry.oracle.proof, fault, shows)
     if shows == TRUE:
         return Trigger(at_any_size=True)
     if shows is None or shows == FALSE:
@@ -199,6 +201,21 @@ def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
     if set(deciding) <= set(space.flags.values()):
         return _of_rule(inquiry, _observed_rule(inquiry, shows, _setting_of(space, fault.failing)), fault)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
+
+
+def _with_faint_mixing(proof: Proof, fault: Fault, shows: Condition | None) -> Condition | None:
+    """Return where a fault shows, with every larger batch added if its node works along the batch at all sizes.
+
+    A Softmax over more samples moves each of them less. That it passes under the tolerance there is no limit.
+    """
+    rows = proof.rows
+    if fault.symptom.kind != "batch_mixing" or rows is None or shows is None or shows.variables != {rows.dim}:
+        return shows
+    several = at_least(variable(rows.dim), 2)
+    for suspect in rows.flow.suspects:
+        if (suspect.node, suspect.how, suspect.when) == (fault.symptom.node, How.WORKS_ALONG, several):
+            return at_least(variable(rows.dim), fault.failing.sizes[rows.dim])  # that input has been shrunk
+    return shows
 
 
 def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -> Trigger | None:

@@ -90,3 +90,11 @@ def test_a_limit_that_the_optimiser_lifts_at_some_sizes_says_so(tmp_path):
     headlines = {finding.kind: finding.diagnosis.headline for finding in report.failures}
     assert headlines.keys() == {"error", "optimizer_mismatch", "output_shape"}
     assert headlines["error"].endswith("though optimisation lets some of those sizes run")
+
+
+def test_mixing_that_fades_as_the_batch_grows_gets_no_upper_limit(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        shares = Softmax <axis = 0> (x)  faint = Mul(shares, $0.003)  y = Add(faint, $1.0)
+    }"""
+    failure = try_model(tmp_path, text, **QUICK).failure
+    assert (failure.when, failure.diagnosis.accept) == ("batch >= 2", "--dim batch=1")
