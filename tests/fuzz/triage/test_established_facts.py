@@ -97,4 +97,5 @@ def test_mixing_that_fades_as_the_batch_grows_gets_no_upper_limit(tmp_path):
         shares = Softmax <axis = 0> (x)  faint = Mul(shares, $0.003)  y = Add(faint, $1.0)
     }"""
     failure = try_model(tmp_path, text, **QUICK).failure
-    assert (failure.when, failure.diagnosis.accept) == ("batch >= 2", "--dim batch=1")
+    assert [size for size in range(1, 200) if not eval(failure.when, {"batch": size})] == [1]
+    assert failure.diagnosis.accept == "--dim batch=1"
