@@ -131,7 +131,10 @@ class Proof:
 
     def least_for_windows(self, label: str) -> int:
         """Return the least size of a dim at which no pool's window is larger than its input."""
-        return least_for_windows(self._graph, self.analysis, self.space, label) if self._graph else 0
+        # A pool that was meant to cover the whole axis is right on a shorter one too, as far as its cutoff says.
+        if self._graph is None or any(cutoff.dim == label for cutoff in self.cutoffs):
+            return 0
+        return least_for_windows(self._graph, self.analysis, self.space, label)
 
     @property
     def sound_sizes(self) -> Condition:
