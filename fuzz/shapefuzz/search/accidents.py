@@ -29,8 +29,8 @@ _REACH = 256
 _MOST_SIZES = 512
 # A pool that is written with a fixed window mostly halves its input, with a window of 2 or 3.
 _WIDEST_USUAL_WINDOW = 3
-# The windows of all pools together are taken to span less of an input than this.
-_LONGEST_WINDOW = 2**16
+# The least size at which every pool's window fits is sought below this one.
+_LARGEST_SIZE_TRIED = 2**16
 
 
 class Agreement(NamedTuple):
@@ -138,6 +138,6 @@ def least_for_windows(graph: Graph, analysis: Analysis, space: Space, label: str
                 with contextlib.suppress(TooComplexError):
                     if variables(space.free(size)) == {label}:
                         parts.append(at_least(space.free(size), span))
-    sizes = np.arange(_LONGEST_WINDOW)
+    sizes = np.arange(_LARGEST_SIZE_TRIED)
     fits = np.broadcast_to(all_of(parts).evaluate({label: sizes}), sizes.shape)
     return int(np.argmax(fits))  # 0 if there is no pool, or if none of these sizes will do

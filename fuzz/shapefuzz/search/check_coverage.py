@@ -27,7 +27,7 @@ def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) ->
     for kind in KINDS:
         judged = [recipe for recipe, result in full.items() if _is_judged(result, kind)]
         up_to = _largest_sizes(judged)
-        obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _holds_on_one_side(full, kind)
+        obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _needs_padding_in_front(full, kind)
         if kind in failed:
             coverage[kind] = CheckCoverage("failed", up_to)
         elif obstacle:
@@ -52,7 +52,7 @@ def _left_out(oracle: Oracle, kind: str) -> NotChecked | None:
     return None if oracle.settings.wants(kind) else NotChecked(SkipReason.NOT_ASKED)
 
 
-def _holds_on_one_side(results: Results, kind: str) -> NotChecked | None:
+def _needs_padding_in_front(results: Results, kind: str) -> NotChecked | None:
     """Return the verdict that padding is ignored only in front, if any case gave it. The other cases do not undo it."""
     verdict = NotChecked(SkipReason.ONLY_IN_FRONT)
     return verdict if any(result.verdicts.get(kind) == verdict for result in results.values()) else None

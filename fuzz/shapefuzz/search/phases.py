@@ -36,7 +36,7 @@ _MOST_OPTIONAL_BYTES = 128 * 2**20
 _UNPROVED_SHARE = 3
 # The costly checks run the model about this many times.
 _COSTLY_RUNS = 6
-# Most planned cases get them only if they take no more than this share of what one case may.
+# A planned case mostly gets the costly checks only if those take no more than this share of what one case may.
 _LIGHT_SHARE = 1 / 4
 # One random case in so many gets the costly checks.
 _COSTLY_EVERY = 4

@@ -67,8 +67,11 @@ class Search:
         return known.with_costly_checks or not known.ran or not (with_costly_checks or also)
 
     def _kinds(self, with_costly_checks: bool, also: Collection[str]) -> frozenset[str]:
+        """The checks to ask of a case: the usual ones, and those of `also` that the user has not turned off."""
         kinds = self.oracle.kinds(with_costly_checks)
-        return kinds | self.oracle.kinds(with_costly_checks=True).intersection(also) if also else kinds
+        if also:
+            kinds |= self.oracle.kinds(with_costly_checks=True).intersection(also)
+        return kinds
 
     def confirm(self, recipe: Recipe) -> Result:
         """Run a recipe with all checks, though not as a case of its own: some worker has counted it already."""
