@@ -14,6 +14,7 @@ from hypothesis_onnx.ops import (  # noqa: F401  (importing them fills the table
     reductions,
     resampling,
     sequences,
+    slicing,
     spectra,
 )
 from hypothesis_onnx.ops.table import (

@@ -4,8 +4,8 @@ from onnx import TensorProto
 
 from hypothesis_onnx.ops.elementwise import broadcast
 from hypothesis_onnx.ops.layers import by_heads, gemm, matrix_product, require_fixed_for
-from hypothesis_onnx.ops.layout import concatenated
 from hypothesis_onnx.ops.ranges import require_within
+from hypothesis_onnx.ops.slicing import concatenated
 from hypothesis_onnx.ops.table import MICROSOFT, describe, rule
 from hypothesis_onnx.ops.thresholds import note_window
 from hypothesis_onnx.ops.values import Clue, Context, Use, attention_mask, index_into, means, sum_of

@@ -10,8 +10,9 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from hypothesis_onnx.ops.layout import shuffled, sliced
+from hypothesis_onnx.ops.layout import shuffled
 from hypothesis_onnx.ops.ranges import require_index, require_within
+from hypothesis_onnx.ops.slicing import sliced
 from hypothesis_onnx.ops.table import MICROSOFT, rule
 from hypothesis_onnx.ops.values import (
     SIZE,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from hypothesis_onnx.ops.layout import concatenated, lengths_of_parts, sliced
 from hypothesis_onnx.ops.ranges import require_index, require_within
+from hypothesis_onnx.ops.slicing import concatenated, lengths_of_parts, sliced
 from hypothesis_onnx.ops.table import rule
 from hypothesis_onnx.ops.values import SIZE, moves
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, all_of, at_least, equal
