@@ -8,9 +8,21 @@ import functools
 import math
 
 from hypothesis_onnx.shapes import sizes
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, any_of, at_least, at_most, equal, one_of
+from hypothesis_onnx.shapes.conditions import (
+    TRUE,
+    Condition,
+    Junction,
+    Within,
+    all_of,
+    any_of,
+    at_least,
+    at_most,
+    equal,
+    one_of,
+)
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.periodic import grows_evenly, size_set
+from hypothesis_onnx.shapes.products import Comparison
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Size, variable
 
@@ -175,6 +187,40 @@ def with_exact_quotients_undone(condition: Condition, facts: Facts) -> Condition
             others = all_of(other for other in condition.conjuncts if other != part)
             condition = part & others.mapped(functools.partial(_undone, *multiple))
     return condition
+
+
+def with_exact_quotients_scaled_away(condition: Condition, facts: Facts) -> Condition:
+    """Where `(b * n) % 24 == 0`, restate `((b * n) // 24) % b == 0` as `n % 24 == 0`.
+
+    A Reshape to [-1, 24] and a second one back to the batch give these. Both sides are multiplied by 24, which takes
+    the quotient away, and what they then have in common is cancelled.
+    """
+    for part in (*condition.conjuncts, *facts.known_about(condition.variables).conjuncts):
+        if multiple := _as_multiple(part):
+            others = all_of(other for other in condition.conjuncts if other != part)
+            restated = _scaled(others, *multiple, facts)
+            if restated != others:
+                return part & restated
+    return condition
+
+
+def _scaled(condition: Condition, numerator: Expr, divisor: int, facts: Facts) -> Condition:
+    """Restate each equality that holds the exact quotient of these two, or that says it is a multiple of a size."""
+    if isinstance(condition, Junction):
+        return condition.join(_scaled(part, numerator, divisor, facts) for part in condition.parts)
+    assert isinstance(condition, Within)
+    size, exact = condition.size, Division("//", numerator, divisor)
+    value = condition.possible.only
+    if exact not in size.atoms or value is None:
+        return condition
+    atom = size.atom
+    if not (isinstance(atom, Division) and atom.sign == "%"):
+        return equal(_undone(numerator, divisor, size * divisor), value * divisor)
+    if value != 0 or not facts.implies(at_least(atom.divisor, 1)):
+        return condition
+    whole = _undone(numerator, divisor, atom.numerator * divisor)
+    count, block = Comparison([whole], [atom.divisor, divisor], facts).reduced
+    return equal(count % block, 0)
 
 
 def _undone(numerator: Expr, divisor: int, size: Size) -> Size:

@@ -17,6 +17,7 @@ from hypothesis_onnx.shapes.printing import count_quotients
 from hypothesis_onnx.shapes.restating import (
     counted_in_strides,
     with_divisors_multiplied_out,
+    with_exact_quotients_scaled_away,
     with_exact_quotients_undone,
     with_settled_quotients,
     without_implied_multiples,
@@ -37,6 +38,7 @@ Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
 RESTATEMENTS: tuple[Restatement, ...] = (
     with_exact_quotients_undone,
+    with_exact_quotients_scaled_away,
     with_pairs_tabulated,
     without_impossible_cases,
     with_divisors_multiplied_out,

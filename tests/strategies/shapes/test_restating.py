@@ -68,6 +68,10 @@ def padded(block):
         ("n <= 67 and n % 4 == 0", "n <= 64 and n % 4 == 0"),
         ("(b * n) % 8 == 0 and n % 16 == 0", "n % 16 == 0"),
         ("(b * n) % 16 == 0 and (16 * (b * n // 16)) % n == 0", "(b * n) % 16 == 0"),
+        ("(b * n) % 24 == 0 and (b * n // 24) % b == 0", "n % 24 == 0"),
+        ("(b * n) % 24 != 0 or (b * n // 24) % (2 * b) != 0", "n % 48 != 0"),
+        ("(b * n) % 24 == 0 and (b == 1 or b * n // 24 == b)", "(b == 1 or n == 24) and (b * n) % 24 == 0"),
+        ("(b * h * w) % 36 == 0 and (b * h * w // 36) % b == 0", "(h * w) % 36 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
         (baked_grid(4, 6, 10), "21 <= h <= 24 and 37 <= w <= 40"),
         (baked_grid(32, 7, 7), "193 <= h <= 224 and 193 <= w <= 224"),
@@ -82,6 +86,10 @@ def test_simplifies_to_what_a_person_would_write(formula, short):
 
 def test_a_stride_may_come_from_the_rest_of_the_envelope():
     assert simplify(condition(WINDOWED_ATTENTION), given=condition("n % 8 == 0")).text() == "b >= 2 and n >= 16"
+
+
+def test_a_quotient_may_be_exact_by_the_rest_of_the_envelope():
+    assert simplify(condition("b * n // 24 == b"), given=condition("(b * n) % 24 == 0")).text() == "n == 24"
 
 
 def test_a_case_that_some_small_size_needs_is_kept():
@@ -129,6 +137,14 @@ def multiples(rng):
     return f"({size}) % {divisor} == 0 and {other}"
 
 
+def exact_quotients(rng):
+    size, divisor = rng.choice(["a * b", "a * b", "(a - 3) * b", "a + b", "(a // 2) * b"]), rng.choice([2, 4, 6])
+    quotient = f"{rng.choice([1, 1, 3])} * (({size}) // {divisor})"
+    other = rng.choice(["b", "b", "2 * b", "b + 1", "a + 1"])
+    claim = rng.choice([f"({quotient}) % ({other}) == 0", f"{quotient} == {other}", f"(a == 3 or {quotient} == b)"])
+    return f"({size}) % {divisor} == 0 and {claim}"
+
+
 def crops(rng):
     """A table is cut to the middle a x b, with ends that are clamped."""
     side = rng.randint(3, 6)
@@ -136,7 +152,7 @@ def crops(rng):
     return f"({a} // 2) * ({b} // {rng.randint(1, 2)}) == (a // 2) * (b // 2) + {rng.randint(0, 1)}"
 
 
-@pytest.mark.parametrize("family", [few_values, divisions, strides, lists, multiples, crops])
+@pytest.mark.parametrize("family", [few_values, divisions, strides, lists, multiples, exact_quotients, crops])
 def test_each_restatement_agrees_with_plain_integers(family):
     rng = random.Random(family.__name__)
     points = list(itertools.product(range(56), range(1, 14)))
