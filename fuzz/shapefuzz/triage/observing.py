@@ -41,6 +41,8 @@ _FEWEST_ANSWERS = 4
 _GROWTH = 8
 _CHEAP_SECONDS = 0.03
 _RESEEDINGS = 2
+# Where chance set a limit, about every second draw refutes it.
+_DRAWS_AT_THE_EDGE = 8
 
 
 def witness_of_values(inquiry: Inquiry, fault: Fault, budget: Budget) -> Recipe | None:
@@ -106,7 +108,7 @@ class _Observer:
                 continue
             for recipe in self._fresh_inputs(guess):
                 self._shows(recipe)
-            if self._fits(guess) and self._is_well_founded(guess):
+            if self._fits(guess) and self._is_well_founded(guess) and self._holds_for_other_draws(guess):
                 return simplify(guess.shows & guess.scope, self._proof.runs, self._proof.least)
         return None
 
@@ -155,6 +157,18 @@ class _Observer:
             return False
         called_clear = [recipe for recipe in self._hidden if (~guess.shows & guess.scope).holds(recipe.sizes)]
         return not any(self._borders_on_the_fault(recipe, guess) for recipe in called_clear)
+
+    def _holds_for_other_draws(self, guess: Guess) -> bool:
+        """Whether other random values are clear of the fault too, at the nearest sizes that a guess calls clear.
+
+        A fault that needs one rare value starts at the first size that happens to hold one. That is no limit.
+        """
+        failing, symptom = self._fault.failing, self._fault.symptom
+        edge = self._proof.nearest(failing, ~guess.shows & guess.scope)
+        if edge is None or self._oracle.workload(edge).seconds > self._most_work:
+            return True
+        draws = (edge.reseeded(failing.seed + step) for step in range(1, _DRAWS_AT_THE_EDGE + 1))
+        return not any(self._inquiry.ask(draw, symptom.kind, self._budget).shows(symptom.identity) for draw in draws)
 
     def _borders_on_the_fault(self, hidden: Recipe, guess: Guess) -> bool:
         """Whether no pass lies between a hidden input and one that shows the fault, along some dim of the guess.

@@ -195,3 +195,13 @@ def test_a_branch_that_a_float_selects_is_named_with_the_sizes(tmp_path):
     said = try_model(tmp_path, text, **ERRORS | {"max_cases": 60}).failure.diagnosis
     assert said.headline == "the model fails when 'heat' is 0, but only when batch is over 1"
     assert said.accept is None
+
+
+@pytest.mark.parametrize("rare", [2.7, 3.3])
+def test_the_first_size_that_happens_to_hold_a_rare_value_is_no_limit(tmp_path, rare):
+    text = f"""g (float[1, length] x) => (float[1, length] y) {{
+        size = Abs(x)  is_rare = Greater(size, ${rare})  place = Where(is_rare, $2, $0)  y = Gather($[1.0, 2.0], place)
+    }}"""
+    failure = try_model(tmp_path, text, min_dim=1, reduce_time=0, checks=frozenset({"error"})).failure
+    assert "length" not in failure.diagnosis.headline
+    assert (failure.when, failure.diagnosis.accept) == (None, None)
