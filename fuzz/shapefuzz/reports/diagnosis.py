@@ -201,7 +201,7 @@ def whole_period_text(sizes: Condition, space: Space) -> str:
 
 
 def withheld_text(withheld: Withheld) -> str:
-    return f"no sizes are offered, since {_WITHHELD[withheld]}"
+    return f"no flags are offered, since {_WITHHELD[withheld]}"
 
 
 def _works(trigger: Trigger) -> str | None:

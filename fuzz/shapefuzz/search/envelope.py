@@ -130,7 +130,8 @@ class Envelope:
     def _free_dim(self, label: str) -> DimReport:
         """Return the sizes of one dim that passed and failed.
 
-        A size that ever passed is not listed as failed, unless it is a batch whose samples were seen to mix.
+        A size that ever passed is not listed as failed, unless it is a batch whose samples were seen to mix. No larger
+        batch is then listed as passed, since more samples only make the mixing harder to see.
         """
         mixed = self._mixed_batches(label)
         passing = [each for each in self._with_no_other_empty(label, self._passing) if each.sizes[label] not in mixed]
@@ -140,6 +141,8 @@ class Envelope:
         failed = {recipe.sizes[label] for recipe in blamed} - passed
         failed |= mixed
         not_clear = (failed | self._failed_on_plain_values(label)) - passed
+        if mixed:
+            passing = [recipe for recipe in passing if recipe.sizes[label] < min(mixed)]
         return DimReport(
             passed=self._passed_ranges(label, passing, not_clear),
             failed=self._failed_ranges(label, failed, passed),

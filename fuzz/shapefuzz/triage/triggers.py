@@ -64,7 +64,11 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
         with contextlib.suppress(OutOfTime, Interrupted):
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
-    return _by_running(inquiry, fault, budget)
+    trigger = _by_running(inquiry, fault, budget)
+    if rows and trigger.rule is None and _works_along_every_batch(proof, fault):
+        # No rule says where the mixing is large enough to be seen, but a single sample has no other to mix with.
+        return dataclasses.replace(trigger, accept=_accept(inquiry, [Limit(at_most(variable(rows.dim), 1))]))
+    return trigger
 
 
 def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
@@ -209,13 +213,18 @@ def _with_faint_mixing(proof: Proof, fault: Fault, shows: Condition | None) -> C
     A Softmax over more samples moves each of them less. That it passes under the tolerance there is no limit.
     """
     rows = proof.rows
-    if fault.symptom.kind != "batch_mixing" or rows is None or shows is None or shows.variables != {rows.dim}:
-        return shows
-    several = at_least(variable(rows.dim), 2)
-    for suspect in rows.flow.suspects:
-        if (suspect.node, suspect.how, suspect.when) == (fault.symptom.node, How.WORKS_ALONG, several):
-            return at_least(variable(rows.dim), fault.failing.sizes[rows.dim])  # that input has been shrunk
+    if rows and shows is not None and shows.variables == {rows.dim} and _works_along_every_batch(proof, fault):
+        return at_least(variable(rows.dim), fault.failing.sizes[rows.dim])  # that input has been shrunk
     return shows
+
+
+def _works_along_every_batch(proof: Proof, fault: Fault) -> bool:
+    """Whether samples mix at a node that works along the batch whenever there are several."""
+    rows = proof.rows
+    if fault.symptom.kind != "batch_mixing" or rows is None:
+        return False
+    expected = (fault.symptom.node, How.WORKS_ALONG, at_least(variable(rows.dim), 2))
+    return any((suspect.node, suspect.how, suspect.when) == expected for suspect in rows.flow.suspects)
 
 
 def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -> Trigger | None:

@@ -17,6 +17,17 @@ def test_no_batch_is_offered_at_which_mixing_could_not_be_judged(tmp_path):
     assert "the results could not be checked" in said.caveat
 
 
+def test_a_batch_of_one_is_offered_where_only_some_values_show_the_mixing(tmp_path):
+    text = """g (float[batch, 1] x) => (float[batch, 1] y) {
+        size = Abs(x)  peak = ReduceMax <keepdims = 0> (size)  floor = Max(peak, $(2.0))  y = Div(x, floor)
+    }"""
+    tried = try_model(tmp_path, text, reduce_time=0, min_dim=1)
+    assert (tried.failure.kind, tried.failure.when) == ("batch_mixing", None)
+    assert tried.failure.diagnosis.accept == "--dim batch=1"
+    batch = tried.report.dims["batch"]
+    assert batch.passed[-1][1] < batch.failed[0][0]
+
+
 def test_no_size_is_offered_at_which_the_failing_check_could_not_judge(tmp_path):
     """Past a length of 8 the results differ from the reference's, and at 3 the reference gives none."""
     reference = tmp_path / "source.py"
