@@ -225,12 +225,15 @@ def _joined_by_subject(clauses: Sequence[_Clause], word: str) -> list[_Clause]:
 
 
 def _sentence(clauses: Sequence[_Clause], nested: Sequence[str], word: str) -> str:
-    """Join clauses, and say a predicate once, as in "height and width are each even"."""
-    by_predicate: dict[_Predicate, list[str]] = {}
+    """Join clauses, and say a predicate once, as in "height and width are each even".
+
+    Only subjects with as many words share one, since "time or batch * time is 24" is easy to misread.
+    """
+    alike: dict[tuple[_Predicate, int], list[str]] = {}
     for clause in clauses:
-        by_predicate.setdefault(clause.predicate, []).append(clause.subject)
+        alike.setdefault((clause.predicate, len(clause.subject.split())), []).append(clause.subject)
     parts = []
-    for predicate, subjects in by_predicate.items():
+    for (predicate, _words), subjects in alike.items():
         verb = "are each" if word == "and" and len(subjects) > 1 else "is"
         parts.append(f"{listed(subjects, word)} {verb} {predicate.text}")
     is_simple_pair = len(clauses) == 2 and not nested and not any(clause.predicate.joined_by for clause in clauses)

@@ -24,7 +24,7 @@ from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.periodic import grows_evenly, size_set
 from hypothesis_onnx.shapes.products import Comparison
 from hypothesis_onnx.shapes.shortening import shorten
-from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Size, variable
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Extreme, Size, variable
 
 # A variable with at most this many values is tried at each. It is enough for the sides below one window or patch.
 MOST_VALUES_TRIED = 32
@@ -48,6 +48,20 @@ def without_impossible_cases(condition: Condition, facts: Facts) -> Condition:
                     kept = other_cases
         parts[index] = any_of(kept)
     return all_of(parts)
+
+
+def without_implied_products(condition: Condition, facts: Facts) -> Condition:
+    """Drop each part that products elsewhere imply, where trying the few values of one variable shows that.
+
+    Beside `n == 16 or b * n == 16`, the part `b >= 2 or n >= 16` could be false only where b is 1, and there it is not.
+    """
+    kept = list(condition.conjuncts)
+    for part in condition.conjuncts:
+        others = all_of(other for other in kept if other != part)
+        is_tied = len(part.variables) > 1 and _has_product(others)
+        if is_tied and _is_refuted_value_by_value(others & ~part, part.variables, facts):
+            kept.remove(part)
+    return all_of(kept)
 
 
 def _has_product(condition: Condition) -> bool:
@@ -223,6 +237,26 @@ def _scaled(condition: Condition, numerator: Expr, divisor: int, facts: Facts) -
     return equal(count % block, 0)
 
 
+def with_ranges_kept_to_multiples(condition: Condition, facts: Facts) -> Condition:
+    """Beside `(b * n) % 16 == 0`, restate `16 <= b * n <= 31` as `b * n == 16`, also inside an `or`."""
+    for part in condition.conjuncts:
+        multiple = _as_multiple(part)
+        if multiple and part in condition.conjuncts:  # an earlier round may have restated it
+            others = all_of(other for other in condition.conjuncts if other != part)
+            condition = part & _kept_to_multiples(others, *multiple)
+    return condition
+
+
+def _kept_to_multiples(condition: Condition, size: Expr, divisor: int) -> Condition:
+    """Restate each short range of this size as the multiples of the divisor that are in it."""
+    if isinstance(condition, Junction):
+        return condition.join(_kept_to_multiples(part, size, divisor) for part in condition.parts)
+    assert isinstance(condition, Within)
+    if condition.size != size or condition.possible.count > 2 * divisor:
+        return condition
+    return one_of(size, [value for value in condition.possible.members() if value % divisor == 0])
+
+
 def _undone(numerator: Expr, divisor: int, size: Size) -> Size:
     """Replace divisor * (numerator // divisor) by the numerator, at any depth."""
     inner_first = sizes.map_atoms(size, lambda atom: atom.mapped(functools.partial(_undone, numerator, divisor)))
@@ -245,6 +279,44 @@ def _as_multiple(part: Condition) -> tuple[Expr, int] | None:
             if division and part == equal(division[0] % division[1], 0):
                 return division
     return None
+
+
+def with_floors_joined(condition: Condition, facts: Facts) -> Condition:
+    """Restate `max(max(h // 2, 1) // 2, 1)` as `max(h // 4, 1)`. Each pool of a network adds one such level."""
+    return condition.mapped(_floors_joined)
+
+
+def _floors_joined(size: Size) -> Size:
+    inner_first = sizes.map_atoms(size, lambda atom: atom.mapped(_floors_joined))
+    return sizes.map_atoms(inner_first, _floor_joined)
+
+
+def _floor_joined(outer: Atom) -> Size:
+    """For max(f(max(x, c)), k), where f only adds and divides by numbers, return max(f(x), max(f(c), k))."""
+    if not _is_floor(outer):
+        return outer.size
+    operand, floor = outer.operands
+    for atom in sizes.atoms(operand):
+        if _is_floor(atom):
+            above, at_floor = (sizes.replace(operand, {atom: part}) for part in atom.operands)
+            if isinstance(at_floor, int) and _only_rises_with(operand, atom):
+                return sizes.maximum(above, sizes.maximum(at_floor, floor))
+    return outer.size
+
+
+def _is_floor(atom: Atom) -> bool:
+    """Whether it is the larger of a size and a number."""
+    return isinstance(atom, Extreme) and atom.function == "max" and isinstance(atom.operands[1], int)
+
+
+def _only_rises_with(size: Size, atom: Atom) -> bool:
+    """Whether a size is made from this atom by adding numbers, and by multiplying or dividing by positive ones."""
+    for monomial, factor in sizes.terms_of(size):
+        division = sizes.constant_division(monomial)
+        rises = monomial == (atom,) or (division is not None and _only_rises_with(division[0], atom))
+        if monomial and not (factor > 0 and rises):
+            return False
+    return True
 
 
 def counted_in_strides(condition: Condition, facts: Facts) -> Condition:

@@ -19,8 +19,11 @@ from hypothesis_onnx.shapes.restating import (
     with_divisors_multiplied_out,
     with_exact_quotients_scaled_away,
     with_exact_quotients_undone,
+    with_floors_joined,
+    with_ranges_kept_to_multiples,
     with_settled_quotients,
     without_implied_multiples,
+    without_implied_products,
     without_impossible_cases,
 )
 from hypothesis_onnx.shapes.shortening import shorten
@@ -37,10 +40,13 @@ MOST_RUNS = 256
 Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
 RESTATEMENTS: tuple[Restatement, ...] = (
+    with_floors_joined,
     with_exact_quotients_undone,
     with_exact_quotients_scaled_away,
+    with_ranges_kept_to_multiples,
     with_pairs_tabulated,
     without_impossible_cases,
+    without_implied_products,
     with_divisors_multiplied_out,
     with_settled_quotients,
     without_implied_multiples,

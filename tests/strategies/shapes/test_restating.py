@@ -72,6 +72,8 @@ def padded(block):
         ("(b * n) % 24 != 0 or (b * n // 24) % (2 * b) != 0", "n % 48 != 0"),
         ("(b * n) % 24 == 0 and (b == 1 or b * n // 24 == b)", "(b == 1 or n == 24) and (b * n) % 24 == 0"),
         ("(b * h * w) % 36 == 0 and (b * h * w // 36) % b == 0", "(h * w) % 36 == 0"),
+        ("(b * n) % 16 == 0 and (b >= 2 or 16 <= n <= 31) and (b * n <= 31 or n == 16)", "n == 16 or b * n == 16"),
+        ("max(max(h // 2, 1) // 2, 1) * max(max(w // 2, 1) // 2, 1) == 36", "max(h // 4, 1) * max(w // 4, 1) == 36"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
         (baked_grid(4, 6, 10), "21 <= h <= 24 and 37 <= w <= 40"),
         (baked_grid(32, 7, 7), "193 <= h <= 224 and 193 <= w <= 224"),
@@ -145,6 +147,19 @@ def exact_quotients(rng):
     return f"({size}) % {divisor} == 0 and {claim}"
 
 
+def short_ranges(rng):
+    divisor, low = rng.choice([4, 6, 8]), rng.randint(1, 20)
+    span = f"{low} <= a * b <= {low + rng.randint(1, 7)}"
+    return f"(a * b) % {divisor} == 0 and ({span} or a == {divisor}) and (b >= 2 or a >= {rng.randint(1, 12)})"
+
+
+def pools(rng):
+    side = "a"
+    for _ in range(rng.randint(2, 3)):
+        side = f"max({rng.choice(['', '', '2 * ', '9 - '])}(({side} + {rng.randint(-2, 2)}) // 2), {rng.randint(0, 3)})"
+    return f"{side} * b {rng.choice(['==', '>='])} {rng.randint(2, 12)}"
+
+
 def crops(rng):
     """A table is cut to the middle a x b, with ends that are clamped."""
     side = rng.randint(3, 6)
@@ -152,7 +167,10 @@ def crops(rng):
     return f"({a} // 2) * ({b} // {rng.randint(1, 2)}) == (a // 2) * (b // 2) + {rng.randint(0, 1)}"
 
 
-@pytest.mark.parametrize("family", [few_values, divisions, strides, lists, multiples, exact_quotients, crops])
+FAMILIES = [few_values, divisions, strides, lists, multiples, exact_quotients, short_ranges, pools, crops]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_each_restatement_agrees_with_plain_integers(family):
     rng = random.Random(family.__name__)
     points = list(itertools.product(range(56), range(1, 14)))
