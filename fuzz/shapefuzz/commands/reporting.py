@@ -192,7 +192,7 @@ def _with_safe_steps(dims: dict[str, DimReport], proof: Proof) -> dict[str, DimR
     """Fill in `multiple_of` for the dims of a tangled limit that all multiples of some step, such as 32, satisfy."""
     for limit in proof.limits:
         safe = safe_step(limit.condition, proof.space)
-        if safe is None:
+        if safe is None or safe.step == 1:
             continue
         for label in safe.labels:
             period = math.lcm(safe.step, dims[label].multiple_of or 1)
@@ -231,7 +231,7 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     if not search.log.passed or not search.oracle.space.dims:
         return
     triggers = [fault.trigger for fault in faults.values() if fault.warning is None]
-    if any(trigger.follows_values for trigger in triggers):
+    if any(trigger.follows_values or trigger.escapes for trigger in triggers):
         yield notes.PASSED_ON_SOME_VALUES
     elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in triggers):
         yield notes.PASSED_WITHOUT_A_RULE

@@ -84,6 +84,8 @@ class Trigger:
     assumes_no_padding: bool = False
     # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.
     may_run_if_optimised: bool = False
+    # Ordinary inputs that keep to the rule and show it all the same, since they hold other values.
+    escapes: tuple[Recipe, ...] = ()
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
@@ -19,6 +21,8 @@ _HEAVIEST_READABLE = 36
 _LONGEST_COMPARISON = 120
 # The usual sides of windows and strides.
 _STEPS = (2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64)
+# No common network needs a longer side than this before every size works.
+_LARGEST_START = 512
 
 
 @dataclass(frozen=True)
@@ -119,34 +123,44 @@ def parts_of(limits: Iterable[Limit]) -> list[Limit]:
 
 
 class SafeStep(NamedTuple):
-    """A demand is met wherever each of these dims is a multiple of the step."""
+    """A demand is met wherever each of these dims is a multiple of the step, and is at least `start`."""
 
     labels: list[str]
     step: int
+    start: int
 
     @property
     def condition(self) -> Condition:
+        if self.step == 1:
+            return all_of(at_least(variable(label), self.start) for label in self.labels)
         return all_of(equal(variable(label) % self.step, 0) for label in self.labels)
 
 
 def safe_step(demand: Condition, space: Space) -> SafeStep | None:
-    """Return the least step whose multiples are all proved to meet a demand that is too tangled to read, or None.
+    """Return simple sizes that are all proved to meet a demand that is too tangled to read, or None.
 
-    A U-Net's demand on its sides may fill a page, while "multiples of 32 work" is all that a user needs.
+    A U-Net's demand on its sides may fill a page, while "multiples of 32 work" is all that a user needs. If every size
+    from some size on works, the step is 1, since multiples would then send the user the wrong way.
     """
     labels = [label for label in space.dims if label in demand.variables and label != space.batch]
     if not labels or not is_tangled(demand):
         return None
     least = space.least | dict.fromkeys(labels, 1) | dict.fromkeys(space.flags, 0)
+    if not demand.variables <= least.keys():
+        return None
+    # Plain numbers rule out most of the candidates, and far sooner than an attempt at a proof.
+    equal_sides = np.arange(1, 2 * _LARGEST_START)
+    meets = np.broadcast_to(demand.evaluate(least | dict.fromkeys(labels, equal_sides)), equal_sides.shape)
+    start = int(equal_sides[~meets].max(initial=0)) + 1
+    if 1 < start <= _LARGEST_START and is_impossible(~demand, TRUE, least | dict.fromkeys(labels, start)):
+        return SafeStep(labels, 1, start)
     for step in _STEPS:
-        # The first multiple rules out most steps, and far sooner than an attempt at a proof.
-        first = least | dict.fromkeys(labels, step)
-        if demand.variables <= first.keys() and not demand.holds(first):
+        if not meets[step - 1]:
             continue
         with contextlib.suppress(TooComplexError):
             on_multiples = demand.substitute({label: step * variable(label) for label in labels})
             if is_impossible(~on_multiples, TRUE, least):
-                return SafeStep(labels, step)
+                return SafeStep(labels, step, step)
     return None
 
 

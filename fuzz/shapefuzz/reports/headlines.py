@@ -75,12 +75,12 @@ def says_why_it_is_a_warning(fault: Fault, space: Space) -> bool:
 def _sizes_go_without_saying(fault: Fault) -> bool:
     """Whether a headline should name no sizes, since they would tell of the check and not of the fault.
 
-    Mixing takes two samples, and a check that makes its own inputs is not put to the smallest ones.
+    Mixing takes two samples, and padding two positions. A check that makes its own inputs is not put to the smallest.
     """
     rule = fault.trigger.rule
-    if fault.symptom.kind == "batch_mixing":
-        if rule is None:
-            return True
+    if fault.symptom.kind == "batch_mixing" and rule is None:
+        return True
+    if fault.symptom.kind in ("batch_mixing", "padding_sensitive") and rule:
         clear = size_set(rule.condition)
         return clear is not None and clear.only == 1
     if fault.symptom.kind not in _MAKE_THEIR_INPUTS or rule or fault.comes_and_goes:

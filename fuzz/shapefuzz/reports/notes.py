@@ -7,7 +7,9 @@ from hypothesis_onnx.ops import CHECKED_RELEASE
 from shapefuzz.core.text import count, first_of, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 
-PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also show at sizes where none was seen."
+PASSED_ON_SOME_VALUES = (
+    "A failure above depends on the values. The table leaves it out, so it can show at any size there."
+)
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
 PASSED_BESIDE_SOME_SIZES = (
     "A failure above depends on several dims together. The table shows each dim alone, so not every combination works."

@@ -83,7 +83,7 @@ def _when_broken(demand: Condition, space: Space) -> str:
 def _at_some_sizes(demand: Condition, space: Space) -> str:
     """Say roughly where a demand is not met, for one that is too long to put into words."""
     if safe := safe_step(demand, space):
-        irregular = "odd" if safe.step == 2 else f"not a multiple of {safe.step}"
+        irregular = {1: f"under {safe.start}", 2: "odd"}.get(safe.step, f"not a multiple of {safe.step}")
         return f"at some sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
     return f"at some sizes of {_dims_text(demand, space)}"
 

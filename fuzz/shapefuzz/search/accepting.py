@@ -125,7 +125,7 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
     multiples = {}
     for label in safe.labels:
         allowed = ranges.get(label, space.dims[label].sizes)
-        shared = allowed.intersection(SizeSet.of(safe.step, step=safe.step))
+        shared = allowed.intersection(SizeSet.of(safe.start, step=safe.step))
         if shared is None:
             return {}
         multiples[label] = shared
@@ -141,7 +141,7 @@ def accept_for_periods(proof: Proof) -> Accept:
 def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     """Return the one set of flags that all failures offer: no failure is left under it, and no numbers are in doubt.
 
-    None if there is no such set, or if a failure that offers no sizes shows under it.
+    None if there is no such set, or if a failure is known to show under it.
     """
     offers = [fault.trigger.accept for fault in failures if fault.trigger.accept]
     if not offers or any(fault.trigger.traded_dims for fault in failures):
@@ -153,6 +153,7 @@ def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
         offers.append(accept_for_periods(proof))
     joint = _joined_offers(offers, proof.space)
     unavoidable = [fault.failing for fault in failures if not fault.trigger.accept]
+    unavoidable += [recipe for fault in failures for recipe in fault.trigger.escapes]
     if joint and any(joint.admits(proof.space.point(recipe)) for recipe in unavoidable):
         return None
     return joint

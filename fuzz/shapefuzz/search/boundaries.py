@@ -38,7 +38,7 @@ def essentials(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
     for base, label, size in itertools.product(bases, _leading(space), ESSENTIAL_SIZES):
         recipes += _moved(proof, base, {label: size})
     for base in bases:
-        recipes += _refilled(space, base, each_alone=False)
+        recipes += refilled(space, base, each_alone=False)
     return _admitted(space, recipes)
 
 
@@ -55,7 +55,7 @@ def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
             recipes.append(space.resized(bases[0], _into_declared(space, dict(zip(pair, cell, strict=True)))))
     for base in bases:
         for start in (base, batched(proof, base)):
-            recipes += _refilled(space, start, each_alone=True)
+            recipes += refilled(space, start, each_alone=True)
     return _admitted(space, recipes)
 
 
@@ -143,7 +143,7 @@ def _moves_of_sides(space: Space) -> Iterator[Move]:
         yield dict.fromkeys(space.sides, 1) | {side: size}
 
 
-def _refilled(space: Space, base: Recipe, each_alone: bool) -> Iterator[Recipe]:
+def refilled(space: Space, base: Recipe, each_alone: bool) -> Iterator[Recipe]:
     """Yield the base with each value pattern. Inputs that have the same patterns take them together.
 
     With `each_alone`, the first few of those inputs also take them one at a time, and branches are switched too.

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from hypothesis_onnx.analysis import Analysis, Guard, Path, Prediction
+from hypothesis_onnx.axes.flow import How
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.graph_ties import paths_by_setting
 from hypothesis_onnx.inputs.recipe import PerRecipe, Recipe
@@ -77,6 +78,13 @@ class Proof:
     def rows(self) -> BatchFlow | None:
         """What the graph does with the batch, if the model has one."""
         return follow_batch(self._graph, self.space, self.analysis) if self._graph else None
+
+    def works_along_every_batch(self, node: str | None) -> bool:
+        """Whether a node sums, normalises or slides along the batch whenever there are several samples."""
+        if self.rows is None:
+            return False
+        expected = (node, How.WORKS_ALONG, at_least(variable(self.rows.dim), 2))
+        return any((suspect.node, suspect.how, suspect.when) == expected for suspect in self.rows.flow.suspects)
 
     @property
     def whole_rows(self) -> Condition:

@@ -24,6 +24,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
     formula = all_of(part for part in whole.conjuncts if part.variables <= space.plain_names.keys())
     conditions = [trigger.when for trigger in errors if trigger.when is not None]
     has_no_condition = any(trigger.when is None and not trigger.needs_empty_input for trigger in errors)
+    has_escapes = any(trigger.escapes for trigger in errors)
     spot = next(iter(proof.analysis.blind_spots), None)
     return RunsWhen(
         formula=formula,
@@ -32,7 +33,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
         is_proved=proof.stands,
         is_of_target=proof.is_of_target,
         confirmed=proof.confirmed,
-        has_other_errors=bool(space.dims) and not proof.stands and has_no_condition,
+        has_other_errors=bool(space.dims) and not proof.stands and (has_no_condition or has_escapes),
         assumes_no_padding=any(trigger.assumes_no_padding for trigger in errors),
         blind_spot=spot,
         is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),

@@ -77,6 +77,8 @@ def _is_echo(later: Fault, earlier: Fault, oracle: Oracle, results: Results) -> 
     node, first = graph.nodes[behind.node], graph.nodes[ahead.node]
     if node.op_type != first.op_type or graph.ancestors(node.input).isdisjoint(first.output):
         return False
+    if all(map(oracle.proof.works_along_every_batch, (behind.node, ahead.node))):
+        return True
     return any(recipe.sizes == later.failing.sizes for recipe in showing(results, ahead.identity))
 
 

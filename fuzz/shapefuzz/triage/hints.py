@@ -35,7 +35,7 @@ def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
     if symptom.kind == "error":
         # Where the sides must be multiples of some number, the node may have a further limit among those multiples.
         steps = [safe_step(limit.demand, oracle.space) for limit in proof.limits]
-        if safe := next(filter(None, steps), None):
+        if safe := next((safe for safe in steps if safe and safe.step > 1), None):
             with contextlib.suppress(TooComplexError):
                 yield from _on_multiples(oracle, symptom.node, safe)
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
 
-from hypothesis_onnx.axes.flow import How
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
@@ -28,7 +27,7 @@ from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.padded_limits import runs_if_padded
-from shapefuzz.triage.value_limits import find_id_limit, find_rough_limit
+from shapefuzz.triage.value_limits import find_escapes, find_id_limit, find_rough_limit, find_sparing_step
 
 _MOST_EXAMPLES = 3
 # People mostly feed sizes that are multiples of this.
@@ -65,16 +64,31 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
     trigger = _by_running(inquiry, fault, budget)
-    if rows and trigger.rule is None and _works_along_every_batch(proof, fault):
-        # No rule says where the mixing is large enough to be seen, but a single sample has no other to mix with.
-        return dataclasses.replace(trigger, accept=_accept(inquiry, [Limit(at_most(variable(rows.dim), 1))]))
+    if rows and fault.symptom.kind == "batch_mixing" and proof.works_along_every_batch(fault.symptom.node):
+        return _of_any_batch(inquiry, trigger, rows.dim)
     return trigger
+
+
+def _of_any_batch(inquiry: Inquiry, observed: Trigger, batch: str) -> Trigger:
+    """Return the trigger of mixing at a node that works along every batch of several samples.
+
+    Runs show only where the mixing is large enough to be seen, or is not hidden by an earlier node's. That is no limit.
+    So the one rule that is kept is a batch of 1, which is offered in any case.
+    """
+    single = Limit(at_most(variable(batch), 1))
+    if observed.when is not None and observed.when.variables == {batch}:
+        spares_no_batch = is_impossible(~observed.when & ~single.demand, inquiry.oracle.proof.runs)
+        if spares_no_batch:
+            return observed
+    return Trigger(follows_values=observed.follows_values, accept=_accept(inquiry, [single]))
 
 
 def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
     rule = _read_rule(proof, _in_reading_order(group.limits, proof))
+    if fault.warning:
+        rule = _rule_of_a_warning(proof, group, fault, rule)
     trigger = _of_rule(inquiry, rule, fault)
     guard = proof.predict(fault.failing).guard
     if guard and guard.assumes_values and runs_if_padded(inquiry.oracle, fault.failing, rule):
@@ -84,6 +98,23 @@ def _as_predicted(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     if fault.symptom.kind == "crash":
         return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
     return trigger
+
+
+def _rule_of_a_warning(proof: Proof, group: Group, fault: Fault, rule: Rule) -> Rule:
+    """Return what a warning's own nodes demand, where that is less than the limit which its input breaks.
+
+    A Conv may refuse only a tiny picture, though a later node fixes the area. The rest of that limit is no warning.
+    """
+    nodes = {candidate.symptom.node for candidate in group.candidates}
+    guards = [guard for guard in proof.analysis.guards if guard.node in nodes]
+    with contextlib.suppress(TooComplexError):
+        demand = proof.space.free_condition(all_of(~guard.path | guard.condition for guard in guards))
+        if not demand.variables <= proof.least.keys() or demand.holds(proof.space.point(fault.failing)):
+            return rule
+        is_less = is_impossible(~demand, rule.condition, proof.least)
+        if is_less and proof.space.nearest(fault.failing, demand & ~rule.condition, proof.space.least):
+            return Rule(tuple(limits_of(simplify(demand, TRUE, proof.least))), rule.basis)
+    return rule
 
 
 def _runs_if_optimised(inquiry: Inquiry, rule: Rule) -> bool:
@@ -201,7 +232,9 @@ def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
         return _of_rough_limit(inquiry, fault, budget)
     space, deciding = inquiry.oracle.space, _deciding_inputs(inquiry, fault, budget)
     if not deciding:
-        return _of_rule(inquiry, _observed_rule(inquiry, shows), fault)
+        rule = _observed_rule(inquiry, shows)
+        escapes = find_escapes(inquiry, fault, rule, budget)
+        return dataclasses.replace(_of_rule(inquiry, rule, fault), escapes=escapes)
     if set(deciding) <= set(space.flags.values()):
         return _of_rule(inquiry, _observed_rule(inquiry, shows, _setting_of(space, fault.failing)), fault)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
@@ -212,19 +245,12 @@ def _with_faint_mixing(proof: Proof, fault: Fault, shows: Condition | None) -> C
 
     A Softmax over more samples moves each of them less. That it passes under the tolerance there is no limit.
     """
-    rows = proof.rows
-    if rows and shows is not None and shows.variables == {rows.dim} and _works_along_every_batch(proof, fault):
+    rows, symptom = proof.rows, fault.symptom
+    if rows is None or shows is None or shows.variables != {rows.dim}:
+        return shows
+    if symptom.kind == "batch_mixing" and proof.works_along_every_batch(symptom.node):
         return at_least(variable(rows.dim), fault.failing.sizes[rows.dim])  # that input has been shrunk
     return shows
-
-
-def _works_along_every_batch(proof: Proof, fault: Fault) -> bool:
-    """Whether samples mix at a node that works along the batch whenever there are several."""
-    rows = proof.rows
-    if fault.symptom.kind != "batch_mixing" or rows is None:
-        return False
-    expected = (fault.symptom.node, How.WORKS_ALONG, at_least(variable(rows.dim), 2))
-    return any((suspect.node, suspect.how, suspect.when) == expected for suspect in rows.flow.suspects)
 
 
 def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -> Trigger | None:
@@ -242,7 +268,11 @@ def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -
         return Trigger(follows_values=True, at_any_size=True)
     # Only a plain rule that covers the finding's own input is more than chance.
     if shows is None or len(shows.variables) != 1 or not shows.holds(fault.failing.sizes):
-        return None
+        spared = find_sparing_step(inquiry, fault, budget)
+        if spared is None:
+            return None
+        rule = Rule(tuple(limits_of(spared)), Basis.OBSERVED)
+        return Trigger(rule, follows_values=True, accept=_accept(inquiry, rule.limits))
     deciding = _deciding_inputs(inquiry, witness, budget)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
 

@@ -5,9 +5,14 @@ from collections.abc import Callable
 
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.model.signature import Axis
+from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, equal
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, IdLimit, RoughLimit
+from shapefuzz.core.rules import Rule
 from shapefuzz.core.warning_reasons import Because
+from shapefuzz.search.boundaries import refilled
+from shapefuzz.search.runlog import showing
 from shapefuzz.triage.inquiry import Inquiry
 
 _SEEDS = 5
@@ -19,6 +24,9 @@ _SMALLEST_ROUGH_LIMIT = 8
 _MOST_IDS_PER_ITEM = 4096
 # A limit on the ids is confirmed at these numbers of items.
 _ITEM_COUNTS = (2, 3)
+# The steps by which pools and strides mostly shrink a side, and how many failing sizes must speak for one.
+_STEPS = (2, 4, 8, 16, 32)
+_SIZES_FOR_A_STEP = 8
 
 
 def find_rough_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> RoughLimit | None:
@@ -59,6 +67,55 @@ def _last_clear_size(inquiry: Inquiry, fault: Fault, recipe: Recipe, label: str,
     if is_clear(size // 4) and is_clear(size // 2) and shows(2 * size) and shows(3 * size + 1):
         return _last_true(is_clear, size // 2, 2 * size)
     return None
+
+
+def find_escapes(inquiry: Inquiry, fault: Fault, rule: Rule, budget: Budget) -> tuple[Recipe, ...]:
+    """Return the ordinary inputs that keep to an observed rule and still show the fault, since their values differ.
+
+    The rule was fitted with one kind of values. So each of the others is run just inside it, along each of its dims.
+    Raises OutOfTime.
+    """
+    oracle, space, failing = inquiry.oracle, inquiry.oracle.space, fault.failing
+    dims = sorted(rule.condition.variables & space.dims.keys())
+    for moved in dims:
+        edge = oracle.proof.nearest(failing, rule.condition, keep=[dim for dim in dims if dim != moved])
+        if edge is None:
+            continue
+        for recipe in refilled(space, edge, each_alone=False):
+            if not space.unusual_input(recipe):
+                inquiry.ask(recipe, fault.symptom.kind, budget)
+    kept = [recipe for recipe in _ordinary_failures(inquiry, fault) if rule.condition.holds(space.point(recipe))]
+    return tuple(recipe for recipe in kept if oracle.proof.runs.holds(space.point(recipe)))
+
+
+def find_sparing_step(inquiry: Inquiry, fault: Fault, budget: Budget) -> Condition | None:
+    """For a fault that needs some values, return the multiples at which a picture's sides seem to spare it.
+
+    Unpooling to a size that has lost its remainder fails only if a maximum lies in the last row. Every failing input
+    must have a side that is no multiple, and must pass once its sides are rounded up. Raises OutOfTime.
+    """
+    space, proof, symptom = inquiry.oracle.space, inquiry.oracle.proof, fault.symptom
+    failures = sorted(_ordinary_failures(inquiry, fault), key=space.elements)
+    by_sides = {tuple(recipe.sizes[side] for side in space.sides): recipe for recipe in failures}
+    if len(by_sides) < _SIZES_FOR_A_STEP:
+        return None
+    for step in _STEPS:
+        multiples = all_of(equal(variable(side) % step, 0) for side in space.sides)
+        if any(multiples.holds(recipe.sizes) for recipe in failures):
+            continue
+        controls = []
+        for recipe in list(by_sides.values())[:_SIZES_FOR_A_STEP]:
+            larger = all_of(at_least(variable(side), recipe.sizes[side]) for side in space.sides)
+            controls.append(proof.nearest(recipe, multiples & larger))
+        if all(each and inquiry.ask(each, symptom.kind, budget).clears(symptom.kind) for each in controls):
+            return multiples
+    return None
+
+
+def _ordinary_failures(inquiry: Inquiry, fault: Fault) -> list[Recipe]:
+    """Return the inputs that have shown a fault, but for those with an empty dim or degenerate values."""
+    recipes = showing(inquiry.results, fault.symptom.identity)
+    return [recipe for recipe in recipes if not inquiry.oracle.space.unusual_input(recipe)]
 
 
 def find_id_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> IdLimit | None:

@@ -205,3 +205,51 @@ def test_the_first_size_that_happens_to_hold_a_rare_value_is_no_limit(tmp_path, 
     failure = try_model(tmp_path, text, min_dim=1, reduce_time=0, checks=frozenset({"error"})).failure
     assert "length" not in failure.diagnosis.headline
     assert (failure.when, failure.diagnosis.accept) == (None, None)
+
+
+def test_a_long_formula_that_only_small_pictures_break_is_no_matter_of_multiples(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (float[1, 9] y) {
+        a = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+        b = MaxPool <kernel_shape = [3, 3], strides = [3, 3]> (x)
+        c = MaxPool <kernel_shape = [5, 5], strides = [4, 4]> (x)
+        d = Flatten(a)  e = Flatten(b)  f = Flatten(c)  all = Concat <axis = 1> (d, e, f)  y, places = TopK(all, $[9])
+    }"""
+    tried = try_model(tmp_path, text, **ERRORS)
+    said = next(finding.diagnosis for finding in causes(tried) if finding.op == "TopK")
+    assert said.headline == "the model fails at some sizes where height or width is under 6"
+    assert [dim.multiple_of for dim in tried.report.dims.values()] == [None, None]
+    assert_passes_with(said.accept, tried)
+
+
+def test_a_fault_of_the_values_that_spares_even_sides_says_so(tmp_path):
+    """An odd picture loses its last row and column, and the place of its maximum may lie there."""
+    text = """g (float[1, 1, height, width] x) => (int64[1, 1] y) {
+        flat = Flatten(x)  place = ArgMax <axis = 1> (flat)
+        sides = Shape <start = 2> (x)  halves = Div(sides, $2)  even = Mul(halves, $2)  area = ReduceProd(even)
+        table = ConstantOfShape <value = int64[1] {1}> (area)  y = Gather(table, place)
+    }"""
+    tried = try_model(tmp_path, text, min_dim=2, reduce_time=0, checks=frozenset({"error"}))
+    said = tried.failure.diagnosis
+    assert said.headline.endswith("only when height or width is odd")
+    assert said.accept == "--dim height=2..:2 --dim width=2..:2"
+
+
+def test_no_flags_are_offered_for_a_rule_that_other_values_break(tmp_path):
+    """One value has no range to be scaled by. Nor have two blank ones, but from the third on a ramp is added."""
+    text = """g (float[1, length] x) => (float[1, length] y) {
+        sizes = Shape(x)  count = Gather(sizes, $1)  places = Range($0, count, $1)  late = Greater(places, $1)
+        ramp = Cast <to = 1> (late)  a = Add(x, ramp)
+        low = ReduceMin(a)  high = ReduceMax(a)  range = Sub(high, low)  shifted = Sub(a, low)  y = Div(shifted, range)
+    }"""
+    said = try_model(tmp_path, text, min_dim=1, reduce_time=0, max_cases=30).failure.diagnosis
+    assert (said.headline, said.accept) == ("output 'y' holds NaN or infinity when length is 1", None)
+
+
+def test_mixing_that_only_a_large_batch_makes_visible_gets_no_limit(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        sum = ReduceSum(x, $[0])  faint = Mul(sum, $0.000005)  y = Add(x, faint)
+    }"""
+    failure = try_model(tmp_path, text, min_dim=1, reduce_time=0).failure
+    assert failure.shapes["x"][0] > 2
+    assert failure.diagnosis.headline == "samples in a batch affect each other"
+    assert failure.diagnosis.accept == "--dim batch=1"
