@@ -36,7 +36,7 @@ _REASONS = {
     Because.MAY_READ_ONLY_THE_START: "that is a fault if those positions were traced from the input's length",
     Because.MAY_BE_PAIRS: "that is a fault unless it is meant to be a table of pairs",
     Because.BOTH_REFUSE: "the same input fails in the reference too, so this is no fault of the export: {0}",
-    Because.NOT_CONFIRMED: "that node works along the batch, but no input that was tried showed an effect",
+    Because.NOT_CONFIRMED: "that node works along the batch, but no run showed an effect over the tolerance",
 }
 
 

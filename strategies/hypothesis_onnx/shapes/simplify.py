@@ -7,6 +7,12 @@ from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, 
 from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
+from hypothesis_onnx.shapes.multiples import (
+    with_exact_quotients_scaled_away,
+    with_exact_quotients_undone,
+    with_ranges_kept_to_multiples,
+    without_implied_multiples,
+)
 from hypothesis_onnx.shapes.narrowing import (
     with_products_compared_by_factor,
     with_whole_blocks_cancelled,
@@ -17,12 +23,8 @@ from hypothesis_onnx.shapes.printing import count_quotients
 from hypothesis_onnx.shapes.restating import (
     counted_in_strides,
     with_divisors_multiplied_out,
-    with_exact_quotients_scaled_away,
-    with_exact_quotients_undone,
     with_floors_joined,
-    with_ranges_kept_to_multiples,
     with_settled_quotients,
-    without_implied_multiples,
     without_implied_products,
     without_impossible_cases,
 )

@@ -1,0 +1,189 @@
+"""What is offered beside a fault's rule: sizes that work, and flags under which neither it nor a doubt is left."""
+
+from collections.abc import Iterable, Mapping
+
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.shapes.conditions import TRUE, equal
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import variable
+from shapefuzz.core.faults import Fault, Trigger, Withheld
+from shapefuzz.core.rules import Accept, Limit, Rule, joined
+from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
+from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
+from shapefuzz.search.accidents import is_one_area, traded_dims
+from shapefuzz.triage.baked_grids import traced_row_length
+from shapefuzz.triage.inquiry import Inquiry
+
+_MOST_EXAMPLES = 3
+# People mostly feed sizes that are multiples of this.
+_ROUND_SIZE = 8
+# Dims that make up for each other are looked for around this many of the inputs that ran.
+_MOST_STARTS = 3
+_TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
+
+
+def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
+    """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
+    oracle, symptom = inquiry.oracle, fault.symptom
+    labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
+    sound, traded = rule, _traded_dims(inquiry, rule)
+    grid = traced_row_length(oracle) if traded else None
+    if grid:
+        sound = Rule((*rule.limits, grid), rule.basis)
+        traded = _traded_dims(inquiry, sound)
+    if traded and not is_one_area(sound.condition & oracle.proof.runs, traded, oracle.variant.graph):
+        return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=traded)
+    examples = sorted(_sizes_that_work(inquiry, sound, symptom.kind, labels), key=_roundness)[:_MOST_EXAMPLES]
+    accept = safe_accept(inquiry, sound.limits)
+    withheld = None
+    if accept is None:
+        withheld = Withheld.REGROUPED if without_stretching(oracle.proof, sound.limits) else Withheld.STRETCHED
+    elif _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
+        accept, withheld = None, Withheld.UNJUDGED
+    kept_at_one = [label for label in labels if not is_impossible(equal(variable(label), 1), rule.condition)]
+    smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
+    return Trigger(
+        rule,
+        broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
+        works=tuple(smallest_first),
+        fixes_an_area=bool(traded),
+        has_baked_grid=grid is not None,
+        accept=accept,
+        withheld=withheld,
+    )
+
+
+def safe_accept(inquiry: Inquiry, limits: Iterable[Limit]) -> Accept | None:
+    """Return the flags that keep to these limits, unless they would rule out sizes that are known to be right."""
+    limits = list(limits)
+    accept = accept_for(inquiry.oracle.proof, limits)
+    return None if accept and _rules_out_right_sizes(inquiry, accept, limits) else accept
+
+
+def _rules_out_right_sizes(inquiry: Inquiry, accept: Accept, limits: list[Limit]) -> bool:
+    """Return whether the flags leave out an input that was found right, because its samples seem to be regrouped.
+
+    The sizes at which the samples stay whole are only the likeliest reading of a Reshape, so a run can refute them.
+    That takes the user's own sample, or a batch that did not mix. A single generated sample may run and be wrong.
+    """
+    oracle, space = inquiry.oracle, inquiry.oracle.space
+    rows = oracle.proof.rows
+    if rows is None or oracle.proof.whole_rows == TRUE:
+        return False
+    plain = [base.patterns for base in oracle.bases]
+    for recipe, result in inquiry.results.items():
+        if result.status != "passed" or recipe.patterns not in plain or space.unusual_input(recipe):
+            continue
+        point = space.point(recipe)
+        keeps_samples_apart = point[rows.dim] > 1 and result.clears("batch_mixing")
+        seems_regrouped = joined(limits).holds(point) and not oracle.proof.whole_rows.holds(point)
+        if (keeps_samples_apart or recipe.uses_sample) and seems_regrouped and not accept.admits(point):
+            return True
+    return False
+
+
+def _runs_by_broadcasting(inquiry: Inquiry, label: str) -> bool:
+    """Whether some input with this dim at 1 runs, and does so only because that axis is stretched.
+
+    The dim's own limit may allow 1 where a limit on several dims does not, so it takes a run or the whole formula.
+    """
+    oracle, space, proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
+    if not only_broadcasts(proof, label):
+        return False
+    for recipe, result in inquiry.results.items():
+        if result.ran and recipe.sizes[label] == 1 and not space.empty_dims(recipe):
+            return True
+    at_one = equal(variable(label), 1)
+    return proof.covers_target and any(proof.nearest(base, at_one) for base in oracle.bases)
+
+
+def _traded_dims(inquiry: Inquiry, rule: Rule) -> tuple[str, ...]:
+    """Return two dims that make up for each other among the sizes that would be offered, if the rule is about either.
+
+    Only one of those shapes was traced, and a constant that was made for it merely happens to fit the others.
+    """
+    oracle, space, proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
+    offered = rule.condition & proof.runs & proof.sound_sizes
+    labels = rule.condition.variables
+    coupled = [part for part in offered.comparisons if len(part.variables) > 1 and part.variables & labels]
+    if not coupled:
+        return ()
+    offered &= space.free_condition(space.allowed)
+    ran = [recipe for recipe, result in inquiry.results.items() if result.ran and not space.empty_dims(recipe)]
+    points = [space.point(recipe) for recipe in sorted(ran, key=space.elements)]
+    # A size at which an output breaks its declaration is a failure of its own, and is not offered either.
+    for _, _, promise in proof.promises(oracle.variant.outputs):
+        if promise.variables <= proof.least.keys() and any(map((offered & promise).holds, points)):
+            offered &= promise
+    starts = [point for point in points if offered.holds(point)]
+    for point in starts[:_MOST_STARTS]:
+        traded = traded_dims(offered, point, space)
+        if not labels.isdisjoint(traded):
+            return traded
+    return ()
+
+
+def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:
+    """Return the sizes of these dims in each ordinary run that kept to the rule and had no failure of any kind."""
+    space = inquiry.oracle.space
+    sound = rule.condition & inquiry.oracle.proof.sound_sizes
+    found = {}
+    for recipe, result in inquiry.results.items():
+        is_clear = result.status == "passed" and result.clears(kind)
+        if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
+            sizes = {label: recipe.sizes[label] for label in labels}
+            found[tuple(sizes.values())] = sizes
+    return list(found.values())
+
+
+def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
+    """Whether the flags admit sizes at which a check was asked, and could never tell. Those may be just as wrong.
+
+    It is the fault's own check that counts. For flags that choose the batch of a graph that may mix it, the check of
+    mixing counts too. Rows that are put into groups, as frames into clips, are no samples for that check to judge.
+    """
+    if _has_unjudged_sizes(inquiry, accept, kind):
+        return True
+    rows = inquiry.oracle.proof.rows
+    if rows is None or rows.dim not in accept.labels or rows.basis is Basis.GUESSED:
+        return False
+    may_mix = rows.flow.suspects and not rows.flow.groups_rows and not rows.pairings
+    can_be_asked = "batch_mixing" in inquiry.oracle.checks.kinds
+    return bool(may_mix) and can_be_asked and _has_unjudged_sizes(inquiry, accept, "batch_mixing")
+
+
+def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
+    """Whether one check was asked at some sizes that the flags admit, and never cleared them.
+
+    Those sizes may be just as wrong, so the flags cannot be said to avoid the fault.
+    """
+    oracle = inquiry.oracle
+    plain = [base.patterns for base in oracle.bases]
+    cleared, unjudged = set(), set()
+    for recipe, result in inquiry.results.items():
+        if oracle.space.empty_dims(recipe) or not accept.admits(oracle.space.point(recipe)):
+            continue
+        sizes = tuple(recipe.sizes[label] for label in sorted(accept.labels & recipe.sizes.keys()))
+        verdict = result.verdicts.get(kind)
+        if result.clears(kind):
+            cleared.add(sizes)
+        elif recipe.patterns in plain and _could_not_tell(verdict):
+            unjudged.add(sizes)
+    return not unjudged <= cleared
+
+
+def _could_not_tell(verdict: Verdict | None) -> bool:
+    """Whether a check applied to an input, and yet could not judge it.
+
+    An input that is merely too large does not count, since every open range has some.
+    """
+    if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
+        return False
+    return verdict.reason not in _TOO_LARGE
+
+
+def _roundness(sizes: Mapping[str, int]) -> tuple[bool, bool, int]:
+    """Sorts first what people feed: round sizes, then square pictures, then small ones."""
+    is_odd = any(size % _ROUND_SIZE for size in sizes.values())
+    is_oblong = len(set(sizes.values())) > 1
+    return is_odd, is_oblong, sum(sizes.values())

@@ -1,0 +1,109 @@
+"""The triggers of faults whose limits the graph states."""
+
+import contextlib
+import dataclasses
+
+from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.shapes.conditions import TRUE, all_of, any_of, at_most
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
+from hypothesis_onnx.shapes.sizes import TooComplexError, variable
+from shapefuzz.core.faults import Fault, Trigger
+from shapefuzz.core.rules import Limit, Rule, limits_of, parts_of
+from shapefuzz.search.proof import Proof
+from shapefuzz.triage.grouping import Group, broken_parts
+from shapefuzz.triage.inquiry import Inquiry
+from shapefuzz.triage.offering import trigger_with_offer
+from shapefuzz.triage.padded_limits import runs_if_padded
+
+
+def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
+    """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
+    proof = inquiry.oracle.proof
+    rule = read_rule(proof, _in_reading_order(group.limits, proof))
+    if fault.warning:
+        rule = _rule_of_a_warning(proof, group, fault, rule)
+    trigger = trigger_with_offer(inquiry, rule, fault)
+    guard = proof.predict(fault.failing).guard
+    if guard and guard.assumes_values and runs_if_padded(inquiry.oracle, fault.failing, rule):
+        trigger = dataclasses.replace(trigger, assumes_no_padding=True)
+    if _runs_if_optimised(inquiry, rule):
+        trigger = dataclasses.replace(trigger, may_run_if_optimised=True)
+    if fault.symptom.kind == "crash":
+        return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
+    return trigger
+
+
+def _rule_of_a_warning(proof: Proof, group: Group, fault: Fault, rule: Rule) -> Rule:
+    """Return what a warning's own nodes demand, where that is less than the limit which its input breaks.
+
+    A Conv may refuse only a tiny picture, though a later node fixes the area. The rest of that limit is no warning.
+    """
+    nodes = {candidate.symptom.node for candidate in group.candidates}
+    guards = [guard for guard in proof.analysis.guards if guard.node in nodes]
+    with contextlib.suppress(TooComplexError):
+        demand = proof.space.free_condition(all_of(~guard.path | guard.condition for guard in guards))
+        if not demand.variables <= proof.least.keys() or demand.holds(proof.space.point(fault.failing)):
+            return rule
+        is_less = is_impossible(~demand, rule.condition, proof.least)
+        if is_less and proof.space.nearest(fault.failing, demand & ~rule.condition, proof.space.least):
+            return Rule(tuple(limits_of(simplify(demand, TRUE, proof.least))), rule.basis)
+    return rule
+
+
+def _rule_of_a_crash(inquiry: Inquiry, group: Group, rule: Rule) -> Rule | None:
+    """Return the part of a rule that keeps clear of a crash, or None if that part cannot be told.
+
+    A dim may crash the process below its range, and only raise an error above it.
+    """
+    space, proof = inquiry.oracle.space, inquiry.oracle.proof
+    # The sizes that break the group's limits, and yet only raised an error.
+    only_raising = []
+    for recipe, result in inquiry.results.items():
+        raises = any(symptom.kind == "error" for symptom in result.symptoms)
+        broken = broken_parts(proof, recipe) if raises else []
+        if broken and group.limits.issuperset(broken):
+            only_raising.append(space.point(recipe))
+    if not only_raising:
+        return rule
+    nodes = {candidate.symptom.node for candidate in group.candidates}
+    guards = [guard for guard in proof.analysis.guards if guard.kind == "crash" and guard.node in nodes]
+    with contextlib.suppress(TooComplexError):
+        crashes = space.free_condition(any_of(map(proof.analysis.fails_at, guards)))
+        clear = simplify(~crashes, TRUE, proof.least)
+        if clear.variables and clear.variables <= proof.least.keys() and all(map(clear.holds, only_raising)):
+            return Rule(tuple(limits_of(clear)), rule.basis)
+    return None
+
+
+def _runs_if_optimised(inquiry: Inquiry, rule: Rule) -> bool:
+    """Whether some input that breaks the rule has run, and then raised with optimisation off."""
+    space = inquiry.oracle.space
+    for recipe, result in inquiry.results.items():
+        raises_unoptimised = result.ran and any(symptom.STOPS_A_TRACE for symptom in result.symptoms)
+        if raises_unoptimised and not rule.condition.holds(space.point(recipe)):
+            return True
+    return False
+
+
+def cutoff_trigger(inquiry: Inquiry, fault: Fault) -> Trigger:
+    """Return the trigger of an input whose end is left out. The graph says from which size on it is."""
+    proof = inquiry.oracle.proof
+    cutoffs = [cutoff for cutoff in proof.cutoffs if cutoff.node == fault.symptom.node]
+    limits = tuple(Limit(at_most(variable(cutoff.dim), cutoff.longest)) for cutoff in cutoffs)
+    shortest = {cutoff.dim: cutoff.shortest for cutoff in cutoffs if cutoff.shortest}
+    return dataclasses.replace(trigger_with_offer(inquiry, read_rule(proof, limits), fault), shortest=shortest)
+
+
+def read_rule(proof: Proof, limits: tuple[Limit, ...]) -> Rule:
+    """Return the rule for limits that were read from the graph. It is proved as far as the analysis is."""
+    return Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
+
+
+def _in_reading_order(parts: frozenset[Limit], proof: Proof) -> tuple[Limit, ...]:
+    """Order the parts as the graph's limits are. Where all parts of a limit are there, it takes their place."""
+    limits = []
+    for limit in proof.limits:
+        own = [part for part in limit.parts if part in parts]
+        limits += [limit] if len(own) == len(limit.parts) else own
+    others = parts.difference(parts_of(proof.limits))
+    return (*sorted(others, key=lambda limit: limit.condition.key), *limits)
