@@ -33,7 +33,7 @@ from shapefuzz.compare.relations import (
 )
 from shapefuzz.compare.rows import batch_size, fits, take_rows, with_a_quiet_row, with_rows
 from shapefuzz.compare.run import Criteria, Run
-from shapefuzz.compare.tolerance import LEAST_MASK, Sides, Tolerance, largest_gap
+from shapefuzz.compare.tolerance import EXACT, LEAST_MASK, Sides, Tolerance, largest_gap
 from shapefuzz.core.causes import cause_of_pairing
 from shapefuzz.core.symptoms import Shape, Symptom
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
@@ -154,6 +154,7 @@ def detect(run: Run) -> Seen:
     comparer = Comparer(run, run.tolerance(Sides.SAME_SHAPES))
     clear_so_far, refusals = list(layouts), []
     trials = list(_trials(run, batch, layouts))
+    needs_exact_rows, is_faint = _needs_exact_rows(run.variant, batch), False
     for params in trials:
         try:
             calls = derive(run.feed, params, comparer.run)
@@ -168,8 +169,33 @@ def detect(run: Run) -> Seen:
                 yield found
         if not clear_so_far:
             return
+        if needs_exact_rows and not is_faint:
+            is_faint = any(_own_row_changes(calls, output, params) for output in clear_so_far)
+    if is_faint:
+        yield NotChecked(SkipReason.FAINT_MIXING)
     if len(refusals) == len(trials):
         yield refusals[0].as_verdict(SkipReason.RUN_FAILED)
+
+
+def _needs_exact_rows(variant: Variant, batch: Batch) -> bool:
+    """Whether a change within the tolerance keeps a case from passing, since a Reshape may regroup the samples.
+
+    Small weights can make such mixing faint. Shared scales, and shapes that follow the values, explain a faint change.
+    """
+    graph = variant.graph
+    if not any(has_trait(graph.nodes[name], "reshapes") for name in batch.suspects if name in graph.nodes):
+        return False
+    return not nodes_with(graph, "quantises dynamically") and not nodes_with(graph, "selects")
+
+
+def _own_row_changes(calls: list[Call], output: str, params: Copies) -> bool:
+    """Whether the copied sample's result changes at all in its own row, where even the rounding is the same."""
+    aligned = align(calls, output, params)
+    if aligned is None:
+        return False
+    size = batch_size(calls[0][0], params.inputs)
+    among_neighbours, among_copies = (take_rows(side, params.outputs[output], size, [params.row]) for side in aligned)
+    return EXACT.differ(among_neighbours, among_copies)
 
 
 def _trials(run: Run, batch: Batch, layouts: dict[str, RowLayout]) -> Iterator[Copies]:

@@ -101,6 +101,11 @@ def detect(run: Run) -> Seen:
             found += trial.symptoms() or _symptoms_of_a_short_text(run, comparer, along)
         except Incomparable as refusal:
             unchecked = refusal.as_verdict(SkipReason.NO_ROOM_TO_PAD)
+            is_refused = refusal.outcome is not None and refusal.outcome.status == "error"
+            if is_refused and _can_change_hidden_ids(run, along):
+                with contextlib.suppress(Incomparable):
+                    found += _symptoms_at_one_length(run, comparer, along)
+                    unchecked = NotChecked(SkipReason.ONLY_HIDDEN_IDS)  # the number of positions may still matter
             continue
         if trial.needs_padding_in_front:
             yield NotChecked(SkipReason.ONLY_IN_FRONT)
@@ -113,6 +118,42 @@ def detect(run: Run) -> Seen:
     yield from sorted(found, key=lambda symptom: symptom.warning is not None)
     if not is_judged:
         yield unchecked
+
+
+def _can_change_hidden_ids(run: Run, along: PaddedAxis) -> bool:
+    """Whether an axis holds a text whose mask may hide any ids, so that padding can be tested at one length.
+
+    A graph that looks for certain ids may rely on finding one of them wherever the mask hides.
+    """
+    if along.is_fixed or not along.is_text or not along.masks or along.caches or along.lengths:
+        return False
+    if any(run.feed[name].dtype.kind not in "iu" for name in along.padded):
+        return False
+    graph = run.variant.graph
+    from_ids = graph.descendants(along.padded, by_value=True)
+    return all(from_ids.isdisjoint(node.input) for node in nodes_with(graph, "compares"))
+
+
+def _symptoms_at_one_length(run: Run, comparer: Comparer, along: PaddedAxis) -> list[Padded]:
+    """Return the symptoms of changing the hidden ids, for a model that refuses the text without its padding.
+
+    An output with a dynamic axis of another length is left out, since it is not known which part of it is padding.
+    """
+    fixed = dataclasses.replace(along, is_fixed=True)
+    trial = _Trial(run, comparer, fixed)
+    if trial.is_blank:
+        raise Incomparable
+    length, _ = length_and_padding(run.feed, along)
+    declared = {port.name: port.shape or () for port in run.variant.outputs}
+    symptoms, found = trial.symptoms() or _symptoms_of_a_short_text(run, comparer, fixed), []
+    for symptom in symptoms:
+        _, padded = alone_and_padded(run.feed, symptom.params)
+        axes = itertools.zip_longest(comparer.run(padded)[symptom.output].shape, declared[symptom.output])
+        if all(size in (1, length, stated) for size, stated in axes):
+            found.append(symptom)
+    if (symptoms and not found) or (not symptoms and trial.is_ill_conditioned):
+        raise Incomparable
+    return found
 
 
 def _symptoms_of_a_short_text(run: Run, comparer: Comparer, along: PaddedAxis) -> list[Padded]:

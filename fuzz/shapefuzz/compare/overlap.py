@@ -1,13 +1,15 @@
 """Compares a run on a short input with a run on a longer one, which begins or ends with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.model.graph import Array, reads
+from hypothesis_onnx.model.graph import Array, Graph, reads
+from hypothesis_onnx.ops import has_any_trait, has_trait
 from shapefuzz.compare.controls import rounding_explains
 from shapefuzz.compare.large_outputs import FOR_TRACES
 from shapefuzz.compare.tolerance import Tolerance
@@ -87,6 +89,13 @@ class Overlap(NamedTuple):
         is_plain = all(size - part in (0, self.extra) or (part, size) == (1, 2) for part, size in sizes)
         return not is_plain and holds_values_of(long, short, self.tolerance)
 
+    def lines_up(self, short: Array, long: Array) -> bool:
+        """Whether the shapes show where the positions are, so that equal indices mean the same place in both runs."""
+        if self.fixed_length:
+            return self.fixed_length in short.shape
+        grown = {(part, size) for part, size in zip(short.shape, long.shape, strict=False) if part != size}
+        return len(grown - {(1, 2)}) <= 1  # the longer input may also have a second row
+
     def departure(self, variant: Variant, output: str, short: Feed, long: Feed) -> Departure | None:
         """Trace both feeds, and follow a difference in an output upstream to the node that starts it.
 
@@ -96,6 +105,7 @@ class Overlap(NamedTuple):
         in_short = arrays_of(Tracer(short_model, [output], only_fed=True)(short, data=True) or {})
         in_long = arrays_of(Tracer(long_model, [output], only_fed=True)(long, data=True) or {})
 
+        @cache
         def is_bad(name: str) -> bool:
             """Whether an inner value of the short run differs from each of the long run's that could hold it."""
             if name not in in_short:
@@ -107,14 +117,63 @@ class Overlap(NamedTuple):
             is_size = name not in short_model.data_values and any(other.shape == value.shape for other in others)
             return bool(others) and not is_size and all(self.differs(value, other) for other in others)
 
-        node = walk_back(short_model, output, is_bad) if is_bad(output) else None
-        if node is None:
+        def lines_up(name: str) -> bool:
+            return name not in in_long or self.lines_up(in_short[name], in_long[name])
+
+        graph = short_model.graph
+        if output not in graph.producer or not is_bad(output):
             return None
+        node = _start_of_difference(graph, output, is_bad, lines_up)
         expected, got = {}, {}
         for name in {*node.input, *node.output} & in_short.keys() & in_long.keys():
             if fits_inside(in_short[name], in_long[name]):
                 expected[name], got[name] = self.shared(in_short[name], in_long[name])
-        return Departure(node, is_rounding=rounding_explains(short_model, node, expected, got, self.tolerance))
+        if rounding_explains(short_model, node, expected, got, self.tolerance):
+            return Departure(node, is_rounding=True)
+        # A difference can fade below the tolerance between two layers that have the same fault.
+        for twin in _earlier_twins(graph, node, in_short):
+            result = twin.output[0]
+            if is_bad(result) and _start_of_difference(graph, result, is_bad, lines_up).name == twin.name:
+                return Departure(twin, is_rounding=False)
+        return Departure(node, is_rounding=False)
+
+
+def _start_of_difference(
+    graph: Graph, value: str, is_bad: Callable[[str], bool], lines_up: Callable[[str], bool]
+) -> onnx.NodeProto:
+    """Follow a value that differs upstream, and return the earliest node on the way that is known to differ.
+
+    A Reshape of operands that agree may only seem to differ, because its layout changes with the length. So the nodes
+    that move values are passed over from there, up to one whose result can be lined up or one that computes.
+    """
+    trail = [value]
+    while bad := [name for name in reads(graph.producer[trail[-1]]) if name in graph.producer and is_bad(name)]:
+        trail.append(bad[0])
+    if has_trait(graph.producer[trail[-1]], "rearranges"):
+        while len(trail) > 1 and _only_moves(graph.producer[trail[-1]]) and not lines_up(trail[-1]):
+            trail.pop()
+    return graph.producer[trail[-1]]
+
+
+def _only_moves(node: onnx.NodeProto) -> bool:
+    return has_any_trait(node, "rearranges", "cuts", "extends")
+
+
+def _earlier_twins(graph: Graph, node: onnx.NodeProto, arrays: Mapping[str, Array]) -> list[onnx.NodeProto]:
+    """Return the nodes upstream that stand at this node's place in an earlier layer, the earliest first.
+
+    They have its operator, the shape of its result, and the same operators before and behind them.
+    """
+
+    def surroundings(each: onnx.NodeProto) -> object:
+        result = each.output[0]
+        makers = [graph.producer[name].op_type for name in each.input if name in arrays and name in graph.producer]
+        users = [user.op_type for user, _ in graph.consumers.get(result, ())]
+        return arrays[result].shape if result in arrays else None, makers, users
+
+    upstream = graph.ancestors(node.input)
+    alike = [other for other in graph.nodes.values() if other.op_type == node.op_type and other.output[0] in upstream]
+    return [other for other in alike if surroundings(other) == surroundings(node)]
 
 
 def last_step_departure(

@@ -25,6 +25,9 @@ class SkipReason(Enum):
     ALIKE_SAMPLES = auto()
     NO_BATCH_IN_OUTPUTS = auto()
     SECOND_LIST = auto()
+    FAINT_MIXING = auto()
+    REGROUPED = auto()  # the node
+    STRAY_INDICES = auto()  # the node
     # The end of the input.
     NO_CUTOFF = auto()
     # Padding.
@@ -33,6 +36,7 @@ class SkipReason(Enum):
     NO_ROOM_TO_PAD = auto()
     LIKE_PADDING = auto()
     ONLY_IN_FRONT = auto()
+    ONLY_HIDDEN_IDS = auto()
     # Steps.
     NO_STATE = auto()
     SINGLE_STEP = auto()

@@ -12,7 +12,7 @@ class Wording(NamedTuple):
     claim: str
     # What the model does wrong, for the headline.
     headline: str
-    # What the node does, as in "is the first node to differ".
+    # What the node does, as in "fails".
     node: str
     # What was seen, by the name of the symptom's class.
     symptoms: Mapping[str, str]
@@ -20,6 +20,9 @@ class Wording(NamedTuple):
     culprit: str = "the model's: its signature promises more than its graph can do"
 
 
+# No node is called the first to differ. An earlier one may differ more faintly, on another way to the output, or in
+# a value that could not be compared.
+_TRACED = "is as far back as the difference was traced"
 _RAISED = {"Raised": "{message}"}
 _PADDING = "output {output!r} changes by {gap:.2g} when an input of length {kept} gets masked padding of length {extra}"
 _MARKED = " (marked in {params.along.marker!r})"
@@ -56,20 +59,20 @@ WORDINGS = {
     "nonfinite": Wording(
         "results are finite",
         "output {output!r} holds NaN or infinity",
-        "is the first node to give such a value",
+        "is as far back as such values were traced",
         {"NaN": "output {output!r} holds NaN", "Infinity": "output {output!r} holds infinity"},
     ),
     "empty_output": Wording(
         "no result is empty",
         "output {output!r} comes back as {shape}",
-        "is the first node with an empty result",
+        "gives an empty result",
         {"Empty": "output {output!r} comes back as {shape}"},
         "nobody's: the result is valid, but its consumer must expect it",
     ),
     "nondeterministic": Wording(
         "results repeat",
         "one input gives different results",
-        "is the first node to vary",
+        _TRACED,
         {"Unsteady": "output {output!r} changes when the same input is run again"},
         "the model's if a random operator was left in, and otherwise the runtime's: "
         "it may read memory that nothing wrote",
@@ -77,7 +80,7 @@ WORDINGS = {
     "batch_mixing": Wording(
         "samples in a batch are independent",
         "samples in a batch affect each other",
-        "is the first node to differ",
+        _TRACED,
         {
             "Mixed": "row {row} of output {output!r} changes by {gap:.2g} when only the other samples change",
             "Misplaced": "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}",
@@ -98,7 +101,7 @@ WORDINGS = {
     "padding_sensitive": Wording(
         "masked padding is ignored",
         "masked padding changes the result",
-        "is the first node to differ",
+        _TRACED,
         {
             "Padded": _PADDING + " behind it" + _MARKED,
             "PaddedInFront": _PADDING + " in front of it" + _MARKED,
@@ -111,7 +114,7 @@ WORDINGS = {
     "step_mismatch": Wording(
         "steps give what one call gives",
         "feeding the input in pieces changes the result",
-        "is the first node to differ",
+        _TRACED,
         {
             "Drifted": "output {output!r} changes by {gap:.2g} when the input comes in pieces of {pieces}, not whole",
             "StepDiffers": "output {port!r} of {file} is off by {gap:.2g} at token {token}, "
@@ -122,7 +125,7 @@ WORDINGS = {
     "optimizer_mismatch": Wording(
         "optimisation changes nothing",
         "optimisation changes the result",
-        "is the first node to differ",
+        _TRACED,
         {
             "RaisesUnoptimised": "it returns a result, but fails with optimisation off: {message}",
             "OtherValues": "output {output!r} changes by {gap:.2g} when optimisation is turned off",
@@ -148,7 +151,7 @@ WORDINGS = {
     "target_mismatch": Wording(
         "a reference agrees",
         "the two targets disagree",
-        "is the first node to differ",
+        _TRACED,
         {
             "FailsThere": "it returns a result, but fails {other}: {message}",
             "OtherShape": "output {output!r} is {ours}, but {theirs} {other}",

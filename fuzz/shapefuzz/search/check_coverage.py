@@ -4,7 +4,9 @@ import contextlib
 from collections import Counter
 from collections.abc import Collection
 
+from hypothesis_onnx.axes import How
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.ops import has_any_trait
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.stopping import Interrupted
@@ -12,6 +14,9 @@ from shapefuzz.core.symptoms import INPUT_INDEPENDENT, RAISED_KINDS
 from shapefuzz.core.verdicts import DoesNotApply, Fail, NotChecked, Pass, SkipReason
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Result, Results
+
+# One case with such a verdict withdraws a check's claim, however many others have passed.
+_LASTING_DOUBTS = (SkipReason.ONLY_IN_FRONT, SkipReason.FAINT_MIXING)
 
 
 def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) -> dict[str, CheckCoverage]:
@@ -27,13 +32,15 @@ def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) ->
     for kind in KINDS:
         judged = [recipe for recipe, result in full.items() if _is_judged(result, kind)]
         up_to = _largest_sizes(judged)
-        obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _needs_padding_in_front(full, kind)
+        obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _lasting_doubt(full, kind)
         if kind in failed:
             coverage[kind] = CheckCoverage("failed", up_to)
         elif obstacle:
             coverage[kind] = _unchecked(obstacle)
         elif _is_proved(oracle, full, kind):
             coverage[kind] = CheckCoverage("proved", up_to)
+        elif kind == "batch_mixing" and judged and (doubt := _doubt_about_rows(oracle, full, judged)):
+            coverage[kind] = _unchecked(doubt)
         elif judged or kind in INPUT_INDEPENDENT:
             coverage[kind] = CheckCoverage("tested", up_to, only_at=_single_batch(oracle, judged, kind))
         else:
@@ -52,10 +59,35 @@ def _left_out(oracle: Oracle, kind: str) -> NotChecked | None:
     return None if oracle.settings.wants(kind) else NotChecked(SkipReason.NOT_ASKED)
 
 
-def _needs_padding_in_front(results: Results, kind: str) -> NotChecked | None:
-    """Return the verdict that padding is ignored only in front, if any case gave it. The other cases do not undo it."""
-    verdict = NotChecked(SkipReason.ONLY_IN_FRONT)
-    return verdict if any(result.verdicts.get(kind) == verdict for result in results.values()) else None
+def _lasting_doubt(results: Results, kind: str) -> NotChecked | None:
+    """Return the verdict of a case that speaks against a check's claim, without being a finding, if there is one."""
+    for result in results.values():
+        verdict = result.verdicts.get(kind)
+        if isinstance(verdict, NotChecked) and verdict.reason in _LASTING_DOUBTS:
+            return verdict
+    return None
+
+
+def _doubt_about_rows(oracle: Oracle, results: Results, judged: list[Recipe]) -> NotChecked | None:
+    """Return why the batches that passed do not speak for the others, if the graph shows a reason.
+
+    "Tested up to" is read as covering the smaller sizes, so it must not span some at which rows are likely to mix.
+    """
+    rows, space, graph = oracle.proof.rows, oracle.space, oracle.variant.graph
+    if rows is None:
+        return None
+    ordinary = {recipe: result for recipe, result in results.items() if not space.unusual_input(recipe)}
+    batches = [space.point(recipe) for recipe, result in ordinary.items() if result.ran and recipe.sizes[rows.dim] > 1]
+    for suspect in rows.flow.suspects:
+        regroups = suspect.how is How.REGROUPS and any(map(suspect.when.holds, batches))
+        if regroups and not any(suspect.when.holds(space.point(recipe)) for recipe in judged):
+            return NotChecked(SkipReason.REGROUPED, (suspect.node,))
+    # An index that runs past the end of the last sample runs from any other sample into the next.
+    failing = {symptom.node for result in ordinary.values() for symptom in result.symptoms if symptom.kind == "error"}
+    for name in rows.flow.unfollowed:
+        if name in failing and has_any_trait(graph.nodes[name], "gathers", "scatters", "takes coordinates"):
+            return NotChecked(SkipReason.STRAY_INDICES, (name,))
+    return None
 
 
 def _single_batch(oracle: Oracle, judged: list[Recipe], kind: str) -> dict[str, int]:

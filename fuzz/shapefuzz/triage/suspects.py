@@ -6,12 +6,13 @@ from typing import NamedTuple
 from hypothesis_onnx.axes import Fate, How, Suspect
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.model.graph import Graph, reachable
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.batch import BatchFlow
 from hypothesis_onnx.semantics.values import Cutoff
 from hypothesis_onnx.shapes.sizes import evaluate, variables
 from shapefuzz.core.symptoms import Misdeclared
+from shapefuzz.core.verdicts import NotChecked, SkipReason
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.runlog import Results, showing
 
@@ -44,6 +45,8 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
     # A model that ranks one batch against another, picks from a second list or draws at random means to.
     meant_to_mix = graph.descendants([*batch.other_batches, *batch.picks]) | oracle.variant.random_values
     batches = _ran_past(oracle, results, rows.dim, 1)
+    known_fates = dict(rows.flow.outputs) | dict.fromkeys(_outputs_of_fixed_rows(oracle, rows), Fate.DROPS)
+    faint = NotChecked(SkipReason.FAINT_MIXING)
     operators_yielded = set()
     for suspect in rows.flow.suspects:
         node = graph.nodes[suspect.node]
@@ -54,17 +57,53 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
             continue
         if not _outputs_that_lost_rows(oracle, results, suspect, rows.dim).isdisjoint(reached):
             continue  # that failure has this node as its cause
-        fates = {name: fate for name, fate in rows.flow.outputs.items() if name in reached and fate in _TELLING_FATES}
+        fates = {name: fate for name, fate in known_fates.items() if name in reached and fate in _TELLING_FATES}
         examples = [recipe for recipe in batches if suspect.when.holds(oracle.space.point(recipe))]
         for output in sorted(fates, key=lambda name: _TELLING_FATES.index(fates[name])):
-            if fates[output] is Fate.KEEPS:
-                showing_it = [] if _only_moves_rows(oracle, suspect) else examples
+            if fates[output] is Fate.KEEPS and _only_moves_rows(oracle, suspect):
+                showing_it = [recipe for recipe in examples if results[recipe].verdicts.get(_MIXING) == faint]
+            elif fates[output] is Fate.KEEPS:
+                showing_it = examples
             else:
                 showing_it = [recipe for recipe in examples if _lacks_rows(oracle, output, recipe, rows.dim)]
             if showing_it:
                 operators_yielded.add(node.op_type)
                 yield Unconfirmed(node.name, output, fates[output], showing_it[0])
                 break
+
+
+def _outputs_of_fixed_rows(oracle: Oracle, rows: BatchFlow) -> list[str]:
+    """Return the outputs of unknown fate which the samples reach only through picks such as `x[0]`.
+
+    They have lost the batch, even if values decide their length, as with the tokens or the boxes of the first sample.
+    """
+    graph = oracle.variant.graph
+    picked = {graph.nodes[each.node].output[0] for each in rows.flow.suspects if _picks_fixed_rows(oracle, each)}
+    if not picked:
+        return []
+    outputs = []
+    for output, fate in rows.flow.outputs.items():
+        sources = reachable([output], lambda name: () if name in picked else graph.operands(name, by_value=True))
+        if fate is Fate.UNKNOWN and not sources.isdisjoint(picked) and sources.isdisjoint(rows.axes):
+            outputs.append(output)
+    return outputs
+
+
+def _picks_fixed_rows(oracle: Oracle, suspect: Suspect) -> bool:
+    """Whether a node takes rows at constant places, and as many of them whatever the size of the batch."""
+    variant, rows = oracle.variant, oracle.proof.rows
+    node = variant.graph.nodes[suspect.node]
+    if rows is None or suspect.how is not How.PICKS_ROWS or not has_trait(node, "picks positions"):
+        return False
+    if variant.graph.scope[node.name] or not variant.fed_values.isdisjoint(node.input[1:]):
+        return False
+    for path in oracle.proof.analysis.paths:
+        tensor = path.tensors.get(node.output[0])
+        if tensor is None or tensor.shape is None:
+            return False
+        if any(rows.dim in variables(oracle.space.free(size)) for size in tensor.shape):
+            return False
+    return True
 
 
 def _only_moves_rows(oracle: Oracle, suspect: Suspect) -> bool:

@@ -132,3 +132,49 @@ def test_every_check_says_how_far_it_went(tmp_path):
     }
     assert checks["nonfinite"].up_to == {"batch": 5, "time": 9}
     assert all(check.reason for check in checks.values() if check.status in ("not_checked", "not_applicable"))
+
+
+def test_a_reshape_that_mixes_below_the_tolerance_is_a_warning(tmp_path):
+    text = """g (float[batch, 3] x) => (float[batch, 3] y) {
+        shape = Shape(x)
+        [regroup] groups = Reshape(x, $[3, -1])
+        sums = CumSum(groups, $0)
+        back = Reshape(sums, shape)
+        faint = Mul(back, $1e-6)
+        y = Add(x, faint)
+    }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert [(each.node, each.severity) for each in report.findings] == [("regroup", "warning")]
+    assert report.checks["batch_mixing"].status == "not_checked"
+
+    healthy = try_model(tmp_path, text.replace("CumSum(groups, $0)", "Neg(groups)"), **QUICK)
+    healthy.assert_quiet()
+    assert healthy.report.checks["batch_mixing"].status == "tested"
+
+
+def test_independence_is_not_claimed_where_indices_run_out_of_the_batch(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch] y) {
+        shape = Shape(x)
+        count = Gather(shape, $0)
+        rows = Range($0, count, $1)
+        starts = Mul(rows, $4)
+        best = ArgMax <axis = 1, keepdims = 0> (x)
+        after = Add(best, $1)
+        places = Add(starts, after)
+        flat = Reshape(x, $[-1])
+        [pick] picked = Gather(flat, places)
+        y = Mul(picked, $0.0)
+    }"""
+    assert try_model(tmp_path, text, **QUICK).report.checks["batch_mixing"].status == "not_checked"
+
+
+@pytest.mark.parametrize(("source", "nodes"), [("first", ["first"]), ("all", [])])
+def test_a_selection_from_the_first_sample_alone_has_dropped_the_batch(tmp_path, source, nodes):
+    text = """g (float[batch, 5] x) => (float[?] y) {
+        [first] first = Gather(x, $0)
+        all = Reshape(x, $[-1])
+        keep = Greater(SOURCE, $-9.0)
+        y = Compress(SOURCE, keep)
+    }"""
+    report = try_model(tmp_path, text.replace("SOURCE", source), **QUICK).report
+    assert [finding.node for finding in report.findings if finding.kind == "batch_mixing"] == nodes

@@ -248,3 +248,49 @@ def test_a_model_that_needs_its_padding_in_front_is_not_said_to_ignore_padding(t
     check = tried.report.checks["padding_sensitive"]
     assert check.status == "not_checked"
     assert "pad in front" in check.reason
+
+
+# It runs at the lengths 12 and 24, and so on neither of them without a third.
+TWO_LENGTHS = """g (int64[1, length] input_ids, float[1, length] attention_mask) => (float[1, length, 4] y) {
+    length = Size(input_ids)
+    places = Range($0, length, $1)
+    waves = Gather($(24, 4), places)
+    tokens = Gather($(30, 4), input_ids)
+    words = Add(tokens, waves)
+    column = Unsqueeze(attention_mask, $[2])
+    kept = Mul(words, column)
+    [group] groups = Reshape(words, $[1, -1, 12, 4])
+    [mean] means = ReduceMean <keepdims = 0> (groups, $[2])
+    summary = ReduceSum(means, $[1])
+    y = Add(words, summary)
+}"""
+
+
+def test_hidden_ids_are_changed_where_the_model_refuses_the_shorter_text(tmp_path):
+    report = try_model(tmp_path, TWO_LENGTHS, **QUICK | {"checks": frozenset({"padding_sensitive", "error"})}).report
+    (finding,) = [finding for finding in report.findings if finding.kind == "padding_sensitive"]
+    assert (finding.severity, finding.node) == ("failure", "mean")  # the Reshape only moves the padding
+    assert "masked ids change" in finding.message
+
+
+def test_hidden_ids_that_change_nothing_do_not_clear_a_dynamic_length(tmp_path):
+    text = TWO_LENGTHS.replace("Reshape(words", "Reshape(kept")
+    settings = QUICK | {"checks": frozenset({"padding_sensitive", "error"}), "reduce_time": 0}
+    check = try_model(tmp_path, text, **settings).report.checks["padding_sensitive"]
+    assert check.status == "not_checked"
+    assert "other masked ids changed nothing" in check.reason
+
+
+def test_the_first_layer_is_named_though_its_difference_fades_before_the_second(tmp_path):
+    text = """g (int64[1, length] input_ids, float[1, length] attention_mask) => (float[1, 4, length] y) {
+        words = Gather($(30, 4), input_ids)
+        channels = Transpose <perm = [0, 2, 1]> (words)
+        h0 = Add(channels, $0.5)
+        [first] smooth0 = Conv <pads = [1, 1]> (h0, $(4, 4, 3))
+        faint = Mul(smooth0, $1e-7)
+        h1 = Add(h0, faint)
+        [second] smooth1 = Conv <pads = [1, 1]> (h1, $(4, 4, 3))
+        row = Unsqueeze(attention_mask, $[1])
+        y = Mul(smooth1, row)
+    }"""
+    assert try_model(tmp_path, text, **QUICK, reduce_time=0).failure.node == "first"
