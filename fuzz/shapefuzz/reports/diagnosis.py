@@ -107,7 +107,7 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
     message = symptoms.message(symptom)
     place = f" at {example}" if example and symptom.kind not in INPUT_INDEPENDENT else ""
     if symptom.node and symptom.kind != "interface":
-        return f"{nodes.describe(symptom.node)} {symptoms.what_the_node_does(symptom)}{place}: {message}"
+        return f"{symptoms.what_the_node_does(symptom, nodes.describe(symptom.node))}{place}: {message}"
     return message + place
 
 

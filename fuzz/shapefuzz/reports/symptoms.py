@@ -12,7 +12,7 @@ class Wording(NamedTuple):
     claim: str
     # What the model does wrong, for the headline.
     headline: str
-    # What the node does, as in "fails".
+    # What part the node has in it, as in "{node} fails".
     node: str
     # What was seen, by the name of the symptom's class.
     symptoms: Mapping[str, str]
@@ -22,7 +22,7 @@ class Wording(NamedTuple):
 
 # No node is called the first to differ. An earlier one may differ more faintly, on another way to the output, or in
 # a value that could not be compared.
-_TRACED = "is as far back as the difference was traced"
+_TRACED = "the difference was traced back to {node}"
 _RAISED = {"Raised": "{message}"}
 _PADDING = "output {output!r} changes by {gap:.2g} when an input of length {kept} gets masked padding of length {extra}"
 _MARKED = " (marked in {params.along.marker!r})"
@@ -30,42 +30,42 @@ WORDINGS = {
     "load_error": Wording(
         "the model loads",
         "the model does not load",
-        "is refused",
+        "{node} is refused",
         _RAISED,
         "the exporter's: the graph is wrong in itself",
     ),
-    "error": Wording("no error is raised", "the model fails", "fails", _RAISED),
+    "error": Wording("no error is raised", "the model fails", "{node} fails", _RAISED),
     "crash": Wording(
         "nothing crashes",
         "the process dies",
-        "crashes",
+        "{node} crashes",
         _RAISED,
         "the runtime's: whatever the input, it should raise an error and leave the process alive",
     ),
     "hang": Wording(
         "nothing hangs",
         "the model hangs",
-        "does not return",
+        "{node} does not return",
         _RAISED,
         "the model's if a Loop's condition never turns false, and otherwise the runtime's",
     ),
-    "out_of_memory": Wording("memory suffices", "memory runs out", "exhausts the memory", _RAISED),
+    "out_of_memory": Wording("memory suffices", "memory runs out", "{node} exhausts the memory", _RAISED),
     "output_shape": Wording(
         "outputs have their declared shapes",
         "output {output!r} does not have its declared shape",
-        "gives it that shape",
+        "{node} gives it that shape",
         {"Misdeclared": "output {output!r} is declared {declared} and comes back as {shape}"},
     ),
     "nonfinite": Wording(
         "results are finite",
         "output {output!r} holds NaN or infinity",
-        "is as far back as such values were traced",
+        "such values were traced back to {node}",
         {"NaN": "output {output!r} holds NaN", "Infinity": "output {output!r} holds infinity"},
     ),
     "empty_output": Wording(
         "no result is empty",
         "output {output!r} comes back as {shape}",
-        "gives an empty result",
+        "{node} gives an empty result",
         {"Empty": "output {output!r} comes back as {shape}"},
         "nobody's: the result is valid, but its consumer must expect it",
     ),
@@ -91,7 +91,7 @@ WORDINGS = {
     "ignored_input": Wording(
         "the whole input is read",
         "the model leaves out the end of {input!r}",
-        "stops short of the end",
+        "{node} stops short of the end",
         {
             "EndIgnored": "output {output!r} stays exactly the same when the last {changed} of the {length} entries "
             "along axis {axis} of {input!r} get other values"
@@ -190,10 +190,10 @@ def what_the_model_does(symptom: Symptom) -> str:
     return _fill(_OWN_HEADLINES.get(type(symptom).__name__, WORDINGS[symptom.kind].headline), symptom)
 
 
-def what_the_node_does(symptom: Symptom) -> str:
+def what_the_node_does(symptom: Symptom, node: str) -> str:
     if _is_against_an_authority(symptom):  # it shows only some of its values, so the node is as near as those allow
-        return "is where the two stop matching"
-    return WORDINGS[symptom.kind].node
+        return f"{node} is where the two stop matching"
+    return WORDINGS[symptom.kind].node.format(node=node)
 
 
 def opinion_text(opinion: SecondOpinion) -> str:
