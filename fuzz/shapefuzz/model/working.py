@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.samples import free_overridden_weights
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.model.loading import is_text_model, read_model
-from hypothesis_onnx.model.naming import normalise
+from hypothesis_onnx.model.naming import mark_function_nodes, normalise, take_function_marks
 from hypothesis_onnx.model.signature import fed_inputs
 from hypothesis_onnx.model.weights import (
     OWN_FILE,
@@ -58,12 +58,15 @@ class WorkingModel:
     relaxed: dict[str, int]
     _stamps: Mapping[Path, _Stamp | None]
     _digest: Future[str] | None = None
+    # The local function that each inlined node was written in.
+    functions: Mapping[str, str] = field(default_factory=dict)
 
     def user_name(self, node: str) -> str:
         return self.user_names.get(node, node)
 
     def describe(self, node: str) -> str:
-        return f"{self.graph.nodes[node].op_type} {shortened(self.user_name(node))!r}"
+        called = f"{self.graph.nodes[node].op_type} {shortened(self.user_name(node))!r}"
+        return f"{called} of function {shortened(self.functions[node])!r}" if node in self.functions else called
 
     def branch_of(self, node: str) -> str | None:
         """Return the subgraphs around a node, as in `If_0/then_branch`, or None for a node of the main graph."""
@@ -133,11 +136,24 @@ def open_model(
     if model.ir_version < _IR_WITHOUT_LISTED_WEIGHTS:
         _unlist_weights(model)
     free_overridden_weights(model, samples)
+    mark_function_nodes(model)
     user_names = normalise(model, str(path))
+    functions = take_function_marks(model)
     relaxed = relax(model, relaxed_axes, str(path)) if relaxed_axes else {}
     can_be_opened = _is_utf_8(path.absolute()) and all(lies_beside(file, path) for file in beside)
     runs_as_given = can_be_opened and not is_text_model(path) and not relaxed
-    return WorkingModel(path, Graph(model), folder, user_names, runs_as_given, beside, weight_bytes, relaxed, stamps)
+    return WorkingModel(
+        path,
+        Graph(model),
+        folder,
+        user_names,
+        runs_as_given,
+        beside,
+        weight_bytes,
+        relaxed,
+        stamps,
+        functions=functions,
+    )
 
 
 def _stamp(file: Path) -> _Stamp | None:

@@ -15,6 +15,7 @@ from hypothesis_onnx.model.graph import bodies_in, graphs_in, reads, subgraphs
 _CALL_NUMBER = re.compile(r"(.*)__\d+(?:_\d+)?", re.DOTALL)
 # How many nodes of a cycle an error names.
 _MOST_NODES_SHOWN = 6
+_FUNCTION_MARK = "hypothesis_onnx.function"
 
 
 def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
@@ -29,6 +30,38 @@ def normalise(model: onnx.ModelProto, title: str) -> dict[str, str]:
     renamer = _Renamer(model)
     renamer.rename(model.graph, {})
     return renamer.user_names
+
+
+def mark_function_nodes(model: onnx.ModelProto) -> None:
+    """Note on each node of a local function which function that is. The note survives `normalise`."""
+    for function in model.functions:
+        for node in _nodes_of(function):
+            node.metadata_props.add(key=_FUNCTION_MARK, value=function.name)
+
+
+def take_function_marks(model: onnx.ModelProto) -> dict[str, str]:
+    """Remove the notes of `mark_function_nodes`, and return the function of each node that was inlined."""
+    functions = {}
+    for node in _nodes_in(model.graph):
+        if name := _take_mark(node):
+            functions[node.name] = name
+    for function in model.functions:
+        for node in _nodes_of(function):
+            _take_mark(node)
+    return functions
+
+
+def _take_mark(node: onnx.NodeProto) -> str | None:
+    notes = node.metadata_props
+    return str(notes.pop().value) if notes and notes[-1].key == _FUNCTION_MARK else None
+
+
+def _nodes_of(function: onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """Yield the nodes of a function and of its subgraphs, at any depth."""
+    for node in function.node:
+        yield node
+        for _, subgraph in subgraphs(node):
+            yield from _nodes_in(subgraph)
 
 
 def _require_text_names(model: onnx.ModelProto, title: str) -> None:
@@ -60,12 +93,7 @@ def _inline_functions(model: onnx.ModelProto, title: str) -> None:
     _refuse_recursion(model, title)
     if not _spell_out_defaults(model):
         return
-    function_nodes = []
-    for function in model.functions:
-        for node in function.node:
-            function_nodes.append(node)
-            for _, subgraph in subgraphs(node):
-                function_nodes += _nodes_in(subgraph)
+    function_nodes = [node for function in model.functions for node in _nodes_of(function)]
     for node in function_nodes:
         node.name = node.name or _default_name(node)
     names_in_functions = {node.name for node in function_nodes}
