@@ -13,6 +13,7 @@ from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, RAISED_KINDS
 from shapefuzz.search.downgrade import downgrade
 from shapefuzz.search.runlog import Result
+from shapefuzz.triage.examples import fail_alike, one_step_from
 from shapefuzz.triage.inquiry import Inquiry
 
 _MOST_PASSING_CANDIDATES = 12
@@ -83,7 +84,18 @@ class _Shrinker:
             self._remove_differences()
         for label in self.fault.dims:
             self._bring_passing_size_near(label)
+        self._move_to_edge_if_it_differs()
         self.fault = dataclasses.replace(self.fault, is_shrunk=True)
+
+    def _move_to_edge_if_it_differs(self) -> None:
+        """Take the failing size next to the passing one, if the node raises there for another reason."""
+        smallest = self.fault
+        if smallest.symptom.kind != "error" or smallest.warning or smallest.inputs or len(smallest.dims) != 1:
+            return
+        failing, passing = self._both()
+        edge = one_step_from(self._oracle, passing, failing, smallest.dims[0])
+        if self._adopt(edge, passing) and fail_alike(self._oracle, smallest, self.fault):
+            self.fault = smallest
 
     def _result(self, recipe: Recipe) -> Result:
         if recipe not in self._results:

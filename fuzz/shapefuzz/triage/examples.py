@@ -1,0 +1,119 @@
+"""Chooses the failing input that a finding is told by.
+
+The search meets each node at the smallest input that fails there. That input may fail for a reason of its own, such
+as an axis of 1 that is broadcast, and its cause would then not explain the limit in the headline. So it is kept only if
+it is ordinary, and fails in the same way as an input right at the limit's edge.
+"""
+
+import contextlib
+import dataclasses
+import re
+
+from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.shapes.conditions import all_of
+from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.sizes import variables
+from shapefuzz.core.budget import Budget
+from shapefuzz.core.faults import Fault
+from shapefuzz.core.rules import joined
+from shapefuzz.core.stopping import Interrupted, OutOfTime
+from shapefuzz.core.symptoms import Raised
+from shapefuzz.search.downgrade import downgrade
+from shapefuzz.search.oracle import Oracle
+from shapefuzz.triage.grouping import Group, broken_parts
+from shapefuzz.triage.inquiry import Inquiry
+
+_NUMBERS = re.compile(r"-?\d+")
+
+
+def with_telling_example(inquiry: Inquiry, group: Group, seconds: float) -> Group:
+    """Return the group, led by an input whose failure explains its limits. It keeps the same nodes."""
+    leader = group.leader
+    if not group.limits or leader.symptom.kind != "error" or leader.warning or leader.failing.uses_sample:
+        return group
+    oracle, budget = inquiry.oracle, Budget.of(seconds)
+    with contextlib.suppress(OutOfTime, Interrupted):
+        leader = _failure_on(inquiry, group, _made_ordinary(oracle, group), budget) or leader
+        edge = None if _recurs(oracle, group, leader.failing) else _edge_beside(oracle, group, leader.failing)
+        at_edge = _failure_on(inquiry, group, edge, budget)
+        if at_edge and not fail_alike(oracle, leader, at_edge):
+            leader = at_edge
+    others = [candidate for candidate in group.candidates if candidate.key != leader.key]
+    return dataclasses.replace(group, candidates=[leader, *others])
+
+
+def fail_alike(oracle: Oracle, one: Fault, other: Fault) -> bool:
+    """Whether two errors come from the same operator with the same complaint, whatever the numbers in it."""
+    return _complaint(oracle, one) == _complaint(oracle, other)
+
+
+def one_step_from(oracle: Oracle, passing: Recipe, failing: Recipe, label: str) -> Recipe:
+    """Return the passing recipe with one dim moved a single step towards the failing one."""
+    step = 1 if failing.sizes[label] > passing.sizes[label] else -1
+    return oracle.space.resized(passing, {label: passing.sizes[label] + step})
+
+
+def _complaint(oracle: Oracle, fault: Fault) -> tuple[str, str]:
+    symptom = fault.symptom
+    operator = oracle.variant.graph.nodes[symptom.node].op_type if symptom.node else ""
+    return operator, _NUMBERS.sub("", symptom.message) if isinstance(symptom, Raised) else ""
+
+
+def _made_ordinary(oracle: Oracle, group: Group) -> Recipe | None:
+    """Return the leader's input inside the declared ranges, with the dims that no broken limit names at their least.
+
+    It is None if that is the input as it is.
+    """
+    space, failing, kept = oracle.space, group.leader.failing, joined(group.limits)
+    bystanders = {label: least for label, least in space.least.items() if label not in kept.variables}
+    other_limits = joined(limit for limit in oracle.proof.limits if limit.demand.variables.isdisjoint(kept.variables))
+    # The report shows the ranges as they were written, though a size of 1 is tested below them.
+    declared = [each for each in space.declarations_in_force if variables(space.free(each.size)) <= kept.variables]
+    as_written = all_of(each.written.condition(each.size) for each in declared)
+    start, fails = failing.resized(bystanders), ~kept & other_limits
+    ordinary = space.nearest_intended(start, fails & as_written) or space.nearest_intended(start, fails)
+    return None if ordinary == failing else ordinary
+
+
+def _recurs(oracle: Oracle, group: Group, failing: Recipe) -> bool:
+    """Whether the limits have a period, and the same guard breaks a period later. They then have no single edge."""
+    later = {}
+    for limit in group.limits:
+        sizes = size_set(limit.demand)
+        if limit.dim and limit.dim in failing.sizes and sizes and sizes.period > 1:
+            later[limit.dim] = failing.sizes[limit.dim] + sizes.period
+    guard = oracle.proof.predict(failing).guard
+    return bool(later) and guard is not None and oracle.proof.predict(failing.resized(later)).guard == guard
+
+
+def _edge_beside(oracle: Oracle, group: Group, failing: Recipe) -> Recipe | None:
+    """Return an input that breaks only the group's limits, and is one step from the nearest input that runs.
+
+    It is None if the failing input is such a one already.
+    """
+    passing = oracle.proof.nearest_intended(failing)
+    if passing is None:
+        return None
+    for label in failing.sizes_unlike(passing):
+        edge = one_step_from(oracle, passing, failing, label)
+        broken = broken_parts(oracle.proof, edge)
+        if broken and group.limits.issuperset(broken):
+            return None if edge == failing else edge
+    return None
+
+
+def _failure_on(inquiry: Inquiry, group: Group, recipe: Recipe | None, budget: Budget) -> Fault | None:
+    """Return the group's candidate at whose node a recipe fails, with that recipe. None if it fails at no such node."""
+    oracle = inquiry.oracle
+    if recipe is None or not oracle.workload.is_affordable(recipe, oracle.settings):
+        return None
+    # An input that fails elsewhere could not be used, so it is not worth a run.
+    guard = oracle.proof.predict(recipe).guard
+    if guard and all(candidate.symptom.node != guard.node for candidate in group.candidates):
+        return None
+    result = inquiry.ask(recipe, "error", budget)
+    for candidate in group.candidates:
+        symptom = result.shows(candidate.symptom.identity)
+        if symptom and not downgrade(oracle, recipe, symptom):
+            return dataclasses.replace(candidate, failing=recipe, symptom=symptom)
+    return None
