@@ -41,6 +41,7 @@ class Why(Enum):
     REFLECTS_TOO_MUCH = auto()  # its input
     DROPS_TRACED_AXIS = auto()  # its input, the axis
     DOES_NOT_DIVIDE = auto()  # the size, the divisor
+    CUTS_INTO_BLOCKS = auto()  # the axis, its input, the size of that axis, the constant that it is divided by
     CONSTANT_PARTS = auto()  # the sizes of the parts, the axis, its input
     CONSTANT_STATE = auto()  # the constant's shape, the shape that it should go with
     CONSTANT_OPERAND = auto()  # as above
@@ -88,6 +89,10 @@ class Cause:
     # The node that a person would fix. It may be the one that shows the symptom.
     node: str
     facts: tuple[Fact, ...] = ()
+    # False where nothing shows that following the advice for this kind of cause would gain a size.
+    has_advice: bool = True
+    # A later node whose weights would refuse the input even if this cause were taken away.
+    also_held_by: str | None = None
 
     @property
     def found_nothing(self) -> bool:

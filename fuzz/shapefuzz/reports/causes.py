@@ -85,6 +85,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "if that axis was 1 only by chance when the model was traced, export again with a larger size there",
     ),
     Why.DOES_NOT_DIVIDE: ("{node} must divide an axis of size {0} by {1}, which leaves a remainder", ""),
+    Why.CUTS_INTO_BLOCKS: ("{node} splits axis {0} of {1} by {3}, but {2} is not a multiple of {3}", ""),
     Why.CONSTANT_PARTS: (
         "{node} cuts axis {1} of {2} into the constant parts {0}, which do not add up to its size",
         "if a Python loop over that axis was traced, work on the whole tensor, or script the loop",
@@ -206,8 +207,13 @@ _CAUSES: dict[Why, tuple[str, str]] = {
 
 
 def cause_text(cause: Cause, describe: Describe) -> str:
-    return Filler(describe).format(_CAUSES[cause.why][0], *cause.facts, node=describe(cause.node))
+    text = Filler(describe).format(_CAUSES[cause.why][0], *cause.facts, node=describe(cause.node))
+    if cause.also_held_by:
+        text += f"; changing that would not help, since the weights of {describe(cause.also_held_by)} fix the size too"
+    return text
 
 
 def advice_text(cause: Cause) -> str | None:
+    if not cause.has_advice:
+        return None
     return Filler().format(_CAUSES[cause.why][1], *cause.facts) or None

@@ -146,7 +146,7 @@ def test_an_expand_along_the_wrong_axis_is_named_and_no_reshape_after_it(tmp_pat
 
 
 def test_a_constant_target_that_holds_the_elements_in_other_sides_is_named(tmp_path):
-    failures = failures_of(tmp_path, UNFOLDED_TO_TRACED_SIDES)
+    failures = failures_of(tmp_path, UNFOLDED_TO_TRACED_SIDES, where=("height * width == 16",))
     assert next(failure for failure in failures if failure.node == "late").origin == "guilty"
 
 

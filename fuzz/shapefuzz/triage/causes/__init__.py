@@ -5,7 +5,7 @@ analysis, or else an edit at the named node is shown to cure the failing input. 
 cause: naming an innocent node is worse than naming none.
 """
 
-from collections.abc import Callable
+import dataclasses
 
 from shapefuzz.checks import REFERENCE_KINDS
 from shapefuzz.core.causes import Cause
@@ -24,8 +24,7 @@ from shapefuzz.triage.causes import (
     stale_shapes,
 )
 from shapefuzz.triage.causes.contrast import Contrast
-
-Finder = Callable[[Contrast], Cause | None]
+from shapefuzz.triage.causes.gains import Finder, with_advice_tried
 
 # Those that may name an earlier node come first. The failing node's own reason is the last resort.
 _FOR_A_REFUSAL: tuple[Finder, ...] = (
@@ -94,11 +93,18 @@ def find_cause(oracle: Oracle, fault: Fault, is_periodic: bool) -> Cause | None:
     if symptom.cause or symptom.node is None or symptom.kind in (*REFERENCE_KINDS, *_WITH_OWN_INPUTS):
         return symptom.cause
     contrast = Contrast(oracle, fault, symptom.node, is_periodic)
-    for finder in _finders_for(symptom):
+    finders = _finders_for(symptom)
+    for finder in finders:
+        contrast.cured = None
         cause = finder(contrast)
         # Opening a branch or a loop adds nodes that the user's model does not have.
-        if cause and cause.node in oracle.variant.graph.nodes:
+        if cause is None or cause.node not in oracle.variant.graph.nodes:
+            continue
+        if finders is not _FOR_A_REFUSAL or fault.suggestion:  # a verified repair takes the place of advice
             return cause
+        if fault.warning and contrast.has_empty_input:  # nearly every export has one, and a trial takes time
+            return dataclasses.replace(cause, has_advice=False)
+        return with_advice_tried(cause, contrast, finder)
     return None
 
 

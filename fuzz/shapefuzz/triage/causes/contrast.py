@@ -3,6 +3,7 @@
 They come from the size rules. The model is traced in a runtime only where values decide a size, or a rule is missing.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, cast
@@ -35,6 +36,7 @@ class Contrast:
 
     def __init__(self, oracle: Oracle, fault: Fault, node: str, is_periodic: bool) -> None:
         self.oracle = oracle
+        self._fault = fault
         self.symptom = fault.symptom
         self.failing_feed, self.passing_feed = oracle.feeds.of(fault)
         self.proof = oracle.proof
@@ -51,10 +53,33 @@ class Contrast:
         self._formulas: dict[str, tuple[Size | None, ...]] = {}
         # The rules alone did not give every shape for one input, so they are not tried alone for the other.
         self._needs_trace = False
+        # The values that earlier cures have changed under the failing input. The model as it is has none.
+        self._assumed: Mapping[str, Tensor] = {}
+        # Those, with the values that the last edit which cured the input changed. None until one has.
+        self.cured: Mapping[str, Tensor] | None = None
+
+    def after_cure(self, node: str) -> "Contrast":
+        """Return the contrast at a later node, which refuses the failing input once the last cure is made."""
+        later = Contrast(self.oracle, self._fault, node, self.is_periodic)
+        later._assumed = self.cured or {}
+        return later
+
+    def whole_run(self, assumed: Mapping[str, Tensor]) -> ShapeRun:
+        """Return what the rules say of the whole graph under the failing input, if some values are as assumed."""
+        outputs = [output.name for output in self.graph.model.graph.output]
+        runner = ShapeRunner(self.graph, rule_for, outputs, self.variant.working.folder)
+        return self._run_assuming(runner, assumed)
+
+    def _run_assuming(self, runner: ShapeRunner, assumed: Mapping[str, Tensor]) -> ShapeRun:
+        """Run the rules on the failing input. A node whose result is assumed has been cured, and does not refuse."""
+        run = runner.run(input_tensors(self.variant.inputs, self.failing_feed), assumed)
+        cured = {self.graph.producer[value].name for value in assumed if value in self.graph.producer}
+        refusals = {node: refusal for node, refusal in run.refusals.items() if node not in cured}
+        return dataclasses.replace(run, refusals=refusals)
 
     @cached_property
     def failing(self) -> ShapeRun:
-        return self._run(self.failing_feed)
+        return self._run_assuming(self._runner, self._assumed) if self._assumed else self._run(self.failing_feed)
 
     @cached_property
     def passing(self) -> ShapeRun:
@@ -145,7 +170,13 @@ class Contrast:
         if run is None or self.node.name in run.doubts or not all(map(run.knows, self._results)):
             return False
         if not isinstance(self.symptom, Misdeclared):
-            return self.node.name in self.failing.refusals
+            if self.node.name not in self.failing.refusals:
+                return False
+            changed = [*edit.results, *self._results]
+            for node, _ in edit.operands:
+                changed += self.graph.nodes[node].output
+            self.cured = {**self._assumed, **{value: run.tensors[value] for value in changed if value in run.tensors}}
+            return True
         if self.shape(self.symptom.output) != self.symptom.shape:
             return False  # the rules do not show the fault, so they cannot show its cure
         shape = shape_in(run, self.symptom.output) or ()
@@ -157,6 +188,12 @@ class Contrast:
         """Whether the failing input would pass if the nodes that make these values gave them these shapes."""
         results = {value: self.failing.tensors[value].like(shape) for value, shape in shapes.items()}
         return self.cures(Edit(results=results))
+
+    def suppose_results(self, shape: Shape) -> None:
+        """Note as the cure that the failing node itself is changed, so that its results have this shape."""
+        results = {value: self.passing.tensors.get(value) for value in self._results}
+        if all(results.values()):
+            self.cured = {**self._assumed, **{value: usual.like(shape) for value, usual in results.items() if usual}}
 
     @cached_property
     def _runner(self) -> ShapeRunner:

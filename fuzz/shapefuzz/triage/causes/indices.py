@@ -58,6 +58,10 @@ def clamped_table(contrast: Contrast) -> Cause | None:
         full_result = {node.output[0]: tuple(asked_for)}
         if contrast.is_cured_by_shapes(full_result):
             return cause
+        # A square table, such as a causal mask, is too short on both of its sides.
+        square = tuple(end - start if size == rows else size for size in asked_for)
+        if asked_for.count(rows) == 1 and contrast.is_cured_by_shapes({node.output[0]: square}):
+            return cause
         causes.append(cause)
         full_results |= full_result
     # Tables often come in pairs, such as sines and cosines.

@@ -82,7 +82,7 @@ def changed_rank(contrast: Contrast) -> Cause | None:
     value = next(filter(differs, node.output))
     shape, usual = contrast.shape(value) or (), contrast.passing_shape(value) or ()
     cures = (contrast.is_cured_by_shapes({value: other}) for other in _in_usual_rank(shape, usual))
-    if not _rank_is_at_fault(contrast) and not any(cures):
+    if not any(cures) and not _rank_is_at_fault(contrast):
         return None
     why = Why.CHANGES_RANK
     if node.op_type == "If":

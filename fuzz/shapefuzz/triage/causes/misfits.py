@@ -10,6 +10,7 @@ import onnx
 
 from hypothesis_onnx.ops import has_trait, operator_of
 from hypothesis_onnx.shapes import refusals
+from hypothesis_onnx.shapes.concrete import Edit
 from hypothesis_onnx.shapes.sizes import Expr, variable, variables
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Shape
@@ -169,8 +170,13 @@ def constant_operand(contrast: Contrast) -> Cause | None:
     if isinstance(contrast.refusal, refusals.WrongWidth):
         ((axis, given),) = constant.wanted.items()
         return Cause(Why.FIXED_WIDTH, node.name, (constant.shape[axis], constant.other, given))
-    why = Why.CONSTANT_STATE if isinstance(contrast.refusal, refusals.WrongState) else Why.CONSTANT_OPERAND
-    return Cause(why, node.name, (constant.shape, constant.other))
+    if not isinstance(contrast.refusal, refusals.WrongState):
+        return Cause(Why.CONSTANT_OPERAND, node.name, (constant.shape, constant.other))
+    # An LSTM has two states, which would both be built from the input's shape.
+    fitting = tuple(constant.wanted.get(axis, size) for axis, size in enumerate(constant.shape))
+    state = contrast.failing.tensors[constant.value].like(fitting)
+    contrast.cures(Edit({(node.name, place): state for place in operator_of(node).state}))
+    return Cause(Why.CONSTANT_STATE, node.name, (constant.shape, constant.other))
 
 
 def _misfits(contrast: Contrast) -> list[Misfit]:
@@ -180,6 +186,8 @@ def _misfits(contrast: Contrast) -> list[Misfit]:
         if (given := contrast.shape(name)) is not None:
             operands[name] = given
     match contrast.refusal:
+        case refusals.NoBroadcast(((int(size),), (int(wanted),))) if contrast.node.op_type == "Einsum":
+            return _of_two_widths(operands, size, wanted)  # its refusal has only the sizes of one letter
         case refusals.NoBroadcast(shapes):
             return list(_disagreeing(operands, cast(tuple[Shape, ...], shapes), None))
         case refusals.SidesDiffer(shapes, axis):

@@ -58,6 +58,15 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
     return None
 
 
+def is_behind_regrouping(contrast: Contrast) -> bool:
+    """Whether the failing node gets its data from a Reshape that cuts through the samples at some sizes."""
+    rows = contrast.proof.rows
+    if rows is None:
+        return False
+    earlier = {node.name for node in contrast.upstream("reshapes")} - {contrast.node.name}
+    return any(suspect.how is How.REGROUPS and suspect.node in earlier for suspect in rows.flow.suspects)
+
+
 def moved_batch(contrast: Contrast) -> Cause | None:
     """Name the Transpose or Reshape that put the batch on the axis along which the node works."""
     for suspect in _suspects(contrast, How.WORKS_ALONG):

@@ -9,6 +9,7 @@ from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.triage.causes.contrast import Contrast
+from shapefuzz.triage.causes.gains import runs_with_batch_kept
 from shapefuzz.triage.causes.misfits import Misfit, find_cure
 from shapefuzz.triage.causes.mixing import regrouped_rows
 
@@ -89,7 +90,9 @@ def _absorbs_the_difference(contrast: Contrast, node: onnx.NodeProto) -> bool:
 def regrouped_batch(contrast: Contrast) -> Cause | None:
     """Name the Reshape that merges or splits the samples, if the output has the wrong number of rows."""
     cause = regrouped_rows(contrast) if _is_about_the_batch(contrast) else None
-    return cause and Cause(Why.REGROUPS_SAMPLES, cause.node, cause.facts)
+    if cause is None:
+        return None
+    return Cause(Why.REGROUPS_SAMPLES, cause.node, cause.facts, has_advice=runs_with_batch_kept(contrast, cause.node))
 
 
 def _is_about_the_batch(contrast: Contrast) -> bool:

@@ -3,6 +3,8 @@
 from hypothesis_onnx.shapes import refusals
 from shapefuzz.core.causes import Cause, Why, facts
 from shapefuzz.triage.causes.contrast import Contrast
+from shapefuzz.triage.causes.mixing import is_behind_regrouping
+from shapefuzz.triage.causes.reshapes import uneven_split
 
 
 def overflow(contrast: Contrast) -> Cause | None:
@@ -31,10 +33,12 @@ def own_reason(contrast: Contrast) -> Cause | None:
     node = contrast.node
     if not node.input or 0 in (contrast.shape(node.input[0]) or ()):
         return None  # the reason would only repeat that the operand is empty
+    given = contrast.shape(node.input[0]) or ()
     match contrast.refusal:
         case refusals.WindowTooLarge(shape, window):
             return Cause(Why.SMALLER_THAN_KERNEL, node.name, facts(shape, window))
         case refusals.FewerThanK(k, size):
+            contrast.suppose_results(given)  # it keeps all that there are
             return Cause(Why.FEWER_THAN_K, node.name, facts(k, size))
         case refusals.RotatesTooMuch(rotated, size):
             return Cause(Why.ROTATES_TOO_MUCH, node.name, facts(rotated, size))
@@ -42,6 +46,7 @@ def own_reason(contrast: Contrast) -> Cause | None:
             return Cause(Why.REFLECTS_TOO_MUCH, node.name, facts(shape))
         case refusals.SqueezesLongAxis(shape, axes):
             axis = next(axis for axis in axes if shape[axis] != 1)
+            contrast.suppose_results(tuple(size for place, size in enumerate(given) if size != 1 or place not in axes))
             return Cause(Why.DROPS_TRACED_AXIS, node.name, facts(shape, axis))
         case refusals.NotDivisible(size, divisor):
             return Cause(Why.DOES_NOT_DIVIDE, node.name, facts(size, divisor))
@@ -49,5 +54,7 @@ def own_reason(contrast: Contrast) -> Cause | None:
             return Cause(Why.CONSTANT_PARTS, node.name, facts(parts, axis, shape))
         # Below -1 a size means nothing, and then the count is not the trouble.
         case refusals.WrongCount(shape, target) if not any(isinstance(size, int) and size < -1 for size in target):
-            return Cause(Why.TARGET_DOES_NOT_FIT, node.name, facts(target, shape))
+            if is_behind_regrouping(contrast):
+                return None  # this Reshape may only be undoing what the earlier one got wrong
+            return uneven_split(contrast) or Cause(Why.TARGET_DOES_NOT_FIT, node.name, facts(target, shape))
     return None

@@ -1,5 +1,7 @@
 """Causes that lie in the target shape of a Reshape."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import onnx
@@ -8,6 +10,7 @@ from hypothesis_onnx.shapes.concrete import Edit
 from hypothesis_onnx.shapes.tensors import integers
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast, numbers_in
+from shapefuzz.triage.causes.lost_axes import emptied
 
 
 def bad_wildcard(contrast: Contrast) -> Cause | None:
@@ -18,8 +21,42 @@ def bad_wildcard(contrast: Contrast) -> Cause | None:
     sizes = contrast.numbers(node.input[1]) or []
     if sizes.count(-1) > 1:
         return Cause(Why.TWO_WILDCARDS, node.name, (sizes,))
-    if -1 in sizes and 0 in sizes and 0 in (contrast.shape(node.input[0]) or ()):
-        return Cause(Why.AMBIGUOUS_WILDCARD, node.name, (sizes,))
+    if -1 not in sizes or 0 not in sizes or 0 not in (contrast.shape(node.input[0]) or ()):
+        return None
+    # Where the graph itself has emptied the tensor, this Reshape is only the first node to notice.
+    if cause := emptied(contrast):
+        return cause
+    usual = contrast.passing_shape(node.output[0]) or ()
+    if len(usual) == len(sizes):
+        written_out = [was if size == -1 else size for size, was in zip(sizes, usual, strict=True)]
+        contrast.cures(Edit({(node.name, 1): integers(written_out)}))
+    return Cause(Why.AMBIGUOUS_WILDCARD, node.name, (sizes,))
+
+
+def uneven_split(contrast: Contrast) -> Cause | None:
+    """Name the failing Reshape if it splits an axis in two by a constant that does not divide it.
+
+    The passing input shows which sizes of the target each axis becomes.
+    """
+    node = contrast.node
+    if node.op_type != "Reshape" or len(node.input) < 2:
+        return None
+    data, target = node.input[:2]
+    shape, sizes = contrast.shape(data) or (), contrast.numbers(target) or []
+    usual, usual_result = contrast.passing_shape(data) or (), contrast.passing_shape(node.output[0]) or ()
+    if len(shape) != len(usual) or len(sizes) != len(usual_result):
+        return None
+    constants = contrast.constant_parts(target)
+    # In a constant target, a 1 only adds an axis.
+    places = [place for place, size in enumerate(sizes) if size != 1 or contrast.is_fed(target)]
+    for axis, size in enumerate(shape):
+        for first, second in itertools.pairwise(places):
+            starts_here = math.prod(usual_result[:first]) == math.prod(usual[:axis])
+            if not starts_here or usual_result[first] * usual_result[second] != usual[axis]:
+                continue
+            for divisor, quotient in itertools.permutations((sizes[first], sizes[second])):
+                if divisor > 1 and divisor in constants and size % divisor and quotient in (-1, size // divisor):
+                    return Cause(Why.CUTS_INTO_BLOCKS, node.name, (axis, shape, size, divisor))
     return None
 
 
