@@ -184,6 +184,7 @@ class FindingBook:
         turn.
         """
         # These are slow to import, and are not needed before the first fault. See preloading.py.
+        from shapefuzz.triage.examples import with_telling_example
         from shapefuzz.triage.investigation import investigate, with_trigger
         from shapefuzz.triage.suggestions import Suggester
 
@@ -195,6 +196,7 @@ class FindingBook:
         self._suggester = self._suggester or Suggester(oracle)
         inquiry = Inquiry(oracle, search.log.results)
         seconds = max(_LEAST_SHRINK_SECONDS, self._settings.reduce_time / 2)
+        group = with_telling_example(inquiry, group, seconds)
         fault = investigate(inquiry, group, self._suggester, seconds)
         if fault and (case := self._begin_case(search, fault)):
             self._enter(oracle, group, with_trigger(inquiry, group, fault, seconds), case)

@@ -1,0 +1,31 @@
+"""The example of a finding is an ordinary input, whose failure explains the limit in the headline."""
+
+from support.trying import try_model
+
+
+def leader_of(folder, text):
+    tried = try_model(folder, text, min_dim=1, checks={"error"}, max_cases=40, reduce_time=0)
+    (leader,) = [failure for failure in tried.report.failures if failure.same_cause_as is None]
+    return leader
+
+
+def test_a_size_that_fails_only_after_a_broadcast_gives_way_to_the_edge(tmp_path):
+    text = """g (float[1, n] x) => (y) {
+        modes = Slice(x, $[0], $[6], $[1])
+        [weigh] weighed = Mul(modes, $(1, 6))
+        sizes = Shape(modes)
+        [late] y = Reshape(weighed, sizes)
+    }"""
+    leader = leader_of(tmp_path, text)
+    assert (leader.node, leader.shapes["x"]) == ("weigh", (1, 5))
+
+
+def test_a_dim_with_no_part_in_the_limit_is_at_its_least(tmp_path):
+    text = """g (float[batch, n] x) => (y) {
+        [cut] blocks = Reshape(x, $[-1, 4])
+        batch = Shape <end = 1> (x)
+        target = Concat <axis = 0> (batch, $[-1, 4])
+        [regroup] y = Reshape(blocks, target)
+    }"""
+    leader = leader_of(tmp_path, text)
+    assert (leader.node, leader.shapes["x"][0]) == ("cut", 1)
