@@ -24,6 +24,8 @@ from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 
 _NUMBERS = re.compile(r"-?\d+")
+# Two periods of the usual largest stride, which is 32.
+_LONGEST_WALK = 64
 
 
 def with_telling_example(inquiry: Inquiry, group: Group, seconds: float) -> Group:
@@ -36,7 +38,7 @@ def with_telling_example(inquiry: Inquiry, group: Group, seconds: float) -> Grou
         leader = _failure_on(inquiry, group, _made_ordinary(oracle, group), budget) or leader
         edge = None if _recurs(oracle, group, leader.failing) else _edge_beside(oracle, group, leader.failing)
         at_edge = _failure_on(inquiry, group, edge, budget)
-        if at_edge and not fail_alike(oracle, leader, at_edge):
+        if at_edge and not fail_alike(oracle, leader, at_edge) and not _take_turns(oracle, leader, at_edge):
             leader = at_edge
     others = [candidate for candidate in group.candidates if candidate.key != leader.key]
     return dataclasses.replace(group, candidates=[leader, *others])
@@ -84,6 +86,26 @@ def _recurs(oracle: Oracle, group: Group, failing: Recipe) -> bool:
             later[limit.dim] = failing.sizes[limit.dim] + sizes.period
     guard = oracle.proof.predict(failing).guard
     return bool(later) and guard is not None and oracle.proof.predict(failing.resized(later)).guard == guard
+
+
+def _take_turns(oracle: Oracle, leader: Fault, at_edge: Fault) -> bool:
+    """Whether the two nodes refuse the sizes beyond the edge by turns.
+
+    The node at the edge then only wants a multiple of some stride. It is the leader that makes the limit so narrow.
+    """
+    passing = oracle.proof.nearest_intended(at_edge.failing)
+    if passing is None:
+        return False
+    for label, size in at_edge.failing.sizes_unlike(passing).items():
+        step = 1 if size > passing.sizes[label] else -1
+        has_met_the_leader = False
+        for further in range(size, max(size + step * _LONGEST_WALK, 0), step):
+            guard = oracle.proof.predict(at_edge.failing.resized({label: further})).guard
+            node = guard.node if guard else None
+            if has_met_the_leader and node == at_edge.symptom.node:
+                return True
+            has_met_the_leader |= node == leader.symptom.node
+    return False
 
 
 def _edge_beside(oracle: Oracle, group: Group, failing: Recipe) -> Recipe | None:

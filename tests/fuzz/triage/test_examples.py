@@ -29,3 +29,13 @@ def test_a_dim_with_no_part_in_the_limit_is_at_its_least(tmp_path):
     }"""
     leader = leader_of(tmp_path, text)
     assert (leader.node, leader.shapes["x"][0]) == ("cut", 1)
+
+
+def test_a_stride_at_the_edge_does_not_take_the_place_of_the_constant_that_pins_the_size(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        half = MaxPool <kernel_shape = [2], strides = [2]> (x)
+        twice = Concat <axis = 2> (half, half)
+        [skip] both = Add(x, twice)
+        [place] y = Mul(both, $(16,))
+    }"""
+    assert leader_of(tmp_path, text).node == "place"
