@@ -59,6 +59,7 @@ class Why(Enum):
     MOVES_ROWS = auto()  # its input, its output
     GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch
     MOVES_BATCH = auto()  # the node that then works along the batch
+    WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
     SHARES_FILTERS = auto()
     SHARES_INDICES = auto()
     BROADCASTS_SAMPLES = auto()

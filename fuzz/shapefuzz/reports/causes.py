@@ -137,6 +137,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "reshape to [{2}, batch, ...], and transpose if the batch must come first",
     ),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
+    Why.WORKS_ALONG_BATCH: ("{node} works along axis {0} of its input, which is the batch", ""),
     Why.SHARES_FILTERS: (
         "{node} takes its filters from the batch, and applies those of every sample to every sample",
         "give each sample only its own filters, as a convolution with one group for each sample does",

@@ -253,3 +253,4 @@ def test_mixing_that_only_a_large_batch_makes_visible_gets_no_limit(tmp_path):
     assert failure.shapes["x"][0] > 2
     assert failure.diagnosis.headline == "samples in a batch affect each other"
     assert failure.diagnosis.accept == "--dim batch=1"
+    assert failure.diagnosis.cause == "ReduceSum 'ReduceSum_sum' works along axis 0 of its input, which is the batch"

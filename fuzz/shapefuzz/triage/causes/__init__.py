@@ -71,6 +71,7 @@ _FOR_MIXING: tuple[Finder, ...] = (
     mixing.baked_reshape,
     mixing.regrouped_rows,
     mixing.moved_batch,
+    mixing.works_along_batch,
 )
 _FOR_ANY_OTHER: tuple[Finder, ...] = (
     stale_shapes.false_stored_shape,

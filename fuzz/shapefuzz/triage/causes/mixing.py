@@ -75,6 +75,17 @@ def moved_batch(contrast: Contrast) -> Cause | None:
     return None
 
 
+def works_along_batch(contrast: Contrast) -> Cause | None:
+    """Name the node that mixes, if the batch is an axis of its own there, and only that node's data has the samples."""
+    rows, node = contrast.proof.rows, contrast.node
+    if rows is None or not contrast.proof.works_along_every_batch(node.name):
+        return None
+    place, *others = (rows.flow.places.get(name) for name in node.input)
+    if place is None or not place.is_own_axis or any(others):
+        return None
+    return Cause(Why.WORKS_ALONG_BATCH, node.name, (place.axis,))
+
+
 def _suspects(contrast: Contrast, how: How) -> Iterator[Suspect]:
     """Yield the nodes that may mix the samples in this way at the sizes of the failing input."""
     rows, point = contrast.proof.rows, contrast.point
