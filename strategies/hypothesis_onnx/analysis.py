@@ -2,7 +2,7 @@
 
 import dataclasses
 import pathlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -63,6 +63,12 @@ class Path(Route):
     def demands(self) -> list[Condition]:
         """The conditions of the guards that the inputs' sizes and flags decide alone."""
         return [guard.condition for guard in self.guards if not guard.depends_on_data]
+
+    def without(self, guards: Collection[Guard]) -> "Path":
+        """Return this path as it would be if it did not have these guards."""
+        if not guards:
+            return self  # its formula is worked out already
+        return dataclasses.replace(self, checks=tuple(check for check in self.checks if check not in guards))
 
     def first_breaks(self, guard: Guard) -> Condition:
         """Return the sizes at which a run gets as far as this guard, and breaks it."""

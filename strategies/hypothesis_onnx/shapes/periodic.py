@@ -11,12 +11,15 @@ from hypothesis_onnx.shapes.conditions import FALSE, Condition, Within, all_of, 
 from hypothesis_onnx.shapes.intervals import INFINITY, Bounds, Intervals
 from hypothesis_onnx.shapes.sizes import (
     Expr,
+    Extreme,
     Size,
     Variable,
+    atoms,
     bounds_up_to,
     constant_division,
     evaluate,
     remembered,
+    replace,
     variable,
 )
 
@@ -100,7 +103,7 @@ class PeriodicSet:
         return in_ranges | (between(size, low, high) & one_of(size % self.period, self.residues))
 
 
-class _Cycle(NamedTuple):
+class Cycle(NamedTuple):
     """From `start` on, a condition has the same truth at sizes that lie `period` apart."""
 
     start: int
@@ -139,7 +142,7 @@ def size_set(condition: Condition, least: int = 1) -> PeriodicSet | None:
     if cycle is not None:
         length = cycle.start + 2 * cycle.period
         if length <= min(LONGEST_TABLE, last):
-            return _cut_off(_from_repeating_table(_table(unlimited, name, length), cycle), last)
+            return _cut_off(from_repeating_table(_table(unlimited, name, length), cycle), last)
     if last >= LONGEST_TABLE:
         return None
     if first > last:
@@ -214,23 +217,62 @@ def _table(condition: Condition, name: str, length: int) -> NDArray[np.bool_]:
     return np.broadcast_to(condition.evaluate({name: values}), length).astype(bool)
 
 
-def _cycle_of(condition: Condition) -> _Cycle | None:
+def _cycle_of(condition: Condition) -> Cycle | None:
     """Return from where on the condition repeats, and how often. None if one of its comparisons may never do so."""
     start, period = 0, 1
     for comparison in condition.comparisons:
-        size = comparison.size
+        even = _without_extremes(comparison.size)
+        if even is None:
+            return None
+        size, own_start = even
+        start = max(start, own_start)
+        if isinstance(size, int):
+            continue
         own_period = _period(size)
         if own_period is None:
             return None
-        slope = size.slope
-        if slope == 0:
+        if size.slope == 0:
             period = math.lcm(period, own_period)
-            continue
-        # A size that keeps growing or falling passes each end of the allowed values, and then the truth is settled.
-        for end in comparison.allowed.ends:
-            for rounding in (size.relaxed.low, size.relaxed.high):
-                start = max(start, math.floor((end - rounding) / slope) + 1)
-    return _Cycle(start, period)
+        else:
+            start = max(start, _start_beyond(size, comparison.allowed.ends))
+    return Cycle(start, period)
+
+
+def _start_beyond(size: Expr, ends: list[int]) -> int:
+    """Return from where on a size that keeps growing or falling has passed each of these numbers."""
+    start = 0
+    for end in ends:
+        for rounding in (size.relaxed.low, size.relaxed.high):
+            start = max(start, math.floor((end - rounding) / size.slope) + 1)
+    return start
+
+
+def _without_extremes(size: Size) -> tuple[Size, int] | None:
+    """Return what a size of one variable is once each minimum and maximum has picked a side, and from where on.
+
+    So `max(x // 2, 1)` is `x // 2` from 4 on, if not sooner. It is None if one of them may never pick a side.
+    """
+    start = 0
+    while extremes := [atom for atom in atoms(size) if isinstance(atom, Extreme)]:
+        innermost = min(extremes, key=lambda atom: atom.weight)
+        first, second = innermost.operands
+        lead = first - second
+        if isinstance(lead, int) or _period(lead) is None or lead.slope == 0:
+            return None
+        start = max(start, _start_beyond(lead, [0]))
+        first_wins = (lead.slope > 0) == (innermost.function == "max")
+        size = replace(size, {innermost: first if first_wins else second})
+    return size, start
+
+
+def even_growth(size: Expr) -> Cycle | None:
+    """Return from where on a size of one variable grows by the same amount in each period, if it ever does."""
+    even = _without_extremes(size)
+    if even is None:
+        return None
+    later, start = even
+    period = 1 if isinstance(later, int) else _period(later)
+    return None if period is None else Cycle(start, period)
 
 
 def grows_evenly(size: Expr) -> bool:
@@ -263,7 +305,7 @@ def _runs(table: NDArray[np.bool_]) -> tuple[tuple[int, int], ...]:
     return tuple((low, high - 1) for low, high in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _from_repeating_table(table: NDArray[np.bool_], cycle: _Cycle) -> PeriodicSet:
+def from_repeating_table(table: NDArray[np.bool_], cycle: Cycle) -> PeriodicSet:
     """Read the set from a table that holds at least one whole cycle, with its shortest period and earliest start."""
     pattern = table[cycle.start : cycle.start + cycle.period]
     if not pattern.any():
@@ -286,7 +328,7 @@ def _from_finite_table(table: NDArray[np.bool_]) -> PeriodicSet:
     if len(runs) > FEWEST_REPEATS:
         # The last runs may still have a period, as the multiples of 32 up to 512 do. The very last may be cut short.
         period = runs[-2][0] - runs[-3][0]
-        repeating = _from_repeating_table(table[: end + 1], _Cycle(end + 1 - period, period))
+        repeating = from_repeating_table(table[: end + 1], Cycle(end + 1 - period, period))
         if len(runs) - len(repeating.ranges) > FEWEST_REPEATS:
             return _cut_off(repeating, end)
     return PeriodicSet(runs[:-1], last_start, 1, (0,), end)

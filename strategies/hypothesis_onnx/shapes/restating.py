@@ -4,30 +4,21 @@ Each function returns a condition that holds exactly where its argument does, gi
 shorter: `simplify` shortens it, and keeps it only if it then reads better. They are too slow to use at every node.
 """
 
-import functools
-import math
-
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import (
     TRUE,
     Condition,
-    Within,
     all_of,
     any_of,
-    at_least,
-    at_most,
     equal,
-    one_of,
 )
 from hypothesis_onnx.shapes.facts import Facts
-from hypothesis_onnx.shapes.periodic import grows_evenly, size_set
+from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.shortening import shorten
-from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Division, Expr, Extreme, Size, variable
+from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Extreme, Size, variable
 
 # A variable with at most this many values is tried at each. It is enough for the sides below one window or patch.
 MOST_VALUES_TRIED = 32
-# A quotient must have settled by this size, since each smaller one is tried.
-MOST_UNSETTLED = 2048
 
 
 def without_impossible_cases(condition: Condition, facts: Facts) -> Condition:
@@ -78,103 +69,6 @@ def _is_refuted_value_by_value(condition: Condition, names: frozenset[str], fact
             if all(facts.given(equal(variable(name), value)).refutes(condition) for value in values):
                 return True
     return False
-
-
-def with_divisors_multiplied_out(condition: Condition, facts: Facts) -> Condition:
-    """Remove divisions by sizes, which no table can hold: `a // b == 4 and a % b == 0` becomes `a == 4 * b`."""
-    plain = [part for part in condition.conjuncts if not _divides_by_size(part)]
-    dividing = [part for part in condition.conjuncts if _divides_by_size(part)]
-    if not dividing:
-        return condition
-    facts = facts.given(all_of(plain))
-    limits = []
-    others = []
-    remainders: dict[Atom, Size] = {}
-    for part in dividing:
-        quotient = _quotient_by_positive_size(part, facts)
-        if quotient is None or not isinstance(part, Within):
-            others.append(part)
-            continue
-        numerator, divisor = quotient.numerator, quotient.divisor
-        remainder = Division("%", numerator, divisor)
-        value = part.possible.only
-        if value is not None:
-            rest = numerator - divisor * value
-            limits.append(at_least(rest, 0) & at_most(rest, divisor - 1))
-            remainders[remainder] = rest
-            continue
-        # An exact quotient of a positive number is 1 or more in any case.
-        is_exact = equal(remainder.size, 0) in dividing
-        goes_without_saying = is_exact and part == at_least(quotient.size, 1) and facts.implies(at_least(numerator, 1))
-        if not goes_without_saying:
-            others.append(part)
-    restated = [part.mapped(lambda size: sizes.replace(size, remainders)) for part in others]
-    return all_of([*plain, *limits, *restated])
-
-
-def with_settled_quotients(condition: Condition, facts: Facts) -> Condition:
-    """Remove a division of two sizes that grow with the same variable, so that a table can hold the condition.
-
-    `(10 * n) // (n // 3)` is 30 at all but a few small sizes, and those are tried one by one.
-    """
-    if not _divides_by_size(condition):
-        return condition
-    return all_of(map(_with_settled_quotient, condition.conjuncts))
-
-
-def _with_settled_quotient(part: Condition) -> Condition:
-    """Restate a condition on one variable without its first division by a size. Any other is returned as it is."""
-    if len(part.variables) != 1:
-        return part
-    (name,) = part.variables
-    for comparison in part.comparisons:
-        for atom in comparison.size.atoms:
-            if isinstance(atom, Division) and (restated := _by_quotient(part, atom, name)) is not None:
-                return restated
-    return part
-
-
-def _by_quotient(part: Condition, division: Division, name: str) -> Condition | None:
-    """Split a condition into a case for each quotient that large sizes give. None if the quotient never settles."""
-    numerator, divisor = division.numerator, division.divisor
-    if not isinstance(numerator, Expr) or not isinstance(divisor, Expr):
-        return None
-    if not (grows_evenly(numerator) and grows_evenly(divisor)):
-        return None
-    ratio = numerator.slope / divisor.slope
-    settled, cases = [], []
-    for quotient in dict.fromkeys([math.ceil(ratio) - 1, math.floor(ratio)]):
-        rest = numerator - divisor * quotient
-        values: dict[Atom, Size] = {Division("//", numerator, divisor): quotient}
-        values[Division("%", numerator, divisor)] = rest
-        is_this_quotient = at_least(rest, 0) & at_most(rest, divisor - 1)
-        settled.append(is_this_quotient)
-        cases.append(is_this_quotient & part.mapped(functools.partial(_replaced, values)))
-    others = size_set(~any_of(settled), 0)
-    if others is None or (others and (others.end is None or others.end > MOST_UNSETTLED)):
-        return None
-    small = [size for size in range((others.end or 0) + 1) if size in others and part.holds({name: size})]
-    return any_of([*cases, one_of(variable(name), small)])
-
-
-def _replaced(values: dict[Atom, Size], size: Size) -> Size:
-    return sizes.replace(size, values)
-
-
-def _divides_by_size(condition: Condition) -> bool:
-    """Whether the condition divides by a size that varies, which keeps it from being put into a table."""
-    for comparison in condition.comparisons:
-        if any(isinstance(atom, Division) and isinstance(atom.divisor, Expr) for atom in comparison.size.atoms):
-            return True
-    return False
-
-
-def _quotient_by_positive_size(part: Condition, facts: Facts) -> Division | None:
-    """Return a // b, if the part compares just that with numbers and b is known to be 1 or more."""
-    atom = part.size.atom if isinstance(part, Within) else None
-    if isinstance(atom, Division) and atom.sign == "//" and facts.implies(at_least(atom.divisor, 1)):
-        return atom
-    return None
 
 
 def with_floors_joined(condition: Condition, facts: Facts) -> Condition:

@@ -4,6 +4,12 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, Within, all_of, at_least, at_most
+from hypothesis_onnx.shapes.divisions import (
+    with_common_factors_cancelled,
+    with_divisors_multiplied_out,
+    with_exact_divisions_multiplied_out,
+    with_settled_quotients,
+)
 from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
@@ -22,12 +28,11 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.printing import count_quotients
 from hypothesis_onnx.shapes.restating import (
     counted_in_strides,
-    with_divisors_multiplied_out,
     with_floors_joined,
-    with_settled_quotients,
     without_implied_products,
     without_impossible_cases,
 )
+from hypothesis_onnx.shapes.separating import with_pairs_separated
 from hypothesis_onnx.shapes.shortening import shorten
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from hypothesis_onnx.shapes.tabulating import with_pairs_tabulated
@@ -43,13 +48,16 @@ Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
 RESTATEMENTS: tuple[Restatement, ...] = (
     with_floors_joined,
+    with_common_factors_cancelled,
     with_exact_quotients_undone,
     with_exact_quotients_scaled_away,
     with_ranges_kept_to_multiples,
+    with_pairs_separated,
     with_pairs_tabulated,
     without_impossible_cases,
     without_implied_products,
     with_divisors_multiplied_out,
+    with_exact_divisions_multiplied_out,
     with_settled_quotients,
     without_implied_multiples,
     counted_in_strides,

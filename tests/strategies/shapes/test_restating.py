@@ -11,12 +11,13 @@ from hypothesis_onnx.analysis import analyse
 from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import read_inputs
 from hypothesis_onnx.shapes.conditions import TRUE, at_least, equal
+from hypothesis_onnx.shapes.divisions import with_settled_quotients
 from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Facts, lower_limits
 from hypothesis_onnx.shapes.narrowing import with_products_compared_by_factor
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.restating import with_settled_quotients
+from hypothesis_onnx.shapes.separating import with_pairs_separated
 from hypothesis_onnx.shapes.simplify import RESTATEMENTS, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from support.building import build
@@ -25,6 +26,10 @@ from support.command_line import ROOT
 NAMES = {name: variable(name) for name in "abhnw"}
 WINDOWED_ATTENTION = (
     "b * n >= 16 * b + 2 * (n // 4) - 8 and (b - 1) * (n // 8 - 2) >= 0 and (b - 2) * (8 * (n // 8) - 1) >= 0"
+)
+JOINED_FEATURES = (
+    "8 * ((h + 15) // 112) * ((w + 15) // 112) + 8 * ((h + 15) // 16 - 6) * ((w + 15) // 16 - 6)"
+    " + 4 * max((h + 7) // 112, 1) * max((w + 7) // 112, 1) == 20"
 )
 
 
@@ -74,6 +79,10 @@ def padded(block):
         ("(b * h * w) % 36 == 0 and (b * h * w // 36) % b == 0", "(h * w) % 36 == 0"),
         ("(b * n) % 16 == 0 and (b >= 2 or 16 <= n <= 31) and (b * n <= 31 or n == 16)", "n == 16 or b * n == 16"),
         ("max(max(h // 2, 1) // 2, 1) * max(max(w // 2, 1) // 2, 1) == 36", "max(h // 4, 1) * max(w // 4, 1) == 36"),
+        ("(h + 1) // 2 == max(h // 2, 1)", "h == 1 or h % 2 == 0"),
+        ("max(min(h + 13, 85) // 16 - 1, 1) * max(min(w + 5, 85) // 16 - 1, 1) == 16", "h >= 67 and w >= 75"),
+        (f"h >= 97 and w >= 97 and {JOINED_FEATURES}", "97 <= h <= 112 and 97 <= w <= 112"),
+        ("h >= 2 and (b * h * w) % (2 * w * (h // 2)) == 0 and b == (b * h * w) // (2 * w * (h // 2))", "h % 2 == 0"),
         ("n in (8, 16, 24, 32)", "n in (8, 16, 24, 32)"),
         (baked_grid(4, 6, 10), "21 <= h <= 24 and 37 <= w <= 40"),
         (baked_grid(32, 7, 7), "193 <= h <= 224 and 193 <= w <= 224"),
@@ -160,6 +169,13 @@ def pools(rng):
     return f"{side} * b {rng.choice(['==', '>='])} {rng.randint(2, 12)}"
 
 
+def shared_factors(rng):
+    numerator = rng.choice(["a * b", "a * b + b", "3 * a * b", "a * b - 2 * b"])
+    divisor = rng.choice(["2 * b", "b * (a // 2 + 1)", "b * (a + 1)", "a + 1"])
+    value = rng.choice(["2", "b", "a // 2", "b + 1"])
+    return f"({numerator}) % ({divisor}) {rng.choice(['==', '==', '>='])} 0 and ({numerator}) // ({divisor}) == {value}"
+
+
 def crops(rng):
     """A table is cut to the middle a x b, with ends that are clamped."""
     side = rng.randint(3, 6)
@@ -167,7 +183,18 @@ def crops(rng):
     return f"({a} // 2) * ({b} // {rng.randint(1, 2)}) == (a // 2) * (b // 2) + {rng.randint(0, 1)}"
 
 
-FAMILIES = [few_values, divisions, strides, lists, multiples, exact_quotients, short_ranges, pools, crops]
+FAMILIES = [
+    few_values,
+    divisions,
+    strides,
+    lists,
+    multiples,
+    exact_quotients,
+    short_ranges,
+    pools,
+    shared_factors,
+    crops,
+]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -192,6 +219,44 @@ def test_each_restatement_agrees_with_plain_integers(family):
             assert not (matters & (form.evaluate(grid) != expected)).any(), (formula, given, least, form)
         changed += any(form != found for form in forms)
     assert changed >= tries // 4
+
+
+def features(rng):
+    """A sum of products of two sides. Some terms are clamped, and some turn the sum around only far out."""
+
+    def side(name):
+        steps = f"({name} + {rng.randint(0, 7)}) // {rng.choice([2, 4, 8])}"
+        forms = [steps, f"max({steps} - 2, 1)", f"min({steps}, {rng.choice([3, 5, 90])})", f"max({steps} - 100, 0)"]
+        return f"({rng.choice(forms)})"
+
+    total = f"{rng.randint(1, 3)} * {side('a')} * {side('b')} + {rng.choice([1, 2, -1])} * {side('a')} * {side('b')}"
+    at = {name: rng.randint(4, 30) for name in "ab"}
+    return f"a >= {at['a'] - 2} and b >= {at['b'] - 2} and {total} {rng.choice(['==', '==', '>='])} {eval(total, at)}"
+
+
+def test_a_condition_that_is_told_apart_by_a_table_holds_far_beyond_that_table():
+    rng = random.Random(0)
+    sizes = np.concatenate([np.arange(1, 200), np.arange(200, 5000, 13)])
+    grid = {"a": sizes[:, None], "b": sizes[None, :]}
+    separated = 0
+    for _ in range(150):
+        found = condition(features(rng))
+        restated = with_pairs_separated(found, Facts().given(lower_limits({"a": 1, "b": 1})))
+        assert (found.evaluate(grid) == restated.evaluate(grid)).all(), found
+        separated += restated != found
+    assert separated >= 20
+
+
+def test_the_sizes_of_a_condition_with_clamps_are_exact():
+    rng = random.Random(0)
+    sizes = np.arange(1, 600)
+    for _ in range(100):
+        left = f"{rng.choice(['min', 'max'])}((a + {rng.randint(0, 5)}) // {rng.randint(1, 4)}, {rng.randint(0, 40)})"
+        right = rng.choice(["a // 2", "(a + 1) // 3", "7", "max(min(a, 50) // 2, a // 4 - 9)"])
+        found = condition(f"{left} {rng.choice(['==', '<', '>='])} {right}")
+        members = size_set(found)
+        expected = np.broadcast_to(found.evaluate({"a": sizes}), sizes.shape)
+        assert [size in members for size in sizes] == expected.tolist(), found
 
 
 def short_lists(rng):
