@@ -15,7 +15,7 @@ import onnx
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import has_trait, nodes_with
+from hypothesis_onnx.ops import has_any_trait, has_trait, nodes_with
 from hypothesis_onnx.semantics.values import Batch, Quiet, RowLayout
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.mixed_values import MixedValues
@@ -350,6 +350,8 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
         return [symptom]
     if confirmed and not any(map(values.is_mixed, first.output)):  # the walk found no mixed value to follow
         first = confirmed[0]
+    if first.name not in batch.suspects and has_any_trait(first, "broadcasts", "amplifies"):
+        first = _suspect_before(first, suspects, variant) or first
     from_other_batches = variant.graph.descendants(batch.other_batches)
     found: list[Symptom] = []
     for node in _distinct_faults(variant, first, confirmed):
@@ -358,6 +360,18 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
             leader = _leader_of(node, variant, symptom, values)
             found.append(_placed(symptom, leader, values, batch))
     return found
+
+
+def _suspect_before(node: onnx.NodeProto, suspects: list[onnx.NodeProto], variant: Variant) -> onnx.NodeProto | None:
+    """Return the last suspect that computes something on the way to a node, unless rows are also moved on that way.
+
+    A Sqrt cannot mix samples. It can only make large enough to be seen what a mean before it has mixed faintly.
+    """
+    upstream = variant.graph.ancestors(node.input)
+    before = [suspect for suspect in suspects if not upstream.isdisjoint(suspect.output)]
+    if not before or any(has_trait(suspect, "rearranges") for suspect in before):
+        return None
+    return before[-1]
 
 
 def _distinct_faults(variant: Variant, first: onnx.NodeProto, others: list[onnx.NodeProto]) -> list[onnx.NodeProto]:

@@ -171,7 +171,8 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
         if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
-    envelope = Envelope(oracle, log, observed, of_values)
+    unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
+    envelope = Envelope(oracle, log, observed, of_values, unruly)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
     dims = _with_safe_steps(envelope.dims(), proof)
@@ -186,6 +187,12 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
         grid=envelope.grid(),
         envelope=envelope_report(runs, oracle.space, working.describe),
     )
+
+
+def _follows_sizes_by_no_rule(fault: Fault) -> bool:
+    """Whether ordinary sizes bring on a failure, and nothing says which sizes are clear of it."""
+    trigger = fault.trigger
+    return not (fault.warning or fault.is_of_values or trigger.needs_empty_input or trigger.rule or trigger.accept)
 
 
 def _with_safe_steps(dims: dict[str, DimReport], proof: Proof) -> dict[str, DimReport]:

@@ -59,6 +59,8 @@ class Trigger:
     follows_values: bool = False
     # The inputs whose values select the branch that it needs, where no formula can name them, as for a float.
     branch_inputs: tuple[str, ...] = ()
+    # The inputs that bring it on by being blank, also at sizes where other values are clear of it.
+    blank_inputs: tuple[str, ...] = ()
     # With those values it showed at every size that was tried.
     at_any_size: bool = False
     # Other inputs with such values are clear of it.

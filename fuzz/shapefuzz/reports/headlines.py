@@ -157,6 +157,9 @@ def _when_values(fault: Fault, space: Space) -> str:
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
         named = " and ".join(_values_text(fault, space, name) for name in blamed)
         words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
+    elif trigger.blank_inputs:
+        named = " and ".join(f"{shortened(name)!r} is blank" for name in trigger.blank_inputs[:_MOST_INPUTS_BLAMED])
+        return f"on some values, such as when {named}"
     if trigger.rule and not blamed:  # values that were never tried may bring it on at other sizes
         return f"{words}; that was seen only {when_text(trigger.rule, space)}"
     if trigger.rule:

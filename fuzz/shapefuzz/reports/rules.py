@@ -52,9 +52,12 @@ def when_text(rule: Rule, space: Space) -> str:
         return "at every size"
     tangled = [limit for limit in rule.limits if is_tangled(limit.demand)]
     plain = joined(limit for limit in rule.limits if limit not in tangled)
-    phrases = [_when_broken(_from_least_sizes(plain), space)] if plain != TRUE else []
-    phrases += [_at_some_sizes(limit.demand, space) for limit in tangled]
-    return ", and ".join(dict.fromkeys(phrases))
+    if not tangled:
+        return _when_broken(_from_least_sizes(plain), space)
+    rough = ", and ".join(dict.fromkeys(_at_some_sizes(limit.demand, space) for limit in tangled))
+    if plain == TRUE:
+        return rough
+    return f"{_when_broken(_from_least_sizes(plain), space)}, and also {rough}"
 
 
 def _from_least_sizes(demand: Condition) -> Condition:
@@ -84,22 +87,25 @@ def _at_some_sizes(demand: Condition, space: Space) -> str:
     """Say roughly where a demand is not met, for one that is too long to put into words."""
     if safe := safe_step(demand, space):
         irregular = {1: f"under {safe.start}", 2: "odd"}.get(safe.step, f"not a multiple of {safe.step}")
-        return f"at some sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
+        return f"at some or all sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
     return f"at some sizes of {_dims_text(demand, space)}"
 
 
 def limits_text(limits: Condition, space: Space) -> str:
-    """The words that follow "runs when". A formula that nobody could take in is left to the JSON report."""
+    """The words that follow "runs when". A formula that nobody could take in is left to the JSON report.
+
+    Simple sizes that are sure to meet it then stand apart at the end, since they are no part of what is demanded.
+    """
     tangled = [limit.demand for limit in limits_of(limits) if is_tangled(limit.demand)]
     plain = all_of(limit.demand for limit in limits_of(limits) if limit.demand not in tangled)
     phrases = [running_text(_from_least_sizes(plain), space)] if plain != TRUE else []
-    for demand in tangled:
-        long_formula = f"{_dims_text(demand, space)} meet a long formula, which --report-json gives"
-        if safe := safe_step(demand, space):
-            multiples = running_text(safe.condition, space)
-            long_formula = f"{multiples} (and perhaps at other sizes; --report-json gives the formula)"
-        phrases.append(long_formula)
-    return ", and ".join(dict.fromkeys(phrases))
+    phrases += [f"{_dims_text(demand, space)} meet a long formula, which --report-json gives" for demand in tangled]
+    text = ", and ".join(dict.fromkeys(phrases))
+    safe_steps = [safe_step(demand, space) for demand in tangled]
+    if tangled and all(safe_steps):
+        simple = all_of(safe.condition for safe in safe_steps if safe)
+        text += f" (it is met, for example, if {running_text(simple, space)})"
+    return text
 
 
 def _dims_text(demand: Condition, space: Space) -> str:

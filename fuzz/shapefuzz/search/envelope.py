@@ -28,9 +28,18 @@ class Envelope:
     """Makes the table of sizes in a report. A base is a small input that runs, and "plain" values are a base's."""
 
     def __init__(
-        self, oracle: Oracle, log: RunLog, observed: Iterable[Limit] = (), of_values: Collection[Identity] = ()
+        self,
+        oracle: Oracle,
+        log: RunLog,
+        observed: Iterable[Limit] = (),
+        of_values: Collection[Identity] = (),
+        unruly: Collection[str] = (),
     ) -> None:
-        """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size."""
+        """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size.
+
+        The `unruly` dims bring on a failure by no known rule, so nothing is known between two sizes that passed.
+        """
+        self._unruly = unruly
         self._log = log
         self._space = oracle.space
         self._proof = oracle.proof
@@ -208,7 +217,8 @@ class Envelope:
             witnesses[point[label]] = point
 
         def joins(low: int, high: int) -> bool:
-            if high - low > _WIDEST_GAP or any(low < size < high for size in not_clear):
+            widest = 1 if label in self._unruly else _WIDEST_GAP
+            if high - low > widest or any(low < size < high for size in not_clear):
                 return False
             gap = np.arange(low + 1, high)
             return any(np.all(rule.evaluate({**witnesses[end], label: gap})) for end in (low, high))

@@ -46,6 +46,8 @@ class Proof:
         # Runs that went otherwise than predicted.
         self.disputed: list[Recipe] = []
         self._refuted: set[Limit] = set()
+        # Guards that rest on the shapes which the file states, and that a run has broken without failing.
+        self._wrong_guesses: set[Guard] = set()
         self._predictions = PerRecipe(self._predict, follows_seed=bool(space.flags))
 
     def with_space(self, space: Space) -> "Proof":
@@ -180,7 +182,9 @@ class Proof:
     @property
     def formula(self) -> Condition:
         """Where the graph runs, over all labels, with the ties as the graph has them."""
-        if self._refuted and self.is_of_target:  # the graph's own formula holds a limit that is untrue
+        if (
+            self._refuted or self._wrong_guesses
+        ) and self.is_of_target:  # the graph's own formula holds a limit that is untrue
             return self._ties_with(Basis.OBSERVED, Basis.PROVED) & self.runs
         return self._ties_with(Basis.OBSERVED) & self.analysis.formula
 
@@ -222,7 +226,8 @@ class Proof:
         space = self.space
         has_cache = 0 in space.least.values()
         ways = []
-        for path in paths:
+        for whole_path in paths:
+            path = whole_path.without(self._wrong_guesses)
             # A path's formula leaves out empty sizes, and an empty cache is ordinary.
             demands = all_of(path.demands) if has_cache else path.formula
             ways.append(in_integers(path.condition & demands))
@@ -294,7 +299,10 @@ class Proof:
         has_other_values = recipe.uses_sample or (unusual is not None and unusual.input is not None)
         if self.space.empty_dims(recipe) or (has_other_values and not ran):
             return False
-        refuted = self._refuted_by(recipe) if ran and runs_as_written and self.has_plain_values(recipe) else []
+        refuted = []
+        if ran and runs_as_written and self.has_plain_values(recipe):
+            self._drop_wrong_guesses(recipe)
+            refuted = self._refuted_by(recipe)
         self._refuted.update(refuted)
         if not self.is_of_target:
             return False
@@ -307,6 +315,20 @@ class Proof:
         if is_confirmed:
             self.confirmed += 1
         return not is_confirmed
+
+    def _drop_wrong_guesses(self, recipe: Recipe) -> None:
+        """Read the limits again without the guesses that an input has broken, though it ran.
+
+        A limit joins several guards, and the certain ones among them must not be lost with a guess.
+        """
+        if not self.is_of_target or not self.broken_by(recipe):
+            return
+        point = self.space.point(recipe)
+        guesses = [guard for guard in self.analysis.guards if guard.is_guess and not guard.depends_on_data]
+        wrong = {guard for guard in guesses if guard.path.holds(point) and not guard.condition.holds(point)}
+        if not wrong <= self._wrong_guesses:
+            self._wrong_guesses |= wrong
+            del self._read_limits
 
     def _refuted_by(self, recipe: Recipe) -> list[Limit]:
         """Return the limits that are untrue, given that this input ran.

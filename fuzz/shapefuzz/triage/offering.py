@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
-from hypothesis_onnx.shapes.conditions import TRUE, equal
+from hypothesis_onnx.shapes.conditions import TRUE, all_of, at_least, equal
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault, Trigger, Withheld
@@ -125,8 +125,9 @@ def _traded_dims(inquiry: Inquiry, rule: Rule) -> tuple[str, ...]:
 
 def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str]) -> list[dict[str, int]]:
     """Return the sizes of these dims in each ordinary run that kept to the rule and had no failure of any kind."""
-    space = inquiry.oracle.space
-    sound = rule.condition & inquiry.oracle.proof.sound_sizes
+    space, proof = inquiry.oracle.space, inquiry.oracle.proof
+    fits_windows = all_of(at_least(variable(label), proof.least_for_windows(label)) for label in labels)
+    sound = rule.condition & proof.sound_sizes & fits_windows
     found = {}
     for recipe, result in inquiry.results.items():
         is_clear = result.status == "passed" and result.clears(kind)

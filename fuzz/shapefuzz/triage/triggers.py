@@ -7,7 +7,7 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, at_most, between, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
@@ -117,7 +117,7 @@ def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -
         return rough
     shows = observe(inquiry, witness, budget) if inquiry.oracle.space.dims else None
     if shows == TRUE:
-        return Trigger(follows_values=True, at_any_size=True)
+        return Trigger(follows_values=True, at_any_size=True, blank_inputs=_blank_inputs(inquiry, witness))
     # Only a plain rule that covers the finding's own input is more than chance.
     if shows is None or len(shows.variables) != 1 or not shows.holds(fault.failing.sizes):
         spared = find_sparing_step(inquiry, fault, budget)
@@ -132,6 +132,13 @@ def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -
 def _of_rough_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
     limit = find_rough_limit(inquiry, fault, budget)
     return Trigger(follows_values=True, value_limit=limit) if limit else None
+
+
+def _blank_inputs(inquiry: Inquiry, witness: Fault) -> tuple[str, ...]:
+    """Return the inputs that are blank in a witness, if its values differ from the usual ones in no other way."""
+    base = inquiry.oracle.base_for(witness.failing)
+    unusual = witness.failing.patterns_unlike(base) if base else {}
+    return tuple(unusual) if set(unusual.values()) == {"blank"} else ()
 
 
 def _blames_a_sample(fault: Fault) -> bool:
@@ -164,16 +171,19 @@ def _setting_of(space: Space, recipe: Recipe) -> Condition:
 
 
 def _narrowed(limit: Limit, proof: Proof) -> Limit:
-    """Return a limit as "not this size", if only one size both breaks it and lets the graph run.
+    """Return a limit as "not these sizes", if only one short range both breaks it and lets the graph run.
 
-    The report then names that one size, and not a range of which the rest could never run.
+    The report then names that range, and not others at which the graph could never run.
     """
     if limit.dim is None:
         return limit
     sizes = size_set(~limit.demand & proof.demand_on(limit.dim))
-    if sizes and sizes.only is not None:
-        return Limit(~equal(variable(limit.dim), sizes.only))
-    return limit
+    if not sizes or sizes.ranges or sizes.period > 1 or sizes.end is None:
+        return limit
+    runs_beyond = size_set(proof.demand_on(limit.dim) & at_least(variable(limit.dim), sizes.end + 1))
+    if sizes.only is None and not runs_beyond:
+        return limit  # the range ends only because the graph's sizes do
+    return Limit(simplify(~between(variable(limit.dim), sizes.start, sizes.end), TRUE, proof.least))
 
 
 def _is_occasional(inquiry: Inquiry, fault: Fault) -> bool:

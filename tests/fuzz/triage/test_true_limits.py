@@ -59,7 +59,7 @@ def test_windows_need_sides_that_are_multiples(tmp_path):
 def test_windows_with_a_wildcard_batch_also_run_by_chance_and_only_the_multiples_are_offered(tmp_path):
     tried = try_model(tmp_path, window_models.partition("$[-1]"), **ERRORS)
     said = tried.failure.diagnosis
-    assert said.headline == "the model fails at some sizes where height or width is not a multiple of 4"
+    assert said.headline == "the model fails at some or all sizes where height or width is not a multiple of 4"
     assert said.accept == "--dim height=4..:4 --dim width=4..:4"
     assert [dim.multiple_of for dim in tried.report.dims.values()] == [None, 4, 4]
     assert eval(tried.report.envelope.formula, {"batch": 4, "height": 5, "width": 4})
@@ -216,7 +216,7 @@ def test_a_long_formula_that_only_small_pictures_break_is_no_matter_of_multiples
     }"""
     tried = try_model(tmp_path, text, **ERRORS)
     said = next(finding.diagnosis for finding in causes(tried) if finding.op == "TopK")
-    assert said.headline == "the model fails at some sizes where height or width is under 6"
+    assert said.headline == "the model fails at some or all sizes where height or width is under 6"
     assert [dim.multiple_of for dim in tried.report.dims.values()] == [None, None]
     assert_passes_with(said.accept, tried)
 
@@ -254,3 +254,28 @@ def test_mixing_that_only_a_large_batch_makes_visible_gets_no_limit(tmp_path):
     assert failure.diagnosis.headline == "samples in a batch affect each other"
     assert failure.diagnosis.accept == "--dim batch=1"
     assert failure.diagnosis.cause == "ReduceSum 'ReduceSum_sum' works along axis 0 of its input, which is the batch"
+
+
+def test_mixing_is_not_put_down_to_a_node_that_only_makes_it_visible(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        [spread] mean = ReduceMean(x)  faint = Mul(mean, $1e-7)  near_one = Add(faint, $1.0)
+        rest = Sub(near_one, $1.0)  large = Mul(rest, $1e6)  y = Add(x, large)
+    }"""
+    assert {failure.node for failure in try_model(tmp_path, text, **QUICK).report.failures} == {"spread"}
+
+
+def test_a_wrong_guess_about_shared_buffers_takes_no_certain_limit_with_it(tmp_path):
+    """The file says that the sum has the shape of the lateral branch, which is not so where that is broadcast."""
+    text = """g (float[1, 1, n] x) => (float[1, 1, ?] y)
+        <float[1, 1, n] side, float[1, 1, n] sum, float[1, 1, n] early> {
+        early = Conv(x, $(1, 1, 1))  side = Relu(early)
+        half = MaxPool <kernel_shape = [1], strides = [2]> (side)
+        quarter = MaxPool <kernel_shape = [1], strides = [2]> (half)
+        up = Concat <axis = 2> (quarter, quarter)  [inner] merged = Add(half, up)
+        whole = Concat <axis = 2> (merged, merged)  [outer] sum = Add(side, whole)  y = Sigmoid(sum)
+    }"""
+    tried = try_model(tmp_path, text, **ERRORS)
+    assert [n for n in range(1, 13) if eval(tried.report.envelope.formula, {"n": n})] == [1, 4, 8, 12]
+    assert [finding.diagnosis.headline for finding in causes(tried)] == [
+        "the model fails when n is over 1 and not a multiple of 4"
+    ]
