@@ -54,6 +54,11 @@ class Padded(BrokenRelation):
     def signature(self) -> Hashable:
         return isinstance(self, MaskIgnored), self.params.in_front
 
+    @property
+    def assumes_empty_cache(self) -> bool:
+        along = self.params.along
+        return any(name not in along.padded for name in along.caches)
+
 
 class PaddedInFront(Padded):
     """The padding stands before the real positions."""

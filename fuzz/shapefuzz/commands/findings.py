@@ -26,13 +26,14 @@ from shapefuzz.reports.diagnosis import (
     diagnose,
     diagnose_cutoff,
     diagnose_suspect,
+    least_for_windows_text,
     shown_shapes,
     symptom_text,
     whole_period_text,
     withheld_text,
 )
 from shapefuzz.reports.rules import accept_flags, example_text
-from shapefuzz.search.accepting import agreed_accept
+from shapefuzz.search.accepting import agreed_accept, raised_for_windows
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import showing
@@ -267,9 +268,12 @@ def _with_accept(finding: Finding, accept: Accept | None, proof: Proof) -> Findi
     """Return a failure with the flags that all failures agree on in place of its own, or with why there are none."""
     if accept:
         diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept))
+        said = [diagnosis.caveat]
         if proof.period_limits:
-            note = whole_period_text(~joined(proof.period_limits), proof.space)
-            diagnosis = dataclasses.replace(diagnosis, caveat="; ".join(filter(None, [diagnosis.caveat, note])))
+            said.append(whole_period_text(~joined(proof.period_limits), proof.space))
+        if least := raised_for_windows(accept, proof):
+            said.append(least_for_windows_text(least))
+        diagnosis = dataclasses.replace(diagnosis, caveat="; ".join(filter(None, said)) or None)
     else:
         caveat = finding.diagnosis.caveat or withheld_text(Withheld.OTHER_FAULT)
         diagnosis = dataclasses.replace(finding.diagnosis, accept=None, caveat=caveat)

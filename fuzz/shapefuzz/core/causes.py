@@ -34,6 +34,7 @@ class Why(Enum):
     FIXED_PICKS = auto()  # as above
     OVERFLOWS = auto()  # the number, its type, the limit of that type
     SMALLER_THAN_KERNEL = auto()  # its input, the kernel
+    SMALLER_THAN_KERNEL_IF_PADDED = auto()  # as above, and what the padding adds
     FEWER_THAN_K = auto()  # k, the size of the axis
     ROTATES_TOO_MUCH = auto()  # the entries to rotate, the size of a head
     PER_COLUMN_CONSTANT = auto()  # the constant's name, its length, the number of columns

@@ -51,6 +51,11 @@ class Symptom:
         """Whether it builds up over many nodes, so that the values decide at which one it first shows."""
         return False
 
+    @property
+    def assumes_empty_cache(self) -> bool:
+        """Whether its check empties the cache first, so that it tells nothing of longer pasts."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Raised(Symptom):

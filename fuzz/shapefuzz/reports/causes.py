@@ -69,6 +69,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.OVERFLOWS: ("{node} computes {0:,} from the input's size, but {1} holds whole numbers only up to {2:,}", ""),
     Why.SMALLER_THAN_KERNEL: ("{node} gets {0}, too small for its kernel, which spans {1}", ""),
+    Why.SMALLER_THAN_KERNEL_IF_PADDED: (
+        "{node} gets {0}, too small for its kernel, which spans {1}, even though its padding adds {2}",
+        "",
+    ),
     Why.FEWER_THAN_K: (
         "{node} asks for the best {0} of only {1}",
         "take the smaller of k and the size of that axis, with a Min, and do so wherever else k is used",

@@ -200,6 +200,12 @@ def whole_period_text(sizes: Condition, space: Space) -> str:
     )
 
 
+def least_for_windows_text(least: Mapping[str, int]) -> str:
+    """Say why the flags leave out small sizes, although they run."""
+    short = listed((f"{shortened(dim)} is under {size}" for dim, size in least.items()), "or")
+    return f"when {short}, a pool's window is larger than its input, so those sizes are not offered"
+
+
 def withheld_text(withheld: Withheld) -> str:
     return f"no flags are offered, since {_WITHHELD[withheld]}"
 

@@ -52,6 +52,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):
         what += " in generation"
     text = f"{what} {_when(fault, space, describe)}"
+    if fault.trigger.rule and symptom.assumes_empty_cache:
+        text += ", as checked with an empty cache"
     if fault.trigger.assumes_no_padding:
         text += ", not counting padding"
     if fault.trigger.may_run_if_optimised:
@@ -156,6 +158,9 @@ def _when_values(fault: Fault, space: Space) -> str:
     own = [] if fault.dims else fault.inputs[:_MOST_INPUTS_BLAMED]
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
         named = " and ".join(_values_text(fault, space, name) for name in blamed)
+        # A fault that shows with two special ids at a text's ends may need only one of them, and anywhere.
+        if any(split(fault.failing.patterns[name])[0] == "framed" for name in own):
+            return f"on some values, such as when {named}"
         words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
     elif trigger.blank_inputs:
         named = " and ".join(f"{shortened(name)!r} is blank" for name in trigger.blank_inputs[:_MOST_INPUTS_BLAMED])

@@ -17,7 +17,7 @@ _REASONS = {
     Because.UNDECLARED_SIZE: "that is outside {0}, which {1} declares; state a wider range if you need one",
     Because.GUESSED_VALUES: "the values of {0!r} are only a guess; state them with --values or --sample",
     Because.SIZES_OF_A_SAMPLE: "the sizes in your sample's {0!r} need not fit inputs of other shapes",
-    Because.ALL_PADDING: "it needs nothing but one special id, such as padding, in a row of {0!r}",
+    Because.ALL_PADDING: "it needs a whole row of {0!r} to be one special id",
     Because.SPECIAL_ID: "it needs a special id, such as padding, among the tokens of {0!r}",
     Because.COUNTED_ID: "that id is a placeholder in {0!r}, and a caller must fit its number to {1}",
     Because.FOLLOWS_MAGNITUDES: "it goes away with smaller values",

@@ -132,6 +132,16 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
     return multiples
 
 
+def raised_for_windows(accept: Accept, proof: Proof) -> dict[str, int]:
+    """Return the least size at which each pool's window fits, for each dim whose smaller sizes run and are left out."""
+    raised = {}
+    for label, sizes in accept.dims.items():
+        least = proof.least_for_windows(label)
+        if sizes.low >= least > 1 and size_set(proof.demand_on(label) & ~at_least(variable(label), least)):
+            raised[label] = least
+    return raised
+
+
 def accept_for_periods(proof: Proof) -> Accept:
     """Return the flags that leave out the sizes which are padded by a whole period."""
     names = written_names(proof.space)
@@ -208,4 +218,11 @@ def _without_repetition(accept: Accept, space: Space) -> Accept | None:
         shorter = simplify(limit.condition, ranges, least)
         is_shorter = len(shorter.comparisons) < len(limit.condition.comparisons)
         where[limit] = shorter.text(written_names(space)) if is_shorter else accept.where[limit]
-    return Accept(accept.dims, where)
+    dims = {label: _without_idle_spans(label, sizes, joined(where), least) for label, sizes in accept.dims.items()}
+    return Accept(dims, where)
+
+
+def _without_idle_spans(label: str, sizes: SizeSet, formulas: Condition, least: Mapping[str, int]) -> SizeSet:
+    """Drop the spans of a range that the formulas rule out. A run would report their ends as stated but not run."""
+    spans = [span for span in sizes.spans if not is_impossible(in_range(variable(label), *span), formulas, least)]
+    return SizeSet(tuple(spans)) if spans else sizes

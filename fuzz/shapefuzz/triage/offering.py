@@ -19,7 +19,8 @@ _MOST_EXAMPLES = 3
 _ROUND_SIZE = 8
 # Dims that make up for each other are looked for around this many of the inputs that ran.
 _MOST_STARTS = 3
-_TOO_LARGE = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW)
+# Every open range has inputs that are too large, and a single step has no pieces that could disagree.
+_HARMLESS_SKIPS = (SkipReason.TOO_LARGE, SkipReason.REFERENCE_TOO_SLOW, SkipReason.SINGLE_STEP)
 
 
 def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
@@ -174,13 +175,10 @@ def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
 
 
 def _could_not_tell(verdict: Verdict | None) -> bool:
-    """Whether a check applied to an input, and yet could not judge it.
-
-    An input that is merely too large does not count, since every open range has some.
-    """
+    """Whether a check applied to an input, and yet could not judge it."""
     if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
         return False
-    return verdict.reason not in _TOO_LARGE
+    return verdict.reason not in _HARMLESS_SKIPS
 
 
 def _roundness(sizes: Mapping[str, int]) -> tuple[bool, bool, int]:

@@ -23,7 +23,13 @@ from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.offering import safe_accept, trigger_with_offer
 from shapefuzz.triage.predicted import cutoff_trigger, predicted_trigger, read_rule
-from shapefuzz.triage.value_limits import find_escapes, find_id_limit, find_rough_limit, find_sparing_step
+from shapefuzz.triage.value_limits import (
+    find_escapes,
+    find_id_limit,
+    find_rough_limit,
+    find_sparing_step,
+    ordinary_failures,
+)
 
 
 def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -> Trigger:
@@ -118,8 +124,9 @@ def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -
     shows = observe(inquiry, witness, budget) if inquiry.oracle.space.dims else None
     if shows == TRUE:
         return Trigger(follows_values=True, at_any_size=True, blank_inputs=_blank_inputs(inquiry, witness))
-    # Only a plain rule that covers the finding's own input is more than chance.
-    if shows is None or len(shows.variables) != 1 or not shows.holds(fault.failing.sizes):
+    # Only a plain rule that covers every failing input is more than chance.
+    seen = [fault.failing, *ordinary_failures(inquiry, fault)]
+    if shows is None or len(shows.variables) != 1 or not all(shows.holds(recipe.sizes) for recipe in seen):
         spared = find_sparing_step(inquiry, fault, budget)
         if spared is None:
             return None

@@ -84,7 +84,7 @@ def find_escapes(inquiry: Inquiry, fault: Fault, rule: Rule, budget: Budget) -> 
         for recipe in refilled(space, edge, each_alone=False):
             if not space.unusual_input(recipe):
                 inquiry.ask(recipe, fault.symptom.kind, budget)
-    kept = [recipe for recipe in _ordinary_failures(inquiry, fault) if rule.condition.holds(space.point(recipe))]
+    kept = [recipe for recipe in ordinary_failures(inquiry, fault) if rule.condition.holds(space.point(recipe))]
     return tuple(recipe for recipe in kept if oracle.proof.runs.holds(space.point(recipe)))
 
 
@@ -95,7 +95,7 @@ def find_sparing_step(inquiry: Inquiry, fault: Fault, budget: Budget) -> Conditi
     must have a side that is no multiple, and must pass once its sides are rounded up. Raises OutOfTime.
     """
     space, proof, symptom = inquiry.oracle.space, inquiry.oracle.proof, fault.symptom
-    failures = sorted(_ordinary_failures(inquiry, fault), key=space.elements)
+    failures = sorted(ordinary_failures(inquiry, fault), key=space.elements)
     by_sides = {tuple(recipe.sizes[side] for side in space.sides): recipe for recipe in failures}
     if len(by_sides) < _SIZES_FOR_A_STEP:
         return None
@@ -112,7 +112,7 @@ def find_sparing_step(inquiry: Inquiry, fault: Fault, budget: Budget) -> Conditi
     return None
 
 
-def _ordinary_failures(inquiry: Inquiry, fault: Fault) -> list[Recipe]:
+def ordinary_failures(inquiry: Inquiry, fault: Fault) -> list[Recipe]:
     """Return the inputs that have shown a fault, but for those with an empty dim or degenerate values."""
     recipes = showing(inquiry.results, fault.symptom.identity)
     return [recipe for recipe in recipes if not inquiry.oracle.space.unusual_input(recipe)]

@@ -48,4 +48,5 @@ def pads_by_itself(node: Node) -> bool:
 
 
 def window_too_large(shape: Shape, windows: Sequence[Window]) -> WindowTooLarge:
-    return WindowTooLarge(shape, tuple(window.span for window in windows))
+    spans = tuple(window.span for window in windows)
+    return WindowTooLarge(shape, spans, tuple(window.before + window.after for window in windows))

@@ -230,8 +230,11 @@ def _cycle_of(condition: Condition) -> Cycle | None:
             continue
         own_period = _period(size)
         if own_period is None:
-            return None
-        if size.slope == 0:
+            passed = _start_above(size, max(comparison.allowed.ends))
+            if passed is None:
+                return None
+            start = max(start, passed)
+        elif size.slope == 0:
             period = math.lcm(period, own_period)
         else:
             start = max(start, _start_beyond(size, comparison.allowed.ends))
@@ -245,6 +248,28 @@ def _start_beyond(size: Expr, ends: list[int]) -> int:
         for rounding in (size.relaxed.low, size.relaxed.high):
             start = max(start, math.floor((end - rounding) / size.slope) + 1)
     return start
+
+
+def _start_above(size: Expr, end: int) -> int | None:
+    """Return from where on a product such as `(h // 16) * (h // 16)` stays over a number. None if it may fall again."""
+    if not _never_falls(size):
+        return None
+    (name,) = size.variables
+    powers = (2**exponent for exponent in range(LONGEST_TABLE.bit_length()))
+    return next((power for power in powers if evaluate(size, {name: power}) > end), None)
+
+
+def _never_falls(size: Expr) -> bool:
+    """Whether a size only adds up products of its variable, and of quotients that are never negative and never fall."""
+    for monomial, factor in size.terms:
+        if monomial and factor < 0:
+            return False
+        for atom in monomial:
+            division = constant_division((atom,))
+            rises = isinstance(atom, Variable) or (division is not None and _never_falls(division[0]))
+            if not rises or atom.size.bounds[0] < 0:
+                return False
+    return True
 
 
 def _without_extremes(size: Size) -> tuple[Size, int] | None:

@@ -39,6 +39,8 @@ class WindowTooLarge(Refusal):
 
     shape: Shape
     window: Shape
+    # How much is added to each side's length, at both ends together.
+    padding: Shape = ()
 
 
 @dataclass(frozen=True)

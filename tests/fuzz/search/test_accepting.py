@@ -129,3 +129,4 @@ def test_no_size_is_offered_at_which_a_pool_hangs_over_its_input(tmp_path):
     report = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report
     assert eval(report.envelope.formula, {"length": 5})
     assert {failure.diagnosis.accept for failure in report.failures} == {"--dim length=7..10"}
+    assert all("when length is under 7, a pool's window" in each.diagnosis.caveat for each in report.failures)

@@ -92,7 +92,7 @@ def test_a_reshape_that_regroups_the_samples_is_the_one_cause_of_a_wrong_batch(t
     report = try_model(tmp_path, text, **QUICK).report
     [failure] = [finding for finding in report.failures if finding.kind == "output_shape"]
     assert failure.origin == "guilty"
-    assert "name" not in failure.diagnosis.fix
+    assert failure.diagnosis.fix is None  # the weights fix the length, so to keep the batch apart gains no size
     assert not [finding for finding in report.warnings if finding.kind == "batch_mixing"]
 
 

@@ -71,6 +71,7 @@ def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
     [
         (9, "y, at = TopK <k = 4, axis = 2> (x)", "asks for the best 4 of only"),
         (18, "y = Conv <dilations = [3]> (x, $(1, 1, 3))", "too small for its kernel, which spans [7]"),
+        (18, "y = Conv <pads = [1, 1]> (x, $(1, 1, 7))", "which spans [7], even though its padding adds [2]"),
         # The constant fits, so it is not to blame.
         (18, "half = Slice(x, $[0], $[4], $[2])\n y = Sum(half, x, $[1.0])", "Slice"),
         (

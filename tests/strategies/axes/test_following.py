@@ -38,6 +38,8 @@ def loop(body, limit="t", state="zeros"):
 
 
 INDEPENDENT = {
+    "a cut that a later guard rules out": """[n] pairs = Reshape(x, $[-1, 8]) s = Softmax(pairs)
+        back = Concat<axis = 0>(bs, $[-1, 8]) y = Reshape(s, back)""",
     "attention with the heads folded into the batch": """h = Reshape(x, $[0, 0, 2, 2])
         p = Transpose<perm = [0, 2, 1, 3]>(h) folded = Concat<axis = 0>($[-1], ts, $[2]) q = Reshape(p, folded)
         k = Transpose<perm = [0, 2, 1]>(q) s = MatMul(q, k) w = Softmax(s) a = MatMul(w, q) y = Reshape(a, shape)""",
@@ -131,8 +133,6 @@ UNFOLLOWED = {
         y = Gather(s, back)""",
     "the longest of all lengths": """m = ReduceMax<keepdims = 0>(x) most = Cast<to = 7>(m) end = Unsqueeze(most, $[0])
         [n] y = Slice(x, $[0], end, $[1])""",
-    "a cut that a later guard rules out": """[n] pairs = Reshape(x, $[-1, 8]) s = Softmax(pairs)
-        back = Concat<axis = 0>(bs, $[-1, 8]) y = Reshape(s, back)""",
     "a loop over the rows": loop("new = Add(h, $1.0)", limit="b").replace("y, all =", "[n] y, all ="),
 }
 

@@ -9,8 +9,8 @@ from support.operator_cases import Case, analysed
 @pytest.mark.parametrize(
     ("line", "size", "expected"),
     [
-        ("Conv<dilations=[2]> f[1,1,a] f[1,1,3]", 4, refusals.WindowTooLarge((1, 1, 4), (5,))),
-        ("MaxPool<kernel_shape=[4]> f[1,1,a]", 2, refusals.WindowTooLarge((1, 1, 2), (4,))),
+        ("Conv<dilations=[2]> f[1,1,a] f[1,1,3]", 4, refusals.WindowTooLarge((1, 1, 4), (5,), (0,))),
+        ("MaxPool<kernel_shape=[4]> f[1,1,a]", 2, refusals.WindowTooLarge((1, 1, 2), (4,), (0,))),
         ("Conv f[1,a,4] f[1,3,2]", 2, refusals.WrongWidth(2, 3)),
         ("MatMul f[2,a] f[4,3]", 5, refusals.WrongWidth(5, 4)),
         ("TopK f[a] {5} :2", 3, refusals.FewerThanK(5, 3)),

@@ -35,6 +35,8 @@ def own_reason(contrast: Contrast) -> Cause | None:
         return None  # the reason would only repeat that the operand is empty
     given = contrast.shape(node.input[0]) or ()
     match contrast.refusal:
+        case refusals.WindowTooLarge(shape, window, padding) if any(padding):
+            return Cause(Why.SMALLER_THAN_KERNEL_IF_PADDED, node.name, facts(shape, window, padding))
         case refusals.WindowTooLarge(shape, window):
             return Cause(Why.SMALLER_THAN_KERNEL, node.name, facts(shape, window))
         case refusals.FewerThanK(k, size):
