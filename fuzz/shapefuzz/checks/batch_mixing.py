@@ -369,7 +369,7 @@ def _suspect_before(node: onnx.NodeProto, suspects: list[onnx.NodeProto], varian
     """
     upstream = variant.graph.ancestors(node.input)
     before = [suspect for suspect in suspects if not upstream.isdisjoint(suspect.output)]
-    if not before or any(has_trait(suspect, "rearranges") for suspect in before):
+    if not before or any(has_any_trait(suspect, "rearranges", "picks positions") for suspect in before):
         return None
     return before[-1]
 
