@@ -49,12 +49,16 @@ def with_other_end(feed: Feed, symptom: EndIgnored, count: int) -> Feed:
     """Return the feed with other values in the last entries of the input."""
     array = feed[symptom.input].copy()
     end = np.moveaxis(array, symptom.axis, 0)[array.shape[symptom.axis] - count :]
-    if symptom.ids:
-        low, high = symptom.ids
-        end[...] = np.where(end < high, end + 1, low)
-    else:
-        end[...] = end + np.resize([FLOAT_CHANGE, -FLOAT_CHANGE, FLOAT_CHANGE], end.shape)
+    end[...] = other_values(end, symptom.ids)
     return {**feed, symptom.input: array}
+
+
+def other_values(array: Any, ids: tuple[int, int] | None) -> Any:
+    """Return an array in which every entry has another value: the next of these ids, or else a float well apart."""
+    if ids:
+        low, high = ids
+        return np.where(array < high, array + 1, low).astype(array.dtype)
+    return (array + np.resize([FLOAT_CHANGE, -FLOAT_CHANGE, FLOAT_CHANGE], array.shape)).astype(array.dtype)
 
 
 def is_unchanged(before: Any, after: Any) -> bool:
@@ -95,11 +99,26 @@ def detect(run: Run) -> Seen:
             except Incomparable as refusal:
                 yield refusal.as_verdict(SkipReason.RUN_FAILED)
                 break
-            if shows:
+            if shows and not _is_silenced_by_another_input(run, symptom, comparer):
                 yield symptom
                 break
     if not is_asked:
         yield DoesNotApply(SkipReason.NO_SUITABLE_CASE)
+
+
+def _is_silenced_by_another_input(run: Run, symptom: EndIgnored, comparer: Comparer) -> bool:
+    """Whether the end has an effect once the other inputs hold other values. A query of zeros attends to nothing."""
+    ranges = run.variant.semantics.data_ranges
+    others = {name: other_values(run.feed[name], ids) for name, ids in ranges.items() if name != symptom.input}
+    if not others:
+        return False
+    feed = {**run.feed, **others}
+    try:
+        result = comparer.run(feed)[symptom.output]
+        changed = comparer.run(with_other_end(feed, symptom, symptom.changed))[symptom.output]
+    except Incomparable:
+        return False
+    return not is_unchanged(result, changed)
 
 
 def _possible_symptoms(run: Run, cutoff: Cutoff) -> list[EndIgnored]:

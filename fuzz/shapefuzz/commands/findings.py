@@ -31,6 +31,7 @@ from shapefuzz.reports.diagnosis import (
     symptom_text,
     whole_period_text,
     withheld_text,
+    works_text,
 )
 from shapefuzz.reports.rules import accept_flags, example_text
 from shapefuzz.search.accepting import agreed_accept, raised_for_windows
@@ -95,7 +96,7 @@ class FindingBook:
     def findings(self) -> tuple[Finding, ...]:
         """Return the findings in the report's order, with the known ones marked.
 
-        The `accept` lines of the open failures are made to agree with each other.
+        The `accept` and `works` lines of the open failures are made to agree with each other.
         """
         findings = with_known(self._findings.values(), self._settings.known)
         if self._proof is None:
@@ -104,12 +105,14 @@ class FindingBook:
         failures = {name: self._faults[name] for name in open_ids if name in self._faults}
         accept = agreed_accept(failures.values(), self._proof)
         offering = {name for name, fault in failures.items() if fault.trigger.accept}
-        return tuple(
-            _with_accept(finding, accept, self._proof)
-            if self._leaders.get(finding.id, finding.id) in offering
-            else finding
-            for finding in findings
-        )
+        agreed = []
+        for finding in findings:
+            is_offering = self._leaders.get(finding.id, finding.id) in offering
+            shown = _with_accept(finding, accept, self._proof) if is_offering else finding
+            if finding.id in failures and len(failures) > 1:
+                shown = _with_sizes_clear_of_all(shown, failures[finding.id], accept)
+            agreed.append(shown)
+        return tuple(agreed)
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
@@ -278,6 +281,16 @@ def _with_accept(finding: Finding, accept: Accept | None, proof: Proof) -> Findi
         caveat = finding.diagnosis.caveat or withheld_text(Withheld.OTHER_FAULT)
         diagnosis = dataclasses.replace(finding.diagnosis, accept=None, caveat=caveat)
     return dataclasses.replace(finding, diagnosis=diagnosis)
+
+
+def _with_sizes_clear_of_all(finding: Finding, fault: Fault, accept: Accept | None) -> Finding:
+    """Return one of several failures with only those examples of sizes that work which the agreed flags allow.
+
+    Each was found clear of its own failure, but the costly checks of the others may not have been asked there.
+    """
+    works = tuple(sizes for sizes in fault.trigger.works if accept and accept.allows(sizes))
+    text = works_text(dataclasses.replace(fault.trigger, works=works))
+    return dataclasses.replace(finding, diagnosis=dataclasses.replace(finding.diagnosis, works=text))
 
 
 def _bare_finding(

@@ -56,6 +56,7 @@ class Why(Enum):
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
     FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
     STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
+    STRETCHES_OUTPUT = auto()  # the first three of those
     REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
     GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch

@@ -99,6 +99,12 @@ class Accept(NamedTuple):
         """The dims that it restricts."""
         return {*self.dims, *(label for limit in self.where for label in limit.demand.variables)}
 
+    def allows(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the sizes of some dims keep to all that it says of those dims alone."""
+        is_in_ranges = all(sizes[label] in allowed for label, allowed in self.dims.items() if label in sizes)
+        formulas = [limit.condition for limit in self.where if limit.condition.variables <= sizes.keys()]
+        return is_in_ranges and all(formula.holds(sizes) for formula in formulas)
+
     def admits(self, point: Mapping[str, int]) -> bool:
         is_in_ranges = all(point[label] in sizes for label, sizes in self.dims.items())
         return is_in_ranges and joined(self.where).holds(point)

@@ -66,11 +66,18 @@ def baked_axes(rewrite: NodeRewrite) -> list[BakedAxis]:
         size = peer.dims[pair.peer_axis]
         if not traced.has_freed_dim(size) or operand.dims[pair.axis] != traced.value(size):
             continue
+        if _is_axis_of_weights(rewrite, pair):
+            continue
         if traced.has_batch(size) and any(map(traced.has_batch, operand.dims)):
             continue  # the operand has its batch on another axis
         axis = pair.axis % len(operand.dims)
         found[pair.slot, axis] = BakedAxis(pair.slot, axis, peer.layout[pair.peer_axis])
     return list(found.values())
+
+
+def _is_axis_of_weights(rewrite: NodeRewrite, pair: _AxisPair) -> bool:
+    """Whether it is one of the two axes of a matrix in a product. To repeat weights there would invent a layer."""
+    return has_trait(rewrite.proto, "multiplies matrices") and pair.slot < 2 and pair.axis in (-1, -2)
 
 
 def _has_axis(operand: Operand, axis: int) -> bool:
@@ -168,6 +175,8 @@ def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_
     is_broadcast = may_broadcast and blocks.is_whole_axis
     if traced_rows == 1 and is_broadcast:
         return rewrite
+    if traced_rows == 1 and not traced.has_batch(blocks.rows):
+        return None  # one position shows nothing of what others would hold, as behind a map that was flattened at 1 x 1
 
     first_row = operand.term
     if traced_rows > 1:

@@ -54,7 +54,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         caveat_is_implied=says_why_it_is_a_warning(fault, space),
         then=then,
         fix_command=command,
-        works=_works(trigger),
+        works=works_text(trigger),
         reference=_opinion(fault, space),
     )
 
@@ -210,7 +210,7 @@ def withheld_text(withheld: Withheld) -> str:
     return f"no flags are offered, since {_WITHHELD[withheld]}"
 
 
-def _works(trigger: Trigger) -> str | None:
+def works_text(trigger: Trigger) -> str | None:
     """Return examples of sizes that work, but only where the rule leaves a reader to work them out."""
     if trigger.rule is None or not trigger.works or not trigger.works[0]:
         return None

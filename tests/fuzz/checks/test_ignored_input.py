@@ -143,3 +143,12 @@ def test_a_warning_names_every_dim_that_its_node_cuts_off(tmp_path):
     }"""
     tried = try_model(tmp_path, text, dims={"height": "8..15", "width": "8..15"}, **QUICK)
     assert tried.warning("ignored_input").diagnosis.headline.endswith("when height or width is over 8")
+
+
+def test_an_end_that_only_a_blank_second_input_silences_is_no_failure(tmp_path):
+    text = f"""g (float[batch, time, 4] x, float[batch, 4] query) => (z) {{
+        {unrolled("x", 4)}
+        whole = ReduceSum <keepdims = 0> (x, $[1])  weighed = Mul(whole, query)  z = Add(y, weighed)
+    }}"""
+    report = try_model(tmp_path, build(text, cell=(4, 4)), min_dim=1, reduce_time=0).report
+    assert [finding.severity for finding in report.findings if finding.kind == "ignored_input"] == ["warning"]

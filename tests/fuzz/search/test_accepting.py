@@ -130,3 +130,13 @@ def test_no_size_is_offered_at_which_a_pool_hangs_over_its_input(tmp_path):
     assert eval(report.envelope.formula, {"length": 5})
     assert {failure.diagnosis.accept for failure in report.failures} == {"--dim length=7..10"}
     assert all("when length is under 7, a pool's window" in each.diagnosis.caveat for each in report.failures)
+
+
+def test_no_size_is_said_to_work_at_which_another_failure_shows(tmp_path):
+    text = """g (float[batch, 2] x) => (float[batch, 2] y) {
+        groups = Reshape(x, $[4, -1, 2])  mean = ReduceMean(groups, $[0])  centred = Sub(groups, mean)
+        y = Reshape(centred, $[-1, 2])
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert {failure.kind for failure in failures} == {"error", "batch_mixing"}
+    assert {failure.diagnosis.works for failure in failures} == {None}

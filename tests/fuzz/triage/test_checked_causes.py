@@ -259,3 +259,12 @@ def test_a_reshape_is_not_blamed_for_the_second_window_of_a_traced_pool(tmp_path
     (failure,) = [each for each in tried.report.failures if each.kind == "error"]
     assert (failure.node, failure.origin) == ("innocent", "pool")
     assert "has a window of the fixed size 8" in failure.diagnosis.cause
+
+
+def test_an_output_that_is_too_long_at_one_is_put_down_to_the_first_broadcast(tmp_path):
+    text = """g (float[nodes, 4] x) => (float[nodes, 2] y) {
+        [first] a = Mul(x, $(20, 1))  b = Mul(a, $(20, 4))  y = MatMul(b, $(4, 2))
+    }"""
+    report = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0).report
+    [said] = [failure.diagnosis for failure in report.failures if failure.kind == "output_shape"]
+    assert said.cause == "Mul 'first' has a constant of shape [20, 1], so it broadcasts [1, 4] to [20, 4]"

@@ -84,3 +84,13 @@ def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):
 def test_a_cause_states_only_what_is_so(tmp_path, opset, body, cause):
     model = build(f"g (float[1, 1, length] x) => (float[1, ?, ?] y) {{ {body} }}", opset)
     assert cause in diagnosis(tmp_path, model).cause
+
+
+def test_no_repair_repeats_the_weights_behind_a_map_that_was_flattened_at_one_cell(tmp_path):
+    text = """g (float[1, 8, length] x) => (float[1, 16] y) {
+        map = Conv(x, $(8, 8, 7))  flat = Flatten(map)  y = Gemm <transB = 1> (flat, $(16, 8))
+    }"""
+    report = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0).report
+    assert {(each.diagnosis.fix_command, each.diagnosis.accept) for each in report.failures} == {
+        (None, "--dim length=7")
+    }

@@ -61,6 +61,7 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
     outputs.moved_axis,
     indices.clamped_table,
     reshapes.baked_target,
+    constants.stretched_output,
     outputs.resized_output,
     outputs.regrouped_batch,
     outputs.false_declaration,

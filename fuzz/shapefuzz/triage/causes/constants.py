@@ -1,5 +1,7 @@
 """Causes that lie in a constant which an earlier node takes without complaint, though it fits only some sizes."""
 
+from collections.abc import Iterator
+
 import onnx
 
 from hypothesis_onnx.model.graph import int_attribute
@@ -7,7 +9,7 @@ from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.periodic import PeriodicSet, size_set
 from hypothesis_onnx.shapes.sizes import Expr, Size, Variable
 from shapefuzz.core.causes import Cause, Why
-from shapefuzz.core.symptoms import Shape
+from shapefuzz.core.symptoms import Misdeclared, Shape
 from shapefuzz.triage.causes.contrast import Contrast
 
 
@@ -55,19 +57,35 @@ def stretched_to_constant(contrast: Contrast) -> Cause | None:
 
     That node refuses most sizes itself. Only a size of 1 gets through it, and then fails later.
     """
+    for node, (constant, given, made) in _stretching_nodes(contrast):
+        if contrast.is_cured_by_shapes({node.output[0]: given}):
+            return Cause(Why.STRETCHES_TO_CONSTANT, node.name, (constant, given, made, contrast.node.name))
+    return None
+
+
+def stretched_output(contrast: Contrast) -> Cause | None:
+    """Name the first node that broadcasts an axis of 1 to the very size which an output has in place of a 1."""
+    symptom = contrast.symptom
+    if not isinstance(symptom, Misdeclared) or symptom.axis is None or symptom.expected != (1,):
+        return None
+    for node, (constant, given, made) in _stretching_nodes(contrast):
+        if (1, symptom.shape[symptom.axis]) in zip(given, made, strict=True):
+            return Cause(Why.STRETCHES_OUTPUT, node.name, (constant, given, made))
+    return None
+
+
+def _stretching_nodes(contrast: Contrast) -> Iterator[tuple[onnx.NodeProto, tuple[Shape, Shape, Shape]]]:
+    """Yield each node that broadcasts an axis of 1 to a constant, with the shapes of constant, operand and result."""
     for node in contrast.upstream():
         fed = [name for name in node.input if contrast.is_fed(name)]
         constants = [name for name in node.input if name and not contrast.is_fed(name)]
         if len(fed) != 1 or len(constants) != 1:
             continue
-        result = node.output[0]
-        given, constant, made = contrast.shape(fed[0]), contrast.shape(constants[0]), contrast.shape(result)
+        given, constant, made = contrast.shape(fed[0]), contrast.shape(constants[0]), contrast.shape(node.output[0])
         if given is None or constant is None or made is None:
             continue
-        is_stretched = _is_stretched(given, contrast.passing_shape(fed[0]) or (), constant, made)
-        if is_stretched and contrast.is_cured_by_shapes({result: given}):
-            return Cause(Why.STRETCHES_TO_CONSTANT, node.name, (constant, given, made, contrast.node.name))
-    return None
+        if _is_stretched(given, contrast.passing_shape(fed[0]) or (), constant, made):
+            yield node, (constant, given, made)
 
 
 def _is_stretched(given: Shape, usual: Shape, constant: Shape, made: Shape) -> bool:
