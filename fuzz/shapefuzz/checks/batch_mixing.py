@@ -351,7 +351,7 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
     if confirmed and not any(map(values.is_mixed, first.output)):  # the walk found no mixed value to follow
         first = confirmed[0]
     if first.name not in batch.suspects and has_any_trait(first, "broadcasts", "amplifies"):
-        first = _suspect_before(first, suspects, variant) or first
+        first = values.first_mixed_before(first) or _suspect_before(first, suspects, variant) or first
     from_other_batches = variant.graph.descendants(batch.other_batches)
     found: list[Symptom] = []
     for node in _distinct_faults(variant, first, confirmed):

@@ -64,6 +64,18 @@ class MixedValues:
             self._known[name] = self.has(name) and self._is_mixed(*(trace[name] for trace in self._traces))
         return self._known[name]
 
+    def first_mixed_before(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
+        """Return the first node on the way to this one whose floats are mixed.
+
+        The mixing may fade below the tolerance for some nodes, until a normalisation makes it large again.
+        """
+        upstream = self._variant.graph.ancestors(node.input)
+        for earlier in self._variant.graph.nodes.values():
+            for name in upstream.intersection(earlier.output):
+                if self.has(name) and self._traces.real[name].dtype.kind == "f" and self.is_mixed(name):
+                    return earlier
+        return None
+
     def _is_mixed(self, real: Array, copies: Array, replaced: Array, rotated: Array) -> bool:
         """Whether a value, as the four traces have it, depends on more than one row or on the rows' order."""
         if real.dtype == object:

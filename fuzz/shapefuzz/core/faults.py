@@ -92,6 +92,12 @@ class Trigger:
     value_limit: RoughLimit | IdLimit | None = None
 
     @property
+    def may_show_anywhere(self) -> bool:
+        """Whether nothing is known to keep clear of it, since it follows the values or showed at every size."""
+        has_bounds = bool(self.rule or self.accept or self.value_limit)
+        return self.at_any_size or (self.follows_values and not has_bounds)
+
+    @property
     def when(self) -> Condition | None:
         """The sizes at which it shows, whatever the values."""
         return ~self.rule.condition if self.rule and not self.follows_values else None

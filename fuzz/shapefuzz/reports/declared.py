@@ -34,9 +34,9 @@ def declaration_text(declaration: Declaration, space: Space) -> str:
 
 
 def _valid_sizes(declaration: Declaration, space: Space) -> str:
-    """Write a range that the exporter declared. A lower end of 0 is no promise, so it is left out."""
+    """Write a range that the exporter declared. A lower end of 2 or less is PyTorch's default, and is left out."""
     written = declaration.written
-    if written.spans[0].step > 1 or written.low > 0:
+    if written.spans[0].step > 1 or written.low > 2:
         return declaration_text(declaration, space)
     (label,) = variables(declaration.size)
     return f"{shortened(label)} up to {written.high}"
@@ -53,7 +53,7 @@ def declared_notes(space: Space) -> list[str]:
     notes = []
     if exported:
         notes.append(
-            f"The file is valid only for {first_of(exported, _MOST_NAMED)}, as its exporter declared. "
+            f"The exporter vouches only for {first_of(exported, _MOST_NAMED)}. "
             "If you asked for more, PyTorch narrowed the range because the source branches on a size."
         )
     for each in bounded:

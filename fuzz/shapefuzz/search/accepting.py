@@ -154,7 +154,7 @@ def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     None if there is no such set, or if a failure is known to show under it.
     """
     offers = [fault.trigger.accept for fault in failures if fault.trigger.accept]
-    if not offers or any(fault.trigger.traded_dims for fault in failures):
+    if not offers or any(fault.trigger.traded_dims or fault.trigger.may_show_anywhere for fault in failures):
         return None
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}

@@ -140,3 +140,9 @@ def test_no_size_is_said_to_work_at_which_another_failure_shows(tmp_path):
     failures = try_model(tmp_path, text, **QUICK).report.failures
     assert {failure.kind for failure in failures} == {"error", "batch_mixing"}
     assert {failure.diagnosis.works for failure in failures} == {None}
+
+
+def test_no_flags_are_offered_beside_a_failure_of_the_values_whose_example_they_happen_to_leave_out(tmp_path):
+    text = """g (float[1, length] x) => (float[1, 4] y) { size = Abs(x)  logs = Log(size)  y = Add(logs, $(1, 4)) }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert {(failure.kind, failure.diagnosis.accept) for failure in failures} == {("error", None), ("nonfinite", None)}

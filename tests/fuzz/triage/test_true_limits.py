@@ -279,3 +279,14 @@ def test_a_wrong_guess_about_shared_buffers_takes_no_certain_limit_with_it(tmp_p
     assert [finding.diagnosis.headline for finding in causes(tried)] == [
         "the model fails when n is over 1 and not a multiple of 4"
     ]
+
+
+def test_mixing_that_fades_and_is_normalised_again_is_put_down_to_its_start(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        count = Size(x)  places = Range($0, count, $1)  next = Add(places, $4)  wrapped = Mod(next, count)
+        flat = Reshape(x, $[-1])  [start] picked = Gather(flat, wrapped)  rows = Reshape(picked, $[-1, 4])
+        faint = Mul(rows, $1e-6)  lifted = Add(faint, $1.0)  lowered = Sub(lifted, $1.0)  large = Mul(lowered, $1e5)
+        y = Add(x, large)
+    }"""
+    report = try_model(tmp_path, text, checks=frozenset({"batch_mixing"}), **QUICK).report
+    assert {failure.node for failure in report.failures} == {"start"}
