@@ -17,6 +17,7 @@ class Why(Enum):
     STALE_STORED_AXES = auto()  # as above
     SHARED_DIM_NAME = auto()  # the name, an input and the size that it has there, another such pair
     FIXED_WINDOW = auto()  # its output, the same under the passing input
+    MORE_WINDOWS = auto()  # as above, and the failing node
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output
@@ -69,7 +70,6 @@ class Why(Enum):
     DAMAGED_WEIGHT = auto()  # its name
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
     STOPS_FOLLOWING = auto()  # its output, the output that would fit, the declared dim
-    GROWS_FROM_ONE = auto()  # as above
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
     STALE_NUMBER = auto()  # the axis, the output, the declared number
     TWO_WILDCARDS = auto()  # the target

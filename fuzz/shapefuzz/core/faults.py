@@ -82,6 +82,8 @@ class Trigger:
     withheld: Withheld | None = None
     # For each dim that is cut off, the size below which the same node works on entries that are not there.
     shortest: Mapping[str, int] = field(default_factory=dict)
+    # The rule says where a node stops short of the end, but earlier windows may carry the end to it a little longer.
+    starts_later: bool = False
     # The rule is that of an input without padding. A longer one may run if it is padded.
     assumes_no_padding: bool = False
     # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.

@@ -39,6 +39,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} has a window of fixed size, so it gives {0} here, and the squeeze after it needs {1}",
         _POOL_IT_ALL,
     ),
+    Why.MORE_WINDOWS: (
+        "{node} has a window of fixed size, so it gives {0} here, but {2:node} needs it to give {1}",
+        _POOL_IT_ALL,
+    ),
     Why.CHANGES_RANK: ("{node} gives {0} here, but {1}, with another number of axes, for an input that works", ""),
     Why.CLAMPS_TO_TABLE: ("{node} asks for {0} entries of a table that has {1}, and clamps; " + _A_LIMIT, ""),
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
@@ -167,10 +171,6 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.STOPS_FOLLOWING: (
         "{node} gives {0}, but would have to give {1} for the output to follow {2!r}",
         "if that size was traced, compute it from the input's shape when you export",
-    ),
-    Why.GROWS_FROM_ONE: (
-        "{node} gives {0} when {2!r} is 1, but would have to give {1} for the output to follow it",
-        "",
     ),
     Why.MISNAMED_AXIS: (
         "axis {0} of output {1!r} is called {2!r}, but does not always have the size that the inputs give that name",

@@ -1,5 +1,6 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from hypothesis_onnx.axes import Fate
@@ -43,9 +44,13 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         fix, then, command = suggestion_texts(fault.suggestion, nodes.describe, cause.node if cause else symptom.node)
     # Where an earlier node is to blame, the line of the failing one would point at innocent code.
     blamed = fault.origin or symptom.node
+    example = rules.example_text(fault.failing, space, blamed_dims(fault, space))
+    if symptom.kind == "output_shape" and fault.origin != symptom.node:
+        # The node at which a wrong shape is complete is often a last layer, which only passes a wrong length on.
+        blamed, symptom = fault.origin, dataclasses.replace(symptom, node=None)
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
-        symptom=symptom_text(symptom, nodes, rules.example_text(fault.failing, space, blamed_dims(fault, space))),
+        symptom=symptom_text(symptom, nodes, example),
         cause=_cause(fault, space, nodes),
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,

@@ -47,6 +47,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return f"{what} {_when_empty(fault, space)}"
     if fault.cause and fault.cause.is_wrong_at_every_size:
         return f"output {symptom.output!r} has its axes in another order than it declares"
+    if fault.trigger.starts_later:
+        what = symptoms.what_the_model_can_do(symptom)
     if _sizes_go_without_saying(fault):
         return what
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):

@@ -65,6 +65,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Obstacle.NO_INPUT: "no generated input runs, so no repair can be verified. See why with `shapefuzz run`",
     Obstacle.NOTHING_TO_REPAIR: "no baked size was found. To free a fixed axis, add --relax {0}",
 }
+_REORDERS_ROWS = "{node}: reorder its input {0}, so that its rows go through the samples in the right order"
 # Of the inputs whose shapes are listed for one run.
 _MOST_INPUTS = 2
 # Of the doubts of a refusal, and of the `then` lines of a finding.
@@ -87,7 +88,9 @@ class _FactFormatter(string.Formatter):
 
 def _note_text(note: Note, describe: Describe) -> str:
     node = describe(note.node) if note.node else None
-    return _FactFormatter().format(_TEXTS[note.what], *note.facts, all=note.facts, node=node)
+    keeps_its_shape = note.what is Edit.MOVES_BATCH and str(note.facts[0]) == str(note.facts[1])
+    template = _REORDERS_ROWS if keeps_its_shape else _TEXTS[note.what]
+    return _FactFormatter().format(template, *note.facts, all=note.facts, node=node)
 
 
 def note_texts(notes: Iterable[Note], describe: Describe) -> tuple[str, ...]:

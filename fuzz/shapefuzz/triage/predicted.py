@@ -91,7 +91,9 @@ def cutoff_trigger(inquiry: Inquiry, fault: Fault) -> Trigger:
     cutoffs = [cutoff for cutoff in proof.cutoffs if cutoff.node == fault.symptom.node]
     limits = tuple(Limit(at_most(variable(cutoff.dim), cutoff.longest)) for cutoff in cutoffs)
     shortest = {cutoff.dim: cutoff.shortest for cutoff in cutoffs if cutoff.shortest}
-    return dataclasses.replace(trigger_with_offer(inquiry, read_rule(proof, limits), fault), shortest=shortest)
+    starts_later = all(fault.failing.sizes.get(cutoff.dim) != cutoff.longest + 1 for cutoff in cutoffs)
+    trigger = trigger_with_offer(inquiry, read_rule(proof, limits), fault)
+    return dataclasses.replace(trigger, shortest=shortest, starts_later=starts_later)
 
 
 def read_rule(proof: Proof, limits: tuple[Limit, ...]) -> Rule:

@@ -50,12 +50,20 @@ def with_exact_quotients_scaled_away(condition: Condition, facts: Facts) -> Cond
     A Reshape to [-1, 24] and a second one back to the batch give these. Both sides are multiplied by 24, which takes
     the quotient away, and what they then have in common is cancelled.
     """
-    for part in (*condition.conjuncts, *facts.known_about(condition.variables).conjuncts):
+    for part in condition.conjuncts:
         if multiple := _as_multiple(part):
             others = all_of(other for other in condition.conjuncts if other != part)
             restated = _scaled(others, *multiple, facts)
             if restated != others:
                 return part & restated
+    return condition
+
+
+def scaled_by_given_multiples(condition: Condition, given: Condition, facts: Facts) -> Condition:
+    """Do the same for the multiples that are given. The facts no longer have those in the form that they came in."""
+    for part in given.conjuncts:
+        if multiple := _as_multiple(part):
+            condition = _scaled(condition, *multiple, facts)
     return condition
 
 

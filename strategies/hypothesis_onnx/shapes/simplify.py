@@ -14,6 +14,7 @@ from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
 from hypothesis_onnx.shapes.intervals import INFINITY, Intervals
 from hypothesis_onnx.shapes.multiples import (
+    scaled_by_given_multiples,
     with_exact_quotients_scaled_away,
     with_exact_quotients_undone,
     with_ranges_kept_to_multiples,
@@ -77,8 +78,12 @@ def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping
     # If the effort runs out, the best form so far is still right.
     with contextlib.suppress(TooComplexError):
         facts = _facts(condition, given, least)
-        best = _shortened(best, facts)
-        best = _tabulated_if_clearer(best, facts)
+        best = _tabulated_if_clearer(_shortened(best, facts), facts)
+        if given != TRUE:
+            joined = with_floors_joined(condition, facts)
+            scaled = scaled_by_given_multiples(joined, given, facts)
+            if scaled != joined:
+                best = min(best, _tabulated_if_clearer(_shortened(scaled, facts), facts), key=_reading_cost)
         for restatement in RESTATEMENTS:
             restated = _restated(best, facts, restatement)
             if restated != best:

@@ -152,3 +152,12 @@ def test_an_end_that_only_a_blank_second_input_silences_is_no_failure(tmp_path):
     }}"""
     report = try_model(tmp_path, build(text, cell=(4, 4)), min_dim=1, reduce_time=0).report
     assert [finding.severity for finding in report.findings if finding.kind == "ignored_input"] == ["warning"]
+
+
+def test_an_end_that_a_convolution_still_carries_into_the_window_is_not_said_to_be_left_out(tmp_path):
+    body = """signal = Transpose <perm = [0, 2, 1]> (x)  wide = Conv <pads = [2, 2]> (signal, $(4, 4, 5))
+        [pool] pooled = AveragePool <kernel_shape = [12], strides = [12]> (wide)  flat = Flatten(pooled)
+        y = Gemm(flat, cell)"""
+    said = {each.kind: each.diagnosis for each in try_model(tmp_path, model(body), **QUICK).report.failures}
+    assert said["ignored_input"].headline == "the model can leave out the end of 'x' when time is over 12"
+    assert said["error"].cause.endswith("so it gives [1, 4, 2] here, but Gemm 'Gemm_y' needs it to give [1, 4, 1]")

@@ -52,8 +52,8 @@ def test_a_side_of_1_that_is_broadcast_is_not_blamed_on_the_outputs_name(tmp_pat
         [up] large = Resize(small, "", $[1.0, 1.0, 4.0])
         y = Add(x, large) }"""
     said = diagnosis(tmp_path, graph, dims={"length": "1,4,8"})
-    assert said.cause.startswith("Resize 'up' gives [1, 1, 4] when 'length' is 1,")
-    assert said.fix is None
+    assert (said.cause, said.fix) == (None, None)
+    assert said.symptom == "output 'y' is declared [1, 1, length] and comes back as [1, 1, 4] at length=1"
 
 
 def test_no_fix_is_offered_that_would_mix_the_rows(tmp_path):

@@ -284,7 +284,8 @@ def test_a_wrong_guess_about_shared_buffers_takes_no_certain_limit_with_it(tmp_p
 def test_mixing_that_fades_and_is_normalised_again_is_put_down_to_its_start(tmp_path):
     text = """g (float[batch, 4] x) => (float[batch, 4] y) {
         count = Size(x)  places = Range($0, count, $1)  next = Add(places, $4)  wrapped = Mod(next, count)
-        flat = Reshape(x, $[-1])  [start] picked = Gather(flat, wrapped)  rows = Reshape(picked, $[-1, 4])
+        flat = Reshape(x, $[-1])  picked = Gather(flat, wrapped)
+        [start] both = Add(flat, picked)  rows = Reshape(both, $[-1, 4])
         faint = Mul(rows, $1e-6)  lifted = Add(faint, $1.0)  lowered = Sub(lifted, $1.0)  large = Mul(lowered, $1e5)
         y = Add(x, large)
     }"""

@@ -102,6 +102,9 @@ def test_a_stride_may_come_from_the_rest_of_the_envelope():
 
 def test_a_quotient_may_be_exact_by_the_rest_of_the_envelope():
     assert simplify(condition("b * n // 24 == b"), given=condition("(b * n) % 24 == 0")).text() == "n == 24"
+    cells = "max(h // 8, 1) * max(w // 8, 1)"
+    rows = simplify(condition(f"b * {cells} // 16 == b"), given=condition(f"(b * {cells}) % 16 == 0"))
+    assert rows.text() == f"{cells} == 16"
 
 
 def test_a_case_that_some_small_size_needs_is_kept():

@@ -140,8 +140,9 @@ def baked_window(contrast: Contrast) -> Cause | None:
             continue
         result = pools[cutoff.node].output[0]
         shape = contrast.passing_shape(result)
-        if shape and contrast.shape(result) not in (None, shape) and contrast.is_cured_by_shapes({result: shape}):
-            return cause_of_cutoff(cutoff)
+        made = contrast.shape(result)
+        if shape and made and made != shape and contrast.is_cured_by_shapes({result: shape}):
+            return Cause(Why.MORE_WINDOWS, cutoff.node, (made, shape, contrast.node.name))
     return None
 
 

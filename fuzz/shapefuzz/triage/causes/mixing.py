@@ -1,5 +1,6 @@
 """Causes of samples that affect each other, as the axis analysis tells them."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from hypothesis_onnx.axes import How, Suspect
@@ -54,7 +55,10 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
             continue
         given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
         if given and made:
-            return Cause(Why.MOVES_ROWS, node.name, (given, made))
+            # The advice is to transpose, which makes sense only if the result has the same axes in another order.
+            before, after = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
+            swaps_axes = None not in before and Counter(before) == Counter(after)
+            return Cause(Why.MOVES_ROWS, node.name, (given, made), has_advice=swaps_axes)
     return None
 
 

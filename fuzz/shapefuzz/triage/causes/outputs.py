@@ -71,10 +71,9 @@ def resized_output(contrast: Contrast) -> Cause | None:
     cure = find_cure(contrast, [Misfit(symptom.output, symptom.shape, {symptom.axis: symptom.expected[0]})])
     if cure is None:
         return None
-    node, told = cure.node, (cure.shape, cure.wanted, symptom.dim)
-    if cure.is_constant or _absorbs_the_difference(contrast, node):
-        return Cause(Why.STOPS_FOLLOWING, node.name, told)
-    return Cause(Why.GROWS_FROM_ONE, node.name, told) if _is_stretched_from_one(contrast, symptom) else None
+    if not (cure.is_constant or _absorbs_the_difference(contrast, cure.node)):
+        return None  # an upsampling that doubles its input is right, though it could undo what went wrong before it
+    return Cause(Why.STOPS_FOLLOWING, cure.node.name, (cure.shape, cure.wanted, symptom.dim))
 
 
 def _absorbs_the_difference(contrast: Contrast, node: onnx.NodeProto) -> bool:
