@@ -197,7 +197,9 @@ def _dim_table(report: ModelReport) -> list[Text]:
     if not rows:
         return []
     lines = table([heading, *rows], ("", "green", "red", ""))
-    tied = [f"{shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)]
+    tied = [
+        f"tested with {shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)
+    ]
     if len(tied) > _MOST_TIED_DIMS:
         shown = tied[: _MOST_TIED_DIMS - 1]
         tied = [*shown, f"{len(tied) - len(shown)} more dims follow from others; `shapefuzz inspect` lists them"]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import nodes_with
 from hypothesis_onnx.shapes.conditions import equal
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import Size, variables
@@ -26,20 +26,17 @@ _UNEVENNESS = 0.05
 def traced_row_length(oracle: Oracle) -> Limit | None:
     """Return the limit that keeps a picture's rows as long as those of a constant grid, if there is one."""
     proof, variant = oracle.proof, oracle.variant
-    for guard in proof.analysis.guards:
-        node = variant.graph.nodes.get(guard.node)
-        if node is None or not has_trait(node, "broadcasts") or len(guard.condition.variables) < 2:
-            continue
+    for node in nodes_with(variant.graph, "broadcasts"):
         constants = [name for name in node.input if name in variant.graph.tensors]
         fed = [name for name in node.input if name in variant.fed_values]
-        cells = _cells_in_a_row(oracle, fed[0]) if constants and fed else None
-        if cells is None:
+        if not (constants and fed):
             continue
         dims = variant.graph.tensors[constants[0]].dims
-        if not dims or not 0 < math.prod(dims) <= _MOST_COLUMNS * max(dims):
+        if not dims or not 1 < math.prod(dims) <= _MOST_COLUMNS * max(dims):
             continue
         for length in _row_lengths(variant.weight(constants[0])):
-            if not is_impossible(equal(cells, length), proof.runs, proof.least):
+            cells = _cells_in_a_row(oracle, fed[0])
+            if cells is not None and not is_impossible(equal(cells, length), proof.runs, proof.least):
                 return Limit(equal(cells, length))
     return None
 
@@ -76,7 +73,9 @@ def _row_lengths(grid: Array) -> Iterator[int]:
         falls = np.flatnonzero(steps < 0)
         if not falls.size or not falls[0] or coordinates[falls[0] + 1] != coordinates[0]:
             continue
-        if np.allclose(steps[: falls[0]], steps[0], rtol=_UNEVENNESS, atol=0):
+        # Coordinates that went through a logit rise unevenly, but every row still has the very same ones.
+        repeats = np.array_equal(coordinates, np.resize(coordinates[: falls[0] + 1], coordinates.shape))
+        if repeats or np.allclose(steps[: falls[0]], steps[0], rtol=_UNEVENNESS, atol=0):
             found.append((int(changes[0]), int(falls[0]) + 1))
     for _, length in sorted(found):
         yield length

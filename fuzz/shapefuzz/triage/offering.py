@@ -47,7 +47,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         rule,
         broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
         works=tuple(smallest_first),
-        fixes_an_area=bool(traded),
+        fixes_an_area=bool(traded) and any(each.size.degree > 1 for each in rule.condition.comparisons),
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,

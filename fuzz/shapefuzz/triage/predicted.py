@@ -29,7 +29,7 @@ def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     if _runs_if_optimised(inquiry, rule):
         trigger = dataclasses.replace(trigger, may_run_if_optimised=True)
     if fault.symptom.kind == "crash":
-        return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule))
+        return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule), fixes_an_area=False)
     return trigger
 
 

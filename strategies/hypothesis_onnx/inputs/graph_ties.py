@@ -259,7 +259,7 @@ def _usable_relations(space: Space, demand: Condition, paths: list[Path]) -> lis
         if not _is_relation(comparison) or comparison.variables != demand.variables:
             continue
         is_only_way = comparison == demand
-        if is_only_way or not _is_shut_out(comparison, space, paths):
+        if is_only_way or not (_is_needless(comparison, demand) or _is_shut_out(comparison, space, paths)):
             relations.append(comparison)
     return relations
 
@@ -276,6 +276,12 @@ def _is_relation(comparison: Within) -> bool:
         for atom in monomial:
             side.update(atom.variables)
     return bool(added - subtracted and subtracted - added) and len(comparison.allowed.spans) == 1
+
+
+def _is_needless(relation: Within, demand: Condition) -> bool:
+    """Return whether the demand's other ways hold wherever this one does, as `a <= b` does where `b == a * n`."""
+    other_ways = any_of(option for option in demand.disjuncts if relation not in option.comparisons)
+    return solve(relation & ~other_ways) is None
 
 
 def _is_shut_out(relation: Condition, space: Space, paths: list[Path]) -> bool:
@@ -377,6 +383,8 @@ def tie_batches(space: Space, graph: Graph, analysis: Analysis) -> Space:
         flow = follow_axis(graph, analysis, axes, variable(label), space.free)
         regrouping = [suspect.node for suspect in flow.suspects if suspect.how is How.REGROUPS]
         for other in leading:
+            if space.dims[label].stated and space.dims[other].stated:
+                continue  # the user knows how the two are meant to fit, as with several queries for each picture
             if regrouping and equal(variable(label), variable(other)) in flow.whole_rows.conjuncts:
                 kept, tied = sorted((label, other), key=lambda name: _naming_rank(space, name))
                 space = space.tie(tied, Tie(variable(kept), Basis.PROVED, regrouping[0]))

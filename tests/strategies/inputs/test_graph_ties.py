@@ -87,3 +87,13 @@ def test_buffers_that_a_placeholder_name_makes_the_runtime_share_relate_no_input
     space = space_of(model)
     assert not space.ties
     assert not space.constraints
+
+
+def test_a_target_of_zero_that_copies_a_length_makes_no_tie():
+    """With fewer texts than pictures the quotient is 0, and Reshape then copies the length in its place."""
+    model = build_from_parts(
+        "float[texts, length] ids, float[pictures, 4] x",
+        """rows = Shape <end = 1> (x)  all = Shape <end = 1> (ids)  each = Div(all, rows)
+        last = Shape <start = 1> (ids)  target = Concat <axis = 0> (rows, each, last)  y = Reshape(ids, target)""",
+    )
+    assert "length" not in str(ties_of(space_of(model)))
