@@ -71,7 +71,7 @@ def judge_case(case: Case, subject: Subject, settings: Settings, reduced: bool, 
     space, is_undeclared = proof.space, False
     if not case.recipe.uses_sample:
         today = space.recipe({**case.recipe.sizes, **measure(space.labels, feed)}, case.recipe.patterns)
-        is_undeclared = space.outside_declared(today) is not None
+        is_undeclared = bool(space.outside_declared(today))
         if space.empty_dims(today) or overridden_at(space, today):
             is_ordinary = space.unusual_input(today) is None
     semantics = dataclasses.replace(proof.semantics(None), usual_shapes=case.semantics.usual_shapes)

@@ -71,6 +71,7 @@ class Why(Enum):
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
     STOPS_FOLLOWING = auto()  # its output, the output that would fit, the declared dim
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
+    CONSTANT_AXIS = auto()  # as above, and its size
     STALE_NUMBER = auto()  # the axis, the output, the declared number
     TWO_WILDCARDS = auto()  # the target
     AMBIGUOUS_WILDCARD = auto()  # the target

@@ -187,7 +187,7 @@ def _note(fault: Fault) -> str | None:
             "others; if you use only one, give it with --dim"
         )
     if fault.trigger.has_baked_grid:
-        return "a constant grid of coordinates fits only one shape, so others with as many cells are not offered"
+        return "the graph has a constant grid of one shape, so others with as many cells are not offered"
     if fault.trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
         return f"results are also in doubt when {short}, since the node then works on entries that are not there"

@@ -26,7 +26,7 @@ _REASONS = {
     Because.EMPTY_IS_VALID: "that is valid, but some language bindings refuse an empty tensor",
     Because.STALE_NUMBER: "the declared number may just be stale",
     Because.DECLARED_SCALAR: "the output is declared as a scalar, which may mean that its rank is unknown",
-    Because.RANDOM_OPERATOR: "a random operator explains it; if none is meant, call model.eval() before you export",
+    Because.RANDOM_OPERATOR: "a random operator explains it; if that is a dropout, call model.eval() before you export",
     Because.QUANTISED: "dynamic quantisation takes one scale from the whole tensor, by design",
     Because.NO_FLOAT_COPY: "dynamic quantisation may explain it, and no float copy could be made to tell",
     Because.PADDING_IN_FRONT: ("it was seen only with padding in front, as when several prompts are generated at once"),

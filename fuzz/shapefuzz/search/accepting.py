@@ -75,8 +75,18 @@ def accept_for(proof: Proof, limits: Iterable[Limit]) -> Accept | None:
         elif multiples := _multiples(space, limit, accept.dims):
             accept.dims.update(multiples)
         else:
-            accept.where[limit] = limit.condition.text(written_names(space))
+            fitting = _with_fitting_windows(proof, limit)
+            accept.where[fitting] = fitting.condition.text(written_names(space))
     return accept
+
+
+def _with_fitting_windows(proof: Proof, limit: Limit) -> Limit:
+    """Return a limit on one dim without the sizes at which a pool's window overhangs, if any others are left."""
+    least = proof.least_for_windows(limit.dim) if limit.dim else 0
+    if limit.dim is None or least <= 1:
+        return limit
+    narrowed = limit.demand & at_least(variable(limit.dim), least)
+    return Limit(simplify(narrowed, TRUE, proof.least)) if size_set(narrowed) else limit
 
 
 def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
@@ -135,9 +145,10 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
 def raised_for_windows(accept: Accept, proof: Proof) -> dict[str, int]:
     """Return the least size at which each pool's window fits, for each dim whose smaller sizes run and are left out."""
     raised = {}
-    for label, sizes in accept.dims.items():
-        least = proof.least_for_windows(label)
-        if sizes.low >= least > 1 and size_set(proof.demand_on(label) & ~at_least(variable(label), least)):
+    for label in proof.space.dims:
+        least = proof.least_for_windows(label) if label in accept.labels else 0
+        too_small = [{label: size} for size in range(1, least)]
+        if any(map(proof.demand_on(label).holds, too_small)) and not any(map(accept.allows, too_small)):
             raised[label] = least
     return raised
 

@@ -16,6 +16,7 @@ from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.rules import joined
 from shapefuzz.core.severity import excuses_undeclared_size, warning_for
 from shapefuzz.core.symptoms import SecondOpinion, Symptom
+from shapefuzz.core.text import listed
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.search.oracle import Oracle
@@ -42,6 +43,8 @@ def downgrade(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason
         warning = WarningReason(Because.HUGE_INPUT)
     if warning is None and unusual is None:
         warning = _Controls(oracle, recipe, symptom).warning()
+    if warning and unusual and unusual.kind == "sliver" and symptom.kind == "error":
+        warning = _undeclared_size(oracle, recipe, symptom) or warning  # wider pictures may fail outside it too
     if warning is None and excuses_undeclared_size(symptom, unusual):
         warning = _undeclared_size(oracle, recipe, symptom)
     if warning or symptom.kind != "error":
@@ -82,11 +85,12 @@ def _is_huge_beyond(oracle: Oracle, recipe: Recipe, ranges: Mapping[str, SizeSet
 
 def _undeclared_size(oracle: Oracle, recipe: Recipe, symptom: Symptom) -> WarningReason | None:
     """Return a warning if an input lies outside a declared range, unless the compared file was meant to run it."""
-    declaration = oracle.space.outside_declared(recipe)
-    if declaration is None or (symptom.kind == "error" and _is_lost(oracle, recipe)):
+    broken = oracle.space.outside_declared(recipe)
+    if not broken or (symptom.kind == "error" and _is_lost(oracle, recipe)):
         return None
-    facts = declaration_text(declaration, oracle.space), declarer(declaration)
-    return WarningReason(Because.UNDECLARED_SIZE, facts)
+    # A shrunk input may lie outside several, of which any one can be what the fault needs.
+    ranges = listed((declaration_text(each, oracle.space) for each in broken if each.config == broken[0].config), "or")
+    return WarningReason(Because.UNDECLARED_SIZE, (ranges, declarer(broken[0])))
 
 
 def _is_lost(oracle: Oracle, recipe: Recipe) -> bool:

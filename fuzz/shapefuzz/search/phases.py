@@ -181,7 +181,7 @@ class _DecidingCases(_Phase):
 
     def _has_unusual_sizes(self, recipe: Recipe) -> bool:
         """Whether a fault at these sizes would be only a warning."""
-        return is_huge(self.oracle, recipe) or self.space.outside_declared(recipe) is not None
+        return is_huge(self.oracle, recipe) or bool(self.space.outside_declared(recipe))
 
     def _run(self, recipe: Recipe, with_costly_checks: bool, is_needed: bool, also: Collection[str] = ()) -> None:
         """Run a case however long it takes. If the verdict needs it and a limit stops it, that is a gap."""

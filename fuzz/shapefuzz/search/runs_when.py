@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph
+from hypothesis_onnx.ops import has_any_trait, has_trait
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of
 from hypothesis_onnx.shapes.simplify import simplify
 from shapefuzz.core.coverage import RunsWhen
@@ -60,6 +61,9 @@ def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
 
     The report can then say that values are why the analysis could not follow the node.
     """
-    operands = graph.nodes[node].input
-    steering = operands[1:] or operands  # of several operands, the first is the data
+    proto = graph.nodes[node]
+    takes_only_data = has_any_trait(proto, "broadcasts", "joins", "multiplies matrices")
+    if takes_only_data and not has_trait(proto, "takes divisor"):
+        return False
+    steering = proto.input[1:] or proto.input  # of several operands, the first is the data
     return not graph.descendants(space.ports, by_value=True).isdisjoint(steering)

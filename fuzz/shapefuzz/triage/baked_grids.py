@@ -2,15 +2,18 @@
 
 A detector's grid of 3 x 5 cells is flattened to 15 rows, so the graph also runs on 5 x 3 cells, and then gives wrong
 boxes. The numbers in the grid show how long its rows are: the x coordinate rises in equal steps, and starts again.
+So does a Reshape that folds the cells into a picture again, by constant sides.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import nodes_with
+from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.shapes.conditions import equal
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import Size, variables
@@ -24,8 +27,18 @@ _UNEVENNESS = 0.05
 
 
 def traced_row_length(oracle: Oracle) -> Limit | None:
-    """Return the limit that keeps a picture's rows as long as those of a constant grid, if there is one."""
-    proof, variant = oracle.proof, oracle.variant
+    """Return the limit that keeps a picture's rows as long as they were traced, if the graph shows how long that is."""
+    proof = oracle.proof
+    for value, length in itertools.chain(_lengths_by_coordinates(oracle), _lengths_by_refolding(oracle)):
+        cells = _cells_in_a_row(oracle, value)
+        if cells is not None and not is_impossible(equal(cells, length), proof.runs, proof.least):
+            return Limit(equal(cells, length))
+    return None
+
+
+def _lengths_by_coordinates(oracle: Oracle) -> Iterator[tuple[str, int]]:
+    """Yield each value that meets a constant grid of coordinates, with the length of that grid's rows."""
+    variant = oracle.variant
     for node in nodes_with(variant.graph, "broadcasts"):
         constants = [name for name in node.input if name in variant.graph.tensors]
         fed = [name for name in node.input if name in variant.fed_values]
@@ -35,10 +48,24 @@ def traced_row_length(oracle: Oracle) -> Limit | None:
         if not dims or not 1 < math.prod(dims) <= _MOST_COLUMNS * max(dims):
             continue
         for length in _row_lengths(variant.weight(constants[0])):
-            cells = _cells_in_a_row(oracle, fed[0])
-            if cells is not None and not is_impossible(equal(cells, length), proof.runs, proof.least):
-                return Limit(equal(cells, length))
-    return None
+            yield fed[0], length
+
+
+def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
+    """Yield each value that a Reshape folds into a picture with two constant sides, with the length of its rows.
+
+    The result must go on to a node that slides over a picture, since heads of attention are split off in the same way.
+    """
+    graph, tensors = oracle.variant.graph, oracle.proof.analysis.paths[0].tensors
+    for node in nodes_with(graph, "spatial") + nodes_with(graph, "resamples"):
+        maker = graph.producer.get(node.input[0])
+        while maker and has_trait(maker, "rearranges") and not has_trait(maker, "reshapes"):  # a Transpose
+            maker = graph.producer.get(maker.input[0])
+        if maker is None or not has_trait(maker, "reshapes") or not {node.input[0], maker.input[0]} <= tensors.keys():
+            continue
+        picture, flat = tensors[node.input[0]].shape or (), tensors[maker.input[0]].shape or ()
+        if len(picture) == len(flat) + 1 == 4 and all(isinstance(side, int) and side > 1 for side in picture[2:]):
+            yield maker.input[0], cast(int, picture[3])
 
 
 def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":

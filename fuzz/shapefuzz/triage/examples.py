@@ -12,7 +12,7 @@ import re
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.shapes.conditions import all_of
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.sizes import variables
+from hypothesis_onnx.shapes.sizes import evaluate, variables
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import joined
@@ -55,10 +55,25 @@ def one_step_from(oracle: Oracle, passing: Recipe, failing: Recipe, label: str) 
     return oracle.space.resized(passing, {label: passing.sizes[label] + step})
 
 
-def _complaint(oracle: Oracle, fault: Fault) -> tuple[str, str]:
+def _complaint(oracle: Oracle, fault: Fault) -> tuple[str, str, bool]:
+    """Return the operator, its message without the numbers, and whether it was given nothing to work on."""
     symptom = fault.symptom
-    operator = oracle.variant.graph.nodes[symptom.node].op_type if symptom.node else ""
-    return operator, _NUMBERS.sub("", symptom.message) if isinstance(symptom, Raised) else ""
+    message = _NUMBERS.sub("", symptom.message) if isinstance(symptom, Raised) else ""
+    if symptom.node is None:
+        return "", message, False
+    node = oracle.variant.graph.nodes[symptom.node]
+    return node.op_type, message, bool(node.input) and _is_empty(oracle, node.input[0], fault.failing)
+
+
+def _is_empty(oracle: Oracle, value: str, recipe: Recipe) -> bool:
+    """Whether the analysis gives a value no elements under an input."""
+    point = oracle.space.point(recipe)
+    for path in oracle.proof.analysis.paths:
+        tensor = path.tensors.get(value)
+        if tensor and path.condition.variables <= point.keys() and path.condition.holds(point):
+            known = [size for size in tensor.shape or () if variables(size) <= point.keys()]
+            return any(evaluate(size, point) == 0 for size in known)
+    return False
 
 
 def _made_ordinary(oracle: Oracle, group: Group) -> Recipe | None:
@@ -94,7 +109,7 @@ def _take_turns(oracle: Oracle, leader: Fault, at_edge: Fault) -> bool:
     The node at the edge then only wants a multiple of some stride. It is the leader that makes the limit so narrow.
     """
     passing = oracle.proof.nearest_intended(at_edge.failing)
-    if passing is None:
+    if passing is None or leader.symptom.node == at_edge.symptom.node:
         return False
     for label, size in at_edge.failing.sizes_unlike(passing).items():
         step = 1 if size > passing.sizes[label] else -1

@@ -15,13 +15,15 @@ _MARGIN = 8
 def runs_if_padded(oracle: Oracle, failing: Recipe, rule: Rule) -> bool:
     """Whether the model takes an input that is well past the rule's limit, if all but its first position is padding."""
     space = oracle.space
+    if not oracle.variant.semantics.padded_axes:
+        return False
     labels = rule.condition.variables & failing.sizes.keys()
     longer = failing.resized({label: failing.sizes[label] + _MARGIN for label in labels})
     if rule.condition.holds(space.point(longer)):
         return False
     feed = space.feed(longer)
     for along in oracle.variant.semantics.padded_axes:
-        if along.is_text and not along.is_in_cache:
+        if (along.is_text or along.masks) and not along.is_in_cache:
             feed = _mostly_padding(feed, along)
     return bool(oracle.variant.run(feed).outputs)
 
@@ -33,7 +35,8 @@ def _mostly_padding(feed: Feed, along: PaddedAxis) -> Feed:
     """
     _, hidden = along.marks[0]
     padded = dict(feed)
-    for axes, value in ((along.padded, along.pad_ids[0]), (along.masks, hidden)):
+    filler = along.pad_ids[0] if along.is_text else 0
+    for axes, value in ((along.padded, filler), (along.masks, hidden)):
         for name, axis in axes.items():
             padded[name] = np.array(feed[name])
             np.moveaxis(padded[name], axis, 0)[1:] = value

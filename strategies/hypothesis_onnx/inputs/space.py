@@ -455,15 +455,15 @@ class Space:
     def _unusual_inputs(self) -> PerRecipe[UnusualInput | None]:
         return PerRecipe(partial(find_unusual, self))
 
-    def outside_declared(self, recipe: Recipe) -> Declaration | None:
-        """Return a declared range that a recipe lies outside, unless the user has overridden it."""
+    def outside_declared(self, recipe: Recipe) -> list[Declaration]:
+        """Return the declared ranges that a recipe lies outside, but for those that the user has overridden."""
         if not self.declarations_in_force:
-            return None
+            return []
         sizes = self.all_sizes(recipe)
         broken = [each for each in self.declarations_in_force if not each.condition.holds(sizes)]
         # A dim that is too small may just have been shrunk, so one that is too large says more.
         exceeded = [each for each in broken if evaluate(each.size, sizes) > each.ordinary.low]
-        return next(iter(exceeded or broken), None)
+        return exceeded or broken
 
 
 def _merged(kept: Dim, tied: Dim) -> Dim:

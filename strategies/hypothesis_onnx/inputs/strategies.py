@@ -99,7 +99,7 @@ def recipes(space: Space, ordinary_values: bool = False) -> SearchStrategy[Recip
         return within(space, Recipe(drawn_sizes, by_input, seed), MOST_ELEMENTS)
 
     def is_intended(recipe: Recipe) -> bool:
-        return space.admits(recipe) and space.outside_declared(recipe) is None
+        return space.admits(recipe) and not space.outside_declared(recipe)
 
     drawn = st.builds(build, sizes, patterns, st.integers(0, _SEEDS))
     # A draw that breaks a constraint is moved to the nearest that does not, since few would meet one by chance.

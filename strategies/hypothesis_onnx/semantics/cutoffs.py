@@ -63,8 +63,10 @@ def find_cutoffs(graph: Graph, space: Space, analysis: Analysis, rows: BatchFlow
         for bound in (*finder.series(), *finder.baked_windows()):
             if cutoff := finder.cutoff_for(bound):
                 found.append(cutoff)
+        # A loop may have no use for one input's last step. The length that it was traced with is one that runs.
+        found.sort(key=lambda each: (not each.is_traced, not finder.runs_within(each), each.longest))
     first: dict[str, Cutoff] = {}
-    for cutoff in sorted(found, key=lambda each: (not each.is_traced, each.longest)):
+    for cutoff in found:
         first.setdefault(cutoff.dim, cutoff)
     return list(first.values())
 
@@ -95,6 +97,10 @@ class _Finder:
         """Whether the graph may run at some sizes that meet a condition."""
         runs = self._space.free_condition(self._analysis.formula)
         return not is_impossible(self._space.free_condition(condition), runs, self._space.least)
+
+    def runs_within(self, cutoff: Cutoff) -> bool:
+        """Whether the graph may run on an input that is short enough to be read to its end."""
+        return self._can_run(at_most(variable(cutoff.dim), cutoff.longest))
 
     def cutoff_for(self, bound: _Bound) -> Cutoff | None:
         """Tell a bound in terms of the inputs. None if no input that runs gets past it."""

@@ -161,3 +161,13 @@ def test_an_end_that_a_convolution_still_carries_into_the_window_is_not_said_to_
     said = {each.kind: each.diagnosis for each in try_model(tmp_path, model(body), **QUICK).report.failures}
     assert said["ignored_input"].headline == "the model can leave out the end of 'x' when time is over 12"
     assert said["error"].cause.endswith("so it gives [1, 4, 2] here, but Gemm 'Gemm_y' needs it to give [1, 4, 1]")
+
+
+def test_a_loop_that_has_no_use_for_the_last_step_of_one_input_is_right_at_its_traced_length(tmp_path):
+    answers = unrolled("answers", 3).replace("pick", "took").replace("state", "memory").replace("new", "fresh")
+    answers = answers.replace("[step", "[earlier").replace("y = ", "past = ")
+    text = f"""g (float[batch, time, 4] x, float[batch, time, 4] answers) => (z) {{
+        {answers}  {unrolled("x", 4)}  z = Add(y, past)
+    }}"""
+    failures = try_model(tmp_path, build(text, cell=(4, 4)), **QUICK).report.failures
+    assert {failure.diagnosis.accept for failure in failures} == {"--dim time=4"}

@@ -126,3 +126,11 @@ def test_a_warning_names_only_its_own_part_of_a_limit(tmp_path):
     tried = try_model(tmp_path, declaring(text, "height: VR[4, 64], width: VR[4, 64]"), min_dim=1, reduce_time=0)
     assert tried.failure.diagnosis.headline == "the model fails when (height // 4) * (width // 4) is not 16"
     assert tried.warning("error").diagnosis.headline == "the model fails when height or width is under 4"
+
+
+def test_a_warning_does_not_cite_only_the_range_of_a_dim_that_was_merely_shrunk(tmp_path):
+    text = "g (float[1, 1, height, width] x) => (y) { y = Conv(x, $(1, 1, 1, 5)) }"
+    tried = try_model(tmp_path, declaring(text, "height: VR[8, 64], width: VR[8, 64]"), min_dim=1, reduce_time=0)
+    said = tried.warning("error").diagnosis
+    assert said.headline == "the model fails when width is under 5"
+    assert "width=8..64" in said.caveat

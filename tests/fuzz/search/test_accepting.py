@@ -70,7 +70,7 @@ def test_a_baked_grid_is_offered_only_in_the_shape_that_it_was_made_for(tmp_path
     grid = [(8 * x + 4, 8 * y + 4)[::order] for y in range(3) for x in range(5)]
     said = try_model(tmp_path, flattened_picture_plus(grid), **QUICK).failure.diagnosis
     assert "width == 5" in said.accept or "--dim width=5" in said.accept
-    assert "a constant grid of coordinates fits only one" in said.caveat
+    assert "a constant grid of one shape" in said.caveat
 
 
 def test_a_learnt_table_is_offered_in_every_shape_of_its_area_with_a_warning(tmp_path):
@@ -146,3 +146,14 @@ def test_no_flags_are_offered_beside_a_failure_of_the_values_whose_example_they_
     text = """g (float[1, length] x) => (float[1, 4] y) { size = Abs(x)  logs = Log(size)  y = Add(logs, $(1, 4)) }"""
     failures = try_model(tmp_path, text, **QUICK).report.failures
     assert {(failure.kind, failure.diagnosis.accept) for failure in failures} == {("error", None), ("nonfinite", None)}
+
+
+def test_cells_that_are_folded_back_by_constant_sides_are_offered_only_in_that_shape(tmp_path):
+    text = """g (float[1, 2, height, width] x) => (float[1, 2, ?, ?] y) {
+        flat = Reshape(x, $[1, 2, -1])  placed = Add(flat, $(1, 2, 15))
+        picture = Reshape(placed, $[1, 2, 3, 5])  y = Conv(picture, $(2, 2, 1, 1))
+    }"""
+    failures = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report.failures
+    for said in {failure.diagnosis for failure in failures}:
+        assert "--dim width=5" in said.accept
+        assert "5 x 3" not in (said.works or "")

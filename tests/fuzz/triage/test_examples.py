@@ -39,3 +39,10 @@ def test_a_stride_at_the_edge_does_not_take_the_place_of_the_constant_that_pins_
         [place] y = Mul(both, $(16,))
     }"""
     assert leader_of(tmp_path, text).node == "place"
+
+
+def test_a_size_at_which_the_node_gets_nothing_gives_way_to_the_edge(tmp_path):
+    text = "g (float[1, n] x) => (y) { inner = Slice(x, $[1], $[-1], $[1])  y, places = TopK(inner, $[3]) }"
+    leader = leader_of(tmp_path, text)
+    assert leader.shapes["x"] == (1, 4)
+    assert leader.diagnosis.cause.endswith("asks for the best 3 of only 2")

@@ -56,7 +56,7 @@ def test_only_a_range_for_the_same_dim_overrides_a_declared_one(stated, is_outsi
     space = declared_space(ANY_SIZE, "batch: VR[0, int_oo], seq: VR[2, 16]", **stated)
     recipe = space.recipe({"seq": 20})
     assert space.admits(recipe)
-    assert (space.outside_declared(recipe) is not None) == is_outside
+    assert bool(space.outside_declared(recipe)) == is_outside
     assert str(space.declared_range("seq")) == "2..16"
 
 

@@ -110,6 +110,11 @@ def false_declaration(contrast: Contrast) -> Cause | None:
         return None
     if _is_about_the_batch(contrast):
         return None
+    formulas = contrast.formulas(symptom.output)
+    if isinstance(symptom.dim, str) and symptom.axis is not None and symptom.axis < len(formulas):
+        size = formulas[symptom.axis]
+        if isinstance(size, int):  # it was traced, and another name would only hide that
+            return Cause(Why.CONSTANT_AXIS, contrast.node.name, (symptom.axis, symptom.output, symptom.dim, size))
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
     return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
 
