@@ -258,7 +258,7 @@ def test_a_reshape_is_not_blamed_for_the_second_window_of_a_traced_pool(tmp_path
     tried = try_model(tmp_path, text, dims={"n": "8..32"}, max_cases=30, reduce_time=0)
     (failure,) = [each for each in tried.report.failures if each.kind == "error"]
     assert (failure.node, failure.origin) == ("innocent", "pool")
-    assert "has a window of the fixed size 8" in failure.diagnosis.cause
+    assert "has a window of fixed size, so it gives [1, 2, 2] here" in failure.diagnosis.cause
 
 
 def test_an_output_that_is_too_long_at_one_is_put_down_to_the_first_broadcast(tmp_path):
