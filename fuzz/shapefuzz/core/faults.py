@@ -40,6 +40,13 @@ class IdLimit(NamedTuple):
     is_exact: bool
 
 
+class PaddingAllowance(NamedTuple):
+    """A limit counts only the positions that are not padding."""
+
+    # The length that no input may exceed even with padding, if that lies just past the limit.
+    longest: int | None
+
+
 class Withheld(Enum):
     """Why no sizes are offered for a fault that has a rule."""
 
@@ -85,7 +92,7 @@ class Trigger:
     # The rule says where a node stops short of the end, but earlier windows may carry the end to it a little longer.
     starts_later: bool = False
     # The rule is that of an input without padding. A longer one may run if it is padded.
-    assumes_no_padding: bool = False
+    padding_allowance: PaddingAllowance | None = None
     # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.
     may_run_if_optimised: bool = False
     # Ordinary inputs that keep to the rule and show it all the same, since they hold other values.

@@ -56,8 +56,10 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     text = f"{what} {_when(fault, space, describe)}"
     if fault.trigger.rule and symptom.assumes_empty_cache:
         text += ", as checked with an empty cache"
-    if fault.trigger.assumes_no_padding:
+    if allowance := fault.trigger.padding_allowance:
         text += ", not counting padding"
+        if allowance.longest:
+            text += f", or over {allowance.longest} with it"
     if fault.trigger.may_run_if_optimised:
         text += ", though optimisation lets some of those sizes run"
     if symptom.kind == "error" and fault.cause and fault.cause.why is Why.UNROLLED:  # it is no mere least length

@@ -109,16 +109,17 @@ def _refused_alone(condition: Condition, point: Mapping[str, int], label: str, s
     return np.compress(~holds, tried)
 
 
-def is_one_area(condition: Condition, dims: tuple[str, ...], graph: Graph) -> bool:
+def is_one_area(condition: Condition, dims: tuple[str, ...], graph: Graph, batch: str | None) -> bool:
     """Whether two traded dims count only as the area of one feature map, as the patches of a transformer do.
 
     The source model then treats every shape of that area as the export does. It need not where several areas add up,
-    or where a pool has a wide window, since that may have been computed from the traced shape.
+    where a pool has a wide window, since that may have been computed from the traced shape, or where a third dim such
+    as a video's frames can be traded too.
     """
     for comparison in condition.comparisons:
         if set(dims) <= comparison.variables:
             areas = [monomial for monomial, _ in comparison.size.terms if len(monomial) > 1]
-            if len(areas) != 1:
+            if len(areas) != 1 or len(comparison.variables - {batch}) > len(dims):
                 return False
     pools = [node for node in nodes_with(graph, "slides window") if not has_trait(node, "convolves")]
     return all(max(attribute(pool, "kernel_shape", [1])) <= _WIDEST_USUAL_WINDOW for pool in pools)

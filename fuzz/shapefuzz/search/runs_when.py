@@ -35,7 +35,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
         is_of_target=proof.is_of_target,
         confirmed=proof.confirmed,
         has_other_errors=bool(space.dims) and not proof.stands and (has_no_condition or has_escapes),
-        assumes_no_padding=any(trigger.assumes_no_padding for trigger in errors),
+        assumes_no_padding=any(trigger.padding_allowance for trigger in errors),
         blind_spot=spot,
         is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),
         disputed=next(iter(proof.disputed), None),
@@ -65,5 +65,5 @@ def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
     takes_only_data = has_any_trait(proto, "broadcasts", "joins", "multiplies matrices")
     if takes_only_data and not has_trait(proto, "takes divisor"):
         return False
-    steering = proto.input[1:] or proto.input  # of several operands, the first is the data
+    steering = proto.input[1:]  # the first operand is the data
     return not graph.descendants(space.ports, by_value=True).isdisjoint(steering)

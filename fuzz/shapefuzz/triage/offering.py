@@ -32,8 +32,12 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     if grid:
         sound = Rule((*rule.limits, grid), rule.basis)
         traded = _traded_dims(inquiry, sound)
-    if traded and not is_one_area(sound.condition & oracle.proof.runs, traded, oracle.variant.graph):
-        return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=traded)
+    if traded and not is_one_area(
+        sound.condition & oracle.proof.runs, traded, oracle.variant.graph, oracle.space.batch
+    ):
+        involved = {*traded, *labels} - {oracle.space.batch}
+        sides = tuple(label for label in oracle.space.dims if label in involved)
+        return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=sides)
     examples = sorted(_sizes_that_work(inquiry, sound, symptom.kind, labels), key=_roundness)[:_MOST_EXAMPLES]
     accept = safe_accept(inquiry, sound.limits)
     withheld = None

@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Feed
 from hypothesis_onnx.semantics.values import PaddedAxis
+from shapefuzz.core.faults import PaddingAllowance
 from shapefuzz.core.rules import Rule
 from shapefuzz.search.oracle import Oracle
 
@@ -12,20 +13,27 @@ from shapefuzz.search.oracle import Oracle
 _MARGIN = 8
 
 
-def runs_if_padded(oracle: Oracle, failing: Recipe, rule: Rule) -> bool:
-    """Whether the model takes an input that is well past the rule's limit, if all but its first position is padding."""
-    space = oracle.space
-    if not oracle.variant.semantics.padded_axes:
-        return False
+def padding_allowance(oracle: Oracle, failing: Recipe, rule: Rule) -> PaddingAllowance | None:
+    """Return how far past the rule's limit an input runs if all but its first position is padding. None if not at all.
+
+    The longest is tried first, since an input that is refused costs little.
+    """
+    space, padded_axes = oracle.space, oracle.variant.semantics.padded_axes
     labels = rule.condition.variables & failing.sizes.keys()
-    longer = failing.resized({label: failing.sizes[label] + _MARGIN for label in labels})
-    if rule.condition.holds(space.point(longer)):
-        return False
-    feed = space.feed(longer)
-    for along in oracle.variant.semantics.padded_axes:
-        if (along.is_text or along.masks) and not along.is_in_cache:
+    hidden = [along for along in padded_axes if (along.is_text or along.masks) and not along.is_in_cache]
+    if not hidden:
+        return None
+    for extra in range(_MARGIN, -1, -1):
+        longer = failing.resized({label: failing.sizes[label] + extra for label in labels})
+        if rule.condition.holds(space.point(longer)):
+            return None
+        feed = space.feed(longer)
+        for along in hidden:
             feed = _mostly_padding(feed, along)
-    return bool(oracle.variant.run(feed).outputs)
+        if oracle.variant.run(feed).outputs:
+            has_an_end = extra < _MARGIN and len(labels) == 1
+            return PaddingAllowance(longer.sizes[min(labels)] if has_an_end else None)
+    return None
 
 
 def _mostly_padding(feed: Feed, along: PaddedAxis) -> Feed:

@@ -13,7 +13,7 @@ from shapefuzz.search.proof import Proof
 from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.offering import trigger_with_offer
-from shapefuzz.triage.padded_limits import runs_if_padded
+from shapefuzz.triage.padded_limits import padding_allowance
 
 
 def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
@@ -24,8 +24,8 @@ def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
         rule = _rule_of_a_warning(proof, group, fault, rule)
     trigger = trigger_with_offer(inquiry, rule, fault)
     guard = proof.predict(fault.failing).guard
-    if guard and guard.assumes_values and runs_if_padded(inquiry.oracle, fault.failing, rule):
-        trigger = dataclasses.replace(trigger, assumes_no_padding=True)
+    if guard and guard.assumes_values:
+        trigger = dataclasses.replace(trigger, padding_allowance=padding_allowance(inquiry.oracle, fault.failing, rule))
     if _runs_if_optimised(inquiry, rule):
         trigger = dataclasses.replace(trigger, may_run_if_optimised=True)
     if fault.symptom.kind == "crash":

@@ -22,7 +22,7 @@ from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.offering import safe_accept, trigger_with_offer
-from shapefuzz.triage.padded_limits import runs_if_padded
+from shapefuzz.triage.padded_limits import padding_allowance
 from shapefuzz.triage.predicted import cutoff_trigger, predicted_trigger, read_rule
 from shapefuzz.triage.value_limits import (
     find_escapes,
@@ -107,9 +107,9 @@ def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
         rule = _observed_rule(inquiry, shows)
         escapes = find_escapes(inquiry, fault, rule, budget)
         is_a_ceiling = fault.symptom.kind == "error" and all(limit == limit.ceiling for limit in rule.limits)
-        counts_real_positions = is_a_ceiling and runs_if_padded(inquiry.oracle, fault.failing, rule)
+        allowance = padding_allowance(inquiry.oracle, fault.failing, rule) if is_a_ceiling else None
         trigger = trigger_with_offer(inquiry, rule, fault)
-        return dataclasses.replace(trigger, escapes=escapes, assumes_no_padding=counts_real_positions)
+        return dataclasses.replace(trigger, escapes=escapes, padding_allowance=allowance)
     if set(deciding) <= set(space.flags.values()):
         return trigger_with_offer(inquiry, _observed_rule(inquiry, shows, _setting_of(space, fault.failing)), fault)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)

@@ -157,3 +157,10 @@ def test_cells_that_are_folded_back_by_constant_sides_are_offered_only_in_that_s
     for said in {failure.diagnosis for failure in failures}:
         assert "--dim width=5" in said.accept
         assert "5 x 3" not in (said.works or "")
+
+
+def test_no_shape_of_a_video_is_offered_where_only_its_volume_is_fixed(tmp_path):
+    text = "g (float[1, 2, frames, height, width] x) => (y) { flat = Reshape(x, $[1, 2, -1])  y = Add(flat, $(2, 24)) }"
+    said = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).failure.diagnosis
+    assert (said.accept, said.works) == (None, None)
+    assert "give the frames, height and width of the export" in said.caveat

@@ -75,8 +75,12 @@ def test_a_pinned_batch_is_not_said_to_have_lost_its_rows(tmp_path):
     [
         ("y = Identity(z)", "over 8, not counting padding"),
         ("n = Shape <start = 1> (input_ids)  rows = Slice($(8, 2), $[0], n, $[0])  y = Add(z, rows)", "over 8"),
+        (
+            "n = Shape <start = 1> (input_ids)  rows = Slice($(10, 2), $[0], n, $[0])  y = Add(z, rows)",
+            "over 8, not counting padding, or over 10 with it",
+        ),
     ],
-    ids=["alone", "beside a table that counts padding"],
+    ids=["alone", "beside a table that counts padding", "beside a longer one"],
 )
 def test_a_limit_that_counts_no_padding_says_so(tmp_path, more, ending):
     text = f"""g (int64[1, length] input_ids, int64[1, length] attention_mask) => (float[1, length, 2] y) {{
