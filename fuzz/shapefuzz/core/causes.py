@@ -58,6 +58,7 @@ class Why(Enum):
     FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
     STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
     STRETCHES_OUTPUT = auto()  # the first three of those
+    SIZED_BY_CONSTANT = auto()  # the constant's shape, the shape that would fit, the failing node
     REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
     GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch

@@ -268,3 +268,14 @@ def test_an_output_that_is_too_long_at_one_is_put_down_to_the_first_broadcast(tm
     report = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0).report
     [said] = [failure.diagnosis for failure in report.failures if failure.kind == "output_shape"]
     assert said.cause == "Mul 'first' has a constant of shape [20, 1], so it broadcasts [1, 4] to [20, 4]"
+
+
+def test_a_traced_list_of_rows_is_named_though_it_is_first_multiplied_by_a_stride(tmp_path):
+    text = """g (float[batch, length] x) => (float[batch] y) {
+        stride = Shape <start = 1> (x)  [offsets] starts = Mul($[0, 1, 2], stride)
+        best = ArgMax <axis = 1, keepdims = 0> (x)  [join] places = Add(best, starts)
+        flat = Reshape(x, $[-1])  y = Gather(flat, places)
+    }"""
+    report = try_model(tmp_path, text, dims={"batch": "2..8"}, min_dim=1, max_cases=30, reduce_time=0).report
+    [said] = [failure.diagnosis for failure in report.failures if failure.node == "join"]
+    assert said.cause == "Mul 'offsets' takes the shape [3] from a constant, but Add 'join' needs it to give [2]"

@@ -42,6 +42,7 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     misfits.misfitting_result,
     misfits.folded_batch,
     misfits.constant_operand,
+    misfits.sized_by_a_constant,
     constants.stretched_to_constant,
     lost_axes.emptied,
     indices.baked_trip_count,

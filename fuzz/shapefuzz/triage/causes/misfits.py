@@ -179,6 +179,27 @@ def constant_operand(contrast: Contrast) -> Cause | None:
     return Cause(Why.CONSTANT_STATE, node.name, (constant.shape, constant.other))
 
 
+def sized_by_a_constant(contrast: Contrast) -> Cause | None:
+    """Name the node that makes an operand which does not fit, if its whole shape is that of a constant list there.
+
+    `x[torch.arange(len(x)), last]` is traced as such a list of rows, which is then multiplied by a stride.
+    """
+    for misfit in _misfits(contrast):
+        maker = contrast.graph.producer.get(misfit.value)
+        if maker is None or not has_trait(maker, "broadcasts"):
+            continue
+        constant_shapes = [contrast.shape(name) for name in maker.input if not contrast.is_fed(name)]
+        fed_shapes = [contrast.shape(name) for name in maker.input if contrast.is_fed(name)]
+        gets_single_numbers = all(shape is not None and math.prod(shape) == 1 for shape in fed_shapes)
+        stays_single = all(contrast.passing_shape(name) == contrast.shape(name) for name in maker.input)
+        if misfit.shape not in constant_shapes or not (gets_single_numbers and stays_single):
+            continue
+        fitting = tuple(misfit.wanted.get(axis, size) for axis, size in enumerate(misfit.shape))
+        if contrast.is_cured_by_shapes({misfit.value: fitting}):
+            return Cause(Why.SIZED_BY_CONSTANT, maker.name, (misfit.shape, fitting, contrast.node.name))
+    return None
+
+
 def _misfits(contrast: Contrast) -> list[Misfit]:
     """Return the operands of the failing node that its refusal speaks of, each with the sizes that would fit."""
     operands: dict[str, Shape] = {}
