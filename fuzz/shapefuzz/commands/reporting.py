@@ -238,9 +238,11 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     if not search.log.passed or not search.oracle.space.dims:
         return
     triggers = [fault.trigger for fault in faults.values() if fault.warning is None]
-    if any(trigger.follows_values or trigger.escapes for trigger in triggers):
+    # Mixing that has flags but no rule is in the table, which clears no batch from its size on.
+    hidden = [trigger for trigger in triggers if trigger.rule or not trigger.accept]
+    if any(trigger.follows_values or trigger.escapes for trigger in hidden):
         yield notes.PASSED_ON_SOME_VALUES
-    elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in triggers):
+    elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in hidden):
         yield notes.PASSED_WITHOUT_A_RULE
     limits = [limit for trigger in triggers if trigger.rule for limit in trigger.rule.limits]
     if any(len(limit.demand.variables) > 1 for limit in limits):

@@ -183,8 +183,8 @@ def _note(fault: Fault) -> str | None:
         return withheld_text(fault.trigger.withheld)
     if fault.trigger.fixes_an_area:
         return (
-            "several shapes have that area, but a constant that was made for one shape may give wrong results at the "
-            "others; if you use only one, give it with --dim"
+            "several shapes have that area, but a constant that was made for one shape may give errors or wrong "
+            "results at the others; if you use only one, give it with --dim"
         )
     if fault.trigger.has_baked_grid:
         return "the graph has a constant grid of one shape, so others with as many cells are not offered"

@@ -206,12 +206,19 @@ class _Controls:
     def _guessed_values(self, name: str) -> WarningReason | None:
         """Warn if an input's values are a guess, and the failing node takes them or other values run."""
         role, recipe = self._space.roles[name], self._recipe
-        if not role.is_guess or role.samples:
+        if not role.is_guess or role.samples or self._fails_for_its_sizes():
             return None
         others = [recipe.refilled({name: other}) for other in ("fill=0", "fill=1") if other != recipe.patterns[name]]
         if self._symptom.node in role.users or any(map(self._runs, others)):
             return WarningReason(Because.GUESSED_VALUES, (name,))
         return None
+
+    def _fails_for_its_sizes(self) -> bool:
+        """Whether the graph shows that the failing node refuses these sizes, whatever the values."""
+        guard = self._oracle.proof.predict(self._recipe).guard
+        if guard is None or guard.node != self._symptom.node or guard.assumes_values:
+            return False
+        return guard.condition.variables.isdisjoint(self._space.flags)
 
     def _sizes_of_a_sample(self, name: str) -> WarningReason | None:
         """Warn if the failing node reads a sample's list of sizes, and the sample was resized.

@@ -108,6 +108,9 @@ class _Observer:
                 continue
             for recipe in self._fresh_inputs(guess):
                 self._shows(recipe)
+            if len(self._answers) < _FEWEST_ANSWERS:  # the graph lets so few sizes run that each is asked twice
+                for recipe in list(self._answers):
+                    self._shows(recipe.reseeded(recipe.seed + 1))
             if self._fits(guess) and self._is_well_founded(guess) and self._holds_for_other_draws(guess):
                 return simplify(guess.shows & guess.scope, self._proof.runs, self._proof.least)
         return None

@@ -53,9 +53,9 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
         # Whatever the values, every batch of several samples gets the extra axis.
         return trigger_with_offer(inquiry, read_rule(proof, (Limit(at_most(variable(rows.dim), 1)),)), fault)
     if fault.passing is None:  # no rule can be found
-        return Trigger(is_occasional=_is_occasional(inquiry, fault))
+        return Trigger(is_occasional=_is_occasional(inquiry, fault, budget))
     if fault.warning:  # no rule on the sizes is worth seeking
-        trigger = Trigger(is_occasional=_is_occasional(inquiry, fault))
+        trigger = Trigger(is_occasional=_is_occasional(inquiry, fault, budget))
         with contextlib.suppress(OutOfTime, Interrupted):
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
@@ -92,7 +92,7 @@ def _by_running(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger:
         trigger = _of_values(inquiry, fault, witness, budget) if witness else _of_sizes(inquiry, fault, budget)
         if trigger:
             return trigger
-    return Trigger(follows_values=witness is not None, is_occasional=_is_occasional(inquiry, witness or fault))
+    return Trigger(follows_values=witness is not None, is_occasional=_is_occasional(inquiry, witness or fault, budget))
 
 
 def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
@@ -197,17 +197,29 @@ def _narrowed(limit: Limit, proof: Proof) -> Limit:
     return Limit(simplify(~between(variable(limit.dim), sizes.start, sizes.end), TRUE, proof.least))
 
 
-def _is_occasional(inquiry: Inquiry, fault: Fault) -> bool:
+def _is_occasional(inquiry: Inquiry, fault: Fault, budget: Budget) -> bool:
     """Whether some other input with the patterns that are to blame is clear of the fault.
 
     The report must then not say that such values always bring it on.
     """
     blamed = {name: fault.failing.patterns[name] for name in fault.inputs}
+    if blamed:
+        _try_a_larger_input(inquiry, fault, budget)
     for recipe, result in inquiry.results.items():
         has_those_patterns = blamed.items() <= recipe.patterns.items()
         if has_those_patterns and result.clears(fault.symptom.kind) and not inquiry.oracle.space.empty_dims(recipe):
             return True
     return False
+
+
+def _try_a_larger_input(inquiry: Inquiry, fault: Fault, budget: Budget) -> None:
+    """Run the failing values at about twice the sizes. The search may have tried them only on the smallest input."""
+    oracle, failing = inquiry.oracle, fault.failing
+    doubled = oracle.space.resized(failing, {label: 2 * size + 1 for label, size in failing.sizes.items()})
+    larger = oracle.proof.nearest_intended(doubled)
+    if larger and oracle.workload.is_affordable(larger, oracle.settings):
+        with contextlib.suppress(OutOfTime, Interrupted):
+            inquiry.ask(larger, fault.symptom.kind, budget)
 
 
 def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -> Trigger:

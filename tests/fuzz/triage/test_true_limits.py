@@ -291,3 +291,12 @@ def test_mixing_that_fades_and_is_normalised_again_is_put_down_to_its_start(tmp_
     }"""
     report = try_model(tmp_path, text, checks=frozenset({"batch_mixing"}), **QUICK).report
     assert {failure.node for failure in report.failures} == {"start"}
+
+
+def test_a_size_that_a_node_refuses_is_a_failure_though_its_values_are_only_a_guess(tmp_path):
+    text = """g (float[batch, 3] x, int64[batch] option) => (float[?] y) {
+        [join] places = Add(option, $[0, 3, 6, 9])  flat = Reshape(x, $[-1])  y = Gather(flat, places)
+    }"""
+    report = try_model(tmp_path, text, **ERRORS).report
+    assert "join" in {failure.node for failure in report.failures}
+    assert {failure.diagnosis.accept for failure in report.failures} == {"--dim batch=4"}
