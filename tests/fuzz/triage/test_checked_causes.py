@@ -279,3 +279,12 @@ def test_a_traced_list_of_rows_is_named_though_it_is_first_multiplied_by_a_strid
     report = try_model(tmp_path, text, dims={"batch": "2..8"}, min_dim=1, max_cases=30, reduce_time=0).report
     [said] = [failure.diagnosis for failure in report.failures if failure.node == "join"]
     assert said.cause == "Mul 'offsets' takes the shape [3] from a constant, but Add 'join' needs it to give [2]"
+
+
+def test_a_constant_size_is_not_blamed_where_freeing_it_only_moves_the_error(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        crop = Slice(x, $[0], $[6], $[2])  [meant] small = Resize(x, "", "", $[1, 1, 6])
+        both = Concat <axis = 1> (crop, small)  y = Conv(both, $(1, 2, 6))
+    }"""
+    failure = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0, checks={"error"}).failure
+    assert failure.origin != "meant"

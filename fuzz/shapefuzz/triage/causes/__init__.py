@@ -8,7 +8,7 @@ cause: naming an innocent node is worse than naming none.
 import dataclasses
 
 from shapefuzz.checks import REFERENCE_KINDS
-from shapefuzz.core.causes import Cause
+from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Misdeclared, Symptom
 from shapefuzz.search.oracle import Oracle
@@ -107,7 +107,10 @@ def find_cause(oracle: Oracle, fault: Fault, is_periodic: bool) -> Cause | None:
             return cause
         if fault.warning and contrast.has_empty_input:  # nearly every export has one, and a trial takes time
             return dataclasses.replace(cause, has_advice=False)
-        return with_advice_tried(cause, contrast, finder)
+        tried = with_advice_tried(cause, contrast, finder)
+        # A constant size may be the right one. It is named only if freeing it helps, or it is known why it does not.
+        if tried.why is not Why.MAKES_CONSTANT or tried.has_advice or tried.also_held_by:
+            return tried
     return None
 
 
