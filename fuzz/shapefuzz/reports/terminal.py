@@ -144,7 +144,9 @@ class TerminalReport:
         text = diagnosis.headline
         is_of_one_kind = all(other.kind == finding.kind for other in others)
         if finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
-            text += f", in {phrases.place(finding)}"
+            # A limit covers many sizes, and at some of them another node may fail first, or crash.
+            has_a_limit = finding.sets_limit and not finding.empty_input
+            text += f", {'as seen in' if has_a_limit else 'in'} {phrases.place(finding)}"
             if elsewhere := phrases.other_places(finding, others):
                 text += f" and {count(len(elsewhere), 'other node')}"
         if diagnosis.caveat and not diagnosis.caveat_is_implied:

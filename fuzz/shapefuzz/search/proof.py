@@ -289,6 +289,12 @@ class Proof:
             broken.append(Limit(steps.limit))
         return broken
 
+    def fails_beside_empty_dims(self, recipe: Recipe) -> bool:
+        """Whether an input has an empty dim, and also breaks a limit that is about its other dims alone."""
+        empty, point = self.space.empty_dims(recipe), self.space.point(recipe)
+        on_others = [limit.condition for limit in self.limits if limit.condition.variables.isdisjoint(empty)]
+        return bool(empty) and not all(condition.holds(point) for condition in on_others)
+
     def disagrees(self, recipe: Recipe, ran: bool, runs_as_written: bool = True) -> bool:
         """Take in how a run ended, and return whether that contradicts the proof.
 

@@ -101,6 +101,8 @@ class Search:
         """Make a symptom a candidate. It is a warning for its unusual input only if no ordinary relative shows it."""
         if not self.log.is_news(recipe, symptom):
             return
+        if symptom.kind == "error" and self.oracle.proof.fails_beside_empty_dims(recipe):
+            return  # the empty dim only moves that error to another node
         warning = downgrade(self.oracle, recipe, symptom)
         self.log.add_candidate(recipe, symptom, warning)
         if warning is None or symptom.warning or symptom.identity in self.log.failures:

@@ -160,7 +160,7 @@ SHORT_STATE = """g (float[1, 2, time] chunk, float[1, 2, 4] cache) => (float[1, 
 
 def test_a_state_that_cannot_be_passed_back_is_reported_as_not_checked(tmp_path):
     report = try_model(tmp_path, SHORT_STATE, dims={"time": "1..3"}, max_cases=20).report
-    assert "refuses the pieces" in report.skipped_checks["step_mismatch"]
+    assert "no way was found to cut" in report.skipped_checks["step_mismatch"]
 
 
 def test_quantisation_is_the_reason_where_it_alone_makes_pieces_differ(tmp_path):

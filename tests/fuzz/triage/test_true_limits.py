@@ -300,3 +300,13 @@ def test_a_size_that_a_node_refuses_is_a_failure_though_its_values_are_only_a_gu
     report = try_model(tmp_path, text, **ERRORS).report
     assert "join" in {failure.node for failure in report.failures}
     assert {failure.diagnosis.accept for failure in report.failures} == {"--dim batch=4"}
+
+
+def test_an_empty_batch_that_only_moves_the_error_of_another_dim_is_no_finding(tmp_path):
+    text = """g (float[batch, 1, length] x) => (y) {
+        rows = Shape <end = 1> (x)  length = Shape <start = 2> (x)  pairs = Div(length, $[2])
+        target = Concat <axis = 0> (rows, $[2], pairs)  folded = Reshape <allowzero = 1> (x, target)
+        [slide] y = Conv(folded, $(1, 2, 1))
+    }"""
+    report = try_model(tmp_path, text, dims={"batch": "0..2", "length": "1..4"}, reduce_time=0).report
+    assert [finding.diagnosis.headline for finding in report.findings] == ["the model fails when length is odd"]
