@@ -151,7 +151,8 @@ class Envelope:
         failed |= mixed
         not_clear = (failed | self._failed_on_plain_values(label)) - passed
         if mixed:
-            passing = [recipe for recipe in passing if recipe.sizes[label] < min(mixed)]
+            first_in_doubt = 2 if self._mixes_every_batch() else min(mixed)
+            passing = [recipe for recipe in passing if recipe.sizes[label] < first_in_doubt]
         return DimReport(
             passed=self._passed_ranges(label, passing, not_clear),
             failed=self._failed_ranges(label, failed, passed),
@@ -160,6 +161,11 @@ class Envelope:
             proved=self._proved_sizes(label),
             declared=self._declared(label),
         )
+
+    def _mixes_every_batch(self) -> bool:
+        """Whether samples were seen to mix at a node that works along every batch. Only a batch of 1 is then safe."""
+        nodes = [node for kind, node in self._log.failures if kind == "batch_mixing"]
+        return any(map(self._proof.works_along_every_batch, nodes))
 
     def _mixed_batches(self, label: str) -> set[int]:
         """Return the sizes at which samples mixed with no rule to explain it, if this dim is the batch.

@@ -64,7 +64,11 @@ def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
         if maker is None or not has_trait(maker, "reshapes") or not {node.input[0], maker.input[0]} <= tensors.keys():
             continue
         picture, flat = tensors[node.input[0]].shape or (), tensors[maker.input[0]].shape or ()
-        if len(picture) == len(flat) + 1 == 4 and all(isinstance(side, int) and side > 1 for side in picture[2:]):
+        if (len(flat), len(picture)) != (3, 4):
+            continue
+        # If the batch or the channels change too, it is not the cells that are folded, but perhaps a patch's pixels.
+        folds_only_the_cells = picture[0] == flat[0] and picture[1] in flat[1:]
+        if folds_only_the_cells and all(isinstance(side, int) and side > 1 for side in picture[2:]):
             yield maker.input[0], cast(int, picture[3])
 
 

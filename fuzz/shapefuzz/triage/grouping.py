@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hypothesis_onnx.inputs.recipe import Recipe
+from hypothesis_onnx.ops import has_any_trait
 from hypothesis_onnx.shapes.conditions import all_of
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import TooComplexError
@@ -64,8 +65,9 @@ def _with_echoes_joined(groups: list[Group], oracle: Oracle, results: Results) -
 
 
 def _is_echo(later: Fault, earlier: Fault, oracle: Oracle, results: Results) -> bool:
-    """Whether samples mix at a node behind another of the same operator, at sizes where they mix at that one too.
+    """Whether samples mix at a node behind another, at sizes where they mix at that one too.
 
+    The later must have the same operator, or one that mostly just passes on what it gets.
     Only the values then decide at which of the two the difference is first large enough to be seen.
     """
     behind, ahead = later.symptom, earlier.symptom
@@ -75,7 +77,8 @@ def _is_echo(later: Fault, earlier: Fault, oracle: Oracle, results: Results) -> 
         return False
     graph = oracle.variant.graph
     node, first = graph.nodes[behind.node], graph.nodes[ahead.node]
-    if node.op_type != first.op_type or graph.ancestors(node.input).isdisjoint(first.output):
+    only_passes_on = not behind.node_is_certain and has_any_trait(node, "broadcasts", "amplifies", "picks positions")
+    if not (only_passes_on or node.op_type == first.op_type) or graph.ancestors(node.input).isdisjoint(first.output):
         return False
     if all(map(oracle.proof.works_along_every_batch, (behind.node, ahead.node))):
         return True

@@ -25,7 +25,7 @@ def test_a_batch_of_one_is_offered_where_only_some_values_show_the_mixing(tmp_pa
     assert (tried.failure.kind, tried.failure.when) == ("batch_mixing", None)
     assert tried.failure.diagnosis.accept == "--dim batch=1"
     batch = tried.report.dims["batch"]
-    assert batch.passed[-1][1] < batch.failed[0][0]
+    assert batch.passed == ((1, 1),)
 
 
 def test_no_size_is_offered_at_which_the_failing_check_could_not_judge(tmp_path):
@@ -164,3 +164,12 @@ def test_no_shape_of_a_video_is_offered_where_only_its_volume_is_fixed(tmp_path)
     said = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).failure.diagnosis
     assert (said.accept, said.works) == (None, None)
     assert "give the frames, height and width of the export" in said.caveat
+
+
+def test_the_pixels_of_a_patch_are_not_taken_for_a_baked_grid(tmp_path):
+    text = """g (float[1, 4, height, width] x) => (y) {
+        flat = Reshape(x, $[1, 4, -1])  placed = Add(flat, $(1, 4, 6))  cells = Transpose <perm = [0, 2, 1]> (placed)
+        patches = Reshape(cells, $[-1, 1, 2, 2])  y = Conv(patches, $(1, 1, 1, 1))
+    }"""
+    said = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).failure.diagnosis
+    assert said.accept == "--where 'height * width == 6'"
