@@ -72,6 +72,7 @@ class Why(Enum):
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
     STOPS_FOLLOWING = auto()  # its output, the output that would fit, the declared dim
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
+    BATCH_NAMED_TWICE = auto()  # as above
     CONSTANT_AXIS = auto()  # as above, and its size
     STALE_NUMBER = auto()  # the axis, the output, the declared number
     TWO_WILDCARDS = auto()  # the target
@@ -106,8 +107,8 @@ class Cause:
 
     @property
     def is_wrong_at_every_size(self) -> bool:
-        """Swapped axes go unnoticed where their sizes agree by chance, but the model is no better there."""
-        return self.why is Why.MOVES_AXIS
+        """Swapped or misnamed axes go unnoticed where sizes agree by chance, but the model is no better there."""
+        return self.why in (Why.MOVES_AXIS, Why.BATCH_NAMED_TWICE)
 
 
 _OF_CUTOFFS = {"unrolled": Why.UNROLLED, "loop": Why.FIXED_TRIPS, "window": Why.ONE_WINDOW, "picks": Why.FIXED_PICKS}

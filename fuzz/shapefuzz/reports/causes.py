@@ -173,6 +173,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} gives {0}, but would have to give {1} for the output to follow {2!r}",
         "if that size was traced, compute it from the input's shape when you export",
     ),
+    Why.BATCH_NAMED_TWICE: (
+        "axis {0} of output {1!r} is called {2!r} too, but its size has nothing to do with the batch",
+        "give that axis a name of its own when you export",
+    ),
     Why.CONSTANT_AXIS: ("axis {0} of output {1!r} is called {2!r}, but the graph always gives it the size {3}", ""),
     Why.MISNAMED_AXIS: (
         "axis {0} of output {1!r} is called {2!r}, but does not always have the size that the inputs give that name",

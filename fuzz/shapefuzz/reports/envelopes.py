@@ -14,8 +14,8 @@ from shapefuzz.reports.rules import limits_text, sizes_text
 BLIND_SPOTS = {
     Reason.UNKNOWN_OPERATOR: "shapefuzz does not know which sizes {} takes",
     Reason.RULE_FAILED: "{} is used in a way that shapefuzz does not know ({})",
-    Reason.DEPENDS_ON_DATA: "whether {} runs depends on the values",
-    Reason.STALE_SHAPE: "the shape that the file stores for {} is not the computed one",
+    Reason.DEPENDS_ON_DATA: "whether {} runs may depend on the values",
+    Reason.STALE_SHAPE: "the shape that the file stores for {} may differ from the computed one",
     Reason.TOO_COMPLEX: "the sizes at {} are too complex to follow",
     Reason.UNPREDICTABLE: "what the runtime does at {} is not known for some sizes",
     Reason.NOT_INTEGER: "the sizes at {} are computed in floating point",

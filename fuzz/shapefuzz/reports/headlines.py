@@ -45,6 +45,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return what
     if is_empty:
         return f"{what} {_when_empty(fault, space)}"
+    if fault.cause and fault.cause.why is Why.BATCH_NAMED_TWICE:
+        return f"output {symptom.output!r} declares the batch on an axis that is no batch"
     if fault.cause and fault.cause.is_wrong_at_every_size:
         return f"output {symptom.output!r} has its axes in another order than it declares"
     if fault.trigger.starts_later:

@@ -7,11 +7,13 @@ So does a Reshape that folds the cells into a picture again, by constant sides.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 import numpy as np
+import onnx
 
+from hypothesis_onnx.analysis import Tensor
 from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.shapes.conditions import equal
@@ -59,7 +61,7 @@ def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
     graph, tensors = oracle.variant.graph, oracle.proof.analysis.paths[0].tensors
     for node in nodes_with(graph, "spatial") + nodes_with(graph, "resamples"):
         maker = graph.producer.get(node.input[0])
-        while maker and has_trait(maker, "rearranges") and not has_trait(maker, "reshapes"):  # a Transpose
+        while maker and maker.input and _keeps_the_picture(maker, tensors):
             maker = graph.producer.get(maker.input[0])
         if maker is None or not has_trait(maker, "reshapes") or not {node.input[0], maker.input[0]} <= tensors.keys():
             continue
@@ -70,6 +72,14 @@ def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
         folds_only_the_cells = picture[0] == flat[0] and picture[1] in flat[1:]
         if folds_only_the_cells and all(isinstance(side, int) and side > 1 for side in picture[2:]):
             yield maker.input[0], cast(int, picture[3])
+
+
+def _keeps_the_picture(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> bool:
+    """Whether a node only transposes its operand, or leaves its shape as it is, as an activation does."""
+    if has_trait(node, "rearranges"):
+        return not has_trait(node, "reshapes")
+    given, made = tensors.get(node.input[0]), tensors.get(node.output[0])
+    return given is not None and made is not None and given.shape == made.shape
 
 
 def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":

@@ -48,7 +48,7 @@ def with_trigger(inquiry: Inquiry, group: Group, fault: Fault, seconds: float) -
     with oracle.checks.locator.expecting(fault.symptom):
         trigger = find_trigger(inquiry, group, fault, Budget.of(0 if follows_no_size else seconds))
     if cause and cause.is_wrong_at_every_size:  # no size works, so none is offered
-        trigger = dataclasses.replace(trigger, accept=None, works=())
+        trigger = dataclasses.replace(trigger, accept=None, works=(), at_any_size=True)
     return dataclasses.replace(fault, trigger=trigger)
 
 

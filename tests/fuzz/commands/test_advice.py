@@ -92,7 +92,9 @@ def test_a_graph_that_takes_no_size_has_failed(tmp_path):
     assert (report.status, [finding.node for finding in report.failures]) == ("failed", ["odd"])
 
 
-@pytest.mark.parametrize(("source", "said"), [("x", "depends on the values"), ("$(1,)", "cannot follow the numbers")])
+@pytest.mark.parametrize(
+    ("source", "said"), [("x", "may depend on the values"), ("$(1,)", "cannot follow the numbers")]
+)
 def test_values_are_blamed_for_a_blind_spot_only_if_they_reach_it(source, said):
     text = f"g (float[n] x) => (float[?] y) {{ w = Sin({source})  at = Cast <to = 7> (w)  y = Tile(x, at) }}"
     save(Path("model.onnx"), build(text))

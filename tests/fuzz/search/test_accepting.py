@@ -151,7 +151,7 @@ def test_no_flags_are_offered_beside_a_failure_of_the_values_whose_example_they_
 def test_cells_that_are_folded_back_by_constant_sides_are_offered_only_in_that_shape(tmp_path):
     text = """g (float[1, 2, height, width] x) => (float[1, 2, ?, ?] y) {
         flat = Reshape(x, $[1, 2, -1])  placed = Add(flat, $(1, 2, 15))
-        picture = Reshape(placed, $[1, 2, 3, 5])  y = Conv(picture, $(2, 2, 1, 1))
+        picture = Reshape(placed, $[1, 2, 3, 5])  active = Relu(picture)  y = Conv(active, $(2, 2, 1, 1))
     }"""
     failures = try_model(tmp_path, text, checks=frozenset(["error"]), **QUICK).report.failures
     for said in {failure.diagnosis for failure in failures}:

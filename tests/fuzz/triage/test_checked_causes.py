@@ -288,3 +288,10 @@ def test_a_constant_size_is_not_blamed_where_freeing_it_only_moves_the_error(tmp
     }"""
     failure = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0, checks={"error"}).failure
     assert failure.origin != "meant"
+
+
+def test_an_axis_that_only_shares_the_name_of_the_batch_pins_no_batch(tmp_path):
+    text = "g (float[batch, 4] x) => (float[batch, batch] y) { y = MatMul(x, $(4, 3)) }"
+    said = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0).failure.diagnosis
+    assert said.headline == "output 'y' declares the batch on an axis that is no batch"
+    assert (said.accept, said.fix) == (None, "give that axis a name of its own when you export")

@@ -60,6 +60,7 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
     lost_axes.nothing_selected,
     lost_axes.changed_rank,
     outputs.moved_axis,
+    outputs.batch_named_twice,
     indices.clamped_table,
     reshapes.baked_target,
     constants.stretched_output,

@@ -4,7 +4,7 @@ import onnx
 
 from hypothesis_onnx.model.graph import reads
 from hypothesis_onnx.ops import has_trait
-from hypothesis_onnx.shapes.sizes import Size
+from hypothesis_onnx.shapes.sizes import Size, has_unknown, variables
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
@@ -35,6 +35,23 @@ def moved_axis(contrast: Contrast) -> Cause | None:
         if mover := _mover(contrast, symptom.output, dim, declared_axis):
             return Cause(Why.MOVES_AXIS, mover.name, (name, declared_axis, symptom.output, axis))
     return None
+
+
+def batch_named_twice(contrast: Contrast) -> Cause | None:
+    """Blame the declaration, if the output has the batch on another axis, and the wrong one does not follow it at all.
+
+    An exporter gives an axis the batch's name where the two happen to be equal, or where it has lost count.
+    """
+    symptom = _misdeclared(contrast)
+    formulas = contrast.formulas(symptom.output)
+    if symptom.axis is None or not _is_about_the_batch(contrast) or len(formulas) != len(symptom.declared):
+        return None
+    batch, wrong = _formula_of_dim(contrast, str(symptom.dim)), formulas[symptom.axis]
+    if batch is None or wrong is None or has_unknown(wrong) or not variables(wrong).isdisjoint(variables(batch)):
+        return None
+    if (symptom.dim, batch) not in zip(symptom.declared, formulas, strict=True):
+        return None
+    return Cause(Why.BATCH_NAMED_TWICE, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
 
 
 def _formula_of_dim(contrast: Contrast, name: str) -> "Size | None":
