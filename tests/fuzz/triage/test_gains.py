@@ -34,17 +34,17 @@ def test_advice_stays_where_nothing_else_holds_the_limit(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ending", "has_advice"),
+    ("ending", "blamed", "has_advice"),
     [
-        ("y = Relu(rest)", True),
-        (SECOND_CROP, True),
-        ("y = Mul(rest, $(1, 8))", False),
-        ("y = Gemm(rest, $(8, 2))", False),
+        ("y = Relu(rest)", "crop", True),
+        (SECOND_CROP, "crop", True),
+        ("y = Gemm(rest, $(8, 2))", "crop", False),
+        ("y = Mul(rest, $(1, 8))", None, False),  # freeing the crop only moves the error
     ],
 )
-def test_advice_is_followed_through_repeated_layers_and_no_further(tmp_path, ending, has_advice):
+def test_advice_is_followed_through_repeated_layers_and_no_further(tmp_path, ending, blamed, has_advice):
     failure = failure_of(tmp_path, CROPPED % ending)
-    assert failure.origin == "crop"
+    assert failure.origin == blamed
     assert (failure.diagnosis.fix is not None) == has_advice
 
 
