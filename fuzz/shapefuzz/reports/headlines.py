@@ -149,8 +149,12 @@ def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
 
 def _when_empty(fault: Fault, space: Space) -> str:
     """Say which dims must be 0 for a fault to show."""
-    if fault.trigger.empty:
-        return f"when {listed(map(shortened, fault.trigger.empty), 'or')} is 0"
+    if empty := fault.trigger.empty:
+        dims = listed(map(shortened, empty), "or")
+        together = fault.trigger.harmless_together
+        if others := [shortened(label) for label in together if label not in empty]:
+            return f"when {dims} is 0 and {listed(others)} {'is' if len(others) == 1 else 'are'} not"
+        return f"when just one of {listed(map(shortened, empty))} is 0" if together else f"when {dims} is 0"
     needed = space.empty_dims(fault.failing)  # shrinking has filled the others
     if len(needed) > 1:
         return f"on some inputs where {listed(map(shortened, needed))} are each 0"

@@ -144,7 +144,7 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     if any(doubt.what is Doubt.UNCONFIRMED for doubt in doubts):
         # That doubt covers each number which only happens to fit a size, and `fix` lists them all.
         doubts = [doubt for doubt in doubts if doubt.what is not Doubt.MAY_BE_A_SIZE]
-    then_lines += [f"in doubt: {text}" for text in note_texts(doubts[:_MOST_MENTIONED], describe)]
+    then_lines += [f"check what stays in doubt: {text}" for text in note_texts(doubts[:_MOST_MENTIONED], describe)]
     return fix_line, tuple(then_lines), _fix_command(suggestion)
 
 

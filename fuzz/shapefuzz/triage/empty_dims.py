@@ -27,6 +27,8 @@ class EmptyBlame(NamedTuple):
     enough: tuple[str, ...]
     # Those of them that did so beside all the other sizes that were tried.
     always: tuple[str, ...]
+    # The fewest dims, one of `always` among them, that were empty together on an input that was clear of the fault.
+    harmless_together: tuple[str, ...]
     # No input with one of `enough` empty was clear of the fault, even where other dims were empty too.
     is_exact: bool
 
@@ -47,13 +49,16 @@ def blame_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budge
         for label, recipes in _showing_alone(inquiry, group).items():
             if all(_stays_when_filled(inquiry, group, recipe, label, budget) for recipe in recipes[:_MOST_CONTROLS]):
                 innocent.add(label)
+        # Dims that are empty together may agree, as a graph's nodes and its edges do.
+        inquiry.ask(fault.failing.resized(dict.fromkeys(space.dims, 0)), kind, budget)
 
     alone = _showing_alone(inquiry, group)
     enough = tuple(label for label in space.dims if label in alone and label not in innocent)
     clear = [space.empty_dims(recipe) for recipe, result in inquiry.results.items() if result.clears(kind)]
     always = tuple(label for label in enough if label not in unsteady and [label] not in clear)
-    is_exact = bool(enough) and always == enough and all(set(enough).isdisjoint(empty) for empty in clear)
-    return EmptyBlame(enough, always, is_exact)
+    harmless = min((empty for empty in clear if not set(always).isdisjoint(empty)), key=len, default=[])
+    is_exact = bool(enough) and always == enough and not harmless
+    return EmptyBlame(enough, always, tuple(harmless), is_exact)
 
 
 def _ordinary(inquiry: Inquiry, like: Recipe, size: int) -> Recipe | None:

@@ -69,3 +69,18 @@ def test_a_row_that_shows_only_a_special_id_is_degenerate(tmp_path):
     }"""
     report = try_model(tmp_path, text, **QUICK | {"max_cases": 400, "checks": frozenset({"nonfinite"})}).report
     assert (report.status, [finding.kind for finding in report.warnings]) == ("passed", ["nonfinite"])
+
+
+def test_an_empty_dim_is_not_blamed_beside_another_that_makes_it_harmless(tmp_path):
+    text = "g (float[nodes, 2] x, int64[edges] source) => (float[edges, 2] y) { y = Gather(x, source) }"
+    [warning] = try_model(tmp_path, text, **QUICK | {"min_dim": 0}).report.warnings
+    assert warning.diagnosis.headline == "the model fails when nodes is 0 and edges is not"
+
+
+def test_dims_that_fail_only_one_at_a_time_are_said_to(tmp_path):
+    text = """g (float[m, 2] a, float[n, 2] b) => (y) {
+        first = Slice(a, $[0], $[1])  second = Slice(b, $[0], $[1])  size = Shape(first)
+        y = Reshape <allowzero = 1> (second, size)
+    }"""
+    [warning] = try_model(tmp_path, text, **QUICK | {"min_dim": 0, "checks": {"error"}}).report.warnings
+    assert warning.diagnosis.headline == "the model fails when just one of m and n is 0"
