@@ -172,7 +172,8 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
-    envelope = Envelope(oracle, log, observed, of_values, unruly)
+    of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}
+    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
     dims = _with_safe_steps(envelope.dims(), proof)

@@ -72,6 +72,8 @@ class Trigger:
     at_any_size: bool = False
     # Other inputs with such values are clear of it.
     is_occasional: bool = False
+    # Samples mix by no known rule, but the same batch is clear where the other dims are larger.
+    spares_other_sizes: bool = False
     needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()

@@ -1,6 +1,5 @@
 """The sizes that avoid a fault. Its headline, its `when`, its `accept` and the contract are all made from these."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +10,9 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least, at_most, equal
+from hypothesis_onnx.shapes.edges import LARGE_SIZE
 from hypothesis_onnx.shapes.intervals import INFINITY
-from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, text, variable
 
 # A formula with more operations than this takes over a line of words.
@@ -161,13 +161,21 @@ def safe_step(demand: Condition, space: Space) -> SafeStep | None:
     if 1 < start <= _LARGEST_START and is_impossible(~demand, TRUE, least | dict.fromkeys(labels, start)):
         return SafeStep(labels, 1, start)
     for step in _STEPS:
-        if not meets[step - 1]:
-            continue
-        with contextlib.suppress(TooComplexError):
-            on_multiples = demand.substitute({label: step * variable(label) for label in labels})
-            if is_impossible(~on_multiples, TRUE, least):
-                return SafeStep(labels, step, step)
+        if meets[step - 1] and holds_on_multiples(demand, dict.fromkeys(labels, step), least):
+            return SafeStep(labels, step, step)
     return None
+
+
+def holds_on_multiples(demand: Condition, steps: Mapping[str, int], least: Mapping[str, int]) -> bool:
+    """Whether a demand is proved to be met wherever each of these dims is a multiple of its step."""
+    least = {**least, **dict.fromkeys(steps, 1)}
+    # The proof is of axes up to this size, and a 64-bit overflow lies far beyond it.
+    within_reach = all_of(at_most(variable(label), LARGE_SIZE) for label in demand.variables)
+    try:
+        on_multiples = demand.substitute({label: step * variable(label) for label, step in steps.items()})
+        return is_impossible(~simplify(on_multiples, TRUE, least), within_reach, least)
+    except TooComplexError:
+        return False
 
 
 def is_tangled(demand: Condition) -> bool:

@@ -1,6 +1,5 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 from hypothesis_onnx.axes import Fate
@@ -45,9 +44,8 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
     # Where an earlier node is to blame, the line of the failing one would point at innocent code.
     blamed = fault.origin or symptom.node
     example = rules.example_text(fault.failing, space, blamed_dims(fault, space))
-    if symptom.kind == "output_shape" and fault.origin != symptom.node:
-        # The node at which a wrong shape is complete is often a last layer, which only passes a wrong length on.
-        blamed, symptom = fault.origin, dataclasses.replace(symptom, node=None)
+    if symptom.kind == "output_shape":
+        blamed = fault.origin
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
         symptom=symptom_text(symptom, nodes, example),
@@ -111,7 +109,7 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
     """What was seen, at which node and at which sizes."""
     message = symptoms.message(symptom)
     place = f" at {example}" if example and symptom.kind not in INPUT_INDEPENDENT else ""
-    if symptom.node and symptom.kind != "interface":
+    if symptom.node and symptoms.WORDINGS[symptom.kind].node:
         return f"{symptoms.what_the_node_does(symptom, nodes.describe(symptom.node))}{place}: {message}"
     return message + place
 

@@ -51,6 +51,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return f"output {symptom.output!r} has its axes in another order than it declares"
     if fault.trigger.starts_later:
         what = symptoms.what_the_model_can_do(symptom)
+    if fault.trigger.spares_other_sizes:
+        return f"{what} at some sizes, such as {example_text(fault.failing, space, fault.dims)}"
     if _sizes_go_without_saying(fault):
         return what
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):

@@ -20,7 +20,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
     Edit.NAMES_AXES: "make {node} drop only the axes {0}",
-    Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1}",
+    Edit.MOVES_BATCH: "{node}: transpose its input to move the batch, so that {0} becomes {1}",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
     Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
@@ -134,7 +134,8 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     edits = [edit for edit in repair.edits if edit.node] or list(repair.edits)
     # Each line names a node that stands in the way, so only edits with the very same numbers share a line.
     edits = [dataclasses.replace(edit, pattern=None) if edit.node else edit for edit in edits]
-    edits.sort(key=lambda edit: (edit.node != first, edit.what is not Edit.NUMBERS))
+    # Where the batch has to move, new numbers alone would cure nothing.
+    edits.sort(key=lambda edit: (edit.node != first, edit.what is not Edit.MOVES_BATCH, edit.what is not Edit.NUMBERS))
     fix_line, *later = distinct_edit_texts(edits, describe)
 
     then_lines = later[:_MOST_MENTIONED]

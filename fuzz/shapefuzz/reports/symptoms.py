@@ -12,7 +12,7 @@ class Wording(NamedTuple):
     claim: str
     # What the model does wrong, for the headline.
     headline: str
-    # What part the node has in it, as in "{node} fails".
+    # What part the node has in it, as in "{node} fails". If this is empty, no node is named.
     node: str
     # What was seen, by the name of the symptom's class.
     symptoms: Mapping[str, str]
@@ -53,7 +53,7 @@ WORDINGS = {
     "output_shape": Wording(
         "outputs have their declared shapes",
         "output {output!r} does not have its declared shape",
-        "{node} gives it that shape",
+        "",  # the node that gives the output is often a last layer, which only passes a wrong length on
         {"Misdeclared": "output {output!r} is declared {declared} and comes back as {shape}"},
     ),
     "nonfinite": Wording(

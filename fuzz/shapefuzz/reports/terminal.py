@@ -161,7 +161,7 @@ def _distinct_headline(finding: Finding, report: ModelReport) -> str:
     headline = finding.diagnosis.headline
     leaders = [other for other in report.findings if other.same_cause_as is None and other.id != finding.id]
     if finding.node and any(other.diagnosis.headline == headline for other in leaders):
-        return f"{headline}, in {phrases.place(finding)}"
+        return f"{headline}, as seen in {phrases.place(finding)}"
     return headline
 
 

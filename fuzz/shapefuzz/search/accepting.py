@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault
-from shapefuzz.core.rules import Accept, Limit, joined, limits_of, safe_step
+from shapefuzz.core.rules import Accept, Limit, holds_on_multiples, joined, limits_of, safe_step
 from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
@@ -193,6 +193,7 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
             joint.dims[label] = shared
     in_order = {label: joint.dims[label] for label in space.dims if label in joint.dims}
     joint = _with_formulas_as_ranges(Accept(in_order, joint.where))
+    joint = _without_formulas_that_multiples_meet(joint, space)
     return _without_repetition(joint, space) if len(offers) > 1 else joint
 
 
@@ -208,6 +209,21 @@ def _with_formulas_as_ranges(accept: Accept) -> Accept:
         else:
             where[limit] = formula
     return Accept(dims, where)
+
+
+def _without_formulas_that_multiples_meet(accept: Accept, space: Space) -> Accept:
+    """Drop each formula that holds anyway, where the ranges allow only the multiples of a step."""
+    steps = {}
+    for label, sizes in accept.dims.items():
+        first, *others = sizes.spans
+        if not others and first.step > 1 and first.low > 0 and first.low % first.step == 0:
+            steps[label] = first.step
+    least = space.least | dict.fromkeys(space.flags, 0)
+    where = dict(accept.where)
+    for limit in accept.where:
+        if limit.demand.variables & steps.keys() and holds_on_multiples(limit.condition, steps, least):
+            del where[limit]
+    return Accept(accept.dims, where)
 
 
 def _without_repetition(accept: Accept, space: Space) -> Accept | None:

@@ -34,11 +34,14 @@ class Envelope:
         observed: Iterable[Limit] = (),
         of_values: Collection[Identity] = (),
         unruly: Collection[str] = (),
+        of_other_dims: Collection[Identity] = (),
     ) -> None:
         """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size.
 
         The `unruly` dims bring on a failure by no known rule, so nothing is known between two sizes that passed.
+        `of_other_dims` are the faults of mixing for which the size of the batch is not to blame.
         """
+        self._of_other_dims = of_other_dims
         self._unruly = unruly
         self._log = log
         self._space = oracle.space
@@ -153,6 +156,7 @@ class Envelope:
         if mixed:
             first_in_doubt = 2 if self._mixes_every_batch() else min(mixed)
             passing = [recipe for recipe in passing if recipe.sizes[label] < first_in_doubt]
+            passed = {size for size in passed if size < first_in_doubt or not self._mixes_every_batch()}
         return DimReport(
             passed=self._passed_ranges(label, passing, not_clear),
             failed=self._failed_ranges(label, failed, passed),
@@ -177,7 +181,8 @@ class Envelope:
             return set()
         sizes = set()
         for recipe, result in self._log.results.items():
-            has_mixed = any(symptom.kind == "batch_mixing" and not symptom.warning for symptom in result.symptoms)
+            mixing = [symptom for symptom in result.symptoms if symptom.kind == "batch_mixing" and not symptom.warning]
+            has_mixed = any(symptom.identity not in self._of_other_dims for symptom in mixing)
             is_ordinary = has_mixed and result.status == "failed" and not self._space.unusual_input(recipe)
             if is_ordinary and not self._breaks_a_limit(recipe):
                 sizes.add(recipe.sizes[label])
@@ -202,6 +207,9 @@ class Envelope:
         if self._breaks_a_limit(recipe):
             size = recipe.sizes[label]
             return not self._rule_for(label).holds(self._points[recipe]) and self._is_ruled_out(label, size, size)
+        faults = {symptom.identity for symptom in self._log.results[recipe].symptoms if not symptom.warning}
+        if self._proof.rows and label == self._proof.rows.dim and faults and faults.issubset(self._of_other_dims):
+            return False
         return _without(recipe, label) in passing_neighbours or self._nothing_passed
 
     def _failed_on_plain_values(self, label: str) -> set[int]:

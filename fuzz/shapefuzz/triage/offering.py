@@ -38,7 +38,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         involved = {*traded, *labels} - {oracle.space.batch}
         sides = tuple(label for label in oracle.space.dims if label in involved)
         return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=sides)
-    examples = sorted(_sizes_that_work(inquiry, sound, symptom.kind, labels), key=_roundness)[:_MOST_EXAMPLES]
+    examples = _best_examples(_sizes_that_work(inquiry, sound, symptom.kind, labels), oracle.space.batch)
     accept = safe_accept(inquiry, sound.limits)
     withheld = None
     if accept is None:
@@ -183,6 +183,18 @@ def _could_not_tell(verdict: Verdict | None) -> bool:
     if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
         return False
     return verdict.reason not in _HARMLESS_SKIPS
+
+
+def _best_examples(working: list[dict[str, int]], batch: str | None) -> list[dict[str, int]]:
+    """Choose a few of the sizes that work. Those that differ only in the batch count once, with the smallest."""
+
+    def of_a_sample(sizes: dict[str, int]) -> dict[str, int]:
+        return {label: size for label, size in sizes.items() if label != batch} or sizes
+
+    distinct: dict[tuple[int, ...], dict[str, int]] = {}
+    for sizes in sorted(working, key=lambda sizes: sizes.get(batch or "", 0)):
+        distinct.setdefault(tuple(of_a_sample(sizes).values()), sizes)
+    return sorted(distinct.values(), key=lambda sizes: _roundness(of_a_sample(sizes)))[:_MOST_EXAMPLES]
 
 
 def _roundness(sizes: Mapping[str, int]) -> tuple[bool, bool, int]:

@@ -44,7 +44,7 @@ def _rule_of_a_warning(proof: Proof, group: Group, fault: Fault, rule: Rule) -> 
         demand = proof.space.free_condition(all_of(~guard.path | guard.condition for guard in guards))
         if not demand.variables <= proof.least.keys() or demand.holds(proof.space.point(fault.failing)):
             return rule
-        is_less = is_impossible(~demand, rule.condition, proof.least)
+        is_less = is_impossible(~demand, rule.condition & proof.runs, proof.least)
         if is_less and proof.space.nearest(fault.failing, demand & ~rule.condition, proof.space.least):
             return Rule(tuple(limits_of(simplify(demand, TRUE, proof.least))), rule.basis)
     return rule

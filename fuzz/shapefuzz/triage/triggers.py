@@ -60,9 +60,24 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
     trigger = _by_running(inquiry, fault, budget)
-    if rows and fault.symptom.kind == "batch_mixing" and proof.works_along_every_batch(fault.symptom.node):
+    if rows is None or fault.symptom.kind != "batch_mixing":
+        return trigger
+    if proof.works_along_every_batch(fault.symptom.node):
         return _of_any_batch(inquiry, fault, trigger, rows.dim)
-    return trigger
+    if trigger.rule or trigger.follows_values:
+        return trigger
+    return dataclasses.replace(trigger, spares_other_sizes=_spares_larger_samples(inquiry, fault, rows.dim))
+
+
+def _spares_larger_samples(inquiry: Inquiry, fault: Fault, batch: str) -> bool:
+    """Whether the failing batch is clear of mixing with larger samples. Smaller ones may only hide it."""
+    failing = fault.failing
+    for recipe, result in inquiry.results.items():
+        is_like_it = recipe.patterns == failing.patterns and recipe.sizes[batch] == failing.sizes[batch]
+        is_larger = recipe.sizes != failing.sizes and all(recipe.sizes[dim] >= n for dim, n in failing.sizes.items())
+        if is_like_it and is_larger and result.clears("batch_mixing"):
+            return True
+    return False
 
 
 def _of_any_batch(inquiry: Inquiry, fault: Fault, observed: Trigger, batch: str) -> Trigger:

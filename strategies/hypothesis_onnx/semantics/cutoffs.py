@@ -24,10 +24,10 @@ from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.batch import BatchFlow
 from hypothesis_onnx.semantics.fixed_reads import FixedRead, fixed_reads, may_read_fixed_places, reach_of
 from hypothesis_onnx.semantics.values import Cutoff, CutoffKind
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, at_least, at_most
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variable, variables
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
 from hypothesis_onnx.shapes.tensors import Shape
 
 # Smaller windows are the usual way to downsample, even where only one of them fits.
@@ -79,6 +79,7 @@ class _Finder:
 
     def __init__(self, graph: Graph, space: Space, analysis: Analysis, batch: str | None) -> None:
         self._graph, self._space, self._analysis = graph, space, analysis
+        self._batch = batch
         self._dims = {label for label, dim in space.dims.items() if label != batch and dim.kind != "cache"}
 
     # Sizes.
@@ -277,7 +278,7 @@ class _Finder:
                 yield _Bound(pool.name, "window", pool.input[0], axis, span, needs=span if counts_empty_places else 1)
 
     def _has_one_window(self, pool: onnx.NodeProto, axis: int) -> bool:
-        """Whether the graph runs only where the pool has one window along an axis, or reads only the first.
+        """Whether the graph works only where the pool has one window along an axis, or reads only the first.
 
         Such a pool was meant to cover the whole axis, and its kernel is the length that was traced.
         """
@@ -286,7 +287,20 @@ class _Finder:
         if firsts and self._is_read_only_by(result, firsts):
             return True
         has_several = at_least(self._shape(result)[axis], 2)
-        return has_several != TRUE and not self._can_run(has_several)
+        if has_several == TRUE:
+            return False
+        # A `view(-1, channels)` takes further windows without an error, and makes more rows of them.
+        keeps_rows = self._one_row_for_each_sample()
+        return not self._can_run(has_several & keeps_rows if self._can_run(keeps_rows) else has_several)
+
+    def _one_row_for_each_sample(self) -> Condition:
+        """Return the sizes at which each axis of an output that is declared as the batch is as long as the batch."""
+        parts = []
+        for output in self._graph.model.graph.output:
+            for declared, size in zip(output.type.tensor_type.shape.dim, self._shape(output.name), strict=False):
+                if self._batch and declared.dim_param == self._batch and not has_unknown(size):
+                    parts.append(equal(size, variable(self._batch)))
+        return all_of(parts)
 
 
 def is_plain_pool(node: onnx.NodeProto) -> bool:

@@ -24,6 +24,8 @@ from hypothesis_onnx.shapes.sizes import Atom, Division, Expr, Size, variable
 
 # A quotient must have settled by this size, since each smaller one is tried.
 MOST_UNSETTLED = 2048
+# A divisor with no more values than this is tried at each.
+MOST_DIVISORS = 8
 
 
 def with_divisors_multiplied_out(condition: Condition, facts: Facts) -> Condition:
@@ -75,6 +77,12 @@ def _cancelled_division(facts: Facts, atom: Atom) -> Size:
     if not isinstance(atom, Division) or isinstance(atom.divisor, int):
         return atom.size
     numerator, divisor = atom.numerator, atom.divisor
+    inner = numerator.atom if isinstance(numerator, Expr) else None
+    if atom.sign == "//" and isinstance(inner, Division) and inner.sign == "//":
+        # Two divisions by positive sizes can change places, so ((b * n) // m) // b is n // m.
+        whole, rest = sizes.long_division(inner.numerator, divisor)
+        if rest == 0 and facts.implies(at_least(divisor, 1) & at_least(inner.divisor, 1)):
+            return _cancelled(facts, whole // inner.divisor)
     for factor in factorise(divisor)[1]:
         upper, rest = sizes.long_division(numerator, factor)
         lower, _ = sizes.long_division(divisor, factor)
@@ -82,6 +90,32 @@ def _cancelled_division(facts: Facts, atom: Atom) -> Size:
         if rest == 0 and facts.implies(at_least(factor, 1) & at_least(lower, 1)):
             return _cancelled(facts, upper // lower if atom.sign == "//" else factor * (upper % lower))
     return atom.size
+
+
+def without_parts_that_each_divisor_meets(condition: Condition, facts: Facts) -> Condition:
+    """Beside `d in (1, 16)`, drop `(64 * b) % d == 0`, which holds for each of those values of d."""
+    parts = list(condition.conjuncts)
+    for known in condition.conjuncts:
+        if not isinstance(known, Within) or known.possible.count > MOST_DIVISORS or known not in parts:
+            continue
+        values = [value for low, high in known.possible.spans for value in range(int(low), int(high) + 1)]
+        for part in [part for part in parts if part != known and _divides_by_size(part)]:
+            cases = (part.mapped(functools.partial(_with_divisor, known.size, value)) for value in values)
+            if 0 not in values and all(map(facts.implies, cases)):
+                parts.remove(part)
+    return all_of(parts)
+
+
+def _with_divisor(divisor: Size, value: int, size: Size) -> Size:
+    """Put a number in the place of one divisor, at any depth."""
+
+    def changed(atom: Atom) -> Size:
+        if not isinstance(atom, Division) or atom.divisor != divisor:
+            return atom.mapped(functools.partial(_with_divisor, divisor, value))
+        numerator = _with_divisor(divisor, value, atom.numerator)
+        return numerator // value if atom.sign == "//" else numerator % value
+
+    return sizes.map_atoms(size, changed)
 
 
 def with_exact_divisions_multiplied_out(condition: Condition, facts: Facts) -> Condition:

@@ -9,6 +9,7 @@ from hypothesis_onnx.shapes.divisions import (
     with_divisors_multiplied_out,
     with_exact_divisions_multiplied_out,
     with_settled_quotients,
+    without_parts_that_each_divisor_meets,
 )
 from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Effort, Facts, least_values, lower_limits
@@ -57,6 +58,7 @@ RESTATEMENTS: tuple[Restatement, ...] = (
     with_pairs_tabulated,
     without_impossible_cases,
     without_implied_products,
+    without_parts_that_each_divisor_meets,
     with_divisors_multiplied_out,
     with_exact_divisions_multiplied_out,
     with_settled_quotients,

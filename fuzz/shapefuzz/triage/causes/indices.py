@@ -2,7 +2,7 @@
 
 import onnx
 
-from hypothesis_onnx.model.graph import int_attribute
+from hypothesis_onnx.model.graph import attribute, int_attribute
 from hypothesis_onnx.ops import has_trait, rule_for
 from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
 from hypothesis_onnx.shapes.refusals import IndexOutside
@@ -139,10 +139,11 @@ def baked_window(contrast: Contrast) -> Cause | None:
         if cutoff.kind != "window" or cutoff.node not in pools or contrast.point.get(cutoff.dim, 0) <= cutoff.longest:
             continue
         result = pools[cutoff.node].output[0]
-        shape = contrast.passing_shape(result)
-        made = contrast.shape(result)
-        if shape and made and made != shape and contrast.is_cured_by_shapes({result: shape}):
-            return Cause(Why.MORE_WINDOWS, cutoff.node, (made, shape, contrast.node.name))
+        made = contrast.shape(result) or ()
+        spans = (1, 1, *attribute(pools[cutoff.node], "kernel_shape"))  # it slides along neither batch nor channels
+        single = tuple(1 if span > 1 else size for size, span in zip(made, spans, strict=False))
+        if made != single and contrast.is_cured_by_shapes({result: single}):
+            return Cause(Why.MORE_WINDOWS, cutoff.node, (made, single, contrast.node.name))
     return None
 
 
