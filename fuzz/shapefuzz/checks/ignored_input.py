@@ -38,11 +38,13 @@ class EndIgnored(Symptom):
     # How many entries were changed, and of how many.
     changed: int
     length: int
+    # A healthy layer before the node may drop fewer entries than this.
+    stride: int = 1
 
 
-def end_length(length: int, longest: int) -> int:
+def end_length(length: int, longest: int, stride: int) -> int:
     """Return how many entries to change: the later half of the excess, since a window may overlap the earlier half."""
-    return (length - longest + 1) // 2
+    return min(length, max(stride, (length - longest + 1) // 2))
 
 
 def with_other_end(feed: Feed, symptom: EndIgnored, count: int) -> Feed:
@@ -70,7 +72,7 @@ def reproduce(feed: Feed, symptom: EndIgnored, run: RunModel) -> str | None:
     length = feed[symptom.input].shape[symptom.axis]
     if length <= symptom.longest:
         return None
-    count = end_length(length, symptom.longest)
+    count = end_length(length, symptom.longest, symptom.stride)
     result = run(feed)[symptom.output]
     if not is_unchanged(result, run(with_other_end(feed, symptom, count))[symptom.output]):
         return None
@@ -140,8 +142,9 @@ def _possible_symptoms(run: Run, cutoff: Cutoff) -> list[EndIgnored]:
             axis=axis,
             ids=ranges[name],
             longest=cutoff.longest,
-            changed=end_length(length, cutoff.longest),
+            changed=end_length(length, cutoff.longest, cutoff.stride),
             length=length,
+            stride=cutoff.stride,
         )
         for output in _telling_outputs(run, cutoff)
     ]

@@ -16,7 +16,7 @@ from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
-from shapefuzz.core.rules import safe_step
+from shapefuzz.core.rules import Limit, safe_step
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -170,6 +170,10 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
         trigger = fault.trigger
         if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
+    # A longer input runs if its positions are made to stay in their table, but nobody feeds such positions.
+    steps = oracle.space.generation
+    if steps and any(oracle.space.runs_past_its_positions(fault.failing) for fault in faults.values()):
+        observed.append(Limit(steps.limit))
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
     of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}

@@ -81,6 +81,8 @@ class Trigger:
     harmless_together: tuple[str, ...] = ()
     # The rule lets these dims be 1, but they are then stretched to another size.
     broadcasts: tuple[str, ...] = ()
+    # The flags leave out some sizes that keep to the rule, since an axis of 1 is stretched there.
+    leaves_out_stretched: bool = False
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
     # Every shape of one area runs, so a constant that was made for one of them serves the others too.
@@ -99,6 +101,10 @@ class Trigger:
     padding_allowance: PaddingAllowance | None = None
     # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.
     may_run_if_optimised: bool = False
+    # The graph's own rule, which the failing input breaks. It runs only because the optimiser removed a guard.
+    broken_rule: Rule | None = None
+    # At many of the sizes that break the rule the model raises, and so gives no output that could be wrong.
+    may_raise_first: bool = False
     # Ordinary inputs that keep to the rule and show it all the same, since they hold other values.
     escapes: tuple[Recipe, ...] = ()
     # Where the values have a say, and there is no rule.

@@ -172,7 +172,8 @@ class _Writer:
             return _Predicate(f"{low} or {high}", "or")
         if not holes or holes.count > len(holes.spans):
             spans = _without_middle([self._span(span, whole) for span in inside.spans])
-            if spans[0].startswith(("under", "at most")):  # "under 3 or 5" would read as "under 5"
+            is_set_apart = len(spans) > 2 and " to " in spans[1]
+            if spans[0].startswith(("under", "at most")) and not is_set_apart:  # "under 3 or 5" reads as "under 5"
                 place = len(spans) - 1 if spans[-1].startswith(("over", "at least")) else len(spans)
                 spans = [*spans[1:place], spans[0], *spans[place:]]
             return _Predicate(listed(spans, "or"), "or" if holes else None)

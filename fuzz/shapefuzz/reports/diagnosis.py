@@ -192,6 +192,8 @@ def _note(fault: Fault) -> str | None:
     if fault.trigger.broadcasts:
         ones = listed((f"{shortened(label)}=1" for label in fault.trigger.broadcasts), "or")
         return f"{ones} runs only because it is broadcast to another size, so it is not offered"
+    if fault.trigger.leaves_out_stretched:
+        return "some sizes run only because an axis of 1 is broadcast to a larger one, so they are not offered"
     return None
 
 

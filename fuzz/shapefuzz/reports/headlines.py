@@ -11,6 +11,7 @@ from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import for_unusual_input
 from shapefuzz.reports import symptoms
+from shapefuzz.reports.conditions import failing_text
 from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.rules import example_text, sizes_text, when_text
 
@@ -49,8 +50,11 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return f"output {symptom.output!r} declares the batch on an axis that is no batch"
     if fault.cause and fault.cause.is_wrong_at_every_size:
         return f"output {symptom.output!r} has its axes in another order than it declares"
-    if fault.trigger.starts_later:
-        what = symptoms.what_the_model_can_do(symptom)
+    if (rule := fault.trigger.rule) and fault.trigger.starts_later:
+        sizes = sizes_text({dim: size for dim, size in fault.failing.sizes.items() if dim in rule.condition.variables})
+        return f"{what} at {sizes}, since a node stops short {when_text(rule, space)}"
+    if beyond := fault.trigger.broken_rule:
+        return f"{what} at some sizes where {failing_text(~beyond.condition, space)}"
     if fault.trigger.spares_other_sizes:
         return f"{what} at some sizes, such as {example_text(fault.failing, space, fault.dims)}"
     if _sizes_go_without_saying(fault):
@@ -64,6 +68,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         text += ", not counting padding"
         if allowance.longest:
             text += f", or over {allowance.longest} with it"
+    if fault.trigger.may_raise_first:
+        text += ", if it runs at all"
     if fault.trigger.may_run_if_optimised:
         text += ", though optimisation lets some of those sizes run"
     if symptom.kind == "error" and fault.cause and fault.cause.why is Why.UNROLLED:  # it is no mere least length

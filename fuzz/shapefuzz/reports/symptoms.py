@@ -190,11 +190,6 @@ def what_the_model_does(symptom: Symptom) -> str:
     return _fill(_OWN_HEADLINES.get(type(symptom).__name__, WORDINGS[symptom.kind].headline), symptom)
 
 
-def what_the_model_can_do(symptom: Symptom) -> str:
-    """The headline for an input's end that may be left out at only some of the sizes at which a node stops short."""
-    return _fill("the model can leave out the end of {input!r}", symptom)
-
-
 def what_the_node_does(symptom: Symptom, node: str) -> str:
     if _is_against_an_authority(symptom):  # it shows only some of its values, so the node is as near as those allow
         return f"{node} is where the two stop matching"

@@ -11,6 +11,7 @@ from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import ONWARD, Generation, Space
 from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import Condition, Within, equal
+from hypothesis_onnx.shapes.overflows import MOST_ELEMENTS
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import Size, variable, variables
 from shapefuzz.core.rules import Limit, joined
@@ -36,6 +37,11 @@ def smallest_valid(proof: Proof, base: Recipe) -> Recipe:
     return proof.nearest_intended(smallest) or base
 
 
+def _is_within_reach(space: Space, recipe: Recipe) -> bool:
+    """Whether the proof's terms cover an input. A solver may meet a condition with one that no machine could hold."""
+    return space.elements(recipe) <= MOST_ELEMENTS
+
+
 # Inputs that should fail.
 
 
@@ -50,12 +56,12 @@ def counter_examples(proof: Proof, bases: list[Recipe]) -> Iterator[Recipe]:
         if not guard.depends_on_data and (proof.limits or guard.kind == "crash"):
             in_each_branch = (proof.breaking(guard, start) for start in everywhere)
             found = next(filter(None, in_each_branch), None)
-            if found:
+            if found and _is_within_reach(space, found):
                 yield found
     for limit, start in itertools.product(proof.limits, everywhere):
         others = joined(other for other in proof.limits if other != limit)
         alone = space.nearest_intended(start, others & ~limit.condition)
-        if alone:
+        if alone and _is_within_reach(space, alone):
             yield alone
     if space.generation:
         yield from filter(None, _past_the_positions(proof, space.generation, bases[0]))
@@ -185,7 +191,7 @@ def leads(proof: Proof, bases: list[Recipe], outputs: tuple[Port, ...]) -> Itera
     hints += [spot.where for spot in analysis.blind_spots]
     for hint, base in itertools.product(list(dict.fromkeys(hints))[:_MOST_LEADS], bases):
         found = proof.nearest_intended(base, hint)
-        if found:
+        if found and _is_within_reach(space, found):
             yield found
     tops = {label: sizes.high for label, sizes in space.intended_sizes.items() if sizes.high}
     corner = proof.nearest_intended(bases[0].resized(tops)) if len(tops) > 1 else None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.shapes.conditions import TRUE, all_of, at_least, equal
+from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault, Trigger, Withheld
@@ -27,6 +28,8 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     """Return the trigger for a rule, with examples of sizes that work and the flags that keep to it."""
     oracle, symptom = inquiry.oracle, fault.symptom
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
+    if symptom.kind == "padding_sensitive" and (clear := size_set(rule.condition)) and clear.only == 1:
+        return Trigger(rule)  # a length of 1 leaves no room for padding, and is no cure
     sound, traded = rule, _traded_dims(inquiry, rule)
     grid = traced_row_length(oracle) if traded else None
     if grid:
@@ -50,6 +53,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     return Trigger(
         rule,
         broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
+        leaves_out_stretched=accept is not None and without_stretching(oracle.proof, rule.limits) != list(rule.limits),
         works=tuple(smallest_first),
         fixes_an_area=bool(traded) and any(each.size.degree > 1 for each in rule.condition.comparisons),
         has_baked_grid=grid is not None,

@@ -9,11 +9,11 @@ from hypothesis_onnx.inputs.roles import split
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at_least, at_most, between, equal
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.simplify import simplify
+from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, Trigger
-from shapefuzz.core.rules import Limit, Rule, limits_of
+from shapefuzz.core.rules import Limit, Rule, is_tangled, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.search.proof import Proof
@@ -45,7 +45,9 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
         return predicted_trigger(inquiry, group, fault)
     broken = proof.broken_by(fault.failing)
     if broken and fault.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
-        return Trigger(accept=safe_accept(inquiry, broken))
+        is_readable = not any(is_tangled(limit.demand) for limit in broken)
+        rule = read_rule(proof, tuple(broken)) if is_readable else None
+        return Trigger(accept=safe_accept(inquiry, broken), broken_rule=rule)
     if fault.symptom.kind == "ignored_input":
         return cutoff_trigger(inquiry, fault)
     rows = proof.rows
@@ -124,10 +126,22 @@ def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
         is_a_ceiling = fault.symptom.kind == "error" and all(limit == limit.ceiling for limit in rule.limits)
         allowance = padding_allowance(inquiry.oracle, fault.failing, rule) if is_a_ceiling else None
         trigger = trigger_with_offer(inquiry, rule, fault)
-        return dataclasses.replace(trigger, escapes=escapes, padding_allowance=allowance)
+        may_raise = fault.symptom.kind == "output_shape" and _overlaps_errors(rule, inquiry.oracle.proof)
+        return dataclasses.replace(trigger, escapes=escapes, padding_allowance=allowance, may_raise_first=may_raise)
     if set(deciding) <= set(space.flags.values()):
         return trigger_with_offer(inquiry, _observed_rule(inquiry, shows, _setting_of(space, fault.failing)), fault)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
+
+
+def _overlaps_errors(rule: Rule, proof: Proof) -> bool:
+    """Whether errors are strewn among the sizes that break a rule. A mere least or greatest size does not count."""
+    for limit in proof.limits:
+        sizes = size_set(limit.demand) if limit.dim else None
+        is_one_range = sizes is not None and sizes.period == 1 and not sizes.ranges
+        is_related = not limit.demand.variables.isdisjoint(rule.condition.variables)
+        if is_related and not is_one_range and not is_impossible(~limit.condition, ~rule.condition, proof.least):
+            return True
+    return False
 
 
 def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -> Trigger | None:

@@ -118,7 +118,9 @@ class _Finder:
         shortest = None
         if too_short and too_short.end is not None and self._can_run(at_most(variable(dim), too_short.end)):
             shortest = min(too_short.end + 1, covered.end)
-        return Cutoff(bound.node, bound.kind, dim, covered.end, shortest, axes, bound.reach, bound.steps)
+        one_more = size_set(space.free_condition(at_most(size, bound.reach + 1)))
+        stride = max(1, one_more.end - covered.end) if one_more and one_more.end else 1
+        return Cutoff(bound.node, bound.kind, dim, covered.end, shortest, axes, bound.reach, bound.steps, stride)
 
     # Series of picks.
 

@@ -210,6 +210,8 @@ class Cutoff:
     # How many entries are read of the node's own operand, and in how many steps.
     reach: int
     steps: int
+    # How much the dim must grow for that operand to get one more entry. Layers before the node may drop any less.
+    stride: int = 1
 
     @property
     def is_traced(self) -> bool:

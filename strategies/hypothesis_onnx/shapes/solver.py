@@ -123,11 +123,19 @@ class _Search:
         # The variable that has the least part in the broken relations can most likely stay near its wanted size.
         relations = [part for part in broken if len(part.variables) > 1]
         fixed = min(names, key=lambda name: sum(name in part.variables for part in relations))
-        for value in _thinned(self._candidates(group, fixed), ratio=2).tolist():
+        for value in self._values_to_fix(group, fixed):
             found = self.solve(group.substitute({fixed: value}))
             if found is not None:
                 return self._completed(found, names) | {fixed: value}
         return None
+
+    def _values_to_fix(self, group: Condition, name: str) -> list[int]:
+        """Return a few values for one variable: some nearby, then the condition's own numbers, and far ones last."""
+        candidates = self._candidates(group, name)
+        sample = _thinned(candidates, ratio=2)
+        nearby = sample[np.abs(sample - self.wanted[name]) < NEARBY]
+        numbers = candidates[np.isin(candidates, _telling_numbers(group))][:MOST_NUMBERS]
+        return list(dict.fromkeys(np.concatenate([nearby, numbers, sample]).tolist()))
 
     def _best_case(self, group: Condition, disjunction: Condition, names: list[str]) -> Point | None:
         """Solve the group for each case of one of its parts, and return the nearest answer."""

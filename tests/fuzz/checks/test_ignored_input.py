@@ -159,7 +159,9 @@ def test_an_end_that_a_convolution_still_carries_into_the_window_is_not_said_to_
         [pool] pooled = AveragePool <kernel_shape = [12], strides = [12]> (wide)  flat = Flatten(pooled)
         y = Gemm(flat, cell)"""
     said = {each.kind: each.diagnosis for each in try_model(tmp_path, model(body), **QUICK).report.failures}
-    assert said["ignored_input"].headline == "the model can leave out the end of 'x' when time is over 12"
+    assert said["ignored_input"].headline == (
+        "the model leaves out the end of 'x' at time=16, since a node stops short when time is over 12"
+    )
     assert said["error"].cause.endswith("so it gives [1, 4, 2] here, but Gemm 'Gemm_y' needs it to give [1, 4, 1]")
 
 

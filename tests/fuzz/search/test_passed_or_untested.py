@@ -67,6 +67,12 @@ def test_positions_that_run_out_in_generation_are_a_warning_until_a_stated_range
     try_model(tmp_path, GENERATION, min_dim=1, max_cases=20, where=("past + new <= 32",)).assert_quiet()
 
 
+def test_the_table_clears_no_length_at_which_ordinary_positions_run_out(tmp_path):
+    dims = try_model(tmp_path, GENERATION, min_dim=1, max_cases=200, reduce_time=0).report.dims
+    assert 31 <= dims["new"].passed[-1][1] <= 32
+    assert dims["past"].passed[-1][1] == 31
+
+
 def test_minimize_says_that_the_positions_of_a_real_input_run_past_their_table():
     save(Path("model.onnx"), build(GENERATION))
     cache = np.zeros((1, 32, 4), np.float32)

@@ -71,3 +71,61 @@ def test_examples_that_work_differ_in_more_than_the_batch(tmp_path):
     examples = failure.diagnosis.works.partition(" = ")[2].replace(" or ", ", ").split(", ")
     lengths = [example.split(" x ")[1] for example in examples]
     assert len(set(lengths)) == len(lengths) == 3
+
+
+def test_a_frame_that_a_stride_drops_is_not_put_down_to_the_pool(tmp_path):
+    text = """g (float[1, 1, frames] x) => (float[1, 1] y) {
+        halved = Conv <strides = [2]> (x, $(1, 1, 2))  blurred = Conv <pads = [1, 1]> (halved, $(1, 1, 3))
+        [pool] pooled = AveragePool <kernel_shape = [10], strides = [10]> (blurred)
+        flat = Flatten(pooled)  y = Gemm(flat, $(1, 1))
+    }"""
+    [finding] = [each for each in try_model(tmp_path, text, **QUICK).report.failures if each.kind == "ignored_input"]
+    assert finding.diagnosis.headline == (
+        "the model leaves out the end of 'x' at frames=24, since a node stops short when frames is over 21"
+    )
+
+
+def test_a_length_of_one_is_not_offered_against_padding(tmp_path):
+    text = """g (int64[batch, n] ids, int64[batch, n] attention_mask) => (float[batch] y) {
+        scores = Gather($(30,), ids)  real = Cast <to = 1> (attention_mask)  kept = Mul(scores, real)
+        y = ReduceMean <keepdims = 0> (kept, $[1])
+    }"""
+    failure = try_model(tmp_path, text, **QUICK).failure
+    assert (failure.kind, failure.diagnosis.accept) == ("padding_sensitive", None)
+
+
+def test_a_wrong_shape_among_errors_is_said_only_of_the_sizes_that_run(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        half = Conv <strides = [2]> (x, $(1, 1, 1))  quarter = Conv <strides = [2]> (half, $(1, 1, 1))
+        up = ConvTranspose <strides = [2]> (quarter, $(1, 1, 2))  both = Concat <axis = 1> (half, up)
+        y = ConvTranspose <strides = [2]> (both, $(2, 1, 2))
+    }"""
+    said = {each.kind: each.diagnosis.headline for each in try_model(tmp_path, text, **QUICK).report.failures}
+    assert said["output_shape"].endswith("when n is not a multiple of 4, if it runs at all")
+
+
+def test_a_range_that_runs_only_by_broadcasting_is_explained(tmp_path):
+    text = "g (float[1, 1, n] x) => (y) { cells = Conv <strides = [8]> (x, $(1, 1, 8))  y = Add(cells, $(1, 1, 5)) }"
+    said = try_model(tmp_path, text, **QUICK).report.failures[0].diagnosis
+    assert (said.headline, said.accept) == ("the model fails when n is under 8, 16 to 39 or over 47", "--dim n=40..47")
+    assert said.caveat.startswith("some sizes run only because an axis of 1 is broadcast")
+
+
+def test_a_slice_that_only_matches_an_empty_tensor_is_not_blamed(tmp_path):
+    text = """g (float[1, n, 8] x) => (y) {
+        [first] shorter = Slice(x, $[3], $[9223372036854775807], $[1])  length = Shape <start = 1, end = 2> (shorter)
+        matched = Slice(x, $[0], length, $[1])  both = Add(matched, shorter)  y = Reshape(both, $[0, 0, -1, 4])
+    }"""
+    assert try_model(tmp_path, text, checks={"error"}, **QUICK).failure.origin == "first"
+
+
+def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_path):
+    text = """g (float[1, seq, 2] x, float[1, past, 2] cache) => (float[1, seq, 2] y) {
+        new = Shape <start = 1, end = 2> (x)  old = Shape <start = 1, end = 2> (cache)  total = Add(old, new)
+        first = Squeeze(old)  last = Squeeze(total)  places = Range(first, last, $1)
+        rows = Gather($(12, 2), places)  y = Add(x, rows)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report.failures
+    [said] = [failure.diagnosis for failure in failures if failure.kind == "output_shape"]
+    assert said.headline.endswith("at some sizes where past + seq is over 12")
+    assert (said.cause, said.fix) == (None, None)

@@ -176,3 +176,8 @@ def test_values_survive_pickling_and_can_be_respelled():
 @pytest.mark.parametrize(("least", "said"), [({"a": 0}, "a + b <= 128"), (0, "1 <= a + b <= 128")])
 def test_a_lower_end_that_goes_without_saying_is_left_out(least, said):
     assert simplify(between(variable("a") + variable("b"), 1, 128), least=least).text() == said
+
+
+def test_the_solver_tries_the_numbers_of_a_condition_before_far_sizes():
+    found = solve(condition("(a * h * w) % 225 == 0 and h <= 2 and w <= 2"), {"h": 2, "w": 2})
+    assert found["a"] == 225

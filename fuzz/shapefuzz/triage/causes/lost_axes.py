@@ -1,5 +1,6 @@
 """Causes that lie in a tensor which has become empty, or has another number of axes than usual."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -56,10 +57,18 @@ def _emptier(contrast: Contrast) -> onnx.NodeProto | None:
     # A concatenation leaves empty parts aside, so its complaint is about the others.
     if contrast.has_empty_input or isinstance(contrast.refusal, refusals.SidesDiffer):
         return None
-    for name in (*contrast.node.output, *reads(contrast.node)):
-        if _has_become_empty(contrast, name):
-            return walk_back(contrast.variant, name, lambda earlier: _has_become_empty(contrast, earlier))
-    return None
+    is_emptied = functools.partial(_has_become_empty, contrast)
+    start = next(filter(is_emptied, (*contrast.node.output, *reads(contrast.node))), None)
+    node = walk_back(contrast.variant, start, is_emptied) if start else None
+    # A Slice may only be cut to the length of another tensor, which was empty before it.
+    while node and node.op_type == "Slice":
+        behind_its_bounds = contrast.graph.ancestors(node.input[1:])
+        made = (name for earlier in contrast.upstream() for name in earlier.output if name in behind_its_bounds)
+        first = next(filter(is_emptied, made), None)
+        if first is None:
+            break
+        node = contrast.graph.producer[first]
+    return node
 
 
 def _has_become_empty(contrast: Contrast, value: str) -> bool:

@@ -125,7 +125,8 @@ def false_declaration(contrast: Contrast) -> Cause | None:
     symptom = _misdeclared(contrast)
     if symptom.dim is None or contrast.has_empty_input or _is_stretched_from_one(contrast, symptom):
         return None
-    if _is_about_the_batch(contrast):
+    # An input that some node refuses has run only thanks to the optimiser, and that is no fault of the declaration.
+    if _is_about_the_batch(contrast) or contrast.failing.refusals:
         return None
     formulas = contrast.formulas(symptom.output)
     if isinstance(symptom.dim, str) and symptom.axis is not None and symptom.axis < len(formulas):
