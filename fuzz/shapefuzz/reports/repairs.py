@@ -20,7 +20,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
     Edit.NAMES_AXES: "make {node} drop only the axes {0}",
-    Edit.MOVES_BATCH: "{node}: transpose its input to move the batch, so that {0} becomes {1}",
+    Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1}",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
     Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
