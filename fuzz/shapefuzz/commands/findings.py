@@ -7,6 +7,7 @@ from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import has_empty_input
 from hypothesis_onnx.shapes.conditions import any_of
+from hypothesis_onnx.shapes.simplify import is_impossible
 from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.known import with_known
 from shapefuzz.commands.progress import ProgressReporter
@@ -142,7 +143,7 @@ class FindingBook:
             symptom = group.leader.symptom
             if overflow := self._overflow_before(search, symptom):
                 self._faults[overflow] = clear_of_fringe(self._faults[overflow])
-            elif not self._shows_only_where_unsteady(search, symptom):
+            elif not self._shows_only_where_unsteady(search, symptom) and not self._repeats_a_failure(search, group):
                 self._look_into(search, group)
 
     def add_unconfirmed_suspects(self, search: Search) -> None:
@@ -180,6 +181,15 @@ class FindingBook:
         where = any_of(when for when in unsteady if when is not None)
         recipes = showing(search.log.results, symptom.identity)
         return bool(recipes) and all(where.holds(search.oracle.space.point(recipe)) for recipe in recipes)
+
+    def _repeats_a_failure(self, search: Search, group: Group) -> bool:
+        """Whether a warning is an error at sizes that a failure's limit rules out already. One limit is one finding."""
+        if group.leader.warning is None or group.leader.symptom.kind != "error" or not group.limits:
+            return False
+        errors = [fault for fault in self._faults.values() if fault.symptom.kind == "error" and not fault.warning]
+        failing = any_of(fault.trigger.when for fault in errors if fault.trigger.when is not None)
+        point = search.oracle.space.point(group.leader.failing)
+        return failing.holds(point) and is_impossible(~joined(group.limits), ~failing, search.oracle.proof.least)
 
     def _look_into(self, search: Search, group: Group) -> None:
         """Have triage investigate a group, and enter its findings. What triage ran is handed on to the search.

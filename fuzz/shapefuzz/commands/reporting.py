@@ -16,10 +16,11 @@ from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
-from shapefuzz.core.rules import Limit, safe_step
+from shapefuzz.core.rules import Limit
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
+from shapefuzz.core.tangled import safe_step
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.core.warning_reasons import Because
 from shapefuzz.model import surgery

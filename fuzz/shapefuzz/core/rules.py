@@ -4,25 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.sizes import SizeSet
-from hypothesis_onnx.inputs.space import Space
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least, at_most, equal
-from hypothesis_onnx.shapes.edges import LARGE_SIZE
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least, at_most
 from hypothesis_onnx.shapes.intervals import INFINITY
-from hypothesis_onnx.shapes.simplify import is_impossible, simplify
-from hypothesis_onnx.shapes.sizes import TooComplexError, text, variable
-
-# A formula with more operations than this takes over a line of words.
-_HEAVIEST_READABLE = 36
-# Even a single comparison is too much once it has more characters than this.
-_LONGEST_COMPARISON = 120
-# The usual sides of windows and strides.
-_STEPS = (2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64)
-# No common network needs a longer side than this before every size works.
-_LARGEST_START = 512
+from hypothesis_onnx.shapes.sizes import variable
 
 
 @dataclass(frozen=True)
@@ -126,61 +112,3 @@ def joined(limits: Iterable[Limit]) -> Condition:
 def parts_of(limits: Iterable[Limit]) -> list[Limit]:
     """Split limits into the parts that can have causes of their own."""
     return [part for limit in limits for part in limit.parts]
-
-
-class SafeStep(NamedTuple):
-    """A demand is met wherever each of these dims is a multiple of the step, and is at least `start`."""
-
-    labels: list[str]
-    step: int
-    start: int
-
-    @property
-    def condition(self) -> Condition:
-        if self.step == 1:
-            return all_of(at_least(variable(label), self.start) for label in self.labels)
-        return all_of(equal(variable(label) % self.step, 0) for label in self.labels)
-
-
-def safe_step(demand: Condition, space: Space) -> SafeStep | None:
-    """Return simple sizes that are all proved to meet a demand that is too tangled to read, or None.
-
-    A U-Net's demand on its sides may fill a page, while "multiples of 32 work" is all that a user needs. If every size
-    from some size on works, the step is 1, since multiples would then send the user the wrong way.
-    """
-    labels = [label for label in space.dims if label in demand.variables and label != space.batch]
-    if not labels or not is_tangled(demand):
-        return None
-    least = space.least | dict.fromkeys(labels, 1) | dict.fromkeys(space.flags, 0)
-    if not demand.variables <= least.keys():
-        return None
-    # Plain numbers rule out most of the candidates, and far sooner than an attempt at a proof.
-    equal_sides = np.arange(1, 2 * _LARGEST_START)
-    meets = np.broadcast_to(demand.evaluate(least | dict.fromkeys(labels, equal_sides)), equal_sides.shape)
-    start = int(equal_sides[~meets].max(initial=0)) + 1
-    if 1 < start <= _LARGEST_START and is_impossible(~demand, TRUE, least | dict.fromkeys(labels, start)):
-        return SafeStep(labels, 1, start)
-    for step in _STEPS:
-        if meets[step - 1] and holds_on_multiples(demand, dict.fromkeys(labels, step), least):
-            return SafeStep(labels, step, step)
-    return None
-
-
-def holds_on_multiples(demand: Condition, steps: Mapping[str, int], least: Mapping[str, int]) -> bool:
-    """Whether a demand is proved to be met wherever each of these dims is a multiple of its step."""
-    least = {**least, **dict.fromkeys(steps, 1)}
-    # The proof is of axes up to this size, and a 64-bit overflow lies far beyond it.
-    within_reach = all_of(at_most(variable(label), LARGE_SIZE) for label in demand.variables)
-    try:
-        on_multiples = demand.substitute({label: step * variable(label) for label, step in steps.items()})
-        return is_impossible(~simplify(on_multiples, TRUE, least), within_reach, least)
-    except TooComplexError:
-        return False
-
-
-def is_tangled(demand: Condition) -> bool:
-    """Whether it is too long for a reader to take in."""
-    if len(demand.comparisons) > 2 and demand.weight > _HEAVIEST_READABLE:
-        return True
-    names = dict.fromkeys(demand.variables, "size")
-    return any(len(text(comparison.size, names)) > _LONGEST_COMPARISON for comparison in demand.comparisons)

@@ -7,7 +7,8 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, at_least
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import variable
-from shapefuzz.core.rules import Accept, Rule, is_tangled, joined, limits_of, safe_step
+from shapefuzz.core.rules import Accept, Rule, joined, limits_of
+from shapefuzz.core.tangled import is_rarely_met, is_tangled, safe_step, smallest_square
 from shapefuzz.core.text import count, listed, shell_word, shortened
 from shapefuzz.reports.conditions import failing_text, formula_text, running_text
 
@@ -87,7 +88,12 @@ def _at_some_sizes(demand: Condition, space: Space) -> str:
     """Say roughly where a demand is not met, for one that is too long to put into words."""
     if safe := safe_step(demand, space):
         irregular = {1: f"under {safe.start}", 2: "odd"}.get(safe.step, f"not a multiple of {safe.step}")
-        return f"at some or all sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
+        if safe.end is not None:
+            irregular = f"over {safe.end}" if safe.start == 1 else f"{irregular} or over {safe.end}"
+        share = "nearly all" if safe.end and is_rarely_met(demand, space) else "some or all"
+        return f"at {share} sizes where {listed(map(shortened, safe.labels), 'or')} is {irregular}"
+    if is_rarely_met(demand, space):
+        return f"at nearly all sizes of {_dims_text(demand, space)}"
     return f"at some sizes of {_dims_text(demand, space)}"
 
 
@@ -105,6 +111,10 @@ def limits_text(limits: Condition, space: Space) -> str:
     if tangled and all(safe_steps):
         simple = all_of(safe.condition for safe in safe_steps if safe)
         text += f" (it is met, for example, if {running_text(simple, space)})"
+    elif len(tangled) == 1 and is_rarely_met(tangled[0], space):
+        related = all_of(part for part in limits.conjuncts if part.variables <= tangled[0].variables)
+        if (square := smallest_square(related, space)) is not None:
+            text += f" (few sizes meet it, but it is met if {running_text(square, space)})"
     return text
 
 

@@ -9,7 +9,8 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault
-from shapefuzz.core.rules import Accept, Limit, holds_on_multiples, joined, limits_of, safe_step
+from shapefuzz.core.rules import Accept, Limit, joined, limits_of
+from shapefuzz.core.tangled import holds_on_multiples, safe_step
 from shapefuzz.search.proof import Proof
 
 # With more spans than this, a formula is easier to read.
@@ -135,7 +136,7 @@ def _multiples(space: Space, limit: Limit, ranges: Mapping[str, SizeSet]) -> dic
     multiples = {}
     for label in safe.labels:
         allowed = ranges.get(label, space.dims[label].sizes)
-        shared = allowed.intersection(SizeSet.of(safe.start, step=safe.step))
+        shared = allowed.intersection(SizeSet.of(safe.start, safe.end, safe.step))
         if shared is None:
             return {}
         multiples[label] = shared

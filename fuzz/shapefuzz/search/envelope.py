@@ -11,10 +11,12 @@ from hypothesis_onnx.shapes.conditions import Condition, between
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import text, variable
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.checks import COMPARING_KINDS, COSTLY_KINDS
 from shapefuzz.core.results import DimReport, Grid, Ranges
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.core.symptoms import Identity
+from shapefuzz.core.tangled import is_tangled
 from shapefuzz.search.accepting import spec_of
 from shapefuzz.search.boundaries import grid_dims
 from shapefuzz.search.oracle import Oracle
@@ -114,7 +116,10 @@ class Envelope:
         key = label, low, high
         if key not in self._ruled_out:
             there = between(variable(label), low, high) & self._proof.analysis.paths[0].always
-            self._ruled_out[key] = is_impossible(self._rule_for(label), there, self._proof.least)
+            rule, least = self._rule_for(label), self._proof.least
+            # Little can be proved of a tangled rule, so there it is enough that the solver finds no way out.
+            has_no_solution = is_tangled(rule) and solve(rule & there, least=least) is None
+            self._ruled_out[key] = has_no_solution or is_impossible(rule, there, least)
         return self._ruled_out[key]
 
     def _period(self, label: str) -> int | None:
@@ -207,10 +212,18 @@ class Envelope:
         if self._breaks_a_limit(recipe):
             size = recipe.sizes[label]
             return not self._rule_for(label).holds(self._points[recipe]) and self._is_ruled_out(label, size, size)
-        faults = {symptom.identity for symptom in self._log.results[recipe].symptoms if not symptom.warning}
-        if self._proof.rows and label == self._proof.rows.dim and faults and faults.issubset(self._of_other_dims):
+        faults = [symptom.identity for symptom in self._log.results[recipe].symptoms if not symptom.warning]
+        if faults and not any(self._may_follow(fault, label) for fault in faults):
             return False
         return _without(recipe, label) in passing_neighbours or self._nothing_passed
+
+    def _may_follow(self, fault: Identity, label: str) -> bool:
+        """Whether the size of a dim may be what brings a fault on."""
+        kind, node = fault
+        is_the_batch = self._proof.rows is not None and label == self._proof.rows.dim
+        if kind == "batch_mixing" and self._proof.works_along_every_batch(node):
+            return is_the_batch
+        return fault not in self._of_values and not (is_the_batch and fault in self._of_other_dims)
 
     def _failed_on_plain_values(self, label: str) -> set[int]:
         """Return sizes that are not blamed for a fault of the values, but which no range that passed may go across."""

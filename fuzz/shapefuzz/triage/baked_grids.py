@@ -18,7 +18,9 @@ from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.shapes.conditions import equal
 from hypothesis_onnx.shapes.simplify import is_impossible
-from hypothesis_onnx.shapes.sizes import Size, variables
+from hypothesis_onnx.shapes.sizes import Size, evaluate, variables
+from hypothesis_onnx.shapes.solver import solve
+from hypothesis_onnx.shapes.tensors import Shape
 from shapefuzz.core.rules import Limit
 from shapefuzz.search.oracle import Oracle
 
@@ -31,10 +33,11 @@ _UNEVENNESS = 0.05
 def traced_row_length(oracle: Oracle) -> Limit | None:
     """Return the limit that keeps a picture's rows as long as they were traced, if the graph shows how long that is."""
     proof = oracle.proof
-    for value, length in itertools.chain(_lengths_by_coordinates(oracle), _lengths_by_refolding(oracle)):
-        cells = _cells_in_a_row(oracle, value)
-        if cells is not None and not is_impossible(equal(cells, length), proof.runs, proof.least):
-            return Limit(equal(cells, length))
+    finders = (_lengths_by_coordinates, _lengths_by_refolding, _lengths_by_squares)
+    for value, length in itertools.chain.from_iterable(finder(oracle) for finder in finders):
+        sides = _sides_of_picture(oracle, value)
+        if sides and not is_impossible(equal(sides[1], length), proof.runs, proof.least):
+            return Limit(equal(sides[1], length))
     return None
 
 
@@ -74,6 +77,30 @@ def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
             yield maker.input[0], cast(int, picture[3])
 
 
+def _lengths_by_squares(oracle: Oracle) -> Iterator[tuple[str, int]]:
+    """Yield each value whose cells a Reshape splits into a constant square, with the rows' length in a square picture.
+
+    The last axis is left aside, and so is a value that still has sides. What is split there are channels, into heads.
+    """
+    proof, tensors = oracle.proof, oracle.proof.analysis.paths[0].tensors
+    for node in nodes_with(oracle.variant.graph, "reshapes"):
+        given, made = (tensors.get(name, Tensor()).shape or () for name in (node.input[0], node.output[0]))
+        if not all(isinstance(size, int) for size in given[1:]):
+            continue
+        inner_axes = range(1, len(given) - 1)
+        if not any(_is_split_into_a_square(given, made, axis) for axis in inner_axes):
+            continue
+        sides = _sides_of_picture(oracle, node.input[0])
+        sound = proof.runs & proof.unstretched(oracle.space.dims)
+        if sides and (square := solve(equal(*sides) & sound, least=proof.least)):
+            yield node.input[0], int(evaluate(sides[1], square))
+
+
+def _is_split_into_a_square(given: Shape, made: Shape, axis: int) -> bool:
+    side = math.isqrt(cast(int, given[axis]))
+    return side > 1 and side * side == given[axis] and made[: axis + 2] == (*given[:axis], side, side)
+
+
 def _keeps_the_picture(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> bool:
     """Whether a node only transposes its operand, or leaves its shape as it is, as an activation does."""
     if has_trait(node, "rearranges"):
@@ -82,10 +109,10 @@ def _keeps_the_picture(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> b
     return given is not None and made is not None and given.shape == made.shape
 
 
-def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":
-    """Follow a flattened picture back to where it had two sides, and return the size of the inner one.
+def _sides_of_picture(oracle: Oracle, value: str) -> "tuple[Size, Size] | None":
+    """Follow a flattened picture back to where it had two sides, and return their sizes.
 
-    That is the length of a row of the picture, which must equal that of the constant grid.
+    The second is the length of a row of the picture, which must equal that of the constant grid.
     """
     graph, space = oracle.variant.graph, oracle.space
     sides = space.dims.keys() - {space.batch}
@@ -94,7 +121,7 @@ def _cells_in_a_row(oracle: Oracle, value: str) -> "Size | None":
         sizes = [space.free(size) for size in tensors[value].shape or ()]
         along_a_side = [size for size in sizes if len(variables(size)) == 1 and variables(size) <= sides]
         if len({variables(size) for size in along_a_side}) == len(along_a_side) == 2:
-            return along_a_side[1]
+            return along_a_side[0], along_a_side[1]
         value = next((name for name in graph.operands(value) if name in oracle.variant.data_values), "")
     return None
 

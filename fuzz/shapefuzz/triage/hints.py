@@ -9,8 +9,8 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
 from shapefuzz.core.faults import Fault
-from shapefuzz.core.rules import SafeStep, safe_step
 from shapefuzz.core.symptoms import Misdeclared
+from shapefuzz.core.tangled import SafeStep, safe_step
 from shapefuzz.search.oracle import Oracle
 
 

@@ -15,6 +15,9 @@ from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.offering import trigger_with_offer
 from shapefuzz.triage.padded_limits import padding_allowance
 
+# A headline with more comparisons than this is hard to take in.
+_MOST_COMPARISONS = 4
+
 
 def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
@@ -29,8 +32,14 @@ def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     if _runs_if_optimised(inquiry, rule):
         trigger = dataclasses.replace(trigger, may_run_if_optimised=True)
     if fault.symptom.kind == "crash":
-        return dataclasses.replace(trigger, rule=_rule_of_a_crash(inquiry, group, rule), fixes_an_area=False)
+        own = _rule_of_a_crash(inquiry, group, rule)
+        is_long = own is not None and _is_long(own) and not _is_long(rule)
+        return dataclasses.replace(trigger, rule=own, broken_rule=rule if is_long else None, fixes_an_area=False)
     return trigger
+
+
+def _is_long(rule: Rule) -> bool:
+    return len(rule.condition.comparisons) > _MOST_COMPARISONS
 
 
 def _rule_of_a_warning(proof: Proof, group: Group, fault: Fault, rule: Rule) -> Rule:

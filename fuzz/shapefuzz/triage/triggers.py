@@ -13,9 +13,10 @@ from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, Trigger
-from shapefuzz.core.rules import Limit, Rule, is_tangled, limits_of
+from shapefuzz.core.rules import Limit, Rule, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
+from shapefuzz.core.tangled import is_tangled
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.empty_dims import blame_empty_dims
 from shapefuzz.triage.grouping import Group

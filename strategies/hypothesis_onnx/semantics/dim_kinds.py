@@ -166,7 +166,8 @@ def _kind_by_place(space: Space, axis: Axis, graph: Graph, is_time: bool) -> Dim
         return "batch"  # only a guess, so `space.batch` stays None
     is_signal = port.is_float or port.dtype.itemsize <= 2
     is_filtered = bool(nodes_with(graph, "spatial") or nodes_with(graph, "resamples"))
-    if is_signal and is_filtered and rank > 2 and len(_free_inner_axes(space, port)) > 1:
+    has_a_free_neighbour = any(abs(other.position - axis.position) == 1 for other in _free_inner_axes(space, port))
+    if is_signal and is_filtered and axis.position > 0 and has_a_free_neighbour:
         return "side"
     is_narrow = all(size <= _MOST_AUDIO_CHANNELS for size in port.shape or () if isinstance(size, int))
     if is_signal and is_narrow and rank <= 3 and axis.position == rank - 1:

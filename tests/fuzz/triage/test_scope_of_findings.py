@@ -2,7 +2,7 @@
 
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
-from shapefuzz.core.rules import holds_on_multiples
+from shapefuzz.core.tangled import holds_on_multiples
 from support.declaring import declaring
 from support.trying import try_model
 
@@ -25,15 +25,6 @@ def test_a_baked_pool_is_asked_for_one_window_and_not_for_a_smaller_batch(tmp_pa
     }"""
     [error] = [failure for failure in try_model(tmp_path, text, **QUICK).report.failures if failure.kind == "error"]
     assert error.diagnosis.cause.endswith("gives [2, 4, 2] here, but MatMul 'MatMul_y' needs it to give [2, 4, 1]")
-
-
-def test_a_warning_outside_the_declared_range_names_no_size_inside_it(tmp_path):
-    text = """g (float[1, 1, h, w] x) => (y) {
-        inner = Conv(x, $(1, 1, 10, 10))  small = Conv <strides = [4, 4]> (inner, $(1, 1, 1, 1))
-        large = ConvTranspose <strides = [4, 4]> (small, $(1, 1, 4, 4))  y = Concat <axis = 1> (inner, large)
-    }"""
-    [warning] = try_model(tmp_path, declaring(text, "h: VR[10, 64], w: VR[10, 64]"), **QUICK).report.warnings
-    assert warning.diagnosis.headline == "the model fails when h or w is under 10"
 
 
 def test_mixing_that_other_sizes_are_clear_of_is_not_put_down_to_the_batch(tmp_path):
@@ -129,3 +120,42 @@ def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_pa
     [said] = [failure.diagnosis for failure in failures if failure.kind == "output_shape"]
     assert said.headline.endswith("at some sizes where past + seq is over 12")
     assert (said.cause, said.fix) == (None, None)
+
+
+def test_cells_that_are_split_into_a_constant_square_are_offered_only_as_a_square(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(3, 1, 2, 2))  flat = Reshape(patches, $[1, 3, -1])
+        cells = Transpose <perm = [0, 2, 1]> (flat)  placed = Add(cells, $(1, 16, 3))
+        y = Reshape(placed, $[1, 4, 4, 3])
+    }"""
+    works = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.works
+    sides = works.partition(" = ")[2].replace(" or ", ", ").replace(" x ", ", ").split(", ")
+    assert set(sides) <= {"8", "9"}
+
+
+def test_mixing_along_every_batch_is_held_against_no_other_dim(tmp_path):
+    text = """g (float[batch, 1, height, width] x) => (y) {
+        top = ReduceMax(x)  scaled = Sub(x, top)  y = Conv(scaled, $(1, 1, 1, 1))
+    }"""
+    dims = try_model(tmp_path, text, **QUICK | {"max_cases": 300}).report.dims
+    assert (dims["height"].failed, dims["width"].failed) == ((), ())
+    assert dims["batch"].failed[0][0] == 2
+
+
+def test_dims_that_are_not_neighbours_are_no_sides_of_a_picture(tmp_path):
+    text = """g (float[1, epochs, 2, samples] x) => (y) {
+        rows = Squeeze(x, $[0])  [filter] y = Conv(rows, $(1, 2, 80))
+    }"""
+    failure = try_model(tmp_path, text, dims={"epochs": "1"}, **QUICK).failure
+    assert failure.diagnosis.headline == "the model fails when samples is under 80"
+    long_and_few = try_model(tmp_path, text, dims={"epochs": "1", "samples": "200"}, **QUICK).report
+    assert long_and_few.checks["optimizer_mismatch"].status == "tested"
+
+
+def test_a_warning_that_repeats_the_limit_of_a_failure_is_left_out(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        [early] inner = Conv(x, $(1, 1, 4))  [late] y = Conv(inner, $(1, 1, 9))
+    }"""
+    report = try_model(tmp_path, declaring(text, "n: VR[5, 64]"), **QUICK).report
+    assert [failure.diagnosis.headline for failure in report.failures][:1] == ["the model fails when n is under 12"]
+    assert not report.warnings
