@@ -26,12 +26,13 @@ from shapefuzz.core.warning_reasons import Because
 from shapefuzz.model import surgery
 from shapefuzz.reports import notes
 from shapefuzz.reports.checks import check_reports, reason_text
+from shapefuzz.reports.diagnosis import blamed_dims
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
 from shapefuzz.search.check_coverage import check_coverage
 from shapefuzz.search.envelope import Envelope
 from shapefuzz.search.proof import Proof
-from shapefuzz.search.runlog import RunLog
+from shapefuzz.search.runlog import RunLog, showing
 from shapefuzz.search.runs_when import runs_when
 from shapefuzz.search.searching import Search
 
@@ -253,6 +254,24 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     limits = [limit for trigger in triggers if trigger.rule for limit in trigger.rule.limits]
     if any(len(limit.demand.variables) > 1 for limit in limits):
         yield notes.PASSED_BESIDE_SOME_SIZES
+    if unexplained := _empty_dims_without_a_finding(search, faults):
+        yield notes.also_when_empty(unexplained)
+
+
+def _empty_dims_without_a_finding(search: Search, faults: Mapping[str, Fault]) -> list[str]:
+    """Return the dims whose being 0 raises an error that no headline names, since its node has a failure too."""
+    space, proof = search.oracle.space, search.oracle.proof
+    named: set[str] = set()
+    for fault in faults.values():
+        if fault.symptom.kind in RAISED_KINDS:
+            named |= {*blamed_dims(fault, space), *fault.trigger.empty}
+    found: set[str] = set()
+    for kind, node in search.log.failures:
+        for recipe in showing(search.log.results, (kind, node)) if kind == "error" else ():
+            empty = space.empty_dims(recipe)
+            if len(empty) == 1 and not proof.fails_beside_empty_dims(recipe):
+                found.update(empty)
+    return [label for label in space.dims if label in found - named]
 
 
 def _skipped_cases(log: RunLog) -> Iterator[SkippedCase]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hypothesis_onnx.ops import CHECKED_RELEASE
-from shapefuzz.core.text import count, first_of, shell_word, shortened
+from shapefuzz.core.text import count, first_of, listed, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 
 PASSED_ON_SOME_VALUES = (
@@ -14,6 +14,7 @@ PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can a
 PASSED_BESIDE_SOME_SIZES = (
     "A failure above depends on several dims together. The table shows each dim alone, so not every combination works."
 )
+ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BESIDE_SOME_SIZES)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
 NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."
@@ -122,3 +123,7 @@ def lost_rounds(number: int) -> str:
 
 def cluster_lost(seconds: float, why: str) -> str:
     return f"The cluster was lost after {seconds:.0f} s ({why}), so the run went on on this machine."
+
+
+def also_when_empty(dims: list[str]) -> str:
+    return f"The model can also fail when {listed(map(shortened, dims), 'or')} is 0, at the node of a failure above."

@@ -7,6 +7,7 @@ from shapefuzz.core.results import Finding, ModelReport, Replayed
 from shapefuzz.core.severity import fails
 from shapefuzz.core.text import first_of, printable, shortened
 from shapefuzz.reports import checks, phrases
+from shapefuzz.reports.notes import ABOUT_THE_TABLE
 
 
 def title(report: ModelReport) -> str:
@@ -49,8 +50,10 @@ def finding_text(finding: Finding, others: list[Finding]) -> str:
 
 def notes(report: ModelReport) -> list[str]:
     """Return the notes that end a model's report."""
-    no_table = [phrases.NO_TABLE] if phrases.is_wrong_at_all_sizes(report) else []
-    return [*no_table, *report.notes, *phrases.skipped_text(report)]
+    said = list(report.notes)
+    if phrases.is_wrong_at_all_sizes(report):
+        said = [phrases.NO_TABLE, *(note for note in said if note not in ABOUT_THE_TABLE)]
+    return [*said, *phrases.skipped_text(report)]
 
 
 def check_lines(report: ModelReport) -> list[str]:

@@ -8,6 +8,7 @@ from rich.text import Text
 from shapefuzz.core.events import Event, Finished, Progress
 from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport
 from shapefuzz.core.severity import fails
+from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.text import count, printable, shortened
 from shapefuzz.reports import checks, phrases, plain
 from shapefuzz.reports.screen import Screen, table
@@ -124,7 +125,9 @@ class TerminalReport:
         lines += field("  ", diagnosis.symptom)
         details = plain.details(finding, others, _MOST_PLACES)
         rows = [(label, text) for label, text in details if label not in ("accept", "id", "replay")]
-        if report.status != "untested" and (diagnosis.accept or finding.kind != "load_error"):
+        # Where no input ran, a known failure would only leave the model untested.
+        stops_every_input = finding.kind == "load_error" or (finding.kind in RAISED_KINDS and report.envelope is None)
+        if report.status != "untested" and (diagnosis.accept or not stops_every_input):
             rows.append(("accept", diagnosis.accept or f"list {finding.id} as known in shapefuzz.toml"))
         for label, text in rows:
             lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept"))

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from hypothesis_onnx.inputs.sizes import SizeSet, Span
 from hypothesis_onnx.inputs.space import Space, is_plain_name
-from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least, in_range
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, any_of, at_least, at_most, in_range
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of
 from shapefuzz.core.tangled import holds_on_multiples, safe_step
@@ -78,7 +79,25 @@ def accept_for(proof: Proof, limits: Iterable[Limit]) -> Accept | None:
         else:
             fitting = _with_fitting_windows(proof, limit)
             accept.where[fitting] = fitting.condition.text(written_names(space))
+    for label, least in _overhanging(proof, accept).items():
+        sizes = accept.dims.get(label, space.dims[label].sizes)
+        accept.dims[label] = sizes.intersection(SizeSet.of(least)) or sizes
     return accept
+
+
+def _overhanging(proof: Proof, accept: Accept) -> dict[str, int]:
+    """Return the least size for a pool's window, for each dim that a formula on several dims lets be smaller."""
+    offered = joined(accept.where) & proof.runs
+    coupled = {label for limit in accept.where if limit.dim is None for label in limit.demand.variables}
+    least = {label: proof.least_for_windows(label) for label in proof.space.dims if label in coupled}
+    fits = all_of(at_least(variable(label), size) for label, size in least.items())
+    if solve(offered & fits, least=proof.least) is None:
+        return {}
+    return {
+        label: size
+        for label, size in least.items()
+        if size > 1 and solve(offered & at_most(variable(label), size - 1), least=proof.least) is not None
+    }
 
 
 def _with_fitting_windows(proof: Proof, limit: Limit) -> Limit:

@@ -94,6 +94,8 @@ class Envelope:
 
     def _counts_as_failed(self, recipe: Recipe, result: Result) -> bool:
         """Whether a case is evidence that its sizes do not work. A fault that only its values bring on is not."""
+        if result.status == "failed" and self._space.runs_past_its_positions(recipe):
+            return self._breaks_a_limit(recipe)
         if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
             return False
         faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]

@@ -3,6 +3,8 @@
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.tangled import holds_on_multiples
+from support.building import save
+from support.command_line import command
 from support.declaring import declaring
 from support.trying import try_model
 
@@ -119,7 +121,10 @@ def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_pa
     failures = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report.failures
     [said] = [failure.diagnosis for failure in failures if failure.kind == "output_shape"]
     assert said.headline.endswith("at some sizes where past + seq is over 12")
-    assert (said.cause, said.fix) == (None, None)
+    assert (said.cause.partition(";")[0], said.fix) == (
+        "Gather 'Gather_rows' reads past the end of a table of 12 rows",
+        None,
+    )
 
 
 def test_cells_that_are_split_into_a_constant_square_are_offered_only_as_a_square(tmp_path):
@@ -159,3 +164,54 @@ def test_a_warning_that_repeats_the_limit_of_a_failure_is_left_out(tmp_path):
     report = try_model(tmp_path, declaring(text, "n: VR[5, 64]"), **QUICK).report
     assert [failure.diagnosis.headline for failure in report.failures][:1] == ["the model fails when n is under 12"]
     assert not report.warnings
+
+
+def test_a_failure_at_every_size_is_not_offered_as_known(tmp_path):
+    text = "g (float[batch, 3] x) => (y) { wide = Concat <axis = 1> (x, x)  n = Shape(x)  y = Reshape(wide, n) }"
+    ran = command("run", save(tmp_path / "model.onnx", text))
+    assert ran.status == 1
+    assert "every size must fail" in ran.out
+    assert "as known" not in ran.out
+
+
+def test_flags_on_an_area_leave_out_sides_that_are_shorter_than_a_pool(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)  flat = Flatten(pooled)  y = Gemm(flat, $(12, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis
+    assert said.accept.startswith("--dim height=2.. --dim width=2.. --where")
+    assert "a pool's window is larger than its input" in said.caveat
+
+
+def test_an_empty_dim_that_fails_at_the_node_of_a_failure_gets_a_note(tmp_path):
+    text = "g (float[batch, n] x) => (y) { y = Reshape(x, $[0, -1, 12]) }"
+    report = try_model(tmp_path, text, **QUICK | {"min_dim": 0}).report
+    assert not report.warnings
+    assert "The model can also fail when batch is 0, at the node of a failure above." in report.notes
+
+
+def test_two_constant_sides_in_a_computed_target_are_named(tmp_path):
+    text = """g (float[batch, 2, n] x) => (y) {
+        lead = Shape <end = 2> (x)  target = Concat <axis = 0> (lead, $[3], $[5])  y = Reshape(x, target)
+    }"""
+    assert "has the fixed size 3 x 5 in its target" in try_model(tmp_path, text, **QUICK).failure.diagnosis.cause
+
+
+def test_a_cause_asks_for_the_shape_of_the_other_operand_and_not_for_one_that_broadcasts(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        down = Conv <strides = [2, 2]> (x, $(1, 1, 1, 1))  up = ConvTranspose <strides = [2, 2]> (down, $(1, 1, 2, 2))
+        y = Add(up, x)
+    }"""
+    cause = try_model(tmp_path, text, dims={"height": "1"}, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause.endswith("gives [1, 1, 2, 4], but Add 'Add_y' needs it to give [1, 1, 1, 3]")
+
+
+def test_no_note_speaks_of_a_table_that_is_left_out(tmp_path):
+    text = """g (int64[1, n] ids, int64[1, n] attention_mask, float[1, m] extra) => (float[1, 1] y) {
+        scores = Gather($(30,), ids)  real = Cast <to = 1> (attention_mask)  kept = Mul(scores, real)
+        both = Concat <axis = 1> (kept, extra)  count = Shape <start = 1> (both)  places = Slice($(40,), $[0], count)
+        placed = Add(both, places)  y = ReduceMean(placed, $[1])
+    }"""
+    ran = command("run", save(tmp_path / "model.onnx", text), "--dim", "n=4..", "--min-dim", "1")
+    assert "There is no table of sizes" in ran.out
+    assert "The table" not in ran.out

@@ -57,6 +57,7 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
 # A graph that does not load may be malformed anywhere, so only the node that the runtime names is looked at.
 _FOR_A_LOAD_ERROR: tuple[Finder, ...] = (reshapes.bad_wildcard, misfits.constant_operand, refusals.own_reason)
 _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
+    outputs.overrun_table,
     lost_axes.nothing_selected,
     lost_axes.changed_rank,
     outputs.moved_axis,

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import onnx
@@ -62,6 +62,9 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
     cure = find_cure(contrast, misfits)
     if cure is None:
         return None
+    exact = [_without_stretching(contrast, misfit, misfits) for misfit in misfits]
+    if exact != misfits and isinstance(contrast.refusal, refusals.NoBroadcast):
+        cure = find_cure(contrast, exact) or cure
     node, told = cure.node, (cure.shape, cure.wanted, contrast.node.name)
     if cure.is_constant:
         return Cause(Why.MAKES_CONSTANT, node.name, told)
@@ -74,6 +77,18 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
     if has_trait(node, "resamples") or has_trait(node, "convolves"):
         return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
     return Cause(Why.GIVES_MISFIT, node.name, told)
+
+
+def _without_stretching(contrast: Contrast, misfit: Misfit, misfits: list[Misfit]) -> Misfit:
+    """Return a misfit that must also match each axis on which the other operand is 1 only for this small input."""
+    other = next((each for each in misfits if each.shape == misfit.other), None)
+    if other is None or len(other.shape) != len(misfit.shape):
+        return misfit
+    wanted = dict(misfit.wanted)
+    for axis, formula in enumerate(contrast.formulas(other.value)):
+        if other.shape[axis] == 1 != misfit.shape[axis] and isinstance(formula, Expr):
+            wanted[axis] = 1
+    return replace(misfit, wanted=wanted)
 
 
 def _stops_growing(contrast: Contrast, misfit: Misfit) -> bool:

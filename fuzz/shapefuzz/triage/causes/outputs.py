@@ -10,6 +10,7 @@ from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.model.declared_shapes import named_sizes, promised_sizes
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.gains import runs_with_batch_kept
+from shapefuzz.triage.causes.indices import end_of_table
 from shapefuzz.triage.causes.misfits import Misfit, find_cure
 from shapefuzz.triage.causes.mixing import regrouped_rows
 
@@ -35,6 +36,12 @@ def moved_axis(contrast: Contrast) -> Cause | None:
         if mover := _mover(contrast, symptom.output, dim, declared_axis):
             return Cause(Why.MOVES_AXIS, mover.name, (name, declared_axis, symptom.output, axis))
     return None
+
+
+def overrun_table(contrast: Contrast) -> Cause | None:
+    """Name a lookup past the end of a table, which the optimiser has turned into a Slice that comes back short."""
+    refusing = next(iter(contrast.failing.refusals), None)
+    return end_of_table(contrast.after_cure(refusing)) if refusing else None
 
 
 def batch_named_twice(contrast: Contrast) -> Cause | None:

@@ -86,7 +86,7 @@ def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
     return Cause(why, node.name, (sizes, shape))
 
 
-def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | None:
+def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | str | None:
     """Return a constant of the target that is shown to stand where a size of the input belongs."""
     for old_size, new_sizes in _updated_targets(contrast, node, sizes):
         if node.name in contrast.repaired:  # a repair may need edits at several nodes, so that no single one cures
@@ -95,6 +95,22 @@ def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_f
             return None
         if contrast.cures(Edit({(node.name, 1): integers(new_sizes)})):
             return old_size
+    return _stale_sides(contrast, node, sizes) if is_failing else None
+
+
+def _stale_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> str | None:
+    """Return two constants of the target, as "24 x 24", that fold a number of cells which the input no longer has."""
+    data, target = node.input[:2]
+    if -1 in sizes or _may_be_meant(contrast, node, sizes, is_failing=True):
+        return None
+    constants = contrast.constant_parts(target)
+    changes = zip(contrast.passing_shape(data) or (), contrast.shape(data) or (), strict=False)
+    for (was, now), place in itertools.product(list(changes), range(len(sizes) - 1)):
+        rows, columns = sizes[place : place + 2]
+        are_sides = min(rows, columns) > 1 and rows in constants and columns in constants
+        refolded = [*sizes[:place], now, 1, *sizes[place + 2 :]]
+        if are_sides and rows * columns == was != now and contrast.cures(Edit({(node.name, 1): integers(refolded)})):
+            return f"{rows} x {columns}"
     return None
 
 
