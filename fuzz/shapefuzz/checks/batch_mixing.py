@@ -404,7 +404,9 @@ def _placed(symptom: Mixed, node: onnx.NodeProto, values: MixedValues, batch: Ba
     """Return the symptom at a node. Its origin is the Reshape or Transpose that brought the rows there, if any."""
     needs_no_origin = isinstance(symptom, Misplaced) or has_trait(node, "quantises dynamically")
     origin = None if needs_no_origin else values.rearranging_origin(node)
-    if origin and not any(map(values.is_mixed, node.output)):  # the values only changed places
+    # A suspect that computes across the rows stays to blame, though it may mix them too faintly to be seen.
+    computes_across = node.name in batch.suspects and not has_any_trait(node, "rearranges", "picks positions", "trims")
+    if origin and not computes_across and not any(map(values.is_mixed, node.output)):  # the values only changed places
         return dataclasses.replace(symptom, node=node.name if has_trait(node, "rearranges") else origin)
     return dataclasses.replace(symptom, node=node.name, origin=origin, node_is_certain=node.name in batch.suspects)
 

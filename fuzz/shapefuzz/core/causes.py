@@ -55,6 +55,7 @@ class Why(Enum):
     CONSTANT_BOUNDS = auto()  # its start, its end, the failing node, the operand behind it, the other operand
     BRANCHES_DISAGREE = auto()  # one operand, the node that set its size, the same for the other operand
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
+    PADDING_STAYS = auto()  # its input, its output, the failing node
     FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
     STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
     STRETCHES_OUTPUT = auto()  # the first three of those

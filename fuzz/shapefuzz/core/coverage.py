@@ -57,3 +57,5 @@ class RunsWhen:
     # Whether the inputs' values reach that place, or only numbers that the analysis cannot follow.
     is_blinded_by_values: bool = False
     disputed: Recipe | None = None
+    # The graph said that this run would fail, and not that it would pass.
+    was_to_fail: bool = False

@@ -20,6 +20,7 @@ def source_line(node: onnx.NodeProto) -> str | None:
     text = "\n".join(part for part in (*traces, node.doc_string) if isinstance(part, str))
     # A Python traceback lists the innermost frame last, and TorchScript's lists it first.
     frames = [*reversed(list(_PYTHON_FRAME.finditer(text))), *_TORCHSCRIPT_FRAME.finditer(text)]
+    frames = [frame for frame in frames if not frame["file"].startswith("<eval_with_key>")]  # code that torch.fx wrote
     if not frames:
         return None
     frame = next((frame for frame in frames if not _FRAMEWORK.search(frame["file"])), frames[0])

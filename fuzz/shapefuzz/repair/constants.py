@@ -16,6 +16,9 @@ from shapefuzz.repair.row_indices import row_offsets
 from shapefuzz.repair.terms import Term, call
 from shapefuzz.repair.traced import TracedSizes
 
+# Half precision rounds a coordinate by less than this.
+_COORDINATE_ERROR = 1e-3
+
 # The input of a recurrent layer that has the length of each row.
 _SEQUENCE_LENGTHS = 4
 
@@ -192,7 +195,7 @@ def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_
             if blocks.is_whole_axis and traced.has_batch(blocks.rows):
                 step = _step_between_rows(array, axis)
             if step is None:
-                return _cut_table(rewrite, baked)
+                return None if _has_scaled_coordinates(array, axis) else _cut_table(rewrite, baked)
             offsets = row_offsets(call("Range", 0, blocks.rows, 1), step, len(operand.dims) - axis)
             return _with_resized_operand(rewrite, baked, call("Add", first_row, offsets))
 
@@ -231,6 +234,19 @@ def _step_between_rows(array: Array, axis: int) -> Array | None:
     steps = np.diff(array, axis=axis)
     first: Array = steps.take([0], axis)
     return first if (steps == first).all() else None
+
+
+def _has_scaled_coordinates(array: Array, axis: int) -> bool:
+    """Whether some line along an axis runs evenly from -1 or 0 to 1. Another length would change its entries."""
+    if array.dtype.kind != "f" or array.shape[axis] < 3:
+        return False
+    lines = np.moveaxis(array.astype(np.float64), axis, -1).reshape(-1, array.shape[axis])
+    first, last = lines[:, 0], lines[:, -1]
+    even = np.linspace(first, last, lines.shape[1], axis=-1)
+    is_even = np.isclose(lines, even, rtol=0, atol=_COORDINATE_ERROR).all(axis=-1)
+    is_centred = np.isclose(first + last, [[0], [1]], rtol=0, atol=_COORDINATE_ERROR).any(axis=0)
+    spans_the_range = (abs(last - first) > 0.5) & (np.maximum(abs(first), abs(last)) < 1 + _COORDINATE_ERROR)
+    return bool((is_even & is_centred & spans_the_range).any())
 
 
 def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:

@@ -123,6 +123,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} pads {0} to {1}, but {2:node} takes this input only if nothing is added",
         "add no padding where the size already fits, as (-size) % block does",
     ),
+    Why.PADDING_STAYS: ("{node} pads {0} to {1}, and nothing cuts that padding off again before {2:node}", ""),
     Why.FROZEN_PADDING: (
         "{node} adds fixed amounts, so it pads {0} to {1}, but {3:node} needs it to give {2}",
         "if those amounts were traced, compute them from the input's shape when you export, as (-size) % block",

@@ -76,5 +76,7 @@ def _remark(runs: RunsWhen, describe: Describe) -> str | None:
         return BLIND_SPOTS[spot.reason].format(describe(spot.node), spot.error)
     if runs.disputed:
         where = f" at {sizes_text(runs.disputed.sizes)}" if runs.disputed.sizes else ""
-        return f"a run{where} went otherwise than the graph says"
+        if runs.was_to_fail:
+            return f"the model ran{where}, though by the graph it should fail"
+        return f"the model failed{where}, though by the graph it should run"
     return None if runs.is_of_target else "the proof is of ONNX Runtime's CPU provider, and not of this target"

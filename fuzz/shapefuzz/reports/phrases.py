@@ -82,8 +82,17 @@ def ranges_text(ranges: Ranges) -> str:
     """Write ranges as "1, 4 to 8". The middle of a long list is left out."""
     parts = [str(low) if low == high else f"{low} to {high}" for low, high in ranges]
     if len(parts) > _MOST_RANGES:
-        parts[_MOST_RANGES - 2 : -1] = ["..."]
+        parts[_regular_start(ranges[: _MOST_RANGES - 2]) : -1] = ["..."]
     return ", ".join(parts) or "-"
+
+
+def _regular_start(ranges: Ranges) -> int:
+    """Return how many of these to show. A list of multiples ends before the first that was merely not tried."""
+    step, _ = ranges[0]
+    if step < 2 or any(low != high or low % step for low, high in ranges):
+        return len(ranges)
+    consecutive = sum(low == step * place for place, (low, _) in enumerate(ranges, 1))
+    return consecutive if consecutive > 1 else len(ranges)
 
 
 def declared_text(dim: DimReport) -> str:

@@ -20,7 +20,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
     Edit.REPLACED: "{node} becomes {0}",
     Edit.NAMES_AXES: "make {node} drop only the axes {0}",
-    Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1}",
+    Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1} with no samples mixed",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
     Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
@@ -146,6 +146,8 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
         # That doubt covers each number which only happens to fit a size, and `fix` lists them all.
         doubts = [doubt for doubt in doubts if doubt.what is not Doubt.MAY_BE_A_SIZE]
     then_lines += [f"check what stays in doubt: {text}" for text in note_texts(doubts[:_MOST_MENTIONED], describe)]
+    if len(doubts) > _MOST_MENTIONED:
+        then_lines.append(f"check {count(len(doubts) - _MOST_MENTIONED, 'more doubt')}, which the command prints")
     return fix_line, tuple(then_lines), _fix_command(suggestion)
 
 

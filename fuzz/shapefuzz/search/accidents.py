@@ -20,7 +20,7 @@ from hypothesis_onnx.semantics.cutoffs import is_plain_pool
 from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, variables
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, product, variables
 from hypothesis_onnx.shapes.tensors import Tensor
 
 # A dim is followed this far past twice the larger of the two, which reaches the next block of any usual stride.
@@ -142,3 +142,17 @@ def least_for_windows(graph: Graph, analysis: Analysis, space: Space, label: str
     sizes = np.arange(_LARGEST_SIZE_TRIED)
     fits = np.broadcast_to(all_of(parts).evaluate({label: sizes}), sizes.shape)
     return int(np.argmax(fits))  # 0 if there is no pool, or if none of these sizes will do
+
+
+def fills_instance_norms(graph: Graph, analysis: Analysis, space: Space) -> Condition:
+    """Return the sizes at which each instance norm gets several entries. Of one it makes 0, where PyTorch raises."""
+    parts = []
+    for node in graph.model.graph.node:
+        if node.op_type != "InstanceNormalization":
+            continue
+        shape = analysis.paths[0].tensors.get(node.input[0], Tensor()).shape or ()
+        with contextlib.suppress(TooComplexError):
+            entries = space.free(product(shape[2:]))
+            if variables(entries) and variables(entries) <= space.dims.keys():
+                parts.append(at_least(entries, 2))
+    return all_of(parts)

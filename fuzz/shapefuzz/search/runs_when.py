@@ -39,6 +39,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
         blind_spot=spot,
         is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),
         disputed=next(iter(proof.disputed), None),
+        was_to_fail=bool(proof.disputed) and proof.predict(proof.disputed[0]).outcome != "runs",
     )
 
 

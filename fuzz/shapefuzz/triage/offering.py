@@ -11,7 +11,7 @@ from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.rules import Accept, Limit, Rule, joined
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
 from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
-from shapefuzz.search.accidents import is_one_area, traded_dims
+from shapefuzz.search.accidents import fills_instance_norms, is_one_area, traded_dims
 from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.inquiry import Inquiry
 
@@ -136,7 +136,8 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
     """Return the sizes of these dims in each ordinary run that kept to the rule and had no failure of any kind."""
     space, proof = inquiry.oracle.space, inquiry.oracle.proof
     fits_windows = all_of(at_least(variable(label), proof.least_for_windows(label)) for label in labels)
-    sound = rule.condition & proof.sound_sizes & fits_windows
+    fills_norms = fills_instance_norms(inquiry.oracle.variant.graph, proof.analysis, space)
+    sound = rule.condition & proof.sound_sizes & fits_windows & fills_norms
     found = {}
     for recipe, result in inquiry.results.items():
         is_clear = result.status == "passed" and result.clears(kind)

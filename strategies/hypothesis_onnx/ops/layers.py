@@ -82,7 +82,8 @@ def matmul_quantized(node: Node, left: Tensor, scale: Tensor, zero: Tensor, righ
 )
 def gemm(node: Node, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Multiply two matrices, either of which may be transposed. The bias must broadcast to the result."""
-    rows, inner = node.shape_of(left, 2)
+    # Where loading could not tell the rank, as behind a Squeeze, the kernel takes a vector for one row.
+    rows, inner = (1, *left.dims) if left.rank == 1 else node.shape_of(left, 2)
     if node.get("transA"):
         rows, inner = inner, rows
     depth, columns = node.shape_of(right, 2)

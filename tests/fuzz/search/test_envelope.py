@@ -102,7 +102,7 @@ def test_one_run_that_disagrees_withdraws_the_proof(tmp_path, monkeypatch):
     tried = try_model(tmp_path, models.POSITION_TABLE, reduce_time=60)
     envelope = tried.report.envelope
     assert (envelope.basis, tried.failure.basis, tried.failure.when) == ("observed", "observed", "length >= 51")
-    assert "went otherwise than the graph says" in envelope.remark
+    assert "though by the graph it should run" in envelope.remark
     assert [eval(envelope.formula, {"length": length}) for length in (50, 51)] == [True, False]
     assert tried.report.dims["length"].proved is None
 

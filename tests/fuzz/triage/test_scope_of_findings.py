@@ -3,6 +3,7 @@
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.tangled import holds_on_multiples
+from shapefuzz.reports.phrases import ranges_text
 from support.building import save
 from support.command_line import command
 from support.declaring import declaring
@@ -215,3 +216,56 @@ def test_no_note_speaks_of_a_table_that_is_left_out(tmp_path):
     ran = command("run", save(tmp_path / "model.onnx", text), "--dim", "n=4..", "--min-dim", "1")
     assert "There is no table of sizes" in ran.out
     assert "The table" not in ran.out
+
+
+def test_a_grid_of_scaled_coordinates_is_not_cut_to_fit(tmp_path):
+    text = """g (float[1, n] x) => (float[1, n] y) {
+        grid = Constant <value = float[5] {-1.0, -0.5, 0.0, 0.5, 1.0}> ()  y = Add(x, grid)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert failures
+    assert [failure.diagnosis.fix_command for failure in failures] == [None] * len(failures)
+    counting = text.replace("-1.0, -0.5, 0.0, 0.5, 1.0", "0.0, 1.0, 2.0, 3.0, 4.0")
+    assert any(failure.diagnosis.fix_command for failure in try_model(tmp_path, counting, **QUICK).report.failures)
+
+
+def test_gemm_takes_a_squeezed_batch_of_one_as_a_row(tmp_path):
+    text = "g (float[batch, 4, 1] x) => (y) { rows = Squeeze(x)  y = Gemm(rows, $(4, 2)) }"
+    report = try_model(tmp_path, text, **QUICK).report
+    assert (report.status, report.envelope.basis) == ("passed", "proved")
+
+
+def test_padding_that_is_never_cut_off_is_the_cause(tmp_path):
+    text = """g (float[1, n, 2] x) => (y) {
+        n = Shape <start = 1, end = 2> (x)  less = Neg(n)  missing = Mod(less, $[4])
+        amounts = Concat <axis = 0> ($[0, 0, 0, 0], missing, $[0])  [pad] padded = Pad(x, amounts)
+        windows = Reshape(padded, $[-1, 4, 2])  mixed = Softmax <axis = 1> (windows)
+        target = Shape(x)  [back] y = Reshape(mixed, target)
+    }"""
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert (
+        cause == "Pad 'pad' pads [1, 1, 2] to [1, 4, 2], and nothing cuts that padding off again before Reshape 'back'"
+    )
+
+
+def test_no_example_leaves_an_instance_norm_one_entry(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        cells = Conv <strides = [8]> (x, $(1, 1, 8))  normal = InstanceNormalization(cells, $(1,), $(1,))
+        up = ConvTranspose <strides = [8]> (normal, $(1, 1, 8))  y = Concat <axis = 1> (up, x)
+    }"""
+    works = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.works
+    assert works.startswith("for example at n = 16,")
+
+
+def test_a_list_of_multiples_shows_no_gap_that_was_only_not_tried():
+    tried = (20, 40, 60, 100, 120, 200, 4000)
+    assert ranges_text(tuple((size, size) for size in tried)) == "20, 40, 60, ..., 4000"
+
+
+def test_no_node_is_blamed_for_mixing_before_the_first_that_can_mix(tmp_path):
+    text = """g (float[batch, n] x) => (float[batch, 1, n] y) {
+        small = Mul(x, $0.01)  distance = Add(small, $100.0)  heat = Unsqueeze(distance, $[1])
+        [low] low = ReduceMin <keepdims = 0> (heat)  [high] high = ReduceMax <keepdims = 0> (heat)
+        above = Sub(heat, low)  spread = Sub(high, low)  safe = Add(spread, $1e-6)  y = Div(above, safe)
+    }"""
+    assert {failure.node for failure in try_model(tmp_path, text, **QUICK).report.failures} == {"low", "high"}

@@ -60,6 +60,28 @@ def uneven_split(contrast: Contrast) -> Cause | None:
     return None
 
 
+def uncropped_padding(contrast: Contrast) -> Cause | None:
+    """Name the last Pad before a failing Reshape, if that gets too many elements by just what the Pad added.
+
+    Tracing drops the crop behind a padding into windows, if the traced size needed no padding.
+    """
+    node = contrast.node
+    if node.op_type != "Reshape" or len(node.input) < 2:
+        return None
+    shape, sizes = contrast.shape(node.input[0]), contrast.numbers(node.input[1])
+    behind = contrast.graph.ancestors(node.input[:1], by_value=True)
+    pads = [each for each in contrast.upstream("resizes") if each.op_type == "Pad" and each.output[0] in behind]
+    if not (shape and sizes and pads) or min(sizes) < 1:
+        return None
+    pad = pads[-1]
+    given, padded = contrast.shape(pad.input[0]) or (), contrast.shape(pad.output[0]) or ()
+    adds_nothing_elsewhere = contrast.passing_shape(pad.input[0]) == contrast.passing_shape(pad.output[0])
+    is_the_excess = math.prod(shape) * math.prod(given) == math.prod(sizes) * math.prod(padded)
+    if math.prod(given) < math.prod(padded) and adds_nothing_elsewhere and is_the_excess:
+        return Cause(Why.PADDING_STAYS, pad.name, (given, padded, node.name))
+    return None
+
+
 def baked_target(contrast: Contrast) -> Cause | None:
     """Name the first Reshape whose target keeps a size that its input has only under the passing input."""
     for node in contrast.upstream("reshapes"):
