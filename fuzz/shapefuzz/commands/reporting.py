@@ -29,8 +29,10 @@ from shapefuzz.reports.checks import check_reports, reason_text
 from shapefuzz.reports.diagnosis import blamed_dims
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
+from shapefuzz.search.accidents import pyramid_of_pools
 from shapefuzz.search.check_coverage import check_coverage
 from shapefuzz.search.envelope import Envelope
+from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import RunLog, showing
 from shapefuzz.search.runs_when import runs_when
@@ -90,7 +92,7 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
 
     accidents = [notes.accident(outcome.status) for outcome in variant.executor.accidents]
     said = [*settings.notes, *start.notes, *exploration.notes, *book.notes, *accidents]
-    said += [*_table_notes(search, faults), *compared.notes]
+    said += [*_table_notes(search, faults), *_pool_notes(oracle), *compared.notes]
     report = dataclasses.replace(
         _concluded(model, findings, settings, hindrances),
         seconds=round(log.seconds, 3),
@@ -235,6 +237,13 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
         tokens = context.written.high
         if context.config and tokens and all(evaluate(context.size, point) != tokens for point in points):
             yield notes.end_of_range(text(context.size, space.reading_order), tokens, is_stated=False)
+
+
+def _pool_notes(oracle: Oracle) -> Iterator[str]:
+    """Yield a note on pools that seem to be traced, unless a reference has judged the numbers."""
+    is_unjudged = bool(oracle.bases) and oracle.checks.criteria.reference is None
+    if is_unjudged and (pools := pyramid_of_pools(oracle.variant.graph, oracle.proof.analysis)):
+        yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
 
 
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:

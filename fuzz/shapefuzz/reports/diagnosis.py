@@ -71,7 +71,7 @@ def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:
 
 
 def _has_other_limits(fault: Fault, space: Space) -> bool:
-    """Return whether the rule has a limit that the example keeps, other than a broken one on another dim.
+    """Return whether the rule has several kinds of limit. The same demand on two dims is one kind.
 
     The cause was checked only on the example, so it may then explain just a part of the rule.
     """
@@ -86,7 +86,7 @@ def _has_other_limits(fault: Fault, space: Space) -> bool:
             # Without its names, the same demand on height and on width counts once.
             form = part.text(dict.fromkeys(part.variables, "size"))
             (kept if part.holds(point) else broken).add(form)
-    return bool(broken) and not kept <= broken
+    return len(broken) > 1 or (bool(broken) and not kept <= broken)
 
 
 def shown_shapes(fault: Fault, space: Space) -> Shapes:

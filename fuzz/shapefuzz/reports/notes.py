@@ -127,3 +127,10 @@ def cluster_lost(seconds: float, why: str) -> str:
 
 def also_when_empty(dims: list[str]) -> str:
     return f"The model can also fail when {listed(map(shortened, dims), 'or')} is 0, at the node of a failure above."
+
+
+def traced_pools(pools: list[str]) -> str:
+    return (
+        f"{listed(pools)} cut one picture into fixed windows of different sizes, as traced adaptive pools do. "
+        "If so, only the exported size gives the source's numbers, though others run. Check with --compare."
+    )

@@ -156,3 +156,18 @@ def fills_instance_norms(graph: Graph, analysis: Analysis, space: Space) -> Cond
             if variables(entries) and variables(entries) <= space.dims.keys():
                 parts.append(at_least(entries, 2))
     return all_of(parts)
+
+
+def pyramid_of_pools(graph: Graph, analysis: Analysis) -> list[str]:
+    """Return pools that tile one picture of a dynamic size with different fixed windows, or else nothing.
+
+    Adaptive pools are exported so, with the windows that the traced size gave. The source has others at other sizes.
+    """
+    tensors = analysis.paths[0].tensors
+    by_operand: dict[str, dict[tuple[int, ...], str]] = {}
+    for pool in filter(is_plain_pool, graph.model.graph.node):
+        kernel = tuple(attribute(pool, "kernel_shape"))
+        sides = (tensors.get(pool.input[0], Tensor()).shape or ())[2:]
+        if kernel == tuple(attribute(pool, "strides", [1] * len(kernel))) and any(map(variables, sides)):
+            by_operand.setdefault(pool.input[0], {}).setdefault(kernel, pool.name)
+    return next((list(pools.values()) for pools in by_operand.values() if len(pools) > 1), [])

@@ -37,7 +37,7 @@ def runs_when(proof: Proof, graph: Graph, errors: Sequence[Trigger] = ()) -> Run
         has_other_errors=bool(space.dims) and not proof.stands and (has_no_condition or has_escapes),
         assumes_no_padding=any(trigger.padding_allowance for trigger in errors),
         blind_spot=spot,
-        is_blinded_by_values=spot is not None and _is_steered_by_values(graph, spot.node, space),
+        is_blinded_by_values=spot is not None and is_steered_by_values(graph, spot.node, space),
         disputed=next(iter(proof.disputed), None),
         was_to_fail=bool(proof.disputed) and proof.predict(proof.disputed[0]).outcome != "runs",
     )
@@ -57,7 +57,7 @@ def _unforeseen(proof: Proof, errors: Sequence[Trigger]) -> Condition:
     return seen if seen.variables <= space.plain_names.keys() else TRUE
 
 
-def _is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
+def is_steered_by_values(graph: Graph, node: str, space: Space) -> bool:
     """Whether the inputs' values reach the operands that tell a node what to do, such as a Reshape's target.
 
     The report can then say that values are why the analysis could not follow the node.

@@ -88,7 +88,11 @@ def _made_ordinary(oracle: Oracle, group: Group) -> Recipe | None:
     declared = [each for each in space.declarations_in_force if variables(space.free(each.size)) <= kept.variables]
     as_written = all_of(each.written.condition(each.size) for each in declared)
     start, fails = failing.resized(bystanders), ~kept & other_limits
-    ordinary = space.nearest_intended(start, fails & as_written) or space.nearest_intended(start, fails)
+    # A side that passes only by being broadcast would make the shapes in the cause hard to follow.
+    spared = [limit for limit in group.limits if limit.dim and limit.condition.holds(space.point(failing))]
+    unstretched = all_of(limit.condition & oracle.proof.unstretched(limit.demand.variables) for limit in spared)
+    wishes = (fails & as_written & unstretched, fails & as_written, fails)
+    ordinary = next(filter(None, (space.nearest_intended(start, wish) for wish in wishes)), None)
     return None if ordinary == failing else ordinary
 
 

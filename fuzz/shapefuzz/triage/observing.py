@@ -156,9 +156,14 @@ class _Observer:
         """Whether enough runs bear on a guess, and other faults hide neither its edge nor most of where it holds."""
         answers = self._answers_for(guess)
         stopped = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._stopped)
-        if len(answers) < _FEWEST_ANSWERS or stopped > sum(answers.values()):
+        # The headline of an error says only that the model fails, and that is true where another error comes first.
+        is_error = self._fault.symptom.kind == "error"
+        if len(answers) < _FEWEST_ANSWERS or (stopped > sum(answers.values()) and not is_error):
             return False
         called_clear = [recipe for recipe in self._hidden if (~guess.shows & guess.scope).holds(recipe.sizes)]
+        if is_error:  # one that another dim brings on says nothing about where this one starts
+            failing = self._fault.failing
+            called_clear = [each for each in called_clear if each.sizes_unlike(failing).keys() <= guess.shows.variables]
         return not any(self._borders_on_the_fault(recipe, guess) for recipe in called_clear)
 
     def _holds_for_other_draws(self, guess: Guess) -> bool:

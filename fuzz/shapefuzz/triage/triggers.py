@@ -18,6 +18,7 @@ from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.tangled import is_tangled
 from shapefuzz.search.proof import Proof
+from shapefuzz.search.runs_when import is_steered_by_values
 from shapefuzz.triage.empty_dims import blame_empty_dims
 from shapefuzz.triage.grouping import Group
 from shapefuzz.triage.inquiry import Inquiry
@@ -119,7 +120,7 @@ def _of_sizes(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:
     if shows == TRUE:
         return Trigger(at_any_size=True)
     if shows is None or shows == FALSE:
-        return _of_rough_limit(inquiry, fault, budget)
+        return _of_rough_limit(inquiry, fault, budget) if _may_follow_values(inquiry, fault) else None
     space, deciding = inquiry.oracle.space, _deciding_inputs(inquiry, fault, budget)
     if not deciding:
         rule = _observed_rule(inquiry, shows)
@@ -168,6 +169,17 @@ def _of_values(inquiry: Inquiry, fault: Fault, witness: Fault, budget: Budget) -
         return Trigger(rule, follows_values=True, accept=safe_accept(inquiry, rule.limits))
     deciding = _deciding_inputs(inquiry, witness, budget)
     return Trigger(_observed_rule(inquiry, shows), follows_values=True, branch_inputs=deciding)
+
+
+def _may_follow_values(inquiry: Inquiry, fault: Fault) -> bool:
+    """Whether values may decide if a fault shows. They cannot for an error if they steer no node on the way to it."""
+    graph, node = inquiry.oracle.variant.graph, fault.symptom.node
+    if fault.symptom.kind != "error" or node not in graph.nodes:
+        return True
+    upstream = graph.ancestors(graph.nodes[node].input)
+    spots = {spot.node for spot in inquiry.oracle.proof.analysis.blind_spots}
+    on_the_way = [name for name in spots if name == node or not upstream.isdisjoint(graph.nodes[name].output)]
+    return not on_the_way or any(is_steered_by_values(graph, name, inquiry.oracle.space) for name in on_the_way)
 
 
 def _of_rough_limit(inquiry: Inquiry, fault: Fault, budget: Budget) -> Trigger | None:

@@ -164,7 +164,7 @@ def _sort(graph: onnx.GraphProto, title: str) -> None:
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        _require_inputs_unmade(graph, title)
+        _require_distinct_names(graph, title)
         cycle = [nodes[index] for index in error.args[1][:_MOST_NODES_SHOWN]]
         shown = " -> ".join(repr(node.name or _default_name(node)) for node in cycle)
         raise InputError(f"{title} has a cycle ({shown}), so it is no valid graph. Export it again.") from None
@@ -173,15 +173,24 @@ def _sort(graph: onnx.GraphProto, title: str) -> None:
     graph.node.extend(ordered.node)
 
 
-def _require_inputs_unmade(graph: onnx.GraphProto, title: str) -> None:
-    """Raise InputError if a node's result has the name of an input. PyTorch writes such files, and they seem cyclic."""
+def _require_distinct_names(graph: onnx.GraphProto, title: str) -> None:
+    """Raise InputError if two values have one name, which makes a graph seem cyclic.
+
+    PyTorch writes such a file where the name that is given for an input or an output is one of its own.
+    """
     inputs = {value.name for value in graph.input}
+    outputs = {value.name for value in graph.output}
+    owners = dict.fromkeys(inputs, "an input")
     for node in graph.node:
-        for name in inputs.intersection(node.output):
-            raise InputError(
-                f"{title} has the name {name!r} both for an input and for the result of {node.op_type} "
-                f"{node.name or _default_name(node)!r}. Export it again with another name for the input."
-            )
+        result = f"the result of {node.op_type} {node.name or _default_name(node)!r}"
+        for name in filter(None, node.output):
+            if name in owners:
+                which = "the input" if name in inputs else "the output" if name in outputs else "one of them"
+                raise InputError(
+                    f"{title} has the name {name!r} both for {owners[name]} and for {result}. "
+                    f"Export it again with another name for {which}."
+                )
+            owners[name] = result
 
 
 def _outer_values_read(node: onnx.NodeProto) -> set[str]:

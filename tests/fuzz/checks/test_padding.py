@@ -230,8 +230,8 @@ def test_two_faults_of_one_kind_are_told_apart_by_their_nodes(tmp_path):
         [sum] z = ReduceSum <keepdims = 0> (h, $[1])
     }"""
     ran = command("run", save(tmp_path / "m.onnx", text), "--max-cases", "10", "--checks", "padding_sensitive")
-    assert "changes the result, in ReduceMean 'mean'" in ran.out
-    assert "changes the result, in ReduceSum 'sum'" in ran.out
+    assert "changes the result, as seen in ReduceMean 'mean'" in ran.out
+    assert "changes the result, as seen in ReduceSum 'sum'" in ran.out
 
 
 def test_a_model_that_needs_its_padding_in_front_is_not_said_to_ignore_padding(tmp_path):

@@ -269,3 +269,43 @@ def test_no_node_is_blamed_for_mixing_before_the_first_that_can_mix(tmp_path):
         above = Sub(heat, low)  spread = Sub(high, low)  safe = Add(spread, $1e-6)  y = Div(above, safe)
     }"""
     assert {failure.node for failure in try_model(tmp_path, text, **QUICK).report.failures} == {"low", "high"}
+
+
+def test_limits_that_the_analysis_cannot_read_are_found_though_their_errors_hide_each_other(tmp_path):
+    def lookup(name, axis, stride, rows):
+        return f"""{name}_n = Shape <start = {axis}, end = {axis + 1}> (x)  {name}_s = Squeeze({name}_n)
+            {name}_r = Range($0, {name}_s, $1)  {name}_f = Cast <to = 1> ({name}_r)  {name}_q = Sqrt({name}_f)
+            {name}_p = Mul({name}_q, {name}_q)  {name}_h = Add({name}_p, $0.5)  {name}_i = Cast <to = 7> ({name}_h)
+            {name}_d = Div({name}_i, ${stride})  [{name}] {name}_g = Gather($({rows},), {name}_d)
+            {name} = ReduceSum({name}_g)"""
+
+    lookups = [lookup("a", 1, 1, 20), lookup("b", 2, 1, 20), lookup("c", 1, 2, 8), lookup("d", 2, 2, 8)]
+    text = f"g (float[1, h, w] x) => (y) {{ {' '.join(lookups)}  y = Sum(a, b, c, d, x) }}"
+    report = try_model(tmp_path, text, checks={"error"}, **QUICK).report
+    assert report.envelope.basis == "observed"
+    assert all(failure.when for failure in report.failures)
+    assert {failure.diagnosis.accept for failure in report.failures} == {"--dim h=1..16 --dim w=1..16"}
+
+
+def test_twin_pools_are_both_to_be_changed_and_their_weights_hold_no_limit(tmp_path):
+    text = """g (float[1, 2, n] x) => (y) {
+        mean = AveragePool <kernel_shape = [6], strides = [6]> (x)
+        top = MaxPool <kernel_shape = [6], strides = [6]> (x)
+        flat_mean = Flatten(mean)  flat_top = Flatten(top)
+        one = Gemm(flat_mean, $(2, 3))  other = Gemm(flat_top, $(2, 3))  y = Add(one, other)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis
+    assert "has a window of fixed size" in said.cause
+    assert "would not help" not in said.cause
+    assert said.fix.startswith("pool over the whole axis")
+
+
+def test_a_pyramid_of_fixed_pools_gets_a_note(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        [coarse] a = AveragePool <kernel_shape = [3], strides = [3]> (x)
+        [fine] b = AveragePool <kernel_shape = [2], strides = [2]> (x)  y = Concat <axis = 2> (a, b)
+    }"""
+    notes = try_model(tmp_path, text, checks={"error"}, **QUICK).report.notes
+    assert any(note.startswith("AveragePool 'coarse' and AveragePool 'fine' cut one picture") for note in notes)
+    in_a_row = text.replace("strides = [2]> (x)", "strides = [2]> (a)")
+    assert not any("cut one picture" in note for note in try_model(tmp_path, in_a_row, **QUICK).report.notes)

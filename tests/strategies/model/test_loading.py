@@ -25,6 +25,9 @@ BAD_FILES = {
     "both for an input and for the result of Neg": build_from_parts(
         "float x", "y = Abs(x) x = Neg(y)"
     ).SerializeToString(),
+    "both for the result of Abs .* another name for the output": build_from_parts(
+        "float x", "y = Abs(x) a = Neg(y) y = Relu(a)"
+    ).SerializeToString(),
     "has a cycle": build_from_parts("float x", "a = Add(x, y) y = Abs(a)").SerializeToString(),
     "two inputs called": build_from_parts("float x, float x", "y = Abs(x)").SerializeToString(),
     "no type that can be fed": build_from_parts("x", "y = Abs(x)").SerializeToString(),

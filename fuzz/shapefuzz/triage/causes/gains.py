@@ -52,12 +52,15 @@ def with_advice_tried(cause: Cause, contrast: Contrast, finder: Finder) -> Cause
         if not run.refusals:
             return dataclasses.replace(cause, has_advice=_is_followed(contrast, run))
         node = next(iter(run.refusals))
-        if _is_held_by_weights(contrast, run, node):
+        later = contrast.after_cure(node)
+        again = finder(later)
+        is_alike = again is not None and again.why is cause.why
+        has_a_twin = again is not None and is_alike and again.node != cause.node  # the advice holds for that node too
+        if _is_held_by_weights(contrast, run, node) and not has_a_twin:
             return dataclasses.replace(cause, has_advice=False, also_held_by=node)
-        contrast = contrast.after_cure(node)
-        again = finder(contrast)
-        if again is None or again.why is not cause.why:
+        if not is_alike:
             break
+        contrast = later
     return dataclasses.replace(cause, has_advice=False)
 
 

@@ -134,16 +134,20 @@ def unrolled_loop(contrast: Contrast) -> Cause | None:
 
 def baked_window(contrast: Contrast) -> Cause | None:
     """Name a pool whose window was traced, if the input is past it and the failing node refuses the extra windows."""
-    pools = {node.name: node for node in contrast.upstream("slides window")}
+    pools = [node for node in contrast.upstream("slides window") if not has_trait(node, "convolves")]
     for cutoff in contrast.proof.cutoffs:
-        if cutoff.kind != "window" or cutoff.node not in pools or contrast.point.get(cutoff.dim, 0) <= cutoff.longest:
+        if cutoff.kind != "window" or contrast.point.get(cutoff.dim, 0) <= cutoff.longest:
             continue
-        result = pools[cutoff.node].output[0]
-        made = contrast.shape(result) or ()
-        spans = (1, 1, *attribute(pools[cutoff.node], "kernel_shape"))  # it slides along neither batch nor channels
-        single = tuple(1 if span > 1 else size for size, span in zip(made, spans, strict=False))
-        if made != single and contrast.is_cured_by_shapes({result: single}):
-            return Cause(Why.MORE_WINDOWS, cutoff.node, (made, single, contrast.node.name))
+        # Only the first such pool is a cutoff, but a mean and a maximum are often taken over the same window.
+        kernel = attribute(contrast.oracle.variant.graph.nodes[cutoff.node], "kernel_shape")
+        for pool in pools:
+            if attribute(pool, "kernel_shape") != kernel:
+                continue
+            made = contrast.shape(pool.output[0]) or ()
+            spans = (1, 1, *kernel)  # it slides along neither the batch nor the channels
+            single = tuple(1 if span > 1 else size for size, span in zip(made, spans, strict=False))
+            if made != single and contrast.is_cured_by_shapes({pool.output[0]: single}):
+                return Cause(Why.MORE_WINDOWS, pool.name, (made, single, contrast.node.name))
     return None
 
 
