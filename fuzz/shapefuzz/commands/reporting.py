@@ -29,10 +29,9 @@ from shapefuzz.reports.checks import check_reports, reason_text
 from shapefuzz.reports.diagnosis import blamed_dims
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
-from shapefuzz.search.accidents import pyramid_of_pools
+from shapefuzz.search.accidents import pyramid_of_pools, traded_dims
 from shapefuzz.search.check_coverage import check_coverage
 from shapefuzz.search.envelope import Envelope
-from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import RunLog, showing
 from shapefuzz.search.runs_when import runs_when
@@ -92,7 +91,7 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
 
     accidents = [notes.accident(outcome.status) for outcome in variant.executor.accidents]
     said = [*settings.notes, *start.notes, *exploration.notes, *book.notes, *accidents]
-    said += [*_table_notes(search, faults), *_pool_notes(oracle), *compared.notes]
+    said += [*_table_notes(search, faults), *_tracing_notes(search, faults), *compared.notes]
     report = dataclasses.replace(
         _concluded(model, findings, settings, hindrances),
         seconds=round(log.seconds, 3),
@@ -239,11 +238,20 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
             yield notes.end_of_range(text(context.size, space.reading_order), tokens, is_stated=False)
 
 
-def _pool_notes(oracle: Oracle) -> Iterator[str]:
-    """Yield a note on pools that seem to be traced, unless a reference has judged the numbers."""
-    is_unjudged = bool(oracle.bases) and oracle.checks.criteria.reference is None
-    if is_unjudged and (pools := pyramid_of_pools(oracle.variant.graph, oracle.proof.analysis)):
+def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
+    """Yield notes on sizes that run, but whose numbers only a reference could judge. With one there are none."""
+    oracle, proof = search.oracle, search.oracle.proof
+    if not oracle.bases or oracle.checks.criteria.reference is not None:
+        return
+    if pools := pyramid_of_pools(oracle.variant.graph, proof.analysis):
         yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
+    # A failure says so itself. Once it has been accepted, the doubt must not go with it.
+    has_a_product = any(comparison.size.degree > 1 for comparison in proof.runs.comparisons)
+    if has_a_product and all(fault.warning for fault in faults.values()):
+        allowed = proof.runs & oracle.space.free_condition(oracle.space.allowed)
+        traded = traded_dims(allowed, oracle.space.point(oracle.bases[0]), oracle.space)
+        if traded and oracle.space.batch not in traded:
+            yield notes.several_shapes(traded)
 
 
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:

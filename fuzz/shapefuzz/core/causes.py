@@ -72,6 +72,7 @@ class Why(Enum):
     DAMAGED_WEIGHT = auto()  # its name
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it
     STOPS_FOLLOWING = auto()  # its output, the output that would fit, the declared dim
+    ROUNDS_AXIS = auto()  # the axis, the output, the declared name, "up" or "down", the step
     MISNAMED_AXIS = auto()  # the axis, the output, the declared name
     BATCH_NAMED_TWICE = auto()  # as above
     CONSTANT_AXIS = auto()  # as above, and its size

@@ -20,6 +20,7 @@ class Edit(Enum):
     NAMES_AXES = auto()  # the axes that a Squeeze now names
     MOVES_BATCH = auto()  # the shape before, the shape after
     REPEATS_CONSTANT = auto()  # the constant's shape before, its shape after
+    SHARES_ROWS = auto()  # the same, for a constant whose entries along the freed axis are equal
     COUNTS_ROWS = auto()
     DROPS_STORED_SHAPES = auto()
     DECLARES = auto()  # an input or output, its new type

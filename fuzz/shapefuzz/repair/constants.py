@@ -199,9 +199,10 @@ def _resize_axis(rewrite: NodeRewrite, original: Operand, baked: BakedAxis, may_
             offsets = row_offsets(call("Range", 0, blocks.rows, 1), step, len(operand.dims) - axis)
             return _with_resized_operand(rewrite, baked, call("Add", first_row, offsets))
 
+    edit = Edit.SHARES_ROWS if traced_rows > 1 else Edit.REPEATS_CONSTANT
     if is_broadcast:
-        return _with_resized_operand(rewrite, baked._replace(factors=()), first_row)
-    return _with_resized_operand(rewrite, baked, _repeated(first_row, operand.dims, axis, blocks))
+        return _with_resized_operand(rewrite, baked._replace(factors=()), first_row, edit)
+    return _with_resized_operand(rewrite, baked, _repeated(first_row, operand.dims, axis, blocks), edit)
 
 
 def _blocks_of(factors: Factors, traced: TracedSizes) -> _Blocks:
@@ -264,10 +265,12 @@ def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
     return _with_resized_operand(rewrite, baked._replace(factors=(size,)), term)
 
 
-def _with_resized_operand(rewrite: NodeRewrite, resized: BakedAxis, term: Term) -> NodeRewrite:
+def _with_resized_operand(
+    rewrite: NodeRewrite, resized: BakedAxis, term: Term, edit: Edit = Edit.REPEATS_CONSTANT
+) -> NodeRewrite:
     """Return the node with `term` in place of a constant operand, whose axis now has the factors in `resized`."""
     old = rewrite.inputs[resized.slot]
     tensor = old.tensor.with_size(resized.axis, product(resized.factors))
     layout = with_factors(old.layout, resized.axis, resized.factors)
     rewrite = rewrite.with_operand(resized.slot, Operand(term, tensor, layout))
-    return rewrite.with_shapes_note(Edit.REPEATS_CONSTANT, old.dims, tensor.dims)
+    return rewrite.with_shapes_note(edit, old.dims, tensor.dims)

@@ -179,6 +179,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "give that axis a name of its own when you export",
     ),
     Why.CONSTANT_AXIS: ("axis {0} of output {1!r} is called {2!r}, but the graph always gives it the size {3}", ""),
+    Why.ROUNDS_AXIS: (
+        "axis {0} of output {1!r} is called {2!r}, but the graph rounds that size {3} to a multiple of {4}",
+        "pad the input to such a multiple and crop the output, or give the axis a name of its own when you export",
+    ),
     Why.MISNAMED_AXIS: (
         "axis {0} of output {1!r} is called {2!r}, but does not always have the size that the inputs give that name",
         "if that is meant, give the axis a name of its own when you export",

@@ -224,4 +224,6 @@ def works_text(trigger: Trigger) -> str | None:
         return None
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
+    if trigger.fixes_an_area:
+        return f"only at the exported shape for certain; it runs, for example, at {names} = {listed(examples, 'or')}"
     return f"for example at {names} = {listed(examples, 'or')}"

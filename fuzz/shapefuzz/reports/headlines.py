@@ -164,6 +164,8 @@ def _when_empty(fault: Fault, space: Space) -> str:
             return f"when {dims} is 0 and {listed(others)} {'is' if len(others) == 1 else 'are'} not"
         return f"when just one of {listed(map(shortened, empty))} is 0" if together else f"when {dims} is 0"
     needed = space.empty_dims(fault.failing)  # shrinking has filled the others
+    if len(needed) == len(space.dims) > 1:
+        return f"when {listed(map(shortened, needed))} are each 0"
     if len(needed) > 1:
         return f"on some inputs where {listed(map(shortened, needed))} are each 0"
     return f"on some inputs where {shortened(needed[0])} is 0"

@@ -134,3 +134,10 @@ def traced_pools(pools: list[str]) -> str:
         f"{listed(pools)} cut one picture into fixed windows of different sizes, as traced adaptive pools do. "
         "If so, only the exported size gives the source's numbers, though others run. Check with --compare."
     )
+
+
+def several_shapes(dims: Sequence[str]) -> str:
+    return (
+        f"Several shapes of {listed(map(shortened, dims))} fit one fixed size, and all but the exported one may give "
+        "wrong numbers. Give that one with --dim, or check the others with --compare."
+    )

@@ -14,7 +14,7 @@ _UNUSUAL = {
 }
 _REASONS = {
     Because.HUGE_INPUT: f"it was seen only with over {MOST_SAMPLE_ELEMENTS // 10**6} million elements in one sample",
-    Because.UNDECLARED_SIZE: "that is outside {0}, which {1} declares; state a wider range if you need one",
+    Because.UNDECLARED_SIZE: "that is outside {0}, which {1} declares",
     Because.GUESSED_VALUES: "the values of {0!r} are only a guess; state them with --values or --sample",
     Because.SIZES_OF_A_SAMPLE: "the sizes in your sample's {0!r} need not fit inputs of other shapes",
     Because.ALL_PADDING: "it needs a whole row of {0!r} to be one special id",

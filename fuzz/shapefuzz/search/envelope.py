@@ -175,16 +175,14 @@ class Envelope:
 
     def _mixes_every_batch(self) -> bool:
         """Whether samples were seen to mix at a node that works along every batch. Only a batch of 1 is then safe."""
-        nodes = [node for kind, node in self._log.failures if kind == "batch_mixing"]
-        return any(map(self._proof.works_along_every_batch, nodes))
+        return any(map(self._is_along_every_batch, self._log.failures))
 
     def _mixed_batches(self, label: str) -> set[int]:
         """Return the sizes at which samples mixed with no rule to explain it, if this dim is the batch.
 
         Other values may hide the mixing, so a case that passed at such a size does not clear it.
         """
-        rows = self._proof.rows
-        if rows is None or rows.dim != label:
+        if not self._is_batch(label):
             return set()
         sizes = set()
         for recipe, result in self._log.results.items():
@@ -221,16 +219,24 @@ class Envelope:
 
     def _may_follow(self, fault: Identity, label: str) -> bool:
         """Whether the size of a dim may be what brings a fault on."""
+        if self._is_along_every_batch(fault):
+            return self._is_batch(label)
+        return fault not in self._of_values and not (self._is_batch(label) and fault in self._of_other_dims)
+
+    def _is_along_every_batch(self, fault: Identity) -> bool:
+        """Whether it is mixing at a node that works along the batch, whatever the other dims are."""
         kind, node = fault
-        is_the_batch = self._proof.rows is not None and label == self._proof.rows.dim
-        if kind == "batch_mixing" and self._proof.works_along_every_batch(node):
-            return is_the_batch
-        return fault not in self._of_values and not (is_the_batch and fault in self._of_other_dims)
+        return kind == "batch_mixing" and self._proof.works_along_every_batch(node)
+
+    def _is_batch(self, label: str) -> bool:
+        return self._proof.rows is not None and label == self._proof.rows.dim
 
     def _failed_on_plain_values(self, label: str) -> set[int]:
         """Return sizes that are not blamed for a fault of the values, but which no range that passed may go across."""
         sizes = set()
         for fault in self._of_values:
+            if self._is_along_every_batch(fault) and not self._is_batch(label):
+                continue
             for recipe in showing(self._log.results, fault):
                 if recipe.patterns in self._plain_patterns and not self._space.unusual_input(recipe):
                     sizes.add(recipe.sizes[label])

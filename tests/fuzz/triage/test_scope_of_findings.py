@@ -309,3 +309,33 @@ def test_a_pyramid_of_fixed_pools_gets_a_note(tmp_path):
     assert any(note.startswith("AveragePool 'coarse' and AveragePool 'fine' cut one picture") for note in notes)
     in_a_row = text.replace("strides = [2]> (x)", "strides = [2]> (a)")
     assert not any("cut one picture" in note for note in try_model(tmp_path, in_a_row, **QUICK).report.notes)
+
+
+def test_other_shapes_of_an_area_stay_in_doubt_once_it_is_accepted(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(3, 1, 2, 2))  flat = Reshape(patches, $[1, 3, -1])
+        y = MatMul(flat, $(16, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert said.works.startswith("only at the exported shape for certain")
+    accepted = try_model(tmp_path, text, where=("(height // 2) * (width // 2) == 16",), **QUICK).report
+    assert accepted.status == "passed"
+    assert any(note.startswith("Several shapes of height and width") for note in accepted.notes)
+    exact = try_model(tmp_path, text, dims={"height": "8", "width": "8"}, **QUICK).report
+    assert not any(note.startswith("Several shapes") for note in exact.notes)
+
+
+def test_a_size_that_strides_round_is_said_to_be_rounded(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        down = Conv <strides = [4]> (x, $(1, 1, 1))  y = ConvTranspose <strides = [4]> (down, $(1, 1, 4))
+    }"""
+    assert try_model(tmp_path, text, **QUICK).failure.diagnosis.cause.endswith("rounds that size up to a multiple of 4")
+
+
+def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        code = ReduceMean <keepdims = 0> (x, $[2])  cells = Gemm(code, $(1, 5))  grid = Reshape(cells, $[1, 1, 5])
+        y = ConvTranspose <strides = [2]> (grid, $(1, 1, 2))
+    }"""
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert (said.cause.endswith("the graph always gives it the size 10"), said.fix) == (True, None)

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import onnx
 
-from hypothesis_onnx.ops import has_trait, operator_of
+from hypothesis_onnx.ops import has_any_trait, has_trait, operator_of
 from hypothesis_onnx.shapes import refusals
 from hypothesis_onnx.shapes.concrete import Edit
 from hypothesis_onnx.shapes.sizes import Expr, variable, variables
@@ -365,7 +365,9 @@ def _chosen_axes(contrast: Contrast, node: onnx.NodeProto, is_fixed: bool) -> li
         is_changed = len(given) < len(shape) - axis or given[axis - len(shape)] != size
         if is_fixed:
             is_constant = isinstance(formula, int) or not contrast.is_fed(result)
-            is_chosen = is_changed and is_constant and _is_written_in(contrast, node, size)
+            # The sides that a window gives follow from the sides that it gets, so those were fixed earlier.
+            only_follows = axis >= 2 and has_any_trait(node, "convolves", "slides window")
+            is_chosen = is_changed and is_constant and not only_follows and _is_written_in(contrast, node, size)
         elif formula is None:
             is_chosen = is_changed and not has_trait(node, "fills")
         else:

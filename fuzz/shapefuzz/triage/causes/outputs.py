@@ -14,6 +14,9 @@ from shapefuzz.triage.causes.indices import end_of_table
 from shapefuzz.triage.causes.misfits import Misfit, find_cure
 from shapefuzz.triage.causes.mixing import regrouped_rows
 
+# Even a network for audio shrinks its input by no more than this.
+_LARGEST_STRIDE = 512
+
 
 def _misdeclared(contrast: Contrast) -> Misdeclared:
     assert isinstance(contrast.symptom, Misdeclared)
@@ -140,8 +143,22 @@ def false_declaration(contrast: Contrast) -> Cause | None:
         size = formulas[symptom.axis]
         if isinstance(size, int):  # it was traced, and another name would only hide that
             return Cause(Why.CONSTANT_AXIS, contrast.node.name, (symptom.axis, symptom.output, symptom.dim, size))
+        if rounding := _rounding(size, _formula_of_dim(contrast, symptom.dim)):
+            return Cause(Why.ROUNDS_AXIS, contrast.node.name, (symptom.axis, symptom.output, symptom.dim, *rounding))
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
     return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
+
+
+def _rounding(size: "Size | None", dim: "Size | None") -> tuple[str, int] | None:
+    """Return the direction and the step, if a size is a dim that has been rounded to a multiple."""
+    if size is None or dim is None:
+        return None
+    for step in range(2, _LARGEST_STRIDE + 1):
+        if size == step * (dim // step):
+            return "down", step
+        if size == step * ((dim + step - 1) // step):
+            return "up", step
+    return None
 
 
 def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:

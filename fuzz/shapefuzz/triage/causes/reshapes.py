@@ -100,12 +100,24 @@ def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
     is_constant = not contrast.is_fed(target)
     stale_size = _stale_size(contrast, node, sizes, is_failing)
     if not is_constant:
-        return None if stale_size is None else Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, stale_size))
+        if stale_size is None:
+            return None
+        return Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, _with_its_axis(contrast, target, sizes, stale_size)))
     # A constant target without a -1 takes one number of elements, which is reason enough.
     if stale_size is None and not (is_failing and -1 not in sizes):
         return None
     why = Why.FOLDS_BATCH if _folds_batch(contrast, data, sizes) else Why.CONSTANT_TARGET
     return Cause(why, node.name, (sizes, shape))
+
+
+def _with_its_axis(contrast: Contrast, target: str, sizes: list[int], stale_size: int | str) -> int | str:
+    """Add its axis to a stale size, if it is the one constant among several places of the target with that number."""
+    maker = contrast.graph.producer.get(target)
+    if maker is None or maker.op_type != "Concat" or len(maker.input) != len(sizes):
+        return stale_size
+    places = [place for place, size in enumerate(sizes) if size == stale_size]
+    constant = [place for place in places if not contrast.is_fed(maker.input[place])]
+    return f"{stale_size} for axis {constant[0]}" if len(constant) == 1 < len(places) else stale_size
 
 
 def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | str | None:
