@@ -368,8 +368,10 @@ def _merge_successive(edits: Sequence[Note]) -> tuple[Note, ...]:
             merged[edit] = edit
             continue
         old, new = edit.facts
-        earlier = merged.pop((edit.what, edit.node, old), None)
+        is_of_numbers = edit.what is Edit.NUMBERS
+        earlier = merged.pop((is_of_numbers, edit.node, old), None)
         if earlier:
-            edit = Note(edit.what, edit.node, (earlier.facts[0], new))
-        merged[edit.what, edit.node, new] = edit
+            what = edit.what if edit.what is earlier.what else Edit.REPEATS_CONSTANT
+            edit = Note(what, edit.node, (earlier.facts[0], new))
+        merged[is_of_numbers, edit.node, new] = edit
     return tuple(merged.values())

@@ -329,7 +329,8 @@ def test_a_size_that_strides_round_is_said_to_be_rounded(tmp_path):
     text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
         down = Conv <strides = [4]> (x, $(1, 1, 1))  y = ConvTranspose <strides = [4]> (down, $(1, 1, 4))
     }"""
-    assert try_model(tmp_path, text, **QUICK).failure.diagnosis.cause.endswith("rounds that size up to a multiple of 4")
+    cause = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis.cause
+    assert cause.endswith("rounds that size up to a multiple of 4")
 
 
 def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
@@ -337,5 +338,5 @@ def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
         code = ReduceMean <keepdims = 0> (x, $[2])  cells = Gemm(code, $(1, 5))  grid = Reshape(cells, $[1, 1, 5])
         y = ConvTranspose <strides = [2]> (grid, $(1, 1, 2))
     }"""
-    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    said = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis
     assert (said.cause.endswith("the graph always gives it the size 10"), said.fix) == (True, None)
