@@ -118,14 +118,14 @@ def test_a_context_length_is_held_against_the_graph_and_goes_into_the_contract(t
     assert contract().get("where", []) == where
 
 
-def test_a_warning_names_only_its_own_part_of_a_limit(tmp_path):
+def test_a_part_of_a_failing_limit_gets_no_warning_of_its_own(tmp_path):
     text = """g (float[1, 1, height, width] x) => (float[1, 1, 16] y) {
         [patch] patches = Conv <strides = [4, 4]> (x, $(1, 1, 4, 4))
         [flatten] y = Reshape(patches, $[1, 1, 16])
     }"""
     tried = try_model(tmp_path, declaring(text, "height: VR[4, 64], width: VR[4, 64]"), min_dim=1, reduce_time=0)
     assert tried.failure.diagnosis.headline == "the model fails when (height // 4) * (width // 4) is not 16"
-    assert tried.warning("error").diagnosis.headline == "the model fails when height or width is under 4"
+    assert not tried.report.warnings
 
 
 def test_a_warning_does_not_cite_only_the_range_of_a_dim_that_was_merely_shrunk(tmp_path):
