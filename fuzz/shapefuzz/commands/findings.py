@@ -26,6 +26,7 @@ from shapefuzz.reports.diagnosis import (
     blamed_dims,
     diagnose,
     diagnose_cutoff,
+    diagnose_short_state,
     diagnose_suspect,
     least_for_windows_text,
     shown_shapes,
@@ -44,6 +45,7 @@ from shapefuzz.store.naming import finding_id, origin_key, rule_key
 from shapefuzz.triage.fringes import clear_of_fringe, is_fringe_of
 from shapefuzz.triage.grouping import Group, groups_of
 from shapefuzz.triage.inquiry import Inquiry
+from shapefuzz.triage.short_states import short_states
 from shapefuzz.triage.suspects import unconfirmed_cutoffs, unconfirmed_suspects
 
 if TYPE_CHECKING:
@@ -147,7 +149,7 @@ class FindingBook:
                 self._look_into(search, group)
 
     def add_unconfirmed_suspects(self, search: Search) -> None:
-        """Warn of nodes that mix rows or stop short of an input's end, though no run shows it. They have no case."""
+        """Warn of what only the graph shows: mixed rows, an unread end, or a misshapen state. These have no case."""
         oracle, working, results = search.oracle, search.oracle.variant.working, search.log.results
         for suspect in unconfirmed_suspects(oracle, results):
             diagnosis = diagnose_suspect(suspect.node, suspect.output, suspect.fate, working)
@@ -155,6 +157,10 @@ class FindingBook:
         for cutoffs, example in unconfirmed_cutoffs(oracle, results):
             diagnosis = diagnose_cutoff(cutoffs, oracle.space, working)
             self._warn(oracle, "ignored_input", cutoffs[0].node, diagnosis, example)
+        for state in short_states(oracle, results):
+            node = oracle.variant.graph.producer[state.output].name
+            diagnosis = diagnose_short_state(node, state.output, state.input, state.when, oracle.space, working)
+            self._warn(oracle, "step_mismatch", node, diagnosis, state.example)
 
     def _warn(self, oracle: Oracle, kind: str, node: str, diagnosis: Diagnosis, example: Recipe) -> None:
         """Add a warning about a node that only the graph makes suspect. It has an example input, but no saved case."""

@@ -38,6 +38,7 @@ class Doubt(Enum):
     BATCH_AXIS = auto()  # the output, its shape
     OTHER_RANK = auto()  # the output, its old shape, its new shape
     OVERRULES = auto()  # the batch
+    OVERRULES_LAYOUT = auto()  # the same, in a model with attention or a recurrent layer
     ROWS_ALIKE = auto()
     RANDOM = auto()  # the output
     QUANTISED = auto()  # the output

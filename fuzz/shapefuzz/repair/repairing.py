@@ -17,7 +17,7 @@ from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space, Tie
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_trait, nodes_with
 from shapefuzz.compare.references import Reference
 from shapefuzz.compare.run import Criteria
 from shapefuzz.core.budget import Budget
@@ -337,7 +337,9 @@ class Repairer:
         # A batch that was not pinned ran already, so to edit the nodes for it may overrule what the author meant.
         changes_rows = any(note.what is not Edit.NAMES_AXES for note in plan.notes)
         if changes_rows and traced.batch and traced.batch not in self._pins.pinned:
-            doubts.append(Note(Doubt.OVERRULES, None, (traced.names[traced.batch],)))
+            has_sequence_layer = any(nodes_with(original.graph, trait) for trait in ("attends", "recurrent"))
+            doubt = Doubt.OVERRULES_LAYOUT if has_sequence_layer else Doubt.OVERRULES
+            doubts.append(Note(doubt, None, (traced.names[traced.batch],)))
         doubts += signature.batch_axis_doubts(original, plan)
         doubts = references.remaining_doubts(doubts, plan, agreed) + verifier.doubts
 

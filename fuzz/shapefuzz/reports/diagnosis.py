@@ -145,6 +145,17 @@ def diagnose_cutoff(cutoffs: Sequence[Cutoff], space: Space, nodes: Nodes) -> Di
     )
 
 
+def diagnose_short_state(node: str, output: str, fed: str, when: Condition, space: Space, nodes: Nodes) -> Diagnosis:
+    """Return the sentences for a state that comes back, at some sizes, with a shape that its input does not take."""
+    output, fed = repr(shortened(output)), repr(shortened(fed))
+    return Diagnosis(
+        f"output {output} cannot be fed back as {fed} when {failing_text(when, space)}",
+        f"{nodes.describe(node)} then gives it a shape that {fed} does not take",
+        source=nodes.source_line(node),
+        caveat="the next call then raises",
+    )
+
+
 def culprit(fault: Fault) -> str:
     """Whose bug it looks like."""
     symptom = fault.symptom

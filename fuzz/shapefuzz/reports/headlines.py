@@ -9,7 +9,7 @@ from shapefuzz.core.causes import Why
 from shapefuzz.core.faults import Fault, IdLimit, RoughLimit
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT
 from shapefuzz.core.text import listed, shortened
-from shapefuzz.core.warning_reasons import for_unusual_input
+from shapefuzz.core.warning_reasons import Because, for_unusual_input
 from shapefuzz.reports import symptoms
 from shapefuzz.reports.conditions import failing_text
 from shapefuzz.reports.filling import Describe
@@ -123,6 +123,8 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
         return f"at {sizes_text({side: fault.failing.sizes[side] for side in space.sides})}"
     if trigger.follows_values or not fault.dims:
         return _when_values(fault, space)
+    if fault.warning and fault.warning.because is Because.GUESSED_VALUES:  # a larger input just holds more of them
+        return f"on some values of {shortened(str(fault.warning.facts[0]))!r}"
     # No rule is known, so the other dims may matter too.
     failing = example_text(fault.failing, space, fault.dims)
     if fault.inputs:  # the input that passes has other values too

@@ -15,6 +15,10 @@ from shapefuzz.reports.filling import Describe
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
+_OVERRULES = (
+    "the original also runs where {0} is above 1, and what it gives there is taken to be wrong; "
+    "if the source mixes samples too"
+)
 # An edit must read as the change to make, and not as what the node does now: it gives an order, or says "becomes".
 _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NUMBERS: "{node}: {0} becomes {1}",
@@ -40,8 +44,8 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Doubt.WILDCARDS: "{node}: the first -1 of {0} is read as the batch, and the file does not rule out another size",
     Doubt.BATCH_AXIS: "{0!r} is now {1}, but at batch 1 the file does not show on which axis the batch belongs",
     Doubt.OTHER_RANK: "{0!r} had the shape {1}, and now has {2} for the same input",
-    Doubt.OVERRULES: "the original also runs where {0} is above 1, and what it gives there is taken to be wrong; "
-    "if the source mixes samples too, as when batch_first=True is missing, correct the source instead",
+    Doubt.OVERRULES: _OVERRULES + ", correct the source instead",
+    Doubt.OVERRULES_LAYOUT: _OVERRULES + ", as when batch_first=True is missing, correct the source instead",
     Doubt.ROWS_ALIKE: "the rows were not verified, since no two inputs gave different answers; add --sample FILE",
     Doubt.RANDOM: "{0!r} was not verified, since it comes from a random operator",
     Doubt.QUANTISED: "rows of {0!r} differ from the same rows alone; dynamic quantisation shares one scale among them",

@@ -184,7 +184,7 @@ class _Controls:
         """Return the first reason that a control for this kind of symptom finds, or None for a failure."""
         controls: dict[str, tuple[Callable[[str], WarningReason | None], ...]] = {
             "error": (self._guessed_values, self._sizes_of_a_sample, self._counted_id),
-            "nonfinite": (self._guessed_parameter, self._all_padding),
+            "nonfinite": (self._guessed_parameter, self._one_number_for_each_sample, self._all_padding),
             "step_mismatch": (self._special_id,),
         }
         for name, control in itertools.product(self._space.roles, controls.get(self._symptom.kind, ())):
@@ -256,6 +256,18 @@ class _Controls:
         if role.kind != "scalar parameter" or self._recipe.patterns[name] in (role.usual[0], *role.branches):
             return None
         return None if self._shows_with(name, role.usual[0]) else WarningReason(Because.GUESSED_VALUES, (name,))
+
+    def _one_number_for_each_sample(self, name: str) -> WarningReason | None:
+        """Warn if the fault goes away once a float beside the data, such as a level of noise, is 1.
+
+        A blank picture is ordinary, but nothing says that such a number may be 0 or negative.
+        """
+        space, recipe = self._space, self._recipe
+        long_axes = [axis for axis, size in enumerate(space.ports[name].shape or ()) if size != 1]
+        is_per_sample = long_axes == [space.batch_axes.get(name)] and len(space.inputs) > 1
+        if space.roles[name].kind != "real" or not is_per_sample or recipe.patterns[name] == "fill=1":
+            return None
+        return None if self._shows_with(name, "fill=1") else WarningReason(Because.GUESSED_VALUES, (name,))
 
     def _all_padding(self, name: str) -> WarningReason | None:
         """Warn if the fault needs a row that shows nothing but one id which the graph looks for.

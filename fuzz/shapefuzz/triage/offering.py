@@ -12,6 +12,7 @@ from shapefuzz.core.rules import Accept, Limit, Rule, joined
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
 from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
 from shapefuzz.search.accidents import fills_instance_norms, is_one_area, traded_dims
+from shapefuzz.search.proof import Proof
 from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.inquiry import Inquiry
 
@@ -41,7 +42,8 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         involved = {*traded, *labels} - {oracle.space.batch}
         sides = tuple(label for label in oracle.space.dims if label in involved)
         return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=sides)
-    examples = _best_examples(_sizes_that_work(inquiry, sound, symptom.kind, labels), oracle.space.batch)
+    shown = _with_coupled_dims(labels, oracle.proof)
+    examples = _best_examples(_sizes_that_work(inquiry, sound, symptom.kind, shown), oracle.space.batch)
     accept = safe_accept(inquiry, sound.limits)
     withheld = None
     if accept is None:
@@ -188,6 +190,12 @@ def _could_not_tell(verdict: Verdict | None) -> bool:
     if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
         return False
     return verdict.reason not in _HARMLESS_SKIPS
+
+
+def _with_coupled_dims(labels: list[str], proof: Proof) -> list[str]:
+    """Add the dims that some limit couples with these. A height that works says little if the area has a limit."""
+    coupled = [limit.demand.variables for limit in proof.limits if not limit.demand.variables.isdisjoint(labels)]
+    return [label for label in proof.space.dims if label in labels or any(label in names for names in coupled)]
 
 
 def _best_examples(working: list[dict[str, int]], batch: str | None) -> list[dict[str, int]]:

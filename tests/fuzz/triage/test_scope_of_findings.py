@@ -340,3 +340,33 @@ def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
     }"""
     said = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis
     assert (said.cause.endswith("the graph always gives it the size 10"), said.fix) == (True, None)
+
+
+def test_a_state_that_a_short_chunk_leaves_too_short_gets_a_warning(tmp_path):
+    text = """g (float[1, 2, frames] chunk, float[1, 2, 4] cache)
+        => (float[1, 2, frames] y, float[1, 2, ?] new_cache) {
+        both = Concat <axis = 2> (cache, chunk)  y = Conv(both, $(2, 2, 5))
+        new_cache = Slice(chunk, $[-4], $[9223372036854775807], $[2])
+    }"""
+    headline = try_model(tmp_path, text, **QUICK).warning("step_mismatch").diagnosis.headline
+    assert headline == "output 'new_cache' cannot be fed back as 'cache' when frames is under 4"
+    try_model(tmp_path, text.replace("Slice(chunk", "Slice(both"), **QUICK).assert_quiet(strictly=True)
+
+
+def test_a_level_of_zero_beside_the_data_is_no_blank_picture(tmp_path):
+    text = """g (float[batch, 4] x, float[batch, 1] sigma) => (float[batch, 4] y) {
+        square = Mul(sigma, sigma)  ratio = Div(square, square)  y = Mul(x, ratio)
+    }"""
+    tried = try_model(tmp_path, text, **QUICK | {"max_cases": 200})
+    tried.assert_passed()
+    assert "--values" in tried.warning("nonfinite").diagnosis.caveat
+
+
+def test_an_example_gives_the_other_side_too_where_the_area_has_a_limit(tmp_path):
+    text = """g (float[1, height, width] x) => (y) {
+        halves, others = Split <axis = 1, num_outputs = 2> (x)
+        both = Concat <axis = 2> (halves, others)  flat = Flatten(both)  y, places = TopK(flat, $[40])
+    }"""
+    failures = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures
+    [works] = {failure.diagnosis.works for failure in failures if failure.op != "TopK"} - {None}
+    assert works.startswith("for example at height x width = ")
