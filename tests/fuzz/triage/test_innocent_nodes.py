@@ -1,0 +1,114 @@
+"""A cause names the node to change, and none that only passes the fault on."""
+
+from support.trying import try_model
+
+QUICK = {"min_dim": 1, "max_cases": 120, "reduce_time": 0}
+
+
+def test_a_baked_pool_is_asked_for_one_window_and_not_for_a_smaller_batch(tmp_path):
+    text = """g (float[batch, 4, points] x) => (float[batch, 2, ?] y) {
+        [pool] pooled = MaxPool <kernel_shape = [20], strides = [20]> (x)  turn = Reshape(pooled, $[-1, 2, 2])
+        two = Slice(x, $[0], $[2], $[1])  y = MatMul(turn, two)
+    }"""
+    [error] = [failure for failure in try_model(tmp_path, text, **QUICK).report.failures if failure.kind == "error"]
+    assert error.diagnosis.cause.endswith("gives [2, 4, 2] here, but MatMul 'MatMul_y' needs it to give [2, 4, 1]")
+
+
+def test_a_wrong_length_is_not_put_down_to_the_last_layer(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        down = Conv <strides = [2]> (x, $(1, 1, 2))  up = ConvTranspose <strides = [2]> (down, $(1, 1, 2))
+        [last] y = Conv(up, $(1, 1, 1))
+    }"""
+    failure = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure
+    assert failure.diagnosis.symptom.startswith("output 'y' is declared [1, 1, n] and comes back as")
+
+
+def test_a_slice_that_only_matches_an_empty_tensor_is_not_blamed(tmp_path):
+    text = """g (float[1, n, 8] x) => (y) {
+        [first] shorter = Slice(x, $[3], $[9223372036854775807], $[1])  length = Shape <start = 1, end = 2> (shorter)
+        matched = Slice(x, $[0], length, $[1])  both = Add(matched, shorter)  y = Reshape(both, $[0, 0, -1, 4])
+    }"""
+    assert try_model(tmp_path, text, checks={"error"}, **QUICK).failure.origin == "first"
+
+
+def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_path):
+    text = """g (float[1, seq, 2] x, float[1, past, 2] cache) => (float[1, seq, 2] y) {
+        new = Shape <start = 1, end = 2> (x)  old = Shape <start = 1, end = 2> (cache)  total = Add(old, new)
+        first = Squeeze(old)  last = Squeeze(total)  places = Range(first, last, $1)
+        rows = Gather($(12, 2), places)  y = Add(x, rows)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report.failures
+    [said] = [failure.diagnosis for failure in failures if failure.kind == "output_shape"]
+    assert said.headline.endswith("at some sizes where past + seq is over 12")
+    assert (said.cause.partition(";")[0], said.fix) == (
+        "Gather 'Gather_rows' reads past the end of a table of 12 rows",
+        None,
+    )
+
+
+def test_two_constant_sides_in_a_computed_target_are_named(tmp_path):
+    text = """g (float[batch, 2, n] x) => (y) {
+        lead = Shape <end = 2> (x)  target = Concat <axis = 0> (lead, $[3], $[5])  y = Reshape(x, target)
+    }"""
+    assert "has the fixed size 3 x 5 in its target" in try_model(tmp_path, text, **QUICK).failure.diagnosis.cause
+
+
+def test_a_cause_asks_for_the_shape_of_the_other_operand_and_not_for_one_that_broadcasts(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        down = Conv <strides = [2, 2]> (x, $(1, 1, 1, 1))  up = ConvTranspose <strides = [2, 2]> (down, $(1, 1, 2, 2))
+        y = Add(up, x)
+    }"""
+    cause = try_model(tmp_path, text, dims={"height": "1"}, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause.endswith("gives [1, 1, 2, 4], but Add 'Add_y' needs it to give [1, 1, 1, 3]")
+
+
+def test_padding_that_is_never_cut_off_is_the_cause(tmp_path):
+    text = """g (float[1, n, 2] x) => (y) {
+        n = Shape <start = 1, end = 2> (x)  less = Neg(n)  missing = Mod(less, $[4])
+        amounts = Concat <axis = 0> ($[0, 0, 0, 0], missing, $[0])  [pad] padded = Pad(x, amounts)
+        windows = Reshape(padded, $[-1, 4, 2])  mixed = Softmax <axis = 1> (windows)
+        target = Shape(x)  [back] y = Reshape(mixed, target)
+    }"""
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert (
+        cause == "Pad 'pad' pads [1, 1, 2] to [1, 4, 2], and nothing cuts that padding off again before Reshape 'back'"
+    )
+
+
+def test_no_node_is_blamed_for_mixing_before_the_first_that_can_mix(tmp_path):
+    text = """g (float[batch, n] x) => (float[batch, 1, n] y) {
+        small = Mul(x, $0.01)  distance = Add(small, $100.0)  heat = Unsqueeze(distance, $[1])
+        [low] low = ReduceMin <keepdims = 0> (heat)  [high] high = ReduceMax <keepdims = 0> (heat)
+        above = Sub(heat, low)  spread = Sub(high, low)  safe = Add(spread, $1e-6)  y = Div(above, safe)
+    }"""
+    assert {failure.node for failure in try_model(tmp_path, text, **QUICK).report.failures} == {"low", "high"}
+
+
+def test_twin_pools_are_both_to_be_changed_and_their_weights_hold_no_limit(tmp_path):
+    text = """g (float[1, 2, n] x) => (y) {
+        mean = AveragePool <kernel_shape = [6], strides = [6]> (x)
+        top = MaxPool <kernel_shape = [6], strides = [6]> (x)
+        flat_mean = Flatten(mean)  flat_top = Flatten(top)
+        one = Gemm(flat_mean, $(2, 3))  other = Gemm(flat_top, $(2, 3))  y = Add(one, other)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis
+    assert "has a window of fixed size" in said.cause
+    assert "would not help" not in said.cause
+    assert said.fix.startswith("pool over the whole axis")
+
+
+def test_a_size_that_strides_round_is_said_to_be_rounded(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        down = Conv <strides = [4]> (x, $(1, 1, 1))  y = ConvTranspose <strides = [4]> (down, $(1, 1, 4))
+    }"""
+    cause = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis.cause
+    assert cause.endswith("rounds that size up to a multiple of 4")
+
+
+def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) {
+        code = ReduceMean <keepdims = 0> (x, $[2])  cells = Gemm(code, $(1, 5))  grid = Reshape(cells, $[1, 1, 5])
+        y = ConvTranspose <strides = [2]> (grid, $(1, 1, 2))
+    }"""
+    said = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis
+    assert (said.cause.endswith("the graph always gives it the size 10"), said.fix) == (True, None)

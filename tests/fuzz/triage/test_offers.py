@@ -1,0 +1,124 @@
+"""What is offered beside a failure leads somewhere: the examples work, the flags are sound, the repair is right."""
+
+from hypothesis_onnx.shapes.parsing import parse_condition
+from hypothesis_onnx.shapes.sizes import variable
+from shapefuzz.core.tangled import holds_on_multiples
+from support.building import save
+from support.command_line import command
+from support.trying import try_model
+
+QUICK = {"min_dim": 1, "max_cases": 120, "reduce_time": 0}
+
+
+def test_a_pool_whose_further_windows_become_rows_is_a_baked_pool(tmp_path):
+    text = """g (float[batch, 3, points] x) => (float[batch, 3] y) {
+        [pool] pooled = MaxPool <kernel_shape = [20], strides = [20]> (x)  y = Reshape(pooled, $[-1, 3])
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert ("ignored_input", "pool") in [(failure.kind, failure.node) for failure in failures]
+    assert {failure.diagnosis.accept for failure in failures} == {"--dim points=1..20"}
+
+
+def test_multiples_meet_a_demand_whose_only_other_limit_is_a_64_bit_overflow():
+    names = {name: variable(name) for name in "bh"}
+    windows = "(b * ((h + 15) // 16)) % (2 * ((h + 7) // 32)) == 0"
+    least = {"b": 1, "h": 1}
+    assert holds_on_multiples(parse_condition(f"{windows} and b * h <= {2**57}", names), {"h": 32}, least)
+    assert not holds_on_multiples(parse_condition(f"{windows} and b * h <= {2**31}", names), {"h": 32}, least)
+    assert not holds_on_multiples(parse_condition(windows, names), {"h": 16}, least)
+
+
+def test_examples_that_work_differ_in_more_than_the_batch(tmp_path):
+    text = "g (float[batch, n] x) => (y) { flat = Reshape(x, $[-1, 4])  y = Reshape(flat, $[1, -1]) }"
+    failure = try_model(tmp_path, text, checks={"error"}, **QUICK).failure
+    examples = failure.diagnosis.works.partition(" = ")[2].replace(" or ", ", ").split(", ")
+    lengths = [example.split(" x ")[1] for example in examples]
+    assert len(set(lengths)) == len(lengths) == 3
+
+
+def test_a_length_of_one_is_not_offered_against_padding(tmp_path):
+    text = """g (int64[batch, n] ids, int64[batch, n] attention_mask) => (float[batch] y) {
+        scores = Gather($(30,), ids)  real = Cast <to = 1> (attention_mask)  kept = Mul(scores, real)
+        y = ReduceMean <keepdims = 0> (kept, $[1])
+    }"""
+    failure = try_model(tmp_path, text, **QUICK).failure
+    assert (failure.kind, failure.diagnosis.accept) == ("padding_sensitive", None)
+
+
+def test_a_range_that_runs_only_by_broadcasting_is_explained(tmp_path):
+    text = "g (float[1, 1, n] x) => (y) { cells = Conv <strides = [8]> (x, $(1, 1, 8))  y = Add(cells, $(1, 1, 5)) }"
+    said = try_model(tmp_path, text, **QUICK).report.failures[0].diagnosis
+    assert (said.headline, said.accept) == ("the model fails when n is under 8, 16 to 39 or over 47", "--dim n=40..47")
+    assert said.caveat.startswith("some sizes run only because an axis of 1 is broadcast")
+
+
+def test_cells_that_are_split_into_a_constant_square_are_offered_only_as_a_square(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(3, 1, 2, 2))  flat = Reshape(patches, $[1, 3, -1])
+        cells = Transpose <perm = [0, 2, 1]> (flat)  placed = Add(cells, $(1, 16, 3))
+        y = Reshape(placed, $[1, 4, 4, 3])
+    }"""
+    works = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.works
+    sides = works.partition(" = ")[2].replace(" or ", ", ").replace(" x ", ", ").split(", ")
+    assert set(sides) <= {"8", "9"}
+
+
+def test_a_failure_at_every_size_is_not_offered_as_known(tmp_path):
+    text = "g (float[batch, 3] x) => (y) { wide = Concat <axis = 1> (x, x)  n = Shape(x)  y = Reshape(wide, n) }"
+    ran = command("run", save(tmp_path / "model.onnx", text))
+    assert ran.status == 1
+    assert "every size must fail" in ran.out
+    assert "as known" not in ran.out
+
+
+def test_flags_on_an_area_leave_out_sides_that_are_shorter_than_a_pool(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)  flat = Flatten(pooled)  y = Gemm(flat, $(12, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis
+    assert said.accept.startswith("--dim height=2.. --dim width=2.. --where")
+    assert "a pool's window is larger than its input" in said.caveat
+
+
+def test_a_grid_of_scaled_coordinates_is_not_cut_to_fit(tmp_path):
+    text = """g (float[1, n] x) => (float[1, n] y) {
+        grid = Constant <value = float[5] {-1.0, -0.5, 0.0, 0.5, 1.0}> ()  y = Add(x, grid)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert failures
+    assert [failure.diagnosis.fix_command for failure in failures] == [None] * len(failures)
+    counting = text.replace("-1.0, -0.5, 0.0, 0.5, 1.0", "0.0, 1.0, 2.0, 3.0, 4.0")
+    assert any(failure.diagnosis.fix_command for failure in try_model(tmp_path, counting, **QUICK).report.failures)
+
+
+def test_no_example_leaves_an_instance_norm_one_entry(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        cells = Conv <strides = [8]> (x, $(1, 1, 8))  normal = InstanceNormalization(cells, $(1,), $(1,))
+        up = ConvTranspose <strides = [8]> (normal, $(1, 1, 8))  y = Concat <axis = 1> (up, x)
+    }"""
+    works = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.works
+    assert works.startswith("for example at n = 16,")
+
+
+def test_other_shapes_of_an_area_stay_in_doubt_once_it_is_accepted(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(3, 1, 2, 2))  flat = Reshape(patches, $[1, 3, -1])
+        y = MatMul(flat, $(16, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert said.works.startswith("only at the exported shape for certain")
+    accepted = try_model(tmp_path, text, where=("(height // 2) * (width // 2) == 16",), **QUICK).report
+    assert accepted.status == "passed"
+    assert any(note.startswith("Several shapes of height and width") for note in accepted.notes)
+    exact = try_model(tmp_path, text, dims={"height": "8", "width": "8"}, **QUICK).report
+    assert not any(note.startswith("Several shapes") for note in exact.notes)
+
+
+def test_an_example_gives_the_other_side_too_where_the_area_has_a_limit(tmp_path):
+    text = """g (float[1, height, width] x) => (y) {
+        halves, others = Split <axis = 1, num_outputs = 2> (x)
+        both = Concat <axis = 2> (halves, others)  flat = Flatten(both)  y, places = TopK(flat, $[40])
+    }"""
+    failures = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures
+    [works] = {failure.diagnosis.works for failure in failures if failure.op != "TopK"} - {None}
+    assert works.startswith("for example at height x width = ")
