@@ -77,6 +77,8 @@ class Trigger:
     needs_empty_input: bool = False
     # Each of these dims brings it on by being empty.
     empty: tuple[str, ...] = ()
+    # Each of these does so only beside some sizes of the others.
+    sometimes_empty: tuple[str, ...] = ()
     # An input with all these dims empty is clear of it, though some of them are in `empty`.
     harmless_together: tuple[str, ...] = ()
     # The rule lets these dims be 1, but they are then stretched to another size.

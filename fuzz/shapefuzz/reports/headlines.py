@@ -51,7 +51,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     if fault.cause and fault.cause.is_wrong_at_every_size:
         return f"output {symptom.output!r} has its axes in another order than it declares"
     if (rule := fault.trigger.rule) and fault.trigger.starts_later:
-        sizes = sizes_text({dim: size for dim, size in fault.failing.sizes.items() if dim in rule.condition.variables})
+        too_long = [limit.dim for limit in rule.limits if not limit.condition.holds(fault.failing.sizes)]
+        sizes = sizes_text({dim: size for dim, size in fault.failing.sizes.items() if dim in too_long})
         return f"{what} at {sizes}, since a node stops short {when_text(rule, space)}"
     if beyond := fault.trigger.broken_rule:
         return f"{what} at some sizes where {failing_text(~beyond.condition, space)}"
@@ -159,12 +160,11 @@ def _when_nothing_is_found(fault: Fault, space: Space, finder: str) -> str:
 
 def _when_empty(fault: Fault, space: Space) -> str:
     """Say which dims must be 0 for a fault to show."""
-    if empty := fault.trigger.empty:
-        dims = listed(map(shortened, empty), "or")
-        together = fault.trigger.harmless_together
-        if others := [shortened(label) for label in together if label not in empty]:
-            return f"when {dims} is 0 and {listed(others)} {'is' if len(others) == 1 else 'are'} not"
-        return f"when just one of {listed(map(shortened, empty))} is 0" if together else f"when {dims} is 0"
+    trigger = fault.trigger
+    if trigger.empty:
+        always = _when_always_empty(trigger.empty, trigger.harmless_together)
+        sometimes = listed(map(shortened, trigger.sometimes_empty), "or") if trigger.sometimes_empty else None
+        return f"{always}, and on some inputs where {sometimes} is 0" if sometimes else always
     needed = space.empty_dims(fault.failing)  # shrinking has filled the others
     if len(needed) == len(space.dims) > 1:
         return f"when {listed(map(shortened, needed))} are each 0"
@@ -173,17 +173,29 @@ def _when_empty(fault: Fault, space: Space) -> str:
     return f"on some inputs where {shortened(needed[0])} is 0"
 
 
+def _when_always_empty(empty: tuple[str, ...], harmless_together: tuple[str, ...]) -> str:
+    """Say that each of these dims brings a fault on by being 0, unless the harmless ones are all 0."""
+    dims = listed(map(shortened, empty), "or")
+    if others := [shortened(label) for label in harmless_together if label not in empty]:
+        return f"when {dims} is 0 and {listed(others)} {'is' if len(others) == 1 else 'are'} not"
+    return f"when just one of {listed(map(shortened, empty))} is 0" if harmless_together else f"when {dims} is 0"
+
+
 def _when_values(fault: Fault, space: Space) -> str:
     """Say which inputs must hold which values for a fault to show, and at which sizes if that is known."""
     trigger = fault.trigger
     words = "on some values"
-    own = [] if fault.dims else fault.inputs[:_MOST_INPUTS_BLAMED]
+    # Shrinking has given default values to each input that can do with them, so the others are needed too.
+    needed = [name for name, pattern in fault.failing.patterns.items() if pattern != space.generated[name]]
+    needed = list(dict.fromkeys([*fault.inputs, *needed])) if fault.inputs and not fault.dims else []
+    own = needed[:_MOST_INPUTS_BLAMED]
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
         named = " and ".join(_values_text(fault, space, name) for name in blamed)
         # A fault that shows with two special ids at a text's ends may need only one of them, and anywhere.
         if any(split(fault.failing.patterns[name])[0] == "framed" for name in own):
             return f"on some values, such as when {named}"
-        words = f"on some inputs where {named}" if trigger.is_occasional else f"when {named}"
+        is_enough = own == needed and not trigger.is_occasional
+        words = f"when {named}" if is_enough else f"on some inputs where {named}"
     elif trigger.blank_inputs:
         named = " and ".join(f"{shortened(name)!r} is blank" for name in trigger.blank_inputs[:_MOST_INPUTS_BLAMED])
         return f"on some values, such as when {named}"

@@ -214,7 +214,27 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
     in_order = {label: joint.dims[label] for label in space.dims if label in joint.dims}
     joint = _with_formulas_as_ranges(Accept(in_order, joint.where))
     joint = _without_formulas_that_multiples_meet(joint, space)
+    joint = _with_areas_as_ranges(joint, space)
     return _without_repetition(joint, space) if len(offers) > 1 else joint
+
+
+def _with_areas_as_ranges(accept: Accept, space: Space) -> Accept:
+    """Where one side's range fixes its factor of an area, give the other side a range in place of the formulas."""
+    least = space.least | dict.fromkeys(space.flags, 0)
+    ranges = all_of(sizes.condition(variable(label)) for label, sizes in accept.dims.items())
+    dims, where = dict(accept.dims), dict(accept.where)
+    for limit in accept.where:
+        free = limit.demand.variables - accept.dims.keys()
+        if limit.setting != TRUE or len(free) != 1 or free == limit.demand.variables or limit not in where:
+            continue
+        (label,) = free
+        on_its_own = simplify(limit.demand, ranges, least)
+        own = [other for other in where if other.dim == label]
+        sizes = spec_of(on_its_own & joined(own), least[label]) if on_its_own.variables == free else None
+        if sizes and label in space.dims and (allowed := sizes.intersection(dims.get(label, space.dims[label].sizes))):
+            dims[label] = allowed
+            where = {other: formula for other, formula in where.items() if other != limit and other not in own}
+    return Accept({label: dims[label] for label in space.dims if label in dims}, where)
 
 
 def _with_formulas_as_ranges(accept: Accept) -> Accept:

@@ -46,6 +46,10 @@ def blame_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budge
                 result = inquiry.ask(recipe.resized({label: 0}), kind, budget)
                 if result.status != "skipped" and all(symptom.kind != kind for symptom in result.symptoms):
                     unsteady.add(label)
+        if 0 in space.least.values():  # beside an empty cache, as on a first call, another empty dim may fail too
+            for label in sorted(space.dims.keys() - suspects):
+                inquiry.ask(fault.failing.resized(space.least | {label: 0}), kind, budget)
+                unsteady.add(label)
         for label, recipes in _showing_alone(inquiry, group).items():
             if all(_stays_when_filled(inquiry, group, recipe, label, budget) for recipe in recipes[:_MOST_CONTROLS]):
                 innocent.add(label)
@@ -54,6 +58,9 @@ def blame_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budge
 
     alone = _showing_alone(inquiry, group)
     enough = tuple(label for label in space.dims if label in alone and label not in innocent)
+    if kind == "error" and fault.warning is None:  # where the user's range has no 0, an empty dim is only a warning
+        own = space.empty_dims(fault.failing)
+        enough = tuple(label for label in enough if label in own or space.dims[label].stated)
     clear = [space.empty_dims(recipe) for recipe, result in inquiry.results.items() if result.clears(kind)]
     always = tuple(label for label in enough if label not in unsteady and [label] not in clear)
     harmless = min((empty for empty in clear if not set(always).isdisjoint(empty)), key=len, default=[])

@@ -280,6 +280,7 @@ def _of_empty_dims(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget)
         rule=Rule(tuple(limits), Basis.OBSERVED) if is_exact else None,
         needs_empty_input=True,
         empty=blame.always,
+        sometimes_empty=tuple(label for label in blame.enough if label not in blame.always),
         harmless_together=blame.harmless_together,
         accept=safe_accept(inquiry, limits),
     )

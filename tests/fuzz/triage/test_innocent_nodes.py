@@ -112,3 +112,12 @@ def test_a_decoder_is_not_blamed_for_the_size_that_weights_gave_it(tmp_path):
     }"""
     said = try_model(tmp_path, text, **QUICK | {"min_dim": 2}).failure.diagnosis
     assert (said.cause.endswith("the graph always gives it the size 10"), said.fix) == (True, None)
+
+
+def test_a_reshape_that_only_groups_whole_samples_is_not_said_to_move_values(tmp_path):
+    text = """g (float[batch, 4] x) => (float[batch, 4] y) {
+        one = Unsqueeze(x, $[0])  [clips] clips = Reshape(one, $[-1, 3, 4])
+        [across] mixed = Softmax <axis = 1> (clips)  y = Reshape(mixed, $[-1, 4])
+    }"""
+    [said] = [each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures if each.node == "across"]
+    assert "moves values" not in (said.cause or "")

@@ -58,8 +58,9 @@ def test_cells_that_are_split_into_a_constant_square_are_offered_only_as_a_squar
         cells = Transpose <perm = [0, 2, 1]> (flat)  placed = Add(cells, $(1, 16, 3))
         y = Reshape(placed, $[1, 4, 4, 3])
     }"""
-    works = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.works
-    sides = works.partition(" = ")[2].replace(" or ", ", ").replace(" x ", ", ").split(", ")
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert said.accept == "--dim height=8..9 --dim width=8..9"
+    sides = said.works.partition(" = ")[2].replace(" or ", ", ").replace(" x ", ", ").split(", ")
     assert set(sides) <= {"8", "9"}
 
 

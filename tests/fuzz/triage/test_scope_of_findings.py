@@ -144,3 +144,28 @@ def test_a_level_of_zero_beside_the_data_is_no_blank_picture(tmp_path):
     tried = try_model(tmp_path, text, **QUICK | {"max_cases": 200})
     tried.assert_passed()
     assert "--values" in tried.warning("nonfinite").diagnosis.caveat
+
+
+def test_a_fault_that_needs_two_blank_inputs_names_both(tmp_path):
+    text = """g (float[1, n] a, float[1, n] b) => (float[1, 1] y) {
+        gap = Sub(a, b)  length = ReduceL2(gap, $[1])  both = Concat <axis = 1> (a, b)  total = ReduceL2(both, $[1])
+        y = Div(length, total)
+    }"""
+    headline = try_model(tmp_path, text, **QUICK | {"max_cases": 200}).failure.diagnosis.headline
+    assert "'a' is blank" in headline
+    assert "'b' is blank" in headline
+
+
+EMPTY_BESIDE_A_CACHE = """g (float[batch, new] x, float[batch, past] cache) => (y, float[batch, total] present) {
+    present = Concat <axis = 1> (cache, x)  y = Reshape(present, $[0, 0, -1])
+}"""
+
+
+def test_an_empty_dim_that_fails_only_sometimes_is_not_hidden_by_one_that_always_does(tmp_path):
+    [warning] = try_model(tmp_path, EMPTY_BESIDE_A_CACHE, **QUICK | {"min_dim": 0, "max_cases": 200}).report.warnings
+    assert warning.diagnosis.headline == "the model fails when batch is 0, and on some inputs where new is 0"
+
+
+def test_a_failure_in_a_stated_range_is_not_put_down_to_another_empty_dim(tmp_path):
+    tried = try_model(tmp_path, EMPTY_BESIDE_A_CACHE, dims={"new": "0..8"}, **QUICK | {"min_dim": 0, "max_cases": 200})
+    assert tried.failure.diagnosis.headline == "the model fails on some inputs where new is 0"

@@ -54,7 +54,7 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
         if node is None or node.output[0] not in behind:
             continue
         given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
-        if given and made:
+        if given and made and given != made:
             # The advice is to transpose, which makes sense only if the result has the same axes in another order.
             before, after = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
             swaps_axes = None not in before and Counter(before) == Counter(after)
