@@ -108,7 +108,7 @@ MERGED = """g (float[batch, 3] x) => (float[{}] y) {{
 
 def test_numbers_that_change_where_the_original_runs_are_a_doubt(repaired):
     repair, path = repaired(export(MERGED.format("batch, 3", [-1, 3])))
-    assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES]
+    assert [doubt.what for doubt in repair.doubts] == [Doubt.OVERRULES_LAYOUT]
     assert_computes(path, export("g (float[4, 3] x) => (float[4, 3] y) { y = Softmax(x) }"))
 
 

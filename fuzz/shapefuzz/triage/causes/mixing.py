@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from hypothesis_onnx.axes import How, Suspect
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.sizes import Size, text
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.reshapes import baked_target
@@ -54,12 +55,19 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
         if node is None or node.output[0] not in behind:
             continue
         given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
-        if given and made and given != made:
+        if given and made:
             # The advice is to transpose, which makes sense only if the result has the same axes in another order.
             before, after = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
             swaps_axes = None not in before and Counter(before) == Counter(after)
-            return Cause(Why.MOVES_ROWS, node.name, (given, made), has_advice=swaps_axes)
+            if given != made:
+                return Cause(Why.MOVES_ROWS, node.name, (given, made), has_advice=swaps_axes)
+            if swaps_axes and before != after:  # the sizes happen to be equal, so only their formulas show the swap
+                return Cause(Why.MOVES_ROWS, node.name, (_shape_text(before), _shape_text(after)))
     return None
+
+
+def _shape_text(formulas: "tuple[Size | None, ...]") -> str:
+    return f"[{', '.join('?' if size is None else text(size) for size in formulas)}]"
 
 
 def is_behind_regrouping(contrast: Contrast) -> bool:
