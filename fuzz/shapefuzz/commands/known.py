@@ -39,8 +39,12 @@ def _cause(finding: Finding) -> str:
 
 
 def _without_outranked_warnings(findings: list[Finding]) -> list[Finding]:
-    """Drop each warning that has a failure of the same kind at the same node."""
+    """Drop each warning that has a failure of the same kind at the same node.
+
+    An empty output is no valid result where its shape is a failure, so that warning goes too.
+    """
     failed = {(each.kind, each.node, each.branch) for each in findings if each.severity == "failure"}
+    failed |= {("empty_output", node, branch) for kind, node, branch in failed if kind == "output_shape"}
     return [
         each for each in findings if each.severity == "failure" or (each.kind, each.node, each.branch) not in failed
     ]

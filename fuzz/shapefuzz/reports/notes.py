@@ -141,3 +141,10 @@ def several_shapes(dims: Sequence[str]) -> str:
         f"Several shapes of {listed(map(shortened, dims))} fit one fixed size, and all but the exported one may give "
         "wrong numbers. Give that one with --dim, or check the others with --compare."
     )
+
+
+def traced_padding(convolution: str) -> str:
+    return (
+        f'The input of {convolution} gets more padding at its end than at its start, as traced "same" padding does. '
+        "If the source works that out for each size, some sizes give other numbers here. Check with --compare."
+    )

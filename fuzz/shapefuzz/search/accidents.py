@@ -17,10 +17,11 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import Graph, attribute
 from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.semantics.cutoffs import is_plain_pool
-from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, equal
+from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, product, variables
+from hypothesis_onnx.shapes.sizes import Size, TooComplexError, product, variable, variables
+from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Tensor
 
 # A dim is followed this far past twice the larger of the two, which reaches the next block of any usual stride.
@@ -87,13 +88,26 @@ def traded_dims(condition: Condition, point: Mapping[str, int], space: Space) ->
         smaller = _refused_alone(own, point, shrunk, range(1, point[shrunk]))
         larger = _refused_alone(own, point, grown, range(point[grown] + 1, farthest))
         both: dict[str, Any] = {**point, grown: larger[:, None], shrunk: smaller[None, :]}
-        if not (larger.size and smaller.size and np.any(own.evaluate(both))):
+        is_traded_nearby = larger.size and smaller.size and np.any(own.evaluate(both))
+        if not is_traded_nearby and not _is_traded_far_away(own, point, grown, shrunk):
             continue
         far = np.arange(farthest, farthest + _REACH, dtype=np.int64)
         both = {**point, grown: far[:, None], shrunk: far[None, :]}
         if not np.any(own.evaluate(both)):
             return tuple(label for label in space.dims if label in (grown, shrunk))
     return ()
+
+
+def _is_traded_far_away(condition: Condition, point: Mapping[str, int], grown: str, shrunk: str) -> bool:
+    """Whether the solver finds a trade of two dims of a product. Beside 5 x 5 cells, there is no nearer than 1 x 25."""
+    if all(comparison.size.degree < 2 for comparison in condition.comparisons):
+        return False
+    with contextlib.suppress(TooComplexError):
+        pair = condition.substitute({name: size for name, size in point.items() if name not in (grown, shrunk)})
+        moves = at_least(variable(grown), point[grown] + 1) & at_most(variable(shrunk), point[shrunk] - 1)
+        neither_alone = all_of(~pair.substitute({kept: point[kept]}) for kept in (grown, shrunk))
+        return solve(pair & moves & neither_alone) is not None
+    return False
 
 
 def _refused_alone(condition: Condition, point: Mapping[str, int], label: str, sizes: range) -> NDArray[np.int64]:
@@ -171,3 +185,25 @@ def pyramid_of_pools(graph: Graph, analysis: Analysis) -> list[str]:
         if kernel == tuple(attribute(pool, "strides", [1] * len(kernel))) and any(map(variables, sides)):
             by_operand.setdefault(pool.input[0], {}).setdefault(kernel, pool.name)
     return next((list(pools.values()) for pools in by_operand.values() if len(pools) > 1), [])
+
+
+def lopsided_padding(graph: Graph, analysis: Analysis) -> str | None:
+    """Return the first strided convolution whose dynamic input has more fixed padding at its end than at its start.
+
+    Tracing leaves that of "same" padding, which the source works out anew for each size.
+    """
+    tensors = analysis.paths[0].tensors
+    for node in nodes_with(graph, "slides window"):
+        sides = (tensors.get(node.input[0], Tensor()).shape or ())[2:]
+        is_strided = has_trait(node, "convolves") and max(attribute(node, "strides", [1])) > 1
+        if not is_strided or not any(map(variables, sides)):
+            continue
+        amounts = [attribute(node, "pads", [])]
+        maker = graph.producer.get(node.input[0])
+        if maker and maker.op_type == "Pad" and len(maker.input) > 1:
+            amounts.append(tensors.get(maker.input[1], Tensor()).contents or ())
+        for pads in amounts:
+            half = len(pads) // 2
+            if all(isinstance(amount, int) for amount in pads) and sum(pads[:half]) < sum(pads[half:]):
+                return node.name
+    return None

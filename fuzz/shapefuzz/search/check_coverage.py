@@ -32,6 +32,8 @@ def check_coverage(oracle: Oracle, results: Results, failed: Collection[str]) ->
     for kind in KINDS:
         judged = [recipe for recipe, result in full.items() if _is_judged(result, kind)]
         up_to = _largest_sizes(judged)
+        if kind == "padding_sensitive" and "batch_mixing" in failed and oracle.space.batch in up_to:
+            up_to[str(oracle.space.batch)] = 1  # it pads one sample alone, which does not speak for a batch that mixes
         obstacle = _left_out(oracle, kind) or ruled_out.get(kind) or _lasting_doubt(full, kind)
         if kind in failed:
             coverage[kind] = CheckCoverage("failed", up_to)

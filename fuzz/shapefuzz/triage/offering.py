@@ -7,6 +7,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, all_of, at_least, equal
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.rules import Accept, Limit, Rule, joined
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
@@ -55,7 +56,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     return Trigger(
         rule,
         broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
-        leaves_out_stretched=accept is not None and without_stretching(oracle.proof, rule.limits) != list(rule.limits),
+        leaves_out_stretched=accept is not None and _runs_stretched(oracle.proof, rule),
         works=tuple(smallest_first),
         fixes_an_area=bool(traded) and any(each.size.degree > 1 for each in rule.condition.comparisons),
         has_baked_grid=grid is not None,
@@ -190,6 +191,12 @@ def _could_not_tell(verdict: Verdict | None) -> bool:
     if not isinstance(verdict, NotChecked) or isinstance(verdict, DoesNotApply):
         return False
     return verdict.reason not in _HARMLESS_SKIPS
+
+
+def _runs_stretched(proof: Proof, rule: Rule) -> bool:
+    """Whether some sizes keep to a rule and run, though an axis of 1 is stretched there."""
+    stretched = ~proof.unstretched(rule.condition.variables)
+    return solve(stretched & rule.condition & proof.runs, least=proof.least) is not None
 
 
 def _with_coupled_dims(labels: list[str], proof: Proof) -> list[str]:

@@ -37,8 +37,9 @@ def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_pa
         first = Squeeze(old)  last = Squeeze(total)  places = Range(first, last, $1)
         rows = Gather($(12, 2), places)  y = Add(x, rows)
     }"""
-    failures = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report.failures
-    [said] = [failure.diagnosis for failure in failures if failure.kind == "output_shape"]
+    report = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report
+    assert "empty_output" not in [warning.kind for warning in report.warnings]
+    [said] = [failure.diagnosis for failure in report.failures if failure.kind == "output_shape"]
     assert said.headline.endswith("at some sizes where past + seq is over 12")
     assert (said.cause.partition(";")[0], said.fix) == (
         "Gather 'Gather_rows' reads past the end of a table of 12 rows",

@@ -123,3 +123,19 @@ def test_an_example_gives_the_other_side_too_where_the_area_has_a_limit(tmp_path
     failures = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures
     [works] = {failure.diagnosis.works for failure in failures if failure.op != "TopK"} - {None}
     assert works.startswith("for example at height x width = ")
+
+
+def test_an_area_whose_only_other_shape_is_far_away_is_in_doubt_too(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [32, 32]> (x, $(1, 1, 32, 32))  flat = Flatten(patches)  y = Gemm(flat, $(25, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert said.caveat.startswith("several shapes have that area")
+
+
+def test_fixed_same_padding_before_a_stride_gets_a_note(tmp_path):
+    text = "g (float[1, 1, n] x) => (y) { [down] y = Conv <strides = [2], pads = [0, 1]> (x, $(1, 1, 3)) }"
+    notes = try_model(tmp_path, text, **QUICK).report.notes
+    assert any(note.startswith("The input of Conv 'down' gets more padding at its end") for note in notes)
+    even = try_model(tmp_path, text.replace("[0, 1]", "[1, 1]"), **QUICK).report.notes
+    assert not any("more padding" in note for note in even)

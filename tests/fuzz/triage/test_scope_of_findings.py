@@ -169,3 +169,12 @@ def test_an_empty_dim_that_fails_only_sometimes_is_not_hidden_by_one_that_always
 def test_a_failure_in_a_stated_range_is_not_put_down_to_another_empty_dim(tmp_path):
     tried = try_model(tmp_path, EMPTY_BESIDE_A_CACHE, dims={"new": "0..8"}, **QUICK | {"min_dim": 0, "max_cases": 200})
     assert tried.failure.diagnosis.headline == "the model fails on some inputs where new is 0"
+
+
+def test_padding_is_said_to_be_tested_on_one_sample_where_samples_mix(tmp_path):
+    text = """g (int64[batch, n] ids, int64[batch, n] attention_mask) => (float[batch] y) {
+        scores = Gather($(30,), ids)  real = Cast <to = 1> (attention_mask)  kept = Mul(scores, real)
+        sums = ReduceSum <keepdims = 0> (kept, $[1])  total = ReduceSum(sums)  y = Add(sums, total)
+    }"""
+    padding = try_model(tmp_path, text, **QUICK).report.checks["padding_sensitive"]
+    assert (padding.status, padding.up_to["batch"]) == ("tested", 1)
