@@ -52,13 +52,14 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     elif _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
     kept_at_one = [label for label in labels if not is_impossible(equal(variable(label), 1), rule.condition)]
+    has_a_product = any(each.size.degree > 1 for each in (rule.condition & oracle.proof.runs).comparisons)
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     return Trigger(
         rule,
         broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
         leaves_out_stretched=accept is not None and _runs_stretched(oracle.proof, rule),
         works=tuple(smallest_first),
-        fixes_an_area=bool(traded) and any(each.size.degree > 1 for each in rule.condition.comparisons),
+        fixes_an_area=bool(traded) and has_a_product,
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,
