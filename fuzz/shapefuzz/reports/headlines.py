@@ -215,7 +215,7 @@ def _values_text(fault: Fault, space: Space, name: str) -> str:
         return f"{called} is {value}" if port.fixed_count == 1 else f"{called} is all {value}"
     if pattern == "framed":
         first, last = argument.split(",")
-        return f"{called} starts with {first} and ends with {last}"
+        return f"{called} holds {first}" if first == last else f"{called} starts with {first} and ends with {last}"
     if pattern == "spike":
         return f"{called} holds {argument}"
     if pattern == "sample" and role.kind in ("index", "position"):

@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from hypothesis_onnx.shapes.solver import solve
-from shapefuzz.core.faults import Fault
+from shapefuzz.core.faults import Fault, Withheld
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of
 from shapefuzz.core.tangled import holds_on_multiples, safe_step
 from shapefuzz.search.proof import Proof
@@ -121,7 +121,11 @@ def _with_whole_rows(proof: Proof, limits: list[Limit]) -> list[Limit]:
         return limits  # a single sample has no other to be regrouped with
     if is_impossible(whole, demand & proof.runs, proof.least):
         return []
-    return limits_of(simplify(whole & demand, TRUE, proof.least))
+    # Simplifying takes each dim to be 1 or more, so a limit that says just that is put back.
+    narrowed = limits_of(simplify(whole & demand, TRUE, proof.least))
+    bounded = {limit.dim for limit in narrowed}
+    not_empty = [limit for limit in limits if limit.dim and limit.demand == at_least(variable(limit.dim), 1)]
+    return [*narrowed, *(limit for limit in not_empty if limit.dim not in bounded)]
 
 
 def _sizes_of_one_dim(proof: Proof, limit: Limit) -> SizeSet | None:
@@ -186,6 +190,8 @@ def agreed_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     """
     offers = [fault.trigger.accept for fault in failures if fault.trigger.accept]
     if not offers or any(fault.trigger.traded_dims or fault.trigger.may_show_anywhere for fault in failures):
+        return None
+    if any(fault.trigger.withheld is Withheld.UNJUDGED for fault in failures):
         return None
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hypothesis_onnx.analysis import analyse
+from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
+from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.core.tangled import SafeStep, safe_step
@@ -32,12 +34,25 @@ def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
         # Samples mix where there are several, and a Reshape does not keep each of them whole.
         has_neighbours = at_least(variable(proof.rows.dim), 2)
         yield Guess(has_neighbours & ~oracle.space.local(proof.whole_rows, fault.failing))
+    if isinstance(symptom, Drifted):  # it runs the past as tokens too, so what counts is often their total
+        yield from _by_total_length(oracle, fault, symptom)
     if symptom.kind == "error":
         # Where the sides must be multiples of some number, the node may have a further limit among those multiples.
         steps = [safe_step(limit.demand, oracle.space) for limit in proof.limits]
         if safe := next((safe for safe in steps if safe and safe.step > 1), None):
             with contextlib.suppress(TooComplexError):
                 yield from _on_multiples(oracle, symptom.node, safe)
+
+
+def _by_total_length(oracle: Oracle, fault: Fault, symptom: Drifted) -> Iterator[Guess]:
+    """Yield the guess that steps go wrong once the past and the new tokens together are as long as they are here."""
+    space = oracle.space
+    cut = [Axis(name, position) for name, position in symptom.params.state.cut.items()]
+    lengths = {space.formula(space.labels[axis]) for axis in cut if axis in space.labels}
+    dims = [label for label, dim in space.dims.items() if dim.kind == "cache" or label in lengths]
+    if len(dims) == 2:
+        past, new = dims
+        yield Guess(at_least(variable(past) + variable(new), fault.failing.sizes[past] + fault.failing.sizes[new]))
 
 
 def _on_multiples(oracle: Oracle, node: str | None, safe: SafeStep) -> Iterator[Guess]:

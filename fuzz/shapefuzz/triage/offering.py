@@ -8,6 +8,7 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import variable
 from hypothesis_onnx.shapes.solver import solve
+from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.rules import Accept, Limit, Rule, joined
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
@@ -18,6 +19,8 @@ from shapefuzz.triage.baked_grids import traced_row_length
 from shapefuzz.triage.inquiry import Inquiry
 
 _MOST_EXAMPLES = 3
+# A decoder whose cache goes wrong within so few tokens cannot generate, so no range of lengths is a cure.
+_FEWEST_TOKENS = 8
 # People mostly feed sizes that are multiples of this.
 _ROUND_SIZE = 8
 # Dims that make up for each other are looked for around this many of the inputs that ran.
@@ -32,6 +35,8 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     labels = [label for label in oracle.space.dims if any(label in limit.demand.variables for limit in rule.limits)]
     if symptom.kind == "padding_sensitive" and (clear := size_set(rule.condition)) and clear.only == 1:
         return Trigger(rule)  # a length of 1 leaves no room for padding, and is no cure
+    if isinstance(symptom, Drifted) and symptom.params.state.is_decoder and sum(symptom.pieces) <= _FEWEST_TOKENS:
+        return Trigger(rule)
     sound, traded = rule, _traded_dims(inquiry, rule)
     grid = traced_row_length(oracle) if traded else None
     if grid:
@@ -49,7 +54,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     withheld = None
     if accept is None:
         withheld = Withheld.REGROUPED if without_stretching(oracle.proof, sound.limits) else Withheld.STRETCHED
-    elif _lets_in_unjudged_sizes(inquiry, accept, symptom.kind):
+    elif _lets_in_unjudged_sizes(inquiry, rule, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
     kept_at_one = [label for label in labels if not is_impossible(equal(variable(label), 1), rule.condition)]
     has_a_product = any(each.size.degree > 1 for each in (rule.condition & oracle.proof.runs).comparisons)
@@ -145,13 +150,15 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
     found = {}
     for recipe, result in inquiry.results.items():
         is_clear = result.status == "passed" and result.clears(kind)
+        if _may_mix(proof) and recipe.sizes.get(space.batch or "", 1) > 1:
+            is_clear &= result.clears("batch_mixing")
         if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
             sizes = {label: recipe.sizes[label] for label in labels}
             found[tuple(sizes.values())] = sizes
     return list(found.values())
 
 
-def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:
+def _lets_in_unjudged_sizes(inquiry: Inquiry, rule: Rule, accept: Accept, kind: str) -> bool:
     """Whether the flags admit sizes at which a check was asked, and could never tell. Those may be just as wrong.
 
     It is the fault's own check that counts. For flags that choose the batch of a graph that may mix it, the check of
@@ -160,11 +167,18 @@ def _lets_in_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool
     if _has_unjudged_sizes(inquiry, accept, kind):
         return True
     rows = inquiry.oracle.proof.rows
-    if rows is None or rows.dim not in accept.labels or rows.basis is Basis.GUESSED:
+    if rows is None or rows.dim not in accept.labels | rule.condition.variables:
         return False
-    may_mix = rows.flow.suspects and not rows.flow.groups_rows and not rows.pairings
     can_be_asked = "batch_mixing" in inquiry.oracle.checks.kinds
-    return bool(may_mix) and can_be_asked and _has_unjudged_sizes(inquiry, accept, "batch_mixing")
+    return _may_mix(inquiry.oracle.proof) and can_be_asked and _has_unjudged_sizes(inquiry, accept, "batch_mixing")
+
+
+def _may_mix(proof: Proof) -> bool:
+    """Whether the graph has a node that may let the samples affect each other, and does not seem to mean it."""
+    rows = proof.rows
+    if rows is None or rows.basis is Basis.GUESSED:
+        return False
+    return bool(rows.flow.suspects) and not rows.flow.groups_rows and not rows.pairings
 
 
 def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:

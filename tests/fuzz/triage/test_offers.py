@@ -139,3 +139,27 @@ def test_fixed_same_padding_before_a_stride_gets_a_note(tmp_path):
     assert any(note.startswith("The input of Conv 'down' gets more padding at its end") for note in notes)
     even = try_model(tmp_path, text.replace("[0, 1]", "[1, 1]"), **QUICK).report.notes
     assert not any("more padding" in note for note in even)
+
+
+def test_a_batch_that_is_joined_into_one_sequence_is_not_offered(tmp_path):
+    text = """g (float[batch, samples] x) => (float[1, 2] y) {
+        frames = Reshape(x, $[1, -1, 8])  mean = ReduceMean <keepdims = 0> (frames, $[1])  y = Gemm(mean, $(8, 2))
+    }"""
+    said = try_model(tmp_path, text, **QUICK | {"max_cases": None}).failure.diagnosis
+    assert said.accept is None
+    assert said.works == "for example at batch x samples = 1 x 8, 1 x 16 or 1 x 32"
+
+
+def test_two_tokens_are_not_offered_to_a_decoder_whose_cache_is_wrong(tmp_path):
+    text = """g (float[1, new, 2] x, float[1, past, 2] past_key)
+        => (float[1, new, 2] y, float[1, total, 2] present_key) {
+        older = Slice(past_key, $[0], $[-1], $[1])  last = Slice(past_key, $[-1], $[9223372036854775807], $[1])
+        spoilt = Neg(older)  present_key = Concat <axis = 1> (spoilt, last, x)
+        sums = CumSum(present_key, $1)  n = Shape <start = 1, end = 2> (x)  back = Neg(n)
+        seen = Slice(sums, back, $[9223372036854775807], $[1])  y = Softmax(seen)
+    }"""
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert (said.headline, said.accept) == (
+        "feeding the input in pieces changes the result when past + new is over 2",
+        None,
+    )

@@ -141,12 +141,20 @@ def false_declaration(contrast: Contrast) -> Cause | None:
     formulas = contrast.formulas(symptom.output)
     if isinstance(symptom.dim, str) and symptom.axis is not None and symptom.axis < len(formulas):
         size = formulas[symptom.axis]
+        if not _is_alike_on_every_path(contrast, symptom.output, symptom.axis):
+            size = None
         if isinstance(size, int):  # it was traced, and another name would only hide that
             return Cause(Why.CONSTANT_AXIS, contrast.node.name, (symptom.axis, symptom.output, symptom.dim, size))
         if rounding := _rounding(size, _formula_of_dim(contrast, symptom.dim)):
             return Cause(Why.ROUNDS_AXIS, contrast.node.name, (symptom.axis, symptom.output, symptom.dim, *rounding))
     why = Why.MISNAMED_AXIS if isinstance(symptom.dim, str) else Why.STALE_NUMBER
     return Cause(why, contrast.node.name, (symptom.axis, symptom.output, symptom.dim))
+
+
+def _is_alike_on_every_path(contrast: Contrast, output: str, axis: int) -> bool:
+    """Whether an output's axis has one formula for all inputs. A branch for small ones may give it a plain number."""
+    shapes = [path.tensors[output].shape or () for path in contrast.proof.analysis.paths if output in path.tensors]
+    return len({shape[axis : axis + 1] for shape in shapes}) == 1
 
 
 def _rounding(size: "Size | None", dim: "Size | None") -> tuple[str, int] | None:
