@@ -108,7 +108,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} has a constant size, so it gives {0}, but {2:node} needs it to give {1}",
         "compute that size from the input's shape when you export",
     ),
-    Why.UPSAMPLES_TO_MISFIT: (_NEEDS, "resize to the other tensor's own shape, or pad the input"),
+    Why.UPSAMPLES_TO_MISFIT: (
+        _NEEDS,
+        "pad the input to a size that works, or cure this one node by a resize to the other tensor's own shape",
+    ),
     Why.GIVES_MISFIT: (_NEEDS, ""),
     Why.SKIPS_ENTRIES: ("{node} keeps only one entry in {3}, so it gives {0}, but {2:node} needs it to give {1}", ""),
     Why.CONSTANT_BOUNDS: (

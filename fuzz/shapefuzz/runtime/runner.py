@@ -332,6 +332,8 @@ class Runner:
             self._idle_memory += program.weight_bytes
         self._uncharged = self._uncharged_memory()
         self.taken_by_loading = max(0.0, self._idle_memory - self._uncharged)
+        if self._idle_memory > allowed - self._charged_to_others():  # the load ended between two looks of the watchdog
+            self._end_costly_neighbours()
         return Outcome("ok")
 
     def _make_room_for(self, program: Program) -> None:

@@ -114,7 +114,10 @@ def test_a_period_is_found_for_both_sides(tmp_path):
     diagnosis = tried.failure.diagnosis
     assert (tried.failure.node, tried.failure.origin) == ("join", "up")
     assert diagnosis.headline == "the model fails when height or width is not a multiple of 4"
-    assert diagnosis.fix == "resize to the other tensor's own shape, or pad the input"
+    assert (
+        diagnosis.fix
+        == "pad the input to a size that works, or cure this one node by a resize to the other tensor's own shape"
+    )
     for dim in tried.report.dims.values():
         assert dim.multiple_of == 4
         assert all(low == high and low % 4 == 0 for low, high in dim.passed)

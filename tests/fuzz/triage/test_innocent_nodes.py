@@ -122,3 +122,12 @@ def test_a_reshape_that_only_groups_whole_samples_is_not_said_to_move_values(tmp
     }"""
     [said] = [each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures if each.node == "across"]
     assert "moves values" not in (said.cause or "")
+
+
+def test_a_pad_that_tracing_froze_at_zero_is_blamed_and_not_the_upsampling_before_it(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        down = Conv <strides = [2]> (x, $(1, 1, 2))  up = ConvTranspose <strides = [2]> (down, $(1, 1, 2))
+        [fit] fitted = Pad(up, $[0, 0, 0, 0, 0, 0])  y = Concat <axis = 1> (x, fitted)
+    }"""
+    failure = try_model(tmp_path, text, checks={"error"}, **QUICK | {"min_dim": 2}).failure
+    assert failure.origin == "fit"

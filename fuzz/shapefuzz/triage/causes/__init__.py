@@ -37,6 +37,7 @@ _FOR_A_REFUSAL: tuple[Finder, ...] = (
     indices.clamped_table,
     misfits.needless_padding,
     constants.frozen_padding,
+    misfits.idle_padding,
     reshapes.uncropped_padding,
     indices.baked_window,
     reshapes.baked_target,

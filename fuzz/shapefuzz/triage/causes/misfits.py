@@ -139,6 +139,23 @@ def _size_setters(contrast: Contrast, misfit: Misfit, values: set[str]) -> list[
     return setters
 
 
+def idle_padding(contrast: Contrast) -> Cause | None:
+    """Name a Pad whose constant amounts are all 0, right before the failing node, if it gives too little.
+
+    Such a Pad is left of `pad(x, other.size - x.size)`, where the traced sizes happened to agree.
+    """
+    for misfit in _misfits(contrast):
+        pad = contrast.graph.producer.get(misfit.value)
+        if pad is None or pad.op_type != "Pad" or any(map(contrast.is_fed, pad.input[1:])):
+            continue
+        fitting = tuple(misfit.wanted.get(axis, size) for axis, size in enumerate(misfit.shape))
+        adds_nothing = contrast.shape(pad.input[0]) == misfit.shape
+        is_too_small = all(map(int.__le__, misfit.shape, fitting))
+        if adds_nothing and is_too_small and contrast.is_cured_by_shapes({misfit.value: fitting}):
+            return Cause(Why.FROZEN_PADDING, pad.name, (misfit.shape, misfit.shape, fitting, contrast.node.name))
+    return None
+
+
 def needless_padding(contrast: Contrast) -> Cause | None:
     """Name a Pad whose amounts are computed from a size, if the input passes when that Pad adds nothing."""
     for node in contrast.upstream("resizes"):
