@@ -81,7 +81,8 @@ class Background:
         """Return a job for this work, which the thread begins in its turn. Without a thread, `result` does it."""
         job = Job(work)
         self._jobs = [each for each in self._jobs if not each.is_claimed] + [job]
-        if self.is_available:
+        # The thread hears of an interruption only later, so it gets no new work after one.
+        if self.is_available and not self._oracle.variant.runner.stop.is_set():
             thread = self._thread or self._start()
             thread.submit(job.do, self._own_oracle)
         return job
