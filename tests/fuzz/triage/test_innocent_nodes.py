@@ -120,8 +120,10 @@ def test_a_reshape_that_only_groups_whole_samples_is_not_said_to_move_values(tmp
         one = Unsqueeze(x, $[0])  [clips] clips = Reshape(one, $[-1, 3, 4])
         [across] mixed = Softmax <axis = 1> (clips)  y = Reshape(mixed, $[-1, 4])
     }"""
-    [said] = [each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures if each.node == "across"]
-    assert "moves values" not in (said.cause or "")
+    for batch in ("3", "6"):
+        failures = try_model(tmp_path, text, dims={"batch": batch}, **QUICK).report.failures
+        assert failures
+        assert not any("moves values" in (failure.diagnosis.cause or "") for failure in failures)
 
 
 def test_a_pad_that_tracing_froze_at_zero_is_blamed_and_not_the_upsampling_before_it(tmp_path):

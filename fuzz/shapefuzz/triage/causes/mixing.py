@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hypothesis_onnx.axes import How, Suspect
+from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, text
 from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.reshapes import baked_target
 
@@ -55,7 +57,7 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
         if node is None or node.output[0] not in behind:
             continue
         given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
-        if given and made:
+        if given and made and not _only_groups_rows(contrast, node.input[0], given, made):
             # The advice is to transpose, which makes sense only if the result has the same axes in another order.
             before, after = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
             swaps_axes = None not in before and Counter(before) == Counter(after)
@@ -64,6 +66,12 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
             if swaps_axes and before != after:  # the sizes happen to be equal, so only their formulas show the swap
                 return Cause(Why.MOVES_ROWS, node.name, (_shape_text(before), _shape_text(after)))
     return None
+
+
+def _only_groups_rows(contrast: Contrast, value: str, given: Shape, made: Shape) -> bool:
+    """Whether a Reshape cuts [1, batch, ...] into groups of whole samples, and so moves no value out of its sample."""
+    place = contrast.proof.rows.flow.places.get(value) if contrast.proof.rows else None
+    return place == Place(axis=1) and contrast.formulas(value)[0] == 1 and given[2:] == made[2:]
 
 
 def _shape_text(formulas: "tuple[Size | None, ...]") -> str:
