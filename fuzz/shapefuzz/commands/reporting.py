@@ -285,8 +285,9 @@ def _empty_dims_without_a_finding(search: Search, faults: Mapping[str, Fault]) -
         if fault.symptom.kind in RAISED_KINDS:
             named |= {*blamed_dims(fault, space), *fault.trigger.empty}
     found: set[str] = set()
-    for kind, node in search.log.failures:
-        for recipe in showing(search.log.results, (kind, node)) if kind == "error" else ():
+    errors = [(kind, node) for kind, node in search.log.failures if kind == "error"]
+    for error in errors:
+        for recipe in showing(search.log.results, error):
             empty = space.empty_dims(recipe)
             if len(empty) == 1 and not proof.fails_beside_empty_dims(recipe):
                 found.update(empty)

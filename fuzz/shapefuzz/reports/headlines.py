@@ -185,9 +185,11 @@ def _when_values(fault: Fault, space: Space) -> str:
     """Say which inputs must hold which values for a fault to show, and at which sizes if that is known."""
     trigger = fault.trigger
     words = "on some values"
-    # Shrinking has given default values to each input that can do with them, so the others are needed too.
-    needed = [name for name, pattern in fault.failing.patterns.items() if pattern != space.generated[name]]
-    needed = list(dict.fromkeys([*fault.inputs, *needed])) if fault.inputs and not fault.dims else []
+    needed: list[str] = []
+    if fault.inputs and not fault.dims:
+        # Shrinking has given default values to each input that can do with them, so the others are needed too.
+        unusual = [name for name, pattern in fault.failing.patterns.items() if pattern != space.generated[name]]
+        needed = list(dict.fromkeys([*fault.inputs, *unusual]))
     own = needed[:_MOST_INPUTS_BLAMED]
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):
         named = " and ".join(_values_text(fault, space, name) for name in blamed)

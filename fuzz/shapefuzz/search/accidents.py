@@ -99,7 +99,10 @@ def traded_dims(condition: Condition, point: Mapping[str, int], space: Space) ->
 
 
 def _is_traded_far_away(condition: Condition, point: Mapping[str, int], grown: str, shrunk: str) -> bool:
-    """Whether the solver finds a trade of two dims of a product. Beside 5 x 5 cells, there is no nearer than 1 x 25."""
+    """Whether the solver finds that one dim may grow if the other shrinks, however far apart the two shapes are.
+
+    An area of 25 cells has no other shape near 5 x 5. The next is 1 x 25.
+    """
     if all(comparison.size.degree < 2 for comparison in condition.comparisons):
         return False
     with contextlib.suppress(TooComplexError):
@@ -159,7 +162,7 @@ def least_for_windows(graph: Graph, analysis: Analysis, space: Space, label: str
 
 
 def fills_instance_norms(graph: Graph, analysis: Analysis, space: Space) -> Condition:
-    """Return the sizes at which each instance norm gets several entries. Of one it makes 0, where PyTorch raises."""
+    """Return the sizes at which each instance norm gets several entries. PyTorch raises if it gets only one."""
     parts = []
     for node in graph.model.graph.node:
         if node.op_type != "InstanceNormalization":

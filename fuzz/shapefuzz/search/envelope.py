@@ -161,9 +161,11 @@ class Envelope:
         failed |= mixed
         not_clear = (failed | self._failed_on_plain_values(label)) - passed
         if mixed:
-            first_in_doubt = 2 if self._mixes_every_batch() else min(mixed)
+            mixes_every_batch = self._mixes_every_batch()
+            first_in_doubt = 2 if mixes_every_batch else min(mixed)
             passing = [recipe for recipe in passing if recipe.sizes[label] < first_in_doubt]
-            passed = {size for size in passed if size < first_in_doubt or not self._mixes_every_batch()}
+            if mixes_every_batch:
+                passed = {size for size in passed if size < first_in_doubt}
         return DimReport(
             passed=self._passed_ranges(label, passing, not_clear),
             failed=self._failed_ranges(label, failed, passed),

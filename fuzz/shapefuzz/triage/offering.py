@@ -147,10 +147,11 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
     fits_windows = all_of(at_least(variable(label), proof.least_for_windows(label)) for label in labels)
     fills_norms = fills_instance_norms(inquiry.oracle.variant.graph, proof.analysis, space)
     sound = rule.condition & proof.sound_sizes & fits_windows & fills_norms
+    may_mix = _may_mix(proof)
     found = {}
     for recipe, result in inquiry.results.items():
         is_clear = result.status == "passed" and result.clears(kind)
-        if _may_mix(proof) and recipe.sizes.get(space.batch or "", 1) > 1:
+        if may_mix and recipe.sizes.get(space.batch or "", 1) > 1:
             is_clear &= result.clears("batch_mixing")
         if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
             sizes = {label: recipe.sizes[label] for label in labels}

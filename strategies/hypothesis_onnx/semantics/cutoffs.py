@@ -293,7 +293,9 @@ class _Finder:
             return False
         # A `view(-1, channels)` takes further windows without an error, and makes more rows of them.
         keeps_rows = self._one_row_for_each_sample()
-        return not self._can_run(has_several & keeps_rows if self._can_run(keeps_rows) else has_several)
+        if self._can_run(keeps_rows):
+            has_several &= keeps_rows
+        return not self._can_run(has_several)
 
     def _one_row_for_each_sample(self) -> Condition:
         """Return the sizes at which each axis of an output that is declared as the batch is as long as the batch."""

@@ -210,7 +210,7 @@ class Cutoff:
     # How many entries are read of the node's own operand, and in how many steps.
     reach: int
     steps: int
-    # How much the dim must grow for that operand to get one more entry. Layers before the node may drop any less.
+    # How much the dim must grow to give that operand one more entry. Earlier layers may drop a smaller remainder.
     stride: int = 1
 
     @property

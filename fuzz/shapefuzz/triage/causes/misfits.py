@@ -86,7 +86,7 @@ def _without_stretching(contrast: Contrast, misfit: Misfit, misfits: list[Misfit
         return misfit
     wanted = dict(misfit.wanted)
     for axis, formula in enumerate(contrast.formulas(other.value)):
-        if other.shape[axis] == 1 != misfit.shape[axis] and isinstance(formula, Expr):
+        if other.shape[axis] == 1 and misfit.shape[axis] != 1 and isinstance(formula, Expr):
             wanted[axis] = 1
     return replace(misfit, wanted=wanted)
 

@@ -117,7 +117,9 @@ def _with_its_axis(contrast: Contrast, target: str, sizes: list[int], stale_size
         return stale_size
     places = [place for place, size in enumerate(sizes) if size == stale_size]
     constant = [place for place in places if not contrast.is_fed(maker.input[place])]
-    return f"{stale_size} for axis {constant[0]}" if len(constant) == 1 < len(places) else stale_size
+    if len(places) > 1 and len(constant) == 1:
+        return f"{stale_size} for axis {constant[0]}"
+    return stale_size
 
 
 def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | str | None:
@@ -143,7 +145,8 @@ def _stale_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> 
         rows, columns = sizes[place : place + 2]
         are_sides = min(rows, columns) > 1 and rows in constants and columns in constants
         refolded = [*sizes[:place], now, 1, *sizes[place + 2 :]]
-        if are_sides and rows * columns == was != now and contrast.cures(Edit({(node.name, 1): integers(refolded)})):
+        is_stale = rows * columns == was and was != now
+        if are_sides and is_stale and contrast.cures(Edit({(node.name, 1): integers(refolded)})):
             return f"{rows} x {columns}"
     return None
 
