@@ -19,7 +19,7 @@ from shapefuzz.core.results import Diagnosis, Finding
 from shapefuzz.core.rules import Accept, joined
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Severity, severity_of
-from shapefuzz.core.symptoms import Symptom
+from shapefuzz.core.symptoms import RAISED_KINDS, Symptom
 from shapefuzz.model.working import WorkingModel
 from shapefuzz.reports import notes, symptoms
 from shapefuzz.reports.diagnosis import (
@@ -352,9 +352,18 @@ def _finding(oracle: Oracle, fault: Fault) -> Finding:
         is_proved = trigger.rule.basis is Basis.PROVED
         when = trigger.when.text(space.plain_names)
         finding = dataclasses.replace(finding, when=when, basis="proved" if is_proved else "observed")
-    # Errors have one cause if one limit explains them. Wrong results have one if the same node is to blame.
-    cause_key = rule_key(finding, trigger.rule) if trigger.rule and symptom.STOPS_A_TRACE else origin_key(finding)
-    return dataclasses.replace(finding, cause_key=cause_key)
+    return dataclasses.replace(finding, cause_key=_cause_key(finding, fault))
+
+
+def _cause_key(finding: Finding, fault: Fault) -> str:
+    """Errors have one cause if one limit explains them. Wrong results have one if the same node is to blame."""
+    trigger = fault.trigger
+    if trigger.broken_rule and finding.kind not in RAISED_KINDS:
+        # The input runs only because the optimiser hides an error, so that error's limit explains this too.
+        return rule_key("error", finding.severity, trigger.broken_rule)
+    if trigger.rule and fault.symptom.STOPS_A_TRACE:
+        return rule_key(finding.kind, finding.severity, trigger.rule)
+    return origin_key(finding)
 
 
 def _follower(leader: Finding, fault: Fault, candidate: Fault, oracle: Oracle) -> Finding:

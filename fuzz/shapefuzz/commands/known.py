@@ -20,8 +20,9 @@ def with_known(findings: Iterable[Finding], known: Mapping[str, str]) -> tuple[F
     findings = _without_outranked_warnings(list(findings))
     leaders: dict[str, str] = {}
     reasons: dict[str, str] = {}
-    for finding in findings:
-        leaders.setdefault(_cause(finding), finding.id)  # the first of a cause is the one whose case was saved
+    # The first of a cause is the one whose case was saved. An error leads the wrong results that its limit explains.
+    for finding in sorted(findings, key=lambda each: each.kind not in RAISED_KINDS):
+        leaders.setdefault(_cause(finding), finding.id)
         if finding.id in known:
             reasons[_cause(finding)] = known[finding.id]
     marked = []

@@ -63,6 +63,8 @@ class Why(Enum):
     REGROUPS_SAMPLES = auto()  # its input, its output
     MOVES_ROWS = auto()  # its input, its output
     GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch
+    GROUPS_SAMPLES = auto()  # the size of a group
+    PAIRS_SAMPLES = auto()
     MOVES_BATCH = auto()  # the node that then works along the batch
     WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
     SHARES_FILTERS = auto()

@@ -6,6 +6,7 @@ Once the batch is freed, it has to be moved again.
 
 from collections.abc import Iterator
 
+from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import replaced
@@ -32,6 +33,9 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
     if has_own_axis and has_trait(rewrite.proto, "spans axis"):
         # The node is meant to mix the rows or to pick among them. A move would only hide that.
         return
+    if _pairs_the_samples(rewrite):
+        # This is attention along the batch. After a move, each position would attend to nothing but itself.
+        return
 
     # Axes are counted from the end, as broadcasting lines them up. Those on which an operand has the batch already
     # come first, and then those of size 1.
@@ -49,6 +53,14 @@ def with_batch_moved(rewrite: NodeRewrite) -> Iterator[NodeRewrite]:
             for slot in places:
                 moved = _with_batch_on_axis(moved, slot, axis, is_innermost)
             yield moved
+
+
+def _pairs_the_samples(rewrite: NodeRewrite) -> bool:
+    """Whether a product of matrices has the samples as the rows of one operand and the columns of the other."""
+    if rewrite.op != "MatMul":
+        return False
+    left_rank, right_rank = (len(rewrite.inputs[slot].dims) for slot in (0, 1))
+    return rewrite.batch_places() == {0: Place(left_rank - 2), 1: Place(right_rank - 1)}
 
 
 def _with_batch_on_axis(rewrite: NodeRewrite, slot: int, axis: int, is_innermost: bool) -> NodeRewrite:

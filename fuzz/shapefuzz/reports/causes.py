@@ -150,6 +150,14 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "so neighbouring rows belong to different samples",
         "reshape to [{2}, batch, ...], and transpose if the batch must come first",
     ),
+    Why.GROUPS_SAMPLES: (
+        "{node} puts the samples into groups of {0}, as frames are put into clips",
+        "if a whole group is meant to be one sample, its parts may affect each other, so list this as known",
+    ),
+    Why.PAIRS_SAMPLES: (
+        "{node} multiplies each sample with every other, so its result has the batch on two axes",
+        "if this is attention, it runs along the batch: pass batch_first=True, or transpose its input",
+    ),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
     Why.WORKS_ALONG_BATCH: ("{node} works along axis {0} of its input, which is the batch", ""),
     Why.SHARES_FILTERS: (

@@ -1,6 +1,7 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
@@ -48,7 +49,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         blamed = fault.origin
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
-        symptom=symptom_text(symptom, nodes, example),
+        symptom=symptom_text(_at_its_source(fault), nodes, example),
         cause=_cause(fault, space, nodes),
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
@@ -60,6 +61,13 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         works=works_text(trigger),
         reference=_opinion(fault, space),
     )
+
+
+def _at_its_source(fault: Fault) -> Symptom:
+    """Return the symptom, placed at the Reshape that has mixed the samples if the difference was noticed only later."""
+    if fault.cause and fault.cause.why in (Why.MOVES_ROWS, Why.GROUPS_OTHER_ROWS):
+        return replace(fault.symptom, node=fault.cause.node)
+    return fault.symptom
 
 
 def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:
@@ -191,10 +199,7 @@ def _note(fault: Fault) -> str | None:
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
     if fault.trigger.fixes_an_area:
-        return (
-            "several shapes have that area, but a constant that was made for one shape may give errors or wrong "
-            "results at the others; if you use only one, give it with --dim"
-        )
+        return _area_text(fault.trigger)
     if fault.trigger.has_baked_grid:
         return "the graph has a constant grid of one shape, so others with as many cells are not offered"
     if fault.trigger.shortest:
@@ -206,6 +211,15 @@ def _note(fault: Fault) -> str | None:
     if fault.trigger.leaves_out_stretched:
         return "some sizes run only because an axis of 1 is broadcast to a larger one, so they are not offered"
     return None
+
+
+def _area_text(trigger: Trigger) -> str:
+    """Say that each shape of an area runs, though only one is known to be right."""
+    examples = f", such as {_examples_text(trigger)}" if trigger.works else ""
+    return (
+        f"several shapes have that area{examples}; the file does not show which one was exported, "
+        "and the others may give wrong results, so give the exported shape with --dim"
+    )
 
 
 def whole_period_text(sizes: Condition, space: Space) -> str:
@@ -227,14 +241,19 @@ def withheld_text(withheld: Withheld) -> str:
 
 
 def works_text(trigger: Trigger) -> str | None:
-    """Return examples of sizes that work, but only where the rule leaves a reader to work them out."""
-    if trigger.rule is None or not trigger.works or not trigger.works[0]:
+    """Return examples of sizes that work, but only where the rule leaves a reader to work them out.
+
+    The shapes of a fixed area all run, which does not show that they work. They stand in the note instead.
+    """
+    if trigger.rule is None or not trigger.works or not trigger.works[0] or trigger.fixes_an_area:
         return None
     comparisons = trigger.rule.condition.comparisons
     if all(isinstance(atom, Variable) for comparison in comparisons for atom in comparison.size.atoms):
         return None
+    return f"for example at {_examples_text(trigger)}"
+
+
+def _examples_text(trigger: Trigger) -> str:
     names = " x ".join(map(shortened, trigger.works[0]))
     examples = [" x ".join(map(str, sizes.values())) for sizes in trigger.works]
-    if trigger.fixes_an_area:
-        return f"only at the exported shape for certain; it runs, for example, at {names} = {listed(examples, 'or')}"
-    return f"for example at {names} = {listed(examples, 'or')}"
+    return f"{names} = {listed(examples, 'or')}"

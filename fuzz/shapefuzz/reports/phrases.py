@@ -205,7 +205,7 @@ def summary(report: ModelReport) -> str:
     text = _counts(report)
     if report.cases:
         skipped = f" ({report.skipped:,} more skipped)" if report.skipped else ""
-        text += f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s, seed {report.seed}"
+        text += f" in {count(report.cases, 'case')}{skipped}, {report.seconds:.1f} s of search, seed {report.seed}"
     if report.interrupted:
         text += "; the search was interrupted"
     if report.comparison and report.comparison.summary:

@@ -23,12 +23,17 @@ def standing(finding: Finding) -> str:
 def details(finding: Finding, others: list[Finding], most_places: int = sys.maxsize) -> list[tuple[str, str]]:
     """What there is to say after the headline and the symptom, each with its label."""
     diagnosis = finding.diagnosis
+    of_its_kind = [other for other in others if other.kind == finding.kind]
+    # The node that is the cause has been named already.
+    elsewhere = [other for other in of_its_kind if other.node != finding.origin or finding.origin is None]
+    other_effects = dict.fromkeys(other.diagnosis.headline for other in others if other.kind != finding.kind)
     rows = [
         ("reason", finding.known_reason),
         ("inside", finding.branch if finding.branch != finding.file else None),
         ("cause", diagnosis.cause),
         ("source", diagnosis.source),
-        ("also at", first_of(phrases.other_places(finding, others), most_places)),
+        ("also at", first_of(phrases.other_places(finding, elsewhere), most_places)),
+        *(("also", effect) for effect in other_effects),
         ("note", diagnosis.caveat),
         ("compare", diagnosis.reference),
         ("works", diagnosis.works),

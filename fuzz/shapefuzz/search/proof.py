@@ -82,11 +82,12 @@ class Proof:
         return follow_batch(self._graph, self.space, self.analysis) if self._graph else None
 
     def works_along_every_batch(self, node: str | None) -> bool:
-        """Whether a node sums, normalises or slides along the batch whenever there are several samples."""
+        """Whether a node sums, normalises, slides or pairs along the batch whenever there are several samples."""
         if self.rows is None:
             return False
-        expected = (node, How.WORKS_ALONG, at_least(variable(self.rows.dim), 2))
-        return any((suspect.node, suspect.how, suspect.when) == expected for suspect in self.rows.flow.suspects)
+        several = at_least(variable(self.rows.dim), 2)
+        suspects = [each for each in self.rows.flow.suspects if each.how in (How.WORKS_ALONG, How.PAIRS_ROWS)]
+        return any(suspect.node == node and suspect.when == several for suspect in suspects)
 
     @property
     def whole_rows(self) -> Condition:

@@ -42,9 +42,9 @@ def origin_key(finding: Finding) -> str:
     return f"origin-{_digest(finding.kind, finding.severity, finding.origin or finding.node, finding.branch)}"
 
 
-def rule_key(finding: Finding, rule: Rule) -> str:
+def rule_key(kind: str, severity: str, rule: Rule) -> str:
     """Return a key that is equal for the findings that one limit on the sizes explains."""
-    return f"limit-{_digest(finding.kind, finding.severity, rule.condition.key)}"
+    return f"limit-{_digest(kind, severity, rule.condition.key)}"
 
 
 def model_folder(model: Path, project: Path) -> str:

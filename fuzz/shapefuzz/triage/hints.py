@@ -9,6 +9,7 @@ from hypothesis_onnx.model.signature import Axis
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_least
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.sizes import TooComplexError, substitute, variable
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.symptoms import Misdeclared
@@ -29,7 +30,7 @@ def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
     if isinstance(symptom, Misdeclared):  # where the formula of the output departs from its declaration
         promises = proof.promises(oracle.variant.outputs)
         broken = any_of(~kept for output, _, kept in promises if output == symptom.output)
-        yield Guess(in_integers(oracle.space.local(broken, fault.failing)))
+        yield Guess(_shorter_of_alike(in_integers(oracle.space.local(broken, fault.failing)), oracle, fault))
     if symptom.kind == "batch_mixing" and proof.rows and proof.whole_rows != TRUE:
         # Samples mix where there are several, and a Reshape does not keep each of them whole.
         has_neighbours = at_least(variable(proof.rows.dim), 2)
@@ -42,6 +43,19 @@ def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
         if safe := next((safe for safe in steps if safe and safe.step > 1), None):
             with contextlib.suppress(TooComplexError):
                 yield from _on_multiples(oracle, symptom.node, safe)
+
+
+def _shorter_of_alike(broken: Condition, oracle: Oracle, fault: Fault) -> Condition:
+    """Return where a Reshape regroups the samples, if that says more briefly where an output has the wrong shape.
+
+    After view(-1, 96), `hours // 4 != 12` says what `batch != (batch * (hours // 4)) // 12` does.
+    """
+    proof = oracle.proof
+    regroups = ~oracle.space.local(proof.whole_rows, fault.failing)
+    if not regroups.variables or regroups.weight >= broken.weight:
+        return broken
+    differ = (regroups & ~broken) | (broken & ~regroups)
+    return regroups if solve(differ & proof.runs, least=proof.least) is None else broken
 
 
 def _by_total_length(oracle: Oracle, fault: Fault, symptom: Drifted) -> Iterator[Guess]:

@@ -179,7 +179,7 @@ def _may_mix(proof: Proof) -> bool:
     rows = proof.rows
     if rows is None or rows.basis is Basis.GUESSED:
         return False
-    return bool(rows.flow.suspects) and not rows.flow.groups_rows and not rows.pairings
+    return bool(rows.flow.suspects) and not rows.flow.groupings and not rows.pairings
 
 
 def _has_unjudged_sizes(inquiry: Inquiry, accept: Accept, kind: str) -> bool:

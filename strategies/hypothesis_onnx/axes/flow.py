@@ -60,6 +60,13 @@ class Suspect:
     when: Condition = TRUE
 
 
+class Grouping(NamedTuple):
+    """A Reshape that puts whole rows into groups of a fixed size, as frames are put into clips."""
+
+    node: str
+    size: int
+
+
 @dataclass(frozen=True)
 class AxisFlow:
     # At every size at which the graph runs, a row's result depends on no other row, nor on its place or their number.
@@ -74,5 +81,5 @@ class AxisFlow:
     # Of the sizes at which the graph runs, those at which no Reshape is seen to cut through the axis.
     # FALSE if one does, and no such size is known.
     whole_rows: Condition
-    # A Reshape puts the rows into groups of a fixed size, so that a group is the sample. `whole_rows` allows that.
-    groups_rows: bool = False
+    # Behind these, a group is the sample. `whole_rows` allows that.
+    groupings: tuple[Grouping, ...] = ()

@@ -132,7 +132,7 @@ class _Follower:
             places=_joined_places([last.places for last in lasts]),
             outputs=fates,
             whole_rows=self._joined_condition(wholes),
-            groups_rows=any(cut.makes_groups for first in firsts for cut in first.cuts),
+            groupings=tuple(cut.grouping for first in firsts for cut in first.cuts if cut.grouping),
         )
 
     def _unsure_nodes(self) -> set[str]:
@@ -191,7 +191,7 @@ class _Follower:
         if not cuts:
             return TRUE, first
 
-        harmful = [cut for cut in cuts if not cut.makes_groups]
+        harmful = [cut for cut in cuts if not cut.grouping]
         whole = FALSE if last.cuts else all_of([*(cut.whole for cut in harmful), *_one_row_per_sample(first, last)])
         if all(cut.spares_one_row for cut in first.cuts):
             whole |= equal(self.dim, 1)

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hypothesis_onnx.axes.flow import Place, Suspect
+from hypothesis_onnx.axes.flow import Grouping, Place, Suspect
 from hypothesis_onnx.shapes.conditions import Condition
 from hypothesis_onnx.shapes.sizes import Size
 
@@ -20,8 +20,8 @@ class Cut(NamedTuple):
     whole: Condition
     # The result has an axis of the rows' number, so that a single row is in its right place.
     spares_one_row: bool = False
-    # It only puts whole rows into groups of a fixed size, as frames into clips. Any number of groups is then as sound.
-    makes_groups: bool = False
+    # Set if it only puts whole rows into groups of a fixed size. Any number of groups is then as sound.
+    grouping: Grouping | None = None
 
 
 class Cause:

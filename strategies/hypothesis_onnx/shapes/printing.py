@@ -83,12 +83,25 @@ def _with_remainders(size: Expr) -> Expr:
 
 
 def _with_constant_inside(size: Expr) -> Expr:
-    """Restate max(x - 1, 0) + 1 as max(x, 1)."""
-    rest = size - size.constant
-    if size.constant and isinstance(rest, Expr) and isinstance(rest.atom, Extreme):
-        first, second = rest.atom.operands
-        return Extreme(rest.atom.function, first + size.constant, second + size.constant).size
+    """Restate max(x - 1, 0) + 1 as max(x, 1), and so also n * max(x - 1, 0) + n as n * max(x, 1)."""
+    for atom in size.atoms:
+        if not isinstance(atom, Extreme):
+            continue
+        multiplier, rest = sizes.long_division(size, atom.size)
+        constant = _constant_ratio(rest, multiplier)
+        if constant:
+            first, second = atom.operands
+            restated = Extreme(atom.function, first + constant, second + constant).size * multiplier
+            return restated if isinstance(restated, Expr) else size
     return size
+
+
+def _constant_ratio(size: Size, unit: Size) -> int | None:
+    """Return the whole number that the unit must be multiplied by to give the size, if there is one."""
+    if size == 0 or unit == 0:
+        return None
+    ratio = sizes.terms_of(size)[0][1] // sizes.terms_of(unit)[0][1]
+    return ratio if unit * ratio == size else None
 
 
 def count_quotients(size: Expr) -> int:

@@ -106,7 +106,7 @@ def test_a_pipelines_files_the_declared_range_and_the_comparison_are_shown(capsy
         "batch 1 to 8 - 1 to 8",
         "frames - - 2 or more",
         "",
-        "PASSED no failure in 40 cases, 1.0 s, seed 0; as old.onnx",
+        "PASSED no failure in 40 cases, 1.0 s of search, seed 0; as old.onnx",
     ]
     assert lines[-1] == "FAILED 1 model and 1 pipeline: 1 failed, 1 passed"
 

@@ -39,6 +39,8 @@ def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_pa
     }"""
     report = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report
     assert "empty_output" not in [warning.kind for warning in report.warnings]
+    [error] = [failure for failure in report.failures if failure.same_cause_as is None]
+    assert (error.kind, error.when) == ("error", "past + seq >= 13")
     [said] = [failure.diagnosis for failure in report.failures if failure.kind == "output_shape"]
     assert said.headline.endswith("at some sizes where past + seq is over 12")
     assert (said.cause.partition(";")[0], said.fix) == (
@@ -121,9 +123,36 @@ def test_a_reshape_that_only_groups_whole_samples_is_not_said_to_move_values(tmp
         [across] mixed = Softmax <axis = 1> (clips)  y = Reshape(mixed, $[-1, 4])
     }"""
     for batch in ("3", "6"):
-        failures = try_model(tmp_path, text, dims={"batch": batch}, **QUICK).report.failures
-        assert failures
-        assert not any("moves values" in (failure.diagnosis.cause or "") for failure in failures)
+        failure = try_model(tmp_path, text, dims={"batch": batch}, **QUICK).failure
+        assert failure.diagnosis.cause.startswith("Reshape 'clips' puts the samples into groups of 3")
+
+
+def test_attention_along_the_batch_is_named_and_gets_no_repair(tmp_path):
+    text = """g (float[batch, seq, 4] x) => (float[batch, seq, 4] y) {
+        queries = Transpose <perm = [1, 0, 2]> (x)  keys = Transpose <perm = [1, 2, 0]> (x)
+        [scores] scores = MatMul(queries, keys)  weights = Softmax <axis = -1> (scores)
+        mixed = MatMul(weights, queries)  y = Transpose <perm = [1, 0, 2]> (mixed)
+    }"""
+    [said] = [each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures if not each.same_cause_as]
+    assert said.cause.startswith("MatMul 'scores' multiplies each sample with every other")
+    assert "batch_first=True" in said.fix
+    assert said.fix_command is None
+
+
+def test_mixing_is_traced_back_to_the_reshape_and_not_to_the_node_that_first_shows_it(tmp_path):
+    text = """g (float[batch, 2, 4] x) => (float[batch, 3] y) {
+        states = Transpose <perm = [1, 0, 2]> (x)  [flatten] flat = Reshape(states, $[-1, 8])  y = Gemm(flat, $(8, 3))
+    }"""
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert said.symptom.startswith("the difference was traced back to Reshape 'flatten'")
+
+
+def test_a_wrong_number_of_rows_is_told_by_the_dim_that_regroups_them(tmp_path):
+    text = """g (float[batch, 2, hours] x) => (float[batch, 3] y) {
+        pooled = Conv <strides = [4]> (x, $(2, 2, 4))  flat = Reshape(pooled, $[-1, 12])  y = Gemm(flat, $(12, 3))
+    }"""
+    [failure] = [each for each in try_model(tmp_path, text, **QUICK).report.failures if each.kind == "output_shape"]
+    assert "when hours is under 24 or over 27" in failure.diagnosis.headline
 
 
 def test_a_pad_that_tracing_froze_at_zero_is_blamed_and_not_the_upsampling_before_it(tmp_path):

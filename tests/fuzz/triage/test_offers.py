@@ -107,7 +107,8 @@ def test_other_shapes_of_an_area_stay_in_doubt_once_it_is_accepted(tmp_path):
         y = MatMul(flat, $(16, 2))
     }"""
     said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
-    assert said.works.startswith("only at the exported shape for certain")
+    assert said.works is None
+    assert said.caveat.startswith("several shapes have that area, such as height x width = 8 x 8")
     accepted = try_model(tmp_path, text, where=("(height // 2) * (width // 2) == 16",), **QUICK).report
     assert accepted.status == "passed"
     assert any(note.startswith("Several shapes of height and width") for note in accepted.notes)

@@ -104,7 +104,7 @@ def test_a_baked_grid_is_blamed_where_it_is_broadcast_and_other_sides_are_only_s
     [failure] = causes(try_model(tmp_path, text, **ERRORS)).values()
     assert (failure.origin or failure.node) == "guilty"
     assert "constant of shape [1, 15]" in failure.diagnosis.cause
-    assert "may give errors or wrong results" in failure.diagnosis.caveat
+    assert "the others may give wrong results" in failure.diagnosis.caveat
 
 
 def test_an_area_that_must_only_be_a_multiple_has_no_constant_to_warn_of(tmp_path):

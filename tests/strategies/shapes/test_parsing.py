@@ -25,6 +25,7 @@ SPELLINGS = {
         ("height not in (1, 3,) and not width in (2,)", "height not in (1, 3) and width != 2"),
         ("height in (128,256)", "height in (128, 256)"),
         ("max(max, 3) > -h + 9", "h + max(max, 3) >= 10"),
+        ("h * max(height - 1, 0) + h == 12", "h * max(height, 1) == 12"),
         ("True or False", "True"),
     ],
 )

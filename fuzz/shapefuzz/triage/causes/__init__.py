@@ -73,6 +73,8 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
 )
 _FOR_MIXING: tuple[Finder, ...] = (
     mixing.left_in_training,
+    mixing.pairs_samples,
+    mixing.grouped_samples,
     mixing.stacked_batches,
     mixing.baked_reshape,
     mixing.regrouped_rows,

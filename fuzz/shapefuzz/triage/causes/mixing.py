@@ -9,7 +9,6 @@ from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, text
 from shapefuzz.core.causes import Cause, Why
-from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.reshapes import baked_target
 
@@ -19,6 +18,16 @@ def left_in_training(contrast: Contrast) -> Cause | None:
     if not attribute(contrast.node, "training_mode"):
         return None
     return Cause(Why.IN_TRAINING_MODE, contrast.node.name)
+
+
+def grouped_samples(contrast: Contrast) -> Cause | None:
+    """Name the Reshape that puts whole samples into groups, if the mixing shows there or behind it."""
+    rows, behind = contrast.proof.rows, contrast.graph.ancestors(contrast.node.output)
+    for grouping in rows.flow.groupings if rows else ():
+        node = contrast.graph.nodes.get(grouping.node)
+        if node and node.output[0] in behind:
+            return Cause(Why.GROUPS_SAMPLES, node.name, (grouping.size,))
+    return None
 
 
 def stacked_batches(contrast: Contrast) -> Cause | None:
@@ -57,7 +66,7 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
         if node is None or node.output[0] not in behind:
             continue
         given, made = contrast.shape(node.input[0]), contrast.shape(node.output[0])
-        if given and made and not _only_groups_rows(contrast, node.input[0], given, made):
+        if given and made:
             # The advice is to transpose, which makes sense only if the result has the same axes in another order.
             before, after = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
             swaps_axes = None not in before and Counter(before) == Counter(after)
@@ -66,12 +75,6 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
             if swaps_axes and before != after:  # the sizes happen to be equal, so only their formulas show the swap
                 return Cause(Why.MOVES_ROWS, node.name, (_shape_text(before), _shape_text(after)))
     return None
-
-
-def _only_groups_rows(contrast: Contrast, value: str, given: Shape, made: Shape) -> bool:
-    """Whether a Reshape cuts [1, batch, ...] into groups of whole samples, and so moves no value out of its sample."""
-    place = contrast.proof.rows.flow.places.get(value) if contrast.proof.rows else None
-    return place == Place(axis=1) and contrast.formulas(value)[0] == 1 and given[2:] == made[2:]
 
 
 def _shape_text(formulas: "tuple[Size | None, ...]") -> str:
@@ -104,6 +107,20 @@ def works_along_batch(contrast: Contrast) -> Cause | None:
     if place is None or not place.is_own_axis or any(others):
         return None
     return Cause(Why.WORKS_ALONG_BATCH, node.name, (place.axis,))
+
+
+def pairs_samples(contrast: Contrast) -> Cause | None:
+    """Name a product of matrices that has the samples as the rows of one operand and the columns of the other."""
+    rows, node = contrast.proof.rows, contrast.node
+    if rows is None or node.op_type != "MatMul":
+        return None
+    for name, axis_from_end in zip(node.input, (2, 1), strict=True):
+        rank = len(contrast.shape(name) or ())
+        if rows.flow.places.get(name) != Place(rank - axis_from_end):
+            return None
+    # Attention has an axis for its heads. A plain table of similarities has none.
+    has_heads = len(contrast.shape(node.output[0]) or ()) > 2
+    return Cause(Why.PAIRS_SAMPLES, node.name, has_advice=has_heads)
 
 
 def _suspects(contrast: Contrast, how: How) -> Iterator[Suspect]:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 from hypothesis_onnx.axes.arithmetic import Arithmetic
-from hypothesis_onnx.axes.flow import How, Place
+from hypothesis_onnx.axes.flow import Grouping, How, Place
 from hypothesis_onnx.axes.step import Step
 from hypothesis_onnx.axes.table import axis_rule
 from hypothesis_onnx.axes.values import FREE, UNPLACED, Cause, Cut, Kind, Value
@@ -47,7 +47,7 @@ def reshape(step: Step) -> Value:
         return step.lost()
     if data.cause and data.cause.is_cut:
         return FREE  # an earlier Reshape is named already, and the walk hands its cause on
-    return _regrouped(step, data, _cut(step.sizes, data.place, old, new))
+    return _regrouped(step, data, _cut(step, data.place, old, new))
 
 
 def _with_place(step: Step, data: Value, place: Place) -> Value:
@@ -91,24 +91,29 @@ def _place_after(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Pla
     return min(found, key=unlikeliness, default=None)
 
 
-def _cut(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Cut:
+def _cut(step: Step, place: Place, old: Shape, new: Shape) -> Cut:
     """Describe a Reshape that may cut the rows, by the likeliest condition under which it keeps them whole."""
+    sizes = step.sizes
     whole = next((way for way in _ways_to_stay_whole(sizes, place, old, new) if not sizes.knows(~way)), FALSE)
     return Cut(
         whole,
         spares_one_row=not sizes.is_disguised and sizes.dim in new,
-        makes_groups=_makes_groups(sizes, place, old, new),
+        grouping=_grouping(step, place, old, new),
     )
 
 
-def _makes_groups(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> bool:
-    """Whether [batch, ...] becomes [batch / k, k, ...], with each row's own axes left as they are.
+def _grouping(step: Step, place: Place, old: Shape, new: Shape) -> Grouping | None:
+    """Return the grouping if [batch, ...] becomes [batch / k, k, ...], with each row's own axes left as they are.
 
     That is how frames are put into clips, so such rows may be parts of a sample and not samples.
     """
-    if place != Place(0) or len(new) != len(old) + 1 or new[2:] != old[1:]:
-        return False
-    return sizes.has_dim(new[0]) and isinstance(new[1], int) and new[1] > 1
+    before, _ = _around(place, old)
+    if before != 1 or not place.is_own_axis or len(new) < 2 or new[2:] != old[place.axis + 1 :]:
+        return None
+    groups, size = new[:2]
+    if step.sizes.has_dim(groups) and isinstance(size, int) and size > 1:
+        return Grouping(step.node.name, size)
+    return None
 
 
 def _ways_to_stay_whole(sizes: Arithmetic, place: Place, old: Shape, new: Shape) -> Iterator[Condition]:
