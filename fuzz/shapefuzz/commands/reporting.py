@@ -259,7 +259,7 @@ def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]
 def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     """Yield a note for each kind of failure that the report's table of sizes would hide.
 
-    It has a row for each dim, so it cannot show a failure that needs values, or several dims together.
+    It has a row for each dim, so it cannot show a failure that needs values or follows no rule.
     """
     if not search.log.passed or not search.oracle.space.dims:
         return
@@ -270,9 +270,6 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
         yield notes.PASSED_ON_SOME_VALUES
     elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in hidden):
         yield notes.PASSED_WITHOUT_A_RULE
-    limits = [limit for trigger in triggers if trigger.rule for limit in trigger.rule.limits]
-    if any(len(limit.demand.variables) > 1 for limit in limits):
-        yield notes.PASSED_BESIDE_SOME_SIZES
     if unexplained := _empty_dims_without_a_finding(search, faults):
         yield notes.also_when_empty(unexplained)
 

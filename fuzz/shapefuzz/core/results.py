@@ -95,6 +95,8 @@ class DimReport:
     proved: str | None = None
     # The least and the greatest size that the exporter declared. The second is None where there is no upper end.
     declared: tuple[int, int | None] | None = None
+    # Whether a size works depends on these other dims too.
+    depends_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         _POOL_IT_ALL,
     ),
     Why.CHANGES_RANK: ("{node} gives {0} here, but {1}, with another number of axes, for an input that works", ""),
-    Why.CLAMPS_TO_TABLE: ("{node} asks for {0} entries of a table that has {1}, and clamps; " + _A_LIMIT, ""),
+    Why.CLAMPS_TO_TABLE: ("{node} needs a table of {0} entries, but its table has {1}; " + _A_LIMIT, ""),
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
     Why.CONSTANT_STRIDE: (
         "the indices of {1:node} are computed with fixed strides, of which the largest is the {0} in {node}; "

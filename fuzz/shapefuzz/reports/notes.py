@@ -11,10 +11,7 @@ PASSED_ON_SOME_VALUES = (
     "A failure above depends on the values. The table leaves it out, so it can show at any size there."
 )
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
-PASSED_BESIDE_SOME_SIZES = (
-    "A failure above depends on several dims together. The table shows each dim alone, so not every combination works."
-)
-ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BESIDE_SOME_SIZES)
+ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
 NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."

@@ -95,6 +95,14 @@ def _regular_start(ranges: Ranges) -> int:
     return consecutive if consecutive > 1 else len(ranges)
 
 
+def failed_text(dim: DimReport) -> str:
+    """The sizes of a dim that failed, and the other dims that decide about the rest."""
+    if not dim.depends_on:
+        return ranges_text(dim.failed)
+    by_other_dims = f"depending on {listed(map(shortened, dim.depends_on))}"
+    return f"{ranges_text(dim.failed)}; others, {by_other_dims}" if dim.failed else f"some, {by_other_dims}"
+
+
 def declared_text(dim: DimReport) -> str:
     """The range that the exporter declared, or nothing."""
     if dim.declared is None:

@@ -218,10 +218,20 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
                 return None
             joint.dims[label] = shared
     in_order = {label: joint.dims[label] for label in space.dims if label in joint.dims}
-    joint = _with_formulas_as_ranges(Accept(in_order, joint.where))
+    joint = _with_formulas_as_ranges(Accept(in_order, _simplified_together(joint.where, space)))
     joint = _without_formulas_that_multiples_meet(joint, space)
     joint = _with_areas_as_ranges(joint, space)
     return _without_repetition(joint, space) if len(offers) > 1 else joint
+
+
+def _simplified_together(where: dict[Limit, str], space: Space) -> dict[Limit, str]:
+    """Return the formulas without a dim that no longer matters, since one rules out the cases of another."""
+    if len(where) < 2 or any(limit.setting != TRUE for limit in where):
+        return where
+    together = simplify(joined(where), TRUE, space.least)
+    if not together.variables or together.variables == joined(where).variables:
+        return where
+    return {limit: limit.condition.text(written_names(space)) for limit in limits_of(together)}
 
 
 def _with_areas_as_ranges(accept: Accept, space: Space) -> Accept:
@@ -289,10 +299,12 @@ def _without_repetition(accept: Accept, space: Space) -> Accept | None:
     for limit in needed:
         # A formula stays as its finding gave it, unless the ranges make some of its comparisons needless.
         shorter = simplify(limit.condition, ranges, least)
-        is_shorter = len(shorter.comparisons) < len(limit.condition.comparisons)
-        where[limit] = shorter.text(written_names(space)) if is_shorter else accept.where[limit]
+        if len(shorter.comparisons) < len(limit.condition.comparisons):
+            where[Limit(shorter)] = shorter.text(written_names(space))
+        else:
+            where[limit] = accept.where[limit]
     dims = {label: _without_idle_spans(label, sizes, joined(where), least) for label, sizes in accept.dims.items()}
-    return Accept(dims, where)
+    return _with_formulas_as_ranges(Accept(dims, where))
 
 
 def _without_idle_spans(label: str, sizes: SizeSet, formulas: Condition, least: Mapping[str, int]) -> SizeSet:

@@ -20,7 +20,7 @@ from hypothesis_onnx.semantics.cutoffs import is_plain_pool
 from hypothesis_onnx.shapes.conditions import Condition, all_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
-from hypothesis_onnx.shapes.sizes import Size, TooComplexError, product, variable, variables
+from hypothesis_onnx.shapes.sizes import Extreme, Size, TooComplexError, atoms, product, variable, variables
 from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Tensor
 
@@ -68,8 +68,15 @@ def _meant_to_be_equal(refusal: NoBroadcast, space: Space) -> Iterator[tuple[Siz
         sizes = dict.fromkeys(space.free(size) for size in column)
         for first, second in itertools.combinations([size for size in sizes if size != 1], 2):
             dims = {variables(size) for size in (first, second) if variables(size)}
-            if len(dims) == 1 and dims.pop() <= space.dims.keys():
+            is_alike = len(dims) == 1 or _is_clamped(first, second) or _is_clamped(second, first)
+            if is_alike and all(names <= space.dims.keys() for names in dims):
                 yield first, second
+
+
+def _is_clamped(size: Size, length: Size) -> bool:
+    """Whether a size follows a length until a table ends, as that of `table[past : past + length]` does."""
+    has_an_end = any(isinstance(atom, Extreme) and atom.function == "min" for atom in atoms(size))
+    return has_an_end and bool(variables(length)) and variables(length) < variables(size)
 
 
 def traded_dims(condition: Condition, point: Mapping[str, int], space: Space) -> tuple[str, ...]:

@@ -173,7 +173,18 @@ class Envelope:
             branches=self._branches(label),
             proved=self._proved_sizes(label),
             declared=self._declared(label),
+            depends_on=self._partners(label),
         )
+
+    def _partners(self, label: str) -> tuple[str, ...]:
+        """Return the other dims of each limit on this dim that some run has broken. They decide if a size works."""
+        names: set[str] = set()
+        for recipe in self._failing:
+            if not self._space.empty_dims(recipe):
+                point = self._points[recipe]
+                broken = [limit for limit in self._limits_on(label) if not limit.condition.holds(point)]
+                names |= joined(broken).variables
+        return tuple(other for other in self._space.dims if other in names and other != label)
 
     def _mixes_every_batch(self) -> bool:
         """Whether samples were seen to mix at a node that works along every batch. Only a batch of 1 is then safe."""

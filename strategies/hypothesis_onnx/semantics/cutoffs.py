@@ -20,7 +20,7 @@ from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.model.graph import SHAPE_READERS, Graph, attribute, int_attribute
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import Trait, has_any_trait, has_trait
 from hypothesis_onnx.semantics.batch import BatchFlow
 from hypothesis_onnx.semantics.fixed_reads import FixedRead, fixed_reads, may_read_fixed_places, reach_of
 from hypothesis_onnx.semantics.values import Cutoff, CutoffKind
@@ -28,7 +28,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least,
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
-from hypothesis_onnx.shapes.tensors import Shape
+from hypothesis_onnx.shapes.tensors import Shape, Tensor
 
 # Smaller windows are the usual way to downsample, even where only one of them fits.
 _LEAST_BAKED_WINDOW = 4
@@ -36,6 +36,9 @@ _LEAST_BAKED_WINDOW = 4
 _LEAST_SURE_STEPS = 3
 # The steps of a loop are compared over this many nodes.
 _COMPARED_NODES = 3
+# Hardly any other size in a graph is equal to this one.
+_UNLIKELY_BATCH = 23
+_MAKES_A_VIEW: tuple[Trait, ...] = ("rearranges", "picks positions", "casts", "copies")
 
 
 class _Bound(NamedTuple):
@@ -126,19 +129,34 @@ class _Finder:
 
     def series(self) -> Iterator[_Bound]:
         """Yield each dynamic axis of which a series of constant picks reads the start."""
-        graph = self._graph
-        for value in list(graph.consumers):
-            by_axis: dict[int, list[FixedRead]] = {}
+        # A step such as `x[:, None, i]` or `x[:, 0, i]` makes its own view of the tensor before it picks from that.
+        views: dict[tuple[Hashable, int], list[str]] = {}
+        reads_of: dict[tuple[Hashable, int], list[FixedRead]] = {}
+        for value in list(self._graph.consumers):
             for read in self._fixed_reads(value):
-                by_axis.setdefault(read.axis, []).append(read)
-            for axis, reads in by_axis.items():
-                reach = reach_of(reads)
-                kind = self._kind_of_series(value, axis, reads) if reach else None
-                if reach and kind:
-                    last = max(reads, key=lambda read: max(span.stop for span in read.spans))
-                    spans = {span for read in reads for span in read.spans}
-                    needs = 1 if kind == "picks" else max(span.start for span in spans) + 1
-                    yield _Bound(last.node.name, kind, value, axis, reach, len(spans), needs)
+                key = self._view_key(value), read.axis
+                views.setdefault(key, []).append(value)
+                reads_of.setdefault(key, []).append(read)
+        for key, reads in reads_of.items():
+            (_, axis), values = key, list(dict.fromkeys(views[key]))
+            reach = reach_of(reads)
+            kind = self._kind_of_series(values, axis, reads) if reach else None
+            if reach and kind:
+                last = max(reads, key=lambda read: max(span.stop for span in read.spans))
+                spans = {span for read in reads for span in read.spans}
+                needs = 1 if kind == "picks" else max(span.start for span in spans) + 1
+                yield _Bound(last.node.name, kind, values[0], axis, reach, len(spans), needs)
+
+    def _view_key(self, value: str) -> Hashable:
+        """Return what is equal for values that are the same view of one tensor, though other nodes make them."""
+        node = self._graph.producer.get(value)
+        if node is None or len(node.output) != 1 or not has_any_trait(node, *_MAKES_A_VIEW):
+            return value
+        settings = tuple(map(self._weight_key, node.input[1:]))
+        if not node.input or None in settings:
+            return value
+        attributes = tuple(each.SerializeToString() for each in node.attribute)
+        return node.op_type, attributes, settings, self._view_key(node.input[0])
 
     def _fixed_reads(self, value: str) -> Iterator[FixedRead]:
         """Yield the reads at constant positions along those axes of a value that follow a dim."""
@@ -152,15 +170,17 @@ class _Finder:
                 if self._dim_of(shape[read.axis]):
                     yield read
 
-    def _kind_of_series(self, value: str, axis: int, reads: list[FixedRead]) -> CutoffKind | None:
+    def _kind_of_series(self, views: list[str], axis: int, reads: list[FixedRead]) -> CutoffKind | None:
         """Say whether some reads are the steps of a loop, or other picks that leave out the rest, or harmless."""
         if any(read.is_in_a_loop for read in reads):
             return "loop"
         is_loop = self._are_alike(reads)
         if is_loop and len(reads) >= _LEAST_SURE_STEPS:
             return "unrolled"
+        value = views[0]
         dim = self._dim_of(self._shape(value)[axis])
-        if not self._is_read_only_by(value, reads) or not self._keeps_positions_apart(value, dim):
+        # Several views have a source that other nodes may read too, so only a sure loop counts there.
+        if len(views) > 1 or not self._is_read_only_by(value, reads) or not self._keeps_positions_apart(value, dim):
             return None
         if is_loop:
             return "unrolled"
@@ -292,18 +312,20 @@ class _Finder:
         if has_several == TRUE:
             return False
         # A `view(-1, channels)` takes further windows without an error, and makes more rows of them.
-        keeps_rows = self._one_row_for_each_sample()
-        if self._can_run(keeps_rows):
-            has_several &= keeps_rows
+        ordinary = [self._one_row_for_each_sample()]
+        if self._batch:  # further windows may also fit by chance, where there are as many as samples or channels
+            ordinary.append(equal(variable(self._batch), _UNLIKELY_BATCH))
+        has_several &= all_of(filter(self._can_run, ordinary))
         return not self._can_run(has_several)
 
     def _one_row_for_each_sample(self) -> Condition:
         """Return the sizes at which each axis of an output that is declared as the batch is as long as the batch."""
         parts = []
-        for output in self._graph.model.graph.output:
-            for declared, size in zip(output.type.tensor_type.shape.dim, self._shape(output.name), strict=False):
+        for output, path in itertools.product(self._graph.model.graph.output, self._analysis.paths):
+            shape = path.tensors.get(output.name, Tensor()).shape or ()
+            for declared, size in zip(output.type.tensor_type.shape.dim, shape, strict=False):
                 if self._batch and declared.dim_param == self._batch and not has_unknown(size):
-                    parts.append(equal(size, variable(self._batch)))
+                    parts.append(~path.condition | equal(size, variable(self._batch)))
         return all_of(parts)
 
 

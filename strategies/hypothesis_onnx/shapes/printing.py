@@ -92,7 +92,7 @@ def _with_constant_inside(size: Expr) -> Expr:
         if constant:
             first, second = atom.operands
             restated = Extreme(atom.function, first + constant, second + constant).size * multiplier
-            return restated if isinstance(restated, Expr) else size
+            return _with_constant_inside(restated) if isinstance(restated, Expr) else size
     return size
 
 

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from shapefuzz.reports import notes
+from shapefuzz.reports import notes, plain
 from support import models
 from support.building import build, save
 from support.command_line import FEW, command
@@ -73,7 +73,6 @@ def test_the_repair_line_keeps_the_reference_that_verified_it():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("g (float[h, w] x) => (float[12] y) { y = Reshape(x, $[12]) }", [notes.PASSED_BESIDE_SOME_SIZES]),
         (
             "g (float[n] x) => (float[n] y) { size = ReduceL2(x)  y = Div(x, size) }",
             [notes.PASSED_ON_SOME_VALUES],
@@ -84,6 +83,14 @@ def test_the_repair_line_keeps_the_reference_that_verified_it():
 def test_a_table_says_when_a_size_that_passed_can_still_fail(tmp_path, text, said):
     report = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0).report
     assert (report.status, [note for note in report.notes if note.startswith("A failure above")]) == ("failed", said)
+
+
+def test_a_table_names_the_other_dim_that_decides_whether_a_size_works(tmp_path):
+    text = "g (float[batch, h, w] x) => (float[batch, 12] y) { y = Reshape(x, $[0, 12]) }"
+    report = try_model(tmp_path, text, min_dim=1, max_cases=60, reduce_time=0).report
+    failed = {label: cell for label, _, cell in plain.dim_table(report)}
+    assert failed["batch"] == "-"
+    assert failed["h"].endswith("; others, depending on w")
 
 
 def test_a_graph_that_takes_no_size_has_failed(tmp_path):

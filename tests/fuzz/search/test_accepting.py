@@ -77,7 +77,7 @@ def test_a_learnt_table_is_offered_in_every_shape_of_its_area_with_a_warning(tmp
     table = np.random.default_rng(0).normal(size=(15, 2))
     said = try_model(tmp_path, flattened_picture_plus(table), **QUICK).failure.diagnosis
     assert said.accept == "--where 'height * width == 15'"
-    assert "wrong results at the others" in said.caveat
+    assert "the others may give wrong results" in said.caveat
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_the_size_at_which_swapped_axes_agree_by_chance_is_not_offered(tmp_path)
 def test_of_two_tables_that_only_cure_the_input_together_one_is_named(tmp_path):
     (failure,) = failures_of(tmp_path, PAIR_OF_TABLES)
     assert failure.origin in ("guilty", "twin")
-    assert "asks for 21 entries of a table that has 20" in failure.diagnosis.cause
+    assert "needs a table of 21 entries, but its table has 20" in failure.diagnosis.cause
 
 
 def test_an_expand_along_the_wrong_axis_is_named_and_no_reshape_after_it(tmp_path):

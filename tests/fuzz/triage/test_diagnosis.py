@@ -51,7 +51,7 @@ LIMITS = [
     pytest.param(
         CLAMPED_POSITIONS,
         "the model fails when length is over 40",
-        "Slice 'clamp' asks for 41 entries of a table that has 40, and clamps;"
+        "Slice 'clamp' needs a table of 41 entries, but its table has 40;"
         " that is usually a limit of the model, but tracing can cause it too",
         "--dim length=1..40",
         {"length": ((0, 40),), "batch": ((0, 64),)},

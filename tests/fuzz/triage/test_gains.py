@@ -64,7 +64,7 @@ def test_a_square_mask_that_is_too_small(tmp_path):
         mask = Slice(rows, $[0], n, $[1])
         y = Add(x, mask)
     }"""
-    assert "'rows' asks for 7 entries of a table that has 6" in failure_of(tmp_path, text).diagnosis.cause
+    assert "'rows' needs a table of 7 entries, but its table has 6" in failure_of(tmp_path, text).diagnosis.cause
 
 
 def test_the_weights_of_an_einsum(tmp_path):

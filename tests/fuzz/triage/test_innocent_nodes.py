@@ -162,3 +162,35 @@ def test_a_pad_that_tracing_froze_at_zero_is_blamed_and_not_the_upsampling_befor
     }"""
     failure = try_model(tmp_path, text, checks={"error"}, **QUICK | {"min_dim": 2}).failure
     assert failure.origin == "fit"
+
+
+def test_a_bare_squeeze_is_not_blamed_for_the_extra_windows_of_a_traced_pool(tmp_path):
+    text = """g (float[batch, 4, time] x) => (float[batch, 4, time] y) {
+        [pool] pooled = AveragePool <kernel_shape = [10], strides = [10]> (x)  flat = Squeeze(pooled)
+        gate = MatMul(flat, $(4, 4))  column = Unsqueeze(gate, $[-1])  y = Mul(x, column)
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert {each.origin for each in failures} - {None} == {"pool"}
+    assert {each.diagnosis.accept for each in failures} == {"--dim time=1..10"}
+
+
+def test_a_loop_whose_steps_each_make_a_view_is_the_cause_of_a_least_length(tmp_path):
+    steps = "".join(
+        f"view{step} = Unsqueeze(x, $[1])"
+        f"  [cut{step}] chunk{step} = Slice(view{step}, $[{8 * step}], $[{8 * step + 8}], $[2])"
+        f"  made{step} = Conv(chunk{step}, kernel)  mean{step} = ReduceMean(made{step}, $[2])  "
+        for step in range(3)
+    )
+    text = f"g (float[batch, n] x) => (y) {{ kernel = Identity($(2, 1, 4))  {steps}  y = Sum(mean0, mean1, mean2) }}"
+    failures = [each for each in try_model(tmp_path, text, **QUICK).report.failures if not each.same_cause_as]
+    assert {(each.kind, each.origin or each.node) for each in failures} == {
+        ("error", "cut2"),
+        ("ignored_input", "cut2"),
+    }
+    assert {each.diagnosis.accept for each in failures} == {"--dim n=20..24"}
+
+
+def test_a_block_of_two_constants_is_named_by_its_whole_size(tmp_path):
+    text = "g (float[batch, hours] x) => (y) { [days] y = Reshape(x, $[0, -1, 3, 8]) }"
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause == "Reshape 'days' splits axis 1 of [1, 1] by 24, but 1 is not a multiple of 24"

@@ -164,3 +164,13 @@ def test_two_tokens_are_not_offered_to_a_decoder_whose_cache_is_wrong(tmp_path):
         "feeding the input in pieces changes the result when past + new is over 2",
         None,
     )
+
+
+def test_the_last_row_of_a_table_is_not_offered_for_every_position(tmp_path):
+    text = """g (float[1, seq, 2] x, float[1, past, 2] cache) => (y) {
+        new = Shape <start = 1, end = 2> (x)  old = Shape <start = 1, end = 2> (cache)  total = Add(old, new)
+        rows = Slice($(12, 2), old, total)  y = Add(x, rows)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert "past is not 11" in said.headline
+    assert said.accept == "--where 'past + seq <= 12'"

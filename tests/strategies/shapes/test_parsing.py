@@ -26,6 +26,7 @@ SPELLINGS = {
         ("height in (128,256)", "height in (128, 256)"),
         ("max(max, 3) > -h + 9", "h + max(max, 3) >= 10"),
         ("h * max(height - 1, 0) + h == 12", "h * max(height, 1) == 12"),
+        ("(max(h - 1, 0) + 1) * (max(width - 1, 0) + 1) == 12", "max(h, 1) * max(width, 1) == 12"),
         ("True or False", "True"),
     ],
 )

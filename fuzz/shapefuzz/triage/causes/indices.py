@@ -125,11 +125,22 @@ def _place_of_stride(contrast: Contrast, product: onnx.NodeProto) -> int | None:
 
 
 def unrolled_loop(contrast: Contrast) -> Cause | None:
-    """Name the last step of an unrolled loop, if the failing node is that step and the input has too few for it."""
+    """Name the last step of an unrolled loop, if the input ends too soon for it, and that is why a node refuses."""
     for cutoff in contrast.proof.cutoffs:
-        if cutoff.kind == "unrolled" and cutoff.node == contrast.node.name and cutoff.dim in contrast.changed_dims:
+        if cutoff.kind != "unrolled" or cutoff.dim not in contrast.changed_dims:
+            continue
+        if cutoff.node == contrast.node.name or _is_cured_by_a_full_step(contrast, cutoff.node):
             return cause_of_cutoff(cutoff)
     return None
+
+
+def _is_cured_by_a_full_step(contrast: Contrast, step: str) -> bool:
+    """Whether the failing node takes the input once a Slice before it gives what it does for the passing one."""
+    for node in contrast.upstream("resizes"):
+        usual = contrast.passing_shape(node.output[0])
+        if node.name == step and usual and contrast.shape(node.output[0]) not in (None, usual):
+            return contrast.is_cured_by_shapes({node.output[0]: usual})
+    return False
 
 
 def baked_window(contrast: Contrast) -> Cause | None:

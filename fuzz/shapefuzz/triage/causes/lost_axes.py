@@ -93,23 +93,28 @@ def changed_rank(contrast: Contrast) -> Cause | None:
     cures = (contrast.is_cured_by_shapes({value: other}) for other in _in_usual_rank(shape, usual))
     if not any(cures) and not _rank_is_at_fault(contrast):
         return None
-    why = Why.CHANGES_RANK
+    if len(shape) > len(usual) and (cause := _pool_before_squeeze(contrast, node)):
+        return cause
     if node.op_type == "If":
-        if pool := _pool_before_squeeze(contrast, node, shape):
-            return Cause(Why.FIXED_WINDOW, pool.name, (shape, contrast.passing_shape(pool.output[0])))
-        why = Why.TAKES_OTHER_BRANCH
-    elif node.op_type == "Squeeze" and not any(node.input[1:]) and not attribute(node, "axes"):
-        why = Why.DROPS_EVERY_AXIS
-    return Cause(why, node.name, (shape, usual))
+        return Cause(Why.TAKES_OTHER_BRANCH, node.name, (shape, usual))
+    if node.op_type == "Squeeze" and not any(node.input[1:]) and not attribute(node, "axes"):
+        # To name the axes helps only where it has dropped one too many.
+        return Cause(Why.DROPS_EVERY_AXIS, node.name, (shape, usual), has_advice=len(shape) < len(usual))
+    return Cause(Why.CHANGES_RANK, node.name, (shape, usual))
 
 
-def _pool_before_squeeze(contrast: Contrast, branching: onnx.NodeProto, shape: Shape) -> onnx.NodeProto | None:
-    """PyTorch exports squeeze(dim) as an If. Return the pool whose result it left as it was, but squeezes elsewhere."""
-    for name in reads(branching):
-        pool, usual = contrast.graph.producer.get(name), contrast.passing_shape(name)
-        is_pool = pool is not None and has_trait(pool, "slides window") and not has_trait(pool, "convolves")
-        if is_pool and contrast.shape(name) == shape and usual and usual.count(1) > shape.count(1):
-            return pool
+def _pool_before_squeeze(contrast: Contrast, squeezing: onnx.NodeProto) -> Cause | None:
+    """Name the pool before a squeeze, if it gives one window for the passing input and several for the failing one.
+
+    PyTorch exports squeeze() as a Squeeze, and squeeze(dim) as an If.
+    """
+    for name in reads(squeezing):
+        pool = contrast.graph.producer.get(name)
+        if pool is None or not has_trait(pool, "slides window") or has_trait(pool, "convolves"):
+            continue
+        made, usual = contrast.shape(name) or (), contrast.passing_shape(name) or ()
+        if usual[2:].count(1) > made[2:].count(1):
+            return Cause(Why.FIXED_WINDOW, pool.name, (made, (*made[:2], *usual[2:])))
     return None
 
 

@@ -9,6 +9,7 @@ import onnx
 from hypothesis_onnx.shapes.concrete import Edit
 from hypothesis_onnx.shapes.tensors import integers
 from shapefuzz.core.causes import Cause, Why
+from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast, numbers_in
 from shapefuzz.triage.causes.lost_axes import emptied
 
@@ -34,7 +35,7 @@ def bad_wildcard(contrast: Contrast) -> Cause | None:
 
 
 def uneven_split(contrast: Contrast) -> Cause | None:
-    """Name the failing Reshape if it splits an axis in two by a constant that does not divide it.
+    """Name the failing Reshape if it splits an axis into blocks of a constant size that does not divide it.
 
     The passing input shows which sizes of the target each axis becomes.
     """
@@ -44,20 +45,30 @@ def uneven_split(contrast: Contrast) -> Cause | None:
     data, target = node.input[:2]
     shape, sizes = contrast.shape(data) or (), contrast.numbers(target) or []
     usual, usual_result = contrast.passing_shape(data) or (), contrast.passing_shape(node.output[0]) or ()
-    if len(shape) != len(usual) or len(sizes) != len(usual_result):
+    # With an empty axis, any sizes would seem to be its parts.
+    if len(shape) != len(usual) or len(sizes) != len(usual_result) or 0 in usual:
         return None
     constants = contrast.constant_parts(target)
     # In a constant target, a 1 only adds an axis.
     places = [place for place, size in enumerate(sizes) if size != 1 or contrast.is_fed(target)]
     for axis, size in enumerate(shape):
-        for first, second in itertools.pairwise(places):
-            starts_here = math.prod(usual_result[:first]) == math.prod(usual[:axis])
-            if not starts_here or usual_result[first] * usual_result[second] != usual[axis]:
-                continue
-            for divisor, quotient in itertools.permutations((sizes[first], sizes[second])):
-                if divisor > 1 and divisor in constants and size % divisor and quotient in (-1, size // divisor):
+        for parts in _parts_of_axis(axis, usual, usual_result, places):
+            for counting in parts:
+                block = [sizes[place] for place in parts if place != counting]
+                divisor = math.prod(block)
+                is_constant = all(factor > 1 and factor in constants for factor in block)
+                if is_constant and size % divisor and sizes[counting] in (-1, size // divisor):
                     return Cause(Why.CUTS_INTO_BLOCKS, node.name, (axis, shape, size, divisor))
     return None
+
+
+def _parts_of_axis(axis: int, given: Shape, made: Shape, places: list[int]) -> Iterator[list[int]]:
+    """Yield each run of two or more places in a Reshape's result that together hold one axis of its input."""
+    for first, last in itertools.combinations(range(len(places)), 2):
+        parts = places[first : last + 1]
+        starts_there = math.prod(made[: parts[0]]) == math.prod(given[:axis])
+        if starts_there and math.prod(made[place] for place in parts) == given[axis]:
+            yield parts
 
 
 def uncropped_padding(contrast: Contrast) -> Cause | None:
