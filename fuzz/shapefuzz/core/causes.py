@@ -7,7 +7,7 @@ from typing import cast
 
 from hypothesis_onnx.semantics.values import Cutoff, Pairing
 
-Fact = int | str | Sequence[int] | None
+Fact = int | str | Sequence[int | str] | None
 
 
 class Why(Enum):
@@ -85,6 +85,8 @@ class Why(Enum):
     FOLDS_INTO_AXIS = auto()  # its input, its output, the axis that gets the batch, the failing node
     CONSTANT_TARGET = auto()  # the target, its input
     BAKED_INTO_TARGET = auto()  # the target, the size
+    BAKED_AT_AXIS = auto()  # as above, and its axis
+    BAKED_SIDES = auto()  # the target, the two sides
     TARGET_DOES_NOT_FIT = auto()  # the target, its input
     LOSES_NAME = auto()  # the operator
     MOVES_CHANNELS = auto()

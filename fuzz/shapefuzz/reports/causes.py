@@ -6,6 +6,8 @@ from shapefuzz.reports.filling import Describe, Filler
 _A_LIMIT = "that is usually a limit of the model, but tracing can cause it too"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"
 _POOL_IT_ALL = "pool over the whole axis, as with amax or mean, and not with a kernel of the traced length"
+_COMPUTE_IT = "compute that size from the input's shape when you export"
+_IN_ITS_TARGET = "in its target shape {0}, where its input now has another size"
 _STALE = "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}"
 _NEEDS = "{node} gives {0}, but {2:node} needs it to give {1}"
 # Each cause, with what to do about it. Advice is given only where it addresses that very cause.
@@ -106,7 +108,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.FIXED_WIDTH: ("{node} has weights for {0} features, but its input {1} has {2}", ""),
     Why.MAKES_CONSTANT: (
         "{node} has a constant size, so it gives {0}, but {2:node} needs it to give {1}",
-        "compute that size from the input's shape when you export",
+        _COMPUTE_IT,
     ),
     Why.UPSAMPLES_TO_MISFIT: (
         _NEEDS,
@@ -213,10 +215,9 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "",
     ),
     Why.CONSTANT_TARGET: ("{node} has the constant target {0}, which does not follow its input {1}", ""),
-    Why.BAKED_INTO_TARGET: (
-        "{node} has the fixed size {1} in its target shape {0}, where its input now has another size",
-        "compute that size from the input's shape when you export",
-    ),
+    Why.BAKED_INTO_TARGET: ("{node} has the fixed size {1} " + _IN_ITS_TARGET, _COMPUTE_IT),
+    Why.BAKED_AT_AXIS: ("{node} has the fixed size {1} for axis {2} " + _IN_ITS_TARGET, _COMPUTE_IT),
+    Why.BAKED_SIDES: ("{node} has the fixed size {1} x {2} " + _IN_ITS_TARGET, _COMPUTE_IT),
     Why.TARGET_DOES_NOT_FIT: (
         "{node} is asked for the shape {0}, but its input {1} has the wrong number of elements for that",
         "",

@@ -189,6 +189,8 @@ def _when_values(fault: Fault, space: Space) -> str:
     if fault.inputs and not fault.dims:
         # Shrinking has given default values to each input that can do with them, so the others are needed too.
         unusual = [name for name, pattern in fault.failing.patterns.items() if pattern != space.generated[name]]
+        if not unusual and not trigger.rule and not trigger.branch_inputs:  # only special values are clear of it
+            return "on ordinary values"
         needed = list(dict.fromkeys([*fault.inputs, *unusual]))
     own = needed[:_MOST_INPUTS_BLAMED]
     if blamed := dict.fromkeys([*own, *trigger.branch_inputs]):

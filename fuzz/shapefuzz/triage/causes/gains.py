@@ -18,7 +18,9 @@ Finder = Callable[[Contrast], Cause | None]
 # The advice for these is an edit whose effect on the shapes is known. Their finders try it with `Contrast.cures`.
 _TRIED_ON_SHAPES = {
     Why.AMBIGUOUS_WILDCARD,
+    Why.BAKED_AT_AXIS,
     Why.BAKED_INTO_TARGET,
+    Why.BAKED_SIDES,
     Why.CONSTANT_BOUNDS,
     Why.CONSTANT_STATE,
     Why.DROPS_EVERY_AXIS,

@@ -7,7 +7,7 @@ from hypothesis_onnx.axes import How, Suspect
 from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
-from hypothesis_onnx.shapes.sizes import Size, text
+from hypothesis_onnx.shapes.sizes import text
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.reshapes import baked_target
@@ -73,12 +73,9 @@ def regrouped_rows(contrast: Contrast) -> Cause | None:
             if given != made:
                 return Cause(Why.MOVES_ROWS, node.name, (given, made), has_advice=swaps_axes)
             if swaps_axes and before != after:  # the sizes happen to be equal, so only their formulas show the swap
-                return Cause(Why.MOVES_ROWS, node.name, (_shape_text(before), _shape_text(after)))
+                in_dims = [[text(size) for size in shape if size is not None] for shape in (before, after)]
+                return Cause(Why.MOVES_ROWS, node.name, tuple(in_dims))
     return None
-
-
-def _shape_text(formulas: "tuple[Size | None, ...]") -> str:
-    return f"[{', '.join('?' if size is None else text(size) for size in formulas)}]"
 
 
 def is_behind_regrouping(contrast: Contrast) -> bool:

@@ -109,44 +109,41 @@ def _baked_into(contrast: Contrast, node: onnx.NodeProto) -> Cause | None:
         return None
     is_failing = node.name == contrast.node.name and node.name in contrast.failing.refusals
     is_constant = not contrast.is_fed(target)
-    stale_size = _stale_size(contrast, node, sizes, is_failing)
+    stale = _stale_constant(contrast, node, sizes, is_failing)
     if not is_constant:
-        if stale_size is None:
-            return None
-        return Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, _with_its_axis(contrast, target, sizes, stale_size)))
+        return stale
     # A constant target without a -1 takes one number of elements, which is reason enough.
-    if stale_size is None and not (is_failing and -1 not in sizes):
+    if stale is None and not (is_failing and -1 not in sizes):
         return None
     why = Why.FOLDS_BATCH if _folds_batch(contrast, data, sizes) else Why.CONSTANT_TARGET
     return Cause(why, node.name, (sizes, shape))
 
 
-def _with_its_axis(contrast: Contrast, target: str, sizes: list[int], stale_size: int | str) -> int | str:
-    """Add its axis to a stale size, if it is the one constant among several places of the target with that number."""
-    maker = contrast.graph.producer.get(target)
-    if maker is None or maker.op_type != "Concat" or len(maker.input) != len(sizes):
-        return stale_size
-    places = [place for place, size in enumerate(sizes) if size == stale_size]
-    constant = [place for place in places if not contrast.is_fed(maker.input[place])]
-    if len(places) > 1 and len(constant) == 1:
-        return f"{stale_size} for axis {constant[0]}"
-    return stale_size
-
-
-def _stale_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> int | str | None:
-    """Return a constant of the target that is shown to stand where a size of the input belongs."""
+def _stale_constant(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> Cause | None:
+    """Name a constant of the target that is shown to stand where a size of the input belongs."""
     for old_size, new_sizes in _updated_targets(contrast, node, sizes):
         if node.name in contrast.repaired:  # a repair may need edits at several nodes, so that no single one cures
-            return old_size
+            return _baked_size(contrast, node, sizes, old_size)
         if _may_be_meant(contrast, node, sizes, is_failing):
             return None
         if contrast.cures(Edit({(node.name, 1): integers(new_sizes)})):
-            return old_size
-    return _stale_sides(contrast, node, sizes) if is_failing else None
+            return _baked_size(contrast, node, sizes, old_size)
+    return _baked_sides(contrast, node, sizes) if is_failing else None
 
 
-def _stale_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> str | None:
-    """Return two constants of the target, as "24 x 24", that fold a number of cells which the input no longer has."""
+def _baked_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], size: int) -> Cause:
+    """Return the cause for a stale size, with its axis if computed sizes of the target have the same number."""
+    places = [place for place, each in enumerate(sizes) if each == size]
+    maker = contrast.graph.producer.get(node.input[1])
+    if len(places) > 1 and maker and maker.op_type == "Concat" and len(maker.input) == len(sizes):
+        constant = [place for place in places if not contrast.is_fed(maker.input[place])]
+        if len(constant) == 1:
+            return Cause(Why.BAKED_AT_AXIS, node.name, (sizes, size, constant[0]))
+    return Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, size))
+
+
+def _baked_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> Cause | None:
+    """Name two constants of the target that fold a number of cells which the input no longer has."""
     data, target = node.input[:2]
     if -1 in sizes or _may_be_meant(contrast, node, sizes, is_failing=True):
         return None
@@ -158,7 +155,7 @@ def _stale_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> 
         refolded = [*sizes[:place], now, 1, *sizes[place + 2 :]]
         is_stale = rows * columns == was and was != now
         if are_sides and is_stale and contrast.cures(Edit({(node.name, 1): integers(refolded)})):
-            return f"{rows} x {columns}"
+            return Cause(Why.BAKED_SIDES, node.name, (sizes, rows, columns))
     return None
 
 
