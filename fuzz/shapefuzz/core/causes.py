@@ -57,6 +57,7 @@ class Why(Enum):
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
     PADDING_STAYS = auto()  # its input, its output, the failing node
     FROZEN_PADDING = auto()  # its input, its output, the output that would fit, the failing node
+    IDLE_PADDING = auto()  # its output, the output that would fit, the failing node
     STRETCHES_TO_CONSTANT = auto()  # the constant's shape, the other operand, its output, the failing node
     STRETCHES_OUTPUT = auto()  # the first three of those
     SIZED_BY_CONSTANT = auto()  # the constant's shape, the shape that would fit, the failing node

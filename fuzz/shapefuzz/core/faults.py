@@ -81,10 +81,8 @@ class Trigger:
     sometimes_empty: tuple[str, ...] = ()
     # An input with all these dims empty is clear of it, though some of them are in `empty`.
     harmless_together: tuple[str, ...] = ()
-    # The rule lets these dims be 1, but they are then stretched to another size.
-    broadcasts: tuple[str, ...] = ()
-    # The flags leave out some sizes that keep to the rule, since an axis of 1 is stretched there.
-    leaves_out_stretched: bool = False
+    # These sizes keep to the rule, but the flags leave them out, since an axis of 1 is stretched there.
+    stretched: Condition | None = None
     # Some sizes that were run, and are clear of it.
     works: tuple[Mapping[str, int], ...] = ()
     # Every shape of one area runs, so a constant that was made for one of them serves the others too.

@@ -133,6 +133,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} adds fixed amounts, so it pads {0} to {1}, but {3:node} needs it to give {2}",
         "if those amounts were traced, compute them from the input's shape when you export, as (-size) % block",
     ),
+    Why.IDLE_PADDING: (
+        "{node} adds nothing, since its amounts are fixed at 0, so it gives {0}, but {2:node} needs it to give {1}",
+        "if those amounts were traced, compute them when you export, as the difference between the two tensors' sizes",
+    ),
     Why.SIZED_BY_CONSTANT: ("{node} takes the shape {0} from a constant, but {2:node} needs it to give {1}", ""),
     Why.STRETCHES_OUTPUT: ("{node} has a constant of shape {0}, so it broadcasts {1} to {2}", ""),
     Why.STRETCHES_TO_CONSTANT: (

@@ -25,6 +25,8 @@ from shapefuzz.reports.targets import lost_size_text
 from shapefuzz.reports.warning_reasons import warning_text
 
 Shapes = Mapping[str, tuple[int, ...]]
+# A note that names sizes by more comparisons than this is hard to take in.
+_MOST_COMPARISONS = 3
 _WITHHELD = {
     Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
     Withheld.STRETCHED: "those that avoid this failure can run only if an axis of 1 is broadcast",
@@ -54,7 +56,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
         accept=rules.accept_flags(trigger.accept) if trigger.accept else None,
-        caveat=_note(fault),
+        caveat=_note(fault, space),
         caveat_is_implied=says_why_it_is_a_warning(fault, space),
         then=then,
         fix_command=command,
@@ -184,7 +186,7 @@ def _opinion(fault: Fault, space: Space) -> str | None:
     return symptoms.opinion_text(fault.opinion)
 
 
-def _note(fault: Fault) -> str | None:
+def _note(fault: Fault, space: Space) -> str | None:
     """Return a finding's note: why it is only a warning, that it comes and goes, or what to know of its sizes."""
     if fault.warning:
         return warning_text(fault.warning)
@@ -205,11 +207,10 @@ def _note(fault: Fault) -> str | None:
     if fault.trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
         return f"results are also in doubt when {short}, since the node then works on entries that are not there"
-    if fault.trigger.broadcasts:
-        ones = listed((f"{shortened(label)}=1" for label in fault.trigger.broadcasts), "or")
-        return f"{ones} runs only because it is broadcast to another size, so it is not offered"
-    if fault.trigger.leaves_out_stretched:
-        return "some sizes run only because an axis of 1 is broadcast to a larger one, so they are not offered"
+    if (stretched := fault.trigger.stretched) is not None:
+        is_short = len(stretched.variables) == 1 or len(stretched.comparisons) <= _MOST_COMPARISONS
+        sizes = f"when {failing_text(stretched, space)}" if is_short else "at some sizes"
+        return f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
     return None
 
 
@@ -217,7 +218,7 @@ def _area_text(trigger: Trigger) -> str:
     """Say that each shape of an area runs, though only one is known to be right."""
     examples = f", such as {_examples_text(trigger)}" if trigger.works else ""
     return (
-        f"several shapes have that area{examples}; the file does not show which one was exported, "
+        f"several shapes have that area{examples}; shapefuzz cannot tell which one was exported, "
         "and the others may give wrong results, so give the exported shape with --dim"
     )
 

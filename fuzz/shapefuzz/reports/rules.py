@@ -78,8 +78,8 @@ def _when_broken(demand: Condition, space: Space) -> str:
 
     Where several sets of sizes work, to name them is clearer than to say what lies outside each.
     """
-    sets = [part for part in demand.disjuncts if len(part.conjuncts) > 1]
-    if len(sets) > 1:
+    ways = demand.disjuncts
+    if len(ways) > 1 and any(len(way.conjuncts) > 1 for way in ways):
         return f"unless {running_text(demand, space)}"
     return f"when {failing_text(~demand, space)}"
 

@@ -147,9 +147,11 @@ class TerminalReport:
         text = diagnosis.headline
         is_of_one_kind = all(other.kind == finding.kind for other in others)
         if finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
-            # A limit covers many sizes, and at some of them another node may fail first, or crash.
+            # A limit covers many sizes, and at some of them another node may fail first, or crash. And the node at
+            # which a wrong number shows may only have been handed it.
             has_a_limit = finding.sets_limit and not finding.empty_input
-            text += f", {'as seen in' if has_a_limit else 'in'} {phrases.place(finding)}"
+            is_the_only_place = finding.kind in RAISED_KINDS and not has_a_limit
+            text += f", {'in' if is_the_only_place else 'as seen in'} {phrases.place(finding)}"
             if elsewhere := phrases.other_places(finding, others):
                 text += f" and {count(len(elsewhere), 'other node')}"
         if diagnosis.caveat and not diagnosis.caveat_is_implied:

@@ -41,13 +41,6 @@ def written_names(space: Space) -> dict[str, str]:
     return names
 
 
-def only_broadcasts(proof: Proof, label: str) -> bool:
-    """Whether a size of 1 runs only because it is stretched, as where a dim must be 1 or 64."""
-    unstretched = proof.unstretched([label])
-    is_stretched = unstretched.variables == {label} and not unstretched.holds({label: 1})
-    return is_stretched and proof.demand_on(label).holds({label: 1})
-
-
 def without_stretching(proof: Proof, limits: Iterable[Limit]) -> list[Limit]:
     """Return the limits, narrowed to the sizes at which no axis of 1 is stretched. It is empty if no size is left."""
     narrowed = []

@@ -33,7 +33,7 @@ _UNEVENNESS = 0.05
 def traced_row_length(oracle: Oracle) -> Limit | None:
     """Return the limit that keeps a picture's rows as long as they were traced, if the graph shows how long that is."""
     proof = oracle.proof
-    finders = (_lengths_by_coordinates, _lengths_by_refolding, _lengths_by_squares)
+    finders = (_lengths_by_coordinates, _lengths_by_refolding, _lengths_by_squares, _lengths_by_splits)
     for value, length in itertools.chain.from_iterable(finder(oracle) for finder in finders):
         sides = _sides_of_picture(oracle, value)
         if sides and not is_impossible(equal(sides[1], length), proof.runs, proof.least):
@@ -94,6 +94,24 @@ def _lengths_by_squares(oracle: Oracle) -> Iterator[tuple[str, int]]:
         sound = proof.runs & proof.unstretched(oracle.space.dims)
         if sides and (square := solve(equal(*sides) & sound, least=proof.least)):
             yield node.input[0], int(evaluate(sides[1], square))
+
+
+def _lengths_by_splits(oracle: Oracle) -> Iterator[tuple[str, int]]:
+    """Yield each value whose cells a Reshape splits by two constants, as [n, cells, c] into [n, 6, 8, c]."""
+    proof, tensors = oracle.proof, oracle.proof.analysis.paths[0].tensors
+    for node in nodes_with(oracle.variant.graph, "reshapes"):
+        given, made = (tensors.get(name, Tensor()).shape or () for name in (node.input[0], node.output[0]))
+        if (len(given), len(made)) != (3, 4) or given[0] != made[0]:
+            continue
+        rows, columns = made[1:3]
+        if not isinstance(rows, int) or not isinstance(columns, int) or min(rows, columns) < 2:
+            continue
+        sides = _sides_of_picture(oracle, node.input[0])
+        if sides is None:
+            continue
+        are_the_cells = equal(oracle.space.free(given[1]), rows * columns) & equal(sides[0] * sides[1], rows * columns)
+        if is_impossible(~are_the_cells, proof.runs, proof.least):
+            yield node.input[0], columns
 
 
 def _is_split_into_a_square(given: Shape, made: Shape, axis: int) -> bool:

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
-from hypothesis_onnx.shapes.conditions import TRUE, all_of, at_least, equal
+from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least
 from hypothesis_onnx.shapes.periodic import size_set
-from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.simplify import simplify
 from hypothesis_onnx.shapes.sizes import variable
 from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.rules import Accept, Limit, Rule, joined
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdict
-from shapefuzz.search.accepting import accept_for, only_broadcasts, without_stretching
+from shapefuzz.search.accepting import accept_for, without_stretching
 from shapefuzz.search.accidents import fills_instance_norms, is_one_area, traded_dims
 from shapefuzz.search.proof import Proof
 from shapefuzz.triage.baked_grids import traced_row_length
@@ -56,13 +56,11 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         withheld = Withheld.REGROUPED if without_stretching(oracle.proof, sound.limits) else Withheld.STRETCHED
     elif _lets_in_unjudged_sizes(inquiry, rule, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
-    kept_at_one = [label for label in labels if not is_impossible(equal(variable(label), 1), rule.condition)]
     has_a_product = any(each.size.degree > 1 for each in (rule.condition & oracle.proof.runs).comparisons)
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     return Trigger(
         rule,
-        broadcasts=tuple(label for label in kept_at_one if _runs_by_broadcasting(inquiry, label)),
-        leaves_out_stretched=accept is not None and _runs_stretched(oracle.proof, rule),
+        stretched=_stretched_sizes(oracle.proof, rule),
         works=tuple(smallest_first),
         fixes_an_area=bool(traded) and has_a_product,
         has_baked_grid=grid is not None,
@@ -98,21 +96,6 @@ def _rules_out_right_sizes(inquiry: Inquiry, accept: Accept, limits: list[Limit]
         if (keeps_samples_apart or recipe.uses_sample) and seems_regrouped and not accept.admits(point):
             return True
     return False
-
-
-def _runs_by_broadcasting(inquiry: Inquiry, label: str) -> bool:
-    """Whether some input with this dim at 1 runs, and does so only because that axis is stretched.
-
-    The dim's own limit may allow 1 where a limit on several dims does not, so it takes a run or the whole formula.
-    """
-    oracle, space, proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
-    if not only_broadcasts(proof, label):
-        return False
-    for recipe, result in inquiry.results.items():
-        if result.ran and recipe.sizes[label] == 1 and not space.empty_dims(recipe):
-            return True
-    at_one = equal(variable(label), 1)
-    return proof.covers_target and any(proof.nearest(base, at_one) for base in oracle.bases)
 
 
 def _traded_dims(inquiry: Inquiry, rule: Rule) -> tuple[str, ...]:
@@ -209,10 +192,15 @@ def _could_not_tell(verdict: Verdict | None) -> bool:
     return verdict.reason not in _HARMLESS_SKIPS
 
 
-def _runs_stretched(proof: Proof, rule: Rule) -> bool:
-    """Whether some sizes keep to a rule and run, though an axis of 1 is stretched there."""
-    stretched = ~proof.unstretched(rule.condition.variables)
-    return solve(stretched & rule.condition & proof.runs, least=proof.least) is not None
+def _stretched_sizes(proof: Proof, rule: Rule) -> Condition | None:
+    """Return the sizes that keep to a rule and run, though an axis of 1 is stretched there. None if there are none."""
+    labels = rule.condition.variables
+    stretched = ~proof.unstretched(labels) & rule.condition
+    if solve(stretched & proof.runs, least=proof.least) is None:
+        return None
+    on_those_dims = joined(limit for limit in proof.limits if limit.condition.variables <= labels)
+    sizes = simplify(stretched & on_those_dims, TRUE, proof.least)
+    return sizes if sizes.variables else None
 
 
 def _with_coupled_dims(labels: list[str], proof: Proof) -> list[str]:

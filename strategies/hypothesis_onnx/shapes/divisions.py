@@ -9,6 +9,7 @@ import math
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import (
     Condition,
+    Junction,
     Within,
     all_of,
     any_of,
@@ -58,6 +59,20 @@ def with_divisors_multiplied_out(condition: Condition, facts: Facts) -> Conditio
             others.append(part)
     restated = [part.mapped(lambda size: sizes.replace(size, remainders)) for part in others]
     return all_of([*plain, *limits, *restated])
+
+
+def with_divisors_listed(condition: Condition) -> Condition:
+    """Restate `12 % d == 0` as a list of the values of d, so that a table can hold it."""
+    if isinstance(condition, Junction):
+        return condition.join(map(with_divisors_listed, condition.parts))
+    atom = condition.size.atom if isinstance(condition, Within) else None
+    if not isinstance(atom, Division) or atom.sign != "%" or condition != equal(atom.size, 0):
+        return condition
+    number = atom.numerator
+    if not isinstance(number, int) or not 0 < number <= MOST_UNSETTLED or sizes.bounds(atom.divisor)[0] < 0:
+        return condition
+    divisors = [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+    return one_of(atom.divisor, [0, *divisors])  # a divisor of 0 is read as 1
 
 
 def with_common_factors_cancelled(condition: Condition, facts: Facts) -> Condition:

@@ -6,12 +6,15 @@ shorter: `simplify` shortens it, and keeps it only if it then reads better. They
 
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import (
+    FALSE,
     TRUE,
     Condition,
     all_of,
     any_of,
     equal,
 )
+from hypothesis_onnx.shapes.divisions import with_divisors_listed
+from hypothesis_onnx.shapes.enumerating import without_unused_values
 from hypothesis_onnx.shapes.facts import Facts
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.shortening import shorten
@@ -31,12 +34,19 @@ def without_impossible_cases(condition: Condition, facts: Facts) -> Condition:
         kept = list(part.disjuncts)
         for case in part.disjuncts:
             other_cases = [other for other in kept if other != case]
-            if other_cases and _has_product(case):
+            if other_cases and (_has_product(case) or len(case.variables) > 1):
                 only_this_case = all_of([case, ~any_of(other_cases), *parts[:index], *parts[index + 1 :]])
-                if _is_refuted_value_by_value(only_this_case, case.variables, facts):
+                if _has_no_solution(only_this_case, case, facts):
                     kept = other_cases
         parts[index] = any_of(kept)
     return all_of(parts)
+
+
+def _has_no_solution(condition: Condition, case: Condition, facts: Facts) -> bool:
+    """Whether trying refutes a condition: all values of one variable of this case, or all combinations of them."""
+    if _has_product(case) and _is_refuted_value_by_value(condition, case.variables, facts):
+        return True
+    return without_unused_values(with_divisors_listed(condition), facts) == FALSE
 
 
 def without_implied_products(condition: Condition, facts: Facts) -> Condition:

@@ -32,7 +32,7 @@ def test_a_size_that_runs_only_by_broadcasting_is_named_and_not_offered(tmp_path
     text = "g (float[time, 3] x) => (float[rows, 3] y) { y = Add(x, $(2, 3)) }"
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
     assert (said.headline, said.accept) == ("the model fails when time is over 2", "--dim time=2")
-    assert said.caveat.startswith("time=1 runs only because it is broadcast")
+    assert said.caveat.startswith("when time is 1, the graph runs only because an axis of 1 is broadcast")
 
 
 def test_a_table_of_two_rows_is_no_broadcast(tmp_path):

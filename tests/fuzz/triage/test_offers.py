@@ -49,7 +49,7 @@ def test_a_range_that_runs_only_by_broadcasting_is_explained(tmp_path):
     text = "g (float[1, 1, n] x) => (y) { cells = Conv <strides = [8]> (x, $(1, 1, 8))  y = Add(cells, $(1, 1, 5)) }"
     said = try_model(tmp_path, text, **QUICK).report.failures[0].diagnosis
     assert (said.headline, said.accept) == ("the model fails when n is under 8, 16 to 39 or over 47", "--dim n=40..47")
-    assert said.caveat.startswith("some sizes run only because an axis of 1 is broadcast")
+    assert "the graph runs only because an axis of 1 is broadcast" in said.caveat
 
 
 def test_cells_that_are_split_into_a_constant_square_are_offered_only_as_a_square(tmp_path):
@@ -174,3 +174,14 @@ def test_the_last_row_of_a_table_is_not_offered_for_every_position(tmp_path):
     said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
     assert "past is not 11" in said.headline
     assert said.accept == "--where 'past + seq <= 12'"
+
+
+def test_cells_that_two_constants_split_into_rows_show_the_exported_shape(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        features = Conv(x, $(4, 1, 1, 1))  flat = Reshape(features, $[1, 4, -1])
+        cells = Transpose <perm = [0, 2, 1]> (flat)  [grid] grid = Reshape(cells, $[1, 3, 5, -1])
+        y = MatMul(grid, $(4, 2))
+    }"""
+    failure = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0]
+    assert (failure.origin or failure.node) == "grid"
+    assert failure.diagnosis.accept == "--dim height=3 --dim width=5"

@@ -152,7 +152,7 @@ def idle_padding(contrast: Contrast) -> Cause | None:
         adds_nothing = contrast.shape(pad.input[0]) == misfit.shape
         is_too_small = all(map(int.__le__, misfit.shape, fitting))
         if adds_nothing and is_too_small and contrast.is_cured_by_shapes({misfit.value: fitting}):
-            return Cause(Why.FROZEN_PADDING, pad.name, (misfit.shape, misfit.shape, fitting, contrast.node.name))
+            return Cause(Why.IDLE_PADDING, pad.name, (misfit.shape, fitting, contrast.node.name))
     return None
 
 

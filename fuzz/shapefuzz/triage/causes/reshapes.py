@@ -128,7 +128,7 @@ def _stale_constant(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], 
             return None
         if contrast.cures(Edit({(node.name, 1): integers(new_sizes)})):
             return _baked_size(contrast, node, sizes, old_size)
-    return _baked_sides(contrast, node, sizes) if is_failing else None
+    return _baked_sides(contrast, node, sizes, is_failing)
 
 
 def _baked_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], size: int) -> Cause:
@@ -142,10 +142,13 @@ def _baked_size(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], size
     return Cause(Why.BAKED_INTO_TARGET, node.name, (sizes, size))
 
 
-def _baked_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int]) -> Cause | None:
-    """Name two constants of the target that fold a number of cells which the input no longer has."""
+def _baked_sides(contrast: Contrast, node: onnx.NodeProto, sizes: list[int], is_failing: bool) -> Cause | None:
+    """Name two constants of the target that fold a number of cells which the input no longer has.
+
+    With a -1 beside them the Reshape may run all the same, and a later node then gets the wrong number of features.
+    """
     data, target = node.input[:2]
-    if -1 in sizes or _may_be_meant(contrast, node, sizes, is_failing=True):
+    if _may_be_meant(contrast, node, sizes, is_failing):
         return None
     constants = contrast.constant_parts(target)
     changes = zip(contrast.passing_shape(data) or (), contrast.shape(data) or (), strict=False)
