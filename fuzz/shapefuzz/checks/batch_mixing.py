@@ -348,6 +348,8 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
         return []
     if first is None:
         return [symptom]
+    if first.name in batch.suspects and (meeting := _where_rows_meet(variant, symptom, first, values)):
+        return [dataclasses.replace(symptom, node=meeting.name, node_is_certain=True)]
     if confirmed and not any(map(values.is_mixed, first.output)):  # the walk found no mixed value to follow
         first = confirmed[0]
     if first.name not in batch.suspects and has_any_trait(first, "broadcasts", "amplifies"):
@@ -360,6 +362,22 @@ def locate(run: Run, symptom: Mixed) -> list[Symptom]:
             leader = _leader_of(node, variant, symptom, values)
             found.append(_placed(symptom, leader, values, batch))
     return found
+
+
+def _where_rows_meet(
+    variant: Variant, symptom: Mixed, first: onnx.NodeProto, values: MixedValues
+) -> onnx.NodeProto | None:
+    """Return the later node at which samples meet, if the first faulty one only adds a table along the batch.
+
+    That is a fault of its own, but it cannot be why a result changes with the other samples.
+    """
+    has_one_operand_of_data = sum(name in variant.data_values for name in first.input) == 1
+    adds_a_table = has_trait(first, "broadcasts") and has_one_operand_of_data
+    if isinstance(symptom, Misplaced) or not adds_a_table or values.follows_other_rows(first.output[0]):
+        return None
+    if not values.follows_other_rows(symptom.output):
+        return None
+    return walk_back(variant, symptom.output, values.follows_other_rows)
 
 
 def _suspect_before(node: onnx.NodeProto, suspects: list[onnx.NodeProto], variant: Variant) -> onnx.NodeProto | None:

@@ -6,6 +6,7 @@ One sample is run alone, and again with padding that its mask or its length hide
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -229,8 +230,13 @@ class _Trial:
         behind = {} if self._along.is_in_cache else self._padded_on_one_side(in_front=False)
         if not behind:
             return None
-        reason = None if self._along.is_text else Because.PADDED_SIGNAL
-        return [self._with_warning(seen, reason) for seen in self._without_last_positions(behind)]
+        return [self._with_warning(seen, self._excuse(seen)) for seen in self._without_last_positions(behind)]
+
+    def _excuse(self, symptom: Padded) -> Because | None:
+        """Return why padding behind a signal is only a warning. Behind a text it is a failure."""
+        if self._along.is_text:
+            return None
+        return Because.PADDED_SIGNAL if math.isfinite(symptom.gap) else Because.PADDED_TO_NAN
 
     def symptoms(self) -> list[Padded]:
         """Return a symptom for each output that padding changes.
@@ -445,6 +451,8 @@ def _symptom_class(scheme: PaddingScheme) -> type[Padded]:
 
 def locate(run: Run, symptom: Padded) -> list[Symptom]:
     """Return the symptom with the first node at which the padding shows, or nothing if rounding explains it."""
+    if symptom.warning == WarningReason(Because.PADDED_TO_NAN):  # the check for NaN names that node
+        return [symptom]
     overlap = _overlap(symptom.params, symptom.kept + symptom.extra, symptom.extra, symptom.tolerance)
     found = overlap.departure(run.variant, symptom.output, *alone_and_padded(run.feed, symptom.params))
     if found is None:

@@ -29,7 +29,7 @@ from shapefuzz.reports.checks import check_reports, reason_text
 from shapefuzz.reports.diagnosis import blamed_dims
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
-from shapefuzz.search.accidents import lopsided_padding, pyramid_of_pools, traded_dims
+from shapefuzz.search.accidents import fixed_output_resize, lopsided_padding, pyramid_of_pools, traded_dims
 from shapefuzz.search.check_coverage import check_coverage
 from shapefuzz.search.envelope import Envelope
 from shapefuzz.search.proof import Proof
@@ -247,6 +247,9 @@ def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]
         yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
     if convolution := lopsided_padding(oracle.variant.graph, proof.analysis):
         yield notes.traced_padding(oracle.variant.working.describe(convolution))
+    resize = fixed_output_resize(oracle.variant.graph, proof.analysis)
+    if resize and all(fault.origin != resize for fault in faults.values()):
+        yield notes.traced_resize(oracle.variant.working.describe(resize))
     # A failure says so itself. Once it has been accepted, the doubt must not go with it.
     has_a_product = any(comparison.size.degree > 1 for comparison in proof.runs.comparisons)
     if has_a_product and all(fault.warning for fault in faults.values()):

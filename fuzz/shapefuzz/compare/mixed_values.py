@@ -64,6 +64,15 @@ class MixedValues:
             self._known[name] = self.has(name) and self._is_mixed(*(trace[name] for trace in self._traces))
         return self._known[name]
 
+    def follows_other_rows(self, name: str) -> bool:
+        """Whether some element of a value depends on two samples, and not merely on its sample's place."""
+        if not self.is_mixed(name):
+            return False
+        real, copies, replaced, _ = (trace[name] for trace in self._traces)
+        if not real.shape == copies.shape == replaced.shape:
+            return False
+        return bool((beyond(real, copies, self._tolerance) & beyond(real, replaced, self._tolerance)).any())
+
     def first_mixed_before(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
         """Return the first node on the way to this one whose floats are mixed.
 

@@ -60,13 +60,15 @@ def with_padding(sample: Feed, scheme: PaddingScheme, kept: int, count: int) -> 
     """
     along, in_front, made = scheme.along, scheme.in_front, dict(sample)
     length, padding = length_and_padding(sample, along, scheme.kept)
+    # Segment ids are 0 or 1, and are padded with 0. If no input holds more, the first is taken for the tokens.
+    integers = [name for name in along.padded if sample[name].dtype.kind in "iu"]
+    tokens = [name for name in integers if sample[name].max(initial=0) > 1] or integers[:1]
     for name, axis in along.padded.items():
         array = sample[name]
         if name in along.inner:  # an inner value of the original model keeps the padding that was computed for it
             made[name] = np.roll(array.take(range(kept + count), axis), count if in_front else 0, axis)
         else:
-            is_ids = array.dtype.kind in "iu" and array.max(initial=0) > 1
-            made[name] = pad(array, axis, kept, count, scheme.pad_id if is_ids else 0, in_front)
+            made[name] = pad(array, axis, kept, count, scheme.pad_id if name in tokens else 0, in_front)
     for name, axis in along.masks.items():
         # The mask of a padded cache also covers the new tokens.
         new = sample[name].shape[axis] - length if along.padded.keys() & along.caches.keys() else 0

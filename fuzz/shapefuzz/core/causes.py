@@ -52,6 +52,7 @@ class Why(Enum):
     UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above
     SKIPS_ENTRIES = auto()  # as above, and then its step
+    UNEVEN_PHASES = auto()  # the other Slice, the step, the size of the axis, the two lengths
     CONSTANT_BOUNDS = auto()  # its start, its end, the failing node, the operand behind it, the other operand
     BRANCHES_DISAGREE = auto()  # one operand, the node that set its size, the same for the other operand
     PADS_NEEDLESSLY = auto()  # its input, its output, the failing node
@@ -66,6 +67,7 @@ class Why(Enum):
     GROUPS_OTHER_ROWS = auto()  # its input, its output, the number of copies of the batch
     GROUPS_SAMPLES = auto()  # the size of a group
     PAIRS_SAMPLES = auto()
+    ROWS_IN_TWO_ORDERS = auto()
     MOVES_BATCH = auto()  # the node that then works along the batch
     WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
     SHARES_FILTERS = auto()
@@ -87,6 +89,7 @@ class Why(Enum):
     CONSTANT_TARGET = auto()  # the target, its input
     BAKED_INTO_TARGET = auto()  # the target, the size
     BAKED_AT_AXIS = auto()  # as above, and its axis
+    BAKED_BATCH = auto()  # the target, the size
     BAKED_SIDES = auto()  # the target, the two sides
     TARGET_DOES_NOT_FIT = auto()  # the target, its input
     LOSES_NAME = auto()  # the operator

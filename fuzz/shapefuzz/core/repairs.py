@@ -21,6 +21,7 @@ class Edit(Enum):
     MOVES_BATCH = auto()  # the shape before, the shape after
     REPEATS_CONSTANT = auto()  # the constant's shape before, its shape after
     SHARES_ROWS = auto()  # the same, for a constant whose entries along the freed axis are equal
+    CUTS_TABLE = auto()  # the same, for a table of which the first entries are taken
     COUNTS_ROWS = auto()
     DROPS_STORED_SHAPES = auto()
     DECLARES = auto()  # an input or output, its new type

@@ -16,6 +16,8 @@ from hypothesis_onnx.shapes.sizes import TooComplexError, text, variable
 _HEAVIEST_READABLE = 36
 # Even a single comparison is too much once it has more characters than this.
 _LONGEST_COMPARISON = 120
+# A formula with no more comparisons than this is worth stating exactly.
+_FEW_COMPARISONS = 2
 # The usual sides of windows and strides.
 _STEPS = (2, 3, 4, 7, 8, 14, 16, 28, 32, 56, 64)
 # No common network needs a longer side than this before every size works.
@@ -88,6 +90,29 @@ def holds_on_multiples(demand: Condition, steps: Mapping[str, int], least: Mappi
         return is_impossible(~simplify(on_multiples, TRUE, least), within_reach, least)
     except TooComplexError:
         return False
+
+
+def without_islands(demand: Condition, space: Space) -> Condition | None:
+    """Return a demand as it is for large batches, if smaller ones add only rare sizes, which make it hard to read.
+
+    A traced pool may give 16 windows for 16 channels at time=800, and that happens to fit at a batch of 1.
+    """
+    batch = space.batch
+    if batch not in demand.variables or len(demand.comparisons) <= _FEW_COMPARISONS:
+        return None
+    on_the_batch = [each for each in demand.comparisons if batch in each.variables]
+    if batch is None or any(each.size != variable(batch) for each in on_the_batch):
+        return None
+    usual = simplify(demand.substitute({batch: LARGE_SIZE}), TRUE, space.least)
+    if not usual.variables or not is_impossible(~demand, usual, space.least):
+        return None
+    # Each small batch has a set of its own, so all are tried up to the last that the demand names.
+    last = max(end for each in on_the_batch for end in each.allowed.ends)
+    for size in range(1, min(last, _SURVEYED) + 2):
+        islands = demand.substitute({batch: size}) & ~usual
+        if not is_impossible(islands, TRUE, space.least) and not is_rarely_met(islands, space):
+            return None
+    return usual
 
 
 def is_rarely_met(demand: Condition, space: Space) -> bool:

@@ -262,7 +262,7 @@ def _cut_table(rewrite: NodeRewrite, baked: BakedAxis) -> NodeRewrite | None:
         return None
     term = call("Slice", rewrite.inputs[baked.slot].term, (0,), (size,), (baked.axis,))
     rewrite = rewrite.with_note(Doubt.CUT_TABLE, traced.names[dim], traced.value(size))
-    return _with_resized_operand(rewrite, baked._replace(factors=(size,)), term)
+    return _with_resized_operand(rewrite, baked._replace(factors=(size,)), term, Edit.CUTS_TABLE)
 
 
 def _with_resized_operand(

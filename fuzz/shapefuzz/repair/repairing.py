@@ -366,7 +366,7 @@ def _merge_successive(edits: Sequence[Note]) -> tuple[Note, ...]:
     # The key of such an edit holds its result, by which the next edit finds it.
     merged: dict[object, Note] = {}
     for edit in edits:
-        if edit.what not in (Edit.NUMBERS, Edit.REPEATS_CONSTANT, Edit.SHARES_ROWS):
+        if edit.what not in (Edit.NUMBERS, Edit.REPEATS_CONSTANT, Edit.SHARES_ROWS, Edit.CUTS_TABLE):
             merged[edit] = edit
             continue
         old, new = edit.facts

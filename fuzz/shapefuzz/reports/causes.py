@@ -116,6 +116,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.GIVES_MISFIT: (_NEEDS, ""),
     Why.SKIPS_ENTRIES: ("{node} keeps only one entry in {3}, so it gives {0}, but {2:node} needs it to give {1}", ""),
+    Why.UNEVEN_PHASES: (
+        "{node} and {0:node} each keep one entry in {1} of an axis of size {2}, so they give {3} and {4} entries",
+        "pad that axis to a multiple of {1} first; tracing drops a padding that the traced size did not need",
+    ),
     Why.CONSTANT_BOUNDS: (
         "{node} cuts at the constant bounds {0}:{1}, which do not follow the input, so {2:node} gets {3} beside {4}",
         "if those bounds were traced, compute them from the input's shape when you export",
@@ -163,6 +167,11 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.PAIRS_SAMPLES: (
         "{node} multiplies each sample with every other, so its result has the batch on two axes",
         "if this is attention, it runs along the batch: pass batch_first=True, or transpose its input",
+    ),
+    Why.ROWS_IN_TWO_ORDERS: (
+        "{node} gets its rows in two orders: one operand repeats each sample (a, a, b, b), "
+        "and another repeats the whole batch (a, b, a, b)",
+        "repeat both in the same way, as with repeat_interleave on each",
     ),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
     Why.WORKS_ALONG_BATCH: ("{node} works along axis {0} of its input, which is the batch", ""),
@@ -221,6 +230,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.CONSTANT_TARGET: ("{node} has the constant target {0}, which does not follow its input {1}", ""),
     Why.BAKED_INTO_TARGET: ("{node} has the fixed size {1} " + _IN_ITS_TARGET, _COMPUTE_IT),
     Why.BAKED_AT_AXIS: ("{node} has the fixed size {1} for axis {2} " + _IN_ITS_TARGET, _COMPUTE_IT),
+    Why.BAKED_BATCH: ("{node} has the fixed size {1} in its target shape {0}, where the batch belongs", _COMPUTE_IT),
     Why.BAKED_SIDES: ("{node} has the fixed size {1} x {2} " + _IN_ITS_TARGET, _COMPUTE_IT),
     Why.TARGET_DOES_NOT_FIT: (
         "{node} is asked for the shape {0}, but its input {1} has the wrong number of elements for that",

@@ -145,3 +145,10 @@ def traced_padding(convolution: str) -> str:
         f'The input of {convolution} gets more padding at its end than at its start, as traced "same" padding does. '
         "If the source works that out for each size, some sizes give other numbers here. Check with --compare."
     )
+
+
+def traced_resize(resize: str) -> str:
+    return (
+        f"{resize} gives an output the same size whatever the input's. If the source resizes to the input's size, "
+        "tracing has frozen that, and only the exported size gives its result. Check with --compare."
+    )

@@ -78,11 +78,18 @@ def is_wrong_at_all_sizes(report: ModelReport) -> bool:
     return any(finding.severity == "failure" and finding.kind not in RAISED_KINDS for finding in report.findings)
 
 
-def ranges_text(ranges: Ranges) -> str:
-    """Write ranges as "1, 4 to 8". The middle of a long list is left out."""
+def ranges_text(ranges: Ranges, failed: Ranges = ()) -> str:
+    """Write ranges as "1, 4 to 8". The middle of a long list is left out.
+
+    Its start must not suggest a series that goes on to one of the `failed` sizes.
+    """
     parts = [str(low) if low == high else f"{low} to {high}" for low, high in ranges]
     if len(parts) > _MOST_RANGES:
-        parts[_regular_start(ranges[: _MOST_RANGES - 2]) : -1] = ["..."]
+        shown = _regular_start(ranges[: _MOST_RANGES - 2])
+        (before_last, _), (last, _) = ranges[shown - 2 : shown]
+        if any(low <= 2 * last - before_last <= high for low, high in failed):
+            shown = min(shown + 2, len(parts) - 2)
+        parts[shown:-1] = ["..."]
     return ", ".join(parts) or "-"
 
 

@@ -82,7 +82,7 @@ def dim_table(report: ModelReport) -> list[tuple[str, ...]]:
     for label, dim in report.dims.items():
         if dim.tied_to is not None:
             continue
-        passed, failed = phrases.ranges_text(dim.passed), phrases.failed_text(dim)
+        passed, failed = phrases.ranges_text(dim.passed, dim.failed), phrases.failed_text(dim)
         rows.append((shortened(label), passed, failed, phrases.declared_text(dim)))
         for setting, sizes in dim.branches.items():
             rows.append((f"  with {setting}", phrases.ranges_text(sizes), "", ""))

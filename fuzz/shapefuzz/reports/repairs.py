@@ -27,6 +27,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1} with no samples mixed",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
     Edit.SHARES_ROWS: "{node}: a constant of shape {0} becomes {1}, since it only repeats itself along that axis",
+    Edit.CUTS_TABLE: "{node}: a constant of shape {0} becomes {1}, by taking only its first entries",
     Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
     Edit.DECLARES: "the declared type of {0!r} becomes {1}",

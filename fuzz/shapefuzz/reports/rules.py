@@ -8,7 +8,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, Condition, Within, all_of, a
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.rules import Accept, Rule, joined, limits_of
-from shapefuzz.core.tangled import is_rarely_met, is_tangled, safe_step, smallest_square
+from shapefuzz.core.tangled import is_rarely_met, is_tangled, safe_step, smallest_square, without_islands
 from shapefuzz.core.text import count, listed, shell_word, shortened
 from shapefuzz.reports.conditions import failing_text, formula_text, running_text
 
@@ -51,6 +51,8 @@ def when_text(rule: Rule, space: Space) -> str:
     shows = ~rule.condition
     if shows == TRUE:
         return "at every size"
+    if (usual := without_islands(rule.condition, space)) is not None:
+        return f"at nearly all sizes where {failing_text(~usual, space)}"
     tangled = [limit for limit in rule.limits if is_tangled(limit.demand)]
     plain = joined(limit for limit in rule.limits if limit not in tangled)
     if not tangled:
@@ -79,7 +81,8 @@ def _when_broken(demand: Condition, space: Space) -> str:
     Where several sets of sizes work, to name them is clearer than to say what lies outside each.
     """
     ways = demand.disjuncts
-    if len(ways) > 1 and any(len(way.conjuncts) > 1 for way in ways):
+    sets = [way for way in ways if len(way.conjuncts) > 1]
+    if len(sets) > 1 or (sets and len(ways) > 1 and len(demand.variables) == 1):
         return f"unless {running_text(demand, space)}"
     return f"when {failing_text(~demand, space)}"
 

@@ -334,6 +334,9 @@ class Runner:
         self.taken_by_loading = max(0.0, self._idle_memory - self._uncharged)
         if self._idle_memory > allowed - self._charged_to_others():  # the load ended between two looks of the watchdog
             self._end_costly_neighbours()
+            if self._foreground and self._idle_memory > allowed - self._charged_to_others():
+                self.restart()
+                raise GaveWay
         return Outcome("ok")
 
     def _make_room_for(self, program: Program) -> None:

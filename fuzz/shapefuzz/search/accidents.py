@@ -22,7 +22,7 @@ from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.refusals import NoBroadcast
 from hypothesis_onnx.shapes.sizes import Extreme, Size, TooComplexError, atoms, product, variable, variables
 from hypothesis_onnx.shapes.solver import solve
-from hypothesis_onnx.shapes.tensors import Tensor
+from hypothesis_onnx.shapes.tensors import Shape, Tensor
 
 # A dim is followed this far past twice the larger of the two, which reaches the next block of any usual stride.
 _REACH = 256
@@ -195,6 +195,27 @@ def pyramid_of_pools(graph: Graph, analysis: Analysis) -> list[str]:
         if kernel == tuple(attribute(pool, "strides", [1] * len(kernel))) and any(map(variables, sides)):
             by_operand.setdefault(pool.input[0], {}).setdefault(kernel, pool.name)
     return next((list(pools.values()) for pools in by_operand.values() if len(pools) > 1), [])
+
+
+def fixed_output_resize(graph: Graph, analysis: Analysis) -> str | None:
+    """Return the last node that resizes a picture of dynamic sides to fixed ones, if an output has just those sides.
+
+    Tracing leaves that of a resize to the input's own size. A model that resizes its input first has other outputs.
+    """
+    tensors = analysis.paths[0].tensors
+
+    def last_two_sizes(value: str) -> Shape:
+        return (tensors.get(value, Tensor()).shape or ())[-2:]
+
+    for node in reversed(nodes_with(graph, "resamples")):
+        given, made = last_two_sizes(node.input[0]), last_two_sizes(node.output[0])
+        gets_an_input = node.input[0] not in graph.producer
+        if gets_an_input or len(made) != 2 or any(map(variables, made)) or not all(map(variables, given)):
+            continue
+        behind = graph.descendants(node.output, by_value=True)
+        if any(port.name in behind and last_two_sizes(port.name) == made for port in graph.model.graph.output):
+            return node.name
+    return None
 
 
 def lopsided_padding(graph: Graph, analysis: Analysis) -> str | None:

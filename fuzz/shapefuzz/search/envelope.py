@@ -157,9 +157,11 @@ class Envelope:
         passed = {recipe.sizes[label] for recipe in passing}
         neighbours = {_without(recipe, label) for recipe in passing}
         blamed = [recipe for recipe in self._failing if self._is_blamed(label, recipe, neighbours)]
+        on_plain_values = self._failing_on_plain_values(label)
+        blamed += [recipe for recipe in on_plain_values if _without(recipe, label) in neighbours]
         failed = {recipe.sizes[label] for recipe in blamed} - passed
         failed |= mixed
-        not_clear = (failed | self._failed_on_plain_values(label)) - passed
+        not_clear = (failed | {recipe.sizes[label] for recipe in on_plain_values}) - passed
         if mixed:
             mixes_every_batch = self._mixes_every_batch()
             first_in_doubt = 2 if mixes_every_batch else min(mixed)
@@ -244,16 +246,16 @@ class Envelope:
     def _is_batch(self, label: str) -> bool:
         return self._proof.rows is not None and label == self._proof.rows.dim
 
-    def _failed_on_plain_values(self, label: str) -> set[int]:
-        """Return sizes that are not blamed for a fault of the values, but which no range that passed may go across."""
-        sizes = set()
+    def _failing_on_plain_values(self, label: str) -> list[Recipe]:
+        """Return the cases in which a fault of the values showed with plain ones. No passed range may span them."""
+        recipes = []
         for fault in self._of_values:
             if self._is_along_every_batch(fault) and not self._is_batch(label):
                 continue
             for recipe in showing(self._log.results, fault):
                 if recipe.patterns in self._plain_patterns and not self._space.unusual_input(recipe):
-                    sizes.add(recipe.sizes[label])
-        return sizes
+                    recipes.append(recipe)
+        return recipes
 
     def _passed_ranges(self, label: str, recipes: Iterable[Recipe], not_clear: Collection[int] = ()) -> Ranges:
         """Join the sizes that passed into ranges, across gaps in which nothing failed and the rules hold throughout."""

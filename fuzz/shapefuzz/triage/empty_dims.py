@@ -81,11 +81,12 @@ def _shows(inquiry: Inquiry, group: Group, recipe: Recipe) -> bool:
 
 
 def _showing_alone(inquiry: Inquiry, group: Group) -> dict[str, list[Recipe]]:
-    """Return for each dim the inputs that showed the fault with only that dim empty."""
+    """Return for each dim the inputs that showed the fault with only that dim empty, and no other limit broken."""
     found: dict[str, list[Recipe]] = {}
     for recipe in inquiry.results:
         empty = inquiry.oracle.space.empty_dims(recipe)
-        if len(empty) == 1 and _shows(inquiry, group, recipe):
+        fails_anyway = inquiry.oracle.proof.fails_beside_empty_dims(recipe)
+        if len(empty) == 1 and not fails_anyway and _shows(inquiry, group, recipe):
             found.setdefault(empty[0], []).append(recipe)
     return found
 

@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 
+from hypothesis_onnx.shapes.conditions import TRUE
 from hypothesis_onnx.shapes.periodic import size_set
+from hypothesis_onnx.shapes.simplify import is_impossible
 from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.causes import Why
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.stopping import Interrupted
-from shapefuzz.core.symptoms import INPUT_INDEPENDENT
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Misdeclared
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.search.downgrade import second_opinion
 from shapefuzz.search.oracle import Oracle
@@ -22,6 +24,8 @@ from shapefuzz.triage.triggers import find_trigger
 
 # A fault that shows one time in two is missed in so many fresh workers once in 250 runs.
 _CONFIRMATIONS = 8
+# No fixed crop reaches this far.
+_LARGE_SIZE = 2**16
 
 
 def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: float) -> Fault | None:
@@ -99,7 +103,21 @@ def _explain(oracle: Oracle, fault: Fault, suggester: Suggester, is_periodic: bo
         fault = dataclasses.replace(fault, cause=find_cause(oracle, fault, is_periodic))
     if _is_never_finite(oracle, fault):
         return dataclasses.replace(fault, warning=WarningReason(Because.NEVER_FINITE))
+    if _has_declared_number_when_large(oracle, fault):
+        return dataclasses.replace(fault, warning=WarningReason(Because.TOO_SMALL_FOR_DECLARED))
     return fault
+
+
+def _has_declared_number_when_large(oracle: Oracle, fault: Fault) -> bool:
+    """Whether an axis that seemed to be declared with a stale number has just that size for all large inputs."""
+    symptom, proof = fault.symptom, oracle.proof
+    if not isinstance(symptom, Misdeclared) or fault.warning != WarningReason(Because.STALE_NUMBER):
+        return False
+    large = proof.least | dict.fromkeys(oracle.space.dims, _LARGE_SIZE)
+    for output, axis, kept in proof.promises(oracle.variant.outputs):
+        if (output, axis) == (symptom.output, symptom.axis):
+            return is_impossible(~kept, TRUE, large)
+    return False
 
 
 def _is_periodic(group: Group) -> bool:

@@ -157,8 +157,11 @@ class _Observer:
         answers = self._answers_for(guess)
         stopped = sum((guess.shows & guess.scope).holds(recipe.sizes) for recipe in self._stopped)
         # The headline of an error says only that the model fails, and that is true where another error comes first.
+        # But where the graph couples the dims, rare combinations get past those errors, and no run would meet them.
         is_error = self._fault.symptom.kind == "error"
-        if len(answers) < _FEWEST_ANSWERS or (stopped > sum(answers.values()) and not is_error):
+        coupled = [limit.demand.variables for limit in self._proof.limits if len(limit.demand.variables) > 1]
+        others_will_do = is_error and all(names.isdisjoint(guess.shows.variables) for names in coupled)
+        if len(answers) < _FEWEST_ANSWERS or (stopped > sum(answers.values()) and not others_will_do):
             return False
         called_clear = [recipe for recipe in self._hidden if (~guess.shows & guess.scope).holds(recipe.sizes)]
         if is_error:  # one that another dim brings on says nothing about where this one starts

@@ -13,11 +13,12 @@ from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, Trigger
-from shapefuzz.core.rules import Limit, Rule, limits_of
+from shapefuzz.core.rules import Limit, Rule, joined, limits_of
 from shapefuzz.core.stopping import Interrupted, OutOfTime
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.tangled import is_tangled
 from shapefuzz.search.proof import Proof
+from shapefuzz.search.runlog import showing
 from shapefuzz.search.runs_when import is_steered_by_values
 from shapefuzz.triage.empty_dims import blame_empty_dims
 from shapefuzz.triage.grouping import Group
@@ -46,10 +47,11 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
     if group.limits:
         return predicted_trigger(inquiry, group, fault)
     broken = proof.broken_by(fault.failing)
-    if broken and fault.symptom.kind not in RAISED_KINDS:  # it runs only because the optimiser removed a guard
+    # A result comes back only because the optimiser removed a guard. A crash comes before the guard is reached.
+    if broken and (fault.symptom.kind not in RAISED_KINDS or _crashes_only_past(inquiry, fault, broken)):
         is_readable = not any(is_tangled(limit.demand) for limit in broken)
         rule = read_rule(proof, tuple(broken)) if is_readable else None
-        return Trigger(accept=safe_accept(inquiry, broken), broken_rule=rule)
+        return Trigger(accept=safe_accept(inquiry, [*broken, *_filled_dims(inquiry, fault)]), broken_rule=rule)
     if fault.symptom.kind == "ignored_input":
         return cutoff_trigger(inquiry, fault)
     rows = proof.rows
@@ -71,6 +73,20 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
     if trigger.rule or trigger.follows_values:
         return trigger
     return dataclasses.replace(trigger, spares_other_sizes=_spares_larger_samples(inquiry, fault, rows.dim))
+
+
+def _crashes_only_past(inquiry: Inquiry, fault: Fault, limits: list[Limit]) -> bool:
+    """Whether the fault is a crash, and each ordinary input that has shown it breaks one of these limits."""
+    points = map(inquiry.oracle.space.point, ordinary_failures(inquiry, fault))
+    return fault.symptom.kind == "crash" and not any(map(joined(limits).holds, points))
+
+
+def _filled_dims(inquiry: Inquiry, fault: Fault) -> list[Limit]:
+    """Return limits that keep each dim from 0 whose being empty has shown the same crash."""
+    oracle = inquiry.oracle
+    recipes = showing(inquiry.results, fault.symptom.identity) if fault.symptom.kind == "crash" else []
+    empty = [oracle.space.empty_dims(each) for each in recipes if not oracle.proof.fails_beside_empty_dims(each)]
+    return [Limit(at_least(variable(labels[0]), 1)) for labels in empty if labels]
 
 
 def _spares_larger_samples(inquiry: Inquiry, fault: Fault, batch: str) -> bool:

@@ -294,3 +294,14 @@ def test_the_first_layer_is_named_though_its_difference_fades_before_the_second(
         y = Mul(smooth1, row)
     }"""
     assert try_model(tmp_path, text, **QUICK, reduce_time=0).failure.node == "first"
+
+
+def test_a_text_of_small_ids_is_padded_with_the_id_that_the_graph_looks_for(tmp_path):
+    text = """g (int64[1, seq] input_ids, int64[1, seq] attention_mask) => (float[1, 2] y) {
+        is_padding = Equal(input_ids, $57)  is_real = Not(is_padding)  counted = Cast <to = 1> (is_real)
+        shown = Cast <to = 1> (attention_mask)  count = ReduceSum(counted, $[1])
+        rows = Gather($(60, 2), input_ids)  column = Unsqueeze(shown, $[2])  kept = Mul(rows, column)
+        total = ReduceSum <keepdims = 0> (kept, $[1])  y = Div(total, count)
+    }"""
+    tried = try_model(tmp_path, text, checks={"padding_sensitive"}, min_dim=1)
+    assert tried.report.checks["padding_sensitive"].status == "tested"

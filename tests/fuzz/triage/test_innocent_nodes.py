@@ -194,3 +194,54 @@ def test_a_block_of_two_constants_is_named_by_its_whole_size(tmp_path):
     text = "g (float[batch, hours] x) => (y) { [days] y = Reshape(x, $[0, -1, 3, 8]) }"
     cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
     assert cause == "Reshape 'days' splits axis 1 of [1, 1] by 24, but 1 is not a multiple of 24"
+
+
+def test_neither_half_of_an_odd_axis_is_called_too_long(tmp_path):
+    text = """g (float[1, n, 2] x) => (y) {
+        [even] even = Slice(x, $[0], $[9223372036854775807], $[1], $[2])
+        [odd] odd = Slice(x, $[1], $[9223372036854775807], $[1], $[2])  y = Concat <axis = 2> (even, odd)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK | {"min_dim": 2}).failure.diagnosis
+    assert "each keep one entry in 2 of an axis of size 3" in said.cause
+    assert said.fix.startswith("pad that axis to a multiple of 2")
+
+
+def test_a_table_is_not_blamed_for_the_length_that_a_baked_batch_gives_it(tmp_path):
+    text = """g (float[batch, n, 4] x) => (float[batch, 4] y) {
+        flat = Reshape(x, $[-1, 4])  rows = Relu(flat)  [unfold] again = Reshape(rows, $[2, -1, 4])
+        length = Shape <start = 1, end = 2> (again)  count = Squeeze(length)  places = Range($0, count, $1)
+        table = Gather($(9, 4), places)  both = Add(again, table)  y = ReduceMean <keepdims = 0> (both, $[1])
+    }"""
+    failures = [each for each in try_model(tmp_path, text, **QUICK).report.failures if not each.same_cause_as]
+    [wrong_rows] = [each for each in failures if each.kind == "output_shape"]
+    assert wrong_rows.origin == "unfold"
+    assert "--dim batch=2" in wrong_rows.diagnosis.accept
+    for each in failures:
+        assert "table" not in (each.diagnosis.cause or "") or each.shapes["x"][0] == 2
+
+
+def test_a_table_along_the_batch_is_not_blamed_for_the_attention_behind_it(tmp_path):
+    text = """g (float[batch, 1, 4] x) => (float[batch, 1, 4] y) {
+        samples = Shape <end = 1> (x)  table = Slice($(80, 1, 4), $[0], samples)  [positions] placed = Add(x, table)
+        queries = Transpose <perm = [1, 0, 2]> (placed)  keys = Transpose <perm = [1, 2, 0]> (placed)
+        [scores] scores = MatMul(queries, keys)  mixed = MatMul(scores, queries)
+        y = Transpose <perm = [1, 0, 2]> (mixed)
+    }"""
+    failures = try_model(tmp_path, text, dims={"batch": "1..4"}, **QUICK).report.failures
+    assert {each.node for each in failures if "other samples change" in each.message} == {"scores"}
+
+
+def test_repeated_samples_beside_a_repeated_batch_are_named(tmp_path):
+    text = """g (float[batch, 4] x, float[batch, 4] z) => (float[batch, 4] y) {
+        tiled = Concat <axis = 0> (x, x)  pairs = Concat <axis = 1> (z, z)  interleaved = Reshape(pairs, $[-1, 4])
+        [sum] both = Mul(tiled, interleaved)  first, second = Split <num_outputs = 2> (both)  y = Sub(first, second)
+    }"""
+    cause = try_model(tmp_path, text, **QUICK).report.failures[0].diagnosis.cause
+    assert cause.startswith("Mul 'sum' gets its rows in two orders")
+
+
+def test_a_declared_number_is_not_called_stale_if_all_large_inputs_give_it(tmp_path):
+    text = "g (float[1, n] x) => (float[1, 6] y) { y = Slice(x, $[0], $[6], $[1]) }"
+    assert try_model(tmp_path, text, **QUICK).warning("output_shape").diagnosis.caveat.startswith("large inputs give")
+    stale = try_model(tmp_path, "g (float[1, n] x) => (float[1, 6] y) { y = Relu(x) }", **QUICK)
+    assert "stale" in stale.warning("output_shape").diagnosis.caveat

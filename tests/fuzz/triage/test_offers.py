@@ -185,3 +185,24 @@ def test_cells_that_two_constants_split_into_rows_show_the_exported_shape(tmp_pa
     failure = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0]
     assert (failure.origin or failure.node) == "grid"
     assert failure.diagnosis.accept == "--dim height=3 --dim width=5"
+
+
+def test_an_output_that_a_resize_fixes_gets_a_note(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        features = Conv(x, $(1, 1, 1, 1))  [up] y = Resize(features, "", "", $[1, 1, 7, 9])
+    }"""
+    assert any(note.startswith("Resize 'up' gives an output the same size") for note in _notes(tmp_path, text))
+    first = 'g (float[1, 1, height, width] x) => (y) { fitted = Resize(x, "", "", $[1, 1, 7, 9])  y = Relu(fitted) }'
+    assert not any(note.startswith("Resize") for note in _notes(tmp_path, first))
+
+
+def _notes(folder, text):
+    return try_model(folder, text, **QUICK).report.notes
+
+
+def test_a_size_that_fits_only_at_one_batch_does_not_lengthen_the_headline(tmp_path):
+    text = """g (float[batch, 16, time] x) => (y) {
+        pooled = MaxPool <kernel_shape = [10], strides = [10]> (x)  flat = Squeeze(pooled)  y = Gemm(flat, $(16, 2))
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, dims={"batch": "1.."}, **QUICK).report.failures[0].diagnosis
+    assert said.headline.startswith("the model fails at nearly all sizes where time is over 19")

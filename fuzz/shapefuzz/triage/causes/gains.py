@@ -19,6 +19,7 @@ Finder = Callable[[Contrast], Cause | None]
 _TRIED_ON_SHAPES = {
     Why.AMBIGUOUS_WILDCARD,
     Why.BAKED_AT_AXIS,
+    Why.BAKED_BATCH,
     Why.BAKED_INTO_TARGET,
     Why.BAKED_SIDES,
     Why.CONSTANT_BOUNDS,

@@ -4,6 +4,7 @@ import onnx
 
 from hypothesis_onnx.model.graph import attribute, int_attribute
 from hypothesis_onnx.ops import has_trait, rule_for
+from hypothesis_onnx.semantics.values import Cutoff
 from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
 from hypothesis_onnx.shapes.refusals import IndexOutside
 from hypothesis_onnx.shapes.tensors import Tensor
@@ -21,12 +22,19 @@ def end_of_table(contrast: Contrast) -> Cause | None:
     Such a lookup is refused for one reason only, so the indices need not be known.
     """
     node = contrast.node
-    if node.op_type != "Gather" or contrast.is_fed(node.input[0]):
+    if not _reads_whole_rows(contrast, node) or contrast.is_fed(node.input[0]):
         return None
     shape, axis = contrast.shape(node.input[0]), int_attribute(node, "axis")
     if not shape or not -len(shape) <= axis < len(shape):
         return None
     return Cause(Why.READS_PAST_TABLE, node.name, (shape[axis],))
+
+
+def _reads_whole_rows(contrast: Contrast, node: onnx.NodeProto) -> bool:
+    """Whether a node looks up entries along one axis, as a Gather does, or a GatherND with one number to an index."""
+    if node.op_type == "GatherND":
+        return (contrast.shape(node.input[1]) or ())[-1:] == (1,) and not int_attribute(node, "batch_dims")
+    return node.op_type == "Gather"
 
 
 def end_of_fused_table(contrast: Contrast) -> Cause | None:
@@ -129,9 +137,19 @@ def unrolled_loop(contrast: Contrast) -> Cause | None:
     for cutoff in contrast.proof.cutoffs:
         if cutoff.kind != "unrolled" or cutoff.dim not in contrast.changed_dims:
             continue
-        if cutoff.node == contrast.node.name or _is_cured_by_a_full_step(contrast, cutoff.node):
+        if _picks_like(contrast, cutoff) or _is_cured_by_a_full_step(contrast, cutoff.node):
             return cause_of_cutoff(cutoff)
     return None
+
+
+def _picks_like(contrast: Contrast, cutoff: Cutoff) -> bool:
+    """Whether the failing node is a loop's last step, or reads the same constant place of another tensor."""
+    node, last = contrast.node, contrast.oracle.variant.graph.nodes[cutoff.node]
+    if node.name == last.name:
+        return True
+    if not node.op_type == last.op_type == "Gather" or contrast.is_fed(node.input[1]):
+        return False
+    return contrast.numbers(node.input[1]) == [cutoff.reach - 1]
 
 
 def _is_cured_by_a_full_step(contrast: Contrast, step: str) -> bool:

@@ -53,7 +53,7 @@ class _Proposal(NamedTuple):
 
 def misfitting_result(contrast: Contrast) -> Cause | None:
     """Name the earlier node that chose the size which the failing node cannot match with its other operand."""
-    misfits = _misfits(contrast)
+    misfits = misfits_of(contrast)
     stalled = [misfit for misfit in misfits if _stops_growing(contrast, misfit)]
     if len(stalled) == 1 and len(misfits) > 1:
         (misfit,) = stalled
@@ -144,7 +144,7 @@ def idle_padding(contrast: Contrast) -> Cause | None:
 
     Such a Pad is left of `pad(x, other.size - x.size)`, where the traced sizes happened to agree.
     """
-    for misfit in _misfits(contrast):
+    for misfit in misfits_of(contrast):
         pad = contrast.graph.producer.get(misfit.value)
         if pad is None or pad.op_type != "Pad" or any(map(contrast.is_fed, pad.input[1:])):
             continue
@@ -174,7 +174,7 @@ def folded_batch(contrast: Contrast) -> Cause | None:
 
     Folding other axes into the first is no fault: that is how windows and heads are run as a batch.
     """
-    rows, misfits = contrast.proof.rows, _misfits(contrast)
+    rows, misfits = contrast.proof.rows, misfits_of(contrast)
     varying = [misfit for misfit in misfits if not _is_fixed(contrast, misfit)]
     if rows is None or len(varying) != 1 or len(misfits) == 1:
         return None
@@ -195,7 +195,7 @@ def folded_batch(contrast: Contrast) -> Cause | None:
 def constant_operand(contrast: Contrast) -> Cause | None:
     """Name the failing node, if the operand that does not fit is a weight or another constant."""
     node = contrast.node
-    misfits = _misfits(contrast)
+    misfits = misfits_of(contrast)
     constant = next((misfit for misfit in misfits if not contrast.is_fed(misfit.value)), None)
     if constant is None or not any(map(contrast.is_fed, node.input)):
         return None
@@ -216,7 +216,7 @@ def sized_by_a_constant(contrast: Contrast) -> Cause | None:
 
     `x[torch.arange(len(x)), last]` is traced as such a list of rows, which is then multiplied by a stride.
     """
-    for misfit in _misfits(contrast):
+    for misfit in misfits_of(contrast):
         maker = contrast.graph.producer.get(misfit.value)
         if maker is None or not has_trait(maker, "broadcasts"):
             continue
@@ -232,7 +232,7 @@ def sized_by_a_constant(contrast: Contrast) -> Cause | None:
     return None
 
 
-def _misfits(contrast: Contrast) -> list[Misfit]:
+def misfits_of(contrast: Contrast) -> list[Misfit]:
     """Return the operands of the failing node that its refusal speaks of, each with the sizes that would fit."""
     operands: dict[str, Shape] = {}
     for name in contrast.node.input:

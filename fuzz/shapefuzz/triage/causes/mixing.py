@@ -1,5 +1,6 @@
 """Causes of samples that affect each other, as the axis analysis tells them."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,7 +8,9 @@ from hypothesis_onnx.axes import How, Suspect
 from hypothesis_onnx.axes.flow import Place
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.shapes.concrete import Edit
 from hypothesis_onnx.shapes.sizes import text
+from hypothesis_onnx.shapes.tensors import integers
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.reshapes import baked_target
@@ -55,6 +58,24 @@ def baked_reshape(contrast: Contrast) -> Cause | None:
     is_rearranged = contrast.symptom.origin is not None or has_trait(contrast.node, "rearranges")
     if is_rearranged or contrast.repaired or any(_suspects(contrast, How.REGROUPS)):
         return baked_target(contrast)
+    return None
+
+
+def baked_batch(contrast: Contrast) -> Cause | None:
+    """Name a Reshape that regroups the samples here, if the input passes with the batch for its first constant.
+
+    `x.view(len(x), -1)` is traced so. The -1 then takes up the difference, and a later node gets the wrong length.
+    """
+    rows, upstream = contrast.proof.rows, {node.name: node for node in contrast.upstream("reshapes")}
+    for suspect in _suspects(contrast, How.REGROUPS):
+        node = upstream.get(suspect.node)
+        if rows is None or node is None or node.op_type != "Reshape":
+            continue
+        batch, sizes = contrast.point.get(rows.dim, 0), contrast.numbers(node.input[1]) or []
+        if -1 not in sizes or sizes[0] in (-1, 0, batch) or contrast.formulas(node.output[0])[:1] != (sizes[0],):
+            continue
+        if contrast.cures(Edit({(node.name, 1): integers([batch, *sizes[1:]])})):
+            return Cause(Why.BAKED_BATCH, node.name, (sizes, sizes[0]))
     return None
 
 
@@ -118,6 +139,18 @@ def pairs_samples(contrast: Contrast) -> Cause | None:
     # Attention has an axis for its heads. A plain table of similarities has none.
     has_heads = len(contrast.shape(node.output[0]) or ()) > 2
     return Cause(Why.PAIRS_SAMPLES, node.name, has_advice=has_heads)
+
+
+def rows_in_two_orders(contrast: Contrast) -> Cause | None:
+    """Name a node of whose operands one repeats each sample, and another repeats the whole batch."""
+    rows, node = contrast.proof.rows, contrast.node
+    if rows is None or all(suspect.node != node.name for suspect in _suspects(contrast, How.PAIRS_ROWS)):
+        return None
+    places = [place for name in node.input if (place := rows.flow.places.get(name))]
+    for one, other in itertools.permutations(places, 2):
+        if one.outer == 1 and one.inner != 1 and (other.outer, other.inner) == (one.inner, 1):
+            return Cause(Why.ROWS_IN_TWO_ORDERS, node.name)
+    return None
 
 
 def _suspects(contrast: Contrast, how: How) -> Iterator[Suspect]:

@@ -133,10 +133,12 @@ def _ways_to_stay_whole(sizes: Arithmetic, place: Place, old: Shape, new: Shape)
     if len(growing) == 1:
         (axis,) = growing
         yield equal(before % earlier[axis], 0) & equal(after % product(new[axis + 1 :]), 0)
-    # A constant was traced at the size of the axis that held the rows, or at their number.
+    # A constant was traced at the size of the axis that held the rows, or at their number. The latter is likelier if
+    # another axis grows, since that can take the rest of the first.
     for axis in others:
-        yield equal(new[axis], old[place.axis]) & equal(earlier[axis], product(old[: place.axis]))
-        yield equal(new[axis], sizes.dim) & equal(earlier[axis], before)
+        is_that_axis = equal(new[axis], old[place.axis]) & equal(earlier[axis], product(old[: place.axis]))
+        is_their_number = equal(new[axis], sizes.dim) & equal(earlier[axis], before)
+        yield from (is_their_number, is_that_axis) if growing else (is_that_axis, is_their_number)
 
 
 def _regrouped(step: Step, data: Value, cut: Cut) -> Value:
