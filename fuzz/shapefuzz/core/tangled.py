@@ -1,5 +1,6 @@
 """Simple things that can be said of a demand on sizes which is too tangled to read."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -93,7 +94,7 @@ def holds_on_multiples(demand: Condition, steps: Mapping[str, int], least: Mappi
 
 
 def without_islands(demand: Condition, space: Space) -> Condition | None:
-    """Return a demand as it is for large batches, if smaller ones add only rare sizes, which make it hard to read.
+    """Return a demand as it is for large batches, if smaller ones add only a few sizes that lie far from the rest.
 
     A traced pool may give 16 windows for 16 channels at time=800, and that happens to fit at a batch of 1.
     """
@@ -110,9 +111,19 @@ def without_islands(demand: Condition, space: Space) -> Condition | None:
     last = max(end for each in on_the_batch for end in each.allowed.ends)
     for size in range(1, min(last, _SURVEYED) + 2):
         islands = demand.substitute({batch: size}) & ~usual
-        if not is_impossible(islands, TRUE, space.least) and not is_rarely_met(islands, space):
+        if is_impossible(islands, TRUE, space.least):
+            continue
+        if not is_rarely_met(islands, space) or _touches(islands, usual, space):
             return None
     return usual
+
+
+def _touches(one: Condition, other: Condition, space: Space) -> bool:
+    """Whether some size that meets one condition may lie right beside one that meets the other."""
+    for label, step in itertools.product(sorted(other.variables), (-1, 1)):
+        if not is_impossible(one, other.substitute({label: variable(label) + step}), space.least):
+            return True
+    return False
 
 
 def is_rarely_met(demand: Condition, space: Space) -> bool:

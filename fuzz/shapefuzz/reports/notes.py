@@ -7,9 +7,7 @@ from hypothesis_onnx.ops import CHECKED_RELEASE
 from shapefuzz.core.text import count, first_of, listed, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
 
-PASSED_ON_SOME_VALUES = (
-    "A failure above depends on the values. The table leaves it out, so it can show at any size there."
-)
+PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also show at sizes where none was seen."
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
 ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."

@@ -206,3 +206,15 @@ def test_a_size_that_fits_only_at_one_batch_does_not_lengthen_the_headline(tmp_p
     }"""
     said = try_model(tmp_path, text, checks={"error"}, dims={"batch": "1.."}, **QUICK).report.failures[0].diagnosis
     assert said.headline.startswith("the model fails at nearly all sizes where time is over 19")
+
+
+def test_ordinary_sizes_that_run_only_at_batch_one_stay_in_the_headline(tmp_path):
+    text = """g (float[batch, n, m] x) => (y) {
+        shape = Shape(x)  batch, n, m = Split <num_outputs = 3> (shape)  total = Add(n, m)  fits = Less(total, $[100])
+        is_single = Less(batch, $[2])  is_short = Less(n, $[2])  is_narrow = Less(m, $[2])
+        either = Or(is_single, is_short)  any = Or(either, is_narrow)  both = And(fits, any)
+        index = Where(both, $[0], $[9])  y = Gather($(2,), index)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert "batch" in said.headline
+    assert "nearly all" not in said.headline
