@@ -23,6 +23,8 @@ from shapefuzz.model.variant import Variant
 
 # Floats are moved this far, up and down in turn, so that a maximum would notice them as well as a mean.
 FLOAT_CHANGE = 4
+# A maximum may still pass over one such change by chance, so the end is also moved by these multiples of it.
+SCALES = (1, -1, 25, -25)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,20 +49,21 @@ def end_length(length: int, longest: int, stride: int) -> int:
     return min(length, max(stride, (length - longest + 1) // 2))
 
 
-def with_other_end(feed: Feed, symptom: EndIgnored, count: int) -> Feed:
+def with_other_end(feed: Feed, symptom: EndIgnored, count: int, scale: int = 1) -> Feed:
     """Return the feed with other values in the last entries of the input."""
     array = feed[symptom.input].copy()
     end = np.moveaxis(array, symptom.axis, 0)[array.shape[symptom.axis] - count :]
-    end[...] = other_values(end, symptom.ids)
+    end[...] = other_values(end, symptom.ids, scale)
     return {**feed, symptom.input: array}
 
 
-def other_values(array: Any, ids: tuple[int, int] | None) -> Any:
+def other_values(array: Any, ids: tuple[int, int] | None, scale: int = 1) -> Any:
     """Return an array in which every entry has another value: the next of these ids, or else a float well apart."""
     if ids:
         low, high = ids
         return np.where(array < high, array + 1, low).astype(array.dtype)
-    return (array + np.resize([FLOAT_CHANGE, -FLOAT_CHANGE, FLOAT_CHANGE], array.shape)).astype(array.dtype)
+    change = scale * FLOAT_CHANGE
+    return (array + np.resize([change, -change, change], array.shape)).astype(array.dtype)
 
 
 def is_unchanged(before: Any, after: Any) -> bool:
@@ -74,8 +77,9 @@ def reproduce(feed: Feed, symptom: EndIgnored, run: RunModel) -> str | None:
         return None
     count = end_length(length, symptom.longest, symptom.stride)
     result = run(feed)[symptom.output]
-    if not is_unchanged(result, run(with_other_end(feed, symptom, count))[symptom.output]):
-        return None
+    for scale in SCALES[:1] if symptom.ids else SCALES:
+        if not is_unchanged(result, run(with_other_end(feed, symptom, count, scale))[symptom.output]):
+            return None
     if is_unchanged(result, run(with_other_end(feed, symptom, length))[symptom.output]):
         return None
     return f"{symptom.output} stays the same when the last {count} of {length} entries of {symptom.input} change"

@@ -104,7 +104,11 @@ def detect(run: Run) -> Seen:
             continue  # the mask is broadcast, so it cannot hide single positions
         trial = _Trial(run, comparer, along)
         try:
-            found += trial.symptoms() or _symptoms_of_a_short_text(run, comparer, along)
+            found += (
+                trial.symptoms()
+                or _symptoms_of_a_short_text(run, comparer, along)
+                or _symptoms_with_another_id(run, comparer, along)
+            )
         except Incomparable as refusal:
             unchecked = refusal.as_verdict(SkipReason.NO_ROOM_TO_PAD)
             is_refused = refusal.outcome is not None and refusal.outcome.status == "error"
@@ -135,9 +139,7 @@ def _can_change_hidden_ids(run: Run, along: PaddedAxis) -> bool:
         return False
     if any(run.feed[name].dtype.kind not in "iu" for name in along.padded):
         return False
-    graph = run.variant.graph
-    from_ids = graph.descendants(along.padded, by_value=True)
-    return all(from_ids.isdisjoint(node.input) for node in nodes_with(graph, "compares"))
+    return not _looks_for_ids(run, along)
 
 
 def _symptoms_at_one_length(run: Run, comparer: Comparer, along: PaddedAxis) -> list[Padded]:
@@ -183,6 +185,30 @@ def _symptoms_of_a_short_text(run: Run, comparer: Comparer, along: PaddedAxis) -
             if refusal.outcome and refusal.outcome.status != "error":  # a crash or a hang costs too much to repeat
                 break
     return []
+
+
+def _symptoms_with_another_id(run: Run, comparer: Comparer, along: PaddedAxis) -> list[Padded]:
+    """Return the symptoms of padding with an ordinary id, as warnings. The row of id 0 is often all zeros.
+
+    Zeros hide a leak through a sum or a convolution. A graph that looks for certain ids has said which it pads with.
+    """
+    ids = [run.feed[name] for name in along.padded if run.feed[name].dtype.kind in "iu" and name not in along.inner]
+    ordinary = max((int(array.max(initial=0)) for array in ids), default=0)
+    if not along.is_text or not (along.masks or along.lengths) or along.pad_ids != [0] or ordinary < 2:
+        return []
+    if _looks_for_ids(run, along):
+        return []
+    try:
+        symptoms = _Trial(run, comparer, dataclasses.replace(along, pad_ids=[ordinary])).symptoms()
+    except Incomparable:
+        return []
+    return [dataclasses.replace(seen, warning=WarningReason(Because.OTHER_PAD_ID)) for seen in symptoms]
+
+
+def _looks_for_ids(run: Run, along: PaddedAxis) -> bool:
+    graph = run.variant.graph
+    from_ids = graph.descendants(along.padded, by_value=True)
+    return any(not from_ids.isdisjoint(node.input) for node in nodes_with(graph, "compares"))
 
 
 def _overlap(scheme: PaddingScheme, length: int, extra: int, tolerance: Tolerance) -> Overlap:

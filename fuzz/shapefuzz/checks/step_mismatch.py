@@ -9,9 +9,10 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from hypothesis_onnx.model.graph import Array, attribute
-from hypothesis_onnx.ops import nodes_with
+from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.semantics.values import StatefulInterface
 from shapefuzz.checks.check import Check, Ports, Seen
 from shapefuzz.compare.overlap import Departure, Overlap, holds_values_of, last_step_departure
@@ -37,6 +38,7 @@ from shapefuzz.compare.relations import (
 )
 from shapefuzz.compare.run import Criteria, Run
 from shapefuzz.compare.tolerance import Sides, Tolerance
+from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -224,7 +226,25 @@ def locate(run: Run, symptom: Drifted) -> list[Symptom]:
     found = _departure(run, symptom)
     if found is None:
         return [symptom]
-    return [] if found.is_rounding else [dataclasses.replace(symptom, node=found.node.name)]
+    if found.is_rounding:
+        return []
+    return [dataclasses.replace(symptom, node=found.node.name, cause=_wrong_state(run.variant, symptom, found.node))]
+
+
+def _wrong_state(variant: Variant, symptom: Drifted, reader: onnx.NodeProto) -> Cause | None:
+    """Name the node that wrote a state, if the pieces first differ where that state is only joined to the new steps.
+
+    The first piece was right, so the joining is too.
+    """
+    if symptom.first_wrong == 0 or not has_trait(reader, "extends"):
+        return None
+    for name in reader.input:
+        writer = variant.graph.producer.get(symptom.params.pairs.get(name, ""))
+        while writer and has_trait(writer, "copies"):
+            writer = variant.graph.producer.get(writer.input[0])
+        if writer and writer.name != reader.name:
+            return Cause(Why.WRITES_WRONG_STATE, writer.name, (reader.name, name))
+    return None
 
 
 def _departure(run: Run, symptom: Drifted) -> Departure | None:

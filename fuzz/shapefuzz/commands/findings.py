@@ -110,8 +110,8 @@ class FindingBook:
         offering = {name for name, fault in failures.items() if fault.trigger.accept}
         agreed = []
         for finding in findings:
-            is_offering = self._leaders.get(finding.id, finding.id) in offering
-            shown = _with_accept(finding, accept, self._proof) if is_offering else finding
+            leader = self._leaders.get(finding.id, finding.id)
+            shown = _with_accept(finding, self._faults[leader], accept, self._proof) if leader in offering else finding
             if finding.id in failures and len(failures) > 1:
                 shown = _with_sizes_clear_of_all(shown, failures[finding.id], accept)
             agreed.append(shown)
@@ -283,14 +283,15 @@ class FindingBook:
                 self._progress.emit(Found(self._progress.model, finding))
 
 
-def _with_accept(finding: Finding, accept: Accept | None, proof: Proof) -> Finding:
+def _with_accept(finding: Finding, fault: Fault, accept: Accept | None, proof: Proof) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, or with why there are none."""
     if accept:
         diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept))
         said = [diagnosis.caveat]
         if proof.period_limits:
             said.append(whole_period_text(~joined(proof.period_limits), proof.space))
-        if least := raised_for_windows(accept, proof):
+        least = raised_for_windows(accept, proof)
+        if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
             said.append(least_for_windows_text(least))
         diagnosis = dataclasses.replace(diagnosis, caveat="; ".join(filter(None, said)) or None)
     else:

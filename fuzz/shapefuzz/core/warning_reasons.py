@@ -30,6 +30,7 @@ class Because(Enum):
     QUANTISED = auto()
     NO_FLOAT_COPY = auto()
     PADDING_IN_FRONT = auto()
+    OTHER_PAD_ID = auto()
     PADDED_SIGNAL = auto()
     PADDED_TO_NAN = auto()
     TAKES_LAST_POSITION = auto()

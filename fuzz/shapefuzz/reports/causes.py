@@ -187,6 +187,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "the operands of {node} hold the batch on different axes, so it broadcasts each sample against every other",
         "give both operands the same number of axes, with the batch on the same one",
     ),
+    Why.WRITES_WRONG_STATE: (
+        "the state that {node} hands on as {1!r} is not what {0:node} has in that place when the input comes whole",
+        "",
+    ),
     Why.IN_TRAINING_MODE: (
         "{node} is in training mode, and takes its statistics from the batch",
         "call model.eval() before you export",

@@ -1,6 +1,6 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hypothesis_onnx.axes import Fate
@@ -200,18 +200,22 @@ def _note(fault: Fault, space: Space) -> str | None:
         return f"{withheld_text(Withheld.SEVERAL_SHAPES)}; give the {dims} of the export with --dim"
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
-    if fault.trigger.fixes_an_area:
-        return _area_text(fault.trigger)
-    if fault.trigger.has_baked_grid:
-        return "the graph has a constant grid of one shape, so others with as many cells are not offered"
-    if fault.trigger.shortest:
-        short = listed((f"{shortened(dim)} is under {size}" for dim, size in fault.trigger.shortest.items()), "or")
-        return f"results are also in doubt when {short}, since the node then works on entries that are not there"
-    if (stretched := fault.trigger.stretched) is not None:
+    return "; ".join(_doubts_about_sizes(fault.trigger, space)) or None
+
+
+def _doubts_about_sizes(trigger: Trigger, space: Space) -> Iterator[str]:
+    """Yield what there is to know of the sizes that keep to a rule, and may still give wrong numbers."""
+    if (stretched := trigger.stretched) is not None:
         is_short = len(stretched.variables) == 1 or len(stretched.comparisons) <= _MOST_COMPARISONS
         sizes = f"when {failing_text(stretched, space)}" if is_short else "at some sizes"
-        return f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
-    return None
+        yield f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
+    if trigger.fixes_an_area:
+        yield _area_text(trigger)
+    elif trigger.has_baked_grid:
+        yield "the graph has a constant grid of one shape, so others with as many cells are not offered"
+    if trigger.shortest:
+        short = listed((f"{shortened(dim)} is under {size}" for dim, size in trigger.shortest.items()), "or")
+        yield f"results are also in doubt when {short}, since the node then works on entries that are not there"
 
 
 def _area_text(trigger: Trigger) -> str:

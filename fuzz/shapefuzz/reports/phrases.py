@@ -22,6 +22,7 @@ _EFFECTS = {
     "nonfinite": "return NaN or infinity",
     "output_shape": "return another shape than it declares",
     "out_of_memory": "run out of memory",
+    "nondeterministic": "give results that vary from run to run",
 }
 
 

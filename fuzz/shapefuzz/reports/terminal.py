@@ -146,7 +146,9 @@ class TerminalReport:
             )
         text = diagnosis.headline
         is_of_one_kind = all(other.kind == finding.kind for other in others)
-        if finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
+        if finding.kind == "step_mismatch" and diagnosis.cause:  # its own node only reads what an earlier call wrote
+            text += f", since {diagnosis.cause}"
+        elif finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
             # A limit covers many sizes, and at some of them another node may fail first, or crash. And the node at
             # which a wrong number shows may only have been handed it.
             has_a_limit = finding.sets_limit and not finding.empty_input

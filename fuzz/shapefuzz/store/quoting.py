@@ -37,7 +37,7 @@ def _quote(function: Callable[..., Any], parts: dict[str, str]) -> None:
         used = function.__globals__.get(node.id)
         if inspect.isfunction(used):
             _quote(used, parts)
-        elif isinstance(used, int | float):
+        elif isinstance(used, int | float | tuple):
             parts[node.id] = f"{node.id} = {used!r}"
     parts[function.__name__] = ast.unparse(tree)
 

@@ -305,3 +305,15 @@ def test_a_text_of_small_ids_is_padded_with_the_id_that_the_graph_looks_for(tmp_
     }"""
     tried = try_model(tmp_path, text, checks={"padding_sensitive"}, min_dim=1)
     assert tried.report.checks["padding_sensitive"].status == "tested"
+
+
+def test_a_leak_that_a_row_of_zeros_hides_is_a_warning(tmp_path):
+    text = """g (int64[1, seq] input_ids, int64[1, seq] attention_mask) => (float[1, 2] y) {
+        table = Pad($(9, 2), $[1, 0, 0, 0])  rows = Gather(table, input_ids)
+        shown = Cast <to = 1> (attention_mask)  count = ReduceSum(shown, $[1])
+        [sum] total = ReduceSum <keepdims = 0> (rows, $[1])  y = Div(total, count)
+    }"""
+    tried = try_model(tmp_path, text, checks={"padding_sensitive"}, min_dim=1)
+    tried.assert_passed()
+    warning = tried.warning("padding_sensitive")
+    assert (warning.node, "pad id 0" in warning.diagnosis.caveat) == ("sum", True)

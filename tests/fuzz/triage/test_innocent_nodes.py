@@ -245,3 +245,12 @@ def test_a_declared_number_is_not_called_stale_if_all_large_inputs_give_it(tmp_p
     assert try_model(tmp_path, text, **QUICK).warning("output_shape").diagnosis.caveat.startswith("large inputs give")
     stale = try_model(tmp_path, "g (float[1, n] x) => (float[1, 6] y) { y = Relu(x) }", **QUICK)
     assert "stale" in stale.warning("output_shape").diagnosis.caveat
+
+
+def test_a_wrong_state_is_put_down_to_the_node_that_writes_it(tmp_path):
+    text = """g (float[1, 1, time] x, float[1, 1, 2] state) => (float[1, 1, time] y, float[1, 1, 2] new_state) {
+        [join] joined = Concat <axis = 2> (state, x)  y = Conv(joined, $(1, 1, 3))
+        [keep] new_state = Slice(joined, $[0], $[2], $[2])
+    }"""
+    warning = try_model(tmp_path, text, **QUICK).warning("step_mismatch")
+    assert (warning.node, warning.origin) == ("join", "keep")
