@@ -192,8 +192,9 @@ class FindingBook:
         """Whether a warning is an error at sizes that a failure's limit rules out already. One limit is one finding."""
         if group.leader.warning is None or group.leader.symptom.kind != "error" or not group.limits:
             return False
-        errors = [fault for fault in self._faults.values() if fault.symptom.kind == "error" and not fault.warning]
-        failing = any_of(fault.trigger.when for fault in errors if fault.trigger.when is not None)
+        errors = [fault for fault in self._faults.values() if fault.symptom.kind in RAISED_KINDS and not fault.warning]
+        rules = [fault.trigger.broken_rule or fault.trigger.rule for fault in errors if not fault.is_of_values]
+        failing = any_of(~rule.condition for rule in rules if rule)
         point = search.oracle.space.point(group.leader.failing)
         return failing.holds(point) and is_impossible(~joined(group.limits), ~failing, search.oracle.proof.least)
 
@@ -359,7 +360,7 @@ def _finding(oracle: Oracle, fault: Fault) -> Finding:
 def _cause_key(finding: Finding, fault: Fault) -> str:
     """Errors have one cause if one limit explains them. Wrong results have one if the same node is to blame."""
     trigger = fault.trigger
-    if trigger.broken_rule and finding.kind not in RAISED_KINDS:
+    if trigger.broken_rule and finding.kind not in (*RAISED_KINDS, "ignored_input"):
         # The input runs only because the optimiser hides an error, so that error's limit explains this too.
         return rule_key("error", finding.severity, trigger.broken_rule)
     if trigger.rule and fault.symptom.STOPS_A_TRACE:

@@ -167,10 +167,13 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     """Return the report with its counts of cases, its table of sizes, and its `runs when` formula."""
     oracle, log = search.oracle, search.log
     proof, working = oracle.proof, oracle.variant.working
+    of_names = {fault.symptom.identity for fault in faults.values() if fault.cause and fault.cause.is_only_a_name}
     # The limits of failures that only running has shown, which the table of sizes must respect too.
     observed = []
     for fault in faults.values():
         trigger = fault.trigger
+        if fault.symptom.identity in of_names:
+            continue
         if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     # A longer input runs if its positions are made to stay in their table, but nobody feeds such positions.
@@ -180,7 +183,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
     of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}
-    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims)
+    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims, of_names)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
     dims = _with_safe_steps(envelope.dims(), proof)

@@ -18,6 +18,8 @@ class Why(Enum):
     SHARED_DIM_NAME = auto()  # the name, an input and the size that it has there, another such pair
     FIXED_WINDOW = auto()  # its output, the same under the passing input
     MORE_WINDOWS = auto()  # as above, and the failing node
+    MORE_ROWS = auto()  # its output, the same with one window
+    WINDOW_OVERHANGS = auto()  # its input, its window
     FINDS_NOTHING = auto()  # its output
     RETURNS_NOTHING = auto()  # its output
     MAKES_EMPTY = auto()  # its output
@@ -115,6 +117,11 @@ class Cause:
     def found_nothing(self) -> bool:
         """The values emptied a tensor, as when a detector finds nothing."""
         return self.why in (Why.FINDS_NOTHING, Why.RETURNS_NOTHING)
+
+    @property
+    def is_only_a_name(self) -> bool:
+        """The result is right, and only the name of one of its axes is wrong."""
+        return self.why is Why.BATCH_NAMED_TWICE
 
     @property
     def is_wrong_at_every_size(self) -> bool:

@@ -101,7 +101,7 @@ class Trigger:
     padding_allowance: PaddingAllowance | None = None
     # Some sizes that break the rule run all the same, since the optimiser rewrites the node that would raise.
     may_run_if_optimised: bool = False
-    # It shows at only some of the sizes that break this rule of the graph's, and the headline says no more than that.
+    # It shows at only some of the sizes that break this rule from the graph, and the headline says no more than that.
     broken_rule: Rule | None = None
     # At many of the sizes that break the rule the model raises, and so gives no output that could be wrong.
     may_raise_first: bool = False

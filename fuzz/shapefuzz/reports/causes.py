@@ -45,6 +45,8 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} has a window of fixed size, so it gives {0} here, but {2:node} needs it to give {1}",
         _POOL_IT_ALL,
     ),
+    Why.MORE_ROWS: ("{node} has a window of fixed size, so it gives {0} here, but the output needs {1}", _POOL_IT_ALL),
+    Why.WINDOW_OVERHANGS: ("{node} gets {0}, which is smaller than its window {1}, and gives a result anyway", ""),
     Why.CHANGES_RANK: ("{node} gives {0} here, but {1}, with another number of axes, for an input that works", ""),
     Why.CLAMPS_TO_TABLE: ("{node} needs a table of {0} entries, but its table has {1}; " + _A_LIMIT, ""),
     Why.READS_PAST_TABLE: ("{node} reads past the end of a table of {0} rows; " + _A_LIMIT, ""),
@@ -66,7 +68,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "take the trip count from the input's shape when you export",
     ),
     Why.ONE_WINDOW: (
-        "{node} has a window of the fixed size {1}, and nothing past its first window is used",
+        "{node} has a window of the fixed size {1}, which does not grow with its input",
         _POOL_IT_ALL,
     ),
     Why.FIXED_PICKS: (
@@ -188,7 +190,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "give both operands the same number of axes, with the batch on the same one",
     ),
     Why.WRITES_WRONG_STATE: (
-        "the state that {node} hands on as {1!r} is not what {0:node} has in that place when the input comes whole",
+        "what {node} hands on as {1!r} is not what {0:node} needs",
         "",
     ),
     Why.IN_TRAINING_MODE: (

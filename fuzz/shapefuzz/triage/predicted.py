@@ -102,6 +102,8 @@ def cutoff_trigger(inquiry: Inquiry, fault: Fault) -> Trigger:
     shortest = {cutoff.dim: cutoff.shortest for cutoff in cutoffs if cutoff.shortest}
     starts_later = all(fault.failing.sizes.get(cutoff.dim) != cutoff.longest + 1 for cutoff in cutoffs)
     trigger = trigger_with_offer(inquiry, read_rule(proof, limits), fault)
+    if any(cutoff.resumes for cutoff in cutoffs):
+        return dataclasses.replace(trigger, rule=None, broken_rule=trigger.rule, shortest=shortest)
     return dataclasses.replace(trigger, shortest=shortest, starts_later=starts_later)
 
 

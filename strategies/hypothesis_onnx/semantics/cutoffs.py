@@ -52,6 +52,8 @@ class _Bound(NamedTuple):
     steps: int = 1
     # With fewer entries, the node works on some that are not there.
     needs: int = 1
+    # A pool's further windows are used too, at the sizes at which the graph takes them.
+    resumes: bool = False
 
 
 def find_cutoffs(graph: Graph, space: Space, analysis: Analysis, rows: BatchFlow | None) -> list[Cutoff]:
@@ -123,7 +125,9 @@ class _Finder:
             shortest = min(too_short.end + 1, covered.end)
         one_more = size_set(space.free_condition(at_most(size, bound.reach + 1)))
         stride = max(1, one_more.end - covered.end) if one_more and one_more.end else 1
-        return Cutoff(bound.node, bound.kind, dim, covered.end, shortest, axes, bound.reach, bound.steps, stride)
+        return Cutoff(
+            bound.node, bound.kind, dim, covered.end, shortest, axes, bound.reach, bound.steps, stride, bound.resumes
+        )
 
     # Series of picks.
 
@@ -254,6 +258,8 @@ class _Finder:
             weights = tuple(filter(None, map(self._weight_key, node.input)))
             if weights and has_trait(node, "multiplies"):
                 return tuple(operators), weights
+            if has_trait(node, "gathers") and (table := self._weight_key(node.input[0])):
+                return tuple(operators), table
             node = self._next_computation(node)
         return tuple(operators)
 
@@ -280,8 +286,11 @@ class _Finder:
         for pool in pools:
             kernel = list(attribute(pool, "kernel_shape"))
             for bound in self._first_windows(pool, kernel):
-                if self._has_one_window(pool, bound.axis):
+                has_several = at_least(self._shape(pool.output[0])[bound.axis], 2)
+                if self._reads_only_first_window(pool, bound.axis):
                     single.append((bound, kernel))
+                elif self._is_an_accident(has_several):
+                    single.append((bound._replace(resumes=self._can_run(has_several)), kernel))
                 else:
                     sliding.append((bound.axis, kernel))
         for bound, kernel in single:
@@ -299,16 +308,16 @@ class _Finder:
                 counts_empty_places = bool(int_attribute(pool, "count_include_pad"))
                 yield _Bound(pool.name, "window", pool.input[0], axis, span, needs=span if counts_empty_places else 1)
 
-    def _has_one_window(self, pool: onnx.NodeProto, axis: int) -> bool:
-        """Whether the graph works only where the pool has one window along an axis, or reads only the first.
+    def _reads_only_first_window(self, pool: onnx.NodeProto, axis: int) -> bool:
+        result = pool.output[0]
+        firsts = [read for read in self._fixed_reads(result) if read.axis == axis and read.spans == (range(1),)]
+        return bool(firsts) and self._is_read_only_by(result, firsts)
+
+    def _is_an_accident(self, has_several: Condition) -> bool:
+        """Whether the graph works only where a pool has one window, and at most happens to run where it has several.
 
         Such a pool was meant to cover the whole axis, and its kernel is the length that was traced.
         """
-        result = pool.output[0]
-        firsts = [read for read in self._fixed_reads(result) if read.axis == axis and read.spans == (range(1),)]
-        if firsts and self._is_read_only_by(result, firsts):
-            return True
-        has_several = at_least(self._shape(result)[axis], 2)
         if has_several == TRUE:
             return False
         # A `view(-1, channels)` takes further windows without an error, and makes more rows of them.

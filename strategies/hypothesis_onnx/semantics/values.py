@@ -212,6 +212,8 @@ class Cutoff:
     steps: int
     # How much the dim must grow to give that operand one more entry. Earlier layers may drop a smaller remainder.
     stride: int = 1
+    # Some longer inputs are read to their end all the same, by further windows of a pool.
+    resumes: bool = False
 
     @property
     def is_traced(self) -> bool:

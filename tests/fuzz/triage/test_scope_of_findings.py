@@ -178,3 +178,33 @@ def test_padding_is_said_to_be_tested_on_one_sample_where_samples_mix(tmp_path):
     }"""
     padding = try_model(tmp_path, text, **QUICK).report.checks["padding_sensitive"]
     assert (padding.status, padding.up_to["batch"]) == ("tested", 1)
+
+
+def test_an_end_that_further_windows_reach_is_not_said_to_be_always_left_out(tmp_path):
+    text = """g (float[batch, 2, n] x) => (float[batch, 2] y) {
+        [pool] pooled = AveragePool <kernel_shape = [10], strides = [10]> (x)  y = Reshape(pooled, $[-1, 2])
+    }"""
+    said = {each.kind: each for each in try_model(tmp_path, text, **QUICK).report.failures}
+    assert said["ignored_input"].diagnosis.headline.endswith("at some sizes where n is over 10")
+    assert said["output_shape"].origin == "pool"
+
+
+def test_columns_that_each_have_their_own_table_are_no_traced_loop(tmp_path):
+    steps = "".join(f"id{k} = Gather <axis = 1> (ids, ${k})  row{k} = Gather($(9, 2), id{k})  " for k in range(4))
+    text = f"g (int64[batch, depth] ids) => (y) {{ {steps} y = Sum(row0, row1, row2, row3) }}"
+    report = try_model(tmp_path, text, **QUICK).report
+    assert "ignored_input" not in [each.kind for each in report.failures]
+
+
+def test_a_wrong_name_counts_against_no_size(tmp_path):
+    text = "g (float[batch, 4] x) => (float[batch, batch] y) { y = MatMul(x, $(4, 3)) }"
+    batch = try_model(tmp_path, text, **QUICK).report.dims["batch"]
+    assert (batch.passed[0][0], batch.failed) == (1, ())
+
+
+def test_a_pool_that_hangs_over_its_input_is_why_a_declared_formula_is_wrong(tmp_path):
+    text = """g (float[1, 1, n] x) => (float[1, 1, "n // 4"] y) {
+        [pool] y = MaxPool <kernel_shape = [4], strides = [4]> (x)
+    }"""
+    cause = try_model(tmp_path, text, checks={"output_shape"}, **QUICK).failure.diagnosis.cause
+    assert cause.startswith("MaxPool 'pool' gets [1, 1, 1], which is smaller than its window [4]")

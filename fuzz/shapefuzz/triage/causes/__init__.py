@@ -67,6 +67,8 @@ _FOR_AN_OUTPUT_SHAPE: tuple[Finder, ...] = (
     lost_axes.changed_rank,
     outputs.moved_axis,
     outputs.batch_named_twice,
+    indices.baked_window,
+    outputs.overhanging_pool,
     indices.clamped_table,
     reshapes.baked_target,
     mixing.baked_batch,

@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
 from hypothesis_onnx.shapes.refusals import IndexOutside
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.core.causes import Cause, Why, cause_of_cutoff, facts
-from shapefuzz.core.symptoms import Shape
+from shapefuzz.core.symptoms import Misdeclared, Shape
 from shapefuzz.triage.causes.contrast import Contrast, input_tensors
 
 # Exporters write "to the end" as the largest int32, or more.
@@ -176,6 +176,8 @@ def baked_window(contrast: Contrast) -> Cause | None:
             spans = (1, 1, *kernel)  # it slides along neither the batch nor the channels
             single = tuple(1 if span > 1 else size for size, span in zip(made, spans, strict=False))
             if made != single and contrast.is_cured_by_shapes({pool.output[0]: single}):
+                if isinstance(contrast.symptom, Misdeclared):
+                    return Cause(Why.MORE_ROWS, pool.name, (made, single))
                 return Cause(Why.MORE_WINDOWS, pool.name, (made, single, contrast.node.name))
     return None
 

@@ -2,8 +2,11 @@
 
 import onnx
 
-from hypothesis_onnx.model.graph import reads
+from hypothesis_onnx.model.graph import attribute, reads
 from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.semantics.cutoffs import is_plain_pool
+from hypothesis_onnx.shapes.conditions import TRUE
+from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import Size, has_unknown, variables
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Misdeclared
@@ -45,6 +48,21 @@ def overrun_table(contrast: Contrast) -> Cause | None:
     """Name a lookup past the end of a table, which the optimiser has turned into a Slice that comes back short."""
     refusing = next(iter(contrast.failing.refusals), None)
     return end_of_table(contrast.after_cure(refusing)) if refusing else None
+
+
+def overhanging_pool(contrast: Contrast) -> Cause | None:
+    """Name a pool that gets less than one window, if the output is as declared wherever all windows fit."""
+    symptom, proof = _misdeclared(contrast), contrast.proof
+    least = {label: max(size, proof.least_for_windows(label)) for label, size in proof.least.items()}
+    promises = proof.promises(contrast.variant.outputs)
+    kept = [kept for output, axis, kept in promises if (output, axis) == (symptom.output, symptom.axis)]
+    if not kept or not is_impossible(~kept[0], TRUE, least):
+        return None
+    for pool in filter(is_plain_pool, contrast.upstream("slides window")):
+        given, window = contrast.shape(pool.input[0]) or (), attribute(pool, "kernel_shape")
+        if any(size < span for size, span in zip(given[2:], window, strict=False)):
+            return Cause(Why.WINDOW_OVERHANGS, pool.name, (given, window))
+    return None
 
 
 def batch_named_twice(contrast: Contrast) -> Cause | None:
