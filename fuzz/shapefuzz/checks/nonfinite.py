@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from hypothesis_onnx.inputs.space import Feed
-from hypothesis_onnx.ops import has_trait
+from hypothesis_onnx.ops import has_trait, nodes_with
 from shapefuzz.checks.check import Check, Seen
 from shapefuzz.compare.relations import RunModel
 from shapefuzz.compare.run import Run
@@ -68,6 +68,10 @@ def locate(run: Run, symptom: NotFinite) -> list[Symptom]:
     if node is None or _passes_on_a_meant_constant(variant, node, trace, is_nan):
         return []
     origin = _source_of_infinity(variant, node, trace)
+    if hidden := _hidden_by_a_pool(variant, origin or node, trace):
+        earlier = locate(run, dataclasses.replace(symptom, output=hidden))
+        if earlier:
+            return [dataclasses.replace(earlier[0], output=output)]
     is_computed = origin is not None and not variant.fed_values.isdisjoint(origin.output)
     if origin and is_computed and not _passes_on_a_meant_constant(variant, origin, trace, is_nan=False):
         node, origin = origin, None  # an infinity came first, and the NaN only follows from it
@@ -94,6 +98,19 @@ def _source_of_infinity(variant: Variant, node: onnx.NodeProto, trace: Trace) ->
     infinite = {name for name, value in trace.items() if value.has_inf}
     operands = [name for name in node.input if name in infinite]
     return walk_back(variant, operands[0], (infinite & variant.fed_values).__contains__) if operands else None
+
+
+def _hidden_by_a_pool(variant: Variant, node: onnx.NodeProto, trace: Trace) -> str | None:
+    """Return a value with NaN that a pool before this node has made finite.
+
+    MaxPool passes over NaN, and gives the lowest float if it finds nothing else. The next sum then overflows.
+    """
+    upstream = variant.graph.ancestors(node.input)
+    for pool in nodes_with(variant.graph, "slides window"):
+        given, made = trace.get(pool.input[0]), trace.get(pool.output[0])
+        if pool.output[0] in upstream and given and made and given.has_nan and not made.has_nan:
+            return str(pool.input[0])
+    return None
 
 
 def _odd_constants(variant: Variant, node: onnx.NodeProto, trace: Trace) -> dict[str, Value]:

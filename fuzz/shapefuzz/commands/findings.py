@@ -112,6 +112,9 @@ class FindingBook:
         for finding in findings:
             leader = self._leaders.get(finding.id, finding.id)
             shown = _with_accept(finding, self._faults[leader], accept, self._proof) if leader in offering else finding
+            if shown.diagnosis.accept and any(fault.trigger.fixes_an_area for fault in failures.values()):
+                diagnosis = dataclasses.replace(shown.diagnosis, accepts_any_shape=True)
+                shown = dataclasses.replace(shown, diagnosis=diagnosis)
             if finding.id in failures and len(failures) > 1:
                 shown = _with_sizes_clear_of_all(shown, failures[finding.id], accept)
             agreed.append(shown)

@@ -39,6 +39,8 @@ class Diagnosis:
     fix_command: str | None = None
     # The caveat only repeats what the headline says.
     caveat_is_implied: bool = False
+    # The flags in `accept` let in every shape of a fixed area, of which only one may be right.
+    accepts_any_shape: bool = False
 
 
 @dataclass(frozen=True)

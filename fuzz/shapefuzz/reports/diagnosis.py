@@ -12,7 +12,7 @@ from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.faults import Fault, Trigger, Withheld
 from shapefuzz.core.results import Diagnosis
-from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Symptom
+from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Raised, Symptom
 from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import Because, WarningReason
 from shapefuzz.reports import rules, symptoms
@@ -119,6 +119,8 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
     """What was seen, at which node and at which sizes."""
     message = symptoms.message(symptom)
     place = f" at {example}" if example and symptom.kind not in INPUT_INDEPENDENT else ""
+    if isinstance(symptom, Raised) and symptom.is_unoptimised:
+        message += " (as the runtime says with optimisation off)"
     if symptom.node and symptoms.WORDINGS[symptom.kind].node:
         return f"{symptoms.what_the_node_does(symptom, nodes.describe(symptom.node))}{place}: {message}"
     return message + place

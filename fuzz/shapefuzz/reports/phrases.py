@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from shapefuzz.core.results import DimReport, EnvelopeReport, Finding, ModelReport, Ranges
+from shapefuzz.core.results import Diagnosis, DimReport, EnvelopeReport, Finding, ModelReport, Ranges
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.core.text import byte_size, count, first_of, listed, shell_word, shortened
 from shapefuzz.reports.rules import sizes_text
@@ -191,6 +191,13 @@ def case_size(finding: Finding, report: ModelReport) -> str:
         else count(finding.case_nodes, "node")
     )
     return f"{nodes}, {byte_size(finding.case_bytes)}{doubt}"
+
+
+def accept_text(diagnosis: Diagnosis) -> str | None:
+    """Return the flags to paste, with a shell comment if they let in shapes that are in doubt."""
+    if diagnosis.accept and diagnosis.accepts_any_shape:
+        return f"{diagnosis.accept}   # lets in shapes that may be wrong; to be safe, give the exported one with --dim"
+    return diagnosis.accept
 
 
 def replay_command(finding: Finding) -> str:

@@ -167,6 +167,7 @@ _OWN_HEADLINES = {
     "Misplaced": "a sample's result depends on its place in the batch",
     "Paired": "output {output!r} has the batch on two axes, and pairs each sample with every other",
     "StepDiffers": "decoding with the cache changes the result",
+    "RaisesUnoptimised": "optimisation hides an error",
 }
 
 

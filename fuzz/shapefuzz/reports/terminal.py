@@ -128,7 +128,7 @@ class TerminalReport:
         # Where no input ran, a known failure would only leave the model untested.
         stops_every_input = finding.kind == "load_error" or (finding.kind in RAISED_KINDS and report.envelope is None)
         if report.status != "untested" and (diagnosis.accept or not stops_every_input):
-            rows.append(("accept", diagnosis.accept or f"list {finding.id} as known in shapefuzz.toml"))
+            rows.append(("accept", phrases.accept_text(diagnosis) or f"list {finding.id} as known in shapefuzz.toml"))
         for label, text in rows:
             lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept"))
         if finding.case:

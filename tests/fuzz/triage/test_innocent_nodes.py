@@ -254,3 +254,20 @@ def test_a_wrong_state_is_put_down_to_the_node_that_writes_it(tmp_path):
     }"""
     warning = try_model(tmp_path, text, **QUICK).warning("step_mismatch")
     assert (warning.node, warning.origin) == ("join", "keep")
+
+
+def test_a_table_that_a_gather_nd_reads_is_named(tmp_path):
+    text = """g (float[n] x) => (y) {
+        length = Shape(x)  count = Squeeze(length)  places = Range($0, count, $1)  column = Unsqueeze(places, $[1])
+        [lookup] y = GatherND($(7, 2), column)
+    }"""
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause.startswith("GatherND 'lookup' reads past the end of a table of 7 rows")
+
+
+def test_nan_that_a_pool_turns_into_the_lowest_float_is_traced_to_its_source(tmp_path):
+    text = """g (float[1, 1, 8] x) => (float[1, 1, 1] y) {
+        size = ReduceL2(x)  [divide] unit = Div(x, size)  pooled = MaxPool <kernel_shape = [2], strides = [2]> (unit)
+        y = ReduceMean(pooled, $[2])
+    }"""
+    assert {each.node for each in try_model(tmp_path, text, **QUICK).report.failures} == {"divide"}

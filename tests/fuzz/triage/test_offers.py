@@ -3,6 +3,7 @@
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.tangled import holds_on_multiples
+from shapefuzz.reports.phrases import accept_text
 from support.building import save
 from support.command_line import command
 from support.trying import try_model
@@ -108,6 +109,7 @@ def test_other_shapes_of_an_area_stay_in_doubt_once_it_is_accepted(tmp_path):
     }"""
     said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
     assert said.works is None
+    assert accept_text(said).startswith("--where '(height // 2) * (width // 2) == 16'   # lets in shapes that may be")
     assert said.caveat.startswith("several shapes have that area, such as height x width = 8 x 8")
     accepted = try_model(tmp_path, text, where=("(height // 2) * (width // 2) == 16",), **QUICK).report
     assert accepted.status == "passed"

@@ -208,3 +208,39 @@ def test_a_pool_that_hangs_over_its_input_is_why_a_declared_formula_is_wrong(tmp
     }"""
     cause = try_model(tmp_path, text, checks={"output_shape"}, **QUICK).failure.diagnosis.cause
     assert cause.startswith("MaxPool 'pool' gets [1, 1, 1], which is smaller than its window [4]")
+
+
+def test_a_shortened_list_shows_where_its_series_breaks_off():
+    passed = tuple((size, size) for size in (2, 4, 6, 8, 12, 16, 20, 24, 64))
+    assert ranges_text(passed) == "2, 4, 6, 8, ..., 64"
+    assert ranges_text(passed, failed=((9, 11),)) == "2, 4, 6, 8, 12, 16, ..., 64"
+
+
+def test_a_size_at_which_plain_values_always_give_nan_is_listed_as_failed(tmp_path):
+    text = """g (float[batch, time] x) => (float[batch, time] y) {
+        mean = ReduceMean(x, $[1])  centred = Sub(x, mean)  spread = ReduceL2(centred, $[1])  y = Div(centred, spread)
+    }"""
+    assert try_model(tmp_path, text, **QUICK).report.dims["time"].failed == ((1, 1),)
+
+
+def test_a_crash_before_a_limit_gets_the_flags_of_that_limit(tmp_path):
+    text = """g (float[hours, 1, 2] x) => (y) {
+        later = Slice(x, $[4], $[9223372036854775807], $[0])
+        [gru] states, last = GRU <hidden_size = 2> (later, $(1, 6, 2), $(1, 6, 2))
+        lag = Slice(x, $[-10], $[-9], $[0])  both = Add(last, lag)  y = Reshape(both, $[1, 2])
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert {each.kind for each in failures} == {"crash", "error"}
+    assert {each.diagnosis.accept for each in failures} == {"--dim hours=10.."}
+
+
+def test_the_effects_of_a_limit_that_the_optimiser_hides_stand_under_its_failure(tmp_path):
+    text = """g (float[1, seq, 2] x, float[1, past, 2] cache) => (float[1, seq, 2] y) {
+        new = Shape <start = 1, end = 2> (x)  old = Shape <start = 1, end = 2> (cache)  total = Add(old, new)
+        first = Squeeze(old)  last = Squeeze(total)  places = Range(first, last, $1)
+        rows = Gather($(12, 2), places)  y = Add(x, rows)
+    }"""
+    model = save(tmp_path / "model.onnx", text)
+    out = command("run", model, "--min-dim", 1, "--crashes", tmp_path / "crashes").out
+    assert out.count("FAILURE") == 1
+    assert "also    output 'y' does not have its declared shape" in out
