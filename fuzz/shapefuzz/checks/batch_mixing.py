@@ -178,12 +178,13 @@ def detect(run: Run) -> Seen:
 
 
 def _needs_exact_rows(variant: Variant, batch: Batch) -> bool:
-    """Whether a change within the tolerance keeps a case from passing, since a Reshape may regroup the samples.
+    """Whether a change within the tolerance keeps a case from passing, since a node may move the samples.
 
     Small weights can make such mixing faint. Shared scales, and shapes that follow the values, explain a faint change.
     """
     graph = variant.graph
-    if not any(has_trait(graph.nodes[name], "reshapes") for name in batch.suspects if name in graph.nodes):
+    suspects = [graph.nodes[name] for name in batch.suspects if name in graph.nodes]
+    if not any(has_any_trait(node, "reshapes", "picks positions") for node in suspects):
         return False
     return not nodes_with(graph, "quantises dynamically") and not nodes_with(graph, "selects")
 

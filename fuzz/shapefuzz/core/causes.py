@@ -70,6 +70,7 @@ class Why(Enum):
     GROUPS_SAMPLES = auto()  # the size of a group
     PAIRS_SAMPLES = auto()
     ROWS_IN_TWO_ORDERS = auto()
+    SHIFTS_ROWS = auto()
     MOVES_BATCH = auto()  # the node that then works along the batch
     WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
     SHARES_FILTERS = auto()

@@ -175,6 +175,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "and another repeats the whole batch (a, b, a, b)",
         "repeat both in the same way, as with repeat_interleave on each",
     ),
+    Why.SHIFTS_ROWS: ("{node} cuts along an axis that holds all samples together, and not within each sample", ""),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
     Why.WORKS_ALONG_BATCH: ("{node} works along axis {0} of its input, which is the batch", ""),
     Why.SHARES_FILTERS: (

@@ -1,7 +1,6 @@
 """Puts a fault into words: its example, its cause and what to do. The headline is made in headlines.py."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.inputs.space import Space
@@ -51,7 +50,7 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         blamed = fault.origin
     return Diagnosis(
         headline=headline(fault, space, nodes.describe),
-        symptom=symptom_text(_at_its_source(fault), nodes, example),
+        symptom=symptom_text(symptom, nodes, example),
         cause=_cause(fault, space, nodes),
         source=nodes.source_line(blamed) if blamed else None,
         fix=fix,
@@ -63,13 +62,6 @@ def diagnose(fault: Fault, space: Space, nodes: Nodes) -> Diagnosis:
         works=works_text(trigger),
         reference=_opinion(fault, space),
     )
-
-
-def _at_its_source(fault: Fault) -> Symptom:
-    """Return the symptom, placed at the Reshape that has mixed the samples if the difference was noticed only later."""
-    if fault.cause and fault.cause.why in (Why.MOVES_ROWS, Why.GROUPS_OTHER_ROWS):
-        return replace(fault.symptom, node=fault.cause.node)
-    return fault.symptom
 
 
 def _cause(fault: Fault, space: Space, nodes: Nodes) -> str | None:

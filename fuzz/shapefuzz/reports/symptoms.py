@@ -80,7 +80,7 @@ WORDINGS = {
     "batch_mixing": Wording(
         "samples in a batch are independent",
         "samples in a batch affect each other",
-        _TRACED,
+        "the difference shows at {node}",  # an earlier node may have moved the rows, so this need not be the source
         {
             "Mixed": "row {row} of output {output!r} changes by {gap:.2g} when only the other samples change",
             "Misplaced": "in output {output!r}, copies of one sample differ by {gap:.2g}, first in row {place}",

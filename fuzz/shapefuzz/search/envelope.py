@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -161,8 +162,8 @@ class Envelope:
         A size that ever passed is not listed as failed, unless it is a batch whose samples were seen to mix. No larger
         batch is then listed as passed, since more samples only make the mixing harder to see.
         """
-        mixed = self._mixed_batches(label)
-        passing = [each for each in self._with_no_other_empty(label, self._passing) if each.sizes[label] not in mixed]
+        mixed = self._mixed_sizes if self._is_batch(label) else set()
+        passing = [each for each in self._with_no_other_empty(label, self._passing) if not self._has_mixed_batch(each)]
         passed = {recipe.sizes[label] for recipe in passing}
         neighbours = {_without(recipe, label) for recipe in passing}
         blamed = [recipe for recipe in self._failing if self._is_blamed(label, recipe, neighbours)]
@@ -197,16 +198,23 @@ class Envelope:
                 names |= joined(limit for limit in broken if label in limit.demand.variables).variables
         return tuple(other for other in self._space.dims if other in names and other != label)
 
+    def _has_mixed_batch(self, recipe: Recipe) -> bool:
+        """Whether samples were seen to mix at a case's batch. That it passed then says nothing of its other sizes."""
+        rows = self._proof.rows
+        return rows is not None and recipe.sizes.get(rows.dim) in self._mixed_sizes
+
     def _mixes_every_batch(self) -> bool:
         """Whether samples were seen to mix at a node that works along every batch. Only a batch of 1 is then safe."""
         return any(map(self._is_along_every_batch, self._log.failures))
 
-    def _mixed_batches(self, label: str) -> set[int]:
-        """Return the sizes at which samples mixed with no rule to explain it, if this dim is the batch.
+    @cached_property
+    def _mixed_sizes(self) -> set[int]:
+        """The sizes of the batch at which samples mixed with no rule to explain it.
 
         Other values may hide the mixing, so a case that passed at such a size does not clear it.
         """
-        if not self._is_batch(label):
+        rows = self._proof.rows
+        if rows is None or rows.dim not in self._space.dims:
             return set()
         sizes = set()
         for recipe, result in self._log.results.items():
@@ -214,7 +222,7 @@ class Envelope:
             has_mixed = any(symptom.identity not in self._of_other_dims for symptom in mixing)
             is_ordinary = has_mixed and result.status == "failed" and not self._space.unusual_input(recipe)
             if is_ordinary and not self._breaks_a_limit(recipe):
-                sizes.add(recipe.sizes[label])
+                sizes.add(recipe.sizes[rows.dim])
         return sizes
 
     def _tied_dim(self, label: str, free_dims: dict[str, DimReport]) -> DimReport:

@@ -26,6 +26,8 @@ _CASE, _NODE, _FED_INPUT = 4e-4, 1.5e-6, 4e-5
 _ELEMENT, _FED_ELEMENT, _PRODUCT, _WEIGHT_BYTE = 1e-9, 1e-8, 2.5e-11, 1e-10
 # A size that the data decide, such as a number of detections.
 _UNKNOWN_SIZE = 100
+# All such sizes of one shape together. Where the analysis has lost every axis, most of them are in fact small.
+_MOST_UNKNOWN_ENTRIES = _UNKNOWN_SIZE**2
 # A value of unknown shape is taken to have this many elements for each one that is fed, or this many places for a
 # weight to be applied at for each step of the longest dim.
 _UNKNOWN_GROWTH = 32
@@ -53,6 +55,8 @@ class _Terms(NamedTuple):
     elements: dict[_Axes, int]
     # Each size that stands in these shapes.
     sizes: frozenset[Expr]
+    # Those of them that the analysis could not work out.
+    unknown_sizes: frozenset[Expr]
     # How many nodes have an unknown shape, and how many weights those multiply by.
     unknown_nodes: int
     unknown_weights: int
@@ -113,7 +117,9 @@ class Workloads:
         seconds = self._fixed + _FED_ELEMENT * elements
         largest = 0
         for axes, seconds_each in terms.seconds.items():
-            count = math.prod([sizes[size] for size in axes])
+            unknown = math.prod([sizes[size] for size in axes if size in terms.unknown_sizes])
+            known = math.prod([sizes[size] for size in axes if size not in terms.unknown_sizes])
+            count = known * min(unknown, _MOST_UNKNOWN_ENTRIES)
             seconds += seconds_each * count
             largest = max(largest, terms.elements.get(axes, 0) * count)
         steps = math.prod(sorted(max(1, size) for size in recipe.sizes.values())[-2:])
@@ -152,7 +158,8 @@ class Workloads:
                 axes, fixed = _split((*made.shape, *summed_over))
                 seconds[axes] += _PRODUCT * fixed
         sizes = frozenset(size for axes in seconds for size in axes)
-        return _Terms(dict(seconds), dict(elements), sizes, unknown["nodes"], unknown["weights"])
+        unknown_sizes = frozenset(filter(has_unknown, sizes))
+        return _Terms(dict(seconds), dict(elements), sizes, unknown_sizes, unknown["nodes"], unknown["weights"])
 
 
 def _split(shape: tuple[Size, ...]) -> tuple[_Axes, int]:

@@ -72,7 +72,11 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
         return _of_any_batch(inquiry, fault, trigger, rows.dim)
     if trigger.rule or trigger.follows_values:
         return trigger
-    return dataclasses.replace(trigger, spares_other_sizes=_spares_larger_samples(inquiry, fault, rows.dim))
+    if _spares_larger_samples(inquiry, fault, rows.dim):
+        return dataclasses.replace(trigger, spares_other_sizes=True)
+    single = Limit(at_most(variable(rows.dim), 1))
+    can_be_single = proof.nearest(fault.failing, single.condition) is not None
+    return dataclasses.replace(trigger, accept=safe_accept(inquiry, [single])) if can_be_single else trigger
 
 
 def _crashes_only_past(inquiry: Inquiry, fault: Fault, limits: list[Limit]) -> bool:
@@ -90,12 +94,16 @@ def _filled_dims(inquiry: Inquiry, fault: Fault) -> list[Limit]:
 
 
 def _spares_larger_samples(inquiry: Inquiry, fault: Fault, batch: str) -> bool:
-    """Whether the failing batch is clear of mixing with larger samples. Smaller ones may only hide it."""
+    """Whether the failing batch is clear of mixing with larger samples.
+
+    Smaller ones may only hide it. So may an axis of 1, since a Relu may then blank all that differs.
+    """
     failing = fault.failing
     for recipe, result in inquiry.results.items():
         is_like_it = recipe.patterns == failing.patterns and recipe.sizes[batch] == failing.sizes[batch]
         is_larger = recipe.sizes != failing.sizes and all(recipe.sizes[dim] >= n for dim, n in failing.sizes.items())
-        if is_like_it and is_larger and result.clears("batch_mixing"):
+        is_roomy = all(size > 1 for dim, size in recipe.sizes.items() if dim != batch)
+        if is_like_it and is_larger and is_roomy and result.clears("batch_mixing"):
             return True
     return False
 

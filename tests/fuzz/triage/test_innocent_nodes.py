@@ -139,12 +139,13 @@ def test_attention_along_the_batch_is_named_and_gets_no_repair(tmp_path):
     assert said.fix_command is None
 
 
-def test_mixing_is_traced_back_to_the_reshape_and_not_to_the_node_that_first_shows_it(tmp_path):
+def test_the_node_at_which_mixing_shows_is_not_called_its_source(tmp_path):
     text = """g (float[batch, 2, 4] x) => (float[batch, 3] y) {
         states = Transpose <perm = [1, 0, 2]> (x)  [flatten] flat = Reshape(states, $[-1, 8])  y = Gemm(flat, $(8, 3))
     }"""
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
-    assert said.symptom.startswith("the difference was traced back to Reshape 'flatten'")
+    assert said.symptom.startswith("the difference shows at Gemm")
+    assert said.cause.startswith("Reshape 'flatten'")
 
 
 def test_a_wrong_number_of_rows_is_told_by_the_dim_that_regroups_them(tmp_path):
@@ -271,3 +272,25 @@ def test_nan_that_a_pool_turns_into_the_lowest_float_is_traced_to_its_source(tmp
         y = ReduceMean(pooled, $[2])
     }"""
     assert {each.node for each in try_model(tmp_path, text, **QUICK).report.failures} == {"divide"}
+
+
+def test_a_pad_in_front_of_both_branches_is_not_a_suspect(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        [pad] padded = Pad(x, $[0, 0, 1, 0, 0, 1])  even = Conv(padded, $(1, 1, 3))
+        down = Conv <strides = [2], pads = [1, 1]> (even, $(1, 1, 3))
+        [up] up = ConvTranspose <strides = [2]> (down, $(1, 1, 2))  y = Add(even, up)
+    }"""
+    failure = try_model(tmp_path, text, checks={"error"}, **QUICK).failure
+    assert failure.origin == "up"
+
+
+def test_faint_mixing_behind_a_shift_clears_no_batch(tmp_path):
+    text = """g (float[batch, frames, 2] x) => (float[batch, 2] y) {
+        flat = Reshape(x, $[-1, 2])  [last] last = Slice(flat, $[-1], $[9223372036854775807], $[0])
+        [rest] rest = Slice(flat, $[0], $[-1], $[0])  rolled = Concat <axis = 0> (last, rest)
+        shape = Shape(x)  clips = Reshape(rolled, shape)  faint = Mul(clips, $0.01)  both = Add(x, faint)
+        mean = ReduceMean <keepdims = 0> (both, $[1])  y = Add(mean, $1.0)
+    }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert report.dims["batch"].passed == ((1, 1),)
+    assert report.failures[0].diagnosis.accept == "--dim batch=1"

@@ -85,6 +85,7 @@ _FOR_MIXING: tuple[Finder, ...] = (
     mixing.stacked_batches,
     mixing.baked_reshape,
     mixing.regrouped_rows,
+    mixing.shifted_rows,
     mixing.moved_batch,
     mixing.works_along_batch,
 )

@@ -314,8 +314,11 @@ def find_cure(contrast: Contrast, misfits: list[Misfit]) -> Cure | None:
     """
     fixed = [misfit for misfit in misfits if _is_fixed(contrast, misfit)]
     suspects = fixed or sorted(misfits, key=lambda misfit: -_formula_length(contrast, misfit))
+    # A node in front of the fork gives both branches the same, so it is not why they differ.
+    sources = [contrast.graph.ancestors([misfit.value], by_value=True) for misfit in misfits]
+    shared = set.intersection(*sources) if len(misfits) > 1 and not fixed else set()
     for misfit in suspects:
-        cures = _possible_cures(contrast, misfit, bool(fixed))
+        cures = [cure for cure in _possible_cures(contrast, misfit, bool(fixed)) if cure.node.output[0] not in shared]
         # One line of the source may have become several nodes, which can only be changed together.
         twins: dict[object, list[Cure]] = {}
         for cure in cures:

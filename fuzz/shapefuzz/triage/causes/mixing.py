@@ -108,6 +108,16 @@ def is_behind_regrouping(contrast: Contrast) -> bool:
     return any(suspect.how is How.REGROUPS and suspect.node in earlier for suspect in rows.flow.suspects)
 
 
+def shifted_rows(contrast: Contrast) -> Cause | None:
+    """Name a Slice along the axis that the batch shares, if a verified repair gives the batch another axis there."""
+    behind = contrast.graph.ancestors(contrast.node.output)
+    for suspect in _suspects(contrast, How.PICKS_ROWS):
+        node = contrast.graph.nodes.get(suspect.node)
+        if node and node.op_type == "Slice" and node.name in contrast.repaired and node.output[0] in behind:
+            return Cause(Why.SHIFTS_ROWS, node.name)
+    return None
+
+
 def moved_batch(contrast: Contrast) -> Cause | None:
     """Name the Transpose or Reshape that put the batch on the axis along which the node works."""
     for suspect in _suspects(contrast, How.WORKS_ALONG):
