@@ -296,7 +296,9 @@ def _output_layouts(run: Run, batch: Batch, size: int) -> dict[str, RowLayout]:
             continue
         if candidates != named:  # an axis may have the batch's size by chance, so see whether it grows with it
             larger = shapes_with_one_more_row().get(name, ())
-            candidates = [axis for axis in candidates if axis < len(larger) and larger[axis] == size + 1]
+            growing = [axis for axis in candidates if axis < len(larger) and larger[axis] == size + 1]
+            # Where one more row does not run, only the name is left to go by.
+            candidates = growing if larger else [axis for axis in candidates if axis in named]
         if len(candidates) != 1:
             continue
         # An axis that counts detections can grow by one as well, though not for every sample alike.

@@ -71,6 +71,7 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
     oracle, log = search.oracle, search.log
     variant, settings, is_interrupted = oracle.variant, oracle.settings, oracle.variant.runner.stop.is_set()
 
+    log.excuse({fault.symptom.identity for fault in faults.values() if fault.cause and fault.cause.is_only_a_name})
     coverage: dict[str, CheckCoverage] = {}
     compared = Compared()
     if oracle.bases:
@@ -167,12 +168,11 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     """Return the report with its counts of cases, its table of sizes, and its `runs when` formula."""
     oracle, log = search.oracle, search.log
     proof, working = oracle.proof, oracle.variant.working
-    of_names = {fault.symptom.identity for fault in faults.values() if fault.cause and fault.cause.is_only_a_name}
     # The limits of failures that only running has shown, which the table of sizes must respect too.
     observed = []
     for fault in faults.values():
         trigger = fault.trigger
-        if fault.symptom.identity in of_names:
+        if fault.symptom.identity in log.excused:
             continue
         if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
@@ -183,7 +183,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
     of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}
-    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims, of_names)
+    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
     dims = _with_safe_steps(envelope.dims(), proof)
@@ -269,7 +269,10 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
     """
     if not search.log.passed or not search.oracle.space.dims:
         return
-    triggers = [fault.trigger for fault in faults.values() if fault.warning is None]
+    failures = [fault for fault in faults.values() if fault.warning is None]
+    triggers = [fault.trigger for fault in failures if fault.symptom.identity not in search.log.excused]
+    if len(triggers) < len(failures):
+        yield notes.PASSED_BUT_FOR_A_SHAPE
     # Mixing that has flags but no rule is in the table, which clears no batch from its size on.
     hidden = [trigger for trigger in triggers if trigger.rule or not trigger.accept]
     if any(trigger.follows_values or trigger.escapes for trigger in hidden):

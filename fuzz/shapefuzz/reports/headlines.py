@@ -117,7 +117,8 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
     if trigger.rule:
         return _when_values(fault, space) if trigger.follows_values else when_text(trigger.rule, space)
     if fault.passing is None:
-        return "on every input tried" if fault.is_shrunk else "on the input below"
+        every = "any" if fault.symptom.kind == "output_shape" else "every"  # that headline has a "not" in it
+        return f"on {every} input tried" if fault.is_shrunk else "on the input below"
     if fault.cause and fault.cause.found_nothing:
         return _when_nothing_is_found(fault, space, describe(fault.cause.node))
     if fault.warning and fault.warning.unusual and fault.warning.unusual.kind == "sliver":

@@ -9,7 +9,8 @@ from shapefuzz.reports.rules import sizes_text
 
 PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also show at sizes where none was seen."
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
-ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE)
+PASSED_BUT_FOR_A_SHAPE = "The table leaves out the wrong declared shape above, since no size cures that."
+ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BUT_FOR_A_SHAPE)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
 NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."

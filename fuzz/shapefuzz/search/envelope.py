@@ -38,15 +38,12 @@ class Envelope:
         of_values: Collection[Identity] = (),
         unruly: Collection[str] = (),
         of_other_dims: Collection[Identity] = (),
-        of_names: Collection[Identity] = (),
     ) -> None:
         """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size.
 
         The `unruly` dims bring on a failure by no known rule, so nothing is known between two sizes that passed.
-        `of_other_dims` are the faults of mixing for which the size of the batch is not to blame. `of_names` are
-        those of an output's axis that merely has a wrong name, which count against no size.
+        `of_other_dims` are the faults of mixing for which the size of the batch is not to blame.
         """
-        self._of_names = of_names
         self._of_other_dims = of_other_dims
         self._unruly = unruly
         self._log = log
@@ -88,7 +85,7 @@ class Envelope:
 
     def _counts_as_passed(self, recipe: Recipe, result: Result) -> bool:
         """Whether a case is evidence that its sizes work: it passed the checks that matter, within the limits."""
-        if result.status != "passed" and not self._fails_only_by_name(result):
+        if result.status != "passed":
             return False
         if self._space.empty_dims(recipe):
             return True
@@ -98,8 +95,6 @@ class Envelope:
 
     def _counts_as_failed(self, recipe: Recipe, result: Result) -> bool:
         """Whether a case is evidence that its sizes do not work. A fault that only its values bring on is not."""
-        if self._fails_only_by_name(result):
-            return False
         if result.status == "failed" and self._space.runs_past_its_positions(recipe):
             return self._breaks_a_limit(recipe)
         if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
@@ -107,10 +102,6 @@ class Envelope:
         faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]
         is_of_values = bool(faults) and all(fault in self._of_values for fault in faults)
         return not is_of_values or bool(self._space.empty_dims(recipe)) or self._breaks_a_limit(recipe)
-
-    def _fails_only_by_name(self, result: Result) -> bool:
-        faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]
-        return bool(faults) and all(fault in self._of_names for fault in faults)
 
     def _breaks_a_limit(self, recipe: Recipe) -> bool:
         return not all(limit.condition.holds(self._points[recipe]) for limit in self._limits)

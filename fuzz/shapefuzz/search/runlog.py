@@ -85,7 +85,7 @@ class RunLog:
         self._deadly_features: Counter[Feature] = Counter()
         self._candidates: dict[FaultKey, Fault] = {}
         # Faults that are findings, but make no case count as failed.
-        self._harmless: set[Identity] = set()
+        self.excused: set[Identity] = set()
         self._takes_new_faults = True
 
     @property
@@ -153,21 +153,26 @@ class RunLog:
 
         That is a finding, but it says nothing about any size.
         """
-        ran = {recipe: result for recipe, result in self.results.items() if result.ran}
-        full = [result for recipe, result in ran.items() if not self.space.empty_dims(recipe)]
+        full = [result for recipe, result in self.results.items() if result.ran and not self.space.empty_dims(recipe)]
         if not full:
             return
         misdeclared = [symptom.identity for symptom in full[0].symptoms if isinstance(symptom, Misdeclared)]
-        self._harmless = {identity for identity in misdeclared if all(result.shows(identity) for result in full)}
-        if self._harmless:
-            for recipe, result in ran.items():
-                self.record(recipe, result)
+        self.excused = set()
+        self.excuse({identity for identity in misdeclared if all(result.shows(identity) for result in full)})
+
+    def excuse(self, faults: set[Identity]) -> None:
+        """Count as passed the cases that have no other failures than these, which say nothing about any size."""
+        self.excused |= faults
+        if faults:
+            for recipe, result in list(self.results.items()):
+                if result.ran:
+                    self.record(recipe, result)
 
     def _with_fair_status(self, result: Result) -> Result:
         """Return a result with the status that it has once the excused declared shapes are left aside."""
-        if not self._harmless or not result.ran:
+        if not self.excused or not result.ran:
             return result
-        has_failure = any(not each.warning and each.identity not in self._harmless for each in result.symptoms)
+        has_failure = any(not each.warning and each.identity not in self.excused for each in result.symptoms)
         return result._replace(status="failed" if has_failure else "passed")
 
     def take_no_new_faults(self) -> None:

@@ -49,20 +49,24 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         sides = tuple(label for label in oracle.space.dims if label in involved)
         return Trigger(rule, withheld=Withheld.SEVERAL_SHAPES, traded_dims=sides)
     shown = _with_coupled_dims(labels, oracle.proof)
-    examples = _best_examples(_sizes_that_work(inquiry, sound, symptom.kind, shown), oracle.space.batch)
+    has_a_product = any(each.size.degree > 1 for each in (rule.condition & oracle.proof.runs).comparisons)
+    fixes_an_area = bool(traded) and has_a_product
+    working = _sizes_that_work(inquiry, sound, symptom.kind, shown)
+    if fixes_an_area:
+        working = _one_for_each_grid(working, rule.condition & oracle.proof.runs)
+    examples = _best_examples(working, oracle.space.batch)
     accept = safe_accept(inquiry, sound.limits)
     withheld = None
     if accept is None:
         withheld = Withheld.REGROUPED if without_stretching(oracle.proof, sound.limits) else Withheld.STRETCHED
     elif _lets_in_unjudged_sizes(inquiry, rule, accept, symptom.kind):
         accept, withheld = None, Withheld.UNJUDGED
-    has_a_product = any(each.size.degree > 1 for each in (rule.condition & oracle.proof.runs).comparisons)
     smallest_first = sorted(examples, key=lambda sizes: max(sizes.values(), default=0))
     return Trigger(
         rule,
         stretched=_stretched_sizes(oracle.proof, rule),
         works=tuple(smallest_first),
-        fixes_an_area=bool(traded) and has_a_product,
+        fixes_an_area=fixes_an_area,
         has_baked_grid=grid is not None,
         accept=accept,
         withheld=withheld,
@@ -133,7 +137,8 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
     may_mix = _may_mix(proof)
     found = {}
     for recipe, result in inquiry.results.items():
-        is_clear = result.status == "passed" and result.clears(kind)
+        has_no_result = any(symptom.kind == "empty_output" for symptom in result.symptoms)
+        is_clear = result.status == "passed" and result.clears(kind) and not has_no_result
         if may_mix and recipe.sizes.get(space.batch or "", 1) > 1:
             is_clear &= result.clears("batch_mixing")
         if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
@@ -207,6 +212,17 @@ def _with_coupled_dims(labels: list[str], proof: Proof) -> list[str]:
     """Add the dims that some limit couples with these. A height that works says little if the area has a limit."""
     coupled = [limit.demand.variables for limit in proof.limits if not limit.demand.variables.isdisjoint(labels)]
     return [label for label in proof.space.dims if label in labels or any(label in names for names in coupled)]
+
+
+def _one_for_each_grid(working: list[dict[str, int]], condition: Condition) -> list[dict[str, int]]:
+    """Keep the roundest of the sizes that give the same rows and columns of an area, as 64 x 64 and 64 x 70 may."""
+    products = [monomial for each in condition.comparisons for monomial, _ in each.size.terms if len(monomial) > 1]
+    factors = [atom for monomial in products for atom in monomial]
+    by_grid: dict[tuple[int, ...], dict[str, int]] = {}
+    for sizes in sorted(working, key=_roundness):
+        grid = tuple(int(atom.evaluate(sizes)) for atom in factors if atom.variables <= sizes.keys())
+        by_grid.setdefault(grid, sizes)
+    return list(by_grid.values())
 
 
 def _best_examples(working: list[dict[str, int]], batch: str | None) -> list[dict[str, int]]:

@@ -1,5 +1,7 @@
 """What is offered beside a failure leads somewhere: the examples work, the flags are sound, the repair is right."""
 
+import re
+
 from hypothesis_onnx.shapes.parsing import parse_condition
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.tangled import holds_on_multiples
@@ -220,3 +222,19 @@ def test_ordinary_sizes_that_run_only_at_batch_one_stay_in_the_headline(tmp_path
     said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
     assert "batch" in said.headline
     assert "nearly all" not in said.headline
+
+
+def test_a_size_that_gives_an_empty_result_is_not_said_to_work(tmp_path):
+    text = """g (float[1, hours] x) => (y) {
+        later = Slice(x, $[1], $[9223372036854775807], $[1])  y = Reshape(later, $[1, -1, 4])
+    }"""
+    assert "hours = 1," not in try_model(tmp_path, text, **QUICK).failure.diagnosis.works
+
+
+def test_the_examples_of_an_area_each_have_another_grid(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [32, 32]> (x, $(1, 1, 32, 32))  flat = Flatten(patches)  y = Gemm(flat, $(16, 2))
+    }"""
+    note = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.caveat
+    grids = [(int(height) // 32, int(width) // 32) for height, width in re.findall(r"(\d+) x (\d+)", note)]
+    assert len(set(grids)) == len(grids) > 1

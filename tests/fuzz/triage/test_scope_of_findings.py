@@ -198,8 +198,9 @@ def test_columns_that_each_have_their_own_table_are_no_traced_loop(tmp_path):
 
 def test_a_wrong_name_counts_against_no_size(tmp_path):
     text = "g (float[batch, 4] x) => (float[batch, batch] y) { y = MatMul(x, $(4, 3)) }"
-    batch = try_model(tmp_path, text, **QUICK).report.dims["batch"]
-    assert (batch.passed[0][0], batch.failed) == (1, ())
+    report = try_model(tmp_path, text, **QUICK).report
+    assert (report.dims["batch"].passed[0][0], report.dims["batch"].failed) == (1, ())
+    assert any(note.startswith("The table leaves out the wrong declared shape") for note in report.notes)
 
 
 def test_a_pool_that_hangs_over_its_input_is_why_a_declared_formula_is_wrong(tmp_path):
@@ -244,3 +245,12 @@ def test_the_effects_of_a_limit_that_the_optimiser_hides_stand_under_its_failure
     out = command("run", model, "--min-dim", 1, "--crashes", tmp_path / "crashes").out
     assert out.count("FAILURE") == 1
     assert "also    output 'y' does not have its declared shape" in out
+
+
+def test_mixing_is_found_where_the_batch_must_equal_another_dim(tmp_path):
+    text = """g (float[batch, time, 3] x) => (float[batch, time, 3] y) {
+        mean = ReduceMean <keepdims = 0> (x, $[1])  y = Sub(x, mean)
+    }"""
+    said = {each.kind: each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures}
+    assert "batch_mixing" in said
+    assert said["output_shape"].cause is None  # the axis has the right name, and is only broadcast from 1

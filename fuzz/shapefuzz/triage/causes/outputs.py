@@ -5,7 +5,7 @@ import onnx
 from hypothesis_onnx.model.graph import attribute, reads
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.cutoffs import is_plain_pool
-from hypothesis_onnx.shapes.conditions import TRUE
+from hypothesis_onnx.shapes.conditions import TRUE, Condition
 from hypothesis_onnx.shapes.simplify import is_impossible
 from hypothesis_onnx.shapes.sizes import Size, has_unknown, variables
 from shapefuzz.core.causes import Cause, Why
@@ -52,11 +52,9 @@ def overrun_table(contrast: Contrast) -> Cause | None:
 
 def overhanging_pool(contrast: Contrast) -> Cause | None:
     """Name a pool that gets less than one window, if the output is as declared wherever all windows fit."""
-    symptom, proof = _misdeclared(contrast), contrast.proof
+    proof = contrast.proof
     least = {label: max(size, proof.least_for_windows(label)) for label, size in proof.least.items()}
-    promises = proof.promises(contrast.variant.outputs)
-    kept = [kept for output, axis, kept in promises if (output, axis) == (symptom.output, symptom.axis)]
-    if not kept or not is_impossible(~kept[0], TRUE, least):
+    if not any(is_impossible(~kept, TRUE, least) for kept in _promise(contrast)):
         return None
     for pool in filter(is_plain_pool, contrast.upstream("slides window")):
         given, window = contrast.shape(pool.input[0]) or (), attribute(pool, "kernel_shape")
@@ -188,10 +186,21 @@ def _rounding(size: "Size | None", dim: "Size | None") -> tuple[str, int] | None
 
 
 def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:
-    """Whether the axis should be 1 here, and should be larger under the passing input.
+    """Whether the axis should be 1 here, and is right at a larger size: that of the passing input, or every one.
 
     Broadcasting lets a size of 1 through where others raise, so such an axis may well have the right name.
     """
     sizes = named_sizes(contrast.variant.inputs, contrast.passing_feed or {})
     usual_size = max(promised_sizes(symptom.dim, sizes), default=1)
-    return symptom.expected == (1,) and usual_size > 1
+    if symptom.expected != (1,):
+        return False
+    proof = contrast.proof
+    least = proof.least | {str(symptom.dim): 2}
+    is_kept_if_larger = any(is_impossible(~kept, proof.runs, least) for kept in _promise(contrast))
+    return usual_size > 1 or is_kept_if_larger
+
+
+def _promise(contrast: Contrast) -> list[Condition]:
+    """Return the sizes at which the wrong axis is as declared. The list is empty if the graph does not say."""
+    symptom, promises = _misdeclared(contrast), contrast.proof.promises(contrast.variant.outputs)
+    return [kept for output, axis, kept in promises if (output, axis) == (symptom.output, symptom.axis)]
