@@ -104,8 +104,8 @@ def _of_a_load_error(variant: Variant, overrides: Overrides, settings: Settings,
 def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
     """Return the start of a model on which no input ran. `is_late` says that the time ran out.
 
-    That is a failure if the user's sample fails, or if the graph shows that every size must fail. Otherwise our inputs
-    may be at fault, and the model is untested.
+    That is a failure if the user's sample fails, if the graph shows that every size must fail, or if an input runs with
+    optimisation off. Otherwise our inputs may be at fault, and the model is untested.
     """
     oracle = search.oracle
     for recipe in oracle.space.sample_recipes:
@@ -121,8 +121,11 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
                 return Start(search, [*said, notes.FAILS_AT_EVERY_SIZE])
     if search.refused:
         commonest = search.refused[0]
+        is_valid = oracle.variant.run(oracle.space.feed(commonest), optimise=False).ok
         for symptom in oracle.examine(commonest, ()).symptoms:
-            search.log.add_candidate(commonest, symptom, WarningReason(Because.NOTHING_PASSED))
+            search.log.add_candidate(commonest, symptom, None if is_valid else WarningReason(Because.NOTHING_PASSED))
+        if search.log.failures:
+            return Start(search, [*said, notes.RUNS_ONLY_UNOPTIMISED])
     return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late,)))
 
 

@@ -89,7 +89,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.PER_COLUMN_CONSTANT: ("{node} has the constant {0!r} for {1} columns, but this input gives it {2}", ""),
     Why.FAILS_ONCE_OPTIMISED: (
         "{node} takes this input as it is written, and fails only once the runtime's optimiser has rewritten the graph",
-        "lower the session's graph_optimization_level",
+        "set the session's graph_optimization_level to ORT_DISABLE_ALL, or try the levels above that",
     ),
     Why.REFLECTS_TOO_MUCH: ("{node} pads {0} by mirroring it, which needs each axis to be longer than its padding", ""),
     Why.DROPS_TRACED_AXIS: (

@@ -12,6 +12,7 @@ PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can a
 PASSED_BUT_FOR_A_SHAPE = "The table leaves out the wrong declared shape above, since no size cures that."
 ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BUT_FOR_A_SHAPE)
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
+RUNS_ONLY_UNOPTIMISED = "No input passed, but the one above runs with optimisation off."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
 NOTHING_TO_MINIMISE = "That input passes every check, so there is nothing to minimise."
 _MOST_DIMS_NAMED = 6

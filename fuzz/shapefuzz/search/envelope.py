@@ -155,6 +155,8 @@ class Envelope:
         """
         mixed = self._mixed_sizes if self._is_batch(label) else set()
         passing = [each for each in self._with_no_other_empty(label, self._passing) if not self._has_mixed_batch(each)]
+        if any(self._space.empty_dims(recipe) == [label] for recipe in self._crashes):
+            passing = [recipe for recipe in passing if recipe.sizes[label]]  # that 0 passed elsewhere does not clear it
         passed = {recipe.sizes[label] for recipe in passing}
         neighbours = {_without(recipe, label) for recipe in passing}
         blamed = [recipe for recipe in self._failing if self._is_blamed(label, recipe, neighbours)]
@@ -188,6 +190,13 @@ class Envelope:
             if not is_due_to_one_dim:
                 names |= joined(limit for limit in broken if label in limit.demand.variables).variables
         return tuple(other for other in self._space.dims if other in names and other != label)
+
+    @cached_property
+    def _crashes(self) -> list[Recipe]:
+        """The cases that crashed, but for those with an empty dim that break a limit on their other dims too."""
+        results = self._log.results
+        failing = [recipe for recipe in self._failing if not self._proof.fails_beside_empty_dims(recipe)]
+        return [recipe for recipe in failing if any(symptom.kind == "crash" for symptom in results[recipe].symptoms)]
 
     def _has_mixed_batch(self, recipe: Recipe) -> bool:
         """Whether samples were seen to mix at a case's batch. That it passed then says nothing of its other sizes."""

@@ -36,7 +36,7 @@ def with_telling_example(inquiry: Inquiry, group: Group, seconds: float) -> Grou
     oracle, budget = inquiry.oracle, Budget.of(seconds)
     with contextlib.suppress(OutOfTime, Interrupted):
         leader = _failure_on(inquiry, group, _made_ordinary(oracle, group), budget) or leader
-        edge = None if _recurs(oracle, group, leader.failing) else _edge_beside(oracle, group, leader.failing)
+        edge = _a_period_later(oracle, group, leader.failing) or _edge_beside(oracle, group, leader.failing)
         at_edge = _failure_on(inquiry, group, edge, budget)
         if at_edge and not fail_alike(oracle, leader, at_edge) and not _take_turns(oracle, leader, at_edge):
             leader = at_edge
@@ -96,15 +96,16 @@ def _made_ordinary(oracle: Oracle, group: Group) -> Recipe | None:
     return None if ordinary == failing else ordinary
 
 
-def _recurs(oracle: Oracle, group: Group, failing: Recipe) -> bool:
-    """Whether the limits have a period, and the same guard breaks a period later. They then have no single edge."""
+def _a_period_later(oracle: Oracle, group: Group, failing: Recipe) -> Recipe | None:
+    """Return the input a period later, if the same guard breaks there. Such limits have no single edge."""
     later = {}
     for limit in group.limits:
         sizes = size_set(limit.demand)
         if limit.dim and limit.dim in failing.sizes and sizes and sizes.period > 1:
             later[limit.dim] = failing.sizes[limit.dim] + sizes.period
     guard = oracle.proof.predict(failing).guard
-    return bool(later) and guard is not None and oracle.proof.predict(failing.resized(later)).guard == guard
+    recurs = bool(later) and guard is not None and oracle.proof.predict(failing.resized(later)).guard == guard
+    return failing.resized(later) if recurs else None
 
 
 def _take_turns(oracle: Oracle, leader: Fault, at_edge: Fault) -> bool:

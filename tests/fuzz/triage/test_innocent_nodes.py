@@ -1,5 +1,7 @@
 """A cause names the node to change, and none that only passes the fault on."""
 
+from shapefuzz.reports.phrases import causes
+from shapefuzz.reports.plain import finding_text
 from support.trying import try_model
 
 QUICK = {"min_dim": 1, "max_cases": 120, "reduce_time": 0}
@@ -38,6 +40,7 @@ def test_a_name_is_not_blamed_where_only_the_optimiser_lets_the_input_run(tmp_pa
         rows = Gather($(12, 2), places)  y = Add(x, rows)
     }"""
     report = try_model(tmp_path, text, **QUICK | {"max_cases": 250}).report
+    assert "also: output 'y' does not have its declared shape" in finding_text(*causes(report)[0])
     assert "empty_output" not in [warning.kind for warning in report.warnings]
     [error] = [failure for failure in report.failures if failure.same_cause_as is None]
     assert (error.kind, error.when) == ("error", "past + seq >= 13")

@@ -235,18 +235,6 @@ def test_a_crash_before_a_limit_gets_the_flags_of_that_limit(tmp_path):
     assert {each.diagnosis.accept for each in failures} == {"--dim hours=10.."}
 
 
-def test_the_effects_of_a_limit_that_the_optimiser_hides_stand_under_its_failure(tmp_path):
-    text = """g (float[1, seq, 2] x, float[1, past, 2] cache) => (float[1, seq, 2] y) {
-        new = Shape <start = 1, end = 2> (x)  old = Shape <start = 1, end = 2> (cache)  total = Add(old, new)
-        first = Squeeze(old)  last = Squeeze(total)  places = Range(first, last, $1)
-        rows = Gather($(12, 2), places)  y = Add(x, rows)
-    }"""
-    model = save(tmp_path / "model.onnx", text)
-    out = command("run", model, "--min-dim", 1, "--crashes", tmp_path / "crashes").out
-    assert out.count("FAILURE") == 1
-    assert "also    output 'y' does not have its declared shape" in out
-
-
 def test_mixing_is_found_where_the_batch_must_equal_another_dim(tmp_path):
     text = """g (float[batch, time, 3] x) => (float[batch, time, 3] y) {
         mean = ReduceMean <keepdims = 0> (x, $[1])  y = Sub(x, mean)
@@ -254,3 +242,11 @@ def test_mixing_is_found_where_the_batch_must_equal_another_dim(tmp_path):
     said = {each.kind: each.diagnosis for each in try_model(tmp_path, text, **QUICK).report.failures}
     assert "batch_mixing" in said
     assert said["output_shape"].cause is None  # the axis has the right name, and is only broadcast from 1
+
+
+def test_a_size_of_zero_that_crashes_beside_some_sizes_is_listed_as_failed(tmp_path):
+    text = """g (float[batch, seq, 2, 4] x) => (y) { y = Einsum <equation = "blxd,blyd->blxy"> (x, x) }"""
+    report = try_model(tmp_path, text, max_cases=120, reduce_time=0).report
+    crashed = {label for failure in report.failures if failure.kind == "crash" for label in failure.empty_dims}
+    assert crashed
+    assert all(report.dims[label].failed[0][0] == 0 for label in crashed)
