@@ -50,6 +50,7 @@ class Why(Enum):
     CONSTANT_STATE = auto()  # the constant's shape, the shape that it should go with
     CONSTANT_OPERAND = auto()  # as above
     FIXED_WIDTH = auto()  # the width of its weights, its input, the width of that input
+    FROZEN_WIDTH = auto()  # the same, for a constant that need not be weights
     MAKES_CONSTANT = auto()  # its output, the output that would fit, the failing node
     UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above

@@ -108,6 +108,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     ),
     Why.CONSTANT_OPERAND: ("{node} combines a constant of shape {0} with {1}, and the two do not fit", ""),
     Why.FIXED_WIDTH: ("{node} has weights for {0} features, but its input {1} has {2}", ""),
+    Why.FROZEN_WIDTH: ("{node} multiplies by a constant that is for {0} entries, but its input {1} has {2}", ""),
     Why.MAKES_CONSTANT: (
         "{node} has a constant size, so it gives {0}, but {2:node} needs it to give {1}",
         _COMPUTE_IT,

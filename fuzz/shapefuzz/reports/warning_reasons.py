@@ -32,7 +32,7 @@ _REASONS = {
     Because.NO_FLOAT_COPY: "dynamic quantisation may explain it, and no float copy could be made to tell",
     Because.PADDING_IN_FRONT: ("it was seen only with padding in front, as when several prompts are generated at once"),
     Because.OTHER_PAD_ID: "it was not seen with the pad id 0, so it is a fault only if you pad with another id",
-    Because.PADDED_SIGNAL: "that is common in models of sound or pictures, since some of their layers take no mask",
+    Because.PADDED_SIGNAL: "that is a fault if you pad; it fails only under --strict, since the input is no text",
     Because.PADDED_TO_NAN: "the padded input gives NaN or infinity",
     Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
     Because.NO_DECODER: "that is a fault if a stream is meant to give exactly what one call gives",

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from hypothesis_onnx.basis import Basis
+from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, all_of, at_least
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import simplify
-from hypothesis_onnx.shapes.sizes import variable
+from hypothesis_onnx.shapes.sizes import evaluate, variable, variables
 from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.faults import Fault, Trigger, Withheld
@@ -135,16 +136,34 @@ def _sizes_that_work(inquiry: Inquiry, rule: Rule, kind: str, labels: list[str])
     fills_norms = fills_instance_norms(inquiry.oracle.variant.graph, proof.analysis, space)
     sound = rule.condition & proof.sound_sizes & fits_windows & fills_norms
     may_mix = _may_mix(proof)
-    found = {}
+    clear = []
     for recipe, result in inquiry.results.items():
         has_no_result = any(symptom.kind == "empty_output" for symptom in result.symptoms)
         is_clear = result.status == "passed" and result.clears(kind) and not has_no_result
         if may_mix and recipe.sizes.get(space.batch or "", 1) > 1:
             is_clear &= result.clears("batch_mixing")
         if is_clear and not space.unusual_input(recipe) and sound.holds(space.point(recipe)):
-            sizes = {label: recipe.sizes[label] for label in labels}
-            found[tuple(sizes.values())] = sizes
+            clear.append(recipe)
+    found = {}
+    for recipe in _with_fewest_empty_values(proof, clear):
+        sizes = {label: recipe.sizes[label] for label in labels}
+        found[tuple(sizes.values())] = sizes
     return list(found.values())
+
+
+def _with_fewest_empty_values(proof: Proof, recipes: list[Recipe]) -> list[Recipe]:
+    """Leave out the inputs so short that some inner value is empty for them and not for others.
+
+    They run, but a mean of nothing is no result.
+    """
+    shapes = [tensor.shape or () for tensor in proof.analysis.paths[0].tensors.values()]
+    sizes = {size for shape in shapes for size in shape if variables(size)}
+    # An empty cache is ordinary, so only sizes that follow other dims count.
+    never_empty = {label for label, least in proof.space.least.items() if least}
+    followed = [size for size in sizes if variables(size) <= never_empty]
+    counts = [sum(evaluate(size, recipe.sizes) == 0 for size in followed) for recipe in recipes]
+    fewest = min(counts, default=0)
+    return [recipe for recipe, count in zip(recipes, counts, strict=True) if count == fewest]
 
 
 def _lets_in_unjudged_sizes(inquiry: Inquiry, rule: Rule, accept: Accept, kind: str) -> bool:

@@ -186,7 +186,7 @@ def test_a_length_that_is_subsampled_before_it_makes_a_mask_is_no_guess(tmp_path
     text = SPEECH.replace(
         "ends = Unsqueeze(lengths,", "twice = Mul(lengths, $2) few = Div(twice, $2) ends = Unsqueeze(few,"
     ).replace("Identity(smooth)", "InstanceNormalization(smooth, $(2,), $(2,))")
-    assert "sound or pictures" in try_model(tmp_path, text, **QUICK).warning("padding_sensitive").diagnosis.caveat
+    assert "the input is no text" in try_model(tmp_path, text, **QUICK).warning("padding_sensitive").diagnosis.caveat
 
 
 ROTARY = """g (int64[batch, new] input_ids, int64[batch, total] attention_mask, float[batch, past, 2] past_key)

@@ -295,3 +295,12 @@ def test_an_axis_that_only_shares_the_name_of_the_batch_pins_no_batch(tmp_path):
     said = try_model(tmp_path, text, min_dim=1, max_cases=30, reduce_time=0).failure.diagnosis
     assert said.headline == "output 'y' declares the batch on an axis that is no batch"
     assert (said.accept, said.fix) == (None, "give that axis a name of its own when you export")
+
+
+def test_a_model_that_runs_only_with_optimisation_off_has_failed(tmp_path):
+    text = """g (float[1, 2, n] x, float[1, 2, n] skip) => (float[1, 2, n] y) {
+        both = Add(x, skip)  y = LayerNormalization(both, $[2.0], $[0.5])
+    }"""
+    report = try_model(tmp_path, text, dims={"n": "2..8"}, max_cases=20, reduce_time=0).report
+    assert report.status == "failed"
+    assert "No input passed, but the one above runs with optimisation off." in report.notes

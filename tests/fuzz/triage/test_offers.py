@@ -238,3 +238,20 @@ def test_the_examples_of_an_area_each_have_another_grid(tmp_path):
     note = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.caveat
     grids = [(int(height) // 32, int(width) // 32) for height, width in re.findall(r"(\d+) x (\d+)", note)]
     assert len(set(grids)) == len(grids) > 1
+
+
+def test_a_size_that_leaves_an_inner_value_empty_is_not_said_to_work(tmp_path):
+    text = """g (float[1, hours] x) => (y) {
+        days = Reshape(x, $[1, -1, 4])  later = Slice(days, $[3], $[9223372036854775807], $[1])
+        y = ReduceSum(later, $[1])
+    }"""
+    works = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.works
+    assert works.startswith("for example at hours = 16,")
+
+
+def test_a_constant_that_stands_in_a_node_is_not_called_weights(tmp_path):
+    text = """g (float[1, n] x) => (y) {
+        grid = Constant <value = float[3, 1] {0, 1, 2}> ()  [expect] y = MatMul(x, grid)
+    }"""
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause.startswith("MatMul 'expect' multiplies by a constant that is for 3 entries")

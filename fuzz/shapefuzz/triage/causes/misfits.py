@@ -201,7 +201,9 @@ def constant_operand(contrast: Contrast) -> Cause | None:
         return None
     if isinstance(contrast.refusal, refusals.WrongWidth):
         ((axis, given),) = constant.wanted.items()
-        return Cause(Why.FIXED_WIDTH, node.name, (constant.shape[axis], constant.other, given))
+        # Exporters store weights as initializers. What tracing froze stands in a node.
+        why = Why.FROZEN_WIDTH if constant.value in contrast.graph.producer else Why.FIXED_WIDTH
+        return Cause(why, node.name, (constant.shape[axis], constant.other, given))
     if not isinstance(contrast.refusal, refusals.WrongState):
         return Cause(Why.CONSTANT_OPERAND, node.name, (constant.shape, constant.other))
     # An LSTM has two states, which would both be built from the input's shape.
