@@ -132,7 +132,7 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "",
     ),
     Why.PADS_NEEDLESSLY: (
-        "{node} pads {0} to {1}, but {2:node} takes this input only if nothing is added",
+        "{node} pads {0} to {1}, but {2:node} takes this input if nothing is added",
         "add no padding where the size already fits, as (-size) % block does",
     ),
     Why.PADDING_STAYS: ("{node} pads {0} to {1}, and nothing cuts that padding off again before {2:node}", ""),

@@ -297,3 +297,13 @@ def test_faint_mixing_behind_a_shift_clears_no_batch(tmp_path):
     report = try_model(tmp_path, text, **QUICK).report
     assert report.dims["batch"].passed == ((1, 1),)
     assert report.failures[0].diagnosis.accept == "--dim batch=1"
+
+
+def test_a_padding_that_a_later_node_needs_is_not_blamed_for_the_end_of_a_table(tmp_path):
+    text = """g (float[n] x) => (y) {
+        length = Shape(x)  negative = Neg(length)  missing = Mod(negative, $[8])
+        amounts = Concat <axis = 0> ($[0], missing)  padded = Pad(x, amounts)  size = Size(padded)
+        places = Range($0, size, $1)  [lookup] rows = Gather($(20,), places)  y = Reshape(rows, $[-1, 8])
+    }"""
+    cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
+    assert cause.startswith("Gather 'lookup' reads past the end of a table of 20 rows")

@@ -122,8 +122,8 @@ def find_cause(oracle: Oracle, fault: Fault, is_periodic: bool) -> Cause | None:
         if fault.warning and contrast.has_empty_input:  # nearly every export has one, and a trial takes time
             return dataclasses.replace(cause, has_advice=False)
         tried = with_advice_tried(cause, contrast, finder)
-        # A constant size may be the right one. It is named only if freeing it helps, or it is known why it does not.
-        if tried.why is not Why.MAKES_CONSTANT or tried.has_advice or tried.also_held_by:
+        # A constant size or a padding may be right. It is named only if changing it helps, or it is known why not.
+        if tried.why not in (Why.MAKES_CONSTANT, Why.PADS_NEEDLESSLY) or tried.has_advice or tried.also_held_by:
             return tried
     return None
 
