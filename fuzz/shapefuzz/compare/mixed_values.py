@@ -71,6 +71,10 @@ class MixedValues:
         real, copies, replaced, _ = (trace[name] for trace in self._traces)
         if not real.shape == copies.shape == replaced.shape:
             return False
+        return self._follows_two_rows(real, copies, replaced)
+
+    def _follows_two_rows(self, real: Array, copies: Array, replaced: Array) -> bool:
+        # An element of the row does not move among copies. An element of another row does not when the row is replaced.
         return bool((beyond(real, copies, self._tolerance) & beyond(real, replaced, self._tolerance)).any())
 
     def first_mixed_before(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
@@ -92,13 +96,11 @@ class MixedValues:
         if not real.shape == copies.shape == replaced.shape == rotated.shape:
             return real.shape != rotated.shape  # other samples may give another shape, but their order may not
         tolerance = self._tolerance
-        # An element of the row does not move among copies. An element of another row does not when the row is replaced.
-        follows_two_rows = beyond(real, copies, tolerance) & beyond(real, replaced, tolerance)
         # The batch's maximum follows only one row, but it stays put wherever that row stands.
         is_pooled = np.array_equal(real, rotated) and beyond(copies, replaced, tolerance).any()
         # The same rows in another order must give the same numbers, wherever those stand.
         follows_places = beyond(np.sort(real, None), np.sort(rotated, None), tolerance)
-        return bool(follows_two_rows.any() or is_pooled or follows_places.any())
+        return bool(self._follows_two_rows(real, copies, replaced) or is_pooled or follows_places.any())
 
     def vanishes_without_rounding(self, node: onnx.NodeProto) -> bool:
         """Whether a node treats all rows alike once its operands are exact copies of the row.

@@ -88,7 +88,8 @@ def ranges_text(ranges: Ranges, failed: Ranges = ()) -> str:
     if len(parts) > _MOST_RANGES:
         shown = _regular_start(ranges[: _MOST_RANGES - 2])
         (before_last, _), (last, _) = ranges[shown - 2 : shown]
-        if any(low <= 2 * last - before_last <= high for low, high in failed):
+        expected_next = last + (last - before_last)
+        if any(low <= expected_next <= high for low, high in failed):
             shown = min(shown + 2, len(parts) - 2)
         parts[shown:-1] = ["..."]
     return ", ".join(parts) or "-"

@@ -200,7 +200,7 @@ def pyramid_of_pools(graph: Graph, analysis: Analysis) -> list[str]:
 def fixed_output_resize(graph: Graph, analysis: Analysis) -> str | None:
     """Return the last node that resizes a picture of dynamic sides to fixed ones, if an output has just those sides.
 
-    Tracing leaves that of a resize to the input's own size. A model that resizes its input first has other outputs.
+    A resize to the input's own size becomes such a node when it is traced. One that resizes an input itself is meant.
     """
     tensors = analysis.paths[0].tensors
 

@@ -152,7 +152,7 @@ def pairs_samples(contrast: Contrast) -> Cause | None:
 
 
 def rows_in_two_orders(contrast: Contrast) -> Cause | None:
-    """Name a node of whose operands one repeats each sample, and another repeats the whole batch."""
+    """Name a node that gets its rows as (a, a, b, b) in one operand, and as (a, b, a, b) in another."""
     rows, node = contrast.proof.rows, contrast.node
     if rows is None or all(suspect.node != node.name for suspect in _suspects(contrast, How.PAIRS_ROWS)):
         return None
