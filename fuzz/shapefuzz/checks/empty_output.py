@@ -22,7 +22,7 @@ class Empty(Symptom):
 def detect(run: Run) -> Seen:
     for name, value in run.outcome.outputs.items():
         if value.is_empty and not has_empty_input(run.feed):
-            yield Empty(output=name, shape=value.shape or (), warning=WarningReason(Because.EMPTY_IS_VALID))
+            yield Empty(output=name, shape=value.shape or (), warning=WarningReason(Because.NO_RESULT))
 
 
 def locate(run: Run, symptom: Empty) -> list[Symptom]:

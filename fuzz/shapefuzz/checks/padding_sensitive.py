@@ -10,7 +10,7 @@ import itertools
 
 import onnx
 
-from hypothesis_onnx.ops import has_trait, nodes_with
+from hypothesis_onnx.ops import has_any_trait, has_trait, nodes_with
 from hypothesis_onnx.semantics.values import PaddedAxis
 from shapefuzz.checks.check import Check, Ports, Seen
 from shapefuzz.checks.padding_trial import Padded, Trial, overlap_of
@@ -22,6 +22,7 @@ from shapefuzz.compare.relations import (
 )
 from shapefuzz.compare.run import Criteria, Run
 from shapefuzz.compare.tolerance import Sides
+from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Symptom
 from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -178,7 +179,24 @@ def locate(run: Run, symptom: Padded) -> list[Symptom]:
     warning = symptom.warning
     if warning is None and _takes_a_fixed_position(run.variant, found.node):
         warning = WarningReason(Because.TAKES_LAST_POSITION)
-    return [dataclasses.replace(symptom, node=found.node.name, warning=warning)]
+    cause = _ignored_mask(run.variant, symptom, found.node)
+    return [dataclasses.replace(symptom, node=found.node.name, warning=warning, cause=cause)]
+
+
+def _ignored_mask(variant: Variant, symptom: Padded, node: onnx.NodeProto) -> Cause | None:
+    """Name a node that combines positions, if nothing that it gets has been told which of them are padding."""
+    along, graph = symptom.params.along, variant.graph
+    markers = [*along.masks, *along.lengths]
+    if not markers or not has_any_trait(node, "spans axis", "convolves", "recurrent", "attends"):
+        return None
+    if has_trait(node, "picks positions") or node.name not in graph.nodes or graph.scope[node.name]:
+        return None
+    behind = graph.ancestors(node.input, by_value=True)
+    # A graph may make its own mask, by looking for the pad id.
+    has_own_mask = any(each.output[0] in behind for each in nodes_with(graph, "compares"))
+    return (
+        None if has_own_mask or not behind.isdisjoint(markers) else Cause(Why.IGNORES_MASK, node.name, (along.marker,))
+    )
 
 
 def _takes_a_fixed_position(variant: Variant, node: onnx.NodeProto) -> bool:

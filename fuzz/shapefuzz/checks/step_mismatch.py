@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from hypothesis_onnx.model.graph import Array, attribute
+from hypothesis_onnx.model.graph import Array, attribute, reads
 from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.semantics.values import StatefulInterface
 from shapefuzz.checks.check import Check, Ports, Seen
@@ -228,7 +228,18 @@ def locate(run: Run, symptom: Drifted) -> list[Symptom]:
         return [symptom]
     if found.is_rounding:
         return []
-    return [dataclasses.replace(symptom, node=found.node.name, cause=_wrong_state(run.variant, symptom, found.node))]
+    cause = _wrong_state(run.variant, symptom, found.node) or _ignored_state(run.variant, symptom, found.node)
+    return [dataclasses.replace(symptom, node=found.node.name, cause=cause)]
+
+
+def _ignored_state(variant: Variant, symptom: Drifted, node: onnx.NodeProto) -> Cause | None:
+    """Name a node that goes wrong after the first piece, if it gets nothing but the piece itself."""
+    graph, state = variant.graph, symptom.params.state
+    if symptom.first_wrong == 0 or node.name not in graph.nodes or graph.scope[node.name]:
+        return None
+    piece = state.cut.keys() - {*state.totals, *state.positions}
+    inputs = graph.ancestors(reads(node)) & {port.name for port in variant.inputs}
+    return Cause(Why.IGNORES_STATE, node.name) if inputs <= piece else None
 
 
 def _wrong_state(variant: Variant, symptom: Drifted, reader: onnx.NodeProto) -> Cause | None:

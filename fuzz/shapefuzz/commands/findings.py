@@ -10,13 +10,14 @@ from hypothesis_onnx.shapes.conditions import any_of
 from hypothesis_onnx.shapes.simplify import is_impossible
 from shapefuzz.checks import KINDS_OF_VALUES, UNSTEADY
 from shapefuzz.commands.known import with_known
+from shapefuzz.commands.offers import with_agreed_offers
 from shapefuzz.commands.progress import ProgressReporter
 from shapefuzz.commands.ranges import flags_for_severity
 from shapefuzz.commands.targeting import replay_flags
 from shapefuzz.core.events import Found
-from shapefuzz.core.faults import Fault, FaultKey, Withheld
+from shapefuzz.core.faults import Fault, FaultKey
 from shapefuzz.core.results import Diagnosis, Finding
-from shapefuzz.core.rules import Accept, joined
+from shapefuzz.core.rules import joined
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Severity, severity_of
 from shapefuzz.core.symptoms import RAISED_KINDS, Symptom
@@ -28,15 +29,10 @@ from shapefuzz.reports.diagnosis import (
     diagnose_cutoff,
     diagnose_short_state,
     diagnose_suspect,
-    least_for_windows_text,
     shown_shapes,
     symptom_text,
-    whole_period_text,
-    withheld_text,
-    works_text,
 )
-from shapefuzz.reports.rules import accept_flags, example_text
-from shapefuzz.search.accepting import agreed_accept, raised_for_windows
+from shapefuzz.reports.rules import example_text
 from shapefuzz.search.oracle import Oracle
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import showing
@@ -104,21 +100,8 @@ class FindingBook:
         findings = with_known(self._findings.values(), self._settings.known)
         if self._proof is None:
             return findings
-        open_ids = [finding.id for finding in findings if finding.severity == "failure" and not finding.known]
-        failures = {name: self._faults[name] for name in open_ids if name in self._faults}
-        accept = agreed_accept(failures.values(), self._proof)
-        offering = {name for name, fault in failures.items() if fault.trigger.accept}
-        agreed = []
-        for finding in findings:
-            leader = self._leaders.get(finding.id, finding.id)
-            shown = _with_accept(finding, self._faults[leader], accept, self._proof) if leader in offering else finding
-            if shown.diagnosis.accept and any(fault.trigger.fixes_an_area for fault in failures.values()):
-                diagnosis = dataclasses.replace(shown.diagnosis, accepts_any_shape=True)
-                shown = dataclasses.replace(shown, diagnosis=diagnosis)
-            if finding.id in failures and len(failures) > 1:
-                shown = _with_sizes_clear_of_all(shown, failures[finding.id], accept)
-            agreed.append(shown)
-        return tuple(agreed)
+        followed = {name: self._faults[leader] for name, leader in self._leaders.items()}
+        return with_agreed_offers(findings, self._faults, followed, self._proof)
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
@@ -287,33 +270,6 @@ class FindingBook:
                 self._progress.emit(Found(self._progress.model, finding))
 
 
-def _with_accept(finding: Finding, fault: Fault, accept: Accept | None, proof: Proof) -> Finding:
-    """Return a failure with the flags that all failures agree on in place of its own, or with why there are none."""
-    if accept:
-        diagnosis = dataclasses.replace(finding.diagnosis, accept=accept_flags(accept))
-        said = [diagnosis.caveat]
-        if proof.period_limits:
-            said.append(whole_period_text(~joined(proof.period_limits), proof.space))
-        least = raised_for_windows(accept, proof)
-        if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
-            said.append(least_for_windows_text(least))
-        diagnosis = dataclasses.replace(diagnosis, caveat="; ".join(filter(None, said)) or None)
-    else:
-        caveat = finding.diagnosis.caveat or withheld_text(Withheld.OTHER_FAULT)
-        diagnosis = dataclasses.replace(finding.diagnosis, accept=None, caveat=caveat)
-    return dataclasses.replace(finding, diagnosis=diagnosis)
-
-
-def _with_sizes_clear_of_all(finding: Finding, fault: Fault, accept: Accept | None) -> Finding:
-    """Return one of several failures with only those examples of sizes that work which the agreed flags allow.
-
-    Each was found clear of its own failure, but the costly checks of the others may not have been asked there.
-    """
-    works = tuple(sizes for sizes in fault.trigger.works if accept and accept.allows(sizes))
-    text = works_text(dataclasses.replace(fault.trigger, works=works))
-    return dataclasses.replace(finding, diagnosis=dataclasses.replace(finding.diagnosis, works=text))
-
-
 def _bare_finding(
     working: WorkingModel, kind: str, node: str | None, severity: Severity, diagnosis: Diagnosis
 ) -> Finding:
@@ -357,15 +313,15 @@ def _finding(oracle: Oracle, fault: Fault) -> Finding:
         is_proved = trigger.rule.basis is Basis.PROVED
         when = trigger.when.text(space.plain_names)
         finding = dataclasses.replace(finding, when=when, basis="proved" if is_proved else "observed")
-    return dataclasses.replace(finding, cause_key=_cause_key(finding, fault))
+    return dataclasses.replace(finding, cause_key=_cause_key(finding, fault, oracle.proof))
 
 
-def _cause_key(finding: Finding, fault: Fault) -> str:
+def _cause_key(finding: Finding, fault: Fault, proof: Proof) -> str:
     """Errors have one cause if one limit explains them. Wrong results have one if the same node is to blame."""
-    trigger = fault.trigger
-    if trigger.broken_rule and finding.kind not in (*RAISED_KINDS, "ignored_input"):
+    trigger, broken = fault.trigger, fault.trigger.broken_rule
+    if broken and finding.kind not in RAISED_KINDS and proof.broken_by(fault.failing):
         # The input runs only because the optimiser hides an error, so that error's limit explains this too.
-        return rule_key("error", finding.severity, trigger.broken_rule)
+        return rule_key("error", finding.severity, broken)
     if trigger.rule and fault.symptom.STOPS_A_TRACE:
         return rule_key(finding.kind, finding.severity, trigger.rule)
     return origin_key(finding)

@@ -23,6 +23,7 @@ from shapefuzz.core.scratch import scratch_folder
 from shapefuzz.core.settings import Settings
 from shapefuzz.repair.repairing import repair_model
 from shapefuzz.repair.writing import require_free, write_model
+from shapefuzz.reports import notes
 from shapefuzz.reports.repairs import distinct_edit_texts, note_texts, refusal_text
 from shapefuzz.search.probe import read_proof
 
@@ -88,9 +89,10 @@ def _pins(condition: Condition, freed: Collection[str]) -> bool:
 
 
 def _search(output: Path, settings: Settings, listener: Listener, stop: threading.Event) -> ModelReport:
-    """Test the written file as `run` would. No case is kept."""
+    """Test the written file as `run --min-dim 1` would. No case is kept."""
     compare = settings.compare if settings.compare and settings.compare.runtime != "onnx" else None
     with scratch_folder() as scratch:
         fresh = dataclasses.replace(settings, relax=(), compare=compare, checks=None, crashes=scratch, reduce_time=0)
         report = run_model(output, fresh, smoke_search, listener, stop)
-    return dataclasses.replace(report, findings=tuple(dataclasses.replace(each, case=None) for each in report.findings))
+    findings = tuple(dataclasses.replace(each, case=None) for each in report.findings)
+    return dataclasses.replace(report, findings=findings, not_run=(*report.not_run, notes.EMPTY_INPUTS))

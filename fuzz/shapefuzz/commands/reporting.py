@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import evaluate, text
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.checks import KINDS, REFERENCE_KINDS
 from shapefuzz.commands.comparing import Compared, summarise_comparison
 from shapefuzz.commands.exploring import Exploration
@@ -168,12 +169,11 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     """Return the report with its counts of cases, its table of sizes, and its `runs when` formula."""
     oracle, log = search.oracle, search.log
     proof, working = oracle.proof, oracle.variant.working
+    counted = [fault for fault in faults.values() if fault.symptom.identity not in log.excused]
     # The limits of failures that only running has shown, which the table of sizes must respect too.
     observed = []
-    for fault in faults.values():
+    for fault in counted:
         trigger = fault.trigger
-        if fault.symptom.identity in log.excused:
-            continue
         if trigger.rule and not (fault.warning or trigger.needs_empty_input or trigger.follows_values):
             observed += [limit for limit in trigger.rule.limits if limit not in proof.limits]
     # A longer input runs if its positions are made to stay in their table, but nobody feeds such positions.
@@ -181,7 +181,7 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     if steps and any(oracle.space.runs_past_its_positions(fault.failing) for fault in faults.values()):
         observed.append(Limit(steps.limit))
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
-    unruly = {label for fault in faults.values() if _follows_sizes_by_no_rule(fault) for label in fault.dims}
+    unruly = {label for fault in counted if _follows_sizes_by_no_rule(fault) for label in fault.dims}
     of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}
     envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
@@ -279,8 +279,26 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
         yield notes.PASSED_ON_SOME_VALUES
     elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in hidden):
         yield notes.PASSED_WITHOUT_A_RULE
+    if triggers and (sizes := _passed_though_regrouped(search)):
+        yield notes.passed_though_regrouped(sizes)
     if unexplained := _empty_dims_without_a_finding(search, faults):
         yield notes.also_when_empty(unexplained)
+
+
+def _passed_though_regrouped(search: Search) -> dict[str, int] | None:
+    """Return the smallest sizes at which a single sample passed, though a Reshape cuts it apart.
+
+    No check can see that, since the sample has no neighbour to be mixed with.
+    """
+    space, proof = search.oracle.space, search.oracle.proof
+    if proof.rows is None or solve(proof.whole_rows & proof.runs, least=proof.least) is None:
+        return None
+    passed = [recipe for recipe, result in search.log.results.items() if result.status == "passed"]
+    for recipe in sorted(passed, key=space.elements):
+        is_single = recipe.sizes.get(proof.rows.dim) == 1 and not space.empty_dims(recipe)
+        if is_single and not proof.whole_rows.holds(space.point(recipe)):
+            return dict(recipe.sizes)
+    return None
 
 
 def _empty_dims_without_a_finding(search: Search, faults: Mapping[str, Fault]) -> list[str]:

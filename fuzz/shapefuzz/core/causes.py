@@ -78,6 +78,8 @@ class Why(Enum):
     SHARES_INDICES = auto()
     BROADCASTS_SAMPLES = auto()
     WRITES_WRONG_STATE = auto()  # the node that reads the state, the input that holds it
+    IGNORES_STATE = auto()
+    IGNORES_MASK = auto()  # the mask or the length
     IN_TRAINING_MODE = auto()
     DAMAGED_WEIGHT = auto()  # its name
     MOVES_AXIS = auto()  # the dim, the axis that is declared for it, the output, the axis that has it

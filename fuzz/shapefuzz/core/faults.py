@@ -54,7 +54,7 @@ class Withheld(Enum):
     STRETCHED = auto()
     SEVERAL_SHAPES = auto()
     UNJUDGED = auto()
-    OTHER_FAULT = auto()
+    OTHER_VALUES = auto()
 
 
 @dataclass(frozen=True)

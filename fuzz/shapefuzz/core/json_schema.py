@@ -21,7 +21,7 @@ FIELDS: Mapping[str, tuple[str, ...]] = {
     ),
     "Diagnosis": (
         *("headline", "symptom", "cause", "source", "fix", "accept", "caveat", "then", "works", "reference"),
-        *("fix_command", "caveat_is_implied"),
+        *("fix_command", "caveat_is_implied", "avoid"),
     ),
     "DimReport": ("passed", "failed", "multiple_of", "tied_to", "branches", "proved", "declared"),
     "EnvelopeReport": ("formula", "variables", "basis", "summary", "confirmed", "remark", "set_by"),

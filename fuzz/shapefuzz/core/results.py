@@ -41,6 +41,8 @@ class Diagnosis:
     caveat_is_implied: bool = False
     # The flags in `accept` let in every shape of a fixed area, of which only one may be right.
     accepts_any_shape: bool = False
+    # In place of `accept`: flags that avoid this finding, but leave another.
+    avoid: str | None = None
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ class Because(Enum):
     NEVER_FINITE = auto()
     NOTHING_PASSED = auto()
     # The model may be meant to behave so.
-    EMPTY_IS_VALID = auto()
+    NO_RESULT = auto()
+    NOTHING_FOUND = auto()
     STALE_NUMBER = auto()
     TOO_SMALL_FOR_DECLARED = auto()
     DECLARED_SCALAR = auto()

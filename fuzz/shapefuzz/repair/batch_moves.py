@@ -6,7 +6,7 @@ Once the batch is freed, it has to be moved again.
 
 from collections.abc import Iterator
 
-from hypothesis_onnx.axes.flow import Place
+from hypothesis_onnx.axes.flow import pairing_places
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.sizes import Size, product
 from hypothesis_onnx.shapes.tensors import replaced
@@ -60,7 +60,7 @@ def _pairs_the_samples(rewrite: NodeRewrite) -> bool:
     if rewrite.op != "MatMul":
         return False
     left_rank, right_rank = (len(rewrite.inputs[slot].dims) for slot in (0, 1))
-    return rewrite.batch_places() == {0: Place(left_rank - 2), 1: Place(right_rank - 1)}
+    return rewrite.batch_places() == dict(enumerate(pairing_places(left_rank, right_rank)))
 
 
 def _with_batch_on_axis(rewrite: NodeRewrite, slot: int, axis: int, is_innermost: bool) -> NodeRewrite:

@@ -195,6 +195,8 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "what {node} hands on as {1!r} is not what {0:node} needs",
         "",
     ),
+    Why.IGNORES_STATE: ("{node} does not depend on the cache or state, so it starts afresh with each piece", ""),
+    Why.IGNORES_MASK: ("{node} combines positions and does not depend on {0!r}, so it takes the padding in", ""),
     Why.IN_TRAINING_MODE: (
         "{node} is in training mode, and takes its statistics from the batch",
         "call model.eval() before you export",

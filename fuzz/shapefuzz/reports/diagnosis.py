@@ -31,7 +31,7 @@ _WITHHELD = {
     Withheld.STRETCHED: "those that avoid this failure can run only if an axis of 1 is broadcast",
     Withheld.SEVERAL_SHAPES: "several shapes fit one fixed size, and all but the exported one may give wrong numbers",
     Withheld.UNJUDGED: "the results could not be checked at some of the sizes that avoid this failure",
-    Withheld.OTHER_FAULT: "none were found that avoid both this failure and the model's other faults",
+    Withheld.OTHER_VALUES: "with other values, this failure shows at other sizes too",
 }
 
 

@@ -11,6 +11,7 @@ PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also s
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
 PASSED_BUT_FOR_A_SHAPE = "The table leaves out the wrong declared shape above, since no size cures that."
 ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BUT_FOR_A_SHAPE)
+EMPTY_INPUTS = "empty inputs, which `run` tries"
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."
 RUNS_ONLY_UNOPTIMISED = "No input passed, but the one above runs with optimisation off."
 SAMPLE_FAILS = "Your sample fails, and no other input passed."
@@ -151,4 +152,11 @@ def traced_resize(resize: str) -> str:
     return (
         f"{resize} gives an output the same size whatever the input's. If the source resizes to the input's size, "
         "tracing has frozen that, and only the exported size gives its result. Check with --compare."
+    )
+
+
+def passed_though_regrouped(sizes: Mapping[str, int]) -> str:
+    return (
+        f"No failure was seen at {sizes_text(sizes)}, but a Reshape seems to regroup the sample there, "
+        "so the result may be wrong. Run --compare to tell."
     )

@@ -40,6 +40,7 @@ def details(finding: Finding, others: list[Finding], most_places: int = sys.maxs
         ("fix", diagnosis.fix),
         *(("then", blocker) for blocker in diagnosis.then),
         ("repair", diagnosis.fix_command),
+        ("avoid", diagnosis.avoid and f"{diagnosis.avoid}   # avoids this failure, but another fault remains"),
         ("accept", None if finding.known else phrases.accept_text(diagnosis)),
         ("id", finding.id),
         ("replay", finding.case and phrases.replay_command(finding)),

@@ -64,10 +64,10 @@ WORDINGS = {
     ),
     "empty_output": Wording(
         "no result is empty",
-        "output {output!r} comes back as {shape}",
+        "output {output!r} is empty",
         "{node} gives an empty result",
         {"Empty": "output {output!r} comes back as {shape}"},
-        "nobody's: the result is valid, but its consumer must expect it",
+        "nobody's if there was nothing to find, and otherwise the model's",
     ),
     "nondeterministic": Wording(
         "results repeat",

@@ -127,10 +127,11 @@ class TerminalReport:
         rows = [(label, text) for label, text in details if label not in ("accept", "id", "replay")]
         # Where no input ran, a known failure would only leave the model untested.
         stops_every_input = finding.kind == "load_error" or (finding.kind in RAISED_KINDS and report.envelope is None)
-        if report.status != "untested" and (diagnosis.accept or not stops_every_input):
+        can_be_known = not (stops_every_input or diagnosis.avoid)  # a limit on sizes is better stated than hidden
+        if report.status != "untested" and (diagnosis.accept or can_be_known):
             rows.append(("accept", phrases.accept_text(diagnosis) or f"list {finding.id} as known in shapefuzz.toml"))
         for label, text in rows:
-            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "accept"))
+            lines += field(f"  {label:8}", text, "dim", wrap=label not in ("repair", "avoid", "accept"))
         if finding.case:
             size = phrases.case_size(finding, report)
             lines += field("  saved   ", f"{finding.case}   ({size})" if size else finding.case, "dim", wrap=False)
@@ -146,7 +147,7 @@ class TerminalReport:
             )
         text = diagnosis.headline
         is_of_one_kind = all(other.kind == finding.kind for other in others)
-        if finding.kind == "step_mismatch" and diagnosis.cause:  # its own node only reads what an earlier call wrote
+        if finding.kind in ("step_mismatch", "empty_output") and diagnosis.cause:  # the node alone would say little
             text += f", since {diagnosis.cause}"
         elif finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
             # A limit covers many sizes, and at some of them another node may fail first, or crash. And the node at

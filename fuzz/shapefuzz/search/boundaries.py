@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from hypothesis_onnx.inputs.landmarks import ESSENTIAL_SIZES, sizes_to_try
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.shapes.conditions import all_of, at_most
+from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.search.deciding import starts
 from shapefuzz.search.proof import Proof
 
@@ -36,7 +38,7 @@ def essentials(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
     space = proof.space
     recipes: list[Recipe] = []
     for base, label, size in itertools.product(bases, _leading(space), ESSENTIAL_SIZES):
-        recipes += _moved(proof, base, {label: size})
+        recipes += _moved(proof, _read_to_its_end(proof, base), {label: size})
     for base in bases:
         recipes += refilled(space, base, each_alone=False)
     return _admitted(space, recipes)
@@ -47,7 +49,8 @@ def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
     space = proof.space
     recipes: list[Recipe] = []
     moves = [_into_declared(space, move) for move in _moves(space)]
-    for start, move in itertools.product(starts(space, bases), moves):
+    sound_starts = [_read_to_its_end(proof, start) for start in starts(space, bases)]
+    for start, move in itertools.product(sound_starts, moves):
         recipes += _moved(proof, start, move)
     pair = grid_dims(space)
     if len(pair) == 2:
@@ -61,7 +64,7 @@ def boundaries(proof: Proof, bases: list[Recipe]) -> list[Recipe]:
 
 def long_lines(proof: Proof, base: Recipe) -> Iterator[list[Recipe]]:
     """Yield ever longer inputs that should run: for the sides together, and for each other dim but the batch."""
-    space = proof.space
+    space, base = proof.space, _read_to_its_end(proof, base)
     lengths = [label for label in _leading(space) if space.dims[label].kind not in ("batch", "side")]
     groups = [[label] for label in lengths[:_MOST_LONG_DIMS]]
     if space.sides:
@@ -80,6 +83,13 @@ def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:
 def grid_dims(space: Space) -> list[str]:
     """Return the two dims that say most together."""
     return space.sides[:2] if len(space.sides) > 1 else list(space.dims)[:2]
+
+
+def _read_to_its_end(proof: Proof, base: Recipe) -> Recipe:
+    """Return the nearest input that no traced loop or pool cuts off. Beside a longer one, every size would fail."""
+    if not proof.cutoffs:
+        return base
+    return proof.nearest(base, all_of(at_most(variable(each.dim), each.longest) for each in proof.cutoffs)) or base
 
 
 def _batches(space: Space) -> list[str]:

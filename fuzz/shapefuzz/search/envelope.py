@@ -183,13 +183,18 @@ class Envelope:
 
     def _partners(self, label: str) -> tuple[str, ...]:
         """Return the other dims of each limit on this dim that some run has broken. They decide if a size works."""
-        names: set[str] = set()
+        names = joined(limit for limit in self._broken_couplings if label in limit.demand.variables).variables
+        return tuple(other for other in self._space.dims if other in names and other != label)
+
+    @cached_property
+    def _broken_couplings(self) -> set[Limit]:
+        """The limits on several dims that a run has broken, where no one dim was to blame by itself."""
+        couplings: set[Limit] = set()
         for recipe in self._failing:
             broken = [limit for limit in self._limits if not limit.condition.holds(self._points[recipe])]
-            is_due_to_one_dim = bool(self._space.empty_dims(recipe)) or any(limit.dim for limit in broken)
-            if not is_due_to_one_dim:
-                names |= joined(limit for limit in broken if label in limit.demand.variables).variables
-        return tuple(other for other in self._space.dims if other in names and other != label)
+            if not self._space.empty_dims(recipe) and not any(limit.dim for limit in broken):
+                couplings.update(broken)
+        return couplings
 
     @cached_property
     def _crashes(self) -> list[Recipe]:

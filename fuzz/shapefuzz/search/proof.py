@@ -361,14 +361,24 @@ class Proof:
         """Yield, for each axis of each output, the sizes at which it is as long as its name says, or else not empty."""
         for port in outputs:
             for axis, declared in enumerate(port.shape or ()):
-                promised = self._promised_size(declared)
-                try:
-                    kept = all_of(_kept_on(path, port, axis, promised) for path in self.analysis.paths)
-                    kept = self.space.free_condition(kept)
-                except TooComplexError:
-                    continue
+                kept = self._has_size(port, axis, self._promised_size(declared))
                 if kept != TRUE:
                     yield port.name, axis, kept
+
+    def promise(self, outputs: tuple[Port, ...], output: str, axis: int | None) -> Condition | None:
+        """Return the sizes at which one axis of an output is as declared. None if the graph does not say."""
+        return next((kept for name, place, kept in self.promises(outputs) if (name, place) == (output, axis)), None)
+
+    def fills(self, port: Port) -> Condition:
+        """Return the sizes at which an output is not empty, as far as the graph shows."""
+        return all_of(self._has_size(port, axis, None) for axis in range(len(port.shape or ())))
+
+    def _has_size(self, port: Port, axis: int, promised: "Size | None") -> Condition:
+        try:
+            kept = all_of(_kept_on(path, port, axis, promised) for path in self.analysis.paths)
+            return self.space.free_condition(kept)
+        except TooComplexError:
+            return TRUE
 
     def _promised_size(self, declared: Declared) -> "Size | None":
         """Return the size that an output's dim stands for, if the inputs' dims give it.

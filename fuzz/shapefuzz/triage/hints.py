@@ -48,7 +48,8 @@ def hints(oracle: Oracle, fault: Fault) -> Iterator[Guess]:
 def _shorter_of_alike(broken: Condition, oracle: Oracle, fault: Fault) -> Condition:
     """Return where a Reshape regroups the samples, if that says more briefly where an output has the wrong shape.
 
-    After view(-1, 96), `hours // 4 != 12` says what `batch != (batch * (hours // 4)) // 12` does.
+    After view(-1, 96), `hours // 4 != 12` says what `batch != (batch * (hours // 4)) // 12` does. It is enough that the
+    solver finds no size at which the two differ, since runs must confirm a guess anyway.
     """
     proof = oracle.proof
     regroups = ~oracle.space.local(proof.whole_rows, fault.failing)

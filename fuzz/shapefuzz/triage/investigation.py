@@ -103,6 +103,8 @@ def _explain(oracle: Oracle, fault: Fault, suggester: Suggester, is_periodic: bo
         fault = dataclasses.replace(fault, cause=find_cause(oracle, fault, is_periodic))
     if _is_never_finite(oracle, fault):
         return dataclasses.replace(fault, warning=WarningReason(Because.NEVER_FINITE))
+    if fault.symptom.kind == "empty_output" and fault.cause and fault.cause.found_nothing:
+        return dataclasses.replace(fault, warning=WarningReason(Because.NOTHING_FOUND))
     if _has_declared_number_when_large(oracle, fault):
         return dataclasses.replace(fault, warning=WarningReason(Because.TOO_SMALL_FOR_DECLARED))
     return fault
@@ -114,10 +116,8 @@ def _has_declared_number_when_large(oracle: Oracle, fault: Fault) -> bool:
     if not isinstance(symptom, Misdeclared) or fault.warning != WarningReason(Because.STALE_NUMBER):
         return False
     large = proof.least | dict.fromkeys(oracle.space.dims, _LARGE_SIZE)
-    for output, axis, kept in proof.promises(oracle.variant.outputs):
-        if (output, axis) == (symptom.output, symptom.axis):
-            return is_impossible(~kept, TRUE, large)
-    return False
+    kept = proof.promise(oracle.variant.outputs, symptom.output, symptom.axis)
+    return kept is not None and is_impossible(~kept, TRUE, large)
 
 
 def _is_periodic(group: Group) -> bool:

@@ -10,6 +10,7 @@ from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.faults import Fault, Trigger
 from shapefuzz.core.rules import Limit, Rule, limits_of, parts_of
 from shapefuzz.search.proof import Proof
+from shapefuzz.search.runlog import showing
 from shapefuzz.triage.grouping import Group, broken_parts
 from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.offering import trigger_with_offer
@@ -105,6 +106,20 @@ def cutoff_trigger(inquiry: Inquiry, fault: Fault) -> Trigger:
     if any(cutoff.resumes for cutoff in cutoffs):
         return dataclasses.replace(trigger, rule=None, broken_rule=trigger.rule, shortest=shortest)
     return dataclasses.replace(trigger, shortest=shortest, starts_later=starts_later)
+
+
+def rule_of_empty_output(inquiry: Inquiry, fault: Fault) -> Rule | None:
+    """Return the sizes at which an output is not empty, if the graph states them briefly and every run agrees."""
+    oracle, proof, space = inquiry.oracle, inquiry.oracle.proof, inquiry.oracle.space
+    port = next(port for port in oracle.variant.outputs if port.name == fault.symptom.output)
+    filled = simplify(proof.fills(port), proof.runs, proof.least)
+    if not filled.variables or not filled.variables <= proof.least.keys():
+        return None
+    emptied = [fault.failing, *showing(inquiry.results, fault.symptom.identity)]
+    if any(filled.holds(space.point(recipe)) for recipe in emptied):
+        return None
+    rule = read_rule(proof, tuple(limits_of(filled)))
+    return None if _is_long(rule) else rule
 
 
 def read_rule(proof: Proof, limits: tuple[Limit, ...]) -> Rule:

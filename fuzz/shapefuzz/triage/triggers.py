@@ -26,7 +26,7 @@ from shapefuzz.triage.inquiry import Inquiry
 from shapefuzz.triage.observing import observe, witness_of_values
 from shapefuzz.triage.offering import safe_accept, trigger_with_offer
 from shapefuzz.triage.padded_limits import padding_allowance
-from shapefuzz.triage.predicted import cutoff_trigger, predicted_trigger, read_rule
+from shapefuzz.triage.predicted import cutoff_trigger, predicted_trigger, read_rule, rule_of_empty_output
 from shapefuzz.triage.value_limits import (
     find_escapes,
     find_id_limit,
@@ -54,10 +54,12 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
         return Trigger(accept=safe_accept(inquiry, [*broken, *_filled_dims(inquiry, fault)]), broken_rule=rule)
     if fault.symptom.kind == "ignored_input":
         return cutoff_trigger(inquiry, fault)
+    if fault.symptom.kind == "empty_output" and (rule := rule_of_empty_output(inquiry, fault)):
+        return Trigger(rule)
     rows = proof.rows
     if rows and fault.symptom.kind == "batch_mixing" and any(each.node == fault.symptom.node for each in rows.pairings):
         # Whatever the values, every batch of several samples gets the extra axis.
-        return trigger_with_offer(inquiry, read_rule(proof, (Limit(at_most(variable(rows.dim), 1)),)), fault)
+        return trigger_with_offer(inquiry, read_rule(proof, (_single_sample(rows.dim),)), fault)
     if fault.passing is None:  # no rule can be found
         return Trigger(is_occasional=_is_occasional(inquiry, fault, budget))
     if fault.warning:  # no rule on the sizes is worth seeking
@@ -66,17 +68,25 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
     trigger = _by_running(inquiry, fault, budget)
-    if rows is None or fault.symptom.kind != "batch_mixing":
-        return trigger
+    return _of_mixing(inquiry, fault, trigger, rows.dim) if rows and fault.symptom.kind == "batch_mixing" else trigger
+
+
+def _single_sample(batch: str) -> Limit:
+    return Limit(at_most(variable(batch), 1))
+
+
+def _of_mixing(inquiry: Inquiry, fault: Fault, observed: Trigger, batch: str) -> Trigger:
+    """Return the trigger of samples that mix. If runs have found no rule, a batch of 1 is offered where it may help."""
+    proof, single = inquiry.oracle.proof, _single_sample(batch)
     if proof.works_along_every_batch(fault.symptom.node):
-        return _of_any_batch(inquiry, fault, trigger, rows.dim)
-    if trigger.rule or trigger.follows_values:
-        return trigger
-    if _spares_larger_samples(inquiry, fault, rows.dim):
-        return dataclasses.replace(trigger, spares_other_sizes=True)
-    single = Limit(at_most(variable(rows.dim), 1))
-    can_be_single = proof.nearest(fault.failing, single.condition) is not None
-    return dataclasses.replace(trigger, accept=safe_accept(inquiry, [single])) if can_be_single else trigger
+        return _of_any_batch(inquiry, fault, observed, batch)
+    if observed.rule or observed.follows_values:
+        return observed
+    if _spares_larger_samples(inquiry, fault, batch):
+        return dataclasses.replace(observed, spares_other_sizes=True)
+    if proof.nearest(fault.failing, single.condition) is None:
+        return observed
+    return dataclasses.replace(observed, accept=safe_accept(inquiry, [single]))
 
 
 def _crashes_only_past(inquiry: Inquiry, fault: Fault, limits: list[Limit]) -> bool:
@@ -114,7 +124,7 @@ def _of_any_batch(inquiry: Inquiry, fault: Fault, observed: Trigger, batch: str)
     Runs show only where the mixing is large enough to be seen, or is not hidden by an earlier node's. That is no limit.
     So the one rule that is stated is a batch of 1, and that batch is offered even if there is no rule.
     """
-    single = Limit(at_most(variable(batch), 1))
+    single = _single_sample(batch)
     follows_the_batch_alone = observed.when is not None and observed.when.variables == {batch}
     if follows_the_batch_alone and fault.failing.sizes[batch] == 2:  # that input has been shrunk
         return trigger_with_offer(inquiry, Rule((single,), Basis.OBSERVED), fault)

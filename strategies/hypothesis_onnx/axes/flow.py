@@ -21,6 +21,11 @@ class Place(NamedTuple):
         return self.outer == 1 and self.inner == 1
 
 
+def pairing_places(left_rank: int, right_rank: int) -> tuple[Place, Place]:
+    """Return where the operands of a product of matrices hold the rows, if it multiplies each with every other."""
+    return Place(left_rank - 2), Place(right_rank - 1)
+
+
 class How(enum.Enum):
     """The way in which a node may let one row affect another."""
 

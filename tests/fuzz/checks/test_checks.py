@@ -167,7 +167,8 @@ def test_an_empty_output_is_a_warning_that_shows_what_a_consumer_meets(tmp_path)
     tried.assert_passed()
     warning = tried.warning("empty_output")
     assert warning.node == "select"
-    assert warning.diagnosis.headline.startswith("output 'found' comes back as [0, 2] when nothing is detected")
+    assert warning.diagnosis.headline.startswith("output 'found' is empty when nothing is detected")
+    assert warning.diagnosis.caveat.startswith("that is valid")
     run_both_inputs(tried.case(warning), "empty_output")
 
 

@@ -45,7 +45,7 @@ def test_no_size_is_offered_while_another_failure_shows_at_it(tmp_path):
     }"""
     failures = {finding.kind: finding for finding in try_model(tmp_path, text, **QUICK).report.failures}
     assert failures["error"].diagnosis.accept is None
-    assert "the model's other faults" in failures["error"].diagnosis.caveat
+    assert failures["error"].diagnosis.avoid == "--dim length=4.."
     known = {failures["nonfinite"].id: "a blank input never comes"}
     findings = try_model(tmp_path, text, known=known, **QUICK).report.findings
     assert [finding.diagnosis.accept for finding in findings if finding.kind == "error"] == ["--dim length=4.."]

@@ -29,6 +29,8 @@ from shapefuzz.runtime.outcome import Value
 from shapefuzz.search.oracle import Oracle
 
 _NO_RUN = ShapeRun({}, {}, frozenset())
+# The place of the steps among a Slice's operands.
+_SLICE_STEPS = 4
 
 
 class Contrast:
@@ -110,6 +112,13 @@ class Contrast:
     def numbers(self, value: str) -> list[int] | None:
         """Return the contents of a tensor of a few whole numbers."""
         return numbers_in(self.failing, value)
+
+    def step_of(self, node: onnx.NodeProto) -> int | None:
+        """Return k if a node is a Slice that keeps one entry in k, along each axis that it thins out."""
+        if node.op_type != "Slice" or len(node.input) <= _SLICE_STEPS:
+            return None
+        steps = set(self.numbers(node.input[_SLICE_STEPS]) or ()) - {1}
+        return min(steps) if len(steps) == 1 and min(steps) > 1 else None
 
     def constant_parts(self, value: str) -> list[int]:
         """Return the numbers in a list of sizes that were written into the graph, and not computed from the input."""

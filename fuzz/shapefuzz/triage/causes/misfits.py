@@ -17,9 +17,6 @@ from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.crops import constant_crop, is_bounded
 
-# The place of the steps among a Slice's operands.
-_SLICE_STEPS = 4
-
 
 @dataclass(frozen=True)
 class Misfit:
@@ -68,10 +65,8 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
     node, told = cure.node, (cure.shape, cure.wanted, contrast.node.name)
     if cure.is_constant:
         return Cause(Why.MAKES_CONSTANT, node.name, told)
-    has_steps = node.op_type == "Slice" and len(node.input) > _SLICE_STEPS
-    steps = contrast.numbers(node.input[_SLICE_STEPS]) if has_steps else None
-    if steps and len(steps) == 1 and steps[0] > 1:
-        return Cause(Why.SKIPS_ENTRIES, node.name, (*told, steps[0]))
+    if step := contrast.step_of(node):
+        return Cause(Why.SKIPS_ENTRIES, node.name, (*told, step))
     if disagreement := _both_sides(contrast, misfits, node, stalled):
         return disagreement
     if has_trait(node, "resamples") or has_trait(node, "convolves"):

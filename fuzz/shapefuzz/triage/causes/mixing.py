@@ -4,12 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+import onnx
+
 from hypothesis_onnx.axes import How, Suspect
-from hypothesis_onnx.axes.flow import Place
+from hypothesis_onnx.axes.flow import pairing_places
 from hypothesis_onnx.model.graph import attribute
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.shapes.concrete import Edit
-from hypothesis_onnx.shapes.sizes import text
+from hypothesis_onnx.shapes.conditions import equal
+from hypothesis_onnx.shapes.simplify import is_impossible
+from hypothesis_onnx.shapes.sizes import text, variable
 from hypothesis_onnx.shapes.tensors import integers
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.triage.causes.contrast import Contrast
@@ -72,11 +76,20 @@ def baked_batch(contrast: Contrast) -> Cause | None:
         if rows is None or node is None or node.op_type != "Reshape":
             continue
         batch, sizes = contrast.point.get(rows.dim, 0), contrast.numbers(node.input[1]) or []
-        if -1 not in sizes or sizes[0] in (-1, 0, batch) or contrast.formulas(node.output[0])[:1] != (sizes[0],):
+        if -1 not in sizes or sizes[0] in (-1, 0, batch) or not _is_first_size_fixed(contrast, node, sizes[0]):
             continue
         if contrast.cures(Edit({(node.name, 1): integers([batch, *sizes[1:]])})):
             return Cause(Why.BAKED_BATCH, node.name, (sizes, sizes[0]))
     return None
+
+
+def _is_first_size_fixed(contrast: Contrast, reshape: onnx.NodeProto, size: int) -> bool:
+    """Whether a Reshape gives this many rows for every input. If it fails, only that batch may keep the rows whole."""
+    proof = contrast.proof
+    if reshape.name not in contrast.failing.refusals:
+        return contrast.formulas(reshape.output[0])[:1] == (size,)
+    assert proof.rows
+    return is_impossible(~equal(variable(proof.rows.dim), size), proof.whole_rows, proof.least)
 
 
 def regrouped_rows(contrast: Contrast) -> Cause | None:
@@ -142,10 +155,9 @@ def pairs_samples(contrast: Contrast) -> Cause | None:
     rows, node = contrast.proof.rows, contrast.node
     if rows is None or node.op_type != "MatMul":
         return None
-    for name, axis_from_end in zip(node.input, (2, 1), strict=True):
-        rank = len(contrast.shape(name) or ())
-        if rows.flow.places.get(name) != Place(rank - axis_from_end):
-            return None
+    left, right = (len(contrast.shape(name) or ()) for name in node.input)
+    if tuple(map(rows.flow.places.get, node.input)) != pairing_places(left, right):
+        return None
     # Attention has an axis for its heads. A plain table of similarities has none.
     has_heads = len(contrast.shape(node.output[0]) or ()) > 2
     return Cause(Why.PAIRS_SAMPLES, node.name, has_advice=has_heads)

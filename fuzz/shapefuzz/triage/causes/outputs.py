@@ -54,7 +54,7 @@ def overhanging_pool(contrast: Contrast) -> Cause | None:
     """Name a pool that gets less than one window, if the output is as declared wherever all windows fit."""
     proof = contrast.proof
     least = {label: max(size, proof.least_for_windows(label)) for label, size in proof.least.items()}
-    if not any(is_impossible(~kept, TRUE, least) for kept in _promise(contrast)):
+    if not _is_kept_from(contrast, least, TRUE):
         return None
     for pool in filter(is_plain_pool, contrast.upstream("slides window")):
         given, window = contrast.shape(pool.input[0]) or (), attribute(pool, "kernel_shape")
@@ -196,11 +196,12 @@ def _is_stretched_from_one(contrast: Contrast, symptom: Misdeclared) -> bool:
         return False
     proof = contrast.proof
     least = proof.least | {str(symptom.dim): 2}
-    is_kept_if_larger = any(is_impossible(~kept, proof.runs, least) for kept in _promise(contrast))
+    is_kept_if_larger = _is_kept_from(contrast, least, proof.runs)
     return usual_size > 1 or is_kept_if_larger
 
 
-def _promise(contrast: Contrast) -> list[Condition]:
-    """Return the sizes at which the wrong axis is as declared. The list is empty if the graph does not say."""
-    symptom, promises = _misdeclared(contrast), contrast.proof.promises(contrast.variant.outputs)
-    return [kept for output, axis, kept in promises if (output, axis) == (symptom.output, symptom.axis)]
+def _is_kept_from(contrast: Contrast, least: dict[str, int], given: Condition) -> bool:
+    """Whether the graph shows that the wrong axis is as declared at all the given sizes, from the least ones on."""
+    symptom = _misdeclared(contrast)
+    kept = contrast.proof.promise(contrast.variant.outputs, symptom.output, symptom.axis)
+    return kept is not None and is_impossible(~kept, given, least)

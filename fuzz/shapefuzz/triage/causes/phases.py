@@ -42,7 +42,6 @@ def _phase_of(contrast: Contrast, misfit: Misfit, axis: int) -> _Phase | None:
         if len(given) != len(misfit.shape):
             return None
         if given[axis] != misfit.shape[axis]:
-            has_steps = node.op_type == "Slice" and len(node.input) == 5
-            steps = set(contrast.numbers(node.input[4]) or ()) - {1} if has_steps else set()
-            return _Phase(node.name, min(steps), given[axis]) if len(steps) == 1 and min(steps) > 1 else None
+            step = contrast.step_of(node)
+            return _Phase(node.name, step, given[axis]) if step else None
     return None

@@ -1,0 +1,55 @@
+"""What is said of one fault stays true and useful when the model has another."""
+
+from support.building import save
+from support.command_line import command
+from support.trying import try_model
+
+QUICK = {"min_dim": 1, "max_cases": 120, "reduce_time": 0}
+BAKED_BATCH = """g (float[batch, n, 4] x) => (y) {
+    [heads] heads = Reshape(x, $[2, -1, 2, 2])  y = Softmax <axis = 1> (heads)
+}"""
+
+
+def test_a_limit_beside_a_fault_of_every_size_gets_its_flags_and_is_not_offered_as_known(tmp_path):
+    text = """g (int64[batch, n] ids, int64[batch, n] attention_mask) => (float[batch] y) {
+        scores = Gather($(30,), ids)  real = Cast <to = 1> (attention_mask)  kept = Mul(scores, real)
+        length = Shape <start = 1> (ids)  places = Slice($(20,), $[0], length)  placed = Add(kept, places)
+        y = ReduceMean <keepdims = 0> (placed, $[1])
+    }"""
+    limit = next(each for each in try_model(tmp_path, text, **QUICK).report.failures if each.kind == "error")
+    assert (limit.diagnosis.accept, limit.diagnosis.avoid) == (None, "--dim n=1..20")
+    out = command("run", save(tmp_path / "model.onnx", text)).out
+    assert "avoid   --dim n=1..20   # avoids this failure, but another fault remains" in out
+    assert f"list {limit.id} as known" not in out
+    avoided = try_model(tmp_path, text, dims={"n": "1..20"}, **QUICK)
+    assert avoided.failure.kind == "padding_sensitive"
+
+
+def test_a_baked_batch_is_the_cause_where_its_own_reshape_fails(tmp_path):
+    error = next(each for each in try_model(tmp_path, BAKED_BATCH, **QUICK).report.failures if each.kind == "error")
+    assert "has the fixed size 2 in its target shape [2, -1, 2, 2], where the batch belongs" in error.diagnosis.cause
+
+
+def test_the_table_warns_of_a_single_sample_that_is_cut_apart(tmp_path):
+    notes = try_model(tmp_path, BAKED_BATCH, **QUICK).report.notes
+    assert any(note.startswith("No failure was seen at batch=1, n=2, but a Reshape") for note in notes)
+
+
+def test_other_dims_are_tried_at_the_length_of_an_unrolled_loop(tmp_path):
+    steps = "  ".join(f"i{i} = Constant <value_int = {i}> ()  s{i} = Gather <axis = 1> (x, i{i})" for i in range(4))
+    text = f"""g (float[batch, frames, 3] x) => (float[batch, 3] y) {{
+        {steps}  a = Tanh(s0)  b = Add(a, s1)  c = Tanh(b)  d = Add(c, s2)  e = Tanh(d)  y = Add(e, s3)
+    }}"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert "ignored_input" in [failure.kind for failure in report.failures]
+    assert report.dims["batch"].passed[-1][1] >= 32
+
+
+def test_an_output_that_the_sizes_empty_is_not_called_valid(tmp_path):
+    text = """g (float[batch, n] x) => (float[batch, kept] y) {
+        length = Shape <start = 1> (x)  pad = Mod(length, $[4])  end = Neg(pad)
+        doubled = Concat <axis = 1> (x, x)  y = Slice(doubled, $[0], end, $[1])
+    }"""
+    said = try_model(tmp_path, text, **QUICK).warning("empty_output").diagnosis
+    assert said.headline == "output 'y' is empty when n is a multiple of 4"
+    assert said.caveat == "that is a fault unless the model is meant to return nothing there"
