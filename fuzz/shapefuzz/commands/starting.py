@@ -126,7 +126,8 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
             search.log.add_candidate(commonest, symptom, None if is_valid else WarningReason(Because.NOTHING_PASSED))
         if search.log.failures:
             return Start(search, [*said, notes.RUNS_ONLY_UNOPTIMISED])
-    return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late,)))
+    guessed = [name for name, role in oracle.space.roles.items() if role.is_guess or role.kind in ("size", "count")]
+    return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late, guessed)))
 
 
 def _furthest_inputs(search: Search) -> list[Recipe]:

@@ -65,6 +65,8 @@ class Raised(Symptom):
     message: str
     # The message is that of a run without optimisation, since with it the error moves to another node.
     is_unoptimised: bool = False
+    # That other node, as the runtime calls it.
+    node_if_optimised: str | None = None
 
     STOPS_A_TRACE = True
 

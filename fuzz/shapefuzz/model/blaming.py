@@ -1,5 +1,6 @@
 """Finds the node that raised, crashed or hung."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -56,7 +57,11 @@ def as_named(variant: Variant, feed: Feed, outcome: Outcome) -> Raised | None:
     if not known:
         return None
     message = messages.essence(said)
-    return Raised(kind=outcome.status, message=message, node=known[0], is_unoptimised=message != outcome.said)
+    raised = Raised(kind=outcome.status, message=message, node=known[0])
+    if message == outcome.said:
+        return raised
+    other = next((name for name in outcome.nodes[:1] if name and name != raised.node), None)
+    return dataclasses.replace(raised, is_unoptimised=True, node_if_optimised=other)
 
 
 def shows_up_to(variant: Variant, node: str, failed: FailedRun) -> bool:

@@ -3,7 +3,7 @@
 from shapefuzz.core.causes import Cause, Why
 from shapefuzz.reports.filling import Describe, Filler
 
-_A_LIMIT = "that is usually a limit of the model, but tracing can cause it too"
+_A_LIMIT = "that is usually a limit of the model, unless the export froze it at the example's length"
 _FROM_THE_SHAPE = "build it from the input's shape when you export"
 _POOL_IT_ALL = "pool over the whole axis, as with amax or mean, and not with a kernel of the traced length"
 _COMPUTE_IT = "compute that size from the input's shape when you export"

@@ -20,7 +20,7 @@ _SAID_ELSEWHERE = frozenset({*RAISED_KINDS, "empty_output", "ignored_input", "in
 _TOPICS = {
     "batch_mixing": "batches",
     "padding_sensitive": "padding",
-    "step_mismatch": "steps",
+    "step_mismatch": "feeding in pieces",
     "target_mismatch": "a reference",
 }
 _REASONS = {

@@ -112,7 +112,9 @@ def symptom_text(symptom: Symptom, nodes: Nodes, example: str) -> str:
     message = symptoms.message(symptom)
     place = f" at {example}" if example and symptom.kind not in INPUT_INDEPENDENT else ""
     if isinstance(symptom, Raised) and symptom.is_unoptimised:
-        message += " (as the runtime says with optimisation off)"
+        other = symptom.node_if_optimised
+        instead = f"the runtime names {shortened(other)!r}" if other else "the message is another"
+        message += f" (with optimisation off; with it on, {instead})"
     if symptom.node and symptoms.WORDINGS[symptom.kind].node:
         return f"{symptoms.what_the_node_does(symptom, nodes.describe(symptom.node))}{place}: {message}"
     return message + place

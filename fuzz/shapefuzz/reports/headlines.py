@@ -116,6 +116,8 @@ def _when(fault: Fault, space: Space, describe: Describe) -> str:
         return _when_past(trigger.value_limit)
     if trigger.rule:
         return _when_values(fault, space) if trigger.follows_values else when_text(trigger.rule, space)
+    if fault.warning and fault.warning.because is Because.NOTHING_PASSED:  # our inputs may be at fault
+        return "on every input that shapefuzz could make up"
     if fault.passing is None:
         every = "any" if fault.symptom.kind == "output_shape" else "every"  # that headline has a "not" in it
         return f"on {every} input tried" if fault.is_shrunk else "on the input below"
@@ -221,6 +223,8 @@ def _values_text(fault: Fault, space: Space, name: str) -> str:
     if pattern == "framed":
         first, last = argument.split(",")
         return f"{called} holds {first}" if first == last else f"{called} starts with {first} and ends with {last}"
+    if pattern in ("lowest", "highest") and role.kind in ("size", "count") and port.fixed_count:
+        return f"{called} is {shortened(str(np.asarray(space.feed(fault.failing, [name])[name]).tolist()))}"
     if pattern == "spike":
         return f"{called} holds {argument}"
     if pattern == "sample" and role.kind in ("index", "position"):

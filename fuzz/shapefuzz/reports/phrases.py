@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from shapefuzz.reports.rules import sizes_text
 _MOST_RANGES = 6
 _MOST_NAMED = 6
 # "Passed" would read as "right", but at most sizes only some of the checks are made.
-DIM_HEADINGS = ("dim", "no failure seen", "failed", "declared by the exporter")
+DIM_HEADINGS = ("dim", "no failure seen", "failed at", "declared by the exporter")
 NO_TABLE = "There is no table of sizes, since the model runs but no size was shown to be clear of the failures above."
 # What an empty input makes the model do, by the kind of the finding.
 _EFFECTS = {
@@ -135,6 +136,12 @@ def basis_text(envelope: EnvelopeReport) -> str:
     return text
 
 
+def doubt_texts(report: ModelReport) -> list[str]:
+    """Beside a failure that raises no error, say that to run is not to be right."""
+    is_silently_wrong = any(finding.kind not in RAISED_KINDS for finding in report.failures)
+    return ["a size that runs can still give the wrong results above"] if is_silently_wrong else []
+
+
 def set_by_texts(envelope: EnvelopeReport) -> list[str]:
     """For a pipeline, the files that each limit comes from."""
     return [f"{limit} is set by {listed(files)}" for limit, files in envelope.set_by.items() if files]
@@ -181,13 +188,13 @@ def other_places(finding: Finding, others: list[Finding]) -> list[str]:
 
 
 def case_size(finding: Finding, report: ModelReport) -> str:
-    """Say how large a saved case is, as in "2 of 6 nodes, 1 kB". It is empty if that is not known."""
+    """Say how large a saved case is, as in "cut to 2 of 6 nodes, 1 kB". It is empty if that is not known."""
     if finding.case_nodes is None or finding.case_bytes is None:
         return ""
     doubt = "" if finding.minimal else ", perhaps not minimal"
     # The report of an untested model does not know how many nodes that has.
     nodes = (
-        f"{finding.case_nodes:,} of {count(report.nodes, 'node')}"
+        f"cut to {finding.case_nodes:,} of {count(report.nodes, 'node')}"
         if report.nodes
         else count(finding.case_nodes, "node")
     )
@@ -222,6 +229,20 @@ def verdict(report: ModelReport) -> str:
     if report.interrupted and report.status != "failed":
         return "INTERRUPTED"
     return report.status.upper()
+
+
+def verdict_on_all(reports: list[ModelReport]) -> tuple[str, str]:
+    """Return the verdict on several models, and a count of each verdict.
+
+    The worst verdict leads, as it decides the exit status.
+    """
+    verdicts = Counter(verdict(report) for report in reports)
+    met = [word for word in ("INTERRUPTED", "UNTESTED", "FAILED", "PASSED") if verdicts[word]]
+    pipelines = sum(bool(report.files) for report in reports)
+    numbers = {"model": len(reports) - pipelines, "pipeline": pipelines}
+    tested = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+    tally = ", ".join(f"{verdicts[word]} {word.lower()}" for word in met)
+    return met[0], f"{tested}: {tally}"
 
 
 def summary(report: ModelReport) -> str:

@@ -28,7 +28,7 @@ _CALLER_MESSAGES = {
 _STATE_IT = "State the link under `links` in shapefuzz.toml."
 _NO_LOOP = "{files} is not run in a generation loop with {0}, since "
 _SEPARATIONS = {
-    Obstacle.NO_LINK: "{files} {are} tested alone, since no name links {them} to another file.",
+    Obstacle.NO_LINK: "{files} {are} not part of a pipeline, since no name links {them} to another file.",
     Obstacle.AMBIGUOUS: "Input {0!r} of {files} is not linked, since {1} could each feed it. " + _STATE_IT,
     Obstacle.DOES_NOT_FIT: "{files} are not linked, since {0}.",
     Obstacle.CYCLE: "{files} are not linked, since they feed each other and none is known to run first. " + _STATE_IT,

@@ -70,7 +70,7 @@ WORDINGS = {
         "nobody's if there was nothing to find, and otherwise the model's",
     ),
     "nondeterministic": Wording(
-        "results repeat",
+        "a second run gives the same",
         "one input gives different results",
         _TRACED,
         {"Unsteady": "output {output!r} changes when the same input is run again"},
@@ -112,7 +112,7 @@ WORDINGS = {
         "the model's: a part of it takes no notice of the mask or the length",
     ),
     "step_mismatch": Wording(
-        "steps give what one call gives",
+        "an input in pieces gives what one call gives",
         "feeding the input in pieces changes the result",
         _TRACED,
         {

@@ -1,7 +1,7 @@
 """A run as the terminal shows it: live progress, then each model's findings, sizes, checks and verdict."""
 
 import time
-from collections import Counter
+from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -66,7 +66,7 @@ class TerminalReport:
         """Clear the live status, and end a run of several models with one verdict on all."""
         self.screen.status([])
         if len(reports) > 1:
-            self.screen.show([Text(), _verdict_on_all(reports)])
+            self.screen.show([Text(), _verdict_line(*phrases.verdict_on_all(reports))])
 
     def _lines(self, report: ModelReport) -> list[Text]:
         """Return a model's whole report: its heading, findings, sizes, checks, notes and verdict."""
@@ -80,7 +80,7 @@ class TerminalReport:
         blocks += [
             brief,
             _dim_table(report),
-            runs_when(self.screen, report.envelope),
+            runs_when(self.screen, report.envelope, phrases.doubt_texts(report)),
             self._checks(report),
             self._notes(report),
             self._ending(report),
@@ -183,20 +183,6 @@ def _verdict_line(verdict: str, summary: str) -> Text:
     return Text(printable(f"{verdict}  {summary}"), _VERDICT_STYLES.get(verdict, "bold yellow"))
 
 
-def _verdict_on_all(reports: list[ModelReport]) -> Text:
-    """Return the last line of a run of several models, with a count of each verdict.
-
-    The worst verdict leads, as it decides the exit status.
-    """
-    verdicts = Counter(phrases.verdict(report) for report in reports)
-    met = [verdict for verdict in ("INTERRUPTED", "UNTESTED", "FAILED", "PASSED") if verdicts[verdict]]
-    pipelines = sum(bool(report.files) for report in reports)
-    numbers = {"model": len(reports) - pipelines, "pipeline": pipelines}
-    tested = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
-    tally = ", ".join(f"{verdicts[verdict]} {verdict.lower()}" for verdict in met)
-    return _verdict_line(met[0], f"{tested}: {tally}")
-
-
 def _label(text: str) -> str:
     return f"  {text:{_LABEL_WIDTH}}"
 
@@ -224,12 +210,12 @@ def _is_news(label: str, dim: DimReport) -> bool:
     return dim.tied_to not in (None, label) and not str(dim.tied_to).isdigit()
 
 
-def runs_when(screen: Screen, envelope: EnvelopeReport | None) -> list[Text]:
+def runs_when(screen: Screen, envelope: EnvelopeReport | None, doubts: Sequence[str] = ()) -> list[Text]:
     """Return the lines that say where the model runs, and how that is known."""
     if envelope is None or not envelope.summary:
         return []
     basis = []
-    for text in (*phrases.set_by_texts(envelope), phrases.basis_text(envelope)):
+    for text in (*phrases.set_by_texts(envelope), phrases.basis_text(envelope), *doubts):
         basis += screen.field(_label(""), text)
     for line in basis:
         line.stylize("dim")

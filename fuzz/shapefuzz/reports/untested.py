@@ -5,10 +5,12 @@ from typing import Any
 
 from shapefuzz.core.coverage import Gap
 from shapefuzz.core.severity import Hindrance, Untested
+from shapefuzz.core.text import first_of, shortened
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.reports.checks import reason_text
 from shapefuzz.reports.notes import case_text
 
+_MOST_INPUTS_NAMED = 3
 _PLAIN = {
     Hindrance.INTERNAL_ERROR: (
         "this is a bug in shapefuzz, and no verdict on the model. Please report it: {0!r} at {1}."
@@ -45,9 +47,11 @@ def untested_text(model: str, untested: Untested) -> str:
     return f"{model}: {_PLAIN[untested.hindrance].format(*facts)}"
 
 
-def _nothing_passed(is_late: bool) -> str:
+def _nothing_passed(is_late: bool, guessed: list[str]) -> str:
+    names = first_of([repr(shortened(name)) for name in guessed], _MOST_INPUTS_NAMED)
+    guess = f"The values of {names} were only guessed. " if guessed else ""
     words = (
-        "no generated input passed, so the model is untested. "
+        f"no generated input passed, so the model is untested. {guess}"
         "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
     )
     return f"{words} The time ran out too, so raise --time." if is_late else words

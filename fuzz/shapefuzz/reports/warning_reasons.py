@@ -22,7 +22,7 @@ _REASONS = {
     Because.COUNTED_ID: "that id is a placeholder in {0!r}, and a caller must fit its number to {1}",
     Because.FOLLOWS_MAGNITUDES: "it goes away with smaller values",
     Because.NEVER_FINITE: "no generated input gives finite results; try --sample",
-    Because.NOTHING_PASSED: "no generated input passed, and this is the commonest error",
+    Because.NOTHING_PASSED: "this is the commonest error; the model may well run on a real input",
     Because.NO_RESULT: "that is a fault unless the model is meant to return nothing there",
     Because.NOTHING_FOUND: "that is valid, but some language bindings refuse an empty tensor",
     Because.TOO_SMALL_FOR_DECLARED: "large inputs give the declared size, so this may be too small for a fixed crop",

@@ -8,16 +8,20 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, cast
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from hypothesis_onnx.model.graph import Graph, reads
+from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE
 from hypothesis_onnx.shapes.guards import Reason
 from hypothesis_onnx.shapes.interpreter import MOST_EFFORT_AT_ONE_NODE, Program, RouteWalk, SizeRules, Start
 from hypothesis_onnx.shapes.node import AlwaysFailsError
 from hypothesis_onnx.shapes.refusals import Refusal
-from hypothesis_onnx.shapes.tensors import Tensor
+from hypothesis_onnx.shapes.tensors import Tensor, stored
 
 # All reruns together may evaluate this many nodes, and a few times those of the graph. Most end within a few nodes.
 _RERUN_NODES = 5000
@@ -50,6 +54,33 @@ class ShapeRun:
     def knows(self, value: str) -> bool:
         """Whether the value is reached, and all its sizes are known."""
         return value in self.tensors and _is_sized(self.tensors[value])
+
+    def shape(self, value: str) -> tuple[int, ...] | None:
+        """Return the shape of a value, or None unless it is a tensor whose sizes are all known."""
+        tensor = self.tensors.get(value)
+        if tensor is None or not tensor.is_fixed or tensor.length is not None:
+            return None
+        return cast(tuple[int, ...], tensor.shape)
+
+
+def input_tensors(ports: tuple[Port, ...], feed: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {port.name: _input_tensor(port, feed.get(port.name)) for port in ports}
+
+
+def _input_tensor(port: Port, given: Any) -> Tensor:
+    """Return an input as the size rules take it.
+
+    Integers and truths keep their contents, as they can become sizes and indices.
+    """
+    if isinstance(given, np.ndarray):
+        is_discrete = given.dtype.kind in "biu"
+        return stored(numpy_helper.from_array(given)) if is_discrete else Tensor(given.shape, port.element_type)
+    if port.container == "sequence" and given is not None:
+        items = tuple(_input_tensor(port, item) for item in given)
+        return Tensor(None, port.element_type, length=len(items), items=items)
+    if given is None and port.optional:
+        return Tensor(None, port.element_type, is_present=FALSE)
+    return Tensor(None, port.element_type)
 
 
 class ShapeRunner:

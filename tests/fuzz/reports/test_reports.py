@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from shapefuzz.core.results import Grid
 from shapefuzz.reports.html import charts, layout
 from shapefuzz.reports.html.case_graph import Box
 from support import project_models as models
@@ -104,7 +105,7 @@ def test_the_page_in_chromium(reported, tmp_path):
     assert seen["spilling"] == 0
     assert not seen["scrolls"]
     assert [words for words in (DIM, repr(NODE), "void.onnx is empty") if words not in seen["text"]] == []
-    assert {"Reshape", "flatten", "with [1, -1]", "cause"} <= set(seen["origin"])
+    assert {"Reshape", "flatten", "uses [1, -1]", "cause"} <= set(seen["origin"])
     assert any(text.startswith("\u2192 [1, ") for text in seen["origin"])
     assert {"MatMul", "\u2192 no result"} <= set(seen["symptom"])
     assert "1: no failure seen" in seen["bands"]
@@ -133,3 +134,10 @@ def test_a_strip_labels_the_edges_and_shows_a_single_size():
     strip = charts.strip(((1, 512), (40_000, 40_000)), ((0, 0), (513, 39_999)), 40_000)
     assert {1, 512, 40_000} <= set(strip.ticks)
     assert all(band.width > 0.2 and band.left + band.width <= 100.01 for band in strip.bands)
+
+
+def test_a_grid_shows_the_first_size_that_failed_though_few_cases_had_it():
+    passed = [(length, batch, True) for length in (1, 2, 8) for batch in (1, 2, 3)]
+    table = charts.table(Grid("length", "batch", (*passed, (49, 1, False), (64, 1, False))))
+    assert table.columns == [1, 2, 8, 49]
+    assert table.rows[1] == [True, True, True, False]

@@ -79,7 +79,7 @@ def test_checks_that_stand_alike_share_a_row_and_none_is_left_out_in_silence():
     assert tested.text.startswith("up to batch=8: outputs have their declared shapes, ")
     assert others == [
         ("not checked", "whether nothing crashes or samples in a batch are independent: it was left out"),
-        ("not checked", "steps (there is no cache)"),
+        ("not checked", "feeding in pieces (there is no cache)"),
     ]
 
 
@@ -102,7 +102,7 @@ def test_a_pipelines_files_the_declared_range_and_the_comparison_are_shown(capsy
     assert lines[:7] == [
         "whisper the pipeline of encoder.onnx and decoder.onnx ONNX Runtime",
         "",
-        "dim no failure seen failed declared by the exporter",
+        "dim no failure seen failed at declared by the exporter",
         "batch 1 to 8 - 1 to 8",
         "frames - - 2 or more",
         "",

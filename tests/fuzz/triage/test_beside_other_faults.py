@@ -53,3 +53,10 @@ def test_an_output_that_the_sizes_empty_is_not_called_valid(tmp_path):
     said = try_model(tmp_path, text, **QUICK).warning("empty_output").diagnosis
     assert said.headline == "output 'y' is empty when n is a multiple of 4"
     assert said.caveat == "that is a fault unless the model is meant to return nothing there"
+
+
+def test_an_untested_model_names_the_input_whose_values_were_guessed(tmp_path):
+    text = """g (float[1, 187] x, int64[2] grid) => (y) { y = Reshape(x, grid) }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert report.status == "untested"
+    assert "The values of 'grid' were only guessed." in report.error

@@ -43,7 +43,7 @@ LIMITS = [
         POSITION_TABLE,
         "the model fails when length is over 50",
         "Gather 'lookup' reads past the end of a table of 50 rows;"
-        " that is usually a limit of the model, but tracing can cause it too",
+        " that is usually a limit of the model, unless the export froze it at the example's length",
         "--dim length=1..50",
         {"length": ((0, 50),)},
         id="table end",
@@ -52,7 +52,7 @@ LIMITS = [
         CLAMPED_POSITIONS,
         "the model fails when length is over 40",
         "Slice 'clamp' needs a table of 41 entries, but its table has 40;"
-        " that is usually a limit of the model, but tracing can cause it too",
+        " that is usually a limit of the model, unless the export froze it at the example's length",
         "--dim length=1..40",
         {"length": ((0, 40),), "batch": ((0, 64),)},
         id="clamped table",

@@ -1,24 +1,21 @@
 """A saved case's reduced model as boxes: what each node is, and the shape that it makes."""
 
-import contextlib
-import copy
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.samples import read_samples
-from hypothesis_onnx.model.graph import SMALL_CONSTANT, Graph, reads
+from hypothesis_onnx.model.graph import Graph, reads
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.naming import normalise
-from hypothesis_onnx.model.signature import Port, declared_shape, fed_inputs, fed_ports, port_of
+from hypothesis_onnx.model.signature import Port, fed_inputs, fed_ports, port_of
+from hypothesis_onnx.ops import rule_for
+from hypothesis_onnx.shapes.concrete import ShapeRunner, input_tensors
 from shapefuzz.core.results import Finding
 from shapefuzz.core.symptoms import RAISED_KINDS
 
@@ -64,9 +61,8 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
     origin = _drawn_node(graph, user_names, finding.origin)
     nodes = [node for node in model.graph.node if node.op_type != "Constant"]
     shown = _nearest(nodes, [name for name in (symptom, origin) if name])
-    failing = _shapes(model, folder / "test_data_set_0")
-    passing = _shapes(model, folder / "passing")
-    # What a node that raised would have made is only inference's guess.
+    failing = _shapes(graph, folder / "test_data_set_0")
+    passing = _shapes(graph, folder / "passing")
     never_made = graph.descendants(graph.nodes[symptom].output) if symptom and finding.kind in RAISED_KINDS else set()
 
     def shapes(value: str) -> tuple[str, str]:
@@ -89,7 +85,7 @@ def read_case_graph(finding: Finding) -> CaseGraph | None:
         role: Literal["node", "origin", "symptom"] = "node"
         if node.name in (symptom, origin):
             role = "symptom" if node.name == symptom else "origin"
-        constants = " ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
+        constants = ", ".join(_constant_text(graph, name) for name in node.input if name in graph.tensors)
         sources = tuple(dict.fromkeys(places[name] for name in reads(node) if name in places))
         places |= dict.fromkeys(filter(None, node.output), len(boxes))
         shape, passing_shape = shapes(next(filter(None, node.output), ""))
@@ -137,30 +133,13 @@ def _constant_text(graph: Graph, name: str) -> str:
     return str(Port(name, graph.tensors[name].data_type, tuple(dims))).replace(" ", "")
 
 
-def _shapes(model: onnx.ModelProto, folder: Path) -> dict[str, str]:
-    """What shape inference can tell of each value under a saved input. Nothing is run."""
+def _shapes(graph: Graph, folder: Path) -> dict[str, str]:
+    """Return the shape that the size rules give each value under a saved input. Nothing is run."""
+    ports = fed_ports(graph.model.graph)
     try:
-        feed = read_samples([folder], fed_ports(model.graph))[0]
+        feed = read_samples([folder], ports)[0]
     except InputError:
         return {}
-    tensors = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
-    concrete = copy.deepcopy(model)
-    graph = concrete.graph
-    graph.ClearField("value_info")
-    graph.ClearField("output")  # a declared shape may be the very thing that is wrong
-    for value in graph.input:
-        if (array := tensors.get(value.name)) is not None and value.type.HasField("tensor_type"):
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, array.shape))
-            if array.dtype == np.int64 and math.prod(array.shape) <= SMALL_CONSTANT:  # it may be a shape
-                graph.initializer.append(numpy_helper.from_array(array, value.name))
-    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        graph = onnx.shape_inference.infer_shapes(concrete, data_prop=True).graph
-    texts = {}
-    for value in (*graph.input, *graph.value_info):
-        shape = declared_shape(value.type.tensor_type)
-        if shape is None:
-            continue
-        sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
-        if set(sizes) != {"?"}:
-            texts[value.name] = f"[{', '.join(sizes)}]"
-    return texts
+    run = ShapeRunner(graph, rule_for, graph.producer, folder.parent).run(input_tensors(ports, feed))
+    shapes = {value: run.shape(value) for value in run.tensors}
+    return {value: str(list(shape)) if shape else "one number" for value, shape in shapes.items() if shape is not None}

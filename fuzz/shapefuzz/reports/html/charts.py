@@ -88,10 +88,19 @@ def table(grid: Grid) -> Table | None:
     rows = _busiest(Counter(down for _, down in verdicts))
     if len(columns) < 2 or len(rows) < 2:
         return None
+    # Few cases are run past a limit, but a grid without them would look all clear.
+    failed = [cell for cell, passed in verdicts.items() if not passed]
+    columns = _with_first_beyond(columns, [across for across, down in failed if down in rows])
+    rows = _with_first_beyond(rows, [down for across, down in failed if across in columns])
     cells = {}
     for down in rows:
         cells[down] = [verdicts.get((across, down)) for across in columns]
     return Table(grid.across, grid.down, columns, cells)
+
+
+def _with_first_beyond(shown: list[int], failed: list[int]) -> list[int]:
+    """Return the sizes that are shown, and the smallest larger one that has failed."""
+    return shown + sorted(size for size in failed if size > shown[-1])[:1]
 
 
 def _busiest(cells: Counter[int]) -> list[int]:

@@ -158,9 +158,9 @@ def _lines(box: Box) -> list[Line]:
     else:
         texts = {"op": _start(box.title, _MOST_OP_CHARACTERS), "name": _end(box.name, _MOST_CHARACTERS)}
     for style, mark, text in (
-        ("constants", "with", box.constants),
-        ("shape", "\N{RIGHTWARDS ARROW}", box.shape),
-        ("passing", "\N{CHECK MARK}", box.passing_shape),
+        ("constants", "uses", box.constants),
+        ("shape", "gives", box.shape),
+        ("passing", "if it passes", box.passing_shape),
     ):
         if text:
             texts[style] = _start(f"{mark} {text}", _MOST_CHARACTERS)

@@ -6,7 +6,7 @@ They come from the size rules. The model is traced in a runtime only where value
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import onnx
@@ -14,10 +14,8 @@ from onnx import numpy_helper
 
 from hypothesis_onnx.inputs.space import Feed, has_empty_input, measure
 from hypothesis_onnx.model.graph import reads
-from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.ops import Trait, has_trait, rule_for
-from hypothesis_onnx.shapes.concrete import Edit, ShapeRun, ShapeRunner
-from hypothesis_onnx.shapes.conditions import FALSE
+from hypothesis_onnx.shapes.concrete import Edit, ShapeRun, ShapeRunner, input_tensors
 from hypothesis_onnx.shapes.refusals import Refusal
 from hypothesis_onnx.shapes.sizes import Expr, Size, TooComplexError, evaluate, variables
 from hypothesis_onnx.shapes.tensors import Tensor, stored
@@ -104,10 +102,10 @@ class Contrast:
         return value in self.variant.fed_values
 
     def shape(self, value: str) -> Shape | None:
-        return shape_in(self.failing, value)
+        return self.failing.shape(value)
 
     def passing_shape(self, value: str) -> Shape | None:
-        return shape_in(self.passing, value)
+        return self.passing.shape(value)
 
     def numbers(self, value: str) -> list[int] | None:
         """Return the contents of a tensor of a few whole numbers."""
@@ -188,7 +186,7 @@ class Contrast:
             return True
         if self.shape(self.symptom.output) != self.symptom.shape:
             return False  # the rules do not show the fault, so they cannot show its cure
-        shape = shape_in(run, self.symptom.output) or ()
+        shape = run.shape(self.symptom.output) or ()
         if len(shape) != len(self.symptom.declared):
             return False
         return self.symptom.axis is None or shape[self.symptom.axis] in self.symptom.expected
@@ -254,40 +252,12 @@ class Contrast:
         return point
 
 
-def shape_in(run: ShapeRun, value: str) -> Shape | None:
-    """Return the shape of a value in a run, or None unless it is a tensor whose sizes are all known."""
-    tensor = run.tensors.get(value)
-    if tensor is None or not tensor.is_fixed or tensor.length is not None:
-        return None
-    return cast(Shape, tensor.shape)
-
-
 def numbers_in(run: ShapeRun, value: str) -> list[int] | None:
     """Return the contents of a value in a run, or None unless they are known whole numbers."""
     tensor = run.tensors.get(value)
     if tensor is None or tensor.contents is None or not all(isinstance(item, int) for item in tensor.contents):
         return None
     return cast(list[int], list(tensor.contents))
-
-
-def input_tensors(ports: tuple[Port, ...], feed: Feed) -> dict[str, Tensor]:
-    return {port.name: _input_tensor(port, feed.get(port.name)) for port in ports}
-
-
-def _input_tensor(port: Port, given: Any) -> Tensor:
-    """Return an input as the size rules take it.
-
-    Integers and truths keep their contents, as they can become sizes and indices.
-    """
-    if isinstance(given, np.ndarray):
-        is_discrete = given.dtype.kind in "biu"
-        return stored(numpy_helper.from_array(given)) if is_discrete else Tensor(given.shape, port.element_type)
-    if port.container == "sequence" and given is not None:
-        items = tuple(_input_tensor(port, item) for item in given)
-        return Tensor(None, port.element_type, length=len(items), items=items)
-    if given is None and port.optional:
-        return Tensor(None, port.element_type, is_present=FALSE)
-    return Tensor(None, port.element_type)
 
 
 def _observed(value: Value) -> Tensor:

@@ -5,12 +5,12 @@ import onnx
 from hypothesis_onnx.model.graph import attribute, int_attribute
 from hypothesis_onnx.ops import has_trait, rule_for
 from hypothesis_onnx.semantics.values import Cutoff
-from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner
+from hypothesis_onnx.shapes.concrete import Edit, ShapeRunner, input_tensors
 from hypothesis_onnx.shapes.refusals import IndexOutside
 from hypothesis_onnx.shapes.tensors import Tensor
 from shapefuzz.core.causes import Cause, Why, cause_of_cutoff, facts
 from shapefuzz.core.symptoms import Misdeclared, Shape
-from shapefuzz.triage.causes.contrast import Contrast, input_tensors
+from shapefuzz.triage.causes.contrast import Contrast
 
 # Exporters write "to the end" as the largest int32, or more.
 _TO_THE_END = 2**31 - 1
