@@ -56,7 +56,9 @@ def test_an_output_that_the_sizes_empty_is_not_called_valid(tmp_path):
 
 
 def test_an_untested_model_names_the_input_whose_values_were_guessed(tmp_path):
-    text = """g (float[1, 187] x, int64[2] grid) => (y) { y = Reshape(x, grid) }"""
+    text = """g (float[1, 187] x, int64[2] grid) => (y) {
+        target = Concat <axis = 0> ($[1], grid)  cells = Reshape(x, target)  y = MatMul(cells, $(17, 2))
+    }"""
     report = try_model(tmp_path, text, **QUICK).report
     assert report.status == "untested"
     assert "The values of 'grid' were only guessed." in report.error
