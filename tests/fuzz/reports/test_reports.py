@@ -107,7 +107,7 @@ def test_the_page_in_chromium(reported, tmp_path):
     assert [words for words in (DIM, repr(NODE), "void.onnx is empty") if words not in seen["text"]] == []
     assert {"Reshape", "flatten", "uses [1, -1]", "cause"} <= set(seen["origin"])
     assert any(text.startswith("gives [1, ") for text in seen["origin"])
-    assert {"MatMul", "\u2192 no result"} <= set(seen["symptom"])
+    assert {"MatMul", "gives no result"} <= set(seen["symptom"])
     assert "1: no failure seen" in seen["bands"]
     assert min(seen["cells"]) > 2
 
