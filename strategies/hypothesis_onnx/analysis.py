@@ -1,7 +1,6 @@
 """Where a graph runs, read from the graph alone: each node's guard, and one formula for them all."""
 
 import dataclasses
-import pathlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -153,12 +152,11 @@ def analyse(
     inputs: tuple[Port, ...],
     sizes: Mapping[Axis, Size] | None = None,
     values: Mapping[str, "Size | ValueRange"] = MappingProxyType({}),
-    folder: pathlib.Path | None = None,
 ) -> Analysis:
     """Work out from the graph alone at which sizes of its inputs it runs.
 
     `sizes` gives a size or a formula for some axes, in place of what they declare. `values` gives the value of some
-    inputs' elements, or their range. With the model's `folder`, tables of indices in external files are read too.
+    inputs' elements, or their range.
     """
     tensors = {port.name: _input(port, sizes or {}) for port in inputs}
     least = dict.fromkeys(sorted(_size_variables(tensors.values())), 1)
@@ -182,13 +180,13 @@ def analyse(
             tensors[port.name] = _filled(dataclasses.replace(tensor, origin=Origin.ASSUMED), port, 1)
 
     start = Start(tensors, always, lower_limits(least))
-    routes = interpret(graph, rule_for, start, folder)
+    routes = interpret(graph, rule_for, start)
     analysis = _concluded(routes, always, least, flags)
     if not analysis.is_proved:
         return analysis  # it claims nothing that an overflow could make false, and its edges show where one starts
 
     def read_again(exact: frozenset[Capacity]) -> list[Route]:
-        return interpret(graph, rule_for, start._replace(exact=exact), folder)
+        return interpret(graph, rule_for, start._replace(exact=exact))
 
     guarded = with_overflow_guards(routes, least, read_again)
     return analysis if guarded is routes else _concluded(guarded, always, least, flags)

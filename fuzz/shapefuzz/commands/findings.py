@@ -79,6 +79,7 @@ class FindingBook:
         # For each other finding of a group, the id of its leader.
         self._leaders: dict[str, str] = {}
         self._proof: Proof | None = None
+        self._too_slow: list[Recipe] = []
         self._settled: set[FaultKey] = set()
         self._suggester: Suggester | None = None
         self._notes: list[str] = []
@@ -101,10 +102,11 @@ class FindingBook:
         if self._proof is None:
             return findings
         followed = {name: self._faults[leader] for name, leader in self._leaders.items()}
-        return with_agreed_offers(findings, self._faults, followed, self._proof)
+        return with_agreed_offers(findings, self._faults, followed, self._proof, self._too_slow)
 
     def settle(self, search: Search) -> None:
         """Look into every candidate that has no finding yet, the failures first. Doing so may turn up more."""
+        self._too_slow = [recipe for recipe, result in search.log.results.items() if result.limit == "--timeout"]
         try:
             self._look_into_all(search)
         except KeyboardInterrupt:  # a second Ctrl-C waits for nothing

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.faults import Fault, Withheld
 from shapefuzz.core.results import Finding
 from shapefuzz.core.rules import Accept, joined
 from shapefuzz.reports.diagnosis import (
+    NEEDS_A_LONGER_TIMEOUT,
     blamed_dims,
     least_for_windows_text,
     whole_period_text,
@@ -21,11 +23,16 @@ from shapefuzz.search.proof import Proof
 
 
 def with_agreed_offers(
-    findings: Sequence[Finding], own: Mapping[str, Fault], followed: Mapping[str, Fault], proof: Proof
+    findings: Sequence[Finding],
+    own: Mapping[str, Fault],
+    followed: Mapping[str, Fault],
+    proof: Proof,
+    too_slow: Sequence[Recipe],
 ) -> tuple[Finding, ...]:
     """Return the findings, with the same flags offered for each failure that is not known.
 
     By id, `own` has the fault of each finding that leads its group, and `followed` the leader's for each other one.
+    The `too_slow` cases were skipped on account of --timeout.
     """
     open_ids = {finding.id for finding in findings if finding.severity == "failure" and not finding.known}
     failures = [own[finding.id] for finding in findings if finding.id in open_ids & own.keys()]
@@ -37,7 +44,11 @@ def with_agreed_offers(
         fault, shown = own.get(finding.id) or followed.get(finding.id), finding
         if fault and finding.id in open_ids:
             if fault.trigger.accept:
-                shown = _with_accept(shown, fault, accept, proof) if accept else _without_accept(shown, fault, joint)
+                shown = (
+                    _with_accept(shown, fault, accept, proof, too_slow)
+                    if accept
+                    else _without_accept(shown, fault, joint)
+                )
             if finding.id in own and len(failures) > 1:
                 shown = _with_sizes_clear_of_all(shown, fault, accept)
         if shown.diagnosis.accept and fixes_an_area:
@@ -46,7 +57,7 @@ def with_agreed_offers(
     return tuple(agreed)
 
 
-def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof) -> Finding:
+def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof, too_slow: Sequence[Recipe]) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, and with what they leave out."""
     said = [finding.diagnosis.caveat]
     if proof.period_limits:
@@ -54,7 +65,14 @@ def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof) -
     least = raised_for_windows(accept, proof)
     if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
         said.append(least_for_windows_text(least))
+    # Without a proof, a verdict needs a run at the end of each range that is stated.
+    if not proof.covers_target and any(_is_at_an_end(recipe, accept) for recipe in too_slow):
+        said.append(NEEDS_A_LONGER_TIMEOUT)
     return _reworded(finding, accept=accept_flags(accept), caveat="; ".join(filter(None, said)) or None)
+
+
+def _is_at_an_end(recipe: Recipe, accept: Accept) -> bool:
+    return any(recipe.sizes.get(label) == sizes.high for label, sizes in accept.dims.items() if sizes.high)
 
 
 def _without_accept(finding: Finding, fault: Fault, joint: Accept | None) -> Finding:

@@ -136,6 +136,10 @@ def _check_reports(coverage: Mapping[str, CheckCoverage], proof: Proof) -> dict[
     Samples that are proved independent say little if the batch has a single size, so the report adds that size.
     """
     reports = check_reports(coverage)
+    for kind, report in reports.items():
+        limits = [limit.condition for limit in proof.limits if limit.condition.variables <= report.up_to.keys()]
+        if not all(limit.holds(report.up_to) for limit in limits if len(limit.variables) > 1):
+            reports[kind] = dataclasses.replace(report, is_one_dim_at_a_time=True)
     mixing = reports.get("batch_mixing")
     if mixing and mixing.status == "proved" and proof.rows:
         batches = size_set(proof.demand_on(proof.rows.dim))

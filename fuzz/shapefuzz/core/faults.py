@@ -57,6 +57,13 @@ class Withheld(Enum):
     OTHER_VALUES = auto()
 
 
+class ShapeSource(Enum):
+    """What shows which of several shapes of one area a model was made for."""
+
+    GRID = auto()
+    CONFIG = auto()
+
+
 @dataclass(frozen=True)
 class Trigger:
     """What brings a fault on: sizes, values or an empty input. With the defaults, nothing is known."""
@@ -89,8 +96,8 @@ class Trigger:
     fixes_an_area: bool = False
     # These dims make up for each other in some other way, so that all shapes but one may run only by accident.
     traded_dims: tuple[str, ...] = ()
-    # The graph has a constant grid of coordinates, so `works` and `accept` keep to the one shape that it was made for.
-    has_baked_grid: bool = False
+    # Set if `works` and `accept` keep to the one shape of that area which the model was made for.
+    shape_source: ShapeSource | None = None
     accept: Accept | None = None
     withheld: Withheld | None = None
     # For each dim that is cut off, the size below which the same node works on entries that are not there.

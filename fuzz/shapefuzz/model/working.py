@@ -27,6 +27,7 @@ from hypothesis_onnx.model.weights import (
     tensors_in,
     weight_files,
 )
+from hypothesis_onnx.shapes.tensors import load_steering_constants
 from shapefuzz.core.text import shortened
 from shapefuzz.model.relaxing import relax
 from shapefuzz.model.sources import source_line
@@ -133,6 +134,7 @@ def open_model(
     stamps |= {file: _stamp(file) for file in beside if file != path}
     weight_bytes = sum(map(byte_size, tensors_in(model)))
     folder = _point_at_real_files(model, files, scratch) if files else scratch
+    load_steering_constants(model, folder)
     if model.ir_version < _IR_WITHOUT_LISTED_WEIGHTS:
         _unlist_weights(model)
     free_overridden_weights(model, samples)

@@ -138,7 +138,8 @@ def _standing(check: CheckReport, has_warning: bool) -> _Standing:
     sizes = [sizes_text({label: size}) for label, size in check.up_to.items() if label not in check.only_at]
     reach = [f"only at {sizes_text(check.only_at)}"] if check.only_at else []
     if sizes:
-        reach.append(f"up to {first_of(sizes, _MOST_DIMS_SHOWN)}")
+        caution = " (not all at once)" if check.is_one_dim_at_a_time else ""
+        reach.append(f"up to {first_of(sizes, _MOST_DIMS_SHOWN)}{caution}")
     return _Standing("tested", ", ".join(reach))
 
 

@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least
 from hypothesis_onnx.shapes.sizes import Variable, variable
 from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
-from shapefuzz.core.faults import Fault, Trigger, Withheld
+from shapefuzz.core.faults import Fault, ShapeSource, Trigger, Withheld
 from shapefuzz.core.results import Diagnosis
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Raised, Symptom
 from shapefuzz.core.text import listed, shortened
@@ -26,6 +26,11 @@ from shapefuzz.reports.warning_reasons import warning_text
 Shapes = Mapping[str, tuple[int, ...]]
 # A note that names sizes by more comparisons than this is hard to take in.
 _MOST_COMPARISONS = 3
+NEEDS_A_LONGER_TIMEOUT = "the largest size that is offered must be run for a verdict, which may need a longer --timeout"
+_SHAPE_SOURCES = {
+    ShapeSource.GRID: "the graph has a constant grid of one shape",
+    ShapeSource.CONFIG: "config.json gives one shape as its image_size",
+}
 _WITHHELD = {
     Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
     Withheld.STRETCHED: "those that avoid this failure can run only if an axis of 1 is broadcast",
@@ -207,8 +212,8 @@ def _doubts_about_sizes(trigger: Trigger, space: Space) -> Iterator[str]:
         yield f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
     if trigger.fixes_an_area:
         yield _area_text(trigger)
-    elif trigger.has_baked_grid:
-        yield "the graph has a constant grid of one shape, so others with as many cells are not offered"
+    elif trigger.shape_source:
+        yield f"{_SHAPE_SOURCES[trigger.shape_source]}, so others with as many cells are not offered"
     if trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in trigger.shortest.items()), "or")
         yield f"results are also in doubt when {short}, since the node then works on entries that are not there"

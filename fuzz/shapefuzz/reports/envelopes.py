@@ -64,7 +64,7 @@ def _summary(runs: RunsWhen, space: Space) -> str:
     if runs.assumes_no_padding:
         words += " (an input with padding may be longer)"
     if runs.has_other_errors:
-        words += ", apart from the errors above"
+        words += ", apart from the errors above" if limits == TRUE else ", apart from the other errors above"
     return words
 
 

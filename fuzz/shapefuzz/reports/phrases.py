@@ -164,7 +164,7 @@ def skipped_text(report: ModelReport) -> list[str]:
         if limit == "--time":
             notes.append(f"Not run, to keep the search short: {which}. A long --time runs more.")
         else:
-            notes.append(f"Not run, as too large for {limit}: {which}.")
+            notes.append(f"Skipped, since it may be too large for {limit}: {which}.")
     return notes
 
 

@@ -145,23 +145,30 @@ class TerminalReport:
             return self.screen.field(
                 "known    ", f"{diagnosis.headline}: {finding.known_reason} [{finding.id}]", "cyan"
             )
-        text = diagnosis.headline
-        is_of_one_kind = all(other.kind == finding.kind for other in others)
-        if finding.kind in ("step_mismatch", "empty_output") and diagnosis.cause:  # the node alone would say little
-            text += f", since {diagnosis.cause}"
-        elif finding.node and is_of_one_kind and finding.kind not in ("empty_output", "output_shape"):
-            # A limit covers many sizes, and at some of them another node may fail first, or crash. And the node at
-            # which a wrong number shows may only have been handed it.
-            has_a_limit = finding.sets_limit and not finding.empty_input
-            is_the_only_place = finding.kind in RAISED_KINDS and not has_a_limit
-            text += f", {'in' if is_the_only_place else 'as seen in'} {phrases.place(finding)}"
-            if elsewhere := phrases.other_places(finding, others):
-                text += f" and {count(len(elsewhere), 'other node')}"
+        text = diagnosis.headline + _place_in_brief(finding, others)
         if diagnosis.caveat and not diagnosis.caveat_is_implied:
             text += f"; {diagnosis.caveat}"
         lines = self.screen.field("warning  ", f"{text}  [{finding.id}]", "yellow")
         lines[-1].highlight_words([f"[{finding.id}]"], "dim")
         return lines
+
+
+def _place_in_brief(finding: Finding, others: list[Finding]) -> str:
+    """Return the words that follow a warning's headline and say where it shows. They may be none."""
+    if finding.kind in ("step_mismatch", "empty_output") and finding.diagnosis.cause:  # the node alone would say little
+        return f", since {finding.diagnosis.cause}"
+    if finding.node is None or finding.kind in ("empty_output", "output_shape"):
+        return ""
+    # In a joined graph a later file may be the first to refuse an empty input, though no caller would get that far.
+    if (finding.file and finding.empty_dims) or any(other.kind != finding.kind for other in others):
+        return ""
+    # A limit covers many sizes, and at some of them another node may fail first, or crash. And the node at which a
+    # wrong number shows may only have been handed it.
+    has_a_limit = finding.sets_limit and not finding.empty_input
+    is_the_only_place = finding.kind in RAISED_KINDS and not has_a_limit
+    text = f", {'in' if is_the_only_place else 'as seen in'} {phrases.place(finding)}"
+    elsewhere = phrases.other_places(finding, others)
+    return f"{text} and {count(len(elsewhere), 'other node')}" if elsewhere else text
 
 
 def _distinct_headline(finding: Finding, report: ModelReport) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from hypothesis_onnx.inputs.landmarks import ESSENTIAL_SIZES, sizes_to_try
 from hypothesis_onnx.inputs.recipe import Recipe
-from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.inputs.space import DimKind, Space
 from hypothesis_onnx.shapes.conditions import all_of, at_most
 from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.search.deciding import starts
@@ -23,6 +23,8 @@ _MOST_PAIRS = 10
 _PAIR_SIZES = ((2, 2), (5, 5), (2, 3), (3, 2), (0, 1), (1, 0))
 # Just past the sizes at which kernels and exported windows change their ways.
 _LONG_SIZES = (65, 129, 257, 513)
+# What people mostly feed: a classifier's picture, a paragraph, and a second of sound.
+_USUAL_SIZES: dict[DimKind, int] = {"side": 224, "length": 128, "samples": 16000}
 _MOST_LONG_DIMS = 3
 # Beyond this many dims the others move only together, so that the number of cases does not grow with the inputs.
 _MOST_DIMS = 8
@@ -72,6 +74,13 @@ def long_lines(proof: Proof, base: Recipe) -> Iterator[list[Recipe]]:
     for labels in groups:
         line = [proof.nearest_intended(space.resized(base, dict.fromkeys(labels, size))) for size in _LONG_SIZES]
         yield [recipe for recipe in line if recipe]
+
+
+def usual_input(proof: Proof, base: Recipe) -> Recipe | None:
+    """Return the input that should run and is most like one that people really feed."""
+    space = proof.space
+    sizes = {label: _USUAL_SIZES[dim.kind] for label, dim in space.dims.items() if dim.kind in _USUAL_SIZES}
+    return proof.nearest_intended(space.resized(base, sizes))
 
 
 def batched(proof: Proof, base: Recipe, rows: int = 2) -> Recipe:

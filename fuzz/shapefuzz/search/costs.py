@@ -70,7 +70,11 @@ class Costs:
             return False
         share = min(self._settings.timeout / 2, seconds_left / 4)
         allowed = max(_ALWAYS_ALLOWED_SECONDS, _BESIDE_THE_QUICKEST * min(self._seconds.values()), share)
-        return all(seconds > allowed for seconds in self._estimates(recipe, self._seconds, 1))
+        return self.exceeds(recipe, allowed)
+
+    def exceeds(self, recipe: Recipe, seconds: float) -> bool:
+        """Whether every case so far suggests that it takes longer than this, if time grows in step with each dim."""
+        return self.is_slow and all(estimate > seconds for estimate in self._estimates(recipe, self._seconds, 1))
 
     def soft_timeout(self, seconds_left: float) -> float:
         """When to abandon a case; 0 for never."""

@@ -54,7 +54,7 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
     joint = _with_formulas_as_ranges(Accept(in_order, _simplified_together(joint.where, space)))
     joint = _without_formulas_that_multiples_meet(joint, space)
     joint = _with_areas_as_ranges(joint, space)
-    return _without_repetition(joint, space) if len(offers) > 1 else joint
+    return _without_repetition(joint, space) if len(offers) > 1 or joint.dims else joint
 
 
 def _simplified_together(where: dict[Limit, str], space: Space) -> dict[Limit, str]:

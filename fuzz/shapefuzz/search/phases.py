@@ -13,7 +13,7 @@ from shapefuzz.core.coverage import Gap, LimitFlag
 from shapefuzz.core.severity import counts
 from shapefuzz.core.stopping import OutOfTime
 from shapefuzz.search import deciding, value_edges
-from shapefuzz.search.boundaries import batched, boundaries, essentials, long_lines
+from shapefuzz.search.boundaries import batched, boundaries, essentials, long_lines, usual_input
 from shapefuzz.search.downgrade import is_huge
 from shapefuzz.search.lookahead import CASES_AHEAD
 from shapefuzz.search.random_cases import random_recipes
@@ -152,7 +152,11 @@ class _Phase:
         work = self.oracle.workload(recipe)
         if work.memory > self.settings.memory:
             return "--memory"
-        return "--timeout" if work.seconds > self.settings.timeout / 2 else "--time"
+        return "--timeout" if work.seconds > self.settings.timeout / 2 or self._may_time_out(recipe) else "--time"
+
+    def _may_time_out(self, recipe: Recipe) -> bool:
+        """Whether the runs so far suggest it. The estimate of work is blind where the values decide a size."""
+        return not self.proof.broken_by(recipe) and self.oracle.costs.exceeds(recipe, self.settings.timeout)
 
 
 class _DecidingCases(_Phase):
@@ -222,7 +226,8 @@ class _DecidingCases(_Phase):
             is_settled = proof.broken_by(recipe) or proof.covers_target or self.space.empty_dims(recipe)
             is_needed = recipe in required and not (is_settled or self._has_unusual_sizes(recipe))
             has_failed = self.log.failures and not self.settings.known
-            if (is_needed and not has_failed) or self.is_affordable(recipe, 1 / _WORTH_OF_AN_END):
+            is_quick = self.is_affordable(recipe, 1 / _WORTH_OF_AN_END) and not self._may_time_out(recipe)
+            if (is_needed and not has_failed) or is_quick:
                 self._run(recipe, case.with_costly_checks, is_needed)
             elif recipe not in self.log.results:
                 self.record_skipped(recipe)
@@ -291,8 +296,12 @@ class _Boundaries(_Phase):
             has_plain_values = any(recipe.patterns == base.patterns for base in bases)
             cases.append(_Case(recipe, recipe in checked, worth=_WORTH_OF_AN_END if has_plain_values else 1))
         for line in long_lines(proof, bases[0]):
-            if affordable := [recipe for recipe in line if self.affords_costly_checks(recipe)]:
-                cases.append(_Case(affordable[-1], with_costly_checks=True))
+            # Even a large model gets the checks of values on more than a few tokens or pixels.
+            affordable = [recipe for recipe in line if self.affords_costly_checks(recipe)]
+            affordable = affordable or [each for each in line[:1] if self.affords_costly_checks(each, _WORTH_OF_AN_END)]
+            cases += [_Case(recipe, with_costly_checks=True) for recipe in affordable[-1:]]
+        if usual := usual_input(proof, bases[0]):
+            cases.append(_Case(usual, self.affords_costly_checks(usual, _WORTH_OF_AN_END), worth=_WORTH_OF_AN_END))
         cases += [_Case(recipe, recipe in checked) for recipe in rest]
         self.try_cases(cases)
         for recipe in first:

@@ -2,7 +2,7 @@
 
 A detector's grid of 3 x 5 cells is flattened to 15 rows, so the graph also runs on 5 x 3 cells, and then gives wrong
 boxes. The numbers in the grid show how long its rows are: the x coordinate rises in equal steps, and starts again.
-So does a Reshape that folds the cells into a picture again, by constant sides.
+So does a Reshape that folds the cells into a picture again, by constant sides. A config may simply state the size.
 """
 
 import itertools
@@ -14,14 +14,16 @@ import numpy as np
 import onnx
 
 from hypothesis_onnx.analysis import Tensor
+from hypothesis_onnx.model.configs import read_config
 from hypothesis_onnx.model.graph import Array
 from hypothesis_onnx.ops import has_trait, nodes_with
 from hypothesis_onnx.shapes.conditions import equal
 from hypothesis_onnx.shapes.simplify import is_impossible
-from hypothesis_onnx.shapes.sizes import Size, evaluate, variables
+from hypothesis_onnx.shapes.sizes import Size, evaluate, variable, variables
 from hypothesis_onnx.shapes.solver import solve
 from hypothesis_onnx.shapes.tensors import Shape
-from shapefuzz.core.rules import Limit
+from shapefuzz.core.faults import ShapeSource
+from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.oracle import Oracle
 
 # A cell has two coordinates, or the four of a box. A wider table was learnt, and is not worth reading.
@@ -30,7 +32,24 @@ _MOST_COLUMNS = 4
 _UNEVENNESS = 0.05
 
 
-def traced_row_length(oracle: Oracle) -> Limit | None:
+def exported_shape(oracle: Oracle) -> tuple[tuple[Limit, ...], ShapeSource | None]:
+    """Return the limits that keep a picture to the shape of the export, and what shows that shape."""
+    if row_length := _traced_row_length(oracle):
+        return (row_length,), ShapeSource.GRID
+    square = _configured_square(oracle)
+    return square, ShapeSource.CONFIG if square else None
+
+
+def _configured_square(oracle: Oracle) -> tuple[Limit, ...]:
+    """Return the limits that keep a picture to the size in the config beside the model, if the graph runs there."""
+    side, sides = read_config(oracle.variant.working.path).image_size, oracle.space.sides
+    if side is None or len(sides) != 2:
+        return ()
+    limits = tuple(Limit(equal(variable(label), side)) for label in sides)
+    return limits if oracle.proof.nearest(oracle.bases[0], joined(limits)) else ()
+
+
+def _traced_row_length(oracle: Oracle) -> Limit | None:
     """Return the limit that keeps a picture's rows as long as they were traced, if the graph shows how long that is."""
     proof = oracle.proof
     finders = (_lengths_by_coordinates, _lengths_by_refolding, _lengths_by_squares, _lengths_by_splits)

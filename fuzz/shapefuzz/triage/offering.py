@@ -16,7 +16,7 @@ from shapefuzz.core.verdicts import DoesNotApply, NotChecked, SkipReason, Verdic
 from shapefuzz.search.accepting import accept_for, without_stretching
 from shapefuzz.search.accidents import fills_instance_norms, is_one_area, traded_dims
 from shapefuzz.search.proof import Proof
-from shapefuzz.triage.baked_grids import traced_row_length
+from shapefuzz.triage.baked_grids import exported_shape
 from shapefuzz.triage.inquiry import Inquiry
 
 _MOST_EXAMPLES = 3
@@ -39,9 +39,9 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
     if isinstance(symptom, Drifted) and symptom.params.state.is_decoder and sum(symptom.pieces) <= _FEWEST_TOKENS:
         return Trigger(rule)
     sound, traded = rule, _traded_dims(inquiry, rule)
-    grid = traced_row_length(oracle) if traded else None
-    if grid:
-        sound = Rule((*rule.limits, grid), rule.basis)
+    shape, shape_source = exported_shape(oracle) if traded else ((), None)
+    if shape:
+        sound = Rule((*rule.limits, *shape), rule.basis)
         traded = _traded_dims(inquiry, sound)
     if traded and not is_one_area(
         sound.condition & oracle.proof.runs, traded, oracle.variant.graph, oracle.space.batch
@@ -68,7 +68,7 @@ def trigger_with_offer(inquiry: Inquiry, rule: Rule, fault: Fault) -> Trigger:
         stretched=_stretched_sizes(oracle.proof, rule),
         works=tuple(smallest_first),
         fixes_an_area=fixes_an_area,
-        has_baked_grid=grid is not None,
+        shape_source=shape_source,
         accept=accept,
         withheld=withheld,
     )

@@ -23,6 +23,7 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.loading import read_model
 from hypothesis_onnx.model.naming import normalise
 from hypothesis_onnx.model.signature import read_inputs
+from hypothesis_onnx.shapes.tensors import load_steering_constants
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -59,6 +60,7 @@ def from_model(
     else:
         title = os.fspath(model)
         proto = read_model(Path(model))
+        load_steering_constants(proto, Path(model).parent)
         config = read_config(Path(model))
     if min_dim < 0:
         raise InputError(f"min_dim is {min_dim}. Give 0 or more.")

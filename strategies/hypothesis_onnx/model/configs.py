@@ -45,6 +45,8 @@ class Config:
     # Sizes that are worth trying, and no more than that.
     hints: tuple[int, ...] = ()
     problems: tuple[ConfigProblem, ...] = ()
+    # The side of the square picture that the model was made for.
+    image_size: int | None = None
 
 
 def read_config(model: Path) -> Config:
@@ -67,7 +69,8 @@ def read_config(model: Path) -> Config:
 
     config = documents.get(_CONFIG, {})
     context = _context_of_genai(documents.get(_GENAI_CONFIG, {}), model.name) or _context_of_hugging_face(config)
-    return Config(context, tuple(dict.fromkeys(_sizes_in(config))), tuple(problems))
+    image_size = _size(config.get("image_size")) or _size(_section(config, "vision_config").get("image_size"))
+    return Config(context, tuple(dict.fromkeys(_sizes_in(config))), tuple(problems), image_size)
 
 
 def _read_json(path: Path) -> _Json:

@@ -7,7 +7,6 @@ be repeated with an edit, which shows whether that edit would cure the input.
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -86,9 +85,9 @@ def _input_tensor(port: Port, given: Any) -> Tensor:
 class ShapeRunner:
     """Evaluates the part of a graph that computes some values."""
 
-    def __init__(self, graph: Graph, rules: SizeRules, ends: Iterable[str], folder: Path | None = None) -> None:
+    def __init__(self, graph: Graph, rules: SizeRules, ends: Iterable[str]) -> None:
         self._graph = graph
-        self._program = Program(graph, rules, Start({}, TRUE, TRUE), folder)
+        self._program = Program(graph, rules, Start({}, TRUE, TRUE))
         needed = graph.ancestors(ends)
         ordered = self._program.order(graph.model.graph)
         self.nodes = [node for node in ordered if not needed.isdisjoint(node.output)]

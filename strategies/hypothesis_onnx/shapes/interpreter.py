@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -45,9 +44,9 @@ class Start(NamedTuple):
     exact: frozenset[Capacity] | None = None
 
 
-def interpret(graph: Graph, rules: SizeRules, start: Start, folder: Path | None = None) -> list[Route]:
+def interpret(graph: Graph, rules: SizeRules, start: Start) -> list[Route]:
     """Return one route for each way through the branches that sizes and flags decide."""
-    program = Program(graph, rules, start, folder)
+    program = Program(graph, rules, start)
     routes = []
     while program.waiting:
         routes.append(RouteWalk(program, program.waiting.pop()).route())
@@ -57,10 +56,10 @@ def interpret(graph: Graph, rules: SizeRules, start: Start, folder: Path | None 
 class Program:
     """What all walks through one graph share: its rules and constants, the effort left, and the paths still waiting."""
 
-    def __init__(self, graph: Graph, rules: SizeRules, start: Start, folder: Path | None) -> None:
+    def __init__(self, graph: Graph, rules: SizeRules, start: Start) -> None:
         self.graph, self.rules, self.start = graph, rules, start
         self.opsets = {_domain(entry.domain): entry.version for entry in graph.model.opset_import}
-        self.constants = {name: stored(tensor, folder) for name, tensor in graph.tensors.items()}
+        self.constants = {name: stored(tensor) for name, tensor in graph.tensors.items()}
         self.order = Orders()
         self.stored_shapes = StoredShapes(graph, start.inputs, self.order)
         self.facts = Facts().given(start.always)

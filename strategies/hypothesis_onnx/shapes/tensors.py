@@ -17,7 +17,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from hypothesis_onnx.model.graph import Array
-from hypothesis_onnx.model.weights import is_external, load_into
+from hypothesis_onnx.model.weights import byte_size, is_external, load_into, tensors_in
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import TRUE, Condition, any_of, at_most, truth
 from hypothesis_onnx.shapes.elements import Element, has_spread, map_element, moved, position, spread, varies
@@ -29,6 +29,8 @@ Shape = tuple[Size, ...]
 MOST_CONTENTS = 32
 # Larger tensors of integers are quantised weights or vocabularies, and not worth reading.
 LARGEST_INDEX_TABLE = 1 << 22
+# Every edited copy of a model holds the constants that were read into it.
+_MOST_LOADED_BYTES = 8 * 2**20
 INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
 FLOAT_NAMES: dict[int, str] = {
     TensorProto.FLOAT: "float32",
@@ -204,20 +206,28 @@ def mixed_origin(operands: Sequence[Tensor]) -> Origin:
     return Origin.ASSUMED if is_assumed else Origin.COMPUTED
 
 
-def stored(proto: TensorProto, folder: Path | None = None) -> Tensor:
-    """Return what is known of a constant. Integers in a weights file are read if its folder is given."""
+def load_steering_constants(model: onnx.ModelProto, folder: Path) -> None:
+    """Read into the model the external constants that `stored` can follow: a few numbers, or a table of indices.
+
+    The smallest come first, since the large integer tensors of a quantised model are only weights.
+    """
+    room = _MOST_LOADED_BYTES
+    for tensor in sorted(filter(is_external, tensors_in(model)), key=byte_size):
+        is_followed = tensor.data_type in INDEX_TYPES or math.prod(tensor.dims) <= MOST_CONTENTS
+        if is_followed and byte_size(tensor) <= room:
+            room -= byte_size(tensor)
+            load_into(tensor, folder)
+
+
+def stored(proto: TensorProto) -> Tensor:
+    """Return what is known of a constant. Of one that is still in a weights file, that is only its shape and type."""
     tensor = Tensor(tuple(proto.dims), proto.data_type)
     is_index_table = proto.data_type in INDEX_TYPES and math.prod(proto.dims) <= LARGEST_INDEX_TABLE
-    if not (tensor.is_small or is_index_table) or proto.data_type == TensorProto.STRING:
+    if not (tensor.is_small or is_index_table) or proto.data_type == TensorProto.STRING or is_external(proto):
         return tensor
     try:
-        if is_external(proto):
-            if folder is None:
-                return tensor
-            proto = TensorProto.FromString(proto.SerializeToString())
-            load_into(proto, folder)
         array = numpy_helper.to_array(proto)
-    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError):
+    except (ValueError, TypeError, KeyError, onnx.checker.ValidationError):
         return tensor
     if not tensor.is_small:
         return tensor.following(array.shape, _pattern_of(array.astype(np.int64)) if array.size else None)

@@ -255,3 +255,17 @@ def test_a_constant_that_stands_in_a_node_is_not_called_weights(tmp_path):
     }"""
     cause = try_model(tmp_path, text, checks={"error"}, **QUICK).failure.diagnosis.cause
     assert cause.startswith("MatMul 'expect' multiplies by a constant that is for 3 entries")
+
+
+def test_a_config_tells_which_shape_of_a_fixed_area_was_exported(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(3, 1, 2, 2))  flat = Reshape(patches, $[1, 3, -1])
+        y = MatMul(flat, $(16, 2))
+    }"""
+    (tmp_path / "config.json").write_text('{"image_size": 8}')
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert accept_text(said) == "--dim height=8 --dim width=8"
+    assert said.caveat.startswith("config.json gives one shape as its image_size")
+    (tmp_path / "config.json").write_text('{"image_size": 224}')
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    assert said.accept == "--where '(height // 2) * (width // 2) == 16'"

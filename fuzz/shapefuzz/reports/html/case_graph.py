@@ -140,6 +140,6 @@ def _shapes(graph: Graph, folder: Path) -> dict[str, str]:
         feed = read_samples([folder], ports)[0]
     except InputError:
         return {}
-    run = ShapeRunner(graph, rule_for, graph.producer, folder.parent).run(input_tensors(ports, feed))
+    run = ShapeRunner(graph, rule_for, graph.producer).run(input_tensors(ports, feed))
     shapes = {value: run.shape(value) for value in run.tensors}
     return {value: str(list(shape)) if shape else "one number" for value, shape in shapes.items() if shape is not None}

@@ -67,7 +67,7 @@ class Contrast:
     def whole_run(self, assumed: Mapping[str, Tensor]) -> ShapeRun:
         """Return what the rules say of the whole graph under the failing input, if some values are as assumed."""
         outputs = [output.name for output in self.graph.model.graph.output]
-        runner = ShapeRunner(self.graph, rule_for, outputs, self.variant.working.folder)
+        runner = ShapeRunner(self.graph, rule_for, outputs)
         return self._run_assuming(runner, assumed)
 
     def _run_assuming(self, runner: ShapeRunner, assumed: Mapping[str, Tensor]) -> ShapeRun:
@@ -204,7 +204,7 @@ class Contrast:
 
     @cached_property
     def _runner(self) -> ShapeRunner:
-        return ShapeRunner(self.graph, rule_for, self._results, self.variant.working.folder)
+        return ShapeRunner(self.graph, rule_for, self._results)
 
     @cached_property
     def _tracer(self) -> Tracer:

@@ -195,7 +195,7 @@ def baked_trip_count(contrast: Contrast) -> Cause | None:
         sizes_now = [now for was, now in contrast.changed_dims.values() if was == trips]
         if trips is None or not sizes_now:
             continue
-        runner = ShapeRunner(graph, rule_for, graph.outermost(holder).output, variant.working.folder)
+        runner = ShapeRunner(graph, rule_for, graph.outermost(holder).output)
         run = runner.run(input_tensors(variant.inputs, contrast.failing_feed))
         if failing_node not in run.refusals:
             continue
