@@ -23,7 +23,8 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import fails
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.reports import contracts as words
-from shapefuzz.search.accepting import accept_for, accept_for_periods, spec_of, written_names
+from shapefuzz.reports.diagnosis import DOUBTS
+from shapefuzz.search.accepting import accept_as_formula, accept_for, spec_of, written_names
 from shapefuzz.search.proof import Proof
 
 # A limit that only running shows may hide another, so each round that finds one costs another.
@@ -124,8 +125,9 @@ def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
             already_offered = proof.whole_rows
     for label, sizes in proof.sound_ranges.items():
         yield _Offer(Accept({label: sizes}, {}), words.WRONG_ELSEWHERE, words.WRONG_ELSEWHERE, is_failure=True)
-    if proof.period_limits:
-        yield _Offer(accept_for_periods(proof), words.PADDED_ELSEWHERE, words.PADDED_ELSEWHERE, is_failure=True)
+    for limit, doubt in proof.doubts.items():
+        reason = f"at other sizes {DOUBTS[doubt]}"
+        yield _Offer(accept_as_formula(limit, proof.space), reason, reason, is_failure=True)
     given = proof.runs & already_offered & proof.space.free_condition(proof.space.allowed)
     if is_impossible(~proof.whole_rows, given, proof.least):
         return

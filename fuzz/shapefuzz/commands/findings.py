@@ -309,6 +309,7 @@ def _finding(oracle: Oracle, fault: Fault) -> Finding:
         flaky=fault.comes_and_goes is not None,
         replay_flags=(*flags, *flags_for_severity(space, fault.failing)),
         empty_dims=trigger.empty or tuple(space.empty_dims(fault.failing)),
+        needs_all_empty=not trigger.empty and len(space.empty_dims(fault.failing)) > 1,
     )
     # The JSON report states the sizes only if it has a name for each variable of the condition.
     if trigger.rule and trigger.when is not None and trigger.when.variables <= space.plain_names.keys():

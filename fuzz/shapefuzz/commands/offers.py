@@ -7,12 +7,12 @@ from typing import Any
 from hypothesis_onnx.inputs.recipe import Recipe
 from shapefuzz.core.faults import Fault, Withheld
 from shapefuzz.core.results import Finding
-from shapefuzz.core.rules import Accept, joined
+from shapefuzz.core.rules import Accept
 from shapefuzz.reports.diagnosis import (
     NEEDS_A_LONGER_TIMEOUT,
     blamed_dims,
+    doubt_texts,
     least_for_windows_text,
-    whole_period_text,
     withheld_text,
     works_text,
 )
@@ -60,8 +60,7 @@ def with_agreed_offers(
 def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof, too_slow: Sequence[Recipe]) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, and with what they leave out."""
     said = [finding.diagnosis.caveat]
-    if proof.period_limits:
-        said.append(whole_period_text(~joined(proof.period_limits), proof.space))
+    said += doubt_texts(proof.doubts, proof.space)
     least = raised_for_windows(accept, proof)
     if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
         said.append(least_for_windows_text(least))

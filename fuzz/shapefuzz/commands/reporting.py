@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
+from hypothesis_onnx.semantics.split_positions import constant_row_lengths
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import evaluate, text
 from hypothesis_onnx.shapes.solver import solve
@@ -17,7 +18,7 @@ from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
-from shapefuzz.core.rules import Limit
+from shapefuzz.core.rules import Doubt, Limit
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -27,6 +28,7 @@ from shapefuzz.core.warning_reasons import Because
 from shapefuzz.model import surgery
 from shapefuzz.reports import notes
 from shapefuzz.reports.checks import check_reports, reason_text
+from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.diagnosis import blamed_dims
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
@@ -254,6 +256,11 @@ def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]
         yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
     if convolution := lopsided_padding(oracle.variant.graph, proof.analysis):
         yield notes.traced_padding(oracle.variant.working.describe(convolution))
+    if Doubt.CONSTANT_ROW_LENGTH in proof.doubts.values():
+        divider, right = next(iter(constant_row_lengths(oracle.variant.graph, proof.analysis).items()))
+        yield notes.traced_row_length(
+            oracle.variant.working.describe(divider), running_text(oracle.space.free_condition(right), oracle.space)
+        )
     resize = fixed_output_resize(oracle.variant.graph, proof.analysis)
     if resize and all(fault.origin != resize for fault in faults.values()):
         yield notes.traced_resize(oracle.variant.working.describe(resize))

@@ -82,6 +82,8 @@ class Finding:
     replay_flags: tuple[str, ...] = ()
     # The dims that bring it on by being 0. An empty cache is ordinary, and is not among them.
     empty_dims: tuple[str, ...] = ()
+    # It was seen only with all of those at 0 together.
+    needs_all_empty: bool = False
     # In a pipeline, the file that holds the node.
     file: str | None = None
 

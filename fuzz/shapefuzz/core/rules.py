@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from hypothesis_onnx.basis import Basis
@@ -72,6 +73,13 @@ class Rule:
     @property
     def condition(self) -> Condition:
         return joined(self.limits)
+
+
+class Doubt(Enum):
+    """Why the sizes that break a limit may give wrong numbers, though they run. The source may do the same."""
+
+    WHOLE_PERIOD = auto()
+    CONSTANT_ROW_LENGTH = auto()
 
 
 class Accept(NamedTuple):

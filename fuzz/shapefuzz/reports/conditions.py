@@ -168,7 +168,7 @@ class _Writer:
             return _Predicate(f"one of {_numbers(inside.members())}")
         holes = outside & Intervals.between(*inside.hull)
         low, high = inside.hull
-        if inside.count == 2 and not holes and low != whole[0] and high != whole[1]:
+        if inside.count == 2 and low != whole[0] and high != whole[1]:
             return _Predicate(f"{low} or {high}", "or")
         if not holes or holes.count > len(holes.spans):
             spans = _without_middle([self._span(span, whole) for span in inside.spans])

@@ -15,7 +15,6 @@ from shapefuzz.reports.declared import declaration_text, declarer
 from shapefuzz.reports.screen import Screen, table
 
 REGROUPED_ELSEWHERE = "at other sizes a Reshape regroups the samples"
-PADDED_ELSEWHERE = "at other sizes the graph pads a whole period, where the source may pad nothing"
 WRONG_ELSEWHERE = "at other sizes the graph seems to give wrong numbers"
 
 

@@ -7,10 +7,12 @@ from hypothesis_onnx.inputs.space import Space
 from hypothesis_onnx.semantics.values import Cutoff
 from hypothesis_onnx.shapes.conditions import Condition, any_of, at_least
 from hypothesis_onnx.shapes.sizes import Variable, variable
+from hypothesis_onnx.shapes.solver import solve
 from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.faults import Fault, ShapeSource, Trigger, Withheld
 from shapefuzz.core.results import Diagnosis
+from shapefuzz.core.rules import Doubt, Limit, joined
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Raised, Symptom
 from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -27,6 +29,10 @@ Shapes = Mapping[str, tuple[int, ...]]
 # A note that names sizes by more comparisons than this is hard to take in.
 _MOST_COMPARISONS = 3
 NEEDS_A_LONGER_TIMEOUT = "the largest size that is offered must be run for a verdict, which may need a longer --timeout"
+DOUBTS = {
+    Doubt.WHOLE_PERIOD: "the graph pads a whole period where the source may pad nothing",
+    Doubt.CONSTANT_ROW_LENGTH: "the graph splits a position into row and column by a constant that is not the width",
+}
 _SHAPE_SOURCES = {
     ShapeSource.GRID: "the graph has a constant grid of one shape",
     ShapeSource.CONFIG: "config.json gives one shape as its image_size",
@@ -208,7 +214,7 @@ def _doubts_about_sizes(trigger: Trigger, space: Space) -> Iterator[str]:
     """Yield what there is to know of the sizes that keep to a rule, and may still give wrong numbers."""
     if (stretched := trigger.stretched) is not None:
         is_short = len(stretched.variables) == 1 or len(stretched.comparisons) <= _MOST_COMPARISONS
-        sizes = f"when {failing_text(stretched, space)}" if is_short else "at some sizes"
+        sizes = f"when {failing_text(stretched, space)}" if is_short else _at_some_sizes(stretched, space)
         yield f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
     if trigger.fixes_an_area:
         yield _area_text(trigger)
@@ -217,6 +223,12 @@ def _doubts_about_sizes(trigger: Trigger, space: Space) -> Iterator[str]:
     if trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in trigger.shortest.items()), "or")
         yield f"results are also in doubt when {short}, since the node then works on entries that are not there"
+
+
+def _at_some_sizes(condition: Condition, space: Space) -> str:
+    example = solve(condition, least=space.least) or {}
+    sizes = {label: example[label] for label in space.dims if label in example and label in condition.variables}
+    return f"at some sizes, such as {rules.sizes_text(sizes)}" if sizes else "at some sizes"
 
 
 def _area_text(trigger: Trigger) -> str:
@@ -228,12 +240,11 @@ def _area_text(trigger: Trigger) -> str:
     )
 
 
-def whole_period_text(sizes: Condition, space: Space) -> str:
-    """Say why the flags leave out these sizes, although they run."""
-    return (
-        f"when {failing_text(sizes, space)}, the graph pads a whole period where the source may pad nothing, "
-        "so those sizes are not offered"
-    )
+def doubt_texts(doubts: Mapping[Limit, Doubt], space: Space) -> Iterator[str]:
+    """Say why the flags leave out the sizes that break these limits, although they run."""
+    for doubt in dict.fromkeys(doubts.values()):
+        sizes = ~joined(limit for limit, its_doubt in doubts.items() if its_doubt is doubt)
+        yield f"when {failing_text(sizes, space)}, {DOUBTS[doubt]}, so those sizes are not offered"
 
 
 def least_for_windows_text(least: Mapping[str, int]) -> str:

@@ -63,13 +63,21 @@ def _merged(entries: list[Entry]) -> Entry:
         by_effect.setdefault(_EFFECTS.get(entry.finding.kind, "give doubtful results"), []).append(entry.finding)
     clauses = []
     for effect, findings in by_effect.items():
-        dims = dict.fromkeys(shortened(label) for finding in findings for label in finding.empty_dims)
         when = "when" if any(finding.sets_limit for finding in findings) else "on some inputs where"
-        clauses.append(f"can {effect} {when} {listed(dims, 'or')} is 0")
+        clauses.append(f"can {effect} {when} {_which_are_empty(findings)}")
     headline = f"the model {', and '.join(clauses)}"
     # The first finding's flags would not keep clear of the others.
     diagnosis = dataclasses.replace(first.diagnosis, headline=headline, accept=None)
     return Entry(dataclasses.replace(first, diagnosis=diagnosis), others)
+
+
+def _which_are_empty(findings: list[Finding]) -> str:
+    """Name the dims that bring these findings on by being 0: each alone, or several at once."""
+    alone = dict.fromkeys(label for each in findings if not each.needs_all_empty for label in each.empty_dims)
+    together = dict.fromkeys(each.empty_dims for each in findings if alone.keys().isdisjoint(each.empty_dims))
+    clauses = [f"{listed(map(shortened, alone), 'or')} is 0"] if alone else []
+    clauses += [f"{listed(map(shortened, dims))} are 0 together" for dims in together]
+    return ", or ".join(clauses)
 
 
 def is_wrong_at_all_sizes(report: ModelReport) -> bool:
@@ -136,7 +144,7 @@ def basis_text(envelope: EnvelopeReport) -> str:
     return text
 
 
-def doubt_texts(report: ModelReport) -> list[str]:
+def wrong_results_texts(report: ModelReport) -> list[str]:
     """Beside a failure that raises no error, say that to run is not to be right."""
     is_silently_wrong = any(finding.kind not in RAISED_KINDS for finding in report.failures)
     return ["a size that runs can still give the wrong results above"] if is_silently_wrong else []

@@ -80,7 +80,7 @@ class TerminalReport:
         blocks += [
             brief,
             _dim_table(report),
-            runs_when(self.screen, report.envelope, phrases.doubt_texts(report)),
+            runs_when(self.screen, report.envelope, phrases.wrong_results_texts(report)),
             self._checks(report),
             self._notes(report),
             self._ending(report),

@@ -169,7 +169,5 @@ def raised_for_windows(accept: Accept, proof: Proof) -> dict[str, int]:
     return raised
 
 
-def accept_for_periods(proof: Proof) -> Accept:
-    """Return the flags that leave out the sizes which are padded by a whole period."""
-    names = written_names(proof.space)
-    return Accept({}, {limit: limit.condition.text(names) for limit in proof.period_limits})
+def accept_as_formula(limit: Limit, space: Space) -> Accept:
+    return Accept({}, {limit: limit.condition.text(written_names(space))})

@@ -10,7 +10,7 @@ from hypothesis_onnx.shapes.sizes import variable
 from shapefuzz.core.faults import Fault, Withheld
 from shapefuzz.core.rules import Accept, Limit, joined, limits_of
 from shapefuzz.core.tangled import holds_on_multiples
-from shapefuzz.search.accepting import accept_for_periods, spec_of, written_names
+from shapefuzz.search.accepting import accept_as_formula, spec_of, written_names
 from shapefuzz.search.proof import Proof
 
 
@@ -25,8 +25,7 @@ def joint_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}
         offers += [Accept(proof.sound_ranges, {}), Accept(stated, {})]
-    if proof.period_limits:
-        offers.append(accept_for_periods(proof))
+    offers += [accept_as_formula(limit, proof.space) for limit in proof.doubts]
     return _joined_offers(offers, proof.space)
 
 

@@ -18,13 +18,14 @@ from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
 from hypothesis_onnx.semantics.cutoffs import find_cutoffs
 from hypothesis_onnx.semantics.period_pads import whole_period_pads
 from hypothesis_onnx.semantics.reading import read_semantics
+from hypothesis_onnx.semantics.split_positions import constant_row_lengths
 from hypothesis_onnx.semantics.values import Cutoff, Semantics
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
-from shapefuzz.core.rules import Limit, joined, limits_of
+from shapefuzz.core.rules import Doubt, Limit, joined, limits_of
 from shapefuzz.search.accidents import Agreement, agreements, least_for_windows
 
 
@@ -109,20 +110,22 @@ class Proof:
         return ranges
 
     @cached_property
-    def period_limits(self) -> list[Limit]:
-        """Limits that keep clear of the sizes which are padded by a whole period, as far as other sizes can be fed."""
+    def doubts(self) -> dict[Limit, Doubt]:
+        """Limits that keep clear of sizes which tracing seems to have spoilt, as far as other sizes can be fed."""
         if self._graph is None:
-            return []
-        limits: list[Limit] = []
+            return {}
+        sound = {~whole: Doubt.WHOLE_PERIOD for whole in whole_period_pads(self._graph, self.analysis)}
+        sound |= dict.fromkeys(constant_row_lengths(self._graph, self.analysis).values(), Doubt.CONSTANT_ROW_LENGTH)
+        doubts: dict[Limit, Doubt] = {}
         with contextlib.suppress(TooComplexError):
-            for whole in whole_period_pads(self._graph, self.analysis):
-                limit = Limit(~self.space.free_condition(whole))
+            for condition, doubt in sound.items():
+                limit = Limit(self.space.free_condition(condition))
                 if limit.dim not in self.space.dims:
                     continue
-                given = self.runs & self.space.free_condition(self.space.allowed) & joined(limits)
+                given = self.runs & self.space.free_condition(self.space.allowed) & joined(doubts)
                 if not any(is_impossible(side, given, self.least) for side in (limit.demand, ~limit.demand)):
-                    limits.append(limit)
-        return limits
+                    doubts[limit] = doubt
+        return doubts
 
     @cached_property
     def _agreements(self) -> list[Agreement]:
@@ -151,7 +154,7 @@ class Proof:
     def sound_sizes(self) -> Condition:
         """The sizes at which the graph gives no reason to doubt its numbers."""
         in_ranges = all_of(sizes.condition(variable(dim)) for dim, sizes in self.sound_ranges.items())
-        return self.whole_rows & in_ranges & joined(self.period_limits) & self.unstretched(self.space.dims)
+        return self.whole_rows & in_ranges & joined(self.doubts) & self.unstretched(self.space.dims)
 
     def semantics(self, usual: Recipe | None) -> Semantics:
         """Return what the checks must know of the inputs. `usual` is an input that is known to run."""

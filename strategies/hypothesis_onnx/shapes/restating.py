@@ -4,6 +4,9 @@ Each function returns a condition that holds exactly where its argument does, gi
 shorter: `simplify` shortens it, and keeps it only if it then reads better. They are too slow to use at every node.
 """
 
+import itertools
+from functools import partial
+
 from hypothesis_onnx.shapes import sizes
 from hypothesis_onnx.shapes.conditions import (
     FALSE,
@@ -11,6 +14,8 @@ from hypothesis_onnx.shapes.conditions import (
     Condition,
     all_of,
     any_of,
+    at_least,
+    at_most,
     equal,
 )
 from hypothesis_onnx.shapes.divisions import with_divisors_listed
@@ -22,6 +27,23 @@ from hypothesis_onnx.shapes.sizes import UNKNOWN, Atom, Extreme, Size, variable
 
 # A variable with at most this many values is tried at each. It is enough for the sides below one window or patch.
 MOST_VALUES_TRIED = 32
+# Past this number, a minimum keeps a condition from being tabulated in good time.
+_FAR_END = 2**16
+
+
+def with_far_ends_as_limits(condition: Condition, facts: Facts) -> Condition:
+    """Restate a minimum with a huge number as a limit, if no size past that number meets the condition.
+
+    `x[5:1000000]` is written for "to the end". It puts `min(n, 1000000)` into a formula, where `n <= 1000000` will do.
+    """
+    for comparison in condition.comparisons:
+        for atom in sizes.atoms(comparison.size):
+            if not isinstance(atom, Extreme) or atom.function != "min":
+                continue
+            for size, end in itertools.permutations(atom.operands):
+                if isinstance(end, int) and end >= _FAR_END and facts.refutes(condition & at_least(size, end + 1)):
+                    return condition.mapped(partial(sizes.replace, replacements={atom: size})) & at_most(size, end)
+    return condition
 
 
 def without_impossible_cases(condition: Condition, facts: Facts) -> Condition:

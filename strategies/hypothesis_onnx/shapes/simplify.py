@@ -30,6 +30,7 @@ from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.printing import count_quotients
 from hypothesis_onnx.shapes.restating import (
     counted_in_strides,
+    with_far_ends_as_limits,
     with_floors_joined,
     without_implied_products,
     without_impossible_cases,
@@ -49,6 +50,7 @@ MOST_RUNS = 256
 Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
 RESTATEMENTS: tuple[Restatement, ...] = (
+    with_far_ends_as_limits,
     with_floors_joined,
     with_common_factors_cancelled,
     with_exact_quotients_undone,

@@ -1,5 +1,8 @@
 """What is said of one fault stays true and useful when the model has another."""
 
+from types import SimpleNamespace
+
+from shapefuzz.reports import phrases
 from support.building import save
 from support.command_line import command
 from support.trying import try_model
@@ -62,3 +65,9 @@ def test_an_untested_model_names_the_input_whose_values_were_guessed(tmp_path):
     report = try_model(tmp_path, text, **QUICK).report
     assert report.status == "untested"
     assert "The values of 'grid' were only guessed." in report.error
+
+
+def test_the_line_on_empty_inputs_tells_dims_that_must_be_0_together():
+    alone = SimpleNamespace(empty_dims=("batch",), needs_all_empty=False)
+    together = SimpleNamespace(empty_dims=("height", "width"), needs_all_empty=True)
+    assert phrases._which_are_empty([alone, together]) == "batch is 0, or height and width are 0 together"

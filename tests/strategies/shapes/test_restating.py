@@ -338,3 +338,10 @@ def test_a_division_by_a_growing_size_is_restated_exactly(factor, block):
 def test_a_reshape_into_frames_of_three_needs_a_multiple_of_three():
     condition = parse_condition("10 * n < 31 * (n // 3) and (30 * n) % (3 * (n // 3)) == 0", NAMES)
     assert simplify(condition).text() == "n % 3 == 0"
+
+
+def test_a_huge_end_of_a_slice_becomes_a_limit():
+    days = "max(min(n // 24, 1000000) - min(n // 24, 7), 0) == max(n // 24 - 7, 0)"
+    assert simplify(condition(f"n % 24 == 0 and {days}")).text() == "n <= 24000000 and n % 24 == 0"
+    beyond = condition("min(n, 1000000) % 2 == 0")
+    assert simplify(beyond).holds({"n": 1000001})
