@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, NamedTuple
 
+from hypothesis_onnx.axes import Fate
 from hypothesis_onnx.basis import Basis
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import has_empty_input
@@ -27,6 +28,7 @@ from shapefuzz.reports.diagnosis import (
     blamed_dims,
     diagnose,
     diagnose_cutoff,
+    diagnose_regrouping,
     diagnose_short_state,
     diagnose_suspect,
     shown_shapes,
@@ -140,7 +142,10 @@ class FindingBook:
         """Warn of what only the graph shows: mixed rows, an unread end, or a misshapen state. These have no case."""
         oracle, working, results = search.oracle, search.oracle.variant.working, search.log.results
         for suspect in unconfirmed_suspects(oracle, results):
-            diagnosis = diagnose_suspect(suspect.node, suspect.output, suspect.fate, working)
+            if suspect.regroups and suspect.fate is not Fate.KEEPS:
+                diagnosis = diagnose_regrouping(suspect.node, suspect.output, suspect.example.sizes, working)
+            else:
+                diagnosis = diagnose_suspect(suspect.node, suspect.output, suspect.fate, working)
             self._warn(oracle, "batch_mixing", suspect.node, diagnosis, suspect.example)
         for cutoffs, example in unconfirmed_cutoffs(oracle, results):
             diagnosis = diagnose_cutoff(cutoffs, oracle.space, working)

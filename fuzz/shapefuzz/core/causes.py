@@ -74,6 +74,7 @@ class Why(Enum):
     SHIFTS_ROWS = auto()
     MOVES_BATCH = auto()  # the node that then works along the batch
     WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
+    RECURS_ALONG_BATCH = auto()
     SHARES_FILTERS = auto()
     SHARES_INDICES = auto()
     BROADCASTS_SAMPLES = auto()
@@ -126,6 +127,11 @@ class Cause:
     def is_only_a_name(self) -> bool:
         """The result is right, and only the name of one of its axes is wrong."""
         return self.why is Why.BATCH_NAMED_TWICE
+
+    @property
+    def takes_the_wrong_axis(self) -> bool:
+        """A node works along the batch, where it may have been meant to work along another axis."""
+        return self.why in (Why.WORKS_ALONG_BATCH, Why.RECURS_ALONG_BATCH, Why.PAIRS_SAMPLES, Why.MOVES_BATCH)
 
     @property
     def is_wrong_at_every_size(self) -> bool:

@@ -53,6 +53,7 @@ class Withheld(Enum):
     REGROUPED = auto()
     STRETCHED = auto()
     SEVERAL_SHAPES = auto()
+    SWAPPED_AXES = auto()
     UNJUDGED = auto()
     OTHER_VALUES = auto()
 

@@ -80,6 +80,7 @@ class Doubt(Enum):
 
     WHOLE_PERIOD = auto()
     CONSTANT_ROW_LENGTH = auto()
+    NOTHING_TO_REDUCE = auto()
 
 
 class Accept(NamedTuple):

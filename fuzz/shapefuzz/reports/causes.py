@@ -179,6 +179,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
     Why.SHIFTS_ROWS: ("{node} cuts along an axis that holds all samples together, and not within each sample", ""),
     Why.MOVES_BATCH: ("{node} puts the batch on an axis that {0:node} works along", ""),
     Why.WORKS_ALONG_BATCH: ("{node} works along axis {0} of its input, which is the batch", ""),
+    Why.RECURS_ALONG_BATCH: (
+        "{node} takes the batch for its sequence, so each sample gets the state of the one before",
+        "pass batch_first=True, or transpose its input",
+    ),
     Why.SHARES_FILTERS: (
         "{node} takes its filters from the batch, and applies those of every sample to every sample",
         "give each sample only its own filters, as a convolution with one group for each sample does",

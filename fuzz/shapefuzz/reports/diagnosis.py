@@ -32,6 +32,7 @@ NEEDS_A_LONGER_TIMEOUT = "the largest size that is offered must be run for a ver
 DOUBTS = {
     Doubt.WHOLE_PERIOD: "the graph pads a whole period where the source may pad nothing",
     Doubt.CONSTANT_ROW_LENGTH: "the graph splits a position into row and column by a constant that is not the width",
+    Doubt.NOTHING_TO_REDUCE: "the graph takes a mean, a sum or the like of no entries",
 }
 _SHAPE_SOURCES = {
     ShapeSource.GRID: "the graph has a constant grid of one shape",
@@ -41,6 +42,7 @@ _WITHHELD = {
     Withheld.REGROUPED: "a Reshape seems to regroup the samples at sizes that run",
     Withheld.STRETCHED: "those that avoid this failure can run only if an axis of 1 is broadcast",
     Withheld.SEVERAL_SHAPES: "several shapes fit one fixed size, and all but the exported one may give wrong numbers",
+    Withheld.SWAPPED_AXES: "at a batch of 1 that node sees a sequence of a single step",
     Withheld.UNJUDGED: "the results could not be checked at some of the sizes that avoid this failure",
     Withheld.OTHER_VALUES: "with other values, this failure shows at other sizes too",
 }
@@ -148,6 +150,17 @@ def diagnose_suspect(node: str, output: str, fate: Fate, nodes: Nodes) -> Diagno
     return Diagnosis(title, seen, source=nodes.source_line(node), caveat=note)
 
 
+def diagnose_regrouping(node: str, output: str, sizes: Mapping[str, int], nodes: Nodes) -> Diagnosis:
+    """Return the sentences for a Reshape that merges or splits the samples at some sizes, such as these."""
+    called = f"output {shortened(output)!r}"
+    return Diagnosis(
+        f"{called} does not have one row for each sample at some sizes, such as {rules.sizes_text(sizes)}",
+        f"{nodes.describe(node)} merges or splits the samples there, and {called} depends on it",
+        source=nodes.source_line(node),
+        caveat="that node then merges or splits the samples, which is a fault unless it is meant",
+    )
+
+
 def diagnose_cutoff(cutoffs: Sequence[Cutoff], space: Space, nodes: Nodes) -> Diagnosis:
     """Return the sentences for a node that stops short of the end of these dims, though the end has some effect."""
     too_long = any_of(at_least(variable(each.dim), each.longest + 1) for each in cutoffs)
@@ -207,6 +220,8 @@ def _note(fault: Fault, space: Space) -> str | None:
         return f"{withheld_text(Withheld.SEVERAL_SHAPES)}; give the {dims} of the export with --dim"
     if fault.trigger.withheld:
         return withheld_text(fault.trigger.withheld)
+    if fault.cause and fault.cause.takes_the_wrong_axis and fault.trigger.accept:
+        return "a batch of 1 has nothing to mix, but its result is wrong too if that node was meant for another axis"
     return "; ".join(_doubts_about_sizes(fault.trigger, space)) or None
 
 
@@ -216,9 +231,13 @@ def _doubts_about_sizes(trigger: Trigger, space: Space) -> Iterator[str]:
         is_short = len(stretched.variables) == 1 or len(stretched.comparisons) <= _MOST_COMPARISONS
         sizes = f"when {failing_text(stretched, space)}" if is_short else _at_some_sizes(stretched, space)
         yield f"{sizes}, the graph runs only because an axis of 1 is broadcast, so those sizes are not offered"
-    if trigger.fixes_an_area:
+    # Under a failure that is about one side alone, a word on the area would refer to nothing.
+    is_about_an_area = trigger.rule is not None and any(
+        each.size.degree > 1 for each in trigger.rule.condition.comparisons
+    )
+    if trigger.fixes_an_area and is_about_an_area:
         yield _area_text(trigger)
-    elif trigger.shape_source:
+    elif trigger.shape_source and not trigger.fixes_an_area:
         yield f"{_SHAPE_SOURCES[trigger.shape_source]}, so others with as many cells are not offered"
     if trigger.shortest:
         short = listed((f"{shortened(dim)} is under {size}" for dim, size in trigger.shortest.items()), "or")

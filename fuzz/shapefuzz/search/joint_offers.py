@@ -53,6 +53,7 @@ def _joined_offers(offers: list[Accept], space: Space) -> Accept | None:
     joint = _with_formulas_as_ranges(Accept(in_order, _simplified_together(joint.where, space)))
     joint = _without_formulas_that_multiples_meet(joint, space)
     joint = _with_areas_as_ranges(joint, space)
+    joint = _with_closed_spans_as_ranges(joint, space)
     return _without_repetition(joint, space) if len(offers) > 1 or joint.dims else joint
 
 
@@ -82,6 +83,20 @@ def _with_areas_as_ranges(accept: Accept, space: Space) -> Accept:
         if sizes and label in space.dims and (allowed := sizes.intersection(dims.get(label, space.dims[label].sizes))):
             dims[label] = allowed
             where = {other: formula for other, formula in where.items() if other != limit and other not in own}
+    return Accept({label: dims[label] for label in space.dims if label in dims}, where)
+
+
+def _with_closed_spans_as_ranges(accept: Accept, space: Space) -> Accept:
+    """Write `32 <= height <= 35` as a --dim. A span that is open at one end stays, since a range would state more."""
+    dims, where = dict(accept.dims), {}
+    for limit, formula in accept.where.items():
+        label = limit.dim
+        sizes = spec_of(limit.demand, 0) if label in space.dims and label not in dims else None
+        is_closed = sizes is not None and sizes.low > 1 and sizes.high is not None
+        if label and sizes and is_closed and (allowed := sizes.intersection(space.dims[label].sizes)):
+            dims[label] = allowed
+        else:
+            where[limit] = formula
     return Accept({label: dims[label] for label in space.dims if label in dims}, where)
 
 

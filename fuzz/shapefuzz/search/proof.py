@@ -26,7 +26,7 @@ from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
 from shapefuzz.core.rules import Doubt, Limit, joined, limits_of
-from shapefuzz.search.accidents import Agreement, agreements, least_for_windows
+from shapefuzz.search.accidents import Agreement, agreements, fill_reductions, least_for_windows
 
 
 class Proof:
@@ -111,15 +111,16 @@ class Proof:
 
     @cached_property
     def doubts(self) -> dict[Limit, Doubt]:
-        """Limits that keep clear of sizes which tracing seems to have spoilt, as far as other sizes can be fed."""
+        """Limits that keep clear of sizes which run and seem to be wrong, as far as other sizes can be fed."""
         if self._graph is None:
             return {}
         sound = {~whole: Doubt.WHOLE_PERIOD for whole in whole_period_pads(self._graph, self.analysis)}
         sound |= dict.fromkeys(constant_row_lengths(self._graph, self.analysis).values(), Doubt.CONSTANT_ROW_LENGTH)
+        sound |= dict.fromkeys(fill_reductions(self._graph, self.analysis, self.space), Doubt.NOTHING_TO_REDUCE)
         doubts: dict[Limit, Doubt] = {}
         with contextlib.suppress(TooComplexError):
             for condition, doubt in sound.items():
-                limit = Limit(self.space.free_condition(condition))
+                limit = Limit(simplify(self.space.free_condition(condition), TRUE, self.least))
                 if limit.dim not in self.space.dims:
                     continue
                 given = self.runs & self.space.free_condition(self.space.allowed) & joined(doubts)

@@ -25,6 +25,7 @@ from hypothesis_onnx.shapes.tensors import Shape
 from shapefuzz.core.faults import ShapeSource
 from shapefuzz.core.rules import Limit, joined
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.proof import Proof
 
 # A cell has two coordinates, or the four of a box. A wider table was learnt, and is not worth reading.
 _MOST_COLUMNS = 4
@@ -91,9 +92,16 @@ def _lengths_by_refolding(oracle: Oracle) -> Iterator[tuple[str, int]]:
         if (len(flat), len(picture)) != (3, 4):
             continue
         # If the batch or the channels change too, it is not the cells that are folded, but perhaps a patch's pixels.
-        folds_only_the_cells = picture[0] == flat[0] and picture[1] in flat[1:]
-        if folds_only_the_cells and all(isinstance(side, int) and side > 1 for side in picture[2:]):
+        if picture[1] not in flat[1:] or not all(isinstance(side, int) and side > 1 for side in picture[2:]):
+            continue
+        if picture[0] == flat[0] or _agree_on_whole_rows(oracle.proof, picture[0], flat[0]):
             yield maker.input[0], cast(int, picture[3])
+
+
+def _agree_on_whole_rows(proof: Proof, first: Size, second: Size) -> bool:
+    """Whether two sizes are equal wherever no sample is regrouped, as the batch and the -1 that stands for it are."""
+    given = proof.whole_rows & proof.runs
+    return is_impossible(~proof.space.free_condition(equal(first, second)), given, proof.least)
 
 
 def _lengths_by_squares(oracle: Oracle) -> Iterator[tuple[str, int]]:

@@ -9,7 +9,7 @@ from hypothesis_onnx.shapes.simplify import is_impossible
 from shapefuzz.checks import UNSTEADY
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.causes import Why
-from shapefuzz.core.faults import Fault
+from shapefuzz.core.faults import Fault, Withheld
 from shapefuzz.core.stopping import Interrupted
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Misdeclared
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -53,6 +53,8 @@ def with_trigger(inquiry: Inquiry, group: Group, fault: Fault, seconds: float) -
         trigger = find_trigger(inquiry, group, fault, Budget.of(0 if follows_no_size else seconds))
     if cause and cause.is_wrong_at_every_size:  # no size works, so none is offered
         trigger = dataclasses.replace(trigger, accept=None, works=(), at_any_size=True)
+    if cause and cause.why is Why.RECURS_ALONG_BATCH:
+        trigger = dataclasses.replace(trigger, accept=None, works=(), at_any_size=True, withheld=Withheld.SWAPPED_AXES)
     return dataclasses.replace(fault, trigger=trigger)
 
 

@@ -135,7 +135,9 @@ class _Shrinker:
         """
         for label in self._space.empty_dims(self.fault.failing):
             for size in (2, 1):
-                if self._adopt(self._space.resized(self.fault.failing, {label: size}), None):
+                filled = self._space.resized(self.fault.failing, {label: size})
+                # A dim that a constraint holds to another can be filled only together with that one.
+                if self._adopt(self._space.nearest(filled, keep=[label]) or filled, None):
                     break
         base = self._oracle.base_for(self.fault.failing)
         if base is None:

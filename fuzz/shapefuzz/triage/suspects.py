@@ -10,6 +10,7 @@ from hypothesis_onnx.model.graph import Graph, reachable
 from hypothesis_onnx.ops import has_trait
 from hypothesis_onnx.semantics.batch import BatchFlow
 from hypothesis_onnx.semantics.values import Cutoff
+from hypothesis_onnx.shapes.conditions import TRUE
 from hypothesis_onnx.shapes.sizes import evaluate, variables
 from shapefuzz.core.symptoms import Misdeclared
 from shapefuzz.core.verdicts import NotChecked, SkipReason
@@ -28,6 +29,8 @@ class Unconfirmed(NamedTuple):
     fate: Fate
     # The smallest input that ran, and at whose sizes the node can mix rows.
     example: Recipe
+    # The node is a Reshape that keeps the samples whole at other sizes.
+    regroups: bool = False
 
 
 def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirmed]:
@@ -68,7 +71,8 @@ def unconfirmed_suspects(oracle: Oracle, results: Results) -> Iterator[Unconfirm
                 showing_it = [recipe for recipe in examples if _lacks_rows(oracle, output, recipe, rows.dim)]
             if showing_it:
                 operators_yielded.add(node.op_type)
-                yield Unconfirmed(node.name, output, fates[output], showing_it[0])
+                regroups = suspect.how is How.REGROUPS and oracle.proof.whole_rows != TRUE
+                yield Unconfirmed(node.name, output, fates[output], showing_it[0], regroups)
                 break
 
 

@@ -31,7 +31,7 @@ PEAKS = """g (float[1, 1, height, width] heat) => (columns) {
 
 def test_a_position_that_is_split_by_a_constant_keeps_to_that_width(tmp_path):
     tried = try_model(tmp_path, PEAKS.replace("DIVISOR", "$[16]"), **QUICK)
-    assert "width == 16" in tried.failure.diagnosis.accept
+    assert "--dim width=16" in tried.failure.diagnosis.accept
     assert any(note.startswith("Mod 'split' divides") and "when width is 16" in note for note in tried.report.notes)
 
 
@@ -40,3 +40,14 @@ def test_a_position_that_is_split_by_the_real_width_is_not_in_doubt(tmp_path):
     tried = try_model(tmp_path, text, **QUICK)
     assert tried.failure.diagnosis.accept == "--where 'height * width >= 6'"
     assert not any("divides a position" in note for note in tried.report.notes)
+
+
+def test_a_length_that_leaves_nothing_to_average_is_not_offered(tmp_path):
+    text = """g (float[1, n] x) => (y) {
+        later = Slice(x, $[2], $[40], $[1])  mean = ReduceMean(later, $[1])
+        length = Shape <start = 1> (x)  places = Slice($(20,), $[0], length)  placed = Add(x, places)
+        y = Add(placed, mean)
+    }"""
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert said.accept == "--dim n=3..20"
+    assert said.caveat.startswith("when n is under 3, the graph takes a mean")

@@ -269,3 +269,28 @@ def test_a_config_tells_which_shape_of_a_fixed_area_was_exported(tmp_path):
     (tmp_path / "config.json").write_text('{"image_size": 224}')
     said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
     assert said.accept == "--where '(height // 2) * (width // 2) == 16'"
+
+
+def test_a_batch_of_one_is_not_offered_where_a_recurrent_layer_runs_along_the_batch(tmp_path):
+    text = """g (float[batch, time, 3] x) => (float[batch, time, 2] y) {
+        [gru] states = GRU <hidden_size = 2> (x, $(1, 6, 3), $(1, 6, 2))  y = Squeeze(states, $[1])
+    }"""
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert (said.accept, said.fix) == (None, "pass batch_first=True, or transpose its input")
+
+
+def test_a_batch_of_one_is_offered_with_a_doubt_where_another_node_works_along_the_batch(tmp_path):
+    text = "g (float[batch, 3] x) => (float[batch, 3] y) { y = Softmax <axis = 0> (x) }"
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert said.accept == "--dim batch=1"
+    assert "its result is wrong too if that node was meant for another axis" in said.caveat
+
+
+def test_cells_that_are_refolded_beside_a_wildcard_are_offered_only_in_that_shape(tmp_path):
+    text = """g (float[batch, 1, height, width] x) => (y) {
+        patches = Conv <strides = [2, 2]> (x, $(5, 1, 2, 2))  flat = Reshape(patches, $[0, 5, -1])
+        picture = Reshape(flat, $[-1, 5, 3, 4])  y = Conv(picture, $(1, 5, 1, 1))
+    }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert {failure.diagnosis.accept for failure in report.failures} == {"--dim height=6..7 --dim width=8..9"}
+    assert not any("must work out which part" in (each.diagnosis.caveat or "") for each in report.warnings)

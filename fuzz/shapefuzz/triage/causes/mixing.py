@@ -147,6 +147,8 @@ def works_along_batch(contrast: Contrast) -> Cause | None:
     place, *others = (rows.flow.places.get(name) for name in node.input)
     if place is None or not place.is_own_axis or any(others):
         return None
+    if has_trait(node, "recurrent"):
+        return Cause(Why.RECURS_ALONG_BATCH, node.name)
     return Cause(Why.WORKS_ALONG_BATCH, node.name, (place.axis,))
 
 
