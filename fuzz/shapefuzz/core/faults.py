@@ -115,6 +115,8 @@ class Trigger:
     may_raise_first: bool = False
     # Ordinary inputs that keep to the rule and show it all the same, since they hold other values.
     escapes: tuple[Recipe, ...] = ()
+    # A stream went wrong only with a piece of at most this length, and was right with longer ones.
+    short_piece: int | None = None
     # Where the values have a say, and there is no rule.
     value_limit: RoughLimit | IdLimit | None = None
 

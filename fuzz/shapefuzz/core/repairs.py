@@ -4,7 +4,7 @@ Each statement is a `Note`. The comment beside a kind of note lists the facts th
 The sentences are in `reports/repairs.py`.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
@@ -112,6 +112,8 @@ class Suggestion:
     repair: Repair
     model: str
     flags: tuple[str, ...]
+    # The sizes of another input that showed the fault, and on which the repaired model still raises.
+    still_fails_at: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
         return f"{what} at some sizes where {failing_text(~beyond.condition, space)}"
     if fault.trigger.spares_other_sizes:
         return f"{what} at some sizes, such as {example_text(fault.failing, space, fault.dims)}"
+    if short := fault.trigger.short_piece:
+        return f"{what} if one is short (that was seen only with a piece of length {short} or less)"
     if _sizes_go_without_saying(fault):
         return what
     if fault.trigger.rule and space.runs_past_its_positions(fault.failing):

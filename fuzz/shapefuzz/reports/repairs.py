@@ -12,6 +12,7 @@ from shapefuzz.core.repairs import Doubt, Edit, FixReport, Hint, NoRepairError, 
 from shapefuzz.core.results import ModelReport
 from shapefuzz.core.text import count, printable, shell_word
 from shapefuzz.reports.filling import Describe
+from shapefuzz.reports.rules import sizes_text
 from shapefuzz.reports.terminal import TerminalReport, show_error
 
 _EXPORT = "Export again with that axis dynamic"
@@ -26,7 +27,7 @@ _TEXTS: dict[Edit | Doubt | Obstacle | Hint | Verification, str] = {
     Edit.NAMES_AXES: "make {node} drop only the axes {0}",
     Edit.MOVES_BATCH: "{node}: move the batch in its input, so that {0} becomes {1} with no samples mixed",
     Edit.REPEATS_CONSTANT: "{node}: a constant of shape {0} becomes {1}",
-    Edit.SHARES_ROWS: "{node}: a constant of shape {0} becomes {1}, since it only repeats itself along that axis",
+    Edit.SHARES_ROWS: "{node}: a constant of shape {0} becomes {1}, since it only repeats itself there",
     Edit.CUTS_TABLE: "{node}: a constant of shape {0} becomes {1}, by taking only its first entries",
     Edit.COUNTS_ROWS: "{node}: make its indices count the rows of the batch",
     Edit.DROPS_STORED_SHAPES: "drop the stored shapes of inner values (value_info)",
@@ -147,6 +148,8 @@ def suggestion_texts(suggestion: Suggestion, describe: Describe, first: str | No
     then_lines = later[:_MOST_MENTIONED]
     if len(later) > _MOST_MENTIONED:
         then_lines.append(f"{count(len(later) - _MOST_MENTIONED, 'more edit')}, which the command makes too")
+    if suggestion.still_fails_at:
+        then_lines.append(f"expect it still to fail at some sizes, such as {sizes_text(suggestion.still_fails_at)}")
     doubts = list(repair.doubts)
     if any(doubt.what is Doubt.UNCONFIRMED for doubt in doubts):
         # That doubt covers each number which only happens to fit a size, and `fix` lists them all.
@@ -210,7 +213,9 @@ def _verdict(report: FixReport, search: ModelReport) -> str:
     if search.interrupted:
         said.append("Its fresh search was interrupted")
     elif search.failures:
-        said.append(f"A failure remains: {search.failures[0].diagnosis.headline}")
+        first, *others = [each for each in search.failures if each.same_cause_as is None] or search.failures
+        remains = f"{len(others) + 1} failures remain, and this is the first" if others else "A failure remains"
+        said.append(f"{remains}: {first.diagnosis.headline}")
     elif search.status != "passed":
         said.append(f"Its fresh search ended as {search.status}")
     return ". ".join(said) + "."

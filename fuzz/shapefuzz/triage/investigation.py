@@ -39,7 +39,7 @@ def investigate(inquiry: Inquiry, group: Group, suggester: Suggester, seconds: f
     fault = _shrink_and_confirm(inquiry, group, Budget.of(seconds))
     if fault is None:
         return None
-    return _explain(oracle, fault, suggester, _is_periodic(group))
+    return _explain(inquiry, fault, suggester, _is_periodic(group))
 
 
 def with_trigger(inquiry: Inquiry, group: Group, fault: Fault, seconds: float) -> Fault:
@@ -96,12 +96,13 @@ def _confirm(oracle: Oracle, fault: Fault) -> Fault | None:
     return dataclasses.replace(fault, symptom=symptom, comes_and_goes=(shown, tries) if shown < tries else None)
 
 
-def _explain(oracle: Oracle, fault: Fault, suggester: Suggester, is_periodic: bool) -> Fault:
+def _explain(inquiry: Inquiry, fault: Fault, suggester: Suggester, is_periodic: bool) -> Fault:
     """Return the fault with the reference's opinion, a repair and a cause. An interruption keeps what is found."""
+    oracle = inquiry.oracle
     with contextlib.suppress(Interrupted):
         if fault.symptom.kind == "error":
             fault = dataclasses.replace(fault, opinion=second_opinion(oracle, fault.failing))
-        fault = dataclasses.replace(fault, suggestion=suggester.suggest(fault))
+        fault = dataclasses.replace(fault, suggestion=suggester.suggest(fault, inquiry.results))
         fault = dataclasses.replace(fault, cause=find_cause(oracle, fault, is_periodic))
     if _is_never_finite(oracle, fault):
         return dataclasses.replace(fault, warning=WarningReason(Because.NEVER_FINITE))

@@ -8,7 +8,7 @@ from hypothesis_onnx.shapes.conditions import TRUE, all_of, any_of, at_most
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import TooComplexError, variable
 from shapefuzz.core.faults import Fault, Trigger
-from shapefuzz.core.rules import Limit, Rule, limits_of, parts_of
+from shapefuzz.core.rules import Limit, Rule, joined, limits_of, parts_of
 from shapefuzz.search.proof import Proof
 from shapefuzz.search.runlog import showing
 from shapefuzz.triage.grouping import Group, broken_parts
@@ -23,7 +23,7 @@ _MOST_COMPARISONS = 4
 def predicted_trigger(inquiry: Inquiry, group: Group, fault: Fault) -> Trigger:
     """Return the trigger of a fault at sizes that break limits which the graph states. Those are its rule."""
     proof = inquiry.oracle.proof
-    rule = read_rule(proof, _in_reading_order(group.limits, proof))
+    rule = read_rule(proof, _in_reading_order(_with_twins(group.limits, proof), proof))
     if fault.warning:
         rule = _rule_of_a_warning(proof, group, fault, rule)
     trigger = trigger_with_offer(inquiry, rule, fault)
@@ -125,6 +125,20 @@ def rule_of_empty_output(inquiry: Inquiry, fault: Fault) -> Rule | None:
 def read_rule(proof: Proof, limits: tuple[Limit, ...]) -> Rule:
     """Return the rule for limits that were read from the graph. It is proved as far as the analysis is."""
     return Rule(limits, Basis.PROVED if proof.stands else Basis.OBSERVED)
+
+
+def _with_twins(parts: frozenset[Limit], proof: Proof) -> frozenset[Limit]:
+    """Where one side of an area has a limit of its own, add the same limit on the other side.
+
+    The area makes one of the two needless, but a headline with only one reads as if the other side had no limit.
+    """
+    coupled = joined(limit for limit in parts if limit.dim is None and limit.setting == TRUE).variables
+
+    def form(limit: Limit) -> str:
+        return limit.demand.text(dict.fromkeys(limit.demand.variables, "size"))
+
+    forms = {form(limit) for limit in parts if limit.dim in coupled}
+    return parts | {limit for limit in parts_of(proof.limits) if limit.dim in coupled and form(limit) in forms}
 
 
 def _in_reading_order(parts: frozenset[Limit], proof: Proof) -> tuple[Limit, ...]:

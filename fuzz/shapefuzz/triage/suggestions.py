@@ -1,21 +1,27 @@
 """The repair that `shapefuzz fix` would make, if a finding goes away under it."""
 
+import math
 from functools import cached_property
 
 from hypothesis_onnx.errors import InputError
 from hypothesis_onnx.inputs.overrides import Overrides
+from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import has_empty_input, measure
 from shapefuzz.checks.runner import CheckRunner
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.repairs import Doubt, NoRepairError, Suggestion
 from shapefuzz.core.verdicts import Pass
+from shapefuzz.model.variant import Variant
 from shapefuzz.repair.repairing import Repaired, Repairer, repair_model
 from shapefuzz.search.oracle import Oracle
+from shapefuzz.search.runlog import Results, showing
 
 # What a baked size or a stale shape can cause.
 _REPAIRABLE = {"load_error", "error", "output_shape", "batch_mixing", "optimizer_mismatch"}
 # With one of these doubts the numbers were not verified, so the repair is not suggested.
 _UNVERIFIED = {Doubt.NOT_COMPARED, Doubt.RANDOM, Doubt.ROWS_ALIKE}
+# Besides the example, about so many of the inputs that showed a fault are run on the repaired model.
+_MOST_OTHER_INPUTS = 6
 
 
 class Suggester:
@@ -25,16 +31,30 @@ class Suggester:
         self._oracle = oracle
         self._criteria = oracle.checks.criteria
 
-    def suggest(self, fault: Fault) -> Suggestion | None:
+    def suggest(self, fault: Fault, results: Results) -> Suggestion | None:
         """Return the model's repair if the failing input passes the fault's check on the repaired copy, or None."""
         variant, kind = self._oracle.variant, fault.symptom.kind
         if not self._may_help(fault) or self._repaired is None:
             return None
-        checks = CheckRunner(variant.edited(self._repaired.variant.model), [kind], self._criteria)
+        repaired = variant.edited(self._repaired.variant.model)
+        checks = CheckRunner(repaired, [kind], self._criteria)
         failing, _ = self._oracle.feeds.of(fault)
         if not all(isinstance(verdict, Pass) for verdict in checks.verdicts(failing).values()):
             return None
-        return Suggestion(self._repaired.repair, str(variant.working.path), self._flags())
+        left = self._still_failing(repaired, fault, results) if kind == "error" else None
+        return Suggestion(self._repaired.repair, str(variant.working.path), self._flags(), left.sizes if left else None)
+
+    def _still_failing(self, repaired: Variant, fault: Fault, results: Results) -> Recipe | None:
+        """Return another input that showed the fault, and on which the repaired model raises too.
+
+        A table that was cut to size may take shorter inputs, and still no longer ones.
+        """
+        oracle, space = self._oracle, self._oracle.space
+        shown = [each for each in showing(results, fault.symptom.identity) if not space.unusual_input(each)]
+        light = [each for each in shown if oracle.workload.is_affordable(each, oracle.settings, _MOST_OTHER_INPUTS)]
+        light.sort(key=space.elements)
+        tried = light[:: math.ceil(len(light) / _MOST_OTHER_INPUTS) or 1] + light[-1:]
+        return next((each for each in tried if repaired.run(space.feed(each)).status == "error"), None)
 
     def _may_help(self, fault: Fault) -> bool:
         """Whether a repair could make a difference to a fault. This is quick to tell, and a repair is slow."""

@@ -11,6 +11,7 @@ from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, at
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import variable
+from shapefuzz.checks.step_mismatch import Drifted
 from shapefuzz.core.budget import Budget
 from shapefuzz.core.faults import Fault, Trigger
 from shapefuzz.core.rules import Limit, Rule, joined, limits_of
@@ -63,12 +64,30 @@ def find_trigger(inquiry: Inquiry, group: Group, fault: Fault, budget: Budget) -
     if fault.passing is None:  # no rule can be found
         return Trigger(is_occasional=_is_occasional(inquiry, fault, budget))
     if fault.warning:  # no rule on the sizes is worth seeking
-        trigger = Trigger(is_occasional=_is_occasional(inquiry, fault, budget))
+        trigger = Trigger(
+            is_occasional=_is_occasional(inquiry, fault, budget), short_piece=_short_piece(inquiry, fault)
+        )
         with contextlib.suppress(OutOfTime, Interrupted):
             trigger = dataclasses.replace(trigger, value_limit=find_id_limit(inquiry, fault, budget))
         return trigger
     trigger = _by_running(inquiry, fault, budget)
     return _of_mixing(inquiry, fault, trigger, rows.dim) if rows and fault.symptom.kind == "batch_mixing" else trigger
+
+
+def _short_piece(inquiry: Inquiry, fault: Fault) -> int | None:
+    """If a stream went wrong only on short inputs, return the length of piece that each of those had, or less."""
+    symptom, space = fault.symptom, inquiry.oracle.space
+    if not isinstance(symptom, Drifted) or symptom.params.state.is_decoder:
+        return None
+    name, axis = next(iter(symptom.params.state.cut.items()))
+    seen = [result.shows(symptom.identity) for result in inquiry.results.values()]
+    drifts = [each.pieces for each in (symptom, *seen) if isinstance(each, Drifted)]
+    longest_wrong = max(map(sum, drifts))
+    for recipe, result in inquiry.results.items():
+        is_longer = space.shapes(recipe)[name][axis] > longest_wrong and not space.empty_dims(recipe)
+        if is_longer and recipe.patterns == fault.failing.patterns and result.clears(symptom.kind):
+            return max(map(min, drifts))
+    return None
 
 
 def _single_sample(batch: str) -> Limit:

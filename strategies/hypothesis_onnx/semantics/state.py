@@ -82,6 +82,8 @@ def _interface_along(graph: Graph, space: Space, shapes: KnownShapes, dim: str) 
         switches=switches,
         ordinary_ids={name: ids for name in cut if (ids := _ordinary_ids(space.roles[name]))},
         hop=1 if has_tokens else _hop(shapes, dim),
+        # A decoder generates one token at a time, whatever range its prompts have.
+        shortest_piece=1 if has_tokens or caches or dim not in space.dims else max(1, space.intended_sizes[dim].low),
         is_decoder=_is_decoder(graph, list(output_of.values()), has_tokens, has_cache=bool(caches)),
         unclear=unclear[0] if unclear else None,
         single_step=_declared_for_one_step(list(outputs.values()), shapes, dim) if caches else None,

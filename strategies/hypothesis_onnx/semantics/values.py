@@ -159,6 +159,8 @@ class StatefulInterface:
     ordinary_ids: dict[str, list[int]] = field(default_factory=dict)
     # Pieces are multiples of this, so that every stride stays in step.
     hop: int = 1
+    # No piece may be shorter, since the user or the exporter allows no such input.
+    shortest_piece: int = 1
     # Only a decoder promises that pieces give what the whole gives.
     is_decoder: bool = False
     # An input that may have to change from call to call, in a way that is not known.

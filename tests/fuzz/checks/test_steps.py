@@ -235,3 +235,18 @@ def test_a_cache_with_room_to_spare_may_come_back_longer_than_it_is_declared(tmp
     if not report.cases:
         pytest.skip("this release of ONNX Runtime has no such kernel for the CPU")
     assert (report.status, report.checks["output_shape"].status) == ("passed", "tested")
+
+
+SHORT_MEMORY = """g (float[1, 1, samples] audio, float[1, 1, 4] state_in)
+=> (float[1, 1, samples] y, float[1, 1, 4] state_out) {
+    joined = Concat <axis = 2> (state_in, audio)  y = Conv(joined, $(1, 1, 5))
+    padded = Pad(audio, $[0, 0, 4, 0, 0, 0])  state_out = Slice(padded, $[-4], $[9223372036854775807], $[2])
+}"""
+
+
+def test_a_stream_that_only_short_pieces_spoil_says_so_and_is_clear_inside_a_stated_range(tmp_path):
+    warning = try_model(tmp_path, SHORT_MEMORY, min_dim=1, reduce_time=0).warning("step_mismatch")
+    assert "changes the result if one is short" in warning.diagnosis.headline
+    stated = try_model(tmp_path, SHORT_MEMORY, dims={"samples": "4.."}, reduce_time=0)
+    stated.assert_quiet(strictly=True)
+    assert stated.report.checks["step_mismatch"].status == "tested"

@@ -294,3 +294,21 @@ def test_cells_that_are_refolded_beside_a_wildcard_are_offered_only_in_that_shap
     report = try_model(tmp_path, text, **QUICK).report
     assert {failure.diagnosis.accept for failure in report.failures} == {"--dim height=6..7 --dim width=8..9"}
     assert not any("must work out which part" in (each.diagnosis.caveat or "") for each in report.warnings)
+
+
+def test_a_repair_that_cures_only_some_sizes_names_one_that_still_fails(tmp_path):
+    text = """g (float[1, n] x) => (y) {
+        zeros = Constant <value = float[1, 8] {0, 0, 0, 0, 0, 0, 0, 0}> ()  placed = Add(x, zeros)
+        length = Shape <start = 1> (x)  bias = Slice($(12,), $[0], length)  y = Add(placed, bias)
+    }"""
+    said = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis
+    (left,) = [line for line in said.then if line.startswith("expect it still to fail")]
+    assert int(left.rpartition("=")[2]) > 12
+
+
+def test_a_least_size_beside_an_area_is_told_for_both_sides(tmp_path):
+    text = """g (float[1, 1, height, width] x) => (y) {
+        cells = Conv(x, $(1, 1, 5, 5))  flat = Flatten(cells)  y = Gemm(flat, $(12, 2))
+    }"""
+    headline = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.headline
+    assert "height or width is under 5" in headline
