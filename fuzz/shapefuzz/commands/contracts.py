@@ -23,7 +23,7 @@ from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import fails
 from shapefuzz.core.symptoms import RAISED_KINDS
 from shapefuzz.reports import contracts as words
-from shapefuzz.reports.diagnosis import DOUBTS
+from shapefuzz.reports.doubts import contract_reason
 from shapefuzz.search.accepting import accept_as_formula, accept_for, spec_of, written_names
 from shapefuzz.search.proof import Proof
 
@@ -126,7 +126,7 @@ def _offers(tested: Tested, proof: Proof) -> Iterator[_Offer]:
     for label, sizes in proof.sound_ranges.items():
         yield _Offer(Accept({label: sizes}, {}), words.WRONG_ELSEWHERE, words.WRONG_ELSEWHERE, is_failure=True)
     for limit, doubt in proof.doubts.items():
-        reason = f"at other sizes {DOUBTS[doubt]}"
+        reason = contract_reason(doubt)
         yield _Offer(accept_as_formula(limit, proof.space), reason, reason, is_failure=True)
     given = proof.runs & already_offered & proof.space.free_condition(proof.space.allowed)
     if is_impossible(~proof.whole_rows, given, proof.least):

@@ -11,11 +11,11 @@ from shapefuzz.core.rules import Accept
 from shapefuzz.reports.diagnosis import (
     NEEDS_A_LONGER_TIMEOUT,
     blamed_dims,
-    doubt_texts,
     least_for_windows_text,
     withheld_text,
     works_text,
 )
+from shapefuzz.reports.doubts import not_offered_texts
 from shapefuzz.reports.rules import accept_flags
 from shapefuzz.search.accepting import raised_for_windows
 from shapefuzz.search.joint_offers import joint_accept, may_show_under
@@ -60,7 +60,7 @@ def with_agreed_offers(
 def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof, too_slow: Sequence[Recipe]) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, and with what they leave out."""
     said = [finding.diagnosis.caveat]
-    said += doubt_texts(proof.doubts, proof.space)
+    said += not_offered_texts(proof.doubts, proof.space)
     least = raised_for_windows(accept, proof)
     if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
         said.append(least_for_windows_text(least))

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
-from hypothesis_onnx.semantics.split_positions import constant_row_lengths
 from hypothesis_onnx.shapes.periodic import size_set
 from hypothesis_onnx.shapes.sizes import evaluate, text
 from hypothesis_onnx.shapes.solver import solve
@@ -18,7 +17,7 @@ from shapefuzz.commands.targeting import targets_title
 from shapefuzz.core.coverage import CheckCoverage
 from shapefuzz.core.faults import Fault
 from shapefuzz.core.results import CheckReport, DimReport, Finding, ModelReport, SkippedCase
-from shapefuzz.core.rules import Doubt, Limit
+from shapefuzz.core.rules import Limit
 from shapefuzz.core.settings import Settings
 from shapefuzz.core.severity import Hindrance, Untested, conclude
 from shapefuzz.core.symptoms import RAISED_KINDS
@@ -28,8 +27,8 @@ from shapefuzz.core.warning_reasons import Because
 from shapefuzz.model import surgery
 from shapefuzz.reports import notes
 from shapefuzz.reports.checks import check_reports, reason_text
-from shapefuzz.reports.conditions import running_text
 from shapefuzz.reports.diagnosis import blamed_dims
+from shapefuzz.reports.doubts import doubt_notes
 from shapefuzz.reports.envelopes import envelope_report
 from shapefuzz.reports.untested import untested_text
 from shapefuzz.search.accidents import fixed_output_resize, lopsided_padding, pyramid_of_pools, traded_dims
@@ -106,7 +105,7 @@ def model_report(model: str, start: Start, exploration: Exploration, book: Findi
         interrupted=is_interrupted,
         coverage=exploration.coverage,
         comparison=compared.comparison,
-        checks=_check_reports(coverage, oracle.proof),
+        checks=_check_reports(coverage, search),
         not_run=_named_and_not_made(skipped_checks, settings),
         skipped_checks={kind: reason_text(verdict) for kind, verdict in skipped_checks.items()},
     )
@@ -132,15 +131,15 @@ def _named_and_not_made(skipped_checks: Mapping[str, NotChecked], settings: Sett
     return tuple(map(notes.named_check, skipped_checks)) if _are_checks_named(settings) else ()
 
 
-def _check_reports(coverage: Mapping[str, CheckCoverage], proof: Proof) -> dict[str, CheckReport]:
+def _check_reports(coverage: Mapping[str, CheckCoverage], search: Search) -> dict[str, CheckReport]:
     """Return how far each check went.
 
     Samples that are proved independent say little if the batch has a single size, so the report adds that size.
     """
-    reports = check_reports(coverage)
+    proof, reports = search.oracle.proof, check_reports(coverage)
+    ran = [search.oracle.space.all_sizes(recipe) for recipe, result in search.log.results.items() if result.ran]
     for kind, report in reports.items():
-        limits = [limit.condition for limit in proof.limits if limit.condition.variables <= report.up_to.keys()]
-        if not all(limit.holds(report.up_to) for limit in limits if len(limit.variables) > 1):
+        if report.up_to and not any(report.up_to.items() <= sizes.items() for sizes in ran):
             reports[kind] = dataclasses.replace(report, is_one_dim_at_a_time=True)
     mixing = reports.get("batch_mixing")
     if mixing and mixing.status == "proved" and proof.rows:
@@ -256,11 +255,8 @@ def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]
         yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
     if convolution := lopsided_padding(oracle.variant.graph, proof.analysis):
         yield notes.traced_padding(oracle.variant.working.describe(convolution))
-    if Doubt.CONSTANT_ROW_LENGTH in proof.doubts.values():
-        divider, right = next(iter(constant_row_lengths(oracle.variant.graph, proof.analysis).items()))
-        yield notes.traced_row_length(
-            oracle.variant.working.describe(divider), running_text(oracle.space.free_condition(right), oracle.space)
-        )
+    if not any(fault.trigger.accept and not fault.warning for fault in faults.values()):  # else its note says so
+        yield from doubt_notes(proof.doubts, oracle.space, oracle.variant.working.describe)
     resize = fixed_output_resize(oracle.variant.graph, proof.analysis)
     if resize and all(fault.origin != resize for fault in faults.values()):
         yield notes.traced_resize(oracle.variant.working.describe(resize))
@@ -297,17 +293,19 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
 
 
 def _passed_though_regrouped(search: Search) -> dict[str, int] | None:
-    """Return the smallest sizes at which a single sample passed, though a Reshape cuts it apart.
+    """Return the smallest sizes that passed, though a Reshape merges or splits the samples and mixing was not judged.
 
-    No check can see that, since the sample has no neighbour to be mixed with.
+    A single sample that is cut apart has no neighbour to be mixed with, and merged samples have no rows to compare.
     """
     space, proof = search.oracle.space, search.oracle.proof
     if proof.rows is None or solve(proof.whole_rows & proof.runs, least=proof.least) is None:
         return None
-    passed = [recipe for recipe, result in search.log.results.items() if result.status == "passed"]
+    passed = {recipe: result for recipe, result in search.log.results.items() if result.status == "passed"}
     for recipe in sorted(passed, key=space.elements):
-        is_single = recipe.sizes.get(proof.rows.dim) == 1 and not space.empty_dims(recipe)
-        if is_single and not proof.whole_rows.holds(space.point(recipe)):
+        if space.empty_dims(recipe) or proof.whole_rows.holds(space.point(recipe)):
+            continue
+        verdict = passed[recipe].verdicts.get("batch_mixing")
+        if recipe.sizes.get(proof.rows.dim) == 1 or isinstance(verdict, NotChecked):
             return dict(recipe.sizes)
     return None
 

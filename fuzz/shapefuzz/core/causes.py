@@ -75,6 +75,7 @@ class Why(Enum):
     MOVES_BATCH = auto()  # the node that then works along the batch
     WORKS_ALONG_BATCH = auto()  # the axis of its input that is the batch
     RECURS_ALONG_BATCH = auto()
+    REDUCES_ALL_AXES = auto()
     SHARES_FILTERS = auto()
     SHARES_INDICES = auto()
     BROADCASTS_SAMPLES = auto()

@@ -134,7 +134,7 @@ class CheckReport:
     reason: str | None = None
     # For a check that covers only one size of a dim: that dim and its size.
     only_at: Mapping[str, int] = field(default_factory=dict)
-    # The sizes in `up_to` do not run together.
+    # No one input had all the sizes in `up_to`.
     is_one_dim_at_a_time: bool = False
 
 

@@ -75,12 +75,19 @@ class Rule:
         return joined(self.limits)
 
 
-class Doubt(Enum):
-    """Why the sizes that break a limit may give wrong numbers, though they run. The source may do the same."""
+class Oddity(Enum):
+    """What a node does at some sizes that run, and that may give wrong numbers. The source may do the same."""
 
     WHOLE_PERIOD = auto()
     CONSTANT_ROW_LENGTH = auto()
     NOTHING_TO_REDUCE = auto()
+
+
+class Doubt(NamedTuple):
+    """Why the sizes that break a limit are not offered."""
+
+    oddity: Oddity
+    node: str
 
 
 class Accept(NamedTuple):

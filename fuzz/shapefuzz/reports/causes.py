@@ -183,6 +183,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} takes the batch for its sequence, so each sample gets the state of the one before",
         "pass batch_first=True, or transpose its input",
     ),
+    Why.REDUCES_ALL_AXES: (
+        "{node} reduces its whole input to one number, and so all the samples together",
+        "name the axes to reduce, and leave out the batch",
+    ),
     Why.SHARES_FILTERS: (
         "{node} takes its filters from the batch, and applies those of every sample to every sample",
         "give each sample only its own filters, as a convolution with one group for each sample does",

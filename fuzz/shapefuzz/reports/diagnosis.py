@@ -12,7 +12,6 @@ from shapefuzz.core.causes import Why, cause_of_cutoff
 from shapefuzz.core.comparison import LostSize
 from shapefuzz.core.faults import Fault, ShapeSource, Trigger, Withheld
 from shapefuzz.core.results import Diagnosis
-from shapefuzz.core.rules import Doubt, Limit, joined
 from shapefuzz.core.symptoms import INPUT_INDEPENDENT, Raised, Symptom
 from shapefuzz.core.text import listed, shortened
 from shapefuzz.core.warning_reasons import Because, WarningReason
@@ -29,11 +28,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 # A note that names sizes by more comparisons than this is hard to take in.
 _MOST_COMPARISONS = 3
 NEEDS_A_LONGER_TIMEOUT = "the largest size that is offered must be run for a verdict, which may need a longer --timeout"
-DOUBTS = {
-    Doubt.WHOLE_PERIOD: "the graph pads a whole period where the source may pad nothing",
-    Doubt.CONSTANT_ROW_LENGTH: "the graph splits a position into row and column by a constant that is not the width",
-    Doubt.NOTHING_TO_REDUCE: "the graph takes a mean, a sum or the like of no entries",
-}
 _SHAPE_SOURCES = {
     ShapeSource.GRID: "the graph has a constant grid of one shape",
     ShapeSource.CONFIG: "config.json gives one shape as its image_size",
@@ -257,13 +251,6 @@ def _area_text(trigger: Trigger) -> str:
         f"several shapes have that area{examples}; shapefuzz cannot tell which one was exported, "
         "and the others may give wrong results, so give the exported shape with --dim"
     )
-
-
-def doubt_texts(doubts: Mapping[Limit, Doubt], space: Space) -> Iterator[str]:
-    """Say why the flags leave out the sizes that break these limits, although they run."""
-    for doubt in dict.fromkeys(doubts.values()):
-        sizes = ~joined(limit for limit, its_doubt in doubts.items() if its_doubt is doubt)
-        yield f"when {failing_text(sizes, space)}, {DOUBTS[doubt]}, so those sizes are not offered"
 
 
 def least_for_windows_text(least: Mapping[str, int]) -> str:

@@ -157,13 +157,6 @@ def traced_resize(resize: str) -> str:
 
 def passed_though_regrouped(sizes: Mapping[str, int]) -> str:
     return (
-        f"No failure was seen at {sizes_text(sizes)}, but a Reshape seems to regroup the sample there, "
+        f"No failure was seen at {sizes_text(sizes)}, but a Reshape seems to merge or split samples there, "
         "so the result may be wrong. Run --compare to tell."
-    )
-
-
-def traced_row_length(divider: str, right_sizes: str) -> str:
-    return (
-        f"{divider} divides a position in the flattened picture by a constant. If the source divides by the width, "
-        f"tracing has frozen that, and the result is right only when {right_sizes}. Check with --compare."
     )

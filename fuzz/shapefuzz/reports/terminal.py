@@ -201,7 +201,9 @@ def _dim_table(report: ModelReport) -> list[Text]:
         return []
     lines = table([heading, *rows], ("", "green", "red", ""))
     tied = [
-        f"tested with {shortened(label)} = {dim.tied_to}" for label, dim in report.dims.items() if _is_news(label, dim)
+        f"tested only with {shortened(label)} = {dim.tied_to}"
+        for label, dim in report.dims.items()
+        if _is_news(label, dim)
     ]
     if len(tied) > _MOST_TIED_DIMS:
         shown = tied[: _MOST_TIED_DIMS - 1]

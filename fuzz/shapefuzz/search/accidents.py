@@ -182,18 +182,21 @@ def fills_instance_norms(graph: Graph, analysis: Analysis, space: Space) -> Cond
     return all_of(parts)
 
 
-def fill_reductions(graph: Graph, analysis: Analysis, space: Space) -> list[Condition]:
-    """Return, for each axis that a reduction takes away, the sizes at which it has entries.
+def fill_reductions(graph: Graph, analysis: Analysis, space: Space) -> dict[Condition, str]:
+    """Return the sizes at which an axis that a reduction takes away has entries, each with the first such node.
 
     ONNX Runtime gives 0 for the mean of nothing, where the source gives NaN or raises. An empty cache is left aside.
     """
     tensors, never_empty = analysis.paths[0].tensors, {label for label, least in space.least.items() if least}
-    reduced: list[Size] = []
+    found: dict[Condition, str] = {}
     for node in nodes_with(graph, "spans axis"):
         given, made = (tensors.get(name, Tensor()).shape for name in (node.input[0], node.output[0]))
-        if given and made is not None:
-            reduced += [size for size in given if size not in made and variables(size)]
-    return [at_least(size, 1) for size in dict.fromkeys(reduced) if variables(size) <= never_empty]
+        if given is None or made is None:
+            continue
+        for size in given:
+            if size not in made and variables(size) and variables(size) <= never_empty:
+                found.setdefault(at_least(size, 1), node.name)
+    return found
 
 
 def pyramid_of_pools(graph: Graph, analysis: Analysis) -> list[str]:

@@ -25,7 +25,7 @@ from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
-from shapefuzz.core.rules import Doubt, Limit, joined, limits_of
+from shapefuzz.core.rules import Doubt, Limit, Oddity, joined, limits_of
 from shapefuzz.search.accidents import Agreement, agreements, fill_reductions, least_for_windows
 
 
@@ -114,9 +114,12 @@ class Proof:
         """Limits that keep clear of sizes which run and seem to be wrong, as far as other sizes can be fed."""
         if self._graph is None:
             return {}
-        sound = {~whole: Doubt.WHOLE_PERIOD for whole in whole_period_pads(self._graph, self.analysis)}
-        sound |= dict.fromkeys(constant_row_lengths(self._graph, self.analysis).values(), Doubt.CONSTANT_ROW_LENGTH)
-        sound |= dict.fromkeys(fill_reductions(self._graph, self.analysis, self.space), Doubt.NOTHING_TO_REDUCE)
+        found = {
+            Oddity.WHOLE_PERIOD: whole_period_pads(self._graph, self.analysis),
+            Oddity.CONSTANT_ROW_LENGTH: constant_row_lengths(self._graph, self.analysis),
+            Oddity.NOTHING_TO_REDUCE: fill_reductions(self._graph, self.analysis, self.space),
+        }
+        sound = {sizes: Doubt(oddity, node) for oddity, nodes in found.items() for sizes, node in nodes.items()}
         doubts: dict[Limit, Doubt] = {}
         with contextlib.suppress(TooComplexError):
             for condition, doubt in sound.items():

@@ -38,10 +38,22 @@ def with_telling_example(inquiry: Inquiry, group: Group, seconds: float) -> Grou
         leader = _failure_on(inquiry, group, _made_ordinary(oracle, group), budget) or leader
         edge = _a_period_later(oracle, group, leader.failing) or _edge_beside(oracle, group, leader.failing)
         at_edge = _failure_on(inquiry, group, edge, budget)
-        if at_edge and not fail_alike(oracle, leader, at_edge) and not _take_turns(oracle, leader, at_edge):
+        if at_edge and _tells_more(oracle, at_edge, leader):
             leader = at_edge
     others = [candidate for candidate in group.candidates if candidate.key != leader.key]
     return dataclasses.replace(group, candidates=[leader, *others])
+
+
+def _tells_more(oracle: Oracle, at_edge: Fault, smallest: Fault) -> bool:
+    """Whether the input at the edge explains the limit better than the smallest one does."""
+    if fail_alike(oracle, smallest, at_edge):
+        return _fills_windows(oracle, at_edge.failing) and not _fills_windows(oracle, smallest.failing)
+    return not _take_turns(oracle, smallest, at_edge)
+
+
+def _fills_windows(oracle: Oracle, recipe: Recipe) -> bool:
+    """Whether each pool gets a whole window. With less it gives one all the same, so later sizes make little sense."""
+    return all(size >= oracle.proof.least_for_windows(label) for label, size in recipe.sizes.items())
 
 
 def fail_alike(oracle: Oracle, one: Fault, other: Fault) -> bool:

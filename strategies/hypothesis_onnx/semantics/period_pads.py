@@ -12,9 +12,9 @@ from hypothesis_onnx.shapes.conditions import Condition, equal
 from hypothesis_onnx.shapes.sizes import Division, Size, TooComplexError, atoms, remainder
 
 
-def whole_period_pads(graph: Graph, analysis: Analysis) -> list[Condition]:
-    """Return, for each axis that is padded in this way, the sizes at which it gets a whole period."""
-    found: list[Condition] = []
+def whole_period_pads(graph: Graph, analysis: Analysis) -> dict[Condition, str]:
+    """Return the sizes at which an axis that is padded in this way gets no whole period, each with the first node."""
+    found: dict[Condition, str] = {}
     for node in nodes_with(graph, "places"):
         for path in analysis.paths:
             operand, result = path.tensors.get(node.input[0]), path.tensors.get(node.output[0])
@@ -22,8 +22,8 @@ def whole_period_pads(graph: Graph, analysis: Analysis) -> list[Condition]:
                 continue
             for size, padded in zip(operand.shape, result.shape, strict=False):
                 if period := _period(size, padded):
-                    found.append(equal(remainder(size, period), 0))
-    return list(dict.fromkeys(found))
+                    found.setdefault(~equal(remainder(size, period), 0), node.name)
+    return found
 
 
 def _period(size: Size, padded: Size) -> int | None:

@@ -16,16 +16,17 @@ from hypothesis_onnx.shapes.sizes import Size, variables
 _POSITIONS = {"TopK": (1, -1), "ArgMax": (0, 0), "ArgMin": (0, 0)}
 
 
-def constant_row_lengths(graph: Graph, analysis: Analysis) -> dict[str, Condition]:
-    """Return each node that divides such a position by a constant, with the sizes at which the rows are that long."""
-    tensors, found = analysis.paths[0].tensors, {}
+def constant_row_lengths(graph: Graph, analysis: Analysis) -> dict[Condition, str]:
+    """Return the sizes at which the rows are as long as such a constant, each with the first node that has it."""
+    tensors = analysis.paths[0].tensors
+    found: dict[Condition, str] = {}
     for node in nodes_with(graph, "takes divisor"):
         divisor = graph.constant(node.input[1])
         if divisor is None or divisor.size != 1 or not divisor.item() > 1 or divisor.item() % 1:
             continue
         row_length = _row_length(graph, tensors, node.input[0])
         if row_length is not None:
-            found[node.name] = equal(row_length, int(divisor.item()))
+            found.setdefault(equal(row_length, int(divisor.item())), node.name)
     return found
 
 

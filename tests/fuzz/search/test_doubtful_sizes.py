@@ -32,14 +32,16 @@ PEAKS = """g (float[1, 1, height, width] heat) => (columns) {
 def test_a_position_that_is_split_by_a_constant_keeps_to_that_width(tmp_path):
     tried = try_model(tmp_path, PEAKS.replace("DIVISOR", "$[16]"), **QUICK)
     assert "--dim width=16" in tried.failure.diagnosis.accept
-    assert any(note.startswith("Mod 'split' divides") and "when width is 16" in note for note in tried.report.notes)
+    accepted = try_model(tmp_path, PEAKS.replace("DIVISOR", "$[16]"), where=("height * width >= 6",), **QUICK).report
+    assert accepted.status == "passed"
+    assert any(note.startswith("When width is not 16, a node such as Mod 'split' splits") for note in accepted.notes)
 
 
 def test_a_position_that_is_split_by_the_real_width_is_not_in_doubt(tmp_path):
     text = PEAKS.replace("[split]", "length = Shape <start = 3> (heat)").replace("DIVISOR", "length")
     tried = try_model(tmp_path, text, **QUICK)
     assert tried.failure.diagnosis.accept == "--where 'height * width >= 6'"
-    assert not any("divides a position" in note for note in tried.report.notes)
+    assert tried.failure.diagnosis.caveat is None
 
 
 def test_a_length_that_leaves_nothing_to_average_is_not_offered(tmp_path):
@@ -51,3 +53,9 @@ def test_a_length_that_leaves_nothing_to_average_is_not_offered(tmp_path):
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
     assert said.accept == "--dim n=3..20"
     assert said.caveat.startswith("when n is under 3, the graph takes a mean")
+
+
+def test_a_model_that_passes_is_told_where_it_averages_nothing(tmp_path):
+    text = "g (float[1, n] x) => (y) { later = Slice(x, $[2], $[40], $[1])  [mean] y = ReduceMean(later, $[1]) }"
+    (note,) = [note for note in try_model(tmp_path, text, **QUICK).report.notes if "no entries" in note]
+    assert note.startswith("When n is under 3, a node such as ReduceMean 'mean' takes a mean")

@@ -31,3 +31,10 @@ def test_positions_that_always_count_from_zero_are_the_cause_of_a_wrong_step(tmp
     cause = try_model(tmp_path, DECODER.replace("START", "zero"), **QUICK).failure.diagnosis.cause
     assert cause == "Range 'count' does not depend on the cache or state, so it starts afresh with each piece"
     try_model(tmp_path, DECODER.replace("START", "before"), **QUICK).assert_passed()
+
+
+def test_a_maximum_of_the_whole_tensor_is_not_said_to_take_one_axis(tmp_path):
+    text = "g (float[batch, 3] x) => (float[batch, 3] y) { [top] top = ReduceMax(x)  y = Sub(x, top) }"
+    said = try_model(tmp_path, text, **QUICK).failure.diagnosis
+    assert said.cause == "ReduceMax 'top' reduces its whole input to one number, and so all the samples together"
+    assert (said.accept, said.caveat) == ("--dim batch=1", None)
