@@ -23,7 +23,6 @@ from shapefuzz.compare.pieces import (
     at_start,
     in_pieces,
     past_length,
-    piece_ends,
     sequence_length,
     whole_call,
 )
@@ -146,8 +145,6 @@ def _compare(run: Run, comparer: Comparer, params: Pieces) -> list[Symptom | Not
     Raises Incomparable if the model refuses the pieces, or if no output is made up of their results.
     """
     state, tolerance = params.state, comparer.tolerance
-    if min(np.diff([0, *piece_ends(at_start(run.feed, params), params)])) < state.shortest_piece:
-        raise Incomparable
     calls = PIECES.derive(run.feed, params, comparer.run)
     (whole_feed, _), *piece_calls = calls
     pieces = tuple(sequence_length(feed, state) for feed, _ in piece_calls)

@@ -95,4 +95,6 @@ def _search(output: Path, settings: Settings, listener: Listener, stop: threadin
         fresh = dataclasses.replace(settings, relax=(), compare=compare, checks=None, crashes=scratch, reduce_time=0)
         report = run_model(output, fresh, smoke_search, listener, stop)
     findings = tuple(dataclasses.replace(each, case=None) for each in report.findings)
-    return dataclasses.replace(report, findings=findings, not_run=(*report.not_run, notes.EMPTY_INPUTS))
+    starts = [low for dim in report.dims.values() if dim.tied_to is None for low, _ in (*dim.passed, *dim.failed)]
+    left_out = (notes.EMPTY_INPUTS,) if starts and 0 not in starts else ()
+    return dataclasses.replace(report, findings=findings, not_run=(*report.not_run, *left_out))

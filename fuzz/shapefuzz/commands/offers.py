@@ -15,7 +15,6 @@ from shapefuzz.reports.diagnosis import (
     withheld_text,
     works_text,
 )
-from shapefuzz.reports.doubts import not_offered_texts
 from shapefuzz.reports.rules import accept_flags
 from shapefuzz.search.accepting import raised_for_windows
 from shapefuzz.search.joint_offers import joint_accept, may_show_under
@@ -37,20 +36,19 @@ def with_agreed_offers(
     open_ids = {finding.id for finding in findings if finding.severity == "failure" and not finding.known}
     failures = [own[finding.id] for finding in findings if finding.id in open_ids & own.keys()]
     joint = joint_accept(failures, proof)
-    accept = None if joint and any(may_show_under(joint, fault, proof.space) for fault in failures) else joint
+    leaves_a_fault = joint is None or any(may_show_under(joint, fault, proof.space) for fault in failures)
+    clear_of_all = None if leaves_a_fault else joint
     fixes_an_area = any(fault.trigger.fixes_an_area for fault in failures)
     agreed = []
     for finding in findings:
         fault, shown = own.get(finding.id) or followed.get(finding.id), finding
         if fault and finding.id in open_ids:
-            if fault.trigger.accept:
-                shown = (
-                    _with_accept(shown, fault, accept, proof, too_slow)
-                    if accept
-                    else _without_accept(shown, fault, joint)
-                )
+            if fault.trigger.accept and clear_of_all:
+                shown = _with_accept(shown, fault, clear_of_all, proof, too_slow)
+            elif fault.trigger.accept:
+                shown = _without_accept(shown, fault, joint)
             if finding.id in own and len(failures) > 1:
-                shown = _with_sizes_clear_of_all(shown, fault, accept)
+                shown = _with_sizes_clear_of_all(shown, fault, clear_of_all)
         if shown.diagnosis.accept and fixes_an_area:
             shown = _reworded(shown, accepts_any_shape=True)
         agreed.append(shown)
@@ -60,7 +58,6 @@ def with_agreed_offers(
 def _with_accept(finding: Finding, fault: Fault, accept: Accept, proof: Proof, too_slow: Sequence[Recipe]) -> Finding:
     """Return a failure with the flags that all failures agree on in place of its own, and with what they leave out."""
     said = [finding.diagnosis.caveat]
-    said += not_offered_texts(proof.doubts, proof.space)
     least = raised_for_windows(accept, proof)
     if not blamed_dims(fault, proof.space).isdisjoint(least):  # under another failure it would read as its cause
         said.append(least_for_windows_text(least))

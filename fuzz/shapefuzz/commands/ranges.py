@@ -78,9 +78,11 @@ def _outside_values(space: Space, settings: Settings, feed: Feed) -> str | None:
 
 
 def _is_allowed(array: Array, role: Role) -> bool:
-    """Whether every value of an array is among the role's choices, or else inside its range."""
+    """Whether every value of an array is one that the user has stated for it."""
     if role.kind == "choice":
         return bool(np.isin(array, np.array(role.landmarks, array.dtype)).all())
+    if role.columns:
+        return bool((array == [number for number, _ in role.columns]).all())
     low, high = np.array([role.low, role.high]).astype(array.dtype)
     return bool(((low <= array) & (array <= high)).all())
 

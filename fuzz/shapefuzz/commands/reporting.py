@@ -247,16 +247,19 @@ def _ends_not_run(search: Search, dims: Mapping[str, DimReport]) -> Iterator[str
 
 
 def _tracing_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
-    """Yield notes on sizes that run, but whose numbers only a reference could judge. With one there are none."""
+    """Yield notes on sizes that run, but whose numbers only a reference could judge."""
     oracle, proof = search.oracle, search.oracle.proof
-    if not oracle.bases or oracle.checks.criteria.reference is not None:
+    if not oracle.bases:
+        return
+    # These also say why `accept` leaves sizes out, which it does beside a reference too.
+    if oracle.checks.criteria.reference is None or any(fault.trigger.accept for fault in faults.values()):
+        yield from doubt_notes(proof.doubts, oracle.space, oracle.variant.working.describe)
+    if oracle.checks.criteria.reference is not None:
         return
     if pools := pyramid_of_pools(oracle.variant.graph, proof.analysis):
         yield notes.traced_pools([oracle.variant.working.describe(pool) for pool in pools])
     if convolution := lopsided_padding(oracle.variant.graph, proof.analysis):
         yield notes.traced_padding(oracle.variant.working.describe(convolution))
-    if not any(fault.trigger.accept and not fault.warning for fault in faults.values()):  # else its note says so
-        yield from doubt_notes(proof.doubts, oracle.space, oracle.variant.working.describe)
     resize = fixed_output_resize(oracle.variant.graph, proof.analysis)
     if resize and all(fault.origin != resize for fault in faults.values()):
         yield notes.traced_resize(oracle.variant.working.describe(resize))
@@ -286,6 +289,8 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
         yield notes.PASSED_ON_SOME_VALUES
     elif any(trigger.rule is None and not trigger.needs_empty_input for trigger in hidden):
         yield notes.PASSED_WITHOUT_A_RULE
+    if any(fault.symptom.kind == "batch_mixing" for fault in failures):
+        yield notes.LATER_NODES_MAY_MIX
     if triggers and (sizes := _passed_though_regrouped(search)):
         yield notes.passed_though_regrouped(sizes)
     if unexplained := _empty_dims_without_a_finding(search, faults):

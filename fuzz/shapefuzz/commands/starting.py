@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hypothesis_onnx.inputs.overrides import Overrides
 from hypothesis_onnx.inputs.recipe import Recipe
 from hypothesis_onnx.inputs.space import Space
+from hypothesis_onnx.model.signature import Port
 from hypothesis_onnx.shapes.conditions import FALSE
 from hypothesis_onnx.shapes.parsing import is_unread_formula
 from shapefuzz.commands.feeding import overrides_of
@@ -30,6 +31,8 @@ from shapefuzz.search.workload import DEFAULT_SECONDS
 _LONGEST_PROBE_SECONDS = 300
 # The sizes of the input that is saved with a load error: for the sides of a picture, and for any other dim.
 _GUESSED_SIDE, _GUESSED_SIZE = 32, 2
+# Nobody would type more numbers than this for one input.
+_LONGEST_TYPED_LIST = 6
 
 
 class Start(NamedTuple):
@@ -126,8 +129,16 @@ def _nothing_passed(search: Search, said: list[str], is_late: bool) -> Start:
             search.log.add_candidate(commonest, symptom, None if is_valid else WarningReason(Because.NOTHING_PASSED))
         if search.log.failures:
             return Start(search, [*said, notes.RUNS_ONLY_UNOPTIMISED])
-    guessed = [name for name, role in oracle.space.roles.items() if role.is_guess or role.kind in ("size", "count")]
-    return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late, guessed)))
+    space = oracle.space
+    guessed = [name for name, role in space.roles.items() if role.is_guess or role.kind in ("size", "count")]
+    # `--values grid=14,20` is a choice of two values, but for an input of two numbers it may be meant as the two.
+    listed = [name for name, role in space.roles.items() if role.kind == "choice"]
+    lists = [space.ports[name] for name in (*guessed, *listed) if _is_a_short_list(space.ports[name])]
+    return Start(search, said, Untested(Hindrance.NOTHING_PASSED, (is_late, guessed, lists[0] if lists else None)))
+
+
+def _is_a_short_list(port: Port) -> bool:
+    return not port.is_float and len(port.shape or ()) == 1 and 1 < (port.fixed_count or 0) <= _LONGEST_TYPED_LIST
 
 
 def _furthest_inputs(search: Search) -> list[Recipe]:

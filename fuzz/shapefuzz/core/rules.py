@@ -83,8 +83,8 @@ class Oddity(Enum):
     NOTHING_TO_REDUCE = auto()
 
 
-class Doubt(NamedTuple):
-    """Why the sizes that break a limit are not offered."""
+class OddNode(NamedTuple):
+    """A node that makes the sizes which break some limit doubtful."""
 
     oddity: Oddity
     node: str

@@ -62,7 +62,7 @@ class Hindrance(Enum):
     CANNOT_TEST = auto()  # the message of an error in the files or the flags
     INTERNAL_ERROR = auto()  # the exception, the places in our code
     NOT_REACHED = auto()
-    NOTHING_PASSED = auto()  # whether the time ran out, the inputs whose values were guessed
+    NOTHING_PASSED = auto()  # whether the time ran out, the inputs with guessed values, a short list
     NOTHING_COMPARED = auto()  # the reference, the verdict on most cases, the shapes of an input that it refused
     # A failure is a verdict in spite of these.
     STOPPED_EARLY = auto()

@@ -71,7 +71,7 @@ class _Writer:
         self._names = _names(whole, space)
         self._names_members = names_members
         self._switches = {flag for flag, name in space.flags.items() if space.ports[name].type_name == "bool"}
-        least = space.least | dict.fromkeys(space.flags, 0)
+        least = space.least_with_flags
         self._facts = Facts().given(lower_limits(least_values(whole.variables, least)))
 
     def write(self, condition: Condition) -> str:

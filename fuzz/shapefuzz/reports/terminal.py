@@ -106,10 +106,10 @@ class TerminalReport:
     def _ending(self, report: ModelReport) -> list[Text]:
         """Return the last lines: what fuzzing found, and the verdict.
 
-        An untested model ends with its error, which says so and gives the way out.
+        An untested model's error follows, with the reason and the way out.
         """
         if report.status == "untested":
-            return []
+            return [_verdict_line(phrases.verdict(report), "for the reason below")]
         lines = []
         if fuzzed := phrases.fuzzing_text(report):
             lines += self.screen.field("", fuzzed)
@@ -219,12 +219,12 @@ def _is_news(label: str, dim: DimReport) -> bool:
     return dim.tied_to not in (None, label) and not str(dim.tied_to).isdigit()
 
 
-def runs_when(screen: Screen, envelope: EnvelopeReport | None, doubts: Sequence[str] = ()) -> list[Text]:
+def runs_when(screen: Screen, envelope: EnvelopeReport | None, remarks: Sequence[str] = ()) -> list[Text]:
     """Return the lines that say where the model runs, and how that is known."""
     if envelope is None or not envelope.summary:
         return []
     basis = []
-    for text in (*phrases.set_by_texts(envelope), phrases.basis_text(envelope), *doubts):
+    for text in (*phrases.set_by_texts(envelope), phrases.basis_text(envelope), *remarks):
         basis += screen.field(_label(""), text)
     for line in basis:
         line.stylize("dim")

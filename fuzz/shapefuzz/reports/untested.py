@@ -1,11 +1,13 @@
 """The words for why a model has no verdict, each with the way out."""
 
 from collections.abc import Mapping
+from string import ascii_uppercase
 from typing import Any
 
+from hypothesis_onnx.model.signature import Port
 from shapefuzz.core.coverage import Gap
 from shapefuzz.core.severity import Hindrance, Untested
-from shapefuzz.core.text import first_of, shortened
+from shapefuzz.core.text import first_of, shell_word, shortened
 from shapefuzz.core.verdicts import NotChecked
 from shapefuzz.reports.checks import reason_text
 from shapefuzz.reports.notes import case_text
@@ -47,13 +49,16 @@ def untested_text(model: str, untested: Untested) -> str:
     return f"{model}: {_PLAIN[untested.hindrance].format(*facts)}"
 
 
-def _nothing_passed(is_late: bool, guessed: list[str]) -> str:
+def _nothing_passed(is_late: bool, guessed: list[str], short_list: Port | None) -> str:
     names = first_of([repr(shortened(name)) for name in guessed], _MOST_INPUTS_NAMED)
     guess = f"The values of {names} were only guessed. " if guessed else ""
     words = (
         f"no generated input passed, so the model is untested. {guess}"
-        "Give a real input with --sample FILE, or state sizes with --dim and values with --values."
+        "Give a real input with --sample FILE (such as an .npz), or state sizes with --dim and values with --values."
     )
+    if short_list:
+        example = shell_word(f"{short_list.name}=[{','.join(ascii_uppercase[: short_list.fixed_count])}]")
+        words += f" To give each number of {shortened(short_list.name)!r}, write --values {example}."
     return f"{words} The time ran out too, so raise --time." if is_late else words
 
 

@@ -182,14 +182,14 @@ def fills_instance_norms(graph: Graph, analysis: Analysis, space: Space) -> Cond
     return all_of(parts)
 
 
-def fill_reductions(graph: Graph, analysis: Analysis, space: Space) -> dict[Condition, str]:
-    """Return the sizes at which an axis that a reduction takes away has entries, each with the first such node.
+def sizes_that_fill_reductions(graph: Graph, analysis: Analysis, space: Space) -> dict[Condition, str]:
+    """Return the sizes at which the axis of a mean, a maximum or a minimum has entries, each with the first such node.
 
     ONNX Runtime gives 0 for the mean of nothing, where the source gives NaN or raises. An empty cache is left aside.
     """
     tensors, never_empty = analysis.paths[0].tensors, {label for label, least in space.least.items() if least}
     found: dict[Condition, str] = {}
-    for node in nodes_with(graph, "spans axis"):
+    for node in nodes_with(graph, "needs entries"):
         given, made = (tensors.get(name, Tensor()).shape for name in (node.input[0], node.output[0]))
         if given is None or made is None:
             continue

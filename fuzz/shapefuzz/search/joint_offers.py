@@ -25,8 +25,9 @@ def joint_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
     if proof.sound_ranges:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}
         offers += [Accept(proof.sound_ranges, {}), Accept(stated, {})]
-    offers += [accept_as_formula(limit, proof.space) for limit in proof.doubts]
-    return _joined_offers(offers, proof.space)
+    # A doubt is no fault, so it gives way if it would leave no size.
+    without_doubts = [accept_as_formula(limit, proof.space) for limit in proof.doubts]
+    return _joined_offers(offers + without_doubts, proof.space) or _joined_offers(offers, proof.space)
 
 
 def may_show_under(accept: Accept, fault: Fault, space: Space) -> bool:
@@ -69,7 +70,7 @@ def _simplified_together(where: dict[Limit, str], space: Space) -> dict[Limit, s
 
 def _with_areas_as_ranges(accept: Accept, space: Space) -> Accept:
     """Where one side's range fixes its factor of an area, give the other side a range in place of the formulas."""
-    least = _least(space)
+    least = space.least_with_flags
     ranges = all_of(sizes.condition(variable(label)) for label, sizes in accept.dims.items())
     dims, where = dict(accept.dims), dict(accept.where)
     for limit in accept.where:
@@ -121,7 +122,7 @@ def _without_formulas_that_multiples_meet(accept: Accept, space: Space) -> Accep
         first, *others = sizes.spans
         if not others and first.step > 1 and first.low > 0 and first.low % first.step == 0:
             steps[label] = first.step
-    least = _least(space)
+    least = space.least_with_flags
     where = dict(accept.where)
     for limit in accept.where:
         if limit.demand.variables & steps.keys() and holds_on_multiples(limit.condition, steps, least):
@@ -131,7 +132,7 @@ def _without_formulas_that_multiples_meet(accept: Accept, space: Space) -> Accep
 
 def _without_repetition(accept: Accept, space: Space) -> Accept | None:
     """Drop from the formulas what the ranges or other formulas say already. None if together they leave no size."""
-    least = _least(space)
+    least = space.least_with_flags
     ranges = TRUE
     for label, sizes in accept.dims.items():
         ranges &= any_of(in_range(variable(label), *span) for span in sizes.spans)
@@ -158,7 +159,3 @@ def _without_idle_spans(label: str, sizes: SizeSet, formulas: Condition, least: 
     """Drop the spans of a range that the formulas rule out. A run would report their ends as stated but not run."""
     spans = [span for span in sizes.spans if not is_impossible(in_range(variable(label), *span), formulas, least)]
     return SizeSet(tuple(spans)) if spans else sizes
-
-
-def _least(space: Space) -> dict[str, int]:
-    return space.least | dict.fromkeys(space.flags, 0)

@@ -16,17 +16,17 @@ from hypothesis_onnx.model.graph import Graph
 from hypothesis_onnx.model.signature import Declared, Port
 from hypothesis_onnx.semantics.batch import BatchFlow, follow_batch
 from hypothesis_onnx.semantics.cutoffs import find_cutoffs
-from hypothesis_onnx.semantics.period_pads import whole_period_pads
+from hypothesis_onnx.semantics.period_pads import sizes_without_a_whole_period
 from hypothesis_onnx.semantics.reading import read_semantics
-from hypothesis_onnx.semantics.split_positions import constant_row_lengths
+from hypothesis_onnx.semantics.split_positions import sizes_that_fit_the_split
 from hypothesis_onnx.semantics.values import Cutoff, Semantics
 from hypothesis_onnx.shapes.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal
 from hypothesis_onnx.shapes.integer_forms import in_integers
 from hypothesis_onnx.shapes.parsing import parse_size
 from hypothesis_onnx.shapes.simplify import is_impossible, simplify
 from hypothesis_onnx.shapes.sizes import Size, TooComplexError, has_unknown, variable, variables
-from shapefuzz.core.rules import Doubt, Limit, Oddity, joined, limits_of
-from shapefuzz.search.accidents import Agreement, agreements, fill_reductions, least_for_windows
+from shapefuzz.core.rules import Limit, Oddity, OddNode, joined, limits_of
+from shapefuzz.search.accidents import Agreement, agreements, least_for_windows, sizes_that_fill_reductions
 
 
 class Proof:
@@ -73,7 +73,7 @@ class Proof:
     @cached_property
     def least(self) -> dict[str, int]:
         """The smallest ordinary value of each free dim and each flag."""
-        return self.space.least | dict.fromkeys(self.space.flags, 0)
+        return self.space.least_with_flags
 
     # What the graph does with its samples.
 
@@ -110,25 +110,25 @@ class Proof:
         return ranges
 
     @cached_property
-    def doubts(self) -> dict[Limit, Doubt]:
+    def doubts(self) -> dict[Limit, OddNode]:
         """Limits that keep clear of sizes which run and seem to be wrong, as far as other sizes can be fed."""
         if self._graph is None:
             return {}
         found = {
-            Oddity.WHOLE_PERIOD: whole_period_pads(self._graph, self.analysis),
-            Oddity.CONSTANT_ROW_LENGTH: constant_row_lengths(self._graph, self.analysis),
-            Oddity.NOTHING_TO_REDUCE: fill_reductions(self._graph, self.analysis, self.space),
+            Oddity.WHOLE_PERIOD: sizes_without_a_whole_period(self._graph, self.analysis),
+            Oddity.CONSTANT_ROW_LENGTH: sizes_that_fit_the_split(self._graph, self.analysis),
+            Oddity.NOTHING_TO_REDUCE: sizes_that_fill_reductions(self._graph, self.analysis, self.space),
         }
-        sound = {sizes: Doubt(oddity, node) for oddity, nodes in found.items() for sizes, node in nodes.items()}
-        doubts: dict[Limit, Doubt] = {}
+        odd_nodes = {clear: OddNode(oddity, node) for oddity, nodes in found.items() for clear, node in nodes.items()}
+        doubts: dict[Limit, OddNode] = {}
         with contextlib.suppress(TooComplexError):
-            for condition, doubt in sound.items():
-                limit = Limit(simplify(self.space.free_condition(condition), TRUE, self.least))
+            for clear, odd_node in odd_nodes.items():
+                limit = Limit(simplify(self.space.free_condition(clear), TRUE, self.least))
                 if limit.dim not in self.space.dims:
                     continue
                 given = self.runs & self.space.free_condition(self.space.allowed) & joined(doubts)
                 if not any(is_impossible(side, given, self.least) for side in (limit.demand, ~limit.demand)):
-                    doubts[limit] = doubt
+                    doubts[limit] = odd_node
         return doubts
 
     @cached_property

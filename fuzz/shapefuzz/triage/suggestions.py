@@ -52,8 +52,9 @@ class Suggester:
         oracle, space = self._oracle, self._oracle.space
         shown = [each for each in showing(results, fault.symptom.identity) if not space.unusual_input(each)]
         light = [each for each in shown if oracle.workload.is_affordable(each, oracle.settings, _MOST_OTHER_INPUTS)]
-        light.sort(key=space.elements)
-        tried = light[:: math.ceil(len(light) / _MOST_OTHER_INPUTS) or 1] + light[-1:]
+        step = max(1, math.ceil(len(light) / _MOST_OTHER_INPUTS))
+        evenly_from_the_largest = sorted(light, key=space.elements, reverse=True)[::step]
+        tried = reversed(evenly_from_the_largest)
         return next((each for each in tried if repaired.run(space.feed(each)).status == "error"), None)
 
     def _may_help(self, fault: Fault) -> bool:

@@ -139,4 +139,4 @@ def _leaves_no_size(space: Space, declaration: Declaration) -> bool:
     if declaration.condition == TRUE:
         return False
     demand = space.free_condition(space.allowed & space.intended & declaration.condition)
-    return solve(demand, least=space.least | dict.fromkeys(space.flags, 0)) is None
+    return solve(demand, least=space.least_with_flags) is None

@@ -24,6 +24,7 @@ from hypothesis_onnx.shapes.parsing import parse_condition, parse_size
 from hypothesis_onnx.shapes.sizes import Size, substitute, text, variable, variables
 from hypothesis_onnx.shapes.solver import solve
 
+_VALUE_FORMS = "0..99, 8000,16000, 1.0 or [14,20]"
 _YOU_SAID_SO = "you said so"
 # What --batch-dim takes for a model whose rows are meant to affect each other.
 NO_BATCH = "none"
@@ -299,7 +300,7 @@ def apply_values(space: Space, specs: Mapping[str, str], title: str) -> Space:
         try:
             role = _parse_role(port, spec)
         except ValueError as error:
-            raise InputError(f"values {name}={spec}: {error}. Write values such as 0..99, 8000,16000 or 1.0.") from None
+            raise InputError(f"values {name}={spec}: {error}. Write values such as {_VALUE_FORMS}.") from None
         # The tables that it indexes are remembered, since stated values may run out of them.
         users = inferred.users if inferred.kind in ("index", "position") else frozenset()
         role = dataclasses.replace(role, optional=port.optional, users=users, basis=Basis.STATED)
@@ -315,12 +316,23 @@ def _parse_role(port: Port, spec: str) -> Role:
         is_of_numbers = re.fullmatch(r"[0-9, ]+", spec)  # such a list has spaces only so that it has one reading
         words = re.split(", ?" if is_of_numbers else ",", spec)
         return Role("choice", _YOU_SAID_SO, landmarks=tuple(words))
+    if spec.strip().startswith("["):
+        return _parse_row(port, spec)
     if ".." not in spec:
         return Role("choice", _YOU_SAID_SO, landmarks=tuple(_parse_number(port, word) for word in spec.split(",")))
     low, high = (_parse_number(port, word) for word in spec.split("..", 1))
     if high < low:
         raise ValueError("the range runs backwards")
     return Role("range", _YOU_SAID_SO, low, high)
+
+
+def _parse_row(port: Port, spec: str) -> Role:
+    """Read the very numbers that an input holds along its last axis, as in `[14, 20]`. Raises ValueError."""
+    numbers = [_parse_number(port, word) for word in spec.strip().removeprefix("[").removesuffix("]").split(",")]
+    if port.is_float or (port.shape or ())[-1:] != (len(numbers),):
+        raise ValueError(f"a list in brackets is for integers with a last axis of {len(numbers)}, and this is {port}")
+    columns = tuple((int(each), int(each)) for each in numbers)
+    return Role("range", _YOU_SAID_SO, min(numbers), max(numbers), columns=columns)
 
 
 def _parse_number(port: Port, word: str) -> float:

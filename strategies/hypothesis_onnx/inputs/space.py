@@ -82,6 +82,11 @@ class Space:
     def size(self, label: str) -> Size:
         return self.ties[label].size if label in self.ties else variable(label)
 
+    @cached_property
+    def least_with_flags(self) -> dict[str, int]:
+        """The smallest ordinary value of each free dim and each flag."""
+        return self.least | dict.fromkeys(self.flags, 0)
+
     def formula(self, label: str) -> "str | Size":
         """Return the free dim that a label equals, or else its size."""
         if label not in self.ties:

@@ -248,7 +248,10 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
 
 
 @rule(
-    "TopK", traits=("discontinuous", "spans axis", "limits"), takes={1: up_to("count", 0, -1, "axis")}, size_operand=1
+    "TopK",
+    traits=("discontinuous", "spans axis", "limits", "ranks"),
+    takes={1: up_to("count", 0, -1, "axis")},
+    size_operand=1,
 )
 def top_k(node: Node, data: Tensor, k: Tensor | None = None) -> list[Tensor]:
     """Shorten one axis to k, for the values and for their indices. The kernel refuses a k that exceeds the axis."""

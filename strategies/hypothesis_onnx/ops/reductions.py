@@ -53,11 +53,10 @@ def _summed_for_a_log(use: Use, context: Context) -> Clue | None:
 
 
 @rule("ReduceSum", traits=("spans axis",), takes={0: (_summed_mask, _summed_for_a_log), 1: AXES})
-@rule("ReduceMin ReduceMax", traits=("spans axis",), takes={1: AXES}, passes=measures)
+@rule("ReduceMean", traits=("spans axis", "needs entries"), takes={1: AXES})
+@rule("ReduceMin ReduceMax", traits=("spans axis", "needs entries"), takes={1: AXES}, passes=measures)
 @rule("ReduceLogSum", traits=("spans axis",), takes={0: positive, 1: AXES})
-@rule(
-    "ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", traits=("spans axis",), takes={1: AXES}
-)
+@rule("ReduceProd ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", traits=("spans axis",), takes={1: AXES})
 def reduce(node: Node, data: Tensor, axes: Tensor | None = None) -> Tensor:
     """Reduce the named axes, or all if none is named. Sums, products, minima and maxima of sizes are followed."""
     if not data.rank and node.constants(axes, "axes"):
@@ -92,7 +91,7 @@ def _folded(node: Node, data: Tensor, axes: list[int]) -> Element:
     return None
 
 
-@rule("ArgMax ArgMin", traits=("discontinuous", "spans axis"))
+@rule("ArgMax ArgMin", traits=("discontinuous", "spans axis", "ranks"))
 def arg_extreme(node: Node, data: Tensor) -> Tensor:
     """Reduce one axis to an index into it. The kernel refuses empty data, unless the result is empty too."""
     if not data.rank:

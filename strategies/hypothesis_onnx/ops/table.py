@@ -41,6 +41,8 @@ Trait = Literal[
     "extends",  # makes an axis longer with its operands' own values, and computes nothing
     "picks positions",  # gives some positions of its first operand, which its other operands choose along an axis
     "spans axis",  # is meant to combine the positions of an axis, or to choose among them
+    "ranks",  # its last result holds the positions of the best entries along an axis
+    "needs entries",  # reduces an axis, and has no meaning for an empty one, as a mean has none
     "adapts",  # only makes its operand fit another type, range or border, and leaves every axis where it is
     # What its operands say.
     "takes sizes",  # an integer constant among its operands may be the size of an axis

@@ -12,7 +12,7 @@ from hypothesis_onnx.shapes.conditions import Condition, equal
 from hypothesis_onnx.shapes.sizes import Division, Size, TooComplexError, atoms, remainder
 
 
-def whole_period_pads(graph: Graph, analysis: Analysis) -> dict[Condition, str]:
+def sizes_without_a_whole_period(graph: Graph, analysis: Analysis) -> dict[Condition, str]:
     """Return the sizes at which an axis that is padded in this way gets no whole period, each with the first node."""
     found: dict[Condition, str] = {}
     for node in nodes_with(graph, "places"):

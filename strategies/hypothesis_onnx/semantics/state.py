@@ -3,6 +3,8 @@
 Such a model is called once for each piece of a sequence, and some outputs of one call are inputs of the next.
 """
 
+import math
+
 from hypothesis_onnx.analysis import Analysis
 from hypothesis_onnx.inputs.roles import Role
 from hypothesis_onnx.inputs.space import Space
@@ -70,6 +72,10 @@ def _interface_along(graph: Graph, space: Space, shapes: KnownShapes, dim: str) 
     masks = [name for name in (*cut, *totals) if sequences.is_mask(space, name)]
     appended = [name for name, axis in caches.items() if _holds_new_steps(outputs[output_of[name]], axis, shapes, dim)]
     has_tokens = bool(sequences.token_inputs(space, dim))
+    stride = 1 if has_tokens else _hop(shapes, dim)
+    # A decoder generates one token at a time, whatever range its prompts have.
+    is_a_stream = dim in space.dims and not (has_tokens or caches)
+    shortest = max(1, space.intended_sizes[dim].low) if is_a_stream else 1
     return StatefulInterface(
         cut=cut,
         pairings=pairings,
@@ -81,9 +87,7 @@ def _interface_along(graph: Graph, space: Space, shapes: KnownShapes, dim: str) 
         counters=counters,
         switches=switches,
         ordinary_ids={name: ids for name in cut if (ids := _ordinary_ids(space.roles[name]))},
-        hop=1 if has_tokens else _hop(shapes, dim),
-        # A decoder generates one token at a time, whatever range its prompts have.
-        shortest_piece=1 if has_tokens or caches or dim not in space.dims else max(1, space.intended_sizes[dim].low),
+        hop=stride * math.ceil(shortest / stride),
         is_decoder=_is_decoder(graph, list(output_of.values()), has_tokens, has_cache=bool(caches)),
         unclear=unclear[0] if unclear else None,
         single_step=_declared_for_one_step(list(outputs.values()), shapes, dim) if caches else None,

@@ -157,10 +157,8 @@ class StatefulInterface:
     switches: dict[str, bool] = field(default_factory=dict)
     # For each input of tokens, some ids from which a past can be made up. None of them is special to the graph.
     ordinary_ids: dict[str, list[int]] = field(default_factory=dict)
-    # Pieces are multiples of this, so that every stride stays in step.
+    # Pieces are multiples of this, so that every stride stays in step and none is shorter than is allowed.
     hop: int = 1
-    # No piece may be shorter, since the user or the exporter allows no such input.
-    shortest_piece: int = 1
     # Only a decoder promises that pieces give what the whole gives.
     is_decoder: bool = False
     # An input that may have to change from call to call, in a way that is not known.

@@ -250,3 +250,8 @@ def test_a_stream_that_only_short_pieces_spoil_says_so_and_is_clear_inside_a_sta
     stated = try_model(tmp_path, SHORT_MEMORY, dims={"samples": "4.."}, reduce_time=0)
     stated.assert_quiet(strictly=True)
     assert stated.report.checks["step_mismatch"].status == "tested"
+
+
+def test_a_stream_is_still_cut_where_its_range_has_no_room_for_two_pieces(tmp_path):
+    halved = SHORT_MEMORY.replace("padded = Pad(audio,", "quiet = Mul(audio, audio)  padded = Pad(quiet,")
+    assert try_model(tmp_path, halved, dims={"samples": "160..300"}, reduce_time=0).warning("step_mismatch")

@@ -151,3 +151,9 @@ def test_the_manual_runs_as_it_is_written():
     Path("source.py").write_text("def model(image):\n    return image.mean(3, keepdims=True)\n")
     compared = re.findall(r"^shapefuzz (fix at_224.*)", page, re.M)
     assert [command(*line.split(), *FEW).status for line in compared] == [0, 0]
+
+
+def test_the_last_search_says_whether_it_left_out_empty_inputs(tmp_path):
+    model, fixed = EXAMPLES / "baked_batch.onnxtxt", tmp_path / "fixed.onnx"
+    assert "not run: empty inputs" in command("fix", model, "--output", fixed).out
+    assert "not run: empty inputs" not in command("fix", model, "--output", fixed, "--dim", "batch=0..4").out

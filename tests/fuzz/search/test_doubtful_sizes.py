@@ -14,9 +14,9 @@ QUICK = {"min_dim": 1, "max_cases": 25, "reduce_time": 0}
 
 
 def test_the_multiples_are_left_out_with_a_note(tmp_path):
-    said = try_model(tmp_path, PADDED, **QUICK).failure.diagnosis
-    assert "--where 'time % 5 != 0'" in said.accept
-    assert said.caveat.startswith("when time is a multiple of 5, the graph pads a whole period")
+    tried = try_model(tmp_path, PADDED, **QUICK)
+    assert "--where 'time % 5 != 0'" in tried.failure.diagnosis.accept
+    assert any(note.startswith("When time is a multiple of 5, a node such as Pad") for note in tried.report.notes)
 
 
 def test_padding_that_is_nothing_at_the_multiples_keeps_them(tmp_path):
@@ -41,7 +41,15 @@ def test_a_position_that_is_split_by_the_real_width_is_not_in_doubt(tmp_path):
     text = PEAKS.replace("[split]", "length = Shape <start = 3> (heat)").replace("DIVISOR", "length")
     tried = try_model(tmp_path, text, **QUICK)
     assert tried.failure.diagnosis.accept == "--where 'height * width >= 6'"
-    assert tried.failure.diagnosis.caveat is None
+    assert not any("splits a position" in note for note in tried.report.notes)
+
+
+def test_neither_an_area_nor_a_scale_is_taken_for_the_width(tmp_path):
+    decoder = PEAKS.replace("[split]", "cells = Mod(places, $[128])").replace("(places, DIVISOR)", "(cells, $[16])")
+    assert try_model(tmp_path, decoder, **QUICK).failure.diagnosis.accept == "--dim height=8 --dim width=16"
+    scaling = "numbers = Cast <to = 1> (places)  k = Constant <value_float = 1000.0> ()  columns = Div(numbers, k)"
+    scaled = PEAKS.replace("[split] columns = Mod(places, DIVISOR)", scaling)
+    assert try_model(tmp_path, scaled, **QUICK).failure.diagnosis.accept == "--where 'height * width >= 6'"
 
 
 def test_a_length_that_leaves_nothing_to_average_is_not_offered(tmp_path):
@@ -52,7 +60,8 @@ def test_a_length_that_leaves_nothing_to_average_is_not_offered(tmp_path):
     }"""
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
     assert said.accept == "--dim n=3..20"
-    assert said.caveat.startswith("when n is under 3, the graph takes a mean")
+    of_a_sum = try_model(tmp_path, text.replace("ReduceMean", "ReduceSum"), **QUICK).failure.diagnosis
+    assert of_a_sum.accept == "--dim n=1..20"
 
 
 def test_a_model_that_passes_is_told_where_it_averages_nothing(tmp_path):

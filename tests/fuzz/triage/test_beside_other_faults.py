@@ -65,6 +65,9 @@ def test_an_untested_model_names_the_input_whose_values_were_guessed(tmp_path):
     report = try_model(tmp_path, text, **QUICK).report
     assert report.status == "untested"
     assert "The values of 'grid' were only guessed." in report.error
+    assert "--values 'grid=[A,B]'" in report.error
+    try_model(tmp_path, text, values={"grid": "[11, 17]"}, **QUICK).assert_quiet()
+    assert "a last axis of 3" in try_model(tmp_path, text, values={"grid": "[1,11,17]"}, **QUICK).report.error
 
 
 def test_the_line_on_empty_inputs_tells_dims_that_must_be_0_together():

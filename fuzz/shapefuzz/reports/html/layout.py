@@ -160,7 +160,7 @@ def _lines(box: Box) -> list[Line]:
     for style, mark, text in (
         ("constants", "uses", box.constants),
         ("shape", "gives", box.shape),
-        ("passing", "if it passes", box.passing_shape),
+        ("passing", "passing case", box.passing_shape),
     ):
         if text:
             texts[style] = _start(f"{mark} {text}", _MOST_CHARACTERS)

@@ -149,9 +149,9 @@ def works_along_batch(contrast: Contrast) -> Cause | None:
         return None
     if has_trait(node, "recurrent"):
         return Cause(Why.RECURS_ALONG_BATCH, node.name)
-    given, made = contrast.shape(node.input[0]) or (), contrast.formulas(node.output[0])
+    given, made = contrast.formulas(node.input[0]), contrast.formulas(node.output[0])
     is_one_number = contrast.shape(node.output[0]) is not None and all(size == 1 for size in made)
-    if has_trait(node, "spans axis") and is_one_number and sum(size > 1 for size in given) > 1:
+    if has_trait(node, "spans axis") and is_one_number and sum(size != 1 for size in given) > 1:
         return Cause(Why.REDUCES_ALL_AXES, node.name)
     return Cause(Why.WORKS_ALONG_BATCH, node.name, (place.axis,))
 
