@@ -188,7 +188,9 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
     of_values = {fault.symptom.identity for fault in faults.values() if fault.is_of_values}
     unruly = {label for fault in counted if _follows_sizes_by_no_rule(fault) for label in fault.dims}
     of_other_dims = {fault.symptom.identity for fault in faults.values() if fault.trigger.spares_other_sizes}
-    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims)
+    of_guesses = {fault.symptom.identity for fault in faults.values() if _rests_on_a_guess(fault)}
+    unruly |= {label for fault in faults.values() if _rests_on_a_guess(fault) for label in fault.dims}
+    envelope = Envelope(oracle, log, observed, of_values, unruly, of_other_dims, of_guesses)
     errors = [fault.trigger for fault in faults.values() if fault.symptom.kind in RAISED_KINDS]
     runs = dataclasses.replace(runs_when(proof, working.graph, errors), confirmed=min(proof.confirmed, log.cases))
     dims = _with_safe_steps(envelope.dims(), proof)
@@ -203,6 +205,12 @@ def _with_sizes(report: ModelReport, search: Search, faults: Mapping[str, Fault]
         grid=envelope.grid(),
         envelope=envelope_report(runs, oracle.space, working.describe),
     )
+
+
+def _rests_on_a_guess(fault: Fault) -> bool:
+    """Whether an error follows the sizes only beside values that we guessed, such as a grid that must fit a length."""
+    is_guessed = fault.warning is not None and fault.warning.because is Because.GUESSED_VALUES
+    return is_guessed and fault.symptom.kind == "error" and not fault.is_of_values
 
 
 def _follows_sizes_by_no_rule(fault: Fault) -> bool:
@@ -293,6 +301,8 @@ def _table_notes(search: Search, faults: Mapping[str, Fault]) -> Iterator[str]:
         yield notes.LATER_NODES_MAY_MIX
     if triggers and (sizes := _passed_though_regrouped(search)):
         yield notes.passed_though_regrouped(sizes)
+    if any(map(_rests_on_a_guess, faults.values())):
+        yield notes.UNTESTED_FOR_A_GUESS
     if unexplained := _empty_dims_without_a_finding(search, faults):
         yield notes.also_when_empty(unexplained)
 

@@ -11,6 +11,7 @@ PASSED_ON_SOME_VALUES = "A failure above depends on the values, so it can also s
 PASSED_WITHOUT_A_RULE = "No exact rule is known for a failure above, so it can also show at sizes where none was seen."
 PASSED_BUT_FOR_A_SHAPE = "The table leaves out the wrong declared shape above, since no size cures that."
 ABOUT_THE_TABLE = (PASSED_ON_SOME_VALUES, PASSED_WITHOUT_A_RULE, PASSED_BUT_FOR_A_SHAPE)
+UNTESTED_FOR_A_GUESS = "Sizes that raised only beside guessed values are untested, and are not in the table."
 LATER_NODES_MAY_MIX = "A node that mixes samples can hide later ones that do. Run again once it is repaired."
 EMPTY_INPUTS = "empty inputs, which `run` tries"
 FAILS_AT_EVERY_SIZE = "No input passed, and the graph shows that every size must fail."

@@ -250,7 +250,7 @@ def verdict_on_all(reports: list[ModelReport]) -> tuple[str, str]:
     numbers = {"model": len(reports) - pipelines, "pipeline": pipelines}
     tested = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
     tally = ", ".join(f"{verdicts[word]} {word.lower()}" for word in met)
-    return met[0], f"{tested}: {tally}"
+    return met[0], f"{tally}, of {tested}"
 
 
 def summary(report: ModelReport) -> str:

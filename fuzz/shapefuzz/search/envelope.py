@@ -38,12 +38,15 @@ class Envelope:
         of_values: Collection[Identity] = (),
         unruly: Collection[str] = (),
         of_other_dims: Collection[Identity] = (),
+        of_guesses: Collection[Identity] = (),
     ) -> None:
         """`observed` are limits that only running showed. `of_values` are the faults that say nothing about a size.
 
         The `unruly` dims bring on a failure by no known rule, so nothing is known between two sizes that passed.
-        `of_other_dims` are the faults of mixing for which the size of the batch is not to blame.
+        `of_other_dims` are the faults of mixing for which the size of the batch is not to blame. `of_guesses` are
+        the errors for which values that we guessed may be.
         """
+        self._of_guesses = of_guesses
         self._of_other_dims = of_other_dims
         self._unruly = unruly
         self._log = log
@@ -100,6 +103,8 @@ class Envelope:
         if result.status != "failed" or self._space.unusual_input(recipe) not in (None, EMPTY):
             return False
         faults = [symptom.identity for symptom in result.symptoms if not symptom.warning]
+        if faults and all(fault in self._of_guesses for fault in faults):
+            return self._breaks_a_limit(recipe) and not self._space.empty_dims(recipe)
         is_of_values = bool(faults) and all(fault in self._of_values for fault in faults)
         return not is_of_values or bool(self._space.empty_dims(recipe)) or self._breaks_a_limit(recipe)
 

@@ -108,7 +108,7 @@ def test_a_pipelines_files_the_declared_range_and_the_comparison_are_shown(capsy
         "",
         "PASSED no failure in 40 cases, 1.0 s of search, seed 0; as old.onnx",
     ]
-    assert lines[-1] == "FAILED 1 model and 1 pipeline: 1 failed, 1 passed"
+    assert lines[-1] == "FAILED 1 failed, 1 passed, of 1 model and 1 pipeline"
 
 
 def test_an_interrupted_search_is_not_said_to_have_passed(capsys):

@@ -74,3 +74,12 @@ def test_the_line_on_empty_inputs_tells_dims_that_must_be_0_together():
     alone = SimpleNamespace(empty_dims=("batch",), needs_all_empty=False)
     together = SimpleNamespace(empty_dims=("height", "width"), needs_all_empty=True)
     assert phrases._which_are_empty([alone, together]) == "batch is 0, or height and width are 0 together"
+
+
+def test_a_size_that_a_guessed_grid_does_not_fit_is_not_listed_as_failed(tmp_path):
+    text = """g (float[1, tokens] x, int64[2] grid) => (y) {
+        target = Concat <axis = 0> ($[1], grid)  y = Reshape(x, target)
+    }"""
+    report = try_model(tmp_path, text, **QUICK).report
+    assert (report.status, report.dims["tokens"].failed) == ("passed", ())
+    assert (1, 64) not in report.dims["tokens"].passed
