@@ -54,7 +54,8 @@ class Why(Enum):
     MAKES_CONSTANT = auto()  # its output, the output that would fit, the failing node
     UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above
-    SKIPS_ENTRIES = auto()  # as above, and then its step
+    UPSAMPLES_ROUNDED = auto()  # as above, and then an earlier node, its stride and the size that it gets
+    SKIPS_ENTRIES = auto()  # as for GIVES_MISFIT, and then its step
     UNEVEN_PHASES = auto()  # the other Slice, the step, the size of the axis, the two lengths
     CONSTANT_BOUNDS = auto()  # its start, its end, the failing node, the operand behind it, the other operand
     BRANCHES_DISAGREE = auto()  # one operand, the node that set its size, the same for the other operand

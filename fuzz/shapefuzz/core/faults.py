@@ -45,6 +45,8 @@ class PaddingAllowance(NamedTuple):
 
     # The length that no input may exceed even with padding, if that lies just past the limit.
     longest: int | None
+    # The id that was padded with, if the graph looks for one other than 0.
+    pad_id: int | None
 
 
 class Withheld(Enum):

@@ -10,6 +10,7 @@ _COMPUTE_IT = "compute that size from the input's shape when you export"
 _IN_ITS_TARGET = "in its target shape {0}, where its input now has another size"
 _STALE = "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}"
 _NEEDS = "{node} gives {0}, but {2:node} needs it to give {1}"
+_PAD_OR_RESIZE = "pad the input to a size that works, or make the upsampling a resize to the other tensor's own shape"
 # Each cause, with what to do about it. Advice is given only where it addresses that very cause.
 _CAUSES: dict[Why, tuple[str, str]] = {
     Why.STALE_STORED_SHAPE: (
@@ -113,9 +114,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{node} has a constant size, so it gives {0}, but {2:node} needs it to give {1}",
         _COMPUTE_IT,
     ),
-    Why.UPSAMPLES_TO_MISFIT: (
-        _NEEDS,
-        "pad the input to a size that works, or cure this one node by a resize to the other tensor's own shape",
+    Why.UPSAMPLES_TO_MISFIT: (_NEEDS, _PAD_OR_RESIZE),
+    Why.UPSAMPLES_ROUNDED: (
+        "{3:node} rounds a size of {5}, which its stride of {4} does not divide; later " + _NEEDS,
+        _PAD_OR_RESIZE,
     ),
     Why.GIVES_MISFIT: (_NEEDS, ""),
     Why.SKIPS_ENTRIES: ("{node} keeps only one entry in {3}, so it gives {0}, but {2:node} needs it to give {1}", ""),

@@ -68,7 +68,7 @@ def headline(fault: Fault, space: Space, describe: Describe) -> str:
     if fault.trigger.rule and symptom.assumes_empty_cache:
         text += ", as checked with an empty cache"
     if allowance := fault.trigger.padding_allowance:
-        text += ", not counting padding"
+        text += f", not counting padding (the id {allowance.pad_id})" if allowance.pad_id else ", not counting padding"
         if allowance.longest:
             text += f", or over {allowance.longest} with it"
     if fault.trigger.may_raise_first:

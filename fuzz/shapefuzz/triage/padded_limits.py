@@ -32,7 +32,8 @@ def padding_allowance(oracle: Oracle, failing: Recipe, rule: Rule) -> PaddingAll
             feed = _mostly_padding(feed, along)
         if oracle.variant.run(feed).outputs:
             has_an_end = extra < _MARGIN and len(labels) == 1
-            return PaddingAllowance(longer.sizes[min(labels)] if has_an_end else None)
+            pad_id = next((along.pad_ids[0] for along in hidden if along.is_text and along.pad_ids[0]), None)
+            return PaddingAllowance(longer.sizes[min(labels)] if has_an_end else None, pad_id)
     return None
 
 

@@ -304,3 +304,16 @@ def test_a_model_that_runs_only_with_optimisation_off_has_failed(tmp_path):
     report = try_model(tmp_path, text, dims={"n": "2..8"}, max_cases=20, reduce_time=0).report
     assert report.status == "failed"
     assert "No input passed, but the one above runs with optimisation off." in report.notes
+
+
+def test_the_stride_that_rounded_a_size_is_named_beside_the_upsampler(tmp_path):
+    text = """g (float[1, 1, n] x) => (y) {
+        [down] small = MaxPool <kernel_shape = [3], strides = [3]> (x)
+        [up] large = ConvTranspose <strides = [3]> (small, $(1, 1, 3))  [skip] y = Concat <axis = 1> (large, x)
+    }"""
+    failure = try_model(tmp_path, text, min_dim=1, reduce_time=0).failure
+    assert failure.origin == "up"
+    assert failure.diagnosis.cause == (
+        "MaxPool 'down' rounds a size of 4, which its stride of 3 does not divide; "
+        "later ConvTranspose 'up' gives [1, 1, 3], but Concat 'skip' needs it to give [1, 1, 4]"
+    )

@@ -123,3 +123,14 @@ def test_one_very_long_comparison_is_left_out_of_the_headline(tmp_path):
     report = try_model(tmp_path, text, **QUICK).report
     assert all("//" not in finding.diagnosis.headline for finding in report.failures)
     assert "long formula" in report.envelope.summary
+
+
+def test_a_limit_that_counts_no_padding_names_the_id_that_the_graph_looks_for(tmp_path):
+    text = """g (int64[1, length] input_ids, int64[1, length] attention_mask) => (float[1, length, 2] y) {
+        is_pad = Equal(input_ids, $1)  is_real = Not(is_pad)  real = Cast <to = 7> (is_real)
+        places = CumSum(real, $1)  positions = Gather($(9, 2), places)  words = Gather($(40, 2), input_ids)
+        kept = Cast <to = 1> (attention_mask)  column = Unsqueeze(kept, $[2])
+        z = Add(words, positions)  y = Mul(z, column)
+    }"""
+    headline = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.headline
+    assert headline.endswith("over 8, not counting padding (the id 1)")

@@ -34,8 +34,11 @@ _TRIED_ON_SHAPES = {
     Why.MORE_WINDOWS,
     Why.PADS_NEEDLESSLY,
     Why.STRETCHES_TO_CONSTANT,
+    Why.UPSAMPLES_ROUNDED,
     Why.UPSAMPLES_TO_MISFIT,
 }
+# These two have the same advice.
+_OF_UPSAMPLERS = {Why.UPSAMPLES_ROUNDED, Why.UPSAMPLES_TO_MISFIT}
 # The advice for these rewrites a loop, which cannot be tried.
 _OF_LOOPS = {Why.CONSTANT_PARTS, Why.CONSTANT_TRIP_COUNT, Why.UNROLLED}
 # Layers repeat, so advice may have to be followed many times. All those rounds may pass over this many nodes.
@@ -58,7 +61,7 @@ def with_advice_tried(cause: Cause, contrast: Contrast, finder: Finder) -> Cause
         node = next(iter(run.refusals))
         later = contrast.after_cure(node)
         again = finder(later)
-        is_alike = again is not None and again.why is cause.why
+        is_alike = again is not None and (again.why is cause.why or {again.why, cause.why} == _OF_UPSAMPLERS)
         has_a_twin = again is not None and is_alike and again.node != cause.node  # the advice holds for that node too
         if _is_held_by_weights(contrast, run, node) and not has_a_twin:
             return dataclasses.replace(cause, has_advice=False, also_held_by=node)

@@ -16,6 +16,7 @@ from shapefuzz.core.causes import Cause, Why
 from shapefuzz.core.symptoms import Shape
 from shapefuzz.triage.causes.contrast import Contrast
 from shapefuzz.triage.causes.crops import constant_crop, is_bounded
+from shapefuzz.triage.causes.strides import first_rounding
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
     if disagreement := _both_sides(contrast, misfits, node, stalled):
         return disagreement
     if has_trait(node, "resamples") or has_trait(node, "convolves"):
+        if rounding := first_rounding(contrast, node):
+            return Cause(Why.UPSAMPLES_ROUNDED, node.name, (*told, *rounding))
         return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
     return Cause(Why.GIVES_MISFIT, node.name, told)
 
