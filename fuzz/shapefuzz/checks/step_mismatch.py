@@ -238,8 +238,13 @@ def _ignored_state(variant: Variant, symptom: Drifted, node: onnx.NodeProto) -> 
     if symptom.first_wrong == 0 or node.name not in graph.nodes or graph.scope[node.name]:
         return None
     piece = state.cut.keys() - {*state.totals, *state.positions}
-    inputs = graph.ancestors(reads(node)) & {port.name for port in variant.inputs}
-    return Cause(Why.IGNORES_STATE, node.name) if inputs <= piece else None
+    of_the_past = graph.descendants({port.name for port in variant.inputs} - piece)
+    if not of_the_past.isdisjoint(reads(node)):
+        return None
+    # A count from 0 to which one reader adds the past is right. The reader that does not is at fault.
+    readers = [reader for reader, _ in graph.consumers.get(node.output[0], ())]
+    is_offset = any(each.output[0] in of_the_past - variant.data_values for each in readers)
+    return None if is_offset else Cause(Why.IGNORES_STATE, node.name)
 
 
 def _wrong_state(variant: Variant, symptom: Drifted, reader: onnx.NodeProto) -> Cause | None:

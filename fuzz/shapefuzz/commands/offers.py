@@ -35,7 +35,7 @@ def with_agreed_offers(
     """
     open_ids = {finding.id for finding in findings if finding.severity == "failure" and not finding.known}
     failures = [own[finding.id] for finding in findings if finding.id in open_ids & own.keys()]
-    joint = joint_accept(failures, proof)
+    joint = joint_accept(failures, [fault for fault in own.values() if fault.warning], proof)
     leaves_a_fault = joint is None or any(may_show_under(joint, fault, proof.space) for fault in failures)
     clear_of_all = None if leaves_a_fault else joint
     fixes_an_area = any(fault.trigger.fixes_an_area for fault in failures)

@@ -10,7 +10,7 @@ _COMPUTE_IT = "compute that size from the input's shape when you export"
 _IN_ITS_TARGET = "in its target shape {0}, where its input now has another size"
 _STALE = "{node} gives {1}, but the file says that it gives {0}, so the runtime expects {2}"
 _NEEDS = "{node} gives {0}, but {2:node} needs it to give {1}"
-_PAD_OR_RESIZE = "pad the input to a size that works, or make the upsampling a resize to the other tensor's own shape"
+_PAD_OR_RESIZE = "pad the input to a size that works, or make each upsampling a resize to the other tensor's own shape"
 # Each cause, with what to do about it. Advice is given only where it addresses that very cause.
 _CAUSES: dict[Why, tuple[str, str]] = {
     Why.STALE_STORED_SHAPE: (

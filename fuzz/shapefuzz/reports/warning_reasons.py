@@ -35,7 +35,7 @@ _REASONS = {
     Because.OTHER_PAD_ID: "it was not seen with the pad id 0, so it is a fault only if you pad with another id",
     Because.PADDED_SIGNAL: "that is a fault if you pad; it fails only under --strict, since the input is no text",
     Because.PADDED_TO_NAN: "the padded input gives NaN or infinity",
-    Because.TAKES_LAST_POSITION: "the model takes the last position, so it may be meant for padding in front",
+    Because.TAKES_LAST_POSITION: "the model takes the last position even if that is padding, so pad as it was trained",
     Because.NO_DECODER: "that is a fault if a stream is meant to give exactly what one call gives",
     Because.MAY_READ_ONLY_THE_START: "that is a fault if those positions were traced from the input's length",
     Because.MAY_BE_PAIRS: "that is a fault unless it is meant to be a table of pairs",

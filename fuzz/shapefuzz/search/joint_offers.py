@@ -14,7 +14,7 @@ from shapefuzz.search.accepting import accept_as_formula, spec_of, written_names
 from shapefuzz.search.proof import Proof
 
 
-def joint_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
+def joint_accept(failures: Collection[Fault], warnings: Collection[Fault], proof: Proof) -> Accept | None:
     """Return the flags that keep to every failure's own, and to the sizes at which the graph gives no cause for doubt.
 
     None if no failure offers any, or if together they leave no size.
@@ -26,7 +26,9 @@ def joint_accept(failures: Collection[Fault], proof: Proof) -> Accept | None:
         stated = {label: proof.space.dims[label].sizes for label in proof.sound_ranges}
         offers += [Accept(proof.sound_ranges, {}), Accept(stated, {})]
     # A doubt is no fault, so it gives way if it would leave no size.
-    without_doubts = [accept_as_formula(limit, proof.space) for limit in proof.doubts]
+    empty_outputs = [each.trigger.rule for each in warnings if each.symptom.kind == "empty_output"]
+    doubts = [*proof.doubts, *(limit for rule in empty_outputs if rule for limit in rule.limits)]
+    without_doubts = [accept_as_formula(limit, proof.space) for limit in doubts]
     return _joined_offers(offers + without_doubts, proof.space) or _joined_offers(offers, proof.space)
 
 

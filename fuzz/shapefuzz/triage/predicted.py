@@ -112,7 +112,10 @@ def rule_of_empty_output(inquiry: Inquiry, fault: Fault) -> Rule | None:
     """Return the sizes at which an output is not empty, if the graph states them briefly and every run agrees."""
     oracle, proof, space = inquiry.oracle, inquiry.oracle.proof, inquiry.oracle.space
     port = next(port for port in oracle.variant.outputs if port.name == fault.symptom.output)
-    filled = simplify(proof.fills(port), proof.runs, proof.least)
+    filled = proof.fills(port)
+    # At a size that raises there is no output at all, so the headline must not name it.
+    runs = joined(limit for limit in proof.limits if limit.condition.variables <= filled.variables)
+    filled = ~simplify(~filled & runs, TRUE, proof.least)
     if not filled.variables or not filled.variables <= proof.least.keys():
         return None
     emptied = [fault.failing, *showing(inquiry.results, fault.symptom.identity)]

@@ -83,3 +83,12 @@ def test_a_size_that_a_guessed_grid_does_not_fit_is_not_listed_as_failed(tmp_pat
     report = try_model(tmp_path, text, **QUICK).report
     assert (report.status, report.dims["tokens"].failed) == ("passed", ())
     assert (1, 64) not in report.dims["tokens"].passed
+
+
+def test_sizes_with_an_empty_output_are_not_offered_nor_confused_with_those_that_raise(tmp_path):
+    text = """g (float[1, n] x) => (float[1, rows, 4] y) {
+        rest = Slice(x, $[2], $[9223372036854775807], $[1])  y = Reshape(rest, $[1, -1, 4])
+    }"""
+    tried = try_model(tmp_path, text, **QUICK)
+    assert tried.warning("empty_output").diagnosis.headline == "output 'y' is empty when n is under 3"
+    assert tried.failure.diagnosis.accept == "--dim n=6..:4"

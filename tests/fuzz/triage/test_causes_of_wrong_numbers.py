@@ -38,3 +38,10 @@ def test_a_maximum_of_the_whole_tensor_is_not_said_to_take_one_axis(tmp_path):
     said = try_model(tmp_path, text, **QUICK).failure.diagnosis
     assert said.cause == "ReduceMax 'top' reduces its whole input to one number, and so all the samples together"
     assert (said.accept, said.caveat) == ("--dim batch=1", None)
+
+
+def test_a_count_from_zero_is_not_blamed_if_one_of_its_readers_adds_the_past(tmp_path):
+    offset = "shifted = Add(places, before)  both = Add(shifted, places)  numbers = Cast <to = 1> (both)"
+    text = DECODER.replace("START", "zero").replace("numbers = Cast <to = 1> (places)", offset)
+    failure = try_model(tmp_path, text, **QUICK).failure
+    assert (failure.kind, failure.diagnosis.cause) == ("step_mismatch", None)

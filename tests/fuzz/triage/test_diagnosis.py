@@ -116,7 +116,7 @@ def test_a_period_is_found_for_both_sides(tmp_path):
     assert diagnosis.headline == "the model fails when height or width is not a multiple of 4"
     assert (
         diagnosis.fix
-        == "pad the input to a size that works, or make the upsampling a resize to the other tensor's own shape"
+        == "pad the input to a size that works, or make each upsampling a resize to the other tensor's own shape"
     )
     for dim in tried.report.dims.values():
         assert dim.multiple_of == 4
