@@ -55,6 +55,7 @@ class Why(Enum):
     UPSAMPLES_TO_MISFIT = auto()  # as above
     GIVES_MISFIT = auto()  # as above
     UPSAMPLES_ROUNDED = auto()  # as above, and then an earlier node, its stride and the size that it gets
+    ROUNDS_ONE_BRANCH = auto()  # its stride, the size that it gets, the failing node
     SKIPS_ENTRIES = auto()  # as for GIVES_MISFIT, and then its step
     UNEVEN_PHASES = auto()  # the other Slice, the step, the size of the axis, the two lengths
     CONSTANT_BOUNDS = auto()  # its start, its end, the failing node, the operand behind it, the other operand

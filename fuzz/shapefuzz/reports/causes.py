@@ -119,6 +119,10 @@ _CAUSES: dict[Why, tuple[str, str]] = {
         "{3:node} rounds a size of {5}, which its stride of {4} does not divide; later " + _NEEDS,
         _PAD_OR_RESIZE,
     ),
+    Why.ROUNDS_ONE_BRANCH: (
+        "{node} rounds a size of {1}, which its stride of {0} does not divide, on the way to one operand of {2:node}",
+        "",
+    ),
     Why.GIVES_MISFIT: (_NEEDS, ""),
     Why.SKIPS_ENTRIES: ("{node} keeps only one entry in {3}, so it gives {0}, but {2:node} needs it to give {1}", ""),
     Why.UNEVEN_PHASES: (

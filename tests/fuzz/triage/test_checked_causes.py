@@ -317,3 +317,13 @@ def test_the_stride_that_rounded_a_size_is_named_beside_the_upsampler(tmp_path):
         "MaxPool 'down' rounds a size of 4, which its stride of 3 does not divide; "
         "later ConvTranspose 'up' gives [1, 1, 3], but Concat 'skip' needs it to give [1, 1, 4]"
     )
+
+
+def test_neither_a_stride_before_the_fork_nor_a_node_that_passes_the_rounding_on_is_blamed(tmp_path):
+    text = """g (float[1, 1, 4, n] x) => (y) {
+        [stem] skip = Conv <strides = [1, 2], pads = [0, 0, 0, 1]> (x, $(1, 1, 1, 2))
+        [down] small = Conv <strides = [2, 2], pads = [0, 0, 0, 1]> (skip, $(4, 1, 2, 2))
+        large = DepthToSpace <blocksize = 2> (small)  [join] y = Concat <axis = 1> (large, skip)
+    }"""
+    cause = try_model(tmp_path, text, dims={"n": "5.."}, reduce_time=0).failure.diagnosis.cause
+    assert cause.startswith("Conv 'down' rounds a size of 3, which its stride of 2 does not divide")

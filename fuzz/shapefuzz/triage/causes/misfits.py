@@ -70,10 +70,13 @@ def misfitting_result(contrast: Contrast) -> Cause | None:
         return Cause(Why.SKIPS_ENTRIES, node.name, (*told, step))
     if disagreement := _both_sides(contrast, misfits, node, stalled):
         return disagreement
+    rounding = first_rounding(contrast, node)
     if has_trait(node, "resamples") or has_trait(node, "convolves"):
-        if rounding := first_rounding(contrast, node):
+        if rounding:
             return Cause(Why.UPSAMPLES_ROUNDED, node.name, (*told, *rounding))
         return Cause(Why.UPSAMPLES_TO_MISFIT, node.name, told)
+    if rounding:  # the node that was cured could make up for it, but only passes it on
+        return Cause(Why.ROUNDS_ONE_BRANCH, rounding.node, (rounding.stride, rounding.size, contrast.node.name))
     return Cause(Why.GIVES_MISFIT, node.name, told)
 
 

@@ -15,9 +15,15 @@ class Rounding(NamedTuple):
     size: int
 
 
-def first_rounding(contrast: Contrast, upsampler: onnx.NodeProto) -> Rounding | None:
-    """Return the first node before an upsampler whose stride divides a side of the passing input, but not this one."""
-    behind = contrast.graph.ancestors(upsampler.input[:1], by_value=True)
+def first_rounding(contrast: Contrast, later: onnx.NodeProto) -> Rounding | None:
+    """Return the first node before a later one whose stride divides a side of the passing input, but not this one.
+
+    A stride in front of the fork rounds both operands of the failing node alike, and so is not why they differ.
+    """
+    graph = contrast.graph
+    operands = [graph.ancestors([name], by_value=True) for name in contrast.node.input if contrast.is_fed(name)]
+    shared = set.intersection(*operands) if len(operands) > 1 else set()
+    behind = graph.ancestors(later.input[:1], by_value=True) - shared
     for node in contrast.upstream("slides window"):
         if node.output[0] not in behind:
             continue
