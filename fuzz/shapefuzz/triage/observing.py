@@ -90,8 +90,8 @@ class _Observer:
         self._oracle, self._space, self._proof = inquiry.oracle, inquiry.oracle.space, inquiry.oracle.proof
         self._most_work = max(_CHEAP_SECONDS, _GROWTH * self._oracle.workload(fault.failing).seconds)
         self._dims = list(dict.fromkeys([*fault.dims, *self._space.dims]))[:_MOST_DIMS]
-        # Whether the fault showed, for each input that could tell.
-        self._answers: dict[Recipe, bool] = {}
+        # Whether the fault showed, for each input that could tell. No guess may leave out the finding's own example.
+        self._answers: dict[Recipe, bool] = {fault.failing: True}
         # The inputs at which another fault came first, which the graph did not foresee.
         self._hidden: set[Recipe] = set()
         # Those of them at which the model gave no result at all.

@@ -144,10 +144,10 @@ def test_the_arena_keeps_what_the_largest_input_took():
 
 
 def test_rising_sizes_can_break_a_limit_that_each_of_them_keeps():
-    made, _ = profile(TABLE, "--dim", "length=4000,5000", "--memory", "145M")
+    made, _ = profile(TABLE, "--dim", "length=4000,5000", "--memory", "160M")
     assert made["serving"]["sizes"]["max"] == {"length": 5000}
     by_default = made["idle_memory"]["by_default"]
-    assert by_default is None or by_default > 145 * MIB
+    assert by_default is None or by_default > 160 * MIB
 
 
 def test_a_deep_model_keeps_a_plan_for_each_shape(monkeypatch):

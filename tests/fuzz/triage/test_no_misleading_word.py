@@ -134,3 +134,14 @@ def test_a_limit_that_counts_no_padding_names_the_id_that_the_graph_looks_for(tm
     }"""
     headline = try_model(tmp_path, text, checks={"error"}, **QUICK).report.failures[0].diagnosis.headline
     assert headline.endswith("over 8, not counting padding (the id 1)")
+
+
+def test_a_fitted_rule_covers_the_example_of_its_finding(tmp_path):
+    text = """g (float[batch, time, 3] x) => (float[2, 7] y) {
+        scores = MatMul(x, $(3, 1))  flat = Squeeze(scores)  shares = Softmax(flat)  y, places = TopK(shares, $[7])
+    }"""
+    failures = try_model(tmp_path, text, **QUICK).report.failures
+    assert "output_shape" in [failure.kind for failure in failures]
+    for failure in failures:
+        batch, time, _ = failure.shapes["x"]
+        assert failure.when is None or eval(failure.when, {"batch": batch, "time": time}), failure.diagnosis.headline
