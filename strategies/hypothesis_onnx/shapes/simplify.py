@@ -1,9 +1,10 @@
 """Finds the form of a condition that a person would write. It never changes where the condition holds."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping
 
-from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, Within, all_of, at_least, at_most
+from hypothesis_onnx.shapes.conditions import TRUE, AnyOf, Condition, Junction, Within, all_of, at_least, at_most, equal
 from hypothesis_onnx.shapes.divisions import (
     with_common_factors_cancelled,
     with_divisors_multiplied_out,
@@ -37,7 +38,7 @@ from hypothesis_onnx.shapes.restating import (
 )
 from hypothesis_onnx.shapes.separating import with_pairs_separated
 from hypothesis_onnx.shapes.shortening import shorten
-from hypothesis_onnx.shapes.sizes import TooComplexError, variable
+from hypothesis_onnx.shapes.sizes import Division, TooComplexError, atoms, variable
 from hypothesis_onnx.shapes.tabulating import with_pairs_tabulated
 
 # About a second of reasoning.
@@ -46,6 +47,9 @@ MOST_EFFORT = 400_000
 QUOTIENT_LENGTH = 12
 # Remainders that form more runs than this are never the shorter form, and are slow to write out.
 MOST_RUNS = 256
+# Near the least sizes, so many points are tried, each this far above the least size of each variable.
+_MOST_SMALL_POINTS = 256
+_SMALL_STEPS = (0, 1, 3, 15)
 
 Restatement = Callable[[Condition, Facts], Condition]
 # Each may prepare the ground for the next: a case that is dropped can leave a stride, as in `h % 4 == 0`.
@@ -91,7 +95,7 @@ def simplify(condition: Condition, given: Condition = TRUE, least: int | Mapping
         for restatement in RESTATEMENTS:
             restated = _restated(best, facts, restatement)
             if restated != best:
-                candidate = _tabulated_if_clearer(_shortened(restated, facts), facts)
+                candidate = _tabulated_if_clearer(_shortened(_with_divisors_kept(best, restated, facts), facts), facts)
                 best = min(best, candidate, key=_reading_cost)
     return best
 
@@ -126,6 +130,41 @@ def _restated(condition: Condition, facts: Facts, restatement: Restatement) -> C
         return restatement(condition, facts)
     through_negation = ~restatement(~condition, facts)
     return restatement(through_negation, facts)
+
+
+def _with_divisors_kept(condition: Condition, restated: Condition, facts: Facts) -> Condition:
+    """Return a restatement that still refuses the sizes at which a divisor of the condition is 0.
+
+    `(16 * n) // n == 16` is false where n is 0, and may be all that is left to say so. Cancelling n would lose that.
+    If it cannot be told whether the condition holds at such sizes, the condition comes back as it is.
+    """
+    divisors = {
+        atom.divisor
+        for comparison in condition.comparisons
+        for atom in atoms(comparison.size)
+        if isinstance(atom, Division) and not isinstance(atom.divisor, int)
+    }
+    for divisor in sorted(divisors):
+        is_zero = equal(divisor, 0)
+        if facts.refutes(is_zero & restated):
+            continue
+        if facts.refutes(is_zero & condition):
+            restated &= ~is_zero
+        elif _differ_at_small_sizes(condition, restated, facts):
+            return condition
+    return restated
+
+
+def _differ_at_small_sizes(first: Condition, second: Condition, facts: Facts) -> bool:
+    """Whether two conditions disagree near the least sizes that the facts allow, which is where a quotient is 0."""
+    known = facts.known_about(first.variables)
+    names = sorted(first.variables | second.variables | known.variables)
+    lows = [int(max(0, facts.bounds(variable(name))[0])) for name in names]
+    for steps in itertools.islice(itertools.product(_SMALL_STEPS, repeat=len(names)), _MOST_SMALL_POINTS):
+        point = {name: low + step for name, low, step in zip(names, lows, steps, strict=True)}
+        if known.holds(point) and first.holds(point) != second.holds(point):
+            return True
+    return False
 
 
 def _shortened(condition: Condition, facts: Facts) -> Condition:

@@ -345,3 +345,11 @@ def test_a_huge_end_of_a_slice_becomes_a_limit():
     assert simplify(condition(f"n % 24 == 0 and {days}")).text() == "n <= 24000000 and n % 24 == 0"
     beyond = condition("min(n, 1000000) % 2 == 0")
     assert simplify(beyond).holds({"n": 1000001})
+
+
+def test_a_limit_that_only_a_divisor_still_states_is_not_cancelled_away():
+    rows = "(a * (h // 4))"
+    original = condition(f"{rows} % 8 == 0 and (128 * ({rows} // 8)) // {rows} == 16")
+    shorter = simplify(original)
+    for a, h in itertools.product(range(1, 10), range(1, 40)):
+        assert shorter.holds({"a": a, "h": h}) == (h >= 4 and a * (h // 4) % 8 == 0), (a, h, shorter.text())
